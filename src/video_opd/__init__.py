@@ -1,0 +1,39 @@
+"""Teach a video language model when things happen, by on-policy distillation.
+
+The names below are the whole public API. Each is imported on first use, so that torch loads only
+for the work that needs it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from video_opd.data.annotations import load_samples
+    from video_opd.data.video import read_video
+    from video_opd.evaluation.evaluate import evaluate
+    from video_opd.evaluation.grounder import Grounder
+    from video_opd.grounding.answers import parse_spans
+    from video_opd.training.config import TrainConfig
+    from video_opd.training.run import train
+
+__all__ = ["Grounder", "TrainConfig", "evaluate", "load_samples", "parse_spans", "read_video", "train"]
+
+_HOMES = {
+    "Grounder": "evaluation.grounder",
+    "TrainConfig": "training.config",
+    "evaluate": "evaluation.evaluate",
+    "load_samples": "data.annotations",
+    "parse_spans": "grounding.answers",
+    "read_video": "data.video",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,179 @@
+"""A video file as a player shows it: which frame is on screen at which time.
+
+Headers lie about length and rate, so every time here comes from presentation times.
+"""
+
+import logging
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import av
+
+from video_opd.errors import VideoError
+from video_opd.grounding.spans import Span
+
+log = logging.getLogger(__name__)
+
+MAX_PIXELS = 8192 * 8192
+_OPTIONS = {
+    "protocol_whitelist": "file",
+    # Formats that hold their own pictures. A playlist (hls, concat, dash) would open other files and URLs.
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,gif,apng,mxf,nut,ivf,"
+    "yuv4mpegpipe,h264,hevc,m4v,dv,rm",
+    "max_pixels": str(MAX_PIXELS),
+}
+_ROUNDING = 1e-3  # Matroska keeps times in milliseconds
+# A frame that is about to appear stands for a time better than one that is about to go: at 29.97 fps,
+# second 18 is then 18.018 and not 17.985, which SmolVLM2 would call second 17.
+_SOON = 0.05
+_REORDERING = 2.0  # seconds by which packets may be out of presentation order
+
+Timed = tuple[float, av.VideoFrame]
+
+
+class Container:
+    """`duration` and the frames' times count from the first frame, or from the start of the clip."""
+
+    def __init__(self, path: Path, clip: Span | None) -> None:
+        self.path = path
+        self._warned = False
+        self._open()
+        first = next(self._decode(), None)
+        if first is None:
+            raise VideoError(f"{path} holds no frame that can be decoded. It may be cut off or damaged.")
+        stream = self._stream
+        self._tick = float(stream.time_base or 0)
+        self._frame_time = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+        self._untimed = first.best_effort_timestamp is None  # a raw stream has a rate and nothing else
+        self._origin = (first.best_effort_timestamp or 0) * self._tick
+        self.quarter_turns = round(first.rotation / 90) % 4  # anticlockwise
+        width = max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
+        self.size = (first.height, width) if self.quarter_turns % 2 else (width, first.height)
+        self._check_size(*self.size)
+
+        self._start = self._origin + (clip.start if clip else 0.0)
+        self._keyframes, self._end = self._scan(self._origin + clip.end if clip else math.inf)
+        self.duration = round(self._end - self._start, 6)
+        if self.duration <= 0:
+            raise VideoError(f"{path} ends before its clip starts, at {self._start - self._origin:g} s.")
+
+    def close(self) -> None:
+        self._file.close()
+
+    def frames_at(self, times: Sequence[float]) -> Iterator[Timed]:
+        """For each of the ascending `times`: the frame on screen, and the time at which it appeared."""
+        frames: Iterator[Timed] = iter(())
+        shown = coming = None
+        for index, wanted in enumerate(self._start + time for time in times):
+            keyframe = self._keyframe_before(wanted)
+            if index == 0 or (coming and keyframe > coming[0] + 1):  # seek over what is not needed
+                frames = self._frames_from(keyframe)
+                shown, coming = None, next(frames, None) or shown
+            while coming and coming[0] <= min(wanted + _SOON, self._end - _ROUNDING):
+                if shown and shown[0] >= wanted - _ROUNDING:
+                    break
+                shown, coming = coming, next(frames, None)
+            found = shown or coming
+            if found is None:
+                raise VideoError(f"{self.path} holds no frame that can be decoded at {times[index]:g} s.")
+            yield round(max(found[0] - self._start, 0.0), 6), found[1]
+
+    def _keyframe_before(self, time: float) -> float:
+        index = bisect_right(self._keyframes, time + _ROUNDING)
+        return self._keyframes[index - 1] if index else self._origin
+
+    def _frames_from(self, time: float) -> Iterator[Timed]:
+        """Decodes onwards from a frame at or before `time`."""
+        for from_start in self._seeks(time):
+            last = None
+            for frame in self._decode():
+                if frame.best_effort_timestamp is not None and not self._untimed:
+                    now = frame.best_effort_timestamp * self._tick
+                else:
+                    now = self._origin if last is None else last + self._frame_time
+                if last is None and not from_start and now > time + _ROUNDING:
+                    break
+                last = now
+                yield now, frame
+            if last is not None:
+                return
+
+    def _scan(self, stop: float) -> tuple[list[float], float]:
+        """The keyframes' times and the end of the footage, from the packets alone."""
+        for _ in self._seeks(self._start):
+            keyframes, end = [], self._origin
+            for packet in self._packets():
+                if not packet.size or packet.is_discard:  # the final flush, or cut by an edit list
+                    continue
+                stamp = packet.dts if packet.pts is None else packet.pts
+                if stamp is None or self._untimed:
+                    end += self._frame_time
+                    continue
+                time = stamp * self._tick
+                end = max(end, time + ((packet.duration or 0) * self._tick or self._frame_time))
+                if packet.is_keyframe:
+                    keyframes.append(time)
+                if time > stop + _REORDERING:
+                    break
+            if keyframes and keyframes[0] <= self._start + _ROUNDING:
+                break
+        stated = (self._stream.duration or 0) * self._tick
+        if self._start < end < stop and end - self._origin < stated - 1:
+            self._warn(f"it ends at {end - self._origin:.1f} s, and its header says {stated:.1f} s")
+        return sorted(keyframes), min(end, stop)
+
+    def _seeks(self, time: float) -> Iterator[bool]:
+        """Moves to `time`, and on each further try earlier, since a file with no index may land late.
+
+        Yields whether it is at the very start, which is the last try.
+        """
+        back = 0.0
+        while not self._untimed and time - back > self._origin + _ROUNDING:
+            try:
+                self._file.seek(round((time - back) / self._tick), stream=self._stream)
+            except (av.FFmpegError, OverflowError):
+                break
+            yield False
+            back = 4 * back or 1.0
+        self.close()
+        self._open()
+        yield True
+
+    def _open(self) -> None:
+        try:
+            self._file = av.open(f"file:{self.path.absolute()}", options=_OPTIONS, metadata_errors="ignore")
+        except av.FFmpegError as error:
+            raise VideoError(f"{self.path} is not a video that can be read ({error.strerror}).") from None
+        cover = av.stream.Disposition.attached_pic
+        streams = [s for s in self._file.streams.video if s.codec_context and not s.disposition & cover]
+        if not streams:
+            raise VideoError(f"{self.path} has no video stream that can be decoded.")
+        self._stream = max(streams, key=lambda stream: stream.width * stream.height)
+        self._check_size(self._stream.width, self._stream.height)
+        if self._stream.width * self._stream.height > 128 * 128:  # tiny frames decode faster than threads start
+            self._stream.thread_type = "AUTO"
+
+    def _check_size(self, width: int, height: int) -> None:
+        if width * height > MAX_PIXELS:
+            raise VideoError(f"{self.path} has frames of {width}×{height}; the limit is 8192×8192 pixels.")
+
+    def _packets(self) -> Iterator[av.Packet]:
+        try:
+            yield from self._file.demux(self._stream)
+        except av.FFmpegError as error:
+            self._warn(error.strerror)
+            yield av.Packet()  # flushes the frames that the decoder still holds
+
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        for packet in self._packets():
+            try:
+                yield from self._stream.decode(packet if packet.size else None)
+            except av.FFmpegError as error:
+                self._warn(error.strerror)
+
+    def _warn(self, reason: str | None) -> None:
+        if not self._warned:
+            log.warning("%s is damaged or cut off (%s). Using what can be read.", self.path, reason)
+        self._warned = True

@@ -1,0 +1,101 @@
+"""Getting videos to the model: checked early, decoded ahead, and the bad ones counted."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from video_opd.data.samples import Footage, Sample
+from video_opd.data.video import open_footage
+from video_opd.errors import UserError, VideoError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Group = list[Sample]  # the samples of one video
+
+_ENOUGH_TO_JUDGE = 10
+
+
+class BadVideos:
+    """A job goes on past a bad video, and stops early when most are bad."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        """Looks for every file and opens a few, so that a wrong folder shows before a model loads."""
+        self.reasons: dict[str, str] = {}
+        self._total = len(groups)
+        self._tried: dict[Footage, bool] = {}
+        missing = [group[0] for group in groups if group[0].path is None]
+        if 2 * len(missing) > len(groups):
+            raise UserError(
+                f"{len(missing)} of {len(groups)} videos were not found, such as {missing[0].video!r}. "
+                "Give the folder that holds them with --videos."
+            )
+        for sample in missing:
+            self.reasons[sample.video] = f"The video {sample.video!r} was not found."
+        if missing:
+            log.warning("%d of %d videos were not found, such as %r.", len(missing), len(groups), missing[0].video)
+        found = [group[0] for group in groups if group[0].path is not None]
+        for sample in found[:: max(1, len(found) // _ENOUGH_TO_JUDGE)]:
+            try:
+                open_footage(sample.footage).close()
+                self.record(sample, None)
+            except VideoError as error:
+                self.record(sample, error)
+        self.stop_if_most_are_bad()
+
+    def record(self, sample: Sample, error: VideoError | None) -> None:
+        if sample.path is None or self._tried.get(sample.footage) == (error is None):
+            return
+        self._tried[sample.footage] = error is None
+        if error:
+            self.reasons[sample.video] = str(error)
+            log.warning("%s", error)
+
+    def stop_if_most_are_bad(self) -> None:
+        bad = len(self._tried) - sum(self._tried.values())
+        if 2 * bad > len(self._tried):
+            raise UserError(
+                f"{bad} of the {len(self._tried)} videos tried cannot be read, so this stops. "
+                f"The last: {list(self.reasons.values())[-1]}"
+            )
+
+
+def load_ahead(
+    groups: Iterable[Group], load: Callable[[Footage], T], workers: int, bad: BadVideos
+) -> Generator[tuple[Group, T | VideoError]]:
+    """Each group with its loaded video, or with the reason why there is none, in order."""
+
+    def attempt(group: Group) -> T | VideoError:
+        if group[0].path is None:
+            return VideoError(bad.reasons[group[0].video])
+        try:
+            return load(group[0].footage)
+        except VideoError as error:
+            return error
+
+    for group, loaded in _map_ahead(attempt, groups, workers):
+        error = loaded if isinstance(loaded, VideoError) else None
+        bad.record(group[0], error)
+        if error:
+            bad.stop_if_most_are_bad()
+        yield group, loaded
+
+
+def _map_ahead(work: Callable[[Group], T], groups: Iterable[Group], workers: int) -> Generator[tuple[Group, T]]:
+    """Threads are enough, because FFmpeg and torch release the interpreter's lock."""
+    if not workers:
+        yield from ((group, work(group)) for group in groups)
+        return
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="decode")
+    queue: deque[tuple[Group, Future[T]]] = deque()
+    try:
+        for group in groups:
+            queue.append((group, pool.submit(work, group)))
+            if len(queue) > workers:  # a decoded video is large, so only so many may wait
+                yield queue[0][0], queue.popleft()[1].result()
+        while queue:
+            yield queue[0][0], queue.popleft()[1].result()
+    finally:
+        pool.shutdown(cancel_futures=True)

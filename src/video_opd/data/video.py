@@ -1,0 +1,92 @@
+"""Reading a video: upright RGB frames, each with its true time."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from video_opd.data.container import Container
+from video_opd.data.samples import Footage
+from video_opd.errors import UserError, VideoError
+
+
+@dataclass(frozen=True)
+class Video:
+    frames: np.ndarray  # N × height × width × 3, uint8, upright
+    times: list[float]  # when each frame appears, in seconds from the first frame
+    duration: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The frames that one model wants of one video."""
+
+    times: tuple[float, ...]
+    size: tuple[int, int]  # width, height
+    # A model that knows only the rate needs a frame at every planned time, even if that repeats one.
+    even: bool = False
+
+
+Planner = Callable[[float, tuple[int, int]], Plan]  # from the video's duration and size
+
+
+def read_video(path: str | os.PathLike[str], fps: float = 2.0) -> Video:
+    """The frames on screen `fps` times a second, at their full size. No frame comes twice."""
+    if not 0 < fps < math.inf:
+        raise UserError(f"fps must be above 0, not {fps}.")
+
+    def plan(duration: float, size: tuple[int, int]) -> Plan:
+        rate = min(fps, 1000.0)  # no container tells frames apart more finely
+        return Plan(tuple(index / rate for index in range(frame_count(duration, rate))), size)
+
+    return decode(Footage(Path(path)), [plan])[0]
+
+
+def frame_count(duration: float, fps: float) -> int:
+    """How many of the times 0, 1/fps, 2/fps... lie inside the video."""
+    return max(1, math.ceil((duration - 1e-3) * fps))
+
+
+def open_footage(footage: Footage) -> Container:
+    if not footage.path.is_file():
+        raise VideoError(f"There is no video file at {footage.path}. Only local files are read.")
+    return Container(footage.path, footage.clip)
+
+
+def decode(footage: Footage, planners: Sequence[Planner]) -> list[Video]:
+    """Decodes once, and gives each planner its own frames. Only those frames are held in memory."""
+    with closing(open_footage(footage)) as source:
+        plans = [planner(source.duration, source.size) for planner in planners]
+        reels = {plan: _Reel(plan, source.quarter_turns) for plan in plans}
+        times = sorted({time for plan in plans for time in plan.times})
+        for wanted, (shown, frame) in zip(times, source.frames_at(times), strict=True):
+            for reel in reels.values():
+                reel.offer(wanted, shown, frame)
+    videos = {plan: Video(reel.frames[: len(reel.times)], reel.times, source.duration) for plan, reel in reels.items()}
+    return [videos[plan] for plan in plans]
+
+
+class _Reel:
+    """Collects one plan's frames, scaled while they are still in the decoder's format."""
+
+    def __init__(self, plan: Plan, quarter_turns: int) -> None:
+        width, height = plan.size
+        self.frames = np.empty((len(plan.times), height, width, 3), np.uint8)
+        self.times: list[float] = []
+        self._wanted, self._even, self._turns = set(plan.times), plan.even, quarter_turns
+        self._stored_size = (height, width) if quarter_turns % 2 else (width, height)
+        self._scaler = VideoReformatter()
+
+    def offer(self, wanted: float, shown: float, frame: av.VideoFrame) -> None:
+        time = wanted if self._even else shown
+        if wanted not in self._wanted or (self.times and time <= self.times[-1]):
+            return
+        rgb = self._scaler.reformat(frame, *self._stored_size, "rgb24", interpolation="BICUBIC", threads=1)
+        self.frames[len(self.times)] = np.rot90(rgb.to_ndarray(), self._turns)
+        self.times.append(time)

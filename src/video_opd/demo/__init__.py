@@ -1,0 +1,1 @@
+"""Generated videos and the two small models that learn from them."""

@@ -1,0 +1,64 @@
+"""Writing files so that a reader never sees half of one."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from video_opd.errors import UserError
+
+FORMAT_VERSION = 1  # of everything that we store: run folders, model settings, predictions
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a scratch path for a file or a folder, which takes `path`'s place once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        yield scratch
+        if scratch.is_dir() and path.is_dir():  # a rename cannot replace a folder that has files
+            old = path.rename(scratch.with_suffix(".old"))
+            scratch.rename(path)
+            shutil.rmtree(old)
+        else:
+            scratch.replace(path)
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, pieces: Iterable[str]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(pieces)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, [json.dumps(value, indent=2, allow_nan=False), "\n"])
+
+
+def write_jsonl(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    write_text(path, map(_line, rows))
+
+
+def append_jsonl(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write("".join(map(_line, rows)))
+
+
+def check_version(stored: dict[str, Any], where: object) -> None:
+    """Takes the format version out of `stored`, and refuses a file from a later release."""
+    version = stored.pop("format_version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise UserError(f"{where} has format version {version}, which this release cannot read. Upgrade it.")
+
+
+def _line(row: dict[str, Any]) -> str:
+    return json.dumps(row, allow_nan=False) + "\n"

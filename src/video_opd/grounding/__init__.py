@@ -1,0 +1,1 @@
+"""Spans, answers, prompts and metrics, in pure Python."""

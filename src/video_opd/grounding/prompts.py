@@ -1,0 +1,32 @@
+"""What the model is asked, and how a label reads as an answer."""
+
+import re
+
+from video_opd.grounding.spans import Span
+
+# TimeLens's own wording: its models were trained on it, so it is what makes them good teachers.
+DEFAULT_PROMPT = (
+    "Please find the visual event described by the sentence '{query}', determining its starting and "
+    "ending times. The format should be: 'The event happens in <start time> - <end time> seconds'."
+)
+DEFAULT_ANSWER = "The event happens in {start} - {end} seconds."
+
+QUERY = "{query}"
+_TIME = re.compile(r"\{(start|end)(?::\.(\d)f)?\}")
+
+
+def check_prompt(prompt: str) -> str:
+    if QUERY not in prompt:
+        raise ValueError("It needs {query} where the query goes")
+    return prompt
+
+
+def check_answer_format(answer_format: str) -> str:
+    if {name for name, _ in _TIME.findall(answer_format)} != {"start", "end"}:
+        raise ValueError("It needs {start} and {end}; {start:.2f} sets the decimals")
+    return answer_format
+
+
+def write_answer(answer_format: str, span: Span) -> str:
+    """Fills in the two times. Other braces stay as they are, so a JSON answer needs no escaping."""
+    return _TIME.sub(lambda field: f"{getattr(span, field[1]):.{field[2] or 1}f}", answer_format)

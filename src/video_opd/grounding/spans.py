@@ -1,0 +1,22 @@
+"""Stretches of time, and how much two of them overlap."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A start and an end, in seconds."""
+
+    start: float
+    end: float
+
+
+def iou(a: Span, b: Span) -> float:
+    """Intersection over union. An empty or reversed span overlaps nothing."""
+    overlap = min(a.end, b.end) - max(a.start, b.start)
+    return overlap / (max(a.end, b.end) - min(a.start, b.start)) if overlap > 0 else 0.0
+
+
+def best_iou(predicted: Sequence[Span], labelled: Sequence[Span]) -> float:
+    """The first predicted span against the labelled window that suits it best, as QVHighlights counts."""
+    return max((iou(span, window) for span in predicted[:1] for window in labelled), default=0.0)

@@ -1,0 +1,1 @@
+"""The engine: one video, many branches. Only this package knows a model family."""

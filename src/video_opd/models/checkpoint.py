@@ -1,0 +1,107 @@
+"""A model on disk or on the hub: its small files first, its weights only when they are needed."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, GenerationConfig
+from transformers.utils import cached_file
+
+from video_opd.errors import UserError, first_line
+from video_opd.files import FORMAT_VERSION, atomic, check_version, write_json
+from video_opd.settings import ModelOptions, View
+
+VIEW_FILE = "video_opd.json"
+
+
+class Checkpoint:
+    """Everything about a model but its weights, so that mistakes show before the slow loading."""
+
+    def __init__(self, name: str, options: ModelOptions, fallback: View | None = None) -> None:
+        """The view is the model's own, else `fallback`, with the user's changes on top."""
+        self.name = _locate(name)
+        self._trust = {"trust_remote_code": options.trust_remote_code}
+        with self._loading():
+            self.config = AutoConfig.from_pretrained(self.name, **self._trust)
+            self.processor = AutoProcessor.from_pretrained(self.name, **self._trust)
+            stored, generation = self._read(VIEW_FILE), self._read("generation_config.json")
+            check_version(stored, name)
+            self.view = (View(**stored) if stored else fallback or View()).overridden_by(options)
+        if getattr(self.processor, "video_processor", None) is None:
+            raise UserError(f"{name} takes no video. Give a video language model, such as Qwen3-VL.")
+        self.tokenizer = self.processor.tokenizer
+        stops = (generation or self.config.get_text_config().to_dict()).get("eos_token_id")
+        stops = [*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id]
+        self.end_tokens: list[int] = [token for token in dict.fromkeys(stops) if token is not None]
+        if not self.end_tokens:
+            raise UserError(f"{name} has no end token. Set eos_token_id in its generation_config.json.")
+
+    def token_ids(self, *kinds: str) -> set[int]:
+        """The ids that the configuration gives to special tokens of these kinds, such as "video"."""
+        found = (getattr(self.config, f"{kind}_token_id", None) for kind in kinds)
+        return {token for token in found if token is not None}
+
+    def load_weights(self, device: torch.device, dtype: torch.dtype) -> Any:
+        with self._loading():
+            network, report = AutoModelForImageTextToText.from_pretrained(
+                self.name,
+                dtype=dtype,
+                device_map=device,
+                use_safetensors=True,  # never a pickle
+                output_loading_info=True,
+                **self._trust,
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise UserError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
+        return network.eval().requires_grad_(False)
+
+    def save(self, folder: Path, network: Any, weights: dict[str, torch.Tensor], ends: list[int]) -> None:
+        """Writes a folder that stock transformers loads. It stops at `ends`, as it did in training."""
+        generation: GenerationConfig = deepcopy(network.generation_config)
+        generation.eos_token_id = ends
+        # Published models often carry sampling settings with sampling off, which transformers won't save.
+        network.generation_config = GenerationConfig(eos_token_id=ends)
+        try:
+            with atomic(folder) as scratch:
+                network.save_pretrained(scratch, state_dict=weights)
+                generation.to_json_file(scratch / "generation_config.json")
+                self.processor.save_pretrained(scratch)
+                write_json(scratch / VIEW_FILE, {"format_version": FORMAT_VERSION, **self.view.model_dump()})
+                for file in scratch.glob("*.safetensors"):  # safetensors writes for the owner's eyes only
+                    shutil.copymode(scratch / VIEW_FILE, file)
+        finally:
+            network.generation_config = generation
+
+    def _read(self, file: str) -> dict[str, Any]:
+        found = cached_file(self.name, file, _raise_exceptions_for_missing_entries=False)
+        return json.loads(Path(found).read_text(encoding="utf-8")) if found else {}
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, ImportError, SafetensorError) as error:
+            remedy = "Give a hub name or a folder in transformers' format, with safetensors weights."
+            if "trust_remote_code" in str(error):
+                remedy = "If you trust that code, add --trust-remote-code."
+            raise UserError(f"Cannot load the model {self.name}: {first_line(error)} {remedy}") from error
+
+
+def _locate(name: str) -> str:
+    """A mistyped folder should fail at once, not after a trip to the hub."""
+    path = Path(name).expanduser()
+    if (path / "config.json").is_file():
+        return str(path)
+    if (path / "model" / "config.json").is_file():  # a run folder stands for its model
+        return str(path / "model")
+    if path.exists():
+        raise UserError(f"{name} is not a model folder: it has no config.json.")
+    if name.startswith((".", "/", "~")) or len(path.parts) > 2:
+        raise UserError(f"There is no model folder at {name}. Give a folder, or a hub name like owner/model.")
+    return name

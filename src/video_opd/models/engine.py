@@ -1,0 +1,84 @@
+"""The engine's front: open models, load a video once for all of them, and let each watch it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+import transformers
+
+from video_opd.data.samples import Footage
+from video_opd.data.video import decode
+from video_opd.errors import UserError
+from video_opd.models import attention
+from video_opd.models.cache import FeatureCache, fingerprint
+from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.devices import pick_device, pick_dtype
+from video_opd.models.families import family_of
+from video_opd.models.plain import PlainViewing
+from video_opd.models.prompter import Prefix, Prompter
+from video_opd.models.shared import SharedViewing
+from video_opd.models.viewing import Viewing
+from video_opd.models.vocabulary import Vocabulary, shared_vocabulary
+from video_opd.settings import ModelOptions
+
+
+class Model:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        prompter: Prompter,
+        vocabulary: Vocabulary,
+        options: ModelOptions,
+        cache: FeatureCache | None,
+    ) -> None:
+        self.checkpoint, self.prompter, self.vocabulary, self._cache = checkpoint, prompter, vocabulary, cache
+        self.device = pick_device(options.device)
+        self.dtype = pick_dtype(options.dtype, self.device)
+        self.network = checkpoint.load_weights(self.device, self.dtype)
+        self.family = family_of(checkpoint.config) if options.engine == "auto" else None
+        if self.family:
+            self.network.get_decoder().set_attn_implementation(attention.NAME)
+        if self.family and cache:
+            settings = (
+                checkpoint.processor.video_processor.to_json_string(),
+                checkpoint.config.vision_config.to_json_string(),
+                transformers.__version__,
+            )
+            self._vision = fingerprint(self.family.vision(self.network), str(settings))
+
+    def watch(self, prefix: Prefix) -> Viewing:
+        """Pays for the video. With gradient on, a loss on the viewing's branches trains this pass too."""
+        parts = (self.network, self.prompter, self.vocabulary)
+        if not self.family:
+            return PlainViewing(*parts, prefix.inputs)
+        encode = partial(self.family.encode, self.network, prefix.inputs)
+        with torch.no_grad():
+            if self._cache:
+                features = self._cache.features(self._vision, prefix.frames, encode, self.device)
+            else:
+                features = encode(list(range(len(prefix.frames))))
+        return SharedViewing(*parts, self.family.text_inputs(self.network, prefix.inputs, features))
+
+
+def load_models(names: Sequence[str], options: ModelOptions) -> list[Model]:
+    """A model, or a student and its teacher. Whatever can be checked is, before any weights load.
+
+    A teacher that stores no view of its own takes the student's.
+    """
+    pick_device(options.device)
+    first = Checkpoint(names[0], options)
+    checkpoints = [first, *(Checkpoint(name, options, first.view) for name in names[1:])]
+    vocabulary = shared_vocabulary(*checkpoints)
+    prompters = [Prompter(checkpoint) for checkpoint in checkpoints]
+    cache = None
+    if options.feature_cache:
+        if options.engine == "plain" or not any(family_of(each.config) for each in checkpoints):
+            raise UserError("--feature-cache needs a fast path (Qwen3-VL, SmolVLM2). Leave it out.")
+        cache = FeatureCache(options.feature_cache, options.feature_cache_gb)
+    return [Model(*parts, vocabulary, options, cache) for parts in zip(checkpoints, prompters, strict=True)]
+
+
+def load_video(models: Sequence[Model], footage: Footage) -> list[Prefix]:
+    """Decodes once, and gives each model the video as it wants it. Safe to call from another thread."""
+    videos = decode(footage, [model.prompter.plan for model in models])
+    return [model.prompter.prefix(video) for model, video in zip(models, videos, strict=True)]

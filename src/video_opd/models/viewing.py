@@ -1,0 +1,66 @@
+"""A model that has watched one video, and can now answer and score any number of queries about it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from video_opd.models.prompter import Prompter
+from video_opd.models.vocabulary import Vocabulary
+
+T = TypeVar("T")
+
+
+class Branch(NamedTuple):
+    """A query and an answer. Each model renders the query itself; only the answer's ids are shared."""
+
+    query: str
+    answer: tuple[int, ...]  # with the end token, unless it was cut at the length cap
+
+
+class Viewing(ABC):
+    # How many branches go through the model together. This bounds memory and changes no result.
+    answered_at_once: int
+    scored_at_once: int
+
+    def __init__(self, network: Any, prompter: Prompter, vocabulary: Vocabulary) -> None:
+        self.network, self.prompter, self.vocabulary = network, prompter, vocabulary
+
+    @torch.no_grad()
+    def answer(self, queries: Sequence[str], temperature: float = 0, seeds: Sequence[str] = ()) -> list[Branch]:
+        """One answer for each entry; repeat a query for more. Sampling takes a seed for each."""
+        asked = list(zip(queries, map(Random, seeds if temperature else queries), strict=True))
+        answers = [
+            answer
+            for chunk in _chunks(asked, self.answered_at_once)
+            for answer in self._answer([query for query, _ in chunk], temperature, [rng for _, rng in chunk])
+        ]
+        return [Branch(query, tuple(answer)) for query, answer in zip(queries, answers, strict=True)]
+
+    def log_probs(self, branches: Sequence[Branch], temperature: float = 1) -> Tensor:
+        """The distribution at every answer token, branch after branch: tokens × vocabulary."""
+        logits = [self._logits(chunk) for chunk in _chunks(branches, self.scored_at_once)]
+        return self.vocabulary.log_probs(torch.cat(logits) if len(logits) > 1 else logits[0], temperature)
+
+    def total(self, loss: Callable[[Sequence[Branch]], Tensor], branches: Sequence[Branch]) -> float:
+        """Sums `loss` over the branches, a few at a time. With gradient on, it also backpropagates."""
+        total = 0.0
+        for chunk in _chunks(branches, self.scored_at_once):
+            part = loss(chunk)
+            if part.requires_grad:
+                part.backward()
+            total += part.item()
+        return total
+
+    @abstractmethod
+    def _answer(self, queries: list[str], temperature: float, rngs: list[Random]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def _logits(self, branches: Sequence[Branch]) -> Tensor: ...
+
+
+def _chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,47 @@
+"""Progress on standard error: a bar in a terminal, and now and then a line in a log file."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[str], None]]:
+    """Yields a function to call, with a short note, after each unit of work."""
+    bar = Progress(
+        TextColumn(title, markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+    )
+    task = bar.add_task("", total=total)
+    started = printed = time.monotonic()
+    done = 0
+
+    def advance(note: str) -> None:
+        nonlocal done, printed
+        done, now = done + 1, time.monotonic()
+        left = timedelta(seconds=round((now - started) / done * (total - done)))
+        note = f"{left} left  {note}".rstrip()
+        bar.update(task, completed=done, description=note)
+        if bar.disable and now - printed >= _SECONDS_BETWEEN_LINES:
+            printed = now
+            console.print(f"{title} {done}/{total}  {note}")
+
+    if bar.disable:
+        yield advance
+    else:
+        with bar:
+            yield advance
