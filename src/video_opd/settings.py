@@ -78,7 +78,8 @@ class ModelOptions(Checked):
         "auto", description="auto is bfloat16 on a GPU and float32 on a CPU."
     )
     engine: Literal["auto", "plain"] = Field(
-        "auto", description="auto shares the video among its queries where the family allows; plain never does."
+        "auto",
+        description="auto shares the video among its queries where the family allows; plain never does.",
     )
     workers: int = Field(2, ge=0, description="Threads that decode videos ahead of the model.")
     feature_cache: UserPath | None = Field(None, description="A folder that keeps vision features for reuse.")

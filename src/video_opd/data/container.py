@@ -103,7 +103,7 @@ class Container:
     def _scan(self, stop: float) -> tuple[list[float], float]:
         """The keyframes' times and the end of the footage, from the packets alone."""
         for _ in self._seeks(self._start):
-            keyframes, end = [], self._origin
+            keyframes, last, end = [], -math.inf, self._origin
             for packet in self._packets():
                 if not packet.size or packet.is_discard:  # the final flush, or cut by an edit list
                     continue
@@ -112,14 +112,17 @@ class Container:
                     end += self._frame_time
                     continue
                 time = stamp * self._tick
-                end = max(end, time + ((packet.duration or 0) * self._tick or self._frame_time))
+                if time > last:
+                    last, end = time, time + ((packet.duration or 0) * self._tick or self._frame_time)
                 if packet.is_keyframe:
                     keyframes.append(time)
                 if time > stop + _REORDERING:
                     break
             if keyframes and keyframes[0] <= self._start + _ROUNDING:
                 break
-        stated = (self._stream.duration or 0) * self._tick
+        stated = (self._stream.duration or math.nan) * self._tick
+        if last < self._origin + stated < end:  # with reordered frames, a packet may carry another's duration
+            end = self._origin + stated
         if self._start < end < stop and end - self._origin < stated - 1:
             self._warn(f"it ends at {end - self._origin:.1f} s, and its header says {stated:.1f} s")
         return sorted(keyframes), min(end, stop)

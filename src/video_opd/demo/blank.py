@@ -45,7 +45,10 @@ def small_tokenizer(control: Sequence[str] = tuple(_KINDS.values())) -> Any:
         ]
     )
     tokenizer.decoder = decoders.ByteLevel()
-    words = [*(PROMPT.format(query=f"the {colour} square") for colour in COLOURS), "user\nassistant\n0 seconds"]
+    words = [
+        *(PROMPT.format(query=f"the {colour} square") for colour in COLOURS),
+        "user\nassistant\n0 seconds",
+    ]
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
     tokenizer.train_from_iterator(words, trainer)
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>", *control])

@@ -1,7 +1,7 @@
 """Rebuilds the demo's two starting models from nothing: `python -m video_opd.demo.build FOLDER`.
 
-Both start from random weights and learn by the ordinary `train --method sft`. The teacher gets the
-true spans. The student is smaller and gets sloppy ones, so it sees the video and answers badly.
+Both start from random weights and learn to see by the ordinary `train --method sft`, on true spans.
+The smaller one, the student, is then retrained on sloppy spans, so it sees the video and answers badly.
 """
 
 import shutil
@@ -23,14 +23,14 @@ from video_opd.training.run import train
 SIZES = {"teacher": {"width": 96, "layers": 3}, "student": {"width": 64, "layers": 2}}
 
 
-def build(out: Path, videos: int = 2000, steps: int = 2000) -> None:
+def build(out: Path, videos: int = 2000, steps: int = 2400) -> None:
     """Writes OUT/teacher and OUT/student."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         rows = make_videos(folder, "build", videos, seed=0)
         rng = Random(0)
-        write_jsonl(folder / "teacher.jsonl", rows)
-        write_jsonl(folder / "student.jsonl", (sloppy(row, rng) for row in rows))
+        write_jsonl(folder / "true.jsonl", rows)
+        write_jsonl(folder / "sloppy.jsonl", (sloppy(row, rng) for row in rows))
         with ProcessPoolExecutor(2, get_context("spawn")) as pool:
             for job in [pool.submit(_build_one, role, folder, out, steps) for role in SIZES]:
                 job.result()
@@ -44,23 +44,26 @@ def sloppy(row: dict[str, Any], rng: Random) -> dict[str, Any]:
 
 def _build_one(role: str, folder: Path, out: Path, steps: int) -> None:
     torch.set_num_threads(1)  # models this small gain nothing from a second thread
-    save_blank(folder / f"{role}-blank", **SIZES[role], seed=0)
-    summary = train(
-        student=folder / f"{role}-blank",
-        data=folder / f"{role}.jsonl",
-        out=folder / role,
-        method="sft",
-        prompt=PROMPT,
-        answer_format=ANSWER,
-        max_new_tokens=8,
-        steps=steps,
-        learning_rate=1.5e-3,
-        weight_decay=0.05,
-        device="cpu",
-        workers=0,
-    )
+    model = folder / f"{role}-blank"
+    save_blank(model, **SIZES[role], seed=0)
+    lessons = {"true": steps} | ({"sloppy": 1 + steps // 12} if role == "student" else {})
+    for labels, count in lessons.items():
+        model = train(
+            student=model,
+            data=folder / f"{labels}.jsonl",
+            out=folder / f"{role}-{labels}",
+            method="sft",
+            prompt=PROMPT,
+            answer_format=ANSWER,
+            max_new_tokens=8,
+            steps=count,
+            learning_rate=1.5e-3,
+            weight_decay=0.05,
+            device="cpu",
+            workers=0,
+        )["model"]
     with atomic(out / role) as scratch:
-        shutil.copytree(summary["model"], scratch)
+        shutil.copytree(model, scratch)
 
 
 if __name__ == "__main__":

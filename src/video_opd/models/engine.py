@@ -1,5 +1,6 @@
 """The engine's front: open models, load a video once for all of them, and let each watch it."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
 
@@ -39,12 +40,9 @@ class Model:
         if self.family:
             self.network.get_decoder().set_attn_implementation(attention.NAME)
         if self.family and cache:
-            settings = (
-                checkpoint.processor.video_processor.to_json_string(),
-                checkpoint.config.vision_config.to_json_string(),
-                transformers.__version__,
-            )
-            self._vision = fingerprint(self.family.vision(self.network), str(settings))
+            tower = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
+            settings = checkpoint.processor.video_processor.to_json_string(), tower, transformers.__version__
+            self._vision = fingerprint(self.family.vision(self.network), json.dumps(settings, sort_keys=True))
 
     def watch(self, prefix: Prefix) -> Viewing:
         """Pays for the video. With gradient on, a loss on the viewing's branches trains this pass too."""

@@ -63,7 +63,10 @@ class PlainViewing(Viewing):
         training = [module for module in self.network.modules() if module.training]
         self.network.eval()
         self.network.generation_config = GenerationConfig(
-            max_new_tokens=self.prompter.view.max_new_tokens, eos_token_id=end, pad_token_id=end, use_cache=True
+            max_new_tokens=self.prompter.view.max_new_tokens,
+            eos_token_id=end,
+            pad_token_id=end,
+            use_cache=True,
         )
         try:
             yield

@@ -37,7 +37,10 @@ class SharedViewing(Viewing):
         self._recorded = recorder.take()
         # Branches read detached views. Their gradients add up there, and go through the prefix once.
         self._prefix = [
-            (key.detach().requires_grad_(key.requires_grad), value.detach().requires_grad_(value.requires_grad))
+            (
+                key.detach().requires_grad_(key.requires_grad),
+                value.detach().requires_grad_(value.requires_grad),
+            )
             for key, value in self._recorded
         ]
 

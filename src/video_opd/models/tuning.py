@@ -24,7 +24,8 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
     model.network.eval()  # no dropout: the model that is scored must be the one that sampled
     if checkpointing:
         # The reentrant kind would silently lose the gradient that reaches the prefix's keys and values.
-        decoder.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+        enable = getattr(decoder, "activation_checkpointing_enable", decoder.gradient_checkpointing_enable)
+        enable({"use_reentrant": False})
         for layer in decoder.modules():
             if isinstance(layer, GradientCheckpointingLayer):
                 layer.training = True  # the layer alone, not its dropout

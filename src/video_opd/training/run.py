@@ -52,7 +52,12 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     )
     folder.begin(config)
     outcome = run_steps(models, Optimizer(parameters, config), groups, bad, validation, folder, config)
-    summary = {"format_version": FORMAT_VERSION, "model": str(folder.model), **outcome, "bad_videos": bad.reasons}
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "model": str(folder.model),
+        **outcome,
+        "bad_videos": bad.reasons,
+    }
     write_json(folder.summary, summary)
     return summary
 
@@ -61,7 +66,11 @@ def _usable(path: Path, config: TrainConfig) -> list[Sample]:
     samples = load_samples(path, config.videos)
     if flawed := [sample for sample in samples if sample.problem]:
         log.warning(
-            "Leaving out %d samples of %s, such as line %d: %s.", len(flawed), path, flawed[0].line, flawed[0].problem
+            "Leaving out %d samples of %s, such as line %d: %s.",
+            len(flawed),
+            path,
+            flawed[0].line,
+            flawed[0].problem,
         )
     usable = [sample for sample in samples if not sample.problem]
     if config.method == "sft":

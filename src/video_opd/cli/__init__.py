@@ -1,0 +1,32 @@
+"""The command line: thin commands over the library."""
+
+import logging
+import os
+import sys
+
+from video_opd.cli.commands import app
+from video_opd.errors import UserError
+from video_opd.progress import console
+
+
+class _Stderr(logging.Handler):
+    """Prints through the console, so that a message does not tear the progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console.print(("Warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if not console.is_terminal:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    log, handler = logging.getLogger("video_opd"), _Stderr()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        app(arguments, prog_name="video-opd")
+    except (UserError, OSError) as error:
+        console.print(f"Error: {error}", style="red")
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)

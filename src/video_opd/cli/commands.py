@@ -1,0 +1,91 @@
+"""The commands. Each imports its work when it runs, so that `--help` loads no torch."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from video_opd.cli import show
+from video_opd.cli.options import given, with_flags
+from video_opd.settings import ModelOptions
+from video_opd.training.config import TrainConfig, read_settings
+
+app = typer.Typer(
+    help="Teach a video language model when things happen, by on-policy distillation.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+ModelName = Annotated[str, typer.Option("--model", help="A hub name or a folder.")]
+Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="Where videos, models and the run go.")] = Path("runs/demo"),
+    seed: Annotated[int, typer.Option(min=0, help="For the videos and the training.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Distil a small teacher into a smaller student on generated videos, offline."""
+    from video_opd.demo.run import run_demo
+
+    scores = run_demo(out, seed)
+    typer.echo(json.dumps(scores) if as_json else show.demo(scores, out))
+
+
+@app.command()
+@with_flags(TrainConfig)
+def train(
+    config: Annotated[Path | None, typer.Argument(help="A YAML file of settings. Flags override it.")] = None,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Train a student on your videos. Needs --student, --teacher, --data and --out."""
+    checked = TrainConfig(**(read_settings(config) if config else {}) | given(settings))
+    from video_opd.training.run import train
+
+    summary = train(checked)
+    typer.echo(json.dumps(summary) if as_json else show.training(summary))
+
+
+@app.command("eval")
+@with_flags(ModelOptions, without=["answer_format"])
+def evaluate(
+    model: ModelName,
+    data: Annotated[Path, typer.Option(help="Labelled samples.")],
+    out: Annotated[Path, typer.Option(help="A folder for the predictions and scores.")],
+    videos: Videos = None,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Score a model on labelled samples."""
+    from video_opd.evaluation.evaluate import evaluate
+
+    scores = evaluate(model, data, videos, out, **given(settings))
+    typer.echo(json.dumps(scores) if as_json else show.scores(scores))
+
+
+@app.command()
+@with_flags(ModelOptions, without=["answer_format", "workers"])
+def ground(
+    video: Annotated[Path, typer.Argument(help="A video file.")],
+    queries: Annotated[list[str], typer.Argument(help="Events to find, each in quotes.")],
+    model: ModelName,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Find when each query happens in a video."""
+    from video_opd.data.samples import Footage
+    from video_opd.data.video import open_footage
+
+    open_footage(Footage(video)).close()  # a wrong path shows before the slow loading
+    from video_opd.evaluation.grounder import Grounder
+
+    results = [asdict(result) for result in Grounder(model, **given(settings)).ground(video, queries)]
+    typer.echo(json.dumps(results) if as_json else show.groundings(results))

@@ -1,0 +1,60 @@
+"""The demo: the ordinary `train` and `evaluate`, on generated videos and two small models."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import torch
+
+from video_opd.demo.videos import make_videos
+from video_opd.errors import UserError
+from video_opd.evaluation.evaluate import evaluate
+from video_opd.files import FORMAT_VERSION, write_json, write_jsonl
+from video_opd.training.run import train
+
+log = logging.getLogger(__name__)
+
+MODELS = Path(__file__).parent / "models"
+_MARKER = "demo.json"
+_CONTENTS = ("videos", "teacher", "student", "run", "eval")
+
+
+def run_demo(
+    out: Path, seed: int = 0, steps: int = 60, train_videos: int = 240, test_videos: int = 60
+) -> dict[str, float]:
+    """Returns the mIoU on held-out videos of the teacher, and of the student before and after."""
+    _clear(out)
+    log.info("Generating %d videos, in which coloured squares take turns, in %s.", train_videos + test_videos, out)
+    write_jsonl(out / "train.jsonl", make_videos(out, "train", train_videos, seed))
+    write_jsonl(out / "test.jsonl", make_videos(out, "test", test_videos, seed))
+    for role in ("teacher", "student"):
+        shutil.copytree(MODELS / role, out / role, copy_function=shutil.copyfile)
+    log.info(
+        "Both models are tiny Qwen3-VLs. The teacher learned from true spans. The student sees the video "
+        "too, but learned from sloppy labels. Distillation uses no labels."
+    )
+
+    def miou(name: str, model: Path) -> float:
+        return evaluate(model, out / "test.jsonl", out=out / "eval" / name, device="cpu")["miou"]
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # models this small gain nothing from more, and the decoder needs a core
+    try:
+        scores = {"teacher": miou("teacher", out / "teacher"), "before": miou("before", out / "student")}
+        pair = {"student": out / "student", "teacher": out / "teacher"}
+        train(**pair, data=out / "train.jsonl", out=out / "run", steps=steps, seed=seed, device="cpu")
+        scores["after"] = miou("after", out / "run" / "model")
+    finally:
+        torch.set_num_threads(threads)
+    write_json(out / _MARKER, {"format_version": FORMAT_VERSION, **scores})
+    return scores
+
+
+def _clear(out: Path) -> None:
+    """An earlier demo is replaced. Any other folder that holds files is refused."""
+    if (out / _MARKER).is_file():
+        for name in _CONTENTS:
+            shutil.rmtree(out / name, ignore_errors=True)
+    elif out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} holds something other than a demo. Give another --out.")
+    write_json(out / _MARKER, {"format_version": FORMAT_VERSION})

@@ -1,0 +1,47 @@
+"""Asking a model when things happen."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from video_opd.data.samples import Footage
+from video_opd.errors import UserError
+from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.spans import Span
+from video_opd.models.devices import memory_advice
+from video_opd.models.engine import Model, load_models, load_video
+from video_opd.models.prompter import Prefix
+from video_opd.settings import ModelOptions
+
+
+@dataclass(frozen=True)
+class Grounding:
+    query: str
+    answer: str  # as the model wrote it
+    spans: list[Span]  # empty if the answer gives none
+
+
+class Grounder:
+    """A loaded model. Keywords are the settings of `ground`, such as `fps`, `video_tokens` and `device`."""
+
+    def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
+        (self._model,) = load_models([os.fspath(model)], ModelOptions(**settings))
+
+    def ground(self, video: str | os.PathLike[str], queries: str | Sequence[str]) -> list[Grounding]:
+        """One result for each query. The video is decoded and watched once for all of them."""
+        queries = [queries] if isinstance(queries, str) else list(queries)
+        if not all(query.strip() for query in queries):
+            raise UserError("A query is empty. Describe the event to find.")
+        (prefix,) = load_video([self._model], Footage(Path(video)))
+        answers = greedy_answers(self._model, prefix, queries, video)
+        return [Grounding(query, answer, parse_spans(answer)) for query, answer in zip(queries, answers, strict=True)]
+
+
+@torch.no_grad()
+def greedy_answers(model: Model, prefix: Prefix, queries: Sequence[str], video: object) -> list[str]:
+    with memory_advice(video):
+        return [model.prompter.text(list(branch.answer)) for branch in model.watch(prefix).answer(queries)]

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import tiny
+import yaml
+
+import video_opd
+
+
+def test_train_takes_a_file_with_flags_on_top_and_its_config_runs_again(cli, demo, tmp_path):
+    file = tmp_path / "settings.yaml"
+    file.write_text(f"student: {demo.student}\nteacher: {demo.teacher}\nsteps: 9\nlearning-rate: 1e-4\n")
+    flags = ["--data", demo.train, "--steps", 2, "--activation-checkpointing", "--val-data", demo.test]
+    done = cli("train", file, *flags, "--out", tmp_path / "a", "--json")
+    assert json.loads(done.out)["steps"] == 2
+    stored = yaml.safe_load((tmp_path / "a" / "config.yaml").read_text())
+    assert (stored["learning_rate"], stored["activation_checkpointing"]) == (1e-4, True)
+    again = cli("train", tmp_path / "a" / "config.yaml", "--out", tmp_path / "b")
+    assert str(tmp_path / "b" / "model") in again.out
+    losses = [[row["loss"] for row in tiny.read_rows(tmp_path / name / "metrics.jsonl")] for name in "ab"]
+    assert losses[0] == losses[1]
+
+
+def test_eval(cli, demo, tmp_path):
+    done = cli("eval", "--model", demo.teacher, "--data", demo.test, "--out", tmp_path / "a", "--json")
+    scores = json.loads(done.out)
+    assert (scores["samples"], scores["unparsed"]) == (16, 0)
+    assert min(scores[name] for name in ("miou", "r@0.3", "r@0.5", "r@0.7")) > 90
+    assert scores == json.loads((tmp_path / "a" / "scores.json").read_text())
+    slow = cli("eval", "--model", demo.teacher, "--data", demo.test, "--out", tmp_path / "b", "--fps", 0.5)
+    worse = json.loads((tmp_path / "b" / "scores.json").read_text())["miou"]
+    assert worse < 80 and f"{worse:.2f}" in slow.out
+
+
+def test_ground(cli, demo):
+    rows = tiny.read_rows(demo.test)[:2]
+    arguments = ["ground", demo.video, *(row["query"] for row in rows), "--model", demo.teacher]
+    assert json.loads(cli(*arguments, "--json").out) == [
+        {"query": row["query"], "answer": f"{row['start']}-{row['end']}", "spans": [[row["start"], row["end"]]]}
+        for row in rows
+    ]
+    assert cli(*arguments).out.splitlines()[0] == f"{rows[0]['query']}: 0 - {rows[0]['end']} s"
+    assert "no span" in cli(*arguments, "--max-new-tokens", 1).out
+
+
+BASICS = "--student s --teacher t --data d --out o"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        (f"train {BASICS} --stepz 3", None, "--steps"),
+        (f"train {BASICS}", "lerning_rate: 1", "Did you mean 'learning_rate'?"),
+        (f"train {BASICS}", "steps: [", "not valid YAML"),
+        (f"train {BASICS}", "- a list", "one setting a line"),
+        (f"train {BASICS} --steps 0", None, "greater than 0"),
+        (f"train {BASICS} --fps nan", None, "finite"),
+        (f"train {BASICS} --prompt When?", None, "needs {query}"),
+        (f"train {BASICS} --lora-alpha 3", None, "does nothing without --lora-rank"),
+        (f"train {BASICS}", None, "Cannot read d"),
+        ("train --student s --data d --out o", None, "give --teacher"),
+        ("train --teacher t --data d --out o", None, "give --student"),
+        ("train absent.yaml", None, "absent.yaml"),
+        ("ground absent.mp4 query --model m", None, "no video file at absent.mp4"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(arguments, settings, message, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if settings:
+        (tmp_path / "a.yaml").write_text(settings)
+    done = cli(*arguments.split(), *["a.yaml"] * bool(settings))
+    assert (done.code, done.out) == (2, "")
+    assert message in done.err.splitlines()[-1]
+
+
+def test_help_and_the_light_api_load_no_torch():
+    program = (
+        "import runpy, sys; from video_opd import TrainConfig, load_samples, parse_spans, read_video\n"
+        "sys.argv[1:] = ['train', '--help']\n"
+        "try: runpy.run_module('video_opd', run_name='__main__')\n"
+        "finally: assert 'torch' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert all(f"--{name.replace('_', '-')}" in done.stdout for name in video_opd.TrainConfig.model_fields)
+
+
+def test_progress_in_a_log_file_tells_the_time_left(cli, demo, tmp_path, monkeypatch):
+    monkeypatch.setattr("video_opd.progress._SECONDS_BETWEEN_LINES", 0)
+    pair = ["--student", demo.student, "--teacher", demo.teacher]
+    done = cli("train", *pair, "--data", demo.train, "--out", tmp_path, "--steps", 2)
+    assert "Training 2/2  0:00:00 left  loss" in done.err

@@ -1,0 +1,31 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from video_opd.methods.losses import cross_entropy, reverse_kl, sampled_reverse_kl
+
+STUDENT = torch.tensor([[0.5, 0.5], [0.9, 0.1]]).log()
+TEACHER = torch.tensor([[0.25, 0.75], [0.9, 0.1]]).log()
+LOGITS = st.lists(st.floats(-8, 8), min_size=5, max_size=5).map(lambda row: torch.tensor([row], dtype=torch.float64))
+
+
+def test_values_worked_out_by_hand():
+    assert reverse_kl(STUDENT, TEACHER).item() == pytest.approx(0.5 * math.log(2) + 0.5 * math.log(2 / 3))
+    assert sampled_reverse_kl(STUDENT, TEACHER, torch.tensor([1, 0])).item() == pytest.approx(math.log(2 / 3))
+    assert cross_entropy(STUDENT, torch.tensor([0, 1])).item() == pytest.approx(math.log(20))
+
+
+@given(LOGITS, LOGITS)
+def test_the_sampled_estimators_mean_is_the_exact_one(student, teacher):
+    logits = student.clone().requires_grad_()
+    ours, theirs = logits.log_softmax(-1), teacher.log_softmax(-1)
+    exact = reverse_kl(ours, theirs)
+    mean = sum(
+        chance * sampled_reverse_kl(ours, theirs, torch.tensor([token]))
+        for token, chance in enumerate(ours[0].exp().tolist())
+    )
+    torch.testing.assert_close(mean, exact)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits, retain_graph=True) for loss in (mean, exact)))

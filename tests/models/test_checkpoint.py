@@ -1,0 +1,66 @@
+"""Opening models, and the settings that they carry."""
+
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file, save_file
+
+from video_opd.errors import UserError
+from video_opd.grounding.prompts import DEFAULT_PROMPT
+
+
+def test_the_view_is_the_models_own_then_the_students_then_the_default(demo, random_model, load):
+    bare = random_model("qwen3_vl")
+    assert [model.prompter.view.prompt for model in load(demo.student, bare)] == ["When is {query} shown?"] * 2
+    assert [model.prompter.view.prompt for model in load(bare, demo.teacher)] == [
+        DEFAULT_PROMPT,
+        "When is {query} shown?",
+    ]
+    assert [model.prompter.view.fps for model in load(demo.student, demo.teacher, fps=1)] == [1, 1]
+
+
+def test_a_pickle_is_not_loaded(demo, copy, load):
+    folder = copy(demo.student)
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(UserError, match="safetensors weights"):
+        load(folder)
+
+
+def test_missing_and_cut_off_weights_are_refused(demo, copy, load):
+    file = copy(demo.student) / "model.safetensors"
+    save_file({name: tensor for name, tensor in load_file(file).items() if "up_proj" not in name}, file)
+    with pytest.raises(UserError, match="lacks 2 weights"):
+        load(file.parent)
+    file.write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(UserError, match="Cannot load the model"):
+        load(file.parent)
+
+
+def test_a_models_own_code_runs_only_when_asked(demo, copy, load, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder, ran = copy(demo.student), tmp_path / "ran"
+    (folder / "own.py").write_text(f"open({str(ran)!r}, 'w').close()\nraise ImportError('that is all')\n")
+    tiny.edit_json(folder / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
+    with pytest.raises(UserError, match="add --trust-remote-code"):
+        load(folder)
+    assert not ran.exists()
+    with pytest.raises(UserError, match="that is all"):
+        load(folder, trust_remote_code=True)
+    assert ran.exists()
+
+
+def test_settings_from_a_later_release_are_refused(demo, copy, load):
+    folder = copy(demo.student)
+    tiny.edit_json(folder / "video_opd.json", format_version=99)
+    with pytest.raises(UserError, match="format version 99"):
+        load(folder)
+
+
+def test_wrong_folders_and_devices(demo, load, tmp_path):
+    with pytest.raises(UserError, match="no model folder"):
+        load(tmp_path / "nothing")
+    with pytest.raises(UserError, match=r"no config\.json"):
+        load(tmp_path)
+    with pytest.raises(UserError, match="no device 'cuda:99'"):
+        load(demo.student, device="cuda:99")

@@ -1,0 +1,186 @@
+"""Small random models of the real classes, and small real video files."""
+
+import json
+from fractions import Fraction
+
+import av
+import numpy as np
+import torch
+import transformers as hf
+
+from video_opd.demo.blank import CHAT, save_blank, small_tokenizer, token_ids
+
+TEXT = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+
+
+def qwen3_vl(folder, seed):
+    """Two DeepStack levels and an untied head, unlike the demo's models."""
+    save_blank(folder, width=32, layers=3, seed=seed)
+    config = hf.AutoConfig.from_pretrained(folder)
+    config.vision_config.depth, config.vision_config.deepstack_visual_indexes = 2, [0, 1]
+    config.tie_word_embeddings = False
+    _save(hf.Qwen3VLForConditionalGeneration, config, folder, seed)
+
+
+def smolvlm(folder, seed):
+    control = ["<image>", "<video>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+    tokenizer = small_tokenizer(control)
+    end = tokenizer.convert_tokens_to_ids("<end_of_utterance>")
+    config = hf.SmolVLMConfig(
+        text_config={
+            **TEXT,
+            "model_type": "llama",
+            "num_hidden_layers": 2,
+            "vocab_size": len(tokenizer),
+            "max_position_embeddings": 8192,
+            "eos_token_id": end,
+            "initializer_range": 0.1,
+        },
+        vision_config={
+            "hidden_size": 16,
+            "intermediate_size": 32,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 64,
+            "patch_size": 16,
+        },
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=tokenizer.pad_token_id,
+        scale_factor=2,
+    )
+    _save(hf.SmolVLMForConditionalGeneration, config, folder, seed)
+    size = {"max_image_size": {"longest_edge": 64}}
+    videos = hf.SmolVLMVideoProcessor(**size, num_frames=64, fps=1)
+    processor = hf.SmolVLMProcessor(hf.SmolVLMImageProcessor(**size), tokenizer, videos, image_seq_len=4)
+    processor.save_pretrained(folder)
+
+
+def qwen2_5_vl(folder, seed):
+    tokenizer = small_tokenizer()
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+    config = hf.Qwen2_5_VLConfig(
+        text_config={**_text(tokenizer), "rope_parameters": rope},
+        vision_config={**_vision(), "window_size": 56, "fullatt_block_indexes": [0], "tokens_per_second": 2},
+        **token_ids(tokenizer),
+    )
+    _save(hf.Qwen2_5_VLForConditionalGeneration, config, folder, seed)
+    parts = hf.Qwen2VLImageProcessor(), tokenizer, hf.Qwen2VLVideoProcessor()
+    hf.Qwen2_5_VLProcessor(*parts, chat_template=CHAT).save_pretrained(folder)
+
+
+def qwen3_5(folder, seed):
+    tokenizer = small_tokenizer()
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5}
+    linear = {"key_head_dim": 8, "value_head_dim": 8, "num_key_heads": 2, "num_value_heads": 2}
+    config = hf.Qwen3_5Config(
+        text_config={
+            **_text(tokenizer),
+            **{f"linear_{name}": value for name, value in linear.items()},
+            "head_dim": 16,
+            "layer_types": ["linear_attention", "full_attention"],
+            "rope_parameters": rope,
+        },
+        vision_config={**_vision(), "num_position_embeddings": 16},
+        **token_ids(tokenizer),
+    )
+    _save(hf.Qwen3_5ForConditionalGeneration, config, folder, seed)
+    parts = hf.Qwen2VLImageProcessor(patch_size=16), tokenizer, hf.Qwen3VLVideoProcessor()
+    hf.Qwen3VLProcessor(*parts, chat_template=CHAT).save_pretrained(folder)
+
+
+def llava_onevision(folder, seed):
+    """A model whose processor sets the frame size, and whose prompt says nothing of time."""
+    tokenizer = small_tokenizer(["<image>", "<video>"])
+    config = hf.LlavaOnevisionConfig(
+        text_config={**_text(tokenizer), "model_type": "qwen2"},
+        vision_config={
+            "model_type": "siglip_vision_model",
+            "hidden_size": 16,
+            "intermediate_size": 32,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 56,
+            "patch_size": 14,
+            "vision_use_head": False,
+        },
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        video_token_index=tokenizer.convert_tokens_to_ids("<video>"),
+    )
+    _save(hf.LlavaOnevisionForConditionalGeneration, config, folder, seed)
+    size = {"height": 56, "width": 56}
+    hf.LlavaOnevisionProcessor(
+        image_processor=hf.LlavaOnevisionImageProcessor(size=size),
+        tokenizer=tokenizer,
+        video_processor=hf.LlavaOnevisionVideoProcessor(size=size),
+        num_image_tokens=16,
+        vision_feature_select_strategy="full",
+        chat_template=CHAT.replace("<|vision_start|><|video_pad|><|vision_end|>", "<video>\n"),
+    ).save_pretrained(folder)
+
+
+def _text(tokenizer):
+    ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
+    return {**TEXT, **ids, "num_hidden_layers": 2, "vocab_size": len(tokenizer), "initializer_range": 0.1}
+
+
+def _vision():
+    return {"depth": 1, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
+
+
+def _save(kind, config, folder, seed):
+    torch.manual_seed(seed)
+    kind(config).save_pretrained(folder)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_network(folder, change):
+    network = hf.AutoModelForImageTextToText.from_pretrained(folder)
+    with torch.no_grad():
+        change(network)
+    network.save_pretrained(folder)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def numbered(index, size=(64, 64)):
+    """A frame whose upper half shows `index` in twelve black and white bars; see `number_of`."""
+    width, height = size
+    frame = np.full((height, width, 3), (200, 40, 40), np.uint8)
+    bits = (index >> (np.arange(width) * 12 // width)) & 1
+    frame[: height // 2] = 255 * bits[None, :, None]
+    return frame
+
+
+def number_of(frame):
+    height, width, _ = frame.shape
+    return sum(int(frame[height // 4, int((bit + 0.5) * width / 12)].mean() > 127) << bit for bit in range(12))
+
+
+def write_clip(path, times, size=(64, 64), draw=numbered, codec="libx264", rate=30, options=None, **container):
+    """A real video whose frame i appears at times[i]. `prepare` may change the stream before encoding."""
+    prepare = container.pop("prepare", lambda stream: None)
+    with av.open(str(path), "w", **container) as file:
+        stream = file.add_stream(codec, rate, options or {})
+        stream.width, stream.height = size
+        stream.codec_context.time_base = tick = Fraction(1, 1000 if path.suffix in (".mp4", ".mkv") else rate)
+        prepare(stream)
+        for index, time in enumerate(times):
+            frame = av.VideoFrame.from_ndarray(draw(index, size), "rgb24")
+            frame.pts, frame.time_base = round(time / tick), tick
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def steady(path, seconds, rate, **more):
+    return write_clip(path, np.arange(round(seconds * rate)) / rate, rate=rate, **more)

@@ -1,0 +1,59 @@
+import pytest
+import torch
+
+from video_opd import TrainConfig
+from video_opd.errors import UserError
+from video_opd.training.optimizer import Optimizer, default_learning_rate, rate_at
+
+
+def settings(**changes):
+    return TrainConfig(student="s", teacher="t", data="d", out="o", **{"steps": 200, "learning_rate": 1.0} | changes)
+
+
+def test_a14_bf16_weights_move_at_a_small_rate():
+    weight = torch.nn.Parameter(torch.full((2, 2), 0.02, dtype=torch.bfloat16))
+    start = weight.detach().clone()
+    assert torch.equal(start - 1e-6, start)  # one update alone is lost in bf16
+    optimizer = Optimizer([weight], settings(learning_rate=1e-6, warmup=0, schedule="constant"))
+    for step in range(1, 201):
+        weight.sum().backward()
+        optimizer.step(step, answers=1)
+    assert weight.dtype == torch.bfloat16
+    assert (weight < start).all()
+    torch.testing.assert_close(optimizer.masters[0], start.float() - 2e-4, atol=1e-6, rtol=0)
+
+
+def test_a14_bf16_gradients_add_up_in_fp32():
+    weight = torch.nn.Parameter(torch.ones(1, dtype=torch.bfloat16))
+    optimizer = Optimizer([weight], settings())
+    for _ in range(1000):  # in bf16, 256 + 1 is 256
+        weight.sum().backward()
+    assert optimizer.step(1, answers=10) == 100
+
+
+def test_warm_up_and_schedules():
+    cosine = [rate_at(step, settings(steps=6, warmup=1 / 3)) for step in range(1, 7)]
+    assert cosine == pytest.approx([0.5, 1, 1, 0.85355, 0.5, 0.14645], abs=1e-5)
+    assert [rate_at(step, settings(steps=3, warmup=0, schedule="constant")) for step in (1, 2, 3)] == [1, 1, 1]
+    assert rate_at(1, settings(steps=1)) == 1
+
+
+def test_weight_decay_spares_vectors():
+    matrix, vector = torch.nn.Parameter(torch.ones(1, 1)), torch.nn.Parameter(torch.ones(1))
+    optimizer = Optimizer([matrix, vector], settings(steps=1, weight_decay=0.25))
+    (0 * (matrix + vector)).sum().backward()
+    optimizer.step(1, answers=1)
+    assert (matrix.item(), vector.item()) == (0.75, 1)
+
+
+def test_a_gradient_that_is_not_finite_changes_nothing():
+    weight = torch.nn.Parameter(torch.ones(1))
+    (weight * torch.inf).sum().backward()
+    with pytest.raises(UserError, match="not finite"):
+        Optimizer([weight], settings()).step(1, answers=1)
+    assert weight.item() == 1
+
+
+def test_default_rates():
+    assert [default_learning_rate(width, False) for width in (4096, 2048, 64)] == [1e-6, 2.8e-6, 5.1e-4]
+    assert default_learning_rate(4096, True) == 1e-4
