@@ -38,11 +38,16 @@ def test_ground(cli, demo):
     rows = tiny.read_rows(demo.test)[:2]
     arguments = ["ground", demo.video, *(row["query"] for row in rows), "--model", demo.teacher]
     assert json.loads(cli(*arguments, "--json").out) == [
-        {"query": row["query"], "answer": f"{row['start']}-{row['end']}", "spans": [[row["start"], row["end"]]]}
-        for row in rows
+        {"query": query, "answer": f"{start}-{end}", "spans": [[start, end]], "status": "ok"}
+        for _, query, start, end in map(dict.values, rows)
     ]
     assert cli(*arguments).out.splitlines()[0] == f"{rows[0]['query']}: 0 - {rows[0]['end']} s"
     assert "no span" in cli(*arguments, "--max-new-tokens", 1).out
+
+
+def test_ground_says_when_the_event_is_absent(cli, demo, monkeypatch):
+    monkeypatch.setattr("video_opd.models.prompter.Prompter.text", lambda *_: "It does not occur in 0 - 8 s.")
+    assert cli("ground", demo.video, "a cat", "--model", demo.teacher).out.startswith("a cat: does not happen")
 
 
 BASICS = "--student s --teacher t --data d --out o"
@@ -73,6 +78,14 @@ def test_a_mistake_exits_2_with_its_cause(arguments, settings, message, cli, tmp
     done = cli(*arguments.split(), *["a.yaml"] * bool(settings))
     assert (done.code, done.out) == (2, "")
     assert message in done.err.splitlines()[-1]
+
+
+def test_check_and_score_load_no_torch(demo, tmp_path):
+    predictions = tiny.write_rows(tmp_path / "a.jsonl", [{"a>>>x>>>[1, 2]": {"answers": "1 - 2"}}])
+    for arguments in (["check", demo.test, "--videos", demo.folder], ["score", predictions]):
+        command = [sys.executable, "-X", "importtime", "-m", "video_opd", *arguments]
+        imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+        assert "typer" in imported and "torch" not in imported
 
 
 def test_help_and_the_light_api_load_no_torch():

@@ -1,15 +1,22 @@
 """Frames and their true times, from real files."""
 
+import socket
 import threading
+import tracemalloc
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 import tiny
+from PIL import Image
 
 from video_opd import load_samples, read_video
+from video_opd.data.container import Container
 from video_opd.data.loading import BadVideos, load_ahead
 from video_opd.data.samples import Footage, by_video
 from video_opd.data.video import Plan, decode
+from video_opd.errors import VideoError
 
 
 def numbers(video):
@@ -50,3 +57,174 @@ def test_videos_load_ahead_but_only_a_few(demo):
     assert third_loaded.wait(30)
     assert len(asked) == 3
     assert [group for group, _ in videos] == groups[1:]
+
+
+def test_b1_a_rate_that_changes(tmp_path):
+    times = [index / 30 for index in range(60)] + [2 + index / 2 for index in range(16)]
+    video = read_video(tiny.write_clip(tmp_path / "a.mp4", times))
+    assert video.times == [index / 2 for index in range(20)]
+    assert numbers(video) == [0, 15, 30, 45, *range(60, 76)]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_b1_a_start_above_zero(name, tmp_path):
+    video = read_video(tiny.write_clip(tmp_path / name, 7 + np.arange(30) / 10, rate=10))
+    assert (numbers(video), video.times) == ([0, 5, 10, 15, 20, 25], [0, 0.5, 1, 1.5, 2, 2.5])
+    assert video.duration == pytest.approx(3)
+
+
+def test_b1_an_edit_list_hides_the_first_second(tmp_path):
+    video = read_video(tiny.write_clip(tmp_path / "a.mp4", np.arange(30) / 10 - 1, rate=10))
+    assert b"elst" in (tmp_path / "a.mp4").read_bytes()
+    assert (numbers(video), video.times, video.duration) == ([10, 15, 20, 25], [0, 0.5, 1, 1.5], 2)
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_b2_rotation(degrees, tmp_path):
+    def sideways(index, _):  # as a phone stores it; the tag says how far to turn it anticlockwise
+        return np.ascontiguousarray(np.rot90(tiny.numbered(index, (96, 48)), -degrees // 90))
+
+    size = sideways(0, None).shape[1::-1]
+    path = tiny.steady(tmp_path / "a.mp4", 2, 4, size=size, draw=sideways, prepare=lambda s: s.set_display_rotation(degrees))
+    video = read_video(path)
+    assert (video.frames.shape[1:3], numbers(video)) == ((48, 96), [0, 2, 4, 6])
+    assert video.frames[0, -5, 5, 0] > 150  # red below
+
+
+def test_b2_pixels_that_are_not_square(tmp_path):
+    wide = tiny.steady(tmp_path / "a.mp4", 1, 4, prepare=lambda s: setattr(s.codec_context, "sample_aspect_ratio", Fraction(2)))
+    assert read_video(wide).frames.shape[1:3] == (64, 128)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels", "more"),
+    [
+        ("a.mp4", "libx265", "yuv420p10le", {"options": {"x265-params": "log-level=0"}}),
+        ("a.mkv", "libsvtav1", "yuv420p", {}),
+        ("a.webm", "libvpx-vp9", "yuv420p", {"container_options": {"live": "1"}}),  # no duration, no index
+        ("a.mp4", "libx264", "yuvj420p", {"container_options": {"movflags": "frag_keyframe+empty_moov"}}),
+        ("a.avi", "libx264", "yuv420p", {}),
+        ("a.avi", "mpeg4", "yuv420p", {}),
+        ("a.ts", "libx264", "yuv420p", {}),
+        ("a.flv", "libx264", "yuv420p", {}),
+        ("a.mpg", "mpeg2video", "yuv420p", {}),
+        ("a.wmv", "wmv2", "yuv420p", {}),
+        ("a.h264", "libx264", "yuv420p", {}),
+    ],
+    ids=str,
+)
+def test_b2_codecs_and_containers(name, codec, pixels, more, tmp_path):
+    def prepare(stream):
+        stream.pix_fmt, stream.codec_context.gop_size = pixels, 25
+
+    path = tiny.steady(tmp_path / name, 12, 25, size=(96, 64), codec=codec, prepare=prepare, **more)
+    video = read_video(path, fps=0.2)
+    assert (numbers(video), video.times) == ([0, 125, 250], pytest.approx([0, 5, 10]))
+    assert video.duration == pytest.approx(12, abs=0.1)
+    assert video.frames[1, 56, 48].tolist() == pytest.approx([200, 40, 40], abs=8)
+    assert numbers(read_video(path, fps=1, clip=(7.4, 9))) == [185, 210]
+
+
+def test_b2_high_definition_colours(tmp_path):
+    with av.open(str(tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream("libx264", 5, width=64, height=64)
+        stream.codec_context.colorspace = 1  # BT.709; read as BT.601, this green comes out 30 too bright
+        frame = av.VideoFrame.from_ndarray(np.full((64, 64, 3), (20, 200, 30), np.uint8), "rgb24")
+        file.mux([*stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")), *stream.encode()])
+    assert read_video(tmp_path / "a.mp4").frames[0, 9, 9].tolist() == pytest.approx([20, 200, 30], abs=4)
+
+
+@pytest.mark.parametrize(("name", "layout"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})])
+def test_b3_a_cut_off_file_whose_header_says_more(name, layout, tmp_path, caplog):
+    path = tiny.steady(tmp_path / name, 40, 10, container_options=layout, options={"g": "10"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    video = read_video(path, fps=1)
+    assert 10 < video.duration < 30
+    assert numbers(video)[:-1] == [round(10 * time) for time in video.times[:-1]]
+    assert "cut off" in caplog.text
+
+
+def test_b3_files_without_video(tmp_path):
+    whole = tiny.steady(tmp_path / "whole.mp4", 2, 10).read_bytes()
+    for name, content in {"empty.mp4": b"", "text.mp4": b"Not found" * 99, "no-index.mp4": whole[:900]}.items():
+        (tmp_path / name).write_bytes(content)
+    with av.open(str(tmp_path / "sound.mp4"), "w") as file:
+        stream = file.add_stream("aac", 8000, layout="mono")
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.float32), "fltp", "mono")
+        silence.sample_rate = 8000
+        file.mux([*stream.encode(silence), *stream.encode()])
+    for name in ("empty.mp4", "text.mp4", "no-index.mp4", "sound.mp4", "absent.mp4"):
+        with pytest.raises(VideoError, match=name):
+            read_video(tmp_path / name)
+
+
+def test_b3_damage_anywhere_gives_frames_or_a_message(tmp_path):
+    rng, outcomes = np.random.default_rng(0), set()
+    for name in ("a.mp4", "a.mkv", "a.ts"):
+        whole = np.frombuffer(tiny.steady(tmp_path / name, 3, 10).read_bytes(), np.uint8)
+        for _ in range(40):
+            damaged = whole.copy()
+            damaged[rng.integers(len(whole), size=12)] = rng.integers(256, size=12)
+            (tmp_path / name).write_bytes(damaged.tobytes())
+            try:
+                video = read_video(tmp_path / name)
+                assert len(video.frames) == len(video.times) > 0 and video.times == sorted(set(video.times))
+                outcomes.add("frames")
+            except VideoError:
+                outcomes.add("message")
+    assert outcomes == {"frames", "message"}
+
+
+def test_b5_two_hours_cost_the_frames_kept(tmp_path, monkeypatch):
+    path = tiny.write_clip(tmp_path / "a.mp4", range(0, 7200, 2), rate=1, options={"g": "10", "preset": "ultrafast"})
+    decoded, frames = [], Container._decode
+    monkeypatch.setattr(Container, "_decode", lambda self: (decoded.append(1) or frame for frame in frames(self)))
+    clip = read_video(path, fps=0.5, clip=(7001, 7006))
+    assert (numbers(clip), clip.times, clip.duration) == ([3500, 3501, 3502], [0, 1, 3], 5)
+    tracemalloc.start()
+    whole = read_video(path, fps=1 / 600)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert numbers(whole) == list(range(0, 3600, 300))
+    assert len(decoded) < 100
+    assert peak < 3 * whole.frames.nbytes
+    with pytest.raises(VideoError, match="ends before its clip starts"):
+        read_video(path, clip=(8000, 8005))
+
+
+def test_b6_a_folder_of_frames(tmp_path):
+    for index in range(12):
+        Image.fromarray(tiny.numbered(index)).save(tmp_path / f"{index + 1}.jpg")
+    video = read_video(tmp_path, fps=1, frame_rate=3)
+    assert (numbers(video), video.times, video.duration) == ([0, 3, 6, 9], [0, 1, 2, 3], 4)
+    assert numbers(read_video(tmp_path, fps=3, frame_rate=3, clip=(3, 9))) == [9, 10, 11]
+    with pytest.raises(VideoError, match="need an fps"):
+        read_video(tmp_path)
+
+
+def test_b7_nothing_is_fetched(tmp_path):
+    tiny.steady(tmp_path / "real.ts", 1, 10)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"
+        playlist = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"
+        (tmp_path / "remote.m3u8").write_text(playlist.format(url))
+        (tmp_path / "local.m3u8").write_text(playlist.format("real.ts"))
+        (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile real.ts\n")
+        for path in (url, *(tmp_path / name for name in ("remote.m3u8", "local.m3u8", "list.mp4"))):
+            with pytest.raises(VideoError):
+                read_video(path)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_a_name_that_looks_like_a_protocol(tmp_path, monkeypatch):
+    tiny.steady(tmp_path / "data:00:39%d.mp4", 1, 10)
+    monkeypatch.chdir(tmp_path)
+    assert numbers(read_video("data:00:39%d.mp4")) == [0, 5]
+
+
+def test_frames_over_the_size_limit_are_refused_unread(tmp_path):
+    (tmp_path / "a.y4m").write_bytes(b"YUV4MPEG2 W10000 H10000 F1:1 C420\nFRAME\n")
+    with pytest.raises(VideoError, match="the limit is 8192"):
+        read_video(tmp_path / "a.y4m")

@@ -58,17 +58,45 @@ def train(
 @with_flags(ModelOptions, without=["answer_format"])
 def evaluate(
     model: ModelName,
-    data: Annotated[Path, typer.Option(help="Labelled samples.")],
+    data: Annotated[Path, typer.Option(help="Labelled samples or multiple-choice questions.")],
     out: Annotated[Path, typer.Option(help="A folder for the predictions and scores.")],
     videos: Videos = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Score a model on labelled samples."""
+    """Score a model. After a stop, the same command goes on."""
     from video_opd.evaluation.evaluate import evaluate
 
     scores = evaluate(model, data, videos, out, **given(settings))
     typer.echo(json.dumps(scores) if as_json else show.scores(scores))
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, typer.Argument(help="A prediction file, or a folder that eval wrote.")],
+    other: Annotated[Path | None, typer.Argument(help="A second one, to compare with the first.")] = None,
+    data: Annotated[Path | None, typer.Option(help="The labels, unless the predictions hold them.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score predictions, ours or another tool's, or compare two sets of them."""
+    from video_opd.evaluation.score import score
+
+    paths = [predictions, other] if other else [predictions]
+    result = score(paths, data)
+    typer.echo(json.dumps(result) if as_json else show.comparison(result, paths) if other else show.scores(result))
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(help="An annotation file, or a folder of them.")],
+    videos: Annotated[Path | None, typer.Option(help="Also find and open the videos, in this folder.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell what an annotation file holds, and list its problems."""
+    from video_opd.data.check import check
+
+    result = check(file, videos)
+    typer.echo(json.dumps(result) if as_json else show.check(result))
 
 
 @app.command()

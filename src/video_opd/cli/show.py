@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+_METRICS = {"r@0.3": "R@0.3", "r@0.5": "R@0.5", "r@0.7": "R@0.7", "miou": "mIoU", "accuracy": "accuracy"}
+_NO_SPAN = {
+    "absent": "does not happen, says the model",
+    "reversed": "no span: the answer ends before it starts",
+    "unparsed": "no span in the answer",
+}
+
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """The first column to the left and the others to the right, with floats to two decimals."""
-    cells = [[f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    cells = [[f"{cell:.2f}" if isinstance(cell, float) else _plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
@@ -29,18 +36,69 @@ def training(summary: dict[str, Any]) -> str:
         rows = [(name, *summary[name].values()) for name in ("start", "best")]
         lines.append(table([("validation", *summary["best"]), *rows]))
     if summary["bad_videos"]:
-        lines.append(f"{len(summary['bad_videos'])} videos could not be used; summary.json lists them.")
+        lines.append(f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them.")
     lines.append(f"Trained {summary['steps']} steps in {summary['seconds']:.0f} s. The model is in {summary['model']}")
     return "\n".join(lines)
 
 
 def scores(result: dict[str, Any]) -> str:
-    return table([(name, result[name]) for name in ("samples", "unparsed", "r@0.3", "r@0.5", "r@0.7", "miou")])
+    metrics = [name for name in _METRICS if name in result]
+    rows: list[Sequence[object]] = [
+        ("", "samples", *(_METRICS[name] for name in metrics)),
+        ("all", result["samples"], *(result[name] for name in metrics)),
+        _interval_row(result, metrics),
+    ]
+    for aspect, parts in result["by"].items():
+        rows.append((f"by {aspect.replace('_', ' ')}", *[""] * (1 + len(metrics))))
+        rows += [(f"  {label}", part["samples"], *(part[name] for name in metrics)) for label, part in parts.items()]
+    lines = [table(rows), "", _miss_counts(result)]
+    for miss in result["misses"]:
+        detail = f": {miss['detail']}" if miss["detail"] else ""
+        lines.append(_plain(f"  {miss['status']}  {miss['video']}, {miss['query'][:60]!r}{detail}"))
+    return "\n".join(lines)
+
+
+def comparison(result: dict[str, Any], paths: Sequence[Path]) -> str:
+    first, second, change = result["first"], result["second"], result["difference"]
+    metrics = [name for name in _METRICS if name in change]
+    rows = [
+        ("", "samples", *(_METRICS[name] for name in metrics)),
+        ("first", first["samples"], *(first[name] for name in metrics)),
+        ("second", second["samples"], *(second[name] for name in metrics)),
+        ("second - first", "", *(f"{change[name]:+.2f}" for name in metrics)),
+        _interval_row(change, metrics),
+    ]
+    files = zip(("First", "Second"), paths, (first, second), strict=True)
+    return "\n".join([table(rows), "", *(f"{name}: {path}. {_miss_counts(each)}" for name, path, each in files)])
+
+
+def check(result: dict[str, Any]) -> str:
+    names = {"format": "format", "videos": "videos", "total": "samples", "samples": "usable", "labelled": "labelled"}
+    lines = [f"{label:<9} {result[name]}" for name, label in names.items()]
+    lines.append(f"{'problems':<9} {len(result['problems'])}")
+    for problem in result["problems"]:
+        kept = " (kept)" if problem["kept"] else ""
+        lines.append(_plain(f"{problem['file']}, line {problem['line']}: {problem['message']}{kept}"))
+    return "\n".join(lines)
 
 
 def groundings(results: Sequence[dict[str, Any]]) -> str:
     def when(result: dict[str, Any]) -> str:
         spans = ", ".join(f"{start:g} - {end:g} s" for start, end in result["spans"])
-        return spans or f"no span in the answer {result['answer']!r}"
+        return spans or f"{_NO_SPAN[result['status']]}: {result['answer']!r}"
 
     return "\n".join(f"{result['query']}: {when(result)}" for result in results)
+
+
+def _interval_row(result: dict[str, Any], metrics: Sequence[str]) -> Sequence[object]:
+    bounds = (result["intervals"][name] for name in metrics)
+    return ("  95% interval", "", *(f"[{pair[0]:.1f}, {pair[1]:.1f}]" if pair else "-" for pair in bounds))
+
+
+def _miss_counts(result: dict[str, Any]) -> str:
+    return "Counted as misses: " + ", ".join(f"{result[kind]} {kind}" for kind in ("unparsed", "failed", "missing"))
+
+
+def _plain(text: object) -> str:
+    """Text from a file or a model cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text))

@@ -3,7 +3,6 @@
 Headers lie about length and rate, so every time here comes from presentation times.
 """
 
-import logging
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -13,8 +12,6 @@ import av
 
 from video_opd.errors import VideoError
 from video_opd.grounding.spans import Span
-
-log = logging.getLogger(__name__)
 
 MAX_PIXELS = 8192 * 8192
 _OPTIONS = {
@@ -38,7 +35,7 @@ class Container:
 
     def __init__(self, path: Path, clip: Span | None) -> None:
         self.path = path
-        self._warned = False
+        self.damage: str | None = None  # the first sign that the file is not whole
         self._open()
         first = next(self._decode(), None)
         if first is None:
@@ -124,7 +121,7 @@ class Container:
         if last < self._origin + stated < end:  # with reordered frames, a packet may carry another's duration
             end = self._origin + stated
         if self._start < end < stop and end - self._origin < stated - 1:
-            self._warn(f"it ends at {end - self._origin:.1f} s, and its header says {stated:.1f} s")
+            self._note(f"it ends at {end - self._origin:.1f} s, and its header says {stated:.1f} s")
         return sorted(keyframes), min(end, stop)
 
     def _seeks(self, time: float) -> Iterator[bool]:
@@ -166,7 +163,7 @@ class Container:
         try:
             yield from self._file.demux(self._stream)
         except av.FFmpegError as error:
-            self._warn(error.strerror)
+            self._note(error.strerror)
             yield av.Packet()  # flushes the frames that the decoder still holds
 
     def _decode(self) -> Iterator[av.VideoFrame]:
@@ -174,9 +171,7 @@ class Container:
             try:
                 yield from self._stream.decode(packet if packet.size else None)
             except av.FFmpegError as error:
-                self._warn(error.strerror)
+                self._note(error.strerror)
 
-    def _warn(self, reason: str | None) -> None:
-        if not self._warned:
-            log.warning("%s is damaged or cut off (%s). Using what can be read.", self.path, reason)
-        self._warned = True
+    def _note(self, damage: str | None) -> None:
+        self.damage = self.damage or damage

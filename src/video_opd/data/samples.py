@@ -1,11 +1,11 @@
 """A sample is a query about a video. The unit of work is one video with all of its samples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from video_opd.grounding.spans import Span
+from video_opd.grounding.spans import Span, best_iou
 
 
 class Footage(NamedTuple):
@@ -16,21 +16,47 @@ class Footage(NamedTuple):
     frame_rate: float | None = None  # of a folder of frames
 
 
+class Choice(NamedTuple):
+    """What makes a sample a multiple-choice question."""
+
+    options: tuple[str, ...]
+    correct: int
+    categories: dict[str, str]  # such as {"category": "speed"}
+
+
 @dataclass(slots=True)
 class Sample:
     video: str  # as the annotation file names it
     query: str
     spans: tuple[Span, ...] = ()  # the labelled windows, counted from the clip's start; none if unlabelled
     clip: Span | None = None  # the part of the video that the model sees
+    duration: float | None = None  # of what the model sees, as the file states it
+    source: str = ""
+    id: str | None = None
     frame_rate: float | None = None
+    best_of: int = 1  # how many of the windows count towards a score
+    choice: Choice | None = None
+    file: str = ""  # the annotation file's name, when a folder of them was read
     line: int = 0
-    problem: str | None = None  # why it is unfit for training
+    problem: str | None = None  # why it is unfit for training; evaluation still counts it
     path: Path | None = None  # where the video was found
 
     @property
     def footage(self) -> Footage:
         assert self.path is not None
         return Footage(self.path, self.clip, self.frame_rate)
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, line {self.line}" if self.file else f"line {self.line}"
+
+    @property
+    def scorable(self) -> bool:
+        """False for a sample that is simply unlabelled. One with a broken label counts, as a miss."""
+        return bool(self.spans or self.choice or self.problem)
+
+    def iou(self, predicted: Sequence[Span]) -> float:
+        return best_iou(predicted, self.spans, self.best_of)
 
 
 def by_video(samples: Iterable[Sample]) -> list[list[Sample]]:

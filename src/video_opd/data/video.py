@@ -1,5 +1,6 @@
 """Reading a video: upright RGB frames, each with its true time."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -12,8 +13,12 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from video_opd.data.container import Container
+from video_opd.data.frames import FrameFolder
 from video_opd.data.samples import Footage
 from video_opd.errors import UserError, VideoError
+from video_opd.grounding.spans import Span
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,20 @@ class Plan:
 Planner = Callable[[float, tuple[int, int]], Plan]  # from the video's duration and size
 
 
-def read_video(path: str | os.PathLike[str], fps: float = 2.0) -> Video:
-    """The frames on screen `fps` times a second, at their full size. No frame comes twice."""
+def read_video(
+    path: str | os.PathLike[str],
+    fps: float = 2.0,
+    *,
+    clip: tuple[float, float] | None = None,
+    frame_rate: float | None = None,
+) -> Video:
+    """The frames on screen `fps` times a second, at their full size. No frame comes twice.
+
+    With `clip`, only that part is read, and times count from its start. A folder of pictures needs
+    the `frame_rate` at which they were taken.
+    """
+    if clip and not 0 <= clip[0] < clip[1]:
+        raise UserError(f"A clip needs a start of 0 or more and a later end, not {clip}.")
     if not 0 < fps < math.inf:
         raise UserError(f"fps must be above 0, not {fps}.")
 
@@ -45,7 +62,7 @@ def read_video(path: str | os.PathLike[str], fps: float = 2.0) -> Video:
         rate = min(fps, 1000.0)  # no container tells frames apart more finely
         return Plan(tuple(index / rate for index in range(frame_count(duration, rate))), size)
 
-    return decode(Footage(Path(path)), [plan])[0]
+    return decode(Footage(Path(path), Span(*clip) if clip else None, frame_rate), [plan])[0]
 
 
 def frame_count(duration: float, fps: float) -> int:
@@ -53,10 +70,13 @@ def frame_count(duration: float, fps: float) -> int:
     return max(1, math.ceil((duration - 1e-3) * fps))
 
 
-def open_footage(footage: Footage) -> Container:
-    if not footage.path.is_file():
-        raise VideoError(f"There is no video file at {footage.path}. Only local files are read.")
-    return Container(footage.path, footage.clip)
+def open_footage(footage: Footage) -> Container | FrameFolder:
+    path, clip, frame_rate = footage
+    if path.is_dir():
+        return FrameFolder(path, clip, frame_rate)
+    if not path.is_file():
+        raise VideoError(f"There is no video file at {path}. Only local files are read.")
+    return Container(path, clip)
 
 
 def decode(footage: Footage, planners: Sequence[Planner]) -> list[Video]:
@@ -68,6 +88,8 @@ def decode(footage: Footage, planners: Sequence[Planner]) -> list[Video]:
         for wanted, (shown, frame) in zip(times, source.frames_at(times), strict=True):
             for reel in reels.values():
                 reel.offer(wanted, shown, frame)
+    if source.damage:
+        log.warning("%s is damaged or cut off: %s. Using what can be read.", footage.path, source.damage)
     videos = {plan: Video(reel.frames[: len(reel.times)], reel.times, source.duration) for plan, reel in reels.items()}
     return [videos[plan] for plan in plans]
 

@@ -1,63 +1,102 @@
 """`evaluate`: a model's greedy answers to labelled samples, and their scores."""
 
+import hashlib
+import logging
 import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from video_opd.data.annotations import load_samples
-from video_opd.data.loading import BadVideos, load_ahead
-from video_opd.data.samples import by_video
-from video_opd.errors import UserError, VideoError
+from video_opd.data.loading import BadVideos, Group, load_ahead
+from video_opd.data.samples import Sample, by_video
+from video_opd.errors import VideoError
+from video_opd.evaluation.folder import Answers, EvalFolder
 from video_opd.evaluation.grounder import greedy_answers
-from video_opd.files import FORMAT_VERSION, write_json, write_jsonl
-from video_opd.grounding.answers import parse_spans
-from video_opd.grounding.metrics import summarize
-from video_opd.grounding.spans import best_iou
-from video_opd.models.engine import load_models, load_video
+from video_opd.evaluation.predictions import Prediction
+from video_opd.evaluation.score import scorable
+from video_opd.evaluation.summary import asks_questions, summarize
+from video_opd.files import FORMAT_VERSION
+from video_opd.grounding.choices import CHOICE_PROMPT, write_question
+from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.devices import pick_device, pick_dtype
+from video_opd.models.engine import Model, load_models, load_video
 from video_opd.progress import progress
 from video_opd.settings import ModelOptions
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
 
 def evaluate(
-    model: PathLike,
-    data: PathLike,
-    videos: PathLike | None = None,
-    out: PathLike | None = None,
-    **settings: Any,
+    model: PathLike, data: PathLike, videos: PathLike | None = None, out: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
-    """Returns the scores, in percent. With `out`, also writes scores.json and predictions.jsonl there."""
+    """Returns the scores, in percent. With `out`, it also writes them and the predictions there, and a
+    second call goes on from where the first stopped."""
     options = ModelOptions(**settings)
-    samples = [sample for sample in load_samples(data, videos) if sample.spans]
-    if not samples:
-        raise UserError(f"{data} has no labels to score against. Add start and end, or use ground.")
-    if out and (Path(out) / "predictions.jsonl").exists():
-        raise UserError(f"{out} already holds predictions, and nothing is overwritten. Give another --out.")
-    groups = by_video(samples)
-    bad = BadVideos(groups)
-    models = load_models([os.fspath(model)], options)
-    rows: list[dict[str, Any]] = []
-    with progress("Evaluating", len(groups)) as advance:
-        for group, prefixes in load_ahead(groups, partial(load_video, models), options.workers, bad):
-            if isinstance(prefixes, VideoError):
-                answers = [""] * len(group)
-            else:
-                answers = greedy_answers(models[0], prefixes[0], [s.query for s in group], group[0].video)
-            for sample, answer in zip(group, answers, strict=True):
-                spans = parse_spans(answer)
-                row = {"video": sample.video, "query": sample.query, "answer": answer, "spans": spans}
-                rows.append(row | {"labels": sample.spans, "iou": best_iou(spans, sample.spans)})
-            advance("")
-    scores = {
-        "format_version": FORMAT_VERSION,
-        "samples": len(rows),
-        "unparsed": sum(not row["spans"] for row in rows),
-        **summarize([row["iou"] for row in rows]),
-        "protocol": {"model": os.fspath(model), **models[0].prompter.view.model_dump()},
-    }
-    if out:
-        write_jsonl(Path(out) / "predictions.jsonl", rows)
-        write_json(Path(out) / "scores.json", scores)
+    samples = scorable(load_samples(data, videos), data)
+    if asks_questions(samples) and options.prompt is None:  # a model's own prompt asks for a span
+        options = options.model_copy(update={"prompt": CHOICE_PROMPT})
+    askable = {index: s for index, s in enumerate(samples) if s.video and s.query and (s.spans or s.choice)}
+    bad = BadVideos(by_video(askable.values()))
+    checkpoint = Checkpoint(os.fspath(model), options)
+    protocol = _protocol(checkpoint, data, samples, options)
+    folder = EvalFolder(Path(out).expanduser(), protocol) if out else None
+    answers = folder.answers() if folder else {}
+    if answers:
+        log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
+
+    waiting = {id(sample): index for index, sample in askable.items() if index not in answers and sample.path}
+    if groups := by_video(samples[index] for index in waiting.values()):
+        models = load_models([checkpoint], options)
+        if folder:
+            folder.begin(answers)
+        for group, texts, duration in _answer(models, groups, options.workers, bad):
+            new: Answers = {waiting[id(sample)]: (text, duration) for sample, text in zip(group, texts, strict=True)}
+            answers |= new
+            if folder:
+                folder.add(new)
+
+    predictions = [_prediction(sample, answers.get(index), bad) for index, sample in enumerate(samples)]
+    scores = {"format_version": FORMAT_VERSION, **summarize(predictions), "protocol": protocol}
+    if folder:
+        folder.finish(predictions, scores)
     return scores
+
+
+def _answer(
+    models: Sequence[Model], groups: Sequence[Group], workers: int, bad: BadVideos
+) -> Iterator[tuple[Group, list[str], float]]:
+    with progress("Evaluating", len(groups)) as advance:
+        for group, prefixes in load_ahead(groups, partial(load_video, models), workers, bad):
+            if not isinstance(prefixes, VideoError):
+                queries = [write_question(s.query, s.choice.options) if s.choice else s.query for s in group]
+                yield group, greedy_answers(models[0], prefixes[0], queries, group[0].video), prefixes[0].duration
+            advance("")
+
+
+def _prediction(sample: Sample, answered: tuple[str, float | None] | None, bad: BadVideos) -> Prediction:
+    if answered is None:
+        reason = f"{sample.where}: {sample.problem}" if sample.problem else bad.reasons.get(sample.video)
+        return Prediction(sample, "failed", error=reason)
+    return Prediction.from_answer(replace(sample, duration=sample.duration or answered[1]), answered[0])
+
+
+def _protocol(model: Checkpoint, data: PathLike, samples: Sequence[Sample], options: ModelOptions) -> dict[str, Any]:
+    """What a score depends on. The same model gives very different figures under other settings."""
+    asked = hashlib.sha256()
+    for s in samples:
+        asked.update(ascii((s.video, s.query, s.clip, s.frame_rate, s.spans, s.choice and s.choice[:2])).encode())
+    return {
+        "model": model.name,
+        "model_hash": model.identity(),
+        "data": os.fspath(data),
+        "data_hash": asked.hexdigest()[:16],
+        **model.view.model_dump(exclude={"answer_format"}),
+        "dtype": str(pick_dtype(options.dtype, pick_device(options.device))).removeprefix("torch."),
+        "versions": {name: version(name) for name in ("video-opd", "transformers", "torch", "av")},
+    }

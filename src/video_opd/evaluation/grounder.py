@@ -10,8 +10,9 @@ import torch
 
 from video_opd.data.samples import Footage
 from video_opd.errors import UserError
-from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.answers import read_answer
 from video_opd.grounding.spans import Span
+from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.devices import memory_advice
 from video_opd.models.engine import Model, load_models, load_video
 from video_opd.models.prompter import Prefix
@@ -23,13 +24,15 @@ class Grounding:
     query: str
     answer: str  # as the model wrote it
     spans: list[Span]  # empty if the answer gives none
+    status: str  # ok, or why there is no span: absent (says the model), reversed or unparsed
 
 
 class Grounder:
     """A loaded model. Keywords are the settings of `ground`, such as `fps`, `video_tokens` and `device`."""
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
-        (self._model,) = load_models([os.fspath(model)], ModelOptions(**settings))
+        options = ModelOptions(**settings)
+        (self._model,) = load_models([Checkpoint(os.fspath(model), options)], options)
 
     def ground(self, video: str | os.PathLike[str], queries: str | Sequence[str]) -> list[Grounding]:
         """One result for each query. The video is decoded and watched once for all of them."""
@@ -38,7 +41,7 @@ class Grounder:
             raise UserError("A query is empty. Describe the event to find.")
         (prefix,) = load_video([self._model], Footage(Path(video)))
         answers = greedy_answers(self._model, prefix, queries, video)
-        return [Grounding(query, answer, parse_spans(answer)) for query, answer in zip(queries, answers, strict=True)]
+        return [Grounding(query, answer, *read_answer(answer)) for query, answer in zip(queries, answers, strict=True)]
 
 
 @torch.no_grad()

@@ -1,11 +1,38 @@
-"""The scores of temporal grounding."""
+"""Means over samples, with intervals from resampling videos."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+
+import numpy as np
 
 THRESHOLDS = (0.3, 0.5, 0.7)
+_RESAMPLES = 1000
+
+Columns = dict[str, np.ndarray]  # for each score, a value between 0 and 1 for each sample
 
 
-def summarize(ious: Sequence[float]) -> dict[str, float]:
-    """mIoU and recall at each threshold, in percent."""
-    recalls = {f"r@{t}": 100 * sum(iou >= t for iou in ious) / len(ious) for t in THRESHOLDS}
-    return {"miou": 100 * sum(ious) / len(ious), **recalls}
+def grounding_columns(ious: Sequence[float]) -> Columns:
+    # No tolerance at a threshold: the official scripts have none, and one would move their figures.
+    values = np.array(ious, dtype=float)
+    return {"miou": values, **{f"r@{threshold}": (values >= threshold).astype(float) for threshold in THRESHOLDS}}
+
+
+def means(columns: Columns) -> dict[str, float]:
+    """In percent."""
+    return {name: 100 * float(values.mean()) for name, values in columns.items()}
+
+
+def intervals(columns: Columns, videos: Sequence[Hashable]) -> dict[str, list[float] | None]:
+    """The 95% bootstrap interval of each mean, in percent. One video alone gives none.
+
+    Queries about one video stand or fall together, so it is videos that are drawn.
+    """
+    numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
+    if len(numbers) < 2:
+        return dict.fromkeys(columns)
+    owners = np.array([numbers[video] for video in videos])
+    sums = np.stack([np.bincount(owners), *(np.bincount(owners, values) for values in columns.values())])
+    rng, count = np.random.default_rng(0), len(numbers)
+    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+    totals = np.array([sums @ times_drawn for times_drawn in draws])
+    bounds = np.percentile(100 * totals[:, 1:] / totals[:, :1], [2.5, 97.5], axis=0)
+    return dict(zip(columns, bounds.T.tolist(), strict=True))

@@ -17,6 +17,10 @@ def iou(a: Span, b: Span) -> float:
     return overlap / (max(a.end, b.end) - min(a.start, b.start)) if overlap > 0 else 0.0
 
 
-def best_iou(predicted: Sequence[Span], labelled: Sequence[Span]) -> float:
-    """The first predicted span against the labelled window that suits it best, as QVHighlights counts."""
-    return max((iou(span, window) for span in predicted[:1] for window in labelled), default=0.0)
+def best_iou(predicted: Sequence[Span], labelled: Sequence[Span], best_of: int = 1) -> float:
+    """The first predicted span against the labelled window that suits it best, as QVHighlights counts.
+
+    DiDeMo's windows are its labellers' opinions of one moment, and it takes the mean of the best three.
+    """
+    best = sorted(iou(span, window) for span in predicted[:1] for window in labelled)[-best_of:]
+    return sum(best) / len(best) if best else 0.0

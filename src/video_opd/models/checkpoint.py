@@ -1,8 +1,9 @@
 """A model on disk or on the hub: its small files first, its weights only when they are needed."""
 
+import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
@@ -18,6 +19,13 @@ from video_opd.files import FORMAT_VERSION, atomic, check_version, write_json
 from video_opd.settings import ModelOptions, View
 
 VIEW_FILE = "video_opd.json"
+_BLOCK = 1 << 16
+
+
+def open_checkpoints(names: Sequence[str], options: ModelOptions) -> list["Checkpoint"]:
+    """A student and its teacher. A teacher that stores no view of its own takes the student's."""
+    student = Checkpoint(names[0], options)
+    return [student, *(Checkpoint(name, options, student.view) for name in names[1:])]
 
 
 class Checkpoint:
@@ -46,6 +54,19 @@ class Checkpoint:
         """The ids that the configuration gives to special tokens of these kinds, such as "video"."""
         found = (getattr(self.config, f"{kind}_token_id", None) for kind in kinds)
         return {token for token in found if token is not None}
+
+    def identity(self) -> str:
+        """Changes when the weights do: the hub's commit, or a hash of blocks from all over the files."""
+        if not Path(self.name).is_dir():
+            return Path(cached_file(self.name, "config.json")).parent.name[:16]
+        digest = hashlib.sha256()
+        for path in sorted(Path(self.name).glob("*.safetensors")):
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for offset in range(0, size, max(_BLOCK, size // 256)):
+                    file.seek(offset)
+                    digest.update(file.read(_BLOCK))
+        return digest.hexdigest()[:16]
 
     def load_weights(self, device: torch.device, dtype: torch.dtype) -> Any:
         with self._loading():

@@ -58,14 +58,8 @@ class Model:
         return SharedViewing(*parts, self.family.text_inputs(self.network, prefix.inputs, features))
 
 
-def load_models(names: Sequence[str], options: ModelOptions) -> list[Model]:
-    """A model, or a student and its teacher. Whatever can be checked is, before any weights load.
-
-    A teacher that stores no view of its own takes the student's.
-    """
-    pick_device(options.device)
-    first = Checkpoint(names[0], options)
-    checkpoints = [first, *(Checkpoint(name, options, first.view) for name in names[1:])]
+def load_models(checkpoints: Sequence[Checkpoint], options: ModelOptions) -> list[Model]:
+    """A model, or a student and its teacher. Whatever can be checked is, before any weights load."""
     vocabulary = shared_vocabulary(*checkpoints)
     prompters = [Prompter(checkpoint) for checkpoint in checkpoints]
     cache = None

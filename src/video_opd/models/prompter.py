@@ -29,6 +29,7 @@ class Prefix:
 
     inputs: dict[str, Any]  # the processor's output, with no text after the video
     frames: np.ndarray  # groups × frames in a group × height × width × 3
+    duration: float
 
 
 class Prompter:
@@ -58,7 +59,7 @@ class Prompter:
         inputs, frames = self._process(video)
         length = self._prefix_length(inputs["input_ids"][0].tolist())
         inputs |= {name: inputs[name][:, :length] for name in PER_TOKEN if name in inputs}
-        return Prefix(inputs, frames.reshape(-1, self._group, *frames.shape[1:]))
+        return Prefix(inputs, frames.reshape(-1, self._group, *frames.shape[1:]), video.duration)
 
     def question(self, query: str) -> list[int]:
         """The tokens from the end of the prefix to the start of the answer."""

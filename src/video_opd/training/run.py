@@ -12,6 +12,7 @@ from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError
 from video_opd.files import FORMAT_VERSION, write_json
+from video_opd.models.checkpoint import open_checkpoints
 from video_opd.models.engine import Model, load_models
 from video_opd.models.tuning import make_trainable
 from video_opd.training.config import TrainConfig
@@ -32,10 +33,10 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     groups = by_video(_usable(config.data, config))
     bad = BadVideos(groups)
     groups = [group for group in groups if group[0].path is not None]
-    validation = Validation(load_samples(config.val_data, config.videos), config) if config.val_data else None
+    validation = Validation(_queries(config.val_data, config), config) if config.val_data else None
     folder = RunFolder(config.out)
 
-    models = load_models([name for name in (config.student, config.teacher) if name], config)
+    models = load_models(open_checkpoints([name for name in (config.student, config.teacher) if name], config), config)
     config = _with_defaults(config, models[0], len(groups))
     torch.manual_seed(config.seed)
     checkpointing = bool(config.activation_checkpointing)
@@ -62,16 +63,18 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     return summary
 
 
-def _usable(path: Path, config: TrainConfig) -> list[Sample]:
+def _queries(path: Path, config: TrainConfig) -> list[Sample]:
     samples = load_samples(path, config.videos)
+    if any(sample.choice for sample in samples):
+        raise UserError(f"{path} holds multiple-choice questions, which only eval takes. Give queries to ground.")
+    return samples
+
+
+def _usable(path: Path, config: TrainConfig) -> list[Sample]:
+    samples = _queries(path, config)
     if flawed := [sample for sample in samples if sample.problem]:
-        log.warning(
-            "Leaving out %d samples of %s, such as line %d: %s.",
-            len(flawed),
-            path,
-            flawed[0].line,
-            flawed[0].problem,
-        )
+        example = f"{flawed[0].where}: {flawed[0].problem}"
+        log.warning("Leaving out %d samples of %s (`video-opd check` lists them); %s.", len(flawed), path, example)
     usable = [sample for sample in samples if not sample.problem]
     if config.method == "sft":
         labelled = [sample for sample in usable if sample.spans]

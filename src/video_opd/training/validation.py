@@ -9,7 +9,6 @@ from video_opd.data.loading import BadVideos, load_ahead
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError, VideoError
 from video_opd.grounding.answers import parse_spans
-from video_opd.grounding.spans import best_iou
 from video_opd.models.engine import Model, load_video
 from video_opd.training.config import TrainConfig
 from video_opd.training.step import distil, watch
@@ -18,9 +17,9 @@ from video_opd.training.step import distil, watch
 class Validation:
     def __init__(self, samples: Sequence[Sample], config: TrainConfig) -> None:
         self._config = config.model_copy(update={"estimator": "exact"})
-        self._groups = by_video(samples)
+        self._groups = by_video(sample for sample in samples if sample.video and sample.query)
         self._bad = BadVideos(self._groups)
-        self._labelled = sum(bool(sample.spans) for sample in samples)
+        self._labelled = sum(sample.scorable for sample in samples)
         if not self._labelled and (config.val_metric == "miou" or config.teacher is None):
             raise UserError(f"{config.val_data} has no labels, so it gives no mIoU. Add start and end.")
 
@@ -41,7 +40,7 @@ class Validation:
             viewings = watch(models, prefixes)
             labelled = [sample for sample in samples if sample.spans]
             for sample, branch in zip(labelled, viewings[0].answer([s.query for s in labelled]), strict=True):
-                overlap += best_iou(parse_spans(models[0].prompter.text(list(branch.answer))), sample.spans)
+                overlap += sample.iou(parse_spans(models[0].prompter.text(list(branch.answer))))
             if len(viewings) > 1:  # always step 0's seeds, so that only the model differs between two measures
                 loss, branches = distil(viewings, samples, self._config, step=0)
                 divergence, answers = divergence + loss, answers + len(branches)

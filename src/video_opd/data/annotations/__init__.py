@@ -1,0 +1,155 @@
+"""Annotation files as they are, recognised by their content."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from video_opd.data.annotations import cells, formats
+from video_opd.data.annotations.columns import recognise
+from video_opd.data.annotations.delimited import table_records
+from video_opd.data.annotations.records import Record, read_document
+from video_opd.data.annotations.rows import sample_from
+from video_opd.data.finder import find_videos
+from video_opd.data.samples import Sample
+from video_opd.errors import UserError
+
+log = logging.getLogger(__name__)
+
+Reader = Callable[[Any, str | None], Iterable[Sample]]
+
+_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet"}
+_ENOUGH_TO_RECOGNISE = 1000  # records
+
+
+class Annotations(NamedTuple):
+    format: str
+    samples: list[Sample]  # a faulty record is a sample too, with its `problem`
+
+
+def load_samples(path: str | os.PathLike[str], videos: str | os.PathLike[str] | None = None) -> list[Sample]:
+    """Every sample of a file, or of the files in a folder, with `path` set where its video was found.
+
+    Videos are looked for under `videos`, else beside the file.
+    """
+    path = Path(path).expanduser()
+    samples = read_annotations(path).samples
+    if ambiguous := find_videos(samples, path, videos):
+        raise UserError(next(iter(ambiguous.values())))
+    return samples
+
+
+def read_annotations(path: Path) -> Annotations:
+    if not path.is_dir():
+        return _read_file(path)
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.name[0] != ".")
+    if not files:
+        raise UserError(f"{path} holds no annotation file ({', '.join(sorted(_SUFFIXES))}).")
+    parts = [_read_file(file) for file in files]
+    for file, part in zip(files, parts, strict=True):
+        for sample in part.samples:
+            sample.file, sample.source = file.name, sample.source or file.stem
+    names = " + ".join(dict.fromkeys(part.format for part in parts))
+    return Annotations(names, [sample for part in parts for sample in part.samples])
+
+
+def read_each(records: Iterable[Record], read: Callable[[Any, str | None], Iterable[Any]]) -> Iterator[Any]:
+    """(record, item) for all that `read` makes of each record, or (record, text) where it fails."""
+    for record in records:
+        try:
+            if record.error:
+                raise cells.Unreadable(record.error)
+            yield from [(record, item) for item in read(record.value, record.key)]
+        except (cells.Unreadable, UserError) as error:
+            yield record, str(error)
+        except KeyError as error:
+            yield record, f"it has no {error}"
+        except (TypeError, AttributeError):  # a value of another shape than its format has
+            yield record, "it is not shaped like the file's other records"
+
+
+def _read_file(path: Path) -> Annotations:
+    kind, records = read_document(path)
+    name, read, records = _recognise(path, kind, records)
+    samples, names = [], {"": ""}
+    for record, made in read_each(records, read):
+        sample = Sample("", "", problem=made) if isinstance(made, str) else made
+        sample.line = record.line
+        sample.video = names.setdefault(sample.video, sample.video)  # one string for a video's many samples
+        if sample.choice and not sample.choice.categories:  # MVBench has a file for each category
+            sample.choice.categories["category"] = path.stem.removeprefix("mvbench_")
+        samples.append(sample)
+    if not samples:
+        raise UserError(f"{path} holds no samples.")
+    return Annotations(name, samples)
+
+
+def _recognise(path: Path, kind: str, records: Iterator[Record]) -> tuple[str, Reader, Iterator[Record]]:
+    first = list(islice(records, _ENOUGH_TO_RECOGNISE))
+    mark = None
+    if kind == "text":
+        lines = [record.value for record in first if record.value.strip()]
+        if 2 * sum(bool(formats.CHARADES_LINE.fullmatch(line)) for line in lines) >= max(1, len(lines)):
+            filled = (record for record in chain(first, records) if record.value.strip())
+            return "charades-sta", lambda line, _: formats.charades(line), filled
+        delimiter, records = table_records(path, chain(first, records))
+        kind, mark = "csv", "," if delimiter == ";" else None
+        first = list(islice(records, _ENOUGH_TO_RECOGNISE))
+    else:
+        for record in first:
+            if known := formats.published_format(record.value):
+                return known.name, known.read, chain(first, records)
+    rows = [row for record in first for row in _own_rows(record.value, record.key) if isinstance(row, dict)]
+    if first:
+        _check_columns(path, rows, next((record for record in first if record.error), None))
+    read = partial(_own_samples, _decimal_mark(rows) or mark)
+    return kind, read, chain(first, records)
+
+
+def _own_rows(value: Any, key: str | None) -> list[Any]:
+    """A record is a row; or, under a video's name or beside it, a list of rows."""
+    if isinstance(value, dict):
+        lists = (n for n, rows in value.items() if isinstance(rows, list) and rows and isinstance(rows[0], dict))
+        inner = next((name for name in lists if "query" in recognise(tuple(value[name][0]))), None)
+        outer = {name: item for name, item in value.items() if name != inner}
+        value = [outer | row if isinstance(row, dict) else row for row in value[inner]] if inner else [value]
+    rows = value if isinstance(value, list) else [value]
+    return [_with_video(row, key) if isinstance(row, dict) else row for row in rows]
+
+
+def _with_video(row: dict[str, Any], key: str | None) -> dict[str, Any]:
+    columns = recognise(tuple(row))
+    if "video" in columns or (key is None and "id" not in columns):
+        return row
+    return row | {"video": row[columns["id"].name] if key is None else key}
+
+
+def _own_samples(mark: str | None, value: Any, key: str | None) -> list[Sample]:
+    rows = _own_rows(value, key)
+    if not all(isinstance(row, dict) for row in rows):
+        raise cells.Unreadable("expected an object with video and query")
+    return [sample_from(row, mark) for row in rows]
+
+
+def _check_columns(path: Path, rows: list[dict[str, Any]], broken: Record | None) -> None:
+    names = tuple(dict.fromkeys(name for row in rows for name in row))
+    fields = {field for row in rows for field in recognise(tuple(row))}
+    listed = ", ".join(repr(name[:40]) for name in names[:12]) or "none"
+    if broken and not rows:
+        raise UserError(f"{path}, line {broken.line}: {broken.error}.")
+    if not {"video", "query"} <= fields:
+        raise UserError(f"{path} is in no known format. Each record needs video and query; its fields: {listed}.")
+    if ("start" in fields) != ("end" in fields):
+        raise UserError(f"{path} needs both start and end, or neither. Its fields: {listed}.")
+    if not fields & {"start", "spans"} and any(name and not recognise((name,)) for name in names):
+        log.warning("%s is read as unlabelled, since none of its fields is start or end: %s.", path, listed)
+
+
+def _decimal_mark(rows: list[dict[str, Any]]) -> str | None:
+    """The mark that the file's times agree on, which settles what "1,250" means."""
+    times = ((row, recognise(tuple(row)).get(field)) for row in rows for field in ("start", "end", "duration"))
+    marks = {cells.decimal_mark(row[column.name]) for row, column in times if column} - {None}
+    return marks.pop() if len(marks) == 1 else None

@@ -1,0 +1,101 @@
+"""Reading one value of a record. What cannot be read raises `Unreadable`, which names it."""
+
+import datetime
+import json
+import math
+import re
+import reprlib
+from decimal import Decimal
+from typing import Any
+
+from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.spans import Span
+from video_opd.grounding.times import TIME, seconds
+
+_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
+_TIME = re.compile(TIME)
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ ,.'’])\d{3})(?:\1\d{3}){0,3}(?:(?!\1)[.,]\d{1,20})?")
+_MARK = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,20})(?![\d.,])|(?:^0|\d{4}|:\d\d)([.,])\d{3}")
+
+
+class Unreadable(ValueError):
+    """One record is faulty. The file goes on, and the sample keeps the message."""
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower() in _BLANKS
+    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+
+
+def text(value: Any) -> str:
+    """With single spaces, as the benchmarks' own loaders give queries."""
+    return " ".join(name(value).split())
+
+
+def name(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if value is None or value != value:  # pandas writes NaN for nothing
+        return ""
+    if isinstance(value, float) and value.is_integer():  # and an id as a float
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise Unreadable(f"expected text, not {reprlib.repr(value)}")
+    # Half of a surrogate pair, which JSON can spell, cannot be written or tokenized.
+    return str(value).strip().encode(errors="replace").decode()
+
+
+def decimal_mark(value: Any) -> str | None:
+    """The decimal mark that a time surely has: 1,5 has one, and 1,500 may not."""
+    match = _MARK.search(value[:64]) if isinstance(value, str) else None
+    return (match[1] or match[2]) if match else None
+
+
+def time(value: Any, unit: float = 1.0, mark: str | None = None) -> float:
+    """In seconds. `mark` is the file's decimal mark, if its other times show one."""
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, str | datetime.time):
+        return _written_time(str(value), unit, mark)
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and abs(value) < 1e12:
+        return float(value) if unit == 1 else round(float(value) * unit, 9)
+    raise Unreadable(f"{reprlib.repr(value)} is not a time")
+
+
+def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Span, ...]:
+    """[1, 2], [[1, 2], [5, 9]], {"start": 1, "end": 2}, or any of them as text, or "1-2; 5-9"."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            # "[1. 2.]" is how pandas writes an array into a CSV file.
+            written = re.sub(r"(?<=[\d.]) {1,20}(?=\d)", ", ", re.sub(r"(?<=\d)\.(?!\d)", "", value))
+            value = [list(span) for span in parse_spans(written)] or value
+    if isinstance(value, dict) or (isinstance(value, list) and value and not isinstance(value[0], list | dict)):
+        value = [value]
+    if not isinstance(value, list):
+        raise Unreadable(f"{reprlib.repr(value)} is not a start and a later end")
+    pairs = [[pair.get("start"), pair.get("end")] if isinstance(pair, dict) else pair for pair in value]
+    if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise Unreadable(f"{reprlib.repr(value)} is not a list of starts and ends")
+    return tuple(Span(time(start, unit, mark), time(end, unit, mark)) for start, end in pairs)
+
+
+def _written_time(value: str, unit: float, mark: str | None) -> float:
+    written = " ".join(value[:200].lower().replace("−", "-").split()).removeprefix("'").removeprefix("+")
+    if grouped := _GROUPED.fullmatch(written):
+        if grouped[1] not in ".," or len(re.findall("[.,]", written)) > 1:
+            written = written.replace(grouped[1], "")
+        elif grouped[1] == "," and mark == ".":
+            written = written.replace(",", "")
+        elif grouped[1] != (mark or "."):
+            small, large = written.replace(",", "."), written.replace(grouped[1], "")
+            raise Unreadable(f"{value!r} could be {small} or {large} seconds; write it with no thousands mark")
+    written = written.replace(",", ".")
+    try:
+        return time(float(written), unit)
+    except ValueError:
+        if _TIME.fullmatch(written):
+            return seconds(written, unit)
+    raise Unreadable(f"{reprlib.repr(value)} is not a time; write seconds, or a clock time such as 1:05.5")

@@ -1,0 +1,62 @@
+"""CSV as people and spreadsheets save it: any common delimiter, under any title rows."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from video_opd.data.annotations.columns import recognise
+from video_opd.data.annotations.records import Record
+from video_opd.errors import UserError
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 100
+
+
+def table_records(path: Path, lines: Iterator[Record]) -> tuple[str, Iterator[Record]]:
+    """The delimiter, and a record of {column: cell} for each row under the header."""
+    top = list(islice(lines, _TITLE_LINES))
+    for index, line in enumerate(top):
+        for delimiter in _DELIMITERS:
+            if _is_header(_split(line.value, delimiter)):
+                texts = (record.value for record in chain(top[index:], lines))
+                return delimiter, _rows(path, texts, delimiter, index)
+    first = next((line.value.strip() for line in top if line.value.strip()), None)
+    if first is None:
+        raise UserError(f"{path} is empty.")
+    raise UserError(
+        f"{path} is in no known format. A table needs a header row that names its video and query columns "
+        f"(and start and end, for labels), and this starts with {first[:80]!r}."
+    )
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    found = {field for cell in cells for field in recognise((cell,))}
+    return "query" in found and bool({"video", "id"} & found)
+
+
+def _rows(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    header = [name.strip() for name in next(reader)]
+    recognise(tuple(header))  # refuses a field that has two columns
+    width = max(index for index, name in enumerate(header) if name) + 1
+    line = above + reader.line_num + 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(text.count(delimiter) >= width - 1 for cell in cells for text in cell.split("\n")[1:-1]) or (
+                len(cells) < width and any("\n" in cell for cell in cells)
+            ):
+                raise csv.Error("a cell runs on over the next rows")
+            is_comment = len(cells) < width and cells[:1] and cells[0].startswith("#")
+            if any(cell.strip("-:") for cell in cells) and cells != header and not is_comment:
+                error = f"it has more cells than the header; put quotes around text with {delimiter!r} in it"
+                values = dict(zip(header, chain(cells, [""] * width), strict=False))
+                yield Record(line, values, error=error if any(cells[width:]) else None)
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: {error}. Is a closing quote missing?") from None

@@ -1,0 +1,185 @@
+"""From a file's bytes to records with line numbers, whatever the file is called."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from video_opd.errors import UserError, first_line
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 2 << 30
+MAX_ROWS = 20_000_000
+
+_DECODER = json.JSONDecoder(strict=False)  # people leave real line breaks and tabs in strings
+_SPACE = re.compile(r"\s*")
+_LINE = re.compile(r"[^\n]*\n?")
+_JSON_START = re.compile(r'\s*(?:\{|\[\s*(?:[{\["\]]|$))')
+_WRAPPERS = ("data", "samples", "annotations", "rows", "items", "records", "results", "predictions", "database")
+
+
+class Record(NamedTuple):
+    line: int  # in Parquet, the row
+    value: Any
+    key: str | None = None  # where the file is one object, such as {video: record}
+    error: str | None = None  # why the value could not be read
+
+
+class Document(NamedTuple):
+    kind: str  # json, jsonl, parquet or text
+    records: Iterator[Record]  # for text, its lines
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            if (size := path.stat().st_size) > MAX_BYTES:
+                raise UserError(f"{path} has {size / 2**30:.1f} GiB; the limit is 2 GiB. Split it.")
+            data = file.read(size or MAX_BYTES // 8)  # a pipe has no size
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if data.startswith(b"PAR1"):
+        return Document("parquet", _parquet(path, data))
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise UserError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
+    text = _decode(path, data)
+    del data
+    if "\0" in text[:4096]:
+        raise UserError(f"{path} is not text. Give JSON, JSON Lines, CSV or Parquet.")
+    if not _JSON_START.match(text):
+        return Document("text", (Record(number, line) for number, line in enumerate(_lines(text), 1)))
+    if _is_json_lines(text):
+        return Document("jsonl", _json_lines(text))
+    return Document("json", _Json(path, text).records())
+
+
+def _decode(path: Path, data: bytes) -> str:
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeError:  # what Excel's plain "CSV" is in western Europe and the Americas
+        log.warning("%s is not UTF-8, so it is read as Windows-1252. If letters look wrong, save it as UTF-8.", path)
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Not str.splitlines, which also breaks at characters that a query may hold."""
+    return (match[0].lstrip("\ufeff") for match in _LINE.finditer(text) if match[0])
+
+
+def _is_json_lines(text: str) -> bool:
+    """Several lines, and no bracket around them: the first or the second is a whole object."""
+    lines = (line for line in _lines(text) if line.strip())
+    first, second = next(lines), next(lines, "")
+    if not second or not first.lstrip().startswith("{"):
+        return False
+    return any(next(_json_lines(line)).error is None and line.lstrip().startswith("{") for line in (first, second))
+
+
+def _json_lines(text: str) -> Iterator[Record]:
+    for number, line in enumerate(_lines(text), 1):
+        if line.strip():
+            try:
+                yield Record(number, _DECODER.decode(line.rstrip().removesuffix(",")))
+            except (ValueError, RecursionError) as error:
+                yield Record(number, None, error=f"not valid JSON ({_reason(error)})")
+
+
+def _reason(error: Exception) -> str:
+    return "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", first_line(error))
+
+
+class _Json:
+    """Walks the outer list or object and lets the json module read each entry, because that module
+    tells no line numbers and would hold the whole file as objects."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self._path, self._text = path, text
+        self._at = self._counted = 0
+        self._line = 1
+
+    def records(self) -> Iterator[Record]:
+        try:
+            while opening := self._peek():
+                if opening == "[":
+                    yield from self._entries()
+                else:
+                    yield from self._object()
+        except (ValueError, RecursionError) as error:
+            line = getattr(error, "lineno", self._line)
+            raise UserError(f"{self._path}, line {line}: not valid JSON ({_reason(error)}).") from None
+
+    def _object(self) -> Iterator[Record]:
+        """One row, a wrapper around the rows, or an entry for each video."""
+        line, members = self._here(), list(self._entries())
+        wrapped = next((member for member in members if isinstance(member.value, _Inner)), None)
+        if wrapped:
+            yield from wrapped.value
+        elif all(isinstance(member.value, dict) or _is_rows(member.value) for member in members):
+            yield from members
+        else:
+            yield Record(line, {member.key: member.value for member in members})
+
+    def _entries(self, outer: bool = True) -> Iterator[Record]:
+        closing = {"[": "]", "{": "}"}[self._take("[{")]
+        while self._peek() != closing:
+            line, key = self._here(), None
+            if closing == "}":
+                key = self._value()
+                self._take(":")
+            if outer and str(key).lower() in _WRAPPERS and self._peek() in ("[", "{"):
+                yield Record(line, _Inner(self._entries(outer=False)), str(key))
+            else:
+                yield Record(line, self._value(), None if key is None else str(key))
+            if self._peek() != closing:
+                self._take(",")
+        self._take(closing)
+
+    def _value(self) -> Any:
+        self._peek()
+        value, self._at = _DECODER.raw_decode(self._text, self._at)
+        return value
+
+    def _peek(self) -> str:
+        space = _SPACE.match(self._text, self._at)
+        assert space
+        self._at = space.end()
+        return self._text[self._at : self._at + 1]
+
+    def _take(self, expected: str) -> str:
+        found = self._peek()
+        if not found or found not in expected:
+            raise json.JSONDecodeError(f"Expecting {' or '.join(map(repr, expected))}", self._text, self._at)
+        self._at += 1
+        return found
+
+    def _here(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+
+class _Inner(list[Record]):
+    """The records inside a wrapper such as {"data": [...]}."""
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(row, dict) for row in value)
+
+
+def _parquet(path: Path, data: bytes) -> Iterator[Record]:
+    import pyarrow as pa  # slow to import
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        unpacked = sum(file.metadata.row_group(index).total_byte_size for index in range(file.num_row_groups))
+        if unpacked > MAX_BYTES or file.metadata.num_rows > MAX_ROWS:
+            raise UserError(f"{path} unpacks to more than 2 GiB or {MAX_ROWS:,} rows, which is the limit. Split it.")
+        rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+        yield from (Record(number, row) for number, row in enumerate(rows, 1))
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise UserError(f"{path} is not a whole Parquet file: {first_line(error)}") from None

@@ -1,0 +1,93 @@
+"""A user's own rows as samples. The published formats are brought into this shape too."""
+
+import re
+from typing import Any
+
+from video_opd.data.annotations import cells
+from video_opd.data.annotations.cells import Unreadable
+from video_opd.data.annotations.columns import recognise
+from video_opd.data.samples import Sample
+from video_opd.grounding.spans import Span
+
+MAX_QUERY = 10_000  # characters
+
+
+def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:
+    """Never fails for a faulty value: the sample keeps what could be read, and its first problem."""
+    columns = recognise(tuple(row))
+    sample = Sample("", "")
+
+    def given(field: str) -> Any:
+        value = row[columns[field].name] if field in columns else None
+        return None if cells.is_blank(value) else value
+
+    def unit(field: str) -> float:
+        if (seconds := columns[field].unit) is not None:
+            return seconds
+        if not sample.frame_rate:
+            raise Unreadable(f"{columns[field].name!r} counts frames, which needs an fps column")
+        return 1 / sample.frame_rate
+
+    def span(start: str, end: str) -> Span | None:
+        if given(start) is None and given(end) is None:
+            return None
+        if given(start) is None or given(end) is None:
+            raise Unreadable(f"the {end if given(end) is None else start} is missing")
+        return Span(cells.time(given(start), unit(start), mark), cells.time(given(end), unit(end), mark))
+
+    try:
+        sample.video = cells.name(row[columns["video"].name]) if "video" in columns else ""
+        sample.query = cells.text(row[columns["query"].name]) if "query" in columns else ""
+        sample.source, sample.id = _optional(cells.name, given("source")) or "", _optional(cells.name, given("id"))
+        sample.frame_rate = _positive(_optional(cells.time, given("fps"), 1.0, mark))
+        if given("duration") is not None and columns["duration"].unit:
+            sample.duration = _positive(_optional(cells.time, given("duration"), unit("duration"), mark))
+        if clip := span("clip_start", "clip_end"):
+            sample.clip = _checked(clip, "the clip")
+            sample.duration = round(clip.end - clip.start, 6)
+        if isinstance(given("start"), list) and isinstance(given("end"), list):
+            if len(given("start")) != len(given("end")):
+                raise Unreadable("there are not as many starts as ends")
+            sample.spans = cells.windows([list(pair) for pair in zip(given("start"), given("end"), strict=True)])
+        elif label := span("start", "end"):
+            sample.spans = (label,)
+        elif given("spans") is not None:
+            sample.spans = cells.windows(given("spans"), unit("spans"), mark)
+        _check(sample)
+    except Unreadable as error:
+        sample.problem = str(error)
+    return sample
+
+
+def _check(sample: Sample) -> None:
+    if not sample.video:
+        raise Unreadable("the video is missing")
+    if not sample.query:
+        raise Unreadable("the query is missing")
+    if len(sample.query) > MAX_QUERY:
+        length, sample.query = len(sample.query), ""
+        raise Unreadable(f"the query has {length:,} characters; the limit is {MAX_QUERY:,}")
+    if re.match(r"\w{2,10}://", sample.video):
+        raise Unreadable("the video is a URL; download it, since nothing is fetched")
+    for span in sample.spans:
+        _checked(span, "the label")
+
+
+def _checked(span: Span, what: str) -> Span:
+    if span.start >= span.end:
+        raise Unreadable(f"{what} starts at {span.start:g} s, which is not before its end at {span.end:g} s")
+    if span.start < 0:
+        raise Unreadable(f"{what} starts at {span.start:g} s, before the video does")
+    return span
+
+
+def _optional(read: Any, value: Any, *arguments: Any) -> Any:
+    """A column that only shares a name with one of ours must not cost the sample."""
+    try:
+        return None if value is None else read(value, *arguments)
+    except Unreadable:
+        return None
+
+
+def _positive(value: float | None) -> float | None:
+    return value if value and value > 0 else None

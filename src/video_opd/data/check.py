@@ -1,0 +1,74 @@
+"""`check`: what a file holds, and what is wrong with it."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from video_opd.data.annotations import read_annotations
+from video_opd.data.finder import find_videos
+from video_opd.data.samples import Sample, by_video
+from video_opd.errors import VideoError
+from video_opd.progress import progress
+
+_SLACK = 1.0  # seconds by which labels and files may differ unremarked; a sound track often runs that much longer
+
+
+def check(path: Path, videos: Path | None = None) -> dict[str, Any]:
+    """Videos are looked at only if `videos` is given."""
+    name, samples = read_annotations(path)
+    problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
+    if videos is not None:
+        problems += _video_problems(samples, find_videos(samples, path, videos))
+    usable = [sample for sample in samples if not sample.problem]
+    problems.sort(key=lambda problem: (problem[0].file, problem[0].line))
+    return {
+        "format": name,
+        "videos": len({sample.video for sample in samples} - {""}),
+        "samples": len(usable),
+        "total": len(samples),
+        "labelled": sum(sample.scorable for sample in usable),
+        "problems": [
+            {"file": s.file or path.name, "line": s.line, "video": s.video, "message": message, "kept": kept}
+            for s, message, kept in problems
+        ],
+    }
+
+
+def _video_problems(samples: list[Sample], ambiguous: dict[str, str]) -> Iterator[tuple[Sample, str, bool]]:
+    """Each with whether the sample stays usable. A fault of the video is told once, at its first line."""
+    groups = by_video(sample for sample in samples if sample.video and "://" not in sample.video)
+    with ThreadPoolExecutor(4) as pool, progress("Opening videos", len(groups)) as advance:
+        for group, length in zip(groups, pool.map(_length, groups), strict=True):
+            advance("")
+            first = group[0]
+            if isinstance(length, str):
+                yield first, ambiguous.get(first.video, length), False
+                for sample in group:
+                    sample.problem = sample.problem or length
+                continue
+            seconds, damage = length
+            if damage:
+                yield first, f"{first.path} is damaged or cut off: {damage}", True
+            if first.duration and abs(first.duration - seconds) > max(_SLACK, 0.01 * seconds):
+                yield first, f"{first.video} is {seconds:.1f} s long, and the file says {first.duration:.1f} s", True
+            for sample in group:
+                for start, end in sample.spans:
+                    if start >= seconds or end > seconds + _SLACK:
+                        which = f"starts at {start:g}" if start >= seconds else f"ends at {end:g}"
+                        yield sample, f"the label {which} s, after the end of {sample.video} at {seconds:.1f} s", True
+                        break
+
+
+def _length(group: list[Sample]) -> tuple[float, str | None] | str:
+    """The footage's duration and any damage to it, or why it cannot be read."""
+    from video_opd.data.video import open_footage  # FFmpeg loads only when there are videos to open
+
+    if group[0].path is None:
+        return f"the video {group[0].video!r} was not found"
+    try:
+        with closing(open_footage(group[0].footage)) as source:
+            return source.duration, source.damage
+    except VideoError as error:
+        return str(error)

@@ -1,0 +1,63 @@
+"""An evaluation's folder. Answers are logged video by video, so that the same command goes on after a stop."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from video_opd.errors import UserError
+from video_opd.evaluation.predictions import Prediction
+from video_opd.files import FORMAT_VERSION, append_jsonl, check_version, write_json, write_jsonl
+
+_NAMES_ONLY = ("model", "data")  # the same files under another path are the same evaluation
+
+Answers = dict[int, tuple[str, float | None]]  # by the sample's index: the answer, and the video's duration
+
+
+class EvalFolder:
+    def __init__(self, path: Path, protocol: dict[str, Any]) -> None:
+        """Refuses a folder that belongs to another model, other data or other settings."""
+        self._path, self._protocol = path, protocol
+        self._log, self._predictions = path / "answers.partial.jsonl", path / "predictions.jsonl"
+        if path.exists() and not path.is_dir():
+            raise UserError(f"--out {path} is a file. Give a folder.")
+        if not any(file.exists() for file in (self._log, self._predictions, path / "scores.json")):
+            return
+        try:
+            stored = json.loads((path / "protocol.json").read_bytes())
+        except (OSError, ValueError):
+            raise UserError(f"{path} holds results that are not ours to replace. Give another --out.") from None
+        check_version(stored, path)
+        if differing := [name for name in protocol if name not in _NAMES_ONLY and stored.get(name) != protocol[name]]:
+            raise UserError(f"{path} holds an evaluation that differs in {', '.join(differing)}. Give another --out.")
+
+    def answers(self) -> Answers:
+        """What an earlier call has done. Videos that failed then are tried again."""
+        rows = [*enumerate(_rows(self._predictions)), *((row.get("index"), row) for row in _rows(self._log))]
+        return {i: (row["answer"], row.get("duration")) for i, row in rows if row.get("answer") is not None}
+
+    def begin(self, answers: Answers) -> None:
+        write_json(self._path / "protocol.json", {"format_version": FORMAT_VERSION, **self._protocol})
+        write_jsonl(self._log, _log_rows(answers))  # without the half line that a kill may have left
+
+    def add(self, answers: Answers) -> None:
+        append_jsonl(self._log, _log_rows(answers))
+
+    def finish(self, predictions: Sequence[Prediction], scores: dict[str, Any]) -> None:
+        write_jsonl(self._predictions, (prediction.row() for prediction in predictions))
+        if "miou" in scores:
+            write_jsonl(self._path / "timelens.jsonl", (prediction.timelens_row() for prediction in predictions))
+        write_json(self._path / "scores.json", scores)
+        self._log.unlink(missing_ok=True)
+
+
+def _log_rows(answers: Answers) -> Iterable[dict[str, Any]]:
+    return ({"index": index, "answer": answer, "duration": length} for index, (answer, length) in answers.items())
+
+
+def _rows(path: Path) -> Iterable[dict[str, Any]]:
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            yield json.loads(line)
+        except ValueError:
+            yield {}

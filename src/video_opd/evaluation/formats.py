@@ -1,0 +1,135 @@
+"""Prediction files, ours and other tools', recognised by their content."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from video_opd.data.annotations import cells, read_each
+from video_opd.data.annotations.formats import published_format, tempcompass_entries
+from video_opd.data.annotations.records import read_document
+from video_opd.data.samples import Choice, Sample
+from video_opd.errors import UserError
+from video_opd.evaluation.predictions import STATUSES, Prediction
+from video_opd.files import check_version
+from video_opd.grounding.spans import Span
+
+Row = dict[str, Any]
+
+
+class PredictionFile(NamedTuple):
+    format: str
+    predictions: list[Prediction]  # their samples hold what the file tells: always a name, sometimes a label
+    labelled: bool
+    faults: list[str]  # the records that could not be read
+
+
+def read_predictions(path: Path) -> PredictionFile:
+    """A file, or the folder that `eval` wrote."""
+    if path.is_dir():
+        path = path / "predictions.jsonl"
+    records = read_document(path).records
+    first = list(islice(records, 100))
+    name = next(filter(None, (_format_of(record.value, record.key) for record in first)), None)
+    if name is None:
+        raise UserError(
+            f"{path} holds no predictions in a known format: ours (video, query, and answer or spans), "
+            "TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
+        )
+    if name == "video-opd":
+        check_version(dict(next(record.value for record in first if isinstance(record.value, dict))), path)
+    predictions, faults = [], []
+    for record, made in read_each(chain(first, records), _READERS[name]):
+        if isinstance(made, str):
+            faults.append(f"line {record.line}: {made}")
+        else:
+            predictions.append(made)
+    if name == "timelens":  # its script reads all lines into one dictionary, so a repeated key counts once
+        predictions = list({(p.sample.video, p.sample.query, p.sample.spans): p for p in predictions}.values())
+    return PredictionFile(name, predictions, any(p.sample.scorable for p in predictions), faults)
+
+
+def _format_of(row: Any, key: str | None) -> str | None:
+    if not isinstance(row, dict):
+        return None
+    if ">>>" in (key or next(iter(row), "")):
+        return "timelens"
+    if "pred_relevant_windows" in row:
+        return "moment-detr"
+    if "timestamp" in row and key is not None:
+        return "timechat"
+    if {"video", "query"} <= row.keys() and {"answer", "spans"} & row.keys():
+        return "video-opd"
+    known = published_format(row)
+    return "tempcompass" if known and known.name == "tempcompass" and "prediction'" in str(row) else None
+
+
+def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
+    sample = Sample(
+        cells.name(row["video"]),
+        cells.text(row["query"]),
+        spans=_spans(row.get("labels")),
+        clip=next(iter(_spans(row.get("clip"))), None),
+        duration=_duration(row),
+        source=cells.name(row.get("source")),
+        id=cells.name(row.get("id")) or None,
+        best_of=max(1, int(cells.time(row.get("best_of", 1)))),
+        file=cells.name(row.get("file")),
+        line=int(cells.time(row.get("line", 0))),
+    )
+    if "correct" in row:
+        categories = {name: cells.text(value) for name, value in row["categories"].items()}
+        sample.choice = Choice(tuple(map(cells.text, row["options"])), row["correct"], categories)
+    if row.get("status") in STATUSES:
+        sample.problem = None if sample.scorable else "it has no readable label"
+        option = row.get("option") if row["status"] == "ok" else None
+        yield Prediction(sample, row["status"], row.get("answer"), _spans(row.get("spans")), option, row.get("error"))
+    else:
+        yield _spans_or_answer(sample, row, "spans", "answer")
+
+
+def _timelens(row: Row, key: str | None) -> Iterator[Prediction]:
+    for name, entry in ({key: row} if key else row).items():
+        video, _, rest = name.partition(">>>")
+        query, _, label = rest.rpartition(">>>")
+        sample = Sample(cells.name(video), cells.text(query), cells.windows(label), duration=_duration(entry))
+        yield _spans_or_answer(sample, entry, "timestamps", "answers")
+
+
+def _moment_detr(row: Row, key: str | None) -> Iterator[Prediction]:
+    sample = Sample(cells.name(row.get("vid")), cells.text(row.get("query")), id=cells.name(row["qid"]))
+    yield Prediction.from_spans(sample, _spans([window[:2] for window in row["pred_relevant_windows"]]))
+
+
+def _timechat(row: Row, key: str | None) -> Iterator[Prediction]:
+    sample = Sample(cells.name(row.get("vid")), cells.text(row.get("query")), id=key)
+    yield Prediction.from_spans(sample, _spans(row["timestamp"]))
+
+
+def _tempcompass(row: Row, key: str | None) -> Iterator[Prediction]:
+    for entry, sample in tempcompass_entries(row, key):
+        yield Prediction.from_answer(sample, cells.name(entry.get("prediction", entry.get("video-llm-prediction"))))
+
+
+def _spans_or_answer(sample: Sample, row: Row, spans: str, answer: str) -> Prediction:
+    text = cells.name(row.get(answer))
+    if row.get(spans) is not None:
+        return Prediction.from_spans(sample, _spans(row[spans]), text or None)
+    return Prediction.from_answer(sample, text)
+
+
+def _spans(value: Any) -> tuple[Span, ...]:
+    return () if cells.is_blank(value) else cells.windows(value)
+
+
+def _duration(row: Row) -> float | None:
+    return None if cells.is_blank(row.get("duration")) else cells.time(row["duration"])
+
+
+_READERS: dict[str, Callable[[Any, str | None], Iterator[Prediction]]] = {
+    "video-opd": _ours,
+    "timelens": _timelens,
+    "moment-detr": _moment_detr,
+    "timechat": _timechat,
+    "tempcompass": _tempcompass,
+}

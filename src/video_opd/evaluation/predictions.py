@@ -1,0 +1,67 @@
+"""A prediction, and the two forms in which `eval` writes one."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from video_opd.data.samples import Sample
+from video_opd.files import FORMAT_VERSION
+from video_opd.grounding.answers import read_answer
+from video_opd.grounding.choices import match_option
+from video_opd.grounding.spans import Span, iou
+
+# Every status but "ok" is a miss.
+UNPARSED = ("unparsed", "absent", "reversed")  # an answer that gives no span or option
+STATUSES = ("ok", *UNPARSED, "failed", "missing")  # failed: a bad video or sample; missing: not in the file
+
+
+@dataclass(slots=True)
+class Prediction:
+    sample: Sample
+    status: str
+    answer: str | None = None
+    spans: Sequence[Span] = ()
+    option: int | None = None
+    error: str | None = None
+
+    @classmethod
+    def from_answer(cls, sample: Sample, answer: str) -> Self:
+        if sample.choice:
+            option = match_option(answer, sample.choice.options)
+            return cls(sample, "unparsed" if option is None else "ok", answer, option=option)
+        spans, verdict = read_answer(answer)
+        return cls(sample, verdict, answer, spans)
+
+    @classmethod
+    def from_spans(cls, sample: Sample, spans: Sequence[Span], answer: str | None = None) -> Self:
+        if spans and spans[0].start <= spans[0].end:
+            return cls(sample, "ok", answer, spans)
+        return cls(sample, "reversed" if spans else "unparsed", answer)
+
+    @property
+    def score(self) -> float:
+        """The IoU, or for a question whether the option is the right one."""
+        choice = self.sample.choice
+        return float(self.option == choice.correct) if choice else self.sample.iou(self.spans)
+
+    def row(self) -> dict[str, Any]:
+        """A line of predictions.jsonl. It holds its label too, so that `score` needs no other file."""
+        s = self.sample
+        row: dict[str, Any] = {"format_version": FORMAT_VERSION, "video": s.video, "query": s.query}
+        row |= {"answer": self.answer, "status": self.status}
+        if s.choice:
+            row |= {"option": self.option, "right": bool(self.score), **s.choice._asdict()}
+        else:
+            row |= {"spans": self.spans, "iou": self.score, "labels": s.spans}
+        extras = {"error": self.error, "clip": s.clip, "duration": s.duration, "source": s.source, "id": s.id}
+        extras |= {"best_of": s.best_of > 1 and s.best_of, "file": s.file, "line": s.line}
+        return row | {name: value for name, value in extras.items() if value}
+
+    def timelens_row(self) -> dict[str, Any]:
+        """TimeLens's script takes one label, so of several windows this gives the one that counts."""
+        sample, first = self.sample, self.spans[0] if self.spans else Span(0, 0)
+        label = max(sample.spans, key=lambda window: iou(first, window), default=Span(0.0, 0.0))
+        parts = (sample.path.name if sample.path else sample.video, sample.query, json.dumps(label))
+        key = ">>>".join(part.replace(">>", "> > ") for part in parts)
+        return {key: {"timestamps": self.spans, "answers": self.answer or "", "duration": sample.duration}}

@@ -1,0 +1,116 @@
+"""`score`: prediction files against their labels, and against each other."""
+
+import logging
+import re
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from video_opd.data.annotations import read_annotations
+from video_opd.data.finder import video_id
+from video_opd.data.samples import Sample
+from video_opd.errors import UserError
+from video_opd.evaluation.formats import PredictionFile, read_predictions
+from video_opd.evaluation.predictions import Prediction
+from video_opd.evaluation.summary import difference, summarize
+
+log = logging.getLogger(__name__)
+
+
+def score(paths: Sequence[Path], data: Path | None = None) -> dict[str, Any]:
+    """One file's scores; or for two, `first`, `second` and their `difference`."""
+    files = [read_predictions(path) for path in paths]
+    for path, file in zip(paths, files, strict=True):
+        if file.faults and not data:  # with the data, the samples that they leave out count as missing
+            raise UserError(f"{path}, {file.faults[0]}. Mend it, or give --data so that it counts as a miss.")
+        if file.faults:
+            log.warning("%d records of %s cannot be read, such as %s.", len(file.faults), path, file.faults[0])
+    samples = read_annotations(data).samples if data else _own_samples(paths, files)
+    if data:
+        scorable(samples, data)
+    matched = [_matched(path, file, samples) for path, file in zip(paths, files, strict=True)]
+    results = [{"format": file.format, **summarize(each)} for file, each in zip(files, matched, strict=True)]
+    if len(results) == 1:
+        return results[0]
+    return {"first": results[0], "second": results[1], "difference": difference(*matched)}
+
+
+def scorable(samples: Sequence[Sample], data: object) -> list[Sample]:
+    kept = [sample for sample in samples if sample.scorable]
+    if not any(sample.spans or sample.choice for sample in kept):
+        raise UserError(f"{data} has no labels to score against. Add start and end, or see `video-opd check`.")
+    if len(kept) < len(samples):
+        log.warning("Leaving out %d samples of %s that have no label.", len(samples) - len(kept), data)
+    return kept
+
+
+def _own_samples(paths: Sequence[Path], files: Sequence[PredictionFile]) -> list[Sample]:
+    """Every sample that either file has a label for, so that what one lacks counts against it."""
+    samples: list[Sample] = []
+    for file in files:
+        if file.labelled:
+            known = {id(prediction) for prediction in _match(file, samples)}
+            samples += [prediction.sample for prediction in file.predictions if id(prediction) not in known]
+    if not samples:
+        raise UserError(f"{paths[0]} holds no labels. Give the annotation file with --data.")
+    return samples
+
+
+def _matched(path: Path, file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction]:
+    found = _match(file, samples)
+    used = {id(prediction) for prediction in found if prediction}
+    if not used:
+        raise UserError(f"No prediction in {path} is for one of these samples. Is --data the right file and split?")
+    if spare := len(file.predictions) - len(used):
+        log.warning("%d predictions in %s are for none of the samples, and do not count.", spare, path)
+    return [_about(sample, p) for sample, p in zip(samples, found, strict=True) if sample.scorable]
+
+
+def _about(sample: Sample, prediction: Prediction | None) -> Prediction:
+    if prediction is None:
+        return Prediction(sample, "missing")
+    if sample.choice and not prediction.sample.choice:  # only now are the options known
+        return Prediction.from_answer(sample, prediction.answer or "")
+    if sample.duration is None and prediction.sample.duration:
+        sample = replace(sample, duration=prediction.sample.duration)
+    return replace(prediction, sample=sample)
+
+
+def _match(file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction | None]:
+    """The prediction for each sample: by number where the format has one, else by video and query."""
+    if file.format in ("moment-detr", "timechat"):
+        by_id = {prediction.sample.id: prediction for prediction in file.predictions}
+        ids = [str(index) if file.format == "timechat" else sample.id for index, sample in enumerate(samples)]
+        found = [by_id.get(number) for number in ids]
+        pairs = [(p.sample, sample) for p, sample in zip(found, samples, strict=True) if p and sample.query]
+        if pairs and all(_words(a.query) in ("", _words(b.query)) for a, b in pairs):
+            return found
+    found, taken = [None] * len(samples), set()
+    for key in (_exactly, _loosely):
+        waiting: dict[object, deque[Prediction]] = defaultdict(deque)
+        for prediction in file.predictions:
+            if id(prediction) not in taken:
+                waiting[key(prediction.sample, file.format)].append(prediction)
+        for index, sample in enumerate(samples):
+            if found[index] is None and (queue := waiting.get(key(sample, file.format))):
+                shared = file.format == "timelens" and key is _exactly and len(queue) == 1  # one key for twins
+                found[index] = queue[0] if shared else queue.popleft()
+                taken.add(id(found[index]))
+    return found
+
+
+def _exactly(sample: Sample, form: str) -> object:
+    if form == "timelens":  # it keeps the file's name alone, and no clip
+        return _loosely(sample, form), sample.spans[:1]
+    return sample.video, sample.query, sample.clip, sample.spans, sample.choice and sample.choice.options
+
+
+def _loosely(sample: Sample, form: str) -> object:
+    return video_id(sample.video).removeprefix("v_"), _words(sample.query)
+
+
+def _words(query: str) -> str:
+    """Tools differ in what they do to case, spaces and full stops."""
+    return re.sub(r"\W+", "", query.lower())

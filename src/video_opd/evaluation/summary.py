@@ -1,0 +1,96 @@
+"""From predictions to scores: overall, with intervals, and part by part."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from video_opd.data.samples import Sample
+from video_opd.errors import UserError
+from video_opd.evaluation.predictions import UNPARSED, Prediction
+from video_opd.grounding.metrics import Columns, grounding_columns, intervals, means
+
+_LENGTHS = {  # each bin's upper end, in seconds; the moments' are QVHighlights'
+    "video_length": {"up to 30 s": 30, "30 s to 2 min": 120, "2 to 10 min": 600, "over 10 min": np.inf},
+    "moment_length": {"up to 10 s": 10, "10 to 30 s": 30, "over 30 s": np.inf},
+}
+_EXAMPLES = 3  # of each kind of miss
+
+
+def asks_questions(samples: Sequence[Sample]) -> bool:
+    """Whether these are multiple-choice questions, and not queries to ground."""
+    questions = any(sample.choice for sample in samples)
+    if questions and any(sample.spans for sample in samples):
+        raise UserError("The data mixes multiple-choice questions with queries to ground. Give them separately.")
+    return questions
+
+
+def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    columns, videos = _columns(predictions), np.array([p.sample.video for p in predictions], dtype=object)
+    statuses = Counter(prediction.status for prediction in predictions)
+    parts: dict[str, dict[tuple[int, str], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, prediction in enumerate(predictions):
+        for aspect, rank, label in _parts_of(prediction.sample):
+            parts[aspect][rank, label].append(index)
+    return {
+        "samples": len(predictions),
+        "videos": len(set(videos) - {""}),
+        "unparsed": sum(statuses[status] for status in UNPARSED),
+        "failed": statuses["failed"],
+        "missing": statuses["missing"],
+        **_scores(columns, videos),
+        "by": {
+            aspect: {
+                label: {"samples": len(rows), **_scores({n: c[rows] for n, c in columns.items()}, videos[rows])}
+                for (_, label), rows in sorted(part.items())
+            }
+            for aspect, part in parts.items()
+        },
+        "misses": _examples(predictions),
+    }
+
+
+def difference(first: Sequence[Prediction], second: Sequence[Prediction]) -> dict[str, Any]:
+    """Second minus first, on the same samples. Each resample draws the same videos for both."""
+    before, after = _columns(first), _columns(second)
+    videos = np.array([prediction.sample.video for prediction in first], dtype=object)
+    return _scores({name: after[name] - before[name] for name in before}, videos)
+
+
+def _columns(predictions: Sequence[Prediction]) -> Columns:
+    scores = [prediction.score for prediction in predictions]
+    if asks_questions([prediction.sample for prediction in predictions]):
+        return {"accuracy": np.array(scores)}
+    return grounding_columns(scores)
+
+
+def _scores(columns: Columns, videos: np.ndarray) -> dict[str, Any]:
+    return {**means(columns), "intervals": intervals(columns, videos.tolist())}
+
+
+def _parts_of(sample: Sample) -> Iterator[tuple[str, int, str]]:
+    """(aspect, rank, label) for each part that the sample counts in."""
+    if sample.choice:
+        yield from ((aspect, 0, label) for aspect, label in sample.choice.categories.items())
+        return
+    if sample.source:
+        yield "source", 0, sample.source
+    windows = [span.end - span.start for span in sample.spans]
+    lengths = {"video_length": sample.duration, "moment_length": sum(windows) / len(windows) if windows else None}
+    for aspect, length in lengths.items():
+        if length is not None:
+            rank = bisect_left(list(_LENGTHS[aspect].values()), round(length, 6))
+            yield aspect, rank, list(_LENGTHS[aspect])[rank]
+
+
+def _examples(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
+    seen: Counter[str] = Counter()
+    examples = []
+    for p in predictions:
+        seen[p.status] += 1
+        if p.status != "ok" and seen[p.status] <= _EXAMPLES:
+            detail = str(p.error or p.answer or "")[:300]
+            examples.append({"status": p.status, "video": p.sample.video, "query": p.sample.query, "detail": detail})
+    return examples

@@ -1,0 +1,233 @@
+"""Users' own files, as people and programs save them."""
+
+import csv
+import io
+import json
+import math
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from published import RECORDS
+
+from video_opd import load_samples
+from video_opd.data.annotations import read_annotations
+from video_opd.errors import UserError
+from video_opd.evaluation.score import score
+
+CLEAN = "video,query,start,end\n007,Café door opens,1.5,65.5\nb.mp4,None,1200,1250.25\nc.mp4,dog,,\n"
+EXPECTED = [("007", "Café door opens", ((1.5, 65.5),)), ("b.mp4", "None", ((1200, 1250.25),)), ("c.mp4", "dog", ())]
+ROWS = [
+    {"video": video, "query": query, **({"start": spans[0][0], "end": spans[0][1]} if spans else {})}
+    for video, query, spans in EXPECTED
+]
+GERMAN = CLEAN.replace(",", ";").replace(".5", ",5").replace(".25", ",25")
+
+
+def with_header(header):
+    return CLEAN.replace("video,query,start,end", header)
+
+
+VARIANTS = {
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "decimal commas": GERMAN,
+    "german thousands": GERMAN.replace("1200", "1.200,00").replace("1250", "1 250"),
+    "english thousands": CLEAN.replace("1200", '"1,200"').replace("1250.25", '"1,250.25"'),
+    "sep line": "sep=;\n" + GERMAN,
+    "title and blank rows": "My labels, May,,\n,,,\n\n" + CLEAN.replace("\nb", "\n,,,\n\nb") + "\n\n",
+    "comments": "# exported\n" + CLEAN + "# the end\n",
+    "headers": with_header("Video ID,Description,Start Time,END"),
+    "headers with units": with_header("File name,Sentence,start (s),End [mm:ss]"),
+    "id for video": with_header("id,caption,from,to"),
+    "header again": CLEAN.replace("\nb", "\nvideo,query,start,end\nb"),
+    "spaces": CLEAN.replace(",", " , "),
+    "empty columns around": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "short rows": CLEAN.replace("dog,,", "dog"),
+    "markdown": "".join(f"| {row.replace(',', ' | ')} |\n" for row in CLEAN.replace("d\n", "d\n---,---\n").splitlines()),
+    "line break in a cell": CLEAN.replace("Café door opens", '"Café door\nopens"'),
+    "clock times": CLEAN.replace("65.5", "1:05.5").replace("1200", "00:20:00"),
+    "units in cells": CLEAN.replace("1.5", "1.5 s").replace("65.5", "1 min 5.5 s").replace("1200", "1.2E+03"),
+    "missing as NA": CLEAN.replace("dog,,", "dog,NA,N/A"),
+    "milliseconds": "video,query,start_ms,end_ms\n007,Café door opens,1500,65500\nb.mp4,None,1200000,1250250\nc.mp4,dog",
+    "frames": "video,query,start frame,end frame,fps\n007,Café door opens,3,131,2\nb.mp4,None,4800,5001,4\nc.mp4,dog",
+    "one span column": 'video,query,span\n007,Café door opens,1.5-65.5\nb.mp4,None,"[[1200, 1250.25]]"\nc.mp4,dog,[]',
+    "json list": json.dumps(ROWS, indent=1),
+    "json wrapped": json.dumps({"version": 1, "data": ROWS}),
+    "json by video": json.dumps({row["video"]: [{k: v for k, v in row.items() if k != "video"}] for row in ROWS}),
+    "json nested": json.dumps([{"video": r["video"], "moments": [r | {"video": r["video"]}]} for r in ROWS]),
+    "json objects in a row": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "json lines": "\r\n\r\n".join(json.dumps({"start": None, "end": math.nan} | row) for row in ROWS).encode("utf-16"),
+    "json times as text": json.dumps(ROWS).replace("65.5", '"1:05.5"').replace('"query"', '"Query"'),
+}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "labels"
+
+    def read(content):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_annotations(path).samples
+
+    read.path = path
+    return read
+
+
+def essentials(samples):
+    assert [sample.problem for sample in samples] == [None] * len(samples)
+    return [(sample.video, sample.query, sample.spans) for sample in samples]
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_c3_a_variant_gives_the_clean_files_samples(name, read):
+    assert essentials(read(VARIANTS[name])) == EXPECTED
+
+
+def test_parquet(tmp_path):
+    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a")
+    assert essentials(load_samples(tmp_path / "a")) == EXPECTED
+
+
+@pytest.mark.parametrize("cell", ['"[[1, 2], [5, 9]]"', "1-2; 5-9", '"[(1.0, 2.0), (5.0, 9.0)]"', "[[1. 2.] [5. 9.]]"])
+def test_several_windows_and_a_clip(cell, read):
+    (sample,) = read(f"video,query,spans,clip_start,clip_end,source\na,x,{cell},1:00,1:30,mine")
+    assert (sample.spans, sample.clip, sample.source) == (((1, 2), (5, 9)), (60, 90), "mine")
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ("a,x,5,2", "not before its end"),
+        ("a,x,-1,2", "before the video"),
+        ("a,,1,2", "query is missing"),
+        (",x,1,2", "video is missing"),
+        ("a,x,1,", "end is missing"),
+        ("a,x,soon,2", "'soon' is not a time"),
+        ("a,x,1,inf", "not a time"),
+        ("a,x,1,1:05:00 AM", "not a time"),
+        ('a,x,1,"1,250"', "could be 1.250 or 1250 seconds"),
+        ("a,x, and y,1,2", "more cells than the header"),
+        ("http://127.0.0.1/a.mp4,x,1,2", "nothing is fetched"),
+        (f"a,{'x' * 10_001},1,2", "the limit is 10,000"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_c2_a_faulty_row_is_named_with_its_line(row, problem, read):
+    first, faulty, last = read(f'Title\nvideo,query,start,end\na,"two\nlines",1,2\n{row}\na,x,1,2')
+    assert (first.problem, last.problem, faulty.line) == (None, None, 5)
+    assert problem in faulty.problem
+
+
+def test_a_broken_json_line_costs_only_itself(read):
+    good = json.dumps(ROWS[0])
+    samples = read("\n".join([good[:-9], good, "[" * 100_000, "5", good]))
+    assert [bool(sample.problem) for sample in samples] == [True, False, True, True, False]
+    assert "nested too deeply" in samples[2].problem
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("video,query\n", "no samples"),
+        ("[]", "no samples"),
+        ("a.mp4,a door opens,1,2", "needs a header row"),
+        ("video,query,start,duration\na,x,1,2", "both start and end"),
+        ("video,query,start,Start,end\na,x,1,2,3", "could be the start"),
+        ('video,query,start,end\na,"x,1,2\nb,y,1,2\n', "line 2: .* closing quote"),
+        ('video,query,start,end\na,"x,1,2\nb,y",1,2\n', "line 2: .* closing quote"),
+        ('[{"film": "a", "what": "x"}]', "its fields: 'film', 'what'"),
+        ('[\n{"video": "a", "query": "x"}\n{"video": "b"}]', "line 3: not valid JSON"),
+        ("[" * 100_000, "nested too deeply"),
+        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PAR1 cut off", "not a whole Parquet file"),
+        (b"\x00\x00\x00\x18ftypmp42\x00", "not text"),
+    ],
+    ids=lambda value: repr(value[:30]),
+)
+def test_a_file_that_cannot_be_read_says_why(content, message, read):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+def test_unknown_time_columns_draw_a_warning(read, caplog):
+    assert read("video,query,Anfang,Schluss\na,x,1,2")[0].spans == ()
+    assert "read as unlabelled" in caplog.text
+
+
+def test_limits_on_size(tmp_path, monkeypatch):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate((2 << 30) + 1)
+    with pytest.raises(UserError, match="the limit is 2 GiB"):
+        load_samples(tmp_path / "huge.csv")
+    monkeypatch.setattr("video_opd.data.annotations.records.MAX_ROWS", 2)
+    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a")
+    with pytest.raises(UserError, match="unpacks to more than"):
+        load_samples(tmp_path / "a")
+
+
+WORDS = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=8)
+QUERIES = st.lists(WORDS, min_size=1, max_size=4).map(" ".join)
+
+
+@given(
+    st.lists(st.tuples(QUERIES, st.integers(0, 10**6), st.integers(1, 10**5)), min_size=1, max_size=5),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_what_the_csv_module_writes_reads_back(read, rows, delimiter, encoding):
+    expected = [("a", query, ((start / 100, (start + length) / 100),)) for query, start, length in rows]
+    file = io.StringIO()
+    csv.writer(file, delimiter=delimiter).writerows([ROWS[0], *([v, q, *spans[0]] for v, q, spans in expected)])
+    assert essentials(read(file.getvalue().encode(encoding))) == expected
+
+
+KEYS = (
+    "video query start end spans queries timestamps sentences fps num_frames events video_path qid vid times "
+    "description num_segments sentence timestamp video_start question candidates answer options videoID path duration "
+    "messages videos role content data action bins status labels correct categories pred_relevant_windows a>>>b>>>[1,2]"
+)
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["a", "1-2", "user", "ok", 10**400])
+VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | objects(inner), max_leaves=8)
+
+
+def objects(values):
+    return st.dictionaries(st.sampled_from(KEYS.split()), values, max_size=8)
+
+
+def survives(read, content):
+    """Both readers give a result or a message, and never another exception."""
+    try:
+        for sample in read(content):
+            assert sample.problem or (sample.video and sample.query)
+            assert sample.problem or all(0 <= start < end < math.inf for start, end in sample.spans)
+    except UserError as error:
+        assert str(read.path) in str(error) or "Rename one" in str(error)
+    try:
+        json.dumps(score([read.path]), allow_nan=False)
+    except UserError as error:
+        assert str(error)
+
+
+@settings(max_examples=400)
+@given(st.data())
+def test_no_changed_record_crashes_a_reader(read, data):
+    ours = {"video": "a", "query": "x", "status": "ok", "spans": [[1, 2]], "labels": [[1, 2]]}
+    questions = [ours | {"options": ["a", "b"], "correct": 0, "categories": {}}, {"a>>>b>>>[1,2]": {"answers": "1-2"}}]
+    records = data.draw(st.sampled_from([ROWS, [ours], *([q] for q in questions), *(r for _, r, _ in RECORDS)]))
+    first = records[0] if isinstance(records, list) else records["a"]
+    changed = first | data.draw(st.dictionaries(st.sampled_from([*first, *KEYS.split()[:5]]), VALUES, max_size=2))
+    survives(read, json.dumps([changed, first] if isinstance(records, list) else {"a": changed, "b": first}))
+    survives(read, json.dumps(data.draw(VALUES)))
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(list(VARIANTS.values())), st.integers(0, 200), st.integers(0, 9), st.binary(max_size=4))
+def test_no_damaged_file_crashes_a_reader(read, content, at, removed, added):
+    content = content if isinstance(content, bytes) else content.encode()
+    survives(read, content[:at] + added + content[at + removed :])
