@@ -18,7 +18,11 @@ RECORDS = [
         {"source": "s", "duration": 40.2},
     ),
     ("activitynet", {"a": {"duration": 9, "timestamps": [[5, 10]], "sentences": [" A man's\ndoor opens."]}}, {}),
-    ("tacos", {"a": {"timestamps": [[100, 200]], "sentences": [QUERY], "fps": 20, "num_frames": 400}}, {"duration": 20}),
+    (
+        "tacos",
+        {"a": {"timestamps": [[100, 200]], "sentences": [QUERY], "fps": 20, "num_frames": 400}},
+        {"duration": 20},
+    ),
     (
         "qvhighlights",
         [{"qid": 7, "vid": "a", "query": QUERY, "duration": 150, "relevant_windows": [[5, 10], [20, 22]]}],

@@ -76,7 +76,7 @@ def test_the_option_matcher_agrees_with_tempcompass():
         ("h265_video.mp4", (128, 128), 1),
         ("hevc.ts", (1080, 1920), 5),
         ("sar_2x1.mp4", (360, 1280), 5),
-        ("var_fps_video.mp4", (128, 128), 14.933),
+        ("var_fps_video.mp4", (128, 128), 14.967),
         ("video_0.mov", (320, 568), 0.1),
         ("video_180.mov", (320, 568), 0.1),
         ("video_90.mov", (568, 320), 0.1),

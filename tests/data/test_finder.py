@@ -12,7 +12,9 @@ def find(tmp_path):
             (tmp_path / "videos" / file).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "videos" / file).touch()
         data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": name, "query": "x"} for name in names])
-        return [s.path and str(s.path.relative_to(tmp_path / "videos")) for s in load_samples(data, tmp_path / "videos")]
+        return [
+            s.path and str(s.path.relative_to(tmp_path / "videos")) for s in load_samples(data, tmp_path / "videos")
+        ]
 
     return find
 

@@ -48,7 +48,9 @@ VARIANTS = {
     "spaces": CLEAN.replace(",", " , "),
     "empty columns around": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "short rows": CLEAN.replace("dog,,", "dog"),
-    "markdown": "".join(f"| {row.replace(',', ' | ')} |\n" for row in CLEAN.replace("d\n", "d\n---,---\n").splitlines()),
+    "markdown": "".join(
+        f"| {row.replace(',', ' | ')} |\n" for row in CLEAN.replace("d\n", "d\n---,---\n").splitlines()
+    ),
     "line break in a cell": CLEAN.replace("Café door opens", '"Café door\nopens"'),
     "clock times": CLEAN.replace("65.5", "1:05.5").replace("1200", "00:20:00"),
     "units in cells": CLEAN.replace("1.5", "1.5 s").replace("65.5", "1 min 5.5 s").replace("1200", "1.2E+03"),
@@ -60,6 +62,8 @@ VARIANTS = {
     "json wrapped": json.dumps({"version": 1, "data": ROWS}),
     "json by video": json.dumps({row["video"]: [{k: v for k, v in row.items() if k != "video"}] for row in ROWS}),
     "json nested": json.dumps([{"video": r["video"], "moments": [r | {"video": r["video"]}]} for r in ROWS]),
+    "json lines nested": "\n".join(json.dumps({"video": row["video"], "annotations": [row]}) for row in ROWS),
+    "json nested in a row": "".join(json.dumps({"video": r["video"], "data": [r], "a": 1}, indent=1) for r in ROWS),
     "json objects in a row": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "json lines": "\r\n\r\n".join(json.dumps({"start": None, "end": math.nan} | row) for row in ROWS).encode("utf-16"),
     "json times as text": json.dumps(ROWS).replace("65.5", '"1:05.5"').replace('"query"', '"Query"'),
@@ -140,7 +144,7 @@ def test_a_broken_json_line_costs_only_itself(read):
         ("video,query,start,duration\na,x,1,2", "both start and end"),
         ("video,query,start,Start,end\na,x,1,2,3", "could be the start"),
         ('video,query,start,end\na,"x,1,2\nb,y,1,2\n', "line 2: .* closing quote"),
-        ('video,query,start,end\na,"x,1,2\nb,y",1,2\n', "line 2: .* closing quote"),
+        ('video,query,start,end\na,"x,1,2\nb,y,1,2\nc,z",1,2\n', "line 2: .* closing quote"),
         ('[{"film": "a", "what": "x"}]', "its fields: 'film', 'what'"),
         ('[\n{"video": "a", "query": "x"}\n{"video": "b"}]', "line 3: not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
@@ -193,11 +197,11 @@ KEYS = (
     "messages videos role content data action bins status labels correct categories pred_relevant_windows a>>>b>>>[1,2]"
 )
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["a", "1-2", "user", "ok", 10**400])
-VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | objects(inner), max_leaves=8)
-
-
-def objects(values):
-    return st.dictionaries(st.sampled_from(KEYS.split()), values, max_size=8)
+VALUES = st.recursive(
+    LEAVES,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=8),
+    max_leaves=8,
+)
 
 
 def survives(read, content):

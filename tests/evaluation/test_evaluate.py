@@ -86,7 +86,11 @@ def test_b4_c2_bad_videos_and_samples_are_misses(cli, demo, tmp_path):
     arguments = ["eval", "--model", demo.teacher, "--data", data, "--videos", demo.folder, "--out", tmp_path / "out"]
     shown = cli(*arguments).out
     assert all(text in shown for text in ("3 failed", "broken.mp4", "absent.mp4", "line 19: the query is missing"))
-    for result in (json.loads(cli(*arguments, "--json").out), score([tmp_path / "out"]), score([tmp_path / "out"], data)):
+    for result in (
+        json.loads(cli(*arguments, "--json").out),
+        score([tmp_path / "out"]),
+        score([tmp_path / "out"], data),
+    ):
         assert (result["samples"], result["miou"]) == (20, pytest.approx(good * 16 / 20))
     (tmp_path / "broken.mp4").write_bytes(demo.video.read_bytes())
     assert json.loads(cli(*arguments, "--json").out)["failed"] == 2

@@ -74,7 +74,9 @@ def test_a_paired_interval_sees_what_two_separate_ones_do_not(cli, tmp_path):
 
 def test_answers_to_questions(tmp_path):
     asked = {"question": "Which?\nA. up\nB. down", "answer": "B. down"}
-    rows = {"v": {"speed": [asked | {"prediction": text} for text in ("B", "up")], "order": [asked | {"prediction": ""}]}}
+    rows = {
+        "v": {"speed": [asked | {"prediction": text} for text in ("B", "up")], "order": [asked | {"prediction": ""}]}
+    }
     result = score([saved(tmp_path / "p", rows)])
     assert (result["accuracy"], result["unparsed"]) == (pytest.approx(100 / 3), 1)
     assert {name: part["accuracy"] for name, part in result["by"]["category"].items()} == {"speed": 50, "order": 0}

@@ -162,7 +162,9 @@ def test_any_text_gives_ordered_finite_spans_and_a_real_option(text):
     assert match_option(text, ["up", "down"]) in (None, 0, 1)
 
 
-@pytest.mark.parametrize("piece", ["1", "1 ", "1-", "1:", "[", " ", "'", "start ", "1-2 s not occur ", "<think>", "A. "])
+@pytest.mark.parametrize(
+    "piece", ["1", "1 ", "1-", "1:", "[", " ", "'", "start ", "1-2 s not occur ", "<think>", "A. "]
+)
 def test_long_repeats_end(piece):
     """At this length, a pattern that backtracks over the text would take hours."""
     text = piece * (200_000 // len(piece))

@@ -43,8 +43,10 @@ class Container:
         stream = self._stream
         self._tick = float(stream.time_base or 0)
         self._frame_time = 1 / float(stream.guessed_rate or stream.average_rate or 25)
-        self._untimed = first.best_effort_timestamp is None  # a raw stream has a rate and nothing else
-        self._origin = (first.best_effort_timestamp or 0) * self._tick
+        self._untimed = self._stamp(first) is None  # a raw stream has a rate and nothing else
+        self._origin = (self._stamp(first) or 0) * self._tick
+        # After a seek in an MPEG program stream, FFmpeg guesses the times, and is often a frame off.
+        self._seekable = not self._untimed and self._file.format.name != "mpeg"
         self.quarter_turns = round(first.rotation / 90) % 4  # anticlockwise
         width = max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
         self.size = (first.height, width) if self.quarter_turns % 2 else (width, first.height)
@@ -77,6 +79,12 @@ class Container:
                 raise VideoError(f"{self.path} holds no frame that can be decoded at {times[index]:g} s.")
             yield round(max(found[0] - self._start, 0.0), 6), found[1]
 
+    def _stamp(self, frame: av.VideoFrame) -> int | None:
+        """AVI stores no presentation times. Its frames are shown as they leave the decoder."""
+        if self._file.format.name == "avi" and frame.dts is not None:
+            return frame.dts
+        return frame.best_effort_timestamp
+
     def _keyframe_before(self, time: float) -> float:
         index = bisect_right(self._keyframes, time + _ROUNDING)
         return self._keyframes[index - 1] if index else self._origin
@@ -84,10 +92,12 @@ class Container:
     def _frames_from(self, time: float) -> Iterator[Timed]:
         """Decodes onwards from a frame at or before `time`."""
         for from_start in self._seeks(time):
+            if from_start and time > self._origin + 10:  # seeking fails here, so do not start over again
+                self._keyframes = []
             last = None
             for frame in self._decode():
-                if frame.best_effort_timestamp is not None and not self._untimed:
-                    now = frame.best_effort_timestamp * self._tick
+                if (stamp := self._stamp(frame)) is not None and not self._untimed:
+                    now = stamp * self._tick
                 else:
                     now = self._origin if last is None else last + self._frame_time
                 if last is None and not from_start and now > time + _ROUNDING:
@@ -117,12 +127,17 @@ class Container:
                     break
             if keyframes and keyframes[0] <= self._start + _ROUNDING:
                 break
-        stated = (self._stream.duration or math.nan) * self._tick
-        if last < self._origin + stated < end:  # with reordered frames, a packet may carry another's duration
-            end = self._origin + stated
-        if self._start < end < stop and end - self._origin < stated - 1:
+        stated_end = self._origin + (self._stream.duration or math.nan) * self._tick
+        if last < stated_end < end:  # with reordered frames, a packet may carry another's duration
+            end = stated_end
+        # The header's length may count the sound too, which can run on a little.
+        if self._start < end < stop and end < 0.95 * (stated := self._stated_length()) - 1:
             self._note(f"it ends at {end - self._origin:.1f} s, and its header says {stated:.1f} s")
         return sorted(keyframes), min(end, stop)
+
+    def _stated_length(self) -> float:
+        ticks = self._stream.frames if self._file.format.name == "avi" else self._stream.duration
+        return ticks * self._tick if ticks else (self._file.duration or 0) / av.time_base
 
     def _seeks(self, time: float) -> Iterator[bool]:
         """Moves to `time`, and on each further try earlier, since a file with no index may land late.
@@ -130,7 +145,7 @@ class Container:
         Yields whether it is at the very start, which is the last try.
         """
         back = 0.0
-        while not self._untimed and time - back > self._origin + _ROUNDING:
+        while self._seekable and time - back > self._origin + _ROUNDING:
             try:
                 self._file.seek(round((time - back) / self._tick), stream=self._stream)
             except (av.FFmpegError, OverflowError):

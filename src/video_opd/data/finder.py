@@ -9,8 +9,35 @@ from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 
 VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .flv .f4v .wmv .asf .3gp .3g2 .ogv .gif .mxf .vob "
-    ".y4m .h264 .hevc .dv .rm .rmvb".split()
+    [
+        ".mp4",
+        ".m4v",
+        ".mov",
+        ".mkv",
+        ".webm",
+        ".avi",
+        ".mpg",
+        ".mpeg",
+        ".ts",
+        ".mts",
+        ".m2ts",
+        ".flv",
+        ".f4v",
+        ".wmv",
+        ".asf",
+        ".3gp",
+        ".3g2",
+        ".ogv",
+        ".gif",
+        ".mxf",
+        ".vob",
+        ".y4m",
+        ".h264",
+        ".hevc",
+        ".dv",
+        ".rm",
+        ".rmvb",
+    ]
 )
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp"})
 

@@ -86,8 +86,11 @@ def decode(footage: Footage, planners: Sequence[Planner]) -> list[Video]:
         reels = {plan: _Reel(plan, source.quarter_turns) for plan in plans}
         times = sorted({time for plan in plans for time in plan.times})
         for wanted, (shown, frame) in zip(times, source.frames_at(times), strict=True):
-            for reel in reels.values():
-                reel.offer(wanted, shown, frame)
+            try:
+                for reel in reels.values():
+                    reel.offer(wanted, shown, frame)
+            except av.FFmpegError as error:
+                raise VideoError(f"{footage.path} has a frame that cannot be made RGB ({error.strerror}).") from None
     if source.damage:
         log.warning("%s is damaged or cut off: %s. Using what can be read.", footage.path, source.damage)
     videos = {plan: Video(reel.frames[: len(reel.times)], reel.times, source.duration) for plan, reel in reels.items()}

@@ -33,7 +33,7 @@ class EvalFolder:
 
     def answers(self) -> Answers:
         """What an earlier call has done. Videos that failed then are tried again."""
-        rows = [*enumerate(_rows(self._predictions)), *((row.get("index"), row) for row in _rows(self._log))]
+        rows = [*enumerate(_rows(self._predictions)), *((row.get("index", -1), row) for row in _rows(self._log))]
         return {i: (row["answer"], row.get("duration")) for i, row in rows if row.get("answer") is not None}
 
     def begin(self, answers: Answers) -> None:

@@ -52,7 +52,7 @@ def read_predictions(path: Path) -> PredictionFile:
 def _format_of(row: Any, key: str | None) -> str | None:
     if not isinstance(row, dict):
         return None
-    if ">>>" in (key or next(iter(row), "")):
+    if ">>>" in (key or ""):
         return "timelens"
     if "pred_relevant_windows" in row:
         return "moment-detr"
@@ -89,11 +89,10 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
 
 
 def _timelens(row: Row, key: str | None) -> Iterator[Prediction]:
-    for name, entry in ({key: row} if key else row).items():
-        video, _, rest = name.partition(">>>")
-        query, _, label = rest.rpartition(">>>")
-        sample = Sample(cells.name(video), cells.text(query), cells.windows(label), duration=_duration(entry))
-        yield _spans_or_answer(sample, entry, "timestamps", "answers")
+    video, _, rest = (key or "").partition(">>>")
+    query, _, label = rest.rpartition(">>>")
+    sample = Sample(cells.name(video), cells.text(query), cells.windows(label), duration=_duration(row))
+    yield _spans_or_answer(sample, row, "timestamps", "answers")
 
 
 def _moment_detr(row: Row, key: str | None) -> Iterator[Prediction]:

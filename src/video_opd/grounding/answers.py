@@ -94,11 +94,8 @@ def read_answer(text: str) -> Reading:
     conclusion = _CONCLUSION.search(text)
     if conclusion and any(each.at >= conclusion.start() for each in found):
         found = [each for each in found if each.at >= conclusion.start()]
-    elif found and denied:
-        # "It does not occur. From 0 to 9 s, a man cooks." describes the video and answers nothing.
-        sentence, place = next(iter(denied.items()))
-        if ends[sentence] <= found[0].at and not _PARTLY.search(text, place, ends[sentence]):
-            found = []
+    elif found and any(_denies_all(text, place, ends[index], found[0]) for index, place in denied.items()):
+        found = []
     spans = [each.span for each in found if not _is_denied(text, each, denied.get(bisect_left(ends, each.at + 1)))]
     if not spans:
         return Reading([], "absent" if denied or text in ("[]", "none", "null") else "unparsed")
@@ -172,6 +169,12 @@ def _bounds(text: str) -> Iterator[_Found]:
 
 def _before(text: str, place: int) -> str:
     return text[max(0, place - _MAX_CONTEXT) : place]
+
+
+def _denies_all(text: str, denial: int, end: int, first: _Found) -> bool:
+    """ "It does not occur. From 0 to 9 s, a man cooks." goes on to describe the video, and answers nothing."""
+    about_the_event = end <= first.at or re.search(r"\b(?:event|action) [a-z ]{0,16}$", _before(text, denial))
+    return bool(about_the_event) and not _PARTLY.search(text, denial, end)
 
 
 def _is_denied(text: str, found: _Found, denial: int | None) -> bool:

@@ -11,7 +11,9 @@ CHOICE_PROMPT = "{query}\nReply with the letter of the best option and nothing e
 _OPTION_LINE = re.compile(r"\s*\(?([A-Z])[.):]\s*(.*)", re.DOTALL)
 # "A man", "I think": a capital that opens a sentence is a word, unless a verb such as "is" follows.
 _LETTER = r"(?:\(([A-Za-z])\)|([B-HJ-Z])(?![\w'’-])|([AI])(?![\w'’-]| (?!is\b|because\b|and\b|or\b)[a-z]))"
-_STATED = re.compile(rf"(?i:answer|option|choice|choose|select|pick)(?: is| would be)?[ :-]{{0,4}}(?i:option )?{_LETTER}")
+_STATED = re.compile(
+    rf"(?i:answer|option|choice|choose|select|pick)(?: is| would be)?[ :-]{{0,4}}(?i:option )?{_LETTER}"
+)
 _CONCLUDED = re.compile(rf"(?i:answer|(?:best|correct) (?:option|choice))(?: is)?[ :-]{{1,4}}(?i:option )?{_LETTER}")
 _LEADING = re.compile(rf"{_LETTER}|([a-z])(?:[.):](?: |$)|$)")
 _MARKED = re.compile(r"\(([A-Z])\)|(?<![\w.])([A-Z])[.)](?= |$)")

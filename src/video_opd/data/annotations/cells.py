@@ -58,7 +58,7 @@ def time(value: Any, unit: float = 1.0, mark: str | None = None) -> float:
         return value.total_seconds()
     if isinstance(value, str | datetime.time):
         return _written_time(str(value), unit, mark)
-    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and abs(value) < 1e12:
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and -1e12 < value < 1e12:
         return float(value) if unit == 1 else round(float(value) * unit, 9)
     raise Unreadable(f"{reprlib.repr(value)} is not a time")
 

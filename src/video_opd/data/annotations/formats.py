@@ -101,7 +101,7 @@ def _messages(row: Row, key: str | None) -> Iterator[Sample]:
     """The query is inside the user's prompt, and the label is the assistant's answer."""
     asked = None
     turns = [(turn["role"], _turn_text(turn["content"])) for turn in row["messages"]]
-    for (role, text), (next_role, answer) in zip(turns, [*turns[1:], ("", "")], strict=True):
+    for (role, text), (next_role, answer) in zip(turns, [*turns[1:], ("", "")], strict=False):
         if role == "user":
             asked = text.replace("<video>", " ")
             found = _TIMELENS_PROMPT.search(asked) or _QUERY_IN_PROMPT.search(asked)

@@ -3,10 +3,11 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from video_opd.data.annotations.columns import recognise
 from video_opd.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
@@ -76,16 +77,21 @@ def _is_json_lines(text: str) -> bool:
     first, second = next(lines), next(lines, "")
     if not second or not first.lstrip().startswith("{"):
         return False
-    return any(next(_json_lines(line)).error is None and line.lstrip().startswith("{") for line in (first, second))
+    return any(next(_json_lines(line)).error is None for line in (first, second) if line.lstrip().startswith("{"))
 
 
 def _json_lines(text: str) -> Iterator[Record]:
     for number, line in enumerate(_lines(text), 1):
         if line.strip():
             try:
-                yield Record(number, _DECODER.decode(line.rstrip().removesuffix(",")))
+                value = _DECODER.decode(line.rstrip().removesuffix(","))
             except (ValueError, RecursionError) as error:
                 yield Record(number, None, error=f"not valid JSON ({_reason(error)})")
+                continue
+            if isinstance(value, dict) and _is_keyed(value.values()):
+                yield from (Record(number, entry, key) for key, entry in value.items())
+            else:
+                yield Record(number, value)
 
 
 def _reason(error: Exception) -> str:
@@ -115,13 +121,14 @@ class _Json:
     def _object(self) -> Iterator[Record]:
         """One row, a wrapper around the rows, or an entry for each video."""
         line, members = self._here(), list(self._entries())
-        wrapped = next((member for member in members if isinstance(member.value, _Inner)), None)
-        if wrapped:
-            yield from wrapped.value
-        elif all(isinstance(member.value, dict) or _is_rows(member.value) for member in members):
+        inner = [member.value for member in members if isinstance(member.value, _Inner)]
+        names_a_video = any("video" in recognise((str(m.key),)) for m in members if isinstance(m.value, str))
+        if inner and not names_a_video:
+            yield from inner[0]
+        elif _is_keyed([member.value for member in members]):
             yield from members
         else:
-            yield Record(line, {member.key: member.value for member in members})
+            yield Record(line, {m.key: [r.value for r in m.value] if m.value in inner else m.value for m in members})
 
     def _entries(self, outer: bool = True) -> Iterator[Record]:
         closing = {"[": "]", "{": "}"}[self._take("[{")]
@@ -166,8 +173,10 @@ class _Inner(list[Record]):
     """The records inside a wrapper such as {"data": [...]}."""
 
 
-def _is_rows(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(row, dict) for row in value)
+def _is_keyed(values: Collection[Any]) -> bool:
+    """Whether an object's values are records, or lists of them, and not the fields of one record."""
+    firsts = (value[0] if isinstance(value, list) and value else value for value in values)
+    return 2 * sum(isinstance(first, dict) for first in firsts) > len(values)
 
 
 def _parquet(path: Path, data: bytes) -> Iterator[Record]:
