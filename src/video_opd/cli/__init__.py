@@ -1,5 +1,6 @@
 """The command line: thin commands over the library."""
 
+import io
 import logging
 import os
 import sys
@@ -18,6 +19,8 @@ class _Stderr(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a query may have letters that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not console.is_terminal:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     log, handler = logging.getLogger("video_opd"), _Stderr()

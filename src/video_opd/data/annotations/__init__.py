@@ -96,7 +96,7 @@ def _recognise(path: Path, kind: str, records: Iterator[Record]) -> tuple[str, R
             filled = (record for record in chain(first, records) if record.value.strip())
             return "charades-sta", lambda line, _: formats.charades(line), filled
         delimiter, records = table_records(path, chain(first, records))
-        kind, mark = "csv", "," if delimiter == ";" else None
+        kind, mark = "csv", ".," if delimiter == ";" else None  # semicolons are there to free the comma
         first = list(islice(records, _ENOUGH_TO_RECOGNISE))
     else:
         for record in first:
@@ -148,8 +148,7 @@ def _check_columns(path: Path, rows: list[dict[str, Any]], broken: Record | None
         log.warning("%s is read as unlabelled, since none of its fields is start or end: %s.", path, listed)
 
 
-def _decimal_mark(rows: list[dict[str, Any]]) -> str | None:
-    """The mark that the file's times agree on, which settles what "1,250" means."""
+def _decimal_mark(rows: list[dict[str, Any]]) -> str:
+    """The marks that the file's times surely use, which settles what "1,250" means."""
     times = ((row, recognise(tuple(row)).get(field)) for row in rows for field in ("start", "end", "duration"))
-    marks = {cells.decimal_mark(row[column.name]) for row, column in times if column} - {None}
-    return marks.pop() if len(marks) == 1 else None
+    return "".join({cells.decimal_mark(row[column.name]) or "" for row, column in times if column})

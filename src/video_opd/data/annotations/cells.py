@@ -5,6 +5,7 @@ import json
 import math
 import re
 import reprlib
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -53,7 +54,7 @@ def decimal_mark(value: Any) -> str | None:
 
 
 def time(value: Any, unit: float = 1.0, mark: str | None = None) -> float:
-    """In seconds. `mark` is the file's decimal mark, if its other times show one."""
+    """In seconds. `mark` holds the file's decimal marks, where they are known."""
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if isinstance(value, str | datetime.time):
@@ -83,15 +84,15 @@ def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Spa
 
 
 def _written_time(value: str, unit: float, mark: str | None) -> float:
-    written = " ".join(value[:200].lower().replace("−", "-").split()).removeprefix("'").removeprefix("+")
+    written = " ".join(unicodedata.normalize("NFKC", value[:200]).lower().replace("−", "-").split())
+    written = written.removeprefix("'").removeprefix("+")
     if grouped := _GROUPED.fullmatch(written):
-        if grouped[1] not in ".," or len(re.findall("[.,]", written)) > 1:
-            written = written.replace(grouped[1], "")
-        elif grouped[1] == "," and mark == ".":
-            written = written.replace(",", "")
-        elif grouped[1] != (mark or "."):
-            small, large = written.replace(",", "."), written.replace(grouped[1], "")
-            raise Unreadable(f"{value!r} could be {small} or {large} seconds; write it with no thousands mark")
+        whole = written.replace(grouped[1], "")
+        if grouped[1] not in (mark or ".,") or len(re.findall("[.,]", written)) > 1:
+            written = whole
+        elif grouped[1] == "," and mark is None:
+            small = written.replace(",", ".")
+            raise Unreadable(f"{value!r} could be {small} or {whole} seconds; write it as one of those")
     written = written.replace(",", ".")
     try:
         return time(float(written), unit)

@@ -1,6 +1,7 @@
 """CSV as people and spreadsheets save it: any common delimiter, under any title rows."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from video_opd.errors import UserError
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 100
+_DECORATION = re.compile(r"#|```|(?:grand )?(?:totals?|sum|average|mean):?$", re.IGNORECASE)
 
 
 def table_records(path: Path, lines: Iterator[Record]) -> tuple[str, Iterator[Record]]:
@@ -39,10 +41,16 @@ def _is_header(cells: Sequence[str]) -> bool:
     return "query" in found and bool({"video", "id"} & found)
 
 
+def _is_decoration(cells: Sequence[str], query: int) -> bool:
+    """An empty row or a rule; or, with no query in it, a comment or a row of totals."""
+    first = next((cell for cell in cells if cell.strip("-:")), None)
+    return first is None or (not any(cells[query : query + 1]) and bool(_DECORATION.match(first)))
+
+
 def _rows(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Iterator[Record]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     header = [name.strip() for name in next(reader)]
-    recognise(tuple(header))  # refuses a field that has two columns
+    query = header.index(recognise(tuple(header))["query"].name)
     width = max(index for index, name in enumerate(header) if name) + 1
     line = above + reader.line_num + 1
     try:
@@ -52,8 +60,7 @@ def _rows(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Itera
                 len(cells) < width and any("\n" in cell for cell in cells)
             ):
                 raise csv.Error("a cell runs on over the next rows")
-            is_comment = len(cells) < width and cells[:1] and cells[0].startswith("#")
-            if any(cell.strip("-:") for cell in cells) and cells != header and not is_comment:
+            if cells != header and not _is_decoration(cells, query):
                 error = f"it has more cells than the header; put quotes around text with {delimiter!r} in it"
                 values = dict(zip(header, chain(cells, [""] * width), strict=False))
                 yield Record(line, values, error=error if any(cells[width:]) else None)

@@ -18,6 +18,7 @@ MAX_ROWS = 20_000_000
 _DECODER = json.JSONDecoder(strict=False)  # people leave real line breaks and tabs in strings
 _SPACE = re.compile(r"\s*")
 _LINE = re.compile(r"[^\n]*\n?")
+_REMARK = re.compile(r"^(?:#|//|```).*", re.MULTILINE)  # a comment, or the fence of a pasted block
 _JSON_START = re.compile(r'\s*(?:\{|\[\s*(?:[{\["\]]|$))')
 _WRAPPERS = ("data", "samples", "annotations", "rows", "items", "records", "results", "predictions", "database")
 
@@ -50,11 +51,11 @@ def read_document(path: Path) -> Document:
     del data
     if "\0" in text[:4096]:
         raise UserError(f"{path} is not text. Give JSON, JSON Lines, CSV or Parquet.")
-    if not _JSON_START.match(text):
+    if not _JSON_START.match(bare := _REMARK.sub("", text)):
         return Document("text", (Record(number, line) for number, line in enumerate(_lines(text), 1)))
-    if _is_json_lines(text):
-        return Document("jsonl", _json_lines(text))
-    return Document("json", _Json(path, text).records())
+    if _is_json_lines(bare):
+        return Document("jsonl", _json_lines(bare))
+    return Document("json", _Json(path, bare).records())
 
 
 def _decode(path: Path, data: bytes) -> str:
@@ -88,10 +89,15 @@ def _json_lines(text: str) -> Iterator[Record]:
             except (ValueError, RecursionError) as error:
                 yield Record(number, None, error=f"not valid JSON ({_reason(error)})")
                 continue
-            if isinstance(value, dict) and _is_keyed(value.values()):
-                yield from (Record(number, entry, key) for key, entry in value.items())
-            else:
-                yield Record(number, value)
+            yield from _spread(Record(number, value))
+
+
+def _spread(record: Record) -> Iterator[Record]:
+    """A line or an entry may itself be {video: record}."""
+    if isinstance(record.value, dict) and _is_keyed(record.value.values()):
+        yield from (Record(record.line, entry, key) for key, entry in record.value.items())
+    else:
+        yield record
 
 
 def _reason(error: Exception) -> str:
@@ -111,7 +117,8 @@ class _Json:
         try:
             while opening := self._peek():
                 if opening == "[":
-                    yield from self._entries()
+                    for entry in self._entries():
+                        yield from _spread(entry)
                 else:
                     yield from self._object()
         except (ValueError, RecursionError) as error:
