@@ -12,7 +12,7 @@ from video_opd.cli import main
 from video_opd.data.samples import Footage
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos
-from video_opd.models.checkpoint import open_checkpoints
+from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.engine import load_models, load_video
 from video_opd.settings import ModelOptions
 
@@ -59,7 +59,7 @@ def demo(tmp_path_factory):
 def load():
     def load(*folders, **settings):
         options = ModelOptions(**{"device": "cpu", "max_new_tokens": 6} | settings)
-        return load_models(open_checkpoints([str(folder) for folder in folders], options), options)
+        return load_models([Checkpoint(str(folder), options) for folder in folders], options)
 
     return load
 

@@ -1,15 +1,20 @@
-"""The settings that every command which runs a model takes."""
+"""The settings that commands share, and reading them from a file."""
 
 import difflib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from video_opd.errors import UserError
+from video_opd.files import check_version
 from video_opd.grounding.prompts import DEFAULT_ANSWER, DEFAULT_PROMPT, check_answer_format, check_prompt
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
+
+_THINKING_TOKENS = 1024
 
 
 class Checked(BaseModel):
@@ -22,6 +27,14 @@ class Checked(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise UserError(" ".join(map(self._explain, error.errors()))) from None
+
+    def changed(self, names: str) -> list[str]:
+        """Those of these settings that differ from their defaults."""
+        return [name for name in names.split() if getattr(self, name) != type(self).model_fields[name].default]
+
+    def refuse_changes(self, names: str, when: str) -> None:
+        if changed := self.changed(names):
+            raise ValueError(f"The setting {changed[0]!r} does nothing {when}. Leave it out")
 
     @classmethod
     def _explain(cls, error: Any) -> str:
@@ -45,9 +58,11 @@ class View(Checked):
     max_frames: int = 768
     max_frame_tokens: int = 768
     max_new_tokens: int = 64
+    thinking: bool = False
 
     def overridden_by(self, options: "ModelOptions") -> Self:
-        return self.model_copy(update=options.model_dump(include=set(View.model_fields), exclude_none=True))
+        room = {"max_new_tokens": _THINKING_TOKENS} if options.thinking and not self.thinking else {}
+        return self.model_copy(update=room | options.model_dump(include=set(View.model_fields), exclude_none=True))
 
 
 def _stored(text: str, name: str, **limits: Any) -> Any:
@@ -63,7 +78,7 @@ class ModelOptions(Checked):
         "The text after the video, with {query} in it.", "prompt"
     )
     answer_format: Annotated[str, AfterValidator(check_answer_format)] | None = _stored(
-        "How sft writes a label, with {start} and {end} in it.", "answer_format"
+        "How a label is written as an answer, with {start} and {end} in it.", "answer_format"
     )
     fps: float | None = _stored("Frames to take per second.", "fps", gt=0)
     video_tokens: int | None = _stored("Most visual tokens for a video.", "video_tokens", gt=0)
@@ -72,6 +87,9 @@ class ModelOptions(Checked):
         "Most tokens for a frame, in models that take any frame size.", "max_frame_tokens", gt=0
     )
     max_new_tokens: int | None = _stored("Most tokens in an answer.", "max_new_tokens", gt=0)
+    thinking: bool | None = Field(
+        None, description="Ask for reasoning before the answer. Default: the model's own, else off."
+    )
 
     device: str = Field("auto", description="cpu, cuda or cuda:N. auto takes a GPU if there is one.")
     dtype: Literal["auto", "float32", "bfloat16"] = Field(
@@ -85,3 +103,59 @@ class ModelOptions(Checked):
     feature_cache: UserPath | None = Field(None, description="A folder that keeps vision features for reuse.")
     feature_cache_gb: float = Field(20.0, gt=0, description="The size at which that cache drops its oldest.")
     trust_remote_code: bool = Field(False, description="Run Python code that comes with a model.")
+
+
+def _routes(value: Any) -> Any:
+    """On the command line, experts are written as value=model,value=model."""
+    if isinstance(value, str):
+        value = dict(pair.partition("=")[::2] for pair in value.split(","))
+    if not isinstance(value, dict) or not all(value.values()):
+        raise ValueError("It needs the form charades=MODEL,didemo=MODEL")
+    return {str(route).strip(): name for route, name in value.items()}
+
+
+class PairOptions(ModelOptions):
+    """A student, its teachers and their data."""
+
+    student: ModelName = Field(description="The model to train: a hub name or a folder.")
+    teacher: ModelName | None = Field(None, description="The frozen model that scores its answers.")
+    data: UserPath = Field(description="The training samples.")
+    videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
+    experts: Annotated[dict[str, ModelName], BeforeValidator(_routes)] = Field(
+        {}, description="Teachers for some samples, as charades=MODEL,didemo=MODEL. The teacher takes the rest."
+    )
+    route_by: str = Field("source", description="The field of a sample that names its expert.")
+    teacher_fps: float | None = Field(None, gt=0, description="The teachers' fps, if it is not the student's.")
+    teacher_video_tokens: int | None = Field(None, gt=0, description="The same for video_tokens.")
+    teacher_max_frames: int | None = Field(None, gt=0, description="The same for max_frames.")
+    temperature: float = Field(0.9, gt=0, description="For sampling, and for both models in opd's loss.")
+    seed: int = Field(0, ge=0, lt=2**63, description="For selection, the data's order, rollouts and LoRA's start.")
+
+    @property
+    def has_teacher(self) -> bool:
+        return bool(self.teacher or self.experts)
+
+    def for_teachers(self) -> Self:
+        own = {name: getattr(self, f"teacher_{name}") for name in ("fps", "video_tokens", "max_frames")}
+        return self.model_copy(update={name: value for name, value in own.items() if value})
+
+    @model_validator(mode="after")
+    def _routes_have_experts(self) -> Self:
+        if not self.experts:
+            self.refuse_changes("route_by", "without --experts")
+        return self
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The settings in a YAML file, such as a recipe or a run's config.yaml."""
+    try:
+        values = yaml.safe_load(path.read_bytes()) or {}
+    except OSError as error:
+        raise UserError(f"Cannot read the configuration {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold one setting a line, such as 'steps: 100'.")
+    values = {str(name).replace("-", "_"): value for name, value in values.items()}
+    check_version(values, path)
+    return values

@@ -3,14 +3,16 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from video_opd.cli import show
 from video_opd.cli.options import given, with_flags
-from video_opd.settings import ModelOptions
-from video_opd.training.config import TrainConfig, read_settings
+from video_opd.curriculum.config import SelectConfig
+from video_opd.errors import UserError
+from video_opd.settings import ModelOptions, read_settings
+from video_opd.training.config import Method, TrainConfig
 
 app = typer.Typer(
     help="Teach a video language model when things happen, by on-policy distillation.",
@@ -23,6 +25,7 @@ app = typer.Typer(
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 ModelName = Annotated[str, typer.Option("--model", help="A hub name or a folder.")]
+Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings. Flags override it.")]
 Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
 
 
@@ -42,7 +45,7 @@ def demo(
 @app.command()
 @with_flags(TrainConfig)
 def train(
-    config: Annotated[Path | None, typer.Argument(help="A YAML file of settings. Flags override it.")] = None,
+    config: Config = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
@@ -52,6 +55,44 @@ def train(
 
     summary = train(checked)
     typer.echo(json.dumps(summary) if as_json else show.training(summary))
+
+
+@app.command()
+@with_flags(SelectConfig, without=["answer_format"])
+def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> None:
+    """Choose the samples that the teacher gets right and the student wrong. After a stop, it goes on."""
+    checked = SelectConfig(**(read_settings(config) if config else {}) | given(settings))
+    from video_opd.curriculum.choice import DROPPED
+    from video_opd.curriculum.select import select
+
+    report = select(checked)
+    typer.echo(json.dumps(report) if as_json else show.selection(report, DROPPED))
+
+
+@app.command()
+@with_flags(TrainConfig, without=["method", "seed", "val_metric"])
+def compare(
+    config: Config = None,
+    methods: Annotated[str | None, typer.Option(help="Such as opd,grpo. Default: the file's variants, or all.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Runs of each.")] = 3,
+    test_data: Annotated[Path | None, typer.Option(help="Labelled samples to score each run's model on.")] = None,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Train several methods from one start, and show quality against cost. Needs --val-data."""
+    shared = (read_settings(config) if config else {}) | given(settings)
+    variants = shared.pop("variants", None)
+    if methods or variants is None:
+        names = [name.strip() for name in methods.split(",")] if methods else get_args(Method)
+        variants = {name: {"method": name} for name in names}
+    if not (variants and isinstance(variants, dict) and all(isinstance(v, dict | None) for v in variants.values())):
+        raise UserError(f"variants in {config} must give each name its settings, such as 'fast: {{steps: 10}}'.")
+    from video_opd.comparison.run import compare
+    from video_opd.comparison.summary import markdown
+
+    result = compare(shared, {str(name): changes or {} for name, changes in variants.items()}, seeds, test_data)
+    where = f"The plot is {Path(shared['out']) / 'compare.png'}. ± is the 95% interval over seeds."
+    typer.echo(json.dumps(result) if as_json else f"{markdown(result)}\n\n{where}")
 
 
 @app.command("eval")

@@ -19,8 +19,7 @@ def with_flags(settings: type[BaseModel], without: Collection[str] = ()) -> Call
 
     def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        inherited = getattr(settings.__base__, "model_fields", {})
-        fields = sorted(settings.model_fields.items(), key=lambda item: item[0] in inherited)
+        fields = sorted(settings.model_fields.items(), key=lambda item: _place(settings, item[0]))
         flags = [_flag(name, field) for name, field in fields if name not in without]
         command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
         return command
@@ -32,10 +31,17 @@ def given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
+def _place(settings: type[BaseModel], name: str) -> int:
+    """Models and data first, then the command's own settings, then those that it inherits."""
+    if name in ("student", "teacher", "data", "videos"):
+        return 0
+    return sum(name in getattr(ancestor, "model_fields", {}) for ancestor in settings.__mro__[:-2])
+
+
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     kinds = {field.annotation, *get_args(field.annotation)}
     text = field.description or ""
-    if not field.is_required() and field.default not in (None, "auto") and bool not in kinds:
+    if not field.is_required() and field.default not in (None, "auto", {}) and bool not in kinds:
         text += f" Default: {field.default}."
     if bool in kinds:
         annotation: Any = Annotated[bool | None, typer.Option(help=text, show_default=False)]

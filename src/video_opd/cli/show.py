@@ -41,6 +41,11 @@ def training(summary: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def selection(report: dict[str, Any], reasons: dict[str, str]) -> str:
+    chosen = f"Wrote {report['chosen']} of {report['pool']} samples, from {report['videos']} videos, to {report['out']}"
+    return "\n".join([chosen, *(f"{count:>8} {reasons[why]}" for why, count in report["dropped"].items() if count)])
+
+
 def scores(result: dict[str, Any]) -> str:
     metrics = [name for name in _METRICS if name in result]
     rows: list[Sequence[object]] = [

@@ -63,7 +63,7 @@ class BadVideos:
 
 
 def load_ahead(
-    groups: Iterable[Group], load: Callable[[Footage], T], workers: int, bad: BadVideos
+    groups: Iterable[Group], load: Callable[[Group], T], workers: int, bad: BadVideos
 ) -> Generator[tuple[Group, T | VideoError]]:
     """Each group with its loaded video, or with the reason why there is none, in order."""
 
@@ -71,7 +71,7 @@ def load_ahead(
         if group[0].path is None:
             return VideoError(bad.reasons[group[0].video])
         try:
-            return load(group[0].footage)
+            return load(group)
         except VideoError as error:
             return error
 

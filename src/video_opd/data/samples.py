@@ -32,6 +32,7 @@ class Sample:
     clip: Span | None = None  # the part of the video that the model sees
     duration: float | None = None  # of what the model sees, as the file states it
     source: str = ""
+    route: str = ""  # the value of the field that names its expert teacher
     id: str | None = None
     frame_rate: float | None = None
     best_of: int = 1  # how many of the windows count towards a score

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -72,7 +71,7 @@ def _answer(
     models: Sequence[Model], groups: Sequence[Group], workers: int, bad: BadVideos
 ) -> Iterator[tuple[Group, list[str], float]]:
     with progress("Evaluating", len(groups)) as advance:
-        for group, prefixes in load_ahead(groups, partial(load_video, models), workers, bad):
+        for group, prefixes in load_ahead(groups, lambda group: load_video(models, group[0].footage), workers, bad):
             if not isinstance(prefixes, VideoError):
                 queries = [write_question(s.query, s.choice.options) if s.choice else s.query for s in group]
                 yield group, greedy_answers(models[0], prefixes[0], queries, group[0].video), prefixes[0].duration

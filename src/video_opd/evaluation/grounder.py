@@ -47,4 +47,5 @@ class Grounder:
 @torch.no_grad()
 def greedy_answers(model: Model, prefix: Prefix, queries: Sequence[str], video: object) -> list[str]:
     with memory_advice(video):
-        return [model.prompter.text(list(branch.answer)) for branch in model.watch(prefix).answer(queries)]
+        viewing = model.watch(prefix)
+        return [viewing.text(branch) for branch in viewing.answer(queries)]

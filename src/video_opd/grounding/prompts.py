@@ -10,6 +10,7 @@ DEFAULT_PROMPT = (
     "ending times. The format should be: 'The event happens in <start time> - <end time> seconds'."
 )
 DEFAULT_ANSWER = "The event happens in {start} - {end} seconds."
+THINKING = " First reason inside <think> and </think>. Then give the answer inside <answer> and </answer>."
 
 QUERY = "{query}"
 _TIME = re.compile(r"\{(start|end)(?::\.(\d)f)?\}")
@@ -30,3 +31,13 @@ def check_answer_format(answer_format: str) -> str:
 def write_answer(answer_format: str, span: Span) -> str:
     """Fills in the two times. Other braces stay as they are, so a JSON answer needs no escaping."""
     return _TIME.sub(lambda field: f"{getattr(span, field[1]):.{field[2] or 1}f}", answer_format)
+
+
+def is_well_formed(answer: str, answer_format: str, thinking: bool) -> bool:
+    """Whether an answer is the format and nothing else; with thinking, inside the tags that were asked for."""
+    around = _TIME.sub("\0", answer_format.rstrip(".")).split("\0")
+    pattern = r"\d+(?:\.\d+)?".join(map(re.escape, around)) + r"\.?"
+    if thinking:
+        reasoning, _, answer = answer.partition("</think>")
+        return reasoning.startswith("<think>") and bool(re.fullmatch(rf"\s*<answer>\s*{pattern}\s*</answer>", answer))
+    return bool(re.fullmatch(pattern, answer))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
@@ -20,12 +20,6 @@ from video_opd.settings import ModelOptions, View
 
 VIEW_FILE = "video_opd.json"
 _BLOCK = 1 << 16
-
-
-def open_checkpoints(names: Sequence[str], options: ModelOptions) -> list["Checkpoint"]:
-    """A student and its teacher. A teacher that stores no view of its own takes the student's."""
-    student = Checkpoint(names[0], options)
-    return [student, *(Checkpoint(name, options, student.view) for name in names[1:])]
 
 
 class Checkpoint:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 import transformers
@@ -43,6 +44,11 @@ class Model:
             tower = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
             settings = checkpoint.processor.video_processor.to_json_string(), tower, transformers.__version__
             self._vision = fingerprint(self.family.vision(self.network), json.dumps(settings, sort_keys=True))
+
+    def protocol(self) -> dict[str, Any]:
+        """What its answers depend on, as long as it has not been trained."""
+        view = self.checkpoint.view.model_dump(exclude={"answer_format"})
+        return {"weights": self.checkpoint.identity(), "dtype": str(self.dtype), **view}
 
     def watch(self, prefix: Prefix) -> Viewing:
         """Pays for the video. With gradient on, a loss on the viewing's branches trains this pass too."""

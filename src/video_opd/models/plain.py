@@ -47,6 +47,7 @@ class PlainViewing(Viewing):
         return [output[0, inputs["input_ids"].shape[1] :].tolist()]
 
     def _followed_by(self, tokens: list[int]) -> dict[str, Any]:
+        self.passes += 1
         ids = self._inputs["input_ids"].new_tensor([tokens])
         more = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         return self._inputs | {

@@ -15,7 +15,7 @@ from transformers.video_utils import VideoMetadata
 
 from video_opd.data.video import Plan, Video
 from video_opd.errors import UserError
-from video_opd.grounding.prompts import QUERY
+from video_opd.grounding.prompts import QUERY, THINKING
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.families import family_of
 from video_opd.models.geometry import Geometry
@@ -41,6 +41,12 @@ class Prompter:
         control = "|".join(re.escape(token) for token in self._added if token.strip())
         self._control = re.compile(f"(?={control})")
         self._head, self._tail = self._chat_around_prompt(checkpoint.name)
+        asks_itself = "<think>" in self.view.prompt
+        self._prompt = self.view.prompt + (THINKING if self.view.thinking and not asks_itself else "")
+        # Some templates open the reasoning for the model.
+        self._opened = "<think>" if self._tail.rstrip().endswith("<think>") else ""
+        if self._opened and not self.view.thinking:
+            self._tail, self._opened = self._tail + "\n</think>\n\n", ""
 
         video_processor = self._processor.video_processor
         family = family_of(checkpoint.config)
@@ -66,7 +72,7 @@ class Prompter:
         # Text that spells a control token is tokenized in two parts, so that it stays text.
         cuts = [0, *(match.start() + 1 for match in self._control.finditer(query)), len(query)]
         pieces = [self._joint]
-        for index, text in enumerate(self.view.prompt.split(QUERY)):
+        for index, text in enumerate(self._prompt.split(QUERY)):
             if index:
                 first, *rest = (query[start:end] for start, end in pairwise(cuts))
                 pieces[-1] += first
@@ -80,7 +86,7 @@ class Prompter:
         return self._encode(text if self._tail[-1:].isspace() or self._tail.endswith(">") else " " + text)
 
     def text(self, tokens: list[int]) -> str:
-        return self._tokenizer.decode(tokens, skip_special_tokens=True).strip()
+        return self._opened + self._tokenizer.decode(tokens, skip_special_tokens=True).strip()
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)
@@ -88,9 +94,8 @@ class Prompter:
     def _chat_around_prompt(self, name: str) -> tuple[str, str]:
         turn = {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": QUERY}]}
         try:
-            # Templates that can open a thinking block (Qwen3.5) must not: an answer is a few tokens.
             template = str(self._processor.chat_template)
-            switches = {"enable_thinking": False} if "enable_thinking" in template else {}
+            switches = {"enable_thinking": self.view.thinking} if "enable_thinking" in template else {}
             chat = self._processor.apply_chat_template([turn], add_generation_prompt=True, **switches)
         except ValueError as error:
             raise UserError(f"{name} has no usable chat template. Give its instruction-tuned model.") from error

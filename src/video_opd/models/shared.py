@@ -9,7 +9,7 @@ from torch import Tensor
 
 from video_opd.models.attention import Branches, Decoder, Recorder
 from video_opd.models.prompter import Prompter
-from video_opd.models.viewing import Branch, Viewing
+from video_opd.models.viewing import Branch, T, Viewing
 from video_opd.models.vocabulary import Vocabulary
 
 
@@ -34,7 +34,7 @@ class SharedViewing(Viewing):
         recorder = Recorder()
         positions = prefix["position_ids"].to(self._device)
         self._decoder(**prefix | {"position_ids": positions}, use_cache=False, shared=recorder)
-        self._recorded = recorder.take()
+        self._recorded, self.passes = recorder.take(), 1
         # Branches read detached views. Their gradients add up there, and go through the prefix once.
         self._prefix = [
             (
@@ -44,7 +44,7 @@ class SharedViewing(Viewing):
             for key, value in self._recorded
         ]
 
-    def total(self, loss: Callable[[Sequence[Branch]], Tensor], branches: Sequence[Branch]) -> float:
+    def total(self, loss: Callable[[Sequence[T]], Tensor], branches: Sequence[T]) -> float:
         total = super().total(loss, branches)
         reached = [
             (tensor, view.grad)

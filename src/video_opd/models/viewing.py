@@ -28,6 +28,7 @@ class Viewing(ABC):
 
     def __init__(self, network: Any, prompter: Prompter, vocabulary: Vocabulary) -> None:
         self.network, self.prompter, self.vocabulary = network, prompter, vocabulary
+        self.passes = 0  # over the video's tokens
 
     @torch.no_grad()
     def answer(self, queries: Sequence[str], temperature: float = 0, seeds: Sequence[str] = ()) -> list[Branch]:
@@ -40,12 +41,15 @@ class Viewing(ABC):
         ]
         return [Branch(query, tuple(answer)) for query, answer in zip(queries, answers, strict=True)]
 
+    def text(self, branch: Branch) -> str:
+        return self.prompter.text(list(branch.answer))
+
     def log_probs(self, branches: Sequence[Branch], temperature: float = 1) -> Tensor:
         """The distribution at every answer token, branch after branch: tokens × vocabulary."""
         logits = [self._logits(chunk) for chunk in _chunks(branches, self.scored_at_once)]
         return self.vocabulary.log_probs(torch.cat(logits) if len(logits) > 1 else logits[0], temperature)
 
-    def total(self, loss: Callable[[Sequence[Branch]], Tensor], branches: Sequence[Branch]) -> float:
+    def total(self, loss: Callable[[Sequence[T]], Tensor], branches: Sequence[T]) -> float:
         """Sums `loss` over the branches, a few at a time. With gradient on, it also backpropagates."""
         total = 0.0
         for chunk in _chunks(branches, self.scored_at_once):

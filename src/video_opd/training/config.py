@@ -1,41 +1,47 @@
 """The one configuration of a training run, from Python, a YAML file or the command line."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
-import yaml
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from video_opd.errors import UserError
-from video_opd.files import check_version
-from video_opd.settings import ModelOptions, UserPath
+from video_opd.curriculum.config import CurriculumOptions
+from video_opd.settings import UserPath
 
-ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
+Method = Literal["opd", "grpo", "sft", "op-rkd", "op-fkd"]
+
+_TEACHERS = "teacher experts route_by teacher_fps teacher_video_tokens teacher_max_frames"
+_SELECTION = "trpv teacher_predictions teacher_threshold dbtp disagreement sampler score_cache rounds other_queries"
 
 
-class TrainConfig(ModelOptions):
+class TrainConfig(CurriculumOptions):
     """Every setting of `train`. The command line has a flag for each."""
 
-    student: ModelName = Field(description="The model to train: a hub name or a folder.")
-    teacher: ModelName | None = Field(None, description="The frozen model that scores its answers.")
-    data: UserPath = Field(description="The training samples.")
-    videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
     out: UserPath = Field(description="A new folder for the run.")
-
-    method: Literal["opd", "sft"] = Field("opd", description="opd distils and needs no labels; sft learns the labels.")
+    method: Method = Field("opd", description="opd distils and needs no labels. The others are baselines.")
     estimator: Literal["exact", "sampled"] = Field(
         "exact", description="opd's KL: over the whole vocabulary, or at the sampled token as in the paper."
     )
-    rollouts: int = Field(1, gt=0, description="Answers sampled for each query.")
-    temperature: float = Field(0.9, gt=0, description="For sampling, and for both models in the loss.")
+    rollouts: int | None = Field(None, gt=0, description="Answers sampled for a query. Default: 1, and 8 for grpo.")
+    reward: Literal["iou", "aligned-iou", "wasserstein"] = Field("iou", description="grpo's reward for a span.")
+    format_reward: float = Field(0.0, ge=0, description="What grpo adds for an answer in the form asked for.")
+    reference_kl: float = Field(0.0, ge=0, description="The weight of grpo's KL to the starting model.")
+
+    select: int | None = Field(None, gt=0, description="Train on this many samples, chosen by TVDF. Default: all.")
+    rounds: int = Field(1, gt=0, description="Times to select and train, each with the student as it then is.")
+    other_queries: bool = Field(
+        True, description="Also train on the other teacher-reliable queries of a chosen video. Default: on."
+    )
 
     steps: int | None = Field(None, gt=0, description="Exactly this many steps, repeating the data as needed.")
-    epochs: int = Field(1, gt=0, description="Passes over the data, unless steps is given.")
+    epochs: int = Field(1, gt=0, description="Passes over each round's data, unless steps is given.")
     batch_size: int = Field(8, gt=0, description="Videos in a step. They run one by one, so it costs no memory.")
+    queries_per_video: int | None = Field(
+        None, gt=0, description="A video with more queries counts as several. 1 makes a batch count samples."
+    )
     learning_rate: float | None = Field(
         None, gt=0, description="Default: 1e-6 for an 8B model, more for a narrower one and for LoRA."
     )
-    warmup: float = Field(0.03, ge=0, le=1, description="The share of steps over which the rate rises.")
+    warmup: float = Field(0.03, ge=0, le=1, description="The share of a round's steps over which the rate rises.")
     schedule: Literal["cosine", "constant"] = Field("cosine", description="The rate after the warm-up.")
     weight_decay: float = Field(0.0, ge=0, description="AdamW's, on matrices only.")
     max_grad_norm: float = Field(1.0, ge=0, description="Clip the gradient to this norm; 0 for no clipping.")
@@ -44,46 +50,59 @@ class TrainConfig(ModelOptions):
     activation_checkpointing: bool | None = Field(
         None, description="Recompute activations to save memory. Default: on for a GPU."
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="For the data's order, the rollouts and LoRA's start.")
 
     val_data: UserPath | None = Field(None, description="Held-out samples. The best model on them is kept.")
-    val_every: int | None = Field(None, gt=0, description="Steps between validations. Default: a fifth of the run.")
+    val_every: int | None = Field(None, gt=0, description="Steps between validations. Default: a fifth of a round.")
     val_metric: Literal["auto", "miou", "kl"] = Field(
-        "auto", description="What best means. auto is miou if val_data has labels, else kl."
+        "auto", description="What best means. auto is miou if val_data has labels, else kl. miou measures no kl."
     )
     save_every: int | None = Field(None, gt=0, description="Steps between checkpoints. Default: none.")
 
+    @property
+    def on_policy(self) -> bool:
+        """Whether the answers are the student's own, and not the labels."""
+        return self.method in ("opd", "grpo")
+
+    @property
+    def distils(self) -> bool:
+        return self.method in ("opd", "op-rkd", "op-fkd")
+
+    @property
+    def answers_per_query(self) -> int:
+        return self.rollouts or (8 if self.method == "grpo" else 1)
+
+    def idle_settings(self) -> list[str]:
+        """Those that were given and that this method has no use for, as when only --method was changed."""
+        selects = bool(self.select and self.measures)
+        used = {
+            _TEACHERS: self.distils or selects,
+            "estimator": self.method == "opd",
+            "rollouts": self.on_policy,
+            "temperature": self.on_policy or selects,
+            "reward format_reward reference_kl": self.method == "grpo",
+            "coupling": self.method == "opd" or selects,
+        }
+        return [name for names, is_used in used.items() if not is_used for name in self.changed(names)]
+
+    def without_idle_settings(self) -> "TrainConfig":
+        return TrainConfig(**self.model_dump(exclude=set(self.idle_settings())))
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.method == "opd" and self.teacher is None:
-            raise ValueError("The method opd needs a teacher: give --teacher, or train on labels with --method sft")
-        needs = {
-            "teacher": (self.method == "opd", "--method opd"),
-            "estimator": (self.method == "opd", "--method opd"),
-            "rollouts": (self.method == "opd", "--method opd"),
-            "temperature": (self.method == "opd", "--method opd"),
-            "lora_alpha": (self.lora_rank, "--lora-rank"),
-            "val_every": (self.val_data, "--val-data"),
-            "val_metric": (self.val_data, "--val-data"),
-        }
-        for name, (met, other) in needs.items():
-            if not met and getattr(self, name) != TrainConfig.model_fields[name].default:
-                raise ValueError(f"The setting {name!r} does nothing without {other}. Leave it out")
-        if self.val_metric == "kl" and self.teacher is None:
-            raise ValueError("Validating by kl needs a teacher. Use --val-metric miou")
+        if self.distils and not self.has_teacher:
+            raise ValueError(f"{self.method} needs a teacher: give --teacher, or learn the labels with --method sft")
+        if self.method == "grpo" and self.answers_per_query < 2:
+            raise ValueError("grpo compares the answers to a query with each other: give --rollouts 2 or more")
+        if self.steps and self.steps < self.rounds:
+            raise ValueError(f"{self.steps} steps cannot be shared among {self.rounds} rounds. Raise --steps")
+        if self.select:
+            self._require_teacher()
+        else:
+            self.refuse_changes(_SELECTION, "without --select")
+        if not self.lora_rank:
+            self.refuse_changes("lora_alpha", "without --lora-rank")
+        if not self.val_data:
+            self.refuse_changes("val_every val_metric", "without --val-data")
+        if self.val_metric == "kl" and not self.distils:
+            raise ValueError(f"{self.method} cannot validate by kl. Use --val-metric miou")
         return self
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """The settings in a YAML file, such as a recipe or a run's config.yaml."""
-    try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except OSError as error:
-        raise UserError(f"Cannot read the configuration {path}: {error.strerror}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must hold one setting a line, such as 'steps: 100'.")
-    values = {str(name).replace("-", "_"): value for name, value in values.items()}
-    check_version(values, path)
-    return values

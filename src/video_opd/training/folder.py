@@ -1,4 +1,4 @@
-"""The run folder: config.yaml, metrics.jsonl, summary.json, checkpoints/ and model/."""
+"""The run folder: config.yaml, metrics.jsonl, summary.json, selections/, checkpoints/ and model/."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ class RunFolder:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"--out {path} cannot be a folder: {error.strerror}.") from None
-        held = set(path.iterdir())
+        held = set(path.iterdir()) - {self.selection(1).parent}
         if held and (held != {self.config, self.metrics} or self.metrics.stat().st_size):
             raise UserError(f"{path} already holds files, and nothing is overwritten. Give another --out.")
 
@@ -30,3 +30,6 @@ class RunFolder:
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}"
+
+    def selection(self, round_: int) -> Path:
+        return self.path / "selections" / f"round-{round_}.jsonl"

@@ -17,13 +17,13 @@ def default_learning_rate(width: int, lora: bool) -> float:
     return float(f"{max(1e-4, 4 * full) if lora else full:.1e}")
 
 
-def rate_at(step: int, config: TrainConfig) -> float:
-    """The learning rate of a step, counted from 1. No step has a rate of zero."""
-    assert config.steps and config.learning_rate
-    warmup = math.ceil(config.warmup * config.steps)
+def rate_at(step: int, steps: int, config: TrainConfig) -> float:
+    """The learning rate of one of a round's steps, counted from 1. No step has a rate of zero."""
+    assert config.learning_rate
+    warmup = math.ceil(config.warmup * steps)
     if step <= warmup:
         return config.learning_rate * step / warmup
-    done = (step - warmup - 1) / (config.steps - warmup) if config.schedule == "cosine" else 0.0
+    done = (step - warmup - 1) / (steps - warmup) if config.schedule == "cosine" else 0.0
     return config.learning_rate * (1 + math.cos(math.pi * done)) / 2
 
 
@@ -44,18 +44,18 @@ class Optimizer:
         self._adam = torch.optim.AdamW(groups, fused=True)
 
     @torch.no_grad()
-    def step(self, step: int, answers: int) -> float:
+    def step(self, rate: float, answers: int) -> float:
         """Applies the summed gradient as a mean over `answers`. Returns its norm before clipping."""
         gradients = [master.grad for master in self.masters if master.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients).item() / answers
         if not math.isfinite(norm):
-            raise UserError(f"The gradient of step {step} is not finite. Lower --learning-rate.")
+            raise UserError("The gradient is not finite. Lower --learning-rate.")
         limit = self._config.max_grad_norm
         scale = (limit / norm if 0 < limit < norm else 1.0) / answers
         for gradient in gradients:
             gradient.mul_(scale)
         for group in self._adam.param_groups:
-            group["lr"] = rate_at(step, self._config)
+            group["lr"] = rate
         self._adam.step()
         self._adam.zero_grad()
         for parameter, master in self._copies.items():

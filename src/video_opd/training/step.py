@@ -1,65 +1,93 @@
 """What a method does with one video: where its answers come from, and its loss on them."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from video_opd.curriculum.samplers import SOLVED
 from video_opd.data.samples import Sample
-from video_opd.grounding.prompts import write_answer
-from video_opd.methods.losses import cross_entropy, reverse_kl, sampled_reverse_kl
-from video_opd.models.engine import Model
-from video_opd.models.prompter import Prefix
-from video_opd.models.viewing import Branch, Viewing
+from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.prompts import is_well_formed, write_answer
+from video_opd.grounding.rewards import REWARDS
+from video_opd.methods import losses
+from video_opd.models.cast import Scene
+from video_opd.models.viewing import Branch
 from video_opd.training.config import TrainConfig
 
 
-def watch(models: Sequence[Model], prefixes: Sequence[Prefix]) -> list[Viewing]:
-    """The student's viewing, then the teacher's if there is one. The teacher is frozen, so it builds no graph."""
-    return [model.watch(prefix) for model, prefix in zip(models, prefixes, strict=True)]
+class Rollout(NamedTuple):
+    sample: Sample
+    branch: Branch
+    advantage: float = 0.0  # GRPO's
 
 
-def distil(
-    viewings: Sequence[Viewing], samples: Sequence[Sample], config: TrainConfig, step: int
-) -> tuple[float, list[Branch]]:
-    """On-policy distillation: the student answers, and the teacher scores every token."""
-    student, teacher = viewings
-    rollouts = [(sample, rollout) for sample in samples for rollout in range(config.rollouts)]
+def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: int) -> Counter[Any]:
+    """Returns sums over the video's answers, the loss among them. With gradient on, it has backpropagated."""
+    rollouts = _sampled(scene, samples, config, step) if config.on_policy else _labels(scene, samples)
+    sums: Counter[Any] = Counter(answers=len(rollouts), answer_tokens=sum(len(r.branch.answer) for r in rollouts))
+    if config.method == "grpo":
+        rewards = [_reward(scene, rollout, config) for rollout in rollouts]
+        size = config.answers_per_query
+        advantages = [
+            a for at in range(0, len(rewards), size) for a in losses.group_advantages(rewards[at : at + size])
+        ]
+        rollouts = [
+            r._replace(advantage=a) for r, a in zip(rollouts, advantages, strict=True) if a or config.reference_kl
+        ]
+        sums.update({"reward": sum(rewards)})  # type: ignore[dict-item]
+    elif config.method == "opd" and config.coupling:
+        rollouts = [r for r in rollouts if r.sample.iou(parse_spans(scene.student.text(r.branch))) < SOLVED]
+    sums.update({"trained": len(rollouts), "loss": scene.student.total(partial(_loss, scene, config), rollouts)})
+    return sums
+
+
+def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout]) -> Tensor:
+    temperature = config.temperature if config.on_policy else 1.0
+    branches = [rollout.branch for rollout in rollouts]
+    student = scene.student.log_probs(branches, temperature)
+    tokens = torch.tensor([token for branch in branches for token in branch.answer], device=student.device)
+    if config.method == "sft":
+        return losses.cross_entropy(student, tokens)
+    if config.method == "grpo":
+        advantages = student.new_tensor([rollout.advantage for rollout in rollouts for _ in rollout.branch.answer])
+        loss = losses.policy_gradient(student, tokens, advantages)
+        if scene.cast.reference:
+            start = scene.viewing(scene.cast.reference).log_probs(branches, temperature)
+            loss = loss + config.reference_kl * losses.reverse_kl(student, start)
+        return loss
+    by_teacher = groupby(rollouts, key=lambda rollout: scene.teacher(rollout.sample))
+    teacher = torch.cat([viewing.log_probs([r.branch for r in its], temperature) for viewing, its in by_teacher])
+    if config.method == "op-fkd":
+        return losses.forward_kl(student, teacher)
+    if config.method == "opd" and config.estimator == "exact":
+        return losses.reverse_kl(student, teacher)
+    return losses.sampled_reverse_kl(student, teacher, tokens)  # op-rkd is this on the label's tokens
+
+
+def _sampled(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: int) -> list[Rollout]:
+    asked = [(sample, index) for sample in samples for index in range(config.answers_per_query)]
     # Randomness belongs to the sample and the step, so it is the same however the work is divided.
-    seeds = [f"{config.seed} {step} {s.video} {s.line} {s.query} {rollout}" for s, rollout in rollouts]
-    answers = student.answer([sample.query for sample, _ in rollouts], config.temperature, seeds)
-
-    def loss(branches: Sequence[Branch]) -> Tensor:
-        theirs = teacher.log_probs(branches, config.temperature)
-        ours = student.log_probs(branches, config.temperature)
-        if config.estimator == "exact":
-            return reverse_kl(ours, theirs)
-        return sampled_reverse_kl(ours, theirs, _tokens(branches, ours.device))
-
-    return student.total(loss, answers), answers
+    seeds = [f"{config.seed} {step} {s.video} {s.line} {s.query} {index}" for s, index in asked]
+    branches = scene.student.answer([sample.query for sample, _ in asked], config.temperature, seeds)
+    return [Rollout(sample, branch) for (sample, _), branch in zip(asked, branches, strict=True)]
 
 
-def imitate(
-    viewings: Sequence[Viewing], samples: Sequence[Sample], config: TrainConfig, step: int
-) -> tuple[float, list[Branch]]:
-    """Supervised fine-tuning: the answer is the label's first window."""
-    (student,) = viewings
-    prompter, end = student.prompter, student.vocabulary.ends[0]
-    answers = [
-        Branch(sample.query, (*prompter.answer(write_answer(prompter.view.answer_format, sample.spans[0])), end))
-        for sample in samples
-    ]
-
-    def loss(branches: Sequence[Branch]) -> Tensor:
-        ours = student.log_probs(branches)
-        return cross_entropy(ours, _tokens(branches, ours.device))
-
-    return student.total(loss, answers), answers
+def _labels(scene: Scene, samples: Sequence[Sample]) -> list[Rollout]:
+    """Each sample's first window, as the student would write it."""
+    prompter, end = scene.student.prompter, scene.student.vocabulary.ends[0]
+    texts = (write_answer(prompter.view.answer_format, sample.spans[0]) for sample in samples)
+    return [Rollout(s, Branch(s.query, (*prompter.answer(text), end))) for s, text in zip(samples, texts, strict=True)]
 
 
-# Each returns the loss summed over its answers, and those answers. With gradient on, it has backpropagated.
-METHODS = {"opd": distil, "sft": imitate}
-
-
-def _tokens(branches: Sequence[Branch], device: torch.device) -> Tensor:
-    return torch.tensor([token for branch in branches for token in branch.answer], device=device)
+def _reward(scene: Scene, rollout: Rollout, config: TrainConfig) -> float:
+    text, sample = scene.student.text(rollout.branch), rollout.sample
+    if not (spans := parse_spans(text)):
+        return 0.0
+    best = sorted(REWARDS[config.reward](spans[0], label, scene.duration) for label in sample.spans)[-sample.best_of :]
+    view = scene.student.prompter.view
+    return sum(best) / len(best) + config.format_reward * is_well_formed(text, view.answer_format, view.thinking)

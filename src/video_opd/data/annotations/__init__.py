@@ -35,20 +35,34 @@ def load_samples(path: str | os.PathLike[str], videos: str | os.PathLike[str] | 
 
     Videos are looked for under `videos`, else beside the file.
     """
-    path = Path(path).expanduser()
-    samples = read_annotations(path).samples
-    if ambiguous := find_videos(samples, path, videos):
-        raise UserError(next(iter(ambiguous.values())))
+    return _found(Path(path).expanduser(), videos, "source")
+
+
+def load_queries(path: Path, videos: Path | None, route_by: str) -> list[Sample]:
+    """Samples to train on or select from, each with its value of the field `route_by`."""
+    samples = _found(path, videos, route_by)
+    if any(sample.choice for sample in samples):
+        raise UserError(f"{path} holds multiple-choice questions, which only eval takes. Give queries to ground.")
     return samples
 
 
-def read_annotations(path: Path) -> Annotations:
+def _found(path: Path, videos: str | os.PathLike[str] | None, route_by: str) -> list[Sample]:
+    samples = read_annotations(path, route_by).samples
+    if ambiguous := find_videos(samples, path, videos):
+        raise UserError(next(iter(ambiguous.values())))
+    if route_by == "source":  # formats have their own ways to tell it
+        for sample in samples:
+            sample.route = sample.source
+    return samples
+
+
+def read_annotations(path: Path, route_by: str = "source") -> Annotations:
     if not path.is_dir():
-        return _read_file(path)
+        return _read_file(path, route_by)
     files = sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.name[0] != ".")
     if not files:
         raise UserError(f"{path} holds no annotation file ({', '.join(sorted(_SUFFIXES))}).")
-    parts = [_read_file(file) for file in files]
+    parts = [_read_file(file, route_by) for file in files]
     for file, part in zip(files, parts, strict=True):
         for sample in part.samples:
             sample.file, sample.source = file.name, sample.source or file.stem
@@ -71,13 +85,15 @@ def read_each(records: Iterable[Record], read: Callable[[Any, str | None], Itera
             yield record, "it is not shaped like the file's other records"
 
 
-def _read_file(path: Path) -> Annotations:
+def _read_file(path: Path, route_by: str) -> Annotations:
     kind, records = read_document(path)
     name, read, records = _recognise(path, kind, records)
     samples, names = [], {"": ""}
     for record, made in read_each(records, read):
         sample = Sample("", "", problem=made) if isinstance(made, str) else made
         sample.line = record.line
+        if route_by != "source" and isinstance(record.value, dict) and record.value.get(route_by) is not None:
+            sample.route = str(record.value[route_by])
         sample.video = names.setdefault(sample.video, sample.video)  # one string for a video's many samples
         if sample.choice and not sample.choice.categories:  # MVBench has a file for each category
             sample.choice.categories["category"] = path.stem.removeprefix("mvbench_")

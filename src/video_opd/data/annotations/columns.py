@@ -21,6 +21,7 @@ _NAMES = {
     "source": "source dataset datasetname",
     "id": "qid queryid id",
     "fps": "fps framerate",
+    "best_of": "bestof",
 }
 _FIELDS = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
 _TIMES = {"start", "end", "spans", "clip_start", "clip_end", "duration"}

@@ -1,0 +1,1 @@
+"""Methods and seeds from one start, side by side."""

@@ -1,0 +1,160 @@
+"""One round of TVDF: score as little as will do, drop what the teacher gets wrong, and choose."""
+
+import heapq
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+from video_opd.curriculum.config import CurriculumOptions
+from video_opd.curriculum.samplers import SAMPLERS, coupled
+from video_opd.curriculum.scoring import Candidate, Scorer, Video
+from video_opd.data.loading import BadVideos
+from video_opd.data.samples import Sample, by_video
+from video_opd.errors import UserError
+from video_opd.models.cast import Cast
+
+Rank = tuple[float, float]  # the disagreement, then luck
+
+DROPPED = {
+    "faulty": "are faulty",
+    "unlabelled": "have no label to check the teacher by",
+    "bad_video": "have a missing or unreadable video",
+    "unreliable": "are ones that the teacher gets wrong",
+    "skipped": "could not be chosen whatever the teacher's score, so it skipped them",
+    "passed_over": "were passed over for others",
+}
+
+
+class Selection(NamedTuple):
+    chosen: list[Candidate]
+    others: list[Candidate]  # the other teacher-reliable queries of the chosen videos
+    report: dict[str, Any]
+
+
+def choose(
+    cast: Cast,
+    samples: Sequence[Sample],
+    count: int,
+    options: CurriculumOptions,
+    out: Path,
+    bad: BadVideos,
+    round_: int = 1,
+) -> Selection:
+    started = time.perf_counter()
+    pool, dropped = eligible(samples, count, options)
+    videos = [
+        [Candidate(s, Random(f"{options.seed} {round_} {s.video} {s.line} {s.query}").random()) for s in group]
+        for group in by_video(pool)
+    ]
+    scorer = Scorer(cast, options, options.score_cache or out.parent / "video-opd-scores", bad, trained=round_ > 1)
+    for video in videos:
+        scorer.recall(video)
+    if _takes_the_top(options):
+        _score_until_settled(scorer, videos, count, options)
+    else:
+        deque(scorer.score(videos, options.measures), maxlen=0)
+
+    ranked = []
+    for candidate in (candidate for video in videos for candidate in video):
+        if not candidate.readable or scorer.unreliable(candidate):
+            dropped["unreliable" if candidate.readable else "bad_video"] += 1
+        elif not options.measures <= candidate.scores.keys():
+            dropped["skipped"] += 1
+        else:
+            ranked.append(candidate)
+    if len(ranked) < count:
+        raise UserError(
+            f"Only {len(ranked)} of {len(samples)} samples can be chosen, and {count} are asked for: "
+            f"{explain(dropped)}. {'Ask for fewer, lower' if ranked else 'Lower'} --teacher-threshold, or check the "
+            "teacher and its prompt with eval. The scores are kept."
+        )
+    ranked.sort(key=lambda candidate: _rank(candidate, options), reverse=True)
+    places = set(_places(ranked, count, options, Random(f"{options.seed} {round_}")))
+    chosen = [ranked[place] for place in sorted(places)]
+    loaded = {candidate.sample.footage for candidate in chosen}
+    others = [c for place, c in enumerate(ranked) if place not in places and c.sample.footage in loaded]
+    dropped["passed_over"] = len(ranked) - count
+    report = {"pool": len(samples), "chosen": count, "videos": len(loaded), "dropped": dict(dropped), **scorer.passes}
+    return Selection(chosen, others, report | {"seconds": round(time.perf_counter() - started, 3)})
+
+
+def eligible(samples: Sequence[Sample], count: int, options: CurriculumOptions) -> tuple[list[Sample], Counter[str]]:
+    """The samples that could be chosen, as far as can be told without a model."""
+    pool, dropped = [], Counter(dict.fromkeys(DROPPED, 0))
+    for sample in samples:
+        unlabelled = not sample.spans and "teacher_iou" in options.measures
+        reason = "faulty" if sample.problem else "unlabelled" if unlabelled else None if sample.path else "bad_video"
+        if reason:
+            dropped[reason] += 1
+        else:
+            pool.append(sample)
+    if len(pool) < count:
+        why = f": {explain(dropped)}" if dropped.total() else ""
+        remedy = "Ask for fewer." if pool else "Without labels, only --no-trpv --disagreement kl can choose."
+        raise UserError(f"{count} samples are asked for, and the data has {len(pool)} to choose from{why}. {remedy}")
+    return pool, dropped
+
+
+def explain(dropped: dict[str, int]) -> str:
+    return "; ".join(f"{number} {DROPPED[reason]}" for reason, number in dropped.items() if number)
+
+
+def disagreement(candidate: Candidate, options: CurriculumOptions) -> float:
+    """δ. Until the teacher has answered, this is the most that δ can be: 1 − σ."""
+    if not options.dbtp or options.coupling:
+        return 0.0
+    scores = candidate.scores
+    if options.disagreement == "kl":
+        return scores.get("kl", math.inf)
+    return scores.get("teacher_iou", 1.0) - scores.get("student_iou", 0.0)
+
+
+def _rank(candidate: Candidate, options: CurriculumOptions) -> Rank:
+    return disagreement(candidate, options), candidate.luck
+
+
+def _takes_the_top(options: CurriculumOptions) -> bool:
+    """Whether the choice is the top of an order in which the teacher's score can only lower a sample."""
+    return (
+        "teacher_iou" in options.measures
+        and "kl" not in options.measures
+        and (options.sampler == "top-k" and not options.coupling)
+    )
+
+
+def _score_until_settled(scorer: Scorer, videos: list[Video], count: int, options: CurriculumOptions) -> None:
+    """The student scores everything. The teacher then takes the most promising videos first, and stops when
+    the next could not enter the top even if it answered perfectly. The choice is the same as with no stop."""
+    deque(scorer.score(videos, options.measures - {"teacher_iou"}), maxlen=0)
+    top: list[Rank] = []
+
+    def admit(video: Video) -> None:
+        for candidate in video:
+            if candidate.readable and not scorer.unreliable(candidate):
+                (heapq.heappush if len(top) < count else heapq.heappushpop)(top, _rank(candidate, options))
+
+    def promise(video: Video) -> Rank:
+        return max(_rank(candidate, options) for candidate in video)
+
+    pending = []
+    for video in videos:
+        if scorer.lacking(video, "teacher_iou"):
+            pending.append(video)
+        else:
+            admit(video)
+    pending.sort(key=promise, reverse=True)
+    for video in scorer.score(pending, {"teacher_iou"}, lambda video: len(top) == count and promise(video) < top[0]):
+        admit(video)
+
+
+def _places(ranked: list[Candidate], count: int, options: CurriculumOptions, rng: Random) -> list[int]:
+    if options.coupling:
+        return coupled([candidate.scores["student_iou"] for candidate in ranked], count)
+    deltas = [disagreement(candidate, options) for candidate in ranked]
+    if options.disagreement == "kl":  # GWDS's centre of 0.9 is meant for a scale that ends at 1
+        deltas = [delta / (deltas[0] or 1) for delta in deltas]
+    return SAMPLERS[options.sampler](deltas, count, rng)

@@ -1,0 +1,142 @@
+"""Measuring candidates. All queries of a video, and all of the teacher's predictions, share one prefix."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+from video_opd.curriculum.config import CurriculumOptions
+from video_opd.curriculum.samplers import SOLVED
+from video_opd.curriculum.store import ScoreStore, sample_key
+from video_opd.data.loading import BadVideos, load_ahead
+from video_opd.data.samples import Sample
+from video_opd.errors import VideoError
+from video_opd.grounding.answers import parse_spans
+from video_opd.methods.losses import reverse_kl
+from video_opd.models.cast import Cast, Scene
+from video_opd.models.devices import memory_advice
+from video_opd.models.engine import Model
+from video_opd.models.viewing import Branch, Viewing
+from video_opd.progress import progress
+
+MEASURES = ("teacher_iou", "student_iou", "kl")  # in the order in which they are taken
+
+
+@dataclass(slots=True)
+class Candidate:
+    sample: Sample
+    luck: float  # settles ties, and is the order when nothing else is
+    scores: dict[str, float] = field(default_factory=dict)
+    readable: bool = True
+
+
+Video = list[Candidate]  # those of one video
+
+
+class Scorer:
+    def __init__(self, cast: Cast, options: CurriculumOptions, folder: Path, bad: BadVideos, trained: bool) -> None:
+        """Once the student is `trained`, it is no longer its checkpoint, and its scores are not stored."""
+        self._cast, self._options, self._folder, self._bad, self._trained = cast, options, folder, bad, trained
+        self._stores: dict[tuple[str, Model | None], ScoreStore] = {}
+        self._threshold = SOLVED if options.coupling else options.teacher_threshold if options.trpv else 0.0
+        self.passes: Counter[str] = Counter(student_passes=0, teacher_passes=0)
+
+    def unreliable(self, candidate: Candidate) -> bool:
+        return candidate.scores.get("teacher_iou", 1.0) < self._threshold
+
+    def lacking(self, video: Video, measure: str) -> Video:
+        """Nothing more need be known of a sample that the teacher gets wrong."""
+        return [c for c in video if c.readable and measure not in c.scores and not self.unreliable(c)]
+
+    def recall(self, video: Video) -> None:
+        for candidate in video:
+            key = sample_key(candidate.sample)
+            for measure in self._options.measures:
+                if (store := self._store(measure, candidate.sample)) and key in store.scores:
+                    candidate.scores[measure] = store.scores[key]
+
+    def score(
+        self, videos: Sequence[Video], measures: Collection[str], enough: Callable[[Video], bool] = lambda _: False
+    ) -> Iterator[Video]:
+        """Fills in what the videos lack, in their order, yielding each, until `enough` says so of the next."""
+        videos = [video for video in videos if any(self.lacking(video, measure) for measure in measures)]
+        if not videos or enough(videos[0]):
+            return
+        student, teachers = bool({"student_iou", "kl"} & {*measures}), bool({"teacher_iou", "kl"} & {*measures})
+        groups = ([candidate.sample for candidate in video] for video in videos)
+        scenes = load_ahead(
+            groups, lambda group: self._cast.load(group, student, teachers), self._options.workers, self._bad
+        )
+        title = "Scoring" if student and teachers else "Scoring the student" if student else "Scoring the teacher"
+        with closing(scenes), progress(title, len(videos)) as advance:
+            for video in videos:
+                if enough(video):
+                    return
+                _, scene = next(scenes)
+                if isinstance(scene, VideoError):
+                    for candidate in video:
+                        candidate.readable = False
+                else:
+                    with memory_advice(video[0].sample.video):
+                        self._measure(scene, video, measures)
+                    self.passes.update(scene.close())
+                advance("")
+                yield video
+
+    @torch.no_grad()
+    def _measure(self, scene: Scene, video: Video, measures: Collection[str]) -> None:
+        for measure in (measure for measure in MEASURES if measure in measures):
+            lacking = sorted(self.lacking(video, measure), key=lambda candidate: candidate.sample.route)
+            for _, same_teacher in groupby(lacking, key=lambda c: measure != "student_iou" and c.sample.route):
+                candidates = list(same_teacher)
+                samples = [candidate.sample for candidate in candidates]
+                values = _MEASURERS[measure](scene, samples, self._options)
+                for candidate, value in zip(candidates, values, strict=True):
+                    candidate.scores[measure] = value
+                if store := self._store(measure, samples[0]):
+                    store.add(dict(zip(map(sample_key, samples), values, strict=True)))
+
+    def _store(self, measure: str, sample: Sample) -> ScoreStore | None:
+        if self._trained and measure != "teacher_iou":
+            return None
+        teacher = None if measure == "student_iou" else self._cast.teacher_of(sample)
+        if (measure, teacher) not in self._stores:
+            student = None if measure == "teacher_iou" else self._cast.student
+            protocol: list[object] = [model.protocol() for model in (student, teacher) if model]
+            if teacher:
+                protocol += [self._options.temperature, self._options.teacher_predictions]
+            self._stores[measure, teacher] = ScoreStore(self._folder, measure, protocol)
+        return self._stores[measure, teacher]
+
+
+def _teacher_iou(scene: Scene, samples: list[Sample], options: CurriculumOptions) -> list[float]:
+    """The seeds leave out the run's own, so that every run can use the result."""
+    teacher, k = scene.teacher(samples[0]), options.teacher_predictions
+    asked = [sample for sample in samples for _ in range(k)]
+    seeds = [f"{s.footage.path.name} {s.query} {index}" for s in samples for index in range(k)]
+    ious = _ious(teacher, asked, teacher.answer([sample.query for sample in asked], options.temperature, seeds))
+    return [fmean(ious[start : start + k]) for start in range(0, len(ious), k)]
+
+
+def _student_iou(scene: Scene, samples: list[Sample], options: CurriculumOptions) -> list[float]:
+    return _ious(scene.student, samples, scene.student.answer([sample.query for sample in samples]))
+
+
+def _kl(scene: Scene, samples: list[Sample], options: CurriculumOptions) -> list[float]:
+    viewings = scene.student, scene.teacher(samples[0])
+    return [
+        reverse_kl(*(viewing.log_probs([branch], options.temperature) for viewing in viewings)).item()
+        for branch in scene.student.answer([sample.query for sample in samples])
+    ]
+
+
+def _ious(viewing: Viewing, samples: list[Sample], branches: list[Branch]) -> list[float]:
+    return [sample.iou(parse_spans(viewing.text(branch))) for sample, branch in zip(samples, branches, strict=True)]
+
+
+_MEASURERS = {"teacher_iou": _teacher_iou, "student_iou": _student_iou, "kl": _kl}

@@ -1,0 +1,38 @@
+"""Scores on disk, so that a stopped scoring goes on, and later rounds and runs reuse the teacher's."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from video_opd.data.samples import Sample
+from video_opd.files import FORMAT_VERSION
+
+
+def sample_key(sample: Sample) -> str:
+    """Changes with the query, the label or the video's file, and not with where they are stored."""
+    file = sample.footage.path.stat()
+    video = (sample.footage.path.name, file.st_size, file.st_mtime_ns, sample.clip, sample.frame_rate)
+    return _hash([video, sample.query, sample.spans, sample.best_of])
+
+
+class ScoreStore:
+    """One file for each measure under each `protocol`, which holds all else that the score depends on."""
+
+    def __init__(self, folder: Path, measure: str, protocol: object) -> None:
+        self._path = folder / f"{measure}-{_hash([FORMAT_VERSION, protocol])}.jsonl"
+        self.scores: dict[str, float] = {}
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError, TypeError):  # the half line that a kill leaves
+                    self.scores.update(json.loads(line))
+
+    def add(self, scores: dict[str, float]) -> None:
+        self.scores |= scores
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write("\n" + json.dumps(scores))  # the break comes first, so a half line spoils no other
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]

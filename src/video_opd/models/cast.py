@@ -1,0 +1,88 @@
+"""The models of one job: a student, its teachers, and for GRPO perhaps its own start as a reference."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from video_opd.data.samples import Sample
+from video_opd.errors import UserError
+from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.engine import Model, load_models, load_video
+from video_opd.models.prompter import Prefix
+from video_opd.models.viewing import Viewing
+from video_opd.settings import PairOptions
+
+
+@dataclass(frozen=True)
+class Cast:
+    student: Model
+    teacher: Model | None  # for the samples that no expert takes
+    experts: dict[str, Model]  # by a sample's route
+    reference: Model | None
+
+    def teacher_of(self, sample: Sample) -> Model:
+        teacher = self.experts.get(sample.route, self.teacher)
+        assert teacher is not None
+        return teacher
+
+    def load(self, samples: Sequence[Sample], student: bool = True, teachers: bool = True) -> "Scene":
+        """Decodes the samples' video once, for the models that may need it. Safe in another thread."""
+        wanted = [self.student, self.reference] if student else []
+        if teachers and (self.teacher or self.experts):
+            wanted += map(self.teacher_of, samples)
+        models = [model for model in dict.fromkeys(wanted) if model]
+        return Scene(self, dict(zip(models, load_video(models, samples[0].footage), strict=True)))
+
+
+class Scene:
+    """One loaded video. A model watches it when it is first asked, so one that is not needed costs nothing."""
+
+    def __init__(self, cast: Cast, prefixes: dict[Model, Prefix]) -> None:
+        self.cast, self._prefixes = cast, prefixes
+        self._viewings: dict[Model, Viewing] = {}
+        self.duration = next(iter(prefixes.values())).duration
+
+    def viewing(self, model: Model) -> Viewing:
+        if model not in self._viewings:
+            self._viewings[model] = model.watch(self._prefixes[model])
+        return self._viewings[model]
+
+    @property
+    def student(self) -> Viewing:
+        return self.viewing(self.cast.student)
+
+    def teacher(self, sample: Sample) -> Viewing:
+        return self.viewing(self.cast.teacher_of(sample))
+
+    def close(self) -> Counter[str]:
+        """Frees the keys and values, and tells how often the student and the others read the prompt."""
+        passes: Counter[str] = Counter(student_passes=0, teacher_passes=0)
+        for model, viewing in self._viewings.items():
+            passes["student_passes" if model is self.cast.student else "teacher_passes"] += viewing.passes
+        self._viewings.clear()
+        self._prefixes.clear()
+        return passes
+
+
+def load_cast(options: PairOptions, samples: Sequence[Sample], reference: bool = False) -> Cast:
+    """A teacher has the view that it stores, else the student's. Teachers that no sample needs stay unloaded."""
+    routes = {sample.route for sample in samples if sample.video}
+    experts = {route: name for route, name in options.experts.items() if route in routes}
+    others = sorted(routes - set(experts))
+    if options.experts and (not experts or (others and not options.teacher)):
+        raise UserError(
+            f"No expert takes the samples whose {options.route_by} is {', '.join(map(repr, others[:5]))}. "
+            "Add them to --experts, give a --teacher for the rest, or correct --route-by."
+        )
+    teacher = options.teacher if others else None
+    names = [name for name in dict.fromkeys([teacher, *experts.values()]) if name]
+    student = Checkpoint(options.student, options)
+    teachers = [Checkpoint(name, options.for_teachers(), student.view) for name in names]
+    first, *rest = load_models([student, *teachers, *[student] * reference], options)
+    named = dict(zip(names, rest, strict=False))
+    return Cast(
+        student=first,
+        teacher=named[teacher] if teacher else None,
+        experts={route: named[name] for route, name in experts.items()},
+        reference=rest[-1] if reference else None,
+    )
