@@ -46,5 +46,6 @@ RECORDS = [
     ("messages", turns("<video>" + DEFAULT_PROMPT.replace("{query}", QUERY)), {}),
     ("messages", turns(f'<video>\nTo pinpoint the event "{QUERY}" in the video, give "start to end".'), {}),
     ("messages", turns(f"<video>Find the moment.\nQuery: {QUERY}\nUse seconds.", "<answer>5 to 10</answer>"), {}),
+    ("messages", turns("Find the event 'the kids' toys fall' in the video."), {"query": "the kids' toys fall"}),
     ("messages", turns([{"type": "video"}, {"type": "text", "text": QUERY}]), {}),
 ]

@@ -12,6 +12,7 @@ from typing import Any
 from video_opd.errors import UserError
 
 FORMAT_VERSION = 1  # of everything that we store: run folders, model settings, predictions
+LOCK = ".lock"
 
 
 @contextmanager
@@ -31,6 +32,23 @@ def atomic(path: Path) -> Iterator[Path]:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keeps a second job out of a folder while the first one writes to it."""
+    from filelock import FileLock, Timeout  # slow to import
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"--out {folder} cannot be a folder: {error.strerror}.") from None
+    try:
+        held = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another job is writing to {folder}. Wait for it, or give another --out.") from None
+    with held:
+        yield
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:

@@ -12,6 +12,8 @@ from video_opd.files import check_version
 from video_opd.grounding.prompts import DEFAULT_ANSWER, DEFAULT_PROMPT, check_answer_format, check_prompt
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Prompt = Annotated[str, AfterValidator(check_prompt)]
+AnswerFormat = Annotated[str, AfterValidator(check_answer_format)]
 ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
 
 _THINKING_TOKENS = 1024
@@ -51,13 +53,13 @@ class Checked(BaseModel):
 class View(Checked):
     """What a model is shown and asked. A saved model keeps this, because it was trained on it."""
 
-    prompt: str = DEFAULT_PROMPT
-    answer_format: str = DEFAULT_ANSWER
-    fps: float = 2.0
-    video_tokens: int = 8192
-    max_frames: int = 768
-    max_frame_tokens: int = 768
-    max_new_tokens: int = 64
+    prompt: Prompt = DEFAULT_PROMPT
+    answer_format: AnswerFormat = DEFAULT_ANSWER
+    fps: float = Field(2.0, gt=0)
+    video_tokens: int = Field(8192, gt=0)
+    max_frames: int = Field(768, gt=0)
+    max_frame_tokens: int = Field(768, gt=0)
+    max_new_tokens: int = Field(64, gt=0)
     thinking: bool = False
 
     def overridden_by(self, options: "ModelOptions") -> Self:
@@ -74,10 +76,8 @@ def _stored(text: str, name: str, **limits: Any) -> Any:
 class ModelOptions(Checked):
     """Changes to a model's stored view, and how to run it."""
 
-    prompt: Annotated[str, AfterValidator(check_prompt)] | None = _stored(
-        "The text after the video, with {query} in it.", "prompt"
-    )
-    answer_format: Annotated[str, AfterValidator(check_answer_format)] | None = _stored(
+    prompt: Prompt | None = _stored("The text after the video, with {query} in it.", "prompt")
+    answer_format: AnswerFormat | None = _stored(
         "How a label is written as an answer, with {start} and {end} in it.", "answer_format"
     )
     fps: float | None = _stored("Frames to take per second.", "fps", gt=0)
@@ -158,4 +158,5 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} must hold one setting a line, such as 'steps: 100'.")
     values = {str(name).replace("-", "_"): value for name, value in values.items()}
     check_version(values, path)
+    values.pop("resolved", None)  # a run's record of what its defaults came to
     return values

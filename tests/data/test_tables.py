@@ -68,6 +68,24 @@ VARIANTS = {
     "json nested": json.dumps([{"video": r["video"], "moments": [r | {"video": r["video"]}]} for r in ROWS]),
     "json lines nested": "\n".join(json.dumps({"video": row["video"], "annotations": [row]}) for row in ROWS),
     "json nested in a row": "".join(json.dumps({"video": r["video"], "data": [r], "a": 1}, indent=1) for r in ROWS),
+    "json under a video's own text and times": json.dumps(
+        [
+            {
+                "id": r["video"],
+                "description": "a show",
+                "start": 0,
+                "end": 9,
+                "events": [{"id": 1, "caption": r["query"]}],
+            }
+            | ({"events": [{"id": 1, "caption": r["query"], "from": r["start"], "to": r["end"]}]} if "end" in r else {})
+            for r in ROWS
+        ]
+    ),
+    "json with the label inside": json.dumps([{"video": r["video"], "query": r["query"], "label": r} for r in ROWS]),
+    "json by column": json.dumps({name: {str(i): r.get(name) for i, r in enumerate(ROWS)} for name in ROWS[0]}),
+    "long headers": with_header("Video Title,Event Description,Start Time (HH:MM:SS.mmm),end (min:sec)"),
+    "grouped milliseconds": "file;text;from_ms;to_ms\n007;Café door opens;1.500;65.500\n"
+    "b.mp4;None;1.200.000;1.250.250\nc.mp4;dog",
     "json objects in a row": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "json lines": "\r\n\r\n".join(json.dumps({"start": None, "end": math.nan} | row) for row in ROWS).encode("utf-16"),
     "json times as text": json.dumps(ROWS).replace("65.5", '"1:05.5"').replace('"query"', '"Query"'),
@@ -101,7 +119,17 @@ def test_parquet(tmp_path):
     assert essentials(load_samples(tmp_path / "a")) == EXPECTED
 
 
-@pytest.mark.parametrize("cell", ['"[[1, 2], [5, 9]]"', "1-2; 5-9", '"[(1.0, 2.0), (5.0, 9.0)]"', "[[1. 2.] [5. 9.]]"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '"[[1, 2], [5, 9]]"',
+        "1-2; 5-9",
+        "0:01 to 2s; 5-9",
+        '"1 - 2,5 - 9"',
+        '"[(1.0, 2.0), (5.0, 9.0)]"',
+        "[[1. 2.] [5. 9.]]",
+    ],
+)
 def test_several_windows_and_a_clip(cell, read):
     (sample,) = read(f"video,query,spans,clip_start,clip_end,source\na,x,{cell},1:00,1:30,mine")
     assert (sample.spans, sample.clip, sample.source) == (((1, 2), (5, 9)), (60, 90), "mine")
@@ -131,6 +159,11 @@ def test_c2_a_faulty_row_is_named_with_its_line(row, problem, read):
     assert problem in faulty.problem
 
 
+@pytest.mark.parametrize("cell", ["1-2; 9-5", "1-2; 5-", "around 1-2", '"[(1, 2), (5,)]"'])
+def test_no_window_is_dropped_in_silence(cell, read):
+    assert read(f"video,query,spans\na,x,{cell}")[0].problem
+
+
 def test_a_broken_json_line_costs_only_itself(read):
     good = json.dumps(ROWS[0])
     samples = read("\n".join([good[:-9], good, "[" * 100_000, "5", good]))
@@ -149,6 +182,8 @@ def test_a_broken_json_line_costs_only_itself(read):
         ("video,query,start,Start,end\na,x,1,2,3", "could be the start"),
         ('video,query,start,end\na,"x,1,2\nb,y,1,2\n', "line 2: .* closing quote"),
         ('video,query,start,end\na,"x,1,2\nb,y,1,2\nc,z",1,2\n', "line 2: .* closing quote"),
+        ('video,query,start,end\na,"x,1,2\nb,a TV of 50",1,2\n', "line 2: .* closing quote"),
+        ("video,query,start (mm.ss),end (mm.ss)\na,x,1.05,2", "could be seconds or 1:05"),
         ('[{"film": "a", "what": "x"}]', "its fields: 'film', 'what'"),
         ('[\n{"video": "a", "query": "x"}\n{"video": "b"}]', "line 3: not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
@@ -215,7 +250,7 @@ def survives(read, content):
             assert sample.problem or (sample.video and sample.query)
             assert sample.problem or all(0 <= start < end < math.inf for start, end in sample.spans)
     except UserError as error:
-        assert str(read.path) in str(error) or "Rename one" in str(error)
+        assert str(read.path) in str(error) or "rename" in str(error).lower()
     try:
         json.dumps(score([read.path]), allow_nan=False)
     except UserError as error:

@@ -47,8 +47,9 @@ def test_one_decode_serves_different_plans(tmp_path):
 def test_videos_load_ahead_but_only_a_few(demo):
     groups, asked, third_loaded = by_video(load_samples(demo.train)), [], threading.Event()
 
-    def load(footage):
-        if footage == groups[2][0].footage:
+    def load(group):
+        footage = group[0].footage
+        if group == groups[2]:
             third_loaded.set()
         return footage
 
@@ -146,6 +147,14 @@ def test_b3_a_cut_off_file_whose_header_says_more(name, layout, tmp_path, caplog
     assert 10 < video.duration < 35
     assert numbers(video)[:-1] == [round(10 * time) for time in video.times[:-1]]
     assert "cut off" in caplog.text
+
+
+def test_b3_joined_streams_whose_times_start_over(tmp_path, caplog):
+    part = tiny.steady(tmp_path / "a.ts", 6, 10).read_bytes()
+    other = tiny.steady(tmp_path / "b.ts", 6, 10, draw=lambda index, size: tiny.numbered(999, size)).read_bytes()
+    (tmp_path / "a.ts").write_bytes(part + other)
+    assert numbers(read_video(tmp_path / "a.ts", fps=1)) == [0, 10, 20, 30, 40, 50]
+    assert "start over after 6.0 s" in caplog.text
 
 
 def test_b3_files_without_video(tmp_path):

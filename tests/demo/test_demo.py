@@ -24,6 +24,7 @@ def test_the_demo_gains_15_points_on_held_out_videos(cli, tmp_path):
 def test_a_demo_replaces_only_a_demo(tmp_path):
     small = {"steps": 1, "train_videos": 1, "test_videos": 1}
     assert run_demo(tmp_path / "demo", **small) == run_demo(tmp_path / "demo", **small)
+    (tmp_path / "demo.json").write_text("[]")
     with pytest.raises(UserError, match="other than a demo"):
         run_demo(tmp_path, **small)
 

@@ -15,6 +15,7 @@ FILES = {
     "video-opd": [{"video": v, "query": q, "answer": json.dumps(guess)} for _, ((v, q, _), guess) in CASES],
     "timelens": [{f"{v}.mp4>>>{q.rstrip('.')}>>>{label}": {"timestamps": g}} for _, ((v, q, label), g) in CASES],
     "moment-detr": [{"qid": 7 + i, "pred_relevant_windows": [[*span, 0.5] for span in g]} for i, (_, g) in CASES],
+    "table": [{"video": v, "query": q, "start": g[0][0], "end": g[0][1]} for _, ((v, q, _), g) in CASES],
     "timechat": {str(i): {"timestamp": g, "query": q, "vid": f"{v}.mp4"} for i, ((v, q, _), g) in CASES},
 }
 
@@ -58,6 +59,25 @@ def test_timelens_needs_no_data_and_c1_a_late_label_is_scored_as_published(tmp_p
 def test_timechats_numbers_are_not_trusted_against_its_queries(data, tmp_path):
     shifted = {str(int(key) + 1): entry for key, entry in FILES["timechat"].items()}
     assert score([saved(tmp_path / "p", shifted)], data)["miou"] == 37.5
+
+
+@pytest.mark.parametrize(
+    ("field", "values"), [("video", ["cam1/v.mp4", "cam2/v.mp4"]), ("id", [1, 2]), ("clip", [[0, 20], [20, 40]])]
+)
+def test_samples_that_share_a_query_keep_their_own_predictions(field, values, tmp_path):
+    rows = [{"video": "v", "query": "x", field: value, "spans": [[9 * i, 9 * i + 5]]} for i, value in enumerate(values)]
+    clips = [dict(zip(("clip_start", "clip_end"), row.get("clip", ()), strict=False)) for row in rows]
+    data = tiny.write_rows(tmp_path / "d", [row | clip for row, clip in zip(rows, clips, strict=True)])
+    assert score([saved(tmp_path / "p", rows)], data)["miou"] == 100
+    assert [score([saved(tmp_path / "p", [row])], data)["miou"] for row in rows] == [50, 50]
+
+
+def test_a_retry_replaces_the_first_try_and_other_fields_do_not_matter(data, tmp_path):
+    row = {"video": "a", "query": "A dog.", "status": "ok", "correct": True}
+    tries = tiny.write_rows(tmp_path / "p", [row | {"answer": ""}, row | {"answer": [[0, 40, 0.9]]}])
+    assert score([tries], data)["miou"] == 25
+    ours = {"format_version": 1, "index": 0, "labels": [[0, 40]], "spans": [[0, 40]]}
+    assert score([tiny.write_rows(tmp_path / "p", [FILES["video-opd"][1] | ours] * 2)])["samples"] == 1
 
 
 def test_a_paired_interval_sees_what_two_separate_ones_do_not(cli, tmp_path):

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from video_opd.methods.losses import cross_entropy, reverse_kl, sampled_reverse_kl
+from video_opd.methods.losses import cross_entropy, forward_kl, group_advantages, reverse_kl, sampled_reverse_kl
 
 STUDENT = torch.tensor([[0.5, 0.5], [0.9, 0.1]]).log()
 TEACHER = torch.tensor([[0.25, 0.75], [0.9, 0.1]]).log()
@@ -16,6 +16,9 @@ def test_values_worked_out_by_hand():
     assert reverse_kl(STUDENT, TEACHER).item() == pytest.approx(0.5 * math.log(2) + 0.5 * math.log(2 / 3))
     assert sampled_reverse_kl(STUDENT, TEACHER, torch.tensor([1, 0])).item() == pytest.approx(math.log(2 / 3))
     assert cross_entropy(STUDENT, torch.tensor([0, 1])).item() == pytest.approx(math.log(20))
+    assert forward_kl(STUDENT, TEACHER).item() == pytest.approx(0.25 * math.log(0.5) + 0.75 * math.log(1.5))
+    assert group_advantages([0, 0, 0, 0.8]) == pytest.approx([-0.5, -0.5, -0.5, 1.5])
+    assert group_advantages([0.1] * 3) == [0, 0, 0]
 
 
 @given(LOGITS, LOGITS)

@@ -5,18 +5,40 @@ import tiny
 import torch
 from safetensors.torch import load_file, save_file
 
+from video_opd import load_samples
 from video_opd.errors import UserError
 from video_opd.grounding.prompts import DEFAULT_PROMPT
+from video_opd.models.cast import load_cast
+from video_opd.settings import PairOptions
 
 
-def test_the_view_is_the_models_own_then_the_students_then_the_default(demo, random_model, load):
+def test_a_view_is_the_models_own_then_the_students_then_the_default(demo, random_model):
+    def views(student, teacher, name, **settings):
+        options = PairOptions(student=student, teacher=teacher, data="d", device="cpu", **settings)
+        cast = load_cast(options, load_samples(demo.test))
+        return [getattr(model.prompter.view, name) for model in (cast.student, cast.teacher)]
+
     bare = random_model("qwen3_vl")
-    assert [model.prompter.view.prompt for model in load(demo.student, bare)] == ["When is {query} shown?"] * 2
-    assert [model.prompter.view.prompt for model in load(bare, demo.teacher)] == [
-        DEFAULT_PROMPT,
-        "When is {query} shown?",
-    ]
-    assert [model.prompter.view.fps for model in load(demo.student, demo.teacher, fps=1)] == [1, 1]
+    assert views(demo.student, bare, "prompt") == ["When is {query} shown?"] * 2
+    assert views(bare, demo.teacher, "prompt") == [DEFAULT_PROMPT, "When is {query} shown?"]
+    assert views(demo.student, demo.teacher, "fps", fps=1) == [1, 1]
+    for name in ("fps", "video_tokens", "max_frames"):
+        assert views(demo.student, demo.student, name, **{name: 8, f"teacher_{name}": 16}) == [8, 16]
+
+
+def test_broken_folders_name_what_is_wrong(demo, copy, load):
+    folder = copy(demo.student)
+    tiny.edit_json(folder / "video_opd.json", prompt="When is {} shown?")
+    with pytest.raises(UserError, match=r"In video_opd\.json.*needs \{query\}"):
+        load(folder)
+    folder = copy(demo.student)
+    (folder / "config.json").write_text((folder / "config.json").read_text().replace(": 128,", ": 96,"))
+    with pytest.raises(UserError, match="do not fit"):
+        load(folder)
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(UserError, match="tokenizer"):
+        load(folder)
 
 
 def test_a_pickle_is_not_loaded(demo, copy, load):

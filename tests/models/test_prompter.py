@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from video_opd import parse_spans
 from video_opd.data.video import Video
 from video_opd.errors import UserError
 from video_opd.models.geometry import Geometry
@@ -144,3 +145,24 @@ def test_a8_a_query_stays_text(query, engine, random_model, demo, load, watch):
 def test_a_label_is_spaced_as_the_chat_template_would(family, written, random_model, load):
     (model,) = load(random_model(family))
     assert model.checkpoint.tokenizer.decode(model.prompter.answer("1-2")) == written
+
+
+@pytest.mark.parametrize(
+    ("opening", "thinking", "ending"),
+    [
+        ("", True, "assistant\n"),
+        ("<think>\n", True, "assistant\n<think>\n"),  # a Thinking model's template
+        ("<think>\n", False, "assistant\n<think>\n\n</think>\n\n"),
+        ("{% if not enable_thinking %}QUIET{% endif %}", False, "assistant\nQUIET"),  # one with a switch
+        ("{% if not enable_thinking %}QUIET{% endif %}", True, "assistant\n"),
+    ],
+)
+def test_thinking(opening, thinking, ending, demo, copy, load):
+    template = copy(demo.student) / "chat_template.jinja"
+    template.write_text(template.read_text().replace("assistant\n", "assistant\n" + opening))
+    prompter = load(template.parent, thinking=thinking, max_new_tokens=None)[0].prompter
+    text = load(demo.student)[0].checkpoint.tokenizer.decode(prompter.question("x"))
+    assert text.endswith(ending) and ("inside <answer>" in text) == thinking
+    assert prompter.view.max_new_tokens == (1024 if thinking else 8)
+    # Reasoning that the template opened and the cap cut off is not an answer.
+    assert bool(parse_spans(prompter.text(prompter.answer("maybe 1-2")))) != ending.endswith("<think>\n")

@@ -15,9 +15,9 @@ def test_a14_bf16_weights_move_at_a_small_rate():
     start = weight.detach().clone()
     assert torch.equal(start - 1e-6, start)  # one update alone is lost in bf16
     optimizer = Optimizer([weight], settings(learning_rate=1e-6, warmup=0, schedule="constant"))
-    for step in range(1, 201):
+    for _ in range(200):
         weight.sum().backward()
-        optimizer.step(step, answers=1)
+        optimizer.step(1e-6, answers=1)
     assert weight.dtype == torch.bfloat16
     assert (weight < start).all()
     torch.testing.assert_close(optimizer.masters[0], start.float() - 2e-4, atol=1e-6, rtol=0)
@@ -32,10 +32,10 @@ def test_a14_bf16_gradients_add_up_in_fp32():
 
 
 def test_warm_up_and_schedules():
-    cosine = [rate_at(step, settings(steps=6, warmup=1 / 3)) for step in range(1, 7)]
+    cosine = [rate_at(step, 6, settings(warmup=1 / 3)) for step in range(1, 7)]
     assert cosine == pytest.approx([0.5, 1, 1, 0.85355, 0.5, 0.14645], abs=1e-5)
-    assert [rate_at(step, settings(steps=3, warmup=0, schedule="constant")) for step in (1, 2, 3)] == [1, 1, 1]
-    assert rate_at(1, settings(steps=1)) == 1
+    assert [rate_at(step, 3, settings(warmup=0, schedule="constant")) for step in (1, 2, 3)] == [1, 1, 1]
+    assert rate_at(1, 1, settings()) == 1
 
 
 def test_weight_decay_spares_vectors():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import tiny
@@ -12,9 +13,11 @@ from safetensors.torch import load_file
 
 from video_opd import Grounder, TrainConfig, evaluate, train
 from video_opd.errors import UserError
+from video_opd.files import claimed
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.tuning import make_trainable, save_model
 from video_opd.models.viewing import Branch
+from video_opd.settings import read_settings
 from video_opd.training.validation import Validation
 
 
@@ -52,7 +55,7 @@ def test_steps_repeat_the_data_and_the_folder_is_whole(run, demo):
     assert metrics(out, "videos") == [4, 2, 4, 2, 4]
     assert all(value > 0 for value in metrics(out, "loss") + metrics(out, "seconds"))
     assert sorted(path.name for path in (out / "checkpoints").iterdir()) == ["step-2", "step-4"]
-    assert yaml.safe_load((out / "config.yaml").read_text())["learning_rate"] == 5.1e-4
+    assert yaml.safe_load((out / "config.yaml").read_text())["resolved"]["learning_rate"] == 5.1e-4
     assert changed(demo.student, out / "model") == {name for name in weights(demo.student) if "visual" not in name}
     assert type(hf.AutoProcessor.from_pretrained(out / "model")) is hf.Qwen3VLProcessor
     protocol = evaluate(out / "model", demo.test)["protocol"]
@@ -182,6 +185,58 @@ def test_a_loss_that_is_not_finite_names_the_video(run, demo, copy):
     with pytest.raises(UserError, match=r"loss on videos/train-\d+\.mp4 in step 1 is not finite"):
         run(teacher=teacher)
     assert (run() / "model").is_dir()  # the folder of a run that made no step can be used again
+
+
+def test_a_student_that_diverges(run):
+    with pytest.raises(UserError, match=r"not finite.*--learning-rate"):
+        run(learning_rate=1e20, steps=4)
+
+
+@pytest.mark.parametrize(
+    ("place", "advice"),
+    [
+        ("models.checkpoint.Checkpoint.load_weights", "smaller model"),
+        ("models.engine.Model.watch", "Lower --video-tokens"),
+        ("training.optimizer.Optimizer.step", "--lora-rank"),
+    ],
+)
+def test_running_out_of_memory_names_the_remedy(place, advice, run, monkeypatch):
+    monkeypatch.setattr(f"video_opd.{place}", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(UserError, match=advice):
+        run()
+
+
+def test_a_running_jobs_folder_is_refused(run, tmp_path):
+    with claimed(tmp_path / "run"), pytest.raises(UserError, match="Another job"):
+        run()
+
+
+def test_a_runs_config_can_be_used_with_changes(run):
+    stored = read_settings(run(steps=None) / "config.yaml")
+    again = run("again", **stored | {"epochs": 2, "lora_rank": 2, "out": stored["out"] + "-again"}).with_name(
+        "run-again"
+    )
+    assert (len(metrics(again, "step")), max(metrics(again, "learning_rate"))) == (6, 2e-3)
+
+
+def test_cut_answers_and_idle_settings_draw_warnings(run, caplog):
+    out = run(max_new_tokens=2, method="grpo", estimator="sampled")
+    assert metrics(out, "cut") == metrics(out, "answers") == [64, 64]
+    assert "raise --max-new-tokens" in caplog.text and "grpo run: teacher, estimator" in caplog.text
+
+
+def test_grpos_reference_is_the_start(run):
+    settings = {"method": "grpo", "teacher": None, "rollouts": 2, "learning_rate": 3e-3}
+    free, held = run("free", **settings), run("held", **settings, reference_kl=5)
+    assert metrics(held, "loss")[0] == pytest.approx(metrics(free, "loss")[0], abs=1e-4)
+    assert metrics(held, "loss")[1] > metrics(free, "loss")[1] + 0.5
+
+
+def test_thinking_is_stored_and_labels_cannot_teach_it(run):
+    out = run(thinking=True, max_new_tokens=4)
+    assert json.loads((out / "model" / "video_opd.json").read_text())["thinking"]
+    with pytest.raises(UserError, match="hold no reasoning"):
+        run("sft", student=out, method="sft", teacher=None)
 
 
 def test_a_configuration_object_with_changes(demo, tmp_path):

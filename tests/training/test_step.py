@@ -1,18 +1,24 @@
 """One step's gradient, and what it costs."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.functional import cross_entropy, kl_div
 
 from video_opd import TrainConfig, evaluate, load_samples, train
+from video_opd.curriculum.config import SelectConfig
+from video_opd.curriculum.select import select
 from video_opd.data.container import Container
 from video_opd.data.samples import by_video
+from video_opd.grounding.spans import Span
+from video_opd.models.cast import Cast
 from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.engine import load_video
 from video_opd.models.families import family_of
 from video_opd.models.shared import SharedViewing
 from video_opd.models.tuning import make_trainable
+from video_opd.models.viewing import Branch, Viewing
 from video_opd.training.loop import train_step
 from video_opd.training.optimizer import Optimizer
 
@@ -23,12 +29,14 @@ def settings(**changes):
 
 
 def gradient(models, groups, config):
-    """The step's record, and the gradient that AdamW is given."""
-    optimizer = Optimizer(make_trainable(models[0], 0, 0, False), config)
+    """The step's record, and the gradient that AdamW is given, if it is called."""
+    student, teacher = models
+    cast = Cast(student, teacher, {}, None) if config.distils else Cast(student, None, {}, teacher)
+    optimizer = Optimizer(make_trainable(student, 0, 0, False), config)
     seen = []
     optimizer._adam.register_step_pre_hook(lambda *_: seen.extend(m.grad.flatten().clone() for m in optimizer.masters))
-    record = train_step(models, optimizer, ((g, load_video(models, g[0].footage)) for g in groups), config, 1)
-    return record, torch.cat(seen)
+    record = train_step(((group, cast.load(group)) for group in groups), optimizer, config, 1, 0.0)
+    return record, torch.cat(seen) if seen else None
 
 
 @pytest.fixture
@@ -71,6 +79,75 @@ def test_many_sampled_rollouts_approach_the_exact_gradient(demo, load, groups):
     assert many < 0.15 < few
 
 
+def stock_logits(model, prefix, query, answer):
+    """From transformers' own forward pass, over the tokens that an answer can hold."""
+    inputs, more = prefix.inputs, torch.tensor([[*model.prompter.question(query), *answer[:-1]]])
+    logits = model.network(
+        input_ids=torch.cat([inputs["input_ids"], more], 1),
+        mm_token_type_ids=torch.cat([inputs["mm_token_type_ids"], 0 * more], 1),
+        pixel_values_videos=inputs["pixel_values_videos"],
+        video_grid_thw=inputs["video_grid_thw"],
+    ).logits[0, -len(answer) :]
+    return logits[:, : min(model.vocabulary.banned)]
+
+
+@pytest.mark.parametrize("method", ["opd", "sft", "op-rkd", "op-fkd", "grpo"])
+def test_each_method_against_its_formula_in_plain_torch(method, demo, load, prefix, groups, monkeypatch):
+    sample = replace(groups[0][0], spans=(Span(2, 6),))
+    student, teacher = load(demo.student, demo.teacher, engine="plain")
+    parameters, end = make_trainable(student, 0, 0, False), student.vocabulary.ends[0]
+    texts = ["2-6", "2-4", "never"] if method in ("opd", "grpo") else ["2-6"]  # IoU 1, 0.5 and 0
+    answers = [(*student.prompter.answer(text), end) for text in texts]
+    monkeypatch.setattr(Viewing, "answer", lambda *_: [Branch(sample.query, answer) for answer in answers])
+    for answer, advantage in zip(answers, [1, 0, -1], strict=False):
+        ours, theirs = (stock_logits(m, prefix(m, sample.path), sample.query, answer) for m in (student, teacher))
+        ours, theirs = ((logits / (0.9 if len(texts) > 1 else 1)).log_softmax(-1) for logits in (ours, theirs))
+        surprise, to_teacher = (cross_entropy(each, torch.tensor(answer), reduction="none") for each in (ours, theirs))
+        reverse = kl_div(theirs, ours, log_target=True, reduction="sum")
+        loss = {
+            "opd": reverse,
+            "sft": surprise.sum(),
+            "op-rkd": (surprise * (surprise - to_teacher).detach()).sum(),
+            "op-fkd": kl_div(ours, theirs, log_target=True, reduction="sum"),
+            "grpo": advantage * surprise.sum() + 0.3 * reverse,  # the teacher stands in for the reference
+        }[method]
+        (loss / len(answers)).backward()
+    config = settings(method=method, rollouts=3, reference_kl=0.3)
+    record, grad = gradient(load(demo.student, demo.teacher), [[sample]], config)
+    torch.testing.assert_close(grad, torch.cat([p.grad.flatten() for p in parameters]), atol=1e-4, rtol=1e-3)
+    assert record.get("reward") == (0.5 if method == "grpo" else None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reward"),
+    [
+        ({}, 0.5),
+        ({"reward": "aligned-iou"}, 0.5 * (1 - 2 / 8)),
+        ({"reward": "wasserstein"}, 0.7788),  # exp(-1 / 4)
+        ({"format_reward": 2}, 0.5 + 2 / 2),
+    ],
+)
+def test_grpos_rewards(changes, reward, demo, load, groups, monkeypatch):
+    (student,), sample = load(demo.student), replace(groups[0][0], spans=(Span(7, 8), Span(2, 6)))
+    branches = [Branch(sample.query, tuple(student.prompter.answer(text))) for text in ("2-4", "so 2-4")]
+    monkeypatch.setattr(Viewing, "answer", lambda *_: branches)
+    record, grad = gradient([student, None], [[sample]], settings(method="grpo", rollouts=2, **changes))
+    assert record["reward"] == pytest.approx(reward, abs=1e-3)
+    assert (grad is None) == ("format_reward" not in changes)  # equal rewards teach nothing
+
+
+def test_coupling_skips_good_rollouts_and_still_divides_by_all(demo, load, groups):
+    def run(batch, coupling):  # the teacher answers rightly, so it plays the student
+        return gradient(load(demo.teacher, demo.student), batch, settings(coupling=coupling, temperature=0.3))
+
+    solved, failed = groups[0], [replace(groups[1][0], spans=(Span(50, 60),))]
+    record, grad = run([solved], True)
+    assert (record["answers"], record["trained"], record["teacher_passes"], grad) == (4, 0, 0, None)
+    record, grad = run([solved, failed], True)
+    assert (record["answers"], record["trained"], record["teacher_passes"]) == (5, 1, 1)
+    torch.testing.assert_close(grad, run([failed], False)[1] / 5)
+
+
 def test_clipping(demo, load, groups):
     record, grad = gradient(load(demo.student, demo.teacher), groups[:1], settings(max_grad_norm=0.01))
     assert record["grad_norm"] > 0.1
@@ -110,3 +187,13 @@ def test_each_video_is_paid_for_once(family, rollouts, random_model, demo, count
     counts.clear()
     evaluate(student, demo.test, **view)
     assert counts == {"decode": 4, ("vision", student): 4, ("prefix", student): 4}
+
+
+def test_selection_and_grpo_pay_once_too(demo, counts, tmp_path):
+    pair = {"student": str(demo.student), "teacher": str(demo.teacher)}
+    report = select(SelectConfig(**pair, data=demo.test, out=tmp_path / "a", count=2, sampler="dsus", workers=0))
+    assert counts == {"decode": 4} | {(part, name): 4 for part in ("vision", "prefix") for name in pair.values()}
+    assert (report["student_passes"], report["teacher_passes"]) == (4, 4)
+    counts.clear()
+    train(student=pair["student"], method="grpo", data=demo.test, out=tmp_path / "b", workers=0)
+    assert counts == {"decode": 4, ("vision", pair["student"]): 4, ("prefix", pair["student"]): 4}

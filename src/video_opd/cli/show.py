@@ -33,7 +33,7 @@ def demo(mious: dict[str, float], out: Path) -> str:
 def training(summary: dict[str, Any]) -> str:
     lines = []
     if "best" in summary:
-        rows = [(name, *summary[name].values()) for name in ("start", "best")]
+        rows = [("start", *summary["start"].values()), ("kept", *summary["best"].values())]
         lines.append(table([("validation", *summary["best"]), *rows]))
     if summary["bad_videos"]:
         lines.append(f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them.")

@@ -4,6 +4,7 @@ Headers lie about length and rate, so every time here comes from presentation ti
 """
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import av
 
 from video_opd.errors import VideoError
 from video_opd.grounding.spans import Span
+from video_opd.grounding.times import TIME, seconds
 
 MAX_PIXELS = 8192 * 8192
 _OPTIONS = {
@@ -102,6 +104,8 @@ class Container:
                     now = self._origin if last is None else last + self._frame_time
                 if last is None and not from_start and now > time + _ROUNDING:
                     break
+                if last is not None and now < last - _REORDERING:  # see _scan
+                    break
                 last = now
                 yield now, frame
             if last is not None:
@@ -110,7 +114,7 @@ class Container:
     def _scan(self, stop: float) -> tuple[list[float], float]:
         """The keyframes' times and the end of the footage, from the packets alone."""
         for _ in self._seeks(self._start):
-            keyframes, last, end = [], -math.inf, self._origin
+            keyframes, last, end, decoded = [], -math.inf, self._origin, -math.inf
             for packet in self._packets():
                 if not packet.size or packet.is_discard:  # the final flush, or cut by an edit list
                     continue
@@ -118,6 +122,12 @@ class Container:
                 if stamp is None or self._untimed:
                     end += self._frame_time
                     continue
+                if packet.dts is not None:
+                    if packet.dts * self._tick < decoded - _REORDERING:
+                        self._note(f"its times start over after {end - self._origin:.1f} s, as in joined files")
+                        self._seekable = False
+                        break
+                    decoded = packet.dts * self._tick
                 time = stamp * self._tick
                 if time > last:
                     last, end = time, time + ((packet.duration or 0) * self._tick or self._frame_time)
@@ -130,14 +140,17 @@ class Container:
         stated_end = self._origin + (self._stream.duration or math.nan) * self._tick
         if last < stated_end < end:  # with reordered frames, a packet may carry another's duration
             end = stated_end
-        # The header's length may count the sound too, which can run on a little.
         if self._start < end < stop and end < 0.95 * (stated := self._stated_length()) - 1:
             self._note(f"it ends at {end - self._origin:.1f} s, and its header says {stated:.1f} s")
         return sorted(keyframes), min(end, stop)
 
     def _stated_length(self) -> float:
         ticks = self._stream.frames if self._file.format.name == "avi" else self._stream.duration
-        return ticks * self._tick if ticks else (self._file.duration or 0) / av.time_base
+        if ticks:
+            return ticks * self._tick
+        if re.fullmatch(TIME, tag := self._stream.metadata.get("DURATION", "")):  # Matroska's
+            return seconds(tag)
+        return (self._file.duration or 0) / av.time_base if len(self._file.streams) == 1 else 0
 
     def _seeks(self, time: float) -> Iterator[bool]:
         """Moves to `time`, and on each further try earlier, since a file with no index may land late.

@@ -1,5 +1,6 @@
 """Finding a video by its id, whatever its extension or subfolder."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -40,6 +41,10 @@ VIDEO_SUFFIXES = frozenset(
     ]
 )
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp"})
+_DEPTH = 6  # folders that are compared
+
+# The video files and folders of frames: by (is it a file, id), and by that with each further folder around it.
+Index = dict[tuple[object, ...], list[Path]]
 
 
 def video_id(name: str) -> str:
@@ -80,47 +85,43 @@ def _as_written(name: str, roots: Sequence[Path]) -> Path | None:
     return None
 
 
-def _by_id(names: list[str], found: dict[str, Path], index: dict[str, list[Path]]) -> dict[str, list[Path]]:
-    """The candidates whose paths agree best with each name."""
+def same_folders(one: str, other: str) -> bool:
+    """Whether two names' folders agree, counted from the end, as far as both have any."""
+    return all(a == b for a, b in zip(_folders(one), _folders(other), strict=False))
+
+
+def _by_id(names: list[str], found: dict[str, Path], index: Index) -> dict[str, list[Path]]:
+    """The candidates whose folders agree best with each name. The same extension settles a tie."""
     candidates = {}
-    best_claim = {path: (float("inf"), _parts(name)[:-1]) for name, path in found.items()}
+    best_claim = {path: (math.inf, name) for name, path in found.items()}
     for name in names:
-        key = video_id(name)
+        key, folders = video_id(name), _folders(name)
         # ActivityNet's ids have a "v_" that downloads of its videos often lack.
-        paths = index.get(key) or index.get(key.removeprefix("v_")) or index.get("v_" + key) or []
-        paths = [path for path in paths if path.is_file()] or paths
-        if paths:
-            fit = max(_agreement(name, path) for path in paths)
-            paths = list({path.resolve(): path for path in paths if _agreement(name, path) == fit}.values())
-            candidates[name] = fit, paths
-            best_claim[paths[0]] = max(best_claim.get(paths[0], (-1.0, [])), (fit, _parts(name)[:-1]))
+        ids = [(is_file, each) for each in (key, key.removeprefix("v_"), "v_" + key) for is_file in (True, False)]
+        if start := next((each for each in ids if each in index), None):
+            fit = max(depth for depth in range(len(folders) + 1) if (*start, *folders[:depth]) in index)
+            paths = index[*start, *folders[:fit]]
+            paths = [path for path in paths if path.name == name.replace("\\", "/").rpartition("/")[2]] or paths
+            real = os.path.realpath(paths[0])  # links to one file are one candidate
+            rival = next((path for path in paths if os.path.realpath(path) != real), None)
+            candidates[name] = fit, [paths[0], rival] if rival else paths[:1]
+            best_claim[paths[0]] = max(best_claim.get(paths[0], (-1, "")), (fit, name))
     # If cam1/a.mp4 is missing and cam2/a.mp4 is another sample's video, that file is not the first one's.
     return {
         name: paths
         for name, (fit, paths) in candidates.items()
-        if fit >= best_claim[paths[0]][0] or _same_folder(_parts(name)[:-1], best_claim[paths[0]][1])
+        if fit >= best_claim[paths[0]][0] or same_folders(name, best_claim[paths[0]][1])
     }
 
 
-def _same_folder(one: list[str], other: list[str]) -> bool:
-    return all(a == b for a, b in zip(reversed(one), reversed(other), strict=False))
+def _folders(name: str) -> list[str]:
+    """From the innermost outwards."""
+    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")][-2::-1][:_DEPTH]
 
 
-def _parts(name: str) -> list[str]:
-    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-
-
-def _agreement(name: str, path: Path) -> float:
-    """How many folders agree, counted from the end; the same extension settles a tie."""
-    *folders, file = _parts(name) or [""]
-    pairs = zip(reversed(folders), reversed(path.parts[:-1]), strict=False)
-    same = [ours == theirs for ours, theirs in pairs]
-    return [*same, False].index(False) + 0.5 * (file == path.name)
-
-
-def _index(root: Path) -> dict[str, list[Path]]:
-    """The video files and the folders of frames under `root`, by id."""
-    index, seen = defaultdict(list), set()
+def _index(root: Path) -> Index:
+    index: Index = defaultdict(list)
+    seen = set()
     for folder, inner, files in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
         inner[:] = [] if real in seen else sorted(name for name in inner if not name.startswith("."))
@@ -128,9 +129,11 @@ def _index(root: Path) -> dict[str, list[Path]]:
             continue
         seen.add(real)
         suffixes = {name: name[name.rfind(".") :].lower() for name in sorted(files) if not name.startswith(".")}
-        for name, suffix in suffixes.items():
-            if suffix in VIDEO_SUFFIXES:
-                index[video_id(name)].append(Path(folder, name))
+        entries = [(True, Path(folder, name)) for name, suffix in suffixes.items() if suffix in VIDEO_SUFFIXES]
         if not IMAGE_SUFFIXES.isdisjoint(suffixes.values()):
-            index[Path(folder).name].append(Path(folder))
+            entries.append((False, Path(folder)))
+        for is_file, path in entries:
+            key, folders = video_id(path.name), _folders(str(path))
+            for depth in range(len(folders) + 1):
+                index[is_file, key, *folders[:depth]].append(path)
     return index

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import av
-from PIL import Image
+from PIL import Image, ImageOps
 
 from video_opd.data.container import MAX_PIXELS, Timed
 from video_opd.data.finder import IMAGE_SUFFIXES
 from video_opd.errors import VideoError, first_line
 from video_opd.grounding.spans import Span
+from video_opd.grounding.times import NUMBER
 
 
 class FrameFolder:
@@ -27,8 +28,8 @@ class FrameFolder:
             raise VideoError(f"{path} is a folder, and holds no frames.")
         if not rate:
             raise VideoError(f"{path} is a folder of frames, so its samples need an fps field.")
-        # By number, so that 10.jpg comes after 9.jpg.
-        self._files = sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+        # By number, so that 10.jpg comes after 9.jpg, and 0.5.jpg after 0.25.jpg.
+        self._files = sorted(files, key=lambda file: re.sub(NUMBER, lambda n: f"{float(n[0]):030.9f}", file.stem))
         self._rate, self._start = rate, clip.start if clip else 0.0
         self._end = min(len(files) / rate, clip.end if clip else math.inf)
         self.duration = round(self._end - self._start, 6)
@@ -54,6 +55,6 @@ class FrameFolder:
             with picture:
                 if picture.width * picture.height > MAX_PIXELS:
                     raise OSError("the limit is 8192×8192 pixels")
-                return picture.convert("RGB")
+                return ImageOps.exif_transpose(picture).convert("RGB")
         except (OSError, Image.DecompressionBombError) as error:
             raise VideoError(f"The frame {file} cannot be read: {first_line(error)}.") from None

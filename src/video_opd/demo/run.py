@@ -9,13 +9,13 @@ import torch
 from video_opd.demo.videos import make_videos
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
-from video_opd.files import FORMAT_VERSION, write_json, write_jsonl
+from video_opd.files import write_jsonl, write_text
 from video_opd.training.run import train
 
 log = logging.getLogger(__name__)
 
 MODELS = Path(__file__).parent / "models"
-_MARKER = "demo.json"
+_MARKER = ".video-opd-demo"
 _CONTENTS = ("videos", "teacher", "student", "run", "eval")
 
 
@@ -46,7 +46,6 @@ def run_demo(
         scores["after"] = miou("after", out / "run" / "model")
     finally:
         torch.set_num_threads(threads)
-    write_json(out / _MARKER, {"format_version": FORMAT_VERSION, **scores})
     return scores
 
 
@@ -57,4 +56,4 @@ def _clear(out: Path) -> None:
             shutil.rmtree(out / name, ignore_errors=True)
     elif out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} holds something other than a demo. Give another --out.")
-    write_json(out / _MARKER, {"format_version": FORMAT_VERSION})
+    write_text(out / _MARKER, ["The next demo in this folder replaces its contents.\n"])

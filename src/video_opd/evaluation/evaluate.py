@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +19,7 @@ from video_opd.evaluation.grounder import greedy_answers
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.score import scorable
 from video_opd.evaluation.summary import asks_questions, summarize
-from video_opd.files import FORMAT_VERSION
+from video_opd.files import FORMAT_VERSION, claimed
 from video_opd.grounding.choices import CHOICE_PROMPT, write_question
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.devices import pick_device, pick_dtype
@@ -44,26 +45,29 @@ def evaluate(
     bad = BadVideos(by_video(askable.values()))
     checkpoint = Checkpoint(os.fspath(model), options)
     protocol = _protocol(checkpoint, data, samples, options)
-    folder = EvalFolder(Path(out).expanduser(), protocol) if out else None
-    answers = folder.answers() if folder else {}
-    if answers:
-        log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
+    with claimed(Path(out).expanduser()) if out else nullcontext():
+        folder = EvalFolder(Path(out).expanduser(), protocol) if out else None
+        answers = folder.answers() if folder else {}
+        if answers:
+            log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
 
-    waiting = {id(sample): index for index, sample in askable.items() if index not in answers and sample.path}
-    if groups := by_video(samples[index] for index in waiting.values()):
-        models = load_models([checkpoint], options)
-        if folder:
-            folder.begin(answers)
-        for group, texts, duration in _answer(models, groups, options.workers, bad):
-            new: Answers = {waiting[id(sample)]: (text, duration) for sample, text in zip(group, texts, strict=True)}
-            answers |= new
+        waiting = {id(sample): index for index, sample in askable.items() if index not in answers and sample.path}
+        if groups := by_video(samples[index] for index in waiting.values()):
+            models = load_models([checkpoint], options)
             if folder:
-                folder.add(new)
+                folder.begin(answers)
+            for group, texts, duration in _answer(models, groups, options.workers, bad):
+                new: Answers = {
+                    waiting[id(sample)]: (text, duration) for sample, text in zip(group, texts, strict=True)
+                }
+                answers |= new
+                if folder:
+                    folder.add(new)
 
-    predictions = [_prediction(sample, answers.get(index), bad) for index, sample in enumerate(samples)]
-    scores = {"format_version": FORMAT_VERSION, **summarize(predictions), "protocol": protocol}
-    if folder:
-        folder.finish(predictions, scores)
+        predictions = [_prediction(sample, answers.get(index), bad) for index, sample in enumerate(samples)]
+        scores = {"format_version": FORMAT_VERSION, **summarize(predictions), "protocol": protocol}
+        if folder:
+            folder.finish(predictions, scores)
     return scores
 
 

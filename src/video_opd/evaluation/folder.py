@@ -19,8 +19,6 @@ class EvalFolder:
         """Refuses a folder that belongs to another model, other data or other settings."""
         self._path, self._protocol = path, protocol
         self._log, self._predictions = path / "answers.partial.jsonl", path / "predictions.jsonl"
-        if path.exists() and not path.is_dir():
-            raise UserError(f"--out {path} is a file. Give a folder.")
         if not any(file.exists() for file in (self._log, self._predictions, path / "scores.json")):
             return
         try:
@@ -33,8 +31,8 @@ class EvalFolder:
 
     def answers(self) -> Answers:
         """What an earlier call has done. Videos that failed then are tried again."""
-        rows = [*enumerate(_rows(self._predictions)), *((row.get("index", -1), row) for row in _rows(self._log))]
-        return {i: (row["answer"], row.get("duration")) for i, row in rows if row.get("answer") is not None}
+        rows = [*_rows(self._predictions), *_rows(self._log)]
+        return {row["index"]: (row["answer"], row.get("duration")) for row in rows if row.get("answer") is not None}
 
     def begin(self, answers: Answers) -> None:
         write_json(self._path / "protocol.json", {"format_version": FORMAT_VERSION, **self._protocol})
@@ -44,7 +42,7 @@ class EvalFolder:
         append_jsonl(self._log, _log_rows(answers))
 
     def finish(self, predictions: Sequence[Prediction], scores: dict[str, Any]) -> None:
-        write_jsonl(self._predictions, (prediction.row() for prediction in predictions))
+        write_jsonl(self._predictions, (p.row() | {"index": index} for index, p in enumerate(predictions)))
         if "miou" in scores:
             write_jsonl(self._path / "timelens.jsonl", (prediction.timelens_row() for prediction in predictions))
         write_json(self._path / "scores.json", scores)

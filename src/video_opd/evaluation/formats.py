@@ -1,11 +1,13 @@
 """Prediction files, ours and other tools', recognised by their content."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from video_opd.data.annotations import cells, read_each
+from video_opd.data.annotations import cells, read_annotations, read_each
 from video_opd.data.annotations.formats import published_format, tempcompass_entries
 from video_opd.data.annotations.records import read_document
 from video_opd.data.samples import Choice, Sample
@@ -32,21 +34,34 @@ def read_predictions(path: Path) -> PredictionFile:
     first = list(islice(records, 100))
     name = next(filter(None, (_format_of(record.value, record.key) for record in first)), None)
     if name is None:
-        raise UserError(
-            f"{path} holds no predictions in a known format: ours (video, query, and answer or spans), "
-            "TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
-        )
+        return _from_table(path)
     if name == "video-opd":
         check_version(dict(next(record.value for record in first if isinstance(record.value, dict))), path)
-    predictions, faults = [], []
-    for record, made in read_each(chain(first, records), _READERS[name]):
+    found, faults = {}, []
+    for number, (record, made) in enumerate(read_each(chain(first, records), _READERS[name])):
         if isinstance(made, str):
             faults.append(f"line {record.line}: {made}")
-        else:
-            predictions.append(made)
-    if name == "timelens":  # its script reads all lines into one dictionary, so a repeated key counts once
-        predictions = list({(p.sample.video, p.sample.query, p.sample.spans): p for p in predictions}.values())
+            continue
+        # A repeat replaces the earlier one, as in TimeLens's script, which reads all lines into one dictionary.
+        index = record.value.get("index") if name == "video-opd" else None
+        same = record.key if name == "timelens" else number if index is None else str(index)
+        found[same, made.sample.video, made.sample.query] = made
+    predictions = list(found.values())
     return PredictionFile(name, predictions, any(p.sample.scorable for p in predictions), faults)
+
+
+def _from_table(path: Path) -> PredictionFile:
+    """A user's own rows, whose start and end are the prediction."""
+    with suppress(UserError):
+        name, rows = read_annotations(path)
+        if name in ("csv", "json", "jsonl", "parquet") and any(row.spans for row in rows):
+            return PredictionFile(
+                "table", [Prediction.from_spans(replace(r, spans=()), r.spans) for r in rows], False, []
+            )
+    raise UserError(
+        f"{path} holds no predictions in a known format: rows of video, query and either answer, spans, or start "
+        "and end; or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
+    )
 
 
 def _format_of(row: Any, key: str | None) -> str | None:
@@ -77,10 +92,10 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
         file=cells.name(row.get("file")),
         line=int(cells.time(row.get("line", 0))),
     )
-    if "correct" in row:
+    if "format_version" in row and "correct" in row:
         categories = {name: cells.text(value) for name, value in row["categories"].items()}
         sample.choice = Choice(tuple(map(cells.text, row["options"])), row["correct"], categories)
-    if row.get("status") in STATUSES:
+    if "format_version" in row and row.get("status") in STATUSES:
         sample.problem = None if sample.scorable else "it has no readable label"
         option = row.get("option") if row["status"] == "ok" else None
         yield Prediction(sample, row["status"], row.get("answer"), _spans(row.get("spans")), option, row.get("error"))
@@ -97,7 +112,7 @@ def _timelens(row: Row, key: str | None) -> Iterator[Prediction]:
 
 def _moment_detr(row: Row, key: str | None) -> Iterator[Prediction]:
     sample = Sample(cells.name(row.get("vid")), cells.text(row.get("query")), id=cells.name(row["qid"]))
-    yield Prediction.from_spans(sample, _spans([window[:2] for window in row["pred_relevant_windows"]]))
+    yield Prediction.from_spans(sample, _spans(row["pred_relevant_windows"]))
 
 
 def _timechat(row: Row, key: str | None) -> Iterator[Prediction]:
@@ -111,6 +126,8 @@ def _tempcompass(row: Row, key: str | None) -> Iterator[Prediction]:
 
 
 def _spans_or_answer(sample: Sample, row: Row, spans: str, answer: str) -> Prediction:
+    if isinstance(row.get(answer), list):
+        row = {spans: row[answer]}
     text = cells.name(row.get(answer))
     if row.get(spans) is not None:
         return Prediction.from_spans(sample, _spans(row[spans]), text or None)
@@ -118,6 +135,9 @@ def _spans_or_answer(sample: Sample, row: Row, spans: str, answer: str) -> Predi
 
 
 def _spans(value: Any) -> tuple[Span, ...]:
+    """A third number in a window is a confidence."""
+    if isinstance(value, list):
+        value = [window[:2] if isinstance(window, list) and len(window) == 3 else window for window in value]
     return () if cells.is_blank(value) else cells.windows(value)
 
 

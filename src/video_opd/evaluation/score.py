@@ -2,14 +2,14 @@
 
 import logging
 import re
-from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from video_opd.data.annotations import read_annotations
-from video_opd.data.finder import video_id
+from video_opd.data.finder import same_folders, video_id
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.formats import PredictionFile, read_predictions
@@ -23,8 +23,10 @@ def score(paths: Sequence[Path], data: Path | None = None) -> dict[str, Any]:
     """One file's scores; or for two, `first`, `second` and their `difference`."""
     files = [read_predictions(path) for path in paths]
     for path, file in zip(paths, files, strict=True):
-        if file.faults and not data:  # with the data, the samples that they leave out count as missing
-            raise UserError(f"{path}, {file.faults[0]}. Mend it, or give --data so that it counts as a miss.")
+        if file.faults and not (
+            data and file.predictions
+        ):  # with the data, the samples that they leave out count as missing
+            raise UserError(f"{path}, {file.faults[0]}. Mend it; with --data, a few such count as misses.")
         if file.faults:
             log.warning("%d records of %s cannot be read, such as %s.", len(file.faults), path, file.faults[0])
     samples = read_annotations(data).samples if data else _own_samples(paths, files)
@@ -64,7 +66,7 @@ def _matched(path: Path, file: PredictionFile, samples: Sequence[Sample]) -> lis
     if not used:
         raise UserError(f"No prediction in {path} is for one of these samples. Is --data the right file and split?")
     if spare := len(file.predictions) - len(used):
-        log.warning("%d predictions in %s are for none of the samples, and do not count.", spare, path)
+        log.warning("%d predictions in %s are repeats or for none of the samples, and do not count.", spare, path)
     return [_about(sample, p) for sample, p in zip(samples, found, strict=True) if sample.scorable]
 
 
@@ -85,30 +87,42 @@ def _match(file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction |
         ids = [str(index) if file.format == "timechat" else sample.id for index, sample in enumerate(samples)]
         found = [by_id.get(number) for number in ids]
         pairs = [(p.sample, sample) for p, sample in zip(found, samples, strict=True) if p and sample.query]
-        if pairs and all(_words(a.query) in ("", _words(b.query)) for a, b in pairs):
+        if pairs and all(_words(a.query) in ("", _words(b.query)) and _id(a) in ("", _id(b)) for a, b in pairs):
             return found
     found, taken = [None] * len(samples), set()
-    for key in (_exactly, _loosely):
-        waiting: dict[object, deque[Prediction]] = defaultdict(deque)
+    for key in _KEYS:
+        waiting: dict[object, list[Prediction]] = defaultdict(list)
         for prediction in file.predictions:
             if id(prediction) not in taken:
-                waiting[key(prediction.sample, file.format)].append(prediction)
-        for index, sample in enumerate(samples):
-            if found[index] is None and (queue := waiting.get(key(sample, file.format))):
-                shared = file.format == "timelens" and key is _exactly and len(queue) == 1  # one key for twins
-                found[index] = queue[0] if shared else queue.popleft()
+                waiting[key(prediction.sample)].append(prediction)
+        for index in reversed(range(len(samples))):  # from the end, so that a retry counts and not the first try
+            sample = samples[index]
+            queue = [] if found[index] else waiting.get(key(sample), [])
+            place = next((at for at in reversed(range(len(queue))) if _may_be(queue[at].sample, sample)), None)
+            if place is not None:
+                # TimeLens's format has one entry for samples that are alike in video, query and label.
+                twins = file.format == "timelens" and queue[place].sample.spans == sample.spans[:1]
+                found[index] = queue[place] if twins else queue.pop(place)
                 taken.add(id(found[index]))
     return found
 
 
-def _exactly(sample: Sample, form: str) -> object:
-    if form == "timelens":  # it keeps the file's name alone, and no clip
-        return _loosely(sample, form), sample.spans[:1]
-    return sample.video, sample.query, sample.clip, sample.spans, sample.choice and sample.choice.options
+_KEYS: list[Callable[[Sample], object]] = [  # from the surest to the loosest
+    lambda s: (s.video, s.query, s.clip, s.id, s.spans, s.choice and s.choice.options),
+    lambda s: (s.video, s.query, s.clip, s.id),
+    lambda s: (_id(s), _words(s.query), s.spans[:1]) if s.spans else (s.video, s.query),
+    lambda s: (s.video, s.query),
+    lambda s: (_id(s), _words(s.query)),
+]
 
 
-def _loosely(sample: Sample, form: str) -> object:
-    return video_id(sample.video).removeprefix("v_"), _words(sample.query)
+def _may_be(named: Sample, sample: Sample) -> bool:
+    """What a prediction does tell of its sample must not be contradicted."""
+    return named.clip in (None, sample.clip) and same_folders(named.video, sample.video)
+
+
+def _id(sample: Sample) -> str:
+    return video_id(sample.video).removeprefix("v_")
 
 
 def _words(query: str) -> str:

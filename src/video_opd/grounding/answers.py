@@ -4,6 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from video_opd.grounding.spans import Span
@@ -11,10 +12,10 @@ from video_opd.grounding.times import TIME, UNIT, seconds, unit_of
 
 MAX_ANSWER = 1_000_000  # characters; a model's longest reasoning is a tenth of this
 
-_BEGINS = r"(?<![a-z\d.:])"
+_BEGINS = r"(?<![a-z\d.])(?<!\d:)"
 _ENDS = r"(?![\d:]\d|\d|\.\d)"
-_ABOUT = r"(?:(?:the|about|around|approximately|approx\.?|roughly|time|timestamp|seconds?|t ?=|~) ?){0,3}"
-_TO = r"(?:-{1,2}>?|~|→|to|up to|until|till|through|thru|到|至)"
+_ABOUT = r"(?:(?:the|about|around|approximately|approx\.?|roughly|time|timestamp|seconds?|t ?=|~|第) ?){0,3}"
+_TO = r"(?:-{1,2}>?|~|→|(?:and (?:lasts|continues|goes on) |up )?(?:to|until|till)|through|thru|到|至|and ends at)"
 
 _RANGE = re.compile(
     rf"(?P<between>between {_ABOUT})?{_BEGINS}(?P<start>{TIME})(?: mark)?"
@@ -38,7 +39,7 @@ _OTHER_BEFORE = re.compile(
 )
 _LENGTH_BEFORE = re.compile(r"(?<![a-z])(?:for|lasts|lasting|takes)(?: about| around)? $")
 _VIDEO_BEFORE = re.compile(
-    r"(?<!in the )(?<!in this )(?<!of the )(?<![a-z])(?:video|clip|footage)"
+    r"(?<!in the )(?<!in this )(?<!of the )(?<![a-z])(?:video|(?:whole|entire) clip|footage)"
     r" (?:lasts|spans|runs|is|covers|goes|ranges|starts|begins|ends|duration|length)[a-z :]{0,10}$"
 )
 _OTHER_AFTER = re.compile(r" ?%|[-/]\d| (?:long|video|clip|frames?|fps)(?![a-z])")
@@ -46,19 +47,29 @@ _NOUN_AFTER = re.compile(
     r" ?(?!(?:in|of|and|or|as|at|on|is|it|to|the|then|when|while|where|which|with|during|into|because|but)\b)[a-z]"
 )
 _JOINED = re.compile(r"[ ,;]{0,3}(?:and |or )?(?:from )?")
-_CONCLUSION = re.compile(r"event (?:happens|occurs|takes place)|answer ?(?::|is)")
+_VERDICT = re.compile(r"answer ?(?::|is)")
+_STATEMENT = re.compile(r"(?<!when the )event (?:happens|occurs|takes place)")
 
 _SENTENCE_END = re.compile(r"[.!?](?: |$)|[;\n]|,? (?:but|however|instead)\b")
-_QUOTE = re.compile(r"""(?<![a-z\d])(?:'[^'\n]{1,300}'|"[^"\n]{1,300}")(?![a-z\d])""")
+_QUOTE = re.compile(
+    r"""(?P<query>\b(?:event|sentence|query|action):? )?(?<![a-z\d])(?:'[^'\n]{1,300}'|"[^"\n]{1,300}")(?![a-z\d])"""
+)
 _ABSENT = re.compile(
     r"(?:\bnot|n't|\bnever|\bcannot|\bunable to) (?:[a-z]{1,12}ly |be |been |seem to |appear to )?"
     r"(?:occur|happen|appear|take place|exist|present|found|find|locate|identif|contain|shown?\b|seen?\b|visible"
     r"|depict|observ|detect|in (?:the|this) (?:video|clip))"
-    r"|\bnever (?:occurs|happens|appears)|\b(?:is|was) absent"
+    r"|\bnever (?:occurs|happens|appears|takes place)|\b(?:is|was) absent"
+    r"|(?:\bthere (?:is|are) no|(?<!who )(?<!that )\b(?:does|do|did)(?: not|n't)) [a-z ]{1,60} in (?:the|this) video"
     r"|\bno (?:such|matching|relevant|corresponding) |\bno (?:event|moment|segment|span|sign|evidence|instance)s?\b"
     r"|没有(?:发生|出现)|未(?:发生|出现|找到)"
 )
 _PARTLY = re.compile(r"\d|\b(?:until|before|after|again|else|elsewhere|other|outside|first|clearly|beginning)\b")
+_REWORDED = [
+    (re.compile(r"\bfrom the (?:very )?(?:beginning|start)(?: of the (?:video|clip))?(?= (?:to|until) )"), "from 0"),
+    (re.compile(rf"^(\D{{0,200}})\b(?:in|during) the first ({TIME})(?<![\d.])(?=\D*$)"), r"\g<1>0 - \2"),
+    (re.compile(rf"(?<=\d:\d\d) \({TIME}\)"), ""),  # "00:03 (3s)"
+    (re.compile(r"\bstart(?:ing)? and end(?:ing)? times\b[^\d.\n]{0,40}"), "between "),
+]
 _MAX_CONTEXT = 48
 
 
@@ -86,14 +97,14 @@ def read_answer(text: str) -> Reading:
     if len(text) > MAX_ANSWER:
         return Reading([], "unparsed")
     text = final_answer(text).lower()
-    # Words in quotes are the query's, so their "not" denies nothing.
-    text = _tidy(_QUOTE.sub(lambda quote: _ABSENT.sub("", quote[0]), text))
+    # Words in quotes are the query's, so their "not" denies nothing, and their numbers are not the answer.
+    text = _tidy(_QUOTE.sub(lambda quote: quote["query"] or _ABSENT.sub("", quote[0]), text))
     found = _times_of_the_event(text)
     ends = [match.end() for match in _SENTENCE_END.finditer(text)] + [len(text) + 1]
     denied = {bisect_left(ends, denial.end()): denial.start() for denial in _ABSENT.finditer(text)}
-    conclusion = _CONCLUSION.search(text)
-    if conclusion and any(each.at >= conclusion.start() for each in found):
-        found = [each for each in found if each.at >= conclusion.start()]
+    until = found[-1].at if found else 0
+    if conclusion := [*islice(_STATEMENT.finditer(text, 0, until), 1), *_VERDICT.finditer(text, 0, until)]:
+        found = [each for each in found if each.at >= conclusion[-1].start()]
     elif found and any(_denies_all(text, place, ends[index], found[0]) for index, place in denied.items()):
         found = []
     spans = [each.span for each in found if not _is_denied(text, each, denied.get(bisect_left(ends, each.at + 1)))]
@@ -116,11 +127,17 @@ def final_answer(text: str) -> str:
 def _tidy(text: str) -> str:
     """Takes away markup, and writes numbers one way."""
     text = re.sub(r"[\u2010-\u2015\u2212]", "-", text).replace("’", "'")
-    text = re.sub(r"</[a-z_]{1,20}>|\\text|[*`\"“”<$\\]|(?<!-)>|(?<![a-z])'|'(?![a-z])", " ", text.replace("_", " "))
+    text = re.sub(
+        r"</[a-z_]{1,20}>|\\text|\\[()]|[*`\"“”<$\\]|(?<!-)>|(?<![a-z])'|'(?![a-z])", " ", text.replace("_", " ")
+    )
     text = re.sub(r"(?<=\d)(?:st|nd|rd|th)(?= second)", "", re.sub(r"[^\S\n]+", " ", text))
+    for wording, plain in _REWORDED:
+        text = wording.sub(plain, text)
     text = re.sub(r"(?<=\d:\d\d:\d\d),(?=\d{3})", ".", text)  # subtitles' milliseconds
     text = re.sub(rf"(?<![\d.,\[(])(\d{{1,3}}),(\d{{3}})(?=(?:\.\d{{1,9}})? ?(?:{UNIT}|{_TO} ))", r"\1\2", text)
-    text = re.sub(rf"(?<![\d.,-])(\d{{1,5}}),(\d\d?)(?= ?(?:{UNIT}|{_TO} ))", r"\1.\2", text)  # decimal commas
+    text = re.sub(
+        rf"(?<![\d.,-])(\d{{1,5}}),(\d\d?)(?= ?(?:{UNIT}|{_TO}(?: |\d{{1,5}},\d)))", r"\1.\2", text
+    )  # decimal commas
     return re.sub(rf"(?<![\d.,])(\d{{1,5}}\.\d\d? ?{_TO} ?\d{{1,5}}),(\d\d?)(?![\d.]\d| ?-)", r"\1.\2", text).strip()
 
 
@@ -157,12 +174,16 @@ def _bounds(text: str) -> Iterator[_Found]:
         counts_things = not _IS_TIME.search(match["time"]) and _NOUN_AFTER.match(text, match.end())
         if counts_things and not _BOUND.match(text, match.end() + 1):
             continue
-        if "frame" in match["gap"] or _VIDEO_BEFORE.search(_before(text, match.start("gap"))):
+        if (
+            "frame" in match["gap"]
+            or match["gap"].endswith("-")
+            or _VIDEO_BEFORE.search(_before(text, match.start("gap")))
+        ):
             continue
         last[next(kind for kind in ("start", "end", "length") if match[kind])] = match
         if "start" in last and (other := last.get("end") or (match if match["length"] else None)):
-            start = seconds(last["start"]["time"])
-            end = seconds(other["time"]) if other["end"] else round(start + seconds(other["time"]), 9)
+            start, end = (seconds(m["time"], 0.001 if " ms " in m["gap"] else 1) for m in (last["start"], other))
+            end = end if other["end"] else round(start + end, 9)
             yield _Found(min(last["start"].start("time"), other.start("time")), match.end(), Span(start, end), True)
             last = {}
 
@@ -173,7 +194,9 @@ def _before(text: str, place: int) -> str:
 
 def _denies_all(text: str, denial: int, end: int, first: _Found) -> bool:
     """ "It does not occur. From 0 to 9 s, a man cooks." goes on to describe the video, and answers nothing."""
-    about_the_event = end <= first.at or re.search(r"\b(?:event|action) [a-z ]{0,16}$", _before(text, denial))
+    about_the_event = (end <= first.at and not text.endswith("but", 0, end)) or re.search(
+        r"\b(?:event|action) [a-z ]{0,16}$", _before(text, denial)
+    )
     return bool(about_the_event) and not _PARTLY.search(text, denial, end)
 
 

@@ -33,11 +33,16 @@ class Checkpoint:
             self.config = AutoConfig.from_pretrained(self.name, **self._trust)
             self.processor = AutoProcessor.from_pretrained(self.name, **self._trust)
             stored, generation = self._read(VIEW_FILE), self._read("generation_config.json")
-            check_version(stored, name)
+        check_version(stored, name)
+        try:
             self.view = (View(**stored) if stored else fallback or View()).overridden_by(options)
+        except UserError as error:
+            raise UserError(f"In {VIEW_FILE} of {name}: {error}") from None
         if getattr(self.processor, "video_processor", None) is None:
             raise UserError(f"{name} takes no video. Give a video language model, such as Qwen3-VL.")
         self.tokenizer = self.processor.tokenizer
+        if len(self.tokenizer) < 100:  # what transformers makes when the files are absent
+            raise UserError(f"{name} has no tokenizer. Copy tokenizer.json and tokenizer_config.json into it.")
         stops = (generation or self.config.get_text_config().to_dict()).get("eos_token_id")
         stops = [*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id]
         self.end_tokens: list[int] = [token for token in dict.fromkeys(stops) if token is not None]
@@ -70,10 +75,13 @@ class Checkpoint:
                 device_map=device,
                 use_safetensors=True,  # never a pickle
                 output_loading_info=True,
+                ignore_mismatched_sizes=True,  # to be named below
                 **self._trust,
             )
         if missing := sorted(report["missing_keys"]):
             raise UserError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
+        if wrong := sorted(name for name, *_ in report["mismatched_keys"]):
+            raise UserError(f"The weights of {self.name} do not fit its config.json, such as {wrong[0]}.")
         return network.eval().requires_grad_(False)
 
     def save(self, folder: Path, network: Any, weights: dict[str, torch.Tensor], ends: list[int]) -> None:

@@ -35,8 +35,8 @@ def peak_memory_gb(device: torch.device) -> float | None:
 
 
 @contextmanager
-def memory_advice(video: object, lower: str = "--video-tokens") -> Iterator[None]:
+def memory_advice(what: object, remedy: str = "Lower --video-tokens") -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise UserError(f"The GPU ran out of memory on {video}. Lower {lower}.") from error
+        raise UserError(f"The GPU ran out of memory on {what}. {remedy}.") from error

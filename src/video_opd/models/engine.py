@@ -14,7 +14,7 @@ from video_opd.errors import UserError
 from video_opd.models import attention
 from video_opd.models.cache import FeatureCache, fingerprint
 from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.devices import pick_device, pick_dtype
+from video_opd.models.devices import memory_advice, pick_device, pick_dtype
 from video_opd.models.families import family_of
 from video_opd.models.plain import PlainViewing
 from video_opd.models.prompter import Prefix, Prompter
@@ -36,7 +36,8 @@ class Model:
         self.checkpoint, self.prompter, self.vocabulary, self._cache = checkpoint, prompter, vocabulary, cache
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.dtype, self.device)
-        self.network = checkpoint.load_weights(self.device, self.dtype)
+        with memory_advice(f"the weights of {checkpoint.name}", "Choose a smaller model"):
+            self.network = checkpoint.load_weights(self.device, self.dtype)
         self.family = family_of(checkpoint.config) if options.engine == "auto" else None
         if self.family:
             self.network.get_decoder().set_attn_implementation(attention.NAME)

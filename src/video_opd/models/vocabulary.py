@@ -35,11 +35,15 @@ class Vocabulary:
         Draws come from the caller, so an answer does not depend on what else is in the batch.
         """
         if temperature == 0:
-            tokens = self._allowed(logits).argmax(-1).tolist()
-            return [self.ends[0] if token in self.ends else token for token in tokens]
-        cumulative = self.log_probs(logits, temperature).double().exp().cumsum(-1)
-        targets = cumulative.new_tensor(draws)[:, None] * cumulative[:, -1:]
-        return torch.searchsorted(cumulative, targets, right=True)[:, 0].tolist()
+            check, chosen = self._allowed(logits).max(-1)
+        else:
+            cumulative = self.log_probs(logits, temperature).double().exp().cumsum(-1)
+            check = cumulative[:, -1]
+            chosen = torch.searchsorted(cumulative, (cumulative.new_tensor(draws) * check)[:, None], right=True)[:, 0]
+        tokens = chosen.where(check.isfinite(), -1).tolist()
+        if -1 in tokens:
+            raise UserError("The model's output is not finite. If training made it so, lower --learning-rate.")
+        return [self.ends[0] if token in self.ends else token for token in tokens]
 
     def _allowed(self, logits: Tensor) -> Tensor:
         scores = logits[:, : self.size].to(torch.float32, copy=True)

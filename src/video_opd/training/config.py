@@ -72,12 +72,13 @@ class TrainConfig(CurriculumOptions):
         return self.rollouts or (8 if self.method == "grpo" else 1)
 
     def idle_settings(self) -> list[str]:
-        """Those that were given and that this method has no use for, as when only --method was changed."""
+        """Those that were given and that this run has no use for, as when only --method was changed."""
         selects = bool(self.select and self.measures)
         used = {
             _TEACHERS: self.distils or selects,
             "estimator": self.method == "opd",
             "rollouts": self.on_policy,
+            "epochs": not self.steps,
             "temperature": self.on_policy or selects,
             "reward format_reward reference_kl": self.method == "grpo",
             "coupling": self.method == "opd" or selects,

@@ -1,11 +1,12 @@
 """The run folder: config.yaml, metrics.jsonl, summary.json, selections/, checkpoints/ and model/."""
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from video_opd.errors import UserError
-from video_opd.files import FORMAT_VERSION, write_text
+from video_opd.files import FORMAT_VERSION, LOCK, write_text
 from video_opd.training.config import TrainConfig
 
 
@@ -15,16 +16,13 @@ class RunFolder:
         self.path = path
         self.config, self.metrics = path / "config.yaml", path / "metrics.jsonl"
         self.model, self.summary = path / "model", path / "summary.json"
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"--out {path} cannot be a folder: {error.strerror}.") from None
-        held = set(path.iterdir()) - {self.selection(1).parent}
+        held = set(path.iterdir()) - {path / LOCK, self.selection(1).parent}
         if held and (held != {self.config, self.metrics} or self.metrics.stat().st_size):
             raise UserError(f"{path} already holds files, and nothing is overwritten. Give another --out.")
 
-    def begin(self, config: TrainConfig) -> None:
-        settings = {"format_version": FORMAT_VERSION, **config.model_dump(mode="json")}
+    def begin(self, config: TrainConfig, resolved: dict[str, Any]) -> None:
+        """`resolved` is what the defaults came to. It is only a record, so the file can be used with changes."""
+        settings = {"format_version": FORMAT_VERSION, **config.model_dump(mode="json"), "resolved": resolved}
         write_text(self.config, [yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)])
         self.metrics.touch()
 

@@ -49,6 +49,10 @@ def run_rounds(
                 record = train_step(
                     islice(scenes, len(batch)), optimizer, config, step, rate_at(done, round_.steps, config)
                 )
+                if step == 1 and 2 * record["cut"] > record["answers"]:
+                    log.warning(
+                        "Most answers were cut before their end. If they need the room, raise --max-new-tokens."
+                    )
                 if round_.selection:
                     record |= {"round": round_.number} | ({"selection": round_.selection} if done == 1 else {})
                 if done % val_every == 0 or done == round_.steps:
@@ -71,13 +75,13 @@ def train_step(
     for samples, scene in batch:
         if isinstance(scene, VideoError):
             continue
-        with memory_advice(samples[0].video, "--video-tokens, or train a LoRA with --lora-rank"):
+        with memory_advice(samples[0].video, "Lower --video-tokens, or train a LoRA with --lora-rank"):
             sums.update(learn(scene, samples, config, step))
         sums.update(scene.close(), videos=1)
         if not math.isfinite(sums["loss"]):
             raise UserError(f"The loss on {samples[0].video} in step {step} is not finite. Lower --learning-rate.")
     means = ("loss", "reward") if config.method == "grpo" else ("loss",)
-    counts = ("videos", "answers", "trained", "answer_tokens", "student_passes", "teacher_passes")
+    counts = ("videos", "answers", "trained", "cut", "answer_tokens", "student_passes", "teacher_passes")
     return {
         "step": step,
         **{name: sums[name] / sums["answers"] if sums["answers"] else None for name in means},

@@ -1,6 +1,7 @@
 """`train`: the quick checks first, then the slow loading, then the loop."""
 
 import logging
+import os
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ from video_opd.data.annotations import load_queries
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError
-from video_opd.files import FORMAT_VERSION, write_json
+from video_opd.files import FORMAT_VERSION, claimed, write_json
 from video_opd.models.cast import load_cast
+from video_opd.models.devices import memory_advice
 from video_opd.models.engine import Model
 from video_opd.models.tuning import make_trainable
 from video_opd.training.config import TrainConfig
@@ -30,8 +32,10 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     Takes a configuration, its settings as keywords, or a configuration and changes to it.
     """
     config = TrainConfig(**(config.model_dump() if config else {}) | settings)
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        raise UserError("Training runs in one process, on one device. Start it without torchrun.")
     if idle := config.idle_settings():
-        log.warning("The method %s has no use for: %s.", config.method, ", ".join(idle))
+        log.warning("These settings do nothing in this %s run: %s.", config.method, ", ".join(idle))
         config = config.without_idle_settings()
     samples = _usable(config)
     bad = BadVideos(by_video(samples))
@@ -40,14 +44,22 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     validation = None
     if config.val_data:
         validation = Validation(load_queries(config.val_data, config.videos, config.route_by), config)
-    folder = RunFolder(config.out)
+    with claimed(config.out), memory_advice("the weights and their optimizer", "Train a LoRA with --lora-rank"):
+        return _run(config, samples, bad, validation, RunFolder(config.out))
 
+
+def _run(
+    config: TrainConfig, samples: list[Sample], bad: BadVideos, validation: Validation | None, folder: RunFolder
+) -> dict[str, Any]:
     taught = samples + (validation.samples if validation and validation.measures_kl else [])
     cast = load_cast(config, taught, reference=bool(config.reference_kl))
     student = cast.student
     if student.prompter.view.thinking and not config.on_policy:
         raise UserError(f"{config.method} learns the labels, which hold no reasoning. Give --no-thinking, or use opd.")
-    config = _with_defaults(config, student)
+    defaults = _defaults(config, student)
+    teachers = {model.checkpoint.name: model.protocol() for model in (cast.teacher, *cast.experts.values()) if model}
+    folder.begin(config, defaults | {"student": student.protocol(), "teachers": teachers})
+    config = config.model_copy(update=defaults)
     torch.manual_seed(config.seed)
     parameters = make_trainable(
         student, config.lora_rank, config.lora_alpha or 0, bool(config.activation_checkpointing)
@@ -60,7 +72,6 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
         str(student.dtype).removeprefix("torch."),
         "fast" if student.family else "plain",
     )
-    folder.begin(config)
     lessons = rounds(cast, samples, config, bad, folder)
     outcome = run_rounds(cast, Optimizer(parameters, config), lessons, bad, validation, folder, config)
     summary = {"format_version": FORMAT_VERSION, "model": str(folder.model), **outcome, "bad_videos": bad.reasons}
@@ -88,12 +99,12 @@ def _usable(config: TrainConfig) -> list[Sample]:
     return usable
 
 
-def _with_defaults(config: TrainConfig, student: Model) -> TrainConfig:
-    """Fills in what depends on the model, so that config.yaml tells what really ran."""
+def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:
+    """The settings that were left open and depend on the model."""
     width = student.checkpoint.config.get_text_config().hidden_size
     defaults = {
         "learning_rate": default_learning_rate(width, bool(config.lora_rank)),
         "lora_alpha": 2.0 * config.lora_rank or None,
         "activation_checkpointing": student.device.type == "cuda",
     }
-    return config.model_copy(update={name: value for name, value in defaults.items() if getattr(config, name) is None})
+    return {name: value for name, value in defaults.items() if getattr(config, name) is None}

@@ -30,6 +30,7 @@ def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: in
     """Returns sums over the video's answers, the loss among them. With gradient on, it has backpropagated."""
     rollouts = _sampled(scene, samples, config, step) if config.on_policy else _labels(scene, samples)
     sums: Counter[Any] = Counter(answers=len(rollouts), answer_tokens=sum(len(r.branch.answer) for r in rollouts))
+    sums["cut"] = sum(rollout.branch.answer[-1] not in scene.cast.student.vocabulary.ends for rollout in rollouts)
     if config.method == "grpo":
         rewards = [_reward(scene, rollout, config) for rollout in rollouts]
         size = config.answers_per_query

@@ -130,10 +130,17 @@ def _own_rows(value: Any, key: str | None) -> list[Any]:
     if isinstance(value, dict):
         lists = (n for n, rows in value.items() if isinstance(rows, list) and rows and isinstance(rows[0], dict))
         inner = next((name for name in lists if "query" in recognise(tuple(value[name][0]))), None)
-        outer = {name: item for name, item in value.items() if name != inner}
-        value = [outer | row if isinstance(row, dict) else row for row in value[inner]] if inner else [value]
+        if inner:
+            outer = _with_video({name: item for name, item in value.items() if name != inner}, key)
+            return [_under(outer, row) if isinstance(row, dict) else row for row in value[inner]]
     rows = value if isinstance(value, list) else [value]
     return [_with_video(row, key) if isinstance(row, dict) else row for row in rows]
+
+
+def _under(outer: dict[str, Any], row: dict[str, Any]) -> dict[str, Any]:
+    """A row takes its video and the like from the record around it, and never its query or its label."""
+    own = {"query", "start", "end", "spans", "id", *recognise(tuple(row))}
+    return {name: value for name, value in outer.items() if own.isdisjoint(recognise((name,)))} | row
 
 
 def _with_video(row: dict[str, Any], key: str | None) -> dict[str, Any]:

@@ -9,12 +9,12 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from video_opd.grounding.answers import parse_spans
 from video_opd.grounding.spans import Span
 from video_opd.grounding.times import TIME, seconds
 
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
 _TIME = re.compile(TIME)
+_TO = re.compile(r"-+>?|[–—~]| to ")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ ,.'’])\d{3})(?:\1\d{3}){0,3}(?:(?!\1)[.,]\d{1,20})?")
 _MARK = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,20})(?![\d.,])|(?:^0|\d{4}|:\d\d)([.,])\d{3}")
 
@@ -70,9 +70,7 @@ def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Spa
         try:
             value = json.loads(value)
         except (ValueError, RecursionError):
-            # "[1. 2.]" is how pandas writes an array into a CSV file.
-            written = re.sub(r"(?<=[\d.]) {1,20}(?=\d)", ", ", re.sub(r"(?<=\d)\.(?!\d)", "", value))
-            value = [list(span) for span in parse_spans(written)] or value
+            value = _written_windows(value)
     if isinstance(value, dict) or (isinstance(value, list) and value and not isinstance(value[0], list | dict)):
         value = [value]
     if not isinstance(value, list):
@@ -83,13 +81,24 @@ def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Spa
     return tuple(Span(time(start, unit, mark), time(end, unit, mark)) for start, end in pairs)
 
 
+def _written_windows(value: str) -> list[list[str]]:
+    """Every part must be a window. Unlike an answer, a label is never searched for what looks like one."""
+    if bracketed := re.findall(r"[\[(]([^\[\]()]*)[\])]", value):  # "[1. 2.]" is how pandas writes an array
+        return [re.split(r"\s*[,;–-]\s*|\s+", part.strip(), maxsplit=2) for part in bracketed]
+    parts = re.split(r"[;|\n]| and ", value)
+    parts = [piece for part in parts for piece in (part.split(",") if len(_TO.findall(part)) > 1 else [part])]
+    return [
+        (_TO.split(part) if _TO.search(part) else re.split("[, ]+", part.strip())) for part in parts if part.strip()
+    ]
+
+
 def _written_time(value: str, unit: float, mark: str | None) -> float:
     written = " ".join(unicodedata.normalize("NFKC", value[:200]).lower().replace("−", "-").split())
     written = written.removeprefix("'").removeprefix("+")
     if grouped := _GROUPED.fullmatch(written):
         whole = written.replace(grouped[1], "")
-        if grouped[1] not in (mark or ".,") or len(re.findall("[.,]", written)) > 1:
-            written = whole
+        if unit < 1 or grouped[1] not in (mark or ".,") or len(re.findall("[.,]", written)) > 1:
+            written = whole  # milliseconds and frames come whole
         elif grouped[1] == "," and mark is None:
             small = written.replace(",", ".")
             raise Unreadable(f"{value!r} could be {small} or {whole} seconds; write it as one of those")

@@ -10,8 +10,8 @@ from video_opd.errors import UserError
 # For each field, its names with the likeliest first: a table with video_path and video_id uses the path.
 _NAMES = {
     "video": "videopath videofile videofilename video filepath filename file path videoname videoid vid videos "
-    "videouid clipname clipid clip",
-    "query": "query sentence querytext description caption question text event action label",
+    "videouid clipname clipid clip videotitle videourl",
+    "query": "query sentence querytext description eventdescription caption question text event action label",
     "start": "start starttime timestart starttimestamp tstart starts begin begintime from onset in",
     "end": "end endtime timeend endtimestamp tend ends stop stoptime finish to offset out",
     "spans": "spans span windows window relevantwindows timestamps timestamp segments segment moments moment times",
@@ -26,7 +26,7 @@ _NAMES = {
 _FIELDS = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
 _TIMES = {"start", "end", "spans", "clip_start", "clip_end", "duration"}
 _UNITS = {
-    "(?:in)?(?:seconds?|secs?|s)|h{0,2}mm?ss(?:ms|f{1,3})?": 1.0,
+    "(?:in)?(?:seconds?|secs?|s)|h{0,2}mm?ss(?:ms|f{1,3}|m{1,3}|s{1,3})?|minsec": 1.0,
     "(?:in)?(?:milliseconds|millis|msec|ms)": 0.001,
     "(?:in)?(?:minutes|mins?)": 60.0,
     "(?:in)?frames?": None,
@@ -43,6 +43,8 @@ def recognise(names: tuple[str, ...]) -> dict[str, Column]:
     """The column for each field that has one."""
     best: dict[str, tuple[tuple[bool, int], Column]] = {}
     for name in names:
+        if re.search(r"\bmm?\.ss\b", name[:80].lower()):
+            raise UserError(f"Under {name!r}, 1.05 could be seconds or 1:05. Write the times as mm:ss, and rename it.")
         for field, rank, unit in _meanings(re.sub(r"[\W_]", "", name[:80].lower())):
             order = (unit is None, rank)
             if field in best and best[field][0] == order and best[field][1].unit == unit:

@@ -41,6 +41,16 @@ def _is_header(cells: Sequence[str]) -> bool:
     return "query" in found and bool({"video", "id"} & found)
 
 
+def _runs_on(cells: Sequence[str], width: int, delimiter: str) -> bool:
+    """Whether a stray quote has made one cell of the end of this row and the start of a later one."""
+    for column, cell in enumerate(cells):
+        first, *rest = cell.split("\n")
+        ends_a_row = first.count(delimiter) == width - 1 - column > 0 and first[-1:].isdigit()
+        if rest and (len(cells) < width or ends_a_row or any(line.count(delimiter) >= width - 1 for line in rest[:-1])):
+            return True
+    return False
+
+
 def _is_decoration(cells: Sequence[str], query: int) -> bool:
     """An empty row or a rule; or, with no query in it, a comment or a row of totals."""
     first = next((cell for cell in cells if cell.strip("-:")), None)
@@ -56,9 +66,7 @@ def _rows(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Itera
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(text.count(delimiter) >= width - 1 for cell in cells for text in cell.split("\n")[1:-1]) or (
-                len(cells) < width and any("\n" in cell for cell in cells)
-            ):
+            if _runs_on(cells, width, delimiter):
                 raise csv.Error("a cell runs on over the next rows")
             if cells != header and not _is_decoration(cells, query):
                 error = f"it has more cells than the header; put quotes around text with {delimiter!r} in it"

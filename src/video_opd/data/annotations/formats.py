@@ -19,6 +19,7 @@ _DIDEMO_CHUNK = 5  # seconds
 _PLAIN_RANGE = re.compile(r"\s*([\d.]+)\s*-\s*([\d.]+)\s*")
 _QUERY_IN_PROMPT = re.compile(
     r"""(?:sentence|event|query|description|activity)\b[:\s]{0,3}(['"“])(.{1,2000}?)(?:\1|”)(?=[,.?]?(?:\s+[a-zA-Z]{2}|\s*$))"""
+    r"""(?![^']{0,2000}[\w.]'(?!\w))"""  # in "the kids' toys fall'", the first is an apostrophe
     r"""|\b(?:query|event|sentence|description):[ ]{0,3}([^\n]{1,2000})""",
     re.IGNORECASE | re.DOTALL,
 )

@@ -132,6 +132,12 @@ class _Json:
         names_a_video = any("video" in recognise((str(m.key),)) for m in members if isinstance(m.value, str))
         if inner and not names_a_video:
             yield from inner[0]
+        elif {"video", "query"} <= recognise(tuple(str(m.key) for m in members[:50])).keys() and all(
+            isinstance(member.value, list | dict) for member in members
+        ):  # column by column, as pandas writes it
+            columns = [dict(enumerate(m.value)) if isinstance(m.value, list) else m.value for m in members]
+            for row in columns[0]:
+                yield Record(line, {m.key: column.get(row) for m, column in zip(members, columns, strict=True)})
         elif _is_keyed([member.value for member in members]):
             yield from members
         else:

@@ -54,6 +54,8 @@ def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:
             sample.spans = (label,)
         elif given("spans") is not None:
             sample.spans = cells.windows(given("spans"), unit("spans"), mark)
+        elif nested := [v for v in row.values() if isinstance(v, dict) and {"start", "end"} <= v.keys()]:
+            sample.spans = cells.windows(nested[0], 1.0, mark)
         _check(sample)
     except Unreadable as error:
         sample.problem = str(error)

@@ -1,0 +1,23 @@
+# Video-OPD with three rounds of TVDF.
+#   video-opd train recipes/paper/opd-3-rounds.yaml --data timelens-100k.jsonl --videos VIDEOS
+student: Qwen/Qwen3-VL-8B-Instruct
+teacher: runs/paper/teacher/model # what teacher.yaml trains
+method: opd
+estimator: sampled
+rollouts: 1
+temperature: 0.9
+select: 2500
+other_queries: false
+sampler: top-k
+rounds: 3
+out: runs/paper/opd-3-rounds
+
+dtype: bfloat16
+fps: 2
+max_frames: 768
+max_frame_tokens: 768
+video_tokens: 8192
+learning_rate: 1e-6
+warmup: 0.03
+batch_size: 32
+queries_per_video: 1 # so that the batch counts samples

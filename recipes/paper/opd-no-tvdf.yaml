@@ -1,0 +1,24 @@
+# Video-OPD without TVDF.
+#   video-opd train recipes/paper/opd-no-tvdf.yaml --data timelens-100k.jsonl --videos VIDEOS
+student: Qwen/Qwen3-VL-8B-Instruct
+teacher: runs/paper/teacher/model # what teacher.yaml trains
+method: opd
+estimator: sampled
+rollouts: 1
+temperature: 0.9
+# 2,500 samples at random
+select: 2500
+other_queries: false
+trpv: false
+dbtp: false
+out: runs/paper/opd-no-tvdf
+
+dtype: bfloat16
+fps: 2
+max_frames: 768
+max_frame_tokens: 768
+video_tokens: 8192
+learning_rate: 1e-6
+warmup: 0.03
+batch_size: 32
+queries_per_video: 1 # so that the batch counts samples

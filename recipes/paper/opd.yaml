@@ -1,0 +1,22 @@
+# Video-OPD with one round of TVDF: 79 steps.
+#   video-opd train recipes/paper/opd.yaml --data timelens-100k.jsonl --videos VIDEOS
+student: Qwen/Qwen3-VL-8B-Instruct
+teacher: runs/paper/teacher/model # what teacher.yaml trains
+method: opd
+estimator: sampled
+rollouts: 1
+temperature: 0.9
+select: 2500
+other_queries: false
+sampler: top-k
+out: runs/paper/opd
+
+dtype: bfloat16
+fps: 2
+max_frames: 768
+max_frame_tokens: 768
+video_tokens: 8192
+learning_rate: 1e-6
+warmup: 0.03
+batch_size: 32
+queries_per_video: 1 # so that the batch counts samples

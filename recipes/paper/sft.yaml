@@ -1,0 +1,20 @@
+# Supervised fine-tuning on the same budget.
+#   video-opd train recipes/paper/sft.yaml --data timelens-100k.jsonl --videos VIDEOS
+student: Qwen/Qwen3-VL-8B-Instruct
+method: sft
+# 2,500 samples at random
+select: 2500
+other_queries: false
+trpv: false
+dbtp: false
+out: runs/paper/sft
+
+dtype: bfloat16
+fps: 2
+max_frames: 768
+max_frame_tokens: 768
+video_tokens: 8192
+learning_rate: 1e-6
+warmup: 0.03
+batch_size: 32
+queries_per_video: 1 # so that the batch counts samples

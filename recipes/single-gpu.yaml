@@ -1,0 +1,11 @@
+# A published grounding model into a 2B student, with LoRA, sized for one GPU. Not yet run on one.
+#   video-opd train recipes/single-gpu.yaml --data train.jsonl --videos VIDEOS
+# It needs no labels. With them, add --val-data, and --select N to leave out what the teacher gets wrong.
+student: Qwen/Qwen3-VL-2B-Instruct
+teacher: TencentARC/TimeLens-8B
+out: runs/single-gpu
+
+video_tokens: 4096 # the two models' weights take 22 GB; lower this if the rest does not fit
+lora_rank: 32
+learning_rate: 1e-4
+batch_size: 8

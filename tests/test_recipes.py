@@ -1,0 +1,45 @@
+"""Every recipe runs, with small models and data put in."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+import tiny
+
+from video_opd import TrainConfig
+from video_opd.settings import read_settings
+
+RECIPES = Path(__file__).parents[1] / "recipes"
+
+
+@pytest.mark.parametrize("recipe", sorted(RECIPES.rglob("*.yaml")), ids=lambda path: path.stem)
+def test_a_recipe_runs(recipe, cli, demo, tmp_path):
+    stored = TrainConfig(**read_settings(recipe) | {"data": demo.train})
+    assert not stored.idle_settings()
+    small = ["--student", demo.student, "--data", demo.test, "--out", tmp_path / "run", "--batch-size", 2]
+    small += ["--teacher", demo.teacher] * bool(stored.teacher) + ["--select", 3] * bool(stored.select)
+    small += ["--feature-cache", tmp_path / "features"] * bool(stored.feature_cache) + ["--steps", 2] * bool(
+        stored.steps
+    )
+    done = cli("train", recipe, *small, "--json")
+    assert (done.code, json.loads(done.out)["steps"]) == (0, 2 * stored.rounds)
+    if stored.select:  # as in the paper, a batch counts samples and no others are trained on
+        answers = [row["answers"] for row in tiny.read_rows(tmp_path / "run" / "metrics.jsonl")]
+        assert answers == [2 * stored.answers_per_query, stored.answers_per_query] * stored.rounds
+
+
+def test_splices(random_model, tmp_path):
+    for index, name in enumerate(("red_thing", "b", "c")):
+        tiny.steady(
+            tmp_path / f"{name}.mp4", 4, 5, draw=lambda i, size, index=index: tiny.numbered(100 * index + i, size)
+        )
+    splices = runpy.run_path(str(RECIPES / "splices.py"))
+    splices["main"](tmp_path, tmp_path / "out", str(random_model("smolvlm")), steps=2, student_steps=2, test_videos=2)
+    assert len(json.loads((tmp_path / "out" / "result.json").read_text())["miou"]) == 4
+    assert all(row.keys() == {"video", "query"} for row in tiny.read_rows(tmp_path / "out" / "distil.jsonl"))
+    for split, late in (("teach", False), ("test", True)):
+        for row in tiny.read_rows(tmp_path / "out" / f"{split}.jsonl"):
+            frames = splices["read_video"](tmp_path / "out" / row["video"], fps=1).frames[row["start"] : row["end"]]
+            shown = {divmod(tiny.number_of(frame), 100) for frame in frames}
+            assert {(clip, at >= 15) for clip, at in shown} == {(["red thing", "b", "c"].index(row["query"]), late)}
