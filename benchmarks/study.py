@@ -19,6 +19,7 @@ from video_opd import TrainConfig, evaluate, load_samples, train
 from video_opd.comparison.run import compare
 from video_opd.comparison.summary import markdown_table, with_margin
 from video_opd.data.samples import by_video
+from video_opd.demo.build import sloppy
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, SIDE, write_video
 from video_opd.files import write_json, write_jsonl, write_text
@@ -28,10 +29,10 @@ from video_opd.training.step import learn
 
 Settings = dict[str, Any]
 
-SPLITS = {"teach": 600, "pool": 240, "val": 40, "test": 100}  # videos
+SPLITS = {"teach": 600, "sloppy": 400, "pool": 240, "val": 40, "test": 100}  # videos
 UNRELIABLE = ("purple", "white")  # the teachers learn random spans for these
 RATES = (1.5e-4, 5e-4, 1.5e-3)
-STEPS, CHOSEN = 30, 200
+STEPS, CHOSEN = 40, 200
 METHODS: dict[str, Settings] = {
     "opd exact": {"method": "opd"},
     "opd sampled": {"method": "opd", "estimator": "sampled"},
@@ -46,10 +47,11 @@ def main(out: Path, seeds: int = 3) -> None:
     runtime: Settings = {"device": "cpu", "workers": 0}
     make_data(out)
     teachers = {
-        "strong": make_teacher(out, "strong", MODELS / "teacher", 500, runtime),
-        "weak": make_teacher(out, "weak", MODELS / "student", 150, runtime),
+        "strong": make_model(out, "strong-teacher", "teacher", "teach", 500, runtime),
+        "weak": make_model(out, "weak-teacher", "student", "teach", 150, runtime),
     }
-    shared = runtime | {"student": MODELS / "student", "teacher": teachers["strong"], "steps": STEPS}
+    student = make_model(out, "student", "student", "sloppy", 300, runtime)
+    shared = runtime | {"student": student, "teacher": teachers["strong"], "steps": STEPS}
     shared |= {"data": out / "pool.jsonl", "val_data": out / "val.jsonl"}
     report = {}
 
@@ -59,7 +61,7 @@ def main(out: Path, seeds: int = 3) -> None:
         return result
 
     rows = []
-    for name, model in {"student": MODELS / "student", **{f"{n} teacher": m for n, m in teachers.items()}}.items():
+    for name, model in {"student": student, **{f"{n} teacher": m for n, m in teachers.items()}}.items():
         scores = evaluate(model, out / "test.jsonl", out=out / "eval" / name, **runtime)
         parts = {source: f"{part['miou']:.1f}" for source, part in scores["by"]["source"].items()}
         rows.append({"": name, "test mIoU": f"{scores['miou']:.1f}", **parts})
@@ -125,8 +127,8 @@ def make_data(out: Path) -> None:
                 source = "unreliable" if colour in UNRELIABLE else "reliable"
                 if split == "teach" and colour in UNRELIABLE:
                     start, end = sorted(rng.sample(range(SECONDS + 1), 2))
-                rows.append({"video": video, "query": f"the {colour} square", "start": start, "end": end})
-                rows[-1]["source"] = source
+                row = {"video": video, "query": f"the {colour} square", "start": start, "end": end, "source": source}
+                rows.append(sloppy(row, rng) if split == "sloppy" else row)
         write_jsonl(out / f"{split}.jsonl", rows)
 
 
@@ -142,11 +144,11 @@ def frames(colour: str, count: int, rng: Random) -> Iterator[np.ndarray]:
         yield frame
 
 
-def make_teacher(out: Path, name: str, start: Path, steps: int, runtime: Settings) -> Path:
-    folder = out / f"{name}-teacher"
+def make_model(out: Path, name: str, start: str, split: str, steps: int, runtime: Settings) -> Path:
+    """One of the demo's models, trained on the labels of a split."""
+    folder, data = out / name, out / f"{split}.jsonl"
     if not (folder / "summary.json").exists():
-        data = out / "teach.jsonl"
-        train(student=start, method="sft", data=data, out=folder, steps=steps, learning_rate=1e-3, **runtime)
+        train(student=MODELS / start, method="sft", data=data, out=folder, steps=steps, learning_rate=1e-3, **runtime)
     return folder / "model"
 
 
@@ -162,7 +164,7 @@ def table(variants: Settings, costs: bool) -> str:
     return markdown_table(rows)
 
 
-def variance(out: Path, shared: Settings, draws: int = 32) -> str:
+def variance(out: Path, shared: Settings, draws: int = 24) -> str:
     """How much the gradient of one batch of 8 videos varies with the rollouts, at the start."""
     path = out / "variance.json"
     if not path.exists():
