@@ -55,11 +55,11 @@ class View(Checked):
 
     prompt: Prompt = DEFAULT_PROMPT
     answer_format: AnswerFormat = DEFAULT_ANSWER
-    fps: float = Field(2.0, gt=0)
-    video_tokens: int = Field(8192, gt=0)
-    max_frames: int = Field(768, gt=0)
-    max_frame_tokens: int = Field(768, gt=0)
-    max_new_tokens: int = Field(64, gt=0)
+    fps: float = Field(default=2.0, gt=0)
+    video_tokens: int = Field(default=8192, gt=0)
+    max_frames: int = Field(default=768, gt=0)
+    max_frame_tokens: int = Field(default=768, gt=0)
+    max_new_tokens: int = Field(default=64, gt=0)
     thinking: bool = False
 
     def overridden_by(self, options: "ModelOptions") -> Self:

@@ -55,7 +55,8 @@ def _plan(name: str, shared: Settings, changes: Settings, seeds: int) -> list[Tr
         raise UserError(f"The variant {name!r} names a folder, so use letters, digits, spaces and dashes.")
     if fixed := {"out", "seed", "val_data"} & changes.keys():
         raise UserError(f"The variant {name!r} cannot change {', '.join(sorted(fixed))}: compare sets that for all.")
-    config = TrainConfig(**shared | changes | {"val_metric": "miou"}).without_idle_settings()
+    settings: Settings = shared | changes | {"val_metric": "miou"}
+    config = TrainConfig(**settings).without_idle_settings()
     configs = []
     for seed in range(seeds):
         out = config.out / name / f"seed-{seed}"

@@ -40,7 +40,7 @@ def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: in
         rollouts = [
             r._replace(advantage=a) for r, a in zip(rollouts, advantages, strict=True) if a or config.reference_kl
         ]
-        sums.update({"reward": sum(rewards)})  # type: ignore[dict-item]
+        sums.update({"reward": sum(rewards)})
     elif config.method == "opd" and config.coupling:
         rollouts = [r for r in rollouts if r.sample.iou(parse_spans(scene.student.text(r.branch))) < SOLVED]
     sums.update({"trained": len(rollouts), "loss": scene.student.total(partial(_loss, scene, config), rollouts)})
