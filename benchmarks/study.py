@@ -5,6 +5,7 @@ It writes OUT/study.md, and a `compare` folder for each table. What has finished
 
 import json
 import logging
+import shutil
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -99,14 +100,14 @@ def main(out: Path, seeds: int = 3) -> None:
     )
     report["variance"] = variance(out, shared)
 
-    run("methods", tuned)
-    paper = {"select": CHOSEN, "other_queries": False, "queries_per_video": 1, "batch_size": 32}
-    costs = {
-        "default with selection": tuned["opd exact"] | {"select": CHOSEN},
-        "with coupling": tuned["opd exact"] | {"select": CHOSEN, "coupling": True},
-        "as in the paper": tuned["opd sampled"] | paper | {"steps": STEPS // 2},
+    paper = {"select": CHOSEN, "other_queries": False, "queries_per_video": 1}
+    timed = tuned | {
+        "opd exact, TVDF and other queries": tuned["opd exact"] | {"select": CHOSEN},
+        "opd exact, TVDF": tvdf,
+        "opd exact, coupling": tvdf | {"coupling": True},
+        "as in the paper": tuned["opd sampled"] | paper,
     }
-    run("cost", costs)
+    report["time"] = race(run("methods", timed))
     write_text(out / "study.md", (f"## {title}\n\n{text}\n\n" for title, text in report.items()))
     print((out / "study.md").read_text())
 
@@ -148,6 +149,8 @@ def make_model(out: Path, name: str, start: str, split: str, steps: int, runtime
     """One of the demo's models, trained on the labels of a split."""
     folder, data = out / name, out / f"{split}.jsonl"
     if not (folder / "summary.json").exists():
+        if (folder / "config.yaml").exists():  # a stage that was stopped starts over
+            shutil.rmtree(folder)
         train(student=MODELS / start, method="sft", data=data, out=folder, steps=steps, learning_rate=1e-3, **runtime)
     return folder / "model"
 
@@ -161,6 +164,24 @@ def table(variants: Settings, costs: bool) -> str:
             row |= {"prompt passes": f"{variant['final']['passes']['mean']:.0f}"}
             row |= {"seconds": with_margin(variant["final"]["seconds"])}
         rows.append(row)
+    return markdown_table(rows)
+
+
+def race(variants: Settings) -> str:
+    """Read off the mean validation curves, between their points along straight lines."""
+    goal, deadline = variants["grpo"]["final"]["miou"]["mean"], variants["as in the paper"]["final"]["seconds"]["mean"]
+    rows = []
+    for name, variant in variants.items():
+        seconds, miou = ([point[key]["mean"] for point in variant["curve"]] for key in ("seconds", "miou"))
+        times = np.linspace(0, seconds[-1], 1000)
+        reached = times[np.interp(times, seconds, miou) >= goal - 1e-9]
+        rows.append(
+            {
+                "": name,
+                f"seconds to GRPO's final {goal:.1f}": f"{reached[0]:.1f}" if len(reached) else "never",
+                f"mIoU within the paper's {deadline:.1f} s": f"{np.interp(deadline, seconds, miou):.1f}",
+            }
+        )
     return markdown_table(rows)
 
 

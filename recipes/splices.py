@@ -9,6 +9,7 @@ finished is not run again.
 """
 
 import json
+import shutil
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -36,7 +37,7 @@ def main(
     out: Path,
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
     steps: int = 400,
-    student_steps: int = 270,
+    student_steps: int = 200,
     test_videos: int = 40,
 ) -> None:
     if not (out / "test.jsonl").exists():
@@ -54,6 +55,8 @@ def main(
     result = {}
     for name, settings in stages.items():
         if not (out / name / "summary.json").exists():
+            if (out / name / "config.yaml").exists():  # a stage that was stopped starts over
+                shutil.rmtree(out / name)
             train(student=model, out=out / name, **settings, **TRAINING, **shared)
         result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared)
     result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", **shared)

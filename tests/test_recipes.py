@@ -29,6 +29,12 @@ def test_a_recipe_runs(recipe, cli, demo, tmp_path):
         assert answers == [2 * stored.answers_per_query, stored.answers_per_query] * stored.rounds
 
 
+def test_select_takes_a_training_recipe(cli, demo, tmp_path):
+    pair = ["--student", demo.student, "--teacher", demo.teacher]
+    done = cli("select", RECIPES / "paper" / "opd.yaml", *pair, "--data", demo.test, "--out", tmp_path / "a")
+    assert "2500 samples are asked for" in done.err
+
+
 def test_splices(random_model, tmp_path):
     for index, name in enumerate(("red_thing", "b", "c")):
         tiny.steady(

@@ -2,7 +2,6 @@
 #   video-opd train recipes/paper/grpo.yaml --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-8B-Instruct
 method: grpo
-rollouts: 8
 # 2,500 samples at random
 select: 2500
 other_queries: false

@@ -4,7 +4,6 @@ student: Qwen/Qwen3-VL-8B-Instruct
 teacher: runs/paper/teacher/model # what teacher.yaml trains
 method: opd
 estimator: sampled
-rollouts: 1
 temperature: 0.9
 select: 2500
 other_queries: false

@@ -5,6 +5,7 @@ import tiny
 from PIL import Image
 
 from video_opd.comparison.summary import estimate
+from video_opd.files import claimed
 from video_opd.models.checkpoint import Checkpoint
 
 
@@ -29,7 +30,7 @@ def test_compare(cli, demo, tmp_path, monkeypatch):
         assert final["passes"] == 12 + 2 * sum(row["videos"] for row in rows)
         assert final["seconds"] == pytest.approx(rows[0]["selection"]["seconds"] + sum(row["seconds"] for row in rows))
         assert final["miou"] == rows[-1]["val_miou"]
-        assert variants["tvdf"]["test"]["miou"]["values"][seed] == pytest.approx(max(row["val_miou"] for row in rows))
+        assert variants["tvdf"]["test"]["miou"]["values"][seed] == pytest.approx(final["miou"])
     assert Image.open(out / "compare.png").size == (1300, 400)
 
     (out / "labels" / "seed-1" / "summary.json").unlink()  # as if it had been stopped
@@ -37,6 +38,13 @@ def test_compare(cli, demo, tmp_path, monkeypatch):
     monkeypatch.setattr(Checkpoint, "load_weights", lambda *given: loaded.append(1) or load_weights(*given))
     assert (out / "compare.md").read_text().count("±") > cli(*arguments).out.count("± ") - 1 == 2
     assert len(loaded) == 1
-    for more, message in [(["--steps", 3], "other settings"), (["--methods", "opd,dpo"], "'dpo'")]:
+    for more, message in [
+        (["--steps", 3], "differs in steps"),
+        (["--student", demo.teacher, "--val-data", demo.train], "differs in student, val_data"),
+        (["--methods", "opd,dpo"], "'dpo'"),
+        (["--methods", "grpo", "--test-data", "absent.csv"], "absent.csv"),
+    ]:
         assert message in cli(*arguments, *more).err
+    with claimed(out):
+        assert "Another job" in cli(*arguments).err
     assert len(loaded) == 1

@@ -114,6 +114,15 @@ def test_a_stopped_scoring_goes_on_and_scores_are_reused(run, demo, pool, copy, 
     assert passes()[1] == 1
 
 
+def test_a_second_run_is_not_stopped_by_the_bad_videos_that_are_left(run, demo, tmp_path):
+    for index in range(30):
+        (tmp_path / f"{index}.mp4").write_bytes(demo.video.read_bytes() if index < 18 else b"")
+    data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": i, "query": "x", "start": 0, "end": 1} for i in range(30)])
+    for _ in range(2):
+        assert run(1, data=data, trpv=False, sampler="dsus")[0]["dropped"]["bad_video"] == 12
+        assert evaluate(demo.student, data, out=tmp_path / "eval")["failed"] == 12
+
+
 def test_a_pool_that_is_too_small_says_why(run, pool, tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"Only 3\d of 48 .* teacher gets wrong.*--teacher-threshold"):
         run(40)

@@ -61,7 +61,12 @@ def train(
 @with_flags(SelectConfig, without=["answer_format"])
 def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> None:
     """Choose the samples that the teacher gets right and the student wrong. After a stop, it goes on."""
-    checked = SelectConfig(**(read_settings(config) if config else {}) | given(settings))
+    stored = read_settings(config) if config else {}
+    if training := stored.keys() & (TrainConfig.model_fields.keys() - SelectConfig.model_fields.keys()):
+        # A training recipe: its selection is taken, and its out is the run's folder and not ours.
+        count = {"count": stored["select"]} if stored.get("select") else {}
+        stored = count | {name: value for name, value in stored.items() if name not in {*training, "out"}}
+    checked = SelectConfig(**stored | given(settings))
     from video_opd.curriculum.choice import DROPPED
     from video_opd.curriculum.select import select
 
@@ -75,7 +80,7 @@ def compare(
     config: Config = None,
     methods: Annotated[str | None, typer.Option(help="Such as opd,grpo. Default: the file's variants, or all.")] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each.")] = 3,
-    test_data: Annotated[Path | None, typer.Option(help="Labelled samples to score each run's model on.")] = None,
+    test_data: Annotated[Path | None, typer.Option(help="Labelled samples to score each run's last step on.")] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:

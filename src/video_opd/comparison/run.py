@@ -10,9 +10,13 @@ from typing import Any
 
 from video_opd.comparison.plot import plot
 from video_opd.comparison.summary import markdown, summarize
+from video_opd.data.annotations import load_samples, read_annotations
+from video_opd.data.samples import digest
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
-from video_opd.files import FORMAT_VERSION, write_json, write_text
+from video_opd.evaluation.score import scorable
+from video_opd.files import FORMAT_VERSION, claimed, write_json, write_text
+from video_opd.models.checkpoint import Checkpoint
 from video_opd.settings import ModelOptions
 from video_opd.training.config import TrainConfig
 from video_opd.training.run import train
@@ -30,24 +34,35 @@ def compare(
         raise UserError("compare follows quality through each run, so it needs labelled --val-data.")
     plans = {name: _plan(name, shared, changes, seeds) for name, changes in variants.items()}
     out = next(iter(plans.values()))[0].out.parents[1]
-    ledger = _Ledger(out)
-    for configs in plans.values():  # every mistake shows before the first run starts
+    if any(c.feature_cache or shared.get("score_cache") for configs in plans.values() for c in configs):
+        log.warning("The runs share a cache that the first of them pays for, so their costs do not compare.")
+    if test_data:
+        scorable(load_samples(test_data, shared.get("videos")), test_data)
+    with claimed(out):
+        runs = _run_all(plans, _Ledger(out), test_data)
+        variants = {name: summarize(its) for name, its in runs.items()}
+        result = {"format_version": FORMAT_VERSION, "seeds": seeds, "variants": variants}
+        write_json(out / "compare.json", result)
+        write_text(out / "compare.md", [markdown(result), "\n"])
+        plot(result, out / "compare.png")
+    return result
+
+
+def _run_all(
+    plans: dict[str, list[TrainConfig]], ledger: "_Ledger", test_data: Path | None
+) -> dict[str, list[Settings]]:
+    for configs in plans.values():  # wrong files and models show before the first run starts
         for config in configs:
             ledger.check(config)
     runs: dict[str, list[Settings]] = {name: [] for name in plans}
-    for seed in range(seeds):  # in turns, so that a machine's drift falls on all variants alike
-        for name, configs in plans.items():
-            config = configs[seed]
+    for turn in zip(*plans.values(), strict=True):  # seed by seed, so that a machine's drift falls on all alike
+        for name, config in zip(plans, turn, strict=True):
             if not (config.out / "summary.json").exists():
-                log.info("%s, seed %d:", name, seed)
+                log.info("%s, seed %d:", name, config.seed)
                 ledger.begin(config)
                 train(config)
             runs[name].append(_outcome(config, test_data))
-    result = {"format_version": FORMAT_VERSION, "seeds": seeds, "variants": {n: summarize(r) for n, r in runs.items()}}
-    write_json(out / "compare.json", result)
-    write_text(out / "compare.md", [markdown(result), "\n"])
-    plot(result, out / "compare.png")
-    return result
+    return runs
 
 
 def _plan(name: str, shared: Settings, changes: Settings, seeds: int) -> list[TrainConfig]:
@@ -81,7 +96,11 @@ def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
     outcome: Settings = {"curve": curve}
     if test_data:
         options = config.model_dump(include=set(ModelOptions.model_fields))
-        outcome["test"] = evaluate(config.out / "model", test_data, config.videos, config.out / "test", **options)
+        # The last step's model, since that is the one that the cost has bought.
+        last = config.out / "checkpoints" / f"step-{summary['steps']}"
+        outcome["test"] = evaluate(
+            last if last.exists() else config.out / "model", test_data, config.videos, config.out / "test", **options
+        )
     return outcome
 
 
@@ -90,12 +109,16 @@ class _Ledger:
 
     def __init__(self, out: Path) -> None:
         self._out, self._path = out, out / "runs.json"
+        self._hashes: dict[str | Path, str] = {}
         self._runs: dict[str, Settings] = json.loads(self._path.read_bytes())["runs"] if self._path.exists() else {}
 
     def check(self, config: TrainConfig) -> None:
         known, wanted = self._runs.get(self._name(config)), self._settings(config)
-        if config.out.exists() and (known is None or (known != wanted and (config.out / "summary.json").exists())):
-            raise UserError(f"{config.out} holds a run with other settings. Give another --out.")
+        if config.out.exists() and known is None:
+            raise UserError(f"{config.out} was not written by compare. Give another --out.")
+        differing = [name for name, value in (known or {}).items() if wanted.get(name, value) != value]
+        if differing and (config.out / "summary.json").exists():
+            raise UserError(f"{config.out} holds a run that differs in {', '.join(differing)}. Give another --out.")
 
     def begin(self, config: TrainConfig) -> None:
         """An unfinished run starts over, and pays for its selection again."""
@@ -108,4 +131,18 @@ class _Ledger:
         return config.out.relative_to(self._out).as_posix()
 
     def _settings(self, config: TrainConfig) -> Settings:
-        return config.model_dump(mode="json", exclude={"out", "score_cache", "workers"}, exclude_defaults=True)
+        """With what the models and the data hold, in place of where they are."""
+
+        def held(name: str | Path | None) -> str | None:
+            if name and name not in self._hashes:
+                is_data = isinstance(name, Path)
+                self._hashes[name] = (
+                    digest(read_annotations(Path(name)).samples)
+                    if is_data
+                    else Checkpoint(str(name), config).identity()
+                )
+            return self._hashes[name] if name else None
+
+        settings = config.model_dump(mode="json", exclude={"out", "score_cache", "workers", "videos"})
+        settings |= {name: held(getattr(config, name)) for name in ("student", "teacher", "data", "val_data")}
+        return settings | {"experts": {route: held(name) for route, name in config.experts.items()}}

@@ -59,6 +59,8 @@ class Scorer:
             for measure in self._options.measures:
                 if (store := self._store(measure, candidate.sample)) and key in store.scores:
                     candidate.scores[measure] = store.scores[key]
+        if any(candidate.scores for candidate in video):
+            self._bad.record(video[0].sample, None)  # or a second run would try the bad videos alone, and stop
 
     def score(
         self, videos: Sequence[Video], measures: Collection[str], enough: Callable[[Video], bool] = lambda _: False

@@ -1,5 +1,6 @@
 """A sample is a query about a video. The unit of work is one video with all of its samples."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,14 @@ class Sample:
 
     def iou(self, predicted: Sequence[Span]) -> float:
         return best_iou(predicted, self.spans, self.best_of)
+
+
+def digest(samples: Iterable[Sample]) -> str:
+    """Changes when what is asked or what counts as right does."""
+    asked = hashlib.sha256()
+    for s in samples:
+        asked.update(ascii((s.video, s.query, s.clip, s.frame_rate, s.spans, s.choice and s.choice[:2])).encode())
+    return asked.hexdigest()[:16]
 
 
 def by_video(samples: Iterable[Sample]) -> list[list[Sample]]:

@@ -1,6 +1,5 @@
 """`evaluate`: a model's greedy answers to labelled samples, and their scores."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 from video_opd.data.annotations import load_samples
 from video_opd.data.loading import BadVideos, Group, load_ahead
-from video_opd.data.samples import Sample, by_video
+from video_opd.data.samples import Sample, by_video, digest
 from video_opd.errors import VideoError
 from video_opd.evaluation.folder import Answers, EvalFolder
 from video_opd.evaluation.grounder import greedy_answers
@@ -48,6 +47,8 @@ def evaluate(
     with claimed(Path(out).expanduser()) if out else nullcontext():
         folder = EvalFolder(Path(out).expanduser(), protocol) if out else None
         answers = folder.answers() if folder else {}
+        for index in answers:  # or a second call would try the bad videos alone, and stop
+            bad.record(samples[index], None)
         if answers:
             log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
 
@@ -91,14 +92,11 @@ def _prediction(sample: Sample, answered: tuple[str, float | None] | None, bad: 
 
 def _protocol(model: Checkpoint, data: PathLike, samples: Sequence[Sample], options: ModelOptions) -> dict[str, Any]:
     """What a score depends on. The same model gives very different figures under other settings."""
-    asked = hashlib.sha256()
-    for s in samples:
-        asked.update(ascii((s.video, s.query, s.clip, s.frame_rate, s.spans, s.choice and s.choice[:2])).encode())
     return {
         "model": model.name,
         "model_hash": model.identity(),
         "data": os.fspath(data),
-        "data_hash": asked.hexdigest()[:16],
+        "data_hash": digest(samples),
         **model.view.model_dump(exclude={"answer_format"}),
         "dtype": str(pick_dtype(options.dtype, pick_device(options.device))).removeprefix("torch."),
         "versions": {name: version(name) for name in ("video-opd", "transformers", "torch", "av")},

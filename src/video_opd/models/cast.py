@@ -1,5 +1,6 @@
 """The models of one job: a student, its teachers, and for GRPO perhaps its own start as a reference."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from video_opd.models.engine import Model, load_models, load_video
 from video_opd.models.prompter import Prefix
 from video_opd.models.viewing import Viewing
 from video_opd.settings import PairOptions
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,16 @@ def load_cast(options: PairOptions, samples: Sequence[Sample], reference: bool =
     routes = {sample.route for sample in samples if sample.video}
     experts = {route: name for route, name in options.experts.items() if route in routes}
     others = sorted(routes - set(experts))
-    if options.experts and (not experts or (others and not options.teacher)):
+    found = f"The samples' {options.route_by} is {', '.join(map(repr, sorted(routes)[:8]))}."
+    if options.experts and not experts:
+        raise UserError(f"No sample goes to any of the experts. {found} Correct --experts or --route-by.")
+    if options.experts and others and not options.teacher:
         raise UserError(
             f"No expert takes the samples whose {options.route_by} is {', '.join(map(repr, others[:5]))}. "
-            "Add them to --experts, give a --teacher for the rest, or correct --route-by."
+            "Add them to --experts, or give a --teacher for the rest."
         )
+    if unused := sorted(options.experts.keys() - routes):
+        log.warning("No sample goes to the expert for %s. %s", ", ".join(map(repr, unused)), found)
     teacher = options.teacher if others else None
     names = [name for name in dict.fromkeys([teacher, *experts.values()]) if name]
     student = Checkpoint(options.student, options)

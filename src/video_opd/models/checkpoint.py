@@ -16,6 +16,7 @@ from transformers.utils import cached_file
 
 from video_opd.errors import UserError, first_line
 from video_opd.files import FORMAT_VERSION, atomic, check_version, write_json
+from video_opd.models.repairs import repair
 from video_opd.settings import ModelOptions, View
 
 VIEW_FILE = "video_opd.json"
@@ -55,11 +56,11 @@ class Checkpoint:
         return {token for token in found if token is not None}
 
     def identity(self) -> str:
-        """Changes when the weights do: the hub's commit, or a hash of blocks from all over the files."""
+        """Changes when the model does: the hub's commit, or a hash of blocks from all over its files."""
         if not Path(self.name).is_dir():
             return Path(cached_file(self.name, "config.json")).parent.name[:16]
         digest = hashlib.sha256()
-        for path in sorted(Path(self.name).glob("*.safetensors")):
+        for path in sorted(p for p in Path(self.name).iterdir() if p.suffix in (".safetensors", ".json", ".jinja")):
             size = path.stat().st_size
             with path.open("rb") as file:
                 for offset in range(0, size, max(_BLOCK, size // 256)):
@@ -82,6 +83,7 @@ class Checkpoint:
             raise UserError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
         if wrong := sorted(name for name, *_ in report["mismatched_keys"]):
             raise UserError(f"The weights of {self.name} do not fit its config.json, such as {wrong[0]}.")
+        repair(network)
         return network.eval().requires_grad_(False)
 
     def save(self, folder: Path, network: Any, weights: dict[str, torch.Tensor], ends: list[int]) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -49,7 +50,12 @@ class Model:
     def protocol(self) -> dict[str, Any]:
         """What its answers depend on, as long as it has not been trained."""
         view = self.checkpoint.view.model_dump(exclude={"answer_format"})
-        return {"weights": self.checkpoint.identity(), "dtype": str(self.dtype), **view}
+        return {
+            "weights": self.checkpoint.identity(),
+            "dtype": str(self.dtype),
+            **view,
+            "video-opd": version("video-opd"),
+        }
 
     def watch(self, prefix: Prefix) -> Viewing:
         """Pays for the video. With gradient on, a loss on the viewing's branches trains this pass too."""
