@@ -11,16 +11,16 @@ def repair(network: Any) -> None:
     above 2 fps all frames share one time. Counting in finer units leaves nothing to cut."""
     if network.config.model_type != "qwen2_5_vl":
         return
-    stock, settings = network.model.get_rope_index, vars(network.model.config.vision_config)
-    if "int(next(second_per_grid_ts))" not in inspect.getsource(stock):
+    whole_prompt, one_video = network.model.get_rope_index, network.model.get_vision_position_ids
+    if "int(next(second_per_grid_ts))" not in inspect.getsource(whole_prompt):
         return
 
-    def get_rope_index(*arguments: Any, second_per_grid_ts: Any, **named: Any) -> Any:
-        rate = settings["tokens_per_second"]
-        settings["tokens_per_second"] = rate / _FINER
-        try:
-            return stock(*arguments, second_per_grid_ts=(second_per_grid_ts * _FINER).round(), **named)
-        finally:
-            settings["tokens_per_second"] = rate
+    def in_finer_units(*arguments: Any, second_per_grid_ts: Any, **named: Any) -> Any:
+        return whole_prompt(*arguments, second_per_grid_ts=(second_per_grid_ts * _FINER).round(), **named)
 
-    network.model.get_rope_index = get_rope_index
+    def back_in_positions(start: Any, *arguments: Any, **named: Any) -> Any:
+        positions = one_video(start, *arguments, **named)
+        positions[0] = start + (positions[0] - start) // _FINER
+        return positions
+
+    network.model.get_rope_index, network.model.get_vision_position_ids = in_finer_units, back_in_positions
