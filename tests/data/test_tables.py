@@ -82,6 +82,12 @@ VARIANTS = {
         ]
     ),
     "json with the label inside": json.dumps([{"video": r["video"], "query": r["query"], "label": r} for r in ROWS]),
+    "json with lists of starts and ends": json.dumps(
+        [
+            r | {"start": None, "end": None} | {f"{n}s_ms": [1000 * r[n]] for n in ("start", "end") if n in r}
+            for r in ROWS
+        ]
+    ).replace('"start": null, "end": null', '"other": 0'),
     "json by column": json.dumps({name: {str(i): r.get(name) for i, r in enumerate(ROWS)} for name in ROWS[0]}),
     "long headers": with_header("Video Title,Event Description,Start Time (HH:MM:SS.mmm),end (min:sec)"),
     "grouped milliseconds": "file;text;from_ms;to_ms\n007;Café door opens;1.500;65.500\n"

@@ -10,9 +10,9 @@ from video_opd.files import FORMAT_VERSION
 
 
 def sample_key(sample: Sample) -> str:
-    """Changes with the query, the label or the video's file, and not with where they are stored."""
+    """Changes with the query, the label or the video's file, and not with the folder that --videos names."""
     file = sample.footage.path.stat()
-    video = (sample.footage.path.name, file.st_size, file.st_mtime_ns, sample.clip, sample.frame_rate)
+    video = (sample.video, file.st_size, file.st_mtime_ns, sample.clip, sample.frame_rate)
     return _hash([video, sample.query, sample.spans, sample.best_of])
 
 

@@ -15,6 +15,7 @@ from video_opd.grounding.times import TIME, seconds
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
 _TIME = re.compile(TIME)
 _TO = re.compile(r"-+>?|[–—~]| to ")
+_PLAIN = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,2})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ ,.'’])\d{3})(?:\1\d{3}){0,3}(?:(?!\1)[.,]\d{1,20})?")
 _MARK = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,20})(?![\d.,])|(?:^0|\d{4}|:\d\d)([.,])\d{3}")
 
@@ -35,6 +36,8 @@ def text(value: Any) -> str:
 
 
 def name(value: Any) -> str:
+    if isinstance(value, str) and value.isascii():
+        return value.strip()
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if value is None or value != value:  # pandas writes NaN for nothing
@@ -55,12 +58,14 @@ def decimal_mark(value: Any) -> str | None:
 
 def time(value: Any, unit: float = 1.0, mark: str | None = None) -> float:
     """In seconds. `mark` holds the file's decimal marks, where they are known."""
+    if isinstance(value, str) and _PLAIN.fullmatch(value):  # nearly every cell of a CSV file
+        value = float(value)
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and -1e12 < value < 1e12:
+        return float(value) if unit == 1 else round(float(value) * unit, 9)
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if isinstance(value, str | datetime.time):
         return _written_time(str(value), unit, mark)
-    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and -1e12 < value < 1e12:
-        return float(value) if unit == 1 else round(float(value) * unit, 9)
     raise Unreadable(f"{reprlib.repr(value)} is not a time")
 
 

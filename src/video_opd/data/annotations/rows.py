@@ -16,10 +16,7 @@ def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:
     """Never fails for a faulty value: the sample keeps what could be read, and its first problem."""
     columns = recognise(tuple(row))
     sample = Sample("", "")
-
-    def given(field: str) -> Any:
-        value = row[columns[field].name] if field in columns else None
-        return None if cells.is_blank(value) else value
+    given = {field: value for field, column in columns.items() if not cells.is_blank(value := row[column.name])}.get
 
     def unit(field: str) -> float:
         if (seconds := columns[field].unit) is not None:
@@ -46,10 +43,10 @@ def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:
         if clip := span("clip_start", "clip_end"):
             sample.clip = _checked(clip, "the clip")
             sample.duration = round(clip.end - clip.start, 6)
-        if isinstance(given("start"), list) and isinstance(given("end"), list):
-            if len(given("start")) != len(given("end")):
+        if isinstance(starts := given("start"), list) and isinstance(ends := given("end"), list):
+            if len(starts) != len(ends):
                 raise Unreadable("there are not as many starts as ends")
-            sample.spans = cells.windows([list(pair) for pair in zip(given("start"), given("end"), strict=True)])
+            sample.spans = cells.windows([list(pair) for pair in zip(starts, ends, strict=True)], unit("start"), mark)
         elif label := span("start", "end"):
             sample.spans = (label,)
         elif given("spans") is not None:
