@@ -191,6 +191,9 @@ def test_experts_are_routed_by_a_field(field, cli, run, demo, pool, tmp_path):
     both = step("both", data, "--route-by", field, "--experts", f"a={demo.student},b={demo.teacher},c=unused")
     data.write_text("".join(json.dumps(row) * (row[field] == "b") + "\n" for row in rows))
     assert both["loss"] == pytest.approx(step("b", data, "--teacher", demo.teacher)["loss"] / 2, rel=1e-4)
+    with pytest.raises(UserError, match=f"No sample goes to any of the experts. The samples' {field} is 'b'"):
+        run(1, **settings)
+    tiny.write_rows(data, rows)
     with pytest.raises(UserError, match=f"No expert takes the samples whose {field} is 'b'"):
         run(1, **settings, teacher=None)
 
