@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.annotations import load_samples
-from video_opd.data.loading import BadVideos, Group, load_ahead
+from video_opd.data.loading import BadVideos, load_ahead
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.errors import VideoError
 from video_opd.evaluation.folder import Answers, EvalFolder
@@ -52,15 +52,11 @@ def evaluate(
         if answers:
             log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
 
-        waiting = {id(sample): index for index, sample in askable.items() if index not in answers and sample.path}
-        if groups := by_video(samples[index] for index in waiting.values()):
+        if waiting := {index: sample for index, sample in askable.items() if index not in answers and sample.path}:
             models = load_models([checkpoint], options)
             if folder:
                 folder.begin(answers)
-            for group, texts, duration in _answer(models, groups, options.workers, bad):
-                new: Answers = {
-                    waiting[id(sample)]: (text, duration) for sample, text in zip(group, texts, strict=True)
-                }
+            for new in _answer(models, waiting, options.workers, bad):
                 answers |= new
                 if folder:
                     folder.add(new)
@@ -72,14 +68,15 @@ def evaluate(
     return scores
 
 
-def _answer(
-    models: Sequence[Model], groups: Sequence[Group], workers: int, bad: BadVideos
-) -> Iterator[tuple[Group, list[str], float]]:
+def _answer(models: Sequence[Model], samples: dict[int, Sample], workers: int, bad: BadVideos) -> Iterator[Answers]:
+    """Video by video."""
+    groups, index_of = by_video(samples.values()), {id(sample): index for index, sample in samples.items()}
     with progress("Evaluating", len(groups)) as advance:
         for group, prefixes in load_ahead(groups, lambda group: load_video(models, group[0].footage), workers, bad):
             if not isinstance(prefixes, VideoError):
                 queries = [write_question(s.query, s.choice.options) if s.choice else s.query for s in group]
-                yield group, greedy_answers(models[0], prefixes[0], queries, group[0].video), prefixes[0].duration
+                texts = greedy_answers(models[0], prefixes[0], queries, group[0].video)
+                yield {index_of[id(s)]: (text, prefixes[0].duration) for s, text in zip(group, texts, strict=True)}
             advance("")
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -33,14 +33,8 @@ def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: in
     sums["cut"] = sum(rollout.branch.answer[-1] not in scene.cast.student.vocabulary.ends for rollout in rollouts)
     if config.method == "grpo":
         rewards = [_reward(scene, rollout, config) for rollout in rollouts]
-        size = config.answers_per_query
-        advantages = [
-            a for at in range(0, len(rewards), size) for a in losses.group_advantages(rewards[at : at + size])
-        ]
-        rollouts = [
-            r._replace(advantage=a) for r, a in zip(rollouts, advantages, strict=True) if a or config.reference_kl
-        ]
         sums.update({"reward": sum(rewards)})
+        rollouts = _with_advantages(rollouts, rewards, config)
     elif config.method == "opd" and config.coupling:
         rollouts = [r for r in rollouts if r.sample.iou(parse_spans(scene.student.text(r.branch))) < SOLVED]
     sums.update({"trained": len(rollouts), "loss": scene.student.total(partial(_loss, scene, config), rollouts)})
@@ -83,6 +77,14 @@ def _labels(scene: Scene, samples: Sequence[Sample]) -> list[Rollout]:
     prompter, end = scene.student.prompter, scene.student.vocabulary.ends[0]
     texts = (write_answer(prompter.view.answer_format, sample.spans[0]) for sample in samples)
     return [Rollout(s, Branch(s.query, (*prompter.answer(text), end))) for s, text in zip(samples, texts, strict=True)]
+
+
+def _with_advantages(rollouts: list[Rollout], rewards: list[float], config: TrainConfig) -> list[Rollout]:
+    """An answer with no advantage has no gradient, so unless there is a KL to pay it is not scored."""
+    size = config.answers_per_query
+    groups = (losses.group_advantages(rewards[at : at + size]) for at in range(0, len(rewards), size))
+    pairs = zip(rollouts, chain.from_iterable(groups), strict=True)
+    return [rollout._replace(advantage=a) for rollout, a in pairs if a or config.reference_kl]
 
 
 def _reward(scene: Scene, rollout: Rollout, config: TrainConfig) -> float:

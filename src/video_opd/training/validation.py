@@ -11,7 +11,7 @@ from video_opd.data.loading import BadVideos, load_ahead
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError, VideoError
 from video_opd.grounding.answers import parse_spans
-from video_opd.models.cast import Cast
+from video_opd.models.cast import Cast, Scene
 from video_opd.models.devices import memory_advice
 from video_opd.progress import progress
 from video_opd.training.config import TrainConfig
@@ -37,23 +37,21 @@ class Validation:
     @torch.no_grad()
     def measure(self, cast: Cast) -> dict[str, float]:
         """`miou` of greedy answers, in percent; `kl`, the exact reverse KL summed over a sampled answer."""
-        overlap = 0.0
         sums: Counter[Any] = Counter()
-        scenes = load_ahead(
-            self._groups, partial(cast.load, teachers=self.measures_kl), self._config.workers, self._bad
-        )
+        load = partial(cast.load, teachers=self.measures_kl)
         with progress("Validating", len(self._groups)) as advance:
-            for samples, scene in scenes:
+            for samples, scene in load_ahead(self._groups, load, self._config.workers, self._bad):
                 if not isinstance(scene, VideoError):
                     with memory_advice(samples[0].video):
-                        labelled = [sample for sample in samples if sample.spans]
-                        for sample, branch in zip(
-                            labelled, scene.student.answer([s.query for s in labelled]), strict=True
-                        ):
-                            overlap += sample.iou(parse_spans(scene.student.text(branch)))
-                        if self.measures_kl:  # always step 0's draws, so that only the model differs between two
-                            sums.update(learn(scene, samples, self._config, step=0))
+                        sums.update(self._sums(scene, samples))
                     scene.close()
                 advance("")
-        scores = {"miou": 100 * overlap / self._labelled} if self._labelled else {}
+        scores = {"miou": 100 * sums["iou"] / self._labelled} if self._labelled else {}
         return scores | ({"kl": sums["loss"] / sums["answers"]} if sums["answers"] else {})
+
+    def _sums(self, scene: Scene, samples: list[Sample]) -> dict[str, float]:
+        labelled = [sample for sample in samples if sample.spans]
+        answers = map(scene.student.text, scene.student.answer([sample.query for sample in labelled]))
+        overlap = sum(sample.iou(parse_spans(answer)) for sample, answer in zip(labelled, answers, strict=True))
+        # Always step 0's draws, so that only the model differs between two measures.
+        return {"iou": overlap, **(learn(scene, samples, self._config, step=0) if self.measures_kl else {})}
