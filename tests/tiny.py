@@ -60,7 +60,7 @@ def qwen2_5_vl(folder, seed):
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
     config = hf.Qwen2_5_VLConfig(
         text_config={**_text(tokenizer), "rope_parameters": rope},
-        vision_config={**_vision(), "window_size": 56, "fullatt_block_indexes": [0], "tokens_per_second": 2},
+        vision_config=_vision() | {"depth": 2, "window_size": 28, "fullatt_block_indexes": [1], "tokens_per_second": 2},
         **token_ids(tokenizer),
     )
     _save(hf.Qwen2_5_VLForConditionalGeneration, config, folder, seed)

@@ -80,4 +80,4 @@ def test_the_oldest_entries_go_and_other_files_stay(encoded, cache, tmp_path):
 
 def test_the_plain_path_refuses_a_cache(random_model, load, cache):
     with pytest.raises(UserError, match="needs a fast path"):
-        load(random_model("qwen2_5_vl"), feature_cache=cache)
+        load(random_model("qwen3_5"), feature_cache=cache)

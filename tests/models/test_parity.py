@@ -7,11 +7,15 @@ import transformers as hf
 from transformers.video_utils import VideoMetadata
 
 from video_opd import read_video
+from video_opd.data.samples import Footage
+from video_opd.data.video import Plan, decode
+from video_opd.models.engine import load_video
+from video_opd.models.families import family_of
 from video_opd.models.shared import SharedViewing
 from video_opd.models.tuning import make_trainable
 from video_opd.models.viewing import Branch
 
-FAST = ["qwen3_vl", "smolvlm"]
+FAST = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
 QUERIES = ["the red square", "a much longer query about what the blue square does next", "x"]
 
 
@@ -32,7 +36,7 @@ def learn(viewing, branches):
     """Backpropagates a loss that touches the whole distribution at every answer token."""
     weights = torch.randn(viewing.vocabulary.size, generator=torch.Generator().manual_seed(0))
     return viewing.total(
-        lambda some: (viewing.log_probs(some, 0.9).exp() * weights.to(viewing.network.device)).sum(), branches
+        lambda some: (viewing.log_probs(branches[some], 0.9).exp() * weights.to(viewing.network.device)).sum(), branches
     )
 
 
@@ -42,6 +46,7 @@ def learn(viewing, branches):
 def test_fast_path_equals_plain(family, lora, checkpointing, random_model, demo, load, watch, monkeypatch):
     monkeypatch.setattr(SharedViewing, "scored_at_once", 4)  # so that gradients add up over several passes
     monkeypatch.setattr(SharedViewing, "answered_at_once", 4)
+    monkeypatch.setattr("video_opd.models.families.qwen_vl._PATCHES_AT_ONCE", {"cpu": 50})
     queries = [query for query in QUERIES for _ in range(2)]
     seen = {}
     for engine in ("auto", "plain"):
@@ -81,6 +86,8 @@ def test_engine_equals_stock_transformers(family, random_model, demo, load, watc
     processor = hf.AutoProcessor.from_pretrained(folder)
     network = hf.AutoModelForImageTextToText.from_pretrained(folder)
     turn = {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": "Find the cat, please."}]}
+    if family == "qwen2_5_vl":  # its tokens are 28 pixels wide
+        video = decode(Footage(demo.video), [lambda *_: Plan(tuple(video.times), (56, 56))])[0]
     indices = [round(1000 * time) for time in video.times]
     inputs = processor(
         text=[processor.apply_chat_template([turn], add_generation_prompt=True)],
@@ -158,8 +165,43 @@ def test_a7_queries_together_and_one_by_one(family, random_model, demo, load, wa
     close(viewing.log_probs(together), torch.cat([viewing.log_probs([branch]) for branch in together]))
 
 
-@pytest.mark.parametrize("family", [*FAST, "qwen2_5_vl", "qwen3_5", "llava_onevision"])
+@pytest.mark.parametrize("family", [*FAST, "qwen3_5", "llava_onevision"])
 def test_a9_the_video_matters(family, random_model, demo, load, watch):
     (model,) = load(random_model(family))
     one, other = (watch(model, video).log_probs([Branch("x", (5,))]) for video in (demo.video, demo.other_video))
     assert (one - other).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "qwen2_5_vl", "qwen3_5"])
+def test_a17_patches_are_embedded_without_a_convolution(family, random_model, demo, load, watch, monkeypatch):
+    branches = [Branch("x", (5,))]
+    expected = watch(load(random_model(family), engine="plain")[0], demo.video).log_probs(branches)
+    monkeypatch.delattr(torch.nn.functional, "conv3d")
+    close(watch(load(random_model(family))[0], demo.video).log_probs(branches), expected)
+
+
+def test_long_answers_are_scored_fewer_at_a_time(demo, load, watch, monkeypatch):
+    viewing = watch(load(demo.student)[0], demo.video)
+    monkeypatch.setattr("video_opd.models.viewing._LOGITS_AT_ONCE", {"cpu": 6 * viewing.vocabulary.size})
+    lengths, seen = [9, 2, 4, 1, 6], []
+    total = viewing.total(
+        lambda some: seen.append(lengths[some]) or torch.tensor(1.0), [Branch("x", (5,) * n) for n in lengths]
+    )
+    assert (seen, total) == ([[9], [2, 4], [1], [6]], 4)
+
+
+def test_models_share_their_inputs_only_if_they_would_be_the_same(demo, copy, load):
+    other = copy(demo.teacher)
+    processor = hf.AutoProcessor.from_pretrained(other)
+    processor.video_processor.image_mean = [0.1, 0.2, 0.3]
+    processor.save_pretrained(other)
+    first, alike, unlike = load_video(load(demo.student, demo.teacher, other), Footage(demo.video))
+    assert first is alike
+    assert not torch.equal(first.inputs["pixel_values_videos"], unlike.inputs["pixel_values_videos"])
+
+
+def test_sliding_windows_take_the_plain_path(random_model):
+    config = hf.AutoConfig.from_pretrained(random_model("qwen2_5_vl"))
+    assert family_of(config)
+    config.text_config.layer_types = ["full_attention", "sliding_attention"]
+    assert not family_of(config)

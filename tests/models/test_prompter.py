@@ -105,8 +105,9 @@ def test_any_plan_fits_and_covers_the_video(duration, size, budget, fps):
 
 
 @pytest.mark.parametrize(("fps", "stride"), [(0.5, 8), (4, 1)])
-def test_a5_qwen2_5_positions_follow_the_rate(fps, stride, random_model, load, prefix, tmp_path, monkeypatch):
-    (model,) = load(random_model("qwen2_5_vl"), fps=fps)
+@pytest.mark.parametrize("engine", ["auto", "plain"])
+def test_a5_qwen2_5_positions_follow_the_rate(engine, fps, stride, random_model, load, prefix, tmp_path, monkeypatch):
+    (model,) = load(random_model("qwen2_5_vl"), fps=fps, engine=engine)
     seen = prefix(model, tiny.steady(tmp_path / "a.mp4", 12, 8))
     positions, while_sampling, choose = [], [], Vocabulary.choose
     model.network.get_decoder().register_forward_pre_hook(
@@ -119,7 +120,7 @@ def test_a5_qwen2_5_positions_follow_the_rate(fps, stride, random_model, load, p
     scored = viewing.log_probs(viewing.answer(["x"], 1.0, ["seed"]))
     torch.testing.assert_close(scored, model.vocabulary.log_probs(torch.cat(while_sampling), 1), atol=1e-4, rtol=0)
     visual = (seen.inputs["input_ids"][0] == model.network.config.video_token_id).nonzero()[:, 0]
-    for used in (positions[0], positions[-1]):  # in sampling, and in scoring; 2 positions to a second
+    for used in [positions[0], positions[-1]][: viewing.passes]:  # each pass over the video; 2 positions to a second
         assert set(used[-3, 0, visual].unique().diff().tolist()) == {stride}
 
 

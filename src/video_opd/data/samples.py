@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from video_opd.grounding.spans import Span, best_iou
+from video_opd.grounding.spans import Span, best_match
 
 
 class Footage(NamedTuple):
@@ -58,7 +58,7 @@ class Sample:
         return bool(self.spans or self.choice or self.problem)
 
     def iou(self, predicted: Sequence[Span]) -> float:
-        return best_iou(predicted, self.spans, self.best_of)
+        return best_match(predicted, self.spans, self.best_of)
 
 
 def digest(samples: Iterable[Sample]) -> str:

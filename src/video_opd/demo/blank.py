@@ -35,8 +35,8 @@ CHAT = (
 )
 
 
-def small_tokenizer(control: Sequence[str] = tuple(_KINDS.values())) -> Any:
-    """Byte-level, so that it takes any text, with whole tokens for the demo's words."""
+def small_tokenizer(control: Sequence[str] = tuple(_KINDS.values()), texts: Sequence[str] = ()) -> Any:
+    """Byte-level, so that it takes any text, with whole tokens for the demo's words and those in `texts`."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
@@ -48,6 +48,7 @@ def small_tokenizer(control: Sequence[str] = tuple(_KINDS.values())) -> Any:
     words = [
         *(PROMPT.format(query=f"the {colour} square") for colour in COLOURS),
         "user\nassistant\n0 seconds",
+        *texts,
     ]
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
     tokenizer.train_from_iterator(words, trainer)

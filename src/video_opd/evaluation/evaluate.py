@@ -25,6 +25,7 @@ from video_opd.models.devices import pick_device, pick_dtype
 from video_opd.models.engine import Model, load_models, load_video
 from video_opd.progress import progress
 from video_opd.settings import ModelOptions
+from video_opd.version import VERSION
 
 log = logging.getLogger(__name__)
 
@@ -96,5 +97,5 @@ def _protocol(model: Checkpoint, data: PathLike, samples: Sequence[Sample], opti
         "data_hash": digest(samples),
         **model.view.model_dump(exclude={"answer_format"}),
         "dtype": str(pick_dtype(options.dtype, pick_device(options.device))).removeprefix("torch."),
-        "versions": {name: version(name) for name in ("video-opd", "transformers", "torch", "av")},
+        "versions": {"video-opd": VERSION} | {name: version(name) for name in ("transformers", "torch", "av")},
     }

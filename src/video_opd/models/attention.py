@@ -5,15 +5,20 @@ object its queries, keys and values (1 × heads × tokens × width). Branches li
 row, so all of them read the same prefix.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from video_opd.models.devices import send
+
 NAME = "video_opd_shared_prefix"
+_ANY_SHAPE = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # cuDNN plans anew for each length, so for each token
 
 KeysAndValues = list[tuple[Tensor, Tensor]]  # a pair for each layer
 
@@ -54,10 +59,11 @@ class Branches:
         # Query heads that share a key head become rows of one head, so that keys are not repeated.
         share = heads // key.shape[1]
         if self._mask is None:
-            mask = torch.where(self._visible.to(query.device), 0.0, -torch.inf).to(query.dtype)
+            mask = torch.where(send(self._visible, query.device), 0.0, -torch.inf).to(query.dtype)
             self._mask = pad(mask.repeat(share, 1), (key.shape[2] - mask.shape[1], 0))
         query = query.reshape(1, -1, share * length, width)
-        output = scaled_dot_product_attention(query, key, value, attn_mask=self._mask, scale=scale)
+        with sdpa_kernel(_ANY_SHAPE) if query.is_cuda else nullcontext():
+            output = scaled_dot_product_attention(query, key, value, attn_mask=self._mask, scale=scale)
         return output.reshape(1, heads, length, -1).transpose(1, 2)
 
     def _after_prefix(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

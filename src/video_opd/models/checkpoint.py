@@ -16,7 +16,7 @@ from transformers.utils import cached_file
 
 from video_opd.errors import UserError, first_line
 from video_opd.files import FORMAT_VERSION, atomic, check_version, write_json
-from video_opd.models.repairs import repair
+from video_opd.models.repairs import repair_time
 from video_opd.settings import ModelOptions, View
 
 VIEW_FILE = "video_opd.json"
@@ -83,7 +83,7 @@ class Checkpoint:
             raise UserError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
         if wrong := sorted(name for name, *_ in report["mismatched_keys"]):
             raise UserError(f"The weights of {self.name} do not fit its config.json, such as {wrong[0]}.")
-        repair(network)
+        repair_time(network)
         return network.eval().requires_grad_(False)
 
     def save(self, folder: Path, network: Any, weights: dict[str, torch.Tensor], ends: list[int]) -> None:

@@ -1,10 +1,12 @@
-"""Where a model runs, and how much memory it takes there."""
+"""Where a model runs, how tensors get there, and how much memory it takes."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import torch
+from torch import Tensor
 
 from video_opd.errors import UserError
 
@@ -20,6 +22,31 @@ def pick_device(name: str) -> torch.device:
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if name == "bfloat16" or (name == "auto" and device.type == "cuda") else torch.float32
+
+
+def send(values: Tensor | Sequence[float], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """To the device, without waiting for the work that is queued there, as a copy from unpinned memory would."""
+    tensor = torch.as_tensor(values, dtype=dtype)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor
+
+
+def upload(pixels: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """For a loading thread: the copy has a stream of its own, so it runs beside the model's work."""
+    if device.type != "cuda":
+        return pixels.to(dtype)
+    stream = _upload_stream(device)
+    with torch.cuda.stream(stream):
+        uploaded = send(pixels, device, dtype)
+    stream.synchronize()
+    uploaded.record_stream(torch.cuda.default_stream(device))  # or its memory could be reused while still read
+    return uploaded
+
+
+@cache
+def _upload_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def peak_memory_gb(device: torch.device) -> float | None:

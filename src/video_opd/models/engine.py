@@ -2,27 +2,29 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import torch
 import transformers
 
 from video_opd.data.samples import Footage
-from video_opd.data.video import decode
+from video_opd.data.video import Video, decode
 from video_opd.errors import UserError
 from video_opd.models import attention
 from video_opd.models.cache import FeatureCache, fingerprint
 from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.devices import memory_advice, pick_device, pick_dtype
+from video_opd.models.devices import memory_advice, pick_device, pick_dtype, upload
 from video_opd.models.families import family_of
 from video_opd.models.plain import PlainViewing
 from video_opd.models.prompter import Prefix, Prompter
+from video_opd.models.repairs import embed_patches_linearly
 from video_opd.models.shared import SharedViewing
 from video_opd.models.viewing import Viewing
 from video_opd.models.vocabulary import Vocabulary, shared_vocabulary
 from video_opd.settings import ModelOptions
+from video_opd.version import VERSION
 
 
 class Model:
@@ -40,6 +42,8 @@ class Model:
         with memory_advice(f"the weights of {checkpoint.name}", "Choose a smaller model"):
             self.network = checkpoint.load_weights(self.device, self.dtype)
         self.family = family_of(checkpoint.config) if options.engine == "auto" else None
+        if options.engine == "auto":
+            embed_patches_linearly(self.network)
         if self.family:
             self.network.get_decoder().set_attn_implementation(attention.NAME)
         if self.family and cache:
@@ -54,8 +58,16 @@ class Model:
             "weights": self.checkpoint.identity(),
             "dtype": str(self.dtype),
             **view,
-            "video-opd": version("video-opd"),
+            "video-opd": VERSION,
         }
+
+    def prepare(self, video: Video) -> Prefix:
+        """All that can be done for a video while the device works on another."""
+        prefix = self.prompter.prefix(video)
+        pixels = {name: value for name, value in prefix.inputs.items() if name.startswith("pixel_values")}
+        return replace(
+            prefix, inputs=prefix.inputs | {n: upload(v, self.device, self.dtype) for n, v in pixels.items()}
+        )
 
     def watch(self, prefix: Prefix) -> Viewing:
         """Pays for the video. With gradient on, a loss on the viewing's branches trains this pass too."""
@@ -78,7 +90,7 @@ def load_models(checkpoints: Sequence[Checkpoint], options: ModelOptions) -> lis
     cache = None
     if options.feature_cache:
         if options.engine == "plain" or not any(family_of(each.config) for each in checkpoints):
-            raise UserError("--feature-cache needs a fast path (Qwen3-VL, SmolVLM2). Leave it out.")
+            raise UserError("--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out.")
         cache = FeatureCache(options.feature_cache, options.feature_cache_gb)
     return [Model(*parts, vocabulary, options, cache) for parts in zip(checkpoints, prompters, strict=True)]
 
@@ -86,4 +98,9 @@ def load_models(checkpoints: Sequence[Checkpoint], options: ModelOptions) -> lis
 def load_video(models: Sequence[Model], footage: Footage) -> list[Prefix]:
     """Decodes once, and gives each model the video as it wants it. Safe to call from another thread."""
     videos = decode(footage, [model.prompter.plan for model in models])
-    return [model.prompter.prefix(video) for model, video in zip(models, videos, strict=True)]
+    needs = [(id(video), model.prompter.signature) for model, video in zip(models, videos, strict=True)]
+    prefixes: dict[object, Prefix] = {}
+    for need, model, video in zip(needs, models, videos, strict=True):
+        if need not in prefixes:  # two sizes of one model take the same tensors
+            prefixes[need] = model.prepare(video)
+    return [prefixes[need] for need in needs]

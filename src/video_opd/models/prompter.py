@@ -57,6 +57,8 @@ class Prompter:
         self._uncapped = {"cap_pixels_per_frame": False} if hasattr(video_processor, "cap_pixels_per_frame") else {}
         self.geometry, self._joint = self._measure(checkpoint)
         self.geometry.most_frames(self.view)  # refuses a budget that no frame fits
+        # Prompters with the same signature make the same prefix of the same frames.
+        self.signature = (type(self._processor), self._processor.to_json_string(), self._head, self._fixed_size)
 
     def plan(self, duration: float, size: tuple[int, int]) -> Plan:
         return self.geometry.plan(self.view, duration, size)

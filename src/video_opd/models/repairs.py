@@ -1,12 +1,15 @@
-"""Faults about time in the transformers releases that we support."""
+"""Faults in the releases of transformers and torch that we support."""
 
 import inspect
+from types import MethodType
 from typing import Any
+
+from torch import Tensor, nn
 
 _FINER = 1024
 
 
-def repair(network: Any) -> None:
+def repair_time(network: Any) -> None:
     """Some releases (5.17 is one) cut Qwen2.5-VL's seconds between frame pairs to a whole number, so
     above 2 fps all frames share one time. Counting in finer units leaves nothing to cut."""
     if network.config.model_type != "qwen2_5_vl":
@@ -24,3 +27,17 @@ def repair(network: Any) -> None:
         return positions
 
     network.model.get_rope_index, network.model.get_vision_position_ids = in_finer_units, back_in_positions
+
+
+def embed_patches_linearly(network: nn.Module) -> None:
+    """Qwen embeds each patch with a Conv3d as large as the patch. That is a linear layer, and some
+    releases of torch run it ten times slower than one."""
+    for module in network.modules():
+        if isinstance(module, nn.Conv3d) and module.groups == 1 and module.padding == (0, 0, 0):
+            module.forward = MethodType(_as_linear, module)  # type: ignore[method-assign]
+
+
+def _as_linear(conv: nn.Conv3d, patches: Tensor) -> Tensor:
+    if patches.shape[1:] != conv.weight.shape[1:]:
+        return nn.Conv3d.forward(conv, patches)
+    return nn.functional.linear(patches.flatten(1), conv.weight.flatten(1), conv.bias)[:, :, None, None, None]

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from video_opd.models.attention import Branches, Decoder, Recorder
+from video_opd.models.devices import send
 from video_opd.models.prompter import Prompter
-from video_opd.models.viewing import Branch, T, Viewing
+from video_opd.models.viewing import Branch, Viewing
 from video_opd.models.vocabulary import Vocabulary
 
 
@@ -30,9 +31,9 @@ class SharedViewing(Viewing):
         super().__init__(network, prompter, vocabulary)
         self._decoder, self._head = network.get_decoder(), network.get_output_embeddings()
         self._device = network.device
-        self._first_position = int(prefix["position_ids"].max()) + 1
+        self._first_position = int(prefix["position_ids"][..., -1].max()) + 1  # a prefix ends in a text token
         recorder = Recorder()
-        positions = prefix["position_ids"].to(self._device)
+        positions = send(prefix["position_ids"], self._device)
         self._decoder(**prefix | {"position_ids": positions}, use_cache=False, shared=recorder)
         self._recorded, self.passes = recorder.take(), 1
         # Branches read detached views. Their gradients add up there, and go through the prefix once.
@@ -44,7 +45,7 @@ class SharedViewing(Viewing):
             for key, value in self._recorded
         ]
 
-    def total(self, loss: Callable[[Sequence[T]], Tensor], branches: Sequence[T]) -> float:
+    def total(self, loss: Callable[[slice], Tensor], branches: Sequence[Branch]) -> float:
         total = super().total(loss, branches)
         reached = [
             (tensor, view.grad)
@@ -59,12 +60,12 @@ class SharedViewing(Viewing):
     def _logits(self, branches: Sequence[Branch]) -> Tensor:
         row = self._pack(branches)
         hidden = self._run(row.tokens, row.positions, Branches(self._prefix, row.visible))
-        return self._head(hidden[row.predictors])
+        return self._head(hidden[send(row.predictors, self._device)])
 
     def _answer(self, queries: list[str], temperature: float, rngs: list[Random]) -> list[list[int]]:
         row = self._pack([Branch(query, ()) for query in queries])
         memory = Decoder(self._prefix, row.visible)
-        hidden = self._run(row.tokens, row.positions, memory)[row.predictors]
+        hidden = self._run(row.tokens, row.positions, memory)[send(row.predictors, self._device)]
         positions, visible = row.positions[row.predictors], row.visible[row.predictors]
         answers: list[list[int]] = [[] for _ in queries]
         live = list(range(len(queries)))
@@ -82,8 +83,8 @@ class SharedViewing(Viewing):
 
     def _run(self, tokens: list[int], positions: Tensor, shared: Branches) -> Tensor:
         return self._decoder(
-            input_ids=torch.tensor([tokens], device=self._device),
-            position_ids=(positions + self._first_position)[None].to(self._device),
+            input_ids=send(tokens, self._device)[None],
+            position_ids=send(positions + self._first_position, self._device)[None],
             use_cache=False,
             shared=shared,
         ).last_hidden_state[0]

@@ -13,6 +13,8 @@ from video_opd.models.vocabulary import Vocabulary
 
 T = TypeVar("T")
 
+_LOGITS_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 26}
+
 
 class Branch(NamedTuple):
     """A query and an answer. Each model renders the query itself; only the answer's ids are shared."""
@@ -49,15 +51,27 @@ class Viewing(ABC):
         logits = [self._logits(chunk) for chunk in _chunks(branches, self.scored_at_once)]
         return self.vocabulary.log_probs(torch.cat(logits) if len(logits) > 1 else logits[0], temperature)
 
-    def total(self, loss: Callable[[Sequence[T]], Tensor], branches: Sequence[T]) -> float:
-        """Sums `loss` over the branches, a few at a time. With gradient on, it also backpropagates."""
-        total = 0.0
-        for chunk in _chunks(branches, self.scored_at_once):
-            part = loss(chunk)
+    def total(self, loss: Callable[[slice], Tensor], branches: Sequence[Branch]) -> float:
+        """Sums `loss` over slices of the branches. With gradient on, it also backpropagates."""
+        parts = []
+        for some in self._slices(branches):
+            part = loss(some)
             if part.requires_grad:
                 part.backward()
-            total += part.item()
-        return total
+            parts.append(part.detach())
+        return sum(part.item() for part in parts)
+
+    def _slices(self, branches: Sequence[Branch]) -> Iterator[slice]:
+        """A loss holds several rows of the vocabulary for each token, so long answers go fewer at a time."""
+        room = _LOGITS_AT_ONCE[self.network.device.type] // self.vocabulary.size
+        start = tokens = 0
+        for index, (_, answer) in enumerate(branches):
+            if index > start and (tokens + len(answer) > room or index - start == self.scored_at_once):
+                yield slice(start, index)
+                start, tokens = index, 0
+            tokens += len(answer)
+        if branches:
+            yield slice(start, len(branches))
 
     @abstractmethod
     def _answer(self, queries: list[str], temperature: float, rngs: list[Random]) -> list[list[int]]: ...

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from video_opd.errors import UserError
 from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.devices import send
 
 _NEVER = -1e9  # finite, so that 0 × log 0 is 0 in a KL
 
@@ -22,12 +23,7 @@ class Vocabulary:
 
     def log_probs(self, logits: Tensor, temperature: float) -> Tensor:
         """In fp32. All ways to stop count as one, so models that stop differently still agree on when."""
-        scores = self._allowed(logits) / temperature
-        if len(self.ends) > 1:
-            stop = scores[:, self.ends].logsumexp(-1)
-            scores[:, self.ends] = _NEVER
-            scores[:, self.ends[0]] = stop
-        return scores.log_softmax(-1)
+        return self._scores(logits, temperature).log_softmax(-1)
 
     def choose(self, logits: Tensor, temperature: float, draws: Sequence[float]) -> list[int]:
         """A token for each row: the likeliest at temperature 0, else the one that its draw in [0, 1) hits.
@@ -35,20 +31,29 @@ class Vocabulary:
         Draws come from the caller, so an answer does not depend on what else is in the batch.
         """
         if temperature == 0:
-            check, chosen = self._allowed(logits).max(-1)
+            check, chosen = self._allowed(logits, 1).max(-1)
         else:
-            cumulative = self.log_probs(logits, temperature).double().exp().cumsum(-1)
+            cumulative = self._scores(logits, temperature).softmax(-1).double().cumsum_(-1)
             check = cumulative[:, -1]
-            chosen = torch.searchsorted(cumulative, (cumulative.new_tensor(draws) * check)[:, None], right=True)[:, 0]
-        tokens = chosen.where(check.isfinite(), -1).tolist()
+            aims = send(draws, logits.device, torch.float64) * check
+            chosen = torch.searchsorted(cumulative, aims[:, None], right=True)[:, 0]
+        tokens = chosen.where(check.isfinite(), -1).tolist()  # the one wait for the device, to see who has ended
         if -1 in tokens:
             raise UserError("The model's output is not finite. If training made it so, lower --learning-rate.")
         return [self.ends[0] if token in self.ends else token for token in tokens]
 
-    def _allowed(self, logits: Tensor) -> Tensor:
-        scores = logits[:, : self.size].to(torch.float32, copy=True)
-        scores[:, self.banned] = _NEVER
+    def _scores(self, logits: Tensor, temperature: float) -> Tensor:
+        scores = self._allowed(logits, temperature)
+        if len(self.ends) > 1:
+            ends = send(self.ends, logits.device)
+            stop = scores[:, ends].logsumexp(-1, keepdim=True)
+            scores.index_fill_(1, ends, _NEVER).index_copy_(1, ends[:1], stop)
         return scores
+
+    def _allowed(self, logits: Tensor, temperature: float) -> Tensor:
+        """Makes one copy, since a row is as long as the vocabulary."""
+        scores = logits[:, : self.size].float() / temperature
+        return scores.index_fill_(1, send(self.banned, logits.device, torch.long), _NEVER)
 
 
 def shared_vocabulary(student: Checkpoint, *teachers: Checkpoint) -> Vocabulary:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
@@ -14,8 +13,10 @@ from video_opd.data.samples import Sample
 from video_opd.grounding.answers import parse_spans
 from video_opd.grounding.prompts import is_well_formed, write_answer
 from video_opd.grounding.rewards import REWARDS
+from video_opd.grounding.spans import best_match
 from video_opd.methods import losses
 from video_opd.models.cast import Scene
+from video_opd.models.devices import send
 from video_opd.models.viewing import Branch
 from video_opd.training.config import TrainConfig
 
@@ -37,7 +38,8 @@ def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: in
         rollouts = _with_advantages(rollouts, rewards, config)
     elif config.method == "opd" and config.coupling:
         rollouts = [r for r in rollouts if r.sample.iou(parse_spans(scene.student.text(r.branch))) < SOLVED]
-    sums.update({"trained": len(rollouts), "loss": scene.student.total(partial(_loss, scene, config), rollouts)})
+    loss = scene.student.total(lambda some: _loss(scene, config, rollouts[some]), [r.branch for r in rollouts])
+    sums.update({"trained": len(rollouts), "loss": loss})
     return sums
 
 
@@ -45,18 +47,19 @@ def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout]) -> Ten
     temperature = config.temperature if config.on_policy else 1.0
     branches = [rollout.branch for rollout in rollouts]
     student = scene.student.log_probs(branches, temperature)
-    tokens = torch.tensor([token for branch in branches for token in branch.answer], device=student.device)
+    tokens = send([token for branch in branches for token in branch.answer], student.device)
     if config.method == "sft":
         return losses.cross_entropy(student, tokens)
     if config.method == "grpo":
-        advantages = student.new_tensor([rollout.advantage for rollout in rollouts for _ in rollout.branch.answer])
+        advantages = send([rollout.advantage for rollout in rollouts for _ in rollout.branch.answer], student.device)
         loss = losses.policy_gradient(student, tokens, advantages)
         if scene.cast.reference:
             start = scene.viewing(scene.cast.reference).log_probs(branches, temperature)
             loss = loss + config.reference_kl * losses.reverse_kl(student, start)
         return loss
     by_teacher = groupby(rollouts, key=lambda rollout: scene.teacher(rollout.sample))
-    teacher = torch.cat([viewing.log_probs([r.branch for r in its], temperature) for viewing, its in by_teacher])
+    parts = [viewing.log_probs([r.branch for r in its], temperature) for viewing, its in by_teacher]
+    teacher = torch.cat(parts) if len(parts) > 1 else parts[0]
     if config.method == "op-fkd":
         return losses.forward_kl(student, teacher)
     if config.method == "opd" and config.estimator == "exact":
@@ -91,6 +94,6 @@ def _reward(scene: Scene, rollout: Rollout, config: TrainConfig) -> float:
     text, sample = scene.student.text(rollout.branch), rollout.sample
     if not (spans := parse_spans(text)):
         return 0.0
-    best = sorted(REWARDS[config.reward](spans[0], label, scene.duration) for label in sample.spans)[-sample.best_of :]
+    fit = best_match(spans, sample.spans, sample.best_of, lambda *pair: REWARDS[config.reward](*pair, scene.duration))
     view = scene.student.prompter.view
-    return sum(best) / len(best) + config.format_reward * is_well_formed(text, view.answer_format, view.thinking)
+    return fit + config.format_reward * is_well_formed(text, view.answer_format, view.thinking)

@@ -4,11 +4,12 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from video_opd.models.families import qwen3_vl, smolvlm
+from video_opd.models.families import qwen_vl, smolvlm
 
 
 class Family(Protocol):
-    """A module with these four functions. `inputs` is the processor's output for one video."""
+    """A module with these four functions. `inputs` is the processor's output for one video, with its
+    pixels on the model's device."""
 
     def frame_size(self, video_processor: Any) -> tuple[int, int] | None:
         """The one (width, height) that the model takes, or None if it takes any."""
@@ -23,8 +24,10 @@ class Family(Protocol):
         """The language model's arguments for the prefix, with `inputs_embeds` and `position_ids`."""
 
 
-_FAMILIES: dict[str, Family] = {"qwen3_vl": qwen3_vl, "smolvlm": smolvlm}
+_FAMILIES: dict[str, Family] = {"qwen3_vl": qwen_vl, "qwen2_5_vl": qwen_vl, "smolvlm": smolvlm}
 
 
 def family_of(config: Any) -> Family | None:
+    if "sliding_attention" in (getattr(config.get_text_config(), "layer_types", None) or ()):
+        return None  # branches see the whole prefix
     return _FAMILIES.get(config.model_type)

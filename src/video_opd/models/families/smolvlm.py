@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from video_opd.models.devices import send
+
 _FRAMES_AT_ONCE = 16  # bounds the vision tower's memory
 
 
@@ -21,13 +23,11 @@ def encode(network: Any, inputs: dict[str, Any], groups: list[int]) -> Tensor:
     """frames × tokens × width."""
     tower, connector = vision(network)
     batches = inputs["pixel_values"][0, groups].split(_FRAMES_AT_ONCE)
-    return torch.cat(
-        [connector(tower(pixels.to(network.device, network.dtype)).last_hidden_state) for pixels in batches]
-    )
+    return torch.cat([connector(tower(pixels).last_hidden_state) for pixels in batches])
 
 
 def text_inputs(network: Any, inputs: dict[str, Any], features: Tensor) -> dict[str, Any]:
-    ids = inputs["input_ids"].to(network.device)
+    ids = send(inputs["input_ids"], features.device)
     visual = ids == network.config.image_token_id
     return {
         "inputs_embeds": network.get_input_embeddings()(ids).masked_scatter(visual[..., None], features),
