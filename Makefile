@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test format
+.PHONY: install demo test format bench gpu-check
 
 install: .venv/.installed
 
@@ -17,8 +17,20 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 format: install
 	$(BIN)/ruff check --fix --quiet --exit-zero .
 	$(BIN)/ruff format .
+
+bench: install .venv-peer/.installed
+	$(BIN)/python -m benchmarks.speed
+
+.venv-peer/.installed:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/python -m pip install --quiet ms-swift==4.6.0 decord msgspec qwen-vl-utils torchvision
+	touch $@
+
+# Installs nothing, so it runs with no network: in .venv if there is one, else with the machine's own packages.
+gpu-check:
+	PYTHONPATH=$(CURDIR)/src:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.speed.gpu_check $(ARGS)

@@ -241,3 +241,23 @@ def test_frames_over_the_size_limit_are_refused_unread(tmp_path):
     (tmp_path / "a.y4m").write_bytes(b"YUV4MPEG2 W10000 H10000 F1:1 C420\nFRAME\n")
     with pytest.raises(VideoError, match="the limit is 8192"):
         read_video(tmp_path / "a.y4m")
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize("side", [64, 192])  # the larger is decoded by several threads
+def test_frames_that_are_not_decoded_change_nothing(suffix, side, tmp_path, monkeypatch):
+    times = np.cumsum(np.random.default_rng(0).choice([0.01, 0.033, 0.2], 200, p=[0.2, 0.7, 0.1])).round(3)
+    options = {"x264-params": "bframes=3:b-adapt=0:scenecut=0:keyint=60"}
+    path = tiny.write_clip(tmp_path / f"a.{suffix}", times, (side, side), options=options)
+    decode, decoded = Container._decode, []
+    monkeypatch.setattr(Container, "_decode", lambda self: (decoded.append(1) or frame for frame in decode(self)))
+
+    def read(can_skip, **settings):
+        decoded.clear()
+        monkeypatch.setattr(Container, "_can_skip", property(lambda _: can_skip, lambda *_: None), raising=False)
+        return read_video(path, **settings), len(decoded)
+
+    for settings in ({"fps": 0.7}, {"fps": 2}, {"fps": 3, "clip": (2.51, 7.03)}):
+        (quick, fewer), (whole, all_of_them) = read(True, **settings), read(False, **settings)
+        assert quick.times == whole.times and np.array_equal(quick.frames, whole.frames)
+        assert fewer < 0.8 * all_of_them

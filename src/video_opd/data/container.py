@@ -5,7 +5,7 @@ Headers lie about length and rate, so every time here comes from presentation ti
 
 import math
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,6 +38,8 @@ class Container:
     def __init__(self, path: Path, clip: Span | None) -> None:
         self.path = path
         self.damage: str | None = None  # the first sign that the file is not whole
+        self._stamps: list[float] = []  # every frame's time
+        self._needed: set[float] | None = None  # the times of the frames that may be shown; None for all
         self._open()
         first = next(self._decode(), None)
         if first is None:
@@ -49,6 +51,10 @@ class Container:
         self._origin = (self._stamp(first) or 0) * self._tick
         # After a seek in an MPEG program stream, FFmpeg guesses the times, and is often a frame off.
         self._seekable = not self._untimed and self._file.format.name != "mpeg"
+        # About half the frames of H.264 are ones that no other refers to. In other codecs, and where a
+        # packet is half a frame or has a guessed time, leaving one out could spoil a frame that we need.
+        whole_frames = self._file.format.name.startswith(("mov", "matroska")) and not first.interlaced_frame
+        self._can_skip = whole_frames and stream.codec_context.name == "h264"
         self.quarter_turns = round(first.rotation / 90) % 4  # anticlockwise
         width = max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
         self.size = (first.height, width) if self.quarter_turns % 2 else (width, first.height)
@@ -65,6 +71,9 @@ class Container:
 
     def frames_at(self, times: Sequence[float]) -> Iterator[Timed]:
         """For each of the ascending `times`: the frame on screen, and the time at which it appeared."""
+        if self._can_skip:
+            places = (bisect_left(self._stamps, self._start + time - _ROUNDING) for time in times)
+            self._needed = {stamp for place in places for stamp in self._stamps[max(0, place - 1) : place + 1]}
         frames: Iterator[Timed] = iter(())
         shown = coming = None
         for index, wanted in enumerate(self._start + time for time in times):
@@ -115,6 +124,7 @@ class Container:
         """The keyframes' times and the end of the footage, from the packets alone."""
         for _ in self._seeks(self._start):
             keyframes, last, end, decoded = [], -math.inf, self._origin, -math.inf
+            self._stamps.clear()
             for packet in self._packets():
                 if not packet.size or packet.is_discard:  # the final flush, or cut by an edit list
                     continue
@@ -129,6 +139,7 @@ class Container:
                         break
                     decoded = packet.dts * self._tick
                 time = stamp * self._tick
+                self._stamps.append(time)
                 if time > last:
                     last, end = time, time + ((packet.duration or 0) * self._tick or self._frame_time)
                 if packet.is_keyframe:
@@ -137,6 +148,7 @@ class Container:
                     break
             if keyframes and keyframes[0] <= self._start + _ROUNDING:
                 break
+        self._stamps.sort()
         stated_end = self._origin + (self._stream.duration or math.nan) * self._tick
         if last < stated_end < end:  # with reordered frames, a packet may carry another's duration
             end = stated_end
@@ -196,6 +208,10 @@ class Container:
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         for packet in self._packets():
+            if self._needed is not None and packet.pts is not None:
+                self._stream.codec_context.skip_frame = (
+                    "DEFAULT" if packet.pts * self._tick in self._needed else "NONREF"
+                )
             try:
                 yield from self._stream.decode(packet if packet.size else None)
             except av.FFmpegError as error:

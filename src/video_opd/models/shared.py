@@ -70,7 +70,7 @@ class SharedViewing(Viewing):
         answers: list[list[int]] = [[] for _ in queries]
         live = list(range(len(queries)))
         while True:
-            tokens = self.vocabulary.choose(self._head(hidden), temperature, [rngs[i].random() for i in live])
+            tokens = self.vocabulary.choose(self._next_logits(hidden), temperature, [rngs[i].random() for i in live])
             for index, token in zip(live, tokens, strict=True):
                 answers[index].append(token)
             going = [place for place, token in enumerate(tokens) if token != self.vocabulary.ends[0]]
@@ -80,6 +80,11 @@ class SharedViewing(Viewing):
             visible = torch.cat([visible[going], torch.eye(len(going), dtype=torch.bool)], 1)
             memory.show(visible)
             hidden = self._run([tokens[place] for place in going], positions, memory)
+
+    def _next_logits(self, hidden: Tensor) -> Tensor:
+        if not hidden.is_cpu or self._head.bias is not None:
+            return self._head(hidden)
+        return (self._head.weight @ hidden.T).T.contiguous()  # for a few rows, a CPU is twice as fast this way round
 
     def _run(self, tokens: list[int], positions: Tensor, shared: Branches) -> Tensor:
         return self._decoder(
