@@ -202,7 +202,7 @@ def variance(out: Path, shared: Settings, draws: int = 24) -> str:
                 cast.student.network.zero_grad()
                 for group in by_video(samples)[:8]:
                     learn(cast.load(group), group, config, draw)
-                gradients.append(torch.cat([p.grad.flatten() for p in parameters if p.grad is not None]))
+                gradients.append(torch.cat([p.grad.to_dense().flatten() for p in parameters if p.grad is not None]))
             stacked = torch.stack(gradients)
             noise = stacked.var(0).sum()
             # The methods' gradients have different scales, and Adam ignores scale. The mean of a few draws

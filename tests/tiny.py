@@ -7,6 +7,7 @@ import av
 import numpy as np
 import torch
 import transformers as hf
+from safetensors.torch import load_file
 
 from video_opd.demo.blank import CHAT, save_blank, small_tokenizer, token_ids
 
@@ -184,3 +185,17 @@ def write_clip(path, times, size=(64, 64), draw=numbered, codec="libx264", rate=
 
 def steady(path, seconds, rate, **more):
     return write_clip(path, np.arange(round(seconds * rate)) / rate, rate=rate, **more)
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def metrics(out, name):
+    return [row.get(name) for row in read_rows(out / "metrics.jsonl")]
+
+
+def flags(**settings):
+    """The command line for these settings."""
+    pairs = ((f"--{name.replace('_', '-')}", value) for name, value in settings.items() if value is not None)
+    return [str(part) for flag, value in pairs for part in ([flag] if value is True else [flag, value])]

@@ -28,6 +28,7 @@ Rows = Iterator[dict[str, str]]
 def main(
     tables: Annotated[list[str] | None, typer.Argument(help="peer, rollouts, tokens, samples or start")] = None,
     peer: Annotated[Path, typer.Option(help="The Python that has ms-swift.")] = Path(".venv-peer/bin/python"),
+    only: Annotated[str, typer.Option(help="Only the peer's rows with this in their name.")] = "",
     turns: int = 3,
 ) -> None:
     transformers.logging.disable_progress_bar()
@@ -39,7 +40,7 @@ def main(
         save_model(job.path / "teacher", SHAPES["32B-scaled"], seed=1)
         (job.path / "prompt.txt").write_text(DEFAULT_PROMPT)
         known = {
-            "peer": against_the_peer(job, [str(peer.absolute()), "-m", "benchmarks.speed.peer"], turns),
+            "peer": against_the_peer(job, [str(peer.absolute()), "-m", "benchmarks.speed.peer"], turns, only),
             "rollouts": by_rollouts(job, turns),
             "tokens": by_tokens(job, turns),
             "samples": by_samples(job),
@@ -49,7 +50,7 @@ def main(
             print(markdown_table(list(known[name])), end="\n\n", flush=True)
 
 
-def against_the_peer(job: Job, peer: list[str], turns: int) -> Rows:
+def against_the_peer(job: Job, peer: list[str], turns: int, only: str) -> Rows:
     works = {
         "distillation step, 1 query": (job, peer),
         "distillation step, 5 queries": (replace(job, queries=5), peer),
@@ -57,7 +58,10 @@ def against_the_peer(job: Job, peer: list[str], turns: int) -> Rows:
         "evaluation, 4 queries": (replace(job, work="eval", queries=4), BASELINE),
     }
     for name, (work, rival) in works.items():
-        yield _row(name, *race([(OURS, work), (rival, work), (FLOOR, work)], turns))
+        if only in name:
+            yield _row(name, *race([(OURS, work), (rival, work), (FLOOR, work)], turns))
+    if only not in "TVDF round":
+        return
     # The baseline pays the same for every video, so a turn times one of the pool's, and the peer's step on the choice.
     work = replace(job, work="tvdf", queries=5)
     ours, video, step = race([(OURS, work), (BASELINE, work), (peer, job)], turns)

@@ -1,5 +1,6 @@
 """Our turn: the public `train` and `evaluate`, with a stop after each step or video."""
 
+import gc
 import json
 import tempfile
 import zlib
@@ -33,6 +34,7 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
         for turn in range(_ENDLESS):
             out = scratch / str(turn) / "run"
             train(**run, **choice, out=out)
+            gc.collect()  # a user's round has no earlier run's models beside it
             row = json.loads((out / "metrics.jsonl").read_text())
             turns.end(row["selection"]["seconds"] + row["seconds"])
     elif job.videos:
@@ -56,7 +58,7 @@ def _prepare(job: Job, turns: Turns) -> None:
     # No answer would earn a reward, and GRPO would skip its backward pass.
     step._reward = lambda scene, rollout, config: zlib.crc32(repr(rollout.branch).encode()) / 2**32
     if not (job.path / "student" / "model.safetensors").exists():
-        Checkpoint.load_weights = lambda self, device, dtype, *_: random_network(self.name, device, dtype)
+        Checkpoint.load_weights = lambda self, device, dtype, bits: random_network(self.name, device, dtype)
 
 
 def _after(owner: type, name: str, then: Callable[..., None]) -> None:

@@ -1,5 +1,5 @@
 # The off-policy baseline with the reverse KL.
-#   video-opd train recipes/paper/op-rkd.yaml --data timelens-100k.jsonl --videos VIDEOS
+#   torchrun --nproc-per-node 8 -m video_opd train paper/op-rkd --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-8B-Instruct
 teacher: runs/paper/teacher/model # what teacher.yaml trains
 method: op-rkd
@@ -19,3 +19,5 @@ learning_rate: 1e-6
 warmup: 0.03
 batch_size: 32
 queries_per_video: 1 # so that the batch counts samples
+shard_student: true
+shard_teacher: true

@@ -1,5 +1,5 @@
 # Supervised fine-tuning on the same budget.
-#   video-opd train recipes/paper/sft.yaml --data timelens-100k.jsonl --videos VIDEOS
+#   torchrun --nproc-per-node 8 -m video_opd train paper/sft --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-8B-Instruct
 method: sft
 # 2,500 samples at random
@@ -18,3 +18,4 @@ learning_rate: 1e-6
 warmup: 0.03
 batch_size: 32
 queries_per_video: 1 # so that the batch counts samples
+shard_student: true

@@ -1,5 +1,5 @@
 # The teacher: Qwen3-VL-32B after GRPO. How much data it had is this project's choice.
-#   video-opd train recipes/paper/teacher.yaml --data timelens-100k.jsonl --videos VIDEOS
+#   torchrun --nproc-per-node 8 -m video_opd train paper/teacher --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-32B-Instruct
 method: grpo
 # 2,500 samples at random
@@ -18,3 +18,4 @@ learning_rate: 1e-6
 warmup: 0.03
 batch_size: 32
 queries_per_video: 1 # so that the batch counts samples
+shard_student: true

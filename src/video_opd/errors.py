@@ -9,6 +9,10 @@ class VideoError(UserError):
     """One video cannot be read. A job over many videos goes on without it."""
 
 
+class Stopped(UserError):
+    """Work cannot go on now, through no fault of the run's. Training saves itself before it ends."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's message, short enough to quote inside ours."""
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -34,6 +34,18 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def tidy(folder: Path) -> None:
+    """Undoes what a kill inside `atomic` left behind. Only for a folder that no other job writes to."""
+    for path in [*folder.glob(".*.old"), *folder.glob(".*.part")]:
+        original = folder / path.name[1:].rsplit(".", 2)[0]
+        if path.suffix == ".old" and not original.exists():
+            path.rename(original)
+        elif path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Keeps a second job out of a folder while the first one writes to it."""

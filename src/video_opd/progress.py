@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, and now and then a line in a log file."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +10,13 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console.quiet = os.environ.get("RANK", "0") != "0"  # under torchrun, the first rank speaks for all
 
 _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[str], None]]:
+def progress(title: str, total: int, start: int = 0) -> Iterator[Callable[[str], None]]:
     """Yields a function to call, with a short note, after each unit of work."""
     bar = Progress(
         TextColumn(title, markup=False),
@@ -26,14 +28,14 @@ def progress(title: str, total: int) -> Iterator[Callable[[str], None]]:
         disable=not console.is_terminal,
         redirect_stdout=False,
     )
-    task = bar.add_task("", total=total)
+    task = bar.add_task("", total=total, completed=start)
     started = printed = time.monotonic()
-    done = 0
+    done = start
 
     def advance(note: str) -> None:
         nonlocal done, printed
         done, now = done + 1, time.monotonic()
-        left = timedelta(seconds=round((now - started) / done * (total - done)))
+        left = timedelta(seconds=round((now - started) / (done - start) * (total - done)))
         note = f"{left} left  {note}".rstrip()
         bar.update(task, completed=done, description=note)
         if bar.disable and now - printed >= _SECONDS_BETWEEN_LINES:

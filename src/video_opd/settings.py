@@ -1,6 +1,7 @@
 """The settings that commands share, and reading them from a file."""
 
 import difflib
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +18,9 @@ AnswerFormat = Annotated[str, AfterValidator(check_answer_format)]
 ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
 
 _THINKING_TOKENS = 1024
+_PLAIN_URL = re.compile(
+    r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?(/[\w./~-]*)?", re.ASCII
+)  # it is stored, so no secrets
 
 
 class Checked(BaseModel):
@@ -62,6 +66,10 @@ class View(Checked):
     max_new_tokens: int = Field(default=64, gt=0)
     thinking: bool = False
 
+    def protocol(self) -> dict[str, Any]:
+        """What a model's answers depend on."""
+        return self.model_dump(exclude={"answer_format"})
+
     def overridden_by(self, options: "ModelOptions") -> Self:
         room = {"max_new_tokens": _THINKING_TOKENS} if options.thinking and not self.thinking else {}
         return self.model_copy(update=room | options.model_dump(include=set(View.model_fields), exclude_none=True))
@@ -91,7 +99,10 @@ class ModelOptions(Checked):
         None, description="Ask for reasoning before the answer. Default: the model's own, else off."
     )
 
-    device: str = Field("auto", description="cpu, cuda or cuda:N. auto takes a GPU if there is one.")
+    device: str = Field(
+        "auto",
+        description="cpu, cuda or cuda:N. auto takes a GPU if there is one, and under torchrun one for each rank.",
+    )
     dtype: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="auto is bfloat16 on a GPU and float32 on a CPU."
     )
@@ -103,6 +114,14 @@ class ModelOptions(Checked):
     feature_cache: UserPath | None = Field(None, description="A folder that keeps vision features for reuse.")
     feature_cache_gb: float = Field(20.0, gt=0, description="The size at which that cache drops its oldest.")
     trust_remote_code: bool = Field(False, description="Run Python code that comes with a model.")
+
+
+def is_url(name: str) -> bool:
+    return name.startswith(("http://", "https://"))
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 def _routes(value: Any) -> Any:
@@ -118,7 +137,9 @@ class PairOptions(ModelOptions):
     """A student, its teachers and their data."""
 
     student: ModelName = Field(description="The model to train: a hub name or a folder.")
-    teacher: ModelName | None = Field(None, description="The frozen model that scores its answers.")
+    teacher: ModelName | None = Field(
+        None, description="The frozen model that scores its answers, or a vLLM server's URL."
+    )
     data: UserPath = Field(description="The training samples.")
     videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
     experts: Annotated[dict[str, ModelName], BeforeValidator(_routes)] = Field(
@@ -128,21 +149,43 @@ class PairOptions(ModelOptions):
     teacher_fps: float | None = Field(None, gt=0, description="The teachers' fps, if it is not the student's.")
     teacher_video_tokens: int | None = Field(None, gt=0, description="The same for video_tokens.")
     teacher_max_frames: int | None = Field(None, gt=0, description="The same for max_frames.")
+    teacher_bits: Annotated[Literal[4, 8] | None, BeforeValidator(_whole)] = Field(
+        None, description="Quantise the teachers' language model to 8 or 4 bits. Needs bitsandbytes."
+    )
+    shard_teacher: bool = Field(False, description="Under torchrun, give each rank only a part of the teachers.")
+    teacher_timeout: float = Field(120.0, gt=0, description="Seconds to wait for a served teacher's reply.")
+    teacher_retries: int = Field(
+        8, ge=0, description="Further tries, at growing intervals, before a run saves and stops."
+    )
     temperature: float = Field(0.9, gt=0, description="For sampling, and for both models in opd's loss.")
     seed: int = Field(0, ge=0, lt=2**63, description="For selection, the data's order, rollouts and LoRA's start.")
 
     @property
-    def has_teacher(self) -> bool:
-        return bool(self.teacher or self.experts)
+    def teacher_names(self) -> list[str]:
+        return [name for name in (self.teacher, *self.experts.values()) if name]
+
+    @property
+    def served(self) -> bool:
+        return any(map(is_url, self.teacher_names))
 
     def for_teachers(self) -> Self:
         own = {name: getattr(self, f"teacher_{name}") for name in ("fps", "video_tokens", "max_frames")}
         return self.model_copy(update={name: value for name, value in own.items() if value})
 
     @model_validator(mode="after")
-    def _routes_have_experts(self) -> Self:
+    def _teachers_fit(self) -> Self:
         if not self.experts:
             self.refuse_changes("route_by", "without --experts")
+        if self.teacher_names and not self.served:
+            self.refuse_changes("teacher_timeout teacher_retries", "without a served teacher")
+        if self.served and all(map(is_url, self.teacher_names)):
+            self.refuse_changes("teacher_bits shard_teacher", "to a served teacher")
+        if self.teacher_bits and self.shard_teacher:
+            raise ValueError("A quantised teacher cannot be sharded. Give --teacher-bits or --shard-teacher")
+        if is_url(self.student):
+            raise ValueError("Only a teacher can be served. Give --student a hub name or a folder")
+        if any(is_url(name) and not _PLAIN_URL.fullmatch(name) for name in self.teacher_names):
+            raise ValueError("A teacher's URL is like http://host:8000. Put a key in the variable VLLM_API_KEY")
         return self
 
 

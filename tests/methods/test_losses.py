@@ -14,7 +14,9 @@ LOGITS = st.lists(st.floats(-8, 8), min_size=5, max_size=5).map(lambda row: torc
 
 def test_values_worked_out_by_hand():
     assert reverse_kl(STUDENT, TEACHER).item() == pytest.approx(0.5 * math.log(2) + 0.5 * math.log(2 / 3))
-    assert sampled_reverse_kl(STUDENT, TEACHER, torch.tensor([1, 0])).item() == pytest.approx(math.log(2 / 3))
+    assert sampled_reverse_kl(STUDENT, TEACHER[[0, 1], [1, 0]], torch.tensor([1, 0])).item() == pytest.approx(
+        math.log(2 / 3)
+    )
     assert cross_entropy(STUDENT, torch.tensor([0, 1])).item() == pytest.approx(math.log(20))
     assert forward_kl(STUDENT, TEACHER).item() == pytest.approx(0.25 * math.log(0.5) + 0.75 * math.log(1.5))
     assert group_advantages([0, 0, 0, 0.8]) == pytest.approx([-0.5, -0.5, -0.5, 1.5])
@@ -27,7 +29,7 @@ def test_the_sampled_estimators_mean_is_the_exact_one(student, teacher):
     ours, theirs = logits.log_softmax(-1), teacher.log_softmax(-1)
     exact = reverse_kl(ours, theirs)
     mean = sum(
-        chance * sampled_reverse_kl(ours, theirs, torch.tensor([token]))
+        chance * sampled_reverse_kl(ours, theirs[:, token], torch.tensor([token]))
         for token, chance in enumerate(ours[0].exp().tolist())
     )
     torch.testing.assert_close(mean, exact)

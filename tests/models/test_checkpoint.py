@@ -1,5 +1,8 @@
 """Opening models, and the settings that they carry."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import tiny
 import torch
@@ -8,7 +11,10 @@ from safetensors.torch import load_file, save_file
 from video_opd import load_samples
 from video_opd.errors import UserError
 from video_opd.grounding.prompts import DEFAULT_PROMPT
+from video_opd.methods.losses import reverse_kl
 from video_opd.models.cast import load_cast
+from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.engine import Holding, load_models
 from video_opd.settings import PairOptions
 
 
@@ -86,3 +92,27 @@ def test_wrong_folders_and_devices(demo, load, tmp_path):
         load(tmp_path)
     with pytest.raises(UserError, match="no device 'cuda:99'"):
         load(demo.student, device="cuda:99")
+
+
+def test_a_quantised_teacher_is_smaller_and_scores_nearly_alike(demo, watch):
+    def teacher(bits):
+        options = PairOptions(student=demo.student, teacher=demo.teacher, data="d", device="cpu", teacher_bits=bits)
+        return load_cast(options, load_samples(demo.test)).teacher
+
+    whole, eight, four = teachers = [teacher(bits) for bits in (None, 8, 4)]
+    branches = watch(whole, demo.video).answer([sample.query for sample in load_samples(demo.test)[:4]])
+    exact, *rounded = (watch(each, demo.video).log_probs(branches, 2) for each in teachers)
+    assert 0 < reverse_kl(exact, rounded[0]) < reverse_kl(exact, rounded[1]) < 0.5 * len(branches)
+    sizes = [each.network.get_decoder().layers[0].mlp.up_proj.weight.nbytes for each in teachers]
+    assert sizes == [sizes[0], sizes[0] // 4, sizes[0] // 8]
+    assert type(four.network.model.visual.blocks[0].attn.qkv) is torch.nn.Linear
+    assert len({str(each.protocol()) for each in (whole, eight, four)}) == 3  # so their scores are kept apart
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_weights_that_wait_to_be_sharded_are_only_mapped(demo):
+    options = PairOptions(student=demo.teacher, data="d", device="cpu", dtype="bfloat16")
+    (model,) = load_models([Checkpoint(options.student, options)], options, [Holding(sharded=True)])
+    lines = (line for line in Path("/proc/self/maps").read_text().splitlines() if line.endswith("model.safetensors"))
+    mapped = [range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines]
+    assert all(any(parameter.data_ptr() in span for span in mapped) for parameter in model.network.parameters())

@@ -59,7 +59,7 @@ def test_fast_path_equals_plain(family, lora, checkpointing, random_model, demo,
         branches = [Branch(query, answer[: 1 + index]) for index, (query, answer) in enumerate(sampled)]
         log_probs = viewing.log_probs(branches).detach()
         learn(viewing, branches)
-        seen[engine] = greedy, sampled, log_probs, [parameter.grad for parameter in parameters]
+        seen[engine] = greedy, sampled, log_probs, [parameter.grad.to_dense() for parameter in parameters]
     fast, plain = seen["auto"], seen["plain"]
     assert fast[:2] == plain[:2]
     assert len(set(fast[1])) == 6
@@ -139,7 +139,7 @@ def test_bf16_follows_fp32(family, device, random_model, demo, load, watch):
         assert len(viewing.answer(QUERIES, 0.9, QUERIES)) == 3
         log_probs = viewing.log_probs(branches).detach()
         learn(viewing, branches)
-        seen.append((log_probs, torch.cat([parameter.grad.float().flatten() for parameter in parameters])))
+        seen.append((log_probs, torch.cat([parameter.grad.to_dense().float().flatten() for parameter in parameters])))
     assert seen[0][0].dtype == torch.float32
     torch.testing.assert_close(seen[0][0], seen[1][0], atol=0.1, rtol=0)
     assert torch.cosine_similarity(seen[0][1], seen[1][1], 0) > 0.99
@@ -182,7 +182,7 @@ def test_a17_patches_are_embedded_without_a_convolution(family, random_model, de
 
 def test_long_answers_are_scored_fewer_at_a_time(demo, load, watch, monkeypatch):
     viewing = watch(load(demo.student)[0], demo.video)
-    monkeypatch.setattr("video_opd.models.viewing._LOGITS_AT_ONCE", {"cpu": 6 * viewing.vocabulary.size})
+    monkeypatch.setattr("video_opd.models.viewing.LOGITS_AT_ONCE", {"cpu": 6 * viewing.vocabulary.size})
     lengths, seen = [9, 2, 4, 1, 6], []
     total = viewing.total(
         lambda some: seen.append(lengths[some]) or torch.tensor(1.0), [Branch("x", (5,) * n) for n in lengths]

@@ -9,13 +9,14 @@ import tiny
 import torch
 import transformers as hf
 import yaml
-from safetensors.torch import load_file
+from tiny import metrics, weights
 
 from video_opd import Grounder, TrainConfig, evaluate, train
 from video_opd.errors import UserError
 from video_opd.files import claimed
 from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.tuning import make_trainable, save_model
+from video_opd.models.saving import save_model
+from video_opd.models.tuning import make_trainable
 from video_opd.models.viewing import Branch
 from video_opd.settings import read_settings
 from video_opd.training.validation import Validation
@@ -31,18 +32,10 @@ def run(demo, tmp_path):
     return run
 
 
-def weights(folder):
-    return load_file(folder / "model.safetensors")
-
-
 def changed(before, after):
     before, after = weights(before), weights(after)
     assert before.keys() == after.keys()
     return {name for name in before if not torch.equal(before[name], after[name])}
-
-
-def metrics(out, name):
-    return [row.get(name) for row in tiny.read_rows(out / "metrics.jsonl")]
 
 
 def unlabelled(source, target):
@@ -174,7 +167,7 @@ def test_mistakes_show_before_weights_load(run, demo, tmp_path, monkeypatch):
 
 def test_a_finished_run_is_not_overwritten(run):
     before = (run() / "metrics.jsonl").read_text()
-    with pytest.raises(UserError, match="already holds files") as refused:
+    with pytest.raises(UserError, match="already holds a run that differs in seed") as refused:
         run(seed=1)
     assert before.count("\n") == 2 and "--out" in str(refused.value)
 
@@ -242,3 +235,23 @@ def test_thinking_is_stored_and_labels_cannot_teach_it(run):
 def test_a_configuration_object_with_changes(demo, tmp_path):
     config = TrainConfig(student=demo.student, teacher=demo.teacher, data=demo.train, out=tmp_path, steps=9)
     assert train(config, steps=1)["steps"] == 1
+
+
+def test_trackers_get_each_step_once_across_a_stop(run, tmp_path, monkeypatch):
+    import wandb
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "CACHE_DIR": tmp_path, "SILENT": "true"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", str(value))
+    sent, log = [], wandb.Run.log
+    monkeypatch.setattr(wandb.Run, "log", lambda run, row: sent.append((run.id, row["loss"])) or log(run, row))
+    settings = {"steps": 4, "save_every": 2, "tensorboard": True, "wandb": "project"}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("video_opd.training.loop.rate_at", lambda step, *_: 1e-4 + 0 / (4 - step))
+        run(**settings)
+    losses = metrics(run(**settings), "loss")
+    wandb.teardown()
+    events = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload().Scalars("loss")
+    assert [event.step for event in events] == [1, 2, 3, 4]
+    assert [event.value for event in events] == pytest.approx(losses)
+    assert [loss for _, loss in sent] == [*losses[:3], *losses[2:]] and len({name for name, _ in sent}) == 1

@@ -1,6 +1,7 @@
 """The commands. Each imports its work when it runs, so that `--help` loads no torch."""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -11,6 +12,7 @@ from video_opd.cli import show
 from video_opd.cli.options import given, with_flags
 from video_opd.curriculum.config import SelectConfig
 from video_opd.errors import UserError
+from video_opd.progress import console
 from video_opd.settings import ModelOptions, read_settings
 from video_opd.training.config import Method, TrainConfig
 
@@ -36,25 +38,39 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Distil a small teacher into a smaller student on generated videos, offline."""
+    _refuse_torchrun("demo")
     from video_opd.demo.run import run_demo
 
     scores = run_demo(out, seed)
-    typer.echo(json.dumps(scores) if as_json else show.demo(scores, out))
+    _print(json.dumps(scores) if as_json else show.demo(scores, out))
 
 
 @app.command()
 @with_flags(TrainConfig)
 def train(
     config: Config = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell the steps, tokens and memory.")] = False,
+    gpus: Annotated[int | None, typer.Option(min=1, help="For --dry-run: plan for this many GPUs.")] = None,
+    gpu_gb: Annotated[float | None, typer.Option(min=0.001, help="For --dry-run: the memory of each.")] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Train a student on your videos. Needs --student, --teacher, --data and --out."""
-    checked = TrainConfig(**(read_settings(config) if config else {}) | given(settings))
+    """Train a student on your videos. Needs --student, --teacher, --data and --out. After a stop, it goes on."""
+    stored = read_settings(config) if config else {}
+    if dry_run:
+        stored.setdefault("out", ".")
+    checked = TrainConfig(**stored | given(settings))
+    if dry_run:
+        from video_opd.training.forecast import forecast
+
+        plan = forecast(checked, gpus, gpu_gb)
+        return _print(json.dumps(plan) if as_json else show.forecast(plan))
+    if gpus or gpu_gb:
+        raise UserError("--gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun.")
     from video_opd.training.run import train
 
     summary = train(checked)
-    typer.echo(json.dumps(summary) if as_json else show.training(summary))
+    _print(json.dumps(summary) if as_json else show.training(summary))
 
 
 @app.command()
@@ -71,7 +87,7 @@ def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> N
     from video_opd.curriculum.select import select
 
     report = select(checked)
-    typer.echo(json.dumps(report) if as_json else show.selection(report, DROPPED))
+    _print(json.dumps(report) if as_json else show.selection(report, DROPPED))
 
 
 @app.command()
@@ -85,6 +101,7 @@ def compare(
     **settings: Any,
 ) -> None:
     """Train several methods from one start, and show quality against cost. Needs --val-data."""
+    _refuse_torchrun("compare")
     shared = (read_settings(config) if config else {}) | given(settings)
     variants = shared.pop("variants", None)
     if methods or variants is None:
@@ -97,7 +114,7 @@ def compare(
 
     result = compare(shared, {str(name): changes or {} for name, changes in variants.items()}, seeds, test_data)
     where = f"The plot is {Path(shared['out']) / 'compare.png'}. ± is the 95% interval over seeds."
-    typer.echo(json.dumps(result) if as_json else f"{markdown(result)}\n\n{where}")
+    _print(json.dumps(result) if as_json else f"{markdown(result)}\n\n{where}")
 
 
 @app.command("eval")
@@ -114,7 +131,7 @@ def evaluate(
     from video_opd.evaluation.evaluate import evaluate
 
     scores = evaluate(model, data, videos, out, **given(settings))
-    typer.echo(json.dumps(scores) if as_json else show.scores(scores))
+    _print(json.dumps(scores) if as_json else show.scores(scores))
 
 
 @app.command()
@@ -129,7 +146,7 @@ def score(
 
     paths = [predictions, other] if other else [predictions]
     result = score(paths, data)
-    typer.echo(json.dumps(result) if as_json else show.comparison(result, paths) if other else show.scores(result))
+    _print(json.dumps(result) if as_json else show.comparison(result, paths) if other else show.scores(result))
 
 
 @app.command()
@@ -142,7 +159,7 @@ def check(
     from video_opd.data.check import check
 
     result = check(file, videos)
-    typer.echo(json.dumps(result) if as_json else show.check(result))
+    _print(json.dumps(result) if as_json else show.check(result))
 
 
 @app.command()
@@ -162,4 +179,14 @@ def ground(
     from video_opd.evaluation.grounder import Grounder
 
     results = [asdict(result) for result in Grounder(model, **given(settings)).ground(video, queries)]
-    typer.echo(json.dumps(results) if as_json else show.groundings(results))
+    _print(json.dumps(results) if as_json else show.groundings(results))
+
+
+def _print(text: str) -> None:
+    if not console.quiet:
+        typer.echo(text)
+
+
+def _refuse_torchrun(command: str) -> None:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError(f"{command} runs in one process. Start it without torchrun.")

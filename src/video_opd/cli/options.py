@@ -46,7 +46,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     if bool in kinds:
         annotation: Any = Annotated[bool | None, typer.Option(help=text, show_default=False)]
     else:
-        choices = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else None
+        choices = "|".join(map(str, get_args(field.annotation))) if get_origin(field.annotation) is Literal else None
         shown = choices or ("N" if int in kinds else "X" if float in kinds else "TEXT")
         flag = "--" + name.replace("_", "-")
         annotation = Annotated[str | None, typer.Option(flag, help=text, metavar=shown, show_default=False)]

@@ -41,6 +41,21 @@ def training(summary: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def forecast(plan: dict[str, Any]) -> str:
+    def number(name: str) -> str:
+        return ("at most " if plan["upper_bounds"] else "") + f"{plan[name]:,}"
+
+    work = [("steps", number("steps")), ("video tokens in all", number("video_tokens"))]
+    work.append(("video tokens in the longest", f"{plan['longest_video_tokens']:,}"))
+    memory = [
+        (f"GB on each of {plan['devices']} {plan['device']}", ""),
+        *(("  " + n, gb) for n, gb in plan["gb"].items()),
+    ]
+    memory += [("  in all, about", plan["total_gb"]), ("  available", plan["available_gb"])]
+    verdict = "It should fit." if plan["fits"] else f"It will not fit. {plan['advice']}"
+    return f"{table([*work, *memory])}\n\n{verdict}"
+
+
 def selection(report: dict[str, Any], reasons: dict[str, str]) -> str:
     chosen = f"Wrote {report['chosen']} of {report['pool']} samples, from {report['videos']} videos, to {report['out']}"
     return "\n".join([chosen, *(f"{count:>8} {reasons[why]}" for why, count in report["dropped"].items() if count)])

@@ -17,7 +17,7 @@ from video_opd.evaluation.evaluate import evaluate
 from video_opd.evaluation.score import scorable
 from video_opd.files import FORMAT_VERSION, claimed, write_json, write_text
 from video_opd.models.checkpoint import Checkpoint
-from video_opd.settings import ModelOptions
+from video_opd.settings import ModelOptions, is_url
 from video_opd.training.config import TrainConfig
 from video_opd.training.run import train
 
@@ -134,6 +134,8 @@ class _Ledger:
         """With what the models and the data hold, in place of where they are."""
 
         def held(name: str | Path | None) -> str | None:
+            if name and is_url(str(name)):
+                return "served"
             if name and name not in self._hashes:
                 is_data = isinstance(name, Path)
                 self._hashes[name] = (

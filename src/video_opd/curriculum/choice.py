@@ -51,8 +51,7 @@ def choose(
         for group in by_video(pool)
     ]
     scorer = Scorer(cast, options, options.score_cache or out.parent / "video-opd-scores", bad, trained=round_ > 1)
-    for video in videos:
-        scorer.recall(video)
+    scorer.recall(videos)
     if _takes_the_top(options):
         _score_until_settled(scorer, videos, count, options)
     else:

@@ -43,8 +43,10 @@ class CurriculumOptions(PairOptions):
         return self
 
     def _require_teacher(self) -> None:
-        if self.measures and not self.has_teacher:
+        if self.measures and not self.teacher_names:
             raise ValueError("Selection needs a teacher: give --teacher, or --no-trpv --no-dbtp to choose at random")
+        if self.served and "kl" in self.measures:
+            raise ValueError("--disagreement kl needs the whole vocabulary, which a served teacher does not send")
 
 
 class SelectConfig(CurriculumOptions):

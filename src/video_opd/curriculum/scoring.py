@@ -1,28 +1,29 @@
 """Measuring candidates. All queries of a video, and all of the teacher's predictions, share one prefix."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
 import torch
 
+from video_opd import ranks
 from video_opd.curriculum.config import CurriculumOptions
 from video_opd.curriculum.samplers import SOLVED
 from video_opd.curriculum.store import ScoreStore, sample_key
-from video_opd.data.loading import BadVideos, load_ahead
+from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample
 from video_opd.errors import VideoError
 from video_opd.grounding.answers import parse_spans
 from video_opd.methods.losses import reverse_kl
-from video_opd.models.cast import Cast, Scene
-from video_opd.models.devices import memory_advice
-from video_opd.models.engine import Model
+from video_opd.models.cast import Cast, Scene, Teacher
+from video_opd.models.served import ServedViewing
+from video_opd.models.spread import each_video
 from video_opd.models.viewing import Branch, Viewing
-from video_opd.progress import progress
 
 MEASURES = ("teacher_iou", "student_iou", "kl")  # in the order in which they are taken
 
@@ -42,7 +43,7 @@ class Scorer:
     def __init__(self, cast: Cast, options: CurriculumOptions, folder: Path, bad: BadVideos, trained: bool) -> None:
         """Once the student is `trained`, it is no longer its checkpoint, and its scores are not stored."""
         self._cast, self._options, self._folder, self._bad, self._trained = cast, options, folder, bad, trained
-        self._stores: dict[tuple[str, Model | None], ScoreStore] = {}
+        self._stores: dict[tuple[str, Teacher | None], ScoreStore] = {}
         self._threshold = SOLVED if options.coupling else options.teacher_threshold if options.trpv else 0.0
         self.passes: Counter[str] = Counter(student_passes=0, teacher_passes=0)
 
@@ -53,14 +54,13 @@ class Scorer:
         """Nothing more need be known of a sample that the teacher gets wrong."""
         return [c for c in video if c.readable and measure not in c.scores and not self.unreliable(c)]
 
-    def recall(self, video: Video) -> None:
-        for candidate in video:
-            key = sample_key(candidate.sample)
-            for measure in self._options.measures:
-                if (store := self._store(measure, candidate.sample)) and key in store.scores:
-                    candidate.scores[measure] = store.scores[key]
-        if any(candidate.scores for candidate in video):
-            self._bad.record(video[0].sample, None)  # or a second run would try the bad videos alone, and stop
+    def recall(self, videos: Sequence[Video]) -> None:
+        known = ranks.from_lead(lambda: [[self._stored(candidate.sample) for candidate in video] for video in videos])
+        for video, scores in zip(videos, known, strict=True):
+            for candidate, its in zip(video, scores, strict=True):
+                candidate.scores = its
+            if any(scores):
+                self._bad.record(video[0].sample, None)  # or a second run would try the bad videos alone, and stop
 
     def score(
         self, videos: Sequence[Video], measures: Collection[str], enough: Callable[[Video], bool] = lambda _: False
@@ -70,24 +70,28 @@ class Scorer:
         if not videos or enough(videos[0]):
             return
         student, teachers = bool({"student_iou", "kl"} & {*measures}), bool({"teacher_iou", "kl"} & {*measures})
-        groups = ([candidate.sample for candidate in video] for video in videos)
-        scenes = load_ahead(
-            groups, lambda group: self._cast.load(group, student, teachers), self._options.workers, self._bad
-        )
+        video_of = {id(video[0].sample): video for video in videos}
+
+        def work(group: Group, scene: Scene) -> tuple[Video, Counter[str]]:
+            # On copies: a rank may run ahead of where the scoring stops, and must not know more than the others.
+            copies = [replace(candidate, scores=dict(candidate.scores)) for candidate in video_of[id(group[0])]]
+            self._measure(scene, copies, measures)
+            return copies, scene.close()
+
         title = "Scoring" if student and teachers else "Scoring the student" if student else "Scoring the teacher"
-        with closing(scenes), progress(title, len(videos)) as advance:
+        groups = [[candidate.sample for candidate in video] for video in videos]
+        load, prompter = partial(self._cast.load, student=student, teachers=teachers), self._cast.student.prompter
+        with closing(each_video(title, groups, load, work, prompter, self._options.workers, self._bad)) as results:
             for video in videos:
                 if enough(video):
                     return
-                _, scene = next(scenes)
-                if isinstance(scene, VideoError):
+                _, result = next(results)
+                if isinstance(result, VideoError):
                     for candidate in video:
                         candidate.readable = False
                 else:
-                    with memory_advice(video[0].sample.video):
-                        self._measure(scene, video, measures)
-                    self.passes.update(scene.close())
-                advance("")
+                    self._keep(video, result[0])
+                    self.passes.update(result[1])
                 yield video
 
     @torch.no_grad()
@@ -96,12 +100,24 @@ class Scorer:
             lacking = sorted(self.lacking(video, measure), key=lambda candidate: candidate.sample.route)
             for _, same_teacher in groupby(lacking, key=lambda c: measure != "student_iou" and c.sample.route):
                 candidates = list(same_teacher)
-                samples = [candidate.sample for candidate in candidates]
-                values = _MEASURERS[measure](scene, samples, self._options)
+                values = _MEASURERS[measure](scene, [candidate.sample for candidate in candidates], self._options)
                 for candidate, value in zip(candidates, values, strict=True):
                     candidate.scores[measure] = value
-                if store := self._store(measure, samples[0]):
-                    store.add(dict(zip(map(sample_key, samples), values, strict=True)))
+
+    def _keep(self, video: Video, measured: Video) -> None:
+        new: dict[ScoreStore, dict[str, float]] = defaultdict(dict)
+        for candidate, copy in zip(video, measured, strict=True):
+            for measure in copy.scores.keys() - candidate.scores.keys():
+                if ranks.leads() and (store := self._store(measure, candidate.sample)):
+                    new[store][sample_key(candidate.sample)] = copy.scores[measure]
+            candidate.scores = copy.scores
+        for store, scores in new.items():
+            store.add(scores)
+
+    def _stored(self, sample: Sample) -> dict[str, float]:
+        key = sample_key(sample)
+        stores = {measure: self._store(measure, sample) for measure in MEASURES if measure in self._options.measures}
+        return {measure: store.scores[key] for measure, store in stores.items() if store and key in store.scores}
 
     def _store(self, measure: str, sample: Sample) -> ScoreStore | None:
         if self._trained and measure != "teacher_iou":
@@ -137,7 +153,7 @@ def _kl(scene: Scene, samples: list[Sample], options: CurriculumOptions) -> list
     ]
 
 
-def _ious(viewing: Viewing, samples: list[Sample], branches: list[Branch]) -> list[float]:
+def _ious(viewing: Viewing | ServedViewing, samples: list[Sample], branches: list[Branch]) -> list[float]:
     return [sample.iou(parse_spans(viewing.text(branch))) for sample, branch in zip(samples, branches, strict=True)]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from video_opd import ranks
 from video_opd.curriculum.choice import choose, disagreement, eligible
 from video_opd.curriculum.config import CurriculumOptions, SelectConfig
 from video_opd.curriculum.scoring import Candidate
@@ -13,6 +14,7 @@ from video_opd.data.samples import by_video
 from video_opd.errors import UserError
 from video_opd.files import FORMAT_VERSION, write_jsonl
 from video_opd.models.cast import load_cast
+from video_opd.models.devices import pick_device
 
 
 def select(config: SelectConfig) -> dict[str, Any]:
@@ -21,11 +23,13 @@ def select(config: SelectConfig) -> dict[str, Any]:
         config.out.is_dir() or not _is_selection(config.out) or config.out.samefile(config.data)
     ):
         raise UserError(f"{config.out} exists, and only an earlier selection is replaced. Give another --out.")
-    samples = load_queries(config.data, config.videos, config.route_by)
-    bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
-    pool, _ = eligible(samples, config.count, config)
-    selection = choose(load_cast(config, pool), samples, config.count, config, config.out, bad)
-    write_selection(config.out, selection.chosen, [], config)
+    with ranks.joined(pick_device(config.device)):
+        samples = load_queries(config.data, config.videos, config.route_by)
+        bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
+        pool, _ = eligible(samples, config.count, config)
+        selection = choose(load_cast(config, pool), samples, config.count, config, config.out, bad)
+        if ranks.leads():
+            write_selection(config.out, selection.chosen, [], config)
     return {"out": str(config.out), **selection.report}
 
 
@@ -42,7 +46,7 @@ def _row(candidate: Candidate, options: CurriculumOptions, chosen: bool) -> dict
     row: dict[str, Any] = {"format_version": FORMAT_VERSION, "chosen": chosen, "video": s.video, "query": s.query}
     row |= s.spans[0]._asdict() if len(s.spans) == 1 else {"spans": s.spans} if s.spans else {}
     row |= {"clip_start": s.clip.start, "clip_end": s.clip.end} if s.clip else {}
-    row |= candidate.scores
+    row |= sorted(candidate.scores.items())
     if options.dbtp and not options.coupling:
         row["disagreement"] = disagreement(candidate, options)
     more = {options.route_by: s.route, "source": s.source, "duration": s.duration, "fps": s.frame_rate, "id": s.id}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from video_opd import stopping
 from video_opd.data.samples import Footage, Sample
 from video_opd.data.video import open_footage
 from video_opd.errors import UserError, VideoError
@@ -76,6 +77,7 @@ def load_ahead(
             return error
 
     for group, loaded in _map_ahead(attempt, groups, workers):
+        stopping.check()  # every long job comes by here, between two videos
         error = loaded if isinstance(loaded, VideoError) else None
         bad.record(group[0], error)
         if error:

@@ -9,8 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from video_opd import ranks
 from video_opd.data.annotations import load_samples
-from video_opd.data.loading import BadVideos, load_ahead
+from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.errors import VideoError
 from video_opd.evaluation.folder import Answers, EvalFolder
@@ -23,7 +24,8 @@ from video_opd.grounding.choices import CHOICE_PROMPT, write_question
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.devices import pick_device, pick_dtype
 from video_opd.models.engine import Model, load_models, load_video
-from video_opd.progress import progress
+from video_opd.models.prompter import Prefix
+from video_opd.models.spread import each_video
 from video_opd.settings import ModelOptions
 from video_opd.version import VERSION
 
@@ -38,6 +40,13 @@ def evaluate(
     """Returns the scores, in percent. With `out`, it also writes them and the predictions there, and a
     second call goes on from where the first stopped."""
     options = ModelOptions(**settings)
+    with ranks.joined(pick_device(options.device)):
+        return _evaluate(model, data, videos, Path(out).expanduser() if out else None, options)
+
+
+def _evaluate(
+    model: PathLike, data: PathLike, videos: PathLike | None, out: Path | None, options: ModelOptions
+) -> dict[str, Any]:
     samples = scorable(load_samples(data, videos), data)
     if asks_questions(samples) and options.prompt is None:  # a model's own prompt asks for a span
         options = options.model_copy(update={"prompt": CHOICE_PROMPT})
@@ -45,9 +54,9 @@ def evaluate(
     bad = BadVideos(by_video(askable.values()))
     checkpoint = Checkpoint(os.fspath(model), options)
     protocol = _protocol(checkpoint, data, samples, options)
-    with claimed(Path(out).expanduser()) if out else nullcontext():
-        folder = EvalFolder(Path(out).expanduser(), protocol) if out else None
-        answers = folder.answers() if folder else {}
+    with claimed(out) if out and ranks.leads() else nullcontext():
+        folder = EvalFolder(out, protocol) if out and ranks.leads() else None
+        answers = ranks.from_lead(lambda: folder.answers() if folder else {})
         for index in answers:  # or a second call would try the bad videos alone, and stop
             bad.record(samples[index], None)
         if answers:
@@ -72,13 +81,18 @@ def evaluate(
 def _answer(models: Sequence[Model], samples: dict[int, Sample], workers: int, bad: BadVideos) -> Iterator[Answers]:
     """Video by video."""
     groups, index_of = by_video(samples.values()), {id(sample): index for index, sample in samples.items()}
-    with progress("Evaluating", len(groups)) as advance:
-        for group, prefixes in load_ahead(groups, lambda group: load_video(models, group[0].footage), workers, bad):
-            if not isinstance(prefixes, VideoError):
-                queries = [write_question(s.query, s.choice.options) if s.choice else s.query for s in group]
-                texts = greedy_answers(models[0], prefixes[0], queries, group[0].video)
-                yield {index_of[id(s)]: (text, prefixes[0].duration) for s, text in zip(group, texts, strict=True)}
-            advance("")
+
+    def work(group: Group, prefixes: list[Prefix]) -> Answers:
+        queries = [write_question(s.query, s.choice.options) if s.choice else s.query for s in group]
+        texts = greedy_answers(models[0], prefixes[0], queries, group[0].video)
+        return {index_of[id(s)]: (text, prefixes[0].duration) for s, text in zip(group, texts, strict=True)}
+
+    def load(group: Group) -> list[Prefix]:
+        return load_video(models, group[0].footage)
+
+    for _, answers in each_video("Evaluating", groups, load, work, models[0].prompter, workers, bad):
+        if not isinstance(answers, VideoError):
+            yield answers
 
 
 def _prediction(sample: Sample, answered: tuple[str, float | None] | None, bad: BadVideos) -> Prediction:
@@ -95,7 +109,7 @@ def _protocol(model: Checkpoint, data: PathLike, samples: Sequence[Sample], opti
         "model_hash": model.identity(),
         "data": os.fspath(data),
         "data_hash": digest(samples),
-        **model.view.model_dump(exclude={"answer_format"}),
+        **model.view.protocol(),
         "dtype": str(pick_dtype(options.dtype, pick_device(options.device))).removeprefix("torch."),
         "versions": {"video-opd": VERSION} | {name: version(name) for name in ("transformers", "torch", "av")},
     }

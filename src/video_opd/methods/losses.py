@@ -18,8 +18,11 @@ def forward_kl(student: Tensor, teacher: Tensor) -> Tensor:
 
 
 def sampled_reverse_kl(student: Tensor, teacher: Tensor, tokens: Tensor) -> Tensor:
-    """The paper's estimator. On the student's own tokens, its mean value and gradient are the exact one's."""
-    return policy_gradient(student, tokens, advantage=_at(teacher, tokens) - _at(student, tokens).detach())
+    """The paper's estimator. On the student's own tokens, its mean value and gradient are the exact one's.
+
+    It needs only the teacher's log-probability of each token, so here `teacher` is just those.
+    """
+    return policy_gradient(student, tokens, advantage=teacher - at(student, tokens).detach())
 
 
 def policy_gradient(student: Tensor, tokens: Tensor, advantage: Tensor) -> Tensor:
@@ -28,13 +31,13 @@ def policy_gradient(student: Tensor, tokens: Tensor, advantage: Tensor) -> Tenso
     An answer is used once, so π_old is π and needs no pass of its own. ρ is then 1, with π's gradient,
     and GRPO's clipping of it would never act.
     """
-    chosen = _at(student, tokens)
+    chosen = at(student, tokens)
     ratio = (chosen - chosen.detach()).exp()
     return -(ratio * advantage).sum()
 
 
 def cross_entropy(student: Tensor, tokens: Tensor) -> Tensor:
-    return -_at(student, tokens).sum()
+    return -at(student, tokens).sum()
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:
@@ -43,5 +46,5 @@ def group_advantages(rewards: Sequence[float]) -> list[float]:
     return [(reward - mean) / deviation if deviation > 1e-9 else 0.0 for reward in rewards]
 
 
-def _at(log_probs: Tensor, tokens: Tensor) -> Tensor:
+def at(log_probs: Tensor, tokens: Tensor) -> Tensor:
     return log_probs.gather(-1, tokens[:, None])[:, 0]

@@ -98,11 +98,11 @@ def _attention(
     value: Tensor,
     attention_mask: None,
     *,
-    shared: Recorder | Branches,
     scaling: float,
+    shared: Recorder | Branches | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    return shared.attend(module, query, key, value, scaling), None
+    return (shared or Recorder()).attend(module, query, key, value, scaling), None
 
 
 AttentionInterface.register(NAME, _attention)

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, GenerationConfig
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig, GenerationConfig
 from transformers.utils import cached_file
 
 from video_opd.errors import UserError, first_line
@@ -68,7 +70,9 @@ class Checkpoint:
                     digest.update(file.read(_BLOCK))
         return digest.hexdigest()[:16]
 
-    def load_weights(self, device: torch.device, dtype: torch.dtype) -> Any:
+    def load_weights(self, device: torch.device, dtype: torch.dtype | str, bits: int | None = None) -> Any:
+        """On the CPU and in the stored dtype ("auto"), the weights are a map of the files, and take no memory."""
+        quantised = {"quantization_config": self._quantisation(bits, dtype)} if bits else {}
         with self._loading():
             network, report = AutoModelForImageTextToText.from_pretrained(
                 self.name,
@@ -77,6 +81,7 @@ class Checkpoint:
                 use_safetensors=True,  # never a pickle
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # to be named below
+                **quantised,
                 **self._trust,
             )
         if missing := sorted(report["missing_keys"]):
@@ -100,8 +105,26 @@ class Checkpoint:
                 write_json(scratch / VIEW_FILE, {"format_version": FORMAT_VERSION, **self.view.model_dump()})
                 for file in scratch.glob("*.safetensors"):  # safetensors writes for the owner's eyes only
                     shutil.copymode(scratch / VIEW_FILE, file)
+        except SafetensorError as error:  # its word for a full disk
+            raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
         finally:
             network.generation_config = generation
+
+    def blank(self) -> Any:
+        """The network with shapes and no weights."""
+        with self._loading(), torch.device("meta"):
+            return AutoModelForImageTextToText.from_config(self.config, **self._trust)
+
+    def _quantisation(self, bits: int, dtype: torch.dtype | str) -> Any:
+        """Of the language model's layers alone. They are nearly all the weights, and suffer least."""
+        if not find_spec("bitsandbytes"):
+            raise UserError("--teacher-bits needs its package: pip install bitsandbytes")
+        network = self.blank()
+        inside = set(network.get_decoder().modules())
+        spared = [name for name, m in network.named_modules() if isinstance(m, torch.nn.Linear) and m not in inside]
+        kind = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype}
+        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it notes every cast, in every layer
+        return BitsAndBytesConfig(**(kind if bits == 4 else {"load_in_8bit": True}), llm_int8_skip_modules=spared)
 
     def _read(self, file: str) -> dict[str, Any]:
         found = cached_file(self.name, file, _raise_exceptions_for_missing_entries=False)

@@ -1,5 +1,6 @@
 """Where a model runs, how tensors get there, and how much memory it takes."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,15 @@ def pick_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if name != "cpu" and name not in gpus and not (name == "cuda" and gpus):
+    if name != "cpu" and gpus and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
+        if name != "cuda":
+            raise UserError(
+                "Under torchrun each rank takes its own GPU. Leave --device out, or set CUDA_VISIBLE_DEVICES."
+            )
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
+    if name == "cuda" and gpus:
+        name = f"cuda:{torch.cuda.current_device()}"
+    if name != "cpu" and name not in gpus:
         raise UserError(f"There is no device {name!r} here. Give --device {' or '.join(['cpu', *gpus])}.")
     return torch.device(name)
 
@@ -47,6 +56,12 @@ def upload(pixels: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
 @cache
 def _upload_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
+
+
+def total_memory_gb(device: torch.device) -> float | None:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory / 1e9 if torch.cuda.is_available() else None
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9 if sys.platform != "win32" else None
 
 
 def peak_memory_gb(device: torch.device) -> float | None:

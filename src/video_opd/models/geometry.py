@@ -50,6 +50,11 @@ class Geometry:
         size = self._fit(size, min(share, view.max_frame_tokens))
         return Plan(tuple(times.tolist()), size, even=not self.reads_times)
 
+    def tokens(self, plan: Plan) -> int:
+        """Of the frames and their markers."""
+        each = plan.size[0] * plan.size[1] // self.cell**2 if self.cell else self.fixed_tokens
+        return math.ceil(len(plan.times) / self.group) * (each + self.marker_tokens)
+
     def _room(self, view: View) -> int:
         return self.context - view.max_new_tokens - min(_TEXT_ROOM, self.context // 4)
 

@@ -43,7 +43,8 @@ class PlainViewing(Viewing):
 
         inputs = self._followed_by(self.prompter.question(queries[0]))
         with self._generating():
-            output = self.network.generate(**inputs, logits_processor=LogitsProcessorList([choose]))
+            # Ranks need not stop together: a sharded teacher's passes wait for the others by themselves.
+            output = self.network.generate(**inputs, logits_processor=LogitsProcessorList([choose]), synced_gpus=False)
         return [output[0, inputs["input_ids"].shape[1] :].tolist()]
 
     def _followed_by(self, tokens: list[int]) -> dict[str, Any]:

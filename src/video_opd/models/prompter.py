@@ -69,6 +69,22 @@ class Prompter:
         inputs |= {name: inputs[name][:, :length] for name in PER_TOKEN if name in inputs}
         return Prefix(inputs, frames.reshape(-1, self._group, *frames.shape[1:]), video.duration)
 
+    def timed_frames(self, video: Video) -> tuple[np.ndarray, dict[str, Any]]:
+        """Whole groups of frames, and the metadata from which a processor gets their true times."""
+        count = len(video.times)
+        step = (video.times[-1] - video.times[0]) / (count - 1) if count > 1 else video.duration
+        frames, times = video.frames, video.times
+        if spare := -count % self._group:
+            frames, times = np.concatenate([frames, frames[[-1] * spare]]), times + times[-1:] * spare
+        # Processors get time as index / fps, so indices in milliseconds carry true times. Those that want
+        # only a rate take frames / total_num_frames × fps.
+        return frames, {
+            "fps": 1000.0,
+            "frames_indices": [round(time * 1000) for time in times],
+            "total_num_frames": max(len(times), round(len(times) * step * 1000)),
+            "duration": video.duration,
+        }
+
     def question(self, query: str) -> list[int]:
         """The tokens from the end of the prefix to the start of the answer."""
         # Text that spells a control token is tokenized in two parts, so that it stays text.
@@ -105,24 +121,12 @@ class Prompter:
         return head, tail
 
     def _process(self, video: Video) -> tuple[dict[str, Any], np.ndarray]:
-        count = len(video.times)
-        step = (video.times[-1] - video.times[0]) / (count - 1) if count > 1 else video.duration
-        frames, times = video.frames, video.times
-        if spare := -count % self._group:
-            frames, times = np.concatenate([frames, frames[[-1] * spare]]), times + times[-1:] * spare
-        # Processors get time as index / fps, so indices in milliseconds carry true times. Those that want
-        # only a rate take frames / total_num_frames × fps.
-        metadata = VideoMetadata(
-            fps=1000.0,
-            frames_indices=[round(time * 1000) for time in times],
-            total_num_frames=max(1, round(len(times) * step * 1000)),
-            duration=video.duration,
-        )
+        frames, timing = self.timed_frames(video)
         bos = self._tokenizer.bos_token
         inputs = self._processor(
             text=[self._head],
             videos=[[torch.from_numpy(frames).permute(0, 3, 1, 2)]],
-            video_metadata=[[metadata]],
+            video_metadata=[[VideoMetadata(**timing)]],
             do_sample_frames=False,
             do_resize=not (self._cell or self._fixed_size),
             input_data_format="channels_first",

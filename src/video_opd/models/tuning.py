@@ -1,12 +1,9 @@
-"""Which weights train, and how they are saved. The vision tower and its merger always stay frozen."""
+"""Which weights train. The vision tower and its merger always stay frozen."""
 
-from pathlib import Path
-
-import torch
-from torch import Tensor, nn
-from transformers.modeling_layers import GradientCheckpointingLayer
+from torch import nn
 
 from video_opd.models.engine import Model
+from video_opd.models.sharding import StudentShards, layers_of
 
 
 def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointing: bool) -> list[nn.Parameter]:
@@ -21,30 +18,16 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
     else:
         decoder.requires_grad_(True)
         model.network.get_output_embeddings().requires_grad_(True)
+        # A pass reads a few rows, and would otherwise make a gradient as large as the whole table.
+        model.network.get_input_embeddings().sparse = bool(model.family) and not model.holding.sharded
     model.network.eval()  # no dropout: the model that is scored must be the one that sampled
     if checkpointing:
         # The reentrant kind would silently lose the gradient that reaches the prefix's keys and values.
         enable = getattr(decoder, "activation_checkpointing_enable", decoder.gradient_checkpointing_enable)
         enable({"use_reentrant": False})
-        for layer in decoder.modules():
-            if isinstance(layer, GradientCheckpointingLayer):
-                layer.training = True  # the layer alone, not its dropout
+        for layer in layers_of(model.network):
+            layer.training = True  # the layer alone, not its dropout
+    if model.holding.sharded:
+        model.shards = StudentShards(model.network, model.device, model.dtype)
+        return model.shards.parameters
     return [parameter for parameter in model.network.parameters() if parameter.requires_grad]
-
-
-def save_model(model: Model, folder: Path) -> None:
-    model.checkpoint.save(folder, model.network, _merged_weights(model.network), model.vocabulary.ends)
-
-
-@torch.no_grad()
-def _merged_weights(network: nn.Module) -> dict[str, Tensor]:
-    """LoRA is added to a copy, since merging and unmerging would round the weights that still train."""
-    weights = {
-        name.replace(".base_layer.", "."): tensor
-        for name, tensor in network.state_dict().items()
-        if ".lora_" not in name
-    }
-    for name, module in network.named_modules():
-        if callable(delta := getattr(module, "get_delta_weight", None)):
-            weights[f"{name}.weight"] = (weights[f"{name}.weight"] + delta("default")).cpu()
-    return weights

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from video_opd.methods.losses import at
+from video_opd.models.devices import send
 from video_opd.models.prompter import Prompter
 from video_opd.models.vocabulary import Vocabulary
 
 T = TypeVar("T")
 
-_LOGITS_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 26}
+LOGITS_AT_ONCE = {"cpu": 1 << 25, "cuda": 1 << 26}
 
 
 class Branch(NamedTuple):
@@ -51,6 +53,14 @@ class Viewing(ABC):
         logits = [self._logits(chunk) for chunk in _chunks(branches, self.scored_at_once)]
         return self.vocabulary.log_probs(torch.cat(logits) if len(logits) > 1 else logits[0], temperature)
 
+    def expect(self, branch: Branch) -> None:  # noqa: B027
+        """Notice of a branch that will be scored, for a teacher that works elsewhere."""
+
+    def token_log_probs(self, branches: Sequence[Branch], temperature: float = 1) -> Tensor:
+        """Of the answers' own tokens alone."""
+        log_probs = self.log_probs(branches, temperature)
+        return at(log_probs, send([token for branch in branches for token in branch.answer], log_probs.device))
+
     def total(self, loss: Callable[[slice], Tensor], branches: Sequence[Branch]) -> float:
         """Sums `loss` over slices of the branches. With gradient on, it also backpropagates."""
         parts = []
@@ -63,7 +73,7 @@ class Viewing(ABC):
 
     def _slices(self, branches: Sequence[Branch]) -> Iterator[slice]:
         """A loss holds several rows of the vocabulary for each token, so long answers go fewer at a time."""
-        room = _LOGITS_AT_ONCE[self.network.device.type] // self.vocabulary.size
+        room = LOGITS_AT_ONCE[self.network.device.type] // self.vocabulary.size
         start = tokens = 0
         for index, (_, answer) in enumerate(branches):
             if index > start and (tokens + len(answer) > room or index - start == self.scored_at_once):

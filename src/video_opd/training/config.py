@@ -1,22 +1,27 @@
 """The one configuration of a training run, from Python, a YAML file or the command line."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from video_opd.curriculum.config import CurriculumOptions
-from video_opd.settings import UserPath
+from video_opd.settings import UserPath, is_url
 
 Method = Literal["opd", "grpo", "sft", "op-rkd", "op-fkd"]
 
 _TEACHERS = "teacher experts route_by teacher_fps teacher_video_tokens teacher_max_frames"
+_TEACHERS += " teacher_bits shard_teacher teacher_timeout teacher_retries"
 _SELECTION = "trpv teacher_predictions teacher_threshold dbtp disagreement sampler score_cache rounds other_queries"
+# How a run is carried out, which may change when it goes on.
+_CIRCUMSTANCES = """out videos device engine workers feature_cache feature_cache_gb score_cache trust_remote_code
+shard_student shard_teacher teacher_timeout teacher_retries activation_checkpointing
+save_every keep_checkpoints tensorboard wandb"""
 
 
 class TrainConfig(CurriculumOptions):
     """Every setting of `train`. The command line has a flag for each."""
 
-    out: UserPath = Field(description="A new folder for the run.")
+    out: UserPath = Field(description="A folder for the run. After a stop, the same command goes on in it.")
     method: Method = Field("opd", description="opd distils and needs no labels. The others are baselines.")
     estimator: Literal["exact", "sampled"] = Field(
         "exact", description="opd's KL: over the whole vocabulary, or at the sampled token as in the paper."
@@ -50,13 +55,19 @@ class TrainConfig(CurriculumOptions):
     activation_checkpointing: bool | None = Field(
         None, description="Recompute activations to save memory. Default: on for a GPU."
     )
+    shard_student: bool = Field(
+        False, description="Under torchrun, divide the student's optimizer and gradient among the ranks, with FSDP2."
+    )
 
     val_data: UserPath | None = Field(None, description="Held-out samples. The best model on them is kept.")
     val_every: int | None = Field(None, gt=0, description="Steps between validations. Default: a fifth of a round.")
     val_metric: Literal["auto", "miou", "kl"] = Field(
         "auto", description="What best means. auto is miou if val_data has labels, else kl. miou measures no kl."
     )
-    save_every: int | None = Field(None, gt=0, description="Steps between checkpoints. Default: none.")
+    save_every: int | None = Field(None, gt=0, description="Steps between checkpoints. Default: half an hour's.")
+    keep_checkpoints: int = Field(2, ge=0, description="How many of the latest checkpoints stay; 0 for all.")
+    tensorboard: bool = Field(False, description="Also write the metrics for TensorBoard, into the run's folder.")
+    wandb: str | None = Field(None, description="Also send the metrics to this W&B project.")
 
     @property
     def on_policy(self) -> bool:
@@ -70,6 +81,12 @@ class TrainConfig(CurriculumOptions):
     @property
     def answers_per_query(self) -> int:
         return self.rollouts or (8 if self.method == "grpo" else 1)
+
+    def defining(self) -> dict[str, Any]:
+        """The settings that make two runs the same run. A server may move."""
+        settings = self.model_dump(mode="json", exclude=set(_CIRCUMSTANCES.split()))
+        teachers = {"": self.teacher or "", **self.experts}
+        return settings | {"experts": None, "teacher": {route: is_url(n) or n for route, n in teachers.items()}}
 
     def idle_settings(self) -> list[str]:
         """Those that were given and that this run has no use for, as when only --method was changed."""
@@ -90,8 +107,10 @@ class TrainConfig(CurriculumOptions):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.distils and not self.has_teacher:
+        if self.distils and not self.teacher_names:
             raise ValueError(f"{self.method} needs a teacher: give --teacher, or learn the labels with --method sft")
+        if self.method == "op-fkd" and self.served:
+            raise ValueError("op-fkd needs the whole vocabulary, which a served teacher does not send. Use op-rkd")
         if self.method == "grpo" and self.answers_per_query < 2:
             raise ValueError("grpo compares the answers to a query with each other: give --rollouts 2 or more")
         if self.steps and self.steps < self.rounds:

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
+from video_opd import ranks
 from video_opd.errors import UserError
+from video_opd.models.sharding import StudentShards
 from video_opd.training.config import TrainConfig
 
 
@@ -31,8 +35,10 @@ class Optimizer:
     """In bf16, 1e-6 added to a typical weight changes nothing, and a sum of many gradients loses its
     small terms. So weights and gradients add up in fp32 copies, and the model gets the rounded result."""
 
-    def __init__(self, parameters: Sequence[nn.Parameter], config: TrainConfig) -> None:
-        self._config = config
+    def __init__(
+        self, parameters: Sequence[nn.Parameter], config: TrainConfig, shards: StudentShards | None = None
+    ) -> None:
+        self._config, self._shards = config, shards
         self._copies = {p: p.detach().float() for p in parameters if p.dtype != torch.float32}
         self.masters: list[Tensor] = [self._copies.get(p, p) for p in parameters]
         for parameter, master in self._copies.items():
@@ -43,11 +49,22 @@ class Optimizer:
         ]
         self._adam = torch.optim.AdamW(groups, fused=True)
 
+    def end_video(self) -> None:
+        if self._shards:
+            self._shards.send_gradients()
+
     @torch.no_grad()
     def step(self, rate: float, answers: int) -> float:
-        """Applies the summed gradient as a mean over `answers`. Returns its norm before clipping."""
+        """Applies the gradient, summed over all ranks, as a mean over `answers`. Returns its norm before clipping."""
+        for master in self.masters:
+            if master.grad is not None and master.grad.is_sparse:
+                master.grad = master.grad.to_dense()
+            if ranks.size() > 1 and not self._shards:
+                master.grad = torch.zeros_like(master) if master.grad is None else master.grad
+                dist.all_reduce(master.grad)
         gradients = [master.grad for master in self.masters if master.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients).item() / answers
+        total = torch.nn.utils.get_total_norm(gradients)
+        norm = (total.full_tensor() if isinstance(total, DTensor) else total).item() / answers
         if not math.isfinite(norm):
             raise UserError("The gradient is not finite. Lower --learning-rate.")
         limit = self._config.max_grad_norm
@@ -58,12 +75,30 @@ class Optimizer:
             group["lr"] = rate
         self._adam.step()
         self._adam.zero_grad()
+        self.update_model()
+        return norm
+
+    @torch.no_grad()
+    def update_model(self) -> None:
         for parameter, master in self._copies.items():
             parameter.copy_(master)
-        return norm
+        if self._shards:
+            self._shards.gather()
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors themselves, to be saved or to be filled. What AdamW has not made yet starts as it would."""
+        state: dict[str, Tensor] = {}
+        for index, master in enumerate(self.masters):
+            if not (moments := self._adam.state[master]):
+                moments["step"] = torch.zeros((), device=master.device)
+                moments["exp_avg"], moments["exp_avg_sq"] = torch.zeros_like(master), torch.zeros_like(master)
+            state |= {f"{index}.{name}": tensor for name, tensor in (moments | {"weight": master.detach()}).items()}
+        return state
 
 
 def _move_gradient(master: Tensor, parameter: Tensor) -> None:
     assert parameter.grad is not None
-    master.grad = parameter.grad.float() if master.grad is None else master.grad.add_(parameter.grad)
+    if master.grad is None:
+        master.grad = torch.zeros_like(master)
+    master.grad.add_(parameter.grad.float() if parameter.grad.is_sparse else parameter.grad)
     parameter.grad = None

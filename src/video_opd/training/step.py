@@ -38,6 +38,8 @@ def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: in
         rollouts = _with_advantages(rollouts, rewards, config)
     elif config.method == "opd" and config.coupling:
         rollouts = [r for r in rollouts if r.sample.iou(parse_spans(scene.student.text(r.branch))) < SOLVED]
+    for rollout in rollouts if config.distils else ():
+        scene.teacher(rollout.sample).expect(rollout.branch)
     loss = scene.student.total(lambda some: _loss(scene, config, rollouts[some]), [r.branch for r in rollouts])
     sums.update({"trained": len(rollouts), "loss": loss})
     return sums
@@ -57,14 +59,15 @@ def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout]) -> Ten
             start = scene.viewing(scene.cast.reference).log_probs(branches, temperature)
             loss = loss + config.reference_kl * losses.reverse_kl(student, start)
         return loss
-    by_teacher = groupby(rollouts, key=lambda rollout: scene.teacher(rollout.sample))
-    parts = [viewing.log_probs([r.branch for r in its], temperature) for viewing, its in by_teacher]
-    teacher = torch.cat(parts) if len(parts) > 1 else parts[0]
-    if config.method == "op-fkd":
-        return losses.forward_kl(student, teacher)
-    if config.method == "opd" and config.estimator == "exact":
-        return losses.reverse_kl(student, teacher)
-    return losses.sampled_reverse_kl(student, teacher, tokens)  # op-rkd is this on the label's tokens
+    whole = config.method == "op-fkd" or (config.method == "opd" and config.estimator == "exact")
+    parts = [
+        (viewing.log_probs if whole else viewing.token_log_probs)([rollout.branch for rollout in its], temperature)
+        for viewing, its in groupby(rollouts, key=lambda rollout: scene.teacher(rollout.sample))
+    ]
+    teacher = torch.cat([send(part, student.device) for part in parts]) if len(parts) > 1 else parts[0]
+    if not whole:  # op-rkd is this on the label's tokens
+        return losses.sampled_reverse_kl(student, send(teacher, student.device), tokens)
+    return (losses.forward_kl if config.method == "op-fkd" else losses.reverse_kl)(student, teacher)
 
 
 def _sampled(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: int) -> list[Rollout]:
@@ -94,6 +97,8 @@ def _reward(scene: Scene, rollout: Rollout, config: TrainConfig) -> float:
     text, sample = scene.student.text(rollout.branch), rollout.sample
     if not (spans := parse_spans(text)):
         return 0.0
-    fit = best_match(spans, sample.spans, sample.best_of, lambda *pair: REWARDS[config.reward](*pair, scene.duration))
+    fit = best_match(
+        spans, sample.spans, sample.best_of, lambda span, label: REWARDS[config.reward](span, label, scene.duration)
+    )
     view = scene.student.prompter.view
     return fit + config.format_reward * is_well_formed(text, view.answer_format, view.thinking)

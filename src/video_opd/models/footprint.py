@@ -1,0 +1,61 @@
+"""A model's size and a step's memory, from its configuration alone."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.sharding import layers_of
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Counts of numbers, where not said otherwise."""
+
+    weights: int
+    in_layers: int  # of those, in the language model's layers
+    language: int  # in the language model with its head: what trains without LoRA
+    lora: int  # for each unit of rank
+    layers: int
+    width: int
+    inner: int
+    queries: int  # a token's, in all heads
+    keys: int
+    vocabulary: int
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Footprint":
+        network, text = checkpoint.blank(), checkpoint.config.get_text_config()
+        decoder, layers = network.get_decoder(), nn.ModuleList(layers_of(network))
+        head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+        return cls(
+            weights=_count(network),
+            in_layers=_count(layers),
+            language=_count(nn.ModuleList([decoder, network.get_output_embeddings()])),
+            lora=sum(m.in_features + m.out_features for m in decoder.modules() if isinstance(m, nn.Linear)),
+            layers=len(layers),
+            width=text.hidden_size,
+            inner=getattr(text, "intermediate_size", 4 * text.hidden_size),
+            queries=head * text.num_attention_heads,
+            keys=head * getattr(text, "num_key_value_heads", text.num_attention_heads),
+            vocabulary=text.vocab_size,
+        )
+
+    def keys_and_values(self, size: int) -> int:
+        """Bytes a token, at `size` bytes a number."""
+        return 2 * self.keys * self.layers * size
+
+    def layer_activations(self, size: int) -> int:
+        """Bytes a token that one layer keeps for its backward pass. Norms work in fp32."""
+        norms = 2 * (4 + 2 * size) * self.width + (4 + size) * (self.queries + self.keys)
+        return norms + size * (2 * self.queries + 2 * self.keys + 4 * self.inner)
+
+    def activations(self, size: int, checkpointing: bool) -> int:
+        """Bytes a token that the whole pass keeps."""
+        if checkpointing:
+            return self.layers * self.width * size + self.keys_and_values(size)
+        return self.layers * self.layer_activations(size)
+
+
+def _count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

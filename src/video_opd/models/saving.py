@@ -1,0 +1,45 @@
+"""Writing a trained model as a folder that stock transformers loads."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+
+from video_opd import ranks
+from video_opd.models.engine import Model
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """Every rank calls this, since the weights may lie on all."""
+    ranks.meet()
+    weights = _whole_weights(model.network) if ranks.leads() or model.shards else {}
+    if ranks.leads():
+        model.checkpoint.save(folder, model.network, _merged(model.network, weights), model.vocabulary.ends)
+    ranks.meet()
+    if model.shards:
+        model.shards.gather()  # listing its weights made FSDP2 drop the whole copy
+
+
+def _whole_weights(network: nn.Module) -> dict[str, Tensor]:
+    """On the first rank's CPU, and tied ones once."""
+    stored, weights = network.state_dict(), {}
+    aliases = dict(network.named_parameters(remove_duplicate=False)).keys() - dict(network.named_parameters()).keys()
+    for name, tensor in stored.items():
+        if name not in aliases:
+            whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+            weights[name] = whole.cpu() if ranks.leads() else torch.empty(0)
+    return weights
+
+
+def _merged(network: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """LoRA is added to a copy, since merging and unmerging would round the weights that still train."""
+    merged = {name.replace(".base_layer.", "."): tensor for name, tensor in weights.items() if ".lora_" not in name}
+    for name, module in network.named_modules():
+        if f"{name}.lora_A.default.weight" in weights:
+            down, up = (weights[f"{name}.lora_{half}.default.weight"].float() for half in "AB")
+            base = merged[f"{name}.weight"]
+            merged[f"{name}.weight"] = (
+                base.float().addmm(up, down, alpha=vars(module)["scaling"]["default"]).to(base.dtype)
+            )
+    return merged

@@ -1,0 +1,76 @@
+"""Talking to a vLLM server, with time-outs and a bounded number of retries."""
+
+import logging
+import os
+import time
+from typing import Any
+
+import httpx
+
+from video_opd import stopping
+from video_opd.errors import Stopped, first_line
+
+log = logging.getLogger(__name__)
+
+KEY = "VLLM_API_KEY"  # the variable that the server reads too
+_FIRST_WAIT, _LONGEST_WAIT = 1.0, 60.0
+_REMEDIES = {
+    401: f"Put its API key in the variable {KEY}.",
+    403: "Start it with --enable-scale-out.",
+    404: "It must be vLLM 0.35 or later, with the model that it had at the start.",
+}
+
+
+class ServerError(Stopped):
+    """The run is saved, and goes on when the server is well."""
+
+
+class Server:
+    def __init__(self, url: str, timeout: float, retries: int) -> None:
+        self.url, self._retries, self._key = (
+            url.rstrip("/").removesuffix("/v1"),
+            retries,
+            os.environ.get(KEY, "").strip(),
+        )
+        headers = {b"Authorization": f"Bearer {self._key}".encode()} if self._key else {}
+        self._client = httpx.Client(headers=headers, timeout=timeout)
+
+    def ask(self, route: str, body: dict[str, Any] | None = None, retries: int | None = None) -> dict[str, Any]:
+        retries = self._retries if retries is None else min(retries, self._retries)
+        for attempt in range(retries + 1):
+            wait = _FIRST_WAIT * 2 ** min(attempt, 16)
+            try:
+                response = self._client.request("GET" if body is None else "POST", self.url + route, json=body)
+                if response.is_success:
+                    return dict(response.json())
+            except (httpx.RequestError, ValueError, TypeError) as error:  # the last two are from a cut-off reply
+                trouble = f"gave no whole answer ({first_line(error)})"
+            else:
+                trouble = f"answered {response.status_code} ({_reason(response)})"
+                if response.status_code < 500 and response.status_code not in (408, 429):
+                    raise self.error(f"{trouble}. {_REMEDIES.get(response.status_code, '')}".strip())
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    wait = int(asked)
+            if attempt < retries:
+                wait = min(wait, _LONGEST_WAIT)
+                log.warning("%s", self.error(f"{trouble}. Trying again in {wait:g} s."))
+                _sleep(wait)
+        raise self.error(f"{trouble}. Check that it is up, then run the same command again.")
+
+    def error(self, text: str) -> ServerError:
+        return ServerError(f"The teacher at {self.url} {text.replace(self._key, '***') if self._key else text}")
+
+
+def _reason(response: httpx.Response) -> str:
+    try:
+        text = str(response.json()["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        text = response.text
+    return "".join(letter if letter.isprintable() else " " for letter in text[:400]).rstrip(". ")
+
+
+def _sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        stopping.check()
+        time.sleep(min(left, 0.1))

@@ -1,0 +1,174 @@
+"""`train --dry-run`: steps, tokens and memory, with no weights loaded and nothing written."""
+
+import logging
+import os
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+
+from video_opd.data.samples import Sample, by_video
+from video_opd.models.cast import needed_teachers
+from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.devices import pick_device, pick_dtype, total_memory_gb
+from video_opd.models.footprint import Footprint
+from video_opd.models.prompter import Prompter
+from video_opd.models.spread import video_tokens
+from video_opd.models.viewing import LOGITS_AT_ONCE
+from video_opd.settings import is_url
+from video_opd.training.config import TrainConfig
+from video_opd.training.rounds import Round
+from video_opd.training.run import usable_samples
+
+log = logging.getLogger(__name__)
+
+_VIDEOS_OPENED = 100
+_USUAL_GPU_GB = 80.0
+_RUNTIME_GB = {"cpu": 0.7, "cuda": 1.5}  # Python with torch; CUDA's context and buffers
+_WASTE = {"cpu": 0.15, "cuda": 0.05}  # what an allocator holds beyond the tensors, as a share
+_PIXEL_NUMBERS = 6144  # a Qwen token's: 32 × 32 × 2 frames × 3 colours
+
+
+class Job(NamedTuple):
+    """All that memory depends on."""
+
+    config: TrainConfig
+    student: Footprint
+    teachers: list[tuple[Footprint, int]]  # each with its longest prompt
+    tokens: int  # of the student's longest prompt
+    answer_tokens: int  # the most for one video
+    device: str
+    devices: int
+
+
+def forecast(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None = None) -> dict[str, Any]:
+    """For this machine, or with `gpus` or `gpu_gb` for another."""
+    config = config.without_idle_settings()
+    samples, student = usable_samples(config), Checkpoint(config.student, config)
+    teacher, experts = needed_teachers(config, samples)
+    names = [name for name in dict.fromkeys([teacher, *experts.values()]) if name and not is_url(name)]
+    teachers = [Checkpoint(name, config.for_teachers(), student.view) for name in names]
+    mean, longest = _prompt_tokens(samples, student)
+    steps, videos, answers = _work(samples, config)
+
+    device = torch.device("cuda") if gpus or gpu_gb else pick_device(config.device)
+    available = gpu_gb or total_memory_gb(device) or _USUAL_GPU_GB
+    job = Job(
+        config,
+        Footprint.of(student),
+        [(Footprint.of(each), _prompt_tokens(samples, each)[1]) for each in teachers],
+        longest,
+        answers * student.view.max_new_tokens,
+        device.type,
+        gpus or int(os.environ.get("WORLD_SIZE", "1")),
+    )
+    parts = _gigabytes(job)
+    fits = sum(parts.values()) <= available
+    return {
+        "steps": steps,
+        "video_tokens": round(videos * mean),
+        "upper_bounds": bool(config.select),  # which videos are chosen is not known yet
+        "longest_video_tokens": longest,
+        "device": job.device,
+        "devices": job.devices,
+        "gb": {name: round(gb, 2) for name, gb in parts.items()},
+        "total_gb": round(sum(parts.values()), 2),
+        "available_gb": round(available, 2),
+        "fits": fits,
+        "advice": None if fits else _advice(job, available),
+    }
+
+
+def _prompt_tokens(samples: Sequence[Sample], checkpoint: Checkpoint) -> tuple[float, int]:
+    """The mean and the most. Unless every video is opened, one of them is taken to fill the budget."""
+    prompter, groups = Prompter(checkpoint), by_video(samples)
+    full = prompter.geometry.tokens(prompter.plan(1e4, (1280, 720)))
+    opened = [
+        tokens for group in groups[:: -(-len(groups) // _VIDEOS_OPENED)] if (tokens := video_tokens(group, prompter))
+    ]
+    if not opened:
+        log.warning("No video was found, so each is taken to fill the token budget of %s.", checkpoint.name)
+    return fmean(opened or [full]), max(opened if len(opened) == len(groups) else [*opened, full])
+
+
+def _work(samples: Sequence[Sample], config: TrainConfig) -> tuple[int, int, int]:
+    """Steps, passes over a video, and the most answers for one."""
+    taken = [sample for sample in samples if sample.path] or list(samples)
+    if config.select:  # the most work is when the chosen samples are all about different videos
+        largest = sorted(by_video(taken), key=len, reverse=True)[: config.select]
+        spare = [sample for group in largest for sample in group[1:]]
+        taken = [group[0] for group in largest] + spare[
+            : None if config.other_queries else config.select - len(largest)
+        ]
+    rounds = [Round.over(taken, number, config) for number in range(1, config.rounds + 1)]
+    videos = sum(len(batch) for round_ in rounds for batch in round_.batches(config))
+    answers = max(map(len, rounds[0].groups)) * (config.answers_per_query if config.on_policy else 1)
+    return sum(round_.steps for round_ in rounds), videos, answers
+
+
+def _gigabytes(job: Job) -> dict[str, float]:
+    config, student, ranks = job.config, job.student, job.devices
+    size = pick_dtype(config.dtype, torch.device(job.device)).itemsize
+    trained = config.lora_rank * student.lora or student.language
+    checkpointing = job.device == "cuda" if config.activation_checkpointing is None else config.activation_checkpointing
+    weights = (student.weights + config.lora_rank * student.lora) * size
+    state = trained * (12 if size == 4 else 16)  # the gradient, AdamW's two moments, and for bf16 the master
+    if config.shard_student and ranks > 1:
+        state = (state + weights) // ranks + trained * size
+
+    def held(teacher: Footprint) -> float:
+        layers = teacher.in_layers * (config.teacher_bits / 8 * 1.06 if config.teacher_bits else size)
+        share = min(1, 1 / ranks + 2 / teacher.layers) if config.shard_teacher else 1
+        return layers * share + (teacher.weights - teacher.in_layers) * size
+
+    others = job.teachers + [(student, job.tokens)] * bool(config.reference_kl)
+    # The student's keys and values are copied once for sampling, and later have a gradient as large.
+    kept = job.tokens * (student.activations(size, checkpointing) + student.keys_and_values(size))
+    kept += sum(tokens * model.keys_and_values(size) for model, tokens in others)
+    kept += (config.workers + 2) * job.tokens * _PIXEL_NUMBERS * (size + (job.device == "cpu"))
+    # With no gradient, a layer holds about half as much at a time.
+    one_layer = max([job.tokens * student.layer_activations(size), *(n * m.layer_activations(size) // 2 for m, n in others)])
+    head = 6 * 4 * min(job.answer_tokens * student.vocabulary, LOGITS_AT_ONCE[job.device])
+    head += 0 if config.lora_rank else 2 * size * student.vocabulary * student.width  # gradients on their way
+    parts = {
+        "student": weights,
+        "optimizer and gradient": state,
+        "teachers": sum(held(model) for model, _ in job.teachers) + student.weights * size * bool(config.reference_kl),
+        "the longest video": kept + max(one_layer, head),
+    }
+    gigabytes = {name: value / 1e9 for name, value in parts.items()}
+    return gigabytes | {"runtime": _RUNTIME_GB[job.device] + _WASTE[job.device] * sum(gigabytes.values())}
+
+
+def _advice(job: Job, available: float) -> str:
+    """Remedies from the mildest on, each on top of the last, until the job fits."""
+
+    def changed(**settings: Any) -> Job:
+        return job._replace(config=job.config.model_copy(update=settings))
+
+    remedies = {
+        "--activation-checkpointing": lambda: changed(activation_checkpointing=True),
+        "--shard-student": lambda: changed(shard_student=True),
+        "--shard-teacher": lambda: changed(shard_teacher=not job.config.teacher_bits),
+        "--lora-rank 32": lambda: changed(lora_rank=min(job.config.lora_rank or 32, 32), shard_student=False),
+        "--teacher-bits 8": lambda: changed(teacher_bits=8, shard_teacher=False),
+        "--teacher-bits 4": lambda: changed(teacher_bits=4, shard_teacher=False),
+        "a served teacher": lambda: job._replace(teachers=[]),
+        "half the --video-tokens": lambda: job._replace(tokens=job.tokens // 2),
+    }
+    taken: list[str] = []
+    for name, remedy in remedies.items():
+        if sum(_gigabytes(remedy()).values()) < 0.99 * sum(_gigabytes(job).values()):
+            job = remedy()
+            taken = [earlier for earlier in taken if not _replaces(name, earlier)] + [name]
+            if (total := sum(_gigabytes(job).values())) <= available:
+                return f"With {', '.join(taken)} it takes about {total:.1f} GB."
+    return "No setting makes it fit. Choose a smaller student, or a larger device."
+
+
+def _replaces(later: str, earlier: str) -> bool:
+    return all("teacher" in name for name in (later, earlier)) or (later, earlier) == (
+        "--lora-rank 32",
+        "--shard-student",
+    )

@@ -1,0 +1,163 @@
+"""A server on loopback that answers as vLLM 0.35's source does, with a real small model in plain transformers."""
+
+import base64
+import hashlib
+import io
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import torch
+import transformers as hf
+from PIL import Image
+from safetensors.torch import load, save
+from transformers.video_utils import VideoMetadata
+
+GENERATE = "/inference/v1/generate"
+
+
+class Refusal(Exception):
+    """A status and a message."""
+
+
+class StandIn:
+    def __init__(self, folder):
+        self.processor = hf.AutoProcessor.from_pretrained(folder)
+        self.network = hf.AutoModelForImageTextToText.from_pretrained(folder).eval()
+        self.flags = {"--enable-scale-out", "--trust-request-mm-kwargs"}
+        self.key = None
+        self.quirks = set()
+        self.faults = []  # for the next requests to GENERATE: a status, "slow", "cut", or None for no fault
+        self.requests, self.port = [], 0
+        self._lock = threading.Lock()
+        self.start()
+
+    def start(self):
+        self._videos = {}  # by hash, as its multimodal cache
+        self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (_Handler,), {"app": self}))
+        self.port = self._http.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._http.serve_forever, args=[0.01], daemon=True).start()
+
+    def stop(self):
+        self._http.shutdown()
+        self._http.server_close()
+
+    def answer(self, route, body, authorization):
+        self.requests.append((route, body))
+        if self.key and authorization != f"Bearer {self.key}":
+            raise Refusal(401, f"Unauthorized: {authorization}")
+        if route == "/v1/models":
+            return {"data": [{"id": "teacher", "root": "somewhere", "max_model_len": 32768}]}
+        if route != "/v1/chat/completions" and "--enable-scale-out" not in self.flags:
+            raise Refusal(403, "Scale-out endpoints are disabled.")
+        with self._lock, torch.no_grad():
+            return self._generate(body) if route == GENERATE else self._chat(route, body)
+
+    def _chat(self, route, body):
+        if (
+            body.get("media_io_kwargs") or body.get("mm_processor_kwargs")
+        ) and "--trust-request-mm-kwargs" not in self.flags:
+            raise Refusal(400, "Start the server with --trust-request-mm-kwargs only when clients are trusted.")
+        video, text = body["messages"][0]["content"]
+        media = {} if "ignores times" in self.quirks else body.get("media_io_kwargs", {}).get("video", {})
+        pictures = video["video_url"]["url"].removeprefix("data:video/jpeg;base64,").split(",")
+        pictures = pictures if media.get("num_frames") == -1 else pictures[:32]
+        frames = np.stack([np.array(Image.open(io.BytesIO(base64.b64decode(picture)))) for picture in pictures])
+        timing = {"fps": 1, "frames_indices": list(range(len(frames))), "total_num_frames": len(frames)}
+        timing |= {name: value for name, value in media.items() if name != "num_frames"}
+        if not len(timing["frames_indices"]) == len(frames) <= timing["total_num_frames"]:
+            raise Refusal(400, "frames_indices length must match number of frames sent")
+        turn = {"role": "user", "content": [{"type": "video"}, text]}
+        inputs = self.processor(
+            text=[self.processor.apply_chat_template([turn], add_generation_prompt=True)],
+            videos=[[frames]],
+            video_metadata=[[VideoMetadata(**timing)]],
+            do_sample_frames=False,
+            return_tensors="pt",
+            **body.get("mm_processor_kwargs", {}),
+        )
+        ids, config = inputs.pop("input_ids")[0].tolist(), self.network.config
+        if "two fewer" in self.quirks:
+            ids = self._without_a_pair(ids)
+        tensors = {name: value for name, value in inputs.items() if name.startswith(("pixel", "video_grid", "second"))}
+        name = hashlib.sha256(json.dumps([video, media]).encode()).hexdigest()
+        if not route.endswith("render"):  # rendering alone fills no cache
+            self._videos[name] = tensors
+            return {"choices": [{"message": {"content": "."}}]}
+        first, last = (at := np.flatnonzero(np.array(ids) == config.video_token_id))[0], at[-1]
+        data = None if body.get("mm_payload") == "none" else {"video": [base64.b64encode(save(tensors)).decode()]}
+        places = {"video": [{"offset": int(first), "length": int(last - first + 1)}]}
+        return {
+            "token_ids": ids,
+            "features": {"mm_hashes": {"video": [name]}, "mm_placeholders": places, "kwargs_data": data},
+        }
+
+    def _without_a_pair(self, ids):
+        config, ids = self.network.config, list(ids)
+        ids.remove(config.vision_start_token_id)
+        del ids[len(ids) - 1 - ids[::-1].index(config.vision_end_token_id)]
+        return ids
+
+    def _generate(self, body):
+        features, asked, ids = body["features"], body["sampling_params"], torch.tensor([body["token_ids"]])
+        if features["kwargs_data"]:
+            tensors = load(base64.b64decode(features["kwargs_data"]["video"][0]))
+        elif not (tensors := self._videos.get(features["mm_hashes"]["video"][0])):
+            raise Refusal(500, "Multi-modal cache miss")
+
+        def logits(ids):
+            kinds = 2 * (ids == self.network.config.video_token_id).int()
+            return self.network(input_ids=ids, mm_token_type_ids=kinds, **tensors, use_cache=False).logits[0]
+
+        reply = {"prompt_token_ids": body["token_ids"] if body.get("return_token_ids") else None}
+        if asked.get("prompt_logprobs") is not None:
+            return reply | self._prompt_scores(body["token_ids"], logits(ids), asked)
+        rng, written = torch.Generator().manual_seed(asked["seed"]), []
+        while len(written) < asked["max_tokens"] and not set(written) & set(asked["stop_token_ids"]):
+            scores = logits(torch.tensor([body["token_ids"] + written]))[-1]
+            for token, bias in asked["logit_bias"].items():
+                scores[int(token)] += bias
+            written.append(int((scores / asked["temperature"]).softmax(-1).multinomial(1, generator=rng)))
+        return reply | {"choices": [{"token_ids": written}]}
+
+    def _prompt_scores(self, ids, logits, asked):
+        scores = logits if "logits" in self.quirks else logits.log_softmax(-1)
+        start = asked.get("prompt_logprob_start") or 0
+        rows = [None] * (start + 1)
+        for row, token in zip(scores[start:-1], ids[start + 1 :], strict=True):
+            tokens = [token, *row.topk(asked["prompt_logprobs"]).indices.tolist()]
+            rows.append({str(t): {"logprob": -9999.0 if "nan" in self.quirks else row[t].item()} for t in tokens})
+        reply = {"prompt_logprobs": [None, *rows[:-1]] if "shifted" in self.quirks else rows}
+        if chosen := asked.get("prompt_logprob_token_ids"):
+            if len(chosen) != len(ids) - 1 - start or len(chosen[0]) > 20:
+                raise Refusal(400, "prompt_logprob_token_ids has the wrong shape")
+            np.save(file := io.BytesIO(), scores[start:-1].gather(1, torch.tensor(chosen)).numpy())
+            reply["prompt_token_id_logprobs"] = base64.b64encode(file.getvalue()).decode()
+        return reply
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        fault = self.app.faults.pop(0) if self.path == GENERATE and self.app.faults else None
+        if fault == "slow":
+            return time.sleep(1.5)
+        try:
+            if isinstance(fault, int):
+                raise Refusal(fault, "Not now")
+            status, reply = 200, self.app.answer(self.path, body, self.headers.get("Authorization"))
+        except Refusal as refusal:
+            status, reply = refusal.args[0], {"error": {"message": refusal.args[1]}}
+        data = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,189 @@
+"""Real processes, really killed, and then the same command again."""
+
+import errno
+import json
+import shutil
+from signal import SIGINT, SIGKILL, SIGTERM
+
+import pytest
+import tiny
+import torch
+from processes import finish, launch
+from tiny import flags, metrics, weights
+
+from video_opd import Grounder, train
+from video_opd.errors import UserError
+from video_opd.files import atomic, claimed, tidy
+
+
+@pytest.fixture(scope="module")
+def settings(demo):
+    """Two rounds of two epochs of two steps, with validation."""
+    val = tiny.write_rows(demo.folder / "one-video.jsonl", tiny.read_rows(demo.test)[:4])
+    basics = {"student": demo.student, "teacher": demo.teacher, "data": demo.test, "val_data": val, "device": "cpu"}
+    choice = {"select": 12, "rounds": 2, "teacher_predictions": 1}
+    return basics | choice | {"steps": 8, "batch_size": 2, "val_every": 3, "save_every": 2, "workers": 1}
+
+
+@pytest.fixture(scope="module")
+def unbroken(settings, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken") / "run"
+    train(**settings, out=out)
+    return out
+
+
+def assert_same_run(out, unbroken):
+    for folder in ("model", "checkpoints/step-8"):
+        torch.testing.assert_close(weights(out / folder), weights(unbroken / folder), atol=0, rtol=0)
+    for name in ("step", "loss", "learning_rate", "val_miou", "round"):
+        assert metrics(out, name) == metrics(unbroken, name)
+    for file in ("round-1.jsonl", "round-2.jsonl"):
+        assert (out / "selections" / file).read_text() == (unbroken / "selections" / file).read_text()
+    assert len({json.dumps(json.loads((run / "summary.json").read_text())["best"]) for run in (out, unbroken)}) == 1
+    assert not [*out.rglob("*.part"), *out.rglob("*.old")]
+
+
+@pytest.mark.parametrize(
+    ("function", "call", "goes_on_after"),
+    [
+        pytest.param("curriculum.scoring.Scorer._measure", 3, None, id="in the first selection"),
+        pytest.param("training.loop.learn", 3, None, id="before any checkpoint"),
+        pytest.param("training.loop.learn", 5, 2, id="at an epoch's end"),
+        pytest.param("training.loop.learn", 8, 2, id="in mid step"),
+        pytest.param("training.checkpoints.write_json", 3, 4, id="in mid save"),
+        pytest.param("training.rounds.choose", 2, 4, id="at a round's end"),
+        pytest.param("training.validation.Validation._sums", 4, 6, id="in validation"),
+        pytest.param("training.run.write_json", 1, 8, id="before the summary"),
+    ],
+)
+def test_d1_a_killed_run_ends_as_an_unbroken_one(function, call, goes_on_after, settings, unbroken, tmp_path, caplog):
+    assert launch("train", *flags(**settings, out=tmp_path / "run"), fault=(function, call, SIGKILL)).codes == [-9]
+    with caplog.at_level("INFO", "video_opd"):
+        train(**settings, out=tmp_path / "run")
+    assert f"after step {goes_on_after}." in caplog.text if goes_on_after else "Going on" not in caplog.text
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "saved"),
+    [(("training.loop.learn", 3, SIGTERM), 143, 1), (("training.loop.train_step", 3, SIGINT), 130, 2)],
+)
+def test_a_signal_saves_the_last_whole_step(fault, code, saved, settings, unbroken, tmp_path, demo):
+    stopped = launch("train", *flags(**settings | {"save_every": None}, out=tmp_path / "run"), fault=fault)
+    assert stopped.codes == [code] and "Traceback" not in stopped.err and "same command" in stopped.err
+    (checkpoint,) = (tmp_path / "run" / "checkpoints").iterdir()
+    assert checkpoint.name == f"step-{saved}" and Grounder(checkpoint).ground(demo.video, "the red square")[0].spans
+    train(**settings, out=tmp_path / "run")
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+def test_a_signal_before_a_validation_loses_neither_it_nor_its_step(settings, unbroken, tmp_path):
+    fault = ("training.validation.Validation.measure", 2, SIGTERM)
+    assert launch("train", *flags(**settings, out=tmp_path / "run"), fault=fault).codes == [143]
+    assert metrics(tmp_path / "run", "step") == [1, 2] and (tmp_path / "run" / "checkpoints" / "step-3").is_dir()
+    train(**settings, out=tmp_path / "run")
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+def test_bf16_and_lora_go_on_from_their_master_weights(demo, tmp_path):
+    settings = {"student": demo.student, "teacher": demo.teacher, "data": demo.test, "device": "cpu"}
+    settings |= {"dtype": "bfloat16", "lora_rank": 2, "steps": 4, "batch_size": 1, "save_every": 2}
+    train(**settings, out=tmp_path / "a")
+    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("summary.json", "step-4", "model"))
+    train(**settings, out=tmp_path / "b")
+    torch.testing.assert_close(*(weights(tmp_path / name / "model") for name in "ab"), atol=0, rtol=0)
+    assert {path.suffix for path in (tmp_path / "b").glob("checkpoints/*/state/*")} == {".safetensors", ".json"}
+
+
+def test_d1_a_killed_evaluation_and_selection(demo, tmp_path, cli):
+    evaluation = ["eval", "--model", demo.student, "--data", demo.test, "--json", "--out"]
+    assert launch(*evaluation, tmp_path / "a", fault=("evaluation.evaluate.greedy_answers", 3, SIGKILL)).codes == [-9]
+    again = cli(*evaluation, tmp_path / "a")
+    assert "8 of 16 answers" in again.err and again.out == cli(*evaluation, tmp_path / "b").out
+    selection = [
+        "select",
+        *flags(student=demo.student, teacher=demo.teacher, data=demo.test, count=3),
+        "--json",
+        "--out",
+    ]
+    assert launch(*selection, tmp_path / "c" / "x", fault=("curriculum.scoring.Scorer._measure", 3, SIGKILL)).codes == [
+        -9
+    ]
+    reports = [json.loads(cli(*selection, tmp_path / name / "x").out) for name in "cd"]
+    assert [report["student_passes"] for report in reports] == [2, 4]
+    assert (tmp_path / "c" / "x").read_text() == (tmp_path / "d" / "x").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (("training.checkpoints.write_json", 2, OSError(errno.ENOSPC, "No space left on device")), "Make room"),
+        (("training.loop.learn", 7, torch.OutOfMemoryError()), ".mp4. Lower --video-tokens"),
+    ],
+)
+def test_d3_the_last_good_checkpoint_survives(fault, message, settings, unbroken, tmp_path):
+    failed = launch("train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault)
+    assert failed.codes == [2] and message in failed.err.splitlines()[-1]
+    assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
+    train(**settings, out=tmp_path / "run")
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+def test_d3_a_nan_replaces_no_checkpoint(settings, tmp_path):
+    fault = ("training.loop.learn", 7, {"loss": float("nan")})
+    failed = launch("train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault)
+    assert failed.codes == [2] and ".mp4 in step 4 is not finite" in failed.err
+    assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
+
+
+def test_d4_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, unbroken, demo, copy, tmp_path):
+    with claimed(tmp_path / "busy"):
+        second = launch("train", *flags(**settings, out=tmp_path / "busy"), ranks=2)
+    assert second.codes == [2, 2] and second.err.count("Another job") == 1
+    teacher, data = copy(demo.teacher), shutil.copy(demo.test, tmp_path)
+    own = settings | {"teacher": teacher, "data": data, "videos": demo.folder, "out": tmp_path / "run"}
+    launch("train", *flags(**own), fault=("training.loop.learn", 5, SIGKILL))
+    before = {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
+    with pytest.raises(UserError, match="differs in temperature, learning_rate"):
+        train(**own, learning_rate=1, temperature=1)
+    tiny.edit_network(teacher, lambda network: network.get_decoder().norm.weight.mul_(2))
+    with pytest.raises(UserError, match="differs in the teachers' weights"):
+        train(**own)
+    tiny.write_rows(tmp_path / "test.jsonl", tiny.read_rows(demo.test)[1:])
+    with pytest.raises(UserError, match="differs in data"):
+        train(**own)
+    assert before == {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
+
+
+def test_a_finished_run_is_only_reported(settings, unbroken):
+    before = (unbroken / "metrics.jsonl").stat().st_mtime_ns
+    again = finish("train", *flags(**settings, out=unbroken), "--json")
+    assert json.loads(again.out) == json.loads((unbroken / "summary.json").read_text())
+    assert "already finished" in again.err and (unbroken / "metrics.jsonl").stat().st_mtime_ns == before
+
+
+@pytest.mark.parametrize(("keep", "left"), [(2, [2, 3]), (0, [1, 2, 3])])
+def test_checkpoints_come_with_time_and_old_ones_go(keep, left, demo, tmp_path, monkeypatch):
+    monkeypatch.setattr("video_opd.training.loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    train(
+        student=demo.student, method="sft", data=demo.test, out=tmp_path, steps=3, batch_size=1, keep_checkpoints=keep
+    )
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == [f"step-{step}" for step in left]
+
+
+def test_a_damaged_checkpoint_is_named(settings, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json"))
+    (file,) = out.glob("checkpoints/step-8/state/*.safetensors")
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(UserError, match=r"Cannot read .*step-8.*Remove it"):
+        train(**settings, out=out)
+
+
+def test_a_kill_between_two_renames_loses_no_model(tmp_path):
+    with atomic(tmp_path / "model") as scratch:
+        scratch.mkdir()
+        (scratch / "weights").write_text("old")
+    (tmp_path / "model").rename(scratch.with_suffix(".old"))
+    scratch.mkdir()
+    tidy(tmp_path)
+    assert [path.relative_to(tmp_path).as_posix() for path in sorted(tmp_path.rglob("*"))] == ["model", "model/weights"]
