@@ -1,6 +1,6 @@
 # SmolVLM2-500M into SmolVLM2-256M, on real footage, small enough for a CPU. docs/results.md has the result.
 #
-#   video-opd train recipes/smolvlm2.yaml --videos FOOTAGE --val-data HELD_OUT --val-every 18
+#   video-opd train smolvlm2 --videos FOOTAGE --val-data HELD_OUT --val-every 18
 #
 # The queries in smolvlm2.jsonl are model-written and have no labels. They are about nine public clips,
 # which you put in FOOTAGE/clips: woman_dog, cups, blocks, coffee, juggle and bed_jumping from

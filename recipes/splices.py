@@ -9,7 +9,6 @@ finished is not run again.
 """
 
 import json
-import shutil
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -54,10 +53,7 @@ def main(
     }
     result = {}
     for name, settings in stages.items():
-        if not (out / name / "summary.json").exists():
-            if (out / name / "config.yaml").exists():  # a stage that was stopped starts over
-                shutil.rmtree(out / name)
-            train(student=model, out=out / name, **settings, **TRAINING, **shared)
+        train(student=model, out=out / name, **settings, **TRAINING, **shared)
         result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared)
     result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", **shared)
 

@@ -120,7 +120,7 @@ class StandIn:
             scores = logits(torch.tensor([body["token_ids"] + written]))[-1]
             for token, bias in asked["logit_bias"].items():
                 scores[int(token)] += bias
-            written.append(int((scores / asked["temperature"]).softmax(-1).multinomial(1, generator=rng)))
+            written.append(int((scores / (asked["temperature"] or 1e-4)).softmax(-1).multinomial(1, generator=rng)))
         return reply | {"choices": [{"token_ids": written}]}
 
     def _prompt_scores(self, ids, logits, asked):

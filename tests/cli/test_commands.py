@@ -45,6 +45,21 @@ def test_ground(cli, demo):
     assert "no span" in cli(*arguments, "--max-new-tokens", 1).out
 
 
+def test_ground_takes_a_file_and_draws_a_timeline(cli, demo, tmp_path):
+    rows = tiny.read_rows(demo.test)[:4]
+    (tmp_path / "q.txt").write_text("\r\n\r\n".join(row["query"] for row in rows[1:]), encoding="utf-16")
+    done = cli("ground", demo.video, rows[0]["query"], "--queries", tmp_path / "q.txt", "--model", demo.teacher)
+    bars = ["." * 6 * r["start"] + "#" * 6 * (r["end"] - r["start"]) + "." * 6 * (8 - r["end"]) for r in rows]
+    assert done.out.splitlines()[-4:] == [f"{bar}  {row['query']}" for bar, row in zip(bars, rows, strict=True)]
+    assert "apart" not in done.err and "no query" in cli("ground", demo.video, "--model", demo.teacher).err
+
+
+@pytest.mark.parametrize("limit", [("--video-tokens", 4), ("--max-frames", 2)])
+def test_ground_warns_of_frames_that_are_far_apart(limit, cli, demo):
+    err = cli("ground", demo.video, "x", "--model", demo.teacher, *limit).err
+    assert "2 frames are 4.0 s apart" in err and f"Raise {limit[0]}" in err
+
+
 def test_ground_says_when_the_event_is_absent(cli, demo, monkeypatch):
     monkeypatch.setattr("video_opd.models.prompter.Prompter.text", lambda *_: "It does not occur in 0 - 8 s.")
     assert cli("ground", demo.video, "a cat", "--model", demo.teacher).out.startswith("a cat: does not happen")
@@ -80,6 +95,9 @@ BASICS = "--student s --teacher t --data d --out o"
         ("train --student s --data d --out o", None, "give --teacher"),
         ("train --teacher t --data d --out o", None, "give --student"),
         ("train absent.yaml", None, "absent.yaml"),
+        ("train singlegpu", None, "single-gpu, smolvlm2"),
+        ("report absent", None, "no folder at absent"),
+        ("report .", None, "holds no run"),
         ("ground absent.mp4 query --model m", None, "no video file at absent.mp4"),
     ],
 )

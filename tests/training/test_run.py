@@ -4,11 +4,13 @@ import json
 import shutil
 from unittest.mock import Mock
 
+import peft
 import pytest
 import tiny
 import torch
 import transformers as hf
 import yaml
+from huggingface_hub import ModelCard
 from tiny import metrics, weights
 
 from video_opd import Grounder, TrainConfig, evaluate, train
@@ -94,12 +96,23 @@ def test_a_saved_lora_scores_as_the_one_in_training(demo, load, watch, tmp_path)
     for parameter in make_trainable(model, 4, 12, False):
         torch.nn.init.normal_(parameter, std=0.05)
     trained = watch(model, demo.video).log_probs(branch)
-    save_model(model, tmp_path / "model")
+    save_model(model, tmp_path / "model", "")
     assert (trained - start).abs().max() > 0.1
     assert torch.equal(watch(model, demo.video).log_probs(branch), trained)
     torch.testing.assert_close(
         watch(load(tmp_path / "model")[0], demo.video).log_probs(branch), trained, atol=1e-4, rtol=0
     )
+    adapted = peft.PeftModel.from_pretrained(load(demo.student)[0].network, tmp_path / "model" / "adapter")
+    merged = adapted.merge_and_unload().state_dict()
+    torch.testing.assert_close(weights(tmp_path / "model"), {name: merged[name] for name in weights(demo.student)})
+
+
+def test_the_model_card_has_the_measured_scores_and_no_paths(run, demo):
+    out = run(steps=3, save_every=2, val_data=demo.test, val_every=3)
+    summary, card = json.loads((out / "summary.json").read_text()), ModelCard.load(out / "model" / "README.md")
+    assert f"| mIoU | {summary['start']['miou']:.2f} | {summary['best']['miou']:.2f} |" in card.text
+    assert card.data.pipeline_tag == "video-text-to-text" and str(demo.folder) not in card.content
+    assert "not validated" in (out / "checkpoints" / "step-2" / "README.md").read_text()
 
 
 def test_lora_alpha_scales_the_change(run, demo):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -13,7 +14,8 @@ from video_opd.cli.options import given, with_flags
 from video_opd.curriculum.config import SelectConfig
 from video_opd.errors import UserError
 from video_opd.progress import console
-from video_opd.settings import ModelOptions, read_settings
+from video_opd.recipe import read_config
+from video_opd.settings import ModelOptions
 from video_opd.training.config import Method, TrainConfig
 
 app = typer.Typer(
@@ -27,7 +29,7 @@ app = typer.Typer(
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 ModelName = Annotated[str, typer.Option("--model", help="A hub name or a folder.")]
-Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings. Flags override it.")]
+Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings, or a recipe's name. Flags override it.")]
 Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
 
 
@@ -43,6 +45,7 @@ def demo(
 
     scores = run_demo(out, seed)
     _print(json.dumps(scores) if as_json else show.demo(scores, out))
+    _report(out)
 
 
 @app.command()
@@ -56,7 +59,7 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a student on your videos. Needs --student, --teacher, --data and --out. After a stop, it goes on."""
-    stored = read_settings(config) if config else {}
+    stored = read_config(config)
     if dry_run:
         stored.setdefault("out", ".")
     checked = TrainConfig(**stored | given(settings))
@@ -71,13 +74,14 @@ def train(
 
     summary = train(checked)
     _print(json.dumps(summary) if as_json else show.training(summary))
+    _report(checked.out)
 
 
 @app.command()
 @with_flags(SelectConfig, without=["answer_format"])
 def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> None:
     """Choose the samples that the teacher gets right and the student wrong. After a stop, it goes on."""
-    stored = read_settings(config) if config else {}
+    stored = read_config(config)
     if training := stored.keys() & (TrainConfig.model_fields.keys() - SelectConfig.model_fields.keys()):
         # A training recipe: its selection is taken, and its out is the run's folder and not ours.
         count = {"count": stored["select"]} if stored.get("select") else {}
@@ -102,7 +106,7 @@ def compare(
 ) -> None:
     """Train several methods from one start, and show quality against cost. Needs --val-data."""
     _refuse_torchrun("compare")
-    shared = (read_settings(config) if config else {}) | given(settings)
+    shared = read_config(config) | given(settings)
     variants = shared.pop("variants", None)
     if methods or variants is None:
         names = [name.strip() for name in methods.split(",")] if methods else get_args(Method)
@@ -115,6 +119,7 @@ def compare(
     result = compare(shared, {str(name): changes or {} for name, changes in variants.items()}, seeds, test_data)
     where = f"The plot is {Path(shared['out']) / 'compare.png'}. ± is the 95% interval over seeds."
     _print(json.dumps(result) if as_json else f"{markdown(result)}\n\n{where}")
+    _report(Path(shared["out"]))
 
 
 @app.command("eval")
@@ -132,6 +137,7 @@ def evaluate(
 
     scores = evaluate(model, data, videos, out, **given(settings))
     _print(json.dumps(scores) if as_json else show.scores(scores))
+    _report(out)
 
 
 @app.command()
@@ -166,20 +172,47 @@ def check(
 @with_flags(ModelOptions, without=["answer_format", "workers"])
 def ground(
     video: Annotated[Path, typer.Argument(help="A video file.")],
-    queries: Annotated[list[str], typer.Argument(help="Events to find, each in quotes.")],
     model: ModelName,
+    queries: Annotated[list[str] | None, typer.Argument(help="Events to find, each in quotes.")] = None,
+    file: Annotated[Path | None, typer.Option("--queries", help="A text file of more, one a line.")] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Find when each query happens in a video."""
+    from video_opd.data.annotations.records import read_lines
     from video_opd.data.samples import Footage
     from video_opd.data.video import open_footage
 
-    open_footage(Footage(video)).close()  # a wrong path shows before the slow loading
+    with closing(open_footage(Footage(video))) as source:  # a wrong path shows before the slow loading
+        duration = source.duration
+    if not (queries := [*(queries or ()), *(read_lines(file) if file else ())]):
+        raise UserError("There is no query. Give some after the video, or in a file with --queries.")
     from video_opd.evaluation.grounder import Grounder
 
     results = [asdict(result) for result in Grounder(model, **given(settings)).ground(video, queries)]
-    _print(json.dumps(results) if as_json else show.groundings(results))
+    _print(json.dumps(results) if as_json else show.groundings(results, duration))
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(help="What train, eval, compare or demo wrote.")],
+    videos: Annotated[Path | None, typer.Option(help="The videos' folder, if they have moved.")] = None,
+) -> None:
+    """Write report.html, about all the folders, into the first."""
+    from video_opd.report.page import write_report
+
+    _print(str(write_report(folders, videos)))
+
+
+def _report(folder: Path) -> None:
+    """The work is done by now, so trouble here is no failure of it."""
+    from video_opd.report.page import write_report
+
+    try:
+        if not console.quiet:
+            console.print(f"The report is {write_report([folder.expanduser()])}")
+    except (UserError, OSError) as error:
+        console.print(f"Warning: no report was written. {error}", style="yellow")
 
 
 def _print(text: str) -> None:

@@ -1,11 +1,14 @@
 """Results as text for a person."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-_METRICS = {"r@0.3": "R@0.3", "r@0.5": "R@0.5", "r@0.7": "R@0.7", "miou": "mIoU", "accuracy": "accuracy"}
+from video_opd.grounding.metrics import METRICS
+
+_TIMELINE = 48
 _NO_SPAN = {
     "absent": "does not happen, says the model",
     "reversed": "no span: the answer ends before it starts",
@@ -62,9 +65,9 @@ def selection(report: dict[str, Any], reasons: dict[str, str]) -> str:
 
 
 def scores(result: dict[str, Any]) -> str:
-    metrics = [name for name in _METRICS if name in result]
+    metrics = [name for name in METRICS if name in result]
     rows: list[Sequence[object]] = [
-        ("", "samples", *(_METRICS[name] for name in metrics)),
+        ("", "samples", *(METRICS[name] for name in metrics)),
         ("all", result["samples"], *(result[name] for name in metrics)),
         _interval_row(result, metrics),
     ]
@@ -80,9 +83,9 @@ def scores(result: dict[str, Any]) -> str:
 
 def comparison(result: dict[str, Any], paths: Sequence[Path]) -> str:
     first, second, change = result["first"], result["second"], result["difference"]
-    metrics = [name for name in _METRICS if name in change]
+    metrics = [name for name in METRICS if name in change]
     rows = [
-        ("", "samples", *(_METRICS[name] for name in metrics)),
+        ("", "samples", *(METRICS[name] for name in metrics)),
         ("first", first["samples"], *(first[name] for name in metrics)),
         ("second", second["samples"], *(second[name] for name in metrics)),
         ("second - first", "", *(f"{change[name]:+.2f}" for name in metrics)),
@@ -102,12 +105,20 @@ def check(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def groundings(results: Sequence[dict[str, Any]]) -> str:
+def groundings(results: Sequence[dict[str, Any]], duration: float) -> str:
+    """Each answer, and then all of them on one timeline."""
+
     def when(result: dict[str, Any]) -> str:
         spans = ", ".join(f"{start:g} - {end:g} s" for start, end in result["spans"])
         return spans or f"{_NO_SPAN[result['status']]}: {result['answer']!r}"
 
-    return "\n".join(f"{result['query']}: {when(result)}" for result in results)
+    def bar(spans: Sequence[tuple[float, float]]) -> str:
+        cells = [(int(start / duration * _TIMELINE), math.ceil(end / duration * _TIMELINE)) for start, end in spans]
+        return "".join("#" if any(a <= at < max(b, a + 1) for a, b in cells) else "." for at in range(_TIMELINE))
+
+    answers = (_plain(f"{result['query']}: {when(result)}") for result in results)
+    bars = (f"{bar(result['spans'])}  {_plain(result['query'])[:60]}" for result in results)
+    return "\n".join([*answers, "", "0 s" + f"{duration:.1f} s".rjust(_TIMELINE - 3), *bars])
 
 
 def _interval_row(result: dict[str, Any], metrics: Sequence[str]) -> Sequence[object]:

@@ -10,7 +10,12 @@ from video_opd.comparison.summary import COSTS
 from video_opd.files import atomic
 
 
-def plot(result: dict[str, Any], path: Path) -> None:
+def save(result: dict[str, Any], path: Path) -> None:
+    with atomic(path) as scratch:
+        figure(result).savefig(scratch, format="png", dpi=100)
+
+
+def figure(result: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(13, 4), layout="constrained")
     panels = figure.subplots(1, len(COSTS), sharey=True)
     for panel, (cost, title) in zip(panels, COSTS.items(), strict=True):
@@ -25,5 +30,4 @@ def plot(result: dict[str, Any], path: Path) -> None:
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("validation mIoU")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    with atomic(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=100)
+    return figure

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from video_opd.comparison.plot import plot
+from video_opd.comparison import plot
 from video_opd.comparison.summary import markdown, summarize
 from video_opd.data.annotations import load_samples, read_annotations
 from video_opd.data.samples import digest
@@ -44,7 +44,7 @@ def compare(
         result = {"format_version": FORMAT_VERSION, "seeds": seeds, "variants": variants}
         write_json(out / "compare.json", result)
         write_text(out / "compare.md", [markdown(result), "\n"])
-        plot(result, out / "compare.png")
+        plot.save(result, out / "compare.png")
     return result
 
 

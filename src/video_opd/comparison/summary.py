@@ -43,6 +43,10 @@ def with_margin(value: dict[str, Any]) -> str:
 
 
 def markdown(result: dict[str, Any]) -> str:
+    return markdown_table(rows(result))
+
+
+def rows(result: dict[str, Any]) -> list[dict[str, str]]:
     rows = []
     for name, variant in result["variants"].items():
         row = {"": name, "start mIoU": f"{variant['curve'][0]['miou']['mean']:.1f}"}
@@ -54,7 +58,7 @@ def markdown(result: dict[str, Any]) -> str:
             }
         row |= {title: f"{variant['final'][cost]['mean']:.{int(cost == 'seconds')}f}" for cost, title in COSTS.items()}
         rows.append(row)
-    return markdown_table(rows)
+    return rows
 
 
 def markdown_table(rows: Sequence[dict[str, str]]) -> str:

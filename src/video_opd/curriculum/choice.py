@@ -33,6 +33,7 @@ class Selection(NamedTuple):
     chosen: list[Candidate]
     others: list[Candidate]  # the other teacher-reliable queries of the chosen videos
     report: dict[str, Any]
+    pool: list[dict[str, Any]]  # how many samples had each fate at each pair of IoUs
 
 
 def choose(
@@ -57,14 +58,15 @@ def choose(
     else:
         deque(scorer.score(videos, options.measures), maxlen=0)
 
-    ranked = []
+    ranked, fates = [], {}
     for candidate in (candidate for video in videos for candidate in video):
         if not candidate.readable or scorer.unreliable(candidate):
-            dropped["unreliable" if candidate.readable else "bad_video"] += 1
+            fates[id(candidate)] = "unreliable" if candidate.readable else "bad_video"
         elif not options.measures <= candidate.scores.keys():
-            dropped["skipped"] += 1
+            fates[id(candidate)] = "skipped"
         else:
             ranked.append(candidate)
+    dropped.update(fates.values())
     if len(ranked) < count:
         raise UserError(
             f"Only {len(ranked)} of {len(samples)} samples can be chosen, and {count} are asked for: "
@@ -77,8 +79,30 @@ def choose(
     loaded = {candidate.sample.footage for candidate in chosen}
     others = [c for place, c in enumerate(ranked) if place not in places and c.sample.footage in loaded]
     dropped["passed_over"] = len(ranked) - count
-    report = {"pool": len(samples), "chosen": count, "videos": len(loaded), "dropped": dict(dropped), **scorer.passes}
-    return Selection(chosen, others, report | {"seconds": round(time.perf_counter() - started, 3)})
+    report: dict[str, Any] = {
+        "pool": len(samples),
+        "chosen": count,
+        "videos": len(loaded),
+        "dropped": dict(dropped),
+        **scorer.passes,
+    }
+    report["seconds"] = round(time.perf_counter() - started, 3)
+    return Selection(chosen, others, report, _pool(videos, fates | dict.fromkeys(map(id, chosen), "chosen")))
+
+
+def _pool(videos: list[Video], fates: dict[int, str]) -> list[dict[str, Any]]:
+    """IoUs go to the nearest 0.05, so this stays small for any pool."""
+    axes = ("teacher_iou", "student_iou")
+    cells = Counter(
+        (
+            fates.get(id(c), "passed_over"),
+            *(round(20 * c.scores[axis]) / 20 if axis in c.scores else None for axis in axes),
+        )
+        for video in videos
+        for c in video
+        if c.readable and c.scores.keys() & {*axes}
+    )
+    return [dict(zip(("fate", *axes), cell, strict=True), samples=count) for cell, count in cells.items()]
 
 
 def eligible(samples: Sequence[Sample], count: int, options: CurriculumOptions) -> tuple[list[Sample], Counter[str]]:

@@ -63,7 +63,7 @@ def _build_one(role: str, folder: Path, out: Path, steps: int) -> None:
             workers=0,
         )["model"]
     with atomic(out / role) as scratch:
-        shutil.copytree(model, scratch)
+        shutil.copytree(model, scratch, ignore=shutil.ignore_patterns("README.md"))
 
 
 if __name__ == "__main__":

@@ -96,6 +96,8 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
         categories = {name: cells.text(value) for name, value in row["categories"].items()}
         sample.choice = Choice(tuple(map(cells.text, row["options"])), row["correct"], categories)
     if "format_version" in row and row.get("status") in STATUSES:
+        sample.path = Path(cells.name(row["video_path"])) if row.get("video_path") else None
+        sample.frame_rate = cells.time(row["fps"]) if row.get("fps") else None
         sample.problem = None if sample.scorable else "it has no readable label"
         option = row.get("option") if row["status"] == "ok" else None
         yield Prediction(sample, row["status"], row.get("answer"), _spans(row.get("spans")), option, row.get("error"))

@@ -1,5 +1,6 @@
 """Asking a model when things happen."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,10 @@ from video_opd.models.devices import memory_advice
 from video_opd.models.engine import Model, load_models, load_video
 from video_opd.models.prompter import Prefix
 from video_opd.settings import ModelOptions
+
+log = logging.getLogger(__name__)
+
+_FAR_APART = 2.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,19 @@ class Grounder:
         if not all(query.strip() for query in queries):
             raise UserError("A query is empty. Describe the event to find.")
         (prefix,) = load_video([self._model], Footage(Path(video)))
+        self._warn_if_sparse(prefix, video)
         answers = greedy_answers(self._model, prefix, queries, video)
         return [Grounding(query, answer, *read_answer(answer)) for query, answer in zip(queries, answers, strict=True)]
+
+    def _warn_if_sparse(self, prefix: Prefix, video: object) -> None:
+        prompter = self._model.prompter
+        most = prompter.geometry.most_frames(prompter.view)
+        if (gap := prefix.duration / most) > max(_FAR_APART, 1 / prompter.view.fps):
+            remedy = "Raise --max-frames" if most == prompter.view.max_frames else "Raise --video-tokens"
+            message = (
+                "%s is so long that its %d frames are %.1f s apart, and shorter events can be missed. %s, or cut it."
+            )
+            log.warning(message, video, most, gap, remedy)
 
 
 @torch.no_grad()

@@ -56,6 +56,10 @@ class Prediction:
             row |= {"spans": self.spans, "iou": self.score, "labels": s.spans}
         extras = {"error": self.error, "clip": s.clip, "duration": s.duration, "source": s.source, "id": s.id}
         extras |= {"best_of": s.best_of > 1 and s.best_of, "file": s.file, "line": s.line}
+        extras |= {
+            "video_path": str(s.path.absolute()) if s.path else None,
+            "fps": s.frame_rate,
+        }  # for the report's frames
         return row | {name: value for name, value in extras.items() if value}
 
     def timelens_row(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def asks_questions(samples: Sequence[Sample]) -> bool:
 
 
 def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
-    columns, videos = _columns(predictions), np.array([p.sample.video for p in predictions], dtype=object)
+    columns, videos = _columns(predictions), _videos(predictions)
     statuses = Counter(prediction.status for prediction in predictions)
     parts: dict[str, dict[tuple[int, str], list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, prediction in enumerate(predictions):
@@ -52,11 +52,14 @@ def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
     }
 
 
+def overall(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    return _scores(_columns(predictions), _videos(predictions))
+
+
 def difference(first: Sequence[Prediction], second: Sequence[Prediction]) -> dict[str, Any]:
     """Second minus first, on the same samples. Each resample draws the same videos for both."""
     before, after = _columns(first), _columns(second)
-    videos = np.array([prediction.sample.video for prediction in first], dtype=object)
-    return _scores({name: after[name] - before[name] for name in before}, videos)
+    return _scores({name: after[name] - before[name] for name in before}, _videos(first))
 
 
 def _columns(predictions: Sequence[Prediction]) -> Columns:
@@ -64,6 +67,10 @@ def _columns(predictions: Sequence[Prediction]) -> Columns:
     if asks_questions([prediction.sample for prediction in predictions]):
         return {"accuracy": np.array(scores)}
     return grounding_columns(scores)
+
+
+def _videos(predictions: Sequence[Prediction]) -> np.ndarray:
+    return np.array([prediction.sample.video for prediction in predictions], dtype=object)
 
 
 def _scores(columns: Columns, videos: np.ndarray) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -17,7 +16,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor,
 from transformers.utils import cached_file
 
 from video_opd.errors import UserError, first_line
-from video_opd.files import FORMAT_VERSION, atomic, check_version, write_json
+from video_opd.files import FORMAT_VERSION, check_version, write_json
 from video_opd.models.repairs import repair_time
 from video_opd.settings import ModelOptions, View
 
@@ -98,17 +97,12 @@ class Checkpoint:
         # Published models often carry sampling settings with sampling off, which transformers won't save.
         network.generation_config = GenerationConfig(eos_token_id=ends)
         try:
-            with atomic(folder) as scratch:
-                network.save_pretrained(scratch, state_dict=weights)
-                generation.to_json_file(scratch / "generation_config.json")
-                self.processor.save_pretrained(scratch)
-                write_json(scratch / VIEW_FILE, {"format_version": FORMAT_VERSION, **self.view.model_dump()})
-                for file in scratch.glob("*.safetensors"):  # safetensors writes for the owner's eyes only
-                    shutil.copymode(scratch / VIEW_FILE, file)
-        except SafetensorError as error:  # its word for a full disk
-            raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
+            network.save_pretrained(folder, state_dict=weights)
         finally:
             network.generation_config = generation
+        generation.to_json_file(folder / "generation_config.json")
+        self.processor.save_pretrained(folder)
+        write_json(folder / VIEW_FILE, {"format_version": FORMAT_VERSION, **self.view.model_dump()})
 
     def blank(self) -> Any:
         """The network with shapes and no weights."""

@@ -5,6 +5,7 @@ is short, and there is one for each query.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -105,6 +106,9 @@ class Prompter:
 
     def text(self, tokens: list[int]) -> str:
         return self._opened + self._tokenizer.decode(tokens, skip_special_tokens=True).strip()
+
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        return [self._tokenizer.decode([token]) for token in tokens]
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)

@@ -1,24 +1,47 @@
 """Writing a trained model as a folder that stock transformers loads."""
 
+import shutil
+from copy import copy
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
 from video_opd import ranks
+from video_opd.errors import first_line
+from video_opd.files import atomic, write_text
 from video_opd.models.engine import Model
 
 
-def save_model(model: Model, folder: Path) -> None:
+def save_model(model: Model, folder: Path, card: str) -> None:
     """Every rank calls this, since the weights may lie on all."""
     ranks.meet()
     weights = _whole_weights(model.network) if ranks.leads() or model.shards else {}
     if ranks.leads():
-        model.checkpoint.save(folder, model.network, _merged(model.network, weights), model.vocabulary.ends)
+        try:
+            with atomic(folder) as scratch:
+                model.checkpoint.save(scratch, model.network, _merged(model.network, weights), model.vocabulary.ends)
+                _save_adapter(model, weights, scratch / "adapter")
+                write_text(scratch / "README.md", [card.encode(errors="replace").decode()])
+                for file in scratch.rglob("*.safetensors"):  # safetensors writes for the owner's eyes only
+                    shutil.copymode(scratch / "README.md", file)
+        except SafetensorError as error:  # its word for a full disk
+            raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
     ranks.meet()
     if model.shards:
         model.shards.gather()  # listing its weights made FSDP2 drop the whole copy
+
+
+def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> None:
+    """In peft's format, and in a folder of its own, or transformers would add it to the merged weights again."""
+    if lora := {f"base_model.model.{n.replace('.default.', '.')}": w for n, w in weights.items() if ".lora_" in n}:
+        config = copy(model.network.peft_config["default"])
+        config.base_model_name_or_path, config.inference_mode = model.name, True
+        config.save_pretrained(folder)
+        save_file(lora, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
 def _whole_weights(network: nn.Module) -> dict[str, Tensor]:

@@ -32,16 +32,19 @@ class Progress:
     unlogged: dict[str, Any] | None = None  # the last step's metrics, while it is being validated
     start: dict[str, float] = field(default_factory=dict)  # the first validation
     best: dict[str, float] = field(default_factory=dict)
+    latest: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     bad_videos: dict[str, str] = field(default_factory=dict)
 
 
-def save_checkpoint(folder: RunFolder, student: Model, optimizer: Optimizer, progress: Progress, keep: int) -> None:
+def save_checkpoint(
+    folder: RunFolder, student: Model, optimizer: Optimizer, progress: Progress, card: str, keep: int
+) -> None:
     """Every rank writes its shards. The folder gets its name when all have, and only then do old ones go."""
     path = folder.checkpoint(progress.step)
     with _explained(f"Cannot write {path}", "Make room, and run the same command again"), ExitStack() as stack:
         scratch = ranks.from_lead(lambda: stack.enter_context(atomic(path)))
-        save_model(student, scratch)
+        save_model(student, scratch, card)
         state = (scratch / PROGRESS).parent
         ranks.meet()
         # In safetensors, since the stock format keeps its index in a pickle.

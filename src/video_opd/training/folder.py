@@ -1,4 +1,4 @@
-"""The run folder: config.yaml, metrics.jsonl, summary.json, selections/, checkpoints/ and model/."""
+"""The run folder: config.yaml, metrics.jsonl, summary.json, selections/, validation/, checkpoints/ and model/."""
 
 import re
 import shutil
@@ -31,6 +31,13 @@ class RunFolder:
 
     def selection(self, round_: int) -> Path:
         return self.path / "selections" / f"round-{round_}.jsonl"
+
+    def pool(self, round_: int) -> Path:
+        return self.path / "selections" / f"pool-{round_}.json"
+
+    def validation(self, role: str) -> Path:
+        """The predictions of the model `before` or `after`, or of the `teacher`."""
+        return self.path / "validation" / f"{role}.jsonl"
 
     def admit(self, config: TrainConfig, data_hash: str) -> None:
         """Refuses a folder that holds anything but this run, or the remains of one that finished no step."""

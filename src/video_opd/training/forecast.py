@@ -128,7 +128,9 @@ def _gigabytes(job: Job) -> dict[str, float]:
     kept += sum(tokens * model.keys_and_values(size) for model, tokens in others)
     kept += (config.workers + 2) * job.tokens * _PIXEL_NUMBERS * (size + (job.device == "cpu"))
     # With no gradient, a layer holds about half as much at a time.
-    one_layer = max([job.tokens * student.layer_activations(size), *(n * m.layer_activations(size) // 2 for m, n in others)])
+    one_layer = max(
+        [job.tokens * student.layer_activations(size), *(n * m.layer_activations(size) // 2 for m, n in others)]
+    )
     head = 6 * 4 * min(job.answer_tokens * student.vocabulary, LOGITS_AT_ONCE[job.device])
     head += 0 if config.lora_rank else 2 * size * student.vocabulary * student.width  # gradients on their way
     parts = {

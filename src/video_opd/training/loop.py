@@ -20,9 +20,11 @@ from video_opd.models.devices import memory_advice, peak_memory_gb
 from video_opd.models.saving import save_model
 from video_opd.models.spread import costs
 from video_opd.progress import progress as progress_bar
+from video_opd.training.card import model_card
 from video_opd.training.checkpoints import Progress, save_checkpoint
 from video_opd.training.config import TrainConfig
 from video_opd.training.folder import RunFolder
+from video_opd.training.notes import Notes
 from video_opd.training.optimizer import Optimizer, rate_at
 from video_opd.training.rounds import Round
 from video_opd.training.step import learn
@@ -38,13 +40,13 @@ def train_step(
     batch: Iterable[tuple[Group, Scene | VideoError]], optimizer: Optimizer, config: TrainConfig, step: int, rate: float
 ) -> dict[str, Any]:
     """Adds up the gradient over this rank's videos, and applies its mean over all answers, the skipped ones too."""
-    started = time.perf_counter()
+    started, notes = time.perf_counter(), Notes()
     mine: Counter[Any] = Counter()
     for samples, scene in batch:
         if isinstance(scene, VideoError):
             continue
         with memory_advice(samples[0].video, "Lower --video-tokens, or train a LoRA with --lora-rank"):
-            mine.update(learn(scene, samples, config, step))
+            mine.update(learn(scene, samples, config, step, notes))
         mine.update(scene.close(), videos=1)
         if not math.isfinite(mine["loss"]):
             raise UserError(f"The loss on {samples[0].video} in step {step} is not finite. Lower --learning-rate.")
@@ -54,6 +56,7 @@ def train_step(
         sums.update(theirs)
     means = ("loss", "reward") if config.method == "grpo" else ("loss",)
     counts = ("videos", "answers", "trained", "cut", "answer_tokens", "student_passes", "teacher_passes")
+    noted = notes.of_all_ranks()  # now, since a stop must not come between the weights' change and its record
     return {
         "step": step,
         **{name: sums[name] / sums["answers"] if sums["answers"] else None for name in means},
@@ -61,6 +64,7 @@ def train_step(
         "learning_rate": rate,
         **{name: sums[name] for name in counts},
         "seconds": round(time.perf_counter() - started, 4),
+        **noted,
     }
 
 
@@ -84,6 +88,7 @@ class Loop:
                 with ranks.together():
                     if self.validation and not self.progress.start:
                         self.progress.start = self.progress.best = self._measure(self.validation)
+                        self.validation.write(self.folder, "before")
                     for round_ in rounds:
                         self._train(round_)
             except Stopped:  # it comes between videos, so the weights are those of the last whole step
@@ -116,11 +121,14 @@ class Loop:
         if at.selection:
             record |= {"round": at.round} | ({"selection": at.selection} if at.done == 1 else {})
         if self.validation and (ends_round or at.done % (config.val_every or math.ceil(round_.steps / 5)) == 0):
-            scores = self._measure(self.validation)
+            started = time.perf_counter()
+            scores = at.latest = self._measure(self.validation)
+            record["val_seconds"] = round(time.perf_counter() - started, 3)
             record |= {f"val_{name}": value for name, value in scores.items() if name != "step"}
             if not at.best["step"] or self.validation.merit(scores) > self.validation.merit(at.best):
                 at.best = scores
-                save_model(self.cast.student, self.folder.model)
+                save_model(self.cast.student, self.folder.model, self._card())
+                self.validation.write(self.folder, "after")
         if ranks.leads():
             append_jsonl(self.folder.metrics, [record])
             self.track(record)
@@ -132,15 +140,27 @@ class Loop:
             self._save()
 
     def _measure(self, validation: Validation) -> dict[str, float]:
-        scores, step = validation.measure(self.cast), self.progress.step
+        scores, step = validation.measure(self.cast, not self.progress.step), self.progress.step
         log.info("Validation at step %d: %s.", step, ", ".join(f"{name} {value:.2f}" for name, value in scores.items()))
         return {"step": step, **scores}
 
     def _save(self) -> None:
         if self.progress.step > self._saved_step:
             self._take_stock()
-            save_checkpoint(self.folder, self.cast.student, self.optimizer, self.progress, self.config.keep_checkpoints)
+            save_checkpoint(
+                self.folder,
+                self.cast.student,
+                self.optimizer,
+                self.progress,
+                self._card(),
+                self.config.keep_checkpoints,
+            )
             self._saved_step, self._saved_at = self.progress.step, time.perf_counter()
+
+    def _card(self) -> str:
+        at = self.progress
+        scores = at.latest if at.latest.get("step") == at.step else {}
+        return model_card(self.config, self.cast.student.prompter.view, at.step, at.start, scores)
 
     def _take_stock(self) -> None:
         self.progress.seconds = round(time.perf_counter() - self._started, 2)
@@ -152,11 +172,11 @@ class Loop:
         if self.validation:
             scores = {"start": at.start, "best": at.best}
             if at.step not in (at.best["step"], self._saved_step):
-                save_model(student, self.folder.checkpoint(at.step))
+                save_model(student, self.folder.checkpoint(at.step), self._card())
             if self.validation.merit(at.best) <= self.validation.merit(at.start):
                 log.warning("No validation was better than the start's. Check the teacher, and the learning rate.")
         else:
-            save_model(student, self.folder.model)
+            save_model(student, self.folder.model, self._card())
         self._take_stock()
         peak = max(ranks.gather(peak_memory_gb(student.device)), key=lambda gb: gb or 0)
         return {"steps": at.step, "seconds": at.seconds, "peak_memory_gb": peak, **scores, "bad_videos": at.bad_videos}

@@ -12,6 +12,7 @@ from video_opd.curriculum.choice import choose, explain
 from video_opd.curriculum.select import write_selection
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video
+from video_opd.files import FORMAT_VERSION, write_json
 from video_opd.models.cast import Cast
 from video_opd.training.checkpoints import Progress
 from video_opd.training.config import TrainConfig
@@ -46,10 +47,12 @@ def rounds(
     """A round is selected only when it is asked for, and so by the student as the last round left it."""
     for number in range(progress.round, config.rounds + 1):
         if config.select and (progress.taken is None or number > progress.round):
-            chosen, others, report = choose(cast, samples, config.select, config, folder.path, bad, number)
+            chosen, others, report, pool = choose(cast, samples, config.select, config, folder.path, bad, number)
             others = others if config.other_queries else []
             if ranks.leads():
                 write_selection(folder.selection(number), chosen, others, config)
+            if ranks.leads() and pool:
+                write_json(folder.pool(number), {"format_version": FORMAT_VERSION, "cells": pool})
             log.info("Chose %d of %d samples: %s.", len(chosen), len(samples), explain(report["dropped"]) or "all")
             places = {id(sample): place for place, sample in enumerate(samples)}
             progress.taken = [places[id(candidate.sample)] for candidate in chosen + others]

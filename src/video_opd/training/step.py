@@ -19,6 +19,7 @@ from video_opd.models.cast import Scene
 from video_opd.models.devices import send
 from video_opd.models.viewing import Branch
 from video_opd.training.config import TrainConfig
+from video_opd.training.notes import Notes
 
 
 class Rollout(NamedTuple):
@@ -27,9 +28,14 @@ class Rollout(NamedTuple):
     advantage: float = 0.0  # GRPO's
 
 
-def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: int) -> Counter[Any]:
+def learn(
+    scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: int, notes: Notes | None = None
+) -> Counter[Any]:
     """Returns sums over the video's answers, the loss among them. With gradient on, it has backpropagated."""
+    notes, device = notes or Notes(), scene.cast.student.device
+    notes.lap("videos", device)
     rollouts = _sampled(scene, samples, config, step) if config.on_policy else _labels(scene, samples)
+    notes.lap("student", device)
     sums: Counter[Any] = Counter(answers=len(rollouts), answer_tokens=sum(len(r.branch.answer) for r in rollouts))
     sums["cut"] = sum(rollout.branch.answer[-1] not in scene.cast.student.vocabulary.ends for rollout in rollouts)
     if config.method == "grpo":
@@ -40,12 +46,14 @@ def learn(scene: Scene, samples: Sequence[Sample], config: TrainConfig, step: in
         rollouts = [r for r in rollouts if r.sample.iou(parse_spans(scene.student.text(r.branch))) < SOLVED]
     for rollout in rollouts if config.distils else ():
         scene.teacher(rollout.sample).expect(rollout.branch)
-    loss = scene.student.total(lambda some: _loss(scene, config, rollouts[some]), [r.branch for r in rollouts])
+    notes.lap("teacher", device)
+    loss = scene.student.total(lambda some: _loss(scene, config, rollouts[some], notes), [r.branch for r in rollouts])
+    notes.lap("learning", device)
     sums.update({"trained": len(rollouts), "loss": loss})
     return sums
 
 
-def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout]) -> Tensor:
+def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout], notes: Notes) -> Tensor:
     temperature = config.temperature if config.on_policy else 1.0
     branches = [rollout.branch for rollout in rollouts]
     student = scene.student.log_probs(branches, temperature)
@@ -64,9 +72,13 @@ def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout]) -> Ten
         (viewing.log_probs if whole else viewing.token_log_probs)([rollout.branch for rollout in its], temperature)
         for viewing, its in groupby(rollouts, key=lambda rollout: scene.teacher(rollout.sample))
     ]
-    teacher = torch.cat([send(part, student.device) for part in parts]) if len(parts) > 1 else parts[0]
+    teacher = (
+        torch.cat([send(part, student.device) for part in parts]) if len(parts) > 1 else send(parts[0], student.device)
+    )
+    rewards = (losses.at(teacher, tokens) if whole else teacher) - losses.at(student.detach(), tokens)
+    notes.rewards([(rollout.sample, rollout.branch) for rollout in rollouts], rewards, scene.student.prompter)
     if not whole:  # op-rkd is this on the label's tokens
-        return losses.sampled_reverse_kl(student, send(teacher, student.device), tokens)
+        return losses.sampled_reverse_kl(student, teacher, tokens)
     return (losses.forward_kl if config.method == "op-fkd" else losses.reverse_kl)(student, teacher)
 
 

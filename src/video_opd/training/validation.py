@@ -2,18 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import torch
 
+from video_opd import ranks
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError, VideoError
-from video_opd.grounding.answers import parse_spans
+from video_opd.evaluation.predictions import Prediction
+from video_opd.files import write_jsonl
 from video_opd.models.cast import Cast, Scene
+from video_opd.models.served import ServedViewing
 from video_opd.models.spread import each_video
+from video_opd.models.viewing import Viewing
 from video_opd.training.config import TrainConfig
+from video_opd.training.folder import RunFolder
 from video_opd.training.step import learn
 
 
@@ -25,8 +32,9 @@ class Validation:
         self.samples = [sample for sample in samples if sample.video and sample.query]
         self._groups = by_video(self.samples)
         self._bad = BadVideos(self._groups)
-        self._labelled = sum(sample.scorable for sample in samples) if any(s.spans for s in samples) else 0
-        if not self._labelled and not self.measures_kl:
+        self._scorable = [sample for sample in samples if sample.scorable] if any(s.spans for s in samples) else []
+        self._answers: dict[str, dict[int, Prediction]] = {}
+        if not self._scorable and not self.measures_kl:
             raise UserError(f"{config.val_data} has no labels, so it gives no mIoU. Add start and end.")
 
     def merit(self, scores: dict[str, float]) -> tuple[float, ...]:
@@ -35,22 +43,46 @@ class Validation:
         return (closeness,) if self._config.val_metric == "kl" else (scores.get("miou", 0.0), closeness)
 
     @torch.no_grad()
-    def measure(self, cast: Cast) -> dict[str, float]:
-        """`miou` of greedy answers, in percent; `kl`, the exact reverse KL summed over a sampled answer."""
+    def measure(self, cast: Cast, first: bool = False) -> dict[str, float]:
+        """`miou` of greedy answers, in percent; `kl`, the reverse KL summed over a sampled answer. The `first`
+        time, a teacher that has to watch anyway answers too."""
         sums: Counter[Any] = Counter()
+        self._answers = {"student": {}, "teacher": {}}
         load = partial(cast.load, teachers=self.measures_kl)
+        work = partial(self._sums, ask_teacher=first and self.measures_kl)
         workers, prompter = self._config.workers, cast.student.prompter
-        for _, result in each_video("Validating", self._groups, load, self._sums, prompter, workers, self._bad):
+        for group, result in each_video("Validating", self._groups, load, work, prompter, workers, self._bad):
             if not isinstance(result, VideoError):
-                sums.update(result)
-        scores = {"miou": 100 * sums["iou"] / self._labelled} if self._labelled else {}
+                sums.update(result[0])
+                for role, predictions in result[1].items():
+                    self._answers[role].update(zip((id(s) for s in group if s.spans), predictions, strict=True))
+        overlap = sum(prediction.score for prediction in self._answers["student"].values())
+        scores = {"miou": 100 * overlap / len(self._scorable)} if self._scorable else {}
         return scores | ({"kl": sums["loss"] / sums["answers"]} if sums["answers"] else {})
 
-    def _sums(self, samples: list[Sample], scene: Scene) -> dict[str, float]:
-        labelled = [sample for sample in samples if sample.spans]
-        answers = map(scene.student.text, scene.student.answer([sample.query for sample in labelled]))
-        overlap = sum(sample.iou(parse_spans(answer)) for sample, answer in zip(labelled, answers, strict=True))
+    def write(self, folder: RunFolder, student_as: str) -> None:
+        """The last measure's predictions, for the report."""
+        for role, answers in self._answers.items():
+            if answers and ranks.leads():
+                predictions = (answers.get(id(sample)) or Prediction(sample, "failed") for sample in self._scorable)
+                path = folder.validation(student_as if role == "student" else role)
+                write_jsonl(path, (prediction.row() for prediction in predictions))
+
+    def _sums(
+        self, samples: list[Sample], scene: Scene, ask_teacher: bool
+    ) -> tuple[Counter[Any], dict[str, list[Prediction]]]:
+        labelled = [replace(sample, duration=scene.duration) for sample in samples if sample.spans]
+        answers = {"student": _greedy(scene.student, labelled)}
+        if ask_teacher:
+            answers["teacher"] = [
+                p for viewing, its in groupby(labelled, scene.teacher) for p in _greedy(viewing, list(its))
+            ]
         # Always step 0's draws, so that only the model differs between two measures.
-        sums = {"iou": overlap, **(learn(scene, samples, self._config, step=0) if self.measures_kl else {})}
+        sums = learn(scene, samples, self._config, step=0) if self.measures_kl else Counter()
         scene.close()
-        return sums
+        return sums, answers
+
+
+def _greedy(viewing: Viewing | ServedViewing, samples: list[Sample]) -> list[Prediction]:
+    texts = map(viewing.text, viewing.answer([sample.query for sample in samples]))
+    return [Prediction.from_answer(sample, text) for sample, text in zip(samples, texts, strict=True)]

@@ -35,22 +35,17 @@ class Document(NamedTuple):
     records: Iterator[Record]  # for text, its lines
 
 
+def read_lines(path: Path) -> list[str]:
+    """Those that hold anything, of a plain text file."""
+    return [line.strip() for line in _lines(_text(path, _read(path))) if line.strip()]
+
+
 def read_document(path: Path) -> Document:
-    try:
-        with path.open("rb") as file:
-            if (size := path.stat().st_size) > MAX_BYTES:
-                raise UserError(f"{path} has {size / 2**30:.1f} GiB; the limit is 2 GiB. Split it.")
-            data = file.read(size or MAX_BYTES // 8)  # a pipe has no size
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    data = _read(path)
     if data.startswith(b"PAR1"):
         return Document("parquet", _parquet(path, data))
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UserError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
-    text = _decode(path, data)
+    text = _text(path, data)
     del data
-    if "\0" in text[:4096]:
-        raise UserError(f"{path} is not text. Give JSON, JSON Lines, CSV or Parquet.")
     if not _JSON_START.match(bare := _REMARK.sub("", text)):
         return Document("text", (Record(number, line) for number, line in enumerate(_lines(text), 1)))
     if _is_json_lines(bare):
@@ -58,12 +53,26 @@ def read_document(path: Path) -> Document:
     return Document("json", _Json(path, bare).records())
 
 
-def _decode(path: Path, data: bytes) -> str:
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            if (size := path.stat().st_size) > MAX_BYTES:
+                raise UserError(f"{path} has {size / 2**30:.1f} GiB; the limit is 2 GiB. Split it.")
+            return file.read(size or MAX_BYTES // 8)  # a pipe has no size
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _text(path: Path, data: bytes) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise UserError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeError:  # what Excel's plain "CSV" is in western Europe and the Americas
         log.warning("%s is not UTF-8, so it is read as Windows-1252. If letters look wrong, save it as UTF-8.", path)
         text = data.decode("cp1252", errors="replace")
+    if "\0" in text[:4096]:
+        raise UserError(f"{path} is not text. Give JSON, JSON Lines, CSV or Parquet.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,0 +1,73 @@
+"""Every sample with its spans, worst first, and film strips for the worst videos."""
+
+import base64
+import io
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from video_opd.data.samples import Footage
+from video_opd.data.video import Plan, decode
+from video_opd.errors import VideoError
+from video_opd.evaluation.predictions import Prediction
+from video_opd.report.sources import Answers
+
+STRIPS = 60  # more would make the page slow to write and heavy to send
+_FRAMES, _HEIGHT, _WIDTH = 10, 64, 96
+_LONGEST_ANSWER = 400
+
+
+def failures(test: Sequence[Answers]) -> dict[str, Any]:
+    """Rows are short lists, since there may be tens of thousands."""
+    student = max(reversed(test), key=lambda answers: (answers.role == "after", answers.role == "before"))
+    teacher = next((answers for answers in test if answers.role == "teacher" and answers is not student), None)
+    others: Sequence[Prediction | None] = teacher.predictions if teacher else [None] * len(student.predictions)
+    # Among equal failures, those that the teacher gets right come first: they are the ones to be learned.
+    pairs = sorted(
+        zip(student.predictions, others, strict=True), key=lambda p: (p[0].score, -p[1].score if p[1] else 0)
+    )
+    worst = list(islice(dict.fromkeys(p.sample.footage for p, _ in pairs if p.sample.path), STRIPS))
+    with ThreadPoolExecutor(4) as pool:
+        films = {footage: film for footage, film in zip(worst, pool.map(_film, worst), strict=True) if film}
+    numbers = {footage: number for number, footage in enumerate(films)}
+    rows = []
+    for ours, theirs in pairs:
+        s = ours.sample
+        footage = s.footage if s.path else None
+        duration = films[footage][1] if footage and footage in films else s.duration
+        said = ours.error or ours.answer or ""
+        answers = [[p.spans[:1], round(p.score, 3)] for p in (ours, theirs) if p]
+        rows.append(
+            [s.video, s.query, said[:_LONGEST_ANSWER], duration, footage and numbers.get(footage), s.spans, answers]
+        )
+    strips = [strip for strip, _ in films.values()]
+    return {
+        "name": student.name,
+        "rows": rows,
+        "strips": strips,
+        "cut": len(worst) == STRIPS,
+        "lost": len(worst) > len(films),
+    }
+
+
+def _film(footage: Footage) -> tuple[str, float] | None:
+    """Each frame is from the middle of the stretch that it stands for."""
+
+    def plan(duration: float, size: tuple[int, int]) -> Plan:
+        scale = min(_WIDTH / size[0], _HEIGHT / size[1])
+        times = tuple((index + 0.5) * duration / _FRAMES for index in range(_FRAMES))
+        return Plan(times, (max(2, round(size[0] * scale)), max(2, round(size[1] * scale))), even=True)
+
+    try:
+        (video,) = decode(footage, [plan])
+    except (VideoError, OSError):
+        return None
+    _, height, width, _ = video.frames.shape
+    strip = np.full((height, _FRAMES, _WIDTH, 3), 24, np.uint8)
+    strip[:, :, (_WIDTH - width) // 2 :][:, :, :width] = video.frames.swapaxes(0, 1)
+    Image.fromarray(strip.reshape(height, -1, 3)).save(file := io.BytesIO(), "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode(), video.duration

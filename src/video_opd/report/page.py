@@ -1,0 +1,94 @@
+"""`report`: from folders to one HTML file."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from video_opd.comparison import plot, summary
+from video_opd.evaluation.summary import difference, overall
+from video_opd.files import write_text
+from video_opd.grounding.metrics import METRICS
+from video_opd.report import charts
+from video_opd.report.failures import STRIPS, failures
+from video_opd.report.sources import Answers, Run, read_sources
+
+_PHASES = {
+    "selection": "selection",
+    "videos": "waiting for videos",
+    "student": "the student watches and answers",
+    "teacher": "the teacher watches",
+    "learning": "scoring and backward",
+    "optimizer": "optimizer and exchange",
+    "validation": "validation",
+    "rest": "saving and the rest",
+}
+_SAME_FOR_A_FAIR_TEST = ("prompt", "fps", "video_tokens", "max_frames", "max_frame_tokens", "thinking")
+_OBJECTIONS = 8
+
+
+def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
+    sources = read_sources(folders, videos)
+    grounded = next((test for test in sources.tests if any(p.sample.spans for p in test[0].predictions)), None)
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    page = pages.get_template("page.html").render(
+        title=folders[0].resolve().name,
+        tests=[_test(test) for test in sources.tests],
+        comparisons=[
+            {"rows": summary.rows(each), "chart": charts.picture(plot.figure(each))} for each in sources.comparisons
+        ],
+        runs=[_run(run) for run in sources.runs],
+        failures=failures(grounded) if grounded else None,
+        strips=STRIPS,
+    )
+    write_text(folders[0] / "report.html", [page.encode(errors="replace").decode()])  # JSON allows half a character
+    return folders[0] / "report.html"
+
+
+def _test(test: Sequence[Answers]) -> dict[str, Any]:
+    """A row for each model, and the change from the first of the student's to its last."""
+    rows = [{"name": each.name, "role": each.role, **overall(each.predictions)} for each in test]
+    students = [each for each in test if each.role != "teacher"]
+    change = difference(students[0].predictions, students[-1].predictions) if len(students) > 1 else None
+    return {
+        "data": test[0].protocol.get("data", ""),
+        "samples": len(test[0].predictions),
+        "metrics": {name: title for name, title in reversed(METRICS.items()) if name in rows[0]},
+        "rows": rows,
+        "change": change and change | {"from": students[0].name, "to": students[-1].name},
+        "unlike": [
+            name for name in _SAME_FOR_A_FAIR_TEST if len({str(each.protocol.get(name)) for each in students}) > 1
+        ],
+    }
+
+
+def _run(run: Run) -> dict[str, Any]:
+    objections = [row["objection"] | {"step": row["step"]} for row in run.steps if row.get("objection")]
+    late = objections[len(objections) * 3 // 4 :]
+    groups = {"At the start": objections[: min(2, len(objections) - len(late))]}
+    groups["In the last quarter, the strongest first"] = heapq.nsmallest(_OBJECTIONS, late, lambda o: sum(o["rewards"]))
+    return {
+        "name": run.name,
+        "config": run.config,
+        "steps": len(run.steps),
+        "summary": run.summary,
+        "curves": charts.curves(run),
+        "time": _time(run),
+        "selections": [row["selection"] for row in run.steps if "selection" in row],
+        "pools": charts.pools(run.pools) if run.pools else None,
+        "objections": {title: its for title, its in groups.items() if its},
+    }
+
+
+def _time(run: Run) -> list[tuple[str, float]]:
+    seconds: Counter[Any] = Counter()
+    for row in run.steps:
+        parts = row.get("time", {})
+        seconds.update(parts, optimizer=row["seconds"] - sum(parts.values()) if parts else 0)
+        seconds.update(selection=row.get("selection", {}).get("seconds", 0), validation=row.get("val_seconds", 0))
+    if seconds["student"]:
+        seconds["rest"] = run.summary.get("seconds", 0) - seconds.total()
+    return [(title, seconds[name]) for name, title in _PHASES.items() if seconds[name] > 0]
