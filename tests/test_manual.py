@@ -38,7 +38,7 @@ def workplace(demo, tmp_path, monkeypatch):
     rows = [row | {"video": Path(row["video"]).name} for row in tiny.read_rows(demo.test)[:8]]
     for name in ("train", "val", "test", "pool", "their_predictions", "timelens-100k"):
         tiny.write_rows(tmp_path / f"{name}.jsonl", rows)
-    for name in ("labels", "train", "test"):
+    for name in ("labels", "train", "val", "test"):
         Path(f"{name}.csv").write_text(
             "video,query,start,end\n" + "".join(",".join(map(str, r.values())) + "\n" for r in rows)
         )
