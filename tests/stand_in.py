@@ -29,13 +29,12 @@ class StandIn:
         self.flags = {"--enable-scale-out", "--trust-request-mm-kwargs"}
         self.key = None
         self.quirks = set()
-        self.faults = []  # for the next requests to GENERATE: a status, "slow", "cut", or None for no fault
+        self.faults = []  # for the next requests to GENERATE: a status, "slow", "cut", "abort", or None for no fault
         self.requests, self.port = [], 0
         self._lock = threading.Lock()
         self.start()
 
     def start(self):
-        self._videos = {}  # by hash, as its multimodal cache
         self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (_Handler,), {"app": self}))
         self.port = self._http.server_port
         self.url = f"http://127.0.0.1:{self.port}"
@@ -51,12 +50,12 @@ class StandIn:
             raise Refusal(401, f"Unauthorized: {authorization}")
         if route == "/v1/models":
             return {"data": [{"id": "teacher", "root": "somewhere", "max_model_len": 32768}]}
-        if route != "/v1/chat/completions" and "--enable-scale-out" not in self.flags:
+        if "--enable-scale-out" not in self.flags:
             raise Refusal(403, "Scale-out endpoints are disabled.")
         with self._lock, torch.no_grad():
-            return self._generate(body) if route == GENERATE else self._chat(route, body)
+            return self._generate(body) if route == GENERATE else self._render(body)
 
-    def _chat(self, route, body):
+    def _render(self, body):
         if (
             body.get("media_io_kwargs") or body.get("mm_processor_kwargs")
         ) and "--trust-request-mm-kwargs" not in self.flags:
@@ -84,11 +83,8 @@ class StandIn:
             ids = self._without_a_pair(ids)
         tensors = {name: value for name, value in inputs.items() if name.startswith(("pixel", "video_grid", "second"))}
         name = hashlib.sha256(json.dumps([video, media]).encode()).hexdigest()
-        if not route.endswith("render"):  # rendering alone fills no cache
-            self._videos[name] = tensors
-            return {"choices": [{"message": {"content": "."}}]}
         first, last = (at := np.flatnonzero(np.array(ids) == config.video_token_id))[0], at[-1]
-        data = None if body.get("mm_payload") == "none" else {"video": [base64.b64encode(save(tensors)).decode()]}
+        data = {"video": [base64.b64encode(save(tensors)).decode()]}
         places = {"video": [{"offset": int(first), "length": int(last - first + 1)}]}
         return {
             "token_ids": ids,
@@ -103,10 +99,7 @@ class StandIn:
 
     def _generate(self, body):
         features, asked, ids = body["features"], body["sampling_params"], torch.tensor([body["token_ids"]])
-        if features["kwargs_data"]:
-            tensors = load(base64.b64decode(features["kwargs_data"]["video"][0]))
-        elif not (tensors := self._videos.get(features["mm_hashes"]["video"][0])):
-            raise Refusal(500, "Multi-modal cache miss")
+        tensors = load(base64.b64decode(features["kwargs_data"]["video"][0]))
 
         def logits(ids):
             kinds = 2 * (ids == self.network.config.video_token_id).int()
@@ -114,14 +107,20 @@ class StandIn:
 
         reply = {"prompt_token_ids": body["token_ids"] if body.get("return_token_ids") else None}
         if asked.get("prompt_logprobs") is not None:
-            return reply | self._prompt_scores(body["token_ids"], logits(ids), asked)
-        rng, written = torch.Generator().manual_seed(asked["seed"]), []
-        while len(written) < asked["max_tokens"] and not set(written) & set(asked["stop_token_ids"]):
+            return (
+                reply
+                | {"choices": [{"finish_reason": "length"}]}
+                | self._prompt_scores(body["token_ids"], logits(ids), asked)
+            )
+        rng, written = torch.Generator().manual_seed(asked.get("seed", 0)), []
+        while len(written) < asked["max_tokens"] and not set(written) & set(asked.get("stop_token_ids", ())):
             scores = logits(torch.tensor([body["token_ids"] + written]))[-1]
-            for token, bias in asked["logit_bias"].items():
+            for token, bias in asked.get("logit_bias", {}).items():
                 scores[int(token)] += bias
-            written.append(int((scores / (asked["temperature"] or 1e-4)).softmax(-1).multinomial(1, generator=rng)))
-        return reply | {"choices": [{"token_ids": written}]}
+            written.append(
+                int((scores / (asked.get("temperature", 1) or 1e-4)).softmax(-1).multinomial(1, generator=rng))
+            )
+        return reply | {"choices": [{"token_ids": written, "finish_reason": "stop"}]}
 
     def _prompt_scores(self, ids, logits, asked):
         scores = logits if "logits" in self.quirks else logits.log_softmax(-1)
@@ -151,6 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, reply = 200, self.app.answer(self.path, body, self.headers.get("Authorization"))
         except Refusal as refusal:
             status, reply = refusal.args[0], {"error": {"message": refusal.args[1]}}
+        if fault == "abort":
+            reply = {"choices": [{"token_ids": [], "finish_reason": "abort"}]}
         data = json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(data)))

@@ -144,3 +144,14 @@ def test_work_is_shared_by_cost(monkeypatch):
         monkeypatch.setattr(ranks, "rank", lambda rank=rank: rank)
         shares.append(ranks.share([1, 2, 9, 3, 3], lambda cost: cost))
     assert shares == [[9], [3, 3, 2, 1]]
+
+
+def test_bad_videos_that_fall_to_one_rank_do_not_stop_the_run(demo, tmp_path):
+    good = [row | {"video": str(demo.folder / row["video"])} for row in tiny.read_rows(demo.train)[::4]]
+    rows = [row | {"clip_start": 0, "clip_end": 8 - cut} for cut in range(4) for row in good]
+    for index in range(23):
+        (tmp_path / f"{index}.mp4").write_text("not a video")
+        rows.insert(1 + 2 * index, rows[0] | {"video": f"{index}.mp4"})
+    job = flags(student=demo.student, method="sft", data=tiny.write_rows(tmp_path / "a.jsonl", rows), batch_size=47)
+    summary = json.loads(finish("train", *job, "--out", tmp_path / "run", "--json", ranks=3).out)
+    assert len(summary["bad_videos"]) == 23

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,24 @@ def write_jsonl(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 def append_jsonl(path: Path, rows: Iterable[dict[str, Any]]) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.write("".join(map(_line, rows)))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """An object that we stored, less its format version."""
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise UserError(f"{path} is damaged. Remove it, and run the command that wrote it again.") from None
+    check_version(stored, path)
+    return stored
+
+
+def read_log(path: Path) -> Iterator[dict[str, Any]]:
+    """The rows of a file that is appended to, if there is one, without the half lines that kills leave."""
+    with suppress(FileNotFoundError), path.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError, TypeError):
+                yield dict(json.loads(line))
 
 
 def check_version(stored: dict[str, Any], where: object) -> None:

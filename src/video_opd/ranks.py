@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from video_opd.errors import UserError
+from video_opd.errors import Stopped, UserError
 
 T = TypeVar("T")
 
@@ -64,10 +64,10 @@ def together() -> Iterator[None]:
         if size() == 1 or hasattr(error, "known_to_all"):
             raise
         try:
-            _lowest(_FAILED, _PATIENCE_AFTER_FAILING)
+            _lowest(_FAILED, _PATIENCE if isinstance(error, Stopped) else _PATIENCE_AFTER_FAILING)
         except UserError:  # the others are stuck in a pass that this rank has left
-            print(f"Error on rank {rank()}: {error}", file=sys.stderr)
-            raise
+            print(f"Error on rank {rank()}: {error}", file=sys.stderr, flush=True)
+            os._exit(2)  # an orderly exit would wait for them, and torchrun would never end them
         raise _first_failure(error) from error
     meet()
 

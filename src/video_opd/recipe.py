@@ -19,7 +19,7 @@ def read_config(given: Path | None) -> dict[str, Any]:
     """A file of settings, or else a recipe's name, such as paper/opd."""
     if given is None or (given.exists() and not given.is_dir()):
         return read_settings(given) if given else {}
-    if not (recipe := recipes().get(given.as_posix().removeprefix("recipes/").removesuffix(".yaml"))):
+    if not (recipe := recipes().get(given.as_posix())):
         raise UserError(
             f"There is no file {given}, and no recipe of that name. The recipes are {', '.join(recipes())}."
         )

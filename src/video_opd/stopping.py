@@ -24,11 +24,12 @@ def check() -> None:
 
 @contextmanager
 def on_signals() -> Iterator[None]:
-    """Inside, a signal waits for the next `check`. On the way out it does what it would have done."""
+    """Inside, a signal waits for the next `check`, or for the end. On the way out it does what it would have done."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     earlier = {number: signal.signal(number, _note) for number in numbers}
     try:
         yield
+        check()
     except Interrupted as stop:
         log.info("Stopped. The same command goes on from here.")
         raise (KeyboardInterrupt if stop.args[0] == signal.SIGINT else SystemExit(128 + stop.args[0])) from None

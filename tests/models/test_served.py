@@ -66,7 +66,6 @@ def test_training_matches_the_local_sampled_estimator(server, basics, demo, tmp_
     assert "uses the sampled estimator" in done.err and "temperature" not in done.err
     assert metrics(tmp_path / "served", "loss") == pytest.approx(metrics(tmp_path / "local", "loss"), abs=1e-3)
     assert not any(b"sk-secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    assert not any(body["features"]["kwargs_data"] for route, body in server.requests if route == GENERATE)
     warm = cli("train", *flags(**basics | {"temperature": 0.9, "steps": 1}, teacher=server.url, out=tmp_path / "warm"))
     assert "give --temperature 1" in warm.err
 
@@ -89,7 +88,7 @@ def test_the_server_reads_a_video_while_the_student_works(server, basics, tmp_pa
     answer, log_probs, arrived = server.answer, SharedViewing.log_probs, threading.Semaphore(0)
 
     def noted(route, body, key):
-        if route == GENERATE and len(body["token_ids"]) > 100:
+        if route == GENERATE and len(body["token_ids"]) > 100 and "prompt_logprobs" in body["sampling_params"]:
             arrived.release()
         return answer(route, body, key)
 
@@ -106,6 +105,7 @@ def test_the_server_reads_a_video_while_the_student_works(server, basics, tmp_pa
     ("change", "message"),
     [
         (lambda server: server.flags.clear(), "--enable-scale-out.*--trust-request-mm-kwargs"),
+        (lambda server: server.flags.remove("--trust-request-mm-kwargs"), "400.*--trust-request-mm-kwargs"),
         (lambda server: server.quirks.add("logits"), "--logprobs-mode raw_logprobs"),
         (lambda server: server.quirks.add("ignores times"), "other tokens. Serve a model of the student's family"),
         (lambda server: server.quirks.add("shifted"), "scored other tokens"),
@@ -138,32 +138,32 @@ def test_d5_tokens_that_shift_in_mid_run_stop_a_real_process(server, basics, tmp
     answer = server.answer
 
     def later(route, *rest):
-        if sum(earlier == GENERATE for earlier, _ in server.requests) == 6:  # the probe's two, and a step's four
+        if sum(earlier == GENERATE for earlier, _ in server.requests) == 8:  # the probe's three, and a step's five
             server.quirks.add("shifted")
         return answer(route, *rest)
 
     monkeypatch.setattr(server, "answer", later)
-    stopped = launch("train", *flags(**basics, teacher=server.url, out=tmp_path))
+    stopped = launch("train", *flags(**basics, teacher=server.url, workers=0, out=tmp_path))
     assert stopped.codes == [2] and "scored other tokens" in stopped.err.splitlines()[-1]
     assert metrics(tmp_path, "step") == [1] and (tmp_path / "checkpoints" / "step-1").is_dir()
 
 
 def test_passing_faults_are_retried_and_lasting_ones_stop_cleanly(server, serve, basics, demo, tmp_path, caplog):
     train(**basics, teacher=server.url, out=tmp_path / "calm")
-    server.faults = [None] * 3 + [429, 500, "cut", "slow"] * 3
+    server.faults = [None] * 3 + [429, 500, "cut", "abort", "slow"] * 2
     train(**basics, teacher=server.url, teacher_timeout=1, teacher_retries=12, out=tmp_path / "rough")
     assert not server.faults and "Trying again" in caplog.text
     for name, fault in {"refused": 400, "down": 500}.items():
-        server.faults = [None] * 6 + [fault] * 100
+        server.faults = [None] * 8 + [fault] * 100
         with pytest.raises(UserError, match=f"answered {fault}"):
-            train(**basics, teacher=server.url, teacher_retries=1, out=tmp_path / name)
+            train(**basics, teacher=server.url, teacher_retries=1, workers=0, out=tmp_path / name)
         assert (tmp_path / name / "checkpoints" / "step-1").is_dir()
         train(**basics, teacher=serve(demo.teacher).url, out=tmp_path / name)  # it has moved, too
     for name in ("rough", "refused", "down"):
         torch.testing.assert_close(*(weights(tmp_path / run / "model") for run in (name, "calm")), atol=0, rtol=0)
 
 
-def test_a_restart_that_empties_its_cache(server, demo, tmp_path):
+def test_a_restart_between_two_requests(server, demo, tmp_path):
     before, after = (viewing(demo.student, server.url, demo.video, tmp_path) for _ in range(2))
     expected = before.token_log_probs([Branch("x", (5, 6))])
     server.stop()

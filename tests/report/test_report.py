@@ -100,6 +100,24 @@ def test_evaluations_get_their_roles_from_the_run(run, demo, page, tmp_path):
     assert "differ in fps" in texts(".warning")[0]
 
 
+def test_no_verdict_is_given_where_the_order_is_unknown(demo, tmp_path):
+    for name, model in {"distilled-from-teacher": demo.teacher, "base": demo.student}.items():
+        evaluate(model, demo.test, out=tmp_path / name)
+    text = write_report([tmp_path / "distilled-from-teacher", tmp_path / "base"]).read_text()
+    assert "base minus distilled-from-teacher is -" in text and "<b>" not in text
+
+
+def test_several_runs_stay_apart_and_other_tools_folders_are_passed_over(run, demo, tmp_path):
+    first, second = (shutil.copytree(run, tmp_path / name / "seed-0") for name in "ab")
+    evaluate(first, demo.train, out=first)
+    (first / "other").mkdir()
+    for name in ("config.yaml", "metrics.jsonl", "scores.json"):
+        (first / "other" / name).write_text("{}")
+    text = write_report([first, second]).read_text()
+    assert text.count("From before to after") == 2 and text.count("<td>before") == 2
+    assert all(f"the validation of {name}/seed-0" in text and f"<h3>{name}/seed-0</h3>" in text for name in "ab")
+
+
 def test_users_text_stays_text(demo, cli, page, browser, tmp_path):
     query = HOSTILE.replace("\ud83d ", "")
     data = tiny.write_rows(tmp_path / "<b>.jsonl", [{"video": str(demo.video), "query": query, "start": 1, "end": 2}])

@@ -50,7 +50,7 @@ def assert_same_run(out, unbroken):
         pytest.param("training.loop.learn", 3, None, id="before any checkpoint"),
         pytest.param("training.loop.learn", 5, 2, id="at an epoch's end"),
         pytest.param("training.loop.learn", 8, 2, id="in mid step"),
-        pytest.param("training.checkpoints.write_json", 3, 4, id="in mid save"),
+        pytest.param("training.checkpoints.write_json", 4, 4, id="in mid save"),
         pytest.param("training.rounds.choose", 2, 4, id="at a round's end"),
         pytest.param("training.validation.Validation._sums", 4, 6, id="in validation"),
         pytest.param("training.run.write_json", 1, 8, id="before the summary"),
@@ -85,7 +85,36 @@ def test_a_signal_before_a_validation_loses_neither_it_nor_its_step(settings, un
     assert_same_run(tmp_path / "run", unbroken)
 
 
-def test_bf16_and_lora_go_on_from_their_master_weights(demo, tmp_path):
+def test_a_signal_during_the_last_save_waits_for_it(settings, unbroken, tmp_path):
+    fault = ("training.loop.Loop._finish", 1, SIGTERM)
+    assert launch("train", *flags(**settings, out=tmp_path / "run"), fault=fault).codes == [143]
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+def test_a_finished_selection_is_not_made_again(settings, unbroken, tmp_path, monkeypatch):
+    launch("train", *flags(**settings, out=tmp_path / "run"), fault=("training.loop.train_step", 5, SIGKILL))
+    monkeypatch.delattr("video_opd.training.rounds.choose")
+    train(**settings, out=tmp_path / "run")
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+def test_the_summary_names_the_model_that_is_there(settings, unbroken, tmp_path):
+    """As on a GPU, the steps that are done again turn out worse than they first did."""
+    out = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json", "step-8"))
+    best = {"step": 7, "miou": 100.0, "kl": 0.0}
+    tiny.edit_json(out / "validation" / "best.json", **best)
+    assert train(**settings, out=out)["best"] == best
+
+
+def test_another_tools_folder_is_left_alone(settings, tmp_path):
+    for name in ("config.yaml", "metrics.jsonl"):
+        (tmp_path / name).touch()
+    with pytest.raises(UserError, match="already holds files"):
+        train(**settings, out=tmp_path)
+
+
+def test_bf16_and_lora_go_on_from_their_master_weights(demo, tmp_path, monkeypatch):
+    monkeypatch.setattr("video_opd.training.checkpoints._BYTES_A_FILE", 10_000)
     settings = {"student": demo.student, "teacher": demo.teacher, "data": demo.test, "device": "cpu"}
     settings |= {"dtype": "bfloat16", "lora_rank": 2, "steps": 4, "batch_size": 1, "save_every": 2}
     train(**settings, out=tmp_path / "a")

@@ -57,7 +57,8 @@ def test_steps_repeat_the_data_and_the_folder_is_whole(run, demo):
     assert (protocol["fps"], protocol["prompt"], protocol["max_new_tokens"]) == (1.5, "Find {query}.", 8)
 
 
-def test_epochs(run):
+def test_epochs_and_queries_per_video(run):
+    assert metrics(run("split", queries_per_video=2, batch_size=3), "answers") == [6, 6]
     assert metrics(run(steps=None, epochs=2, batch_size=4), "videos") == [4, 2, 4, 2]
 
 
@@ -134,7 +135,7 @@ def test_sft_learns_to_write_labels_in_the_answer_format(run, demo, tmp_path):
 def test_validation_keeps_the_best_model_and_the_last(metric, best, run, demo, monkeypatch):
     scores = iter([{"miou": miou, "kl": kl} for miou, kl in [(10, 9), (20, 1), (50, 5), (30, 4)]])
     monkeypatch.setattr(Validation, "measure", lambda *_: next(scores))
-    out = run(steps=3, val_data=demo.test, val_every=1, val_metric=metric, save_every=best)
+    out = run(steps=3, val_data=demo.test, val_every=1, val_metric=metric, save_every=best, keep_checkpoints=0)
     assert metrics(out, "val_miou") == [20, 50, 30]
     assert not changed(out / "model", out / "checkpoints" / f"step-{best}")
     assert changed(out / "model", out / "checkpoints" / "step-3")

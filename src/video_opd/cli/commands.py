@@ -54,7 +54,9 @@ def train(
     config: Config = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell the steps, tokens and memory.")] = False,
     gpus: Annotated[int | None, typer.Option(min=1, help="For --dry-run: plan for this many GPUs.")] = None,
-    gpu_gb: Annotated[float | None, typer.Option(min=0.001, help="For --dry-run: the memory of each.")] = None,
+    gpu_gb: Annotated[
+        float | None, typer.Option(min=0.001, help="For --dry-run: the memory of each; an 80 GB card has 85.")
+    ] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
@@ -87,11 +89,10 @@ def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> N
         count = {"count": stored["select"]} if stored.get("select") else {}
         stored = count | {name: value for name, value in stored.items() if name not in {*training, "out"}}
     checked = SelectConfig(**stored | given(settings))
-    from video_opd.curriculum.choice import DROPPED
     from video_opd.curriculum.select import select
 
     report = select(checked)
-    _print(json.dumps(report) if as_json else show.selection(report, DROPPED))
+    _print(json.dumps(report) if as_json else show.selection(report))
 
 
 @app.command()
@@ -183,10 +184,13 @@ def ground(
     from video_opd.data.samples import Footage
     from video_opd.data.video import open_footage
 
+    if video.is_dir():
+        raise UserError(f"{video} is a folder. Give one video file.")
     with closing(open_footage(Footage(video))) as source:  # a wrong path shows before the slow loading
         duration = source.duration
-    if not (queries := [*(queries or ()), *(read_lines(file) if file else ())]):
-        raise UserError("There is no query. Give some after the video, or in a file with --queries.")
+    queries = [*(queries or ()), *(read_lines(file) if file else ())]
+    if not queries or not all(map(str.strip, queries)):
+        raise UserError("There is no query, or an empty one. Give some after the video, or in a file with --queries.")
     from video_opd.evaluation.grounder import Grounder
 
     results = [asdict(result) for result in Grounder(model, **given(settings)).ground(video, queries)]

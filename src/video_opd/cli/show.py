@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from video_opd.curriculum.dropped import DROPPED
 from video_opd.grounding.metrics import METRICS
 
 _TIMELINE = 48
@@ -48,7 +49,8 @@ def forecast(plan: dict[str, Any]) -> str:
     def number(name: str) -> str:
         return ("at most " if plan["upper_bounds"] else "") + f"{plan[name]:,}"
 
-    work = [("steps", number("steps")), ("video tokens in all", number("video_tokens"))]
+    work = [("steps", number("steps")), ("the student's video tokens in training", number("video_tokens"))]
+    work += [("videos to score for selection", number("scored_videos"))] * bool(plan["scored_videos"])
     work.append(("video tokens in the longest", f"{plan['longest_video_tokens']:,}"))
     memory = [
         (f"GB on each of {plan['devices']} {plan['device']}", ""),
@@ -59,9 +61,9 @@ def forecast(plan: dict[str, Any]) -> str:
     return f"{table([*work, *memory])}\n\n{verdict}"
 
 
-def selection(report: dict[str, Any], reasons: dict[str, str]) -> str:
+def selection(report: dict[str, Any]) -> str:
     chosen = f"Wrote {report['chosen']} of {report['pool']} samples, from {report['videos']} videos, to {report['out']}"
-    return "\n".join([chosen, *(f"{count:>8} {reasons[why]}" for why, count in report["dropped"].items() if count)])
+    return "\n".join([chosen, *(f"{count:>8} {DROPPED[why]}" for why, count in report["dropped"].items() if count)])
 
 
 def scores(result: dict[str, Any]) -> str:
@@ -110,6 +112,8 @@ def groundings(results: Sequence[dict[str, Any]], duration: float) -> str:
 
     def when(result: dict[str, Any]) -> str:
         spans = ", ".join(f"{start:g} - {end:g} s" for start, end in result["spans"])
+        if any(start >= duration for start, _ in result["spans"]):
+            return f"{spans} (past the video's end)"
         return spans or f"{_NO_SPAN[result['status']]}: {result['answer']!r}"
 
     def bar(spans: Sequence[tuple[float, float]]) -> str:

@@ -1,6 +1,5 @@
 """`compare`: several ways to train, each from the same start with several seeds."""
 
-import json
 import logging
 import re
 import shutil
@@ -15,10 +14,11 @@ from video_opd.data.samples import digest
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
 from video_opd.evaluation.score import scorable
-from video_opd.files import FORMAT_VERSION, claimed, write_json, write_text
+from video_opd.files import FORMAT_VERSION, claimed, read_json, read_log, write_json, write_text
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.settings import ModelOptions, is_url
 from video_opd.training.config import TrainConfig
+from video_opd.training.folder import RunFolder
 from video_opd.training.run import train
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def _run_all(
     runs: dict[str, list[Settings]] = {name: [] for name in plans}
     for turn in zip(*plans.values(), strict=True):  # seed by seed, so that a machine's drift falls on all alike
         for name, config in zip(plans, turn, strict=True):
-            if not (config.out / "summary.json").exists():
+            if not RunFolder(config.out).summary.exists():
                 log.info("%s, seed %d:", name, config.seed)
                 ledger.begin(config)
                 train(config)
@@ -83,10 +83,11 @@ def _plan(name: str, shared: Settings, changes: Settings, seeds: int) -> list[Tr
 
 def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
     """The run's curve of quality against cost. Selection counts as cost, and validation does not."""
-    summary = json.loads((config.out / "summary.json").read_bytes())
+    folder = RunFolder(config.out)
+    summary = read_json(folder.summary)
     cost = {"steps": 0, "passes": 0, "seconds": 0.0}
     curve = [cost | {"miou": summary["start"]["miou"]}]
-    for row in map(json.loads, (config.out / "metrics.jsonl").read_bytes().splitlines()):
+    for row in read_log(folder.metrics):
         for part in (row, row.get("selection", {})):
             cost["passes"] += part.get("student_passes", 0) + part.get("teacher_passes", 0)
             cost["seconds"] += part.get("seconds", 0)
@@ -97,9 +98,9 @@ def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
     if test_data:
         options = config.model_dump(include=set(ModelOptions.model_fields))
         # The last step's model, since that is the one that the cost has bought.
-        last = config.out / "checkpoints" / f"step-{summary['steps']}"
+        last = folder.checkpoint(summary["steps"])
         outcome["test"] = evaluate(
-            last if last.exists() else config.out / "model", test_data, config.videos, config.out / "test", **options
+            last if last.exists() else folder.model, test_data, config.videos, config.out / "test", **options
         )
     return outcome
 
@@ -110,14 +111,14 @@ class _Ledger:
     def __init__(self, out: Path) -> None:
         self._out, self._path = out, out / "runs.json"
         self._hashes: dict[str | Path, str] = {}
-        self._runs: dict[str, Settings] = json.loads(self._path.read_bytes())["runs"] if self._path.exists() else {}
+        self._runs: dict[str, Settings] = read_json(self._path)["runs"] if self._path.exists() else {}
 
     def check(self, config: TrainConfig) -> None:
         known, wanted = self._runs.get(self._name(config)), self._settings(config)
         if config.out.exists() and known is None:
             raise UserError(f"{config.out} was not written by compare. Give another --out.")
         differing = [name for name, value in (known or {}).items() if wanted.get(name, value) != value]
-        if differing and (config.out / "summary.json").exists():
+        if differing and RunFolder(config.out).summary.exists():
             raise UserError(f"{config.out} holds a run that differs in {', '.join(differing)}. Give another --out.")
 
     def begin(self, config: TrainConfig) -> None:

@@ -10,6 +10,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from video_opd.curriculum.config import CurriculumOptions
+from video_opd.curriculum.dropped import DROPPED, explain
 from video_opd.curriculum.samplers import SAMPLERS, coupled
 from video_opd.curriculum.scoring import Candidate, Scorer, Video
 from video_opd.data.loading import BadVideos
@@ -18,15 +19,6 @@ from video_opd.errors import UserError
 from video_opd.models.cast import Cast
 
 Rank = tuple[float, float]  # the disagreement, then luck
-
-DROPPED = {
-    "faulty": "are faulty",
-    "unlabelled": "have no label to check the teacher by",
-    "bad_video": "have a missing or unreadable video",
-    "unreliable": "are ones that the teacher gets wrong",
-    "skipped": "could not be chosen whatever the teacher's score, so it skipped them",
-    "passed_over": "were passed over for others",
-}
 
 
 class Selection(NamedTuple):
@@ -120,10 +112,6 @@ def eligible(samples: Sequence[Sample], count: int, options: CurriculumOptions) 
         remedy = "Ask for fewer." if pool else "Without labels, only --no-trpv --disagreement kl can choose."
         raise UserError(f"{count} samples are asked for, and the data has {len(pool)} to choose from{why}. {remedy}")
     return pool, dropped
-
-
-def explain(dropped: dict[str, int]) -> str:
-    return "; ".join(f"{number} {DROPPED[reason]}" for reason, number in dropped.items() if number)
 
 
 def disagreement(candidate: Candidate, options: CurriculumOptions) -> float:

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from pathlib import Path
 
 from video_opd.data.samples import Sample
-from video_opd.files import FORMAT_VERSION
+from video_opd.files import FORMAT_VERSION, read_log
 
 
 def sample_key(sample: Sample) -> str:
@@ -21,11 +20,7 @@ class ScoreStore:
 
     def __init__(self, folder: Path, measure: str, protocol: object) -> None:
         self._path = folder / f"{measure}-{_hash([FORMAT_VERSION, protocol])}.jsonl"
-        self.scores: dict[str, float] = {}
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            for line in file:
-                with suppress(ValueError, TypeError):  # the half line that a kill leaves
-                    self.scores.update(json.loads(line))
+        self.scores: dict[str, float] = {key: score for row in read_log(self._path) for key, score in row.items()}
 
     def add(self, scores: dict[str, float]) -> None:
         self.scores |= scores

@@ -25,7 +25,7 @@ class BadVideos:
     def __init__(self, groups: Sequence[Group]) -> None:
         """Looks for every file and opens a few, so that a wrong folder shows before a model loads."""
         self.reasons: dict[str, str] = {}
-        self._total = len(groups)
+        self.news: list[tuple[Sample, VideoError | None]] = []  # what other ranks have yet to hear
         self._tried: dict[Footage, bool] = {}
         missing = [group[0] for group in groups if group[0].path is None]
         if 2 * len(missing) > len(groups):
@@ -50,6 +50,7 @@ class BadVideos:
         if sample.path is None or self._tried.get(sample.footage) == (error is None):
             return
         self._tried[sample.footage] = error is None
+        self.news.append((sample, error))
         if error:
             self.reasons[sample.video] = str(error)
             log.warning("%s", error)
@@ -78,10 +79,7 @@ def load_ahead(
 
     for group, loaded in _map_ahead(attempt, groups, workers):
         stopping.check()  # every long job comes by here, between two videos
-        error = loaded if isinstance(loaded, VideoError) else None
-        bad.record(group[0], error)
-        if error:
-            bad.stop_if_most_are_bad()
+        bad.record(group[0], loaded if isinstance(loaded, VideoError) else None)
         yield group, loaded
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import Prediction
-from video_opd.files import FORMAT_VERSION, append_jsonl, check_version, write_json, write_jsonl
+from video_opd.files import FORMAT_VERSION, append_jsonl, check_version, read_log, write_json, write_jsonl
 
 _NAMES_ONLY = ("model", "data")  # the same files under another path are the same evaluation
 
@@ -31,7 +31,7 @@ class EvalFolder:
 
     def answers(self) -> Answers:
         """What an earlier call has done. Videos that failed then are tried again."""
-        rows = [*_rows(self._predictions), *_rows(self._log)]
+        rows = [*read_log(self._predictions), *read_log(self._log)]
         return {row["index"]: (row["answer"], row.get("duration")) for row in rows if row.get("answer") is not None}
 
     def begin(self, answers: Answers) -> None:
@@ -51,11 +51,3 @@ class EvalFolder:
 
 def _log_rows(answers: Answers) -> Iterable[dict[str, Any]]:
     return ({"index": index, "answer": answer, "duration": length} for index, (answer, length) in answers.items())
-
-
-def _rows(path: Path) -> Iterable[dict[str, Any]]:
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            yield json.loads(line)
-        except ValueError:
-            yield {}

@@ -79,11 +79,10 @@ def load_cast(
 ) -> Cast:
     """A teacher has the view that it stores, else the student's. Teachers that no sample needs stay unloaded."""
     teacher, experts = needed_teachers(options, samples)
-    names = [name for name in dict.fromkeys([teacher, *experts.values()]) if name]
     student = Checkpoint(options.student, options)
-    local = {name: Checkpoint(name, options.for_teachers(), student.view) for name in names if not is_url(name)}
+    local = local_teachers(options, [teacher, *experts.values()], student)
     named: dict[str, Teacher] = {}
-    for url in filter(is_url, names):  # before the slow loading
+    for url in dict.fromkeys(filter(is_url, [teacher or "", *experts.values()])):  # before the slow loading
         server = Server(url, options.teacher_timeout, options.teacher_retries)
         like = Checkpoint(options.student, options.for_teachers())
         named[url] = ServedModel(server, like, shared_vocabulary(student, *local.values()))
@@ -105,6 +104,11 @@ def load_cast(
         experts={route: named[name] for route, name in experts.items()},
         reference=rest[-1] if reference else None,
     )
+
+
+def local_teachers(options: PairOptions, names: Sequence[str | None], student: Checkpoint) -> dict[str, Checkpoint]:
+    wanted = (name for name in dict.fromkeys(names) if name and not is_url(name))
+    return {name: Checkpoint(name, options.for_teachers(), student.view) for name in wanted}
 
 
 def needed_teachers(options: PairOptions, samples: Sequence[Sample]) -> tuple[str | None, dict[str, str]]:

@@ -45,6 +45,7 @@ def upload(pixels: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     """For a loading thread: the copy has a stream of its own, so it runs beside the model's work."""
     if device.type != "cuda":
         return pixels.to(dtype)
+    torch.cuda.set_device(device)  # a new thread starts on GPU 0, and would take memory there
     stream = _upload_stream(device)
     with torch.cuda.stream(stream):
         uploaded = send(pixels, device, dtype)

@@ -50,6 +50,12 @@ class Geometry:
         size = self._fit(size, min(share, view.max_frame_tokens))
         return Plan(tuple(times.tolist()), size, even=not self.reads_times)
 
+    @property
+    def pixels_a_token(self) -> int:
+        """The numbers that go into the vision tower for each token that comes out."""
+        area = self.cell**2 if self.cell else math.prod(self.fixed_size or (384, 384)) // self.fixed_tokens
+        return 3 * self.group * area
+
     def tokens(self, plan: Plan) -> int:
         """Of the frames and their markers."""
         each = plan.size[0] * plan.size[1] // self.cell**2 if self.cell else self.fixed_tokens

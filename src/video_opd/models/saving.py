@@ -39,7 +39,7 @@ def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> Non
     """In peft's format, and in a folder of its own, or transformers would add it to the merged weights again."""
     if lora := {f"base_model.model.{n.replace('.default.', '.')}": w for n, w in weights.items() if ".lora_" in n}:
         config = copy(model.network.peft_config["default"])
-        config.base_model_name_or_path, config.inference_mode = model.name, True
+        config.base_model_name_or_path, config.inference_mode = None if Path(model.name).exists() else model.name, True
         config.save_pretrained(folder)
         save_file(lora, folder / "adapter_model.safetensors", {"format": "pt"})
 

@@ -1,13 +1,13 @@
 """A teacher that vLLM serves. It gets our frames with their true times, and scores our token ids.
 
 A video is sent as soon as it is decoded, so the server reads it while the student works. Later requests
-name it by its hash, and find its keys and values in the server's prefix cache.
+find its keys and values in the server's prefix cache.
 """
 
 import base64
 import io
+import json
 import logging
-import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,15 +20,16 @@ from PIL import Image
 from torch import Tensor
 
 from video_opd.data.video import Video
+from video_opd.errors import Stopped
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.prompter import Prompter
-from video_opd.models.server import Server, ServerError
+from video_opd.models.server import Server
 from video_opd.models.viewing import Branch
 from video_opd.models.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-_CHAT, _RENDER, _GENERATE = "/v1/chat/completions", "/v1/chat/completions/render", "/inference/v1/generate"
+_RENDER, _GENERATE = "/v1/chat/completions/render", "/inference/v1/generate"
 _REQUESTS_AT_ONCE = 8
 _NOT_FINITE = -9999  # how vLLM writes minus infinity and NaN
 
@@ -59,7 +60,7 @@ class ServedModel:
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except ServerError:
+        except Stopped:
             raise
         except (LookupError, TypeError, ValueError, EOFError) as error:
             raise self.server.error(f"sent a reply that is not vLLM 0.35's ({error!r:.100}).") from error
@@ -68,14 +69,6 @@ class ServedModel:
         """Uneven times show whether the server keeps ours. Its prompt may lack an outer pair of markers."""
         width, height = self.prompter.plan(10.0, (64, 64)).size
         video = Video(np.zeros((4, height, width, 3), np.uint8), [0.0, 1.0, 8.0, 9.0], 10.0)
-        refusals = []
-        for route in (_RENDER, _CHAT):
-            try:
-                self.server.ask(route, _chat(self, video), retries=1)
-            except ServerError as error:
-                refusals.append(str(error))
-        if refusals:
-            raise ServerError(" ".join(dict.fromkeys(refusals)))
         viewing, markers = self.prepare(video), self.checkpoint.token_ids("vision_start", "vision_end")
         prompts = viewing.prefix, self.prompter.prefix(video).inputs["input_ids"][0].tolist()
         theirs, ours = ([token for token in prompt if token not in markers] for prompt in prompts)
@@ -91,17 +84,16 @@ class ServedViewing:
     """What selection and the sampled estimator need of a `Viewing`."""
 
     def __init__(self, model: ServedModel, video: Video) -> None:
-        self._model, self._chat = model, _chat(model, video)
-        self.duration, self.passes = video.duration, 1
+        self._model, self.duration, self.passes = model, video.duration, 1
         self._scores: dict[Branch, Future[list[float]]] = {}
-        self._lock = threading.Lock()
         with model.reading():
-            rendered = model.server.ask(_RENDER, self._chat | {"mm_payload": "none"})
-            self._features, ids = rendered["features"], rendered["token_ids"]
-            last = self._features["mm_placeholders"]["video"][-1]
+            rendered = model.server.ask(_RENDER, json.dumps(_chat(model, video)).encode())
+            ids, last = rendered["token_ids"], rendered["features"]["mm_placeholders"]["video"][-1]
             end, control = last["offset"] + last["length"], set(model.checkpoint.tokenizer.get_added_vocab().values())
             self.prefix = ids[: next(index for index in range(end, len(ids) + 1) if ids[index] not in control)]
-        model.server.ask(_CHAT, self._chat)
+            # The tensors go with every request. Their hash alone would end a server that has no cache for them.
+            self._features = json.dumps(rendered["features"]).encode()
+            self.generate(ids[len(self.prefix) :], max_tokens=1)
 
     def answer(self, queries: Sequence[str], temperature: float = 0, seeds: Sequence[str] = ()) -> list[Branch]:
         vocabulary, prompter = self._model.vocabulary, self._model.prompter
@@ -137,17 +129,11 @@ class ServedViewing:
         return torch.tensor([score for branch in branches for score in self._scores[branch].result()])
 
     def generate(self, tokens: list[int], **sampling: Any) -> dict[str, Any]:
-        server = self._model.server
         body = {"model": self._model.id, "token_ids": self.prefix + tokens, "return_token_ids": True}
         body["sampling_params"] = {"detokenize": False, "skip_reading_prefix_cache": False, **sampling}
-        if not self._features.get("kwargs_data"):
-            try:
-                return server.ask(_GENERATE, body | {"features": self._features}, retries=0)
-            except ServerError:  # it has restarted or dropped the video, perhaps, so from now on the tensors go along
-                with self._lock:
-                    if not self._features.get("kwargs_data"):
-                        self._features = server.ask(_RENDER, self._chat)["features"]
-        return server.ask(_GENERATE, body | {"features": self._features})
+        return self._model.server.ask(
+            _GENERATE, b'{"features": %s, %s' % (self._features, json.dumps(body).encode()[1:])
+        )
 
     def _score(self, branch: Branch) -> list[float]:
         """As `Vocabulary` would: all ways to stop count as one, and the banned tokens' share goes to the rest."""

@@ -16,7 +16,7 @@ KEY = "VLLM_API_KEY"  # the variable that the server reads too
 _FIRST_WAIT, _LONGEST_WAIT = 1.0, 60.0
 _REMEDIES = {
     401: f"Put its API key in the variable {KEY}.",
-    403: "Start it with --enable-scale-out.",
+    403: "Start it with --enable-scale-out --trust-request-mm-kwargs.",
     404: "It must be vLLM 0.35 or later, with the model that it had at the start.",
 }
 
@@ -33,17 +33,21 @@ class Server:
             os.environ.get(KEY, "").strip(),
         )
         headers = {b"Authorization": f"Bearer {self._key}".encode()} if self._key else {}
-        self._client = httpx.Client(headers=headers, timeout=timeout)
+        self._client = httpx.Client(headers=headers | {b"Content-Type": b"application/json"}, timeout=timeout)
+        self._gave_up: ServerError | None = None
 
-    def ask(self, route: str, body: dict[str, Any] | None = None, retries: int | None = None) -> dict[str, Any]:
+    def ask(self, route: str, body: bytes | None = None, retries: int | None = None) -> dict[str, Any]:
+        """`body` is JSON. Once one request has used up its retries, the others do not wait for theirs."""
         retries = self._retries if retries is None else min(retries, self._retries)
         for attempt in range(retries + 1):
+            if self._gave_up:
+                raise self._gave_up
             wait = _FIRST_WAIT * 2 ** min(attempt, 16)
             try:
-                response = self._client.request("GET" if body is None else "POST", self.url + route, json=body)
+                response = self._client.request("GET" if body is None else "POST", self.url + route, content=body)
                 if response.is_success:
-                    return dict(response.json())
-            except (httpx.RequestError, ValueError, TypeError) as error:  # the last two are from a cut-off reply
+                    return _whole(response)
+            except (httpx.RequestError, ValueError, TypeError) as error:  # the last two are _whole's
                 trouble = f"gave no whole answer ({first_line(error)})"
             else:
                 trouble = f"answered {response.status_code} ({_reason(response)})"
@@ -54,11 +58,26 @@ class Server:
             if attempt < retries:
                 wait = min(wait, _LONGEST_WAIT)
                 log.warning("%s", self.error(f"{trouble}. Trying again in {wait:g} s."))
-                _sleep(wait)
-        raise self.error(f"{trouble}. Check that it is up, then run the same command again.")
+                self._sleep(wait)
+        self._gave_up = self.error(f"{trouble}. Check that it is up, then run the same command again.")
+        raise self._gave_up
 
     def error(self, text: str) -> ServerError:
         return ServerError(f"The teacher at {self.url} {text.replace(self._key, '***') if self._key else text}")
+
+    def _sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not self._gave_up and (left := end - time.monotonic()) > 0:
+            stopping.check()
+            time.sleep(min(left, 0.1))
+
+
+def _whole(response: httpx.Response) -> dict[str, Any]:
+    """A server that shuts down sends what it has so far, with status 200."""
+    reply = dict(response.json())
+    if any(dict(choice).get("finish_reason") not in ("stop", "length") for choice in reply.get("choices", ())):
+        raise ValueError("it aborted the request")
+    return reply
 
 
 def _reason(response: httpx.Response) -> str:
@@ -67,10 +86,3 @@ def _reason(response: httpx.Response) -> str:
     except (ValueError, KeyError, TypeError):
         text = response.text
     return "".join(letter if letter.isprintable() else " " for letter in text[:400]).rstrip(". ")
-
-
-def _sleep(seconds: float) -> None:
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
-        stopping.check()
-        time.sleep(min(left, 0.1))

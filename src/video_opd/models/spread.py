@@ -42,11 +42,20 @@ def each_video(
                 with memory_advice(group[0].video):
                     mine[index] = video if isinstance(video, VideoError) else work(group, video)
             results = {index: result for theirs in ranks.gather(mine) for index, result in theirs.items()}
+            judge_together(bad)
             for index in turn:
-                result = results[index]
-                bad.record(groups[index][0], result if isinstance(result, VideoError) else None)
                 advance("")
-                yield groups[index], result
+                yield groups[index], results[index]
+
+
+def judge_together(bad: BadVideos) -> None:
+    """A rank's own videos are no fair sample: bad ones cost nothing, so the idlest gets them all."""
+    news = [item for theirs in ranks.gather(bad.news) for item in theirs]
+    for sample, error in news:
+        bad.record(sample, error)
+    bad.news.clear()
+    if any(error for _, error in news):
+        bad.stop_if_most_are_bad()
 
 
 def costs(groups: Sequence[Group], prompter: Prompter) -> Callable[[Group], int]:

@@ -9,12 +9,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from video_opd.comparison import plot, summary
+from video_opd.curriculum.dropped import explain
 from video_opd.evaluation.summary import difference, overall
 from video_opd.files import write_text
 from video_opd.grounding.metrics import METRICS
 from video_opd.report import charts
 from video_opd.report.failures import STRIPS, failures
 from video_opd.report.sources import Answers, Run, read_sources
+from video_opd.settings import View
 
 _PHASES = {
     "selection": "selection",
@@ -26,7 +28,7 @@ _PHASES = {
     "validation": "validation",
     "rest": "saving and the rest",
 }
-_SAME_FOR_A_FAIR_TEST = ("prompt", "fps", "video_tokens", "max_frames", "max_frame_tokens", "thinking")
+_SAME_FOR_A_FAIR_TEST = (*View().protocol(), "dtype")
 _OBJECTIONS = 8
 
 
@@ -38,7 +40,8 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
         title=folders[0].resolve().name,
         tests=[_test(test) for test in sources.tests],
         comparisons=[
-            {"rows": summary.rows(each), "chart": charts.picture(plot.figure(each))} for each in sources.comparisons
+            {"name": each["name"], "rows": summary.rows(each), "chart": charts.picture(plot.figure(each))}
+            for each in sources.comparisons
         ],
         runs=[_run(run) for run in sources.runs],
         failures=failures(grounded) if grounded else None,
@@ -49,16 +52,21 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
 
 
 def _test(test: Sequence[Answers]) -> dict[str, Any]:
-    """A row for each model, and the change from the first of the student's to its last."""
+    """A row for each model, and each student's difference from the first."""
     rows = [{"name": each.name, "role": each.role, **overall(each.predictions)} for each in test]
     students = [each for each in test if each.role != "teacher"]
-    change = difference(students[0].predictions, students[-1].predictions) if len(students) > 1 else None
+    changes = [
+        {"from": students[0].name, "to": each.name, **difference(students[0].predictions, each.predictions)}
+        | {"is_progress": (students[0].role, each.role) == ("before", "after")}  # else we cannot know which came first
+        for each in students[1:]
+    ]
     return {
         "data": test[0].protocol.get("data", ""),
         "samples": len(test[0].predictions),
         "metrics": {name: title for name, title in reversed(METRICS.items()) if name in rows[0]},
         "rows": rows,
-        "change": change and change | {"from": students[0].name, "to": students[-1].name},
+        "changes": changes,
+        "validation": "validation" in test[0].protocol,
         "unlike": [
             name for name in _SAME_FOR_A_FAIR_TEST if len({str(each.protocol.get(name)) for each in students}) > 1
         ],
@@ -77,18 +85,18 @@ def _run(run: Run) -> dict[str, Any]:
         "summary": run.summary,
         "curves": charts.curves(run),
         "time": _time(run),
-        "selections": [row["selection"] for row in run.steps if "selection" in row],
+        "selections": [s | {"why": explain(s["dropped"])} for row in run.steps if (s := row.get("selection"))],
         "pools": charts.pools(run.pools) if run.pools else None,
         "objections": {title: its for title, its in groups.items() if its},
     }
 
 
 def _time(run: Run) -> list[tuple[str, float]]:
-    seconds: Counter[Any] = Counter()
+    seconds: Counter[Any] = Counter(validation=run.summary.get("val_seconds", 0))
     for row in run.steps:
         parts = row.get("time", {})
         seconds.update(parts, optimizer=row["seconds"] - sum(parts.values()) if parts else 0)
-        seconds.update(selection=row.get("selection", {}).get("seconds", 0), validation=row.get("val_seconds", 0))
+        seconds.update(selection=row.get("selection", {}).get("seconds", 0))
     if seconds["student"]:
         seconds["rest"] = run.summary.get("seconds", 0) - seconds.total()
     return [(title, seconds[name]) for name, title in _PHASES.items() if seconds[name] > 0]

@@ -45,5 +45,6 @@ def model_card(config: TrainConfig, view: View, step: int, start: dict[str, floa
 def _named(name: str) -> str:
     if is_url(name):
         return "a served model"
-    path = Path(name).expanduser()
-    return "`" + re.sub(r"[`\s]", " ", path.resolve().name if path.exists() else name) + "`"
+    if (path := Path(name).expanduser().resolve()).exists():  # a run's model goes by the run's name
+        name = next((part for part in path.parts[::-1] if not re.fullmatch(r"model|checkpoints|step-\d+", part)), "")
+    return "`" + re.sub(r"[`\s]", " ", name) + "`"

@@ -1,11 +1,11 @@
 """Checkpoints: a model folder, with all else that a run needs to go on in its state/."""
 
-import json
 import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,13 @@ import torch.distributed.checkpoint as dcp
 
 from video_opd import ranks
 from video_opd.errors import UserError, first_line
-from video_opd.files import FORMAT_VERSION, atomic, check_version, write_json
+from video_opd.files import FORMAT_VERSION, atomic, read_json, write_json
 from video_opd.models.engine import Model
 from video_opd.models.saving import save_model
 from video_opd.training.folder import PROGRESS, RunFolder
 from video_opd.training.optimizer import Optimizer
+
+_BYTES_A_FILE = 2 << 30  # a file is put together in memory, twice over
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Progress:
     best: dict[str, float] = field(default_factory=dict)
     latest: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
+    val_seconds: float = 0.0
     bad_videos: dict[str, str] = field(default_factory=dict)
 
 
@@ -48,19 +51,25 @@ def save_checkpoint(
         state = (scratch / PROGRESS).parent
         ranks.meet()
         # In safetensors, since the stock format keeps its index in a pickle.
-        writer = dcp.HuggingFaceStorageWriter(str(state), save_distributed=True)
-        dcp.save(optimizer.state(), storage_writer=writer, no_dist=ranks.size() == 1)
-        if ranks.leads():
-            write_json(scratch / PROGRESS, {"format_version": FORMAT_VERSION, **asdict(progress)})
+        tensors = optimizer.state()
+        ends = accumulate(tensor.numel() * tensor.element_size() for tensor in tensors.values())
+        files = {name: 1 + end // _BYTES_A_FILE for name, end in zip(tensors, ends, strict=True)}
+        writer = dcp.HuggingFaceStorageWriter(str(state), files, save_distributed=True)
+        dcp.save(tensors, storage_writer=writer, no_dist=ranks.size() == 1)
+        save_progress(scratch, progress)
     for old in folder.checkpoints()[:-keep] if keep and ranks.leads() else ():
         shutil.rmtree(old.rename(old.with_name(f".{old.name}.part")))  # so that a kill leaves no half of one
+
+
+def save_progress(checkpoint: Path, progress: Progress) -> None:
+    if ranks.leads():
+        write_json(checkpoint / PROGRESS, {"format_version": FORMAT_VERSION, **asdict(progress)})
 
 
 def load_checkpoint(path: Path, optimizer: Optimizer) -> Progress:
     """On any number of ranks, sharded or not."""
     with _explained(f"Cannot read {path}", "Remove it to go on from an earlier checkpoint"):
-        stored = json.loads((path / PROGRESS).read_bytes())
-        check_version(stored, path)
+        stored = read_json(path / PROGRESS)
         reader = dcp.HuggingFaceStorageReader(str((path / PROGRESS).parent))
         ranks.meet()
         dcp.load(optimizer.state(), storage_reader=reader, no_dist=ranks.size() == 1)
@@ -77,5 +86,5 @@ def _explained(what: str, remedy: str) -> Iterator[None]:
     except dcp.CheckpointException as error:
         cause, _ = next(iter(error.failures.values()))
         raise UserError(f"{what}: {first_line(cause)}. {remedy}.") from cause
-    except (OSError, json.JSONDecodeError) as error:
+    except OSError as error:
         raise UserError(f"{what}: {first_line(error)}. {remedy}.") from error

@@ -82,6 +82,9 @@ class TrainConfig(CurriculumOptions):
     def answers_per_query(self) -> int:
         return self.rollouts or (8 if self.method == "grpo" else 1)
 
+    def checkpoints_activations(self, device_type: str) -> bool:
+        return device_type == "cuda" if self.activation_checkpointing is None else self.activation_checkpointing
+
     def defining(self) -> dict[str, Any]:
         """The settings that make two runs the same run. A server may move."""
         settings = self.model_dump(mode="json", exclude=set(_CIRCUMSTANCES.split()))

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from video_opd.errors import UserError
-from video_opd.files import FORMAT_VERSION, LOCK, check_version, tidy, write_text
+from video_opd.files import FORMAT_VERSION, LOCK, check_version, read_log, tidy, write_text
 from video_opd.settings import read_settings
 from video_opd.training.config import TrainConfig
 
@@ -21,6 +21,7 @@ class RunFolder:
         self.path = path
         self.config, self.metrics = path / "config.yaml", path / "metrics.jsonl"
         self.model, self.summary = path / "model", path / "summary.json"
+        self.best = path / "validation" / "best.json"  # the scores of model/
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}"
@@ -48,7 +49,7 @@ class RunFolder:
             return
         held = {path for path in self.path.iterdir() if path.name != LOCK and not path.name.endswith(".part")}
         held -= {self.selection(1).parent}
-        if held and not self._is_ours():
+        if held and not self.is_ours():
             raise UserError(f"{self.path} already holds files, and nothing is overwritten. Give another --out.")
 
     def begin(self, config: TrainConfig, resolved: dict[str, Any]) -> Path | None:
@@ -56,9 +57,9 @@ class RunFolder:
         the file can be used with changes."""
         if self._has_steps():
             self._refuse_differences(_models(resolved), _models({n: self._record(n) for n in ("student", "teachers")}))
-        self.metrics.touch()
         settings = {"format_version": FORMAT_VERSION, **config.model_dump(mode="json"), "resolved": resolved}
         write_text(self.config, [yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)])
+        self.metrics.touch()
         for folder in (self.path, self.checkpoint(0).parent, self.selection(1).parent):
             tidy(folder)
         return next(reversed(self.checkpoints()), None)
@@ -71,11 +72,11 @@ class RunFolder:
             if number > step:
                 shutil.rmtree(path)
 
-    def _is_ours(self) -> bool:
-        return self.metrics.is_file() and (self._record("student") is not None or not self.metrics.stat().st_size)
+    def is_ours(self) -> bool:
+        return self._record("student") is not None
 
     def _has_steps(self) -> bool:
-        return self._is_ours() and bool(self.metrics.stat().st_size or self.checkpoints())
+        return self.is_ours() and bool(any(read_log(self.metrics)) or self.checkpoints())
 
     def _record(self, name: str) -> Any:
         try:

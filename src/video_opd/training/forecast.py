@@ -9,25 +9,24 @@ from typing import Any, NamedTuple
 import torch
 
 from video_opd.data.samples import Sample, by_video
-from video_opd.models.cast import needed_teachers
+from video_opd.models.cast import local_teachers, needed_teachers
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.devices import pick_device, pick_dtype, total_memory_gb
 from video_opd.models.footprint import Footprint
 from video_opd.models.prompter import Prompter
 from video_opd.models.spread import video_tokens
 from video_opd.models.viewing import LOGITS_AT_ONCE
-from video_opd.settings import is_url
+from video_opd.models.vocabulary import shared_vocabulary
 from video_opd.training.config import TrainConfig
 from video_opd.training.rounds import Round
-from video_opd.training.run import usable_samples
+from video_opd.training.run import checked_data
 
 log = logging.getLogger(__name__)
 
 _VIDEOS_OPENED = 100
-_USUAL_GPU_GB = 80.0
+_USUAL_GPU_GB = 85.0  # 80 GiB
 _RUNTIME_GB = {"cpu": 0.7, "cuda": 1.5}  # Python with torch; CUDA's context and buffers
 _WASTE = {"cpu": 0.15, "cuda": 0.05}  # what an allocator holds beyond the tensors, as a share
-_PIXEL_NUMBERS = 6144  # a Qwen token's: 32 × 32 × 2 frames × 3 colours
 
 
 class Job(NamedTuple):
@@ -37,6 +36,7 @@ class Job(NamedTuple):
     student: Footprint
     teachers: list[tuple[Footprint, int]]  # each with its longest prompt
     tokens: int  # of the student's longest prompt
+    pixels: int  # numbers for each of its tokens
     answer_tokens: int  # the most for one video
     device: str
     devices: int
@@ -45,10 +45,10 @@ class Job(NamedTuple):
 def forecast(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None = None) -> dict[str, Any]:
     """For this machine, or with `gpus` or `gpu_gb` for another."""
     config = config.without_idle_settings()
-    samples, student = usable_samples(config), Checkpoint(config.student, config)
+    (samples, _), student = checked_data(config), Checkpoint(config.student, config)
     teacher, experts = needed_teachers(config, samples)
-    names = [name for name in dict.fromkeys([teacher, *experts.values()]) if name and not is_url(name)]
-    teachers = [Checkpoint(name, config.for_teachers(), student.view) for name in names]
+    teachers = local_teachers(config, [teacher, *experts.values()], student).values()
+    shared_vocabulary(student, *teachers)
     mean, longest = _prompt_tokens(samples, student)
     steps, videos, answers = _work(samples, config)
 
@@ -59,6 +59,7 @@ def forecast(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None 
         Footprint.of(student),
         [(Footprint.of(each), _prompt_tokens(samples, each)[1]) for each in teachers],
         longest,
+        Prompter(student).geometry.pixels_a_token,
         answers * student.view.max_new_tokens,
         device.type,
         gpus or int(os.environ.get("WORLD_SIZE", "1")),
@@ -68,6 +69,7 @@ def forecast(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None 
     return {
         "steps": steps,
         "video_tokens": round(videos * mean),
+        "scored_videos": config.rounds * len(by_video(samples)) if config.select and config.measures else 0,
         "upper_bounds": bool(config.select),  # which videos are chosen is not known yet
         "longest_video_tokens": longest,
         "device": job.device,
@@ -111,7 +113,7 @@ def _gigabytes(job: Job) -> dict[str, float]:
     config, student, ranks = job.config, job.student, job.devices
     size = pick_dtype(config.dtype, torch.device(job.device)).itemsize
     trained = config.lora_rank * student.lora or student.language
-    checkpointing = job.device == "cuda" if config.activation_checkpointing is None else config.activation_checkpointing
+    checkpointing = config.checkpoints_activations(job.device)
     weights = (student.weights + config.lora_rank * student.lora) * size
     state = trained * (12 if size == 4 else 16)  # the gradient, AdamW's two moments, and for bf16 the master
     if config.shard_student and ranks > 1:
@@ -126,7 +128,7 @@ def _gigabytes(job: Job) -> dict[str, float]:
     # The student's keys and values are copied once for sampling, and later have a gradient as large.
     kept = job.tokens * (student.activations(size, checkpointing) + student.keys_and_values(size))
     kept += sum(tokens * model.keys_and_values(size) for model, tokens in others)
-    kept += (config.workers + 2) * job.tokens * _PIXEL_NUMBERS * (size + (job.device == "cpu"))
+    kept += (config.workers + 2) * job.tokens * job.pixels * (size + (job.device == "cpu"))
     # With no gradient, a layer holds about half as much at a time.
     one_layer = max(
         [job.tokens * student.layer_activations(size), *(n * m.layer_activations(size) // 2 for m, n in others)]
@@ -149,6 +151,8 @@ def _advice(job: Job, available: float) -> str:
     def changed(**settings: Any) -> Job:
         return job._replace(config=job.config.model_copy(update=settings))
 
+    servable = job.config.method != "op-fkd" and "kl" not in job.config.measures
+    was_sharded = job.config.shard_teacher
     remedies = {
         "--activation-checkpointing": lambda: changed(activation_checkpointing=True),
         "--shard-student": lambda: changed(shard_student=True),
@@ -156,8 +160,10 @@ def _advice(job: Job, available: float) -> str:
         "--lora-rank 32": lambda: changed(lora_rank=min(job.config.lora_rank or 32, 32), shard_student=False),
         "--teacher-bits 8": lambda: changed(teacher_bits=8, shard_teacher=False),
         "--teacher-bits 4": lambda: changed(teacher_bits=4, shard_teacher=False),
-        "a served teacher": lambda: job._replace(teachers=[]),
-        "half the --video-tokens": lambda: job._replace(tokens=job.tokens // 2),
+        "a served teacher": lambda: job._replace(teachers=[]) if servable else job,
+        "half the --video-tokens": lambda: job._replace(
+            tokens=job.tokens // 2, teachers=[(m, n // 2) for m, n in job.teachers]
+        ),
     }
     taken: list[str] = []
     for name, remedy in remedies.items():
@@ -165,6 +171,7 @@ def _advice(job: Job, available: float) -> str:
             job = remedy()
             taken = [earlier for earlier in taken if not _replaces(name, earlier)] + [name]
             if (total := sum(_gigabytes(job).values())) <= available:
+                taken += ["--no-shard-teacher"] * (was_sharded and not job.config.shard_teacher)
                 return f"With {', '.join(taken)} it takes about {total:.1f} GB."
     return "No setting makes it fit. Choose a smaller student, or a larger device."
 

@@ -11,17 +11,17 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from video_opd import ranks, stopping
+from video_opd import ranks
 from video_opd.data.loading import BadVideos, Group, load_ahead
 from video_opd.errors import Stopped, UserError, VideoError
-from video_opd.files import append_jsonl
+from video_opd.files import FORMAT_VERSION, append_jsonl, read_json, write_json
 from video_opd.models.cast import Cast, Scene
 from video_opd.models.devices import memory_advice, peak_memory_gb
 from video_opd.models.saving import save_model
-from video_opd.models.spread import costs
+from video_opd.models.spread import costs, judge_together
 from video_opd.progress import progress as progress_bar
 from video_opd.training.card import model_card
-from video_opd.training.checkpoints import Progress, save_checkpoint
+from video_opd.training.checkpoints import Progress, save_checkpoint, save_progress
 from video_opd.training.config import TrainConfig
 from video_opd.training.folder import RunFolder
 from video_opd.training.notes import Notes
@@ -83,23 +83,33 @@ class Loop:
         """Trains the student, and leaves the best model, or without validation the last, in the folder."""
         self._started, self._saved_at = time.perf_counter() - self.progress.seconds, time.perf_counter()
         self._saved_step = self.progress.step
-        with stopping.on_signals():
-            try:
-                with ranks.together():
-                    if self.validation and not self.progress.start:
-                        self.progress.start = self.progress.best = self._measure(self.validation)
-                        self.validation.write(self.folder, "before")
-                    for round_ in rounds:
-                        self._train(round_)
-            except Stopped:  # it comes between videos, so the weights are those of the last whole step
-                self._save()
-                raise
+        try:
+            with ranks.together():
+                if self.validation:
+                    self._begin_validating(self.validation)
+                for round_ in rounds:
+                    self._train(round_)
+        except Stopped:  # it comes between videos, so the weights are those of the last whole step
+            self._save()
+            raise
         return self._finish()
+
+    def _begin_validating(self, validation: Validation) -> None:
+        at, best = self.progress, self.folder.best
+        if not at.start:
+            at.start = at.best = self._measure(validation)
+            validation.write(self.folder, "before")
+        elif ranks.from_lead(
+            best.exists
+        ):  # model/ may be from after the checkpoint, and a GPU will not repeat it exactly
+            at.best = ranks.from_lead(lambda: read_json(best))
 
     def _train(self, round_: Round) -> None:
         config, at = self.config, self.progress
         if at.unlogged:
             self._close_step(at.unlogged, round_)
+        if at.step and not at.done:  # a round ends in a checkpoint, which now learns of the next one's selection
+            save_progress(self.folder.checkpoint(at.step), at)
         cost = costs(round_.groups, self.cast.student.prompter)
         ahead, shares = ((ranks.share(batch, cost) for batch in round_.batches(config, at.done)) for _ in range(2))
         load = partial(self.cast.load, teachers=config.distils)
@@ -110,6 +120,7 @@ class Loop:
                 record = train_step(islice(scenes, len(share)), self.optimizer, config, at.step + 1, rate)
                 at.step, at.done, at.unlogged = at.step + 1, at.done + 1, record
                 self._close_step(record, round_)
+                judge_together(self.bad)
                 advance(next((f"{name} {record[name]:.3f}" for name in ("reward", "loss") if record.get(name)), ""))
 
     def _close_step(self, record: dict[str, Any], round_: Round) -> None:
@@ -121,14 +132,13 @@ class Loop:
         if at.selection:
             record |= {"round": at.round} | ({"selection": at.selection} if at.done == 1 else {})
         if self.validation and (ends_round or at.done % (config.val_every or math.ceil(round_.steps / 5)) == 0):
-            started = time.perf_counter()
             scores = at.latest = self._measure(self.validation)
-            record["val_seconds"] = round(time.perf_counter() - started, 3)
             record |= {f"val_{name}": value for name, value in scores.items() if name != "step"}
             if not at.best["step"] or self.validation.merit(scores) > self.validation.merit(at.best):
                 at.best = scores
                 save_model(self.cast.student, self.folder.model, self._card())
                 self.validation.write(self.folder, "after")
+                ranks.from_lead(lambda: write_json(self.folder.best, {"format_version": FORMAT_VERSION, **scores}))
         if ranks.leads():
             append_jsonl(self.folder.metrics, [record])
             self.track(record)
@@ -140,7 +150,9 @@ class Loop:
             self._save()
 
     def _measure(self, validation: Validation) -> dict[str, float]:
-        scores, step = validation.measure(self.cast, not self.progress.step), self.progress.step
+        started, step = time.perf_counter(), self.progress.step
+        scores = validation.measure(self.cast, not step)
+        self.progress.val_seconds += time.perf_counter() - started
         log.info("Validation at step %d: %s.", step, ", ".join(f"{name} {value:.2f}" for name, value in scores.items()))
         return {"step": step, **scores}
 
@@ -168,9 +180,10 @@ class Loop:
             self.progress.bad_videos |= reasons
 
     def _finish(self) -> dict[str, Any]:
-        at, student, scores = self.progress, self.cast.student, {}
+        at, student = self.progress, self.cast.student
+        scores: dict[str, Any] = {}
         if self.validation:
-            scores = {"start": at.start, "best": at.best}
+            scores = {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
             if at.step not in (at.best["step"], self._saved_step):
                 save_model(student, self.folder.checkpoint(at.step), self._card())
             if self.validation.merit(at.best) <= self.validation.merit(at.start):

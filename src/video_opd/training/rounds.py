@@ -8,7 +8,8 @@ from random import Random
 from typing import NamedTuple
 
 from video_opd import ranks
-from video_opd.curriculum.choice import choose, explain
+from video_opd.curriculum.choice import choose
+from video_opd.curriculum.dropped import explain
 from video_opd.curriculum.select import write_selection
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video

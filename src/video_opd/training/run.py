@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from video_opd import ranks
+from video_opd import ranks, stopping
 from video_opd.curriculum.choice import eligible
 from video_opd.data.annotations import load_queries
 from video_opd.data.loading import BadVideos
@@ -48,17 +48,8 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
             log.warning("There is one process, so nothing is sharded. Start several with torchrun.")
         if ranks.size() > config.batch_size:
             log.warning("A step has fewer videos than there are ranks, so some idle. Raise --batch-size.")
-        samples = usable_samples(config)
+        samples, validation = checked_data(config)
         bad = BadVideos(by_video(samples))
-        if config.select:
-            eligible(samples, config.select, config)
-        validation = None
-        if config.val_data:
-            validation = Validation(load_queries(config.val_data, config.videos, config.route_by), config)
-        if not config.on_policy and Checkpoint(config.student, config).view.thinking:
-            raise UserError(
-                f"{config.method} learns the labels, which hold no reasoning. Give --no-thinking, or use opd."
-            )
         folder, data_hash = RunFolder(config.out), _data_hash(samples, validation)
         with claimed(config.out) if ranks.leads() else nullcontext():
             ranks.from_lead(lambda: folder.admit(config, data_hash))
@@ -104,11 +95,11 @@ def _run(
         log.info("Going on after step %d.", progress.step)
     logged = progress.step - bool(progress.unlogged)
     ranks.from_lead(lambda: folder.rewind(progress.step, logged))
-    with trackers(config, logged + 1) as track:
+    with trackers(config, logged + 1) as track, stopping.on_signals():
         loop = Loop(cast, optimizer, bad, validation, folder, progress, track, config)
         outcome = loop.run(rounds(cast, samples, config, bad, folder, progress))
-    if ranks.leads():
-        write_json(folder.summary, {"format_version": FORMAT_VERSION, "model": str(folder.model), **outcome})
+        if ranks.leads():
+            write_json(folder.summary, {"format_version": FORMAT_VERSION, "model": str(folder.model), **outcome})
 
 
 def _data_hash(samples: list[Sample], validation: Validation | None) -> str:
@@ -116,7 +107,17 @@ def _data_hash(samples: list[Sample], validation: Validation | None) -> str:
     return digest([sample for sample in samples if sample.path] + (validation.samples if validation else []))
 
 
-def usable_samples(config: TrainConfig) -> list[Sample]:
+def checked_data(config: TrainConfig) -> tuple[list[Sample], Validation | None]:
+    samples = _usable(config)
+    if config.select and any(sample.path for sample in samples):  # else a wrong --videos is the likelier fault
+        eligible(samples, config.select, config)
+    if not config.on_policy and Checkpoint(config.student, config).view.thinking:
+        raise UserError(f"{config.method} learns the labels, which hold no reasoning. Give --no-thinking, or use opd.")
+    held_out = load_queries(config.val_data, config.videos, config.route_by) if config.val_data else None
+    return samples, None if held_out is None else Validation(held_out, config)
+
+
+def _usable(config: TrainConfig) -> list[Sample]:
     path = config.data
     samples = load_queries(path, config.videos, config.route_by)
     if flawed := [sample for sample in samples if sample.problem]:
@@ -142,7 +143,7 @@ def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:
     defaults: dict[str, Any] = {
         "learning_rate": default_learning_rate(width, bool(config.lora_rank)),
         "lora_alpha": 2.0 * config.lora_rank or None,
-        "activation_checkpointing": student.device.type == "cuda",
+        "activation_checkpointing": config.checkpoints_activations(student.device.type),
     }
     defaults = {name: value for name, value in defaults.items() if getattr(config, name) is None}
     if config.served and config.method == "opd":

@@ -44,9 +44,10 @@ def learn(
         rollouts = _with_advantages(rollouts, rewards, config)
     elif config.method == "opd" and config.coupling:
         rollouts = [r for r in rollouts if r.sample.iou(parse_spans(scene.student.text(r.branch))) < SOLVED]
-    for rollout in rollouts if config.distils else ():
-        scene.teacher(rollout.sample).expect(rollout.branch)
-    notes.lap("teacher", device)
+    if config.distils:
+        for rollout in rollouts:
+            scene.teacher(rollout.sample).expect(rollout.branch)
+        notes.lap("teacher", device)
     loss = scene.student.total(lambda some: _loss(scene, config, rollouts[some], notes), [r.branch for r in rollouts])
     notes.lap("learning", device)
     sums.update({"trained": len(rollouts), "loss": loss})
