@@ -5,7 +5,8 @@ method: sft
 out: runs/smolvlm2-sft
 
 # Eight frames, at 64 tokens each: enough for videos of up to about half a minute. A frame takes a CPU
-# seconds to encode, and the cache pays for that once.
+# seconds to encode, so steps are slow until each video has been seen once and is in runs/features.
+# Give eval and ground --feature-cache runs/features to use that too.
 fps: 1
 video_tokens: 512
 feature_cache: runs/features

@@ -1,12 +1,14 @@
 """Turning SIGTERM and Ctrl-C into a stop between two videos, where a run can be saved."""
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from video_opd.errors import Stopped
+from video_opd.progress import console
 
 log = logging.getLogger(__name__)
 
@@ -43,4 +45,6 @@ def _note(number: int, _: object) -> None:
     # Only a second Ctrl-C insists. A scheduler's SIGTERM often comes twice, once through torchrun.
     if number == signal.SIGINT and number in _received:
         raise KeyboardInterrupt
+    if not _received and not console.quiet:  # not through the console, which this may have interrupted
+        os.write(2, b"\nSaving and stopping after this video. Ctrl-C again stops at once.\n")
     _received.append(number)

@@ -18,10 +18,8 @@ from video_opd.models.vocabulary import Vocabulary
 
 
 def favour(model, token, by=50.0):
-    def add(_, __, logits):
-        return logits + by * (torch.arange(logits.shape[-1]) == token)
-
-    model.network.lm_head.register_forward_hook(add)
+    head = model.network.lm_head
+    head.bias = torch.nn.Parameter(by * (torch.arange(head.out_features) == token), requires_grad=False)
 
 
 @given(st.lists(st.floats(-20, 20), min_size=7, max_size=7), st.floats(0.2, 3))

@@ -118,6 +118,15 @@ def test_several_runs_stay_apart_and_other_tools_folders_are_passed_over(run, de
     assert all(f"the validation of {name}/seed-0" in text and f"<h3>{name}/seed-0</h3>" in text for name in "ab")
 
 
+def test_a_model_with_one_answer_to_everything_is_called_out(demo, cli, tmp_path, monkeypatch):
+    job = ["eval", "--model", demo.student, "--data", demo.test, "--out"]
+    assert "owes nothing" not in cli(*job, tmp_path / "sound").err
+    monkeypatch.setattr("video_opd.models.prompter.Prompter.text", lambda *_: "0 - 2")
+    done = cli(*job, tmp_path / "stuck")
+    assert "All 16 spans are 0 - 2 s" in done.err and "so few videos" in done.out
+    assert "All 16 spans are 0 - 2 s" in (tmp_path / "stuck" / "report.html").read_text()
+
+
 def test_users_text_stays_text(demo, cli, page, browser, tmp_path):
     query = HOSTILE.replace("\ud83d ", "")
     data = tiny.write_rows(tmp_path / "<b>.jsonl", [{"video": str(demo.video), "query": query, "start": 1, "end": 2}])
@@ -139,7 +148,7 @@ def test_20000_samples_with_moved_videos(demo, cli, page, browser, tmp_path):
     tiny.write_rows(tmp_path / "predictions.jsonl", many)
     assert cli("report", tmp_path, "--videos", demo.folder).out.strip() == str(tmp_path / "report.html")
     texts = page(tmp_path / "report.html")
-    assert len(texts("*")) < 500 and len(texts(".sample img")) == 10 and texts("#count") == ["10 of 20,000"]
+    assert len(texts("#samples *")) < 500 and len(texts(".sample img")) == 10 and texts("#count") == ["10 of 20,000"]
     browser.find_element("id", "more").click()
     assert len(texts(".sample")) == 20
     browser.find_element("id", "filter").send_keys("EVENT 19999!")

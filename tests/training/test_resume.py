@@ -70,7 +70,7 @@ def test_d1_a_killed_run_ends_as_an_unbroken_one(function, call, goes_on_after, 
 )
 def test_a_signal_saves_the_last_whole_step(fault, code, saved, settings, unbroken, tmp_path, demo):
     stopped = launch("train", *flags(**settings | {"save_every": None}, out=tmp_path / "run"), fault=fault)
-    assert stopped.codes == [code] and "Traceback" not in stopped.err and "same command" in stopped.err
+    assert stopped.codes == [code] and "Traceback" not in stopped.err and "after this video" in stopped.err
     (checkpoint,) = (tmp_path / "run" / "checkpoints").iterdir()
     assert checkpoint.name == f"step-{saved}" and Grounder(checkpoint).ground(demo.video, "the red square")[0].spans
     train(**settings, out=tmp_path / "run")
@@ -173,13 +173,13 @@ def test_d4_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, 
     own = settings | {"teacher": teacher, "data": data, "videos": demo.folder, "out": tmp_path / "run"}
     launch("train", *flags(**own), fault=("training.loop.learn", 5, SIGKILL))
     before = {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
-    with pytest.raises(UserError, match="differs in temperature, learning_rate"):
+    with pytest.raises(UserError, match=r"differs in temperature \(there: 0.9\), learning_rate"):
         train(**own, learning_rate=1, temperature=1)
     tiny.edit_network(teacher, lambda network: network.get_decoder().norm.weight.mul_(2))
     with pytest.raises(UserError, match="differs in the teachers' weights"):
         train(**own)
     tiny.write_rows(tmp_path / "test.jsonl", tiny.read_rows(demo.test)[1:])
-    with pytest.raises(UserError, match="differs in data"):
+    with pytest.raises(UserError, match="differs in the samples"):
         train(**own)
     assert before == {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
 

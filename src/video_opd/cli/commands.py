@@ -60,7 +60,11 @@ def train(
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Train a student on your videos. Needs --student, --teacher, --data and --out. After a stop, it goes on."""
+    """Train a student on your videos. After a stop, the same command goes on.
+
+    Needs --student, --data, --out and for distillation --teacher, unless a file or a recipe (single-gpu, smolvlm2-sft,
+    paper/opd...) has them.
+    """
     stored = read_config(config)
     if dry_run:
         stored.setdefault("out", ".")

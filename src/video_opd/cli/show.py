@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.curriculum.dropped import DROPPED
-from video_opd.grounding.metrics import METRICS
+from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 
 _TIMELINE = 48
 _NO_SPAN = {
@@ -77,6 +77,7 @@ def scores(result: dict[str, Any]) -> str:
         rows.append((f"by {aspect.replace('_', ' ')}", *[""] * (1 + len(metrics))))
         rows += [(f"  {label}", part["samples"], *(part[name] for name in metrics)) for label, part in parts.items()]
     lines = [table(rows), "", _miss_counts(result)]
+    lines += ["From so few videos, the intervals are too narrow."] * (1 < result["videos"] < FEW_VIDEOS)
     for miss in result["misses"]:
         detail = f": {miss['detail']}" if miss["detail"] else ""
         lines.append(_plain(f"  {miss['status']}  {miss['video']}, {miss['query'][:60]!r}{detail}"))

@@ -18,7 +18,7 @@ from video_opd.evaluation.folder import Answers, EvalFolder
 from video_opd.evaluation.grounder import greedy_answers
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.score import scorable
-from video_opd.evaluation.summary import asks_questions, summarize
+from video_opd.evaluation.summary import asks_questions, collapse, summarize
 from video_opd.files import FORMAT_VERSION, claimed
 from video_opd.grounding.choices import CHOICE_PROMPT, write_question
 from video_opd.models.checkpoint import Checkpoint
@@ -73,6 +73,8 @@ def _evaluate(
 
         predictions = [_prediction(sample, answers.get(index), bad) for index, sample in enumerate(samples)]
         scores = {"format_version": FORMAT_VERSION, **summarize(predictions), "protocol": protocol}
+        if remark := collapse(predictions):
+            log.warning("%s", remark)
         if folder:
             folder.finish(predictions, scores)
     return scores

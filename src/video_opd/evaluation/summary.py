@@ -52,8 +52,18 @@ def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
     }
 
 
+def collapse(predictions: Sequence[Prediction]) -> str | None:
+    """A model that has learned only the answer's form still scores, since any span overlaps some labels."""
+    answered = [prediction for prediction in predictions if prediction.spans]
+    if len({p.spans[0] for p in answered}) != 1 or len({p.sample.spans for p in answered}) < 3:
+        return None
+    start, end = answered[0].spans[0]
+    return f"All {len(answered)} spans are {start:g} - {end:g} s, so this score owes nothing to the video or the query."
+
+
 def overall(predictions: Sequence[Prediction]) -> dict[str, Any]:
-    return _scores(_columns(predictions), _videos(predictions))
+    unparsed = sum(prediction.status in UNPARSED for prediction in predictions)
+    return {"unparsed": unparsed, **_scores(_columns(predictions), _videos(predictions))}
 
 
 def difference(first: Sequence[Prediction], second: Sequence[Prediction]) -> dict[str, Any]:

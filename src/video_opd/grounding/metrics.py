@@ -6,6 +6,7 @@ import numpy as np
 
 THRESHOLDS = (0.3, 0.5, 0.7)
 METRICS = {"r@0.3": "R@0.3", "r@0.5": "R@0.5", "r@0.7": "R@0.7", "miou": "mIoU", "accuracy": "accuracy"}
+FEW_VIDEOS = 10  # below this, resampling them gives intervals that are too narrow
 _RESAMPLES = 1000
 
 Columns = dict[str, np.ndarray]  # for each score, a value between 0 and 1 for each sample

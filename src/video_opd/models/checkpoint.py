@@ -130,6 +130,8 @@ class Checkpoint:
             yield
         except (OSError, ValueError, ImportError, SafetensorError) as error:
             remedy = "Give a hub name or a folder in transformers' format, with safetensors weights."
+            if (path := Path(self.name)).parent.name and path.parent.is_dir() and not path.exists():
+                remedy = f"{path.parent} has no folder {path.name} either. Check the name."
             if "trust_remote_code" in str(error):
                 remedy = "If you trust that code, add --trust-remote-code."
             raise UserError(f"Cannot load the model {self.name}: {first_line(error)} {remedy}") from error

@@ -1,6 +1,7 @@
 """The engine's front: open models, load a video once for all of them, and let each watch it."""
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,8 @@ from video_opd.models.vocabulary import Vocabulary, shared_vocabulary
 from video_opd.settings import ModelOptions
 from video_opd.version import VERSION
 
+log = logging.getLogger(__name__)
+
 
 class Holding(NamedTuple):
     """How a model's weights are kept."""
@@ -52,6 +55,7 @@ class Model:
         self.name, self.holding = checkpoint.name, holding
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.dtype, self.device)
+        log.info("Loading %s.", self.name)
         device, dtype = (torch.device("cpu"), "auto") if holding.sharded else (self.device, self.dtype)
         with memory_advice(f"the weights of {self.name}", "Choose a smaller model, or see `train --dry-run`"):
             self.network = checkpoint.load_weights(device, dtype, holding.bits)

@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from video_opd.comparison import plot, summary
 from video_opd.curriculum.dropped import explain
-from video_opd.evaluation.summary import difference, overall
+from video_opd.evaluation.summary import collapse, difference, overall
 from video_opd.files import write_text
-from video_opd.grounding.metrics import METRICS
+from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 from video_opd.report import charts
 from video_opd.report.failures import STRIPS, failures
 from video_opd.report.sources import Answers, Run, read_sources
@@ -53,7 +53,10 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
 
 def _test(test: Sequence[Answers]) -> dict[str, Any]:
     """A row for each model, and each student's difference from the first."""
-    rows = [{"name": each.name, "role": each.role, **overall(each.predictions)} for each in test]
+    rows = [
+        {"name": each.name, "role": each.role, "collapse": collapse(each.predictions), **overall(each.predictions)}
+        for each in test
+    ]
     students = [each for each in test if each.role != "teacher"]
     changes = [
         {"from": students[0].name, "to": each.name, **difference(students[0].predictions, each.predictions)}
@@ -63,6 +66,7 @@ def _test(test: Sequence[Answers]) -> dict[str, Any]:
     return {
         "data": test[0].protocol.get("data", ""),
         "samples": len(test[0].predictions),
+        "few": len({prediction.sample.video for prediction in test[0].predictions}) < FEW_VIDEOS,
         "metrics": {name: title for name, title in reversed(METRICS.items()) if name in rows[0]},
         "rows": rows,
         "changes": changes,

@@ -87,10 +87,12 @@ class RunFolder:
             return None
 
     def _refuse_differences(self, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
-        if differing := [name.removesuffix("_hash") for name in ours if ours[name] != theirs.get(name)]:
+        if differing := [name for name in ours if ours[name] != theirs.get(name)]:
+            stored = (f"{n} (there: {theirs[n]})" if isinstance(theirs.get(n), int | float) else n for n in differing)
+            names = ", ".join(stored).replace("data_hash", "the samples")
             raise UserError(
-                f"{self.path} already holds a run that differs in {', '.join(dict.fromkeys(differing))}, and nothing "
-                "is overwritten. Give its own settings to go on with it, or another --out."
+                f"{self.path} already holds a run that differs in {names}, and nothing is overwritten. Give its own "
+                "settings to go on with it, or another --out. To train its model further, give that as --student."
             )
 
     def _numbered(self) -> list[tuple[int, Path]]:

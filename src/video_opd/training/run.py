@@ -82,8 +82,9 @@ def _run(
         student, config.lora_rank, config.lora_alpha or 0, bool(config.activation_checkpointing)
     )
     log.info(
-        "Training %s weights with %s (%s, %s, %s path).",
+        "Training %s %s with %s (%s, %s, %s path).",
         f"{sum(parameter.numel() for parameter in parameters):,}",
+        "LoRA weights" if config.lora_rank else "weights",
         config.method,
         student.device if ranks.size() == 1 else f"{ranks.size()} ranks on {student.device.type}",
         str(student.dtype).removeprefix("torch."),

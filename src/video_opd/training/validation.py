@@ -1,5 +1,6 @@
 """Measuring the student on held-out videos while it trains."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError, VideoError
 from video_opd.evaluation.predictions import Prediction
+from video_opd.evaluation.summary import collapse
 from video_opd.files import write_jsonl
 from video_opd.models.cast import Cast, Scene
 from video_opd.models.served import ServedViewing
@@ -22,6 +24,8 @@ from video_opd.models.viewing import Viewing
 from video_opd.training.config import TrainConfig
 from video_opd.training.folder import RunFolder
 from video_opd.training.step import learn
+
+log = logging.getLogger(__name__)
 
 
 class Validation:
@@ -56,6 +60,8 @@ class Validation:
                 sums.update(result[0])
                 for role, predictions in result[1].items():
                     self._answers[role].update(zip((id(s) for s in group if s.spans), predictions, strict=True))
+        if remark := collapse(list(self._answers["student"].values())):
+            log.warning("%s", remark)
         overlap = sum(prediction.score for prediction in self._answers["student"].values())
         scores = {"miou": 100 * overlap / len(self._scorable)} if self._scorable else {}
         return scores | ({"kl": sums["loss"] / sums["answers"]} if sums["answers"] else {})

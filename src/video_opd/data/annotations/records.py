@@ -37,7 +37,7 @@ class Document(NamedTuple):
 
 def read_lines(path: Path) -> list[str]:
     """Those that hold anything, of a plain text file."""
-    return [line.strip() for line in _lines(_text(path, _read(path))) if line.strip()]
+    return [" ".join(line.split()) for line in _lines(_text(path, _read(path))) if line.strip()]
 
 
 def read_document(path: Path) -> Document:
