@@ -15,6 +15,8 @@ from PIL import Image
 from safetensors.torch import load, save
 from transformers.video_utils import VideoMetadata
 
+from video_opd.models.repairs import repair_chat
+
 GENERATE = "/inference/v1/generate"
 
 
@@ -71,7 +73,7 @@ class StandIn:
             raise Refusal(400, "frames_indices length must match number of frames sent")
         turn = {"role": "user", "content": [{"type": "video"}, text]}
         inputs = self.processor(
-            text=[self.processor.apply_chat_template([turn], add_generation_prompt=True)],
+            text=[repair_chat(self.processor, self.processor.apply_chat_template([turn], add_generation_prompt=True))],
             videos=[[frames]],
             video_metadata=[[VideoMetadata(**timing)]],
             do_sample_frames=False,

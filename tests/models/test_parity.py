@@ -11,6 +11,7 @@ from video_opd.data.samples import Footage
 from video_opd.data.video import Plan, decode
 from video_opd.models.engine import load_video
 from video_opd.models.families import family_of
+from video_opd.models.repairs import repair_chat
 from video_opd.models.shared import SharedViewing
 from video_opd.models.tuning import make_trainable
 from video_opd.models.viewing import Branch
@@ -90,7 +91,7 @@ def test_engine_equals_stock_transformers(family, random_model, demo, load, watc
         video = decode(Footage(demo.video), [lambda *_: Plan(tuple(video.times), (56, 56))])[0]
     indices = [round(1000 * time) for time in video.times]
     inputs = processor(
-        text=[processor.apply_chat_template([turn], add_generation_prompt=True)],
+        text=[repair_chat(processor, processor.apply_chat_template([turn], add_generation_prompt=True))],
         videos=[[video.frames]],
         video_metadata=[[VideoMetadata(8000, fps=1000, duration=video.duration, frames_indices=indices)]],
         do_sample_frames=False,

@@ -167,3 +167,9 @@ def test_thinking(opening, thinking, ending, demo, copy, load):
     assert prompter.view.max_new_tokens == (1024 if thinking else 8)
     # Reasoning that the template opened and the cap cut off is not an answer.
     assert bool(parse_spans(prompter.text(prompter.answer("maybe 1-2")))) != ending.endswith("<think>\n")
+
+
+def test_every_release_gives_one_pair_of_markers_to_a_pair_of_frames(demo, load, prefix):
+    (model,) = load(demo.student)
+    seen = prefix(model, demo.video)
+    assert (seen.inputs["input_ids"] == model.network.config.vision_start_token_id).sum() == len(seen.frames)

@@ -20,6 +20,7 @@ from video_opd.grounding.prompts import QUERY, THINKING
 from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.families import family_of
 from video_opd.models.geometry import Geometry
+from video_opd.models.repairs import repair_chat
 
 PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids")
 
@@ -121,7 +122,7 @@ class Prompter:
             chat = self._processor.apply_chat_template([turn], add_generation_prompt=True, **switches)
         except ValueError as error:
             raise UserError(f"{name} has no usable chat template. Give its instruction-tuned model.") from error
-        head, _, tail = chat.partition(QUERY)
+        head, _, tail = repair_chat(self._processor, chat).partition(QUERY)
         return head, tail
 
     def _process(self, video: Video) -> tuple[dict[str, Any], np.ndarray]:

@@ -4,6 +4,7 @@ import inspect
 from types import MethodType
 from typing import Any
 
+import transformers
 from torch import Tensor, nn
 
 _FINER = 1024
@@ -27,6 +28,15 @@ def repair_time(network: Any) -> None:
         return positions
 
     network.model.get_rope_index, network.model.get_vision_position_ids = in_finer_units, back_in_positions
+
+
+def repair_chat(processor: Any, chat: str) -> str:
+    """Qwen3-VL wraps each pair of frames in vision markers. Before 5.25, transformers also kept the template's pair
+    around the whole video, so one model got another prompt in each release."""
+    release = tuple(map(int, transformers.__version__.split(".")[:2]))
+    if release < (5, 25) and type(processor).__name__ == "Qwen3VLProcessor":
+        return chat.replace("<|vision_start|><|video_pad|><|vision_end|>", "<|video_pad|>")
+    return chat
 
 
 def embed_patches_linearly(network: nn.Module) -> None:
