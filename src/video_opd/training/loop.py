@@ -99,9 +99,8 @@ class Loop:
         if not at.start:
             at.start = at.best = self._measure(validation)
             validation.write(self.folder, "before")
-        elif ranks.from_lead(
-            best.exists
-        ):  # model/ may be from after the checkpoint, and a GPU will not repeat it exactly
+        elif ranks.from_lead(best.exists):
+            # model/ may be from after the checkpoint, and a GPU will not repeat those steps exactly.
             at.best = ranks.from_lead(lambda: read_json(best))
 
     def _train(self, round_: Round) -> None:
