@@ -87,13 +87,9 @@ def load_cast(
         like = Checkpoint(options.student, options.for_teachers())
         named[url] = ServedModel(server, like, shared_vocabulary(student, *local.values()))
     many = ranks.size() > 1
-    holdings = [
-        Holding(shard_student and many),
-        *[Holding(options.shard_teacher and many, options.teacher_bits)] * len(local),
-    ]
-    first, *rest = load_models(
-        [student, *local.values(), *[student] * reference], options, holdings + [Holding()] * reference
-    )
+    holdings = [Holding(shard_student and many)]
+    holdings += [Holding(options.shard_teacher and many, options.teacher_bits)] * len(local) + [Holding()] * reference
+    first, *rest = load_models([student, *local.values(), *[student] * reference], options, holdings)
     for name, model in zip(local, rest, strict=False):
         named[name] = model
         if model.holding.sharded:

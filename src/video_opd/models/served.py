@@ -137,11 +137,8 @@ class ServedViewing:
 
     def _score(self, branch: Branch) -> list[float]:
         """As `Vocabulary` would: all ways to stop count as one, and the banned tokens' share goes to the rest."""
-        vocabulary, question, answer = (
-            self._model.vocabulary,
-            self._model.prompter.question(branch.query),
-            branch.answer,
-        )
+        vocabulary, answer = self._model.vocabulary, branch.answer
+        question = self._model.prompter.question(branch.query)
         with self._model.reading():
             reply = self.generate(
                 [*question, *answer],

@@ -27,11 +27,8 @@ class ServerError(Stopped):
 
 class Server:
     def __init__(self, url: str, timeout: float, retries: int) -> None:
-        self.url, self._retries, self._key = (
-            url.rstrip("/").removesuffix("/v1"),
-            retries,
-            os.environ.get(KEY, "").strip(),
-        )
+        self.url, self._retries = url.rstrip("/").removesuffix("/v1"), retries
+        self._key = os.environ.get(KEY, "").strip()
         headers = {b"Authorization": f"Bearer {self._key}".encode()} if self._key else {}
         self._client = httpx.Client(headers=headers | {b"Content-Type": b"application/json"}, timeout=timeout)
         self._gave_up: ServerError | None = None

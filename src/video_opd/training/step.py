@@ -58,11 +58,12 @@ def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout], notes:
     temperature = config.temperature if config.on_policy else 1.0
     branches = [rollout.branch for rollout in rollouts]
     student = scene.student.log_probs(branches, temperature)
-    tokens = send([token for branch in branches for token in branch.answer], student.device)
+    device = student.device
+    tokens = send([token for branch in branches for token in branch.answer], device)
     if config.method == "sft":
         return losses.cross_entropy(student, tokens)
     if config.method == "grpo":
-        advantages = send([rollout.advantage for rollout in rollouts for _ in rollout.branch.answer], student.device)
+        advantages = send([rollout.advantage for rollout in rollouts for _ in rollout.branch.answer], device)
         loss = losses.policy_gradient(student, tokens, advantages)
         if scene.cast.reference:
             start = scene.viewing(scene.cast.reference).log_probs(branches, temperature)
@@ -70,12 +71,10 @@ def _loss(scene: Scene, config: TrainConfig, rollouts: Sequence[Rollout], notes:
         return loss
     whole = config.method == "op-fkd" or (config.method == "opd" and config.estimator == "exact")
     parts = [
-        (viewing.log_probs if whole else viewing.token_log_probs)([rollout.branch for rollout in its], temperature)
+        send((viewing.log_probs if whole else viewing.token_log_probs)([r.branch for r in its], temperature), device)
         for viewing, its in groupby(rollouts, key=lambda rollout: scene.teacher(rollout.sample))
     ]
-    teacher = (
-        torch.cat([send(part, student.device) for part in parts]) if len(parts) > 1 else send(parts[0], student.device)
-    )
+    teacher = torch.cat(parts) if len(parts) > 1 else parts[0]
     rewards = (losses.at(teacher, tokens) if whole else teacher) - losses.at(student.detach(), tokens)
     notes.rewards([(rollout.sample, rollout.branch) for rollout in rollouts], rewards, scene.student.prompter)
     if not whole:  # op-rkd is this on the label's tokens
