@@ -1,0 +1,97 @@
+format_version: 1
+prompt: null
+answer_format: null
+fps: null
+video_tokens: null
+max_frames: null
+max_frame_tokens: null
+max_new_tokens: null
+thinking: null
+device: cpu
+dtype: auto
+engine: auto
+workers: 2
+feature_cache: null
+feature_cache_gb: 20.0
+trust_remote_code: false
+student: student
+teacher: teacher
+data: train.jsonl
+videos: null
+experts: {}
+route_by: source
+teacher_fps: null
+teacher_video_tokens: null
+teacher_max_frames: null
+teacher_bits: null
+shard_teacher: false
+teacher_timeout: 120.0
+teacher_retries: 8
+temperature: 0.9
+seed: 0
+trpv: true
+teacher_predictions: 4
+teacher_threshold: 0.5
+dbtp: true
+disagreement: iou
+sampler: top-k
+coupling: false
+score_cache: null
+out: stopped
+method: opd
+estimator: exact
+rollouts: null
+reward: iou
+format_reward: 0.0
+reference_kl: 0.0
+select: 8
+rounds: 2
+other_queries: false
+steps: 8
+epochs: 1
+batch_size: 2
+queries_per_video: null
+learning_rate: null
+warmup: 0.03
+schedule: cosine
+weight_decay: 0.0
+max_grad_norm: 1.0
+lora_rank: 0
+lora_alpha: null
+activation_checkpointing: null
+shard_student: false
+val_data: test.jsonl
+val_every: 2
+val_metric: auto
+save_every: null
+keep_checkpoints: 2
+tensorboard: false
+wandb: null
+resolved:
+  learning_rate: 0.00051
+  lora_alpha: null
+  activation_checkpointing: false
+  student:
+    weights: 6a6b4016bbf6545b
+    dtype: torch.float32
+    prompt: When is {query} shown?
+    fps: 2.0
+    video_tokens: 8192
+    max_frames: 768
+    max_frame_tokens: 768
+    max_new_tokens: 8
+    thinking: false
+    video-opd: 0.1.0
+  teachers:
+    teacher:
+      weights: 606f95f80e555716
+      dtype: torch.float32
+      prompt: When is {query} shown?
+      fps: 2.0
+      video_tokens: 8192
+      max_frames: 768
+      max_frame_tokens: 768
+      max_new_tokens: 8
+      thinking: false
+      video-opd: 0.1.0
+  data_hash: 77166412de89a82b
