@@ -1,4 +1,4 @@
-"""Checks that take too long for the tests: `python -m benchmarks.endurance kills|memory|forecast|bits`."""
+"""Checks that take too long for the tests: `python -m benchmarks.endurance kills|memory|dry-run|bits`."""
 
 import json
 import os
@@ -20,13 +20,14 @@ from safetensors.torch import load_file
 from benchmarks.speed.job import ANSWER_TOKENS, QUERIES, TOKENS_A_PAIR, Job
 from benchmarks.speed.shapes import SHAPES, save_model, save_video
 from video_opd import load_samples
+from video_opd.config.groups import TeacherOptions
+from video_opd.config.model import ModelOptions
 from video_opd.data.samples import by_video
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos
 from video_opd.files import write_jsonl
-from video_opd.methods.losses import reverse_kl
-from video_opd.models.cast import load_cast
-from video_opd.settings import PairOptions
+from video_opd.inference.model_set import load_model_set
+from video_opd.objectives.losses import reverse_kl
 
 app = typer.Typer()
 
@@ -73,7 +74,7 @@ def memory(steps: int = 1000) -> None:
 
 
 @app.command()
-def forecast() -> None:
+def dry_run() -> None:
     """The dry run's estimate beside the peak of a real run, on the speed benchmark's models."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -104,19 +105,19 @@ def bits(student: str, teacher: str, data: Path, videos: Path, video_tokens: int
     with tempfile.TemporaryDirectory() as features, torch.no_grad():
         for width in (None, 8, 4):
             view = {"video_tokens": video_tokens, "max_new_tokens": 24, "feature_cache": features}
-            cast = load_cast(
-                PairOptions(student=student, teacher=teacher, data=data, teacher_bits=width, **view), groups[0]
+            models = load_model_set(
+                student, TeacherOptions(teacher=teacher, teacher_bits=width), ModelOptions(**view), groups[0]
             )
             kls, moves = [], []
             for index, group in enumerate(groups):
-                scene, queries = cast.load(group), [sample.query for sample in group]
+                video, queries = models.load(group), [sample.query for sample in group]
                 if not width:
-                    answers[index] = scene.student.answer(queries, 0.9, queries)
+                    answers[index] = video.student.answer(queries, 0.9, queries)
                 tokens = torch.tensor([[token] for branch in answers[index] for token in branch.answer])
-                scores = scene.teacher(group[0]).log_probs(answers[index]).cpu()
-                other = exact[index] if width else scene.student.log_probs(answers[index]).cpu()
+                scores = video.teacher(group[0]).log_probs(answers[index]).cpu()
+                other = exact[index] if width else video.student.log_probs(answers[index]).cpu()
                 exact.setdefault(index, scores)
-                kls.append(reverse_kl(other, scores).item() / len(tokens))
+                kls.append(reverse_kl(other, scores).sum().item() / len(tokens))
                 moves += (other - scores).gather(1, tokens).abs().flatten().tolist()
             what = f"{width} bits" if width else "for scale, the student"
             print(

@@ -24,7 +24,7 @@ from video_opd.demo.build import sloppy
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, SIDE, write_video
 from video_opd.files import write_json, write_jsonl, write_text
-from video_opd.models.cast import load_cast
+from video_opd.inference.model_set import load_model_set
 from video_opd.models.tuning import make_trainable
 from video_opd.training.step import learn
 
@@ -195,13 +195,13 @@ def variance(out: Path, shared: Settings, draws: int = 24) -> str:
         ratios = {}
         for name, way in ways.items():
             config = TrainConfig(**shared, **way, out=out)
-            cast = load_cast(config, samples)
-            parameters = make_trainable(cast.student, 0, 0, False)
+            models = load_model_set(config.student, config.teachers, config.model, samples)
+            parameters = make_trainable(models.student, 0, 0, False)
             gradients = []
             for draw in range(draws):
-                cast.student.network.zero_grad()
+                models.student.network.zero_grad()
                 for group in by_video(samples)[:8]:
-                    learn(cast.load(group), group, config, draw)
+                    learn(models.load(group, train=True), group, config.learning, f"0 {draw}")
                 gradients.append(torch.cat([p.grad.to_dense().flatten() for p in parameters if p.grad is not None]))
             stacked = torch.stack(gradients)
             noise = stacked.var(0).sum()

@@ -1,22 +1,26 @@
 import functools
+import gc
 import shutil
+from contextlib import nullcontext
 from types import SimpleNamespace
 
+import processes
 import pytest
 import tiny
 import torch
-import transformers
 from hypothesis import settings
 
 from video_opd.cli import main
-from video_opd.data.samples import Footage
+from video_opd.config.groups import TeacherOptions
+from video_opd.config.model import ModelOptions
+from video_opd.data.samples import Sample
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos
-from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.engine import load_models, load_video
-from video_opd.settings import ModelOptions
+from video_opd.engine.prefill import load_models, prefill
+from video_opd.inference.model_set import ModelSet, load_model_set
+from video_opd.models.source import ModelSource
 
-transformers.logging.disable_progress_bar()
+processes.spare_needless_work()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the models are too small for more
@@ -59,28 +63,44 @@ def demo(tmp_path_factory):
 def load():
     def load(*folders, **settings):
         options = ModelOptions(**{"device": "cpu", "max_new_tokens": 6} | settings)
-        return load_models([Checkpoint(str(folder), options) for folder in folders], options)
+        return load_models([ModelSource(str(folder), options) for folder in folders], options.runtime)
 
     return load
 
 
 @pytest.fixture(scope="session")
+def pair():
+    """A student and its teacher, as a job opens them."""
+
+    def pair(student, teacher, **settings):
+        own = {name: settings.pop(name) for name in TeacherOptions.model_fields if name in settings}
+        options = ModelOptions(device="cpu", **settings)
+        return load_model_set(str(student), TeacherOptions(teacher=teacher, **own), options, [Sample("a", "x")])
+
+    return pair
+
+
+@pytest.fixture(scope="session")
 def prefix():
-    return lambda model, video: load_video([model], Footage(video))[0]
+    return lambda model, video: ModelSet(model).load([Sample("", "", path=video)]).prefixes[model]
 
 
 @pytest.fixture(scope="session")
 def watch(prefix):
-    return lambda model, video: model.watch(prefix(model, video))
+    return lambda model, video, train=False: prefill(model, prefix(model, video), train)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch and transformers have imported
 
 
 @pytest.fixture
 def cli(capsys):
-    """Runs the command line in this process."""
+    """Runs the command line in this process. A report takes longer than a small run, so ask for it if it matters."""
 
-    def run(*arguments):
+    def run(*arguments, report=False):
         capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
+        with pytest.raises(SystemExit) as stop, nullcontext() if report else processes.no_report():
             main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         return SimpleNamespace(code=stop.value.code, out=out, err=err)

@@ -8,13 +8,23 @@ import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["video_opd.cli", "video_opd.training.run", "video_opd.evaluation.evaluate", "video_opd.demo.blank", "peft"]
-)
+_context.set_forkserver_preload(["warm"])
+
+
+def spare_needless_work():
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    transformers.PreTrainedConfig.__repr__ = object.__repr__  # a third of loading a tiny model, for an unshown log line
+
+
+def no_report():
+    return mock.patch("video_opd.cli.commands._report")
 
 
 def free_port():
@@ -35,8 +45,9 @@ def launch(*arguments, ranks=1, fault=None):
             )
             for rank in range(ranks)
         ]
-        for job in jobs:
-            job.start()
+        with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # for the server to find `warm`
+            for job in jobs:
+                job.start()
         for job in jobs:
             job.join(120)
         hung = [job.kill() for job in jobs if job.is_alive()]
@@ -65,7 +76,8 @@ def _main(arguments, world, logs, fault):
         os.dup2(os.open(f"{logs}/{world['RANK']}.{fd}", os.O_WRONLY | os.O_CREAT), fd)
     if fault:
         _plant(*fault)
-    main(arguments)
+    with no_report():
+        main(arguments)
 
 
 def _plant(function, at, what):

@@ -8,7 +8,7 @@ import pytest
 import tiny
 
 from video_opd import TrainConfig
-from video_opd.settings import read_settings
+from video_opd.config.files import read_settings
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 

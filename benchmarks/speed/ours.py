@@ -11,11 +11,11 @@ from typing import Any
 from benchmarks.speed.job import ANSWER_TOKENS, POOL, PREDICTIONS, QUERIES, TOKENS_A_PAIR, Job, Turns
 from benchmarks.speed.shapes import random_network
 from video_opd import evaluate, train
+from video_opd.engine.session import Session
 from video_opd.files import write_jsonl
-from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.engine import Model
-from video_opd.models.viewing import Viewing
-from video_opd.training import step
+from video_opd.models.model import Model
+from video_opd.models.source import ModelSource
+from video_opd.objectives import grpo
 from video_opd.training.optimizer import Optimizer
 
 _ENDLESS = 100  # more turns than any driver asks for
@@ -40,7 +40,7 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
     elif job.videos:
         turns.end(train(**run, out=scratch / "run")["seconds"])
     elif job.work == "eval":
-        _after(Viewing, "answer", lambda *_: turns.end())
+        _after(Session, "answer", lambda *_: turns.end())
         evaluate(job.path / "student", data, **view)
     else:
         _after(Optimizer, "step", lambda *_: turns.end())
@@ -48,17 +48,17 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
 
 
 def _prepare(job: Job, turns: Turns) -> None:
-    """Notes the sizes of the work, and makes up for what random weights lack."""
+    """StepStats the sizes of the work, and makes up for what random weights lack."""
 
-    def watched(_: Viewing, model: Model, prefix: Any) -> None:
+    def watched(_: object, model: Model, prefix: Any) -> None:
         turns.seen["video_tokens"] = int((prefix.inputs["input_ids"] == model.network.config.video_token_id).sum())
 
-    _after(Model, "watch", watched)
-    _after(Viewing, "answer", lambda got, *_: turns.seen.update(answer_tokens=max(len(b.answer) for b in got)))
+    _after(Model, "features", watched)
+    _after(Session, "answer", lambda got, *_: turns.seen.update(answer_tokens=max(len(b.answer) for b in got)))
     # No answer would earn a reward, and GRPO would skip its backward pass.
-    step._reward = lambda scene, rollout, config: zlib.crc32(repr(rollout.branch).encode()) / 2**32
+    grpo.span_reward = lambda name, format_reward, answer: zlib.crc32(answer.text.encode()) / 2**32
     if not (job.path / "student" / "model.safetensors").exists():
-        Checkpoint.load_weights = lambda self, device, dtype, bits: random_network(self.name, device, dtype)
+        ModelSource.load_weights = lambda self, device, dtype, bits: random_network(self.name, device, dtype)
 
 
 def _after(owner: type, name: str, then: Callable[..., None]) -> None:

@@ -11,15 +11,15 @@ if TYPE_CHECKING:
     from video_opd.data.annotations import load_samples
     from video_opd.data.video import read_video
     from video_opd.evaluation.evaluate import evaluate
-    from video_opd.evaluation.grounder import Grounder
     from video_opd.grounding.answers import parse_spans
+    from video_opd.inference.grounder import Grounder
     from video_opd.training.config import TrainConfig
     from video_opd.training.run import train
 
 __all__ = ["Grounder", "TrainConfig", "evaluate", "load_samples", "parse_spans", "read_video", "train"]
 
 _HOMES = {
-    "Grounder": "evaluation.grounder",
+    "Grounder": "inference.grounder",
     "TrainConfig": "training.config",
     "evaluate": "evaluation.evaluate",
     "load_samples": "data.annotations",

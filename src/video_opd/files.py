@@ -11,7 +11,6 @@ from typing import Any
 
 from video_opd.errors import UserError
 
-FORMAT_VERSION = 1  # of everything that we store: run folders, model settings, predictions
 LOCK = ".lock"
 
 
@@ -83,29 +82,12 @@ def append_jsonl(path: Path, rows: Iterable[dict[str, Any]]) -> None:
         file.write("".join(map(_line, rows)))
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """An object that we stored, less its format version."""
-    try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError):
-        raise UserError(f"{path} is damaged. Remove it, and run the command that wrote it again.") from None
-    check_version(stored, path)
-    return stored
-
-
 def read_log(path: Path) -> Iterator[dict[str, Any]]:
     """The rows of a file that is appended to, if there is one, without the half lines that kills leave."""
     with suppress(FileNotFoundError), path.open("rb") as lines:
         for line in lines:
             with suppress(ValueError, TypeError):
                 yield dict(json.loads(line))
-
-
-def check_version(stored: dict[str, Any], where: object) -> None:
-    """Takes the format version out of `stored`, and refuses a file from a later release."""
-    version = stored.pop("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
-        raise UserError(f"{where} has format version {version}, which this release cannot read. Upgrade it.")
 
 
 def _line(row: dict[str, Any]) -> str:

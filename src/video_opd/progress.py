@@ -1,6 +1,5 @@
 """Progress on standard error: a bar in a terminal, and now and then a line in a log file."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-console.quiet = os.environ.get("RANK", "0") != "0"  # under torchrun, the first rank speaks for all
 
 _SECONDS_BETWEEN_LINES = 15
 

@@ -61,7 +61,7 @@ def test_ground_warns_of_frames_that_are_far_apart(limit, cli, demo):
 
 
 def test_ground_says_when_the_event_is_absent(cli, demo, monkeypatch):
-    monkeypatch.setattr("video_opd.models.prompter.Prompter.text", lambda *_: "It does not occur in 0 - 8 s.")
+    monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: "It does not occur in 0 - 8 s.")
     assert cli("ground", demo.video, "a cat", "--model", demo.teacher).out.startswith("a cat: does not happen")
 
 

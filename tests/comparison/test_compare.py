@@ -6,7 +6,7 @@ from PIL import Image
 
 from video_opd.comparison.summary import estimate
 from video_opd.files import claimed
-from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.source import ModelSource
 
 
 def test_intervals_over_seeds():
@@ -34,8 +34,8 @@ def test_compare(cli, demo, tmp_path, monkeypatch):
     assert Image.open(out / "compare.png").size == (1300, 400)
 
     (out / "labels" / "seed-1" / "summary.json").unlink()  # as if it had been stopped
-    loaded, load_weights = [], Checkpoint.load_weights
-    monkeypatch.setattr(Checkpoint, "load_weights", lambda *given: loaded.append(1) or load_weights(*given))
+    loaded, load_weights = [], ModelSource.load_weights
+    monkeypatch.setattr(ModelSource, "load_weights", lambda *given: loaded.append(1) or load_weights(*given))
     assert (out / "compare.md").read_text().count("±") > cli(*arguments).out.count("± ") - 1 == 2
     assert len(loaded) == 1
     for more, message in [

@@ -10,7 +10,7 @@ from video_opd.curriculum.scoring import Scorer
 from video_opd.curriculum.select import select
 from video_opd.demo.videos import make_videos
 from video_opd.errors import UserError
-from video_opd.models.checkpoint import Checkpoint
+from video_opd.models.source import ModelSource
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +130,7 @@ def test_a_pool_that_is_too_small_says_why(run, pool, tmp_path, monkeypatch):
     wrong = tiny.write_rows(tmp_path / "a.jsonl", tiny.read_rows(pool)[::3])
     with pytest.raises(UserError, match="Only 0 of 16"):
         run(1, data=wrong, videos=pool.parent)
-    monkeypatch.setattr(Checkpoint, "load_weights", lambda *_: pytest.fail("loaded weights"))
+    monkeypatch.setattr(ModelSource, "load_weights", lambda *_: pytest.fail("loaded weights"))
     with pytest.raises(UserError, match="the data has 48"):
         run(49)
     with pytest.raises(UserError, match="only an earlier selection is replaced"):

@@ -116,7 +116,7 @@ def essentials(samples):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_c3_a_variant_gives_the_clean_files_samples(name, read):
+def test_a_variant_gives_the_clean_files_samples(name, read):
     assert essentials(read(VARIANTS[name])) == EXPECTED
 
 
@@ -159,7 +159,7 @@ def test_several_windows_and_a_clip(cell, read):
     ],
     ids=lambda value: value[:30],
 )
-def test_c2_a_faulty_row_is_named_with_its_line(row, problem, read):
+def test_a_faulty_row_is_named_with_its_line(row, problem, read):
     first, faulty, last = read(f'Title\nvideo,query,start,end\na,"two\nlines",1,2\n{row}\na,x,1,2')
     assert (first.problem, last.problem, faulty.line) == (None, None, 5)
     assert problem in faulty.problem

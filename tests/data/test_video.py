@@ -60,7 +60,7 @@ def test_videos_load_ahead_but_only_a_few(demo):
     assert [group for group, _ in videos] == groups[1:]
 
 
-def test_b1_a_rate_that_changes(tmp_path):
+def test_a_rate_that_changes(tmp_path):
     times = [index / 30 for index in range(60)] + [2 + index / 2 for index in range(16)]
     video = read_video(tiny.write_clip(tmp_path / "a.mp4", times))
     assert video.times == [index / 2 for index in range(20)]
@@ -68,20 +68,20 @@ def test_b1_a_rate_that_changes(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
-def test_b1_a_start_above_zero(name, tmp_path):
+def test_a_start_above_zero(name, tmp_path):
     video = read_video(tiny.write_clip(tmp_path / name, 7 + np.arange(30) / 10, rate=10))
     assert (numbers(video), video.times) == ([0, 5, 10, 15, 20, 25], [0, 0.5, 1, 1.5, 2, 2.5])
     assert video.duration == pytest.approx(3)
 
 
-def test_b1_an_edit_list_hides_the_first_second(tmp_path):
+def test_an_edit_list_hides_the_first_second(tmp_path):
     video = read_video(tiny.write_clip(tmp_path / "a.mp4", np.arange(30) / 10 - 1, rate=10))
     assert b"elst" in (tmp_path / "a.mp4").read_bytes()
     assert (numbers(video), video.times, video.duration) == ([10, 15, 20, 25], [0, 0.5, 1, 1.5], 2)
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_b2_rotation(degrees, tmp_path):
+def test_rotation(degrees, tmp_path):
     def sideways(index, _):  # as a phone stores it; the tag says how far to turn it anticlockwise
         return np.ascontiguousarray(np.rot90(tiny.numbered(index, (96, 48)), -degrees // 90))
 
@@ -94,7 +94,7 @@ def test_b2_rotation(degrees, tmp_path):
     assert video.frames[0, -5, 5, 0] > 150  # red below
 
 
-def test_b2_pixels_that_are_not_square(tmp_path):
+def test_pixels_that_are_not_square(tmp_path):
     wide = tiny.steady(
         tmp_path / "a.mp4", 1, 4, prepare=lambda s: setattr(s.codec_context, "sample_aspect_ratio", Fraction(2))
     )
@@ -118,7 +118,7 @@ def test_b2_pixels_that_are_not_square(tmp_path):
     ],
     ids=str,
 )
-def test_b2_codecs_and_containers(name, codec, pixels, more, tmp_path):
+def test_codecs_and_containers(name, codec, pixels, more, tmp_path):
     def prepare(stream):
         stream.pix_fmt, stream.codec_context.gop_size = pixels, 25
 
@@ -130,7 +130,7 @@ def test_b2_codecs_and_containers(name, codec, pixels, more, tmp_path):
     assert numbers(read_video(path, fps=1, clip=(7.4, 9))) == [185, 210]
 
 
-def test_b2_high_definition_colours(tmp_path):
+def test_high_definition_colours(tmp_path):
     with av.open(str(tmp_path / "a.mp4"), "w") as file:
         stream = file.add_stream("libx264", 5, width=64, height=64)
         stream.codec_context.colorspace = 1  # BT.709; read as BT.601, this green comes out 30 too bright
@@ -140,7 +140,7 @@ def test_b2_high_definition_colours(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "layout"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})])
-def test_b3_a_cut_off_file_whose_header_says_more(name, layout, tmp_path, caplog):
+def test_a_cut_off_file_whose_header_says_more(name, layout, tmp_path, caplog):
     path = tiny.steady(tmp_path / name, 40, 10, container_options=layout, options={"g": "10"})
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     video = read_video(path, fps=1)
@@ -149,7 +149,7 @@ def test_b3_a_cut_off_file_whose_header_says_more(name, layout, tmp_path, caplog
     assert "cut off" in caplog.text
 
 
-def test_b3_joined_streams_whose_times_start_over(tmp_path, caplog):
+def test_joined_streams_whose_times_start_over(tmp_path, caplog):
     part = tiny.steady(tmp_path / "a.ts", 6, 10).read_bytes()
     other = tiny.steady(tmp_path / "b.ts", 6, 10, draw=lambda index, size: tiny.numbered(999, size)).read_bytes()
     (tmp_path / "a.ts").write_bytes(part + other)
@@ -157,7 +157,7 @@ def test_b3_joined_streams_whose_times_start_over(tmp_path, caplog):
     assert "start over after 6.0 s" in caplog.text
 
 
-def test_b3_files_without_video(tmp_path):
+def test_files_without_video(tmp_path):
     whole = tiny.steady(tmp_path / "whole.mp4", 2, 10).read_bytes()
     for name, content in {"empty.mp4": b"", "text.mp4": b"Not found" * 99, "no-index.mp4": whole[:900]}.items():
         (tmp_path / name).write_bytes(content)
@@ -171,7 +171,7 @@ def test_b3_files_without_video(tmp_path):
             read_video(tmp_path / name)
 
 
-def test_b3_damage_anywhere_gives_frames_or_a_message(tmp_path):
+def test_damage_anywhere_gives_frames_or_a_message(tmp_path):
     rng, outcomes = np.random.default_rng(0), set()
     for name in ("a.mp4", "a.mkv", "a.ts"):
         whole = np.frombuffer(tiny.steady(tmp_path / name, 3, 10).read_bytes(), np.uint8)
@@ -188,7 +188,7 @@ def test_b3_damage_anywhere_gives_frames_or_a_message(tmp_path):
     assert outcomes == {"frames", "message"}
 
 
-def test_b5_two_hours_cost_the_frames_kept(tmp_path, monkeypatch):
+def test_two_hours_cost_the_frames_kept(tmp_path, monkeypatch):
     path = tiny.write_clip(tmp_path / "a.mp4", range(0, 7200, 2), rate=1, options={"g": "10", "preset": "ultrafast"})
     decoded, frames = [], Container._decode
     monkeypatch.setattr(Container, "_decode", lambda self: (decoded.append(1) or frame for frame in frames(self)))
@@ -205,7 +205,7 @@ def test_b5_two_hours_cost_the_frames_kept(tmp_path, monkeypatch):
         read_video(path, clip=(8000, 8005))
 
 
-def test_b6_a_folder_of_frames(tmp_path):
+def test_a_folder_of_frames(tmp_path):
     for index in range(12):
         Image.fromarray(tiny.numbered(index)).save(tmp_path / f"{index + 1}.jpg")
     video = read_video(tmp_path, fps=1, frame_rate=3)
@@ -215,7 +215,7 @@ def test_b6_a_folder_of_frames(tmp_path):
         read_video(tmp_path)
 
 
-def test_b7_nothing_is_fetched(tmp_path):
+def test_nothing_is_fetched(tmp_path):
     tiny.steady(tmp_path / "real.ts", 1, 10)
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"

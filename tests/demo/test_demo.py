@@ -46,6 +46,6 @@ def test_the_build_makes_models_like_the_shipped_ones(demo, tmp_path):
     build(tmp_path, videos=2, steps=1)
     for role in ("student", "teacher"):
         assert (tmp_path / role / "video_opd.json").read_text() == (MODELS / role / "video_opd.json").read_text()
-        built, shipped = (Grounder(folder / role)._model for folder in (tmp_path, MODELS))
+        built, shipped = (Grounder(folder / role)._models.student for folder in (tmp_path, MODELS))
         assert str(built.network) == str(shipped.network)
-        assert built.checkpoint.tokenizer.get_vocab() == shipped.checkpoint.tokenizer.get_vocab()
+        assert built.source.tokenizer.get_vocab() == shipped.source.tokenizer.get_vocab()

@@ -1,4 +1,3 @@
-import importlib
 import json
 
 import pytest
@@ -7,11 +6,10 @@ from PIL import Image
 
 from video_opd import evaluate, read_video, train
 from video_opd.demo.videos import write_video
+from video_opd.engine.session import Session
 from video_opd.errors import UserError
 from video_opd.evaluation.score import score
-from video_opd.models.checkpoint import Checkpoint
-
-module = importlib.import_module("video_opd.evaluation.evaluate")
+from video_opd.models.source import ModelSource
 
 
 @pytest.fixture
@@ -21,15 +19,15 @@ def asked(monkeypatch):
     class Asked(list):
         limit = None
 
-    seen, answer = Asked(), module.greedy_answers
+    seen, answer = Asked(), Session.answer
 
-    def spy(model, prefix, queries, video):
+    def spy(session, queries, *how):
         if len(seen) == seen.limit:
             raise KeyboardInterrupt
         seen.append(queries)
-        return answer(model, prefix, queries, video)
+        return answer(session, queries, *how)
 
-    monkeypatch.setattr(module, "greedy_answers", spy)
+    monkeypatch.setattr(Session, "answer", spy)
     return seen
 
 
@@ -59,7 +57,7 @@ def test_it_goes_on_after_a_stop(demo, asked, tmp_path, monkeypatch):
     assert evaluate(demo.student, demo.test, out=tmp_path / "out") == whole
     assert [len(queries) for queries in asked[4:]] == [4, 4, 1, 4, 4]
     assert len({(tmp_path / name / "predictions.jsonl").read_text() for name in ("whole", "out")}) == 1
-    monkeypatch.setattr(Checkpoint, "load_weights", lambda *_: pytest.fail("loaded weights"))
+    monkeypatch.setattr(ModelSource, "load_weights", lambda *_: pytest.fail("loaded weights"))
     assert evaluate(demo.student, demo.test, out=tmp_path / "out") == whole
 
 
@@ -77,7 +75,7 @@ def test_another_evaluations_folder_is_refused(demo, copy, tmp_path):
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
-def test_b4_c2_bad_videos_and_samples_are_misses(cli, demo, tmp_path):
+def test_bad_videos_and_samples_are_misses(cli, demo, tmp_path):
     rows = tiny.read_rows(demo.test)
     good = evaluate(demo.teacher, demo.test)["miou"]
     (tmp_path / "broken.mp4").touch()
@@ -96,7 +94,7 @@ def test_b4_c2_bad_videos_and_samples_are_misses(cli, demo, tmp_path):
     assert json.loads(cli(*arguments, "--json").out)["failed"] == 2
 
 
-def test_b4_it_stops_early_when_most_videos_are_bad(demo, asked, tmp_path):
+def test_it_stops_early_when_most_videos_are_bad(demo, asked, tmp_path):
     for index in range(100):  # the few that are opened beforehand are good
         (tmp_path / f"{index}.mp4").write_bytes(b"" if index % 10 else demo.video.read_bytes())
     data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": i, "query": "x", "start": 0, "end": 1} for i in range(100)])

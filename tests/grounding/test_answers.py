@@ -97,7 +97,7 @@ THREE_TO_EIGHT = [
 
 
 @pytest.mark.parametrize("answer", THREE_TO_EIGHT)
-def test_c4_c5_wordings(answer):
+def test_wordings(answer):
     assert parse_spans(answer) == [(3, 8)]
 
 
@@ -126,7 +126,7 @@ def test_c4_c5_wordings(answer):
         ("5 - 5 seconds", [(5, 5)]),
     ],
 )
-def test_c4_other_values(answer, spans):
+def test_other_values(answer, spans):
     assert parse_spans(answer) == spans
 
 
@@ -156,7 +156,7 @@ def test_c4_other_values(answer, spans):
         ("[]", "absent"),
     ],
 )
-def test_c6_answers_without_a_span(answer, verdict):
+def test_answers_without_a_span(answer, verdict):
     assert read_answer(answer) == ([], verdict)
 
 
@@ -233,7 +233,7 @@ OPTIONS = ["turning clockwise", "kicking", "A man sits down.", "turning clockwis
         ("", None),
     ],
 )
-def test_c8_options(answer, letter):
+def test_options(answer, letter):
     assert match_option(answer, OPTIONS) == (letter and "ABCD".index(letter))
 
 

@@ -5,7 +5,7 @@ from video_opd.grounding.metrics import grounding_columns, intervals, means
 from video_opd.grounding.spans import Span, best_match
 
 
-def test_c7_a_threshold_counts_and_the_best_window_does():
+def test_a_threshold_counts_and_the_best_window_does():
     windows = [Span(0, 10), Span(20, 30)]
     ious = [best_match([Span(20, 20 + length), Span(0, 10)], windows) for length in (3, 5, 7, 2)]
     assert means(grounding_columns(ious)) == pytest.approx({"miou": 42.5, "r@0.3": 75, "r@0.5": 50, "r@0.7": 25})

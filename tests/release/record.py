@@ -123,11 +123,9 @@ def outputs():
     """Runs every job to its end. Returns the keys that each prints, and those of each file that they write."""
     found = {name: keys(run(command)) for name, command in JOBS.items()}
     for path in (path for job in JOBS for path in [*Path(job).rglob("*.*"), *Path().glob(f"{job}.jsonl")]):
-        if path.suffix == ".jsonl" and path.name != "timelens.jsonl":
-            found[path.as_posix()] = keys(rows(path))
-        elif path.suffix in (".json", ".yaml") and ("model" not in path.parts or path.name == "video_opd.json"):
-            if "checkpoints" not in path.parts or path.name == "progress.json":
-                found[path.as_posix()] = keys(yaml.safe_load(path.read_text()))
+        in_model = {"model", "checkpoints"} & {*path.parts} and path.name not in ("video_opd.json", "progress.json")
+        if path.suffix in (".json", ".jsonl", ".yaml") and path.name != "timelens.jsonl" and not in_model:
+            found[path.as_posix()] = keys(rows(path) if path.suffix == ".jsonl" else yaml.safe_load(path.read_text()))
     return {name: sorted(its) for name, its in sorted(found.items())}
 
 

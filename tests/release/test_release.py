@@ -1,9 +1,12 @@
 """What was written against a release, or stored by it, keeps working. Each folder here is one release's record."""
 
 import json
+import re
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
+import processes
 import pytest
 import tiny
 from release import record
@@ -16,7 +19,7 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/record.j
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def released(request, tmp_path):
     """The record, with a copy of what that release stored as the current folder."""
-    with record.enter(shutil.copytree(request.param, tmp_path / "work")):
+    with record.enter(shutil.copytree(request.param, tmp_path / "work")), processes.no_report():
         yield json.loads(Path("record.json").read_text())
 
 
@@ -32,8 +35,6 @@ def fresh(released):
 @pytest.fixture
 def same_libraries(released):
     """An evaluation goes on only with the libraries that began it, and those here may be newer."""
-    from importlib.metadata import version
-
     for file in Path().glob("*evaluated/protocol.json"):
         stored = json.loads(file.read_text())["versions"]
         tiny.edit_json(file, versions=stored | {name: version(name) for name in ("transformers", "torch", "av")})
@@ -115,3 +116,25 @@ def test_a_finished_evaluation_is_scored_and_not_answered_again(released, same_l
 def test_a_stopped_evaluation_goes_on(released, same_libraries, cli):
     done = cli(*record.JOBS["half-evaluated"].split(), "--json")
     assert "4 of 13 answers" in done.err and json.loads(done.out)["miou"] == released["unbroken"]["half-evaluated"]
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("finished/config.yaml", "report finished"),
+        ("finished/summary.json", record.JOBS["finished"]),
+        ("finished/selections/pool-1.json", "report finished"),
+        ("finished/model/video_opd.json", "ground videos/test-0000.mp4 x --model finished"),
+        ("stopped/checkpoints/step-2/state/progress.json", record.JOBS["stopped"]),
+        ("stopped/validation/best.json", record.JOBS["stopped"]),
+        ("selection.jsonl", "check selection.jsonl"),
+        ("evaluated/predictions.jsonl", "score evaluated"),
+        ("evaluated/scores.json", "report evaluated"),
+        ("half-evaluated/protocol.json", record.JOBS["half-evaluated"]),
+    ],
+    ids=lambda text: text.split()[0],
+)
+def test_a_file_of_a_later_release_is_refused(file, command, released, cli):
+    Path(file).write_text(re.sub(r'(format_version"?: )\d+', r"\g<1>99", Path(file).read_text()))
+    done = cli(*command.split())
+    assert done.code == 2 and "format version 99" in done.err

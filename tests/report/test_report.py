@@ -121,8 +121,8 @@ def test_several_runs_stay_apart_and_other_tools_folders_are_passed_over(run, de
 def test_a_model_with_one_answer_to_everything_is_called_out(demo, cli, tmp_path, monkeypatch):
     job = ["eval", "--model", demo.student, "--data", demo.test, "--out"]
     assert "owes nothing" not in cli(*job, tmp_path / "sound").err
-    monkeypatch.setattr("video_opd.models.prompter.Prompter.text", lambda *_: "0 - 2")
-    done = cli(*job, tmp_path / "stuck")
+    monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: "0 - 2")
+    done = cli(*job, tmp_path / "stuck", report=True)
     assert "All 16 spans are 0 - 2 s" in done.err and "so few videos" in done.out
     assert "All 16 spans are 0 - 2 s" in (tmp_path / "stuck" / "report.html").read_text()
 
@@ -131,14 +131,18 @@ def test_users_text_stays_text(demo, cli, page, browser, tmp_path):
     query = HOSTILE.replace("\ud83d ", "")
     data = tiny.write_rows(tmp_path / "<b>.jsonl", [{"video": str(demo.video), "query": query, "start": 1, "end": 2}])
     out = tmp_path / "<i>run"
-    cli("train", *flags(student=demo.student, teacher=demo.teacher, data=data, val_data=data, steps=1, out=out))
+    cli(
+        "train",
+        *flags(student=demo.student, teacher=demo.teacher, data=data, val_data=data, steps=1, out=out),
+        report=True,
+    )
     texts = page(out / "report.html")
     assert texts(".sample > div")[0].startswith(query) and texts(".objection > div")[0].startswith(query)
     assert browser.title == "<i>run · video-opd" and not texts("img[src=x], i, h1 b")
 
 
 def test_20000_samples_with_moved_videos(demo, cli, page, browser, tmp_path):
-    cli("eval", "--model", demo.student, "--data", demo.test, "--out", tmp_path)
+    cli("eval", "--model", demo.student, "--data", demo.test, "--out", tmp_path, report=True)
     assert len(page(tmp_path / "report.html")(".sample img")) == 10
     rows = tiny.read_rows(tmp_path / "predictions.jsonl")
     many = [
@@ -168,6 +172,6 @@ def test_a_run_that_is_unfinished_or_lacks_the_optional_records(run, page, tmp_p
 
 def test_a_comparison(demo, cli, page, tmp_path):
     job = flags(student=demo.student, data=demo.test, val_data=demo.test, steps=1, batch_size=1, seeds=1, out=tmp_path)
-    cli("compare", *job, "--methods", "sft,grpo")
+    cli("compare", *job, "--methods", "sft,grpo", report=True)
     texts = page(tmp_path / "report.html")
     assert texts("#better td:first-child") == ["sft", "grpo"] and len(texts("#better img")) == 1

@@ -1,20 +1,26 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 
-from video_opd import TrainConfig
+from video_opd.config.groups import OptimizerOptions
 from video_opd.errors import UserError
 from video_opd.training.optimizer import Optimizer, default_learning_rate, rate_at
 
 
 def settings(**changes):
-    return TrainConfig(student="s", teacher="t", data="d", out="o", **{"steps": 200, "learning_rate": 1.0} | changes)
+    return OptimizerOptions(**{"learning_rate": 1.0} | changes)
 
 
-def test_a14_bf16_weights_move_at_a_small_rate():
+def model(*weights):
+    return Mock(trainable=weights, shards=None)
+
+
+def test_bf16_weights_move_at_a_small_rate():
     weight = torch.nn.Parameter(torch.full((2, 2), 0.02, dtype=torch.bfloat16))
     start = weight.detach().clone()
     assert torch.equal(start - 1e-6, start)  # one update alone is lost in bf16
-    optimizer = Optimizer([weight], settings(learning_rate=1e-6, warmup=0, schedule="constant"))
+    optimizer = Optimizer(model(weight), settings(learning_rate=1e-6, warmup=0, schedule="constant"))
     for _ in range(200):
         weight.sum().backward()
         optimizer.step(1e-6, answers=1)
@@ -23,9 +29,9 @@ def test_a14_bf16_weights_move_at_a_small_rate():
     torch.testing.assert_close(optimizer.masters[0], start.float() - 2e-4, atol=1e-6, rtol=0)
 
 
-def test_a14_bf16_gradients_add_up_in_fp32():
+def test_bf16_gradients_add_up_in_fp32():
     weight = torch.nn.Parameter(torch.ones(1, dtype=torch.bfloat16))
-    optimizer = Optimizer([weight], settings())
+    optimizer = Optimizer(model(weight), settings())
     for _ in range(1000):  # in bf16, 256 + 1 is 256
         weight.sum().backward()
     assert optimizer.step(1, answers=10) == 100
@@ -40,7 +46,7 @@ def test_warm_up_and_schedules():
 
 def test_weight_decay_spares_vectors():
     matrix, vector = torch.nn.Parameter(torch.ones(1, 1)), torch.nn.Parameter(torch.ones(1))
-    optimizer = Optimizer([matrix, vector], settings(steps=1, weight_decay=0.25))
+    optimizer = Optimizer(model(matrix, vector), settings(weight_decay=0.25))
     (0 * (matrix + vector)).sum().backward()
     optimizer.step(1, answers=1)
     assert (matrix.item(), vector.item()) == (0.75, 1)
@@ -50,7 +56,7 @@ def test_a_gradient_that_is_not_finite_changes_nothing():
     weight = torch.nn.Parameter(torch.ones(1))
     (weight * torch.inf).sum().backward()
     with pytest.raises(UserError, match="not finite"):
-        Optimizer([weight], settings()).step(1, answers=1)
+        Optimizer(model(weight), settings()).step(1, answers=1)
     assert weight.item() == 1
 
 

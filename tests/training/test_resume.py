@@ -50,13 +50,13 @@ def assert_same_run(out, unbroken):
         pytest.param("training.loop.learn", 3, None, id="before any checkpoint"),
         pytest.param("training.loop.learn", 5, 2, id="at an epoch's end"),
         pytest.param("training.loop.learn", 8, 2, id="in mid step"),
-        pytest.param("training.checkpoints.write_json", 4, 4, id="in mid save"),
+        pytest.param("formats.TRAIN_STATE.write", 4, 4, id="in mid save"),
         pytest.param("training.rounds.choose", 2, 4, id="at a round's end"),
         pytest.param("training.validation.Validation._sums", 4, 6, id="in validation"),
-        pytest.param("training.run.write_json", 1, 8, id="before the summary"),
+        pytest.param("formats.RUN_SUMMARY.write", 1, 8, id="before the summary"),
     ],
 )
-def test_d1_a_killed_run_ends_as_an_unbroken_one(function, call, goes_on_after, settings, unbroken, tmp_path, caplog):
+def test_a_killed_run_ends_as_an_unbroken_one(function, call, goes_on_after, settings, unbroken, tmp_path, caplog):
     assert launch("train", *flags(**settings, out=tmp_path / "run"), fault=(function, call, SIGKILL)).codes == [-9]
     with caplog.at_level("INFO", "video_opd"):
         train(**settings, out=tmp_path / "run")
@@ -114,7 +114,7 @@ def test_another_tools_folder_is_left_alone(settings, tmp_path):
 
 
 def test_bf16_and_lora_go_on_from_their_master_weights(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("video_opd.training.checkpoints._BYTES_A_FILE", 10_000)
+    monkeypatch.setattr("video_opd.distributed.tensors._BYTES_A_FILE", 10_000)
     settings = {"student": demo.student, "teacher": demo.teacher, "data": demo.test, "device": "cpu"}
     settings |= {"dtype": "bfloat16", "lora_rank": 2, "steps": 4, "batch_size": 1, "save_every": 2}
     train(**settings, out=tmp_path / "a")
@@ -124,9 +124,9 @@ def test_bf16_and_lora_go_on_from_their_master_weights(demo, tmp_path, monkeypat
     assert {path.suffix for path in (tmp_path / "b").glob("checkpoints/*/state/*")} == {".safetensors", ".json"}
 
 
-def test_d1_a_killed_evaluation_and_selection(demo, tmp_path, cli):
+def test_a_killed_evaluation_and_selection_go_on(demo, tmp_path, cli):
     evaluation = ["eval", "--model", demo.student, "--data", demo.test, "--json", "--out"]
-    assert launch(*evaluation, tmp_path / "a", fault=("evaluation.evaluate.greedy_answers", 3, SIGKILL)).codes == [-9]
+    assert launch(*evaluation, tmp_path / "a", fault=("evaluation.evaluate.answer", 3, SIGKILL)).codes == [-9]
     again = cli(*evaluation, tmp_path / "a")
     assert "8 of 16 answers" in again.err and again.out == cli(*evaluation, tmp_path / "b").out
     selection = [
@@ -146,11 +146,11 @@ def test_d1_a_killed_evaluation_and_selection(demo, tmp_path, cli):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (("training.checkpoints.write_json", 2, OSError(errno.ENOSPC, "No space left on device")), "Make room"),
+        (("formats.TRAIN_STATE.write", 2, OSError(errno.ENOSPC, "No space left on device")), "Make room"),
         (("training.loop.learn", 7, torch.OutOfMemoryError()), ".mp4. Lower --video-tokens"),
     ],
 )
-def test_d3_the_last_good_checkpoint_survives(fault, message, settings, unbroken, tmp_path):
+def test_the_last_good_checkpoint_survives(fault, message, settings, unbroken, tmp_path):
     failed = launch("train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault)
     assert failed.codes == [2] and message in failed.err.splitlines()[-1]
     assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
@@ -158,14 +158,14 @@ def test_d3_the_last_good_checkpoint_survives(fault, message, settings, unbroken
     assert_same_run(tmp_path / "run", unbroken)
 
 
-def test_d3_a_nan_replaces_no_checkpoint(settings, tmp_path):
+def test_a_nan_replaces_no_checkpoint(settings, tmp_path):
     fault = ("training.loop.learn", 7, {"loss": float("nan")})
     failed = launch("train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault)
     assert failed.codes == [2] and ".mp4 in step 4 is not finite" in failed.err
     assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
 
 
-def test_d4_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, unbroken, demo, copy, tmp_path):
+def test_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, unbroken, demo, copy, tmp_path):
     with claimed(tmp_path / "busy"):
         second = launch("train", *flags(**settings, out=tmp_path / "busy"), ranks=2)
     assert second.codes == [2, 2] and second.err.count("Another job") == 1
@@ -173,7 +173,7 @@ def test_d4_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, 
     own = settings | {"teacher": teacher, "data": data, "videos": demo.folder, "out": tmp_path / "run"}
     launch("train", *flags(**own), fault=("training.loop.learn", 5, SIGKILL))
     before = {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
-    with pytest.raises(UserError, match=r"differs in temperature \(there: 0.9\), learning_rate"):
+    with pytest.raises(UserError, match=r"differs in learning_rate, temperature \(there: 0.9\)"):
         train(**own, learning_rate=1, temperature=1)
     tiny.edit_network(teacher, lambda network: network.get_decoder().norm.weight.mul_(2))
     with pytest.raises(UserError, match="differs in the teachers' weights"):

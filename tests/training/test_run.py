@@ -13,14 +13,15 @@ import yaml
 from huggingface_hub import ModelCard
 from tiny import metrics, weights
 
-from video_opd import Grounder, TrainConfig, evaluate, train
+from video_opd import Grounder, TrainConfig, evaluate, load_samples, train
+from video_opd.config.files import read_settings
+from video_opd.engine.session import Branch
 from video_opd.errors import UserError
 from video_opd.files import claimed
-from video_opd.models.checkpoint import Checkpoint
 from video_opd.models.saving import save_model
+from video_opd.models.source import ModelSource
 from video_opd.models.tuning import make_trainable
-from video_opd.models.viewing import Branch
-from video_opd.settings import read_settings
+from video_opd.training.rounds import Round
 from video_opd.training.validation import Validation
 
 
@@ -55,6 +56,34 @@ def test_steps_repeat_the_data_and_the_folder_is_whole(run, demo):
     assert type(hf.AutoProcessor.from_pretrained(out / "model")) is hf.Qwen3VLProcessor
     protocol = evaluate(out / "model", demo.test)["protocol"]
     assert (protocol["fps"], protocol["prompt"], protocol["max_new_tokens"]) == (1.5, "Find {query}.", 8)
+
+
+@pytest.mark.parametrize(("schedule", "shares"), [("cosine", [0.5, 1, 1, 0.5]), ("constant", [0.5, 1, 1, 1])])
+def test_each_round_follows_the_schedule(schedule, shares, run):
+    at_random = {"method": "sft", "teacher": None, "select": 2, "trpv": False, "dbtp": False, "rounds": 2}
+    out = run(**at_random, steps=8, batch_size=1, learning_rate=1e-3, warmup=0.5, schedule=schedule)
+    assert metrics(out, "learning_rate") == pytest.approx([1e-3 * share for share in shares] * 2)
+
+
+def test_every_epoch_takes_all_videos_in_an_order_of_its_own(demo):
+    config = TrainConfig(student="s", method="sft", data="d", out="o", epochs=3, batch_size=6)
+    epochs = [[g[0].video for g in batch] for batch in Round.over(load_samples(demo.train), 1, config).batches(config)]
+    assert len(set(map(tuple, epochs))) == 3 and {tuple(sorted(order)) for order in epochs} == {
+        tuple(sorted(epochs[0]))
+    }
+    assert len(set(epochs[0])) == 6
+
+
+def test_validation_measures_the_same_kl_whatever_the_run_trains_on(run, demo, caplog):
+    def kl(name, **settings):
+        """The teacher answers rightly, so it plays the student, and coupling would skip nearly all its answers."""
+        out = run(name, student=demo.teacher, teacher=demo.student, val_data=demo.test, steps=1, **settings)
+        return json.loads((out / "summary.json").read_text())["start"]["kl"]
+
+    assert (
+        kl("opd") == kl("coupled", coupling=True, estimator="sampled") == kl("labels", method="op-rkd", temperature=2)
+    )
+    assert "do nothing in this op-rkd run: temperature" in caplog.text
 
 
 def test_epochs_and_queries_per_video(run):
@@ -160,7 +189,7 @@ def test_bad_videos_and_samples_are_left_out_and_listed(run, demo, tmp_path, cap
 
 
 def test_mistakes_show_before_weights_load(run, demo, tmp_path, monkeypatch):
-    monkeypatch.setattr(Checkpoint, "load_weights", lambda *_: pytest.fail("loaded weights"))
+    monkeypatch.setattr(ModelSource, "load_weights", lambda *_: pytest.fail("loaded weights"))
     (tmp_path / "taken").mkdir()
     (tmp_path / "taken" / "notes.txt").write_text("mine")
     blind = unlabelled(demo.train, tmp_path / "blind.jsonl")
@@ -202,8 +231,8 @@ def test_a_student_that_diverges(run):
 @pytest.mark.parametrize(
     ("place", "advice"),
     [
-        ("models.checkpoint.Checkpoint.load_weights", "smaller model"),
-        ("models.engine.Model.watch", "Lower --video-tokens"),
+        ("models.source.ModelSource.load_weights", "smaller model"),
+        ("inference.model_set.prefill", "Lower --video-tokens"),
         ("training.optimizer.Optimizer.step", "--lora-rank"),
     ],
 )

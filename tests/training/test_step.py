@@ -12,13 +12,14 @@ from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.select import select
 from video_opd.data.container import Container
 from video_opd.data.samples import by_video
+from video_opd.engine.session import Branch, Session
+from video_opd.engine.shared import SharedSession
 from video_opd.grounding.spans import Span
-from video_opd.models.cast import Cast
-from video_opd.models.checkpoint import Checkpoint
+from video_opd.inference.model_set import ModelSet
 from video_opd.models.families import family_of
-from video_opd.models.shared import SharedViewing
+from video_opd.models.source import ModelSource
 from video_opd.models.tuning import make_trainable
-from video_opd.models.viewing import Branch, Viewing
+from video_opd.objectives.method import Method
 from video_opd.training.loop import train_step
 from video_opd.training.optimizer import Optimizer
 
@@ -28,14 +29,14 @@ def settings(**changes):
     return TrainConfig(**basics | {"max_grad_norm": 0} | changes)
 
 
-def gradient(models, groups, config):
-    """The step's record, and the gradient that AdamW is given, if it is called."""
-    student, teacher = models
-    cast = Cast(student, teacher, {}, None) if config.distils else Cast(student, None, {}, teacher)
-    optimizer = Optimizer(make_trainable(student, 0, 0, False), config)
-    seen = []
+def gradient(pair, groups, config, method=None):
+    """The step's record, and the gradient that AdamW is given, if it is called. The teacher is the reference too."""
+    (student, teacher), method = pair, method or config.learning
+    models = ModelSet(student, teacher, {}, teacher)
+    make_trainable(student, 0, 0, False)
+    optimizer, seen = Optimizer(student, config.optimizer), []
     optimizer._adam.register_step_pre_hook(lambda *_: seen.extend(m.grad.flatten().clone() for m in optimizer.masters))
-    record = train_step(((group, cast.load(group)) for group in groups), optimizer, config, 1, 0.0)
+    record = train_step(((group, models.load(group, train=True)) for group in groups), optimizer, method, 0, 1, 0.0)
     return record, torch.cat(seen) if seen else None
 
 
@@ -46,7 +47,7 @@ def groups(demo):
 
 @pytest.mark.parametrize("estimator", ["exact", "sampled"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a12_a_teacher_that_is_the_student(estimator, dtype, demo, load, groups):
+def test_a_teacher_that_is_the_student_gives_no_loss_and_no_gradient(estimator, dtype, demo, load, groups):
     models = load(demo.student, demo.student, dtype=dtype)
     record, grad = gradient(models, groups[:1], settings(estimator=estimator))
     assert record["loss"] == 0
@@ -54,13 +55,13 @@ def test_a12_a_teacher_that_is_the_student(estimator, dtype, demo, load, groups)
 
 
 @pytest.mark.parametrize("estimator", ["exact", "sampled"])
-def test_a15_the_same_batch_divided_in_other_ways(estimator, demo, load, groups, monkeypatch):
+def test_the_gradient_is_the_same_however_the_batch_is_divided(estimator, demo, load, groups, monkeypatch):
     config, batch = settings(estimator=estimator, rollouts=2), [groups[0], groups[1][:1]]
     whole, expected = gradient(load(demo.student, demo.teacher), batch, config)
     one_by_one = [[sample] for group in reversed(batch) for sample in group]
     ways = [gradient(load(demo.student, demo.teacher), one_by_one, config)]
     ways.append(gradient(load(demo.student, demo.teacher, engine="plain"), batch, config))
-    monkeypatch.setattr(SharedViewing, "scored_at_once", 3)
+    monkeypatch.setattr(SharedSession, "scored_at_once", 3)
     ways.append(gradient(load(demo.student, demo.teacher), batch, config))
     assert whole["answers"] == 10
     assert expected.norm().item() == pytest.approx(whole["grad_norm"], rel=1e-3)
@@ -92,13 +93,13 @@ def stock_logits(model, prefix, query, answer):
 
 
 @pytest.mark.parametrize("method", ["opd", "sft", "op-rkd", "op-fkd", "grpo"])
-def test_each_method_against_its_formula_in_plain_torch(method, demo, load, prefix, groups, monkeypatch):
-    sample = replace(groups[0][0], spans=(Span(2, 6),))
+def test_each_method_gives_its_formulas_gradient_in_plain_torch(method, demo, load, prefix, groups, monkeypatch):
+    sample = replace(groups[0][0], spans=(Span(2, 6), Span(7, 8)))  # of several windows, the first is taught
     student, teacher = load(demo.student, demo.teacher, engine="plain")
     parameters, end = make_trainable(student, 0, 0, False), student.vocabulary.ends[0]
     texts = ["2-6", "2-4", "never"] if method in ("opd", "grpo") else ["2-6"]  # IoU 1, 0.5 and 0
     answers = [(*student.prompter.answer(text), end) for text in texts]
-    monkeypatch.setattr(Viewing, "answer", lambda *_: [Branch(sample.query, answer) for answer in answers])
+    monkeypatch.setattr(Session, "answer", lambda *_: [Branch(sample.query, answer) for answer in answers])
     for answer, advantage in zip(answers, [1, 0, -1], strict=False):
         ours, theirs = (stock_logits(m, prefix(m, sample.path), sample.query, answer) for m in (student, teacher))
         ours, theirs = ((logits / (0.9 if len(texts) > 1 else 1)).log_softmax(-1) for logits in (ours, theirs))
@@ -127,10 +128,10 @@ def test_each_method_against_its_formula_in_plain_torch(method, demo, load, pref
         ({"format_reward": 2}, 0.5 + 2 / 2),
     ],
 )
-def test_grpos_rewards(changes, reward, demo, load, groups, monkeypatch):
+def test_grpo_earns_the_reward_that_is_set(changes, reward, demo, load, groups, monkeypatch):
     (student,), sample = load(demo.student), replace(groups[0][0], spans=(Span(7, 8), Span(2, 6)))
     branches = [Branch(sample.query, tuple(student.prompter.answer(text))) for text in ("2-4", "so 2-4")]
-    monkeypatch.setattr(Viewing, "answer", lambda *_: branches)
+    monkeypatch.setattr(Session, "answer", lambda *_: branches)
     record, grad = gradient([student, None], [[sample]], settings(method="grpo", rollouts=2, **changes))
     assert record["reward"] == pytest.approx(reward, abs=1e-3)
     assert (grad is None) == ("format_reward" not in changes)  # equal rewards teach nothing
@@ -148,7 +149,24 @@ def test_coupling_skips_good_rollouts_and_still_divides_by_all(demo, load, group
     torch.testing.assert_close(grad, run([failed], False)[1] / 5)
 
 
-def test_clipping(demo, load, groups):
+@pytest.mark.parametrize("engine", ["auto", "plain"])
+def test_samples_of_one_video_learn_by_different_objectives_on_one_prefix(engine, demo, load, groups):
+    labelled, bare = groups[0][:1], [replace(sample, spans=()) for sample in groups[0][1:]]
+    (sft,), (opd,) = (settings(method=name).learning.objectives for name in ("sft", "opd"))
+
+    def summed(samples, *objectives):
+        models = load(demo.student, demo.teacher, engine=engine)
+        record, grad = gradient(models, [samples], settings(), Method(objectives, 2, 0.7))
+        return record, record["loss"] * record["answers"], grad * record["answers"]
+
+    record, loss, grad = summed(labelled + bare, replace(opd, samples="unlabelled", weight=0.25), sft)
+    (_, taught, by_label), (_, distilled, by_teacher) = summed(labelled, sft), summed(bare, opd)
+    assert record["answers"] == 1 + 3 * 2 and loss == pytest.approx(taught + 0.25 * distilled, rel=1e-4)
+    torch.testing.assert_close(grad, by_label + 0.25 * by_teacher, atol=1e-3, rtol=1e-3)
+    assert engine == "plain" or (record["student_passes"], record["teacher_passes"]) == (1, 1)
+
+
+def test_the_gradient_is_clipped_to_its_limit(demo, load, groups):
     record, grad = gradient(load(demo.student, demo.teacher), groups[:1], settings(max_grad_norm=0.01))
     assert record["grad_norm"] > 0.1
     assert grad.norm().item() == pytest.approx(0.01, rel=1e-3)
@@ -157,7 +175,7 @@ def test_clipping(demo, load, groups):
 @pytest.fixture
 def counts(monkeypatch):
     """Counts decodes, and each model's passes through its vision tower and over a video's tokens."""
-    counts, frames_at, load_weights = Counter(), Container.frames_at, Checkpoint.load_weights
+    counts, frames_at, load_weights = Counter(), Container.frames_at, ModelSource.load_weights
 
     def counted(self, *arguments):
         network = load_weights(self, *arguments)
@@ -171,7 +189,7 @@ def counts(monkeypatch):
         )
         return network
 
-    monkeypatch.setattr(Checkpoint, "load_weights", counted)
+    monkeypatch.setattr(ModelSource, "load_weights", counted)
     monkeypatch.setattr(Container, "frames_at", lambda *given: counts.update(["decode"]) or frames_at(*given))
     return counts
 

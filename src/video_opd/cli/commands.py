@@ -1,22 +1,23 @@
 """The commands. Each imports its work when it runs, so that `--help` loads no torch."""
 
 import json
-import os
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 
 from video_opd.cli import show
-from video_opd.cli.options import given, with_flags
+from video_opd.cli.options import WithPanels, given, with_flags
+from video_opd.config.files import read_config
+from video_opd.config.model import ModelOptions
 from video_opd.curriculum.config import SelectConfig
+from video_opd.distributed.launch import refuse_torchrun
 from video_opd.errors import UserError
+from video_opd.objectives.presets import COMPARED
 from video_opd.progress import console
-from video_opd.recipe import read_config
-from video_opd.settings import ModelOptions
-from video_opd.training.config import Method, TrainConfig
+from video_opd.training.config import TrainConfig
 
 app = typer.Typer(
     help="Teach a video language model when things happen, by on-policy distillation.",
@@ -40,7 +41,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Distil a small teacher into a smaller student on generated videos, offline."""
-    _refuse_torchrun("demo")
+    refuse_torchrun("demo")
     from video_opd.demo.run import run_demo
 
     scores = run_demo(out, seed)
@@ -48,7 +49,7 @@ def demo(
     _report(out)
 
 
-@app.command()
+@app.command(cls=WithPanels)
 @with_flags(TrainConfig)
 def train(
     config: Config = None,
@@ -70,10 +71,10 @@ def train(
         stored.setdefault("out", ".")
     checked = TrainConfig(**stored | given(settings))
     if dry_run:
-        from video_opd.training.forecast import forecast
+        from video_opd.training.dry_run import dry_run as plan_run
 
-        plan = forecast(checked, gpus, gpu_gb)
-        return _print(json.dumps(plan) if as_json else show.forecast(plan))
+        plan = plan_run(checked, gpus, gpu_gb)
+        return _print(json.dumps(plan) if as_json else show.dry_run(plan))
     if gpus or gpu_gb:
         raise UserError("--gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun.")
     from video_opd.training.run import train
@@ -83,7 +84,7 @@ def train(
     _report(checked.out)
 
 
-@app.command()
+@app.command(cls=WithPanels)
 @with_flags(SelectConfig, without=["answer_format"])
 def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> None:
     """Choose the samples that the teacher gets right and the student wrong. After a stop, it goes on."""
@@ -99,22 +100,24 @@ def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> N
     _print(json.dumps(report) if as_json else show.selection(report))
 
 
-@app.command()
+@app.command(cls=WithPanels)
 @with_flags(TrainConfig, without=["method", "seed", "val_metric"])
 def compare(
     config: Config = None,
-    methods: Annotated[str | None, typer.Option(help="Such as opd,grpo. Default: the file's variants, or all.")] = None,
+    methods: Annotated[
+        str | None, typer.Option(help="Such as opd,grpo. Default: the file's variants, or the paper's five.")
+    ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each.")] = 3,
     test_data: Annotated[Path | None, typer.Option(help="Labelled samples to score each run's last step on.")] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Train several methods from one start, and show quality against cost. Needs --val-data."""
-    _refuse_torchrun("compare")
+    refuse_torchrun("compare")
     shared = read_config(config) | given(settings)
     variants = shared.pop("variants", None)
     if methods or variants is None:
-        names = [name.strip() for name in methods.split(",")] if methods else get_args(Method)
+        names = [name.strip() for name in methods.split(",")] if methods else COMPARED
         variants = {name: {"method": name} for name in names}
     if not (variants and isinstance(variants, dict) and all(isinstance(v, dict | None) for v in variants.values())):
         raise UserError(f"variants in {config} must give each name its settings, such as 'fast: {{steps: 10}}'.")
@@ -127,7 +130,7 @@ def compare(
     _report(Path(shared["out"]))
 
 
-@app.command("eval")
+@app.command("eval", cls=WithPanels)
 @with_flags(ModelOptions, without=["answer_format"])
 def evaluate(
     model: ModelName,
@@ -173,7 +176,7 @@ def check(
     _print(json.dumps(result) if as_json else show.check(result))
 
 
-@app.command()
+@app.command(cls=WithPanels)
 @with_flags(ModelOptions, without=["answer_format", "workers"])
 def ground(
     video: Annotated[Path, typer.Argument(help="A video file.")],
@@ -195,7 +198,7 @@ def ground(
     queries = [*(queries or ()), *(read_lines(file) if file else ())]
     if not queries or not all(map(str.strip, queries)):
         raise UserError("There is no query, or an empty one. Give some after the video, or in a file with --queries.")
-    from video_opd.evaluation.grounder import Grounder
+    from video_opd.inference.grounder import Grounder
 
     results = [asdict(result) for result in Grounder(model, **given(settings)).ground(video, queries)]
     _print(json.dumps(results) if as_json else show.groundings(results, duration))
@@ -226,8 +229,3 @@ def _report(folder: Path) -> None:
 def _print(text: str) -> None:
     if not console.quiet:
         typer.echo(text)
-
-
-def _refuse_torchrun(command: str) -> None:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UserError(f"{command} runs in one process. Start it without torchrun.")

@@ -5,13 +5,37 @@ from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
-from pydantic import BaseModel
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
+
+from video_opd.config.settings import FIRST_RUN, Settings, panels
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def with_flags(settings: type[BaseModel], without: Collection[str] = ()) -> Callable[[Command], Command]:
+class WithPanels(TyperCommand):
+    """Typer's own panels cut long flags short on 80 columns, and would put errors in boxes too."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        from rich import console, panel, table  # only --help needs them
+
+        own, rows = "This command", dict[str, list[tuple[str, str]]]({FIRST_RUN: []})
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                rows.setdefault(getattr(parameter, "rich_help_panel", None) or own, []).append(record)
+        screen = console.Console(width=formatter.width, markup=False, highlight=False)
+        with screen.capture() as text:
+            for title, records in filter(lambda item: item[1], rows.items()):
+                grid = table.Table.grid(
+                    table.Column(width=30, style="bold"), table.Column(overflow="fold"), padding=(0, 1)
+                )
+                for record in records:
+                    grid.add_row(*record)
+                screen.print(panel.Panel(grid, title=title, title_align="left"))
+        formatter.write("\n" + text.get())
+
+
+def with_flags(settings: type[Settings], without: Collection[str] = ()) -> Callable[[Command], Command]:
     """The command's `**settings` receives each flag: None if it was not given, else its text.
 
     Pydantic reads that text, so a value means the same here as in a YAML file.
@@ -19,8 +43,8 @@ def with_flags(settings: type[BaseModel], without: Collection[str] = ()) -> Call
 
     def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        fields = sorted(settings.model_fields.items(), key=lambda item: _place(settings, item[0]))
-        flags = [_flag(name, field) for name, field in fields if name not in without]
+        placed = ((name, panel) for panel, names in panels(settings).items() for name in names if name not in without)
+        flags = [_flag(name, settings.model_fields[name], panel) for name, panel in placed]
         command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
         return command
 
@@ -31,23 +55,17 @@ def given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _place(settings: type[BaseModel], name: str) -> int:
-    """Models and data first, then the command's own settings, then those that it inherits."""
-    if name in ("student", "teacher", "data", "videos"):
-        return 0
-    return sum(name in getattr(ancestor, "model_fields", {}) for ancestor in settings.__mro__[:-2])
-
-
-def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     kinds = {field.annotation, *get_args(field.annotation)}
     text = field.description or ""
     if not field.is_required() and field.default not in (None, "auto", {}) and bool not in kinds:
         text += f" Default: {field.default}."
     if bool in kinds:
-        annotation: Any = Annotated[bool | None, typer.Option(help=text, show_default=False)]
+        annotation: Any = Annotated[bool | None, typer.Option(help=text, show_default=False, rich_help_panel=panel)]
     else:
         choices = "|".join(map(str, get_args(field.annotation))) if get_origin(field.annotation) is Literal else None
         shown = choices or ("N" if int in kinds else "X" if float in kinds else "TEXT")
         flag = "--" + name.replace("_", "-")
-        annotation = Annotated[str | None, typer.Option(flag, help=text, metavar=shown, show_default=False)]
+        option = typer.Option(flag, help=text, metavar=shown, show_default=False, rich_help_panel=panel)
+        annotation = Annotated[str | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

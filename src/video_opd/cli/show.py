@@ -45,7 +45,7 @@ def training(summary: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def forecast(plan: dict[str, Any]) -> str:
+def dry_run(plan: dict[str, Any]) -> str:
     def number(name: str) -> str:
         return ("at most " if plan["upper_bounds"] else "") + f"{plan[name]:,}"
 

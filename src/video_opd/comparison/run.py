@@ -9,16 +9,17 @@ from typing import Any
 
 from video_opd.comparison import plot
 from video_opd.comparison.summary import markdown, summarize
+from video_opd.config.groups import is_url
 from video_opd.data.annotations import load_samples, read_annotations
 from video_opd.data.samples import digest
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
 from video_opd.evaluation.score import scorable
-from video_opd.files import FORMAT_VERSION, claimed, read_json, read_log, write_json, write_text
-from video_opd.models.checkpoint import Checkpoint
-from video_opd.settings import ModelOptions, is_url
+from video_opd.files import claimed, read_log, write_json, write_text
+from video_opd.formats import COMPARED_RUNS, COMPARISON, RUN_SUMMARY
+from video_opd.models.source import ModelSource
 from video_opd.training.config import TrainConfig
-from video_opd.training.folder import RunFolder
+from video_opd.training.output.folder import RunFolder
 from video_opd.training.run import train
 
 log = logging.getLogger(__name__)
@@ -34,14 +35,14 @@ def compare(
         raise UserError("compare follows quality through each run, so it needs labelled --val-data.")
     plans = {name: _plan(name, shared, changes, seeds) for name, changes in variants.items()}
     out = next(iter(plans.values()))[0].out.parents[1]
-    if any(c.feature_cache or shared.get("score_cache") for configs in plans.values() for c in configs):
+    if any(c.model.runtime.feature_cache or shared.get("score_cache") for configs in plans.values() for c in configs):
         log.warning("The runs share a cache that the first of them pays for, so their costs do not compare.")
     if test_data:
         scorable(load_samples(test_data, shared.get("videos")), test_data)
     with claimed(out):
         runs = _run_all(plans, _Ledger(out), test_data)
         variants = {name: summarize(its) for name, its in runs.items()}
-        result = {"format_version": FORMAT_VERSION, "seeds": seeds, "variants": variants}
+        result = COMPARISON.stamped({"seeds": seeds, "variants": variants})
         write_json(out / "compare.json", result)
         write_text(out / "compare.md", [markdown(result), "\n"])
         plot.save(result, out / "compare.png")
@@ -58,7 +59,7 @@ def _run_all(
     for turn in zip(*plans.values(), strict=True):  # seed by seed, so that a machine's drift falls on all alike
         for name, config in zip(plans, turn, strict=True):
             if not RunFolder(config.out).summary.exists():
-                log.info("%s, seed %d:", name, config.seed)
+                log.info("%s, seed %d:", name, config.sampling.seed)
                 ledger.begin(config)
                 train(config)
             runs[name].append(_outcome(config, test_data))
@@ -76,7 +77,9 @@ def _plan(name: str, shared: Settings, changes: Settings, seeds: int) -> list[Tr
     for seed in range(seeds):
         out = config.out / name / f"seed-{seed}"
         # Unless the user shares the scores, each run pays for its own selection, so that costs compare.
-        scores = config.score_cache or (out.with_name(f"{out.name}-scores") if config.select else None)
+        scores = config.selection.score_cache or (
+            out.with_name(f"{out.name}-scores") if config.curriculum.select else None
+        )
         configs.append(config.model_copy(update={"seed": seed, "out": out, "score_cache": scores}))
     return configs
 
@@ -84,7 +87,7 @@ def _plan(name: str, shared: Settings, changes: Settings, seeds: int) -> list[Tr
 def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
     """The run's curve of quality against cost. Selection counts as cost, and validation does not."""
     folder = RunFolder(config.out)
-    summary = read_json(folder.summary)
+    summary = RUN_SUMMARY.read(folder.summary)
     cost = {"steps": 0, "passes": 0, "seconds": 0.0}
     curve = [cost | {"miou": summary["start"]["miou"]}]
     for row in read_log(folder.metrics):
@@ -96,11 +99,11 @@ def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
             curve.append(cost | {"miou": row["val_miou"]})
     outcome: Settings = {"curve": curve}
     if test_data:
-        options = config.model_dump(include=set(ModelOptions.model_fields))
+        options = dict(config.model)
         # The last step's model, since that is the one that the cost has bought.
         last = folder.checkpoint(summary["steps"])
         outcome["test"] = evaluate(
-            last if last.exists() else folder.model, test_data, config.videos, config.out / "test", **options
+            last if last.exists() else folder.model, test_data, config.basics.videos, config.out / "test", **options
         )
     return outcome
 
@@ -111,7 +114,7 @@ class _Ledger:
     def __init__(self, out: Path) -> None:
         self._out, self._path = out, out / "runs.json"
         self._hashes: dict[str | Path, str] = {}
-        self._runs: dict[str, Settings] = read_json(self._path)["runs"] if self._path.exists() else {}
+        self._runs: dict[str, Settings] = COMPARED_RUNS.read(self._path)["runs"] if self._path.exists() else {}
 
     def check(self, config: TrainConfig) -> None:
         known, wanted = self._runs.get(self._name(config)), self._settings(config)
@@ -126,7 +129,7 @@ class _Ledger:
         for leftover in (config.out, config.out.with_name(f"{config.out.name}-scores")):
             shutil.rmtree(leftover, ignore_errors=True)
         self._runs[self._name(config)] = self._settings(config)
-        write_json(self._path, {"format_version": FORMAT_VERSION, "runs": self._runs})
+        COMPARED_RUNS.write(self._path, {"runs": self._runs})
 
     def _name(self, config: TrainConfig) -> str:
         return config.out.relative_to(self._out).as_posix()
@@ -142,10 +145,10 @@ class _Ledger:
                 self._hashes[name] = (
                     digest(read_annotations(Path(name)).samples)
                     if is_data
-                    else Checkpoint(str(name), config).identity()
+                    else ModelSource(str(name), config.model).identity()
                 )
             return self._hashes[name] if name else None
 
         settings = config.model_dump(mode="json", exclude={"out", "score_cache", "workers", "videos"})
         settings |= {name: held(getattr(config, name)) for name in ("student", "teacher", "data", "val_data")}
-        return settings | {"experts": {route: held(name) for route, name in config.experts.items()}}
+        return settings | {"experts": {route: held(name) for route, name in config.teachers.experts.items()}}

@@ -9,14 +9,14 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from video_opd.curriculum.config import CurriculumOptions
+from video_opd.config.groups import SamplingOptions, SelectionOptions
 from video_opd.curriculum.dropped import DROPPED, explain
 from video_opd.curriculum.samplers import SAMPLERS, coupled
-from video_opd.curriculum.scoring import Candidate, Scorer, Video
+from video_opd.curriculum.scoring import Candidate, CandidateGroup, Scorer
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError
-from video_opd.models.cast import Cast
+from video_opd.inference.model_set import ModelSet
 
 Rank = tuple[float, float]  # the disagreement, then luck
 
@@ -29,36 +29,38 @@ class Selection(NamedTuple):
 
 
 def choose(
-    cast: Cast,
+    models: ModelSet,
     samples: Sequence[Sample],
     count: int,
-    options: CurriculumOptions,
+    options: SelectionOptions,
+    sampling: SamplingOptions,
     out: Path,
     bad: BadVideos,
     round_: int = 1,
 ) -> Selection:
     started = time.perf_counter()
     pool, dropped = eligible(samples, count, options)
-    videos = [
-        [Candidate(s, Random(f"{options.seed} {round_} {s.video} {s.line} {s.query}").random()) for s in group]
-        for group in by_video(pool)
+    groups = [
+        [Candidate(s, Random(f"{sampling.seed} {round_} {s.video} {s.line} {s.query}").random()) for s in its]
+        for its in by_video(pool)
     ]
-    scorer = Scorer(cast, options, options.score_cache or out.parent / "video-opd-scores", bad, trained=round_ > 1)
-    scorer.recall(videos)
+    folder = options.score_cache or out.parent / "video-opd-scores"
+    scorer = Scorer(models, options, sampling.temperature, folder, bad, trained=round_ > 1)
+    scorer.recall(groups)
     if _takes_the_top(options):
-        _score_until_settled(scorer, videos, count, options)
+        _score_until_settled(scorer, groups, count, options)
     else:
-        deque(scorer.score(videos, options.measures), maxlen=0)
+        deque(scorer.score(groups, options.measures), maxlen=0)
 
-    ranked, fates = [], {}
-    for candidate in (candidate for video in videos for candidate in video):
+    ranked = []
+    for candidate in (candidate for group in groups for candidate in group):
         if not candidate.readable or scorer.unreliable(candidate):
-            fates[id(candidate)] = "unreliable" if candidate.readable else "bad_video"
+            candidate.fate = "unreliable" if candidate.readable else "bad_video"
         elif not options.measures <= candidate.scores.keys():
-            fates[id(candidate)] = "skipped"
+            candidate.fate = "skipped"
         else:
             ranked.append(candidate)
-    dropped.update(fates.values())
+    dropped.update(c.fate for group in groups for c in group if c.fate != "passed_over")
     if len(ranked) < count:
         raise UserError(
             f"Only {len(ranked)} of {len(samples)} samples can be chosen, and {count} are asked for: "
@@ -66,8 +68,10 @@ def choose(
             "teacher and its prompt with eval. The scores are kept."
         )
     ranked.sort(key=lambda candidate: _rank(candidate, options), reverse=True)
-    places = set(_places(ranked, count, options, Random(f"{options.seed} {round_}")))
+    places = set(_places(ranked, count, options, Random(f"{sampling.seed} {round_}")))
     chosen = [ranked[place] for place in sorted(places)]
+    for candidate in chosen:
+        candidate.fate = "chosen"
     loaded = {candidate.sample.footage for candidate in chosen}
     others = [c for place, c in enumerate(ranked) if place not in places and c.sample.footage in loaded]
     dropped["passed_over"] = len(ranked) - count
@@ -79,25 +83,22 @@ def choose(
         **scorer.passes,
     }
     report["seconds"] = round(time.perf_counter() - started, 3)
-    return Selection(chosen, others, report, _pool(videos, fates | dict.fromkeys(map(id, chosen), "chosen")))
+    return Selection(chosen, others, report, _pool(groups))
 
 
-def _pool(videos: list[Video], fates: dict[int, str]) -> list[dict[str, Any]]:
+def _pool(groups: list[CandidateGroup]) -> list[dict[str, Any]]:
     """IoUs go to the nearest 0.05, so this stays small for any pool."""
     axes = ("teacher_iou", "student_iou")
     cells = Counter(
-        (
-            fates.get(id(c), "passed_over"),
-            *(round(20 * c.scores[axis]) / 20 if axis in c.scores else None for axis in axes),
-        )
-        for video in videos
-        for c in video
+        (c.fate, *(round(20 * c.scores[axis]) / 20 if axis in c.scores else None for axis in axes))
+        for group in groups
+        for c in group
         if c.readable and c.scores.keys() & {*axes}
     )
     return [dict(zip(("fate", *axes), cell, strict=True), samples=count) for cell, count in cells.items()]
 
 
-def eligible(samples: Sequence[Sample], count: int, options: CurriculumOptions) -> tuple[list[Sample], Counter[str]]:
+def eligible(samples: Sequence[Sample], count: int, options: SelectionOptions) -> tuple[list[Sample], Counter[str]]:
     """The samples that could be chosen, as far as can be told without a model."""
     pool, dropped = [], Counter(dict.fromkeys(DROPPED, 0))
     for sample in samples:
@@ -114,7 +115,7 @@ def eligible(samples: Sequence[Sample], count: int, options: CurriculumOptions) 
     return pool, dropped
 
 
-def disagreement(candidate: Candidate, options: CurriculumOptions) -> float:
+def disagreement(candidate: Candidate, options: SelectionOptions) -> float:
     """δ. Until the teacher has answered, this is the most that δ can be: 1 − σ."""
     if not options.dbtp or options.coupling:
         return 0.0
@@ -124,11 +125,11 @@ def disagreement(candidate: Candidate, options: CurriculumOptions) -> float:
     return scores.get("teacher_iou", 1.0) - scores.get("student_iou", 0.0)
 
 
-def _rank(candidate: Candidate, options: CurriculumOptions) -> Rank:
+def _rank(candidate: Candidate, options: SelectionOptions) -> Rank:
     return disagreement(candidate, options), candidate.luck
 
 
-def _takes_the_top(options: CurriculumOptions) -> bool:
+def _takes_the_top(options: SelectionOptions) -> bool:
     """Whether the choice is the top of an order in which the teacher's score can only lower a sample."""
     return (
         "teacher_iou" in options.measures
@@ -137,32 +138,32 @@ def _takes_the_top(options: CurriculumOptions) -> bool:
     )
 
 
-def _score_until_settled(scorer: Scorer, videos: list[Video], count: int, options: CurriculumOptions) -> None:
+def _score_until_settled(scorer: Scorer, groups: list[CandidateGroup], count: int, options: SelectionOptions) -> None:
     """The student scores everything. The teacher then takes the most promising videos first, and stops when
     the next could not enter the top even if it answered perfectly. The choice is the same as with no stop."""
-    deque(scorer.score(videos, options.measures - {"teacher_iou"}), maxlen=0)
+    deque(scorer.score(groups, options.measures - {"teacher_iou"}), maxlen=0)
     top: list[Rank] = []
 
-    def admit(video: Video) -> None:
-        for candidate in video:
+    def admit(group: CandidateGroup) -> None:
+        for candidate in group:
             if candidate.readable and not scorer.unreliable(candidate):
                 (heapq.heappush if len(top) < count else heapq.heappushpop)(top, _rank(candidate, options))
 
-    def promise(video: Video) -> Rank:
-        return max(_rank(candidate, options) for candidate in video)
+    def promise(group: CandidateGroup) -> Rank:
+        return max(_rank(candidate, options) for candidate in group)
 
     pending = []
-    for video in videos:
-        if scorer.lacking(video, "teacher_iou"):
-            pending.append(video)
+    for group in groups:
+        if scorer.lacking(group, "teacher_iou"):
+            pending.append(group)
         else:
-            admit(video)
+            admit(group)
     pending.sort(key=promise, reverse=True)
-    for video in scorer.score(pending, {"teacher_iou"}, lambda video: len(top) == count and promise(video) < top[0]):
-        admit(video)
+    for group in scorer.score(pending, {"teacher_iou"}, lambda group: len(top) == count and promise(group) < top[0]):
+        admit(group)
 
 
-def _places(ranked: list[Candidate], count: int, options: CurriculumOptions, rng: Random) -> list[int]:
+def _places(ranked: list[Candidate], count: int, options: SelectionOptions, rng: Random) -> list[int]:
     if options.coupling:
         return coupled([candidate.scores["student_iou"] for candidate in ranked], count)
     deltas = [disagreement(candidate, options) for candidate in ranked]

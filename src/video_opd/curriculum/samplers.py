@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from random import Random
 
+from video_opd.grounding.rewards import FAILED, SOLVED
+
 _BUCKETS = 5
 _CENTRE, _WIDTH = 0.9, 0.2
-SOLVED, FAILED = 0.7, 0.3  # coupling's IoUs
 _SOLVED_SHARE = 0.1
 
 

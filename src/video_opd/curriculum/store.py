@@ -5,10 +5,11 @@ import json
 from pathlib import Path
 
 from video_opd.data.samples import Sample
-from video_opd.files import FORMAT_VERSION, read_log
+from video_opd.files import read_log
+from video_opd.formats import SCORE_CACHE
 
 
-def sample_key(sample: Sample) -> str:
+def score_key(sample: Sample) -> str:
     """Changes with the query, the label or the video's file, and not with the folder that --videos names."""
     file = sample.footage.path.stat()
     video = (sample.video, file.st_size, file.st_mtime_ns, sample.clip, sample.frame_rate)
@@ -19,7 +20,7 @@ class ScoreStore:
     """One file for each measure under each `protocol`, which holds all else that the score depends on."""
 
     def __init__(self, folder: Path, measure: str, protocol: object) -> None:
-        self._path = folder / f"{measure}-{_hash([FORMAT_VERSION, protocol])}.jsonl"
+        self._path = folder / f"{measure}-{_hash([SCORE_CACHE.version, protocol])}.jsonl"
         self.scores: dict[str, float] = {key: score for row in read_log(self._path) for key, score in row.items()}
 
     def add(self, scores: dict[str, float]) -> None:

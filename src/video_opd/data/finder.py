@@ -9,37 +9,9 @@ from pathlib import Path
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 
-VIDEO_SUFFIXES = frozenset(
-    [
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".mkv",
-        ".webm",
-        ".avi",
-        ".mpg",
-        ".mpeg",
-        ".ts",
-        ".mts",
-        ".m2ts",
-        ".flv",
-        ".f4v",
-        ".wmv",
-        ".asf",
-        ".3gp",
-        ".3g2",
-        ".ogv",
-        ".gif",
-        ".mxf",
-        ".vob",
-        ".y4m",
-        ".h264",
-        ".hevc",
-        ".dv",
-        ".rm",
-        ".rmvb",
-    ]
-)
+_CONTAINERS = """mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts flv f4v wmv asf 3gp 3g2 ogv gif mxf vob y4m h264 hevc dv
+rm rmvb"""
+VIDEO_SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp"})
 _DEPTH = 6  # folders that are compared
 

@@ -25,7 +25,7 @@ class BadVideos:
     def __init__(self, groups: Sequence[Group]) -> None:
         """Looks for every file and opens a few, so that a wrong folder shows before a model loads."""
         self.reasons: dict[str, str] = {}
-        self.news: list[tuple[Sample, VideoError | None]] = []  # what other ranks have yet to hear
+        self.news: list[tuple[Sample, VideoError | None]] = []  # since it was last cleared
         self._tried: dict[Footage, bool] = {}
         missing = [group[0] for group in groups if group[0].path is None]
         if 2 * len(missing) > len(groups):

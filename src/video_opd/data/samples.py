@@ -1,6 +1,7 @@
 """A sample is a query about a video. The unit of work is one video with all of its samples."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,13 @@ class Sample:
     line: int = 0
     problem: str | None = None  # why it is unfit for training; evaluation still counts it
     path: Path | None = None  # where the video was found
+    repeat: int = 0  # how many earlier rows say just the same
+
+    @property
+    def key(self) -> str:
+        """Tells it from the data's other samples, in any process, and wherever its row stands."""
+        said = (self.video, self.query, self.spans, self.clip, self.frame_rate, self.best_of, self.choice)
+        return hashlib.sha256(ascii((said, self.source, self.route, self.id, self.repeat)).encode()).hexdigest()[:24]
 
     @property
     def footage(self) -> Footage:
@@ -67,6 +75,16 @@ def digest(samples: Iterable[Sample]) -> str:
     for s in samples:
         asked.update(ascii((s.video, s.query, s.clip, s.frame_rate, s.spans, s.choice and s.choice[:2])).encode())
     return asked.hexdigest()[:16]
+
+
+def number_repeats(samples: Iterable[Sample]) -> None:
+    """Two rows that say the same are two samples, so their keys must differ."""
+    for group in by_video(samples):
+        asked, seen = Counter(sample.query for sample in group), Counter[str]()
+        for sample in (sample for sample in group if asked[sample.query] > 1):
+            sample.repeat = 0
+            sample.repeat = seen[key := sample.key]
+            seen[key] += 1
 
 
 def by_video(samples: Iterable[Sample]) -> list[list[Sample]]:

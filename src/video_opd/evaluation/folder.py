@@ -7,7 +7,8 @@ from typing import Any
 
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import Prediction
-from video_opd.files import FORMAT_VERSION, append_jsonl, check_version, read_log, write_json, write_jsonl
+from video_opd.files import append_jsonl, read_log, write_json, write_jsonl
+from video_opd.formats import EVALUATION, PREDICTIONS
 
 _NAMES_ONLY = ("model", "data")  # the same files under another path are the same evaluation
 
@@ -25,17 +26,17 @@ class EvalFolder:
             stored = json.loads((path / "protocol.json").read_bytes())
         except (OSError, ValueError):
             raise UserError(f"{path} holds results that are not ours to replace. Give another --out.") from None
-        check_version(stored, path)
+        stored = EVALUATION.opened(stored, path)
         if differing := [name for name in protocol if name not in _NAMES_ONLY and stored.get(name) != protocol[name]]:
             raise UserError(f"{path} holds an evaluation that differs in {', '.join(differing)}. Give another --out.")
 
     def answers(self) -> Answers:
         """What an earlier call has done. Videos that failed then are tried again."""
-        rows = [*read_log(self._predictions), *read_log(self._log)]
+        rows = [*(PREDICTIONS.opened(row, self._path) for row in read_log(self._predictions)), *read_log(self._log)]
         return {row["index"]: (row["answer"], row.get("duration")) for row in rows if row.get("answer") is not None}
 
     def begin(self, answers: Answers) -> None:
-        write_json(self._path / "protocol.json", {"format_version": FORMAT_VERSION, **self._protocol})
+        EVALUATION.write(self._path / "protocol.json", self._protocol)
         write_jsonl(self._log, _log_rows(answers))  # without the half line that a kill may have left
 
     def add(self, answers: Answers) -> None:

@@ -13,7 +13,7 @@ from video_opd.data.annotations.records import read_document
 from video_opd.data.samples import Choice, Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import STATUSES, Prediction
-from video_opd.files import check_version
+from video_opd.formats import PREDICTIONS
 from video_opd.grounding.spans import Span
 
 Row = dict[str, Any]
@@ -36,7 +36,7 @@ def read_predictions(path: Path) -> PredictionFile:
     if name is None:
         return _from_table(path)
     if name == "video-opd":
-        check_version(dict(next(record.value for record in first if isinstance(record.value, dict))), path)
+        PREDICTIONS.opened(next(record.value for record in first if isinstance(record.value, dict)), path)
     found, faults = {}, []
     for number, (record, made) in enumerate(read_each(chain(first, records), _READERS[name])):
         if isinstance(made, str):
@@ -80,6 +80,7 @@ def _format_of(row: Any, key: str | None) -> str | None:
 
 
 def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
+    stored_by_us, row = "format_version" in row, PREDICTIONS.opened(row, "it")
     sample = Sample(
         cells.name(row["video"]),
         cells.text(row["query"]),
@@ -92,10 +93,10 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
         file=cells.name(row.get("file")),
         line=int(cells.time(row.get("line", 0))),
     )
-    if "format_version" in row and "correct" in row:
+    if stored_by_us and "correct" in row:
         categories = {name: cells.text(value) for name, value in row["categories"].items()}
         sample.choice = Choice(tuple(map(cells.text, row["options"])), row["correct"], categories)
-    if "format_version" in row and row.get("status") in STATUSES:
+    if stored_by_us and row.get("status") in STATUSES:
         sample.path = Path(cells.name(row["video_path"])) if row.get("video_path") else None
         sample.frame_rate = cells.time(row["fps"]) if row.get("fps") else None
         sample.problem = None if sample.scorable else "it has no readable label"

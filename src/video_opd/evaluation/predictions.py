@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from video_opd.data.samples import Sample
-from video_opd.files import FORMAT_VERSION
+from video_opd.formats import PREDICTIONS
 from video_opd.grounding.answers import read_answer
 from video_opd.grounding.choices import match_option
 from video_opd.grounding.spans import Span, iou
@@ -16,7 +16,7 @@ UNPARSED = ("unparsed", "absent", "reversed")  # an answer that gives no span or
 STATUSES = ("ok", *UNPARSED, "failed", "missing")  # failed: a bad video or sample; missing: not in the file
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)  # two that say the same are still two
 class Prediction:
     sample: Sample
     status: str
@@ -48,8 +48,7 @@ class Prediction:
     def row(self) -> dict[str, Any]:
         """A line of predictions.jsonl. It holds its label too, so that `score` needs no other file."""
         s = self.sample
-        row: dict[str, Any] = {"format_version": FORMAT_VERSION, "video": s.video, "query": s.query}
-        row |= {"answer": self.answer, "status": self.status}
+        row = PREDICTIONS.stamped({"video": s.video, "query": s.query, "answer": self.answer, "status": self.status})
         if s.choice:
             row |= {"option": self.option, "right": bool(self.score), **s.choice._asdict()}
         else:

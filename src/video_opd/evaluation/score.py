@@ -53,8 +53,8 @@ def _own_samples(paths: Sequence[Path], files: Sequence[PredictionFile]) -> list
     samples: list[Sample] = []
     for file in files:
         if file.labelled:
-            known = {id(prediction) for prediction in _match(file, samples)}
-            samples += [prediction.sample for prediction in file.predictions if id(prediction) not in known]
+            known = set(_match(file, samples))
+            samples += [prediction.sample for prediction in file.predictions if prediction not in known]
     if not samples:
         raise UserError(f"{paths[0]} holds no labels. Give the annotation file with --data.")
     return samples
@@ -62,7 +62,7 @@ def _own_samples(paths: Sequence[Path], files: Sequence[PredictionFile]) -> list
 
 def _matched(path: Path, file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction]:
     found = _match(file, samples)
-    used = {id(prediction) for prediction in found if prediction}
+    used = set(found) - {None}
     if not used:
         raise UserError(f"No prediction in {path} is for one of these samples. Is --data the right file and split?")
     if spare := len(file.predictions) - len(used):
@@ -93,7 +93,7 @@ def _match(file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction |
     for key in _KEYS:
         waiting: dict[object, list[Prediction]] = defaultdict(list)
         for prediction in file.predictions:
-            if id(prediction) not in taken:
+            if prediction not in taken:
                 waiting[key(prediction.sample)].append(prediction)
         for index in reversed(range(len(samples))):  # from the end, so that a retry counts and not the first try
             sample = samples[index]
@@ -103,7 +103,7 @@ def _match(file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction |
                 # TimeLens's format has one entry for samples that are alike in video, query and label.
                 twins = file.format == "timelens" and queue[place].sample.spans == sample.spans[:1]
                 found[index] = queue[place] if twins else queue.pop(place)
-                taken.add(id(found[index]))
+                taken.add(found[index])
     return found
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from video_opd.grounding.spans import Span, iou
 
+SOLVED, FAILED = 0.7, 0.3  # coupling's IoUs
+
 
 def aligned_iou(span: Span, label: Span, duration: float) -> float:
     """Time-R1's: IoU, less the more that each end is off."""

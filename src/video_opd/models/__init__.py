@@ -1,1 +1,1 @@
-"""The engine: one video, many branches. Only this package knows a model family."""
+"""Loading, placing, tuning and saving models. Only this package knows a model family."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.sharding import layers_of
+from video_opd.distributed.sharding import layers_of
+from video_opd.models.source import ModelSource
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Footprint:
     vocabulary: int
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Footprint":
-        network, text = checkpoint.blank(), checkpoint.config.get_text_config()
+    def of(cls, source: ModelSource) -> "Footprint":
+        network, text = source.blank(), source.config.get_text_config()
         decoder, layers = network.get_decoder(), nn.ModuleList(layers_of(network))
         head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
         return cls(

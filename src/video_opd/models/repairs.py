@@ -1,4 +1,4 @@
-"""Faults in the releases of transformers and torch that we support."""
+"""Faults in the releases of transformers, torch and bitsandbytes that we support."""
 
 import inspect
 from types import MethodType
@@ -37,6 +37,13 @@ def repair_chat(processor: Any, chat: str) -> str:
     if release < (5, 25) and type(processor).__name__ == "Qwen3VLProcessor":
         return chat.replace("<|vision_start|><|video_pad|><|vision_end|>", "<|video_pad|>")
     return chat
+
+
+def repair_4_bits(network: Any) -> None:
+    """On a CPU with bf16 instructions, bitsandbytes takes a shortcut that fails on layers of other sizes."""
+    for layer in network.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu") and (layer.in_features % 64 or layer.out_features % 32):
+            layer.support_avx512bf16_for_cpu = False
 
 
 def embed_patches_linearly(network: nn.Module) -> None:

@@ -4,35 +4,33 @@ import shutil
 from copy import copy
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
 
-from video_opd import ranks
+from video_opd.distributed import world
+from video_opd.distributed.tensors import whole_weights
 from video_opd.errors import first_line
 from video_opd.files import atomic, write_text
-from video_opd.models.engine import Model
+from video_opd.models.model import Model
 
 
 def save_model(model: Model, folder: Path, card: str) -> None:
-    """Every rank calls this, since the weights may lie on all."""
-    ranks.meet()
-    weights = _whole_weights(model.network) if ranks.leads() or model.shards else {}
-    if ranks.leads():
-        try:
-            with atomic(folder) as scratch:
-                model.checkpoint.save(scratch, model.network, _merged(model.network, weights), model.vocabulary.ends)
-                _save_adapter(model, weights, scratch / "adapter")
-                write_text(scratch / "README.md", [card.encode(errors="replace").decode()])
-                for file in scratch.rglob("*.safetensors"):  # safetensors writes for the owner's eyes only
-                    shutil.copymode(scratch / "README.md", file)
-        except SafetensorError as error:  # its word for a full disk
-            raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
-    ranks.meet()
+    world.once(_write, model, whole_weights(model.network), folder, card)
     if model.shards:
         model.shards.gather()  # listing its weights made FSDP2 drop the whole copy
+
+
+def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
+    try:
+        with atomic(folder) as scratch:
+            model.source.save(scratch, model.network, _merged(model.network, weights), model.vocabulary.ends)
+            _save_adapter(model, weights, scratch / "adapter")
+            write_text(scratch / "README.md", [card.encode(errors="replace").decode()])
+            for file in scratch.rglob("*.safetensors"):  # safetensors writes for the owner's eyes only
+                shutil.copymode(scratch / "README.md", file)
+    except SafetensorError as error:  # its word for a full disk
+        raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
 
 
 def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> None:
@@ -42,17 +40,6 @@ def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> Non
         config.base_model_name_or_path, config.inference_mode = None if Path(model.name).exists() else model.name, True
         config.save_pretrained(folder)
         save_file(lora, folder / "adapter_model.safetensors", {"format": "pt"})
-
-
-def _whole_weights(network: nn.Module) -> dict[str, Tensor]:
-    """On the first rank's CPU, and tied ones once."""
-    stored, weights = network.state_dict(), {}
-    aliases = dict(network.named_parameters(remove_duplicate=False)).keys() - dict(network.named_parameters()).keys()
-    for name, tensor in stored.items():
-        if name not in aliases:
-            whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-            weights[name] = whole.cpu() if ranks.leads() else torch.empty(0)
-    return weights
 
 
 def _merged(network: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:

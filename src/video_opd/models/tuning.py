@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from video_opd.models.engine import Model
-from video_opd.models.sharding import StudentShards, layers_of
+from video_opd.distributed.sharding import StudentShards, layers_of
+from video_opd.models.model import Model
 
 
 def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointing: bool) -> list[nn.Parameter]:
@@ -19,7 +19,7 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
         decoder.requires_grad_(True)
         model.network.get_output_embeddings().requires_grad_(True)
         # A pass reads a few rows, and would otherwise make a gradient as large as the whole table.
-        model.network.get_input_embeddings().sparse = bool(model.family) and not model.holding.sharded
+        model.network.get_input_embeddings().sparse = bool(model.family) and not model.placement.sharded
     model.network.eval()  # no dropout: the model that is scored must be the one that sampled
     if checkpointing:
         # The reentrant kind would silently lose the gradient that reaches the prefix's keys and values.
@@ -27,7 +27,9 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
         enable({"use_reentrant": False})
         for layer in layers_of(model.network):
             layer.training = True  # the layer alone, not its dropout
-    if model.holding.sharded:
+    model.weights_changed()
+    model.trainable = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
+    if model.placement.sharded:
         model.shards = StudentShards(model.network, model.device, model.dtype)
-        return model.shards.parameters
-    return [parameter for parameter in model.network.parameters() if parameter.requires_grad]
+        model.trainable = model.shards.parameters
+    return model.trainable

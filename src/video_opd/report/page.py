@@ -9,26 +9,27 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from video_opd.comparison import plot, summary
+from video_opd.config.model import InputSpec
 from video_opd.curriculum.dropped import explain
 from video_opd.evaluation.summary import collapse, difference, overall
 from video_opd.files import write_text
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
+from video_opd.objectives.presets import describe_loss
 from video_opd.report import charts
 from video_opd.report.failures import STRIPS, failures
 from video_opd.report.sources import Answers, Run, read_sources
-from video_opd.settings import View
 
 _PHASES = {
     "selection": "selection",
     "videos": "waiting for videos",
-    "student": "the student watches and answers",
-    "teacher": "the teacher watches",
+    "student": "the student reads and answers",
+    "teacher": "the teacher reads",
     "learning": "scoring and backward",
     "optimizer": "optimizer and exchange",
     "validation": "validation",
     "rest": "saving and the rest",
 }
-_SAME_FOR_A_FAIR_TEST = (*View().protocol(), "dtype")
+_SAME_FOR_A_FAIR_TEST = (*InputSpec().protocol(), "dtype")
 _OBJECTIONS = 8
 
 
@@ -85,6 +86,7 @@ def _run(run: Run) -> dict[str, Any]:
     return {
         "name": run.name,
         "config": run.config,
+        "loss": describe_loss(run.config["method"]),
         "steps": len(run.steps),
         "summary": run.summary,
         "curves": charts.curves(run),

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from video_opd.data.finder import find_videos
 from video_opd.errors import UserError
 from video_opd.evaluation.formats import read_predictions
 from video_opd.evaluation.predictions import Prediction
-from video_opd.files import read_json, read_log
-from video_opd.training.folder import RunFolder
+from video_opd.files import read_log
+from video_opd.formats import COMPARISON, POOL, RUN_SUMMARY, SCORES
+from video_opd.training.output.folder import RunFolder
 
 _ORDER = {"before": 0, "after": 1, "teacher": 2}
 
@@ -45,11 +44,13 @@ def read_sources(folders: Sequence[Path], videos: Path | None) -> Sources:
     names = {path: _shortest_name(path, found) for path in found}
     sources = Sources(
         runs=[_run(names[path], RunFolder(path)) for path in found if RunFolder(path).is_ours()],
-        comparisons=[read_json(path / "compare.json") | {"name": names[path]} for path in found if _compares(path)],
+        comparisons=[
+            COMPARISON.read(path / "compare.json") | {"name": names[path]} for path in found if _compares(path)
+        ],
     )
     by_data: dict[object, list[Answers]] = {}
     for path in filter(_evaluates, found):
-        protocol = read_json(path / "scores.json").get("protocol", {})
+        protocol = SCORES.read(path / "scores.json").get("protocol", {})
         answers = Answers(names[path], _role(path, protocol, sources.runs), _predictions(path, videos), protocol)
         by_data.setdefault((protocol.get("data_hash", path), len(answers.predictions)), []).append(answers)
     for run in sources.runs:
@@ -86,9 +87,9 @@ def _evaluates(path: Path) -> bool:
 
 
 def _run(name: str, folder: RunFolder) -> Run:
-    config = yaml.safe_load(folder.config.read_bytes())
-    summary = read_json(folder.summary) if folder.summary.is_file() else {}
-    pools = [read_json(file) for number in range(config["rounds"]) if (file := folder.pool(number + 1)).is_file()]
+    config = folder.settings()
+    summary = RUN_SUMMARY.read(folder.summary) if folder.summary.is_file() else {}
+    pools = [POOL.read(file) for number in range(config["rounds"]) if (file := folder.pool(number + 1)).is_file()]
     return Run(name, folder, config, list(read_log(folder.metrics)), summary, pools)
 
 

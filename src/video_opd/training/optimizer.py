@@ -1,18 +1,15 @@
 """AdamW on fp32 master weights, with clipping and a schedule."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
 import torch
-import torch.distributed as dist
-from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
+from torch import Tensor
 
-from video_opd import ranks
+from video_opd.config.groups import OptimizerOptions
+from video_opd.distributed.tensors import sum_gradient, total_norm
 from video_opd.errors import UserError
-from video_opd.models.sharding import StudentShards
-from video_opd.training.config import TrainConfig
+from video_opd.models.model import Model
 
 
 def default_learning_rate(width: int, lora: bool) -> float:
@@ -21,7 +18,7 @@ def default_learning_rate(width: int, lora: bool) -> float:
     return float(f"{max(1e-4, 4 * full) if lora else full:.1e}")
 
 
-def rate_at(step: int, steps: int, config: TrainConfig) -> float:
+def rate_at(step: int, steps: int, config: OptimizerOptions) -> float:
     """The learning rate of one of a round's steps, counted from 1. No step has a rate of zero."""
     assert config.learning_rate
     warmup = math.ceil(config.warmup * steps)
@@ -35,10 +32,8 @@ class Optimizer:
     """In bf16, 1e-6 added to a typical weight changes nothing, and a sum of many gradients loses its
     small terms. So weights and gradients add up in fp32 copies, and the model gets the rounded result."""
 
-    def __init__(
-        self, parameters: Sequence[nn.Parameter], config: TrainConfig, shards: StudentShards | None = None
-    ) -> None:
-        self._config, self._shards = config, shards
+    def __init__(self, model: Model, config: OptimizerOptions) -> None:
+        self._model, self._config, parameters = model, config, model.trainable
         self._copies = {p: p.detach().float() for p in parameters if p.dtype != torch.float32}
         self.masters: list[Tensor] = [self._copies.get(p, p) for p in parameters]
         for parameter, master in self._copies.items():
@@ -50,21 +45,18 @@ class Optimizer:
         self._adam = torch.optim.AdamW(groups, fused=True)
 
     def end_video(self) -> None:
-        if self._shards:
-            self._shards.send_gradients()
+        if self._model.shards:
+            self._model.shards.send_gradients()
 
     @torch.no_grad()
     def step(self, rate: float, answers: int) -> float:
-        """Applies the gradient, summed over all ranks, as a mean over `answers`. Returns its norm before clipping."""
+        """Applies the gradient, summed over the job, as a mean over `answers`. Returns its norm before clipping."""
         for master in self.masters:
             if master.grad is not None and master.grad.is_sparse:
                 master.grad = master.grad.to_dense()
-            if ranks.size() > 1 and not self._shards:
-                master.grad = torch.zeros_like(master) if master.grad is None else master.grad
-                dist.all_reduce(master.grad)
+            sum_gradient(master)
         gradients = [master.grad for master in self.masters if master.grad is not None]
-        total = torch.nn.utils.get_total_norm(gradients)
-        norm = (total.full_tensor() if isinstance(total, DTensor) else total).item() / answers
+        norm = total_norm(gradients) / answers
         if not math.isfinite(norm):
             raise UserError("The gradient is not finite. Lower --learning-rate.")
         limit = self._config.max_grad_norm
@@ -82,8 +74,7 @@ class Optimizer:
     def update_model(self) -> None:
         for parameter, master in self._copies.items():
             parameter.copy_(master)
-        if self._shards:
-            self._shards.gather()
+        self._model.weights_changed()
 
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, to be saved or to be filled. What AdamW has not made yet starts as it would."""

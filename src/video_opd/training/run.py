@@ -1,32 +1,32 @@
 """`train`: the quick checks first, then the slow loading, then the loop."""
 
-import json
 import logging
-from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import torch
 
-from video_opd import ranks, stopping
+from video_opd import stopping
 from video_opd.curriculum.choice import eligible
 from video_opd.data.annotations import load_queries
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video, digest
+from video_opd.devices import memory_advice, pick_device
+from video_opd.distributed import world
 from video_opd.errors import UserError
-from video_opd.files import FORMAT_VERSION, claimed, write_json
-from video_opd.models.cast import load_cast
-from video_opd.models.checkpoint import Checkpoint
-from video_opd.models.devices import memory_advice, pick_device
-from video_opd.models.engine import Model
+from video_opd.files import claimed
+from video_opd.formats import RUN_SUMMARY
+from video_opd.inference.model_set import load_model_set
+from video_opd.models.model import Model
+from video_opd.models.source import ModelSource
 from video_opd.models.tuning import make_trainable
-from video_opd.training.checkpoints import Progress, load_checkpoint
+from video_opd.objectives.presets import settings_of
 from video_opd.training.config import TrainConfig
-from video_opd.training.folder import RunFolder
 from video_opd.training.loop import Loop
 from video_opd.training.optimizer import Optimizer, default_learning_rate
+from video_opd.training.output.checkpoints import TrainState, load_checkpoint
+from video_opd.training.output.folder import RunFolder
+from video_opd.training.output.trackers import check_trackers, trackers
 from video_opd.training.rounds import rounds
-from video_opd.training.trackers import check_trackers, trackers
 from video_opd.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -36,71 +36,55 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     """Trains a student, and returns what it writes to summary.json: `model` is the folder to load.
 
     Takes a configuration, its settings as keywords, or a configuration and changes to it. After a stop, the
-    same call goes on. Under torchrun, every rank makes it.
+    same call goes on. Under torchrun, every process makes it.
     """
     config = TrainConfig(**(config.model_dump() if config else {}) | settings)
     if idle := config.idle_settings():
         log.warning("These settings do nothing in this %s run: %s.", config.method, ", ".join(idle))
         config = config.without_idle_settings()
     check_trackers(config)
-    with ranks.joined(pick_device(config.device)):
-        if ranks.size() == 1 and (config.shard_student or config.shard_teacher):
-            log.warning("There is one process, so nothing is sharded. Start several with torchrun.")
-        if ranks.size() > config.batch_size:
-            log.warning("A step has fewer videos than there are ranks, so some idle. Raise --batch-size.")
+    with world.joined(pick_device(config.model.runtime.device)):
+        world.warn_of_waste(config.batches.batch_size, config.memory.shard_student or config.teachers.shard_teacher)
         samples, validation = checked_data(config)
-        bad = BadVideos(by_video(samples))
-        folder, data_hash = RunFolder(config.out), _data_hash(samples, validation)
-        with claimed(config.out) if ranks.leads() else nullcontext():
-            ranks.from_lead(lambda: folder.admit(config, data_hash))
-            if ranks.from_lead(folder.summary.exists):
+        bad, folder = BadVideos(by_video(samples)), RunFolder(config.out)
+        with world.held_once(claimed(config.out)):
+            world.once(folder.admit, config, _data_hash(samples, validation))
+            if world.once(folder.summary.exists):
                 log.info("The run in %s has already finished.", config.out)
             else:
                 with memory_advice("the weights and their optimizer", "Train a LoRA with --lora-rank, or shard"):
-                    _run(config, samples, bad, validation, folder, data_hash)
-            return ranks.from_lead(lambda: json.loads(folder.summary.read_bytes()))
+                    _run(config, samples, bad, validation)
+            return RUN_SUMMARY.stamped(world.once(RUN_SUMMARY.read, folder.summary))
 
 
-def _run(
-    config: TrainConfig,
-    samples: list[Sample],
-    bad: BadVideos,
-    validation: Validation | None,
-    folder: RunFolder,
-    data_hash: str,
-) -> None:
+def _run(config: TrainConfig, samples: list[Sample], bad: BadVideos, validation: Validation | None) -> None:
+    folder, data_hash = RunFolder(config.out), _data_hash(samples, validation)
     taught = samples + (validation.samples if validation and validation.measures_kl else [])
-    cast = load_cast(config, taught, bool(config.reference_kl), config.shard_student)
-    student = cast.student
+    reference, sharded = config.learning.needs("reference"), config.memory.shard_student
+    models = load_model_set(config.basics.student, config.teachers, config.model, taught, reference, sharded)
+    student = models.student
     defaults = _defaults(config, student)
-    teachers = {model.name: model.protocol() for model in (cast.teacher, *cast.experts.values()) if model}
+    teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}
     record = defaults | {"student": student.protocol(), "teachers": teachers, "data_hash": data_hash}
-    checkpoint = ranks.from_lead(partial(folder.begin, config, record))
+    checkpoint = world.once(folder.begin, config, record)
     config = config.model_copy(update=defaults)
-    torch.manual_seed(config.seed)
-    parameters = make_trainable(
-        student, config.lora_rank, config.lora_alpha or 0, bool(config.activation_checkpointing)
-    )
-    log.info(
-        "Training %s %s with %s (%s, %s, %s path).",
-        f"{sum(parameter.numel() for parameter in parameters):,}",
-        "LoRA weights" if config.lora_rank else "weights",
-        config.method,
-        student.device if ranks.size() == 1 else f"{ranks.size()} ranks on {student.device.type}",
-        str(student.dtype).removeprefix("torch."),
-        "fast" if student.family else "plain",
-    )
-    optimizer = Optimizer(parameters, config, student.shards)
-    progress = load_checkpoint(checkpoint, optimizer) if checkpoint else Progress()
+    torch.manual_seed(config.sampling.seed)
+    memory = config.memory
+    make_trainable(student, memory.lora_rank, memory.lora_alpha or 0, bool(memory.activation_checkpointing))
+    weights = f"{sum(p.numel() for p in student.trainable):,} {'LoRA weights' if memory.lora_rank else 'weights'}"
+    precision, path = str(student.dtype).removeprefix("torch."), "fast" if student.family else "plain"
+    where = world.describe(student.device)
+    log.info("Training %s with %s (%s, %s, %s path).", weights, config.method, where, precision, path)
+    optimizer = Optimizer(student, config.optimizer)
+    state = load_checkpoint(checkpoint, optimizer) if checkpoint else TrainState()
     if checkpoint:
-        log.info("Going on after step %d.", progress.step)
-    logged = progress.step - bool(progress.unlogged)
-    ranks.from_lead(lambda: folder.rewind(progress.step, logged))
-    with trackers(config, logged + 1) as track, stopping.on_signals():
-        loop = Loop(cast, optimizer, bad, validation, folder, progress, track, config)
-        outcome = loop.run(rounds(cast, samples, config, bad, folder, progress))
-        if ranks.leads():
-            write_json(folder.summary, {"format_version": FORMAT_VERSION, "model": str(folder.model), **outcome})
+        log.info("Going on after step %d.", state.step)
+    logged = state.step - bool(state.unlogged)
+    world.once(folder.rewind, state.step, logged)
+    with world.held_once(trackers(config, logged + 1)) as track, stopping.on_signals():
+        loop = Loop(models, optimizer, bad, validation, folder, state, track, config)
+        outcome = loop.run(rounds(models, samples, config, bad, folder, state))
+        world.write(RUN_SUMMARY.write, folder.summary, {"model": str(folder.model), **outcome})
 
 
 def _data_hash(samples: list[Sample], validation: Validation | None) -> str:
@@ -110,25 +94,25 @@ def _data_hash(samples: list[Sample], validation: Validation | None) -> str:
 
 def checked_data(config: TrainConfig) -> tuple[list[Sample], Validation | None]:
     samples = _usable(config)
-    if config.select and any(sample.path for sample in samples):  # else a wrong --videos is the likelier fault
-        eligible(samples, config.select, config)
-    if not config.on_policy and Checkpoint(config.student, config).view.thinking:
+    student, videos, val_data = config.basics.student, config.basics.videos, config.validation.val_data
+    if config.curriculum.select and any(s.path for s in samples):  # else a wrong --videos is the likelier fault
+        eligible(samples, config.curriculum.select, config.selection)
+    if config.learning.needs("label answers") and ModelSource(student, config.model).spec.thinking:
         raise UserError(f"{config.method} learns the labels, which hold no reasoning. Give --no-thinking, or use opd.")
-    held_out = load_queries(config.val_data, config.videos, config.route_by) if config.val_data else None
-    return samples, None if held_out is None else Validation(held_out, config)
+    return samples, Validation(load_queries(val_data, videos, config.teachers.route_by), config) if val_data else None
 
 
 def _usable(config: TrainConfig) -> list[Sample]:
-    path = config.data
-    samples = load_queries(path, config.videos, config.route_by)
+    path = config.basics.data
+    samples = load_queries(path, config.basics.videos, config.teachers.route_by)
     if flawed := [sample for sample in samples if sample.problem]:
         example = f"{flawed[0].where}: {flawed[0].problem}"
         log.warning("Leaving out %d samples of %s (`video-opd check` lists them); %s.", len(flawed), path, example)
     usable = [sample for sample in samples if not sample.problem]
-    if config.method != "opd" or config.coupling:
+    if config.selection.coupling or all("labels" in objective.needs for objective in config.learning.objectives):
         labelled = [sample for sample in usable if sample.spans]
         if usable and not labelled:
-            what = "Coupling" if config.method == "opd" else f"The method {config.method}"
+            what = "Coupling" if config.selection.coupling else f"The method {config.method}"
             raise UserError(f"{what} needs labels, and {path} has none. Add start and end, or use plain opd.")
         if len(labelled) < len(usable):
             log.warning("Leaving out %d samples of %s that have no label.", len(usable) - len(labelled), path)
@@ -140,20 +124,17 @@ def _usable(config: TrainConfig) -> list[Sample]:
 
 def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:
     """The settings that were left open and depend on the model."""
-    width = student.checkpoint.config.get_text_config().hidden_size
+    width = student.source.config.get_text_config().hidden_size
     defaults: dict[str, Any] = {
-        "learning_rate": default_learning_rate(width, bool(config.lora_rank)),
-        "lora_alpha": 2.0 * config.lora_rank or None,
+        "learning_rate": default_learning_rate(width, bool(config.memory.lora_rank)),
+        "lora_alpha": 2.0 * config.memory.lora_rank or None,
         "activation_checkpointing": config.checkpoints_activations(student.device.type),
     }
     defaults = {name: value for name, value in defaults.items() if getattr(config, name) is None}
-    if config.served and config.method == "opd":
-        log.info("A served teacher scores only the tokens that were written, so opd uses the sampled estimator.")
+    if config.teachers.served and "estimator" in settings_of(config.method):
+        log.info("A served teacher scores only the tokens written, so %s uses the sampled estimator.", config.method)
         defaults["estimator"] = "sampled"
-        if config.temperature != 1:
-            log.warning(
-                "vLLM scores at temperature 1, and the student is at %g. For the same loss as with a local teacher, "
-                "give --temperature 1.",
-                config.temperature,
-            )
+        if (heat := config.sampling.temperature) != 1:
+            remedy = "For the same loss as with a local teacher, give --temperature 1."
+            log.warning("vLLM scores at temperature 1, and the student is at %g. %s", heat, remedy)
     return defaults

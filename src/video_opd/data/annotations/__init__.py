@@ -14,8 +14,9 @@ from video_opd.data.annotations.delimited import table_records
 from video_opd.data.annotations.records import Record, read_document
 from video_opd.data.annotations.rows import sample_from
 from video_opd.data.finder import find_videos
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, number_repeats
 from video_opd.errors import UserError
+from video_opd.formats import SELECTION
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ def _found(path: Path, videos: str | os.PathLike[str] | None, route_by: str) -> 
     if route_by == "source":  # formats have their own ways to tell it
         for sample in samples:
             sample.route = sample.source
+    number_repeats(samples)
     return samples
 
 
@@ -115,6 +117,12 @@ def _recognise(path: Path, kind: str, records: Iterator[Record]) -> tuple[str, R
         kind, mark = "csv", ".," if delimiter == ";" else None  # semicolons are there to free the comma
         first = list(islice(records, _ENOUGH_TO_RECOGNISE))
     else:
+        if any(isinstance(record.value, dict) and "chosen" in record.value for record in first[:1]):
+            every = chain(first, records)
+            records = (
+                r._replace(value=SELECTION.opened(r.value, path)) if isinstance(r.value, dict) else r for r in every
+            )
+            first = list(islice(records, _ENOUGH_TO_RECOGNISE))
         for record in first:
             if known := formats.published_format(record.value):
                 return known.name, known.read, chain(first, records)

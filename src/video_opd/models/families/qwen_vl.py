@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from video_opd.models.devices import send
+from video_opd.devices import to_device
 
 _PATCHES_AT_ONCE = {"cpu": 2048, "cuda": 32768}  # what stays in a CPU's cache, and what keeps a GPU busy
 
@@ -30,7 +30,7 @@ def encode(network: Any, inputs: dict[str, Any], groups: list[int]) -> Tensor:
         patches = patches[groups]
     features = []
     for some in patches.split(max(1, _PATCHES_AT_ONCE[patches.device.type] // (rows * columns))):
-        grid = send(torch.tensor([[len(some), rows, columns]]), patches.device)
+        grid = to_device(torch.tensor([[len(some), rows, columns]]), patches.device)
         output = network.model.visual(some.flatten(0, 1), grid_thw=grid)
         features.append(torch.stack([output.pooler_output, *output.get("deepstack_features", [])], 1))
     return torch.cat(features).unflatten(0, (len(groups), -1))
@@ -39,7 +39,7 @@ def encode(network: Any, inputs: dict[str, Any], groups: list[int]) -> Tensor:
 def text_inputs(network: Any, inputs: dict[str, Any], features: Tensor) -> dict[str, Any]:
     layout = ("mm_token_type_ids", "video_grid_thw", "second_per_grid_ts")
     positions, _ = network.model.get_rope_index(inputs["input_ids"], **{n: inputs[n] for n in layout if n in inputs})
-    ids = send(inputs["input_ids"], features.device)
+    ids = to_device(inputs["input_ids"], features.device)
     visual = ids == network.config.video_token_id
     embedded, *deeper = features.flatten(0, 1).unbind(1)
     return {

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from video_opd.models.devices import send
+from video_opd.devices import to_device
 
 _FRAMES_AT_ONCE = 16  # bounds the vision tower's memory
 
@@ -27,7 +27,7 @@ def encode(network: Any, inputs: dict[str, Any], groups: list[int]) -> Tensor:
 
 
 def text_inputs(network: Any, inputs: dict[str, Any], features: Tensor) -> dict[str, Any]:
-    ids = send(inputs["input_ids"], features.device)
+    ids = to_device(inputs["input_ids"], features.device)
     visual = ids == network.config.image_token_id
     return {
         "inputs_embeds": network.get_input_embeddings()(ids).masked_scatter(visual[..., None], features),

@@ -1,0 +1,1 @@
+"""Groups of settings, and the files that hold them, without torch."""

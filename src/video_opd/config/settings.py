@@ -1,0 +1,99 @@
+"""Settings come in groups, each declared once. A command's configuration is composed of those that it takes.
+
+To the user a configuration is flat: `TrainConfig(steps=9).steps`. The code passes groups around: `config.batches`.
+"""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from video_opd.errors import UserError
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
+
+FIRST_RUN = "A first run"
+_FIRST = ("student", "teacher", "data", "videos", "val_data", "out", "count", "method", "lora_rank")
+
+Group = TypeVar("Group", bound="Settings")
+
+
+class Part(Generic[Group]):
+    """A group within a `composed` configuration."""
+
+    def __init__(self, group: type[Group]) -> None:
+        self.group = group
+
+    def __get__(self, config: Any, _: type) -> Group:
+        names = self.group.model_fields if config else ()
+        return self.group.model_construct(**{name: getattr(config, name) for name in names})
+
+
+class Settings(BaseModel):
+    """Settings whose mistakes come as one readable line. A group's `title` heads its panel in --help."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, ignored_types=(Part,), defer_build=True)
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise UserError(" ".join(map(self._explain, error.errors()))) from None
+
+    def changed(self, names: str) -> list[str]:
+        """Those of these settings that differ from their defaults."""
+        return [name for name in names.split() if getattr(self, name) != type(self).model_fields[name].default]
+
+    def refuse_changes(self, names: str, when: str) -> None:
+        if changed := self.changed(names):
+            raise ValueError(f"The setting {changed[0]!r} does nothing {when}. Leave it out")
+
+    def _check(self) -> None:
+        """Raises a ValueError if the settings do not fit together."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_all(self) -> Self:
+        for name in _parts(type(self)):
+            getattr(self, name)._check_all()
+        self._check()
+        return self
+
+    @classmethod
+    def _explain(cls, error: Any) -> str:
+        name = str(error["loc"][0]) if error["loc"] else ""
+        reason = error["msg"].removeprefix("Value error, ").rstrip(".")
+        if error["type"] == "extra_forbidden":
+            nearest = difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0)[0]
+            return f"Unknown setting {name!r}. Did you mean {nearest!r}?"
+        if error["type"] == "missing":
+            return f"The setting {name!r} is missing: give --{name.replace('_', '-')}."
+        return f"Setting {name!r} cannot be {error['input']!r:.80}. {reason}." if name else f"{reason}."
+
+
+def composed(config: type[Group]) -> type[Group]:
+    """Gives a configuration the fields of its parts, beside its own."""
+    groups = (part.group for part in _parts(config).values())
+    fields: dict[str, Any] = {name: (f.annotation, f) for group in groups for name, f in group.model_fields.items()}
+    fields |= {"__base__": config, "__module__": config.__module__, "__doc__": config.__doc__}
+    return pydantic.create_model(config.__name__, **fields)
+
+
+def panels(config: type[Settings]) -> dict[str, list[str]]:
+    """The names of the settings under each group's title, with the few that a first run needs on top."""
+    found = {FIRST_RUN: [name for name in _FIRST if name in config.model_fields]}
+    for group in _groups(config):
+        names = (name for name in group.model_fields if name not in _FIRST)
+        found.setdefault(group.model_config.get("title") or "", []).extend(names)
+    return {title: names for title, names in found.items() if names}
+
+
+def _groups(config: type[Settings]) -> list[type[Settings]]:
+    inner = (group for part in _parts(config).values() for group in _groups(part.group))
+    return list(dict.fromkeys(inner)) or [config]
+
+
+def _parts(config: type[Settings]) -> dict[str, Part[Any]]:
+    return {name: part for owner in config.__mro__ for name, part in vars(owner).items() if isinstance(part, Part)}

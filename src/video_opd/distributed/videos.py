@@ -1,0 +1,73 @@
+"""Dealing out videos, each to one rank, by what they cost."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice, tee
+from typing import TypeVar
+
+from video_opd.data.loading import BadVideos, Group, load_ahead
+from video_opd.data.samples import digest
+from video_opd.distributed import world
+from video_opd.errors import UserError, VideoError
+from video_opd.progress import progress
+
+Loaded = TypeVar("Loaded")
+Result = TypeVar("Result")
+Cost = Callable[[Group], int]
+
+_BRANCH_TOKENS = 60
+_VIDEOS_A_TURN = 4  # for each rank, between two exchanges of results; more would lose more in a kill
+
+
+def deal(
+    batches: Iterable[list[Group]], cost: Cost, load: Callable[[Group], Loaded], workers: int, bad: BadVideos
+) -> Generator[Iterator[tuple[Group, Loaded | VideoError]]]:
+    """This rank's videos of each batch, loaded ahead. Use up one batch before asking for the next."""
+    ahead, shares = tee(world.share(batch, cost) for batch in batches)
+    with closing(load_ahead(chain.from_iterable(ahead), load, workers, bad)) as videos:
+        for share in shares:
+            yield islice(videos, len(share))
+
+
+def map_videos(
+    title: str,
+    groups: Sequence[Group],
+    cost: Cost,
+    load: Callable[[Group], Loaded],
+    work: Callable[[Group, Loaded], Result],
+    workers: int,
+    bad: BadVideos,
+) -> Generator[tuple[Group, Result | VideoError]]:
+    """Every video's result, in order, on every rank."""
+    width = _VIDEOS_A_TURN * world.size() if world.size() > 1 else 1
+    turns = [list(groups[at : at + width]) for at in range(0, len(groups), width)]
+    with closing(deal(turns, cost, load, workers, bad)) as shares, progress(title, len(groups)) as advance:
+        for turn, share in zip(turns, shares, strict=True):
+            mine = {g[0].key: video if isinstance(video, VideoError) else work(g, video) for g, video in share}
+            results = {key: result for theirs in world.gather(mine) for key, result in theirs.items()}
+            judge_together(bad)
+            for group in turn:
+                advance("")
+                yield group, results[group[0].key]
+
+
+def judge_together(bad: BadVideos) -> None:
+    """A rank's own videos are no fair sample: bad ones cost nothing, so the idlest gets them all."""
+    news = [item for theirs in world.gather(bad.news) for item in theirs]
+    for sample, error in news:
+        bad.record(sample, error)
+    bad.news.clear()
+    if any(error for _, error in news):
+        bad.stop_if_most_are_bad()
+
+
+def costs(groups: Sequence[Group], video_tokens: Cost) -> Cost:
+    """The tokens of each of these groups, the same on all ranks. One rank alone has no need to look."""
+    if world.size() == 1:
+        return len
+    found = [group[0] for group in groups if group[0].path]
+    if len(set(world.gather(digest(found)))) > 1:
+        raise UserError("The ranks find different videos or samples. Every node needs the same files.")
+    mine = {group[0].key: video_tokens(group) for group in groups[world.rank() :: world.size()]}
+    tokens = {key: count for theirs in world.gather(mine) for key, count in theirs.items()}
+    return lambda group: tokens[group[0].key] + _BRANCH_TOKENS * len(group)

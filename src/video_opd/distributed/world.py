@@ -1,0 +1,171 @@
+"""The processes that torchrun starts. With only one, everything here is a plain call.
+
+Ranks do unequal work: other videos, answers of other lengths, a file that only one finds broken. So none
+enters a collective blindly. They first `rendezvous`, and say what they need. A rank that needs nothing helps with
+what another does, such as a pass through a sharded teacher, and a rank that has failed tells the rest.
+
+Other packages never ask which rank they are. They use `joined`, `together`, `once`, `write`, `held_once` and `gather`.
+"""
+
+import atexit
+import logging
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import timedelta
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from video_opd.distributed.launch import processes
+from video_opd.errors import Stopped, UserError
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_FAILED, _NOTHING = -1, 1 << 30  # needs are met from the lowest up; between these lie the collectives
+_collectives: list[Callable[[], None]] = []
+_PATIENCE = timedelta(hours=2)  # for the slowest rank, which may be loading or saving a model
+_PATIENCE_AFTER_FAILING = timedelta(minutes=5)
+
+
+def size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if size() > 1 else 0
+
+
+def leads() -> bool:
+    """The first rank alone writes, but for its part of a checkpoint."""
+    return rank() == 0
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Around a whole job."""
+    if processes() > 1 and not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+        atexit.register(dist.destroy_process_group)
+    try:
+        with together():
+            yield
+    finally:
+        _collectives.clear()
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """A user's error on one rank is raised on all."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        if size() == 1 or hasattr(error, "known_to_all"):
+            raise
+        try:
+            _lowest(_FAILED, _PATIENCE if isinstance(error, Stopped) else _PATIENCE_AFTER_FAILING)
+        except UserError:  # the others are stuck in a pass that this rank has left
+            print(f"Error on rank {rank()}: {error}", file=sys.stderr, flush=True)
+            os._exit(2)  # an orderly exit would wait for them, and torchrun would never end them
+        raise _first_failure(error) from error
+    rendezvous()
+
+
+def register_collective(collective: Callable[[], None]) -> Callable[[], None]:
+    """`collective` is how a rank joins in something that it does not need. Returns what to call before doing
+    that thing in earnest. All ranks must register the same ones in the same order."""
+    _collectives.append(collective)
+    return partial(rendezvous, len(_collectives) - 1)
+
+
+def rendezvous(need: int = _NOTHING) -> None:
+    while size() > 1 and (first := _lowest(need, _PATIENCE)) != need:
+        if first == _FAILED:
+            raise _first_failure(None)
+        _collectives[first]()
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, on every rank."""
+    rendezvous()
+    return _gather(value) if size() > 1 else [value]
+
+
+def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
+    """This rank's items. The dearest go first, each to the rank that has least so far."""
+    if size() == 1:
+        return list(items)
+    loads, mine = [0] * size(), []
+    for item in sorted(items, key=cost, reverse=True):
+        idlest = loads.index(min(loads))
+        loads[idlest] += cost(item)
+        if idlest == rank():
+            mine.append(item)
+    return mine
+
+
+def once(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+    """Done by one, for what must be the same everywhere, such as reading a folder that is being written to."""
+    return gather([work(*arguments, **named)] if leads() else [])[0][0]
+
+
+def write(work: Callable[P, object], *arguments: P.args, **named: P.kwargs) -> None:
+    """Done by one, and the others do not wait for it."""
+    if leads():
+        work(*arguments, **named)
+
+
+def held_once(resource: AbstractContextManager[T]) -> AbstractContextManager[T | None]:
+    """Entered by the one that writes."""
+    return resource if leads() else nullcontext()
+
+
+def add_up(counts: Counter[Any]) -> Counter[Any]:
+    total: Counter[Any] = Counter()
+    for theirs in gather(counts):
+        total.update(theirs)  # unlike +, this keeps what is below zero
+    return total
+
+
+def describe(device: torch.device) -> str:
+    return str(device) if size() == 1 else f"{size()} ranks on {device.type}"
+
+
+def warn_of_waste(batch_size: int, shards: bool) -> None:
+    if size() == 1 and shards:
+        log.warning("There is one process, so nothing is sharded. Start several with torchrun.")
+    if size() > batch_size:
+        log.warning("A step has fewer videos than there are ranks, so some idle. Raise --batch-size.")
+
+
+def _lowest(need: int, patience: timedelta) -> int:
+    needs = torch.tensor(need)
+    try:
+        dist.all_reduce(needs, dist.ReduceOp.MIN, async_op=True).wait(patience)
+    except RuntimeError as error:
+        raise _known(UserError("Another rank has ended or does not answer. Run the same command again.")) from error
+    return int(needs)
+
+
+def _gather(value: Any) -> list[Any]:
+    values = [None] * size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def _first_failure(own: Exception | None) -> Exception:
+    return _known(next(error for error in _gather(own) if error))
+
+
+def _known(error: Exception) -> Exception:
+    vars(error)["known_to_all"] = True
+    return error

@@ -1,0 +1,39 @@
+"""The way into the engine: load models, and prefill each with a video."""
+
+from collections.abc import Sequence
+
+from video_opd.config.model import RuntimeOptions
+from video_opd.engine import attention
+from video_opd.engine.plain import PlainSession
+from video_opd.engine.session import Session
+from video_opd.engine.shared import SharedSession
+from video_opd.errors import UserError
+from video_opd.inputs.cache import FeatureCache
+from video_opd.inputs.prompter import Prefix
+from video_opd.models.families import family_of
+from video_opd.models.model import Model, Placement
+from video_opd.models.source import ModelSource, shared_vocabulary
+
+
+def load_models(
+    sources: Sequence[ModelSource], options: RuntimeOptions, placements: Sequence[Placement] = ()
+) -> list[Model]:
+    """A model, or a student and its teachers. Whatever can be checked is, before any weights load."""
+    vocabulary = shared_vocabulary(*sources)
+    for source in sources:
+        _ = source.prompter  # making it checks the template and the budget
+    cache = None
+    if options.feature_cache:
+        if options.engine == "plain" or not any(family_of(source.config) for source in sources):
+            raise UserError("--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out.")
+        cache = FeatureCache(options.feature_cache, options.feature_cache_gb)
+    each = zip(sources, placements or [Placement()] * len(sources), strict=True)
+    models = [Model(source, placement, vocabulary, options, cache) for source, placement in each]
+    for model in (model for model in models if model.family):
+        model.network.get_decoder().set_attn_implementation(attention.NAME)
+    return models
+
+
+def prefill(model: Model, prefix: Prefix, train: bool = False) -> Session:
+    """Pays for the video. `train` alone decides whether there will be a gradient, whatever torch's mode is."""
+    return (SharedSession if model.family else PlainSession)(model, prefix, train)

@@ -1,0 +1,1 @@
+"""The one path that answers queries, for `eval`, `ground`, validation, selection and training."""

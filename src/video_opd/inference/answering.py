@@ -1,0 +1,43 @@
+"""Putting samples to a model that has their video."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from video_opd.data.samples import Sample
+from video_opd.engine.session import Branch, Session
+from video_opd.grounding.choices import write_question
+from video_opd.inference.model_set import LoadedVideo
+from video_opd.teachers.served import ServedSession
+
+Role = Literal["student", "teacher"]
+
+
+class Reply(NamedTuple):
+    sample: Sample
+    branch: Branch
+    text: str
+
+
+def answer(
+    video: LoadedVideo,
+    samples: Sequence[Sample],
+    by: Role = "student",
+    temperature: float = 0,
+    seeds: Sequence[str] = (),
+) -> list[Reply]:
+    """A reply for each entry, greedy at temperature 0. Repeat a sample, each time with another seed, for more."""
+    asked: dict[Session | ServedSession, list[int]] = defaultdict(list)
+    for place, sample in enumerate(samples):
+        asked[video.student if by == "student" else video.teacher(sample)].append(place)
+    replies = {}
+    for session, places in asked.items():
+        queries = [_question(samples[place]) for place in places]
+        branches = session.answer(queries, temperature, [seeds[place] for place in places] if seeds else ())
+        for place, branch in zip(places, branches, strict=True):
+            replies[place] = Reply(samples[place], branch, session.prompter.text(list(branch.answer)))
+    return [replies[place] for place in range(len(samples))]
+
+
+def _question(sample: Sample) -> str:
+    return write_question(sample.query, sample.choice.options) if sample.choice else sample.query

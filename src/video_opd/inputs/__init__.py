@@ -1,0 +1,1 @@
+"""From frames and queries to what a model takes."""

@@ -1,0 +1,78 @@
+"""Fitting a video into a token budget: which frames, and how large."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from video_opd.config.model import InputSpec
+from video_opd.data.video import Plan, frame_count
+from video_opd.errors import UserError
+
+MIN_FRAMES = 4
+_MIN_FRAME_TOKENS = 4
+_TEXT_ROOM = 1024  # tokens of context kept for the prompt and the query
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What a model pays for frames. They are encoded in groups: two to a group in Qwen, one in SmolVLM."""
+
+    group: int
+    cell: int | None  # pixels along a token's side, in models that take any frame size
+    fixed_size: tuple[int, int] | None  # the one frame size of the other models
+    fixed_tokens: int  # and what a group costs them
+    marker_tokens: int  # text that comes with each group, such as its time
+    reads_times: bool  # the prompt states each group's time; otherwise the model knows at most the rate
+    context: int
+
+    def most_frames(self, spec: InputSpec) -> int:
+        least = _MIN_FRAME_TOKENS if self.cell else self.fixed_tokens
+        if self.cell:
+            least = min(least, spec.max_frame_tokens, spec.video_tokens)
+        if spec.video_tokens < least:
+            raise UserError(f"A frame costs this model {least} tokens. Raise --video-tokens to at least that.")
+        groups = min(spec.video_tokens // least, self._room(spec) // (least + self.marker_tokens))
+        if groups < 1:
+            raise UserError(f"No frame fits this model's context of {self.context}. Lower --max-new-tokens.")
+        return min(spec.max_frames, groups * self.group)
+
+    def plan(self, spec: InputSpec, duration: float, size: tuple[int, int]) -> Plan:
+        """Frames at the spec's rate. If those are too many or too few, frames spread from start to end."""
+        wanted = frame_count(duration, spec.fps)
+        count = min(max(wanted, MIN_FRAMES), self.most_frames(spec))
+        if count == wanted:
+            times = np.arange(count) / spec.fps
+        else:
+            times = np.linspace(0, duration, count) if count > 1 else np.array([duration / 2])
+        groups = math.ceil(count / self.group)
+        share = min(spec.video_tokens // groups, self._room(spec) // groups - self.marker_tokens)
+        size = self._fit(size, min(share, spec.max_frame_tokens))
+        return Plan(tuple(times.tolist()), size, even=not self.reads_times)
+
+    @property
+    def pixels_a_token(self) -> int:
+        """The numbers that go into the vision tower for each token that comes out."""
+        area = self.cell**2 if self.cell else math.prod(self.fixed_size or (384, 384)) // self.fixed_tokens
+        return 3 * self.group * area
+
+    def tokens(self, plan: Plan) -> int:
+        """Of the frames and their markers."""
+        each = plan.size[0] * plan.size[1] // self.cell**2 if self.cell else self.fixed_tokens
+        return math.ceil(len(plan.times) / self.group) * (each + self.marker_tokens)
+
+    def _room(self, spec: InputSpec) -> int:
+        return self.context - spec.max_new_tokens - min(_TEXT_ROOM, self.context // 4)
+
+    def _fit(self, size: tuple[int, int], tokens: int) -> tuple[int, int]:
+        """The size in whole cells that is closest to the video's own and costs at most `tokens`."""
+        width, height = size
+        if self.cell is None:  # unless we know the size, the processor resizes, from something modest
+            scale = min(1.0, 1024 / max(size))
+            return self.fixed_size or (max(1, round(width * scale)), max(1, round(height * scale)))
+        area = min(max(width * height / self.cell**2, _MIN_FRAME_TOKENS), tokens)
+        aspect = max(size) / min(size)
+        short = min(max(1, round(math.sqrt(area / aspect))), math.isqrt(tokens))
+        long = min(round(short * aspect), tokens // short)
+        columns, rows = (long, short) if width >= height else (short, long)
+        return columns * self.cell, rows * self.cell

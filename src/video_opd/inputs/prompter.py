@@ -1,0 +1,193 @@
+"""From frames and queries to a model's inputs, through its own processor and chat template.
+
+A prompt is cut in two. The prefix runs to the end of the video, and every query shares it. The rest
+is short, and there is one for each query.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from transformers.video_utils import VideoMetadata
+
+from video_opd.config.model import InputSpec
+from video_opd.data.samples import Sample
+from video_opd.data.video import Plan, Video, open_footage
+from video_opd.errors import UserError, VideoError
+from video_opd.grounding.prompts import QUERY, THINKING
+from video_opd.inputs.geometry import Geometry
+
+PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids")
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """One video as one model takes it."""
+
+    inputs: dict[str, Any]  # the processor's output, with no text after the video
+    frames: np.ndarray  # groups × frames in a group × height × width × 3
+    duration: float
+
+
+class Traits(NamedTuple):
+    """What a prompter must know of a model, beyond its processor."""
+
+    name: str
+    context: int
+    visual_tokens: set[int]
+    frame_size: tuple[int, int] | None  # where the model takes only one
+    repair_chat: Callable[[str], str]
+
+
+class Prompter:
+    def __init__(self, processor: Any, spec: InputSpec, model: Traits) -> None:
+        self.spec, self._processor, self._tokenizer = spec, processor, processor.tokenizer
+        self._added: dict[str, int] = self._tokenizer.get_added_vocab()
+        self._added_ids = set(self._added.values())
+        control = "|".join(re.escape(token) for token in self._added if token.strip())
+        self._control = re.compile(f"(?={control})")
+        self._head, self._tail = self._chat_around_prompt(model)
+        asks_itself = "<think>" in self.spec.prompt
+        self._prompt = self.spec.prompt + (THINKING if self.spec.thinking and not asks_itself else "")
+        # Some templates open the reasoning for the model.
+        self._opened = "<think>" if self._tail.rstrip().endswith("<think>") else ""
+        if self._opened and not self.spec.thinking:
+            self._tail, self._opened = self._tail + "\n</think>\n\n", ""
+
+        video_processor = self._processor.video_processor
+        self._group = getattr(video_processor, "temporal_patch_size", 1)
+        self._cell = getattr(video_processor, "patch_size", 0) * getattr(video_processor, "merge_size", 0)
+        self._fixed_size = model.frame_size
+        # The plan has capped each frame already. Left unsaid, this draws a warning.
+        self._uncapped = {"cap_pixels_per_frame": False} if hasattr(video_processor, "cap_pixels_per_frame") else {}
+        self.geometry, self._joint = self._measure(model)
+        self.geometry.most_frames(self.spec)  # refuses a budget that no frame fits
+        # Prompters with the same signature make the same prefix of the same frames.
+        self.signature = (type(self._processor), self._processor.to_json_string(), self._head, self._fixed_size)
+
+    def plan(self, duration: float, size: tuple[int, int]) -> Plan:
+        return self.geometry.plan(self.spec, duration, size)
+
+    def video_tokens(self, samples: Sequence[Sample]) -> int:
+        """Of the samples' video, without decoding it. 0 if it cannot be opened."""
+        if samples[0].path is None:
+            return 0
+        try:
+            with closing(open_footage(samples[0].footage)) as footage:
+                return self.geometry.tokens(self.plan(footage.duration, footage.size))
+        except VideoError:
+            return 0
+
+    def prefix(self, video: Video) -> Prefix:
+        inputs, frames = self._process(video)
+        length = self._prefix_length(inputs["input_ids"][0].tolist())
+        inputs |= {name: inputs[name][:, :length] for name in PER_TOKEN if name in inputs}
+        return Prefix(inputs, frames.reshape(-1, self._group, *frames.shape[1:]), video.duration)
+
+    def timed_frames(self, video: Video) -> tuple[np.ndarray, dict[str, Any]]:
+        """Whole groups of frames, and the metadata from which a processor gets their true times."""
+        count = len(video.times)
+        step = (video.times[-1] - video.times[0]) / (count - 1) if count > 1 else video.duration
+        frames, times = video.frames, video.times
+        if spare := -count % self._group:
+            frames, times = np.concatenate([frames, frames[[-1] * spare]]), times + times[-1:] * spare
+        # Processors get time as index / fps, so indices in milliseconds carry true times. Those that want
+        # only a rate take frames / total_num_frames × fps.
+        return frames, {
+            "fps": 1000.0,
+            "frames_indices": [round(time * 1000) for time in times],
+            "total_num_frames": max(len(times), round(len(times) * step * 1000)),
+            "duration": video.duration,
+        }
+
+    def question(self, query: str) -> list[int]:
+        """The tokens from the end of the prefix to the start of the answer."""
+        # Text that spells a control token is tokenized in two parts, so that it stays text.
+        cuts = [0, *(match.start() + 1 for match in self._control.finditer(query)), len(query)]
+        pieces = [self._joint]
+        for index, text in enumerate(self._prompt.split(QUERY)):
+            if index:
+                first, *rest = (query[start:end] for start, end in pairwise(cuts))
+                pieces[-1] += first
+                pieces += rest
+            pieces[-1] += text
+        pieces[-1] += self._tail
+        return [token for piece in pieces for token in self._encode(piece)][1:]
+
+    def answer(self, text: str) -> list[int]:
+        """The tokens in which the model would write `text`, without the end token."""
+        return self._encode(text if self._tail[-1:].isspace() or self._tail.endswith(">") else " " + text)
+
+    def text(self, tokens: list[int]) -> str:
+        return self._opened + self._tokenizer.decode(tokens, skip_special_tokens=True).strip()
+
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        return [self._tokenizer.decode([token]) for token in tokens]
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def _chat_around_prompt(self, model: Traits) -> tuple[str, str]:
+        turn = {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": QUERY}]}
+        try:
+            template = str(self._processor.chat_template)
+            switches = {"enable_thinking": self.spec.thinking} if "enable_thinking" in template else {}
+            chat = self._processor.apply_chat_template([turn], add_generation_prompt=True, **switches)
+        except ValueError as error:
+            raise UserError(f"{model.name} has no usable chat template. Give its instruction-tuned model.") from error
+        head, _, tail = model.repair_chat(chat).partition(QUERY)
+        return head, tail
+
+    def _process(self, video: Video) -> tuple[dict[str, Any], np.ndarray]:
+        frames, timing = self.timed_frames(video)
+        bos = self._tokenizer.bos_token
+        inputs = self._processor(
+            text=[self._head],
+            videos=[[torch.from_numpy(frames).permute(0, 3, 1, 2)]],
+            video_metadata=[[VideoMetadata(**timing)]],
+            do_sample_frames=False,
+            do_resize=not (self._cell or self._fixed_size),
+            input_data_format="channels_first",
+            add_special_tokens=not (bos and self._head.startswith(bos)),
+            return_tensors="pt",
+            **self._uncapped,
+        )
+        return {name: value for name, value in inputs.items() if name != "video_metadata"}, frames
+
+    def _prefix_length(self, ids: list[int]) -> int:
+        """Up to the last control token, because no tokenizer merges text across one."""
+        return next(index for index in range(len(ids), 0, -1) if ids[index - 1] in self._added_ids)
+
+    def _measure(self, model: Traits) -> tuple[Geometry, str]:
+        """Asks the processor what frames cost, by giving it blank videos.
+
+        Also returns the text from the prefix's last token to the prompt.
+        """
+        width, height = self._fixed_size or (2 * self._cell or 64,) * 2
+
+        def ids(groups: int, start: float) -> list[int]:
+            count = groups * self._group
+            frames = np.zeros((count, height, width, 3), np.uint8)
+            video = Video(frames, [start + index for index in range(count)], 20_000.0)
+            return self._process(video)[0]["input_ids"][0].tolist()
+
+        short, long, early = ids(2, 10_000.0), ids(4, 10_000.0), ids(2, 0.0)
+        visual = model.visual_tokens
+        tokens = (sum(token in visual for token in long) - sum(token in visual for token in short)) // 2
+        if tokens < 1:
+            raise UserError(f"{model.name} is not supported: its prompt does not grow with the frames.")
+        geometry = Geometry(
+            group=self._group,
+            cell=self._cell or None,
+            fixed_size=self._fixed_size,
+            fixed_tokens=tokens,
+            marker_tokens=(len(long) - len(short)) // 2 - tokens + 1,
+            reads_times=short != early,
+            context=model.context,
+        )
+        return geometry, self._tokenizer.decode(short[self._prefix_length(short) - 1 :])

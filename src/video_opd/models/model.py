@@ -1,0 +1,90 @@
+"""A model with its weights loaded."""
+
+import json
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from video_opd.config.model import RuntimeOptions
+from video_opd.data.video import Video
+from video_opd.devices import memory_advice, pick_device, pick_dtype, upload
+from video_opd.distributed.sharding import StudentShards
+from video_opd.inputs.cache import FeatureCache, fingerprint
+from video_opd.inputs.prompter import Prefix
+from video_opd.inputs.vocabulary import Vocabulary
+from video_opd.models.families import family_of
+from video_opd.models.repairs import embed_patches_linearly
+from video_opd.models.source import ModelSource
+from video_opd.version import VERSION
+
+log = logging.getLogger(__name__)
+
+
+class Placement(NamedTuple):
+    """How a model's weights are kept."""
+
+    sharded: bool = False  # they then wait in their files, for distributed/sharding.py
+    bits: int | None = None
+
+
+class Model:
+    def __init__(
+        self,
+        source: ModelSource,
+        placement: Placement,
+        vocabulary: Vocabulary,
+        options: RuntimeOptions,
+        cache: FeatureCache | None,
+    ) -> None:
+        self.source, self.prompter, self.vocabulary, self._cache = source, source.prompter, vocabulary, cache
+        self.name, self.placement = source.name, placement
+        self.trainable: list[nn.Parameter] = []
+        self.shards: StudentShards | None = None
+        self.revision = 0  # of the weights; what was computed with an earlier one is stale
+        self.device = pick_device(options.device)
+        self.dtype = pick_dtype(options.dtype, self.device)
+        log.info("Loading %s.", self.name)
+        device, dtype = (torch.device("cpu"), "auto") if placement.sharded else (self.device, self.dtype)
+        with memory_advice(f"the weights of {self.name}", "Choose a smaller model, or see `train --dry-run`"):
+            self.network = source.load_weights(device, dtype, placement.bits)
+        self.family = family_of(source.config) if options.engine == "auto" else None
+        if options.engine == "auto":
+            embed_patches_linearly(self.network)
+        if self.family and cache:
+            tower = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
+            pixels = source.processor.video_processor.to_json_string()
+            settings = json.dumps((pixels, tower, transformers.__version__, str(self.dtype)), sort_keys=True)
+            self._vision = fingerprint(self.family.vision(self.network), settings)
+
+    def protocol(self) -> dict[str, Any]:
+        """What its answers depend on, as long as it has not been trained."""
+        precision = str(self.dtype) + (f" in {self.placement.bits} bits" if self.placement.bits else "")
+        weights = self.source.identity()
+        return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": VERSION}
+
+    def prepare(self, video: Video) -> Prefix:
+        """All that can be done for a video while the device works on another."""
+        prefix = self.prompter.prefix(video)
+        pixels = {name: value for name, value in prefix.inputs.items() if name.startswith("pixel_values")}
+        return replace(
+            prefix, inputs=prefix.inputs | {n: upload(v, self.device, self.dtype) for n, v in pixels.items()}
+        )
+
+    @torch.no_grad()
+    def features(self, prefix: Prefix) -> Tensor:
+        """The vision tower's output, with a row for each group of frames."""
+        assert self.family
+        encode = partial(self.family.encode, self.network, prefix.inputs)
+        if self._cache:
+            return self._cache.features(self._vision, prefix.frames, encode, self.device)
+        return encode(list(range(len(prefix.frames))))
+
+    def weights_changed(self) -> None:
+        self.revision += 1
+        if self.shards:
+            self.shards.gather()

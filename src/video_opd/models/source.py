@@ -1,0 +1,194 @@
+"""A model on disk or on the hub: its small files first, its weights only when they are needed."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import cached_property, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig, GenerationConfig
+from transformers.utils import cached_file
+
+from video_opd.config.model import InputSpec, ModelOptions
+from video_opd.errors import UserError, first_line
+from video_opd.formats import INPUT_SPEC
+from video_opd.inputs.prompter import Prompter, Traits
+from video_opd.inputs.vocabulary import Vocabulary
+from video_opd.models.families import family_of
+from video_opd.models.repairs import repair_4_bits, repair_chat, repair_time
+
+SPEC_FILE = "video_opd.json"
+_BLOCK = 1 << 16
+
+
+class ModelSource:
+    """Everything about a model but its weights, so that mistakes show before the slow loading."""
+
+    def __init__(self, name: str, options: ModelOptions, fallback: InputSpec | None = None) -> None:
+        """The spec is the model's own, else `fallback`, with the user's changes on top."""
+        self.name = _locate(name)
+        self._trust = {"trust_remote_code": options.runtime.trust_remote_code}
+        with self._loading():
+            self.config = AutoConfig.from_pretrained(self.name, **self._trust)
+            self.processor = AutoProcessor.from_pretrained(self.name, **self._trust)
+            stored, generation = self._read(SPEC_FILE), self._read("generation_config.json")
+        stored = INPUT_SPEC.opened(stored, name)
+        try:
+            self.spec = (InputSpec(**stored) if stored else fallback or InputSpec()).overridden_by(options.inputs)
+        except UserError as error:
+            raise UserError(f"In {SPEC_FILE} of {name}: {error}") from None
+        if getattr(self.processor, "video_processor", None) is None:
+            raise UserError(f"{name} takes no video. Give a video language model, such as Qwen3-VL.")
+        self.tokenizer = self.processor.tokenizer
+        if len(self.tokenizer) < 100:  # what transformers makes when the files are absent
+            raise UserError(f"{name} has no tokenizer. Copy tokenizer.json and tokenizer_config.json into it.")
+        stops = (generation or self.config.get_text_config().to_dict()).get("eos_token_id")
+        stops = [*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id]
+        self.end_tokens: list[int] = [token for token in dict.fromkeys(stops) if token is not None]
+        if not self.end_tokens:
+            raise UserError(f"{name} has no end token. Set eos_token_id in its generation_config.json.")
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        family = family_of(self.config)
+        traits = Traits(
+            self.name,
+            context=getattr(self.config.get_text_config(), "max_position_embeddings", 1 << 30),
+            visual_tokens=self.token_ids("video", "image"),
+            frame_size=family.frame_size(self.processor.video_processor) if family else None,
+            repair_chat=partial(repair_chat, self.processor),
+        )
+        return Prompter(self.processor, self.spec, traits)
+
+    def token_ids(self, *kinds: str) -> set[int]:
+        """The ids that the configuration gives to special tokens of these kinds, such as "video"."""
+        found = (getattr(self.config, f"{kind}_token_id", None) for kind in kinds)
+        return {token for token in found if token is not None}
+
+    def identity(self) -> str:
+        """Changes when the model does: the hub's commit, or a hash of blocks from all over its files."""
+        if not Path(self.name).is_dir():
+            return Path(cached_file(self.name, "config.json")).parent.name[:16]
+        digest = hashlib.sha256()
+        for path in sorted(p for p in Path(self.name).iterdir() if p.suffix in (".safetensors", ".json", ".jinja")):
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for offset in range(0, size, max(_BLOCK, size // 256)):
+                    file.seek(offset)
+                    digest.update(file.read(_BLOCK))
+        return digest.hexdigest()[:16]
+
+    def load_weights(self, device: torch.device, dtype: torch.dtype | str, bits: int | None = None) -> Any:
+        """On the CPU and in the stored dtype ("auto"), the weights are a map of the files, and take no memory."""
+        quantised = {"quantization_config": self._quantisation(bits, dtype)} if bits else {}
+        with self._loading():
+            network, report = AutoModelForImageTextToText.from_pretrained(
+                self.name,
+                dtype=dtype,
+                device_map=device,
+                use_safetensors=True,  # never a pickle
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # to be named below
+                **quantised,
+                **self._trust,
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise UserError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
+        if wrong := sorted(name for name, *_ in report["mismatched_keys"]):
+            raise UserError(f"The weights of {self.name} do not fit its config.json, such as {wrong[0]}.")
+        repair_time(network)
+        repair_4_bits(network)
+        return network.eval().requires_grad_(False)
+
+    def save(self, folder: Path, network: Any, weights: dict[str, torch.Tensor], ends: list[int]) -> None:
+        """Writes a folder that stock transformers loads. It stops at `ends`, as it did in training."""
+        generation: GenerationConfig = deepcopy(network.generation_config)
+        generation.eos_token_id = ends
+        # Published models often carry sampling settings with sampling off, which transformers won't save.
+        network.generation_config = GenerationConfig(eos_token_id=ends)
+        try:
+            network.save_pretrained(folder, state_dict=weights)
+        finally:
+            network.generation_config = generation
+        generation.to_json_file(folder / "generation_config.json")
+        self.processor.save_pretrained(folder)
+        INPUT_SPEC.write(folder / SPEC_FILE, self.spec.model_dump())
+
+    def blank(self) -> Any:
+        """The network with shapes and no weights."""
+        with self._loading(), torch.device("meta"):
+            return AutoModelForImageTextToText.from_config(self.config, **self._trust)
+
+    def _quantisation(self, bits: int, dtype: torch.dtype | str) -> Any:
+        """Of the language model's layers alone. They are nearly all the weights, and suffer least."""
+        if not find_spec("bitsandbytes"):
+            raise UserError("--teacher-bits needs its package: pip install bitsandbytes")
+        network = self.blank()
+        inside = set(network.get_decoder().modules())
+        spared = [name for name, m in network.named_modules() if isinstance(m, torch.nn.Linear) and m not in inside]
+        kind = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype}
+        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it notes every cast, in every layer
+        return BitsAndBytesConfig(**(kind if bits == 4 else {"load_in_8bit": True}), llm_int8_skip_modules=spared)
+
+    def _read(self, file: str) -> dict[str, Any]:
+        found = cached_file(self.name, file, _raise_exceptions_for_missing_entries=False)
+        return json.loads(Path(found).read_text(encoding="utf-8")) if found else {}
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, ImportError, SafetensorError) as error:
+            remedy = "Give a hub name or a folder in transformers' format, with safetensors weights."
+            if (path := Path(self.name)).parent.name and path.parent.is_dir() and not path.exists():
+                remedy = f"{path.parent} has no folder {path.name} either. Check the name."
+            if "trust_remote_code" in str(error):
+                remedy = "If you trust that code, add --trust-remote-code."
+            raise UserError(f"Cannot load the model {self.name}: {first_line(error)} {remedy}") from error
+
+
+def shared_vocabulary(student: ModelSource, *teachers: ModelSource) -> Vocabulary:
+    """Refuses a teacher to which the student's token ids would mean something else."""
+    models = [student, *teachers]
+    ours: dict[str, int] = student.tokenizer.get_vocab()
+    size = min(min(len(model.tokenizer), model.config.get_text_config().vocab_size) for model in models)
+    for teacher in teachers:
+        theirs = teacher.tokenizer.get_vocab()
+        # One of the two may have more control tokens at the end, as Qwen3 has over Qwen2.5.
+        extra = student.tokenizer.get_added_vocab() | teacher.tokenizer.get_added_vocab()
+        for token, index in sorted(ours.items() ^ theirs.items(), key=lambda item: item[1]):
+            if index < size or token not in extra:
+                raise UserError(
+                    f"The student and the teacher have different tokenizers: {token!r} is id "
+                    f"{ours.get(token)} in {student.name} and {theirs.get(token)} in {teacher.name}. "
+                    "Choose a teacher from the student's family."
+                )
+    ends = list(dict.fromkeys(token for model in models for token in model.end_tokens))
+    if max(ends) >= size:
+        raise UserError(
+            f"The end token {max(ends)} is not among the {size} tokens that every model can write. "
+            "Correct eos_token_id in generation_config.json."
+        )
+    banned = set().union(*(model.token_ids("video", "image", "vision_start", "vision_end") for model in models))
+    return Vocabulary(size, ends, sorted(token for token in banned - set(ends) if token < size))
+
+
+def _locate(name: str) -> str:
+    """A mistyped folder should fail at once, not after a trip to the hub."""
+    path = Path(name).expanduser()
+    if (path / "config.json").is_file():
+        return str(path)
+    if (path / "model" / "config.json").is_file():  # a run folder stands for its model
+        return str(path / "model")
+    if path.exists():
+        raise UserError(f"{name} is not a model folder: it has no config.json.")
+    if name.startswith((".", "/", "~")) or len(path.parts) > 2:
+        raise UserError(f"There is no model folder at {name}. Give a folder, or a hub name like owner/model.")
+    return name

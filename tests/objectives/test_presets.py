@@ -1,0 +1,36 @@
+"""What holds for every method, those added later too."""
+
+import pytest
+import tiny
+from tiny import flags, metrics
+
+from video_opd import TrainConfig
+from video_opd.objectives.presets import PRESETS
+
+CHANGES = {"teacher": "t", "estimator": "sampled", "rollouts": 3, "reference_kl": 1, "temperature": 2, "coupling": True}
+
+
+@pytest.mark.parametrize("method", PRESETS)
+def test_a_method_plans_and_trains_with_only_what_it_says_it_needs(method, demo, cli, tmp_path):
+    needs = TrainConfig(student="s", teacher="t", data="d", out="o", method=method).learning.needs
+    rows = tiny.read_rows(demo.train)[:4]
+    rows = rows if needs("labels") else [{"video": row["video"], "query": row["query"]} for row in rows]
+    job = flags(student=demo.student, teacher=demo.teacher if needs("teacher") else None, method=method)
+    job += flags(data=tiny.write_rows(tmp_path / "a.jsonl", rows), videos=demo.folder, out=tmp_path / "run")
+    assert "It should fit" in cli("train", *job, "--dry-run").out
+    assert "Warning" not in cli("train", *job).err
+    assert metrics(tmp_path / "run", "grad_norm")[0] > 0
+
+
+@pytest.mark.parametrize(
+    ("method", "idle"),
+    [
+        ("opd", "reference_kl"),
+        ("grpo", "teacher estimator coupling"),
+        ("sft", "teacher estimator rollouts reference_kl temperature coupling"),
+        ("op-rkd", "estimator rollouts reference_kl temperature coupling"),
+        ("op-fkd", "estimator rollouts reference_kl temperature coupling"),
+    ],
+)
+def test_settings_that_no_objective_uses_are_idle(method, idle):
+    assert TrainConfig(student="s", data="d", out="o", method=method, **CHANGES).idle_settings() == idle.split()
