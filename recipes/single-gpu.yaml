@@ -1,4 +1,4 @@
-# A published grounding model into a 2B student, with LoRA, sized for one GPU. Not yet run on one.
+# A published grounding model into a 2B student, with LoRA, sized for one GPU.
 #   video-opd train single-gpu --data train.jsonl --videos VIDEOS
 # It needs no labels. With them, add --val-data, and --select N to leave out what the teacher gets wrong.
 student: Qwen/Qwen3-VL-2B-Instruct

@@ -1,26 +1,26 @@
-"""The command line in real processes. They fork from one that has done the slow imports."""
+"""The command line in real processes. They are forks, since importing torch takes longer than a small run."""
 
+import importlib
 import multiprocessing
 import os
 import pkgutil
+import runpy
 import socket
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import torch
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["warm"])
+from video_opd.cli import main
+from video_opd.distributed import launch as environment
 
-
-def spare_needless_work():
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    transformers.PreTrainedConfig.__repr__ = object.__repr__  # a third of loading a tiny model, for an unshown log line
+# A fork is safe only on Linux, and before CUDA has started.
+_context = multiprocessing.get_context("fork" if sys.platform == "linux" and not torch.cuda.is_available() else "spawn")
 
 
 def no_report():
@@ -45,9 +45,8 @@ def launch(*arguments, ranks=1, fault=None):
             )
             for rank in range(ranks)
         ]
-        with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # for the server to find `warm`
-            for job in jobs:
-                job.start()
+        for job in jobs:
+            job.start()
         for job in jobs:
             job.join(120)
         hung = [job.kill() for job in jobs if job.is_alive()]
@@ -63,21 +62,53 @@ def finish(*arguments, **how):
     return done
 
 
+def torchrun(*arguments):
+    """The real torchrun, with two ranks. Returns its exit code and what they printed."""
+    with tempfile.TemporaryDirectory() as logs:
+        start = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}", "--start-method=fork"]
+        job = _context.Process(target=_torchrun, args=([*start, "--run-path", __file__, logs, *map(str, arguments)],))
+        job.start()
+        job.join(120)
+        job.kill()
+        return job.exitcode, "".join(path.read_text() for path in Path(logs).glob("*.1"))
+
+
+def _torchrun(arguments):
+    importlib.import_module("torch.distributed.run").main(arguments)
+
+
 def _main(arguments, world, logs, fault):
-    import torch
-
-    from video_opd.cli import main
-    from video_opd.progress import console
-
     os.environ.update(world, CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0")
-    console.quiet = world["RANK"] != "0"
+    importlib.reload(environment)
     torch.set_num_threads(1)
     for fd in (1, 2):
-        os.dup2(os.open(f"{logs}/{world['RANK']}.{fd}", os.O_WRONLY | os.O_CREAT), fd)
+        os.dup2(os.open(f"{logs}/{os.environ['RANK']}.{fd}", os.O_WRONLY | os.O_CREAT), fd)
+    sys.stdout, sys.stderr = (os.fdopen(fd, "w", buffering=1, closefd=False) for fd in (1, 2))
     if fault:
         _plant(*fault)
     with no_report():
         main(arguments)
+
+
+class Forked:
+    """Stands in for the benchmark's `Popen` of `python -m MODULE`."""
+
+    def __init__(self, command, env, **_):
+        reading, writing = os.pipe()
+        self.args, self.stdin = command, os.fdopen(writing, "wb", buffering=0)
+        self._job = multiprocessing.get_context("fork").Process(target=self._run, args=(env, reading))
+        self._job.start()
+        os.close(reading)
+
+    def _run(self, env, reading):
+        self.stdin.close()
+        os.environ.update(env)
+        sys.stdin, sys.argv = os.fdopen(reading), self.args[2:]
+        runpy.run_module(self.args[2], run_name="__main__")
+
+    def communicate(self):
+        self.stdin.close()
+        self._job.join(120)
 
 
 def _plant(function, at, what):
@@ -96,3 +127,8 @@ def _plant(function, at, what):
         return original(*arguments, **named)
 
     setattr(owner, name, faulty)
+
+
+if __name__ == "__main__":  # as a rank of `torchrun`
+    with suppress(SystemExit):
+        _main(sys.argv[2:], {}, sys.argv[1], None)

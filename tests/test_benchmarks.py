@@ -1,9 +1,11 @@
 """The benchmark's own parts, at a toy size. Nothing here asserts a time."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
+from processes import Forked
 
 from benchmarks.speed import gpu_check
 from benchmarks.speed.driver import Contender
@@ -13,6 +15,8 @@ from benchmarks.speed.shapes import SHAPES, random_network, save_model
 
 def test_the_gpu_check_runs_ours_and_the_floor(capsys, monkeypatch):
     monkeypatch.setattr(gpu_check, "_milliseconds", lambda work: 1.0 + 0 * work().numel())
+    if not torch.cuda.is_available() and sys.platform == "linux":
+        monkeypatch.setattr("benchmarks.speed.driver.subprocess", SimpleNamespace(Popen=Forked, PIPE=None))
     gpu_check.main(toy=True, parity=False, turns=1)
     *_, row = capsys.readouterr().out.strip().splitlines()
     work, _, _, ratio, gigabytes, _ = row.strip("| ").split("|")

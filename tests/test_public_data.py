@@ -36,7 +36,9 @@ pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public data is ab
         ("videomme_test.parquet", "video-mme", 900, 2700, 0, 0, 0),
     ],
 )
-def test_annotations(file, form, videos, samples, problems, clips, several_windows):
+def test_published_annotations_have_their_published_counts(
+    file, form, videos, samples, problems, clips, several_windows
+):
     report, loaded = check(DATA / "annotations" / file), load_samples(DATA / "annotations" / file)
     assert (report["format"], report["videos"], len(loaded)) == (form, videos, samples)
     assert (report["labelled"], len(report["problems"])) == (samples - problems, problems)
@@ -50,7 +52,7 @@ def test_annotations(file, form, videos, samples, problems, clips, several_windo
         ("timechat_charades_test.json", "charades_sta_test.txt", {"r@0.3": 48.28, "r@0.5": 29.62, "r@0.7": 13.25}),
     ],
 )
-def test_official_scores(predictions, labels, official):
+def test_scores_are_the_official_ones(predictions, labels, official):
     result = score([DATA / "predictions" / predictions], DATA / "annotations" / labels)
     assert {name: round(result[name], 2) for name in official} == official
 
@@ -82,7 +84,7 @@ def test_the_option_matcher_agrees_with_tempcompass():
         ("video_90.mov", (568, 320), 0.1),
     ],
 )
-def test_videos(file, size, duration, caplog):
+def test_real_videos_have_their_size_and_times(file, size, duration, caplog):
     video = read_video(DATA / "videos" / "formats" / file)
     assert (video.frames.shape[1:3], video.duration) == (size, pytest.approx(duration, abs=0.002))
     assert video.times == pytest.approx(np.arange(0, duration, 0.5), abs=0.07)

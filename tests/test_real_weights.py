@@ -13,10 +13,9 @@ NAME = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 @pytest.fixture
 def smolvlm2():
     try:
-        snapshot_download(NAME, allow_patterns=["*.json", "*.txt", "model.safetensors"], etag_timeout=10)
+        return snapshot_download(NAME, allow_patterns=["*.json", "*.txt", "model.safetensors"], etag_timeout=10)
     except OSError as error:
         pytest.skip(f"the hub cannot be reached: {error}")
-    return NAME
 
 
 def test_smolvlm2_sees_the_video_and_both_paths_agree(smolvlm2, load, watch, tmp_path):
@@ -26,16 +25,20 @@ def test_smolvlm2_sees_the_video_and_both_paths_agree(smolvlm2, load, watch, tmp
         return frame
 
     video = tiny.steady(tmp_path / "blue.mp4", 1, 5, draw=blue)
-    seen = []
+    seen, chances = [], []
+
+    def loss(_, log_probs):
+        chances.append(log_probs.detach().exp())
+        return log_probs.exp().square().sum()
+
     for engine in ("auto", "plain"):
         (model,) = load(smolvlm2, engine=engine, max_frames=1, prompt="{query}", max_new_tokens=12)
         torch.manual_seed(0)
         parameters = make_trainable(model, 2, 4, checkpointing=False)
         session = watch(model, video, train=True)
         branches = session.answer(["What color fills the frame? Answer in one word."])
-        log_probs = session.log_probs(branches)
-        session.backward(lambda _, log_probs: log_probs.exp().square().sum(), branches)
-        seen.append((branches, log_probs.exp(), [parameter.grad for parameter in parameters]))
+        session.backward(loss, branches)
+        seen.append((branches, chances.pop(), [parameter.grad for parameter in parameters]))
     assert "blue" in model.prompter.text(list(branches[0].answer)).lower()
     assert seen[0][0] == seen[1][0]
     torch.testing.assert_close(seen[0][1:], seen[1][1:], atol=1e-4, rtol=1e-3)

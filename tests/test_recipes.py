@@ -35,7 +35,7 @@ def test_select_takes_a_training_recipe(cli, demo, tmp_path):
     assert "2500 samples are asked for" in done.err
 
 
-def test_splices(random_model, tmp_path):
+def test_the_splices_show_what_their_labels_say(random_model, tmp_path):
     for index, name in enumerate(("red_thing", "b", "c")):
         tiny.steady(
             tmp_path / f"{name}.mp4", 4, 5, draw=lambda i, size, index=index: tiny.numbered(100 * index + i, size)

@@ -12,7 +12,7 @@ import video_opd
 def test_train_takes_a_file_with_flags_on_top_and_its_config_runs_again(cli, demo, tmp_path):
     file = tmp_path / "settings.yaml"
     file.write_text(f"student: {demo.student}\nteacher: {demo.teacher}\nsteps: 9\nlearning-rate: 1e-4\n")
-    flags = ["--data", demo.train, "--steps", 2, "--activation-checkpointing", "--val-data", demo.test]
+    flags = ["--data", demo.one, "--steps", 2, "--activation-checkpointing", "--val-data", demo.one]
     done = cli("train", file, *flags, "--out", tmp_path / "a", "--json")
     assert json.loads(done.out)["steps"] == 2
     stored = yaml.safe_load((tmp_path / "a" / "config.yaml").read_text())
@@ -132,5 +132,5 @@ def test_help_and_the_light_api_load_no_torch():
 def test_progress_in_a_log_file_tells_the_time_left(cli, demo, tmp_path, monkeypatch):
     monkeypatch.setattr("video_opd.progress._SECONDS_BETWEEN_LINES", 0)
     pair = ["--student", demo.student, "--teacher", demo.teacher]
-    done = cli("train", *pair, "--data", demo.train, "--out", tmp_path, "--steps", 2)
+    done = cli("train", *pair, "--data", demo.one, "--out", tmp_path, "--steps", 2)
     assert "Training 2/2  0:00:00 left  loss" in done.err

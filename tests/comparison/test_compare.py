@@ -15,14 +15,14 @@ def test_intervals_over_seeds():
     assert estimate([5])["margin"] is None
 
 
-def test_compare(cli, demo, tmp_path, monkeypatch):
+def test_compare_counts_each_runs_cost_and_reuses_only_its_own_runs(cli, demo, tmp_path, monkeypatch):
     (tmp_path / "a.yaml").write_text(
         "steps: 2\nvariants:\n  labels: {method: sft}\n  tvdf: {select: 4, sampler: dsus}\n"
     )
     out = tmp_path / "out"
     arguments = ["compare", tmp_path / "a.yaml", "--student", demo.student, "--teacher", demo.teacher, "--seeds", 2]
-    arguments += ["--data", demo.train, "--val-data", demo.test, "--batch-size", 2, "--out", out]
-    variants = json.loads(cli(*arguments, "--test-data", demo.test, "--json").out)["variants"]
+    arguments += ["--data", demo.train, "--val-data", demo.one, "--batch-size", 2, "--out", out]
+    variants = json.loads(cli(*arguments, "--test-data", demo.one, "--json").out)["variants"]
     assert [point["passes"]["values"] for point in variants["labels"]["curve"]] == [[0, 0], [2, 2], [4, 4]]
     for seed in (0, 1):  # each run pays for its own selection: 6 videos through both models
         rows = tiny.read_rows(out / "tvdf" / f"seed-{seed}" / "metrics.jsonl")

@@ -200,7 +200,7 @@ def test_experts_are_routed_by_a_field(field, cli, run, demo, pool, tmp_path):
 
 def test_a_model_can_be_its_own_teacher_with_more_frames(demo, tmp_path):
     def loss(name, **settings):
-        train(student=demo.teacher, teacher=demo.teacher, data=demo.test, out=tmp_path / name, fps=1, **settings)
+        train(student=demo.teacher, teacher=demo.teacher, data=demo.one, out=tmp_path / name, fps=1, **settings)
         return tiny.read_rows(tmp_path / name / "metrics.jsonl")[0]["loss"]
 
     assert loss("same") == 0

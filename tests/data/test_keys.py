@@ -16,8 +16,10 @@ ROW = st.fixed_dictionaries(
 
 @given(rows=st.lists(ROW, min_size=1, max_size=12), others=st.lists(ROW, max_size=6))
 def test_keys_differ_and_stay_when_other_rows_come(rows, others, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keys")
+
     def keys(rows):
-        return [s.key for s in load_samples(tiny.write_rows(tmp_path_factory.getbasetemp() / "keys.jsonl", rows))]
+        return [s.key for s in load_samples(tiny.write_rows(folder / "keys.jsonl", rows))]
 
     others = [row for row in others if row not in rows]
     assert len(set(keys(rows))) == len(rows)

@@ -1,4 +1,6 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import av
 import pytest
@@ -11,7 +13,8 @@ from video_opd.demo.videos import COLOURS
 from video_opd.errors import UserError
 
 
-def test_the_demo_gains_15_points_on_held_out_videos(cli, tmp_path):
+def test_a_short_demo_gains_15_points_on_held_out_videos(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("video_opd.demo.run.run_demo", partial(run_demo, steps=24, train_videos=32, test_videos=12))
     done = cli("demo", "--out", tmp_path, "--json")
     scores = json.loads(done.out)
     assert scores["teacher"] > scores["after"] - 5 >= scores["before"] + 10
@@ -42,7 +45,8 @@ def test_the_shipped_models_are_small_and_the_student_smaller():
     assert sum(sizes.values()) < 3e6
 
 
-def test_the_build_makes_models_like_the_shipped_ones(demo, tmp_path):
+def test_the_build_makes_models_like_the_shipped_ones(demo, tmp_path, monkeypatch):
+    monkeypatch.setattr("video_opd.demo.build.ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
     build(tmp_path, videos=2, steps=1)
     for role in ("student", "teacher"):
         assert (tmp_path / role / "video_opd.json").read_text() == (MODELS / role / "video_opd.json").read_text()

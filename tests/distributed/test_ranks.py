@@ -1,15 +1,13 @@
 """Two real ranks, with gloo on loopback, against one process."""
 
 import json
-import subprocess
-import sys
 from signal import SIGKILL, SIGTERM
 
 import pytest
 import tiny
 import torch
 import transformers as hf
-from processes import finish, free_port, launch
+from processes import finish, launch, torchrun
 from tiny import flags, metrics, weights
 
 from video_opd import train
@@ -21,8 +19,8 @@ SHARDED = {"shard_student": True, "shard_teacher": True}
 @pytest.fixture(scope="module")
 def basics(demo):
     """Three videos with unequal numbers of queries, and a fourth that cannot be read."""
-    (demo.folder / "broken.mp4").write_text("not a video")
-    rows = [*tiny.read_rows(demo.train)[3:10], {"video": "broken.mp4", "query": "x", "start": 1, "end": 2}]
+    (demo.folder / "unreadable.mp4").write_text("not a video")
+    rows = [*tiny.read_rows(demo.train)[3:10], {"video": "unreadable.mp4", "query": "x", "start": 1, "end": 2}]
     data = tiny.write_rows(demo.folder / "uneven.jsonl", rows)
     return {
         "student": demo.student,
@@ -52,7 +50,7 @@ def test_two_ranks_train_as_one(method, basics, tmp_path):
     train(**settings, out=tmp_path / "one")
     for name, how in {"replicated": {}, "sharded": SHARDED}.items():
         done = finish("train", *flags(**settings, **how, out=tmp_path / name), "--json", ranks=2)
-        assert list(json.loads(done.out)["bad_videos"]) == ["broken.mp4"]
+        assert list(json.loads(done.out)["bad_videos"]) == ["unreadable.mp4"]
         assert_alike(tmp_path / name, tmp_path / "one")
 
 
@@ -112,15 +110,13 @@ def test_two_ranks_select_as_one(how, demo, cli, tmp_path):
 
 def test_torchrun_evaluates_as_one_process(basics, cli, tmp_path):
     job = ["eval", *flags(model=basics["student"], data=basics["data"], device="cpu"), "--json", "--out"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
-    command = [*torchrun, "--master-port", str(free_port()), "-m", "video_opd", *job, tmp_path / "two"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300)
-    assert json.loads(done.stdout) == json.loads(cli(*job, tmp_path / "one").out)
+    code, out = torchrun(*job, tmp_path / "two")
+    assert (code, json.loads(out)) == (0, json.loads(cli(*job, tmp_path / "one").out))
     assert len({(tmp_path / name / "predictions.jsonl").read_text() for name in ("one", "two")}) == 1
 
 
 def test_a_run_goes_on_with_other_numbers_of_ranks(basics, demo, tmp_path):
-    settings = basics | {"steps": 6, "select": 4, "rounds": 2, "val_data": demo.test, "val_every": 3, "save_every": 1}
+    settings = basics | {"steps": 6, "select": 4, "rounds": 2, "val_data": demo.one, "val_every": 3, "save_every": 1}
     train(**settings, out=tmp_path / "one" / "run")
     job = ["train", *flags(**settings, out=tmp_path / "many" / "run")]
     assert launch(*job, fault=("training.loop.train_step", 2, SIGKILL)).codes == [-9]

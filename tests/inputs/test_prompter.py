@@ -157,7 +157,7 @@ def test_a_label_is_spaced_as_the_chat_template_would(family, written, random_mo
         ("{% if not enable_thinking %}QUIET{% endif %}", True, "assistant\n"),
     ],
 )
-def test_thinking(opening, thinking, ending, demo, copy, load):
+def test_thinking_is_asked_for_or_closed_as_each_template_needs(opening, thinking, ending, demo, copy, load):
     template = copy(demo.student) / "chat_template.jinja"
     template.write_text(template.read_text().replace("assistant\n", "assistant\n" + opening))
     prompter = load(template.parent, thinking=thinking, max_new_tokens=None)[0].prompter

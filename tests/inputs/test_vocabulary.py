@@ -49,7 +49,7 @@ def test_heads_that_differ_by_padding_rows(demo, copy, tmp_path):
     tiny.edit_network(padded, lambda net: net.resize_token_embeddings(net.config.text_config.vocab_size + 128))
     for student, teacher in [(demo.teacher, padded), (padded, demo.teacher)]:
         out = tmp_path / student.name
-        train(student=student, teacher=teacher, data=demo.train, out=out, steps=1)
+        train(student=student, teacher=teacher, data=demo.one, out=out, steps=1)
         assert tiny.read_rows(out / "metrics.jsonl")[0]["loss"] == pytest.approx(0, abs=1e-5)
 
 
@@ -100,7 +100,7 @@ def test_a_teacher_that_stops_with_another_token(demo, copy, load, tmp_path):
     teacher = copy(demo.teacher)
     tiny.edit_network(teacher, swap_ends)
     tiny.edit_json(teacher / "tokenizer_config.json", eos_token="<|endoftext|>")
-    summary = train(student=demo.teacher, teacher=teacher, data=demo.train, out=tmp_path, steps=4, learning_rate=1e-5)
+    summary = train(student=demo.teacher, teacher=teacher, data=demo.one, out=tmp_path, steps=4, learning_rate=1e-5)
     for row in tiny.read_rows(tmp_path / "metrics.jsonl"):
         assert row["loss"] < 0.01
         assert row["answer_tokens"] == 4 * row["answers"]

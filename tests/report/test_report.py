@@ -94,7 +94,7 @@ def test_a_strip_shows_the_event_above_its_label(run, page, browser):
 
 def test_evaluations_get_their_roles_from_the_run(run, demo, page, tmp_path):
     for name, model in {"a": demo.teacher, "b": run, "c": demo.student}.items():
-        evaluate(model, demo.train, out=tmp_path / name, fps=1 if name == "c" else None)
+        evaluate(model, demo.one, out=tmp_path / name, fps=1 if name == "c" else None)
     texts = page(write_report([tmp_path / "a", tmp_path / "b", tmp_path / "c", run]))
     assert texts("#better td:first-child")[:3] == ["c (before)", "b", "a (teacher)"]
     assert "differ in fps" in texts(".warning")[0]
@@ -102,14 +102,14 @@ def test_evaluations_get_their_roles_from_the_run(run, demo, page, tmp_path):
 
 def test_no_verdict_is_given_where_the_order_is_unknown(demo, tmp_path):
     for name, model in {"distilled-from-teacher": demo.teacher, "base": demo.student}.items():
-        evaluate(model, demo.test, out=tmp_path / name)
+        evaluate(model, demo.one, out=tmp_path / name)
     text = write_report([tmp_path / "distilled-from-teacher", tmp_path / "base"]).read_text()
     assert "base minus distilled-from-teacher is -" in text and "<b>" not in text
 
 
 def test_several_runs_stay_apart_and_other_tools_folders_are_passed_over(run, demo, tmp_path):
     first, second = (shutil.copytree(run, tmp_path / name / "seed-0") for name in "ab")
-    evaluate(first, demo.train, out=first)
+    evaluate(first, demo.one, out=first)
     (first / "other").mkdir()
     for name in ("config.yaml", "metrics.jsonl", "scores.json"):
         (first / "other" / name).write_text("{}")
@@ -171,7 +171,7 @@ def test_a_run_that_is_unfinished_or_lacks_the_optional_records(run, page, tmp_p
 
 
 def test_a_comparison(demo, cli, page, tmp_path):
-    job = flags(student=demo.student, data=demo.test, val_data=demo.test, steps=1, batch_size=1, seeds=1, out=tmp_path)
+    job = flags(student=demo.student, data=demo.one, val_data=demo.one, steps=1, batch_size=1, seeds=1, out=tmp_path)
     cli("compare", *job, "--methods", "sft,grpo", report=True)
     texts = page(tmp_path / "report.html")
     assert texts("#better td:first-child") == ["sft", "grpo"] and len(texts("#better img")) == 1

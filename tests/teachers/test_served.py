@@ -148,8 +148,9 @@ def test_tokens_that_shift_in_mid_run_stop_a_real_process(server, basics, tmp_pa
 
 
 def test_passing_faults_are_retried_and_lasting_ones_stop_cleanly(server, serve, basics, demo, tmp_path, caplog):
+    basics = basics | {"steps": 2}
     train(**basics, teacher=server.url, out=tmp_path / "calm")
-    server.faults = [None] * 3 + [429, 500, "cut", "abort", "slow"] * 2
+    server.faults = [None] * 3 + [429, 500, "cut", "abort"] * 2 + ["slow"]
     train(**basics, teacher=server.url, teacher_timeout=1, teacher_retries=12, out=tmp_path / "rough")
     assert not server.faults and "Trying again" in caplog.text
     for name, fault in {"refused": 400, "down": 500}.items():

@@ -9,6 +9,7 @@ from tiny import flags, metrics
 
 from benchmarks.speed.shapes import SHAPES, save_model
 from video_opd import TrainConfig, train
+from video_opd.demo.blank import small_tokenizer
 from video_opd.engine.prefill import prefill
 from video_opd.models.footprint import Footprint
 from video_opd.models.source import ModelSource
@@ -49,7 +50,8 @@ def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix
     )
 
 
-def test_advice_for_the_papers_models(tmp_path):
+def test_advice_for_the_papers_models(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.speed.shapes._tokenizer", lambda _: small_tokenizer())  # it takes no GPU memory
     for name in ("8B", "32B"):
         save_model(tmp_path / name, SHAPES[name], 0, weights=False)
     data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": "absent.mp4", "query": "x"}])

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 from signal import SIGINT, SIGKILL, SIGTERM
 
@@ -19,8 +20,13 @@ from video_opd.files import atomic, claimed, tidy
 @pytest.fixture(scope="module")
 def settings(demo):
     """Two rounds of two epochs of two steps, with validation."""
-    val = tiny.write_rows(demo.folder / "one-video.jsonl", tiny.read_rows(demo.test)[:4])
-    basics = {"student": demo.student, "teacher": demo.teacher, "data": demo.test, "val_data": val, "device": "cpu"}
+    basics = {
+        "student": demo.student,
+        "teacher": demo.teacher,
+        "data": demo.test,
+        "val_data": demo.one,
+        "device": "cpu",
+    }
     choice = {"select": 12, "rounds": 2, "teacher_predictions": 1}
     return basics | choice | {"steps": 8, "batch_size": 2, "val_every": 3, "save_every": 2, "workers": 1}
 
@@ -43,59 +49,45 @@ def assert_same_run(out, unbroken):
     assert not [*out.rglob("*.part"), *out.rglob("*.old")]
 
 
-@pytest.mark.parametrize(
-    ("function", "call", "goes_on_after"),
-    [
-        pytest.param("curriculum.scoring.Scorer._measure", 3, None, id="in the first selection"),
-        pytest.param("training.loop.learn", 3, None, id="before any checkpoint"),
-        pytest.param("training.loop.learn", 5, 2, id="at an epoch's end"),
-        pytest.param("training.loop.learn", 8, 2, id="in mid step"),
-        pytest.param("formats.TRAIN_STATE.write", 4, 4, id="in mid save"),
-        pytest.param("training.rounds.choose", 2, 4, id="at a round's end"),
-        pytest.param("training.validation.Validation._sums", 4, 6, id="in validation"),
-        pytest.param("formats.RUN_SUMMARY.write", 1, 8, id="before the summary"),
-    ],
-)
-def test_a_killed_run_ends_as_an_unbroken_one(function, call, goes_on_after, settings, unbroken, tmp_path, caplog):
-    assert launch("train", *flags(**settings, out=tmp_path / "run"), fault=(function, call, SIGKILL)).codes == [-9]
-    with caplog.at_level("INFO", "video_opd"):
-        train(**settings, out=tmp_path / "run")
-    assert f"after step {goes_on_after}." in caplog.text if goes_on_after else "Going on" not in caplog.text
+def goes_on_after(done):
+    return int(step[1]) if (step := re.search(r"Going on after step (\d+)", done.err)) else None
+
+
+def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(settings, unbroken, tmp_path):
+    job = ["train", *flags(**settings, out=tmp_path / "run")]
+    for moment, function, call, start, selects in [
+        ("in the first selection", "curriculum.scoring.Scorer._measure", 3, None, False),
+        ("before any checkpoint", "training.loop.learn", 3, None, True),
+        ("at an epoch's end", "training.loop.learn", 5, None, True),
+        ("in mid step", "training.loop.learn", 4, 2, False),
+        ("at a round's end", "training.rounds.choose", 1, 2, False),
+        ("in mid save", "formats.TRAIN_STATE.write", 2, 4, True),
+        ("in validation", "training.validation.Validation._sums", 1, 4, False),  # a finished selection is kept
+        ("before the summary", "formats.RUN_SUMMARY.write", 1, 6, False),
+    ]:
+        killed = launch(*job, fault=(function, call, SIGKILL))
+        assert (killed.codes, goes_on_after(killed), "Chose" in killed.err) == ([-9], start, selects), moment
+    assert goes_on_after(finish(*job)) == 8
     assert_same_run(tmp_path / "run", unbroken)
 
 
-@pytest.mark.parametrize(
-    ("fault", "code", "saved"),
-    [(("training.loop.learn", 3, SIGTERM), 143, 1), (("training.loop.train_step", 3, SIGINT), 130, 2)],
-)
-def test_a_signal_saves_the_last_whole_step(fault, code, saved, settings, unbroken, tmp_path, demo):
-    stopped = launch("train", *flags(**settings | {"save_every": None}, out=tmp_path / "run"), fault=fault)
-    assert stopped.codes == [code] and "Traceback" not in stopped.err and "after this video" in stopped.err
-    (checkpoint,) = (tmp_path / "run" / "checkpoints").iterdir()
-    assert checkpoint.name == f"step-{saved}" and Grounder(checkpoint).ground(demo.video, "the red square")[0].spans
-    train(**settings, out=tmp_path / "run")
-    assert_same_run(tmp_path / "run", unbroken)
-
-
-def test_a_signal_before_a_validation_loses_neither_it_nor_its_step(settings, unbroken, tmp_path):
-    fault = ("training.validation.Validation.measure", 2, SIGTERM)
-    assert launch("train", *flags(**settings, out=tmp_path / "run"), fault=fault).codes == [143]
-    assert metrics(tmp_path / "run", "step") == [1, 2] and (tmp_path / "run" / "checkpoints" / "step-3").is_dir()
-    train(**settings, out=tmp_path / "run")
-    assert_same_run(tmp_path / "run", unbroken)
-
-
-def test_a_signal_during_the_last_save_waits_for_it(settings, unbroken, tmp_path):
-    fault = ("training.loop.Loop._finish", 1, SIGTERM)
-    assert launch("train", *flags(**settings, out=tmp_path / "run"), fault=fault).codes == [143]
-    assert_same_run(tmp_path / "run", unbroken)
-
-
-def test_a_finished_selection_is_not_made_again(settings, unbroken, tmp_path, monkeypatch):
-    launch("train", *flags(**settings, out=tmp_path / "run"), fault=("training.loop.train_step", 5, SIGKILL))
-    monkeypatch.delattr("video_opd.training.rounds.choose")
-    train(**settings, out=tmp_path / "run")
-    assert_same_run(tmp_path / "run", unbroken)
+def test_a_signal_saves_the_last_whole_step_and_loses_no_validation(settings, unbroken, tmp_path, demo):
+    out = tmp_path / "run"
+    for fault, code, saved, logged in [
+        (("training.loop.learn", 3, SIGTERM), 143, 1, [1]),
+        (("training.loop.train_step", 2, SIGINT), 130, 2, [1, 2]),
+        (("training.validation.Validation.measure", 1, SIGTERM), 143, 3, [1, 2]),
+    ]:
+        stopped = launch("train", *flags(**settings | {"save_every": None}, out=out), fault=fault)
+        assert stopped.codes == [code] and "Traceback" not in stopped.err and "after this video" in stopped.err
+        checkpoint = max((out / "checkpoints").iterdir())
+        assert (checkpoint.name, metrics(out, "step")) == (f"step-{saved}", logged)
+    assert Grounder(checkpoint).ground(demo.video, "the red square")[0].spans
+    during_the_last_save = launch(
+        "train", *flags(**settings, out=out), fault=("training.loop.Loop._finish", 1, SIGTERM)
+    )
+    assert during_the_last_save.codes == [143]
+    assert_same_run(out, unbroken)
 
 
 def test_the_summary_names_the_model_that_is_there(settings, unbroken, tmp_path):
@@ -143,26 +135,17 @@ def test_a_killed_evaluation_and_selection_go_on(demo, tmp_path, cli):
     assert (tmp_path / "c" / "x").read_text() == (tmp_path / "d" / "x").read_text()
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
+def test_the_last_good_checkpoint_survives_a_full_disk_no_memory_and_a_nan(settings, unbroken, tmp_path):
+    for fault, message in [
         (("formats.TRAIN_STATE.write", 2, OSError(errno.ENOSPC, "No space left on device")), "Make room"),
-        (("training.loop.learn", 7, torch.OutOfMemoryError()), ".mp4. Lower --video-tokens"),
-    ],
-)
-def test_the_last_good_checkpoint_survives(fault, message, settings, unbroken, tmp_path):
-    failed = launch("train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault)
-    assert failed.codes == [2] and message in failed.err.splitlines()[-1]
-    assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
+        (("training.loop.learn", 3, torch.OutOfMemoryError()), ".mp4. Lower --video-tokens"),
+        (("training.loop.learn", 3, {"loss": float("nan")}), ".mp4 in step 4 is not finite"),
+    ]:
+        failed = launch("train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault)
+        assert failed.codes == [2] and message in failed.err.splitlines()[-1]
+        assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
     train(**settings, out=tmp_path / "run")
     assert_same_run(tmp_path / "run", unbroken)
-
-
-def test_a_nan_replaces_no_checkpoint(settings, tmp_path):
-    fault = ("training.loop.learn", 7, {"loss": float("nan")})
-    failed = launch("train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault)
-    assert failed.codes == [2] and ".mp4 in step 4 is not finite" in failed.err
-    assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
 
 
 def test_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, unbroken, demo, copy, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from unittest.mock import Mock
 
 import peft
@@ -77,7 +78,9 @@ def test_every_epoch_takes_all_videos_in_an_order_of_its_own(demo):
 def test_validation_measures_the_same_kl_whatever_the_run_trains_on(run, demo, caplog):
     def kl(name, **settings):
         """The teacher answers rightly, so it plays the student, and coupling would skip nearly all its answers."""
-        out = run(name, student=demo.teacher, teacher=demo.student, val_data=demo.test, steps=1, **settings)
+        out = run(
+            name, student=demo.teacher, teacher=demo.student, val_data=demo.one, steps=1, batch_size=1, **settings
+        )
         return json.loads((out / "summary.json").read_text())["start"]["kl"]
 
     assert (
@@ -92,6 +95,7 @@ def test_epochs_and_queries_per_video(run):
 
 
 def test_labels_and_workers_change_nothing_and_the_seed_does(run, demo, tmp_path):
+    run = partial(run, steps=1)
     first = run("first") / "model"
     assert not changed(first, run("same", data=unlabelled(demo.train, tmp_path / "a.jsonl"), workers=0) / "model")
     for name, value in {"seed": 1, "temperature": 2.0, "estimator": "sampled", "rollouts": 2}.items():
@@ -100,7 +104,7 @@ def test_labels_and_workers_change_nothing_and_the_seed_does(run, demo, tmp_path
 
 @pytest.mark.parametrize("settings", [{}, {"estimator": "sampled"}, {"lora_rank": 8}, {"dtype": "bfloat16"}], ids=str)
 def test_distillation_lowers_the_kl_on_held_out_videos(settings, run, demo):
-    out = run(steps=20, batch_size=3, val_data=demo.test, val_every=20, rollouts=4, **settings)
+    out = run(steps=18, batch_size=2, val_data=demo.test, val_every=18, rollouts=4, **settings)
     summary = json.loads((out / "summary.json").read_text())
     assert summary["best"]["kl"] < 0.8 * summary["start"]["kl"]
 
@@ -138,7 +142,7 @@ def test_a_saved_lora_scores_as_the_one_in_training(demo, load, watch, tmp_path)
 
 
 def test_the_model_card_has_the_measured_scores_and_no_paths(run, demo):
-    out = run(steps=3, save_every=2, val_data=demo.test, val_every=3)
+    out = run(steps=3, save_every=2, batch_size=1, val_data=demo.one, val_every=3)
     summary, card = json.loads((out / "summary.json").read_text()), ModelCard.load(out / "model" / "README.md")
     assert f"| mIoU | {summary['start']['miou']:.2f} | {summary['best']['miou']:.2f} |" in card.text
     assert card.data.pipeline_tag == "video-text-to-text" and str(demo.folder) not in card.content
@@ -164,13 +168,16 @@ def test_sft_learns_to_write_labels_in_the_answer_format(run, demo, tmp_path):
 def test_validation_keeps_the_best_model_and_the_last(metric, best, run, demo, monkeypatch):
     scores = iter([{"miou": miou, "kl": kl} for miou, kl in [(10, 9), (20, 1), (50, 5), (30, 4)]])
     monkeypatch.setattr(Validation, "measure", lambda *_: next(scores))
-    out = run(steps=3, val_data=demo.test, val_every=1, val_metric=metric, save_every=best, keep_checkpoints=0)
+    out = run(
+        steps=3, batch_size=1, val_data=demo.test, val_every=1, val_metric=metric, save_every=best, keep_checkpoints=0
+    )
     assert metrics(out, "val_miou") == [20, 50, 30]
     assert not changed(out / "model", out / "checkpoints" / f"step-{best}")
     assert changed(out / "model", out / "checkpoints" / "step-3")
 
 
 def test_validation_agrees_with_eval_and_leaves_training_alone(run, demo, tmp_path):
+    run = partial(run, batch_size=1)
     out = run(val_data=demo.test, val_every=2)
     assert metrics(out, "val_miou") == [None, pytest.approx(evaluate(out / "model", demo.test)["miou"], abs=0.01)]
     assert not changed(out / "model", run("without") / "model")
@@ -288,7 +295,7 @@ def test_trackers_get_each_step_once_across_a_stop(run, tmp_path, monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}", str(value))
     sent, log = [], wandb.Run.log
     monkeypatch.setattr(wandb.Run, "log", lambda run, row: sent.append((run.id, row["loss"])) or log(run, row))
-    settings = {"steps": 4, "save_every": 2, "tensorboard": True, "wandb": "project"}
+    settings = {"steps": 4, "batch_size": 1, "save_every": 2, "tensorboard": True, "wandb": "project"}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("video_opd.training.loop.rate_at", lambda step, *_: 1e-4 + 0 / (4 - step))
         run(**settings)

@@ -70,7 +70,9 @@ def test_the_gradient_is_the_same_however_the_batch_is_divided(estimator, demo, 
         torch.testing.assert_close(grad, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_many_sampled_rollouts_approach_the_exact_gradient(demo, load, groups):
+def test_many_sampled_rollouts_approach_the_exact_gradient(demo, load, groups, monkeypatch):
+    monkeypatch.setattr(SharedSession, "scored_at_once", 64)
+
     def grad(estimator, rollouts):
         config = settings(estimator=estimator, rollouts=rollouts, temperature=1.5)
         return gradient(load(demo.student, demo.teacher), [groups[0][1:2]], config)[1]
