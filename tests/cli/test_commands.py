@@ -23,7 +23,7 @@ def test_train_takes_a_file_with_flags_on_top_and_its_config_runs_again(cli, dem
     assert losses[0] == losses[1]
 
 
-def test_eval(cli, demo, tmp_path):
+def test_eval_prints_the_scores_that_it_stores(cli, demo, tmp_path):
     done = cli("eval", "--model", demo.teacher, "--data", demo.test, "--out", tmp_path / "a", "--json")
     scores = json.loads(done.out)
     assert (scores["samples"], scores["unparsed"]) == (16, 0)
@@ -34,7 +34,7 @@ def test_eval(cli, demo, tmp_path):
     assert worse < 80 and f"{worse:.2f}" in slow.out
 
 
-def test_ground(cli, demo):
+def test_ground_prints_each_querys_span(cli, demo):
     rows = tiny.read_rows(demo.test)[:2]
     arguments = ["ground", demo.video, *(row["query"] for row in rows), "--model", demo.teacher]
     assert json.loads(cli(*arguments, "--json").out) == [

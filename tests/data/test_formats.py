@@ -49,7 +49,7 @@ def test_a_faulty_record_is_named_by_its_line_and_the_rest_load(tmp_path):
     assert [(s.line, bool(s.problem)) for s in samples] == [(2, False), (3, True), (4, True), (5, True), (6, False)]
 
 
-def test_questions(tmp_path):
+def test_multiple_choice_files_are_read(tmp_path):
     lettered = {"question": "Which?\nA. up\nB. down", "answer": "B. down"}
     (tmp_path / "a.json").write_text(json.dumps({"v": {"speed": [lettered]}}))
     mvbench = {"video": "v", "question": "Which?", "candidates": ["up", "down"], "answer": "down"}

@@ -120,7 +120,7 @@ def test_a_variant_gives_the_clean_files_samples(name, read):
     assert essentials(read(VARIANTS[name])) == EXPECTED
 
 
-def test_parquet(tmp_path):
+def test_parquet_is_read(tmp_path):
     pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a")
     assert essentials(load_samples(tmp_path / "a")) == EXPECTED
 

@@ -81,7 +81,7 @@ def test_an_edit_list_hides_the_first_second(tmp_path):
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_rotation(degrees, tmp_path):
+def test_rotated_videos_come_upright(degrees, tmp_path):
     def sideways(index, _):  # as a phone stores it; the tag says how far to turn it anticlockwise
         return np.ascontiguousarray(np.rot90(tiny.numbered(index, (96, 48)), -degrees // 90))
 

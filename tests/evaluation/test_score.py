@@ -102,7 +102,7 @@ def test_answers_to_questions(tmp_path):
     assert {name: part["accuracy"] for name, part in result["by"]["category"].items()} == {"speed": 50, "order": 0}
 
 
-def test_mistakes(data, tmp_path):
+def test_a_mistake_is_named(data, tmp_path):
     cut = saved(tmp_path / "cut", FILES["timelens"])
     cut.write_text(cut.read_text()[:-20])
     assert score([cut], data)["missing"] == 2

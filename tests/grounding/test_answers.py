@@ -63,7 +63,7 @@ THREE_TO_EIGHT = [
     "It happens at around 3 seconds and lasts until 8 seconds.",
     "from 00:03 (3s) to 00:08 (8s)",
     "\\(3.0\\) to \\(8.0\\) seconds",
-    # C5: other numbers
+    # other numbers
     "To find when the event occurs, I look. From 0 to 3 seconds he walks. Answer: 3 - 8 seconds",
     "The event happens in 0 - 5 seconds. Wait, that is wrong. Final answer: 3 - 8 seconds.",
     "The event 'timer counts from 10 to 20 seconds' happens from 3 to 8 seconds.",
@@ -97,7 +97,7 @@ THREE_TO_EIGHT = [
 
 
 @pytest.mark.parametrize("answer", THREE_TO_EIGHT)
-def test_wordings(answer):
+def test_each_wording_gives_its_seconds(answer):
     assert parse_spans(answer) == [(3, 8)]
 
 
@@ -126,7 +126,7 @@ def test_wordings(answer):
         ("5 - 5 seconds", [(5, 5)]),
     ],
 )
-def test_other_values(answer, spans):
+def test_values_of_other_types_are_read(answer, spans):
     assert parse_spans(answer) == spans
 
 
@@ -233,7 +233,7 @@ OPTIONS = ["turning clockwise", "kicking", "A man sits down.", "turning clockwis
         ("", None),
     ],
 )
-def test_options(answer, letter):
+def test_an_answer_picks_its_option(answer, letter):
     assert match_option(answer, OPTIONS) == (letter and "ABCD".index(letter))
 
 

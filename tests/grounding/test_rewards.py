@@ -12,7 +12,7 @@ from video_opd.grounding.spans import Span
 SPANS = st.tuples(st.integers(0, 50), st.integers(1, 50)).map(lambda pair: Span(pair[0], sum(pair)))
 
 
-def test_aligned_iou():
+def test_aligned_iou_falls_as_the_ends_move():
     assert aligned_iou(Span(2, 6), Span(4, 10), 20) == pytest.approx(2 / 8 * 0.9 * 0.8)
     assert aligned_iou(Span(0, 99), Span(4, 10), 20) == 0
 

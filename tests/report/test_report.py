@@ -170,7 +170,7 @@ def test_a_run_that_is_unfinished_or_lacks_the_optional_records(run, page, tmp_p
     assert len(texts("#course img")) == 1
 
 
-def test_a_comparison(demo, cli, page, tmp_path):
+def test_a_comparison_gets_its_table_and_chart(demo, cli, page, tmp_path):
     job = flags(student=demo.student, data=demo.one, val_data=demo.one, steps=1, batch_size=1, seeds=1, out=tmp_path)
     cli("compare", *job, "--methods", "sft,grpo", report=True)
     texts = page(tmp_path / "report.html")

@@ -60,6 +60,6 @@ def test_a_gradient_that_is_not_finite_changes_nothing():
     assert weight.item() == 1
 
 
-def test_default_rates():
+def test_the_default_rate_follows_the_width():
     assert [default_learning_rate(width, False) for width in (4096, 2048, 64)] == [1e-6, 2.8e-6, 5.1e-4]
     assert default_learning_rate(4096, True) == 1e-4

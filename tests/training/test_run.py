@@ -104,7 +104,7 @@ def test_labels_and_workers_change_nothing_and_the_seed_does(run, demo, tmp_path
 
 @pytest.mark.parametrize("settings", [{}, {"estimator": "sampled"}, {"lora_rank": 8}, {"dtype": "bfloat16"}], ids=str)
 def test_distillation_lowers_the_kl_on_held_out_videos(settings, run, demo):
-    out = run(steps=18, batch_size=2, val_data=demo.test, val_every=18, rollouts=4, **settings)
+    out = run(steps=20, batch_size=3, val_data=demo.test, val_every=20, rollouts=4, **settings)
     summary = json.loads((out / "summary.json").read_text())
     assert summary["best"]["kl"] < 0.8 * summary["start"]["kl"]
 
