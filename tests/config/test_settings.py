@@ -28,3 +28,10 @@ def test_help_opens_with_what_a_first_run_needs(cli):
     first, *rest = re.split("╭─ ", cli("train", "--help").out)[1:]
     assert first.startswith("A first run") and len(rest) > 8
     assert all(f"--{name} " in first for name in ("student", "teacher", "data", "out")) and first.count("│ --") <= 8
+
+
+def test_a_subclass_may_have_a_field_that_is_named_as_a_part():
+    class Own(TrainConfig):
+        optimizer: str = "adam"
+
+    assert Own(**CONFIG.model_dump()).optimizer == "adam"

@@ -34,3 +34,8 @@ def test_a_key_is_the_same_in_another_process_and_wherever_the_videos_lie(demo, 
         s.key for s in samples
     ]
     assert pickle.loads(pickle.dumps(samples[0])).key == samples[0].key
+
+
+def test_a_users_own_format_version_is_not_taken_for_ours(tmp_path):
+    row = {"format_version": "2.1", "chosen": True, "video_path": "a", "query": "x"}
+    assert [sample.query for sample in load_samples(tiny.write_rows(tmp_path / "a.jsonl", [row]))] == ["x"]

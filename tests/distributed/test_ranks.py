@@ -12,6 +12,7 @@ from tiny import flags, metrics, weights
 
 from video_opd import train
 from video_opd.distributed import world
+from video_opd.objectives.presets import PRESETS
 
 SHARDED = {"shard_student": True, "shard_teacher": True}
 
@@ -44,7 +45,7 @@ def assert_alike(two, one, rel=1e-3):
     assert max((ours[name] - theirs[name]).abs().float().mean() for name in ours) < rel / 100
 
 
-@pytest.mark.parametrize("method", ["opd", "grpo", "sft", "op-rkd", "op-fkd"])
+@pytest.mark.parametrize("method", PRESETS)
 def test_two_ranks_train_as_one(method, basics, tmp_path):
     settings = basics | {"method": method, "reference_kl": 0.1}
     train(**settings, out=tmp_path / "one")

@@ -86,6 +86,7 @@ def test_validation_measures_the_same_kl_whatever_the_run_trains_on(run, demo, c
     assert (
         kl("opd") == kl("coupled", coupling=True, estimator="sampled") == kl("labels", method="op-rkd", temperature=2)
     )
+    assert kl("opd") > 1
     assert "do nothing in this op-rkd run: temperature" in caplog.text
 
 

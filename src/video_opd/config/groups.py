@@ -61,7 +61,7 @@ class TeacherOptions(Settings, title="Teachers"):
         own = {name: getattr(self, f"teacher_{name}") for name in ("fps", "video_tokens", "max_frames")}
         return options.model_copy(update={name: value for name, value in own.items() if value})
 
-    def _check(self) -> None:
+    def _check_fit(self) -> None:
         if not self.experts:
             self.refuse_changes("route_by", "without --experts")
         if self.names and not self.served:
@@ -105,7 +105,7 @@ class SelectionOptions(Settings, title="Selection"):
         if teachers.served and "kl" in self.measures:
             raise ValueError("--disagreement kl needs the whole vocabulary, which a served teacher does not send")
 
-    def _check(self) -> None:
+    def _check_fit(self) -> None:
         if self.coupling:
             self.refuse_changes("trpv teacher_threshold dbtp disagreement sampler", "with --coupling")
         if not self.dbtp:
@@ -124,16 +124,16 @@ class RoundOptions(Settings, title="Selection"):
 
 class StudentOptions(Settings):
     student: ModelName = Field(description="The model to train: a hub name or a folder.")
-    data: UserPath = Field(description="The training samples.")
+    data: UserPath = Field(description="The training samples: CSV, JSON Lines, Parquet or a published format.")
     videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
 
-    def _check(self) -> None:
+    def _check_fit(self) -> None:
         if is_url(self.student):
             raise ValueError("Only a teacher can be served. Give --student a hub name or a folder")
 
 
 class SamplingOptions(Settings, title="Sampling"):
-    temperature: float = Field(0.9, gt=0, description="For sampling, and for both models in opd's loss.")
+    temperature: float = Field(0.9, gt=0, description="For sampling, and for all scores of sampled answers.")
     seed: int = Field(0, ge=0, lt=2**63, description="For selection, the data's order, rollouts and LoRA's start.")
 
 
@@ -168,7 +168,7 @@ class OptimizerOptions(Settings, title="Optimizer"):
 
 class MemoryOptions(Settings, title="Memory"):
     lora_rank: int = Field(0, ge=0, description="Train a LoRA of this rank; 0 trains the whole language model.")
-    lora_alpha: float | None = Field(None, gt=0, description="Default: twice the rank.")
+    lora_alpha: float | None = Field(None, gt=0, description="LoRA's scale. Default: twice --lora-rank.")
     activation_checkpointing: bool | None = Field(
         None, description="Recompute activations to save memory. Default: on for a GPU."
     )

@@ -51,14 +51,14 @@ class Settings(BaseModel):
         if changed := self.changed(names):
             raise ValueError(f"The setting {changed[0]!r} does nothing {when}. Leave it out")
 
-    def _check(self) -> None:
+    def _check_fit(self) -> None:
         """Raises a ValueError if the settings do not fit together."""
 
     @pydantic.model_validator(mode="after")
     def _check_all(self) -> Self:
         for name in _parts(type(self)):
             getattr(self, name)._check_all()
-        self._check()
+        self._check_fit()
         return self
 
     @classmethod
@@ -96,4 +96,5 @@ def _groups(config: type[Settings]) -> list[type[Settings]]:
 
 
 def _parts(config: type[Settings]) -> dict[str, Part[Any]]:
-    return {name: part for owner in config.__mro__ for name, part in vars(owner).items() if isinstance(part, Part)}
+    members = (member for owner in config.__mro__ for member in vars(owner).items())
+    return {name: part for name, part in members if isinstance(part, Part) and name not in config.model_fields}

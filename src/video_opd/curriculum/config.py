@@ -18,5 +18,5 @@ class SelectConfig(Settings):
     sampling = Part(SamplingOptions)
     model = Part(ModelOptions)
 
-    def _check(self) -> None:
+    def _check_fit(self) -> None:
         self.selection.check_teachers(self.teachers)

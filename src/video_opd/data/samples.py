@@ -79,7 +79,10 @@ def digest(samples: Iterable[Sample]) -> str:
 
 def number_repeats(samples: Iterable[Sample]) -> None:
     """Two rows that say the same are two samples, so their keys must differ."""
-    for group in by_video(samples):
+    groups: dict[str, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(sample.video, []).append(sample)
+    for group in groups.values():
         asked, seen = Counter(sample.query for sample in group), Counter[str]()
         for sample in (sample for sample in group if asked[sample.query] > 1):
             sample.repeat = 0

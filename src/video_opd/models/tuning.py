@@ -31,5 +31,5 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
     model.trainable = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
     if model.placement.sharded:
         model.shards = StudentShards(model.network, model.device, model.dtype)
-        model.trainable = model.shards.parameters
+        model.trainable = model.shards.parameters  # the shards, and not the whole copy that is gathered now
     return model.trainable

@@ -1,25 +1,37 @@
 """The one configuration of a training run, from Python, a YAML file or the command line."""
 
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field
 
 from video_opd.config import groups
-from video_opd.config.model import ModelOptions
+from video_opd.config.model import InputOptions, ModelOptions, RuntimeOptions
 from video_opd.config.settings import Part, Settings, UserPath, composed
 from video_opd.objectives.method import Method
 from video_opd.objectives.presets import PRESETS, preset, settings_of
 
-_METHODS = "opd distils and needs no labels. The others are baselines."
+_METHODS = "opd distils, and needs no labels. sft and grpo learn from labels. The manual's Training page has all."
 _SELECTION = "trpv teacher_predictions teacher_threshold dbtp disagreement sampler score_cache rounds other_queries"
 # How a run is carried out, which may change when it goes on.
 _CIRCUMSTANCES = """out videos device engine workers feature_cache feature_cache_gb score_cache trust_remote_code
 shard_student shard_teacher teacher_timeout teacher_retries activation_checkpointing
 save_every keep_checkpoints tensorboard wandb"""
 
+if TYPE_CHECKING:  # a type checker cannot follow `composed`
+
+    class _Learning(groups.BatchOptions, groups.OptimizerOptions, groups.MemoryOptions, groups.ObjectiveOptions): ...
+
+    class _Choosing(groups.TeacherOptions, groups.SelectionOptions, groups.RoundOptions, groups.SamplingOptions): ...
+
+    class _Running(InputOptions, RuntimeOptions, groups.ValidationOptions, groups.OutputOptions): ...
+
+    class _Flat(groups.StudentOptions, _Learning, _Choosing, _Running): ...
+else:
+    _Flat = Settings
+
 
 @composed
-class TrainConfig(Settings):
+class TrainConfig(_Flat):
     """Every setting of `train`. The command line has a flag for each."""
 
     out: UserPath = Field(description="A folder for the run. After a stop, the same command goes on in it.")
@@ -77,12 +89,12 @@ class TrainConfig(Settings):
     def without_idle_settings(self) -> "TrainConfig":
         return TrainConfig(**self.model_dump(exclude=set(self.idle_settings())))
 
-    def _check(self) -> None:
+    def _check_fit(self) -> None:
         method, teachers, steps, rounds = self.learning, self.teachers, self.batches.steps, self.curriculum.rounds
         if method.needs("teacher") and not teachers.names:
             raise ValueError(f"{self.method} needs a teacher: give --teacher, or learn the labels with --method sft")
         if method.needs("teacher's vocabulary") and teachers.served:
-            raise ValueError(f"{self.method} needs the whole vocabulary, which a served teacher does not send. Use opd")
+            raise ValueError(f"{self.method} needs the whole vocabulary; a served teacher sends less. Use op-rkd")
         if method.rollouts < 2 and any(objective.rollouts > 1 for objective in method.objectives):
             raise ValueError(f"{self.method} compares a query's answers with each other: give --rollouts 2 or more")
         if steps and steps < rounds:

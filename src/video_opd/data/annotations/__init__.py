@@ -117,10 +117,10 @@ def _recognise(path: Path, kind: str, records: Iterator[Record]) -> tuple[str, R
         kind, mark = "csv", ".," if delimiter == ";" else None  # semicolons are there to free the comma
         first = list(islice(records, _ENOUGH_TO_RECOGNISE))
     else:
-        if any(isinstance(record.value, dict) and "chosen" in record.value for record in first[:1]):
+        if first and _is_selection(first[0].value):
             every = chain(first, records)
             records = (
-                r._replace(value=SELECTION.opened(r.value, path)) if isinstance(r.value, dict) else r for r in every
+                r._replace(value=SELECTION.opened(r.value, path)) if _is_selection(r.value) else r for r in every
             )
             first = list(islice(records, _ENOUGH_TO_RECOGNISE))
         for record in first:
@@ -131,6 +131,10 @@ def _recognise(path: Path, kind: str, records: Iterator[Record]) -> tuple[str, R
         _check_columns(path, rows, next((record for record in first if record.error), None))
     read = partial(_own_samples, _decimal_mark(rows) or mark)
     return kind, read, chain(first, records)
+
+
+def _is_selection(row: Any) -> bool:
+    return isinstance(row, dict) and {"chosen", "video_path"} <= row.keys() and type(row.get("format_version")) is int
 
 
 def _own_rows(value: Any, key: str | None) -> list[Any]:
