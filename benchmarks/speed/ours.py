@@ -50,7 +50,7 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
 def _prepare(job: Job, turns: Turns) -> None:
     """StepStats the sizes of the work, and makes up for what random weights lack."""
 
-    def watched(_: object, model: Model, prefix: Any) -> None:
+    def watched(_: object, model: Model, prefix: Any, known: Any) -> None:
         turns.seen["video_tokens"] = int((prefix.inputs["input_ids"] == model.network.config.video_token_id).sum())
 
     _after(Model, "features", watched)

@@ -45,6 +45,7 @@ RUN = Format()  # config.yaml, and with it the run's logs
 TRAIN_STATE = Format()
 BEST_VALIDATION = Format()
 RUN_SUMMARY = Format()
+TEACHER_CHECK = Format()
 SELECTION = Format()
 POOL = Format()
 SCORE_CACHE = Format()

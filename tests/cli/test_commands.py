@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -82,6 +83,12 @@ BASICS = "--student s --teacher t --data d --out o"
         (f"train {BASICS} --sampler dsus", None, "does nothing without --select"),
         (f"train {BASICS} --method grpo --rollouts 1", None, "--rollouts 2 or more"),
         (f"train {BASICS} --experts nothing", None, "charades=MODEL"),
+        (f"train {BASICS} --teacher-average 0.1", None, "the --student as --teacher"),
+        (f"train {BASICS} --teacher-hint zoom --random-windows 1", None, "--teacher-hint marks"),
+        (f"train {BASICS} --teacher-hint zoom --val-data v --val-metric kl", None, "Use --val-metric miou"),
+        (f"train {BASICS} --teacher-model m", None, "without a served teacher"),
+        (f"train {BASICS} --teacher http://localhost --teacher-loss forward-kl", None, "Leave --teacher-loss out"),
+        (f"select {BASICS} --check-threshold 0.1", None, "without --teacher-check"),
         (f"train {BASICS} --gpus 8", None, "for --dry-run"),
         (f"train {BASICS} --teacher-bits 5", None, "4 or 8"),
         (f"train {BASICS} --teacher-bits 4 --shard-teacher", None, "cannot be sharded"),
@@ -134,3 +141,22 @@ def test_progress_in_a_log_file_tells_the_time_left(cli, demo, tmp_path, monkeyp
     pair = ["--student", demo.student, "--teacher", demo.teacher]
     done = cli("train", *pair, "--data", demo.one, "--out", tmp_path, "--steps", 2)
     assert "Training 2/2  0:00:00 left  loss" in done.err
+
+
+def test_data_that_is_given_several_times_is_joined(cli, demo, tmp_path):
+    files = []
+    for name, video, rows in [("a", demo.video, slice(4)), ("b", demo.other_video, slice(4, 7))]:
+        (tmp_path / name).mkdir()
+        shutil.copy(video, tmp_path / name / "video.mp4")  # one name, and two videos
+        its = [row | {"video": "video.mp4"} for row in tiny.read_rows(demo.test)[rows]]
+        files += ["--data", tiny.write_rows(tmp_path / name / f"{name}.jsonl", its)]
+    assert cli("train", "--student", demo.student, "--method", "sft", *files, "--out", tmp_path / "run").code == 0
+    assert cli("train", tmp_path / "run" / "config.yaml", "--out", tmp_path / "again").code == 0
+    assert [tiny.metrics(tmp_path / "again", name) for name in ("videos", "answers")] == [[2], [7]]
+    scores = json.loads(cli("eval", "--model", demo.teacher, *files, "--out", tmp_path / "eval", "--json").out)
+    assert scores["miou"] > 90 and {name: part["samples"] for name, part in scores["by"]["source"].items()} == {
+        "a": 4,
+        "b": 3,
+    }
+    assert json.loads(cli("score", tmp_path / "eval", *files, "--json").out)["miou"] == scores["miou"]
+    assert "names a file twice" in cli("score", tmp_path / "eval", *files, *files[:2]).err

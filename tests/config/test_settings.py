@@ -30,6 +30,7 @@ def test_help_opens_with_what_a_first_run_needs(cli):
     assert all(f"--{name} " in first for name in ("student", "teacher", "data", "out")) and first.count("│ --") <= 8
 
 
+@pytest.mark.filterwarnings("ignore:Field name")
 def test_a_subclass_may_have_a_field_that_is_named_as_a_part():
     class Own(TrainConfig):
         optimizer: str = "adam"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from video_opd.objectives.grpo import group_advantages
-from video_opd.objectives.losses import cross_entropy, forward_kl, reverse_kl, sampled_reverse_kl
+from video_opd.objectives.losses import cross_entropy, forward_kl, jensen_shannon, reverse_kl, sampled_reverse_kl
 
 STUDENT = torch.tensor([[0.5, 0.5], [0.9, 0.1]]).log()
 TEACHER = torch.tensor([[0.25, 0.75], [0.9, 0.1]]).log()
@@ -34,3 +34,12 @@ def test_the_sampled_estimators_mean_is_the_exact_one(student, teacher):
     )
     torch.testing.assert_close(mean, exact)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits, retain_graph=True) for loss in (mean, exact)))
+
+
+@given(LOGITS, LOGITS)
+def test_jensen_shannon_is_the_mixtures_entropy_less_the_mean_entropy(student, teacher):
+    def entropy(chances):
+        return -(chances * chances.log()).sum(-1)
+
+    p, q = student.softmax(-1), teacher.softmax(-1)
+    torch.testing.assert_close(jensen_shannon(p.log(), q.log()), entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2)

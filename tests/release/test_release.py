@@ -9,9 +9,10 @@ from pathlib import Path
 import processes
 import pytest
 import tiny
+from pydantic import TypeAdapter
 from release import record
 
-from video_opd import Grounder, load_samples
+from video_opd import Grounder, TrainConfig, load_samples
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/record.json"))
 
@@ -52,9 +53,11 @@ def assert_same_outcome(ours, theirs):
 
 def test_every_command_flag_setting_and_python_name_is_still_there(released):
     ours, theirs = record.interface(), released["interface"]
-    for kind in ("flags", "choices", "attributes"):
+    for kind in ("flags", "attributes"):
         for owner, names in theirs[kind].items():
             assert set(names) <= set(ours[kind][owner]), owner
+    for name, choices in theirs["choices"].items():
+        TypeAdapter(list[TrainConfig.model_fields[name].rebuild_annotation()]).validate_python(choices)
     assert {name: ours["defaults"][name] for name in theirs["defaults"]} == theirs["defaults"]
     for function, parameters in theirs["signatures"].items():
         by_place = [parameter for parameter in parameters if parameter[1].startswith("POSITIONAL")]

@@ -240,7 +240,7 @@ def test_a_student_that_diverges(run):
     ("place", "advice"),
     [
         ("models.source.ModelSource.load_weights", "smaller model"),
-        ("inference.model_set.prefill", "Lower --video-tokens"),
+        ("inference.video.prefill", "Lower --video-tokens"),
         ("training.optimizer.Optimizer.step", "--lora-rank"),
     ],
 )

@@ -23,6 +23,12 @@ from video_opd.objectives.method import Method
 from video_opd.training.loop import train_step
 from video_opd.training.optimizer import Optimizer
 
+MORE = {
+    "forward": {"method": "opd", "teacher_loss": "forward-kl"},
+    "both ways": {"method": "opd", "teacher_loss": "jensen-shannon"},
+    "grpo and a teacher": {"method": "grpo", "teacher_weight": 2, "teacher_loss": "forward-kl"},
+}
+
 
 def settings(**changes):
     basics = {"student": "s", "teacher": "t", "data": "d", "out": "o", "steps": 1, "learning_rate": 1e-3}
@@ -94,12 +100,12 @@ def stock_logits(model, prefix, query, answer):
     return logits[:, : min(model.vocabulary.banned)]
 
 
-@pytest.mark.parametrize("method", ["opd", "sft", "op-rkd", "op-fkd", "grpo"])
+@pytest.mark.parametrize("method", ["opd", "sft", "op-rkd", "op-fkd", "grpo", *MORE])
 def test_each_method_gives_its_formulas_gradient_in_plain_torch(method, demo, load, prefix, groups, monkeypatch):
     sample = replace(groups[0][0], spans=(Span(2, 6), Span(7, 8)))  # of several windows, the first is taught
     student, teacher = load(demo.student, demo.teacher, engine="plain")
     parameters, end = make_trainable(student, 0, 0, False), student.vocabulary.ends[0]
-    texts = ["2-6", "2-4", "never"] if method in ("opd", "grpo") else ["2-6"]  # IoU 1, 0.5 and 0
+    texts = ["2-6", "2-4", "never"] if method in ("opd", "grpo", *MORE) else ["2-6"]  # IoU 1, 0.5 and 0
     answers = [(*student.prompter.answer(text), end) for text in texts]
     monkeypatch.setattr(Session, "answer", lambda *_: [Branch(sample.query, answer) for answer in answers])
     for answer, advantage in zip(answers, [1, 0, -1], strict=False):
@@ -107,18 +113,25 @@ def test_each_method_gives_its_formulas_gradient_in_plain_torch(method, demo, lo
         ours, theirs = ((logits / (0.9 if len(texts) > 1 else 1)).log_softmax(-1) for logits in (ours, theirs))
         surprise, to_teacher = (cross_entropy(each, torch.tensor(answer), reduction="none") for each in (ours, theirs))
         reverse = kl_div(theirs, ours, log_target=True, reduction="sum")
+        forward, middle = (
+            kl_div(ours, theirs, log_target=True, reduction="sum"),
+            ((ours.exp() + theirs.exp()) / 2).log(),
+        )
         loss = {
+            "forward": forward,
+            "both ways": sum(kl_div(middle, each, log_target=True, reduction="sum") for each in (ours, theirs)) / 2,
+            "grpo and a teacher": advantage * surprise.sum() + 0.3 * reverse + 2 * forward,
             "opd": reverse,
             "sft": surprise.sum(),
             "op-rkd": (surprise * (surprise - to_teacher).detach()).sum(),
-            "op-fkd": kl_div(ours, theirs, log_target=True, reduction="sum"),
+            "op-fkd": forward,
             "grpo": advantage * surprise.sum() + 0.3 * reverse,  # the teacher stands in for the reference
         }[method]
         (loss / len(answers)).backward()
-    config = settings(method=method, rollouts=3, reference_kl=0.3)
+    config = settings(**MORE.get(method, {"method": method}), rollouts=3, reference_kl=0.3)
     record, grad = gradient(load(demo.student, demo.teacher), [[sample]], config)
     torch.testing.assert_close(grad, torch.cat([p.grad.flatten() for p in parameters]), atol=1e-4, rtol=1e-3)
-    assert record.get("reward") == (0.5 if method == "grpo" else None)
+    assert record.get("reward") == (0.5 if "grpo" in method else None)
 
 
 @pytest.mark.parametrize(
@@ -163,8 +176,9 @@ def test_samples_of_one_video_learn_by_different_objectives_on_one_prefix(engine
 
     record, loss, grad = summed(labelled + bare, replace(opd, samples="unlabelled", weight=0.25), sft)
     (_, taught, by_label), (_, distilled, by_teacher) = summed(labelled, sft), summed(bare, opd)
-    assert record["answers"] == 1 + 3 * 2 and loss == pytest.approx(taught + 0.25 * distilled, rel=1e-4)
-    torch.testing.assert_close(grad, by_label + 0.25 * by_teacher, atol=1e-3, rtol=1e-3)
+    # A label counts as often as a query is sampled.
+    assert record["answers"] == 1 + 3 * 2 and loss == pytest.approx(2 * taught + 0.25 * distilled, rel=1e-4)
+    torch.testing.assert_close(grad, 2 * by_label + 0.25 * by_teacher, atol=1e-3, rtol=1e-3)
     assert engine == "plain" or (record["student_passes"], record["teacher_passes"]) == (1, 1)
 
 

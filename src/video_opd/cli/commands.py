@@ -134,7 +134,7 @@ def compare(
 @with_flags(ModelOptions, without=["answer_format"])
 def evaluate(
     model: ModelName,
-    data: Annotated[Path, typer.Option(help="Labelled samples or multiple-choice questions.")],
+    data: Annotated[list[Path], typer.Option(help="Labelled samples or multiple-choice questions; may be repeated.")],
     out: Annotated[Path, typer.Option(help="A folder for the predictions and scores.")],
     videos: Videos = None,
     as_json: AsJson = False,
@@ -152,7 +152,7 @@ def evaluate(
 def score(
     predictions: Annotated[Path, typer.Argument(help="A prediction file, or a folder that eval wrote.")],
     other: Annotated[Path | None, typer.Argument(help="A second one, to compare with the first.")] = None,
-    data: Annotated[Path | None, typer.Option(help="The labels, unless the predictions hold them.")] = None,
+    data: Annotated[list[Path] | None, typer.Option(help="The labels, unless the predictions hold them.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score predictions, ours or another tool's, or compare two sets of them."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
@@ -52,7 +53,7 @@ def with_flags(settings: type[Settings], without: Collection[str] = ()) -> Calla
 
 
 def given(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
+    return {name: value for name, value in settings.items() if value not in (None, [], ())}
 
 
 def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
@@ -67,5 +68,5 @@ def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
         shown = choices or ("N" if int in kinds else "X" if float in kinds else "TEXT")
         flag = "--" + name.replace("_", "-")
         option = typer.Option(flag, help=text, metavar=shown, show_default=False, rich_help_panel=panel)
-        annotation = Annotated[str | None, option]
+        annotation = Annotated[list[str] | None, option] if list[Path] in kinds else Annotated[str | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.curriculum.dropped import DROPPED
+from video_opd.curriculum.verdicts import describe
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 
 _TIMELINE = 48
@@ -39,6 +40,8 @@ def training(summary: dict[str, Any]) -> str:
     if "best" in summary:
         rows = [("start", *summary["start"].values()), ("kept", *summary["best"].values())]
         lines.append(table([("validation", *summary["best"]), *rows]))
+    if check := summary.get("teacher_check"):
+        lines.append(describe(check))
     if summary["bad_videos"]:
         lines.append(f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them.")
     lines.append(f"Trained {summary['steps']} steps in {summary['seconds']:.0f} s. The model is in {summary['model']}")
@@ -51,6 +54,7 @@ def dry_run(plan: dict[str, Any]) -> str:
 
     work = [("steps", number("steps")), ("the student's video tokens in training", number("video_tokens"))]
     work += [("videos to score for selection", number("scored_videos"))] * bool(plan["scored_videos"])
+    work += [("videos to check the teacher on", number("checked_videos"))] * bool(plan["checked_videos"])
     work.append(("video tokens in the longest", f"{plan['longest_video_tokens']:,}"))
     memory = [
         (f"GB on each of {plan['devices']} {plan['device']}", ""),
@@ -63,6 +67,7 @@ def dry_run(plan: dict[str, Any]) -> str:
 
 def selection(report: dict[str, Any]) -> str:
     chosen = f"Wrote {report['chosen']} of {report['pool']} samples, from {report['videos']} videos, to {report['out']}"
+    chosen += "\n" + describe(report["teacher_check"]) if "teacher_check" in report else ""
     return "\n".join([chosen, *(f"{count:>8} {DROPPED[why]}" for why, count in report["dropped"].items() if count)])
 
 

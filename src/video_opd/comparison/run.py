@@ -10,7 +10,7 @@ from typing import Any
 from video_opd.comparison import plot
 from video_opd.comparison.summary import markdown, summarize
 from video_opd.config.groups import is_url
-from video_opd.data.annotations import load_samples, read_annotations
+from video_opd.data.annotations import each_file, load_samples, read_annotations
 from video_opd.data.samples import digest
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
@@ -78,20 +78,20 @@ def _plan(name: str, shared: Settings, changes: Settings, seeds: int) -> list[Tr
         out = config.out / name / f"seed-{seed}"
         # Unless the user shares the scores, each run pays for its own selection, so that costs compare.
         scores = config.selection.score_cache or (
-            out.with_name(f"{out.name}-scores") if config.curriculum.select else None
+            out.with_name(f"{out.name}-scores") if config.curriculum.select or config.checks_teacher else None
         )
         configs.append(config.model_copy(update={"seed": seed, "out": out, "score_cache": scores}))
     return configs
 
 
 def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
-    """The run's curve of quality against cost. Selection counts as cost, and validation does not."""
+    """The run's curve of quality against cost. Selection and the check count as cost; validation does not."""
     folder = RunFolder(config.out)
     summary = RUN_SUMMARY.read(folder.summary)
     cost = {"steps": 0, "passes": 0, "seconds": 0.0}
     curve = [cost | {"miou": summary["start"]["miou"]}]
     for row in read_log(folder.metrics):
-        for part in (row, row.get("selection", {})):
+        for part in (row, row.get("selection", {}), row.get("teacher_check", {})):
             cost["passes"] += part.get("student_passes", 0) + part.get("teacher_passes", 0)
             cost["seconds"] += part.get("seconds", 0)
         cost["steps"] = row["step"]
@@ -150,5 +150,6 @@ class _Ledger:
             return self._hashes[name] if name else None
 
         settings = config.model_dump(mode="json", exclude={"out", "score_cache", "workers", "videos"})
-        settings |= {name: held(getattr(config, name)) for name in ("student", "teacher", "data", "val_data")}
+        settings |= {name: held(getattr(config, name)) for name in ("student", "teacher", "val_data")}
+        settings["data"] = "".join(str(held(file)) for file in each_file(config.data))
         return settings | {"experts": {route: held(name) for route, name in config.teachers.experts.items()}}

@@ -3,9 +3,10 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from video_opd.config.settings import Group, ModelName, Settings, UserPath
+from video_opd.config.settings import DataFiles, Group, ModelName, Settings, UserPath
+from video_opd.grounding.rewards import REWARDS
 
 # It is stored, so it may hold no secrets.
 _PLAIN_URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?(/[\w./~-]*)?", re.ASCII)
@@ -17,6 +18,12 @@ def is_url(name: str) -> bool:
 
 def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _reward(name: str) -> str:
+    if name not in REWARDS and not re.fullmatch(r"[\w.]+:[\w.]+", name):
+        raise ValueError(f"It is one of {', '.join(REWARDS)}, or package.module:function")
+    return name
 
 
 def _routes(value: Any) -> Any:
@@ -39,6 +46,15 @@ class TeacherOptions(Settings, title="Teachers"):
     teacher_fps: float | None = Field(None, gt=0, description="The teachers' fps, if it is not the student's.")
     teacher_video_tokens: int | None = Field(None, gt=0, description="The same for video_tokens.")
     teacher_max_frames: int | None = Field(None, gt=0, description="The same for max_frames.")
+    teacher_model: str | None = Field(
+        None, description="The model's name, if the teacher's URL is an OpenAI-compatible chat API."
+    )
+    teacher_hint: Literal["zoom", "marks"] | None = Field(
+        None, description="Spend the teacher's whole budget near each moment, or mark the frames inside it."
+    )
+    teacher_average: float | None = Field(
+        None, gt=0, le=1, description="Move the teacher, a copy of the student, this share towards it in each step."
+    )
     teacher_bits: Annotated[Literal[4, 8] | None, BeforeValidator(_whole)] = Field(
         None, description="Quantise the teachers' language model to 8 or 4 bits. Needs bitsandbytes."
     )
@@ -65,13 +81,24 @@ class TeacherOptions(Settings, title="Teachers"):
         if not self.experts:
             self.refuse_changes("route_by", "without --experts")
         if self.names and not self.served:
-            self.refuse_changes("teacher_timeout teacher_retries", "without a served teacher")
+            self.refuse_changes("teacher_timeout teacher_retries teacher_model", "without a served teacher")
         if self.served and all(map(is_url, self.names)):
             self.refuse_changes("teacher_bits shard_teacher", "to a served teacher")
+        if self.teacher_average:
+            self.refuse_changes("experts teacher_bits shard_teacher", "with --teacher-average")
         if self.teacher_bits and self.shard_teacher:
             raise ValueError("A quantised teacher cannot be sharded. Give --teacher-bits or --shard-teacher")
         if any(is_url(name) and not _PLAIN_URL.fullmatch(name) for name in self.names):
             raise ValueError("A teacher's URL is like http://host:8000. Put a key in the variable VLLM_API_KEY")
+
+
+class CheckOptions(Settings, title="Teacher check"):
+    teacher_check: Literal["agreement", "shift", "both", "label", "none"] | None = Field(
+        None,
+        description="Distil a query only if the teacher's answers agree, follow a moved video, or both. "
+        "A label decides where there is one. Default: both for mixed, else none.",
+    )
+    check_threshold: float = Field(0.6, ge=0, le=1, description="The IoU at which the teacher passes with no label.")
 
 
 class SelectionOptions(Settings, title="Selection"):
@@ -105,12 +132,12 @@ class SelectionOptions(Settings, title="Selection"):
         if teachers.served and "kl" in self.measures:
             raise ValueError("--disagreement kl needs the whole vocabulary, which a served teacher does not send")
 
-    def _check_fit(self) -> None:
+    def check_switches(self, checked: bool) -> None:
         if self.coupling:
             self.refuse_changes("trpv teacher_threshold dbtp disagreement sampler", "with --coupling")
         if not self.dbtp:
             self.refuse_changes("disagreement sampler", "with --no-dbtp")
-        if not self.trpv:
+        if not self.trpv and not checked:
             self.refuse_changes("teacher_threshold", "with --no-trpv")
 
 
@@ -124,7 +151,9 @@ class RoundOptions(Settings, title="Selection"):
 
 class StudentOptions(Settings):
     student: ModelName = Field(description="The model to train: a hub name or a folder.")
-    data: UserPath = Field(description="The training samples: CSV, JSON Lines, Parquet or a published format.")
+    data: DataFiles = Field(
+        description="The training samples: CSV, JSON Lines, Parquet or a published format. Repeat it to join files."
+    )
     videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
 
     def _check_fit(self) -> None:
@@ -139,12 +168,24 @@ class SamplingOptions(Settings, title="Sampling"):
 
 class ObjectiveOptions(Settings, title="Objectives"):
     estimator: Literal["exact", "sampled"] = Field(
-        "exact", description="opd's KL: over the whole vocabulary, or at the sampled token as in the paper."
+        "exact", description="The reverse KL: over the whole vocabulary, or at the sampled token as in the paper."
     )
     rollouts: int | None = Field(None, gt=0, description="Answers sampled for a query. Default: 1, and 8 for grpo.")
-    reward: Literal["iou", "aligned-iou", "wasserstein"] = Field("iou", description="grpo's reward for a span.")
+    teacher_loss: Literal["reverse-kl", "forward-kl", "jensen-shannon", "spans"] | None = Field(
+        None,
+        description="What a teacher teaches by. spans takes its answers as labels, and works with any teacher. "
+        "Default: spans for mixed, else reverse-kl.",
+    )
+    teacher_weight: float | None = Field(
+        None, ge=0, description="The weight of the teacher's term beside the labels'. Default: 1 for mixed, 0 for grpo."
+    )
+    reward: Annotated[str, AfterValidator(_reward)] = Field(
+        "iou", description="grpo's reward: iou, aligned-iou, wasserstein, or your own package.module:function."
+    )
     format_reward: float = Field(0.0, ge=0, description="What grpo adds for an answer in the form asked for.")
-    reference_kl: float = Field(0.0, ge=0, description="The weight of grpo's KL to the starting model.")
+    reference_kl: float = Field(
+        0.0, ge=0, description="The weight of a KL to the starting model: in grpo, and in mixed where the check fails."
+    )
 
 
 class BatchOptions(Settings, title="Steps and batches"):
@@ -153,6 +194,12 @@ class BatchOptions(Settings, title="Steps and batches"):
     batch_size: int = Field(8, gt=0, description="Videos in a step. They run one by one, so it costs no memory.")
     queries_per_video: int | None = Field(
         None, gt=0, description="A video with more queries counts as several. 1 makes a batch count samples."
+    )
+    label_share: float = Field(
+        0.25, ge=0, lt=1, description="The least share of a batch that mixed keeps for labelled videos."
+    )
+    random_windows: float = Field(
+        0.0, ge=0, le=1, description="The share of videos to show from a random time on, and round to it."
     )
 
 

@@ -13,6 +13,15 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from video_opd.errors import UserError
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def _one_or_more(files: Any) -> Any:
+    paths = [_PATH.validate_python(file) for file in (files if isinstance(files, list | tuple) and files else [files])]
+    return paths if len(paths) > 1 else paths[0]
+
+
+_PATH: pydantic.TypeAdapter[Path] = pydantic.TypeAdapter(UserPath)
+DataFiles = Annotated[Path | list[Path], BeforeValidator(_one_or_more)]
 ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
 
 FIRST_RUN = "A first run"

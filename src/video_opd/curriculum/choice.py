@@ -13,6 +13,7 @@ from video_opd.config.groups import SamplingOptions, SelectionOptions
 from video_opd.curriculum.dropped import DROPPED, explain
 from video_opd.curriculum.samplers import SAMPLERS, coupled
 from video_opd.curriculum.scoring import Candidate, CandidateGroup, Scorer
+from video_opd.curriculum.store import scores_folder
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import UserError
@@ -44,7 +45,7 @@ def choose(
         [Candidate(s, Random(f"{sampling.seed} {round_} {s.video} {s.line} {s.query}").random()) for s in its]
         for its in by_video(pool)
     ]
-    folder = options.score_cache or out.parent / "video-opd-scores"
+    folder = scores_folder(options.score_cache, out)
     scorer = Scorer(models, options, sampling.temperature, folder, bad, trained=round_ > 1)
     scorer.recall(groups)
     if _takes_the_top(options):
@@ -98,11 +99,13 @@ def _pool(groups: list[CandidateGroup]) -> list[dict[str, Any]]:
     return [dict(zip(("fate", *axes), cell, strict=True), samples=count) for cell, count in cells.items()]
 
 
-def eligible(samples: Sequence[Sample], count: int, options: SelectionOptions) -> tuple[list[Sample], Counter[str]]:
-    """The samples that could be chosen, as far as can be told without a model."""
+def eligible(
+    samples: Sequence[Sample], count: int, options: SelectionOptions, looks: bool = False
+) -> tuple[list[Sample], Counter[str]]:
+    """Those that could be chosen, as far as can be told without a model. `looks` check the teacher with no label."""
     pool, dropped = [], Counter(dict.fromkeys(DROPPED, 0))
     for sample in samples:
-        unlabelled = not sample.spans and "teacher_iou" in options.measures
+        unlabelled = not (sample.spans or looks or sample.confidence is not None) and "teacher_iou" in options.measures
         reason = "faulty" if sample.problem else "unlabelled" if unlabelled else None if sample.path else "bad_video"
         if reason:
             dropped[reason] += 1
@@ -110,7 +113,7 @@ def eligible(samples: Sequence[Sample], count: int, options: SelectionOptions) -
             pool.append(sample)
     if len(pool) < count:
         why = f": {explain(dropped)}" if dropped.total() else ""
-        remedy = "Ask for fewer." if pool else "Without labels, only --no-trpv --disagreement kl can choose."
+        remedy = "Ask for fewer." if pool else "Without labels, give --teacher-check both."
         raise UserError(f"{count} samples are asked for, and the data has {len(pool)} to choose from{why}. {remedy}")
     return pool, dropped
 

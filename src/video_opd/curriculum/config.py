@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from video_opd.config.groups import SamplingOptions, SelectionOptions, StudentOptions, TeacherOptions
+from video_opd.config.groups import CheckOptions, SamplingOptions, SelectionOptions, StudentOptions, TeacherOptions
 from video_opd.config.model import ModelOptions
 from video_opd.config.settings import Part, Settings, UserPath, composed
 
@@ -14,9 +14,16 @@ class SelectConfig(Settings):
 
     basics = Part(StudentOptions)
     selection = Part(SelectionOptions)
+    check = Part(CheckOptions)
     teachers = Part(TeacherOptions)
     sampling = Part(SamplingOptions)
     model = Part(ModelOptions)
 
     def _check_fit(self) -> None:
+        self.selection.check_switches(self.check.teacher_check not in (None, "none"))
         self.selection.check_teachers(self.teachers)
+        self.refuse_changes("teacher_hint teacher_average", "in select")
+        if self.check.teacher_check in (None, "none"):
+            self.refuse_changes("check_threshold", "without --teacher-check")
+        elif not self.teachers.names:
+            raise ValueError("--teacher-check needs a teacher: give --teacher")

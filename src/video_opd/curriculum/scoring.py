@@ -15,8 +15,10 @@ from video_opd.distributed import world
 from video_opd.errors import VideoError
 from video_opd.grounding.answers import parse_spans
 from video_opd.grounding.rewards import SOLVED
+from video_opd.grounding.spans import best_match
 from video_opd.inference.answering import Reply, answer
-from video_opd.inference.model_set import LoadedVideo, ModelSet
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.video import LoadedVideo
 from video_opd.objectives.losses import reverse_kl
 from video_opd.teachers.routing import Teacher
 
@@ -49,7 +51,8 @@ class Scorer:
     def unreliable(self, candidate: Candidate) -> bool:
         options = self.options
         threshold = SOLVED if options.coupling else options.teacher_threshold if options.trpv else 0.0
-        return candidate.scores.get("teacher_iou", 1.0) < threshold
+        judged_by_label = bool(candidate.sample.spans)
+        return not candidate.sample.trusted or (judged_by_label and candidate.scores.get("teacher_iou", 1) < threshold)
 
     def lacking(self, group: CandidateGroup, measure: str) -> CandidateGroup:
         """Nothing more need be known of a sample that the teacher gets wrong."""
@@ -59,7 +62,10 @@ class Scorer:
         known = world.once(lambda: [[self._stored(candidate.sample) for candidate in group] for group in groups])
         for group, scores in zip(groups, known, strict=True):
             for candidate, its in zip(group, scores, strict=True):
-                candidate.scores = its
+                sample = candidate.sample
+                # With no label, the teacher's span stands for one, and the check's score for the teacher's IoU.
+                unlabelled = not sample.spans and sample.confidence is not None
+                candidate.scores = its | ({"teacher_iou": sample.confidence or 0.0} if unlabelled else {})
             if any(scores):
                 self.bad.record(group[0].sample, None)  # or a second run would try the bad videos alone, and stop
 
@@ -80,7 +86,7 @@ class Scorer:
             # On copies: a process may run ahead of where the scoring stops, and must not know more than the others.
             copies = [replace(candidate, scores=dict(candidate.scores)) for candidate in group_of[samples[0].key]]
             self._measure(video, copies, measures)
-            return copies, video.passes()
+            return copies, video.close()
 
         title = "Scoring" if student and teachers else "Scoring the student" if student else "Scoring the teacher"
         videos = [[candidate.sample for candidate in group] for group in groups]
@@ -151,4 +157,4 @@ class Scorer:
 
 
 def _ious(replies: list[Reply]) -> list[float]:
-    return [reply.sample.iou(parse_spans(reply.text)) for reply in replies]
+    return [best_match(parse_spans(r.text), r.sample.target, r.sample.best_of) for r in replies]

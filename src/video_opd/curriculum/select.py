@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.config.groups import SelectionOptions
+from video_opd.curriculum.check import check_teacher
 from video_opd.curriculum.choice import choose, disagreement, eligible
 from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.scoring import Candidate
-from video_opd.data.annotations import load_queries
+from video_opd.curriculum.store import scores_folder
+from video_opd.curriculum.verdicts import LOOKS, Rule
+from video_opd.data.annotations import each_file, load_queries
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import by_video
 from video_opd.devices import pick_device
@@ -22,16 +25,23 @@ from video_opd.inference.model_set import load_model_set
 def select(config: SelectConfig) -> dict[str, Any]:
     """Writes the chosen samples, and returns how many were dropped and why."""
     basics, teachers, options, out = config.basics, config.teachers, config.selection, config.out
-    if out.exists() and (out.is_dir() or not _is_selection(out) or out.samefile(basics.data)):
+    if out.exists() and (out.is_dir() or not _is_selection(out) or any(map(out.samefile, each_file(basics.data)))):
         raise UserError(f"{out} exists, and only an earlier selection is replaced. Give another --out.")
     with world.joined(pick_device(config.model.runtime.device)):
         samples = load_queries(basics.data, basics.videos, teachers.route_by)
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
-        pool, _ = eligible(samples, config.count, options)
-        models = load_model_set(basics.student, teachers, config.model, pool)
+        kind = config.check.teacher_check or "none"
+        pool, _ = eligible(samples, config.count, options, bool(LOOKS[kind]))
+        models = load_model_set(basics.student, teachers, config.model, pool, paired="kl" in options.measures)
+        check: dict[str, Any] = {}
+        if kind != "none":
+            rule = Rule(kind, config.check.check_threshold, options.teacher_threshold, teachers.experts)
+            samples, check["teacher_check"] = check_teacher(
+                models, samples, rule, scores_folder(options.score_cache, out), bad
+            )
         selection = choose(models, samples, config.count, options, config.sampling, out, bad)
         world.write(write_selection, out, selection.chosen, options, teachers.route_by)
-    return {"out": str(out), **selection.report}
+    return {"out": str(out), **selection.report, **check}
 
 
 def write_selection(path: Path, candidates: Iterable[Candidate], options: SelectionOptions, route_by: str) -> None:
@@ -44,6 +54,7 @@ def _row(candidate: Candidate, options: SelectionOptions, route_by: str) -> dict
     row: dict[str, Any] = {"chosen": candidate.fate == "chosen", "video": s.video, "query": s.query}
     row |= s.spans[0]._asdict() if len(s.spans) == 1 else {"spans": s.spans} if s.spans else {}
     row |= {"clip_start": s.clip.start, "clip_end": s.clip.end} if s.clip else {}
+    row |= {"teacher_span": s.guess[0]} if s.guess else {}
     row |= sorted(candidate.scores.items())
     if options.dbtp and not options.coupling:
         row["disagreement"] = disagreement(candidate, options)

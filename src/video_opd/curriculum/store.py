@@ -3,17 +3,22 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from video_opd.data.samples import Sample
 from video_opd.files import read_log
 from video_opd.formats import SCORE_CACHE
 
 
-def score_key(sample: Sample) -> str:
+def score_key(sample: Sample, labelled: bool = True) -> str:
     """Changes with the query, the label or the video's file, and not with the folder that --videos names."""
     file = sample.footage.path.stat()
     video = (sample.video, file.st_size, file.st_mtime_ns, sample.clip, sample.frame_rate)
-    return _hash([video, sample.query, sample.spans, sample.best_of])
+    return _hash([video, sample.query, sample.target, sample.best_of] if labelled else [video, sample.query])
+
+
+def scores_folder(given: Path | None, out: Path) -> Path:
+    return given or out.parent / "video-opd-scores"
 
 
 class ScoreStore:
@@ -21,9 +26,9 @@ class ScoreStore:
 
     def __init__(self, folder: Path, measure: str, protocol: object) -> None:
         self._path = folder / f"{measure}-{_hash([SCORE_CACHE.version, protocol])}.jsonl"
-        self.scores: dict[str, float] = {key: score for row in read_log(self._path) for key, score in row.items()}
+        self.scores: dict[str, Any] = {key: score for row in read_log(self._path) for key, score in row.items()}
 
-    def add(self, scores: dict[str, float]) -> None:
+    def add(self, scores: dict[str, Any]) -> None:
         self.scores |= scores
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("a", encoding="utf-8") as file:

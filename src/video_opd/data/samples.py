@@ -44,6 +44,15 @@ class Sample:
     problem: str | None = None  # why it is unfit for training; evaluation still counts it
     path: Path | None = None  # where the video was found
     repeat: int = 0  # how many earlier rows say just the same
+    # What the teacher check found.
+    guess: tuple[Span, ...] = ()  # the teacher's own answer
+    trusted: bool = True
+    confidence: float | None = None
+
+    @property
+    def target(self) -> tuple[Span, ...]:
+        """The best that is known of when it happens."""
+        return self.spans or self.guess
 
     @property
     def key(self) -> str:

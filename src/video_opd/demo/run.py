@@ -25,7 +25,8 @@ def run_demo(
     """Returns the mIoU on held-out videos of the teacher, and of the student before and after."""
     _clear(out)
     log.info("Generating %d videos, in which coloured squares take turns, in %s.", train_videos + test_videos, out)
-    write_jsonl(out / "train.jsonl", make_videos(out, "train", train_videos, seed))
+    write_jsonl(out / "train.jsonl", rows := make_videos(out, "train", train_videos, seed))
+    write_jsonl(out / "queries.jsonl", ({"video": row["video"], "query": row["query"]} for row in rows))
     write_jsonl(out / "test.jsonl", make_videos(out, "test", test_videos, seed))
     for role in ("teacher", "student"):
         shutil.copytree(MODELS / role, out / role, copy_function=shutil.copyfile)
@@ -42,7 +43,7 @@ def run_demo(
     try:
         scores = {"teacher": miou("teacher", out / "teacher"), "before": miou("before", out / "student")}
         pair = {"student": out / "student", "teacher": out / "teacher"}
-        train(**pair, data=out / "train.jsonl", out=out / "run", steps=steps, seed=seed, device="cpu")
+        train(**pair, data=out / "queries.jsonl", out=out / "run", steps=steps, seed=seed, device="cpu")
         scores["after"] = miou("after", out / "run" / "model")
     finally:
         torch.set_num_threads(threads)

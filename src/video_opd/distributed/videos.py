@@ -20,7 +20,7 @@ _VIDEOS_A_TURN = 4  # for each rank, between two exchanges of results; more woul
 
 
 def deal(
-    batches: Iterable[list[Group]], cost: Cost, load: Callable[[Group], Loaded], workers: int, bad: BadVideos
+    batches: Iterable[Sequence[Group]], cost: Cost, load: Callable[[Group], Loaded], workers: int, bad: BadVideos
 ) -> Generator[Iterator[tuple[Group, Loaded | VideoError]]]:
     """This rank's videos of each batch, loaded ahead. Use up one batch before asking for the next."""
     ahead, shares = tee(world.share(batch, cost) for batch in batches)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from video_opd.config.model import RuntimeOptions
 from video_opd.engine import attention
 from video_opd.engine.plain import PlainSession
@@ -16,10 +18,13 @@ from video_opd.models.source import ModelSource, shared_vocabulary
 
 
 def load_models(
-    sources: Sequence[ModelSource], options: RuntimeOptions, placements: Sequence[Placement] = ()
+    sources: Sequence[ModelSource], options: RuntimeOptions, placements: Sequence[Placement] = (), paired: bool = True
 ) -> list[Model]:
-    """A model, or a student and its teachers. Whatever can be checked is, before any weights load."""
-    vocabulary = shared_vocabulary(*sources)
+    """A model, or a student and its teachers. Whatever can be checked is, before any weights load.
+
+    Models that are `paired` score each other's tokens, and so must share them.
+    """
+    vocabularies = [shared_vocabulary(*sources)] * len(sources) if paired else list(map(shared_vocabulary, sources))
     for source in sources:
         _ = source.prompter  # making it checks the template and the budget
     cache = None
@@ -27,13 +32,15 @@ def load_models(
         if options.engine == "plain" or not any(family_of(source.config) for source in sources):
             raise UserError("--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out.")
         cache = FeatureCache(options.feature_cache, options.feature_cache_gb)
-    each = zip(sources, placements or [Placement()] * len(sources), strict=True)
-    models = [Model(source, placement, vocabulary, options, cache) for source, placement in each]
+    each = zip(sources, placements or [Placement()] * len(sources), vocabularies, strict=True)
+    models = [Model(*parts, options, cache) for parts in each]
     for model in (model for model in models if model.family):
         model.network.get_decoder().set_attn_implementation(attention.NAME)
     return models
 
 
-def prefill(model: Model, prefix: Prefix, train: bool = False) -> Session:
+def prefill(model: Model, prefix: Prefix, train: bool = False, known: dict[int, Tensor] | None = None) -> Session:
     """Pays for the video. `train` alone decides whether there will be a gradient, whatever torch's mode is."""
-    return (SharedSession if model.family else PlainSession)(model, prefix, train)
+    if not model.family:
+        return PlainSession(model, prefix, train)
+    return SharedSession(model, prefix, model.features(prefix, known), train)

@@ -27,13 +27,13 @@ class SharedSession(Session):
     answered_at_once = 64
     scored_at_once = 16
 
-    def __init__(self, model: Model, prefix: Prefix, train: bool) -> None:
+    def __init__(self, model: Model, prefix: Prefix, features: Tensor, train: bool) -> None:
         super().__init__(model, train)
         assert model.family
         self._decoder, self._head = model.network.get_decoder(), model.network.get_output_embeddings()
         self._device, recorder = model.network.device, Recorder()
         with self._running(gradient=train):
-            inputs = model.family.text_inputs(model.network, prefix.inputs, model.features(prefix))
+            inputs = model.family.text_inputs(model.network, prefix.inputs, features)
             self._first_position = int(inputs["position_ids"][..., -1].max()) + 1  # a prefix ends in a text token
             inputs["position_ids"] = to_device(inputs["position_ids"], self._device)
             self._decoder(**inputs, use_cache=False, shared=recorder)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.config.model import ModelOptions
-from video_opd.data.annotations import load_samples
+from video_opd.data.annotations import Files, load_samples, named
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.devices import pick_device, pick_dtype
@@ -24,7 +24,8 @@ from video_opd.files import claimed
 from video_opd.formats import SCORES
 from video_opd.grounding.choices import CHOICE_PROMPT
 from video_opd.inference.answering import answer
-from video_opd.inference.model_set import LoadedVideo, ModelSet, load_model
+from video_opd.inference.model_set import ModelSet, load_model
+from video_opd.inference.video import LoadedVideo
 from video_opd.models.source import ModelSource
 from video_opd.version import VERSION
 
@@ -34,7 +35,7 @@ PathLike = str | os.PathLike[str]
 
 
 def evaluate(
-    model: PathLike, data: PathLike, videos: PathLike | None = None, out: PathLike | None = None, **settings: Any
+    model: PathLike, data: Files, videos: PathLike | None = None, out: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
     """Returns the scores, in percent. With `out`, it also writes them and the predictions there, and a
     second call goes on from where the first stopped."""
@@ -44,7 +45,7 @@ def evaluate(
 
 
 def _evaluate(
-    model: PathLike, data: PathLike, videos: PathLike | None, out: Path | None, options: ModelOptions
+    model: PathLike, data: Files, videos: PathLike | None, out: Path | None, options: ModelOptions
 ) -> dict[str, Any]:
     samples = scorable(load_samples(data, videos), data)
     if asks_questions(samples) and options.inputs.prompt is None:  # a model's own prompt asks for a span
@@ -103,12 +104,12 @@ def _prediction(sample: Sample, answered: tuple[str, float | None] | None, bad: 
     return Prediction.from_answer(replace(sample, duration=sample.duration or answered[1]), answered[0])
 
 
-def _protocol(model: ModelSource, data: PathLike, samples: Sequence[Sample], options: ModelOptions) -> dict[str, Any]:
+def _protocol(model: ModelSource, data: Files, samples: Sequence[Sample], options: ModelOptions) -> dict[str, Any]:
     """What a score depends on. The same model gives very different figures under other settings."""
     return {
         "model": model.name,
         "model_hash": model.identity(),
-        "data": os.fspath(data),
+        "data": named(data),
         "data_hash": digest(samples),
         **model.spec.protocol(),
         "dtype": str(pick_dtype(options.runtime.dtype, pick_device(options.runtime.device))).removeprefix("torch."),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from video_opd.data.annotations import read_annotations
+from video_opd.data.annotations import Files, named, read_each_file
 from video_opd.data.finder import same_folders, video_id
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
@@ -19,7 +19,7 @@ from video_opd.evaluation.summary import difference, summarize
 log = logging.getLogger(__name__)
 
 
-def score(paths: Sequence[Path], data: Path | None = None) -> dict[str, Any]:
+def score(paths: Sequence[Path], data: Files | None = None) -> dict[str, Any]:
     """One file's scores; or for two, `first`, `second` and their `difference`."""
     files = [read_predictions(path) for path in paths]
     for path, file in zip(paths, files, strict=True):
@@ -29,7 +29,7 @@ def score(paths: Sequence[Path], data: Path | None = None) -> dict[str, Any]:
             raise UserError(f"{path}, {file.faults[0]}. Mend it; with --data, a few such count as misses.")
         if file.faults:
             log.warning("%d records of %s cannot be read, such as %s.", len(file.faults), path, file.faults[0])
-    samples = read_annotations(data).samples if data else _own_samples(paths, files)
+    samples = [s for part in read_each_file(data) for s in part] if data else _own_samples(paths, files)
     if data:
         scorable(samples, data)
     matched = [_matched(path, file, samples) for path, file in zip(paths, files, strict=True)]
@@ -39,7 +39,8 @@ def score(paths: Sequence[Path], data: Path | None = None) -> dict[str, Any]:
     return {"first": results[0], "second": results[1], "difference": difference(*matched)}
 
 
-def scorable(samples: Sequence[Sample], data: object) -> list[Sample]:
+def scorable(samples: Sequence[Sample], files: Files) -> list[Sample]:
+    data = named(files)
     kept = [sample for sample in samples if sample.scorable]
     if not any(sample.spans or sample.choice for sample in kept):
         raise UserError(f"{data} has no labels to score against. Add start and end, or see `video-opd check`.")

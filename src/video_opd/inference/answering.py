@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from video_opd.data.samples import Sample
-from video_opd.engine.session import Branch, Session
+from video_opd.engine.session import Branch
 from video_opd.grounding.choices import write_question
-from video_opd.inference.model_set import LoadedVideo
-from video_opd.teachers.served import ServedSession
+from video_opd.inference.video import LoadedVideo
 
 Role = Literal["student", "teacher"]
 
@@ -27,11 +26,13 @@ def answer(
     seeds: Sequence[str] = (),
 ) -> list[Reply]:
     """A reply for each entry, greedy at temperature 0. Repeat a sample, each time with another seed, for more."""
-    asked: dict[Session | ServedSession, list[int]] = defaultdict(list)
+    asked: dict[object, list[int]] = defaultdict(list)
     for place, sample in enumerate(samples):
-        asked[video.student if by == "student" else video.teacher(sample)].append(place)
+        hint = sample.target if video.is_hinted(sample) else None
+        asked[(video.models.teacher_of(sample), hint) if by == "teacher" else None].append(place)
     replies = {}
-    for session, places in asked.items():
+    for places in asked.values():
+        session = video.teacher(samples[places[0]]) if by == "teacher" else video.student
         queries = [_question(samples[place]) for place in places]
         branches = session.answer(queries, temperature, [seeds[place] for place in places] if seeds else ())
         for place, branch in zip(places, branches, strict=True):

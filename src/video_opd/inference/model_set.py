@@ -1,26 +1,26 @@
 """The models of one job: a student, its teachers, and perhaps its own start as a reference."""
 
-from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from video_opd.config.groups import TeacherOptions
 from video_opd.config.model import ModelOptions
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample
-from video_opd.data.video import decode
+from video_opd.data.video import Planner, decode
 from video_opd.devices import memory_advice
 from video_opd.distributed.sharding import can_shard, shard_teacher
 from video_opd.distributed.videos import costs, map_videos
-from video_opd.engine.prefill import load_models, prefill
-from video_opd.engine.session import Session
-from video_opd.errors import VideoError
+from video_opd.engine.prefill import load_models
+from video_opd.errors import UserError, VideoError
+from video_opd.inference.video import LoadedVideo
 from video_opd.models.model import Model, Placement
 from video_opd.models.source import ModelSource, shared_vocabulary
+from video_opd.teachers.chat import ChatModel
 from video_opd.teachers.routing import Teacher, route
-from video_opd.teachers.served import ServedModel, ServedSession
+from video_opd.teachers.served import ServedModel
 from video_opd.teachers.server import Server
 
 Result = TypeVar("Result")
@@ -33,6 +33,10 @@ class ModelSet:
     experts: dict[str, Teacher] = field(default_factory=dict)  # by a sample's route
     reference: Model | None = None
     workers: int = 0  # threads that load videos ahead
+    hint: str | None = None  # how teachers are shown each sample's moment in training
+
+    def has_teacher(self, sample: Sample) -> bool:
+        return bool(self.teacher) or sample.route in self.experts
 
     def teacher_of(self, sample: Sample) -> Teacher:
         teacher = self.experts.get(sample.route, self.teacher)
@@ -40,28 +44,43 @@ class ModelSet:
         return teacher
 
     def load(
-        self, samples: Sequence[Sample], student: bool = True, teachers: bool = True, train: bool = False
-    ) -> "LoadedVideo":
-        """Decodes the samples' video once, and gives it to each model as that wants it. Safe in another thread."""
+        self,
+        samples: Sequence[Sample],
+        student: bool = True,
+        teachers: bool = True,
+        train: bool = False,
+        windows: bool = False,
+        hints: bool = False,
+        move: Callable[[LoadedVideo], LoadedVideo] | None = None,
+    ) -> LoadedVideo:
+        """Decodes the samples' video once, and gives it to each model as that wants it. Safe in another thread.
+
+        With `windows`, vision features are kept for those to come. `move` picks a window to take the video's place.
+        Teachers get their hints in training, or with `hints`.
+        """
         wanted: list[Teacher | None] = [self.student, self.reference if train else None] if student else []
-        if teachers and (self.teacher or self.experts):
-            wanted += map(self.teacher_of, samples)
-        models = [model for model in dict.fromkeys(wanted) if model]
-        prefixes: dict[Teacher, Any] = {}
-        made: dict[object, Any] = {}  # two sizes of one model take the same tensors
-        for model, video in zip(models, decode(samples[0].footage, [m.prompter.plan for m in models]), strict=True):
-            need = (model.prompter.signature if isinstance(model, Model) else model, video.frames.shape, *video.times)
-            prefixes[model] = made[need] = made.get(need) or model.prepare(video)
-        return LoadedVideo(self, prefixes, train)
+        taught = [sample for sample in samples if self.has_teacher(sample)] if teachers else []
+        models = [model for model in dict.fromkeys([*wanted, *map(self.teacher_of, taught)]) if model]
+        hinted = bool(self.hint and (train or hints))
+        zooms = {(self.teacher_of(s), s.target): None for s in taught if s.target and hinted and self.hint == "zoom"}
+        plans: list[Planner] = [
+            *(model.prompter.plan for model in models),
+            *(partial(cast(Model, m).prompter.zoom, s[0]) for m, s in zooms),
+        ]
+        videos = decode(samples[0].footage, plans)
+        whole, close = dict(zip(models, videos, strict=False)), dict(zip(zooms, videos[len(models) :], strict=True))
+        loaded = LoadedVideo(self, whole, samples, train, hinted, windows, close)
+        return move(loaded).prepared() if move else loaded.prepared()
 
     def map_videos(
         self,
         title: str,
         groups: Sequence[Group],
-        work: Callable[[Group, "LoadedVideo"], Result],
+        work: Callable[[Group, LoadedVideo], Result],
         bad: BadVideos,
         student: bool = True,
         teachers: bool = True,
+        **how: Any,
     ) -> Generator[tuple[Group, Result | VideoError]]:
         def careful(group: Group, video: LoadedVideo) -> Result:
             with memory_advice(group[0].video):
@@ -69,44 +88,10 @@ class ModelSet:
             video.close()
             return result
 
-        load = partial(self.load, student=student, teachers=teachers)
+        load = partial(self.load, student=student, teachers=teachers, **how)
         return map_videos(
             title, groups, costs(groups, self.student.prompter.video_tokens), load, careful, self.workers, bad
         )
-
-
-class LoadedVideo:
-    """A model is prefilled when it is first asked, so one that is not needed costs nothing."""
-
-    def __init__(self, models: ModelSet, prefixes: dict[Teacher, Any], train: bool) -> None:
-        self.models, self.prefixes, self.trains = models, prefixes, train
-        self._sessions: dict[Teacher, Any] = {}
-        self.duration: float = next(iter(prefixes.values())).duration
-
-    def session(self, model: Teacher) -> Any:
-        if model not in self._sessions:
-            prefix, train = self.prefixes[model], self.trains and model is self.models.student
-            self._sessions[model] = prefill(model, prefix, train) if isinstance(model, Model) else prefix
-        return self._sessions[model]
-
-    @property
-    def student(self) -> Session:
-        return self.session(self.models.student)
-
-    def teacher(self, sample: Sample) -> Session | ServedSession:
-        return self.session(self.models.teacher_of(sample))
-
-    def passes(self) -> Counter[str]:
-        """How often the student and the others have read the prompt."""
-        passes: Counter[str] = Counter(student_passes=0, teacher_passes=0)
-        for model, session in self._sessions.items():
-            passes["student_passes" if model is self.models.student else "teacher_passes"] += session.passes
-        return passes
-
-    def close(self) -> None:
-        """Frees the pixels, keys and values before the next video takes their room."""
-        self._sessions.clear()
-        self.prefixes.clear()
 
 
 def load_model(source: ModelSource, options: ModelOptions) -> ModelSet:
@@ -120,19 +105,27 @@ def load_model_set(
     samples: Sequence[Sample],
     reference: bool = False,
     shard_student: bool = False,
+    paired: bool = True,
 ) -> ModelSet:
-    """Teachers that no sample needs stay unloaded."""
+    """Teachers that no sample needs stay unloaded. Unless `paired`, they only answer, and may be of any family."""
     source = ModelSource(student, options)
     teacher, experts, local, urls = route(teachers, samples, source, options)
     named: dict[str, Teacher] = {}
     for url in urls:  # before the slow loading
-        server = Server(url, teachers.teacher_timeout, teachers.teacher_retries)
         like = ModelSource(student, teachers.applied_to(options))
-        named[url] = ServedModel(server, like, shared_vocabulary(source, *local.values()))
+        if teachers.teacher_model:
+            named[url] = ChatModel(url, teachers, like.spec)
+        else:
+            server = Server(url, teachers.teacher_timeout, teachers.teacher_retries)
+            named[url] = ServedModel(server, like, shared_vocabulary(source, *(local.values() if paired else ())))
+    if teachers.teacher_hint == "zoom" and not all(s.prompter.geometry.reads_times for s in local.values() or [source]):
+        raise UserError(
+            "--teacher-hint zoom needs a teacher that is told each frame's time, as Qwen3-VL is. Use marks."
+        )
     placements = [Placement(shard_student and can_shard())]
     placements += [Placement(teachers.shard_teacher and can_shard(), teachers.teacher_bits)] * len(local)
     placements += [Placement()] * reference
-    first, *rest = load_models([source, *local.values(), *[source] * reference], options.runtime, placements)
+    first, *rest = load_models([source, *local.values(), *[source] * reference], options.runtime, placements, paired)
     for name, model in zip(local, rest, strict=False):
         named[name] = model
         if model.placement.sharded:
@@ -143,4 +136,5 @@ def load_model_set(
         experts={its_route: named[name] for its_route, name in experts.items()},
         reference=rest[-1] if reference else None,
         workers=options.runtime.workers,
+        hint=teachers.teacher_hint,
     )

@@ -7,7 +7,7 @@ is short, and there is one for each query.
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -20,7 +20,9 @@ from video_opd.data.samples import Sample
 from video_opd.data.video import Plan, Video, open_footage
 from video_opd.errors import UserError, VideoError
 from video_opd.grounding.prompts import QUERY, THINKING
+from video_opd.grounding.spans import Span
 from video_opd.inputs.geometry import Geometry
+from video_opd.inputs.windows import around
 
 PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids")
 
@@ -72,6 +74,12 @@ class Prompter:
 
     def plan(self, duration: float, size: tuple[int, int]) -> Plan:
         return self.geometry.plan(self.spec, duration, size)
+
+    def zoom(self, span: Span, duration: float, size: tuple[int, int]) -> Plan:
+        """The whole budget, spent near one span. Frames keep the video's times, so that an answer means the same."""
+        window = around(span, duration)
+        plan = self.plan(window.length, size)
+        return replace(plan, times=tuple(window.start + time for time in plan.times))
 
     def video_tokens(self, samples: Sequence[Sample]) -> int:
         """Of the samples' video, without decoding it. 0 if it cannot be opened."""

@@ -75,14 +75,20 @@ class Model:
             prefix, inputs=prefix.inputs | {n: upload(v, self.device, self.dtype) for n, v in pixels.items()}
         )
 
+    @torch.inference_mode(False)
     @torch.no_grad()
-    def features(self, prefix: Prefix) -> Tensor:
-        """The vision tower's output, with a row for each group of frames."""
+    def features(self, prefix: Prefix, known: dict[int, Tensor] | None = None) -> Tensor:
+        """The vision tower's output, with a row for each group of frames. `known` keeps them for other windows."""
         assert self.family
         encode = partial(self.family.encode, self.network, prefix.inputs)
         if self._cache:
             return self._cache.features(self._vision, prefix.frames, encode, self.device)
-        return encode(list(range(len(prefix.frames))))
+        if known is None:
+            return encode(list(range(len(prefix.frames))))
+        names = [hash(group.tobytes()) for group in prefix.frames]
+        if missing := {name: index for index, name in enumerate(names) if name not in known}:
+            known.update(zip(missing, encode(list(missing.values())), strict=True))
+        return torch.stack([known[name] for name in names])
 
     def weights_changed(self) -> None:
         self.revision += 1

@@ -168,7 +168,7 @@ def shared_vocabulary(student: ModelSource, *teachers: ModelSource) -> Vocabular
                 raise UserError(
                     f"The student and the teacher have different tokenizers: {token!r} is id "
                     f"{ours.get(token)} in {student.name} and {theirs.get(token)} in {teacher.name}. "
-                    "Choose a teacher from the student's family."
+                    "Choose a teacher from the student's family, or give --teacher-loss spans."
                 )
     ends = list(dict.fromkeys(token for model in models for token in model.end_tokens))
     if max(ends) >= size:

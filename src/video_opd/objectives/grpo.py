@@ -9,30 +9,43 @@ from video_opd.grounding.answers import parse_spans
 from video_opd.grounding.prompts import is_well_formed
 from video_opd.grounding.rewards import REWARDS
 from video_opd.grounding.spans import best_match
-from video_opd.objectives.imitation import EXACT
+from video_opd.objectives.imitation import EXACT, teacher_term
 from video_opd.objectives.losses import policy_gradient
 from video_opd.objectives.method import Answer, Objective
+from video_opd.objectives.own_reward import own_reward
 
 
-def grpo(reward: str, format_reward: float, reference_kl: float) -> list[Objective]:
-    """The loss stays near 0 whatever is learned, so look at the reward."""
+def grpo(
+    reward: str,
+    format_reward: float,
+    reference_kl: float,
+    teacher_weight: float | None,
+    teacher_loss: str | None,
+    estimator: str,
+) -> list[Objective]:
+    """GRPO's own loss stays near 0 whatever is learned, so look at the reward."""
     policy = Objective(
         lambda s: policy_gradient(s.student, s.tokens),
-        samples="labelled",
+        samples="labelled" if reward in REWARDS else "all",
         reward=partial(span_reward, reward, format_reward),
         advantages=group_advantages,
         rollouts=8,
     )
-    anchor = replace(EXACT, scored_by="reference", samples="labelled", weight=reference_kl)
-    return [policy, anchor] if reference_kl else [policy]
+    anchor = replace(EXACT, scored_by="reference", samples=policy.samples, weight=reference_kl)
+    teacher = replace(teacher_term(teacher_loss, estimator), weight=teacher_weight or 0.0)
+    return [objective for objective in (policy, anchor, teacher) if objective.weight]
 
 
 def span_reward(name: str, format_reward: float, answer: Answer) -> float:
     text, sample, duration, spec = answer
-    if not (spans := parse_spans(text)):
-        return 0.0
-    fit = best_match(spans, sample.spans, sample.best_of, lambda span, label: REWARDS[name](span, label, duration))
-    return fit + format_reward * is_well_formed(text, spec.answer_format, spec.thinking)
+    spans = parse_spans(text)
+    bonus = format_reward * is_well_formed(text, spec.answer_format, spec.thinking) if spans else 0.0
+    if name not in REWARDS:
+        return own_reward(name)(answer) + bonus
+    return (
+        best_match(spans, sample.spans, sample.best_of, lambda span, label: REWARDS[name](span, label, duration))
+        + bonus
+    )
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,6 +20,12 @@ def reverse_kl(student: Tensor, teacher: Tensor) -> Tensor:
 def forward_kl(student: Tensor, teacher: Tensor) -> Tensor:
     """KL(π_T ‖ π)."""
     return reverse_kl(teacher, student)
+
+
+def jensen_shannon(student: Tensor, teacher: Tensor) -> Tensor:
+    """The mean of each one's KL to their even mixture. It is at most ln 2."""
+    mixture = student.logaddexp(teacher) - math.log(2)
+    return (reverse_kl(student, mixture) + reverse_kl(teacher, mixture)) / 2
 
 
 def sampled_reverse_kl(student: Tensor, teacher: Tensor, tokens: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from video_opd.config.model import InputSpec
@@ -12,7 +13,17 @@ from video_opd.data.samples import Sample
 if TYPE_CHECKING:
     from torch import Tensor
 
-Need = Literal["student answers", "label answers", "labels", "reward", "teacher", "teacher's vocabulary", "reference"]
+Need = Literal[
+    "student answers",
+    "label answers",
+    "teacher answers",
+    "labels",
+    "reward",
+    "teacher",
+    "teacher's scores",
+    "teacher's vocabulary",
+    "reference",
+]
 
 
 class Scored(NamedTuple):
@@ -35,20 +46,22 @@ class Answer(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Objective:
     loss: Callable[[Scored], Tensor]  # one value for each token
-    answers: Literal["student", "label"] = "student"  # sampled from the student, or the label written out
+    answers: Literal["student", "label", "teacher"] = "student"  # sampled, or a span written in the student's words
     scored_by: Literal["teacher", "reference"] | None = None  # the reference is the student as it started
     whole_vocabulary: bool = True  # if not, `target` holds only each token's own log-probability
-    samples: Literal["all", "labelled", "unlabelled"] = "all"  # those that it teaches
+    samples: Literal["all", "labelled", "unlabelled", "rejected"] = "all"  # the last: unlabelled, and failed the check
     weight: float = 1.0
+    checked: bool = False  # whether its teacher is checked unless the user says otherwise
     skips: Callable[[Answer], bool] | None = None  # answers that it leaves alone; they still count in the mean
     reward: Callable[[Answer], float] | None = None
     # From the rewards of a query's answers, a factor for each one's loss. At 0, it is not even scored.
     advantages: Callable[[Sequence[float]], Sequence[float]] = tuple
     rollouts: int = 1  # by default; more than 1 means that it compares a query's answers
 
-    @property
+    @cached_property
     def needs(self) -> set[str]:
         found = {f"{self.answers} answers", self.scored_by, "reward" if self.reward else None}
+        found |= {"teacher's scores" if self.scored_by == "teacher" else None, "teacher" * (self.answers == "teacher")}
         found.add("labels" if self.samples == "labelled" or self.answers == "label" else None)
         found.add("teacher's vocabulary" if self.scored_by == "teacher" and self.whole_vocabulary else None)
         return set(filter(None, found))
@@ -62,6 +75,10 @@ class Objective:
         return [0.0 if self.skips and self.skips(answer) else self.weight * each for answer, each in pairs], rewards
 
     def teaches(self, sample: Sample) -> bool:
+        if self.samples == "rejected":
+            return not (sample.spans or sample.trusted)
+        if ("teacher" in self.needs and not sample.trusted) or (self.answers == "teacher" and not sample.guess):
+            return False
         return self.samples != "unlabelled" if sample.spans else "labels" not in self.needs
 
 
@@ -73,3 +90,11 @@ class Method:
 
     def needs(self, what: Need) -> bool:
         return any(what in objective.needs for objective in self.objectives)
+
+    def teaches(self, sample: Sample) -> bool:
+        return any(objective.teaches(sample) for objective in self.objectives)
+
+    @property
+    def mixes(self) -> bool:
+        """Whether labelled and unlabelled samples are taught in different ways."""
+        return self.needs("labels") and not all("labels" in objective.needs for objective in self.objectives)

@@ -12,6 +12,7 @@ from typing import Any
 from video_opd.objectives.method import Method, Objective
 
 PRESETS = {  # as module:function, in this package
+    "mixed": "imitation:mixed",
     "opd": "imitation:opd",
     "grpo": "grpo:grpo",
     "sft": "imitation:sft",
@@ -23,7 +24,9 @@ COMPARED = ("opd", "grpo", "sft", "op-rkd", "op-fkd")  # unless compare is told 
 
 def preset(name: str, settings: Mapping[str, Any], served: bool = False) -> Method:
     """A `served` teacher scores only the tokens that were written, which leaves the sampled estimator."""
-    settings = {**settings, "estimator": "sampled"} if served else settings
+    settings = {**settings, "has_teacher": bool(settings.get("teacher") or settings.get("experts"))}
+    settings |= {"estimator": "sampled"} if served else {}
+    settings |= {"teacher_loss": settings["teacher_loss"] or "spans"} if settings.get("teacher_model") else {}
     objectives = _function(name)(**{setting: settings[setting] for setting in settings_of(name)})
     return Method(
         objectives, settings["rollouts"] or max(each.rollouts for each in objectives), settings["temperature"]
@@ -32,7 +35,13 @@ def preset(name: str, settings: Mapping[str, Any], served: bool = False) -> Meth
 
 def divergence(rollouts: int | None, temperature: float, served: bool) -> Method:
     """How validation measures the distance to the teacher, whatever the run trains on."""
-    settings = {"estimator": "exact", "coupling": False, "rollouts": rollouts, "temperature": temperature}
+    settings = {
+        "teacher_loss": None,
+        "estimator": "exact",
+        "coupling": False,
+        "rollouts": rollouts,
+        "temperature": temperature,
+    }
     return preset("opd", settings, served)
 
 

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from video_opd.comparison import plot, summary
 from video_opd.config.model import InputSpec
 from video_opd.curriculum.dropped import explain
+from video_opd.curriculum.verdicts import REASONS
 from video_opd.evaluation.summary import collapse, difference, overall
 from video_opd.files import write_text
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
@@ -20,6 +21,7 @@ from video_opd.report.failures import STRIPS, failures
 from video_opd.report.sources import Answers, Run, read_sources
 
 _PHASES = {
+    "check": "checking the teacher",
     "selection": "selection",
     "videos": "waiting for videos",
     "student": "the student reads and answers",
@@ -47,6 +49,7 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
         runs=[_run(run) for run in sources.runs],
         failures=failures(grounded) if grounded else None,
         strips=STRIPS,
+        reasons=REASONS,
     )
     write_text(folders[0] / "report.html", [page.encode(errors="replace").decode()])  # JSON allows half a character
     return folders[0] / "report.html"
@@ -92,6 +95,7 @@ def _run(run: Run) -> dict[str, Any]:
         "curves": charts.curves(run),
         "time": _time(run),
         "selections": [s | {"why": explain(s["dropped"])} for row in run.steps if (s := row.get("selection"))],
+        "check": run.check if run.check and run.check["check"] != "none" else None,
         "pools": charts.pools(run.pools) if run.pools else None,
         "objections": {title: its for title, its in groups.items() if its},
     }
@@ -105,4 +109,5 @@ def _time(run: Run) -> list[tuple[str, float]]:
         seconds.update(selection=row.get("selection", {}).get("seconds", 0))
     if seconds["student"]:
         seconds["rest"] = run.summary.get("seconds", 0) - seconds.total()
+    seconds["check"] = run.check["seconds"] if run.check else 0  # it comes before the run's clock starts
     return [(title, seconds[name]) for name, title in _PHASES.items() if seconds[name] > 0]

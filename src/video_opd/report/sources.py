@@ -10,7 +10,7 @@ from video_opd.errors import UserError
 from video_opd.evaluation.formats import read_predictions
 from video_opd.evaluation.predictions import Prediction
 from video_opd.files import read_log
-from video_opd.formats import COMPARISON, POOL, RUN_SUMMARY, SCORES
+from video_opd.formats import COMPARISON, POOL, RUN_SUMMARY, SCORES, TEACHER_CHECK
 from video_opd.training.output.folder import RunFolder
 
 _ORDER = {"before": 0, "after": 1, "teacher": 2}
@@ -23,6 +23,7 @@ class Run(NamedTuple):
     steps: list[dict[str, Any]]
     summary: dict[str, Any]  # empty until it has finished
     pools: list[dict[str, Any]]  # one for each round of selection
+    check: dict[str, Any] | None  # of the teacher
 
 
 class Answers(NamedTuple):
@@ -90,7 +91,8 @@ def _run(name: str, folder: RunFolder) -> Run:
     config = folder.settings()
     summary = RUN_SUMMARY.read(folder.summary) if folder.summary.is_file() else {}
     pools = [POOL.read(file) for number in range(config["rounds"]) if (file := folder.pool(number + 1)).is_file()]
-    return Run(name, folder, config, list(read_log(folder.metrics)), summary, pools)
+    check = TEACHER_CHECK.read(folder.check) if folder.check.is_file() else None
+    return Run(name, folder, config, list(read_log(folder.metrics)), summary, pools, check)
 
 
 def _role(path: Path, protocol: dict[str, Any], runs: Sequence[Run]) -> str:

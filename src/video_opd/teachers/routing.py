@@ -10,11 +10,12 @@ from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.models.model import Model
 from video_opd.models.source import ModelSource
+from video_opd.teachers.chat import ChatModel
 from video_opd.teachers.served import ServedModel
 
 log = logging.getLogger(__name__)
 
-Teacher = Model | ServedModel
+Teacher = Model | ServedModel | ChatModel
 
 
 class Routes(NamedTuple):

@@ -1,4 +1,4 @@
-"""Talking to a vLLM server, with time-outs and a bounded number of retries."""
+"""Talking to a teacher's server, with time-outs and a bounded number of retries."""
 
 import logging
 import os
@@ -19,6 +19,11 @@ _REMEDIES = {
     403: "Start it with --enable-scale-out --trust-request-mm-kwargs.",
     404: "It must be vLLM 0.35 or later, with the model that it had at the start.",
 }
+CHAT_KEY = "TEACHER_API_KEY"
+_CHAT = {
+    401: f"Put its API key in the variable {CHAT_KEY}.",
+    404: "Check --teacher-model, and that the URL has its /v1.",
+}
 
 
 class ServerError(Stopped):
@@ -26,9 +31,10 @@ class ServerError(Stopped):
 
 
 class Server:
-    def __init__(self, url: str, timeout: float, retries: int) -> None:
-        self.url, self._retries = url.rstrip("/").removesuffix("/v1"), retries
-        self._key = os.environ.get(KEY, "").strip()
+    def __init__(self, url: str, timeout: float, retries: int, chat: bool = False) -> None:
+        """A `chat` API is anyone's, so it never gets the key that is meant for vLLM."""
+        self.url, self._retries = url.rstrip("/").removesuffix("" if chat else "/v1"), retries
+        self._key, self._remedies = os.environ.get(CHAT_KEY if chat else KEY, "").strip(), _CHAT if chat else _REMEDIES
         headers = {b"Authorization": f"Bearer {self._key}".encode()} if self._key else {}
         self._client = httpx.Client(headers=headers | {b"Content-Type": b"application/json"}, timeout=timeout)
         self._gave_up: ServerError | None = None
@@ -49,7 +55,7 @@ class Server:
             else:
                 trouble = f"answered {response.status_code} ({_reason(response)})"
                 if response.status_code < 500 and response.status_code not in (408, 429):
-                    raise self.error(f"{trouble}. {_REMEDIES.get(response.status_code, '')}".strip())
+                    raise self.error(f"{trouble}. {self._remedies.get(response.status_code, '')}".strip())
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
                     wait = int(asked)
             if attempt < retries:
@@ -72,7 +78,10 @@ class Server:
 def _whole(response: httpx.Response) -> dict[str, Any]:
     """A server that shuts down sends what it has so far, with status 200."""
     reply = dict(response.json())
-    if any(dict(choice).get("finish_reason") not in ("stop", "length") for choice in reply.get("choices", ())):
+    if any(
+        dict(choice).get("finish_reason") not in ("stop", "length", "content_filter")
+        for choice in reply.get("choices", ())
+    ):
         raise ValueError("it aborted the request")
     return reply
 

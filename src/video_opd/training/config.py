@@ -10,8 +10,8 @@ from video_opd.config.settings import Part, Settings, UserPath, composed
 from video_opd.objectives.method import Method
 from video_opd.objectives.presets import PRESETS, preset, settings_of
 
-_METHODS = "opd distils, and needs no labels. sft and grpo learn from labels. The manual's Training page has all."
-_SELECTION = "trpv teacher_predictions teacher_threshold dbtp disagreement sampler score_cache rounds other_queries"
+_METHODS = "mixed learns from labels where there are any, and from a checked teacher elsewhere. opd only distils."
+_SELECTION = "trpv teacher_predictions dbtp disagreement sampler rounds other_queries"
 # How a run is carried out, which may change when it goes on.
 _CIRCUMSTANCES = """out videos device engine workers feature_cache feature_cache_gb score_cache trust_remote_code
 shard_student shard_teacher teacher_timeout teacher_retries activation_checkpointing
@@ -21,11 +21,11 @@ if TYPE_CHECKING:  # a type checker cannot follow `composed`
 
     class _Learning(groups.BatchOptions, groups.OptimizerOptions, groups.MemoryOptions, groups.ObjectiveOptions): ...
 
-    class _Choosing(groups.TeacherOptions, groups.SelectionOptions, groups.RoundOptions, groups.SamplingOptions): ...
+    class _Choosing(groups.TeacherOptions, groups.CheckOptions, groups.SelectionOptions, groups.RoundOptions): ...
 
     class _Running(InputOptions, RuntimeOptions, groups.ValidationOptions, groups.OutputOptions): ...
 
-    class _Flat(groups.StudentOptions, _Learning, _Choosing, _Running): ...
+    class _Flat(groups.StudentOptions, groups.SamplingOptions, _Learning, _Choosing, _Running): ...
 else:
     _Flat = Settings
 
@@ -45,6 +45,7 @@ class TrainConfig(_Flat):
     objective = Part(groups.ObjectiveOptions)
     sampling = Part(groups.SamplingOptions)
     teachers = Part(groups.TeacherOptions)
+    check = Part(groups.CheckOptions)
     curriculum = Part(groups.RoundOptions)
     selection = Part(groups.SelectionOptions)
     model = Part(ModelOptions)
@@ -54,6 +55,15 @@ class TrainConfig(_Flat):
     def learning(self) -> Method:
         """The objectives that `method` names, as these settings shape them."""
         return preset(self.method, dict(self), self.teachers.served)
+
+    @property
+    def check_kind(self) -> str:
+        return self.teacher_check or ("both" if any(each.checked for each in self.learning.objectives) else "none")
+
+    @property
+    def checks_teacher(self) -> bool:
+        """Even with no check, an objective or a hint may need the teacher's own answers."""
+        return self.check_kind != "none" or self.learning.needs("teacher answers") or bool(self.teacher_hint)
 
     # Short ways to what the parts know.
     on_policy = property(lambda self: self.learning.needs("student answers"))
@@ -78,13 +88,22 @@ class TrainConfig(_Flat):
 
     def idle_settings(self) -> list[str]:
         """Those that were given and that this run has no use for, as when only --method was changed."""
-        method, selects = self.learning, bool(self.curriculum.select and self.selection.measures)
-        optional = [*groups.TeacherOptions.model_fields, *groups.ObjectiveOptions.model_fields]
-        optional += ["epochs", "temperature", "coupling"]
-        used = settings_of(self.method) + ["epochs"] * (not self.batches.steps)
-        used += ["rollouts", "temperature"] * method.needs("student answers") + ["temperature", "coupling"] * selects
-        used += [*groups.TeacherOptions.model_fields] * (method.needs("teacher") or selects)
-        return self.changed(" ".join(name for name in optional if name not in used))
+        method, selects = self.learning, bool(self.select and self.selection.measures)
+        named, samples = settings_of(self.method), method.needs("student answers")
+        distils, scores = method.needs("teacher"), method.needs("teacher's scores")
+        used = dict.fromkeys([*groups.TeacherOptions.model_fields, "teacher_check"], distils or selects)
+        used |= {name: name in named for name in groups.ObjectiveOptions.model_fields}
+        used |= {"rollouts": samples, "epochs": not self.steps, "label_share": method.mixes}
+        used |= {"temperature": samples or selects, "coupling": "coupling" in named or selects}
+        used |= dict.fromkeys(["teacher_hint", "teacher_average"], scores)
+        used["check_threshold"] = used["teacher_check"] and self.check_kind not in ("none", "label")
+        used["estimator"] &= scores and self.teacher_loss in (None, "reverse-kl")
+        used["teacher_loss"] &= distils
+        used["teacher_weight"] &= bool(self.teacher_names)
+        used["reference_kl"] &= method.needs("reference")
+        if self.teacher_check and not (distils or self.select):  # they go with the check
+            used |= {"teacher_threshold": False, "score_cache": False}
+        return self.changed(" ".join(name for name, is_used in used.items() if not is_used))
 
     def without_idle_settings(self) -> "TrainConfig":
         return TrainConfig(**self.model_dump(exclude=set(self.idle_settings())))
@@ -93,8 +112,11 @@ class TrainConfig(_Flat):
         method, teachers, steps, rounds = self.learning, self.teachers, self.batches.steps, self.curriculum.rounds
         if method.needs("teacher") and not teachers.names:
             raise ValueError(f"{self.method} needs a teacher: give --teacher, or learn the labels with --method sft")
-        if method.needs("teacher's vocabulary") and teachers.served:
-            raise ValueError(f"{self.method} needs the whole vocabulary; a served teacher sends less. Use op-rkd")
+        if method.needs("teacher's vocabulary") and teachers.served and not self.teacher_model:
+            remedy = "Leave --teacher-loss out" if self.teacher_loss else "Use op-rkd"
+            raise ValueError(
+                f"{self.method} needs the whole vocabulary, which a served teacher does not send. {remedy}"
+            )
         if method.rollouts < 2 and any(objective.rollouts > 1 for objective in method.objectives):
             raise ValueError(f"{self.method} compares a query's answers with each other: give --rollouts 2 or more")
         if steps and steps < rounds:
@@ -103,9 +125,20 @@ class TrainConfig(_Flat):
             self.selection.check_teachers(teachers)
         else:
             self.refuse_changes(_SELECTION, "without --select")
+        self.selection.check_switches(self.check_kind != "none")
+        if self.teacher_hint == "zoom" and self.random_windows:
+            raise ValueError("A zoom cannot follow --random-windows. Leave them out, or give --teacher-hint marks")
+        if self.val_metric == "kl" and (self.teacher_hint or self.teacher_average):
+            raise ValueError("The kl to a hinted or averaged teacher says nothing of progress. Use --val-metric miou")
+        if not (self.select or self.checks_teacher):
+            self.refuse_changes("teacher_threshold score_cache", "without --select or --teacher-check")
+        if self.teacher_model and method.needs("teacher's scores"):
+            raise ValueError("A chat API scores no tokens, so only its spans can teach. Use --method mixed")
+        if self.teacher_average and (self.teacher != self.student or self.rounds > 1 or self.shard_student):
+            raise ValueError("--teacher-average needs the --student as --teacher, one round, and no --shard-student")
         if not self.memory.lora_rank:
             self.refuse_changes("lora_alpha", "without --lora-rank")
         if not self.validation.val_data:
             self.refuse_changes("val_every val_metric", "without --val-data")
-        if self.validation.val_metric == "kl" and not method.needs("teacher"):
+        if self.validation.val_metric == "kl" and not method.needs("teacher's scores"):
             raise ValueError(f"{self.method} cannot validate by kl. Use --val-metric miou")

@@ -16,8 +16,8 @@ from video_opd.models.source import ModelSource, shared_vocabulary
 from video_opd.objectives.presets import preset
 from video_opd.teachers.routing import route
 from video_opd.training.config import TrainConfig
-from video_opd.training.rounds import Round
-from video_opd.training.run import checked_data
+from video_opd.training.preparation import is_paired, prepare
+from video_opd.training.rounds import Round, chooses_among_unlabelled
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +42,10 @@ class Job(NamedTuple):
 
 def dry_run(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None = None) -> dict[str, Any]:
     """For this machine, or with `gpus` or `gpu_gb` for another."""
-    config = config.without_idle_settings()
-    (samples, _), student = checked_data(config), ModelSource(config.basics.student, config.model)
+    config, samples, _ = prepare(config.without_idle_settings())
+    student = ModelSource(config.student, config.model)
     teachers = route(config.teachers, samples, student, config.model).local.values()
-    shared_vocabulary(student, *teachers)
+    shared_vocabulary(student, *teachers if is_paired(config) else ())
     mean, longest = _prompt_tokens(samples, student)
     steps, videos, answers = _work(samples, config)
 
@@ -67,7 +67,8 @@ def dry_run(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None =
         "steps": steps,
         "video_tokens": round(videos * mean),
         "scored_videos": plan.rounds * len(by_video(samples)) if plan.select and config.selection.measures else 0,
-        "upper_bounds": bool(plan.select),  # which videos are chosen is not known yet
+        "checked_videos": len(by_video(samples)) if config.checks_teacher else 0,
+        "upper_bounds": bool(plan.select) or config.checks_teacher,  # which videos are chosen is not known yet
         "longest_video_tokens": longest,
         "device": job.device,
         "devices": job.devices,
@@ -95,11 +96,12 @@ def _work(samples: Sequence[Sample], config: TrainConfig) -> tuple[int, int, int
     """Steps, passes over a video, and the most answers for one."""
     taken = [sample for sample in samples if sample.path] or list(samples)
     plan, method = config.curriculum, config.learning
+    kept = [s for s in taken if s.spans] if plan.select and chooses_among_unlabelled(taken, config) else []
     if plan.select:  # the most work is when the chosen samples are all about different videos
-        largest = sorted(by_video(taken), key=len, reverse=True)[: plan.select]
+        largest = sorted(by_video(s for s in taken if not (kept and s.spans)), key=len, reverse=True)[: plan.select]
         spare = [sample for group in largest for sample in group[1:]]
         taken = [group[0] for group in largest] + spare[: None if plan.other_queries else plan.select - len(largest)]
-    rounds = [Round.over(taken, number, config) for number in range(1, plan.rounds + 1)]
+    rounds = [Round.over(taken + kept, number, config) for number in range(1, plan.rounds + 1)]
     videos = sum(len(batch) for round_ in rounds for batch in round_.batches(config))
     answers = max(map(len, rounds[0].groups)) * (method.rollouts if method.needs("student answers") else 1)
     return sum(round_.steps for round_ in rounds), videos, answers
@@ -113,6 +115,7 @@ def _gigabytes(job: Job) -> dict[str, float]:
     checkpointing = config.checkpoints_activations(job.device)
     weights = (student.weights + rank * student.lora) * size
     state = trained * (12 if size == 4 else 16)  # the gradient, AdamW's two moments, and for bf16 the master
+    state += 4 * trained * bool(teachers.teacher_average)
     if config.memory.shard_student and devices > 1:
         state = (state + weights) // devices + trained * size
 

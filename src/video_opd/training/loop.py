@@ -17,18 +17,20 @@ from video_opd.distributed.videos import costs, deal, judge_together
 from video_opd.errors import Stopped, UserError, VideoError
 from video_opd.files import append_jsonl
 from video_opd.formats import BEST_VALIDATION
-from video_opd.inference.model_set import LoadedVideo, ModelSet
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.video import LoadedVideo
 from video_opd.models.saving import save_model
 from video_opd.objectives.method import Method
 from video_opd.progress import progress
+from video_opd.training.augmentation import Draw, load_for_step
 from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer, rate_at
 from video_opd.training.output.card import model_card
 from video_opd.training.output.checkpoints import TrainState, save_checkpoint, save_state
 from video_opd.training.output.folder import RunFolder
+from video_opd.training.output.stats import StepStats
 from video_opd.training.output.trackers import Track
 from video_opd.training.rounds import Round
-from video_opd.training.stats import StepStats
 from video_opd.training.step import learn
 from video_opd.training.validation import Validation
 
@@ -52,9 +54,8 @@ def train_step(
         if isinstance(video, VideoError):
             continue
         with memory_advice(samples[0].video, "Lower --video-tokens, or train a LoRA with --lora-rank"):
-            mine.update(learn(video, samples, method, f"{seed} {step}", stats))
-        mine.update(video.passes(), videos=1)
-        video.close()
+            mine.update(learn(video, video.samples, method, f"{seed} {step}", stats))
+        mine.update(video.close(), videos=1)
         if not math.isfinite(mine["loss"]):
             raise UserError(f"The loss on {samples[0].video} in step {step} is not finite. Lower --learning-rate.")
         optimizer.end_video()
@@ -83,6 +84,7 @@ class Loop:
     state: TrainState
     track: Track | None
     config: TrainConfig
+    check: dict[str, Any] | None = None  # what the teacher check found
 
     def run(self, rounds: Iterator[Round]) -> dict[str, Any]:
         """Trains the student, and leaves the best model, or without validation the last, in the folder."""
@@ -116,8 +118,15 @@ class Loop:
             save_state(self.folder.checkpoint(at.step), at)
         method, seed = config.learning, config.sampling.seed
         cost = costs(round_.groups, self.models.student.prompter.video_tokens)
-        load = partial(self.models.load, teachers=method.needs("teacher"), train=True)
-        batches = deal(round_.batches(config, at.done), cost, load, self.models.workers, self.bad)
+        load = partial(load_for_step, self.models, method, config.random_windows)
+        steps = enumerate(round_.batches(config, at.done), at.step + 1)
+        batches = deal(
+            ([Draw(group, f"{seed} {step}") for group in batch] for step, batch in steps),
+            cost,
+            load,
+            self.models.workers,
+            self.bad,
+        )
         with closing(batches), progress("Training", round_.steps, at.done) as advance:
             for batch in batches:
                 rate = rate_at(at.done + 1, round_.steps, config.optimizer)
@@ -133,6 +142,8 @@ class Loop:
         ends_round = at.done == round_.steps
         if at.step == 1 and 2 * record["cut"] > record["answers"]:
             log.warning("Most answers were cut before their end. If they need the room, raise --max-new-tokens.")
+        if at.step == 1 and self.check:
+            record["teacher_check"] = {name: self.check[name] for name in ("seconds", "teacher_passes")}
         if at.selection:
             record |= {"round": at.round} | ({"selection": at.selection} if at.done == 1 else {})
         if self.validation and (
@@ -179,9 +190,9 @@ class Loop:
 
     def _finish(self) -> dict[str, Any]:
         at, student = self.state, self.models.student
-        scores: dict[str, Any] = {}
+        scores: dict[str, Any] = {"teacher_check": self.check} if self.check else {}
         if self.validation:
-            scores = {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
+            scores |= {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
             if at.step not in (at.best["step"], self._saved_step):
                 save_model(student, self.folder.checkpoint(at.step), self._card())
             if self.validation.merit(at.best) <= self.validation.merit(at.start):

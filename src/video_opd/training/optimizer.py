@@ -10,6 +10,7 @@ from video_opd.config.groups import OptimizerOptions
 from video_opd.distributed.tensors import sum_gradient, total_norm
 from video_opd.errors import UserError
 from video_opd.models.model import Model
+from video_opd.teachers.average import Average
 
 
 def default_learning_rate(width: int, lora: bool) -> float:
@@ -32,8 +33,8 @@ class Optimizer:
     """In bf16, 1e-6 added to a typical weight changes nothing, and a sum of many gradients loses its
     small terms. So weights and gradients add up in fp32 copies, and the model gets the rounded result."""
 
-    def __init__(self, model: Model, config: OptimizerOptions) -> None:
-        self._model, self._config, parameters = model, config, model.trainable
+    def __init__(self, model: Model, config: OptimizerOptions, average: Average | None = None) -> None:
+        self._model, self._config, self._average, parameters = model, config, average, model.trainable
         self._copies = {p: p.detach().float() for p in parameters if p.dtype != torch.float32}
         self.masters: list[Tensor] = [self._copies.get(p, p) for p in parameters]
         for parameter, master in self._copies.items():
@@ -67,6 +68,8 @@ class Optimizer:
             group["lr"] = rate
         self._adam.step()
         self._adam.zero_grad()
+        if self._average:
+            self._average.follow(self.masters)
         self.update_model()
         return norm
 
@@ -75,6 +78,8 @@ class Optimizer:
         for parameter, master in self._copies.items():
             parameter.copy_(master)
         self._model.weights_changed()
+        if self._average:
+            self._average.update_model()
 
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, to be saved or to be filled. What AdamW has not made yet starts as it would."""
@@ -84,7 +89,8 @@ class Optimizer:
                 moments["step"] = torch.zeros((), device=master.device)
                 moments["exp_avg"], moments["exp_avg_sq"] = torch.zeros_like(master), torch.zeros_like(master)
             state |= {f"{index}.{name}": tensor for name, tensor in (moments | {"weight": master.detach()}).items()}
-        return state
+        averages = self._average.weights if self._average else []
+        return state | {f"{index}.average": weight for index, weight in enumerate(averages)}
 
 
 def _move_gradient(master: Tensor, parameter: Tensor) -> None:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 from random import Random
 from typing import NamedTuple
 
@@ -25,22 +25,42 @@ log = logging.getLogger(__name__)
 class Round(NamedTuple):
     groups: list[Group]
     steps: int
+    label_share: float = 0.0  # of each batch, if labelled videos are too few to fill that by themselves
 
     @classmethod
     def over(cls, samples: Sequence[Sample], number: int, config: TrainConfig) -> "Round":
-        options, rounds = config.batches, config.curriculum.rounds
-        size = options.queries_per_video or len(samples)
+        size = config.queries_per_video or len(samples)
         groups = [group[at : at + size] for group in by_video(samples) for at in range(0, len(group), size)]
-        if options.steps:
-            return cls(groups, (options.steps + rounds - number) // rounds)
-        return cls(groups, options.epochs * math.ceil(len(groups) / options.batch_size))
+        labelled = sum(map(_has_label, groups)) if config.learning.mixes else 0
+        share = config.label_share if 0 < labelled < config.label_share * len(groups) else 0.0
+        if config.steps:
+            return cls(groups, (config.steps + config.rounds - number) // config.rounds, share)
+        epoch = (len(groups) - labelled) / (1 - share) if share else len(groups)
+        return cls(groups, config.epochs * math.ceil(epoch / config.batch_size), share)
 
     def batches(self, config: TrainConfig, done: int = 0) -> Iterator[list[Group]]:
         """The videos of each step after `done`. Every epoch has its own order, and its last batch may be short."""
-        seed, size = config.sampling.seed, config.batches.batch_size
-        orders = (Random(f"{seed} {epoch}").sample(self.groups, len(self.groups)) for epoch in count())
-        batches = (order[at : at + size] for order in orders for at in range(0, len(order), size))
-        return islice(batches, done, self.steps)
+        size, share = config.batch_size, self.label_share
+        if not share:
+            batches = (o[at : at + size] for o in _orders(self.groups, config.seed) for at in range(0, len(o), size))
+            return islice(batches, done, self.steps)
+        # Labelled videos come round as often as their share takes; an epoch is one pass over the others.
+        kinds = ([group for group in self.groups if _has_label(group) == kind] for kind in (False, True))
+        streams = [chain.from_iterable(_orders(groups, config.seed)) for groups in kinds]
+        videos = (next(streams[math.ceil((at + 1) * share) > math.ceil(at * share)]) for at in count())
+        return islice((list(islice(videos, size)) for _ in count()), done, self.steps)
+
+
+def _has_label(group: Group) -> bool:
+    return any(sample.spans for sample in group)
+
+
+def _orders(groups: list[Group], seed: int) -> Iterator[list[Group]]:
+    return (Random(f"{seed} {epoch}").sample(groups, len(groups)) for epoch in count())
+
+
+def chooses_among_unlabelled(samples: Sequence[Sample], config: TrainConfig) -> bool:
+    return config.learning.mixes and not all(sample.spans for sample in samples)
 
 
 def rounds(
@@ -52,20 +72,25 @@ def rounds(
     state: TrainState,
 ) -> Iterator[Round]:
     """A round is selected only when it is asked for, and so by the student as the last round left it."""
-    plan, options = config.curriculum, config.selection
+    plan, options, method = config.curriculum, config.selection, config.learning
+    # Where labels teach by themselves, all are kept, and the choice is among the rest.
+    labelled = [s for s in samples if s.spans and s.path] if chooses_among_unlabelled(samples, config) else []
+    pool = [sample for sample in samples if not sample.spans] if labelled else samples
     for number in range(state.round, plan.rounds + 1):
         if plan.select and (state.taken is None or number > state.round):
-            selection = choose(models, samples, plan.select, options, config.sampling, folder.path, bad, number)
-            chosen, others, report, pool = selection
+            selection = choose(models, pool, plan.select, options, config.sampling, folder.path, bad, number)
+            chosen, others, report, cells = selection
             others = others if plan.other_queries else []
             world.write(write_selection, folder.selection(number), chosen + others, options, config.teachers.route_by)
-            if pool:
-                world.write(POOL.write, folder.pool(number), {"cells": pool})
-            log.info("Chose %d of %d samples: %s.", len(chosen), len(samples), explain(report["dropped"]) or "all")
+            if cells:
+                world.write(POOL.write, folder.pool(number), {"cells": cells})
+            log.info("Chose %d of %d samples: %s.", len(chosen), len(pool), explain(report["dropped"]) or "all")
             places = {sample.key: place for place, sample in enumerate(samples)}
             state.taken = [places[candidate.sample.key] for candidate in chosen + others]
+            state.taken += [places[sample.key] for sample in labelled]
             state.round, state.done, state.selection = number, 0, report | {"other_queries": len(others)}
         taken = [samples[place] for place in state.taken] if state.taken else [s for s in samples if s.path]
+        taken = list(filter(method.teaches, taken))
         round_ = Round.over(taken, number, config)
         title = f"Round {number} of {plan.rounds}: " if plan.rounds > 1 else ""
         log.info(

@@ -6,26 +6,28 @@ from typing import Any
 import torch
 
 from video_opd import stopping
-from video_opd.curriculum.choice import eligible
-from video_opd.data.annotations import load_queries
+from video_opd.curriculum.check import check_teacher
+from video_opd.curriculum.store import scores_folder
+from video_opd.curriculum.verdicts import Rule, describe, verdicts_of, with_verdicts
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.devices import memory_advice, pick_device
 from video_opd.distributed import world
 from video_opd.errors import UserError
 from video_opd.files import claimed
-from video_opd.formats import RUN_SUMMARY
-from video_opd.inference.model_set import load_model_set
+from video_opd.formats import RUN_SUMMARY, TEACHER_CHECK
+from video_opd.inference.model_set import ModelSet, load_model_set
 from video_opd.models.model import Model
-from video_opd.models.source import ModelSource
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.presets import settings_of
+from video_opd.teachers.average import Average
 from video_opd.training.config import TrainConfig
 from video_opd.training.loop import Loop
 from video_opd.training.optimizer import Optimizer, default_learning_rate
 from video_opd.training.output.checkpoints import TrainState, load_checkpoint
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.output.trackers import check_trackers, trackers
+from video_opd.training.preparation import in_use, is_paired, prepare
 from video_opd.training.rounds import rounds
 from video_opd.training.validation import Validation
 
@@ -39,13 +41,11 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     same call goes on. Under torchrun, every process makes it.
     """
     config = TrainConfig(**(config.model_dump() if config else {}) | settings)
-    if idle := config.idle_settings():
-        log.warning("These settings do nothing in this %s run: %s.", config.method, ", ".join(idle))
-        config = config.without_idle_settings()
+    config = in_use(config)
     check_trackers(config)
     with world.joined(pick_device(config.model.runtime.device)):
         world.warn_of_waste(config.batches.batch_size, config.memory.shard_student or config.teachers.shard_teacher)
-        samples, validation = checked_data(config)
+        config, samples, validation = prepare(config)
         bad, folder = BadVideos(by_video(samples)), RunFolder(config.out)
         with world.held_once(claimed(config.out)):
             world.once(folder.admit, config, _data_hash(samples, validation))
@@ -60,14 +60,19 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
 def _run(config: TrainConfig, samples: list[Sample], bad: BadVideos, validation: Validation | None) -> None:
     folder, data_hash = RunFolder(config.out), _data_hash(samples, validation)
     taught = samples + (validation.samples if validation and validation.measures_kl else [])
-    reference, sharded = config.learning.needs("reference"), config.memory.shard_student
-    models = load_model_set(config.basics.student, config.teachers, config.model, taught, reference, sharded)
+    if not _teaches_labelled(config):  # so they need no expert
+        taught = [s for s in samples if not s.spans] + taught[len(samples) :] or samples
+    how = {"reference": config.learning.needs("reference"), "shard_student": config.shard_student}
+    models = load_model_set(config.student, config.teachers, config.model, taught, **how, paired=is_paired(config))
     student = models.student
     defaults = _defaults(config, student)
     teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}
     record = defaults | {"student": student.protocol(), "teachers": teachers, "data_hash": data_hash}
     checkpoint = world.once(folder.begin, config, record)
     config = config.model_copy(update=defaults)
+    check = None
+    if config.checks_teacher:
+        samples, check = _check(models, samples, config, bad, folder)
     torch.manual_seed(config.sampling.seed)
     memory = config.memory
     make_trainable(student, memory.lora_rank, memory.lora_alpha or 0, bool(memory.activation_checkpointing))
@@ -75,51 +80,49 @@ def _run(config: TrainConfig, samples: list[Sample], bad: BadVideos, validation:
     precision, path = str(student.dtype).removeprefix("torch."), "fast" if student.family else "plain"
     where = world.describe(student.device)
     log.info("Training %s with %s (%s, %s, %s path).", weights, config.method, where, precision, path)
-    optimizer = Optimizer(student, config.optimizer)
+    average = None
+    if config.teacher_average and isinstance(models.teacher, Model):
+        make_trainable(models.teacher, memory.lora_rank, memory.lora_alpha or 0, False)
+        average = Average(models.teacher, student, config.teacher_average)
+    optimizer = Optimizer(student, config.optimizer, average)
     state = load_checkpoint(checkpoint, optimizer) if checkpoint else TrainState()
     if checkpoint:
         log.info("Going on after step %d.", state.step)
     logged = state.step - bool(state.unlogged)
     world.once(folder.rewind, state.step, logged)
     with world.held_once(trackers(config, logged + 1)) as track, stopping.on_signals():
-        loop = Loop(models, optimizer, bad, validation, folder, state, track, config)
+        loop = Loop(models, optimizer, bad, validation, folder, state, track, config, check)
         outcome = loop.run(rounds(models, samples, config, bad, folder, state))
         world.write(RUN_SUMMARY.write, folder.summary, {"model": str(folder.model), **outcome})
+
+
+def _check(
+    models: ModelSet, samples: list[Sample], config: TrainConfig, bad: BadVideos, folder: RunFolder
+) -> tuple[list[Sample], dict[str, Any]]:
+    """A run that goes on keeps its verdicts, whatever has become of the score cache."""
+    if stored := world.once(folder.stored_check):
+        return with_verdicts(samples, stored.pop("verdicts")), stored
+    method = config.learning
+    rule = Rule(config.check_kind, config.check_threshold, config.teacher_threshold, config.experts)
+    scores = scores_folder(config.score_cache, config.out)
+    samples, report = check_teacher(models, samples, rule, scores, bad, _teaches_labelled(config))
+    if not any(sample.path and method.teaches(sample) for sample in samples):
+        raise UserError(
+            f"{describe(report)} Nothing is left to learn from. Try the teacher and its prompt with ground."
+        )
+    log.log(logging.INFO if report["passed"] else logging.WARNING, "%s", describe(report))
+    world.write(TEACHER_CHECK.write, folder.check, report | {"verdicts": verdicts_of(samples)})
+    return samples, report
+
+
+def _teaches_labelled(config: TrainConfig) -> bool:
+    objectives = config.learning.objectives
+    return not config.learning.mixes or any("teacher" in o.needs and o.samples != "unlabelled" for o in objectives)
 
 
 def _data_hash(samples: list[Sample], validation: Validation | None) -> str:
     """Videos that come or go would change the order of the rest."""
     return digest([sample for sample in samples if sample.path] + (validation.samples if validation else []))
-
-
-def checked_data(config: TrainConfig) -> tuple[list[Sample], Validation | None]:
-    samples = _usable(config)
-    student, videos, val_data = config.basics.student, config.basics.videos, config.validation.val_data
-    if config.curriculum.select and any(s.path for s in samples):  # else a wrong --videos is the likelier fault
-        eligible(samples, config.curriculum.select, config.selection)
-    if config.learning.needs("label answers") and ModelSource(student, config.model).spec.thinking:
-        raise UserError(f"{config.method} learns the labels, which hold no reasoning. Give --no-thinking, or use opd.")
-    return samples, Validation(load_queries(val_data, videos, config.teachers.route_by), config) if val_data else None
-
-
-def _usable(config: TrainConfig) -> list[Sample]:
-    path = config.basics.data
-    samples = load_queries(path, config.basics.videos, config.teachers.route_by)
-    if flawed := [sample for sample in samples if sample.problem]:
-        example = f"{flawed[0].where}: {flawed[0].problem}"
-        log.warning("Leaving out %d samples of %s (`video-opd check` lists them); %s.", len(flawed), path, example)
-    usable = [sample for sample in samples if not sample.problem]
-    if config.selection.coupling or all("labels" in objective.needs for objective in config.learning.objectives):
-        labelled = [sample for sample in usable if sample.spans]
-        if usable and not labelled:
-            what = "Coupling" if config.selection.coupling else f"The method {config.method}"
-            raise UserError(f"{what} needs labels, and {path} has none. Add start and end, or use plain opd.")
-        if len(labelled) < len(usable):
-            log.warning("Leaving out %d samples of %s that have no label.", len(usable) - len(labelled), path)
-        usable = labelled
-    if not usable:
-        raise UserError(f"{path} has no sample that can be trained on.")
-    return usable
 
 
 def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:
@@ -131,7 +134,11 @@ def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:
         "activation_checkpointing": config.checkpoints_activations(student.device.type),
     }
     defaults = {name: value for name, value in defaults.items() if getattr(config, name) is None}
-    if config.teachers.served and "estimator" in settings_of(config.method):
+    if (
+        config.teachers.served
+        and config.learning.needs("teacher's scores")
+        and "estimator" in settings_of(config.method)
+    ):
         log.info("A served teacher scores only the tokens written, so %s uses the sampled estimator.", config.method)
         defaults["estimator"] = "sampled"
         if (heat := config.sampling.temperature) != 1:

@@ -13,9 +13,9 @@ from video_opd.devices import to_device
 from video_opd.engine.session import Branch
 from video_opd.grounding.prompts import write_answer
 from video_opd.inference.answering import Reply, answer
-from video_opd.inference.model_set import LoadedVideo
+from video_opd.inference.video import LoadedVideo
 from video_opd.objectives.method import Answer, Method, Objective, Scored
-from video_opd.training.stats import StepStats
+from video_opd.training.output.stats import StepStats
 
 
 class Rollout(NamedTuple):
@@ -34,9 +34,10 @@ def learn(
     sums: Counter[Any] = Counter()
     rollouts = [rollout for rollout in _rollouts(video, samples, method, seed, sums) if rollout.factors]
     stats.lap("student", device)
-    if method.needs("teacher"):
+    if method.needs("teacher's scores"):
         for rollout in (r for r in rollouts if any(objective.scored_by == "teacher" for objective in r.factors)):
-            video.teacher(rollout.sample).expect(rollout.branch)
+            if not video.is_hinted(rollout.sample):
+                video.teacher(rollout.sample).expect(rollout.branch)
         stats.lap("teacher", device)
 
     def loss(some: slice, student: Tensor) -> Tensor:
@@ -61,15 +62,16 @@ def _rollouts(
         if source == "student":
             count, temperature, replies = method.rollouts, method.temperature, _sampled(video, taught, method, seed)
         else:
-            count, temperature, replies = 1, 1.0, [_label(video, sample) for sample in taught]
+            count, temperature, replies = 1, 1.0, [_written(video, sample, source) for sample in taught]
         for group in (replies[at : at + count] for at in range(0, len(replies), count)):
             new = [Rollout(reply.sample, reply.branch, temperature, {}) for reply in group]
             answers = [Answer(reply.text, reply.sample, video.duration, student.prompter.spec) for reply in group]
+            weight = method.rollouts // count if method.needs("student answers") else 1  # each query weighs the same
             for objective in objectives:
                 factors, rewards = objective.factors(answers)
                 sums.update({"reward": sum(rewards), "rewarded": len(rewards)})
                 for rollout, factor in zip(new, factors, strict=True):
-                    rollout.factors.update({objective: factor} if factor else {})
+                    rollout.factors.update({objective: weight * factor} if factor else {})
             rollouts += new
     cut = sum(rollout.branch.answer[-1] not in student.vocabulary.ends for rollout in rollouts)
     sums.update(answers=len(rollouts), answer_tokens=sum(len(r.branch.answer) for r in rollouts), cut=cut)
@@ -83,10 +85,10 @@ def _sampled(video: LoadedVideo, samples: Sequence[Sample], method: Method, seed
     return answer(video, [sample for sample, _ in asked], "student", method.temperature, seeds)
 
 
-def _label(video: LoadedVideo, sample: Sample) -> Reply:
-    """Its first window, as the student would write it."""
+def _written(video: LoadedVideo, sample: Sample, source: str) -> Reply:
+    """The label's first span, or the teacher's, as the student would write it."""
     prompter, end = video.student.prompter, video.student.vocabulary.ends[0]
-    text = write_answer(prompter.spec.answer_format, sample.spans[0])
+    text = write_answer(prompter.spec.answer_format, (sample.spans if source == "label" else sample.guess)[0])
     return Reply(sample, Branch(sample.query, (*prompter.answer(text), end)), text)
 
 
@@ -109,8 +111,7 @@ def _loss(
 def _target(video: LoadedVideo, objective: Objective, rollouts: Sequence[Rollout]) -> Tensor:
     models, parts = video.models, []
     reference = models.reference if objective.scored_by == "reference" else None
-    for model, its in groupby(rollouts, key=lambda rollout: reference or models.teacher_of(rollout.sample)):
-        session = video.session(model)
+    for session, its in groupby(rollouts, lambda r: video.session(reference) if reference else video.teacher(r.sample)):
         score = session.log_probs if objective.whole_vocabulary else session.token_log_probs
         parts.append(to_device(score([r.branch for r in its], rollouts[0].temperature), models.student.device))
     return torch.cat(parts) if len(parts) > 1 else parts[0]

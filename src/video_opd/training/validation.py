@@ -15,7 +15,8 @@ from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import collapse
 from video_opd.files import write_jsonl
 from video_opd.inference.answering import Role, answer
-from video_opd.inference.model_set import LoadedVideo, ModelSet
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.video import LoadedVideo
 from video_opd.objectives.presets import divergence
 from video_opd.training.config import TrainConfig
 from video_opd.training.output.folder import RunFolder
@@ -31,7 +32,8 @@ class Validation:
         sampling, self._metric = config.sampling, config.validation.val_metric
         self._divergence = divergence(config.objective.rollouts, sampling.temperature, config.teachers.served)
         self._seed = f"{sampling.seed} 0"  # always the same draws, so that only the model differs between measures
-        self.measures_kl = config.learning.needs("teacher") and self._metric != "miou"
+        is_fixed = not (config.teacher_hint or config.teacher_average)  # else the start may be the nearest to it
+        self.measures_kl = is_fixed and config.learning.needs("teacher's scores") and self._metric != "miou"
         self.samples = [sample for sample in samples if sample.video and sample.query]
         self._groups = by_video(self.samples)
         self._bad = BadVideos(self._groups)

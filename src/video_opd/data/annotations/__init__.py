@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from video_opd.formats import SELECTION
 
 log = logging.getLogger(__name__)
 
+Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Reader = Callable[[Any, str | None], Iterable[Sample]]
 
 _SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet"}
@@ -31,31 +32,59 @@ class Annotations(NamedTuple):
     samples: list[Sample]  # a faulty record is a sample too, with its `problem`
 
 
-def load_samples(path: str | os.PathLike[str], videos: str | os.PathLike[str] | None = None) -> list[Sample]:
-    """Every sample of a file, or of the files in a folder, with `path` set where its video was found.
+def load_samples(path: Files, videos: str | os.PathLike[str] | None = None) -> list[Sample]:
+    """Every sample of a file, of a list of files, or of those in a folder, with `path` set where its video was found.
 
-    Videos are looked for under `videos`, else beside the file.
+    Videos are looked for under `videos`, else beside their file.
     """
-    return _found(Path(path).expanduser(), videos, "source")
+    return _found(path, videos, "source")
 
 
-def load_queries(path: Path, videos: Path | None, route_by: str) -> list[Sample]:
+def load_queries(path: Files, videos: Path | None, route_by: str) -> list[Sample]:
     """Samples to train on or select from, each with its value of the field `route_by`."""
     samples = _found(path, videos, route_by)
     if any(sample.choice for sample in samples):
-        raise UserError(f"{path} holds multiple-choice questions, which only eval takes. Give queries to ground.")
+        raise UserError(
+            f"{named(path)} holds multiple-choice questions, which only eval takes. Give queries to ground."
+        )
     return samples
 
 
-def _found(path: Path, videos: str | os.PathLike[str] | None, route_by: str) -> list[Sample]:
-    samples = read_annotations(path, route_by).samples
-    if ambiguous := find_videos(samples, path, videos):
-        raise UserError(next(iter(ambiguous.values())))
+def each_file(files: Files) -> list[Path]:
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    return [Path(path).expanduser() for path in paths]
+
+
+def named(files: Files) -> str:
+    return os.fspath(files) if isinstance(files, str | os.PathLike) else " + ".join(map(str, files))
+
+
+def read_each_file(files: Files, route_by: str = "source") -> list[list[Sample]]:
+    paths = each_file(files)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UserError(f"{named(files)} names a file twice, which would count its samples twice. Leave one out.")
+    parts = [read_annotations(path, route_by).samples for path in paths]
+    for path, part in zip(paths, parts, strict=True) if len(paths) > 1 else ():
+        _name_after(path, part)
+    return parts
+
+
+def _found(files: Files, videos: str | os.PathLike[str] | None, route_by: str) -> list[Sample]:
+    parts = read_each_file(files, route_by)
+    for path, part in zip(each_file(files), parts, strict=True):
+        if ambiguous := find_videos(part, path, videos):
+            raise UserError(next(iter(ambiguous.values())))
+    samples = list(chain.from_iterable(parts))
     if route_by == "source":  # formats have their own ways to tell it
         for sample in samples:
             sample.route = sample.source
     number_repeats(samples)
     return samples
+
+
+def _name_after(file: Path, samples: list[Sample]) -> None:
+    for sample in samples:
+        sample.file, sample.source = sample.file or file.name, sample.source or file.stem
 
 
 def read_annotations(path: Path, route_by: str = "source") -> Annotations:
@@ -66,8 +95,7 @@ def read_annotations(path: Path, route_by: str = "source") -> Annotations:
         raise UserError(f"{path} holds no annotation file ({', '.join(sorted(_SUFFIXES))}).")
     parts = [_read_file(file, route_by) for file in files]
     for file, part in zip(files, parts, strict=True):
-        for sample in part.samples:
-            sample.file, sample.source = file.name, sample.source or file.stem
+        _name_after(file, part.samples)
     names = " + ".join(dict.fromkeys(part.format for part in parts))
     return Annotations(names, [sample for part in parts for sample in part.samples])
 

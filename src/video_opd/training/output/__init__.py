@@ -1,1 +1,1 @@
-"""What a run writes: its folder, checkpoints, model card and trackers."""
+"""What a run writes: its folder, checkpoints, step statistics, model card and trackers."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from video_opd.config.groups import is_url
 from video_opd.config.model import InputSpec
+from video_opd.data.annotations import each_file
 from video_opd.training.config import TrainConfig
 from video_opd.version import VERSION
 
@@ -18,7 +19,11 @@ def model_card(
     """`scores` are these weights' own, if they were validated. Cards get shared, so it names no path or host."""
     header = {"library_name": "transformers", "pipeline_tag": "video-text-to-text", "tags": ["temporal-grounding"]}
     header |= {} if Path(config.basics.student).expanduser().exists() else {"base_model": config.basics.student}
-    teachers = f", with {', '.join(map(_named, config.teachers.names))} as its teacher" if config.distils else ""
+    teachers = (
+        f", with {', '.join(map(_named, config.teachers.names))} as its teacher"
+        if config.learning.needs("teacher")
+        else ""
+    )
     lora = " The LoRA is merged in, and `adapter/` holds it alone, for peft." if config.memory.lora_rank else ""
     measured = "These weights were not validated. `video-opd eval` scores them."
     if rows := [
@@ -36,7 +41,7 @@ def model_card(
             "\n# A temporal grounding model\n",
             "It takes a video and a query, and tells when that happens.",
             f"It is {_named(config.basics.student)} after {step} steps of `{config.method}`",
-            f"on {_named(str(config.basics.data))}{teachers}.",
+            f"on {' and '.join(_named(str(file)) for file in each_file(config.data))}{teachers}.",
             f"video-opd {VERSION} trained it, with the vision tower frozen.{lora}",
             f"\n## Scores\n\n{measured}",
             '\n## Use\n\n    video-opd ground video.mp4 "a door opens" --model THIS_FOLDER\n',

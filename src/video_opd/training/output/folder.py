@@ -11,7 +11,7 @@ import yaml
 from video_opd.config.files import read_settings
 from video_opd.errors import UserError
 from video_opd.files import LOCK, read_log, tidy, write_text
-from video_opd.formats import RUN
+from video_opd.formats import RUN, TEACHER_CHECK
 from video_opd.training.config import TrainConfig
 
 STATE = Path("state", "progress.json")  # inside a checkpoint
@@ -22,6 +22,7 @@ class RunFolder:
         self.path = path
         self.config, self.metrics = path / "config.yaml", path / "metrics.jsonl"
         self.model, self.summary = path / "model", path / "summary.json"
+        self.check = path / "teacher-check.json"
         self.best = path / "validation" / "best.json"  # the scores of model/
 
     def checkpoint(self, step: int) -> Path:
@@ -58,6 +59,8 @@ class RunFolder:
         the file can be used with changes."""
         if self._has_steps():
             self._refuse_differences(_models(resolved), _models({n: self._record(n) for n in ("student", "teachers")}))
+        else:
+            self.check.unlink(missing_ok=True)
         settings = RUN.stamped({**config.model_dump(mode="json"), "resolved": resolved})
         write_text(self.config, [yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)])
         self.metrics.touch()
@@ -72,6 +75,10 @@ class RunFolder:
         for number, path in self._numbered():
             if number > step:
                 shutil.rmtree(path)
+
+    def stored_check(self) -> dict[str, Any] | None:
+        """Until there is a step, the folder may pass to a run with other settings."""
+        return TEACHER_CHECK.read(self.check) if self._has_steps() and self.check.exists() else None
 
     def drop_checkpoints(self, keep: int) -> None:
         for old in self.checkpoints()[:-keep]:

@@ -1,0 +1,102 @@
+"""The teacher check: which queries the teacher can be trusted with. It is worked out once, and kept with the scores."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from video_opd.curriculum.store import ScoreStore, score_key
+from video_opd.curriculum.verdicts import LOOKS, Finding, Rule, judge, summarize
+from video_opd.data.loading import BadVideos, Group
+from video_opd.data.samples import Sample, by_video
+from video_opd.distributed import world
+from video_opd.errors import VideoError
+from video_opd.grounding.spans import Span
+from video_opd.inference import second_look
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.video import LoadedVideo
+from video_opd.teachers.chat import ChatModel
+from video_opd.teachers.routing import Teacher
+
+_AUDITED_VIDEOS = 200  # labelled ones that are checked only to see how well the check does
+
+
+class Checked(NamedTuple):
+    samples: list[Sample]  # all, each with what was found
+    report: dict[str, Any]
+
+
+def check_teacher(
+    models: ModelSet, samples: Sequence[Sample], rule: Rule, folder: Path, bad: BadVideos, labelled: bool = True
+) -> Checked:
+    """`labelled` says whether the teacher is to teach labelled samples too."""
+    started, passes = time.perf_counter(), Counter[str]()
+    usable = [sample for sample in samples if sample.path and not sample.problem and models.has_teacher(sample)]
+    groups = by_video(sample for sample in usable if labelled or not sample.spans)
+    audit = by_video(sample for sample in usable if sample.spans) if LOOKS[rule.kind] and not labelled else []
+    asked = [sample for group in groups + audit[:: 1 + len(audit) // _AUDITED_VIDEOS] for sample in group]
+    rule = rule._replace(hinted=bool(models.hint))
+    stores = _Stores(models, folder)
+    found: dict[str, Finding] = world.once(lambda: {sample.key: stores.recall(sample) for sample in asked})
+
+    def work(group: Group, video: LoadedVideo) -> tuple[dict[str, Finding], Counter[str]]:
+        alike: dict[tuple[Teacher, frozenset[str]], Group] = defaultdict(list)
+        for sample in group:
+            alike[models.teacher_of(sample), rule.looks(sample)].append(sample)
+        findings = (_look(video, its, looks) for (_, looks), its in alike.items())
+        return {key: finding for some in findings for key, finding in some.items()}, video.close()
+
+    for sample in (sample for sample in asked if found[sample.key]):
+        bad.record(sample, None)  # or a second run would try the bad videos alone, and stop
+    waiting = by_video(sample for sample in asked if not rule.looks(sample) <= found[sample.key].keys())
+    results = models.map_videos("Checking the teacher", waiting, work, bad, student=False, windows=True, hints=True)
+    for group, result in results:
+        if not isinstance(result, VideoError):
+            world.write(stores.keep, group, result[0])
+            found |= result[0]
+            passes += result[1]
+    verdicts = judge([(s, found[s.key]) for s in asked if rule.looks(s) <= found[s.key].keys()], rule)
+    report = summarize([verdict for verdict in verdicts if labelled or not verdict.sample.spans], verdicts, rule)
+    report |= {"teacher_passes": passes["teacher_passes"], "seconds": round(time.perf_counter() - started, 3)}
+    marked = {v.sample.key: replace(v.sample, guess=v.guess, trusted=v.passed, confidence=v.score) for v in verdicts}
+    unseen = (replace(sample, trusted=bool(sample.spans) and not labelled) for sample in samples)
+    return Checked([marked.get(sample.key, sample) for sample in unseen], report)
+
+
+def _look(video: LoadedVideo, samples: Group, looks: frozenset[str]) -> dict[str, Finding]:
+    spans = second_look.first_spans(video, samples, "teacher")
+    columns: dict[str, Sequence[Span | float | None]] = {"span": spans}
+    if "agreement" in looks:
+        columns["agreement"] = second_look.agreement(video, samples, "teacher")
+    if "shift" in looks:
+        columns["shift"] = second_look.shift(video, samples, spans, "teacher")
+    return {s.key: {look: column[at] for look, column in columns.items()} for at, s in enumerate(samples)}
+
+
+class _Stores:
+    """What a teacher says does not depend on a label, unless that is its hint, so it stays when a sample gets one."""
+
+    def __init__(self, models: ModelSet, folder: Path) -> None:
+        self._models, self._folder = models, folder
+        self._open: dict[Teacher, ScoreStore] = {}
+
+    def recall(self, sample: Sample) -> Finding:
+        return self._of(sample).scores.get(self._key(sample), {})
+
+    def keep(self, samples: Group, findings: dict[str, Finding]) -> None:
+        for sample in samples:
+            self._of(sample).add({self._key(sample): self.recall(sample) | findings[sample.key]})
+
+    def _key(self, sample: Sample) -> str:
+        hint = self._models.hint if sample.spans else None
+        return score_key(sample, labelled=bool(hint)) + (hint or "")
+
+    def _of(self, sample: Sample) -> ScoreStore:
+        if (teacher := self._models.teacher_of(sample)) not in self._open:
+            address = teacher.name if isinstance(teacher, ChatModel) else None  # its name alone could be any model's
+            self._open[teacher] = ScoreStore(
+                self._folder, "teacher_check", [teacher.protocol(), second_look.DRAWS, address]
+            )
+        return self._open[teacher]

@@ -1,0 +1,140 @@
+"""From what the teacher check found to who passes, and a summary of that."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from video_opd.data.samples import Sample
+from video_opd.grounding.spans import Span
+
+Finding = dict[str, Any]  # the teacher's greedy `span`, and the score of each look that was taken
+
+LOOKS = {"agreement": ["agreement"], "shift": ["shift"], "both": ["agreement", "shift"], "label": [], "none": []}
+REASONS = {
+    "no span": "it gives no span",
+    "agreement": "its answers disagree with each other",
+    "shift": "its answer does not follow the moved video",
+    "too long": "its span covers most of the video, so that no move can test it",
+    "label": "it contradicts the label",
+    "same query": "it is wrong on most labelled samples of the same query",
+    "no label": "there is no label to check it by",
+}
+_WITNESSES = 3  # labelled samples of a query, before they speak for its unlabelled ones
+_EXAMPLES = 4  # for each reason
+
+
+class Rule(NamedTuple):
+    kind: str
+    threshold: float  # for the looks
+    label_threshold: float
+    experts: Collection[str] = ()
+    hinted: bool = False
+
+    def looks(self, sample: Sample) -> frozenset[str]:
+        """A teacher that is shown the label is judged as it will teach, and second looks would tell nothing."""
+        return frozenset(["span", *(() if self.hinted and sample.spans else LOOKS[self.kind])])
+
+
+class Verdict(NamedTuple):
+    sample: Sample
+    guess: tuple[Span, ...]
+    score: float | None  # the lowest of the looks, whether or not they decided
+    reason: str | None  # why it failed
+
+    @property
+    def passed(self) -> bool:
+        return self.reason is None
+
+
+def judge(findings: Sequence[tuple[Sample, Finding]], rule: Rule) -> list[Verdict]:
+    verdicts = [_verdict(sample, finding, rule) for sample, finding in findings]
+    # A teacher that takes one thing for another passes every look. Labels show that it does so for a query.
+    witnesses: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    for verdict in verdicts:
+        if verdict.sample.spans and verdict.score is not None and verdict.score >= rule.threshold:
+            witnesses[_topic(verdict.sample, rule)].append(verdict.passed)
+    mistaken = {topic for topic, right in witnesses.items() if len(right) >= _WITNESSES and 2 * sum(right) < len(right)}
+    return [
+        v._replace(reason="same query") if v.passed and not v.sample.spans and _topic(v.sample, rule) in mistaken else v
+        for v in verdicts
+    ]
+
+
+def summarize(verdicts: Sequence[Verdict], everything: Sequence[Verdict], rule: Rule) -> dict[str, Any]:
+    """`verdicts` are those that decide what is taught. `everything` may hold further labelled samples."""
+    by_source, failed = defaultdict(list), defaultdict(list)
+    for verdict in verdicts:
+        by_source[verdict.sample.source].append(verdict)
+        failed[verdict.reason].append(verdict)
+    return {
+        "check": rule.kind,
+        **_share(verdicts),
+        "by_source": {source: _share(its) for source, its in sorted(by_source.items()) if source},
+        "failed": {reason: len(failed[reason]) for reason in REASONS if failed[reason]},
+        "examples": [
+            {"video": v.sample.video, "query": v.sample.query, "spans": v.guess, "score": v.score, "reason": reason}
+            for reason in REASONS
+            for v in failed[reason][:: 1 + len(failed[reason]) // _EXAMPLES]
+        ],
+        "on_labels": _foretold([v for v in everything if v.sample.spans and v.score is not None], rule),
+    }
+
+
+def verdicts_of(samples: Sequence[Sample]) -> dict[str, Any]:
+    return {s.key: [s.trusted, s.confidence, s.guess] for s in samples}
+
+
+def with_verdicts(samples: Sequence[Sample], stored: dict[str, Any]) -> list[Sample]:
+    each = ((sample, stored.get(sample.key, (False, None, ()))) for sample in samples)
+    return [replace(s, trusted=t, confidence=c, guess=tuple(Span(*span) for span in g)) for s, (t, c, g) in each]
+
+
+def describe(report: dict[str, Any]) -> str:
+    text = f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
+    text += "".join(f" On {count:,}, {REASONS[reason]}." for reason, count in report["failed"].items())
+    if (labels := report["on_labels"]) and labels["wrong"]:
+        text += f" Of its {labels['wrong']:,} errors on labelled queries, the check alone finds {labels['caught']:,}."
+    return text
+
+
+def _verdict(sample: Sample, finding: Finding, rule: Rule) -> Verdict:
+    guess = (Span(*finding["span"]),) if finding["span"] else ()
+    scores = {look: finding[look] or 0.0 for look in LOOKS[rule.kind] if look in rule.looks(sample)}
+    if rule.kind == "none":
+        reason = None
+    elif not guess:
+        reason = "no span"
+    elif sample.spans:
+        reason = "label" if sample.iou(guess) < rule.label_threshold else None
+    else:
+        reason = next(
+            (look for look, score in scores.items() if score < rule.threshold), None if scores else "no label"
+        )
+    reason = "too long" if reason == "shift" and finding["shift"] is None else reason
+    return Verdict(sample, guess, min(scores.values(), default=None), reason)
+
+
+def _topic(sample: Sample, rule: Rule) -> tuple[str, str]:
+    """One expert's mistakes say nothing of another's."""
+    return sample.query.casefold().rstrip("."), sample.route if sample.route in rule.experts else ""
+
+
+def _share(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    passed = sum(verdict.passed for verdict in verdicts)
+    return {"samples": len(verdicts), "passed": passed, "share": passed / len(verdicts) if verdicts else None}
+
+
+def _foretold(labelled: Sequence[Verdict], rule: Rule) -> dict[str, Any] | None:
+    """How well the looks, which never see a label, tell where the teacher is wrong."""
+    if not labelled:
+        return None
+    right, scores = [v.passed for v in labelled], [v.score or 0.0 for v in labelled]
+    pairs = [(is_right, score >= rule.threshold) for is_right, score in zip(right, scores, strict=True)]
+    area = None
+    if len(set(right)) == 2:
+        from sklearn.metrics import roc_auc_score  # slow to import
+
+        area = float(roc_auc_score(right, scores))
+    counts = {"wrong": right.count(False), "caught": pairs.count((False, False)), "lost": pairs.count((True, False))}
+    return {"samples": len(labelled), **counts, "auc": area}

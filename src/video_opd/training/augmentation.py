@@ -1,0 +1,34 @@
+"""Random windows: a video is shown from a random time on, so that its moments come at other times."""
+
+from collections.abc import Iterable
+from random import Random
+
+from video_opd.data.samples import Sample
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.video import LoadedVideo
+from video_opd.inputs.windows import moved_windows
+from video_opd.objectives.method import Method
+
+
+class Draw(list[Sample]):
+    """A video's samples in one step. Videos load ahead of their step, so each brings its seed along."""
+
+    def __init__(self, samples: Iterable[Sample], seed: str) -> None:
+        super().__init__(samples)
+        self.seed = seed
+
+
+def load_for_step(models: ModelSet, method: Method, share: float, samples: list[Sample]) -> LoadedVideo:
+    assert isinstance(samples, Draw)
+    rng = Random(f"{samples.seed} {samples[0].key}")
+
+    def move(video: LoadedVideo) -> LoadedVideo:
+        """A sample whose moment the window cuts in two sits the step out. No window is taken that would leave none."""
+        windows = moved_windows(video.videos[models.student], models.student.prompter.geometry.group)
+        windows = [window for window in windows if any(all(map(window.inward, s.target)) for s in samples)]
+        return video.window(rng.choice(windows)) if windows else video
+
+    teachers = method.needs("teacher's scores") and any(
+        objective.scored_by == "teacher" and objective.teaches(s) for objective in method.objectives for s in samples
+    )
+    return models.load(samples, teachers=teachers, train=True, move=move if rng.random() < share else None)

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from video_opd import load_samples
+from video_opd.engine.session import Branch
+from video_opd.grounding.spans import Span, iou
+from video_opd.inference import second_look
+from video_opd.inference.model_set import ModelSet
+from video_opd.inputs.windows import Window
+from video_opd.models.families import family_of
+from video_opd.models.tuning import make_trainable
+
+WINDOWS = [Window(start, 8, 8) for start in range(1, 8)]
+
+
+@pytest.fixture
+def video(demo, load):
+    return ModelSet(*load(demo.teacher)).load(load_samples(demo.one), windows=True)
+
+
+def test_right_answers_survive_both_looks_on_one_moved_window(video):
+    spans = second_look.first_spans(video, video.samples, "student")
+    assert spans == [sample.spans[0] for sample in video.samples]
+    assert second_look.shift(video, video.samples, spans, "student") == [1] * 4
+    assert min(second_look.agreement(video, video.samples, "student")) > 0.8
+    assert video.close()["student_passes"] == 2
+
+
+def test_one_fixed_answer_agrees_with_itself_and_does_not_move(video, monkeypatch):
+    monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: "0-3")
+    assert second_look.agreement(video, video.samples[:1], "student") == [1]
+    spans = [Span(0, 3), None, Span(9, 10), Span(0, 8), Span(1, 7)]
+    scores = second_look.shift(video, video.samples * 2, spans, "student")
+    assert scores[0] < 0.5 and scores[1:] == [0, 0, None, None]
+
+
+def test_agreement_is_the_best_answers_mean_iou_with_the_rest(video, monkeypatch):
+    texts = iter(["0-4"] * 4 + ["0-2", "0-2", "6-8", "never"])
+    monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: next(texts))
+    assert second_look.agreement(video, video.samples[:1], "student") == [pytest.approx((3 + 2 * 0.5) / 7)]
+
+
+@given(st.lists(st.sets(st.integers(0, 8), min_size=2, max_size=2).map(sorted), min_size=1, max_size=6))
+def test_every_span_that_can_move_is_tested_once_in_one_piece(ends):
+    spans = {place: Span(*each) for place, each in enumerate(ends)}
+    chosen = second_look.cover(WINDOWS, spans)
+    tested = [place for _, places in chosen for place in places]
+    assert len(set(tested)) == len(tested) and all(p in tested for p, s in spans.items() if s.end - s.start <= 4)
+    assert all(iou(window.inward(spans[p]), spans[p]) < 0.5 for window, places in chosen for p in places)
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "qwen2_5_vl", "smolvlm"])
+def test_a_window_reuses_the_vision_features_and_equals_the_plain_path(family, random_model, demo, load, monkeypatch):
+    sample, branches, seen = replace(load_samples(demo.one)[0], spans=()), [Branch("x", (5, 6))], []
+    for engine in ("auto", "plain"):
+        (model,) = load(random_model(family), engine=engine)
+        make_trainable(model, 0, 0, False)
+        video = ModelSet(model).load([sample], train=True, windows=True)
+        whole = video.student.log_probs(branches)
+        monkeypatch.setattr(family_of(model.source.config), "encode", lambda *_: pytest.fail("encoded again"))
+        session = video.window(Window(5, 6, 8)).student
+        session.backward(lambda _, log_probs: log_probs[:, 5].sum(), branches)
+        seen.append([session.log_probs(branches), *(weight.grad.to_dense() for weight in model.trainable)])
+    assert (whole - seen[1][0]).abs().max() > 1e-3
+    torch.testing.assert_close(*seen, atol=1e-4, rtol=1e-4)
