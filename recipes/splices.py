@@ -1,27 +1,37 @@
-"""A pretrained model learns to ground real footage by distillation. docs/results.md has the result.
+"""A pretrained model learns to ground real footage, with no labels and with a few. docs/results.md has the results.
 
-    python recipes/splices.py CLIPS OUT
+    python recipes/splices.py CLIPS OUT [STAGE...]
 
 CLIPS is a folder of videos of one subject each, named for it (puppy_eating.mp4). They are spliced into
-videos with known spans. SmolVLM2-256M learns those spans with `sft` and becomes the teacher; the untouched
-model then learns from that teacher with `opd`, on new splices and with no labels. A stage that has
-finished is not run again.
+videos with known spans. SmolVLM2-256M learns those spans with `sft` and becomes the teacher. The untouched
+model then learns on new splices: `student` from that teacher with `opd` and no labels, `mixed` from the teacher and a
+tenth of the labels, and `tenth` from those labels alone. `check` holds the teacher check to held-out splices.
+A stage that has finished is not run again.
 """
 
 import json
+import math
 from itertools import pairwise
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Annotated, Any
 
 import av
 import numpy as np
 import typer
 
 from video_opd import evaluate, load_samples, read_video, train
+from video_opd.config.groups import TeacherOptions
+from video_opd.config.model import ModelOptions
+from video_opd.curriculum.check import check_teacher
+from video_opd.curriculum.verdicts import Rule
 from video_opd.data.finder import VIDEO_SUFFIXES
+from video_opd.data.loading import BadVideos
+from video_opd.data.samples import by_video
+from video_opd.evaluation.score import score
 from video_opd.files import atomic, write_json, write_jsonl
 from video_opd.grounding.spans import Span
+from video_opd.inference.model_set import load_model_set
 
 SECONDS = 6  # a frame each, since a frame costs 64 tokens
 CLIPS_IN_A_SPLICE = 3
@@ -29,42 +39,78 @@ CLIPS_IN_A_SPLICE = 3
 SHARES = {"train": (0.05, 0.2, 0.35, 0.5), "test": (0.75, 0.9)}
 VIEW = {"prompt": "In which seconds is the {query} shown? Answer as start-end.", "fps": 1, "max_new_tokens": 6}
 TRAINING = {"lora_rank": 16, "learning_rate": 4e-4, "batch_size": 1}
+FORMAT = {"answer_format": "{start:.0f}-{end:.0f}"}
+QUICK = {"dtype": "bfloat16"}  # three times as fast on a CPU that has it
 
 
 def main(
     clips: Path,
     out: Path,
+    stages: Annotated[list[str] | None, typer.Argument(help="student, mixed, tenth or check. Default: all.")] = None,
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
     steps: int = 400,
     student_steps: int = 200,
     test_videos: int = 40,
 ) -> None:
-    if not (out / "test.jsonl").exists():
-        frames = take_frames(clips)
-        write_jsonl(out / "teach.jsonl", splice(out, "teach", frames["train"], steps))
-        unlabelled = ({"video": r["video"], "query": r["query"]} for r in splice(out, "distil", frames["train"], steps))
-        write_jsonl(out / "distil.jsonl", unlabelled)
-        write_jsonl(out / "test.jsonl", splice(out, "test", frames["test"], test_videos))
-
+    if not (out / "check.jsonl").exists():
+        make_data(clips, out, steps, student_steps // 2, test_videos)
     shared: dict[str, Any] = {**VIEW, "feature_cache": out / "features"}
-    stages: dict[str, dict[str, Any]] = {
-        "teacher": {"method": "sft", "data": out / "teach.jsonl", "answer_format": "{start:.0f}-{end:.0f}"},
-        "student": {"method": "opd", "data": out / "distil.jsonl", "teacher": out / "teacher", "steps": student_steps},
+    taught = {"teacher": out / "teacher", "steps": student_steps}
+    few = {"data": out / "few.jsonl", "steps": student_steps, "random_windows": 0.75, **FORMAT, **QUICK}
+    runs: dict[str, dict[str, Any]] = {
+        "teacher": {"method": "sft", "data": out / "teach.jsonl", **FORMAT},
+        "student": {"method": "opd", "data": out / "distil.jsonl", **taught},
+        "mixed": {"method": "mixed", **few, **taught},
+        "tenth": {"method": "sft", **few},
     }
-    result = {}
-    for name, settings in stages.items():
-        train(student=model, out=out / name, **settings, **TRAINING, **shared)
-        result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared)
-    result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", **shared)
+    stages, result = ["teacher", *(stages or [*runs, "check"])], {}
+    for name in (name for name in runs if name in stages):
+        train(student=model, out=out / name, **runs[name], **TRAINING, **shared)
+        precision = {"dtype": runs[name].get("dtype", "auto")}
+        result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared, **precision)
+    if "student" in stages:
+        result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", **shared)
 
     samples = load_samples(out / "test.jsonl")
     spans = [Span(start, end) for end in range(SECONDS + 1) for start in range(end)]
     blind = max(100 * sum(sample.iou([span]) for sample in samples) / len(samples) for span in spans)
-    miou = {name: scores["miou"] for name, scores in result.items()} | {"best answer that ignores the video": blind}
-    gap = miou["teacher"] - miou["start"]
-    summary = {"miou": miou, "gap_closed": 100 * (miou["student"] - miou["start"]) / gap if gap > 0 else None}
+    summary: dict[str, Any] = {name: [its["miou"], its["intervals"]["miou"]] for name, its in result.items()}
+    summary["best answer that ignores the video"] = blind
+    if {"mixed", "tenth"} <= result.keys():
+        change = score([out / "eval" / "tenth", out / "eval" / "mixed"])["difference"]
+        summary["mixed - tenth"] = [change["miou"], change["intervals"]["miou"]]
+    if "check" in stages:
+        summary["check"] = hold_the_check(out, model, shared)
     write_json(out / "result.json", summary)
     print(json.dumps(summary, indent=2))
+
+
+def hold_the_check(out: Path, model: str, shared: dict[str, Any]) -> dict[str, Any]:
+    """How well the check foretells the teacher's errors. The interval is Hanley and McNeil's."""
+    samples, options = load_samples(out / "check.jsonl"), ModelOptions(**shared, **QUICK)
+    models = load_model_set(model, TeacherOptions(teacher=str(out / "teacher")), options, samples)
+    checked = check_teacher(
+        models, samples, Rule("both", 0.6, 0.5), out / "video-opd-scores", BadVideos(by_video(samples))
+    )
+    found = checked.report["on_labels"]
+    if (area := found["auc"]) is not None:
+        right, wrong = found["samples"] - found["wrong"], found["wrong"]
+        spread = (right - 1) * (area / (2 - area) - area**2) + (wrong - 1) * (2 * area**2 / (1 + area) - area**2)
+        found["margin"] = 1.96 * math.sqrt((area * (1 - area) + spread) / (right * wrong))
+    return found
+
+
+def make_data(clips: Path, out: Path, videos: int, few_videos: int, test_videos: int) -> None:
+    def bare(row: dict[str, Any]) -> dict[str, Any]:
+        return {"video": row["video"], "query": row["query"]}
+
+    frames = take_frames(clips)
+    write_jsonl(out / "teach.jsonl", splice(out, "teach", frames["train"], videos))
+    write_jsonl(out / "distil.jsonl", map(bare, rows := splice(out, "distil", frames["train"], videos)))
+    few = enumerate(rows[: CLIPS_IN_A_SPLICE * few_videos])
+    write_jsonl(out / "few.jsonl", (bare(row) if at // CLIPS_IN_A_SPLICE % 10 else row for at, row in few))
+    write_jsonl(out / "test.jsonl", splice(out, "test", frames["test"], test_videos))
+    write_jsonl(out / "check.jsonl", splice(out, "check", frames["test"], 2 * test_videos))
 
 
 def take_frames(clips: Path) -> dict[str, dict[str, list[np.ndarray]]]:

@@ -1,4 +1,4 @@
-"""The study of docs/study.md: `python benchmarks/study.py OUT`. It takes about an hour on one core.
+"""The tables of docs/paper.md: `python -m benchmarks.paper OUT`. It takes about an hour on one core.
 
 It writes OUT/study.md, and a `compare` folder for each table. What has finished is not run again.
 """
@@ -6,7 +6,6 @@ It writes OUT/study.md, and a `compare` folder for each table. What has finished
 import json
 import logging
 import shutil
-from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -16,13 +15,14 @@ import numpy as np
 import torch
 import typer
 
+from benchmarks.study.task import frames
 from video_opd import TrainConfig, evaluate, load_samples, train
 from video_opd.comparison.run import compare
 from video_opd.comparison.summary import markdown_table, with_margin
 from video_opd.data.samples import by_video
 from video_opd.demo.build import sloppy
 from video_opd.demo.run import MODELS
-from video_opd.demo.videos import COLOURS, SECONDS, SIDE, write_video
+from video_opd.demo.videos import COLOURS, SECONDS, write_video
 from video_opd.files import write_json, write_jsonl, write_text
 from video_opd.inference.model_set import load_model_set
 from video_opd.models.tuning import make_trainable
@@ -131,18 +131,6 @@ def make_data(out: Path) -> None:
                 row = {"video": video, "query": f"the {colour} square", "start": start, "end": end, "source": source}
                 rows.append(sloppy(row, rng) if split == "sloppy" else row)
         write_jsonl(out / f"{split}.jsonl", rows)
-
-
-def frames(colour: str, count: int, rng: Random) -> Iterator[np.ndarray]:
-    squares = [(colour, rng.randint(32, 44)), (rng.choice([c for c in COLOURS if c != colour]), rng.randint(12, 18))]
-    paths = [np.linspace(*([rng.randint(0, SIDE - side) for _ in "xy"] for _ in "ab"), count) for _, side in squares]
-    background = rng.randrange(10, 50)
-    for index in range(count):
-        frame = np.full((SIDE, SIDE, 3), background, np.uint8)
-        for (name, side), path in zip(squares, paths, strict=True):
-            x, y = path[index].astype(int)
-            frame[y : y + side, x : x + side] = COLOURS[name]
-        yield frame
 
 
 def make_model(out: Path, name: str, start: str, split: str, steps: int, runtime: Settings) -> Path:
