@@ -55,7 +55,7 @@ class LoadedVideo:
         samples = [
             replace(sample, spans=_inward(window, sample.spans), guess=_inward(window, sample.guess))
             for sample in self.samples
-            if all(map(window.inward, sample.target))
+            if window.holds(sample.target)
         ]
         videos = {model: window.cut(video, model.prompter.geometry.group) for model, video in self.videos.items()}
         return replace(self, videos=videos, samples=samples, prefixes={}, _sessions={})
@@ -100,9 +100,8 @@ class LoadedVideo:
         return prefill(model, prefix, self.trains and is_student, self._features[model] if again else None)
 
     def _end(self, key: object) -> None:
-        self._passes["student_passes" if key is self.models.student else "teacher_passes"] += self._sessions.pop(
-            key
-        ).passes
+        whose = "student_passes" if key is self.models.student else "teacher_passes"
+        self._passes[whose] += self._sessions.pop(key).passes
 
 
 def _inward(window: Window, spans: Sequence[Span]) -> tuple[Span, ...]:

@@ -1,5 +1,6 @@
 """A window of a video: a part of one decode, with its times counted from its own start."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,9 @@ class Window(NamedTuple):
         if not start < end <= self.length + _ROUNDING:
             return None
         return Span(round(max(start, 0.0), 6), round(min(end, self.length), 6))
+
+    def holds(self, spans: Sequence[Span]) -> bool:
+        return all(map(self.inward, spans))
 
     def outward(self, span: Span) -> list[Span]:
         """A span of the window in the video's time. It has two pieces if it lies across the video's end."""

@@ -25,10 +25,10 @@ def load_for_step(models: ModelSet, method: Method, share: float, samples: list[
     def move(video: LoadedVideo) -> LoadedVideo:
         """A sample whose moment the window cuts in two sits the step out. No window is taken that would leave none."""
         windows = moved_windows(video.videos[models.student], models.student.prompter.geometry.group)
-        windows = [window for window in windows if any(all(map(window.inward, s.target)) for s in samples)]
+        windows = [window for window in windows if any(window.holds(s.target) for s in samples)]
         return video.window(rng.choice(windows)) if windows else video
 
-    teachers = method.needs("teacher's scores") and any(
+    teachers = any(
         objective.scored_by == "teacher" and objective.teaches(s) for objective in method.objectives for s in samples
     )
     return models.load(samples, teachers=teachers, train=True, move=move if rng.random() < share else None)
