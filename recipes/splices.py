@@ -50,17 +50,18 @@ def main(
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
     steps: int = 400,
     student_steps: int = 200,
+    few_steps: int = 600,
     test_videos: int = 40,
 ) -> None:
     if not (out / "check.jsonl").exists():
         make_data(clips, out, steps, student_steps // 2, test_videos)
     shared: dict[str, Any] = {**VIEW, "feature_cache": out / "features"}
     taught = {"teacher": out / "teacher", "steps": student_steps}
-    few = {"data": out / "few.jsonl", "steps": student_steps, "random_windows": 0.75, **FORMAT, **QUICK}
+    few = {"data": out / "few.jsonl", "steps": few_steps, "random_windows": 0.75, **FORMAT, **QUICK}
     runs: dict[str, dict[str, Any]] = {
         "teacher": {"method": "sft", "data": out / "teach.jsonl", **FORMAT},
         "student": {"method": "opd", "data": out / "distil.jsonl", **taught},
-        "mixed": {"method": "mixed", **few, **taught},
+        "mixed": {"method": "mixed", **taught, **few},
         "tenth": {"method": "sft", **few},
     }
     stages, result = ["teacher", *(stages or [*runs, "check"])], {}
@@ -80,17 +81,17 @@ def main(
         change = score([out / "eval" / "tenth", out / "eval" / "mixed"])["difference"]
         summary["mixed - tenth"] = [change["miou"], change["intervals"]["miou"]]
     if "check" in stages:
-        summary["check"] = hold_the_check(out, model, shared)
+        summary["check"] = {f"wrong under {iou}": hold_the_check(out, model, shared, iou) for iou in (0.5, 0.7)}
     write_json(out / "result.json", summary)
     print(json.dumps(summary, indent=2))
 
 
-def hold_the_check(out: Path, model: str, shared: dict[str, Any]) -> dict[str, Any]:
+def hold_the_check(out: Path, model: str, shared: dict[str, Any], iou: float) -> dict[str, Any]:
     """How well the check foretells the teacher's errors. The interval is Hanley and McNeil's."""
     samples, options = load_samples(out / "check.jsonl"), ModelOptions(**shared, **QUICK)
     models = load_model_set(model, TeacherOptions(teacher=str(out / "teacher")), options, samples)
     checked = check_teacher(
-        models, samples, Rule("both", 0.6, 0.5), out / "video-opd-scores", BadVideos(by_video(samples))
+        models, samples, Rule("both", 0.6, iou), out / "video-opd-scores", BadVideos(by_video(samples))
     )
     found = checked.report["on_labels"]
     if (area := found["auc"]) is not None:

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import typer
 
-from benchmarks.study.runs import RATES, Run, Settings, one_core, result, results, tune
+from benchmarks.study.runs import RATES, Run, Settings, check_seconds, one_core, result, results, tune
 from benchmarks.study.task import ONE_CORE, make_task
 from video_opd import evaluate
 from video_opd.comparison.summary import estimate, markdown_table, with_margin
@@ -17,24 +17,24 @@ from video_opd.demo.videos import make_videos
 from video_opd.files import write_jsonl, write_text
 
 SHARED = {"student": "student", "val_data": "val", "batch_size": 4, "random_windows": 0.75}
-CHECKED = {"method": "mixed", "teacher": "doubting", "teacher_loss": "spans"}
-# Each with the steps that take about as long as GRPO's, the check included.
+CHECKED = {"method": "mixed", "teacher": "doubting"}
+# GRPO, opd and mixed get the steps that take about equally long, checks included. The rest take as many as mixed.
 METHODS: dict[str, tuple[Settings, int]] = {
-    "grpo, all labels": ({"method": "grpo", "data": "all"}, 320),
-    "sft, all labels": ({"method": "sft", "data": "all"}, 480),
-    "sft, a tenth": ({"method": "sft", "data": "tenth"}, 480),
-    "opd, unchecked": ({"method": "opd", "teacher": "doubting", "data": "none"}, 384),
-    "mixed, no labels": (CHECKED | {"data": "none"}, 480),
-    "mixed, no labels, held": (CHECKED | {"data": "none", "reference_kl": 1.0}, 288),
-    "mixed, a tenth": (CHECKED | {"data": "tenth"}, 480),
-    "opd, checked": ({"method": "opd", "teacher": "doubting", "data": "none", "teacher_check": "both"}, 272),
+    "grpo, all labels": ({"method": "grpo", "data": "all"}, 800),
+    "sft, all labels": ({"method": "sft", "data": "all"}, 960),
+    "sft, a tenth": ({"method": "sft", "data": "tenth"}, 960),
+    "opd, unchecked": ({"method": "opd", "teacher": "doubting", "data": "none"}, 840),
+    "opd, checked": ({"method": "opd", "teacher": "doubting", "data": "none", "teacher_check": "both"}, 740),
+    "mixed, no self-teaching": (CHECKED | {"data": "none", "self_teaching": False}, 960),
+    "mixed, no labels": (CHECKED | {"data": "none"}, 960),
+    "mixed, a tenth": (CHECKED | {"data": "tenth"}, 960),
 }
+CONFUSED = {"teacher": "confused", "steps": 480}
 DIFFERENCES = [
     ("mixed, no labels", "opd, unchecked"),
     ("opd, checked", "opd, unchecked"),
-    ("mixed, no labels", "opd, checked"),
+    ("mixed, no labels", "mixed, no self-teaching"),
     ("mixed, no labels", "grpo, all labels"),
-    ("mixed, no labels, held", "grpo, all labels"),
     ("mixed, a tenth", "sft, a tenth"),
     ("mixed, a tenth", "mixed, no labels"),
     ("mixed, a tenth", "sft, all labels"),
@@ -45,6 +45,9 @@ SOURCES = ("all", "sound", "unsure", "where", "what")
 def main(out: Path, seeds: int = 5, processes: int = 2, length: float = 1.0) -> None:
     """`length` multiplies the steps of the final runs."""
     make_task(out)
+    one_core()
+    for teacher in ("doubting", "confused"):
+        check_seconds(out, teacher)
     tables = {}
     with ProcessPoolExecutor(processes, get_context("spawn"), one_core) as pool:
         names = list(METHODS)
@@ -57,11 +60,7 @@ def main(out: Path, seeds: int = 5, processes: int = 2, length: float = 1.0) -> 
         }
         tuned = {name: its | {"steps": 4 * round(METHODS[name][1] * length / 4)} for name, its in tuned.items()}
         found = paired(out, tuned, seeds, pool)
-        confused = {
-            name: its | {"teacher": "confused"}
-            for name, its in tuned.items()
-            if its["method"] == "mixed" and "held" not in name
-        }
+        confused = {name: tuned[name] | CONFUSED for name in ("mixed, no labels", "mixed, a tenth")}
         tables["Teachers"] = starts(out)
         tables["Rates"] = markdown_table(
             [{"": n, **{f"{r:g}": f"{grid[r]:.1f}" if r in grid else "" for r in RATES}} for n, grid in grids.items()]
@@ -89,6 +88,7 @@ def good_teacher(out: Path, seeds: int, pool: Executor) -> str:
         rows = make_videos(out, "train", 240, 0)
         write_jsonl(out / "none.jsonl", ({"video": row["video"], "query": row["query"]} for row in rows))
         write_jsonl(out / "test.jsonl", make_videos(out, "test", 60, 0))
+    check_seconds(out, "teacher")
     demo = {"method": "opd", "student": "student", "teacher": "teacher", "data": "none", "steps": 60}
     found = paired(out, {"unchecked": demo, "checked": demo | {"teacher_check": "both"}}, seeds, pool)
     return "\n\n".join([scores(found), differences(found, [("checked", "unchecked")]), checks(found)])

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import time
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from pathlib import Path
@@ -40,10 +41,11 @@ def one_core() -> None:
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     gc.freeze()
+    time.perf_counter = time.process_time  # so that a run's seconds leave out other work on the machine
 
 
 def result(run: Run) -> Settings:
-    """The last step's scores, the validation curve, and the steps' seconds, and what the check found."""
+    """The last step's scores, the validation curve, the seconds of steps and checks, and what the check found."""
     if (stored := run.out / "result.json").exists():
         return json.loads(stored.read_text())
     settings = dict(run.settings)
@@ -54,7 +56,9 @@ def result(run: Run) -> Settings:
     summary = train(**settings, **ONE_CORE, seed=run.seed, out=run.out, score_cache=_scores(run))
     rows = list(read_log(run.out / "metrics.jsonl"))
     found: Settings = {"curve": [row["val_miou"] for row in rows if "val_miou" in row]}
-    found |= {"seconds": sum(row["seconds"] for row in rows), "check": summary.get("teacher_check")}
+    seconds = sum(row["seconds"] + row.get("student_check", {}).get("seconds", 0) for row in rows)
+    seconds += check_seconds(run.folder, run.settings["teacher"]) if _scores(run) else 0
+    found |= {"seconds": seconds, "check": summary.get("teacher_check")}
     if run.test:
         last = run.out / "checkpoints" / f"step-{summary['steps']}"
         scores = evaluate(last if last.exists() else run.out, run.folder / f"{run.test}.jsonl", **ONE_CORE)
@@ -77,7 +81,13 @@ def tune(folder: Path, settings: Settings) -> dict[float, float]:
     return grid
 
 
+def check_seconds(folder: Path, teacher: str) -> float:
+    """The teacher's check does not depend on the seed. So it is made once, here, and every run is charged for it."""
+    models = {"student": folder / "student", "teacher": folder / teacher, "score_cache": folder / "scores"}
+    job = {"data": folder / "none.jsonl", "out": folder / "checks" / teacher, "teacher_check": "both", "steps": 1}
+    return train(**models, **job, **ONE_CORE)["teacher_check"]["seconds"]
+
+
 def _scores(run: Run) -> Path | None:
-    """The check does not depend on the seed, so runs share it. Its seconds come on top of theirs."""
     checked = run.settings.get("teacher_check", "both" if run.settings["method"] == "mixed" else "none") != "none"
     return run.folder / "scores" if checked and "teacher" in run.settings else None

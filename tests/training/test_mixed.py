@@ -12,7 +12,7 @@ import torch
 from processes import finish, launch
 from tiny import flags, metrics, weights
 
-from video_opd import TrainConfig, load_samples, read_video, train
+from video_opd import Grounder, TrainConfig, load_samples, read_video, train
 from video_opd.data.samples import Sample, by_video
 from video_opd.demo.videos import COLOURS
 from video_opd.engine.session import Session
@@ -22,6 +22,7 @@ from video_opd.inference.model_set import ModelSet
 from video_opd.models.source import ModelSource
 from video_opd.report.page import write_report
 from video_opd.training.augmentation import Draw, load_for_step
+from video_opd.training.dry_run import dry_run
 from video_opd.training.rounds import Round
 
 
@@ -83,7 +84,10 @@ def test_with_no_teacher_or_all_labels_it_is_sft(run, monkeypatch):
 
 
 def test_with_no_labels_it_is_checked_distillation_and_leaves_out_what_fails(run, stuck):
-    mixed, checked = run("a", "none", teacher_loss="reverse-kl"), run("b", "none", method="opd", teacher_check="both")
+    mixed, checked = (
+        run("a", "none", teacher_loss="reverse-kl", self_teaching=False),
+        run("b", "none", method="opd", teacher_check="both"),
+    )
     same_weights(mixed, checked)
     assert check_of(mixed)["failed"]["shift"] >= stuck and metrics(mixed, "answers") == [check_of(mixed)["passed"]]
     assert 3 < check_of(mixed)["passed"] <= 12 - stuck and check_of(mixed)["by_source"]["a"]["share"] == 0
@@ -95,14 +99,55 @@ def test_with_no_labels_it_is_checked_distillation_and_leaves_out_what_fails(run
         run("f", "none", teacher_check="label")
 
 
-def test_a_reference_holds_the_queries_that_fail_and_no_others(run, stuck):
-    free, held = (run(str(kl), "none", reference_kl=kl, steps=2, learning_rate=3e-3) for kl in (0, 5))
-    assert metrics(held, "answers") == [12, 12] > metrics(free, "answers")
-    summed = [
-        [loss * count for loss, count in zip(metrics(o, "loss"), metrics(o, "answers"), strict=True)]
-        for o in (free, held)
-    ]
-    assert summed[1][0] == pytest.approx(summed[0][0], rel=1e-4) and summed[1][1] > summed[0][1] + 1
+@pytest.mark.parametrize(
+    ("labels", "steps", "expected"),
+    [(0, 10, [0]), (0, 30, [0, 10, 20]), (0, 100, [0, 25, 50, 75]), (20, 5, []), (20, 100, [25, 50, 75])],
+)
+def test_the_student_is_checked_each_quarter_but_at_most_once_an_epoch(labels, steps, expected):
+    samples = [Sample(str(index), "x", (Span(1, 2),) * (index < labels), trusted=index < 30) for index in range(40)]
+    job = {"student": "s", "teacher": "t", "data": "d", "out": "o", "method": "mixed", "batch_size": 4, "steps": steps}
+    assert list(Round.over(samples, 1, TrainConfig(**job)).student_checks) == expected
+    assert not Round.over(samples, 1, TrainConfig(**job, self_teaching=False)).student_checks
+    assert not Round.over(samples[:30], 1, TrainConfig(**job)).student_checks
+
+
+def test_with_no_labels_the_students_first_answers_hold_what_the_teacher_fails(run, stuck, demo, data, tmp_path):
+    held = run("a", "none")
+    verdicts, student = json.loads((held / "teacher-check.json").read_text())["verdicts"], Grounder(demo.student)
+    rows = []
+    for sample in load_samples(data["none"], demo.folder):
+        trusted, _, guess = verdicts[sample.key]
+        spans = guess if trusted else student.ground(sample.path, sample.query)[0].spans
+        rows.append({"video": sample.video, "query": sample.query, "spans": spans})
+    labels = run("b", "none", data=tiny.write_rows(tmp_path / "a.jsonl", rows), teacher=None, method="sft")
+    assert metrics(held, "loss") == pytest.approx(metrics(labels, "loss")) and metrics(held, "answers") == [12]
+    assert metrics(held, "student_check")[0]["passed"] == 12 - check_of(held)["passed"] >= stuck
+
+
+def test_only_answers_that_passed_the_students_own_check_teach_it_later(run, stuck, demo, copy):
+    sloppy, good = run("a", "none", steps=2), run("b", "some", steps=2, student=copy(demo.teacher), label_share=0)
+    passed = metrics(sloppy, "student_check")[1]["passed"]
+    assert metrics(sloppy, "answers") == [12, check_of(sloppy)["passed"] + passed] and passed < stuck
+    first, second = metrics(good, "answers")
+    assert first == 4 + check_of(good)["passed"] and second - first == metrics(good, "student_check")[1]["passed"] > 0
+
+
+def test_the_students_answers_are_the_same_after_a_kill_and_on_two_ranks(run, demo, data, tmp_path):
+    more = {"teacher": demo.student, "steps": 4, "batch_size": 2, "check_threshold": 0.4, "save_every": 1}
+    one = run("one", "none", **more)
+    assert list(map(bool, metrics(one, "student_check"))) == [True, False, True, False]
+    job = flags(student=demo.student, data=data["none"], videos=demo.folder, method="mixed", **more)
+    job = ["train", *job, "--out", tmp_path / "two"]
+    assert launch(*job, fault=("training.loop.train_step", 2, SIGKILL)).codes == [-9]
+    assert launch(*job, ranks=2, fault=("training.loop.train_step", 3, SIGKILL)).codes == [2, -9]
+    assert "after step 3" in finish(*job).err
+    assert metrics(tmp_path / "two", "loss") == pytest.approx(metrics(one, "loss"), rel=1e-3)
+
+
+def test_the_dry_run_counts_the_labelled_samples_that_selection_keeps(demo, data):
+    job = {"student": demo.student, "teacher": demo.teacher, "data": data["some"], "videos": demo.folder, "out": "o"}
+    plan = dry_run(TrainConfig(**job, method="mixed", select=1, batch_size=1))
+    assert (plan["steps"], plan["checked_videos"]) == (2, 3)
 
 
 def test_labels_teach_where_there_are_any_and_audit_the_check(run, stuck):

@@ -91,7 +91,7 @@ def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
     cost = {"steps": 0, "passes": 0, "seconds": 0.0}
     curve = [cost | {"miou": summary["start"]["miou"]}]
     for row in read_log(folder.metrics):
-        for part in (row, row.get("selection", {}), row.get("teacher_check", {})):
+        for part in (row, *(row.get(name, {}) for name in ("selection", "teacher_check", "student_check"))):
             cost["passes"] += part.get("student_passes", 0) + part.get("teacher_passes", 0)
             cost["seconds"] += part.get("seconds", 0)
         cost["steps"] = row["step"]

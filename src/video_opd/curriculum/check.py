@@ -1,4 +1,4 @@
-"""The teacher check: which queries the teacher can be trusted with. It is worked out once, and kept with the scores."""
+"""The check: which queries a model can be trusted with. The teacher's is worked out once, and kept with the scores."""
 
 import time
 from collections import Counter, defaultdict
@@ -15,6 +15,7 @@ from video_opd.distributed import world
 from video_opd.errors import VideoError
 from video_opd.grounding.spans import Span
 from video_opd.inference import second_look
+from video_opd.inference.answering import Role
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
 from video_opd.teachers.chat import ChatModel
@@ -45,7 +46,7 @@ def check_teacher(
         alike: dict[tuple[Teacher, frozenset[str]], Group] = defaultdict(list)
         for sample in group:
             alike[models.teacher_of(sample), rule.looks(sample)].append(sample)
-        findings = (_look(video, its, looks) for (_, looks), its in alike.items())
+        findings = (_look(video, its, looks, "teacher") for (_, looks), its in alike.items())
         return {key: finding for some in findings for key, finding in some.items()}, video.close()
 
     for sample in (sample for sample in asked if found[sample.key]):
@@ -65,13 +66,34 @@ def check_teacher(
     return Checked([marked.get(sample.key, sample) for sample in unseen], report)
 
 
-def _look(video: LoadedVideo, samples: Group, looks: frozenset[str]) -> dict[str, Finding]:
-    spans = second_look.first_spans(video, samples, "teacher")
+def check_student(
+    models: ModelSet, samples: Sequence[Sample], rule: Rule, bad: BadVideos
+) -> tuple[dict[str, Span], dict[str, Any]]:
+    """The student's answers that pass, by their samples' keys, and a report."""
+    started, passes, findings = time.perf_counter(), 0, []
+
+    def work(group: Group, video: LoadedVideo) -> tuple[dict[str, Finding], int]:
+        found = _look(video, group, rule.looks(group[0]), "student")
+        inside = {key: its for key, its in found.items() if its["span"] and its["span"].start < video.duration}
+        return inside, video.close()["student_passes"]
+
+    results = models.map_videos("Checking the student", by_video(samples), work, bad, teachers=False, windows=True)
+    for group, result in results:
+        if not isinstance(result, VideoError):
+            findings += [(sample, result[0][sample.key]) for sample in group if sample.key in result[0]]
+            passes += result[1]
+    passed = {v.sample.key: v.guess[0] for v in judge(findings, rule) if v.passed and v.guess[0].start < v.guess[0].end}
+    seconds = round(time.perf_counter() - started, 3)
+    return passed, {"samples": len(samples), "passed": len(passed), "student_passes": passes, "seconds": seconds}
+
+
+def _look(video: LoadedVideo, samples: Group, looks: frozenset[str], by: Role) -> dict[str, Finding]:
+    spans = second_look.first_spans(video, samples, by)
     columns: dict[str, Sequence[Span | float | None]] = {"span": spans}
     if "agreement" in looks:
-        columns["agreement"] = second_look.agreement(video, samples, "teacher")
+        columns["agreement"] = second_look.agreement(video, samples, by)
     if "shift" in looks:
-        columns["shift"] = second_look.shift(video, samples, spans, "teacher")
+        columns["shift"] = second_look.shift(video, samples, spans, by)
     return {s.key: {look: column[at] for look, column in columns.items()} for at, s in enumerate(samples)}
 
 

@@ -48,11 +48,17 @@ class Sample:
     guess: tuple[Span, ...] = ()  # the teacher's own answer
     trusted: bool = True
     confidence: float | None = None
+    own: tuple[Span, ...] = ()  # the student's answer, which teaches where the teacher failed
 
     @property
     def target(self) -> tuple[Span, ...]:
         """The best that is known of when it happens."""
-        return self.spans or self.guess
+        return self.spans or self.own or self.guess
+
+    @property
+    def rejected(self) -> bool:
+        """It has no label, and the teacher failed its check."""
+        return not (self.spans or self.trusted)
 
     @property
     def key(self) -> str:

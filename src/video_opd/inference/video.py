@@ -53,7 +53,7 @@ class LoadedVideo:
     def window(self, window: Window) -> "LoadedVideo":
         """With the samples whose moments it holds, in its own time. Samples with no known moment all stay."""
         samples = [
-            replace(sample, spans=_inward(window, sample.spans), guess=_inward(window, sample.guess))
+            replace(sample, **{name: _inward(window, getattr(sample, name)) for name in ("spans", "guess", "own")})
             for sample in self.samples
             if window.holds(sample.target)
         ]

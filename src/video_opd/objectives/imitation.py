@@ -22,16 +22,16 @@ def teacher_term(teacher_loss: str | None, estimator: str) -> Objective:
 
 
 def mixed(
-    has_teacher: bool, teacher_loss: str | None, estimator: str, teacher_weight: float | None, reference_kl: float
+    has_teacher: bool, teacher_loss: str | None, estimator: str, teacher_weight: float | None, self_teaching: bool
 ) -> list[Objective]:
     """The loss is the cross-entropy of the label, or by default of the teacher's span where that passed the check."""
     weight = 1.0 if teacher_weight is None else teacher_weight
     taught = replace(
         teacher_term(teacher_loss or "spans", estimator), samples="unlabelled", weight=weight, checked=True
     )
-    # Nothing else holds a query that nobody teaches, and it would drift as the others are learned.
-    held = replace(EXACT, scored_by="reference", samples="rejected", weight=reference_kl)
-    return [LABELS, *(each for each in (taught, held) if each.weight)] if has_teacher and weight else [LABELS]
+    # A query that nobody teaches would drift as the others are learned.
+    own = [replace(LABELS, answers="own", weight=weight)] if self_teaching else []
+    return [LABELS, taught, *own] if has_teacher and weight else [LABELS]
 
 
 def sft() -> list[Objective]:

@@ -17,6 +17,7 @@ Need = Literal[
     "student answers",
     "label answers",
     "teacher answers",
+    "own answers",
     "labels",
     "reward",
     "teacher",
@@ -46,10 +47,11 @@ class Answer(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Objective:
     loss: Callable[[Scored], Tensor]  # one value for each token
-    answers: Literal["student", "label", "teacher"] = "student"  # sampled, or a span written in the student's words
+    # Sampled, or a span written in the student's words. Its `own` is one that it gave earlier, where the teacher failed.
+    answers: Literal["student", "label", "teacher", "own"] = "student"
     scored_by: Literal["teacher", "reference"] | None = None  # the reference is the student as it started
     whole_vocabulary: bool = True  # if not, `target` holds only each token's own log-probability
-    samples: Literal["all", "labelled", "unlabelled", "rejected"] = "all"  # the last: unlabelled, and failed the check
+    samples: Literal["all", "labelled", "unlabelled"] = "all"
     weight: float = 1.0
     checked: bool = False  # whether its teacher is checked unless the user says otherwise
     skips: Callable[[Answer], bool] | None = None  # answers that it leaves alone; they still count in the mean
@@ -75,8 +77,8 @@ class Objective:
         return [0.0 if self.skips and self.skips(answer) else self.weight * each for answer, each in pairs], rewards
 
     def teaches(self, sample: Sample) -> bool:
-        if self.samples == "rejected":
-            return not (sample.spans or sample.trusted)
+        if self.answers == "own":
+            return bool(sample.own)
         if ("teacher" in self.needs and not sample.trusted) or (self.answers == "teacher" and not sample.guess):
             return False
         return self.samples != "unlabelled" if sample.spans else "labels" not in self.needs

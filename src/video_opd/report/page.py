@@ -22,6 +22,7 @@ from video_opd.report.sources import Answers, Run, read_sources
 
 _PHASES = {
     "check": "checking the teacher",
+    "student_check": "checking the student",
     "selection": "selection",
     "videos": "waiting for videos",
     "student": "the student reads and answers",
@@ -106,7 +107,7 @@ def _time(run: Run) -> list[tuple[str, float]]:
     for row in run.steps:
         parts = row.get("time", {})
         seconds.update(parts, optimizer=row["seconds"] - sum(parts.values()) if parts else 0)
-        seconds.update(selection=row.get("selection", {}).get("seconds", 0))
+        seconds.update({name: row.get(name, {}).get("seconds", 0) for name in ("selection", "student_check")})
     if seconds["student"]:
         seconds["rest"] = run.summary.get("seconds", 0) - seconds.total()
     seconds["check"] = run.check["seconds"] if run.check else 0  # it comes before the run's clock starts

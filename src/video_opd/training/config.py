@@ -7,6 +7,7 @@ from pydantic import Field
 from video_opd.config import groups
 from video_opd.config.model import InputOptions, ModelOptions, RuntimeOptions
 from video_opd.config.settings import Part, Settings, UserPath, composed
+from video_opd.curriculum.verdicts import Rule
 from video_opd.objectives.method import Method
 from video_opd.objectives.presets import PRESETS, preset, settings_of
 
@@ -61,6 +62,10 @@ class TrainConfig(_Flat):
         return self.teacher_check or ("both" if any(each.checked for each in self.learning.objectives) else "none")
 
     @property
+    def rule(self) -> Rule:
+        return Rule(self.check_kind, self.check_threshold, self.teacher_threshold, self.experts)
+
+    @property
     def checks_teacher(self) -> bool:
         """Even with no check, an objective or a hint may need the teacher's own answers."""
         return self.check_kind != "none" or self.learning.needs("teacher answers") or bool(self.teacher_hint)
@@ -100,7 +105,7 @@ class TrainConfig(_Flat):
         used["estimator"] &= scores and self.teacher_loss in (None, "reverse-kl")
         used["teacher_loss"] &= distils
         used["teacher_weight"] &= bool(self.teacher_names)
-        used["reference_kl"] &= method.needs("reference")
+        used["self_teaching"] &= distils and self.check_kind not in ("none", "label") and not self.select
         if self.teacher_check and not (distils or self.select):  # they go with the check
             used |= {"teacher_threshold": False, "score_cache": False}
         return self.changed(" ".join(name for name, is_used in used.items() if not is_used))

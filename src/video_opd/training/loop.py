@@ -6,10 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
+from video_opd.curriculum.check import check_student
 from video_opd.data.loading import BadVideos, Group
 from video_opd.devices import memory_advice, peak_memory_gb
 from video_opd.distributed import world
@@ -17,6 +19,7 @@ from video_opd.distributed.videos import costs, deal, judge_together
 from video_opd.errors import Stopped, UserError, VideoError
 from video_opd.files import append_jsonl
 from video_opd.formats import BEST_VALIDATION
+from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
 from video_opd.models.saving import save_model
@@ -116,25 +119,42 @@ class Loop:
             self._close_step(at.unlogged, round_)
         if at.step and not at.done:  # a round ends in a checkpoint, which now learns of the next one's selection
             save_state(self.folder.checkpoint(at.step), at)
-        method, seed = config.learning, config.sampling.seed
         cost = costs(round_.groups, self.models.student.prompter.video_tokens)
-        load = partial(load_for_step, self.models, method, config.random_windows)
-        steps = enumerate(round_.batches(config, at.done), at.step + 1)
-        batches = deal(
-            ([Draw(group, f"{seed} {step}") for group in batch] for step, batch in steps),
-            cost,
-            load,
-            self.models.workers,
-            self.bad,
-        )
-        with closing(batches), progress("Training", round_.steps, at.done) as advance:
+        load = partial(load_for_step, self.models, config.learning, config.random_windows)
+        while at.done < round_.steps:  # a part at a time, so that no video loads ahead with a stale answer
+            if at.done in round_.student_checks:
+                self._check_student(round_)
+            end = next((done for done in round_.student_checks if done > at.done), round_.steps)
+            steps = enumerate(islice(round_.batches(config, at.done), end - at.done), at.step + 1)
+            draws = ([Draw(self._taught(g), f"{config.seed} {step}") for g in batch] for step, batch in steps)
+            with closing(deal(draws, cost, load, self.models.workers, self.bad)) as batches:
+                self._take_steps(batches, round_)
+
+    def _take_steps(self, batches: Iterable[Iterable[tuple[Group, LoadedVideo | VideoError]]], round_: Round) -> None:
+        config, at, method = self.config, self.state, self.config.learning
+        with progress("Training", round_.steps, at.done) as advance:
             for batch in batches:
                 rate = rate_at(at.done + 1, round_.steps, config.optimizer)
-                record = train_step(batch, self.optimizer, method, seed, at.step + 1, rate)
-                at.step, at.done, at.unlogged = at.step + 1, at.done + 1, record
+                record = train_step(batch, self.optimizer, method, config.seed, at.step + 1, rate)
+                record |= {"student_check": at.student_check} if at.student_check else {}
+                at.step, at.done, at.unlogged, at.student_check = at.step + 1, at.done + 1, record, None
                 self._close_step(record, round_)
                 judge_together(self.bad)
                 advance(next((f"{name} {record[name]:.3f}" for name in ("reward", "loss") if record.get(name)), ""))
+
+    def _check_student(self, round_: Round) -> None:
+        """Its answers before the first step are unchecked. They only keep it from drifting until the first check."""
+        at, rejected = self.state, [sample for group in round_.groups for sample in group if sample.rejected]
+        rule = self.config.rule if at.done else self.config.rule._replace(kind="none")
+        passed, at.student_check = check_student(self.models, rejected, rule, self.bad)
+        earlier = at.own if at.done > round_.student_checks.step else {}
+        at.own = earlier | {key: list(span) for key, span in passed.items()}
+        what = "passed its own check on" if at.done else "is held to its first answer on"
+        log.info("The student %s %d of the %d queries that the teacher failed.", what, len(passed), len(rejected))
+
+    def _taught(self, group: Group) -> Group:
+        own = self.state.own
+        return [replace(s, own=(Span(*own[s.key]),)) if s.rejected and s.key in own else s for s in group]
 
     def _close_step(self, record: dict[str, Any], round_: Round) -> None:
         """Validates, logs and saves, as each is due."""

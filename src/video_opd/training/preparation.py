@@ -46,8 +46,10 @@ def prepare(config: TrainConfig) -> Prepared:
         eligible(pool, config.select, config.selection, bool(LOOKS[config.check_kind]))
     written = [each for each in config.learning.objectives if each.answers != "student"]
     learns_spans = any(each.answers == "teacher" or each.teaches(s) for each in written for s in samples)
-    if learns_spans and ModelSource(config.student, config.model).spec.thinking:
-        raise UserError(f"{config.method} learns spans, which hold no reasoning. Give --no-thinking, or use opd.")
+    if written and ModelSource(config.student, config.model).spec.thinking:
+        if learns_spans:
+            raise UserError(f"{config.method} learns spans, which hold no reasoning. Give --no-thinking, or use opd.")
+        config = config.model_copy(update={"self_teaching": False})
     held_out = load_queries(config.val_data, config.videos, config.route_by) if config.val_data else None
     return Prepared(config, samples, None if held_out is None else Validation(held_out, config))
 

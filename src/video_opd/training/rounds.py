@@ -21,11 +21,14 @@ from video_opd.training.output.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
+_PARTS = 4  # of a round, with a check of the student between them
+
 
 class Round(NamedTuple):
     groups: list[Group]
     steps: int
     label_share: float = 0.0  # of each batch, if labelled videos are too few to fill that by themselves
+    student_checks: range = range(0)  # the steps after which the student answers the queries that the teacher failed
 
     @classmethod
     def over(cls, samples: Sequence[Sample], number: int, config: TrainConfig) -> "Round":
@@ -33,10 +36,13 @@ class Round(NamedTuple):
         groups = [group[at : at + size] for group in by_video(samples) for at in range(0, len(group), size)]
         labelled = sum(map(_has_label, groups)) if config.learning.mixes else 0
         share = config.label_share if 0 < labelled < config.label_share * len(groups) else 0.0
-        if config.steps:
-            return cls(groups, (config.steps + config.rounds - number) // config.rounds, share)
-        epoch = (len(groups) - labelled) / (1 - share) if share else len(groups)
-        return cls(groups, config.epochs * math.ceil(epoch / config.batch_size), share)
+        epoch = math.ceil(((len(groups) - labelled) / (1 - share) if share else len(groups)) / config.batch_size)
+        steps = (config.steps + config.rounds - number) // config.rounds if config.steps else config.epochs * epoch
+        if not (config.learning.needs("own answers") and any(sample.rejected for sample in samples)):
+            return cls(groups, steps, share)
+        # With labels, a query is not held to an unchecked first answer, since they teach it better.
+        every = max(epoch, math.ceil(steps / _PARTS))
+        return cls(groups, steps, share, range(every if labelled else 0, steps, every))
 
     def batches(self, config: TrainConfig, done: int = 0) -> Iterator[list[Group]]:
         """The videos of each step after `done`. Every epoch has its own order, and its last batch may be short."""
@@ -90,8 +96,9 @@ def rounds(
             state.taken += [places[sample.key] for sample in labelled]
             state.round, state.done, state.selection = number, 0, report | {"other_queries": len(others)}
         taken = [samples[place] for place in state.taken] if state.taken else [s for s in samples if s.path]
-        taken = list(filter(method.teaches, taken))
-        round_ = Round.over(taken, number, config)
+        if not (round_ := Round.over(taken, number, config)).student_checks:
+            taken = list(filter(method.teaches, taken))
+            round_ = Round.over(taken, number, config)
         title = f"Round {number} of {plan.rounds}: " if plan.rounds > 1 else ""
         log.info(
             "%s%d steps on %d queries of %d videos.", title, round_.steps, len(taken), len({s.path for s in taken})

@@ -8,7 +8,7 @@ import torch
 from video_opd import stopping
 from video_opd.curriculum.check import check_teacher
 from video_opd.curriculum.store import scores_folder
-from video_opd.curriculum.verdicts import Rule, describe, verdicts_of, with_verdicts
+from video_opd.curriculum.verdicts import describe, verdicts_of, with_verdicts
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.devices import memory_advice, pick_device
@@ -103,9 +103,8 @@ def _check(
     if stored := world.once(folder.stored_check):
         return with_verdicts(samples, stored.pop("verdicts")), stored
     method = config.learning
-    rule = Rule(config.check_kind, config.check_threshold, config.teacher_threshold, config.experts)
     scores = scores_folder(config.score_cache, config.out)
-    samples, report = check_teacher(models, samples, rule, scores, bad, _teaches_labelled(config))
+    samples, report = check_teacher(models, samples, config.rule, scores, bad, _teaches_labelled(config))
     if not any(sample.path and method.teaches(sample) for sample in samples):
         raise UserError(
             f"{describe(report)} Nothing is left to learn from. Try the teacher and its prompt with ground."

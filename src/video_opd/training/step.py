@@ -32,6 +32,8 @@ def learn(
     stats, device = stats or StepStats(), video.models.student.device
     stats.lap("videos", device)
     sums: Counter[Any] = Counter()
+    if not any(map(method.teaches, samples)):
+        return sums
     rollouts = [rollout for rollout in _rollouts(video, samples, method, seed, sums) if rollout.factors]
     stats.lap("student", device)
     if method.needs("teacher's scores"):
@@ -86,9 +88,10 @@ def _sampled(video: LoadedVideo, samples: Sequence[Sample], method: Method, seed
 
 
 def _written(video: LoadedVideo, sample: Sample, source: str) -> Reply:
-    """The label's first span, or the teacher's, as the student would write it."""
+    """The first span of the label or of an earlier answer, as the student would write it."""
     prompter, end = video.student.prompter, video.student.vocabulary.ends[0]
-    text = write_answer(prompter.spec.answer_format, (sample.spans if source == "label" else sample.guess)[0])
+    spans = {"label": sample.spans, "teacher": sample.guess, "own": sample.own}[source]
+    text = write_answer(prompter.spec.answer_format, spans[0])
     return Reply(sample, Branch(sample.query, (*prompter.answer(text), end)), text)
 
 

@@ -26,6 +26,8 @@ class TrainState:
     done: int = 0  # of the round's steps
     taken: list[int] | None = None  # the round's selection, as places among the samples
     selection: dict[str, Any] | None = None  # what was dropped, and what choosing cost
+    own: dict[str, list[float]] = field(default_factory=dict)  # the student's spans that teach it, by the samples' keys
+    student_check: dict[str, Any] | None = None  # what finding the latest of those cost, until it is logged
     unlogged: dict[str, Any] | None = None  # the last step's metrics, while it is being validated
     start: dict[str, float] = field(default_factory=dict)  # the first validation
     best: dict[str, float] = field(default_factory=dict)
