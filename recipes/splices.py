@@ -28,6 +28,7 @@ from video_opd.curriculum.verdicts import Rule
 from video_opd.data.finder import VIDEO_SUFFIXES
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import by_video
+from video_opd.distributed.videos import identify
 from video_opd.evaluation.score import score
 from video_opd.files import atomic, write_json, write_jsonl
 from video_opd.grounding.spans import Span
@@ -89,6 +90,7 @@ def main(
 def hold_the_check(out: Path, model: str, shared: dict[str, Any], iou: float) -> dict[str, Any]:
     """How well the check foretells the teacher's errors. The interval is Hanley and McNeil's."""
     samples, options = load_samples(out / "check.jsonl"), ModelOptions(**shared, **QUICK)
+    identify(samples)
     models = load_model_set(model, TeacherOptions(teacher=str(out / "teacher")), options, samples)
     checked = check_teacher(
         models, samples, Rule("both", 0.6, iou), out / "video-opd-scores", BadVideos(by_video(samples))

@@ -80,3 +80,7 @@ def memory_advice(what: object, remedy: str = "Lower --video-tokens") -> Iterato
         yield
     except torch.OutOfMemoryError as error:
         raise UserError(f"The GPU ran out of memory on {what}. {remedy}.") from error
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):  # as torch has it on a CPU
+            raise
+        raise UserError(f"The machine ran out of memory on {what}. {remedy}.") from error

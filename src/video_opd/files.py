@@ -12,16 +12,18 @@ from typing import Any
 from video_opd.errors import UserError
 
 LOCK = ".lock"
+_SCRATCH = ".*." + "[0-9a-f]" * 8
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path for a file or a folder, which takes `path`'s place once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    scratch = scratch_for(path)
     try:
         yield scratch
         if scratch.is_dir() and path.is_dir():  # a rename cannot replace a folder that has files
+            _carry_over(path, scratch)
             old = path.rename(scratch.with_suffix(".old"))
             scratch.rename(path)
             shutil.rmtree(old)
@@ -33,9 +35,21 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def _carry_over(old: Path, new: Path) -> None:
+    """What the new folder does not replace is the user's, such as notes or an evaluation."""
+    for path in old.iterdir():
+        if not (kept := new / path.name).exists():
+            is_folder = path.is_dir() and not path.is_symlink()
+            shutil.copytree(path, kept, symlinks=True) if is_folder else shutil.copy2(path, kept, follow_symlinks=False)
+
+
+def scratch_for(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+
+
 def tidy(folder: Path) -> None:
     """Undoes what a kill inside `atomic` left behind. Only for a folder that no other job writes to."""
-    for path in [*folder.glob(".*.old"), *folder.glob(".*.part")]:
+    for path in [*folder.glob(f"{_SCRATCH}.old"), *folder.glob(f"{_SCRATCH}.part")]:
         original = folder / path.name[1:].rsplit(".", 2)[0]
         if path.suffix == ".old" and not original.exists():
             path.rename(original)

@@ -42,7 +42,9 @@ class Format:
 
 INPUT_SPEC = Format()  # a model's video_opd.json
 RUN = Format()  # config.yaml, and with it the run's logs
-TRAIN_STATE = Format()
+INPUTS = Format()  # a run's or an evaluation's inputs.json
+TRAIN_STATE = Format(lambda state: state | {"taken": None, "places": state["taken"]})  # 2 has keys, and 1 had places
+CHECKPOINT_FILES = Format()
 BEST_VALIDATION = Format()
 RUN_SUMMARY = Format()
 TEACHER_CHECK = Format()

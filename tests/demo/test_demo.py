@@ -19,6 +19,8 @@ def test_a_short_demo_gains_15_points_on_held_out_videos(cli, tmp_path, monkeypa
     scores = json.loads(done.out)
     assert scores["teacher"] > scores["after"] - 5 >= scores["before"] + 10
     assert "sloppy labels" in done.err
+    card = (tmp_path / "run" / "model" / "README.md").read_text()
+    assert f"| {scores['before']:.2f} | {scores['after']:.2f} |" in card and "not validated" not in card
     trained, tested = ({row["video"] for row in tiny.read_rows(tmp_path / f"{n}.jsonl")} for n in ("train", "test"))
     assert not {(tmp_path / v).read_bytes() for v in trained} & {(tmp_path / v).read_bytes() for v in tested}
     assert len({av.open(tmp_path / video).streams.video[0].average_rate for video in tested}) > 3

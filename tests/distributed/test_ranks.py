@@ -1,7 +1,8 @@
 """Two real ranks, with gloo on loopback, against one process."""
 
 import json
-from signal import SIGKILL, SIGTERM
+import time
+from signal import SIGKILL, SIGSEGV, SIGTERM
 
 import pytest
 import tiny
@@ -13,6 +14,7 @@ from tiny import flags, metrics, weights
 from video_opd import train
 from video_opd.distributed import world
 from video_opd.objectives.presets import PRESETS
+from video_opd.training import loop
 
 SHARDED = {"shard_student": True, "shard_teacher": True}
 
@@ -153,3 +155,25 @@ def test_bad_videos_that_fall_to_one_rank_do_not_stop_the_run(demo, tmp_path):
     job = flags(student=demo.student, method="sft", data=tiny.write_rows(tmp_path / "a.jsonl", rows), batch_size=47)
     summary = json.loads(finish("train", *job, "--out", tmp_path / "run", "--json", ranks=3).out)
     assert len(summary["bad_videos"]) == 23
+
+
+@pytest.mark.parametrize(
+    ("function", "what", "codes", "told"),
+    [
+        ("training.loop.learn", KeyError("a bug"), [1, 1], "Rank 1 failed with KeyError: 'a bug'"),
+        ("training.optimizer.sum_gradient", ValueError("in an exchange"), [1, 1], "Rank 1 failed with ValueError"),
+        ("inference.model_set.decode", SIGSEGV, [2, -SIGSEGV], "Segmentation fault"),
+    ],
+    ids=["a bug", "a bug in a collective", "a decoder's crash"],
+)
+def test_any_failure_ends_a_rank_that_would_go_on_for_hours(function, what, codes, told, basics, tmp_path, monkeypatch):
+    learn = loop.learn
+
+    def endless(*given):
+        if world.rank() == 0 and "gradient" not in function:
+            time.sleep(7200)
+        return learn(*given)
+
+    monkeypatch.setattr(loop, "learn", endless)
+    failed = launch("train", *flags(**basics, out=tmp_path), ranks=2, fault=(function, 1, what))
+    assert failed.codes == codes and told in failed.err and "Error on rank 0" in failed.err

@@ -67,10 +67,10 @@ def test_another_evaluations_folder_is_refused(demo, copy, tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(UserError, match="differs in fps"):
         evaluate(model, demo.test, out=tmp_path, fps=1)
-    with pytest.raises(UserError, match="differs in data_hash"):
+    with pytest.raises(UserError, match="differs in the samples"):
         evaluate(model, demo.train, out=tmp_path)
     tiny.edit_network(model, lambda network: network.get_decoder().norm.weight.add_(1))
-    with pytest.raises(UserError, match="differs in model_hash"):
+    with pytest.raises(UserError, match="differs in the model's weights"):
         evaluate(model, demo.test, out=tmp_path)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
@@ -122,7 +122,7 @@ def test_clips_of_a_longer_video_and_of_a_folder_of_frames(demo, tmp_path):
 
 def test_multiple_choice_on_the_same_engine(cli, demo, asked, tmp_path):
     """A model taught to open every answer with "B." is right exactly where B is."""
-    settings = {"prompt": "{query}", "answer_format": "B. {start:.0f}{end:.0f}", "learning_rate": 5e-3}
+    settings = {"prompt": "{query}", "answer_format": "B. {start:.0f}-{end:.0f}", "learning_rate": 5e-3}
     rows = [{"video": str(demo.video), "query": f"Which?{' A. up' * n}", "start": 1, "end": 2} for n in range(0, 24, 4)]
     data = tiny.write_rows(tmp_path / "a.jsonl", rows)
     model = train(student=demo.student, method="sft", data=data, out=tmp_path / "run", steps=60, **settings)["model"]

@@ -159,7 +159,7 @@ def test_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, unb
     with pytest.raises(UserError, match=r"differs in learning_rate, temperature \(there: 0.9\)"):
         train(**own, learning_rate=1, temperature=1)
     tiny.edit_network(teacher, lambda network: network.get_decoder().norm.weight.mul_(2))
-    with pytest.raises(UserError, match="differs in the teachers' weights"):
+    with pytest.raises(UserError, match="differs in the teacher's weights"):
         train(**own)
     tiny.write_rows(tmp_path / "test.jsonl", tiny.read_rows(demo.test)[1:])
     with pytest.raises(UserError, match="differs in the samples"):
@@ -183,12 +183,13 @@ def test_checkpoints_come_with_time_and_old_ones_go(keep, left, demo, tmp_path, 
     assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == [f"step-{step}" for step in left]
 
 
-def test_a_damaged_checkpoint_is_named(settings, unbroken, tmp_path):
+def test_a_damaged_checkpoint_is_named_and_passed_over(settings, unbroken, tmp_path, caplog):
     out = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json"))
     (file,) = out.glob("checkpoints/step-8/state/*.safetensors")
     file.write_bytes(file.read_bytes()[:-100])
-    with pytest.raises(UserError, match=r"Cannot read .*step-8.*Remove it"):
-        train(**settings, out=out)
+    train(**settings, out=out)
+    assert re.search(r"step-8, which is incomplete: state/shard.* has not the", caplog.text)
+    assert_same_run(out, unbroken)
 
 
 def test_a_kill_between_two_renames_loses_no_model(tmp_path):

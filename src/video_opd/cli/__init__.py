@@ -6,7 +6,7 @@ import os
 import sys
 
 from video_opd.cli.commands import app
-from video_opd.errors import UserError
+from video_opd.errors import UserError, printable
 from video_opd.progress import console
 
 
@@ -15,7 +15,8 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        console.print(("Warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None)
+        text = printable(record.getMessage())
+        console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -29,7 +30,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="video-opd")
     except (UserError, OSError) as error:
-        console.print(f"Error: {error}", style="red")
+        console.print(f"Error: {printable(error)}", style="red")
         sys.exit(2)
     finally:
         log.removeHandler(handler)

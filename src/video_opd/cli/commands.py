@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from video_opd.cli import show
-from video_opd.cli.options import WithPanels, given, with_flags
+from video_opd.cli.options import Checked, WithPanels, given, with_flags
 from video_opd.config.files import read_config
 from video_opd.config.model import ModelOptions
 from video_opd.curriculum.config import SelectConfig
 from video_opd.distributed.launch import refuse_torchrun
-from video_opd.errors import UserError
+from video_opd.errors import UserError, printable
 from video_opd.objectives.presets import COMPARED
 from video_opd.progress import console
 from video_opd.training.config import TrainConfig
@@ -34,10 +34,10 @@ Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings, or
 Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
 
 
-@app.command()
+@app.command(cls=Checked)
 def demo(
     out: Annotated[Path, typer.Option(help="Where videos, models and the run go.")] = Path("runs/demo"),
-    seed: Annotated[int, typer.Option(min=0, help="For the videos and the training.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="For the videos and the training.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Distil a small teacher into a smaller student on generated videos, offline."""
@@ -107,7 +107,7 @@ def compare(
     methods: Annotated[
         str | None, typer.Option(help="Such as opd,grpo. Default: the file's variants, or the paper's five.")
     ] = None,
-    seeds: Annotated[int, typer.Option(min=1, help="Runs of each.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs of each.")] = 3,
     test_data: Annotated[Path | None, typer.Option(help="Labelled samples to score each run's last step on.")] = None,
     as_json: AsJson = False,
     **settings: Any,
@@ -148,7 +148,7 @@ def evaluate(
     _report(out)
 
 
-@app.command()
+@app.command(cls=Checked)
 def score(
     predictions: Annotated[Path, typer.Argument(help="A prediction file, or a folder that eval wrote.")],
     other: Annotated[Path | None, typer.Argument(help="A second one, to compare with the first.")] = None,
@@ -163,7 +163,7 @@ def score(
     _print(json.dumps(result) if as_json else show.comparison(result, paths) if other else show.scores(result))
 
 
-@app.command()
+@app.command(cls=Checked)
 def check(
     file: Annotated[Path, typer.Argument(help="An annotation file, or a folder of them.")],
     videos: Annotated[Path | None, typer.Option(help="Also find and open the videos, in this folder.")] = None,
@@ -188,7 +188,7 @@ def ground(
 ) -> None:
     """Find when each query happens in a video."""
     from video_opd.data.annotations.records import read_lines
-    from video_opd.data.samples import Footage
+    from video_opd.data.samples import Footage, check_queries
     from video_opd.data.video import open_footage
 
     if video.is_dir():
@@ -196,15 +196,16 @@ def ground(
     with closing(open_footage(Footage(video))) as source:  # a wrong path shows before the slow loading
         duration = source.duration
     queries = [*(queries or ()), *(read_lines(file) if file else ())]
-    if not queries or not all(map(str.strip, queries)):
-        raise UserError("There is no query, or an empty one. Give some after the video, or in a file with --queries.")
+    if not queries:
+        raise UserError("There is no query. Give some after the video, or in a file with --queries.")
+    check_queries(queries)
     from video_opd.inference.grounder import Grounder
 
     results = [asdict(result) for result in Grounder(model, **given(settings)).ground(video, queries)]
     _print(json.dumps(results) if as_json else show.groundings(results, duration))
 
 
-@app.command()
+@app.command(cls=Checked)
 def report(
     folders: Annotated[list[Path], typer.Argument(help="What train, eval, compare or demo wrote.")],
     videos: Annotated[Path | None, typer.Option(help="The videos' folder, if they have moved.")] = None,
@@ -221,11 +222,11 @@ def _report(folder: Path) -> None:
 
     try:
         if not console.quiet:
-            console.print(f"The report is {write_report([folder.expanduser()])}")
+            console.print(printable(f"The report is {write_report([folder.expanduser()])}"))
     except (UserError, OSError) as error:
-        console.print(f"Warning: no report was written. {error}", style="yellow")
+        console.print(printable(f"Warning: no report was written. {error}"), style="yellow")
 
 
 def _print(text: str) -> None:
     if not console.quiet:
-        typer.echo(text)
+        typer.echo("\n".join(map(printable, text.split("\n"))))

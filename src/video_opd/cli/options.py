@@ -1,6 +1,8 @@
 """A flag for each field of a settings class, so that a setting is declared once."""
 
 import inspect
+import logging
+from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -10,11 +12,30 @@ from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
 from video_opd.config.settings import FIRST_RUN, Settings, panels
+from video_opd.errors import UserError
+
+log = logging.getLogger(__name__)
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-class WithPanels(TyperCommand):
+class Checked(TyperCommand):
+    """Tells of what the parser would pass over in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, order = self.make_parser(ctx).parse_args(list(args))
+        declared = inspect.signature(self.callback).parameters if self.callback else {}
+        for parameter, count in Counter(order).items():
+            value, flag = values.get(parameter.name or ""), parameter.opts[0]
+            kind = str(declared[parameter.name].annotation) if parameter.name in declared else ""
+            if count > 1 and "list[" not in kind:
+                log.warning("%s is given %d times, and only the last counts.", flag, count)
+            if "pathlib." in kind and "" in (value if isinstance(value, list | tuple) else [value]):
+                raise UserError(f"{flag} is empty, which would be the current folder. Write . for that.")
+        return super().parse_args(ctx, args)
+
+
+class WithPanels(Checked):
     """Typer's own panels cut long flags short on 80 columns, and would put errors in boxes too."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from video_opd.curriculum.dropped import DROPPED
 from video_opd.curriculum.verdicts import describe
+from video_opd.errors import printable
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 
 _TIMELINE = 48
@@ -20,7 +21,7 @@ _NO_SPAN = {
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """The first column to the left and the others to the right, with floats to two decimals."""
-    cells = [[f"{cell:.2f}" if isinstance(cell, float) else _plain(cell) for cell in row] for row in rows]
+    cells = [[f"{cell:.2f}" if isinstance(cell, float) else printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
@@ -85,7 +86,7 @@ def scores(result: dict[str, Any]) -> str:
     lines += ["From so few videos, the intervals are too narrow."] * (1 < result["videos"] < FEW_VIDEOS)
     for miss in result["misses"]:
         detail = f": {miss['detail']}" if miss["detail"] else ""
-        lines.append(_plain(f"  {miss['status']}  {miss['video']}, {miss['query'][:60]!r}{detail}"))
+        lines.append(printable(f"  {miss['status']}  {miss['video']}, {miss['query'][:60]!r}{detail}"))
     return "\n".join(lines)
 
 
@@ -109,7 +110,7 @@ def check(result: dict[str, Any]) -> str:
     lines.append(f"{'problems':<9} {len(result['problems'])}")
     for problem in result["problems"]:
         kept = " (kept)" if problem["kept"] else ""
-        lines.append(_plain(f"{problem['file']}, line {problem['line']}: {problem['message']}{kept}"))
+        lines.append(printable(f"{problem['file']}, line {problem['line']}: {problem['message']}{kept}"))
     return "\n".join(lines)
 
 
@@ -126,8 +127,8 @@ def groundings(results: Sequence[dict[str, Any]], duration: float) -> str:
         cells = [(int(start / duration * _TIMELINE), math.ceil(end / duration * _TIMELINE)) for start, end in spans]
         return "".join("#" if any(a <= at < max(b, a + 1) for a, b in cells) else "." for at in range(_TIMELINE))
 
-    answers = (_plain(f"{result['query']}: {when(result)}") for result in results)
-    bars = (f"{bar(result['spans'])}  {_plain(result['query'])[:60]}" for result in results)
+    answers = (printable(f"{result['query']}: {when(result)}") for result in results)
+    bars = (f"{bar(result['spans'])}  {printable(result['query'])[:60]}" for result in results)
     return "\n".join([*answers, "", "0 s" + f"{duration:.1f} s".rjust(_TIMELINE - 3), *bars])
 
 
@@ -138,8 +139,3 @@ def _interval_row(result: dict[str, Any], metrics: Sequence[str]) -> Sequence[ob
 
 def _miss_counts(result: dict[str, Any]) -> str:
     return "Counted as misses: " + ", ".join(f"{result[kind]} {kind}" for kind in ("unparsed", "failed", "missing"))
-
-
-def _plain(text: object) -> str:
-    """Text from a file or a model cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in str(text))

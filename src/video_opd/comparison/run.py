@@ -2,45 +2,54 @@
 
 import logging
 import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from video_opd.comparison import plot
 from video_opd.comparison.summary import markdown, summarize
-from video_opd.config.groups import is_url
-from video_opd.data.annotations import each_file, load_samples, read_annotations
-from video_opd.data.samples import digest
+from video_opd.config.settings import IdleSetting, warn_of_idle
+from video_opd.data.annotations import annotation_files, load_samples
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
 from video_opd.evaluation.score import scorable
+from video_opd.evaluation.summary import asks_questions
 from video_opd.files import claimed, read_log, write_json, write_text
 from video_opd.formats import COMPARED_RUNS, COMPARISON, RUN_SUMMARY
-from video_opd.models.source import ModelSource
+from video_opd.outputs import guard, is_stamped
 from video_opd.training.config import TrainConfig
 from video_opd.training.output.folder import RunFolder
-from video_opd.training.run import train
+from video_opd.training.run import train, vet
 
 log = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
+_FILES = ("runs.json", "compare.json", "compare.md", "compare.png")
+
 
 def compare(
     shared: Settings, variants: Mapping[str, Settings], seeds: int, test_data: Path | None = None
 ) -> dict[str, Any]:
-    """Each variant is `shared` with its changes. Finished runs in the folder are not run again."""
+    """Each variant is `shared` with its changes. Runs in the folder go on, or if finished are kept."""
     if not shared.get("val_data"):
         raise UserError("compare follows quality through each run, so it needs labelled --val-data.")
-    plans = {name: _plan(name, shared, changes, seeds) for name, changes in variants.items()}
-    out = next(iter(plans.values()))[0].out.parents[1]
-    if any(c.model.runtime.feature_cache or shared.get("score_cache") for configs in plans.values() for c in configs):
+    plans = _plans(shared, variants, seeds)
+    configs = [config for its in plans.values() for config in its]
+    out = configs[0].out.parents[1]
+    if any(config.feature_cache or (shared.get("score_cache") and config.score_cache) for config in configs):
         log.warning("The runs share a cache that the first of them pays for, so their costs do not compare.")
-    if test_data:
-        scorable(load_samples(test_data, shared.get("videos")), test_data)
+    if test_data and asks_questions(scorable(load_samples(test_data, configs[0].videos), test_data)):
+        raise UserError(f"{test_data} holds multiple-choice questions, which only eval takes. Give queries to ground.")
+    data = {
+        file for c in configs for files in (c.data, c.val_data, test_data) if files for file in annotation_files(files)
+    }
     with claimed(out):
-        runs = _run_all(plans, _Ledger(out), test_data)
+        guard([out / name for name in _FILES], data, is_stamped(out / "runs.json", "runs"))
+        for config in (config for config in configs if not config.seed or config.out.exists()):
+            vet(config)  # wrong files and models show before the first run starts
+        _record(out, configs)
+        runs = _run_all(plans, test_data)
         variants = {name: summarize(its) for name, its in runs.items()}
         result = COMPARISON.stamped({"seeds": seeds, "variants": variants})
         write_json(out / "compare.json", result)
@@ -49,39 +58,60 @@ def compare(
     return result
 
 
-def _run_all(
-    plans: dict[str, list[TrainConfig]], ledger: "_Ledger", test_data: Path | None
-) -> dict[str, list[Settings]]:
-    for configs in plans.values():  # wrong files and models show before the first run starts
-        for config in configs:
-            ledger.check(config)
+def _record(out: Path, configs: list[TrainConfig]) -> None:
+    path = out / "runs.json"
+    earlier = COMPARED_RUNS.read(path)["runs"] if path.exists() else {}
+    runs = {config.out.relative_to(out).as_posix(): config.model_dump(mode="json") for config in configs}
+    COMPARED_RUNS.write(path, {"runs": earlier | runs})
+
+
+def _run_all(plans: dict[str, list[TrainConfig]], test_data: Path | None) -> dict[str, list[Settings]]:
     runs: dict[str, list[Settings]] = {name: [] for name in plans}
     for turn in zip(*plans.values(), strict=True):  # seed by seed, so that a machine's drift falls on all alike
         for name, config in zip(plans, turn, strict=True):
             if not RunFolder(config.out).summary.exists():
                 log.info("%s, seed %d:", name, config.sampling.seed)
-                ledger.begin(config)
                 train(config)
             runs[name].append(_outcome(config, test_data))
     return runs
 
 
-def _plan(name: str, shared: Settings, changes: Settings, seeds: int) -> list[TrainConfig]:
-    if not re.fullmatch(r"\w[\w ,=+-]*", name):
-        raise UserError(f"The variant {name!r} names a folder, so use letters, digits, spaces and dashes.")
-    if fixed := {"out", "seed", "val_data"} & changes.keys():
-        raise UserError(f"The variant {name!r} cannot change {', '.join(sorted(fixed))}: compare sets that for all.")
-    settings: Settings = shared | changes | {"val_metric": "miou"}
-    config = TrainConfig(**settings).without_idle_settings()
-    configs = []
-    for seed in range(seeds):
-        out = config.out / name / f"seed-{seed}"
-        # Unless the user shares the scores, each run pays for its own selection, so that costs compare.
-        scores = config.selection.score_cache or (
-            out.with_name(f"{out.name}-scores") if config.curriculum.select or config.checks_teacher else None
-        )
-        configs.append(config.model_copy(update={"seed": seed, "out": out, "score_cache": scores}))
-    return configs
+def _plans(shared: Settings, variants: Mapping[str, Settings], seeds: int) -> dict[str, list[TrainConfig]]:
+    """A shared setting goes to the variants that have a use for it."""
+    plans, unused = {}, set(shared) - {"method"}
+    for name, changes in variants.items():
+        if not re.fullmatch(r"\w[\w ,=+-]*", name):
+            raise UserError(f"The variant {name!r} names a folder, so use letters, digits, spaces and dashes.")
+        changes = {str(setting).replace("-", "_"): value for setting, value in changes.items()}
+        if fixed := {"out", "seed", "val_data"} & changes.keys():
+            raise UserError(
+                f"The variant {name!r} cannot change {', '.join(sorted(fixed))}: compare sets that for all."
+            )
+        config, idle = _fitted(shared, changes)
+        warn_of_idle(sorted((idle | {"val_metric"}) & changes.keys()), f"in the variant {name!r}")
+        unused &= idle | changes.keys() | {"seed", "val_metric"}
+        plans[name] = [_for_seed(config, name, seed) for seed in range(seeds)]
+    warn_of_idle(sorted(unused), "in any variant")
+    return plans
+
+
+def _fitted(shared: Settings, changes: Settings) -> tuple[TrainConfig, set[str]]:
+    """With the names of the settings that it has no use for."""
+    try:
+        config = TrainConfig(**shared | changes | {"val_metric": "miou"})
+    except IdleSetting as idle:
+        if idle.name in changes or idle.name not in shared:
+            raise
+        config, others = _fitted({name: value for name, value in shared.items() if name != idle.name}, changes)
+        return config, others | {idle.name}
+    return config.without_idle_settings(), set(config.idle_settings())
+
+
+def _for_seed(config: TrainConfig, name: str, seed: int) -> TrainConfig:
+    """Unless the user shares the scores, each run pays for its own selection, so that costs compare."""
+    out = config.out / name / f"seed-{seed}"
+    own = out.with_name(f"{out.name}-scores") if config.select or config.checks_teacher else None
+    return config.model_copy(update={"seed": seed, "out": out, "score_cache": config.score_cache or own})
 
 
 def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
@@ -106,50 +136,3 @@ def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
             last if last.exists() else folder.model, test_data, config.basics.videos, config.out / "test", **options
         )
     return outcome
-
-
-class _Ledger:
-    """Which settings each run in the folder was started with, so that only our own runs are reused or redone."""
-
-    def __init__(self, out: Path) -> None:
-        self._out, self._path = out, out / "runs.json"
-        self._hashes: dict[str | Path, str] = {}
-        self._runs: dict[str, Settings] = COMPARED_RUNS.read(self._path)["runs"] if self._path.exists() else {}
-
-    def check(self, config: TrainConfig) -> None:
-        known, wanted = self._runs.get(self._name(config)), self._settings(config)
-        if config.out.exists() and known is None:
-            raise UserError(f"{config.out} was not written by compare. Give another --out.")
-        differing = [name for name, value in (known or {}).items() if wanted.get(name, value) != value]
-        if differing and RunFolder(config.out).summary.exists():
-            raise UserError(f"{config.out} holds a run that differs in {', '.join(differing)}. Give another --out.")
-
-    def begin(self, config: TrainConfig) -> None:
-        """An unfinished run starts over, and pays for its selection again."""
-        for leftover in (config.out, config.out.with_name(f"{config.out.name}-scores")):
-            shutil.rmtree(leftover, ignore_errors=True)
-        self._runs[self._name(config)] = self._settings(config)
-        COMPARED_RUNS.write(self._path, {"runs": self._runs})
-
-    def _name(self, config: TrainConfig) -> str:
-        return config.out.relative_to(self._out).as_posix()
-
-    def _settings(self, config: TrainConfig) -> Settings:
-        """With what the models and the data hold, in place of where they are."""
-
-        def held(name: str | Path | None) -> str | None:
-            if name and is_url(str(name)):
-                return "served"
-            if name and name not in self._hashes:
-                is_data = isinstance(name, Path)
-                self._hashes[name] = (
-                    digest(read_annotations(Path(name)).samples)
-                    if is_data
-                    else ModelSource(str(name), config.model).identity()
-                )
-            return self._hashes[name] if name else None
-
-        settings = config.model_dump(mode="json", exclude={"out", "score_cache", "workers", "videos"})
-        settings |= {name: held(getattr(config, name)) for name in ("student", "teacher", "val_data")}
-        settings["data"] = "".join(str(held(file)) for file in each_file(config.data))
-        return settings | {"experts": {route: held(name) for route, name in config.teachers.experts.items()}}

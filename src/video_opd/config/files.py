@@ -1,5 +1,6 @@
 """Settings in YAML files: the user's, a run's, and the recipes that ship with the package."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import yaml
 from video_opd.errors import UserError
 from video_opd.formats import RUN
 
+_MAX_BYTES, _MAX_VALUES = 1 << 18, 100_000
 _PACKAGE = Path(__file__).parents[1]
 _HOME = _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parents[1]  # in a wheel, or in a checkout
 
@@ -32,13 +34,55 @@ def read_config(given: Path | None) -> dict[str, Any]:
 def read_settings(path: Path) -> dict[str, Any]:
     """The settings in a YAML file, such as a recipe or a run's config.yaml."""
     try:
-        values = yaml.safe_load(path.read_bytes()) or {}
+        with path.open("rb") as file:
+            text = file.read(_MAX_BYTES + 1)
+        if len(text) > _MAX_BYTES:
+            raise UserError(f"{path} has over {_MAX_BYTES:,} bytes, the limit for settings. Does it belong in --data?")
+        values = yaml.load(text, _Loader) or {}
     except OSError as error:
         raise UserError(f"Cannot read the configuration {path}: {error.strerror}.") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold one setting a line, such as 'steps: 100'.")
-    values = RUN.opened({str(name).replace("-", "_"): value for name, value in values.items()}, path)
+    values = {str(name).replace("-", "_"): value for name, value in values.items()}
+    if str(values.get("format_version")).isdecimal():
+        values["format_version"] = int(values["format_version"])
+    values = RUN.opened(values, path)
     values.pop("resolved", None)  # a run's record of what its defaults came to
     return values
+
+
+class _Loader(yaml.SafeLoader):
+    """Numbers and dates stay text, as on the command line, so that `out: 2026-01-05` and `out: 1.10` name folders."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        waiting = [node]
+        for _ in range(_MAX_VALUES):  # an alias counts as all that it stands for
+            if not waiting:
+                return super().construct_document(node)
+            if isinstance(inner := waiting.pop(), yaml.MappingNode):
+                _refuse_repeats(inner)
+                waiting += [part for pair in inner.value for part in pair]
+            elif isinstance(inner, yaml.SequenceNode):
+                waiting += inner.value
+            if len(waiting) > _MAX_VALUES:
+                break
+        raise yaml.YAMLError(f"with its aliases written out, it has over {_MAX_VALUES:,} values, which is the limit.")
+
+    def _as_text(self, node: yaml.ScalarNode) -> str | float:
+        """1.0e+3 is the one kind of number that a whole-number setting takes only from YAML."""
+        return self.construct_yaml_float(node) if re.fullmatch(r"\d\.\d+e\+\d\d?", node.value) else node.value
+
+
+for _kind in ("int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader._as_text)
+
+
+def _refuse_repeats(mapping: yaml.MappingNode) -> None:
+    lines: dict[str, int] = {}
+    for key in (key for key, _ in mapping.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
+        name, line = key.value.replace("-", "_"), key.start_mark.line + 1
+        if name in lines:
+            raise yaml.YAMLError(f"{key.value!r} is set twice, on lines {lines[name]} and {line}. Keep one.")
+        lines[name] = line

@@ -59,7 +59,7 @@ class TeacherOptions(Settings, title="Teachers"):
         None, description="Quantise the teachers' language model to 8 or 4 bits. Needs bitsandbytes."
     )
     shard_teacher: bool = Field(False, description="Under torchrun, give each rank only a part of the teachers.")
-    teacher_timeout: float = Field(120.0, gt=0, description="Seconds to wait for a served teacher's reply.")
+    teacher_timeout: float = Field(120.0, gt=0, le=10**6, description="Seconds to wait for a served teacher's reply.")
     teacher_retries: int = Field(
         8, ge=0, description="Further tries, at growing intervals, before a run saves and stops."
     )
@@ -103,7 +103,9 @@ class CheckOptions(Settings, title="Teacher check"):
 
 class SelectionOptions(Settings, title="Selection"):
     trpv: bool = Field(True, description="Keep only samples that the teacher gets right. Default: on.")
-    teacher_predictions: int = Field(4, gt=0, description="Spans that the teacher samples; its IoU is their mean.")
+    teacher_predictions: int = Field(
+        4, gt=0, le=10**4, description="Spans that the teacher samples; its IoU is their mean."
+    )
     teacher_threshold: float = Field(0.5, ge=0, le=1, description="The IoU at which the teacher counts as right.")
     dbtp: bool = Field(True, description="Choose by disagreement with the teacher, not at random. Default: on.")
     disagreement: Literal["iou", "kl"] = Field(
@@ -143,7 +145,9 @@ class SelectionOptions(Settings, title="Selection"):
 
 class RoundOptions(Settings, title="Selection"):
     select: int | None = Field(None, gt=0, description="Train on this many samples, chosen by TVDF. Default: all.")
-    rounds: int = Field(1, gt=0, description="Times to select and train, each with the student as it then is.")
+    rounds: int = Field(
+        1, gt=0, le=10**4, description="Times to select and train, each with the student as it then is."
+    )
     other_queries: bool = Field(
         True, description="Also train on the other teacher-reliable queries of a chosen video. Default: on."
     )
@@ -170,7 +174,9 @@ class ObjectiveOptions(Settings, title="Objectives"):
     estimator: Literal["exact", "sampled"] = Field(
         "exact", description="The reverse KL: over the whole vocabulary, or at the sampled token as in the paper."
     )
-    rollouts: int | None = Field(None, gt=0, description="Answers sampled for a query. Default: 1, and 8 for grpo.")
+    rollouts: int | None = Field(
+        None, gt=0, le=10**4, description="Answers sampled for a query. Default: 1, and 8 for grpo."
+    )
     teacher_loss: Literal["reverse-kl", "forward-kl", "jensen-shannon", "spans"] | None = Field(
         None,
         description="What a teacher teaches by. spans takes its answers as labels, and works with any teacher. "
@@ -190,9 +196,13 @@ class ObjectiveOptions(Settings, title="Objectives"):
 
 
 class BatchOptions(Settings, title="Steps and batches"):
-    steps: int | None = Field(None, gt=0, description="Exactly this many steps, repeating the data as needed.")
-    epochs: int = Field(1, gt=0, description="Passes over each round's data, unless steps is given.")
-    batch_size: int = Field(8, gt=0, description="Videos in a step. They run one by one, so it costs no memory.")
+    steps: int | None = Field(
+        None, gt=0, le=10**9, description="Exactly this many steps, repeating the data as needed."
+    )
+    epochs: int = Field(1, gt=0, le=10**6, description="Passes over each round's data, unless steps is given.")
+    batch_size: int = Field(
+        8, gt=0, le=10**6, description="Videos in a step. They run one by one, so it costs no memory."
+    )
     queries_per_video: int | None = Field(
         None, gt=0, description="A video with more queries counts as several. 1 makes a batch count samples."
     )
@@ -215,7 +225,9 @@ class OptimizerOptions(Settings, title="Optimizer"):
 
 
 class MemoryOptions(Settings, title="Memory"):
-    lora_rank: int = Field(0, ge=0, description="Train a LoRA of this rank; 0 trains the whole language model.")
+    lora_rank: int = Field(
+        0, ge=0, le=2**13, description="Train a LoRA of this rank; 0 trains the whole language model."
+    )
     lora_alpha: float | None = Field(None, gt=0, description="LoRA's scale. Default: twice --lora-rank.")
     activation_checkpointing: bool | None = Field(
         None, description="Recompute activations to save memory. Default: on for a GPU."

@@ -71,7 +71,7 @@ class RuntimeOptions(Settings, title="Device and caches"):
         "auto",
         description="auto shares the video among its queries where the family allows; plain never does.",
     )
-    workers: int = Field(2, ge=0, description="Threads that decode videos ahead of the model.")
+    workers: int = Field(2, ge=0, le=1000, description="Threads that decode videos ahead of the model.")
     feature_cache: UserPath | None = Field(None, description="A folder that keeps vision features for reuse.")
     feature_cache_gb: float = Field(20.0, gt=0, description="The size at which that cache drops its oldest.")
     trust_remote_code: bool = Field(False, description="Run Python code that comes with a model.")
@@ -81,3 +81,6 @@ class RuntimeOptions(Settings, title="Device and caches"):
 class ModelOptions(Settings):
     inputs = Part(InputOptions)
     runtime = Part(RuntimeOptions)
+
+    def idle_settings(self) -> list[str]:
+        return [] if self.runtime.feature_cache else self.changed("feature_cache_gb")

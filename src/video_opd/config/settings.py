@@ -4,15 +4,46 @@ To the user a configuration is flat: `TrainConfig(steps=9).steps`. The code pass
 """
 
 import difflib
+import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from video_opd.errors import UserError
+from video_opd.errors import UserError, is_text
 
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+log = logging.getLogger(__name__)
+
+
+def _path(given: Any) -> Any:
+    if given == "":  # as a shell variable that is not set gives
+        raise ValueError("An empty path would be the current folder. Write . for that, or leave the setting out")
+    return given
+
+
+def _expanded(path: Path) -> Path:
+    if not is_text(str(path)):
+        raise ValueError("It is not valid UTF-8")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown user)
+
+
+UserPath = Annotated[Path, BeforeValidator(_path), AfterValidator(_expanded)]
+
+
+class IdleSetting(UserError):
+    """A setting that would do nothing is refused."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+def warn_of_idle(names: Sequence[str], where: str) -> None:
+    if names:
+        log.warning("These settings do nothing %s: %s.", where, ", ".join(names))
 
 
 def _one_or_more(files: Any) -> Any:
@@ -50,7 +81,8 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise UserError(" ".join(map(self._explain, error.errors()))) from None
+            message, cause = " ".join(map(self._explain, error.errors())), error.errors()[0].get("ctx", {}).get("error")
+            raise (IdleSetting(message, cause.name) if isinstance(cause, IdleSetting) else UserError(message)) from None
 
     def changed(self, names: str) -> list[str]:
         """Those of these settings that differ from their defaults."""
@@ -58,10 +90,17 @@ class Settings(BaseModel):
 
     def refuse_changes(self, names: str, when: str) -> None:
         if changed := self.changed(names):
-            raise ValueError(f"The setting {changed[0]!r} does nothing {when}. Leave it out")
+            raise IdleSetting(f"The setting {changed[0]!r} does nothing {when}. Leave it out", changed[0])
 
     def _check_fit(self) -> None:
         """Raises a ValueError if the settings do not fit together."""
+
+    @pydantic.field_validator("*")
+    @classmethod
+    def _check_text(cls, value: Any) -> Any:
+        if isinstance(value, str) and not is_text(value):
+            raise ValueError("It is not valid UTF-8")
+        return value
 
     @pydantic.model_validator(mode="after")
     def _check_all(self) -> Self:

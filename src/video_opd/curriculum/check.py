@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from video_opd.curriculum.store import ScoreStore, score_key
+from video_opd.curriculum.store import ScoreStore
 from video_opd.curriculum.verdicts import LOOKS, Finding, Rule, judge, summarize
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video
@@ -102,23 +102,19 @@ class _Stores:
 
     def __init__(self, models: ModelSet, folder: Path) -> None:
         self._models, self._folder = models, folder
-        self._open: dict[Teacher, ScoreStore] = {}
+        self._open: dict[tuple[Teacher, str | None], ScoreStore] = {}
 
     def recall(self, sample: Sample) -> Finding:
-        return self._of(sample).scores.get(self._key(sample), {})
+        return self._of(sample).get(sample) or {}
 
     def keep(self, samples: Group, findings: dict[str, Finding]) -> None:
         for sample in samples:
-            self._of(sample).add({self._key(sample): self.recall(sample) | findings[sample.key]})
-
-    def _key(self, sample: Sample) -> str:
-        hint = self._models.hint if sample.spans else None
-        return score_key(sample, labelled=bool(hint)) + (hint or "")
+            self._of(sample).add([(sample, self.recall(sample) | findings[sample.key])])
 
     def _of(self, sample: Sample) -> ScoreStore:
-        if (teacher := self._models.teacher_of(sample)) not in self._open:
+        teacher, hint = self._models.teacher_of(sample), self._models.hint if sample.spans else None
+        if (teacher, hint) not in self._open:
             address = teacher.name if isinstance(teacher, ChatModel) else None  # its name alone could be any model's
-            self._open[teacher] = ScoreStore(
-                self._folder, "teacher_check", [teacher.protocol(), second_look.DRAWS, address]
-            )
-        return self._open[teacher]
+            protocol = [teacher.protocol(), second_look.DRAWS, address, *filter(None, [hint])]
+            self._open[teacher, hint] = ScoreStore(self._folder, "teacher_check", protocol, by_label=bool(hint))
+        return self._open[teacher, hint]

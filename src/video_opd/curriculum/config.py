@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from video_opd.config.groups import CheckOptions, SamplingOptions, SelectionOptions, StudentOptions, TeacherOptions
-from video_opd.config.model import ModelOptions
+from video_opd.config.model import InputOptions, ModelOptions
 from video_opd.config.settings import Part, Settings, UserPath, composed
 
 
@@ -18,6 +18,16 @@ class SelectConfig(Settings):
     teachers = Part(TeacherOptions)
     sampling = Part(SamplingOptions)
     model = Part(ModelOptions)
+
+    def idle_settings(self) -> list[str]:
+        """Those that were given and that this selection has no use for."""
+        measures, checks = self.selection.measures, self.check.teacher_check not in (None, "none")
+        idle = ["answer_format"]
+        idle += [] if "teacher_iou" in measures else ["teacher_predictions"]
+        idle += [] if measures else ["temperature"]
+        if not (measures or checks):  # no model is asked anything
+            idle += [*TeacherOptions.model_fields, *InputOptions.model_fields, "score_cache", "feature_cache"]
+        return self.changed(" ".join(dict.fromkeys(idle))) + self.model.idle_settings()
 
     def _check_fit(self) -> None:
         self.selection.check_switches(self.check.teacher_check not in (None, "none"))

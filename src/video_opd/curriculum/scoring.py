@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from video_opd.config.groups import SelectionOptions
-from video_opd.curriculum.store import ScoreStore, score_key
+from video_opd.curriculum.store import ScoreStore
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample
 from video_opd.distributed import world
@@ -130,18 +130,17 @@ class Scorer:
         return list(map(divergence, answer(video, samples)))
 
     def _keep(self, group: CandidateGroup, measured: CandidateGroup) -> None:
-        new: dict[ScoreStore, dict[str, float]] = defaultdict(dict)
+        new: dict[ScoreStore, list[tuple[Sample, float]]] = defaultdict(list)
         for candidate, copy in zip(group, measured, strict=True):
             for measure in copy.scores.keys() - candidate.scores.keys():
                 if store := self._store(measure, candidate.sample):
-                    new[store][score_key(candidate.sample)] = copy.scores[measure]
+                    new[store].append((candidate.sample, copy.scores[measure]))
         for store, scores in new.items():
             store.add(scores)
 
     def _stored(self, sample: Sample) -> dict[str, float]:
-        key = score_key(sample)
         stores = {measure: self._store(measure, sample) for measure in MEASURES if measure in self.options.measures}
-        return {measure: store.scores[key] for measure, store in stores.items() if store and key in store.scores}
+        return {m: score for m, store in stores.items() if store and (score := store.get(sample)) is not None}
 
     def _store(self, measure: str, sample: Sample) -> ScoreStore | None:
         if self.trained and measure != "teacher_iou":

@@ -5,31 +5,34 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.config.groups import SelectionOptions
+from video_opd.config.settings import warn_of_idle
 from video_opd.curriculum.check import check_teacher
 from video_opd.curriculum.choice import choose, disagreement, eligible
 from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.scoring import Candidate
 from video_opd.curriculum.store import scores_folder
 from video_opd.curriculum.verdicts import LOOKS, Rule
-from video_opd.data.annotations import each_file, load_queries
+from video_opd.data.annotations import annotation_files, load_queries
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import by_video
 from video_opd.devices import pick_device
 from video_opd.distributed import world
-from video_opd.errors import UserError
+from video_opd.distributed.videos import identify
 from video_opd.files import write_jsonl
 from video_opd.formats import SELECTION
 from video_opd.inference.model_set import load_model_set
+from video_opd.outputs import guard
 
 
 def select(config: SelectConfig) -> dict[str, Any]:
     """Writes the chosen samples, and returns how many were dropped and why."""
+    warn_of_idle(config.idle_settings(), "in this selection")
     basics, teachers, options, out = config.basics, config.teachers, config.selection, config.out
-    if out.exists() and (out.is_dir() or not _is_selection(out) or any(map(out.samefile, each_file(basics.data)))):
-        raise UserError(f"{out} exists, and only an earlier selection is replaced. Give another --out.")
+    guard([out], annotation_files(basics.data), _is_selection(out))
     with world.joined(pick_device(config.model.runtime.device)):
         samples = load_queries(basics.data, basics.videos, teachers.route_by)
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
+        identify(samples)
         kind = config.check.teacher_check or "none"
         pool, _ = eligible(samples, config.count, options, bool(LOOKS[kind]))
         models = load_model_set(basics.student, teachers, config.model, pool, paired="kl" in options.measures)
@@ -64,6 +67,8 @@ def _row(candidate: Candidate, options: SelectionOptions, route_by: str) -> dict
 
 
 def _is_selection(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(64)
-    return not start or (b'"format_version"' in start and b'"chosen"' in start)
+    """With no row of the user's in it."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as lines:
+        return all(line.startswith(b'{"format_version"') and b'"chosen"' in line[:64] for line in lines if line.strip())

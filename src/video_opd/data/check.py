@@ -48,9 +48,8 @@ def _video_problems(samples: list[Sample], ambiguous: dict[str, str]) -> Iterato
                 for sample in group:
                     sample.problem = sample.problem or length
                 continue
-            seconds, damage = length
-            if damage:
-                yield first, f"{first.path} is damaged or cut off: {damage}", True
+            seconds, flaws = length
+            yield from ((first, f"{first.path} {flaw}", True) for flaw in flaws)
             if first.duration and abs(first.duration - seconds) > max(_SLACK, 0.01 * seconds):
                 yield first, f"{first.video} is {seconds:.1f} s long, and the file says {first.duration:.1f} s", True
             for sample in group:
@@ -61,14 +60,17 @@ def _video_problems(samples: list[Sample], ambiguous: dict[str, str]) -> Iterato
                         break
 
 
-def _length(group: list[Sample]) -> tuple[float, str | None] | str:
-    """The footage's duration and any damage to it, or why it cannot be read."""
-    from video_opd.data.video import open_footage  # FFmpeg loads only when there are videos to open
+def _length(group: list[Sample]) -> tuple[float, list[str]] | str:
+    """The footage's duration and its flaws, or why it cannot be read."""
+    from video_opd.data import container  # FFmpeg loads only when there are videos to open
+    from video_opd.data.video import open_footage
 
     if group[0].path is None:
         return f"the video {group[0].video!r} was not found"
     try:
         with closing(open_footage(group[0].footage)) as source:
-            return source.duration, source.damage
+            flaws = [f"is damaged or cut off: {source.damage}"] if source.damage else []
+            flat = source.is_hdr and not container.MAPS_TONES
+            return source.duration, flaws + ["is HDR, which FFmpeg maps to plain colours only from version 8"] * flat
     except VideoError as error:
         return str(error)

@@ -5,6 +5,7 @@ Headers lie about length and rate, so every time here comes from presentation ti
 
 import math
 import re
+import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,6 +29,9 @@ _ROUNDING = 1e-3  # Matroska keeps times in milliseconds
 # second 18 is then 18.018 and not 17.985, which SmolVLM2 would call second 17.
 _SOON = 0.05
 _REORDERING = 2.0  # seconds by which packets may be out of presentation order
+
+HDR = (16, 18)  # FFmpeg's numbers for the transfer functions PQ and HLG
+MAPS_TONES = av.library_versions["libswscale"] >= (9,)
 
 Timed = tuple[float, av.VideoFrame]
 
@@ -55,7 +59,8 @@ class Container:
         # packet is half a frame or has a guessed time, leaving one out could spoil a frame that we need.
         whole_frames = self._file.format.name.startswith(("mov", "matroska")) and not first.interlaced_frame
         self._can_skip = whole_frames and stream.codec_context.name == "h264"
-        self.quarter_turns = round(first.rotation / 90) % 4  # anticlockwise
+        self.quarter_turns, self.mirrored = _orientation(first)
+        self.is_hdr = first.color_trc in HDR
         width = max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
         self.size = (first.height, width) if self.quarter_turns % 2 else (width, first.height)
         self._check_size(*self.size)
@@ -219,3 +224,12 @@ class Container:
 
     def _note(self, damage: str | None) -> None:
         self.damage = self.damage or damage
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[int, bool]:
+    """Quarter turns anticlockwise, and whether left and right are then swapped."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 0, False
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    mirrored = a * d < b * c
+    return round(math.atan2(-b, -a if mirrored else a) / (math.pi / 2)) % 4, mirrored

@@ -57,9 +57,9 @@ def _as_written(name: str, roots: Sequence[Path]) -> Path | None:
     return None
 
 
-def same_folders(one: str, other: str) -> bool:
+def _same_folders(one: str, other: str) -> bool:
     """Whether two names' folders agree, counted from the end, as far as both have any."""
-    return all(a == b for a, b in zip(_folders(one), _folders(other), strict=False))
+    return all(a == b for a, b in zip(folders_of(one), folders_of(other), strict=False))
 
 
 def _by_id(names: list[str], found: dict[str, Path], index: Index) -> dict[str, list[Path]]:
@@ -67,7 +67,7 @@ def _by_id(names: list[str], found: dict[str, Path], index: Index) -> dict[str, 
     candidates = {}
     best_claim = {path: (math.inf, name) for name, path in found.items()}
     for name in names:
-        key, folders = video_id(name), _folders(name)
+        key, folders = video_id(name), folders_of(name)
         # ActivityNet's ids have a "v_" that downloads of its videos often lack.
         ids = [(is_file, each) for each in (key, key.removeprefix("v_"), "v_" + key) for is_file in (True, False)]
         if start := next((each for each in ids if each in index), None):
@@ -82,11 +82,11 @@ def _by_id(names: list[str], found: dict[str, Path], index: Index) -> dict[str, 
     return {
         name: paths
         for name, (fit, paths) in candidates.items()
-        if fit >= best_claim[paths[0]][0] or same_folders(name, best_claim[paths[0]][1])
+        if fit >= best_claim[paths[0]][0] or _same_folders(name, best_claim[paths[0]][1])
     }
 
 
-def _folders(name: str) -> list[str]:
+def folders_of(name: str) -> list[str]:
     """From the innermost outwards."""
     return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")][-2::-1][:_DEPTH]
 
@@ -105,7 +105,7 @@ def _index(root: Path) -> Index:
         if not IMAGE_SUFFIXES.isdisjoint(suffixes.values()):
             entries.append((False, Path(folder)))
         for is_file, path in entries:
-            key, folders = video_id(path.name), _folders(str(path))
+            key, folders = video_id(path.name), folders_of(str(path))
             for depth in range(len(folders) + 1):
                 index[is_file, key, *folders[:depth]].append(path)
     return index

@@ -19,7 +19,7 @@ from video_opd.grounding.times import NUMBER
 class FrameFolder:
     """Offers what `Container` does."""
 
-    quarter_turns = 0
+    quarter_turns, mirrored, is_hdr = 0, False, False
     damage = None
 
     def __init__(self, path: Path, clip: Span | None, rate: float | None) -> None:

@@ -7,9 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from video_opd import stopping
+from video_opd.data.fingerprints import UNREADABLE, fingerprint
 from video_opd.data.samples import Footage, Sample
 from video_opd.data.video import open_footage
-from video_opd.errors import UserError, VideoError
+from video_opd.errors import Stopped, UserError, VideoError
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class BadVideos:
     def stop_if_most_are_bad(self) -> None:
         bad = len(self._tried) - sum(self._tried.values())
         if 2 * bad > len(self._tried):
-            raise UserError(
+            raise Stopped(
                 f"{bad} of the {len(self._tried)} videos tried cannot be read, so this stops. "
                 f"The last: {list(self.reasons.values())[-1]}"
             )
@@ -76,11 +77,19 @@ def load_ahead(
             return load(group)
         except VideoError as error:
             return error
+        finally:  # afterwards, since a file that goes in mid read looks like one that is cut off
+            _stop_if_changed(group[0])
 
     for group, loaded in _map_ahead(attempt, groups, workers):
         stopping.check()  # every long job comes by here, between two videos
         bad.record(group[0], loaded if isinstance(loaded, VideoError) else None)
         yield group, loaded
+
+
+def _stop_if_changed(sample: Sample) -> None:
+    if sample.path and sample.fingerprint and (now := fingerprint(sample.path)) != sample.fingerprint:
+        what = "can no longer be read" if now == UNREADABLE else "has changed"
+        raise Stopped(f"{sample.path} {what} since this job began, so it stops. The same command goes on.")
 
 
 def _map_ahead(work: Callable[[Group], T], groups: Iterable[Group], workers: int) -> Generator[tuple[Group, T]]:

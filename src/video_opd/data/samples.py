@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from video_opd.errors import UserError, is_text
 from video_opd.grounding.spans import Span, best_match
+
+MAX_QUERY = 10_000  # characters
 
 
 class Footage(NamedTuple):
@@ -43,6 +46,7 @@ class Sample:
     line: int = 0
     problem: str | None = None  # why it is unfit for training; evaluation still counts it
     path: Path | None = None  # where the video was found
+    fingerprint: str = ""  # of that video, when the job began
     repeat: int = 0  # how many earlier rows say just the same
     # What the teacher check found.
     guess: tuple[Span, ...] = ()  # the teacher's own answer
@@ -72,6 +76,11 @@ class Sample:
         return Footage(self.path, self.clip, self.frame_rate)
 
     @property
+    def video_name(self) -> str:
+        """Joined files may each have an a.mp4 of their own."""
+        return f"{self.video} in {self.file}" if self.file else self.video
+
+    @property
     def where(self) -> str:
         return f"{self.file}, line {self.line}" if self.file else f"line {self.line}"
 
@@ -82,6 +91,17 @@ class Sample:
 
     def iou(self, predicted: Sequence[Span]) -> float:
         return best_match(predicted, self.spans, self.best_of)
+
+
+def check_queries(queries: Iterable[str]) -> None:
+    """For those that come from no annotation file."""
+    for query in queries:
+        if not query.strip():
+            raise UserError("A query is empty. Describe the event to find.")
+        if len(query) > MAX_QUERY:
+            raise UserError(f"A query has {len(query):,} characters; the limit is {MAX_QUERY:,}. Shorten it.")
+        if not is_text(query):
+            raise UserError(f"The query {query[:80]!a} is not valid UTF-8. Put it in a file, and give --queries.")
 
 
 def digest(samples: Iterable[Sample]) -> str:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
+import psutil
 from av.video.reformatter import VideoReformatter
 
 from video_opd.data.container import Container
@@ -19,6 +21,8 @@ from video_opd.errors import UserError, VideoError
 from video_opd.grounding.spans import Span
 
 log = logging.getLogger(__name__)
+
+_BT709 = 1  # FFmpeg's number for it
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ def read_video(
 
     def plan(duration: float, size: tuple[int, int]) -> Plan:
         rate = min(fps, 1000.0)  # no container tells frames apart more finely
+        _check_room(frame_count(duration, rate), size, path)
         return Plan(tuple(index / rate for index in range(frame_count(duration, rate))), size)
 
     return decode(Footage(Path(path), Span(*clip) if clip else None, frame_rate), [plan])[0]
@@ -67,7 +72,7 @@ def read_video(
 
 def frame_count(duration: float, fps: float) -> int:
     """How many of the times 0, 1/fps, 2/fps... lie inside the video."""
-    return max(1, math.ceil((duration - 1e-3) * fps))
+    return max(1, math.ceil(min(max(duration - 1e-3, 0) * fps, 1e15)))
 
 
 def open_footage(footage: Footage) -> Container | FrameFolder:
@@ -83,7 +88,7 @@ def decode(footage: Footage, planners: Sequence[Planner]) -> list[Video]:
     """Decodes once, and gives each planner its own frames. Only those frames are held in memory."""
     with closing(open_footage(footage)) as source:
         plans = [planner(source.duration, source.size) for planner in planners]
-        reels = {plan: _Reel(plan, source.quarter_turns) for plan in plans}
+        reels = {plan: _Reel(plan, source, footage.path) for plan in plans}
         times = sorted({time for plan in plans for time in plan.times})
         for wanted, (shown, frame) in zip(times, source.frames_at(times), strict=True):
             try:
@@ -97,21 +102,35 @@ def decode(footage: Footage, planners: Sequence[Planner]) -> list[Video]:
     return [videos[plan] for plan in plans]
 
 
+def _check_room(count: int, size: tuple[int, int], path: object) -> None:
+    if (needed := 3 * count * size[0] * size[1]) > 1e8 and needed > (free := psutil.virtual_memory().available):
+        raise VideoError(
+            f"{count:,} frames of {path} at {size[0]}×{size[1]} would take {needed / 1e9:,.0f} GB, and "
+            f"{free / 1e9:.0f} GB are free. Take fewer frames a second, or a clip."
+        )
+
+
 class _Reel:
     """Collects one plan's frames, scaled while they are still in the decoder's format."""
 
-    def __init__(self, plan: Plan, quarter_turns: int) -> None:
-        width, height = plan.size
+    def __init__(self, plan: Plan, source: Container | FrameFolder, path: Path) -> None:
+        (width, height), quarter_turns = plan.size, source.quarter_turns
+        _check_room(len(plan.times), plan.size, path)
         self.frames = np.empty((len(plan.times), height, width, 3), np.uint8)
         self.times: list[float] = []
         self._wanted, self._even, self._turns = set(plan.times), plan.even, quarter_turns
         self._stored_size = (height, width) if quarter_turns % 2 else (width, height)
-        self._scaler = VideoReformatter()
+        self._scaler, self._across = VideoReformatter(), -1 if source.mirrored else 1
+        self._colours: dict[str, Any] = (
+            {"dst_color_trc": _BT709, "dst_color_primaries": _BT709} if source.is_hdr else {}
+        )
 
     def offer(self, wanted: float, shown: float, frame: av.VideoFrame) -> None:
         time = wanted if self._even else shown
         if wanted not in self._wanted or (self.times and time <= self.times[-1]):
             return
-        rgb = self._scaler.reformat(frame, *self._stored_size, "rgb24", interpolation="BICUBIC", threads=1)
-        self.frames[len(self.times)] = np.rot90(rgb.to_ndarray(), self._turns)
+        rgb = self._scaler.reformat(
+            frame, *self._stored_size, "rgb24", interpolation="BICUBIC", threads=1, **self._colours
+        )
+        self.frames[len(self.times)] = np.rot90(rgb.to_ndarray(), self._turns)[:, :: self._across]
         self.times.append(time)

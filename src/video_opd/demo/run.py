@@ -10,6 +10,7 @@ from video_opd.demo.videos import make_videos
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
 from video_opd.files import write_jsonl, write_text
+from video_opd.training.output.card import add_scores
 from video_opd.training.run import train
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,8 @@ def run_demo(
         pair = {"student": out / "student", "teacher": out / "teacher"}
         train(**pair, data=out / "queries.jsonl", out=out / "run", steps=steps, seed=seed, device="cpu")
         scores["after"] = miou("after", out / "run" / "model")
+        where = f"{test_videos} generated videos that it was not trained on"
+        add_scores(out / "run" / "model", where, {"miou": scores["before"]}, {"miou": scores["after"]})
     finally:
         torch.set_num_threads(threads)
     return scores

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
@@ -50,6 +51,18 @@ def load_tensors(tensors: dict[str, Tensor], folder: Path) -> None:
     """Fills them, on any number of ranks, sharded or not."""
     with _all_ranks():
         dcp.load(tensors, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=world.size() == 1)
+
+
+def lacking(tensors: dict[str, Tensor], folder: Path) -> str | None:
+    """What the files do not hold in full. `load_tensors` would leave that part as it is, and say nothing."""
+    try:
+        stored = dcp.HuggingFaceStorageReader(str(folder)).read_metadata().state_dict_metadata
+    except SafetensorError as error:
+        return f"a file is damaged ({first_line(error)})"
+    for name, tensor in tensors.items():
+        if sum(chunk.sizes.numel() for chunk in getattr(stored.get(name), "chunks", ())) < tensor.numel():
+            return f"a file with a part of the tensor {name} is missing"
+    return None
 
 
 def _whole(tensor: Tensor) -> Tensor:

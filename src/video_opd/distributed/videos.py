@@ -5,8 +5,9 @@ from contextlib import closing
 from itertools import chain, islice, tee
 from typing import TypeVar
 
+from video_opd.data.fingerprints import fingerprints
 from video_opd.data.loading import BadVideos, Group, load_ahead
-from video_opd.data.samples import digest
+from video_opd.data.samples import Sample, digest
 from video_opd.distributed import world
 from video_opd.errors import UserError, VideoError
 from video_opd.progress import progress
@@ -17,6 +18,14 @@ Cost = Callable[[Group], int]
 
 _BRANCH_TOKENS = 60
 _VIDEOS_A_TURN = 4  # for each rank, between two exchanges of results; more would lose more in a kill
+
+
+def identify(samples: Sequence[Sample]) -> dict[str, str]:
+    """Gives each sample its video's fingerprint, and returns them by the videos' names."""
+    found = world.once(fingerprints, samples)
+    for sample in samples:
+        sample.fingerprint = found.get(sample.video_name, "")
+    return found
 
 
 def deal(

@@ -9,8 +9,6 @@ Other packages never ask which rank they are. They use `joined`, `together`, `on
 
 import atexit
 import logging
-import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -22,6 +20,7 @@ import torch
 import torch.distributed as dist
 
 from video_opd.distributed.launch import processes
+from video_opd.distributed.watchdog import GONE, end, watched
 from video_opd.errors import Stopped, UserError
 
 log = logging.getLogger(__name__)
@@ -32,7 +31,7 @@ T = TypeVar("T")
 _FAILED, _NOTHING = -1, 1 << 30  # needs are met from the lowest up; between these lie the collectives
 _collectives: list[Callable[[], None]] = []
 _PATIENCE = timedelta(hours=2)  # for the slowest rank, which may be loading or saving a model
-_PATIENCE_AFTER_FAILING = timedelta(minutes=5)
+_PATIENCE_AFTER_FAILING = timedelta(seconds=5)
 
 
 def size() -> int:
@@ -57,7 +56,7 @@ def joined(device: torch.device) -> Iterator[None]:
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
         atexit.register(dist.destroy_process_group)
     try:
-        with together():
+        with watched() if size() > 1 else nullcontext(), together():
             yield
     finally:
         _collectives.clear()
@@ -73,9 +72,8 @@ def together() -> Iterator[None]:
             raise
         try:
             _lowest(_FAILED, _PATIENCE if isinstance(error, Stopped) else _PATIENCE_AFTER_FAILING)
-        except UserError:  # the others are stuck in a pass that this rank has left
-            print(f"Error on rank {rank()}: {error}", file=sys.stderr, flush=True)
-            os._exit(2)  # an orderly exit would wait for them, and torchrun would never end them
+        except UserError:  # the others are busy, or stuck in a pass that this rank has left
+            end(str(error), 2)
         raise _first_failure(error) from error
     rendezvous()
 
@@ -152,7 +150,7 @@ def _lowest(need: int, patience: timedelta) -> int:
     try:
         dist.all_reduce(needs, dist.ReduceOp.MIN, async_op=True).wait(patience)
     except RuntimeError as error:
-        raise _known(UserError("Another rank has ended or does not answer. Run the same command again.")) from error
+        raise _known(UserError(GONE)) from error
     return int(needs)
 
 

@@ -44,18 +44,24 @@ class Recorder:
 class Branches:
     """One pass over branch tokens. Each sees the whole prefix, and of the others what `visible` says."""
 
-    def __init__(self, prefix: KeysAndValues, visible: Tensor) -> None:
+    def __init__(self, prefix: KeysAndValues, visible: Tensor | None) -> None:
         self._layers = prefix
         self.show(visible)
 
-    def show(self, visible: Tensor) -> None:
-        """`visible` is (tokens of this pass) × (branch tokens so far)."""
+    def show(self, visible: Tensor | None) -> None:
+        """`visible` is (tokens of this pass) × (branch tokens so far), or None for one long branch."""
         self._visible = visible
         self._mask: Tensor | None = None
 
     def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         key, value = self._after_prefix(module.layer_idx, key, value)
         _, heads, length, width = query.shape
+        if self._visible is None:
+            # The causal kernel needs no mask, but counts from the first key. So blank queries stand for the prefix.
+            query = pad(query, (0, 0, key.shape[2] - length, 0))
+            return sdpa_attention_forward(module, query, key, value, None, scaling=scale, is_causal=True)[0][
+                :, -length:
+            ]
         # Query heads that share a key head become rows of one head, so that keys are not repeated.
         share = heads // key.shape[1]
         if self._mask is None:
@@ -76,13 +82,13 @@ class Decoder(Branches):
 
     _HEADROOM = 512
 
-    def __init__(self, prefix: KeysAndValues, visible: Tensor) -> None:
+    def __init__(self, prefix: KeysAndValues, visible: Tensor | None) -> None:
         super().__init__(list(prefix), visible)
         self._prefix_length = prefix[0][0].shape[2]
 
     def _after_prefix(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         keys, values = self._layers[layer]
-        end = self._prefix_length + self._visible.shape[1]
+        end = self._prefix_length + (key.shape[2] if self._visible is None else self._visible.shape[1])
         if end > keys.shape[2]:
             more = (0, 0, 0, end + self._HEADROOM - keys.shape[2])
             keys, values = self._layers[layer] = pad(keys, more), pad(values, more)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from video_opd.config.model import RuntimeOptions
+from video_opd.config.settings import warn_of_idle
 from video_opd.engine import attention
 from video_opd.engine.plain import PlainSession
 from video_opd.engine.session import Session
@@ -27,6 +28,8 @@ def load_models(
     vocabularies = [shared_vocabulary(*sources)] * len(sources) if paired else list(map(shared_vocabulary, sources))
     for source in sources:
         _ = source.prompter  # making it checks the template and the budget
+    if all(source.idle_settings for source in sources):
+        warn_of_idle(sources[0].idle_settings, "for a model whose frames have one size")
     cache = None
     if options.feature_cache:
         if options.engine == "plain" or not any(family_of(source.config) for source in sources):

@@ -1,6 +1,7 @@
 """The fast path: the prefix runs once, and every branch reads its keys and values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from random import Random
 from typing import NamedTuple
 
@@ -13,13 +14,15 @@ from video_opd.engine.session import Branch, Session
 from video_opd.inputs.prompter import Prefix
 from video_opd.models.model import Model
 
+_ROW_TOKENS = 2048  # the mask among them takes the square of this
+
 
 class Row(NamedTuple):
     """Branches packed side by side. Rollouts of one query share its tokens too."""
 
     tokens: list[int]
     positions: Tensor  # counted from the end of the prefix
-    visible: Tensor  # tokens × tokens
+    visible: Tensor | None  # tokens × tokens; None for a long branch that has the row to itself
     predictors: Tensor  # for each answer token, the index of the token before it
 
 
@@ -52,17 +55,30 @@ class SharedSession(Session):
             torch.autograd.backward([tensor for tensor, _ in reached], [grad for _, grad in reached])
 
     def _logits(self, branches: Sequence[Branch]) -> Tensor:
-        row = self._pack(branches)
-        hidden = self._run(row.tokens, row.positions, Branches(self._prefix, row.visible))
-        return self._head(hidden[to_device(row.predictors, self._device)])
+        hidden = [
+            self._run(row.tokens, row.positions, Branches(self._prefix, row.visible))[
+                to_device(row.predictors, self._device)
+            ]
+            for row in self._rows(branches)
+        ]
+        return self._head(torch.cat(hidden) if len(hidden) > 1 else hidden[0])
 
     def _answer(self, queries: list[str], temperature: float, rngs: list[Random]) -> list[list[int]]:
-        row = self._pack([Branch(query, ()) for query in queries])
+        rows, each = self._rows([Branch(query, ()) for query in queries]), iter(rngs)
+        return [
+            answer for row in rows for answer in self._decode(row, temperature, [*islice(each, len(row.predictors))])
+        ]
+
+    def _decode(self, row: Row, temperature: float, rngs: list[Random]) -> list[list[int]]:
         memory = Decoder(self._prefix, row.visible)
         hidden = self._run(row.tokens, row.positions, memory)[to_device(row.predictors, self._device)]
-        positions, visible = row.positions[row.predictors], row.visible[row.predictors]
-        answers: list[list[int]] = [[] for _ in queries]
-        live = list(range(len(queries)))
+        positions, live = row.positions[row.predictors], list(range(len(rngs)))
+        visible = (
+            torch.ones(len(live), len(row.tokens), dtype=torch.bool)
+            if row.visible is None
+            else row.visible[row.predictors]
+        )
+        answers: list[list[int]] = [[] for _ in live]
         while True:
             tokens = self.vocabulary.choose(self._next_logits(hidden), temperature, [rngs[i].random() for i in live])
             for index, token in zip(live, tokens, strict=True):
@@ -88,7 +104,20 @@ class SharedSession(Session):
             shared=shared,
         ).last_hidden_state[0]
 
-    def _pack(self, branches: Sequence[Branch]) -> Row:
+    def _rows(self, branches: Sequence[Branch]) -> Iterator[Row]:
+        """As many to a row as fit, so that memory does not grow with the square of all their tokens."""
+        asked = {query: self.prompter.question(query) for query in dict.fromkeys(query for query, _ in branches)}
+        start, length, held = 0, 0, set[str]()
+        for index, (query, answer) in enumerate(branches):
+            more = len(answer[:-1]) + (0 if query in held else len(asked[query]))
+            if held and more and length + more > _ROW_TOKENS:
+                yield self._pack(branches[start:index], asked)
+                start, length, held, more = index, 0, set(), len(answer[:-1]) + len(asked[query])
+            length += more
+            held.add(query)
+        yield self._pack(branches[start:], asked)
+
+    def _pack(self, branches: Sequence[Branch], asked: dict[str, list[int]]) -> Row:
         tokens: list[int] = []
         positions: list[int] = []
         predictors: list[int] = []
@@ -103,8 +132,10 @@ class SharedSession(Session):
 
         for query, answer in branches:
             if query not in questions:
-                questions[query] = add(self.prompter.question(query), range(0))
+                questions[query] = add(asked[query], range(0))
             predictors += [questions[query][-1], *add(answer[:-1], questions[query])]
+        if len(tokens) > _ROW_TOKENS:
+            return Row(tokens, torch.tensor(positions), None, torch.tensor(predictors))
         visible = torch.zeros(len(tokens), len(tokens), dtype=torch.bool)
         for own, earlier in blocks:
             visible[own.start : own.stop, own.start : own.stop] = True

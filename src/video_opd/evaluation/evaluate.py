@@ -10,28 +10,30 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.config.model import ModelOptions
-from video_opd.data.annotations import Files, load_samples, named
+from video_opd.config.settings import warn_of_idle
+from video_opd.data.annotations import Files, annotation_files, load_samples, named
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.devices import pick_device, pick_dtype
 from video_opd.distributed import world
-from video_opd.errors import VideoError
+from video_opd.distributed.videos import identify
+from video_opd.errors import UserError, VideoError
 from video_opd.evaluation.folder import Answers, EvalFolder
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.score import scorable
-from video_opd.evaluation.summary import asks_questions, collapse, summarize
+from video_opd.evaluation.summary import asks_questions, summarize
 from video_opd.files import claimed
 from video_opd.formats import SCORES
 from video_opd.grounding.choices import CHOICE_PROMPT
+from video_opd.identity import Videos
 from video_opd.inference.answering import answer
 from video_opd.inference.model_set import ModelSet, load_model
 from video_opd.inference.video import LoadedVideo
-from video_opd.models.source import ModelSource
+from video_opd.models.source import ModelSource, weights_hash
+from video_opd.outputs import PathLike
 from video_opd.version import VERSION
 
 log = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 def evaluate(
@@ -40,6 +42,7 @@ def evaluate(
     """Returns the scores, in percent. With `out`, it also writes them and the predictions there, and a
     second call goes on from where the first stopped."""
     options = ModelOptions(**settings)
+    warn_of_idle(options.idle_settings() + options.changed("answer_format"), "in this evaluation")
     with world.joined(pick_device(options.runtime.device)):
         return _evaluate(model, data, videos, Path(out).expanduser() if out else None, options)
 
@@ -54,25 +57,23 @@ def _evaluate(
     bad = BadVideos(by_video(askable.values()))
     source = ModelSource(os.fspath(model), options)
     protocol = _protocol(source, data, samples, options)
-    with world.held_once(_folder(out, protocol)) as folder:
-        answers = world.once(lambda: folder.answers() if folder else {})
+    found = identify(samples)
+    with world.held_once(_folder(out, protocol, found, [source.name, *annotation_files(data)])) as folder:
+        answers = world.once(lambda: folder.begin(samples) if folder else {})
         for index in answers:  # or a second call would try the bad videos alone, and stop
             bad.record(samples[index], None)
         if answers:
             log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
 
         if waiting := {index: sample for index, sample in askable.items() if index not in answers and sample.path}:
-            models = load_model(source, options)
-            if folder:
-                folder.begin(answers)
-            for new in _answer(models, waiting, bad):
+            for new in _answer(load_model(source, options), waiting, bad):
                 answers |= new
                 if folder:
                     folder.add(new)
 
         predictions = [_prediction(sample, answers.get(index), bad) for index, sample in enumerate(samples)]
         scores = SCORES.stamped({**summarize(predictions), "protocol": protocol})
-        if remark := collapse(predictions):
+        for remark in scores["remarks"]:
             log.warning("%s", remark)
         if folder:
             folder.finish(predictions, scores)
@@ -80,9 +81,13 @@ def _evaluate(
 
 
 @contextmanager
-def _folder(out: Path | None, protocol: dict[str, Any]) -> Iterator[EvalFolder | None]:
+def _folder(
+    out: Path | None, protocol: dict[str, Any], videos: Videos, inputs: list[PathLike]
+) -> Iterator[EvalFolder | None]:
+    if out and (out / "config.json").is_file() and any(out.glob("*.safetensors")):
+        raise UserError(f"{out} is a model's folder, which an evaluation's files would change. Give another --out.")
     with claimed(out) if out else nullcontext():
-        yield EvalFolder(out, protocol) if out else None
+        yield EvalFolder(out, protocol, videos, inputs) if out else None
 
 
 def _answer(models: ModelSet, samples: dict[int, Sample], bad: BadVideos) -> Iterator[Answers]:
@@ -108,7 +113,7 @@ def _protocol(model: ModelSource, data: Files, samples: Sequence[Sample], option
     """What a score depends on. The same model gives very different figures under other settings."""
     return {
         "model": model.name,
-        "model_hash": model.identity(),
+        "model_hash": weights_hash(model.name),
         "data": named(data),
         "data_hash": digest(samples),
         **model.spec.protocol(),

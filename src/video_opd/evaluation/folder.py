@@ -1,43 +1,58 @@
 """An evaluation's folder. Answers are logged video by video, so that the same command goes on after a stop."""
 
-import json
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from video_opd.data.fingerprints import UNREADABLE, fingerprint
+from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import Prediction
 from video_opd.files import append_jsonl, read_log, write_json, write_jsonl
-from video_opd.formats import EVALUATION, PREDICTIONS
+from video_opd.formats import EVALUATION, INPUTS, PREDICTIONS
+from video_opd.identity import Identity, Videos, some_of
+from video_opd.outputs import PathLike, guard, is_stamped
 
-_NAMES_ONLY = ("model", "data")  # the same files under another path are the same evaluation
+log = logging.getLogger(__name__)
+
+_FILES = ("protocol.json", "inputs.json", "answers.partial.jsonl", "predictions.jsonl", "timelens.jsonl", "scores.json")
 
 Answers = dict[int, tuple[str, float | None]]  # by the sample's index: the answer, and the video's duration
 
 
 class EvalFolder:
-    def __init__(self, path: Path, protocol: dict[str, Any]) -> None:
+    def __init__(self, path: Path, protocol: dict[str, Any], videos: Videos, inputs: Iterable[PathLike]) -> None:
         """Refuses a folder that belongs to another model, other data or other settings."""
-        self._path, self._protocol = path, protocol
-        self._log, self._predictions = path / "answers.partial.jsonl", path / "predictions.jsonl"
-        if not any(file.exists() for file in (self._log, self._predictions, path / "scores.json")):
-            return
-        try:
-            stored = json.loads((path / "protocol.json").read_bytes())
-        except (OSError, ValueError):
-            raise UserError(f"{path} holds results that are not ours to replace. Give another --out.") from None
-        stored = EVALUATION.opened(stored, path)
-        if differing := [name for name in protocol if name not in _NAMES_ONLY and stored.get(name) != protocol[name]]:
+        self._path, self._protocol, self._videos = path, protocol, videos
+        files = [path / name for name in _FILES]
+        self._header, self._inputs, self._log, self._predictions, self._timelens, self._scores = files
+        guard(files, inputs, is_stamped(self._header, "model_hash"))
+        self._stored = ours = _identity(protocol, videos)
+        if self._header.exists():
+            known = INPUTS.read(self._inputs)["videos"] if self._inputs.exists() else None
+            self._stored = _identity(EVALUATION.read(self._header), known)
+        if differing := ours.differences(self._stored):
             raise UserError(f"{path} holds an evaluation that differs in {', '.join(differing)}. Give another --out.")
+        self._changed = set(ours.changed_videos(self._stored))
 
-    def answers(self) -> Answers:
-        """What an earlier call has done. Videos that failed then are tried again."""
+    def begin(self, samples: Sequence[Sample]) -> Answers:
+        """What an earlier call has done, for the videos that are as they were. Those that failed are tried again."""
         rows = [*(PREDICTIONS.opened(row, self._path) for row in read_log(self._predictions)), *read_log(self._log)]
-        return {row["index"]: (row["answer"], row.get("duration")) for row in rows if row.get("answer") is not None}
-
-    def begin(self, answers: Answers) -> None:
-        EVALUATION.write(self._path / "protocol.json", self._protocol)
-        write_jsonl(self._log, _log_rows(answers))  # without the half line that a kill may have left
+        rows = [row for row in rows if row.get("answer") is not None]
+        if rows and self._stored.videos is None:
+            self._compare_paths(rows, samples)
+        if stale := {name for row in rows if (name := samples[row["index"]].video_name) in self._changed}:
+            log.warning("Videos have changed or gone, and their earlier answers do not count: %s.", some_of(stale))
+        rows = [row for row in rows if samples[row["index"]].video_name not in stale]
+        answers = {row["index"]: (row["answer"], row.get("duration")) for row in rows}
+        # In this order, a kill leaves no stale answer under a new fingerprint.
+        EVALUATION.write(self._header, self._protocol)
+        write_jsonl(self._log, _log_rows(answers))
+        for path in (self._scores, self._timelens, self._predictions) if stale else ():
+            path.unlink(missing_ok=True)
+        INPUTS.write(self._inputs, {"videos": self._videos})
+        return answers
 
     def add(self, answers: Answers) -> None:
         append_jsonl(self._log, _log_rows(answers))
@@ -45,9 +60,21 @@ class EvalFolder:
     def finish(self, predictions: Sequence[Prediction], scores: dict[str, Any]) -> None:
         write_jsonl(self._predictions, (p.row() | {"index": index} for index, p in enumerate(predictions)))
         if "miou" in scores:
-            write_jsonl(self._path / "timelens.jsonl", (prediction.timelens_row() for prediction in predictions))
-        write_json(self._path / "scores.json", scores)
+            write_jsonl(self._timelens, (prediction.timelens_row() for prediction in predictions))
+        write_json(self._scores, scores)
         self._log.unlink(missing_ok=True)
+
+    def _compare_paths(self, rows: Sequence[dict[str, Any]], samples: Sequence[Sample]) -> None:
+        """With no fingerprints, all that can be told is that the videos answered still lie elsewhere, and differ."""
+        log.warning("%s is from an earlier release, and cannot tell a video that was replaced since.", self._path)
+        paths = {samples[row["index"]].video_name: Path(row["video_path"]) for row in rows if "video_path" in row}
+        self._changed = {n for n, path in paths.items() if fingerprint(path) not in (UNREADABLE, self._videos.get(n))}
+
+
+def _identity(protocol: dict[str, Any], videos: Videos | None) -> Identity:
+    settings = {n: value for n, value in protocol.items() if n not in ("model", "model_hash", "data", "data_hash")}
+    settings["versions"] = {name: its for name, its in protocol["versions"].items() if name != "video-opd"}
+    return Identity(settings, {"the model's": protocol["model_hash"]}, protocol["data_hash"], videos)
 
 
 def _log_rows(answers: Answers) -> Iterable[dict[str, Any]]:

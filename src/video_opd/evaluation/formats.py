@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from video_opd.data.annotations import cells, read_annotations, read_each
+from video_opd.data.annotations import cells, read_each, read_rows
 from video_opd.data.annotations.formats import published_format, tempcompass_entries
 from video_opd.data.annotations.records import read_document
 from video_opd.data.samples import Choice, Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import STATUSES, Prediction
+from video_opd.evaluation.tables import names_predictions, refuse_unknown_spans, table_predictions, without_confidences
 from video_opd.formats import PREDICTIONS
-from video_opd.grounding.spans import Span
+from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.spans import Span, iou
 
 Row = dict[str, Any]
 
@@ -36,7 +37,12 @@ def read_predictions(path: Path) -> PredictionFile:
     if name is None:
         return _from_table(path)
     if name == "video-opd":
-        PREDICTIONS.opened(next(record.value for record in first if isinstance(record.value, dict)), path)
+        rows = [record.value for record in first if isinstance(record.value, dict)]
+        PREDICTIONS.opened(rows[0], path)
+        if "format_version" not in rows[0]:
+            if any(map(names_predictions, rows)):
+                return _from_table(path)
+            _refuse_two_readings(path, rows)
     found, faults = {}, []
     for number, (record, made) in enumerate(read_each(chain(first, records), _READERS[name])):
         if isinstance(made, str):
@@ -51,17 +57,32 @@ def read_predictions(path: Path) -> PredictionFile:
 
 
 def _from_table(path: Path) -> PredictionFile:
-    """A user's own rows, whose start and end are the prediction."""
-    with suppress(UserError):
-        name, rows = read_annotations(path)
-        if name in ("csv", "json", "jsonl", "parquet") and any(row.spans for row in rows):
-            return PredictionFile(
-                "table", [Prediction.from_spans(replace(r, spans=()), r.spans) for r in rows], False, []
-            )
-    raise UserError(
-        f"{path} holds no predictions in a known format: rows of video, query and either answer, spans, or start "
-        "and end; or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
-    )
+    try:
+        table = read_rows(path)
+    except UserError:
+        table = None
+    found = list(table_predictions(path, table)) if table else []
+    predictions = [each for each in found if isinstance(each, Prediction)]
+    if not any(prediction.spans or prediction.answer or prediction.status == "reversed" for prediction in predictions):
+        raise UserError(
+            f"{path} holds no predictions in a known format: rows of video, query and either answer, spans, or start "
+            "and end; or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
+        )
+    faults = [each for each in found if isinstance(each, str)]
+    return PredictionFile("table", predictions, any(prediction.sample.spans for prediction in predictions), faults)
+
+
+def _refuse_two_readings(path: Path, rows: list[Row]) -> None:
+    """In our own shape, `spans` is what `answer` says. Where it is not, one of the two is the label."""
+    refuse_unknown_spans(path, rows, ["answer", "labels", "clip"])
+    said = [
+        (row["spans"], parse_spans(row["answer"]))
+        for row in rows
+        if row.get("spans") and isinstance(row.get("answer"), str)
+    ]
+    with suppress(cells.Unreadable):
+        if 2 * sum(bool(spans) and iou(_spans(given)[0], spans[0]) < 0.9 for given, spans in said) > len(said):
+            raise UserError(f"In {path}, answer and spans disagree. Name the one that is predicted prediction.")
 
 
 def _format_of(row: Any, key: str | None) -> str | None:
@@ -138,10 +159,7 @@ def _spans_or_answer(sample: Sample, row: Row, spans: str, answer: str) -> Predi
 
 
 def _spans(value: Any) -> tuple[Span, ...]:
-    """A third number in a window is a confidence."""
-    if isinstance(value, list):
-        value = [window[:2] if isinstance(window, list) and len(window) == 3 else window for window in value]
-    return () if cells.is_blank(value) else cells.windows(value)
+    return () if cells.is_blank(value) else cells.windows(without_confidences(value))
 
 
 def _duration(row: Row) -> float | None:

@@ -3,13 +3,13 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from video_opd.data.annotations import Files, named, read_each_file
-from video_opd.data.finder import same_folders, video_id
+from video_opd.data.finder import folders_of, video_id
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.formats import PredictionFile, read_predictions
@@ -34,6 +34,11 @@ def score(paths: Sequence[Path], data: Files | None = None) -> dict[str, Any]:
         scorable(samples, data)
     matched = [_matched(path, file, samples) for path, file in zip(paths, files, strict=True)]
     results = [{"format": file.format, **summarize(each)} for file, each in zip(files, matched, strict=True)]
+    for path, file, each, result in zip(paths, files, matched, results, strict=True):
+        if not file.labelled and all(tuple(p.spans) == p.sample.spans != () for p in each):
+            result["remarks"].append("Every prediction is exactly its label. Are these the labels?")
+        for remark in result["remarks"]:
+            log.warning("%s: %s", path, remark)
     if len(results) == 1:
         return results[0]
     return {"first": results[0], "second": results[1], "difference": difference(*matched)}
@@ -90,22 +95,41 @@ def _match(file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction |
         pairs = [(p.sample, sample) for p, sample in zip(found, samples, strict=True) if p and sample.query]
         if pairs and all(_words(a.query) in ("", _words(b.query)) and _id(a) in ("", _id(b)) for a, b in pairs):
             return found
-    found, taken = [None] * len(samples), set()
-    for key in _KEYS:
-        waiting: dict[object, list[Prediction]] = defaultdict(list)
-        for prediction in file.predictions:
-            if prediction not in taken:
-                waiting[key(prediction.sample)].append(prediction)
+    found, taken = [None] * len(samples), set[Prediction]()
+    for key in (key for key in _KEYS if not all(found)):
+        waiting = _Waiting((prediction for prediction in file.predictions if prediction not in taken), key)
         for index in reversed(range(len(samples))):  # from the end, so that a retry counts and not the first try
             sample = samples[index]
-            queue = [] if found[index] else waiting.get(key(sample), [])
-            place = next((at for at in reversed(range(len(queue))) if _may_be(queue[at].sample, sample)), None)
-            if place is not None:
+            if not found[index] and (prediction := waiting.latest(sample)):
+                found[index] = prediction
+                taken.add(prediction)
                 # TimeLens's format has one entry for samples that are alike in video, query and label.
-                twins = file.format == "timelens" and queue[place].sample.spans == sample.spans[:1]
-                found[index] = queue[place] if twins else queue.pop(place)
-                taken.add(found[index])
+                if not (file.format == "timelens" and prediction.sample.spans == sample.spans[:1]):
+                    waiting.used.add(prediction)
     return found
+
+
+class _Waiting:
+    """Predictions by a key. What one tells of its sample must not be contradicted: its clip, and its video's folders
+    as far as both name any. They are filed by those too, so that none is looked at twice."""
+
+    def __init__(self, predictions: Iterable[Prediction], key: Callable[[Sample], object]) -> None:
+        self._key, self.used = key, set[Prediction]()
+        self._queues: dict[object, list[tuple[int, Prediction]]] = defaultdict(list)
+        for entry in enumerate(predictions):
+            named = entry[1].sample
+            its, folders = (key(named), named.clip), tuple(folders_of(named.video))
+            for depth in range(len(folders) + 1):
+                self._queues[its, folders[:depth], depth == len(folders)].append(entry)
+
+    def latest(self, sample: Sample) -> Prediction | None:
+        key, folders, heads = self._key(sample), tuple(folders_of(sample.video)), []
+        fitting = [(folders, False), *((folders[:depth], True) for depth in range(len(folders) + 1))]
+        for queue in (self._queues.get(((key, clip), *fit), []) for clip in {None, sample.clip} for fit in fitting):
+            while queue and queue[-1][1] in self.used:
+                queue.pop()
+            heads += queue[-1:]
+        return max(heads, key=lambda entry: entry[0])[1] if heads else None
 
 
 _KEYS: list[Callable[[Sample], object]] = [  # from the surest to the loosest
@@ -115,11 +139,6 @@ _KEYS: list[Callable[[Sample], object]] = [  # from the surest to the loosest
     lambda s: (s.video, s.query),
     lambda s: (_id(s), _words(s.query)),
 ]
-
-
-def _may_be(named: Sample, sample: Sample) -> bool:
-    """What a prediction does tell of its sample must not be contradicted."""
-    return named.clip in (None, sample.clip) and same_folders(named.video, sample.video)
 
 
 def _id(sample: Sample) -> str:

@@ -49,16 +49,25 @@ def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
             for aspect, part in parts.items()
         },
         "misses": _examples(predictions),
+        "remarks": remarks(predictions),
     }
 
 
-def collapse(predictions: Sequence[Prediction]) -> str | None:
-    """A model that has learned only the answer's form still scores, since any span overlaps some labels."""
-    answered = [prediction for prediction in predictions if prediction.spans]
-    if len({p.spans[0] for p in answered}) != 1 or len({p.sample.spans for p in answered}) < 3:
-        return None
-    start, end = answered[0].spans[0]
-    return f"All {len(answered)} spans are {start:g} - {end:g} s, so this score owes nothing to the video or the query."
+def remarks(predictions: Sequence[Prediction]) -> list[str]:
+    """Signs that a score does not mean what it seems to."""
+    answered, found = [prediction for prediction in predictions if prediction.spans], []
+    # A model that has learned only the answer's form still scores, since any span overlaps some labels.
+    if len({p.spans[0] for p in answered}) == 1 and len({p.sample.spans for p in answered}) >= 3:
+        span = "{:g} - {:g} s".format(*answered[0].spans[0])
+        found.append(f"All {len(answered)} spans are {span}, so this score owes nothing to the video or the query.")
+    later_labels = sum(label.end > 1 for p in answered for label in p.sample.spans[:1])
+    if all(p.spans[0].end <= 1 for p in answered) and 2 * later_labels > len(answered):
+        found.append("All spans lie under 1 s, like fractions of the video's length. Times are scored as seconds.")
+    timed = [(p.spans[0].end, p.sample.duration) for p in answered if p.sample.duration]
+    if 2 * (late := sum(end > 1.1 * duration + 1 for end, duration in timed)) > len(timed):
+        kinds = "like frames, milliseconds or percent"
+        found.append(f"{late} of {len(timed)} spans lie past the video's end, {kinds}. Times are scored as seconds.")
+    return found
 
 
 def overall(predictions: Sequence[Prediction]) -> dict[str, Any]:

@@ -18,6 +18,14 @@ _CONCLUDED = re.compile(rf"(?i:answer|(?:best|correct) (?:option|choice))(?: is)
 _LEADING = re.compile(rf"{_LETTER}|([a-z])(?:[.):](?: |$)|$)")
 _MARKED = re.compile(r"\(([A-Z])\)|(?<![\w.])([A-Z])[.)](?= |$)")
 _HEDGE = re.compile(r"\)? ?(?:,|or|and|/) ?\(?[A-Z](?:[.),]|$| or | and )")
+_DENIAL = re.compile(
+    r"(?P<verdict>\b(?:is|are|seems)(?: (?:wrong|incorrect|false)|(?: not|n['’]t) (?:right|correct|true|it))\b)"
+    r"|\b(?:not|never|neither|rather than|instead of|cannot)\b|n['’]t\b",
+    re.IGNORECASE,
+)
+_CLAUSE = re.compile(r"(?<=[a-z)][.!?]) |(?<=[a-z] [A-Z]\.) |[,;] | (?=because\b)|\b(?:but|so|thus|therefore|hence)\b")
+_LETTER_ALONE = re.compile(r" ?(?i:option |answer )?\(?[A-Z]\)? (?:is|does|can|was) ?")
+_ONLY_A_LETTER = re.compile(r"(?:[Ii]t is )?\(?[A-Z]\)?\.?")
 
 
 def write_question(question: str, options: Sequence[str]) -> str:
@@ -47,6 +55,9 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
     words, wordings = _words(text), [_words(option) for option in options]
     if words.strip() and wordings.count(words) == 1 and len(words.strip()) > 1:
         return wordings.index(words)
+    if _DENIAL.search(text):  # what is left may still name an option that has a "not" of its own
+        text = _without_denied(text, wordings)
+        words = _words(text)
     conclusions = list(_CONCLUDED.finditer(text))
     for match in (*conclusions[-1:], _LEADING.match(text), _STATED.search(text)):
         if match and _index(match) < len(options):
@@ -58,6 +69,23 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
     # "clockwise" does not count where it is only a part of "counter clockwise".
     whole = [i for i in quoted if not any(wordings[i] in wordings[j] for j in quoted if wordings[j] != wordings[i])]
     return whole[0] if len(whole) == 1 else None
+
+
+def _without_denied(text: str, wordings: Sequence[str]) -> str:
+    """Each clause is cut off at its "not", or left out if it calls an option wrong."""
+    kept = []
+    for clause in _CLAUSE.split(text):
+        denial = _DENIAL.search(clause)
+        if denial and not any(_words(denial[0]) in wording and wording in _words(clause) for wording in wordings):
+            is_verdict = denial["verdict"] or _LETTER_ALONE.fullmatch(clause, 0, denial.start())
+            clause = "" if is_verdict else clause[: denial.start()]
+        kept.append(clause.strip())
+    concluded = [clause for clause in kept if _ONLY_A_LETTER.fullmatch(clause)]
+    return (
+        concluded[-1].removeprefix("it is ").removeprefix("It is ")
+        if len(concluded) == 1
+        else " ".join(filter(None, kept))
+    )
 
 
 def _index(match: re.Match[str]) -> int:

@@ -2,6 +2,7 @@
 
 import re
 
+from video_opd.grounding.answers import parse_spans
 from video_opd.grounding.spans import Span
 
 # TimeLens's own wording: its models were trained on it, so it is what makes them good teachers.
@@ -31,6 +32,12 @@ def check_answer_format(answer_format: str) -> str:
 def write_answer(answer_format: str, span: Span) -> str:
     """Fills in the two times. Other braces stay as they are, so a JSON answer needs no escaping."""
     return _TIME.sub(lambda field: f"{getattr(span, field[1]):.{field[2] or 1}f}", answer_format)
+
+
+def is_readable(answer_format: str) -> bool:
+    """Whether what the format writes is read as the same span. If not, a model that learns it scores 0."""
+    spans = (Span(0, 1), Span(2, 6), Span(12, 34), Span(105, 1234))
+    return all(parse_spans(write_answer(answer_format, span))[:1] == [span] for span in spans)
 
 
 def is_well_formed(answer: str, answer_format: str, thinking: bool) -> bool:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.config.model import ModelOptions
-from video_opd.data.samples import Sample
+from video_opd.config.settings import warn_of_idle
+from video_opd.data.samples import Sample, check_queries
 from video_opd.devices import memory_advice
-from video_opd.errors import UserError
 from video_opd.grounding.answers import read_answer
 from video_opd.grounding.spans import Span
 from video_opd.inference.answering import answer
@@ -35,13 +35,13 @@ class Grounder:
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         options = ModelOptions(**settings)
+        warn_of_idle(options.idle_settings() + options.changed("answer_format"), "in grounding")
         self._models = load_model(ModelSource(os.fspath(model), options), options)
 
     def ground(self, video: str | os.PathLike[str], queries: str | Sequence[str]) -> list[Grounding]:
         """One result for each query. The video is decoded and read once for all of them."""
         queries = [queries] if isinstance(queries, str) else list(queries)
-        if not all(query.strip() for query in queries):
-            raise UserError("A query is empty. Describe the event to find.")
+        check_queries(queries)
         footage = Sample(os.fspath(video), "", path=Path(video))
         loaded = self._models.load([footage])
         self._warn_if_sparse(loaded.duration, video)

@@ -84,7 +84,7 @@ class FeatureCache:
     def _evict(self) -> None:
         """Drops the entries unused for longest. It frees a tenth more, so that it need not run per entry."""
         entries = []
-        for path in self._folder.glob("*" + _SUFFIX):
+        for path in self._folder.glob("[0-9a-f]" * 64 + _SUFFIX):  # and no file of the user's
             with suppress(FileNotFoundError):  # another job may share the folder
                 entries.append((path.stat().st_mtime_ns, path.stat().st_size, path))
         self._used = sum(size for _, size, _ in entries)

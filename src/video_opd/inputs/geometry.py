@@ -10,7 +10,7 @@ from video_opd.data.video import Plan, frame_count
 from video_opd.errors import UserError
 
 MIN_FRAMES = 4
-_MIN_FRAME_TOKENS = 4
+MIN_FRAME_TOKENS = 4
 _TEXT_ROOM = 1024  # tokens of context kept for the prompt and the query
 
 
@@ -27,12 +27,12 @@ class Geometry:
     context: int
 
     def most_frames(self, spec: InputSpec) -> int:
-        least = _MIN_FRAME_TOKENS if self.cell else self.fixed_tokens
+        least = MIN_FRAME_TOKENS if self.cell else self.fixed_tokens
         if self.cell:
             least = min(least, spec.max_frame_tokens, spec.video_tokens)
         if spec.video_tokens < least:
             raise UserError(f"A frame costs this model {least} tokens. Raise --video-tokens to at least that.")
-        groups = min(spec.video_tokens // least, self._room(spec) // (least + self.marker_tokens))
+        groups = min(spec.video_tokens // least, self.room(spec) // (least + self.marker_tokens))
         if groups < 1:
             raise UserError(f"No frame fits this model's context of {self.context}. Lower --max-new-tokens.")
         return min(spec.max_frames, groups * self.group)
@@ -46,7 +46,7 @@ class Geometry:
         else:
             times = np.linspace(0, duration, count) if count > 1 else np.array([duration / 2])
         groups = math.ceil(count / self.group)
-        share = min(spec.video_tokens // groups, self._room(spec) // groups - self.marker_tokens)
+        share = min(spec.video_tokens // groups, self.room(spec) // groups - self.marker_tokens)
         size = self._fit(size, min(share, spec.max_frame_tokens))
         return Plan(tuple(times.tolist()), size, even=not self.reads_times)
 
@@ -61,7 +61,7 @@ class Geometry:
         each = plan.size[0] * plan.size[1] // self.cell**2 if self.cell else self.fixed_tokens
         return math.ceil(len(plan.times) / self.group) * (each + self.marker_tokens)
 
-    def _room(self, spec: InputSpec) -> int:
+    def room(self, spec: InputSpec) -> int:
         return self.context - spec.max_new_tokens - min(_TEXT_ROOM, self.context // 4)
 
     def _fit(self, size: tuple[int, int], tokens: int) -> tuple[int, int]:
@@ -70,7 +70,7 @@ class Geometry:
         if self.cell is None:  # unless we know the size, the processor resizes, from something modest
             scale = min(1.0, 1024 / max(size))
             return self.fixed_size or (max(1, round(width * scale)), max(1, round(height * scale)))
-        area = min(max(width * height / self.cell**2, _MIN_FRAME_TOKENS), tokens)
+        area = min(max(width * height / self.cell**2, MIN_FRAME_TOKENS), tokens)
         aspect = max(size) / min(size)
         short = min(max(1, round(math.sqrt(area / aspect))), math.isqrt(tokens))
         long = min(round(short * aspect), tokens // short)

@@ -4,6 +4,7 @@ A prompt is cut in two. The prefix runs to the end of the video, and every query
 is short, and there is one for each query.
 """
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -25,6 +26,9 @@ from video_opd.inputs.geometry import Geometry
 from video_opd.inputs.windows import around
 
 PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids")
+# A processor's settings that our plan stands in for. A saved model has the training's.
+_PLANNED = {"size", "fps", "num_frames", "min_frames", "max_frames", "do_sample_frames", "video_sampling"}
+_PLANNED |= {"cap_pixels_per_frame", "max_video_tokens", "min_pixels", "max_pixels"}
 
 
 @dataclass(frozen=True)
@@ -65,12 +69,28 @@ class Prompter:
         self._group = getattr(video_processor, "temporal_patch_size", 1)
         self._cell = getattr(video_processor, "patch_size", 0) * getattr(video_processor, "merge_size", 0)
         self._fixed_size = model.frame_size
-        # The plan has capped each frame already. Left unsaid, this draws a warning.
-        self._uncapped = {"cap_pixels_per_frame": False} if hasattr(video_processor, "cap_pixels_per_frame") else {}
+        bos = self._tokenizer.bos_token
+        self.switches = {  # of the processor
+            "do_sample_frames": False,
+            "do_resize": not (self._cell or self._fixed_size),
+            "input_data_format": "channels_first",
+            "add_special_tokens": not (bos and self._head.startswith(bos)),
+        }
+        if hasattr(video_processor, "cap_pixels_per_frame"):  # the plan has done so; left unsaid, this draws a warning
+            self.switches["cap_pixels_per_frame"] = False
+        self.chat = self._head + self._prompt + self._tail
+        own = {n: v for n, v in video_processor.to_dict().items() if self.switches["do_resize"] or n not in _PLANNED}
+        self.pixel_settings = json.dumps(own, sort_keys=True, default=str)
         self.geometry, self._joint = self._measure(model)
         self.geometry.most_frames(self.spec)  # refuses a budget that no frame fits
         # Prompters with the same signature make the same prefix of the same frames.
-        self.signature = (type(self._processor), self._processor.to_json_string(), self._head, self._fixed_size)
+        self.signature = (
+            type(processor),
+            self.pixel_settings,
+            self.geometry.fixed_tokens,
+            self._head,
+            self._fixed_size,
+        )
 
     def plan(self, duration: float, size: tuple[int, int]) -> Plan:
         return self.geometry.plan(self.spec, duration, size)
@@ -153,17 +173,12 @@ class Prompter:
 
     def _process(self, video: Video) -> tuple[dict[str, Any], np.ndarray]:
         frames, timing = self.timed_frames(video)
-        bos = self._tokenizer.bos_token
         inputs = self._processor(
             text=[self._head],
             videos=[[torch.from_numpy(frames).permute(0, 3, 1, 2)]],
             video_metadata=[[VideoMetadata(**timing)]],
-            do_sample_frames=False,
-            do_resize=not (self._cell or self._fixed_size),
-            input_data_format="channels_first",
-            add_special_tokens=not (bos and self._head.startswith(bos)),
             return_tensors="pt",
-            **self._uncapped,
+            **self.switches,
         )
         return {name: value for name, value in inputs.items() if name != "video_metadata"}, frames
 

@@ -19,10 +19,11 @@ from video_opd.inputs.prompter import Prefix
 from video_opd.inputs.vocabulary import Vocabulary
 from video_opd.models.families import family_of
 from video_opd.models.repairs import embed_patches_linearly
-from video_opd.models.source import ModelSource
-from video_opd.version import VERSION
+from video_opd.models.source import ModelSource, weights_hash
 
 log = logging.getLogger(__name__)
+
+_ANSWERS_AS_IN = "0.1.0"  # the release since which the same inputs get the same answers; stored scores go by it
 
 
 class Placement(NamedTuple):
@@ -57,15 +58,15 @@ class Model:
             embed_patches_linearly(self.network)
         if self.family and cache:
             tower = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
-            pixels = source.processor.video_processor.to_json_string()
+            pixels = source.prompter.pixel_settings
             settings = json.dumps((pixels, tower, transformers.__version__, str(self.dtype)), sort_keys=True)
             self._vision = fingerprint(self.family.vision(self.network), settings)
 
     def protocol(self) -> dict[str, Any]:
         """What its answers depend on, as long as it has not been trained."""
         precision = str(self.dtype) + (f" in {self.placement.bits} bits" if self.placement.bits else "")
-        weights = self.source.identity()
-        return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": VERSION}
+        weights = weights_hash(self.name)
+        return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": _ANSWERS_AS_IN}
 
     def prepare(self, video: Video) -> Prefix:
         """All that can be done for a video while the device works on another."""

@@ -23,6 +23,7 @@ from video_opd.inputs.prompter import Prompter, Traits
 from video_opd.inputs.vocabulary import Vocabulary
 from video_opd.models.families import family_of
 from video_opd.models.repairs import repair_4_bits, repair_chat, repair_time
+from video_opd.models.stock import as_trained
 
 SPEC_FILE = "video_opd.json"
 _BLOCK = 1 << 16
@@ -33,7 +34,8 @@ class ModelSource:
 
     def __init__(self, name: str, options: ModelOptions, fallback: InputSpec | None = None) -> None:
         """The spec is the model's own, else `fallback`, with the user's changes on top."""
-        self.name = _locate(name)
+        self.name = locate(name)
+        self._given = options.inputs
         self._trust = {"trust_remote_code": options.runtime.trust_remote_code}
         with self._loading():
             self.config = AutoConfig.from_pretrained(self.name, **self._trust)
@@ -67,23 +69,14 @@ class ModelSource:
         )
         return Prompter(self.processor, self.spec, traits)
 
+    @property
+    def idle_settings(self) -> list[str]:
+        return [] if self.prompter.geometry.cell else self._given.changed("max_frame_tokens")
+
     def token_ids(self, *kinds: str) -> set[int]:
         """The ids that the configuration gives to special tokens of these kinds, such as "video"."""
         found = (getattr(self.config, f"{kind}_token_id", None) for kind in kinds)
         return {token for token in found if token is not None}
-
-    def identity(self) -> str:
-        """Changes when the model does: the hub's commit, or a hash of blocks from all over its files."""
-        if not Path(self.name).is_dir():
-            return Path(cached_file(self.name, "config.json")).parent.name[:16]
-        digest = hashlib.sha256()
-        for path in sorted(p for p in Path(self.name).iterdir() if p.suffix in (".safetensors", ".json", ".jinja")):
-            size = path.stat().st_size
-            with path.open("rb") as file:
-                for offset in range(0, size, max(_BLOCK, size // 256)):
-                    file.seek(offset)
-                    digest.update(file.read(_BLOCK))
-        return digest.hexdigest()[:16]
 
     def load_weights(self, device: torch.device, dtype: torch.dtype | str, bits: int | None = None) -> Any:
         """On the CPU and in the stored dtype ("auto"), the weights are a map of the files, and take no memory."""
@@ -118,7 +111,7 @@ class ModelSource:
         finally:
             network.generation_config = generation
         generation.to_json_file(folder / "generation_config.json")
-        self.processor.save_pretrained(folder)
+        as_trained(self.processor, self.spec, self.prompter.geometry).save_pretrained(folder)
         INPUT_SPEC.write(folder / SPEC_FILE, self.spec.model_dump())
 
     def blank(self) -> Any:
@@ -154,6 +147,23 @@ class ModelSource:
             raise UserError(f"Cannot load the model {self.name}: {first_line(error)} {remedy}") from error
 
 
+def weights_hash(name: str) -> str:
+    """Changes when the model does: the hub's commit, or a hash of blocks from all over its files."""
+    if not (folder := Path(locate(name))).is_dir():
+        try:
+            return Path(cached_file(name, "config.json")).parent.name[:16]
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot find the model {name}: {first_line(error)}") from error
+    digest = hashlib.sha256()
+    for path in sorted(p for p in folder.iterdir() if p.suffix in (".safetensors", ".json", ".jinja")):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(_BLOCK, size // 256)):
+                file.seek(offset)
+                digest.update(file.read(_BLOCK))
+    return digest.hexdigest()[:16]
+
+
 def shared_vocabulary(student: ModelSource, *teachers: ModelSource) -> Vocabulary:
     """Refuses a teacher to which the student's token ids would mean something else."""
     models = [student, *teachers]
@@ -180,7 +190,7 @@ def shared_vocabulary(student: ModelSource, *teachers: ModelSource) -> Vocabular
     return Vocabulary(size, ends, sorted(token for token in banned - set(ends) if token < size))
 
 
-def _locate(name: str) -> str:
+def locate(name: str) -> str:
     """A mistyped folder should fail at once, not after a trip to the hub."""
     path = Path(name).expanduser()
     if (path / "config.json").is_file():

@@ -47,7 +47,7 @@ class Answer(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Objective:
     loss: Callable[[Scored], Tensor]  # one value for each token
-    # Sampled, or a span written in the student's words. Its `own` is one that it gave earlier, where the teacher failed.
+    # Sampled, or a span written in the student's words. Its `own` is one that it gave where the teacher failed.
     answers: Literal["student", "label", "teacher", "own"] = "student"
     scored_by: Literal["teacher", "reference"] | None = None  # the reference is the student as it started
     whole_vocabulary: bool = True  # if not, `target` holds only each token's own log-probability

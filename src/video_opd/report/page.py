@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from video_opd.comparison import plot, summary
 from video_opd.config.model import InputSpec
 from video_opd.curriculum.dropped import explain
 from video_opd.curriculum.verdicts import REASONS
-from video_opd.evaluation.summary import collapse, difference, overall
+from video_opd.evaluation.summary import difference, overall, remarks
 from video_opd.files import write_text
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 from video_opd.objectives.presets import describe_loss
+from video_opd.outputs import guard
 from video_opd.report import charts
 from video_opd.report.failures import STRIPS, failures
 from video_opd.report.sources import Answers, Run, read_sources
@@ -37,7 +39,8 @@ _OBJECTIONS = 8
 
 
 def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
-    sources = read_sources(folders, videos)
+    sources, path = read_sources(folders, videos), folders[0] / "report.html"
+    guard([path], [], _is_report(path))
     grounded = next((test for test in sources.tests if any(p.sample.spans for p in test[0].predictions)), None)
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     page = pages.get_template("page.html").render(
@@ -52,14 +55,20 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
         strips=STRIPS,
         reasons=REASONS,
     )
-    write_text(folders[0] / "report.html", [page.encode(errors="replace").decode()])  # JSON allows half a character
-    return folders[0] / "report.html"
+    write_text(path, [page.encode(errors="replace").decode()])  # JSON allows half a character
+    return path
+
+
+def _is_report(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return " · video-opd</title>".encode() in file.read(4096)
+    return False
 
 
 def _test(test: Sequence[Answers]) -> dict[str, Any]:
     """A row for each model, and each student's difference from the first."""
     rows = [
-        {"name": each.name, "role": each.role, "collapse": collapse(each.predictions), **overall(each.predictions)}
+        {"name": each.name, "role": each.role, "remarks": remarks(each.predictions), **overall(each.predictions)}
         for each in test
     ]
     students = [each for each in test if each.role != "teacher"]

@@ -56,12 +56,18 @@ def read_sources(folders: Sequence[Path], videos: Path | None) -> Sources:
         by_data.setdefault((protocol.get("data_hash", path), len(answers.predictions)), []).append(answers)
     for run in sources.runs:
         about = {"data": f"{run.config['val_data']}, the validation of {run.name}", "validation": True}
-        for role in _ORDER:
-            if (file := run.folder.validation(role)).is_file():
-                answers = Answers(role, role, _predictions(file, videos), about)
-                by_data.setdefault((run.folder.path, len(answers.predictions)), []).append(answers)
+        files = {role: file for role in _ORDER if (file := run.folder.validation(role)).is_file()}
+        if alike := _on_common_videos([_predictions(file, videos) for file in files.values()]):
+            by_data[run.folder.path] = [Answers(r, r, its, about) for r, its in zip(files, alike, strict=True)]
     sources.tests = [sorted(test, key=lambda answers: _ORDER[answers.role]) for test in by_data.values()]
     return sources
+
+
+def _on_common_videos(validations: list[list[Prediction]]) -> list[list[Prediction]]:
+    """Without the videos that only some of them lost."""
+    failed = [{p.sample.video for p in each if p.status == "failed"} for each in validations]
+    lost = set.union(*failed) - set.intersection(*failed) if failed else set()
+    return [[p for p in each if p.sample.video not in lost] for each in validations]
 
 
 def _found(folder: Path) -> list[Path]:

@@ -86,10 +86,11 @@ class TrainConfig(_Flat):
         return device_type == "cuda" if asked is None else asked
 
     def defining(self) -> dict[str, Any]:
-        """The settings that make two runs the same run. A server may move."""
-        settings = self.model_dump(mode="json", exclude=set(_CIRCUMSTANCES.split()))
-        teachers = {"": self.teachers.teacher or "", **self.teachers.experts}
-        return settings | {"experts": None, "teacher": {route: groups.is_url(n) or n for route, n in teachers.items()}}
+        """The settings that make two runs the same run. Files count by what they hold, and a server may move."""
+        settings = self.model_dump(mode="json", exclude={*_CIRCUMSTANCES.split(), "student", "data", "experts"})
+        teachers = {"": self.teacher, **self.experts}
+        served = {route: groups.is_url(name) for route, name in teachers.items() if name}
+        return settings | {"val_data": bool(self.val_data) or None, "teacher": served}
 
     def idle_settings(self) -> list[str]:
         """Those that were given and that this run has no use for, as when only --method was changed."""
@@ -104,6 +105,8 @@ class TrainConfig(_Flat):
         used["check_threshold"] = used["teacher_check"] and self.check_kind not in ("none", "label")
         used["estimator"] &= scores and self.teacher_loss in (None, "reverse-kl")
         used["teacher_loss"] &= distils
+        used["teacher_predictions"] = "teacher_iou" in self.selection.measures
+        used["feature_cache_gb"] = bool(self.feature_cache)
         used["teacher_weight"] &= bool(self.teacher_names)
         used["self_teaching"] &= distils and self.check_kind not in ("none", "label") and not self.select
         if self.teacher_check and not (distils or self.select):  # they go with the check

@@ -16,8 +16,8 @@ from video_opd.models.source import ModelSource, shared_vocabulary
 from video_opd.objectives.presets import preset
 from video_opd.teachers.routing import route
 from video_opd.training.config import TrainConfig
-from video_opd.training.preparation import is_paired, prepare
-from video_opd.training.rounds import Round, chooses_among_unlabelled
+from video_opd.training.preparation import in_use, is_paired, prepare
+from video_opd.training.rounds import Round, split_pool
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Job(NamedTuple):
 
 def dry_run(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None = None) -> dict[str, Any]:
     """For this machine, or with `gpus` or `gpu_gb` for another."""
-    config, samples, _ = prepare(config.without_idle_settings())
+    config, samples, _ = prepare(in_use(config))
     student = ModelSource(config.student, config.model)
     teachers = route(config.teachers, samples, student, config.model).local.values()
     shared_vocabulary(student, *teachers if is_paired(config) else ())
@@ -96,13 +96,13 @@ def _work(samples: Sequence[Sample], config: TrainConfig) -> tuple[int, int, int
     """Steps, passes over a video, and the most answers for one."""
     taken = [sample for sample in samples if sample.path] or list(samples)
     plan, method = config.curriculum, config.learning
-    kept = [s for s in taken if s.spans] if plan.select and chooses_among_unlabelled(taken, config) else []
+    taken, kept = split_pool(taken, config) if plan.select else (taken, [])
     if plan.select:  # the most work is when the chosen samples are all about different videos
-        largest = sorted(by_video(s for s in taken if not (kept and s.spans)), key=len, reverse=True)[: plan.select]
+        largest = sorted(by_video(taken), key=len, reverse=True)[: plan.select]
         spare = [sample for group in largest for sample in group[1:]]
         taken = [group[0] for group in largest] + spare[: None if plan.other_queries else plan.select - len(largest)]
     rounds = [Round.over(taken + kept, number, config) for number in range(1, plan.rounds + 1)]
-    videos = sum(len(batch) for round_ in rounds for batch in round_.batches(config))
+    videos = sum(round_.videos(config.batch_size) for round_ in rounds)
     answers = max(map(len, rounds[0].groups)) * (method.rollouts if method.needs("student answers") else 1)
     return sum(round_.steps for round_ in rounds), videos, answers
 

@@ -20,6 +20,7 @@ from video_opd.errors import Stopped, UserError, VideoError
 from video_opd.files import append_jsonl
 from video_opd.formats import BEST_VALIDATION
 from video_opd.grounding.spans import Span
+from video_opd.identity import some_of
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
 from video_opd.models.saving import save_model
@@ -35,7 +36,7 @@ from video_opd.training.output.stats import StepStats
 from video_opd.training.output.trackers import Track
 from video_opd.training.rounds import Round
 from video_opd.training.step import learn
-from video_opd.training.validation import Validation
+from video_opd.training.validation import Sums, Validation
 
 log = logging.getLogger(__name__)
 
@@ -107,11 +108,17 @@ class Loop:
     def _begin_validating(self, validation: Validation) -> None:
         at, best = self.state, self.folder.best
         if not at.start:
-            at.start = at.best = self._measure(validation)
+            at.best, sums = self._measure(validation)
+            at.start, at.val_sums = dict(at.best), {"start": sums, "best": sums}
             validation.write(self.folder, "before")
         elif world.once(best.exists):
             # model/ may be from after the checkpoint, and a GPU will not repeat those steps exactly.
             at.best = world.once(BEST_VALIDATION.read, best)
+            at.val_sums |= {"best": at.best.pop("videos")} if "videos" in at.best and at.val_sums else {}
+        at.best.pop("videos", None)
+        if at.best["step"] and not world.once(self.folder.model.exists):
+            log.warning("The best model so far is gone from %s. The next validation takes its place.", self.folder.path)
+            at.best = dict(at.start)
 
     def _train(self, round_: Round) -> None:
         config, at = self.config, self.state
@@ -169,13 +176,7 @@ class Loop:
         if self.validation and (
             ends_round or at.done % (config.validation.val_every or math.ceil(round_.steps / 5)) == 0
         ):
-            scores = at.latest = self._measure(self.validation)
-            record |= {f"val_{name}": value for name, value in scores.items() if name != "step"}
-            if not at.best["step"] or self.validation.merit(scores) > self.validation.merit(at.best):
-                at.best = scores
-                save_model(self.models.student, self.folder.model, self._card())
-                self.validation.write(self.folder, "after")
-                world.once(BEST_VALIDATION.write, self.folder.best, scores)
+            record |= self._validate(self.validation)
         world.write(append_jsonl, self.folder.metrics, [record])
         if self.track:
             self.track(record)
@@ -184,15 +185,39 @@ class Loop:
         if (at.step % every == 0 if every else overdue) or (ends_round and at.round < config.curriculum.rounds):
             self._save()
 
-    def _measure(self, validation: Validation) -> dict[str, float]:
-        started, step = time.perf_counter(), self.state.step
-        scores = validation.measure(self.models, not step)
-        self.state.val_seconds += time.perf_counter() - started
-        log.info("Validation at step %d: %s.", step, ", ".join(f"{name} {value:.2f}" for name, value in scores.items()))
-        return {"step": step, **scores}
+    def _validate(self, validation: Validation) -> dict[str, float]:
+        """Keeps the model if it is the best so far."""
+        at = self.state
+        self.optimizer.check_weights()
+        at.latest, sums = self._measure(validation)
+        if not at.best["step"] or validation.merit(at.latest) > validation.merit(at.best):
+            at.best = dict(at.latest)
+            at.val_sums |= {"best": sums} if at.val_sums else {}
+            save_model(self.models.student, self.folder.model, self._card())
+            validation.write(self.folder, "after")
+            world.once(BEST_VALIDATION.write, self.folder.best, at.best | {"videos": sums})
+        return {f"val_{name}": value for name, value in at.latest.items() if name != "step"}
+
+    def _measure(self, validation: Validation) -> tuple[dict[str, float], Sums]:
+        """If videos have been lost, the start and the best are scored without them too."""
+        started, at = time.perf_counter(), self.state
+        sums, lost = validation.measure(self.models, not at.step), set()
+        if at.val_sums:
+            lost = at.val_sums["start"].keys() - (at.val_sums["best"].keys() & sums.keys())
+            at.start |= validation.scores(at.val_sums["start"], lost)
+            at.best |= validation.scores(at.val_sums["best"], lost)
+        elif at.step:
+            world.once(validation.refuse_losses, self.folder)
+        if lost:
+            log.warning("Validations are compared without the videos that one of them lost: %s.", some_of(lost))
+        scores = validation.scores(sums, lost)
+        at.val_seconds += time.perf_counter() - started
+        log.info("Validation at step %d: %s.", at.step, ", ".join(f"{name} {its:.2f}" for name, its in scores.items()))
+        return {"step": at.step, **scores}, sums
 
     def _save(self) -> None:
         if self.state.step > self._saved_step:
+            self.optimizer.check_weights()
             self._take_stock()
             keep = self.config.output.keep_checkpoints
             save_checkpoint(self.folder, self.models.student, self.optimizer, self.state, self._card(), keep)
@@ -201,17 +226,20 @@ class Loop:
     def _card(self) -> str:
         at = self.state
         scores = at.latest if at.latest.get("step") == at.step else {}
-        return model_card(self.config, self.models.student.prompter.spec, at.step, at.start, scores)
+        return model_card(self.config, self.models.student.prompter, at.step, at.start, scores)
 
     def _take_stock(self) -> None:
         self.state.seconds = round(time.perf_counter() - self._started, 2)
-        for reasons in world.gather(self.bad.reasons):
+        for reasons in world.gather(self.bad.reasons | (self.validation.bad_videos if self.validation else {})):
             self.state.bad_videos |= reasons
 
     def _finish(self) -> dict[str, Any]:
         at, student = self.state, self.models.student
         scores: dict[str, Any] = {"teacher_check": self.check} if self.check else {}
+        self.optimizer.check_weights()
         if self.validation:
+            if not at.best["step"]:  # model/ was taken away after the last validation
+                self._validate(self.validation)
             scores |= {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
             if at.step not in (at.best["step"], self._saved_step):
                 save_model(student, self.folder.checkpoint(at.step), self._card())

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from video_opd.config.groups import OptimizerOptions
+from video_opd.distributed import world
 from video_opd.distributed.tensors import sum_gradient, total_norm
 from video_opd.errors import UserError
 from video_opd.models.model import Model
 from video_opd.teachers.average import Average
+
+_LARGEST_NORM = math.sqrt(torch.finfo(torch.float32).max)
 
 
 def default_learning_rate(width: int, lora: bool) -> float:
@@ -72,6 +75,12 @@ class Optimizer:
             self._average.follow(self.masters)
         self.update_model()
         return norm
+
+    def check_weights(self) -> None:
+        """Weights whose squares overflow are as good as infinite, since every norm layer squares them."""
+        world.gather(None)  # a sharded norm needs all ranks
+        if not total_norm(self.masters) < _LARGEST_NORM:
+            raise UserError("The weights have grown past what is finite, so no model is saved. Lower --learning-rate.")
 
     @torch.no_grad()
     def update_model(self) -> None:

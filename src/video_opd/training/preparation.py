@@ -4,19 +4,24 @@ import logging
 from typing import NamedTuple
 
 from video_opd.config.groups import TeacherOptions
+from video_opd.config.settings import warn_of_idle
 from video_opd.curriculum.choice import eligible
 from video_opd.curriculum.verdicts import LOOKS
 from video_opd.data.annotations import load_queries, named
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
+from video_opd.grounding.prompts import is_readable, write_answer
 from video_opd.grounding.rewards import REWARDS
+from video_opd.grounding.spans import Span
 from video_opd.models.source import ModelSource
 from video_opd.objectives.own_reward import asked_for
 from video_opd.training.config import TrainConfig
-from video_opd.training.rounds import chooses_among_unlabelled
+from video_opd.training.rounds import split_pool
 from video_opd.training.validation import Validation
 
 log = logging.getLogger(__name__)
+
+_PLAIN = "'{start} - {end} seconds'"
 
 
 class Prepared(NamedTuple):
@@ -24,10 +29,13 @@ class Prepared(NamedTuple):
     samples: list[Sample]
     validation: Validation | None
 
+    @property
+    def held_out(self) -> list[Sample]:
+        return self.validation.samples if self.validation else []
+
 
 def in_use(config: TrainConfig) -> TrainConfig:
-    if idle := config.idle_settings():
-        log.warning("These settings do nothing in this %s run: %s.", config.method, ", ".join(idle))
+    warn_of_idle(idle := config.idle_settings(), f"in this {config.method} run")
     return config.without_idle_settings() if idle else config
 
 
@@ -37,13 +45,19 @@ def is_paired(config: TrainConfig) -> bool:
 
 
 def prepare(config: TrainConfig) -> Prepared:
+    if config.answer_format and not is_readable(config.answer_format):
+        example = write_answer(config.answer_format, Span(12, 34))
+        raise UserError(
+            f"--answer-format writes 12 to 34 s as {example!r}, which is not read back as that. Try {_PLAIN}."
+        )
     samples = _usable(config)
+    if config.learning.mixes and len({bool(sample.spans) for sample in samples}) == 1:
+        warn_of_idle(config.changed("label_share"), "unless only some samples have labels")
     config = _settled(config, samples)
     if config.reward not in REWARDS and "video" in asked_for(config.reward) and config.random_windows:
         raise UserError("A reward that takes the video would not know how far --random-windows moved it. Drop one.")
     if config.select and any(sample.path for sample in samples):  # else a wrong --videos is the likelier fault
-        pool = [s for s in samples if not s.spans] if chooses_among_unlabelled(samples, config) else samples
-        eligible(pool, config.select, config.selection, bool(LOOKS[config.check_kind]))
+        eligible(split_pool(samples, config)[0], config.select, config.selection, bool(LOOKS[config.check_kind]))
     written = [each for each in config.learning.objectives if each.answers != "student"]
     learns_spans = any(each.answers == "teacher" or each.teaches(s) for each in written for s in samples)
     if written and ModelSource(config.student, config.model).spec.thinking:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
+from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from video_opd.curriculum.select import write_selection
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video
 from video_opd.distributed import world
+from video_opd.errors import UserError
+from video_opd.files import read_log
 from video_opd.formats import POOL
 from video_opd.inference.model_set import ModelSet
 from video_opd.training.config import TrainConfig
@@ -44,6 +47,11 @@ class Round(NamedTuple):
         every = max(epoch, math.ceil(steps / _PARTS))
         return cls(groups, steps, share, range(every if labelled else 0, steps, every))
 
+    def videos(self, batch_size: int) -> int:
+        """In all of its steps."""
+        epochs, steps = divmod(self.steps, math.ceil(len(self.groups) / batch_size))
+        return self.steps * batch_size if self.label_share else epochs * len(self.groups) + steps * batch_size
+
     def batches(self, config: TrainConfig, done: int = 0) -> Iterator[list[Group]]:
         """The videos of each step after `done`. Every epoch has its own order, and its last batch may be short."""
         size, share = config.batch_size, self.label_share
@@ -65,8 +73,11 @@ def _orders(groups: list[Group], seed: int) -> Iterator[list[Group]]:
     return (Random(f"{seed} {epoch}").sample(groups, len(groups)) for epoch in count())
 
 
-def chooses_among_unlabelled(samples: Sequence[Sample], config: TrainConfig) -> bool:
-    return config.learning.mixes and not all(sample.spans for sample in samples)
+def split_pool(samples: Sequence[Sample], config: TrainConfig) -> tuple[list[Sample], list[Sample]]:
+    """Those to select from, and those that are all kept, because their labels teach by themselves."""
+    if not config.learning.mixes or all(sample.spans for sample in samples):
+        return list(samples), []
+    return [sample for sample in samples if not sample.spans], [sample for sample in samples if sample.spans]
 
 
 def rounds(
@@ -79,9 +90,9 @@ def rounds(
 ) -> Iterator[Round]:
     """A round is selected only when it is asked for, and so by the student as the last round left it."""
     plan, options, method = config.curriculum, config.selection, config.learning
-    # Where labels teach by themselves, all are kept, and the choice is among the rest.
-    labelled = [s for s in samples if s.spans and s.path] if chooses_among_unlabelled(samples, config) else []
-    pool = [sample for sample in samples if not sample.spans] if labelled else samples
+    pool, labelled = split_pool(samples, config)
+    if state.places:
+        state.taken, state.places = _keys_at(state.places, samples, folder.selection(state.round)), None
     for number in range(state.round, plan.rounds + 1):
         if plan.select and (state.taken is None or number > state.round):
             selection = choose(models, pool, plan.select, options, config.sampling, folder.path, bad, number)
@@ -91,11 +102,12 @@ def rounds(
             if cells:
                 world.write(POOL.write, folder.pool(number), {"cells": cells})
             log.info("Chose %d of %d samples: %s.", len(chosen), len(pool), explain(report["dropped"]) or "all")
-            places = {sample.key: place for place, sample in enumerate(samples)}
-            state.taken = [places[candidate.sample.key] for candidate in chosen + others]
-            state.taken += [places[sample.key] for sample in labelled]
+            state.taken = [candidate.sample.key for candidate in chosen + others] + [s.key for s in labelled if s.path]
             state.round, state.done, state.selection = number, 0, report | {"other_queries": len(others)}
-        taken = [samples[place] for place in state.taken] if state.taken else [s for s in samples if s.path]
+        taken = [sample for sample in samples if sample.path]
+        if state.taken:
+            by_key = {sample.key: sample for sample in taken}
+            taken = [by_key[key] for key in state.taken]
         if not (round_ := Round.over(taken, number, config)).student_checks:
             taken = list(filter(method.teaches, taken))
             round_ = Round.over(taken, number, config)
@@ -104,3 +116,14 @@ def rounds(
             "%s%d steps on %d queries of %d videos.", title, round_.steps, len(taken), len({s.path for s in taken})
         )
         yield round_
+
+
+def _keys_at(places: Sequence[int], samples: Sequence[Sample], selection: Path) -> list[str]:
+    """A place means another sample once a row has come or gone, which the round's selection shows."""
+    there = [samples[place] for place in places if place < len(samples)]
+    chosen = [(row["video"], row["query"]) for row in read_log(selection)]
+    if len(there) < len(places) or any((s.video, s.query) != row for s, row in zip(there, chosen, strict=False)):
+        raise UserError(
+            f"Rows have come or gone since {selection} was chosen. Restore the data, or give another --out."
+        )
+    return [sample.key for sample in there]

@@ -6,30 +6,34 @@ from typing import Any
 import torch
 
 from video_opd import stopping
+from video_opd.config.groups import is_url
 from video_opd.curriculum.check import check_teacher
 from video_opd.curriculum.store import scores_folder
 from video_opd.curriculum.verdicts import describe, verdicts_of, with_verdicts
+from video_opd.data.annotations import each_file
 from video_opd.data.loading import BadVideos
-from video_opd.data.samples import Sample, by_video, digest
+from video_opd.data.samples import Sample, by_video
 from video_opd.devices import memory_advice, pick_device
 from video_opd.distributed import world
+from video_opd.distributed.videos import identify
 from video_opd.errors import UserError
 from video_opd.files import claimed
 from video_opd.formats import RUN_SUMMARY, TEACHER_CHECK
 from video_opd.inference.model_set import ModelSet, load_model_set
 from video_opd.models.model import Model
+from video_opd.models.source import weights_hash
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.presets import settings_of
 from video_opd.teachers.average import Average
 from video_opd.training.config import TrainConfig
 from video_opd.training.loop import Loop
 from video_opd.training.optimizer import Optimizer, default_learning_rate
-from video_opd.training.output.checkpoints import TrainState, load_checkpoint
+from video_opd.training.output.admission import Inputs, admit, admit_servers
+from video_opd.training.output.checkpoints import load_latest
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.output.trackers import check_trackers, trackers
-from video_opd.training.preparation import in_use, is_paired, prepare
+from video_opd.training.preparation import Prepared, in_use, is_paired, prepare
 from video_opd.training.rounds import rounds
-from video_opd.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -45,20 +49,36 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     check_trackers(config)
     with world.joined(pick_device(config.model.runtime.device)):
         world.warn_of_waste(config.batches.batch_size, config.memory.shard_student or config.teachers.shard_teacher)
-        config, samples, validation = prepare(config)
-        bad, folder = BadVideos(by_video(samples)), RunFolder(config.out)
+        job = prepare(config)
+        config, bad, folder = job.config, BadVideos(by_video(job.samples)), RunFolder(config.out)
         with world.held_once(claimed(config.out)):
-            world.once(folder.admit, config, _data_hash(samples, validation))
+            inputs = _admit(job)
             if world.once(folder.summary.exists):
                 log.info("The run in %s has already finished.", config.out)
             else:
                 with memory_advice("the weights and their optimizer", "Train a LoRA with --lora-rank, or shard"):
-                    _run(config, samples, bad, validation)
-            return RUN_SUMMARY.stamped(world.once(RUN_SUMMARY.read, folder.summary))
+                    _run(job, inputs, bad)
+            return RUN_SUMMARY.stamped(world.once(RUN_SUMMARY.read, folder.summary) | {"model": str(folder.model)})
 
 
-def _run(config: TrainConfig, samples: list[Sample], bad: BadVideos, validation: Validation | None) -> None:
-    folder, data_hash = RunFolder(config.out), _data_hash(samples, validation)
+def vet(config: TrainConfig) -> None:
+    """Raises what `train` would before it loads any weights, and writes nothing."""
+    job = prepare(config)
+    for name in (name for name in (config.student, *config.teachers.names) if not is_url(name)):
+        weights_hash(name)
+    if config.out.exists():
+        _admit(job)
+
+
+def _admit(job: Prepared) -> Inputs:
+    identify(job.samples)
+    identify(job.held_out)
+    return world.once(admit, RunFolder(job.config.out), job.config, job.samples, job.held_out)
+
+
+def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
+    (config, samples, validation), folder = job, RunFolder(job.config.out)
+    data_hash = inputs.restore(samples, job.held_out, config.videos or each_file(config.data)[0].parent)
     taught = samples + (validation.samples if validation and validation.measures_kl else [])
     if not _teaches_labelled(config):  # so they need no expert
         taught = [s for s in samples if not s.spans] + taught[len(samples) :] or samples
@@ -68,7 +88,8 @@ def _run(config: TrainConfig, samples: list[Sample], bad: BadVideos, validation:
     defaults = _defaults(config, student)
     teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}
     record = defaults | {"student": student.protocol(), "teachers": teachers, "data_hash": data_hash}
-    checkpoint = world.once(folder.begin, config, record)
+    world.once(admit_servers, folder, teachers)
+    world.once(folder.begin, config, record, inputs._asdict())
     config = config.model_copy(update=defaults)
     check = None
     if config.checks_teacher:
@@ -85,15 +106,16 @@ def _run(config: TrainConfig, samples: list[Sample], bad: BadVideos, validation:
         make_trainable(models.teacher, memory.lora_rank, memory.lora_alpha or 0, False)
         average = Average(models.teacher, student, config.teacher_average)
     optimizer = Optimizer(student, config.optimizer, average)
-    state = load_checkpoint(checkpoint, optimizer) if checkpoint else TrainState()
-    if checkpoint:
+    state = load_latest(folder, optimizer)
+    if state.step:
         log.info("Going on after step %d.", state.step)
     logged = state.step - bool(state.unlogged)
     world.once(folder.rewind, state.step, logged)
     with world.held_once(trackers(config, logged + 1)) as track, stopping.on_signals():
         loop = Loop(models, optimizer, bad, validation, folder, state, track, config, check)
         outcome = loop.run(rounds(models, samples, config, bad, folder, state))
-        world.write(RUN_SUMMARY.write, folder.summary, {"model": str(folder.model), **outcome})
+        saved = world.once(weights_hash, str(folder.model))
+        world.write(RUN_SUMMARY.write, folder.summary, {"model": str(folder.model), **outcome, "model_hash": saved})
 
 
 def _check(
@@ -117,11 +139,6 @@ def _check(
 def _teaches_labelled(config: TrainConfig) -> bool:
     objectives = config.learning.objectives
     return not config.learning.mixes or any("teacher" in o.needs and o.samples != "unlabelled" for o in objectives)
-
-
-def _data_hash(samples: list[Sample], validation: Validation | None) -> str:
-    """Videos that come or go would change the order of the rest."""
-    return digest([sample for sample in samples if sample.path] + (validation.samples if validation else []))
 
 
 def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Measuring the student on held-out videos while it trains."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.distributed import world
-from video_opd.errors import UserError, VideoError
+from video_opd.errors import Stopped, UserError, VideoError
 from video_opd.evaluation.predictions import Prediction
-from video_opd.evaluation.summary import collapse
-from video_opd.files import write_jsonl
+from video_opd.evaluation.summary import remarks
+from video_opd.files import read_log, write_jsonl
+from video_opd.identity import some_of
 from video_opd.inference.answering import Role, answer
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
@@ -25,6 +26,7 @@ from video_opd.training.step import learn
 log = logging.getLogger(__name__)
 
 Answers = dict[Role, dict[str, Prediction]]  # by the sample's key
+Sums = dict[str, Any]  # by the video's name: over its samples, the `iou`, the `kl` and the `answers` that this is of
 
 
 class Validation:
@@ -47,22 +49,41 @@ class Validation:
         closeness = -scores.get("kl", 0.0)
         return (closeness,) if self._metric == "kl" else (scores.get("miou", 0.0), closeness)
 
-    def measure(self, models: ModelSet, first: bool = False) -> dict[str, float]:
-        """`miou` of greedy answers, in percent; `kl`, the reverse KL summed over a sampled answer. The `first`
-        time, a teacher that has to read the video anyway answers too."""
-        sums: Counter[Any] = Counter()
+    @property
+    def bad_videos(self) -> dict[str, str]:
+        return self._bad.reasons
+
+    def measure(self, models: ModelSet, first: bool = False) -> Sums:
+        """The `first` time, a teacher that has to read the video anyway answers too."""
+        sums: Sums = defaultdict(Counter)
         self._answers = {"student": {}, "teacher": {}} if first and self.measures_kl else {"student": {}}
         work = partial(self._sums, list(self._answers))
-        for _, result in models.map_videos("Validating", self._groups, work, self._bad, teachers=self.measures_kl):
+        for group, result in models.map_videos("Validating", self._groups, work, self._bad, teachers=self.measures_kl):
             if not isinstance(result, VideoError):
-                sums.update(result[0])
+                overlap = sum(prediction.score for prediction in result[1]["student"].values())
+                sums[group[0].video_name].update(
+                    {"iou": overlap, "kl": result[0]["loss"], "answers": result[0]["answers"]}
+                )
                 for role, predictions in result[1].items():
                     self._answers[role] |= predictions
-        if remark := collapse(list(self._answers["student"].values())):
+        for remark in remarks(list(self._answers["student"].values())):
             log.warning("%s", remark)
-        overlap = sum(prediction.score for prediction in self._answers["student"].values())
-        scores = {"miou": 100 * overlap / len(self._scorable)} if self._scorable else {}
-        return scores | ({"kl": sums["loss"] / sums["answers"]} if sums["answers"] else {})
+        return {name: dict(its) for name, its in sums.items()}
+
+    def scores(self, sums: Sums, lost: Collection[str] = ()) -> dict[str, float]:
+        """`miou` of greedy answers, in percent; `kl`, the reverse KL summed over a sampled answer."""
+        kept = [its for name, its in sums.items() if name not in lost]
+        overlap, kl, answers = (sum(its[name] for its in kept) for name in ("iou", "kl", "answers"))
+        count = sum(sample.video_name not in lost for sample in self._scorable)
+        return ({"miou": 100 * overlap / max(count, 1)} if self._scorable else {}) | (
+            {"kl": kl / answers} if answers else {}
+        )
+
+    def refuse_losses(self, folder: RunFolder) -> None:
+        """For a run of an earlier release, which kept no sums to score its earlier validations anew."""
+        answered = {row["video"] for row in read_log(folder.validation("before")) if row["status"] != "failed"}
+        if lost := answered & self._bad.reasons.keys():
+            raise Stopped(f"Validation has lost {some_of(lost)}, and cannot be compared with the earlier. Put it back.")
 
     def write(self, folder: RunFolder, student_as: str) -> None:
         """The last measure's predictions, for the report."""

@@ -32,6 +32,11 @@ class Annotations(NamedTuple):
     samples: list[Sample]  # a faulty record is a sample too, with its `problem`
 
 
+class Rows(NamedTuple):
+    rows: Iterator[tuple[int, dict[str, Any] | str]]  # each with its line; text says why one cannot be read
+    mark: str | None  # the decimal marks that its times use
+
+
 def load_samples(path: Files, videos: str | os.PathLike[str] | None = None) -> list[Sample]:
     """Every sample of a file, of a list of files, or of those in a folder, with `path` set where its video was found.
 
@@ -52,7 +57,18 @@ def load_queries(path: Files, videos: Path | None, route_by: str) -> list[Sample
 
 def each_file(files: Files) -> list[Path]:
     paths = [files] if isinstance(files, str | os.PathLike) else files
+    if "" in paths:
+        raise UserError("An annotation file's name is empty. Give a file, or . for the current folder.")
     return [Path(path).expanduser() for path in paths]
+
+
+def annotation_files(files: Files) -> list[Path]:
+    """With each folder's files in its place."""
+    return [file for path in each_file(files) for file in (_files_in(path) if path.is_dir() else [path])]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if file.suffix.lower() in _SUFFIXES and file.name[0] != ".")
 
 
 def named(files: Files) -> str:
@@ -75,6 +91,10 @@ def _found(files: Files, videos: str | os.PathLike[str] | None, route_by: str) -
         if ambiguous := find_videos(part, path, videos):
             raise UserError(next(iter(ambiguous.values())))
     samples = list(chain.from_iterable(parts))
+    if videos and (found := [sample.path for sample in samples if sample.path]):
+        folder = Path(videos).expanduser()
+        if not any(path.is_relative_to(folder) or path.resolve().is_relative_to(folder.resolve()) for path in found):
+            log.warning("--videos %s does nothing for %s, whose videos lie elsewhere.", videos, named(files))
     if route_by == "source":  # formats have their own ways to tell it
         for sample in samples:
             sample.route = sample.source
@@ -90,14 +110,22 @@ def _name_after(file: Path, samples: list[Sample]) -> None:
 def read_annotations(path: Path, route_by: str = "source") -> Annotations:
     if not path.is_dir():
         return _read_file(path, route_by)
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.name[0] != ".")
-    if not files:
+    if not (files := _files_in(path)):
         raise UserError(f"{path} holds no annotation file ({', '.join(sorted(_SUFFIXES))}).")
     parts = [_read_file(file, route_by) for file in files]
     for file, part in zip(files, parts, strict=True):
         _name_after(file, part.samples)
     names = " + ".join(dict.fromkeys(part.format for part in parts))
     return Annotations(names, [sample for part in parts for sample in part.samples])
+
+
+def read_rows(path: Path) -> Rows | None:
+    """The rows of a user's own file, with all of their fields. None if it is in a published format."""
+    _, read, records = _recognise(path, *read_document(path))
+    if not isinstance(read, partial):
+        return None
+    each = read_each(records, _checked_rows)
+    return Rows(((record.line, row) for record, row in each), read.args[0])
 
 
 def read_each(records: Iterable[Record], read: Callable[[Any, str | None], Iterable[Any]]) -> Iterator[Any]:
@@ -117,7 +145,7 @@ def read_each(records: Iterable[Record], read: Callable[[Any, str | None], Itera
 
 def _read_file(path: Path, route_by: str) -> Annotations:
     kind, records = read_document(path)
-    name, read, records = _recognise(path, kind, records)
+    name, read, records = _recognise(path, kind, records, check_labels=True)
     samples, names = [], {"": ""}
     for record, made in read_each(records, read):
         sample = Sample("", "", problem=made) if isinstance(made, str) else made
@@ -133,7 +161,9 @@ def _read_file(path: Path, route_by: str) -> Annotations:
     return Annotations(name, samples)
 
 
-def _recognise(path: Path, kind: str, records: Iterator[Record]) -> tuple[str, Reader, Iterator[Record]]:
+def _recognise(
+    path: Path, kind: str, records: Iterator[Record], check_labels: bool = False
+) -> tuple[str, Reader, Iterator[Record]]:
     first = list(islice(records, _ENOUGH_TO_RECOGNISE))
     mark = None
     if kind == "text":
@@ -156,7 +186,7 @@ def _recognise(path: Path, kind: str, records: Iterator[Record]) -> tuple[str, R
                 return known.name, known.read, chain(first, records)
     rows = [row for record in first for row in _own_rows(record.value, record.key) if isinstance(row, dict)]
     if first:
-        _check_columns(path, rows, next((record for record in first if record.error), None))
+        _check_columns(path, rows, next((record for record in first if record.error), None), check_labels)
     read = partial(_own_samples, _decimal_mark(rows) or mark)
     return kind, read, chain(first, records)
 
@@ -191,13 +221,17 @@ def _with_video(row: dict[str, Any], key: str | None) -> dict[str, Any]:
 
 
 def _own_samples(mark: str | None, value: Any, key: str | None) -> list[Sample]:
+    return [sample_from(row, mark) for row in _checked_rows(value, key)]
+
+
+def _checked_rows(value: Any, key: str | None) -> list[dict[str, Any]]:
     rows = _own_rows(value, key)
     if not all(isinstance(row, dict) for row in rows):
         raise cells.Unreadable("expected an object with video and query")
-    return [sample_from(row, mark) for row in rows]
+    return rows
 
 
-def _check_columns(path: Path, rows: list[dict[str, Any]], broken: Record | None) -> None:
+def _check_columns(path: Path, rows: list[dict[str, Any]], broken: Record | None, labels: bool) -> None:
     names = tuple(dict.fromkeys(name for row in rows for name in row))
     fields = {field for row in rows for field in recognise(tuple(row))}
     listed = ", ".join(repr(name[:40]) for name in names[:12]) or "none"
@@ -207,7 +241,7 @@ def _check_columns(path: Path, rows: list[dict[str, Any]], broken: Record | None
         raise UserError(f"{path} is in no known format. Each record needs video and query; its fields: {listed}.")
     if ("start" in fields) != ("end" in fields):
         raise UserError(f"{path} needs both start and end, or neither. Its fields: {listed}.")
-    if not fields & {"start", "spans"} and any(name and not recognise((name,)) for name in names):
+    if labels and not fields & {"start", "spans"} and any(name and not recognise((name,)) for name in names):
         log.warning("%s is read as unlabelled, since none of its fields is start or end: %s.", path, listed)
 
 

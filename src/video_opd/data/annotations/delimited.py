@@ -7,11 +7,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from video_opd.data.annotations.columns import recognise
-from video_opd.data.annotations.records import Record
+from video_opd.data.annotations.records import MAX_BYTES, Record
 from video_opd.errors import UserError
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 100
+_QUOTED = r'"(?:[^"]++|"")*+"'
 _DECORATION = re.compile(r"#|```|(?:grand )?(?:totals?|sum|average|mean):?$", re.IGNORECASE)
 
 
@@ -58,20 +59,48 @@ def _is_decoration(cells: Sequence[str], query: int) -> bool:
 
 
 def _rows(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Iterator[Record]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES - 1))
+    written: list[str] = []  # the lines of the row that was just read
+
+    def noted() -> Iterator[str]:
+        for text in lines:
+            written.append(text)
+            yield text
+
+    reader = csv.reader(noted(), delimiter=delimiter, skipinitialspace=True)
     header = [name.strip() for name in next(reader)]
     query = header.index(recognise(tuple(header))["query"].name)
     width = max(index for index, name in enumerate(header) if name) + 1
     line = above + reader.line_num + 1
+    written.clear()
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
             if _runs_on(cells, width, delimiter):
                 raise csv.Error("a cell runs on over the next rows")
+            if '"' in (text := "".join(written)):
+                cells = list(map(_with_its_quotes, cells, _as_written(text, delimiter)))
             if cells != header and not _is_decoration(cells, query):
                 error = f"it has more cells than the header; put quotes around text with {delimiter!r} in it"
                 values = dict(zip(header, chain(cells, [""] * width), strict=False))
                 yield Record(line, values, error=error if any(cells[width:]) else None)
             line = above + reader.line_num + 1
+            written.clear()
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}. Is a closing quote missing?") from None
+
+
+def _as_written(row: str, delimiter: str) -> list[str]:
+    """The cells that the csv module finds, with their quotes."""
+    mark = re.escape(delimiter)
+    return [cell.strip() for cell in re.findall(rf"(?:^|{mark})( *(?:{_QUOTED})?[^{mark}]*)", row)]
+
+
+def _with_its_quotes(cell: str, written: str) -> str:
+    """The csv module drops the first two quotes of `"Stop" is shown`, and of `"he says "hi" and goes"`."""
+    if not written.startswith('"') or re.fullmatch(_QUOTED, written):
+        return cell
+    if not (opening := re.match(_QUOTED, written)):
+        raise csv.Error("a quote is never closed")
+    around_all = written.endswith('"') and opening[0][-2] in " (\\"  # its second quote opens one, and closes none
+    return written[1:-1].replace('\\"', '"') if around_all else written

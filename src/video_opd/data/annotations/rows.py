@@ -6,10 +6,8 @@ from typing import Any
 from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
 from video_opd.data.annotations.columns import recognise
-from video_opd.data.samples import Sample
+from video_opd.data.samples import MAX_QUERY, Sample
 from video_opd.grounding.spans import Span
-
-MAX_QUERY = 10_000  # characters
 
 
 def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:

@@ -4,52 +4,67 @@ import json
 import re
 from pathlib import Path
 
+import transformers
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from video_opd.config.groups import is_url
-from video_opd.config.model import InputSpec
 from video_opd.data.annotations import each_file
+from video_opd.files import write_text
+from video_opd.inputs.geometry import MIN_FRAME_TOKENS, MIN_FRAMES
+from video_opd.inputs.prompter import Prompter
 from video_opd.training.config import TrainConfig
 from video_opd.version import VERSION
 
+Scores = dict[str, float]
+
 _SCORES = {"miou": "mIoU", "kl": "reverse KL to the teacher"}
+_NO_SCORES = "These weights were not validated. `video-opd eval` scores them."
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+)
 
 
-def model_card(
-    config: TrainConfig, spec: InputSpec, step: int, start: dict[str, float], scores: dict[str, float]
-) -> str:
+def model_card(config: TrainConfig, prompter: Prompter, step: int, start: Scores, scores: Scores) -> str:
     """`scores` are these weights' own, if they were validated. Cards get shared, so it names no path or host."""
     header = {"library_name": "transformers", "pipeline_tag": "video-text-to-text", "tags": ["temporal-grounding"]}
-    header |= {} if Path(config.basics.student).expanduser().exists() else {"base_model": config.basics.student}
-    teachers = (
-        f", with {', '.join(map(_named, config.teachers.names))} as its teacher"
-        if config.learning.needs("teacher")
-        else ""
+    header |= {} if Path(config.student).expanduser().exists() else {"base_model": config.student}
+    where = f"{_named(str(config.val_data))}, which the run was validated on and chose its best step by"
+    spec, geometry = prompter.spec, prompter.geometry
+    return _TEMPLATES.get_template("card.md").render(
+        header=header,
+        student=_named(config.student),
+        step=step,
+        method=config.method,
+        data=[_named(str(file)) for file in each_file(config.data)],
+        teachers=list(map(_named, config.teachers.names)) if config.learning.needs("teacher") else [],
+        version=VERSION,
+        transformers=transformers.__version__,
+        lora=config.lora_rank,
+        scores=_table(where, start, scores) if scores else _NO_SCORES,
+        spec=spec,
+        settings={name: json.dumps(value) for name, value in spec.model_dump().items()},
+        geometry=geometry,
+        fps=min(spec.fps, 1e9),
+        least=MIN_FRAMES,
+        most=geometry.most_frames(spec),
+        least_tokens=MIN_FRAME_TOKENS,
+        room=geometry.room(spec),
+        chat=repr(prompter.chat),
+        switches=prompter.switches,
     )
-    lora = " The LoRA is merged in, and `adapter/` holds it alone, for peft." if config.memory.lora_rank else ""
-    measured = "These weights were not validated. `video-opd eval` scores them."
-    if rows := [
+
+
+def add_scores(model: Path, where: str, start: Scores, scores: Scores) -> None:
+    """To the card of a model that was scored after its run."""
+    card = model / "README.md"
+    write_text(card, [card.read_text(encoding="utf-8").replace(_NO_SCORES, _table(where, start, scores))])
+
+
+def _table(where: str, start: Scores, scores: Scores) -> str:
+    rows = (
         f"| {title} | {start[name]:.2f} | {scores[name]:.2f} |" for name, title in _SCORES.items() if name in scores
-    ]:
-        where = (
-            f"On {_named(str(config.validation.val_data))}, which the run was validated on and chose its best step by:"
-        )
-        measured = "\n".join([where, "", "| | at the start | this model |", "|---|---|---|", *rows])
-    return "\n".join(
-        [
-            "---",
-            *(f"{name}: {json.dumps(value)}" for name, value in header.items()),
-            "---",
-            "\n# A temporal grounding model\n",
-            "It takes a video and a query, and tells when that happens.",
-            f"It is {_named(config.basics.student)} after {step} steps of `{config.method}`",
-            f"on {' and '.join(_named(str(file)) for file in each_file(config.data))}{teachers}.",
-            f"video-opd {VERSION} trained it, with the vision tower frozen.{lora}",
-            f"\n## Scores\n\n{measured}",
-            '\n## Use\n\n    video-opd ground video.mp4 "a door opens" --model THIS_FOLDER\n',
-            "Stock transformers loads it too. Give it the settings that it was trained with:\n",
-            *(f"    {name}: {json.dumps(value)}" for name, value in spec.model_dump().items()),
-            "",
-        ]
     )
+    return "\n".join([f"On {where}:", "", "| | at the start | this model |", "|---|---|---|", *rows])
 
 
 def _named(name: str) -> str:

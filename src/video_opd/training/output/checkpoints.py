@@ -1,20 +1,26 @@
 """Checkpoints: a model folder, with all else that a run needs to go on in its state/."""
 
+import logging
+import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from video_opd.distributed import world
-from video_opd.distributed.tensors import load_tensors, save_tensors
+from video_opd.distributed.tensors import lacking, load_tensors, save_tensors
 from video_opd.errors import UserError, first_line
-from video_opd.files import atomic
-from video_opd.formats import TRAIN_STATE
+from video_opd.files import atomic, scratch_for
+from video_opd.formats import CHECKPOINT_FILES, TRAIN_STATE
 from video_opd.models.model import Model
 from video_opd.models.saving import save_model
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.output.folder import STATE, RunFolder
+
+log = logging.getLogger(__name__)
+
+_FILES = STATE.with_name("files.json")
 
 
 @dataclass
@@ -24,7 +30,8 @@ class TrainState:
     step: int = 0
     round: int = 1
     done: int = 0  # of the round's steps
-    taken: list[int] | None = None  # the round's selection, as places among the samples
+    taken: list[str] | None = None  # the keys of the round's selection
+    places: list[int] | None = None  # the same as places among the samples, from the first format
     selection: dict[str, Any] | None = None  # what was dropped, and what choosing cost
     own: dict[str, list[float]] = field(default_factory=dict)  # the student's spans that teach it, by the samples' keys
     student_check: dict[str, Any] | None = None  # what finding the latest of those cost, until it is logged
@@ -32,6 +39,7 @@ class TrainState:
     start: dict[str, float] = field(default_factory=dict)  # the first validation
     best: dict[str, float] = field(default_factory=dict)
     latest: dict[str, float] = field(default_factory=dict)
+    val_sums: dict[str, Any] = field(default_factory=dict)  # of the start and the best, video by video
     seconds: float = 0.0
     val_seconds: float = 0.0
     bad_videos: dict[str, str] = field(default_factory=dict)
@@ -46,21 +54,65 @@ def save_checkpoint(
         scratch = world.once(lambda: stack.enter_context(atomic(path)))
         save_model(student, scratch, card)
         save_tensors(optimizer.state(), (scratch / STATE).parent)
+        world.write(_list_files, scratch)
         save_state(scratch, state)
     if keep:
-        world.write(folder.drop_checkpoints, keep)
+        world.write(_drop, folder, keep)
 
 
 def save_state(checkpoint: Path, state: TrainState) -> None:
     world.write(TRAIN_STATE.write, checkpoint / STATE, asdict(state))
 
 
-def load_checkpoint(path: Path, optimizer: Optimizer) -> TrainState:
-    with _explained(f"Cannot read {path}", "Remove it to go on from an earlier checkpoint"):
-        stored = TRAIN_STATE.read(path / STATE)
-        load_tensors(optimizer.state(), (path / STATE).parent)
-    optimizer.update_model()
-    return TrainState(**stored)
+def load_latest(folder: RunFolder, optimizer: Optimizer) -> TrainState:
+    """From the latest checkpoint that is whole."""
+    for path in reversed(world.once(folder.checkpoints)):
+        if flaw := world.once(_flaw, path, optimizer):
+            log.warning("Passing over the checkpoint %s, which is incomplete: %s.", path, flaw)
+            continue
+        with _explained(f"Cannot read {path}", "Remove it to go on from an earlier checkpoint"):
+            stored = TRAIN_STATE.read(path / STATE)
+            load_tensors(optimizer.state(), (path / STATE).parent)
+        optimizer.update_model()
+        return TrainState(**stored)
+    return TrainState()
+
+
+def _list_files(checkpoint: Path) -> None:
+    files = (path for path in sorted(checkpoint.rglob("*")) if path.is_file())
+    sizes = {path.relative_to(checkpoint).as_posix(): path.stat().st_size for path in files}
+    CHECKPOINT_FILES.write(checkpoint / _FILES, {"sizes": sizes})
+
+
+def _listed(checkpoint: Path) -> dict[str, int]:
+    """Those of an earlier release list nothing."""
+    return CHECKPOINT_FILES.read(checkpoint / _FILES)["sizes"] if (checkpoint / _FILES).exists() else {}
+
+
+def _flaw(checkpoint: Path, optimizer: Optimizer) -> str | None:
+    """A run goes on from state/ alone."""
+    if not (checkpoint / STATE).exists():
+        return f"{STATE} is missing"
+    for name, size in _listed(checkpoint).items():
+        if name.startswith("state/") and not (checkpoint / name).exists():
+            return f"{name} is missing"
+        if name.startswith("state/") and (checkpoint / name).stat().st_size != size:
+            return f"{name} has not the {size:,} bytes that were written"
+    return lacking(optimizer.state(), (checkpoint / STATE).parent)
+
+
+def _drop(folder: RunFolder, keep: int) -> None:
+    """What the user has put into one stays."""
+    for old in folder.checkpoints()[:-keep]:
+        ours = {name.partition("/")[0] for name in _listed(old)} or {path.name for path in old.iterdir()}
+        (scratch := scratch_for(old)).mkdir()
+        for name in sorted(
+            ours & {path.name for path in old.iterdir()}, key="state".__ne__
+        ):  # so it is never half whole
+            (old / name).rename(scratch / name)
+        shutil.rmtree(scratch)
+        with suppress(OSError):
+            old.rmdir()
 
 
 @contextmanager

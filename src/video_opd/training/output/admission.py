@@ -1,0 +1,141 @@
+"""Whether a folder may take a run: it is new, or it holds this very run."""
+
+import logging
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from video_opd.config.files import read_settings
+from video_opd.config.groups import is_url
+from video_opd.data.annotations import annotation_files
+from video_opd.data.fingerprints import UNREADABLE
+from video_opd.data.samples import Sample, digest
+from video_opd.errors import UserError
+from video_opd.files import LOCK
+from video_opd.formats import INPUTS, RUN_SUMMARY
+from video_opd.identity import Identity, Videos, some_of
+from video_opd.models.source import weights_hash
+from video_opd.outputs import guard
+from video_opd.training.config import TrainConfig
+from video_opd.training.output.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_HELD_OUT = " (validation)"
+
+
+class Inputs(NamedTuple):
+    """What a run began with, as inputs.json holds it. The rest of its identity is in config.yaml."""
+
+    videos: Videos
+    samples: str  # a digest of the keys of those whose videos were found, and of the held-out ones
+    lines: list[int]  # where those stood, which seeds their random draws
+    lost: list[str]  # the videos that it has gone on without
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], held_out: Sequence[Sample], videos: Videos | None = None) -> "Inputs":
+        """Of the samples of these `videos`, or else of all that were found."""
+        found = {s.video_name: s.fingerprint for s in samples if s.path}
+        found |= {s.video_name + _HELD_OUT: s.fingerprint for s in held_out if s.path}
+        members = _members(samples, held_out, found if videos is None else videos)
+        keys = sha256(" ".join(sample.key for sample in members).encode()).hexdigest()[:24]
+        return cls(found, keys, [sample.line for sample in members], [])
+
+    def restore(self, samples: Sequence[Sample], held_out: Sequence[Sample], videos: Path) -> str:
+        """Makes the samples what they were, so that the order and the draws are too. Returns their digest."""
+        members = _members(samples, held_out, self.videos)
+        for sample, line in zip(members, self.lines, strict=True):
+            sample.line = line
+        lost = set(self.lost)
+        for sample in (sample for sample in samples if sample.video_name in lost):
+            sample.path, sample.fingerprint = sample.path or videos / sample.video, ""  # it keeps its turn, and fails
+        return digest(members)
+
+
+def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], held_out: Sequence[Sample]) -> Inputs:
+    """Refuses a folder that holds anything but this run, or the remains of one that finished no step."""
+    data = [file for files in (config.data, config.val_data) if files for file in annotation_files(files)]
+    models = [Path(name, part) for name in (config.student, *config.teachers.names) for part in ("", "model")]
+    guard(folder.outputs(), [*models, *data, config.videos], ours=True)
+    if not folder.has_steps():
+        held = [path for path in folder.path.iterdir() if path.name != LOCK and not path.name.endswith(".part")]
+        if held and not folder.is_ours():
+            raise UserError(f"{folder.path} already holds files, and nothing is overwritten. Give another --out.")
+        return Inputs.of(samples, held_out)
+    record, was = folder.settings()["resolved"], TrainConfig(**read_settings(folder.config))
+    began = _began(folder, record["data_hash"], samples, held_out)
+    stored = Identity(was.defining(), _recorded_weights(was, record), began.samples, began.videos)
+    now = Inputs.of(samples, held_out, began.videos)
+    weights = {whose: weights_hash(name) for whose, name in _local_models(config).items() if whose in stored.weights}
+    ours = Identity(config.defining(), weights, now.samples, now.videos)
+    differing, changed = ours.differences(stored), set(ours.changed_videos(stored))
+    lost = {name for name in changed & began.videos.keys() if now.videos.get(name, UNREADABLE) == UNREADABLE}
+    # A stopped run goes on without a video. One that has finished did so, or it did not.
+    unlike = (changed - lost) | (lost ^ set(began.lost) if folder.summary.exists() else set())
+    if "the samples" in differing:  # their videos come and go with them
+        unlike &= now.videos.keys() & began.videos.keys()
+    refuse(folder, differing + [f"the videos ({some_of(unlike)})"] * bool(unlike))
+    if folder.summary.exists():
+        _check_model(folder)
+    elif lost:
+        log.warning("Going on without videos that have gone: %s.", some_of(lost))
+    return began._replace(lost=sorted(lost))
+
+
+def admit_servers(folder: RunFolder, teachers: dict[str, Any]) -> None:
+    """What a server holds is known only once it has been asked."""
+    if folder.has_steps():
+        both = (teachers, folder.settings()["resolved"]["teachers"])
+        ours, theirs = (sorted(its["weights"] for name, its in each.items() if is_url(name)) for each in both)
+        refuse(folder, ["the served teacher's weights"] * (ours != theirs))
+
+
+def refuse(folder: RunFolder, differing: list[str]) -> None:
+    if differing:
+        raise UserError(
+            f"{folder.path} already holds a run that differs in {', '.join(differing)}, and nothing is overwritten. "
+            "Give what it began with to go on, or another --out. To train its model further, give that as --student."
+        )
+
+
+def _members(samples: Sequence[Sample], held_out: Sequence[Sample], videos: Videos) -> list[Sample]:
+    return [*(sample for sample in samples if sample.video_name in videos), *held_out]
+
+
+def _began(folder: RunFolder, data_hash: str, samples: Sequence[Sample], held_out: Sequence[Sample]) -> Inputs:
+    if folder.inputs.exists():
+        return Inputs(**INPUTS.read(folder.inputs))
+    log.warning("%s is from an earlier release, and cannot tell a video that was replaced since.", folder.path)
+    now = Inputs.of(samples, held_out)
+    for videos in (now.videos, {**{sample.video_name: "lost" for sample in samples}, **now.videos}):
+        if digest(_members(samples, held_out, videos)) == data_hash:
+            return Inputs.of(samples, held_out, videos)._replace(videos=videos)
+    return now._replace(samples="others")
+
+
+def _local_models(config: TrainConfig) -> dict[str, str]:
+    names = {"the student's": config.student, "the teacher's": config.teacher}
+    names |= {f"the {route!r} expert's": name for route, name in config.experts.items()}
+    return {whose: name for whose, name in names.items() if name and not is_url(name)}
+
+
+def _recorded_weights(config: TrainConfig, record: dict[str, Any]) -> dict[str, str]:
+    """Of the models that were loaded. A run folder that was given for one is recorded as its model/."""
+    teachers = {Path(name): its["weights"] for name, its in record["teachers"].items()}
+    found = {}
+    for whose, name in _local_models(config).items():
+        path = Path(name).expanduser()
+        found[whose] = teachers.get(path) or teachers.get(path / "model")
+    found["the student's"] = record["student"]["weights"]
+    return {whose: weights for whose, weights in found.items() if weights}
+
+
+def _check_model(folder: RunFolder) -> None:
+    written = RUN_SUMMARY.read(folder.summary).get("model_hash")
+    there = (folder.model / "config.json").is_file() and any(folder.model.glob("*.safetensors"))
+    if not there or written not in (None, weights_hash(str(folder.model))):
+        what = "has changed since" if there else "is gone"
+        raise UserError(
+            f"The run in {folder.path} has finished, but its model/ {what}. Put it back, or give another --out."
+        )
