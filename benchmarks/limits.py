@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from video_opd import load_samples, parse_spans, read_video
-from video_opd.files import write_jsonl, write_text
+from video_opd.files import read_log, write_jsonl, write_text
 
 COLUMNS = ("video", "query", "start", "end")
 
@@ -32,6 +32,14 @@ def main() -> None:
                 report(f"{count:,} samples, {name[2:]}", samples, folder / name)
         for length in (10_000, 100_000, 1_000_000):
             report(f"an answer of {length:,} characters", answer, length)
+        for count in (10_000, 100_000):
+            rows = [(f"{i}/a.mp4", "a door opens", i % 90, i % 90 + 5) for i in range(count)]
+            write_jsonl(folder / "labels.jsonl", (dict(zip(COLUMNS, row, strict=True)) for row in rows))
+            guesses = ({"video": f"x/{row[0]}", "query": row[1], "answer": f"{row[2]} - 99"} for row in rows[::-1])
+            write_jsonl(folder / "guesses.jsonl", guesses)
+            report(f"scoring {count:,} rows of one name and query", scores, folder)
+        for count, length in [(5, 40), (50, 40), (500, 40), (8, 10_000)]:
+            report(f"a step on {count} queries of {length:,} characters", step, folder / str(count), count, length)
         two_hours(folder / "long.mp4")
         report("two hours at 640×360, 768 frames of it", video, folder / "long.mp4", 768 / 7200, None)
         report("a 30 s clip near its end, at 2 fps", video, folder / "long.mp4", 2, (7000, 7030))
@@ -44,6 +52,24 @@ def samples(path: Path) -> str:
 def answer(length: int) -> str:
     piece = "from 1 - 2 s it starts at 3 [4, "  # dense with things that nearly match
     return f"{len(parse_spans(piece * (length // len(piece))))} spans"
+
+
+def scores(folder: Path) -> str:
+    from video_opd.evaluation.score import score
+
+    return f"{score([folder / 'guesses.jsonl'], folder / 'labels.jsonl')['missing']} missing"
+
+
+def step(out: Path, count: int, length: int) -> str:
+    """Of distillation, with the demo's models and one video."""
+    from video_opd import train
+    from video_opd.demo.run import MODELS
+    from video_opd.demo.videos import make_videos
+
+    name = make_videos(out, "train", 1, 0)[0]["video"]
+    write_jsonl(out / "a.jsonl", ({"video": name, "query": (f"{i} " * length)[:length]} for i in range(count)))
+    train(student=MODELS / "student", teacher=MODELS / "teacher", data=out / "a.jsonl", out=out / "run", device="cpu")
+    return f"the step took {next(read_log(out / 'run' / 'metrics.jsonl'))['seconds']:.2f} s"
 
 
 def video(path: Path, fps: float, clip: tuple[float, float] | None) -> str:

@@ -280,3 +280,49 @@ def test_no_changed_record_crashes_a_reader(read, data):
 def test_no_damaged_file_crashes_a_reader(read, content, at, removed, added):
     content = content if isinstance(content, bytes) else content.encode()
     survives(read, content[:at] + added + content[at + removed :])
+
+
+@pytest.mark.parametrize(
+    ("cell", "query"),
+    [
+        ('the 5" nail', 'the 5" nail'),
+        ('"Stop" is shown', '"Stop" is shown'),
+        ('"Stop, thief" she shouts', '"Stop, thief" she shouts'),
+        ('"Stop" and "Go"', '"Stop" and "Go"'),
+        ('"he says "hi" and goes"', 'he says "hi" and goes'),
+        (r'"he says \"hi\""', 'he says "hi"'),
+        ('"he says ""hi"", twice" ', 'he says "hi", twice'),
+    ],
+)
+def test_quotes_in_a_cell_are_kept(cell, query, tmp_path):
+    (tmp_path / "a.csv").write_text(f'video,query,start,end\n"a.mp4",{cell},2,6\nb.mp4,x,1,2\n')
+    assert [(s.video, s.query, s.spans) for s in load_samples(tmp_path / "a.csv")] == [
+        ("a.mp4", query, ((2, 6),)),
+        ("b.mp4", "x", ((1, 2),)),
+    ]
+
+
+def test_a_quote_that_is_never_closed_is_named_in_the_last_row_too(tmp_path):
+    (tmp_path / "a.csv").write_text('video,query,start,end\nb.mp4,x,1,2\na.mp4,"a door opens,2,6\n')
+    with pytest.raises(UserError, match=r"line 3.*closing quote"):
+        load_samples(tmp_path / "a.csv")
+
+
+def test_a_very_long_cell_costs_at_most_its_own_sample(tmp_path):
+    long = "x" * 300_000
+    (tmp_path / "a.csv").write_text(f'video,query,start,end,notes {long}\na,x,2,6,"{long}"\nb,{long},2,6,\nc,y,1,2,\n')
+    samples = load_samples(tmp_path / "a.csv")
+    assert [bool(sample.problem) for sample in samples] == [False, True, False] and samples[0].spans == ((2, 6),)
+
+
+@pytest.mark.parametrize("ending", [",", " , ", ",,", ";"])
+@pytest.mark.parametrize("place", range(3))
+def test_a_comma_after_a_line_loses_no_row(ending, place, tmp_path):
+    lines = [json.dumps(row) + ending * (index == place) for index, row in enumerate(ROWS)]
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    assert [(s.video, s.query, s.spans) for s in load_samples(tmp_path / "a.jsonl")] == EXPECTED
+
+
+def test_a_comma_before_a_closing_bracket_loses_no_row_and_one_in_a_query_stays(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"video": "a", "query": "x \\",}", "spans": [[1, 2],], }\n' * 2)
+    assert [(s.query, s.spans) for s in load_samples(tmp_path / "a.jsonl")] == [('x ",}', ((1, 2),))] * 2

@@ -80,14 +80,38 @@ def test_an_edit_list_hides_the_first_second(tmp_path):
     assert (numbers(video), video.times, video.duration) == ([10, 15, 20, 25], [0, 0.5, 1, 1.5], 2)
 
 
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_rotated_videos_come_upright(degrees, tmp_path):
-    def sideways(index, _):  # as a phone stores it; the tag says how far to turn it anticlockwise
-        return np.ascontiguousarray(np.rot90(tiny.numbered(index, (96, 48)), -degrees // 90))
+@pytest.mark.parametrize("transfer", [16, 18], ids=["PQ", "HLG"])
+def test_hdr_footage_has_the_colours_of_plain_footage(transfer, tmp_path, cli, monkeypatch):
+    """The signal is made by BT.2100's formulas, with white at 203 nits."""
+    to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    nits = 203 * to_bt2020 @ (np.array([200, 40, 40]) / 255) ** 2.4
+    pq, scene = (nits / 1e4) ** 0.1593, nits / 1000 * (nits @ [0.2627, 0.678, 0.0593] / 1000) ** (-1 / 6)
+    hlg = np.where(scene <= 1 / 12, (3 * scene) ** 0.5, 0.17883 * np.log(abs(12 * scene - 0.28467)) + 0.55991)
+    signal = hlg if transfer == 18 else ((0.8359375 + 18.8515625 * pq) / (1 + 18.6875 * pq)) ** 78.84375
+    picture = av.VideoFrame.from_ndarray(np.full((64, 64, 3), 65535 * signal).astype(np.uint16), "rgb48le")
+    with av.open(str(tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream("libx264", 2, width=64, height=64, pix_fmt="yuv420p10le")
+        codec = stream.codec_context
+        codec.color_trc, codec.color_primaries, codec.colorspace = transfer, 9, 9
+        file.mux([*stream.encode(picture.reformat(format="yuv420p10le", dst_colorspace=9)), *stream.encode()])
+    assert read_video(tmp_path / "a.mp4").frames[0, 32, 32].tolist() == pytest.approx([200, 40, 40], abs=15)
+    data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": "a.mp4", "query": "x"}])
+    assert "HDR" not in cli("check", data, "--videos", tmp_path).out
+    monkeypatch.setattr("video_opd.data.container.MAPS_TONES", False)
+    assert "is HDR" in cli("check", data, "--videos", tmp_path).out
 
-    size = sideways(0, None).shape[1::-1]
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_all_eight_orientations_come_upright(degrees, mirrored, tmp_path):
+    def stored(index, _):  # the tag says how far to turn it anticlockwise, and whether to mirror it then
+        return np.ascontiguousarray(
+            np.rot90(tiny.numbered(index, (96, 48))[:, :: -1 if mirrored else 1], -degrees // 90)
+        )
+
+    size = stored(0, None).shape[1::-1]
     path = tiny.steady(
-        tmp_path / "a.mp4", 2, 4, size=size, draw=sideways, prepare=lambda s: s.set_display_rotation(degrees)
+        tmp_path / "a.mp4", 2, 4, size=size, draw=stored, prepare=lambda s: s.set_display_rotation(degrees, mirrored)
     )
     video = read_video(path)
     assert (video.frames.shape[1:3], numbers(video)) == ((48, 96), [0, 2, 4, 6])

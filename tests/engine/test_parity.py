@@ -9,6 +9,7 @@ from transformers.video_utils import VideoMetadata
 from video_opd import read_video
 from video_opd.data.samples import Footage, Sample
 from video_opd.data.video import Plan, decode
+from video_opd.engine.attention import Branches
 from video_opd.engine.session import Branch
 from video_opd.engine.shared import SharedSession
 from video_opd.inference.model_set import ModelSet
@@ -65,6 +66,26 @@ def test_fast_path_equals_plain(family, lora, checkpointing, random_model, demo,
     close(fast[2], plain[2])
     assert all(gradient.abs().max() > 1e-4 for gradient in plain[3])
     close(fast[3], plain[3])
+
+
+@pytest.mark.parametrize("family", FAST)
+def test_long_queries_take_no_mask_of_their_square_and_equal_the_plain_path(
+    family, random_model, demo, load, watch, monkeypatch
+):
+    masks, show, seen = [], Branches.show, []
+    monkeypatch.setattr(Branches, "show", lambda own, visible: masks.append(visible) or show(own, visible))
+    queries = ["x", "y", "long " * 99, "long " * 99, "z", "wide " * 80]
+    for engine in ("auto", "plain"):
+        (model,) = load(random_model(family), engine=engine, prompt="{query}")
+        monkeypatch.setattr("video_opd.engine.shared._ROW_TOKENS", 80)
+        parameters, session = trainable(model, 0, engine == "auto"), watch(model, demo.video, train=True)
+        sampled = session.answer(queries, 0.9, list("abcdef"))
+        log_probs = session.log_probs(sampled)
+        learn(session, sampled)
+        seen.append((sampled, log_probs, [parameter.grad.to_dense() for parameter in parameters]))
+    assert seen[0][0] == seen[1][0]
+    close(seen[0][1:], seen[1][1:])
+    assert any(mask is None for mask in masks) and 10 < max(len(mask) for mask in masks if mask is not None) <= 80
 
 
 @pytest.mark.parametrize("family", FAST)

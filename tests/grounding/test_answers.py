@@ -239,3 +239,47 @@ def test_an_answer_picks_its_option(answer, letter):
 
 def test_options_inside_a_question():
     assert split_question("Which?\nA. up\n B. A. Smith\nC.down") == ("Which?", ["up", "A. Smith", "down"])
+
+
+@pytest.mark.parametrize(
+    ("answer", "span"),
+    [
+        ("00:02,500 - 01:06,250", (2.5, 66.25)),
+        ("von 2 bis 6 Sekunden", (2, 6)),
+        ("Das passiert zwischen 2,5 und 6 Sekunden.", (2.5, 6)),
+        ("von 1 bis 2 Minuten", (60, 120)),
+        ("de 2 a 6 segundos", (2, 6)),
+        ("entre 2 y 6 segundos", (2, 6)),
+        ("de 2 secondes à 6 secondes", (2, 6)),
+        ("da 2 a 6 secondi", (2, 6)),
+        ("с 2 до 6 секунд", (2, 6)),
+        ("2秒から6秒まで", (2, 6)),
+        ("2초부터 6초까지", (2, 6)),
+        ("1분 5초부터 1분 9초까지", (65, 69)),
+        ("In frame 2 a 6 year old waves.", None),
+        ("At 2 s a 6 year old waves.", None),
+    ],
+)
+def test_ranges_in_subtitles_times_and_other_languages(answer, span):
+    assert parse_spans(answer) == ([span] if span else [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "letter"),
+    [
+        ("It is not A. The man is running.", "B"),
+        ("A is wrong, so B", "B"),
+        ("Not (A), but (C).", "C"),
+        ("Option A is not correct. The answer is D.", "D"),
+        ("B. running, not kicking", "B"),
+        ("B, because he isn't kicking.", "B"),
+        ("He is running rather than jumping.", "B"),
+        ("The man is not kicking, he is standing.", None),
+        ("The answer is not A.", None),
+        ("Kicking is wrong.", None),
+        ("I think he is not moving at all.", "E"),
+    ],
+)
+def test_a_denied_option_is_not_chosen(answer, letter):
+    options = ["kicking", "running", "jumping", "sitting", "not moving"]
+    assert match_option(answer, options) == (letter and "ABCDE".index(letter))

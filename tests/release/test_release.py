@@ -94,6 +94,20 @@ def test_a_run_stopped_in_mid_round_ends_as_the_releases_unbroken_one(released, 
     assert_same_outcome(record.outcome("stopped"), released["unbroken"]["stopped"])
 
 
+def test_a_stopped_run_goes_on_without_a_video_and_stops_for_one_that_validation_needs(released, cli):
+    Path("videos/train-0003.mp4").unlink()
+    Path("videos/test-0001.mp4").rename("away")
+    assert "Validation has lost 'videos/test-0001.mp4'" in cli(*record.JOBS["stopped"].split()).err
+    Path("away").rename("videos/test-0001.mp4")
+    assert "videos/train-0003.mp4" in record.run(record.JOBS["stopped"])["bad_videos"]
+
+
+def test_a_stopped_runs_selection_is_not_taken_for_other_samples(released, cli):
+    rows = tiny.read_rows(Path("train.jsonl"))
+    tiny.write_rows(Path("train.jsonl"), [rows[0] | {"video": "absent.mp4"}, *rows])
+    assert "Rows have come or gone" in cli(*record.JOBS["stopped"].split()).err
+
+
 def test_a_selection_is_read_and_trained_on(released):
     stored, samples = tiny.read_rows(Path("selection.jsonl")), load_samples("selection.jsonl")
     assert [(s.path.name, s.query) for s in samples] == [(Path(row["video"]).name, row["query"]) for row in stored]

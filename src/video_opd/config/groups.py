@@ -188,7 +188,7 @@ class ObjectiveOptions(Settings, title="Objectives"):
     reward: Annotated[str, AfterValidator(_reward)] = Field(
         "iou", description="grpo's reward: iou, aligned-iou, wasserstein, or your own package.module:function."
     )
-    format_reward: float = Field(0.0, ge=0, description="What grpo adds for an answer in the form asked for.")
+    format_reward: float = Field(0.0, ge=0, le=10**9, description="What grpo adds for an answer in the form asked for.")
     reference_kl: float = Field(0.0, ge=0, description="The weight of grpo's KL to the starting model.")
     self_teaching: bool = Field(
         True, description="In mixed, the student's own checked answers teach where the teacher fails. Default: on."

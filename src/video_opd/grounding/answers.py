@@ -21,6 +21,8 @@ _SECONDS = "sekunden?|sek|segundos?|seg|secondes?|second[io]|seconden|секун
 _MINUTES = "minuten|minutos?|minuti|минут[аыу]?|분"
 _UNTIL = "bis(?: zu)?|a|à|al|até|hasta|jusqu'?à|jusqu à|tot|до|по|から|〜|부터|에서"
 
+_NO_NOUN = r"\d[\d.,:]{0,20}+(?! {0,2}(?!s\b|min\b)[a-z])"  # "at 2 s a 6 year old waves" is English
+
 _RANGE = re.compile(
     rf"(?P<between>between {_ABOUT})?{_BEGINS}(?P<start>{TIME})(?: mark)?"
     rf" ?(?(between)(?:and|{_TO})|{_TO}) ?{_ABOUT}(?P<end>{TIME}){_ENDS}"
@@ -72,7 +74,7 @@ _REWORDED = [
     # Other languages' words for a range.
     (re.compile(rf"(?<=\d) ?(?:{_SECONDS})(?![a-z])"), " s "),
     (re.compile(rf"(?<=\d) ?(?:{_MINUTES})(?![a-z])"), " min "),
-    (re.compile(rf"(?:(?<=\d)|(?<=\d s)|(?<=\d min)|(?<=秒)|(?<=分)) {{0,2}}(?:{_UNTIL}) ?(?=\d)"), " - "),
+    (re.compile(rf"(?:(?<=\d)|(?<=\d s)|(?<=\d min)|(?<=秒)|(?<=分)) {{0,2}}(?:{_UNTIL}) ?(?={_NO_NOUN})"), " - "),
     (re.compile(r"\b(?:zwischen|entre|tra|fra|tussen) (\d[\d.,: smin]{0,20}) (?:und|y|et|e|en) (?=\d)"), r"\1 - "),
     (re.compile(" {2,}"), " "),
     (re.compile(r"\bfrom the (?:very )?(?:beginning|start)(?: of the (?:video|clip))?(?= (?:to|until) )"), "from 0"),

@@ -20,6 +20,8 @@ _SPACE = re.compile(r"\s*")
 _LINE = re.compile(r"[^\n]*\n?")
 _REMARK = re.compile(r"^(?:#|//|```).*", re.MULTILINE)  # a comment, or the fence of a pasted block
 _JSON_START = re.compile(r'\s*(?:\{|\[\s*(?:[{\["\]]|$))')
+_SPARE_COMMA = re.compile(r",\s*(?=[}\]])")
+_STRING_OR_SPARE_COMMA = re.compile(rf'("(?:[^"\\]++|\\.)*+"?)|{_SPARE_COMMA.pattern}')
 _WRAPPERS = ("data", "samples", "annotations", "rows", "items", "records", "results", "predictions", "database")
 
 
@@ -94,11 +96,17 @@ def _json_lines(text: str) -> Iterator[Record]:
     for number, line in enumerate(_lines(text), 1):
         if line.strip():
             try:
-                value = _DECODER.decode(line.rstrip().removesuffix(","))
+                value = _DECODER.decode(_without_spare_commas(line))
             except (ValueError, RecursionError) as error:
                 yield Record(number, None, error=f"not valid JSON ({_reason(error)})")
                 continue
             yield from _spread(Record(number, value))
+
+
+def _without_spare_commas(line: str) -> str:
+    """After the object, or after the last item of a bracket, as editing by hand leaves them."""
+    line = line.rstrip().rstrip(",; \t")
+    return _STRING_OR_SPARE_COMMA.sub(r"\1", line) if _SPARE_COMMA.search(line) else line
 
 
 def _spread(record: Record) -> Iterator[Record]:
