@@ -97,8 +97,9 @@ def _plans(shared: Settings, variants: Mapping[str, Settings], seeds: int) -> di
 
 def _fitted(shared: Settings, changes: Settings) -> tuple[TrainConfig, set[str]]:
     """With the names of the settings that it has no use for."""
+    settings: Settings = shared | changes | {"val_metric": "miou"}
     try:
-        config = TrainConfig(**shared | changes | {"val_metric": "miou"})
+        config = TrainConfig(**settings)
     except IdleSetting as idle:
         if idle.name in changes or idle.name not in shared:
             raise

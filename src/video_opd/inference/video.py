@@ -53,9 +53,9 @@ class LoadedVideo:
     def window(self, window: Window) -> "LoadedVideo":
         """With the samples whose moments it holds, in its own time. Samples with no known moment all stay."""
         samples = [
-            replace(sample, **{name: _inward(window, getattr(sample, name)) for name in ("spans", "guess", "own")})
-            for sample in self.samples
-            if window.holds(sample.target)
+            replace(s, spans=_inward(window, s.spans), guess=_inward(window, s.guess), own=_inward(window, s.own))
+            for s in self.samples
+            if window.holds(s.target)
         ]
         videos = {model: window.cut(video, model.prompter.geometry.group) for model, video in self.videos.items()}
         return replace(self, videos=videos, samples=samples, prefixes={}, _sessions={})
