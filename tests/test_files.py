@@ -14,9 +14,14 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
 
 
-def test_a_folder_is_replaced_whole(tmp_path):
+def test_a_folder_is_replaced_whole_but_for_what_the_new_one_lacks(tmp_path):
     for name in ("old", "new"):
         with atomic(tmp_path / "model") as scratch:
             scratch.mkdir()
-            (scratch / name).touch()
-    assert [path.name for path in tmp_path.rglob("*")] == ["model", "new"]
+            for file in ("weights", name):
+                (scratch / file).write_text(name)
+    assert {path.name: path.read_text() for path in tmp_path.glob("*/*")} == {
+        "weights": "new",
+        "new": "new",
+        "old": "old",
+    }

@@ -92,8 +92,31 @@ def test_an_evaluation_answers_again_for_videos_that_changed_and_no_others(caplo
     assert evaluate("teacher", "test.jsonl", "other", "out") == evaluate("teacher", "test.jsonl", "other")
     assert "4 of 8 answers" in caplog.text and json.loads(Path("out/scores.json").read_text())["miou"] < first - 20
     assert evaluate("teacher", "test.jsonl", out="out")["miou"] == first
-    Path("out/inputs.json").unlink()  # as a release without fingerprints left it
+    Path("out/videos.json").unlink()  # as a release without fingerprints left it
     assert evaluate("teacher", "test.jsonl", "other", "out")["miou"] < first - 20
+
+
+def test_a_folder_with_no_answers_passes_to_another_evaluation():
+    whole = Path("student/model.safetensors").read_bytes()
+    Path("student/model.safetensors").write_bytes(whole[:999])
+    with pytest.raises(UserError, match="Cannot load"):
+        evaluate("student", "test.jsonl", out="out")
+    Path("student/model.safetensors").write_bytes(whole)
+    assert evaluate("student", "test.jsonl", out="out")["samples"] == 8
+
+
+def test_a_run_stays_finished_with_an_evaluation_and_notes_in_its_folder():
+    first = train(**RUN | {"steps": 1}, out="run")
+    evaluate("run", "test.jsonl", out="run")
+    Path("run/model/notes.json").write_text("{}")
+    assert train(**RUN | {"steps": 1}, out="run") == first
+
+
+@pytest.mark.parametrize("file", ["files.json", "progress.json"])
+def test_a_checkpoint_whose_records_are_damaged_is_passed_over(file, caplog):
+    stop_after(2, **RUN, out="run")
+    Path("run/checkpoints/step-2/state", file).write_text("")
+    assert train(**RUN, out="run")["steps"] == 4 and f"incomplete: state/{file} is" in caplog.text
 
 
 def test_the_score_cache_survives_a_copy_and_knows_a_replaced_video(cli):
@@ -225,7 +248,7 @@ SELECT = "select --student student --teacher teacher --data train.jsonl --count 
 @pytest.mark.parametrize(
     ("command", "file"),
     [
-        *((f"{EVAL} out", name) for name in ("protocol.json", "timelens.jsonl", "scores.json", "inputs.json")),
+        *((f"{EVAL} out", name) for name in ("protocol.json", "timelens.jsonl", "scores.json", "videos.json")),
         *((f"{COMPARE} out", name) for name in ("runs.json", "compare.md", "compare.png", "sft/seed-0/notes")),
         (f"{SELECT} out/a.jsonl", "a.jsonl"),
         ("train --student student --method sft --data train.jsonl --out out", "selections/round-1.jsonl"),

@@ -42,10 +42,19 @@ def test_the_splices_show_what_their_labels_say(random_model, tmp_path):
         )
     splices = runpy.run_path(str(RECIPES / "splices.py"))
     splices["main"](
-        tmp_path, tmp_path / "out", None, str(random_model("smolvlm")), steps=2, student_steps=4, test_videos=2
+        tmp_path,
+        tmp_path / "out",
+        None,
+        str(random_model("smolvlm")),
+        steps=2,
+        student_steps=4,
+        few_steps=4,
+        test_videos=2,
     )
     result = json.loads((tmp_path / "out" / "result.json").read_text())
-    assert {"start", "teacher", "student", "mixed - tenth"} <= result.keys() and result["check"]["samples"] == 12
+    assert {"start", "teacher", "student", "mixed - tenth"} <= result.keys() and result["check"]["wrong under 0.7"][
+        "samples"
+    ] == 12
     assert all(row.keys() == {"video", "query"} for row in tiny.read_rows(tmp_path / "out" / "distil.jsonl"))
     for split, late in (("teach", False), ("test", True)):
         for row in tiny.read_rows(tmp_path / "out" / f"{split}.jsonl"):

@@ -20,7 +20,7 @@ SHARED = {"student": "student", "val_data": "val", "batch_size": 4, "random_wind
 CHECKED = {"method": "mixed", "teacher": "doubting"}
 # GRPO, opd and mixed get the steps that take about equally long, checks included. The rest take as many as mixed.
 METHODS: dict[str, tuple[Settings, int]] = {
-    "grpo, all labels": ({"method": "grpo", "data": "all"}, 800),
+    "grpo, all labels": ({"method": "grpo", "data": "all"}, 1000),
     "sft, all labels": ({"method": "sft", "data": "all"}, 960),
     "sft, a tenth": ({"method": "sft", "data": "tenth"}, 960),
     "opd, unchecked": ({"method": "opd", "teacher": "doubting", "data": "none"}, 840),

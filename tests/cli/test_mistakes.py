@@ -30,6 +30,7 @@ def no_weights(monkeypatch):
         ("train", ["--answer-format", "{end} - {start}"], "not read back"),
         ("train", ["--answer-format", "frames {start} to {end}"], "not read back"),
         ("train", ["--val-data", ""], "An empty path"),
+        ("train", ["--method", "mixed", "--teacher", ""], "--teacher is empty"),
         ("select", ["--videos", ""], "An empty path"),
         ("compare", ["--test-data", ""], "--test-data is empty"),
         ("train", ["--steps", 10**30], "less than or equal to 1000000000"),

@@ -133,7 +133,7 @@ def test_a_pool_that_is_too_small_says_why(run, pool, tmp_path, monkeypatch):
     monkeypatch.setattr(ModelSource, "load_weights", lambda *_: pytest.fail("loaded weights"))
     with pytest.raises(UserError, match="the data has 48"):
         run(49)
-    with pytest.raises(UserError, match="only an earlier selection is replaced"):
+    with pytest.raises(UserError, match="not ours to replace"):
         run(1, out=wrong)
 
 

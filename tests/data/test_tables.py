@@ -288,6 +288,8 @@ def test_no_damaged_file_crashes_a_reader(read, content, at, removed, added):
         ('the 5" nail', 'the 5" nail'),
         ('"Stop" is shown', '"Stop" is shown'),
         ('"Stop, thief" she shouts', '"Stop, thief" she shouts'),
+        ('""Stop" is shown"', '"Stop" is shown'),
+        ('"a 12" pipe"', 'a 12" pipe'),
         ('"Stop" and "Go"', '"Stop" and "Go"'),
         ('"he says "hi" and goes"', 'he says "hi" and goes'),
         (r'"he says \"hi\""', 'he says "hi"'),

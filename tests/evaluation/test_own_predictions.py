@@ -64,12 +64,20 @@ BESIDE_LABELS = {
 ALONE = {
     "answer": lambda guess, _: {"Answer": text(guess)},
     "the true answer": lambda guess, label: {"answer": text(label), "prediction": text(guess)},
+    "a completion": lambda guess, label: {"answer": text(label), "completion": text(guess)},
+    "a prediction first": lambda guess, label: {"response": text(label), "prediction": text(guess)},
+    "an output file": lambda guess, _: pair(guess) | {"output": "clip_1-2.mp4", "response": "found it"},
+    "frames too": lambda guess, _: pair(guess) | pair([25 * time for time in guess], "start_frame", "end_frame"),
+    "reasoning too": lambda guess, _: {"answer": text(guess), "reasoning": text(guess), "prompt": "Say 1 - 2 s."},
     "named labels": lambda guess, label: pair(guess) | pair(label, "gt_start", "gt_end"),
     "other columns": lambda guess, _: pair(guess) | {"day": "2026-01-05", "iou": 0.5, "width": 64, "height": 96},
 }
 UNKNOWN = {
     "text": lambda guess, label: pair(label) | {"qwen": text(guess)},
     "a pair": lambda guess, label: pair(label) | pair(guess, "mine_start", "mine_end"),
+    "a model's name": lambda guess, label: pair(label) | {"videochat_answer": text(guess)},
+    "numbered": lambda guess, label: pair(label) | pair(guess, "pred_t1", "pred_t2"),
+    "beside an answer": lambda guess, label: {"answer": text(label), "qwen": text(guess)},
     "beside spans": lambda guess, label: {"spans": [label], "run 2": [list(guess)]},
 }
 
@@ -89,6 +97,13 @@ def test_a_table_is_scored_against_the_data(shape, table, labels):
 def test_an_unknown_column_of_spans_is_asked_about(shape, table, labels):
     with pytest.raises(UserError, match="which are the predictions"):
         score([table(UNKNOWN[shape])], labels)
+
+
+def test_times_that_were_read_from_the_answer_are_not_its_labels(table, labels):
+    path = table(lambda guess, _: pair(guess) | {"response": text(guess)})
+    assert score([path], labels)["miou"] == 25
+    with pytest.raises(UserError, match="holds no labels"):
+        score([path])
 
 
 def test_spans_that_are_not_what_the_answer_says_are_not_scored_as_it(table, labels):

@@ -258,6 +258,9 @@ def test_options_inside_a_question():
         ("1분 5초부터 1분 9초까지", (65, 69)),
         ("In frame 2 a 6 year old waves.", None),
         ("At 2 s a 6 year old waves.", None),
+        ("At 2 s a 6-year-old waves, from 10 to 15 s", (10, 15)),
+        ("von 00:02 bis 00:06 im Video", (2, 6)),
+        ("00:02,5 - 00:06,5", (2.5, 6.5)),
     ],
 )
 def test_ranges_in_subtitles_times_and_other_languages(answer, span):
@@ -277,6 +280,17 @@ def test_ranges_in_subtitles_times_and_other_languages(answer, span):
         ("The man is not kicking, he is standing.", None),
         ("The answer is not A.", None),
         ("Kicking is wrong.", None),
+        ("No kicking is seen.", None),
+        ("It is not kicking, running, or standing.", None),
+        ("A or B, I'm not sure", None),
+        ("A, B, not C", None),
+        ("B. The other options are wrong.", "B"),
+        ("B (A is wrong)", "B"),
+        ("The man is not standing\nAnswer: B", "B"),
+        ("Since he is not kicking the answer is B.", "B"),
+        ("It's not A - it's B.", "B"),
+        ("The one not shown is (C) jumping.", "C"),
+        ("The action that does not appear in the video is C.", "C"),
         ("I think he is not moving at all.", "E"),
     ],
 )

@@ -93,8 +93,8 @@ def test_a_signal_saves_the_last_whole_step_and_loses_no_validation(settings, un
 def test_the_summary_names_the_model_that_is_there(settings, unbroken, tmp_path):
     """As on a GPU, the steps that are done again turn out worse than they first did."""
     out = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json", "step-8"))
-    best = {"step": 7, "miou": 100.0, "kl": 0.0}
-    tiny.edit_json(out / "validation" / "best.json", **best)
+    best, sums = {"step": 7, "miou": 100.0, "kl": 0.0}, {"videos/test-0000.mp4": {"iou": 4, "kl": 0, "answers": 4}}
+    tiny.edit_json(out / "validation" / "best.json", **best, videos=sums)
     assert train(**settings, out=out)["best"] == best
 
 
@@ -162,7 +162,7 @@ def test_a_folder_is_refused_to_a_second_process_and_to_other_runs(settings, unb
     with pytest.raises(UserError, match="differs in the teacher's weights"):
         train(**own)
     tiny.write_rows(tmp_path / "test.jsonl", tiny.read_rows(demo.test)[1:])
-    with pytest.raises(UserError, match="differs in the samples"):
+    with pytest.raises(UserError, match="weights, the samples"):
         train(**own)
     assert before == {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
 

@@ -167,7 +167,9 @@ def test_sft_learns_to_write_labels_in_the_answer_format(run, demo, tmp_path):
 
 @pytest.mark.parametrize(("metric", "best"), [("auto", 2), ("kl", 1)])
 def test_validation_keeps_the_best_model_and_the_last(metric, best, run, demo, monkeypatch):
-    scores = iter([{"miou": miou, "kl": kl} for miou, kl in [(10, 9), (20, 1), (50, 5), (30, 4)]])
+    scores = iter(
+        [{"a": {"iou": miou * 16 / 100, "kl": kl, "answers": 1}} for miou, kl in [(10, 9), (20, 1), (50, 5), (30, 4)]]
+    )
     monkeypatch.setattr(Validation, "measure", lambda *_: next(scores))
     out = run(
         steps=3, batch_size=1, val_data=demo.test, val_every=1, val_metric=metric, save_every=best, keep_checkpoints=0

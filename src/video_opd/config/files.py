@@ -62,7 +62,7 @@ class _Loader(yaml.SafeLoader):
             if not waiting:
                 return super().construct_document(node)
             if isinstance(inner := waiting.pop(), yaml.MappingNode):
-                _refuse_repeats(inner)
+                _refuse_repeats(inner, settings=inner is node)
                 waiting += [part for pair in inner.value for part in pair]
             elif isinstance(inner, yaml.SequenceNode):
                 waiting += inner.value
@@ -71,7 +71,9 @@ class _Loader(yaml.SafeLoader):
         raise yaml.YAMLError(f"with its aliases written out, it has over {_MAX_VALUES:,} values, which is the limit.")
 
     def _as_text(self, node: yaml.ScalarNode) -> str | float:
-        """1.0e+3 is the one kind of number that a whole-number setting takes only from YAML."""
+        """But for 1.0e+3 and 0x10, which a whole-number setting takes only from YAML."""
+        if node.value.startswith("0x"):
+            return self.construct_yaml_int(node)
         return self.construct_yaml_float(node) if re.fullmatch(r"\d\.\d+e\+\d\d?", node.value) else node.value
 
 
@@ -79,10 +81,10 @@ for _kind in ("int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader._as_text)
 
 
-def _refuse_repeats(mapping: yaml.MappingNode) -> None:
+def _refuse_repeats(mapping: yaml.MappingNode, settings: bool) -> None:
     lines: dict[str, int] = {}
     for key in (key for key, _ in mapping.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
-        name, line = key.value.replace("-", "_"), key.start_mark.line + 1
+        name, line = key.value.replace("-", "_") if settings else key.value, key.start_mark.line + 1
         if name in lines:
             raise yaml.YAMLError(f"{key.value!r} is set twice, on lines {lines[name]} and {line}. Keep one.")
         lines[name] = line

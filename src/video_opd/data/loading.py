@@ -88,8 +88,9 @@ def load_ahead(
 
 def _stop_if_changed(sample: Sample) -> None:
     if sample.path and sample.fingerprint and (now := fingerprint(sample.path)) != sample.fingerprint:
-        what = "can no longer be read" if now == UNREADABLE else "has changed"
-        raise Stopped(f"{sample.path} {what} since this job began, so it stops. The same command goes on.")
+        if now == UNREADABLE:
+            raise Stopped(f"{sample.path} can no longer be read. The same command goes on, with or without it.")
+        raise Stopped(f"{sample.path} has changed since this job began. A run goes on once it is put back or removed.")
 
 
 def _map_ahead(work: Callable[[Group], T], groups: Iterable[Group], workers: int) -> Generator[tuple[Group, T]]:

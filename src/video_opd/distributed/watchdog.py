@@ -54,7 +54,7 @@ def end(message: str | None, code: int) -> NoReturn:
 class _Watchdog(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="watchdog", daemon=True)
-        self._group = dist.new_group(backend="gloo", timeout=_SILENCE)
+        self._group: Any = dist.new_group(backend="gloo", timeout=_SILENCE)
         self._news, self._has_news = "", threading.Event()
 
     def tell(self, news: str) -> None:

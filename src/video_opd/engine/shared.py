@@ -107,14 +107,14 @@ class SharedSession(Session):
     def _rows(self, branches: Sequence[Branch]) -> Iterator[Row]:
         """As many to a row as fit, so that memory does not grow with the square of all their tokens."""
         asked = {query: self.prompter.question(query) for query in dict.fromkeys(query for query, _ in branches)}
-        start, length, held = 0, 0, set[str]()
+        row: dict[str, int] = {}  # the tokens of each query in it, with those of its answers
+        start = 0
         for index, (query, answer) in enumerate(branches):
-            more = len(answer[:-1]) + (0 if query in held else len(asked[query]))
-            if held and more and length + more > _ROW_TOKENS:
+            more = len(answer[:-1]) + (0 if query in row else len(asked[query]))
+            if row and more and sum(row.values()) + more > _ROW_TOKENS:
                 yield self._pack(branches[start:index], asked)
-                start, length, held, more = index, 0, set(), len(answer[:-1]) + len(asked[query])
-            length += more
-            held.add(query)
+                start, row = index, {}
+            row[query] = row.get(query, len(asked[query])) + len(answer[:-1])
         yield self._pack(branches[start:], asked)
 
     def _pack(self, branches: Sequence[Branch], asked: dict[str, list[int]]) -> Row:

@@ -31,7 +31,7 @@ from video_opd.inference.model_set import ModelSet, load_model
 from video_opd.inference.video import LoadedVideo
 from video_opd.models.source import ModelSource, weights_hash
 from video_opd.outputs import PathLike
-from video_opd.version import VERSION
+from video_opd.version import ANSWERS_AS_IN, VERSION
 
 log = logging.getLogger(__name__)
 
@@ -118,5 +118,6 @@ def _protocol(model: ModelSource, data: Files, samples: Sequence[Sample], option
         "data_hash": digest(samples),
         **model.spec.protocol(),
         "dtype": str(pick_dtype(options.runtime.dtype, pick_device(options.runtime.device))).removeprefix("torch."),
+        "answers_as_in": ANSWERS_AS_IN,
         "versions": {"video-opd": VERSION} | {name: version(name) for name in ("transformers", "torch", "av")},
     }

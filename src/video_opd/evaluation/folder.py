@@ -16,7 +16,7 @@ from video_opd.outputs import PathLike, guard, is_stamped
 
 log = logging.getLogger(__name__)
 
-_FILES = ("protocol.json", "inputs.json", "answers.partial.jsonl", "predictions.jsonl", "timelens.jsonl", "scores.json")
+_FILES = ("protocol.json", "videos.json", "answers.partial.jsonl", "predictions.jsonl", "timelens.jsonl", "scores.json")
 
 Answers = dict[int, tuple[str, float | None]]  # by the sample's index: the answer, and the video's duration
 
@@ -29,7 +29,7 @@ class EvalFolder:
         self._header, self._inputs, self._log, self._predictions, self._timelens, self._scores = files
         guard(files, inputs, is_stamped(self._header, "model_hash"))
         self._stored = ours = _identity(protocol, videos)
-        if self._header.exists():
+        if any(read_log(self._log)) or self._predictions.exists() or self._scores.exists():
             known = INPUTS.read(self._inputs)["videos"] if self._inputs.exists() else None
             self._stored = _identity(EVALUATION.read(self._header), known)
         if differing := ours.differences(self._stored):
@@ -73,7 +73,7 @@ class EvalFolder:
 
 def _identity(protocol: dict[str, Any], videos: Videos | None) -> Identity:
     settings = {n: value for n, value in protocol.items() if n not in ("model", "model_hash", "data", "data_hash")}
-    settings["versions"] = {name: its for name, its in protocol["versions"].items() if name != "video-opd"}
+    settings["versions"] = protocol["versions"] | {"video-opd": protocol.get("answers_as_in", "0.1.0")}
     return Identity(settings, {"the model's": protocol["model_hash"]}, protocol["data_hash"], videos)
 
 

@@ -1,7 +1,6 @@
 """Prediction files, ours and other tools', recognised by their content."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +11,9 @@ from video_opd.data.annotations.records import read_document
 from video_opd.data.samples import Choice, Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import STATUSES, Prediction
-from video_opd.evaluation.tables import names_predictions, refuse_unknown_spans, table_predictions, without_confidences
+from video_opd.evaluation.tables import predicted_columns, refuse_two_readings, table_predictions, without_confidences
 from video_opd.formats import PREDICTIONS
-from video_opd.grounding.answers import parse_spans
-from video_opd.grounding.spans import Span, iou
+from video_opd.grounding.spans import Span
 
 Row = dict[str, Any]
 
@@ -40,9 +38,9 @@ def read_predictions(path: Path) -> PredictionFile:
         rows = [record.value for record in first if isinstance(record.value, dict)]
         PREDICTIONS.opened(rows[0], path)
         if "format_version" not in rows[0]:
-            if any(map(names_predictions, rows)):
+            if predicted_columns(rows):
                 return _from_table(path)
-            _refuse_two_readings(path, rows)
+            refuse_two_readings(path, rows)
     found, faults = {}, []
     for number, (record, made) in enumerate(read_each(chain(first, records), _READERS[name])):
         if isinstance(made, str):
@@ -61,28 +59,13 @@ def _from_table(path: Path) -> PredictionFile:
         table = read_rows(path)
     except UserError:
         table = None
-    found = list(table_predictions(path, table)) if table else []
-    predictions = [each for each in found if isinstance(each, Prediction)]
+    predictions, faults = table_predictions(path, table) if table else ([], [])
     if not any(prediction.spans or prediction.answer or prediction.status == "reversed" for prediction in predictions):
         raise UserError(
             f"{path} holds no predictions in a known format: rows of video, query and either answer, spans, or start "
             "and end; or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
         )
-    faults = [each for each in found if isinstance(each, str)]
     return PredictionFile("table", predictions, any(prediction.sample.spans for prediction in predictions), faults)
-
-
-def _refuse_two_readings(path: Path, rows: list[Row]) -> None:
-    """In our own shape, `spans` is what `answer` says. Where it is not, one of the two is the label."""
-    refuse_unknown_spans(path, rows, ["answer", "labels", "clip"])
-    said = [
-        (row["spans"], parse_spans(row["answer"]))
-        for row in rows
-        if row.get("spans") and isinstance(row.get("answer"), str)
-    ]
-    with suppress(cells.Unreadable):
-        if 2 * sum(bool(spans) and iou(_spans(given)[0], spans[0]) < 0.9 for given, spans in said) > len(said):
-            raise UserError(f"In {path}, answer and spans disagree. Name the one that is predicted prediction.")
 
 
 def _format_of(row: Any, key: str | None) -> str | None:

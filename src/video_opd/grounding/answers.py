@@ -19,9 +19,8 @@ _TO = r"(?:-{1,2}>?|~|→|(?:and (?:lasts|continues|goes on) |up )?(?:to|until|t
 
 _SECONDS = "sekunden?|sek|segundos?|seg|secondes?|second[io]|seconden|секунд[аыу]?|сек|초"
 _MINUTES = "minuten|minutos?|minuti|минут[аыу]?|분"
-_UNTIL = "bis(?: zu)?|a|à|al|até|hasta|jusqu'?à|jusqu à|tot|до|по|から|〜|부터|에서"
-
-_NO_NOUN = r"\d[\d.,:]{0,20}+(?! {0,2}(?!s\b|min\b)[a-z])"  # "at 2 s a 6 year old waves" is English
+_NO_NOUN = r"\d[\d.,:]{0,20}+(?![ -]{0,2}(?!s\b|min\b)[a-z])"  # "at 2 s a 6-year-old waves" is English
+_UNTIL = rf"bis(?: zu)?|a(?= {_NO_NOUN})|à|al|até|hasta|jusqu'?à|jusqu à|tot|до|по|から|〜|부터|에서"
 
 _RANGE = re.compile(
     rf"(?P<between>between {_ABOUT})?{_BEGINS}(?P<start>{TIME})(?: mark)?"
@@ -74,7 +73,7 @@ _REWORDED = [
     # Other languages' words for a range.
     (re.compile(rf"(?<=\d) ?(?:{_SECONDS})(?![a-z])"), " s "),
     (re.compile(rf"(?<=\d) ?(?:{_MINUTES})(?![a-z])"), " min "),
-    (re.compile(rf"(?:(?<=\d)|(?<=\d s)|(?<=\d min)|(?<=秒)|(?<=分)) {{0,2}}(?:{_UNTIL}) ?(?={_NO_NOUN})"), " - "),
+    (re.compile(rf"(?:(?<=\d)|(?<=\d s)|(?<=\d min)|(?<=秒)|(?<=分)) {{0,2}}(?:{_UNTIL}) ?(?=\d)"), " - "),
     (re.compile(r"\b(?:zwischen|entre|tra|fra|tussen) (\d[\d.,: smin]{0,20}) (?:und|y|et|e|en) (?=\d)"), r"\1 - "),
     (re.compile(" {2,}"), " "),
     (re.compile(r"\bfrom the (?:very )?(?:beginning|start)(?: of the (?:video|clip))?(?= (?:to|until) )"), "from 0"),
@@ -145,7 +144,7 @@ def _tidy(text: str) -> str:
     text = re.sub(r"(?<=\d)(?:st|nd|rd|th)(?= second)", "", re.sub(r"[^\S\n]+", " ", text))
     for wording, plain in _REWORDED:
         text = wording.sub(plain, text)
-    text = re.sub(r"(?<=\d:\d\d),(?=\d{3}(?![\d:]))", ".", text)  # subtitles' milliseconds
+    text = re.sub(r"(?<=\d:\d\d),(?=\d{3}(?![\d:])|\d\d?(?![\d:\])]))", ".", text)  # subtitles' milliseconds
     text = re.sub(rf"(?<![\d.,\[(])(\d{{1,3}}),(\d{{3}})(?=(?:\.\d{{1,9}})? ?(?:{UNIT}|{_TO} ))", r"\1\2", text)
     text = re.sub(
         rf"(?<![\d.,-])(\d{{1,5}}),(\d\d?)(?= ?(?:{UNIT}|{_TO}(?: |\d{{1,5}},\d)))", r"\1.\2", text

@@ -18,14 +18,10 @@ _CONCLUDED = re.compile(rf"(?i:answer|(?:best|correct) (?:option|choice))(?: is)
 _LEADING = re.compile(rf"{_LETTER}|([a-z])(?:[.):](?: |$)|$)")
 _MARKED = re.compile(r"\(([A-Z])\)|(?<![\w.])([A-Z])[.)](?= |$)")
 _HEDGE = re.compile(r"\)? ?(?:,|or|and|/) ?\(?[A-Z](?:[.),]|$| or | and )")
-_DENIAL = re.compile(
-    r"(?P<verdict>\b(?:is|are|seems)(?: (?:wrong|incorrect|false)|(?: not|n['’]t) (?:right|correct|true|it))\b)"
-    r"|\b(?:not|never|neither|rather than|instead of|cannot)\b|n['’]t\b",
-    re.IGNORECASE,
-)
-_CLAUSE = re.compile(r"(?<=[a-z)][.!?]) |(?<=[a-z] [A-Z]\.) |[,;] | (?=because\b)|\b(?:but|so|thus|therefore|hence)\b")
-_LETTER_ALONE = re.compile(r" ?(?i:option |answer )?\(?[A-Z]\)? (?:is|does|can|was) ?")
-_ONLY_A_LETTER = re.compile(r"(?:[Ii]t is )?\(?[A-Z]\)?\.?")
+_NOT = r"(?i:\b(?:not|no|never|neither|rather than|instead of)|n['’]t)"
+_FILLERS = r"(?i: (?:an?|the|option|be|\w{1,20}ly)(?= \S)){0,3}?"
+_WRONG = r"(?i: (?:is|are|seems)(?: (?:wrong|incorrect|false)|(?: not|n['’]t) (?:right|correct|true|it))\b)"
+_LAST = re.compile(rf"(?i:so|but|thus|therefore|hence|it is|it['’]s),? {_LETTER}\.?$")
 
 
 def write_question(question: str, options: Sequence[str]) -> str:
@@ -55,11 +51,10 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
     words, wordings = _words(text), [_words(option) for option in options]
     if words.strip() and wordings.count(words) == 1 and len(words.strip()) > 1:
         return wordings.index(words)
-    if _DENIAL.search(text):  # what is left may still name an option that has a "not" of its own
-        text = _without_denied(text, wordings)
-        words = _words(text)
+    whole_text, text = text, _without_denied(text, wordings)
+    words, last = _words(text), _LAST.search(text) if text != whole_text else None
     conclusions = list(_CONCLUDED.finditer(text))
-    for match in (*conclusions[-1:], _LEADING.match(text), _STATED.search(text)):
+    for match in (*conclusions[-1:], _LEADING.match(text), _STATED.search(text), last):
         if match and _index(match) < len(options):
             return None if _HEDGE.match(text, match.end()) else _index(match)
     marked = {_index(match) for match in _MARKED.finditer(text)} & set(range(len(options)))
@@ -72,20 +67,13 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
 
 
 def _without_denied(text: str, wordings: Sequence[str]) -> str:
-    """Each clause is cut off at its "not", or left out if it calls an option wrong."""
-    kept = []
-    for clause in _CLAUSE.split(text):
-        denial = _DENIAL.search(clause)
-        if denial and not any(_words(denial[0]) in wording and wording in _words(clause) for wording in wordings):
-            is_verdict = denial["verdict"] or _LETTER_ALONE.fullmatch(clause, 0, denial.start())
-            clause = "" if is_verdict else clause[: denial.start()]
-        kept.append(clause.strip())
-    concluded = [clause for clause in kept if _ONLY_A_LETTER.fullmatch(clause)]
-    return (
-        concluded[-1].removeprefix("it is ").removeprefix("It is ")
-        if len(concluded) == 1
-        else " ".join(filter(None, kept))
-    )
+    """Without "not A", "not kicking or running" and "A is wrong". An option may have a "not" of its own."""
+    if any(re.search(_NOT, wording) and wording in _words(text) for wording in wordings):
+        return text
+    texts = (r"\W{1,3}".join(wording.split()) for wording in sorted(wordings, key=len, reverse=True) if wording.strip())
+    option = rf"(?:\([A-Za-z]\)|\b[A-Z]\b(?! [a-z]{{4}}(?<!beca))|\b(?i:{'|'.join([*texts, '(?!)'])})\b)"
+    listed = rf"{option}(?:(?:, {option}){{0,8}},? n?or (?:{option}|\w+)){{0,8}}"
+    return re.sub(rf"{_NOT}{_FILLERS} {listed}|{option}{_WRONG}", "…", text)
 
 
 def _index(match: re.Match[str]) -> int:

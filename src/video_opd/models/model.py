@@ -20,10 +20,9 @@ from video_opd.inputs.vocabulary import Vocabulary
 from video_opd.models.families import family_of
 from video_opd.models.repairs import embed_patches_linearly
 from video_opd.models.source import ModelSource, weights_hash
+from video_opd.version import ANSWERS_AS_IN
 
 log = logging.getLogger(__name__)
-
-_ANSWERS_AS_IN = "0.1.0"  # the release since which the same inputs get the same answers; stored scores go by it
 
 
 class Placement(NamedTuple):
@@ -66,7 +65,7 @@ class Model:
         """What its answers depend on, as long as it has not been trained."""
         precision = str(self.dtype) + (f" in {self.placement.bits} bits" if self.placement.bits else "")
         weights = weights_hash(self.name)
-        return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": _ANSWERS_AS_IN}
+        return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": ANSWERS_AS_IN}
 
     def prepare(self, video: Video) -> Prefix:
         """All that can be done for a video while the device works on another."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property, partial
@@ -147,7 +147,7 @@ class ModelSource:
             raise UserError(f"Cannot load the model {self.name}: {first_line(error)} {remedy}") from error
 
 
-def weights_hash(name: str) -> str:
+def weights_hash(name: str, kinds: Collection[str] = (".safetensors", ".json", ".jinja")) -> str:
     """Changes when the model does: the hub's commit, or a hash of blocks from all over its files."""
     if not (folder := Path(locate(name))).is_dir():
         try:
@@ -155,7 +155,7 @@ def weights_hash(name: str) -> str:
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot find the model {name}: {first_line(error)}") from error
     digest = hashlib.sha256()
-    for path in sorted(p for p in folder.iterdir() if p.suffix in (".safetensors", ".json", ".jinja")):
+    for path in sorted(p for p in folder.iterdir() if p.suffix in kinds):
         size = path.stat().st_size
         with path.open("rb") as file:
             for offset in range(0, size, max(_BLOCK, size // 256)):

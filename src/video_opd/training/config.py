@@ -118,6 +118,8 @@ class TrainConfig(_Flat):
 
     def _check_fit(self) -> None:
         method, teachers, steps, rounds = self.learning, self.teachers, self.batches.steps, self.curriculum.rounds
+        if self.teacher == "" and "has_teacher" in settings_of(self.method):
+            raise ValueError("--teacher is empty. Give a model, or leave it out to learn from the labels alone")
         if method.needs("teacher") and not teachers.names:
             raise ValueError(f"{self.method} needs a teacher: give --teacher, or learn the labels with --method sft")
         if method.needs("teacher's vocabulary") and teachers.served and not self.teacher_model:

@@ -109,16 +109,15 @@ class Loop:
         at, best = self.state, self.folder.best
         if not at.start:
             at.best, sums = self._measure(validation)
-            at.start, at.val_sums = dict(at.best), {"start": sums, "best": sums}
+            at.start, at.start_sums, at.best_sums = dict(at.best), sums, sums
             validation.write(self.folder, "before")
         elif world.once(best.exists):
             # model/ may be from after the checkpoint, and a GPU will not repeat those steps exactly.
             at.best = world.once(BEST_VALIDATION.read, best)
-            at.val_sums |= {"best": at.best.pop("videos")} if "videos" in at.best and at.val_sums else {}
-        at.best.pop("videos", None)
+            at.best_sums = at.best.pop("videos", {})
         if at.best["step"] and not world.once(self.folder.model.exists):
             log.warning("The best model so far is gone from %s. The next validation takes its place.", self.folder.path)
-            at.best = dict(at.start)
+            at.best, at.best_sums = dict(at.start), at.start_sums
 
     def _train(self, round_: Round) -> None:
         config, at = self.config, self.state
@@ -191,8 +190,7 @@ class Loop:
         self.optimizer.check_weights()
         at.latest, sums = self._measure(validation)
         if not at.best["step"] or validation.merit(at.latest) > validation.merit(at.best):
-            at.best = dict(at.latest)
-            at.val_sums |= {"best": sums} if at.val_sums else {}
+            at.best, at.best_sums = dict(at.latest), sums
             save_model(self.models.student, self.folder.model, self._card())
             validation.write(self.folder, "after")
             world.once(BEST_VALIDATION.write, self.folder.best, at.best | {"videos": sums})
@@ -202,11 +200,11 @@ class Loop:
         """If videos have been lost, the start and the best are scored without them too."""
         started, at = time.perf_counter(), self.state
         sums, lost = validation.measure(self.models, not at.step), set()
-        if at.val_sums:
-            lost = at.val_sums["start"].keys() - (at.val_sums["best"].keys() & sums.keys())
-            at.start |= validation.scores(at.val_sums["start"], lost)
-            at.best |= validation.scores(at.val_sums["best"], lost)
-        elif at.step:
+        if at.start_sums:
+            lost = at.start_sums.keys() - (at.best_sums.keys() & sums.keys())
+            at.start |= validation.scores(at.start_sums, lost)
+            at.best |= validation.scores(at.best_sums, lost)
+        elif at.step:  # an earlier release began the run, and kept no sums
             world.once(validation.refuse_losses, self.folder)
         if lost:
             log.warning("Validations are compared without the videos that one of them lost: %s.", some_of(lost))

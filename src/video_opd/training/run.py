@@ -114,7 +114,7 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
     with world.held_once(trackers(config, logged + 1)) as track, stopping.on_signals():
         loop = Loop(models, optimizer, bad, validation, folder, state, track, config, check)
         outcome = loop.run(rounds(models, samples, config, bad, folder, state))
-        saved = world.once(weights_hash, str(folder.model))
+        saved = world.once(folder.model_hash)
         world.write(RUN_SUMMARY.write, folder.summary, {"model": str(folder.model), **outcome, "model_hash": saved})
 
 

@@ -102,5 +102,6 @@ def _with_its_quotes(cell: str, written: str) -> str:
         return cell
     if not (opening := re.match(_QUOTED, written)):
         raise csv.Error("a quote is never closed")
-    around_all = written.endswith('"') and opening[0][-2] in " (\\"  # its second quote opens one, and closes none
+    # The outer two enclose the cell if the second quote opens a quotation, or one stands alone.
+    around_all = written.endswith('"') and (opening[0][-2] in ' (\\"' or written.count('"') % 2)
     return written[1:-1].replace('\\"', '"') if around_all else written

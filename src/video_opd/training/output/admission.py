@@ -23,6 +23,7 @@ from video_opd.training.output.folder import RunFolder
 log = logging.getLogger(__name__)
 
 _HELD_OUT = " (validation)"
+_UNKNOWN = "unknown"  # the fingerprint of a video that was away when a run of an earlier release went on
 
 
 class Inputs(NamedTuple):
@@ -70,9 +71,12 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
     weights = {whose: weights_hash(name) for whose, name in _local_models(config).items() if whose in stored.weights}
     ours = Identity(config.defining(), weights, now.samples, now.videos)
     differing, changed = ours.differences(stored), set(ours.changed_videos(stored))
-    lost = {name for name in changed & began.videos.keys() if now.videos.get(name, UNREADABLE) == UNREADABLE}
-    # A stopped run goes on without a video. One that has finished did so, or it did not.
-    unlike = (changed - lost) | (lost ^ set(began.lost) if folder.summary.exists() else set())
+    lost = {name for name in changed if name in began.videos and now.videos.get(name, UNREADABLE) == UNREADABLE}
+    unlike = {
+        name for name in changed - lost if began.videos.get(name) != _UNKNOWN
+    }  # a stopped run goes on without the lost
+    if folder.summary.exists():  # a finished one must lack just those that it went without
+        unlike |= lost ^ set(began.lost)
     if "the samples" in differing:  # their videos come and go with them
         unlike &= now.videos.keys() & began.videos.keys()
     refuse(folder, differing + [f"the videos ({some_of(unlike)})"] * bool(unlike))
@@ -108,10 +112,12 @@ def _began(folder: RunFolder, data_hash: str, samples: Sequence[Sample], held_ou
         return Inputs(**INPUTS.read(folder.inputs))
     log.warning("%s is from an earlier release, and cannot tell a video that was replaced since.", folder.path)
     now = Inputs.of(samples, held_out)
-    for videos in (now.videos, {**{sample.video_name: "lost" for sample in samples}, **now.videos}):
+    # Its digest was of the samples whose videos it found: the ones that are found now, or all.
+    absent = {name: _UNKNOWN for s in held_out if (name := s.video_name + _HELD_OUT) not in now.videos}
+    for videos in (now.videos, {sample.video_name: _UNKNOWN for sample in samples} | dict(now.videos)):
         if digest(_members(samples, held_out, videos)) == data_hash:
-            return Inputs.of(samples, held_out, videos)._replace(videos=videos)
-    return now._replace(samples="others")
+            return Inputs.of(samples, held_out, videos)._replace(videos={**absent, **videos}, lost=list(absent))
+    return now._replace(samples=data_hash)  # which is then unlike theirs
 
 
 def _local_models(config: TrainConfig) -> dict[str, str]:
@@ -132,9 +138,8 @@ def _recorded_weights(config: TrainConfig, record: dict[str, Any]) -> dict[str, 
 
 
 def _check_model(folder: RunFolder) -> None:
-    written = RUN_SUMMARY.read(folder.summary).get("model_hash")
-    there = (folder.model / "config.json").is_file() and any(folder.model.glob("*.safetensors"))
-    if not there or written not in (None, weights_hash(str(folder.model))):
+    written, there = RUN_SUMMARY.read(folder.summary).get("model_hash"), folder.model_hash()
+    if not there or written not in (None, there):
         what = "has changed since" if there else "is gone"
         raise UserError(
             f"The run in {folder.path} has finished, but its model/ {what}. Put it back, or give another --out."

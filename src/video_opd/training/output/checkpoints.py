@@ -15,6 +15,7 @@ from video_opd.files import atomic, scratch_for
 from video_opd.formats import CHECKPOINT_FILES, TRAIN_STATE
 from video_opd.models.model import Model
 from video_opd.models.saving import save_model
+from video_opd.outputs import is_stamped
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.output.folder import STATE, RunFolder
 
@@ -39,7 +40,8 @@ class TrainState:
     start: dict[str, float] = field(default_factory=dict)  # the first validation
     best: dict[str, float] = field(default_factory=dict)
     latest: dict[str, float] = field(default_factory=dict)
-    val_sums: dict[str, Any] = field(default_factory=dict)  # of the start and the best, video by video
+    start_sums: dict[str, Any] = field(default_factory=dict)  # what those scores are made of, video by video
+    best_sums: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     val_seconds: float = 0.0
     bad_videos: dict[str, str] = field(default_factory=dict)
@@ -86,13 +88,15 @@ def _list_files(checkpoint: Path) -> None:
 
 def _listed(checkpoint: Path) -> dict[str, int]:
     """Those of an earlier release list nothing."""
-    return CHECKPOINT_FILES.read(checkpoint / _FILES)["sizes"] if (checkpoint / _FILES).exists() else {}
+    return CHECKPOINT_FILES.read(checkpoint / _FILES)["sizes"] if is_stamped(checkpoint / _FILES, "sizes") else {}
 
 
 def _flaw(checkpoint: Path, optimizer: Optimizer) -> str | None:
     """A run goes on from state/ alone."""
-    if not (checkpoint / STATE).exists():
-        return f"{STATE} is missing"
+    if not is_stamped(checkpoint / STATE, "step"):
+        return f"{STATE} is missing or damaged"
+    if (checkpoint / _FILES).exists() and not is_stamped(checkpoint / _FILES, "sizes"):
+        return f"{_FILES} is damaged"
     for name, size in _listed(checkpoint).items():
         if name.startswith("state/") and not (checkpoint / name).exists():
             return f"{name} is missing"
@@ -104,12 +108,11 @@ def _flaw(checkpoint: Path, optimizer: Optimizer) -> str | None:
 def _drop(folder: RunFolder, keep: int) -> None:
     """What the user has put into one stays."""
     for old in folder.checkpoints()[:-keep]:
-        ours = {name.partition("/")[0] for name in _listed(old)} or {path.name for path in old.iterdir()}
+        listed = {name.partition("/")[0] for name in _listed(old)}
+        ours = [path for path in old.iterdir() if path.name in listed or not listed]
         (scratch := scratch_for(old)).mkdir()
-        for name in sorted(
-            ours & {path.name for path in old.iterdir()}, key="state".__ne__
-        ):  # so it is never half whole
-            (old / name).rename(scratch / name)
+        for path in sorted(ours, key=lambda path: path.name != "state"):  # that first, so a kill leaves no half of one
+            path.rename(scratch / path.name)
         shutil.rmtree(scratch)
         with suppress(OSError):
             old.rmdir()

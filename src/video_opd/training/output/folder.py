@@ -10,6 +10,7 @@ import yaml
 from video_opd.errors import UserError
 from video_opd.files import read_log, tidy, write_text
 from video_opd.formats import INPUTS, RUN, TEACHER_CHECK
+from video_opd.models.source import weights_hash
 from video_opd.training.config import TrainConfig
 
 STATE = Path("state", "progress.json")  # inside a checkpoint
@@ -78,6 +79,11 @@ class RunFolder:
     def has_steps(self) -> bool:
         trained = any(read_log(self.metrics)) or self._numbered() or self.model.exists() or self.summary.exists()
         return bool(trained) and self.is_ours()
+
+    def model_hash(self) -> str | None:
+        """Of the weights alone, since the user may add files. None if there is no model."""
+        there = (self.model / "config.json").is_file() and any(self.model.glob("*.safetensors"))
+        return weights_hash(str(self.model), [".safetensors"]) if there else None
 
     def outputs(self) -> list[Path]:
         folders = (path.parent for path in (self.checkpoint(0), self.selection(1), self.best))
