@@ -48,13 +48,19 @@ def test_published_annotations_have_their_published_counts(
 @pytest.mark.parametrize(
     ("predictions", "labels", "official"),
     [
-        ("moment_detr_qvhighlights_val.jsonl", "qvhighlights_val.jsonl", {"r@0.5": 53.94, "r@0.7": 34.84}),
+        ("moment_detr_qvhighlights_val.jsonl", "qvhighlights_val.jsonl", {"r@0.5": 53.94, "r@0.7": 34.84, "map": 32.2}),
         ("timechat_charades_test.json", "charades_sta_test.txt", {"r@0.3": 48.28, "r@0.5": 29.62, "r@0.7": 13.25}),
     ],
 )
 def test_scores_are_the_official_ones(predictions, labels, official):
     result = score([DATA / "predictions" / predictions], DATA / "annotations" / labels)
     assert {name: round(result[name], 2) for name in official} == official
+
+
+def test_geminis_vue_tr_figures_are_the_official_ones():
+    result = score([DATA / "predictions" / "gemini_vue_tr.json"], DATA / "annotations" / "vue_tr.json")
+    areas = {name: round(area, 2) for name, area in result["vue_tr"].items()}
+    assert (result["samples"], areas) == (1598, {"precision": 39.31, "recall": 28.91, "iou": 15.19})
 
 
 def test_the_option_matcher_agrees_with_tempcompass():

@@ -82,7 +82,7 @@ def scores(result: dict[str, Any]) -> str:
     for aspect, parts in result["by"].items():
         rows.append((f"by {aspect.replace('_', ' ')}", *[""] * (1 + len(metrics))))
         rows += [(f"  {label}", part["samples"], *(part[name] for name in metrics)) for label, part in parts.items()]
-    lines = [table(rows), "", _miss_counts(result)]
+    lines = [table(rows), "", *_set_scores(result), _miss_counts(result)]
     lines += ["From so few videos, the intervals are too narrow."] * (1 < result["videos"] < FEW_VIDEOS)
     for miss in result["misses"]:
         detail = f": {miss['detail']}" if miss["detail"] else ""
@@ -135,6 +135,13 @@ def groundings(results: Sequence[dict[str, Any]], duration: float) -> str:
 def _interval_row(result: dict[str, Any], metrics: Sequence[str]) -> Sequence[object]:
     bounds = (result["intervals"][name] for name in metrics)
     return ("  95% interval", "", *(f"[{pair[0]:.1f}, {pair[1]:.1f}]" if pair else "-" for pair in bounds))
+
+
+def _set_scores(result: dict[str, Any]) -> list[str]:
+    if "set_iou" not in result:
+        return []
+    areas = "precision {precision:.2f}, recall {recall:.2f}, IoU {iou:.2f}".format(**result["vue_tr"])
+    return [f"As sets of spans: IoU {result['set_iou']:.2f}, mAP {result['map']:.2f}. VUE-TR: {areas}."]
 
 
 def _miss_counts(result: dict[str, Any]) -> str:

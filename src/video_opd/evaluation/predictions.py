@@ -24,6 +24,7 @@ class Prediction:
     spans: Sequence[Span] = ()
     option: int | None = None
     error: str | None = None
+    stated: Sequence[Span] = ()  # a file's spans whose first is reversed; only the scores for sets take them
 
     @classmethod
     def from_answer(cls, sample: Sample, answer: str) -> Self:
@@ -37,7 +38,7 @@ class Prediction:
     def from_spans(cls, sample: Sample, spans: Sequence[Span], answer: str | None = None) -> Self:
         if spans and spans[0].start <= spans[0].end:
             return cls(sample, "ok", answer, spans)
-        return cls(sample, "reversed" if spans else "unparsed", answer)
+        return cls(sample, "reversed" if spans else "unparsed", answer, stated=spans)
 
     @property
     def score(self) -> float:

@@ -11,6 +11,7 @@ from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import UNPARSED, Prediction
 from video_opd.grounding.metrics import Columns, grounding_columns, intervals, means
+from video_opd.grounding.sets import set_scores
 
 _LENGTHS = {  # each bin's upper end, in seconds; the moments' are QVHighlights'
     "video_length": {"up to 30 s": 30, "30 s to 2 min": 120, "2 to 10 min": 600, "over 10 min": np.inf},
@@ -41,6 +42,7 @@ def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
         "failed": statuses["failed"],
         "missing": statuses["missing"],
         **_scores(columns, videos),
+        **_set_scores(predictions),
         "by": {
             aspect: {
                 label: {"samples": len(rows), **_scores({n: c[rows] for n, c in columns.items()}, videos[rows])}
@@ -79,6 +81,13 @@ def difference(first: Sequence[Prediction], second: Sequence[Prediction]) -> dic
     """Second minus first, on the same samples. Each resample draws the same videos for both."""
     before, after = _columns(first), _columns(second)
     return _scores({name: after[name] - before[name] for name in before}, _videos(first))
+
+
+def _set_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """DiDeMo's windows are no set, but its labellers' opinions of one moment."""
+    pairs = [(p.spans or p.stated, p.sample.spans) for p in predictions]
+    are_sets = any(len(spans) > 1 for pair in pairs for spans in pair)
+    return set_scores(pairs) if are_sets and all(p.sample.best_of == 1 for p in predictions) else {}
 
 
 def _columns(predictions: Sequence[Prediction]) -> Columns:

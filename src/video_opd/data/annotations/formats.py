@@ -166,6 +166,10 @@ def _tempcompass_rows(row: Row, key: str | None) -> Iterator[Sample]:
     return _tempcompass({row["dim"]: [row]}, row["video_id"])
 
 
+def _vue_tr(row: Row, key: str | None) -> Iterator[Sample]:
+    yield sample_from(row | {"spans": row["gt"]})
+
+
 def _plain(row: Row, key: str | None) -> Iterator[Sample]:
     yield sample_from(row)
 
@@ -176,6 +180,7 @@ _FORMATS = [
     Format("tacos", {"sentences", "timestamps", "fps", "num_frames"}, _tacos),
     Format("activitynet", {"sentences", "timestamps"}, _activitynet),
     Format("qvhighlights", {"qid", "vid", "query"}, _plain),
+    Format("vue-tr", {"query_id", "video_id", "query", "gt"}, _vue_tr),
     Format("didemo", {"video", "description", "times", "num_segments"}, _didemo),
     Format("time-r1", {"video", "sentence", "timestamp", "video_start"}, _time_r1),
     Format("mvbench", {"video", "question", "candidates", "answer"}, _mvbench),
