@@ -62,7 +62,7 @@ def main(
     runs: dict[str, dict[str, Any]] = {
         "teacher": {"method": "sft", "data": out / "teach.jsonl", **FORMAT},
         "student": {"method": "opd", "data": out / "distil.jsonl", **taught},
-        "mixed": {"method": "mixed", **taught, **few},
+        "mixed": {"method": "mixed", "self_teaching": False, **taught, **few},
         "tenth": {"method": "sft", **few},
     }
     stages, result = ["teacher", *(stages or [*runs, "check"])], {}

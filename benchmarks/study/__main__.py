@@ -4,7 +4,7 @@ import shutil
 from concurrent.futures import Executor, ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import typer
 
@@ -29,7 +29,8 @@ METHODS: dict[str, tuple[Settings, int]] = {
     "mixed, no labels": (CHECKED | {"data": "none"}, 960),
     "mixed, a tenth": (CHECKED | {"data": "tenth"}, 960),
 }
-CONFUSED = {"teacher": "confused", "steps": 480}
+ABLATIONS, ABLATION_SEEDS = ("opd, checked", "mixed, no self-teaching"), 3
+CONFUSED = {"teacher": "confused", "steps": 320}
 DIFFERENCES = [
     ("mixed, no labels", "opd, unchecked"),
     ("opd, checked", "opd, unchecked"),
@@ -76,8 +77,9 @@ def main(out: Path, seeds: int = 5, processes: int = 2, length: float = 1.0) -> 
 
 def paired(out: Path, variants: dict[str, Settings], seeds: int, pool: Executor) -> dict[str, list[Settings]]:
     """Seed by seed, so that a machine's drift falls on all alike."""
-    found = results((Run(out, its, seed) for seed in range(seeds) for its in variants.values()), pool)
-    return {name: found[place :: len(variants)] for place, name in enumerate(variants)}
+    runs = [(n, seed) for seed in range(seeds) for n in variants if seed < ABLATION_SEEDS or n not in ABLATIONS]
+    found = dict(zip(runs, results((Run(out, variants[name], seed) for name, seed in runs), pool), strict=True))
+    return {name: [its for (whose, _), its in found.items() if whose == name] for name in variants}
 
 
 def good_teacher(out: Path, seeds: int, pool: Executor) -> str:
@@ -108,14 +110,14 @@ def scores(found: dict[str, list[Settings]]) -> str:
         cells = {
             source: with_margin(estimate([run[source] for run in runs])) for source in SOURCES if source in runs[0]
         }
-        return cells | {"seconds": f"{fmean(run['seconds'] for run in runs):.0f}"}
+        return cells | {"seconds": f"{median(run['seconds'] for run in runs):.0f}"}
 
     return markdown_table([{"": name, **row(runs)} for name, runs in found.items()])
 
 
 def differences(found: dict[str, list[Settings]], pairs: list[tuple[str, str]]) -> str:
     def change(first: str, second: str) -> str:
-        return with_margin(estimate([a["all"] - b["all"] for a, b in zip(found[first], found[second], strict=True)]))
+        return with_margin(estimate([a["all"] - b["all"] for a, b in zip(found[first], found[second], strict=False)]))
 
     return markdown_table(
         [{"this": first, "less this": second, "mIoU": change(first, second)} for first, second in pairs]
