@@ -30,7 +30,7 @@ METHODS: dict[str, tuple[Settings, int]] = {
     "mixed, a tenth": (CHECKED | {"data": "tenth"}, 960),
 }
 ABLATIONS, ABLATION_SEEDS = ("opd, checked", "mixed, no self-teaching"), 3
-CONFUSED = {"teacher": "confused", "steps": 320}
+CONFUSED = {"teacher": "confused", "steps": 480, "self_teaching": False}
 DIFFERENCES = [
     ("mixed, no labels", "opd, unchecked"),
     ("opd, checked", "opd, unchecked"),

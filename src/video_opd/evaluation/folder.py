@@ -73,7 +73,7 @@ class EvalFolder:
 
 def _identity(protocol: dict[str, Any], videos: Videos | None) -> Identity:
     settings = {n: value for n, value in protocol.items() if n not in ("model", "model_hash", "data", "data_hash")}
-    settings["versions"] = protocol["versions"] | {"video-opd": protocol.get("answers_as_in", "0.1.0")}
+    settings["versions"] = protocol["versions"] | {"video-opd": settings.pop("answers_as_in", "0.1.0")}
     return Identity(settings, {"the model's": protocol["model_hash"]}, protocol["data_hash"], videos)
 
 

@@ -58,7 +58,7 @@ def average_precision(predicted: Spans, labelled: Spans) -> float:
     fits = [[iou(span, label) for label in labelled] for span in predicted[:_MAP_SPANS]]
     total = 0.0
     for threshold in _MAP_THRESHOLDS if labelled else ():
-        free, precisions = set(range(len(labelled))), []
+        free, precisions = set(range(len(labelled))), list[float]()
         for rank, its in enumerate(fits, 1):
             if free and its[best := max(free, key=its.__getitem__)] >= threshold:
                 free.remove(best)

@@ -113,8 +113,8 @@ class Loop:
             validation.write(self.folder, "before")
         elif world.once(best.exists):
             # model/ may be from after the checkpoint, and a GPU will not repeat those steps exactly.
-            at.best = world.once(BEST_VALIDATION.read, best)
-            at.best_sums = at.best.pop("videos", {})
+            stored = world.once(BEST_VALIDATION.read, best)
+            at.best_sums, at.best = stored.pop("videos", {}), stored
         if at.best["step"] and not world.once(self.folder.model.exists):
             log.warning("The best model so far is gone from %s. The next validation takes its place.", self.folder.path)
             at.best, at.best_sums = dict(at.start), at.start_sums
