@@ -72,9 +72,8 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
     ours = Identity(config.defining(), weights, now.samples, now.videos)
     differing, changed = ours.differences(stored), set(ours.changed_videos(stored))
     lost = {name for name in changed if name in began.videos and now.videos.get(name, UNREADABLE) == UNREADABLE}
-    unlike = {
-        name for name in changed - lost if began.videos.get(name) != _UNKNOWN
-    }  # a stopped run goes on without the lost
+    # A stopped run goes on without the lost.
+    unlike = {name for name in changed - lost if began.videos.get(name) != _UNKNOWN}
     if folder.summary.exists():  # a finished one must lack just those that it went without
         unlike |= lost ^ set(began.lost)
     if "the samples" in differing:  # their videos come and go with them
@@ -112,8 +111,8 @@ def _began(folder: RunFolder, data_hash: str, samples: Sequence[Sample], held_ou
         return Inputs(**INPUTS.read(folder.inputs))
     log.warning("%s is from an earlier release, and cannot tell a video that was replaced since.", folder.path)
     now = Inputs.of(samples, held_out)
-    # Its digest was of the samples whose videos it found: the ones that are found now, or all.
     absent = {name: _UNKNOWN for s in held_out if (name := s.video_name + _HELD_OUT) not in now.videos}
+    # Its digest was of the samples whose videos it found: the ones that are found now, or all.
     for videos in (now.videos, {sample.video_name: _UNKNOWN for sample in samples} | dict(now.videos)):
         if digest(_members(samples, held_out, videos)) == data_hash:
             return Inputs.of(samples, held_out, videos)._replace(videos={**absent, **videos}, lost=list(absent))
