@@ -41,9 +41,8 @@ def compare(
         log.warning("The runs share a cache that the first of them pays for, so their costs do not compare.")
     if test_data and asks_questions(scorable(load_samples(test_data, configs[0].videos), test_data)):
         raise UserError(f"{test_data} holds multiple-choice questions, which only eval takes. Give queries to ground.")
-    data = {
-        file for c in configs for files in (c.data, c.val_data, test_data) if files for file in annotation_files(files)
-    }
+    given = [test_data, *(files for first, *_ in plans.values() for files in (first.data, first.val_data))]
+    data = {file for files in given if files for file in annotation_files(files)}
     with claimed(out):
         guard([out / name for name in _FILES], data, is_stamped(out / "runs.json", "runs"))
         for config in (config for config in configs if not config.seed or config.out.exists()):

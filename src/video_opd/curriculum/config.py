@@ -19,9 +19,13 @@ class SelectConfig(Settings):
     sampling = Part(SamplingOptions)
     model = Part(ModelOptions)
 
+    @property
+    def check_kind(self) -> str:
+        return self.check.teacher_check or "none"
+
     def idle_settings(self) -> list[str]:
         """Those that were given and that this selection has no use for."""
-        measures, checks = self.selection.measures, self.check.teacher_check not in (None, "none")
+        measures, checks = self.selection.measures, self.check_kind != "none"
         idle = ["answer_format"]
         idle += [] if "teacher_iou" in measures else ["teacher_predictions"]
         idle += [] if measures else ["temperature"]
@@ -30,10 +34,10 @@ class SelectConfig(Settings):
         return self.changed(" ".join(dict.fromkeys(idle))) + self.model.idle_settings()
 
     def _check_fit(self) -> None:
-        self.selection.check_switches(self.check.teacher_check not in (None, "none"))
+        self.selection.check_switches(self.check_kind != "none")
         self.selection.check_teachers(self.teachers)
         self.refuse_changes("teacher_hint teacher_average", "in select")
-        if self.check.teacher_check in (None, "none"):
+        if self.check_kind == "none":
             self.refuse_changes("check_threshold", "without --teacher-check")
         elif not self.teachers.names:
             raise ValueError("--teacher-check needs a teacher: give --teacher")

@@ -33,7 +33,7 @@ def select(config: SelectConfig) -> dict[str, Any]:
         samples = load_queries(basics.data, basics.videos, teachers.route_by)
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
         identify(samples)
-        kind = config.check.teacher_check or "none"
+        kind = config.check_kind
         pool, _ = eligible(samples, config.count, options, bool(LOOKS[kind]))
         models = load_model_set(basics.student, teachers, config.model, pool, paired="kl" in options.measures)
         check: dict[str, Any] = {}

@@ -27,6 +27,11 @@ def video_id(name: str) -> str:
     return stem
 
 
+def frames_in(folder: Path) -> list[Path]:
+    """In no order."""
+    return [file for file in folder.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES and file.name[0] != "."]
+
+
 def find_videos(samples: Sequence[Sample], data: Path, videos: str | os.PathLike[str] | None) -> dict[str, str]:
     """Sets each sample's path, where its video is found. Returns a message for each name that fits several."""
     roots = [data if data.is_dir() else data.parent]

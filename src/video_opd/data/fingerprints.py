@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from video_opd.data.finder import IMAGE_SUFFIXES
+from video_opd.data.finder import frames_in
 from video_opd.data.samples import Sample
 
 UNREADABLE = "unreadable"
@@ -19,9 +19,7 @@ def fingerprint(path: Path) -> str:
     try:
         if not path.is_dir():
             return _of_file(path)
-        frames = sorted(
-            file for file in path.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES and file.name[0] != "."
-        )
+        frames = sorted(frames_in(path))
         listed = [(file.name, file.stat().st_size) for file in frames]
         read = [_of_file(file) for file in frames[:: 1 + len(frames) // _BLOCKS]]
         return hashlib.sha256(ascii((listed, read)).encode()).hexdigest()[:24]

@@ -10,7 +10,7 @@ import av
 from PIL import Image, ImageOps
 
 from video_opd.data.container import MAX_PIXELS, Timed
-from video_opd.data.finder import IMAGE_SUFFIXES
+from video_opd.data.finder import frames_in
 from video_opd.errors import VideoError, first_line
 from video_opd.grounding.spans import Span
 from video_opd.grounding.times import NUMBER
@@ -23,7 +23,7 @@ class FrameFolder:
     damage = None
 
     def __init__(self, path: Path, clip: Span | None, rate: float | None) -> None:
-        files = [file for file in path.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES and file.name[0] != "."]
+        files = frames_in(path)
         if not files:
             raise VideoError(f"{path} is a folder, and holds no frames.")
         if not rate:
