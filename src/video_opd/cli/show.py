@@ -82,7 +82,7 @@ def scores(result: dict[str, Any]) -> str:
     for aspect, parts in result["by"].items():
         rows.append((f"by {aspect.replace('_', ' ')}", *[""] * (1 + len(metrics))))
         rows += [(f"  {label}", part["samples"], *(part[name] for name in metrics)) for label, part in parts.items()]
-    lines = [table(rows), "", *_set_scores(result), _miss_counts(result)]
+    lines = [table(rows), "", *_set_scores(result), *_ranking(result), _miss_counts(result)]
     lines += ["From so few videos, the intervals are too narrow."] * (1 < result["videos"] < FEW_VIDEOS)
     for miss in result["misses"]:
         detail = f": {miss['detail']}" if miss["detail"] else ""
@@ -106,8 +106,9 @@ def comparison(result: dict[str, Any], paths: Sequence[Path]) -> str:
 
 def check(result: dict[str, Any]) -> str:
     names = {"format": "format", "videos": "videos", "total": "samples", "samples": "usable", "labelled": "labelled"}
-    lines = [f"{label:<9} {result[name]}" for name, label in names.items()]
-    lines.append(f"{'problems':<9} {len(result['problems'])}")
+    names |= {name: name for name in ("absent", "unlabelled") if result[name]}
+    lines = [f"{label:<10} {result[name]}" for name, label in names.items()]
+    lines.append(f"{'problems':<10} {len(result['problems'])}")
     for problem in result["problems"]:
         kept = " (kept)" if problem["kept"] else ""
         lines.append(printable(f"{problem['file']}, line {problem['line']}: {problem['message']}{kept}"))
@@ -140,8 +141,24 @@ def _interval_row(result: dict[str, Any], metrics: Sequence[str]) -> Sequence[ob
 def _set_scores(result: dict[str, Any]) -> list[str]:
     if "set_iou" not in result:
         return []
-    areas = "precision {precision:.2f}, recall {recall:.2f}, IoU {iou:.2f}".format(**result["vue_tr"])
-    return [f"As sets of spans: IoU {result['set_iou']:.2f}, mAP {result['map']:.2f}. VUE-TR: {areas}."]
+    rows = {"events at IoU 0.5": result["events"], '"none"': result["absent"], "VUE-TR": result["vue_tr"]}
+    cells = [
+        [name, *(its.get(each) for each in ("precision", "recall", "f1", "iou")), None] for name, its in rows.items()
+    ]
+    cells[0][-1] = result["map"]
+    shown = [["-" if cell is None else cell for cell in row] for row in cells]
+    return [table([("as sets of spans", "precision", "recall", "F1", "IoU", "mAP"), *shown]), ""]
+
+
+def _ranking(result: dict[str, Any]) -> list[str]:
+    if not (ranked := result.get("confidence")) or ranked["auc"] is None:
+        return []
+    every, half = ranked["curve"][0], min(ranked["curve"], key=lambda point: abs(point["kept"] - 50))
+    return [
+        f"Confidence ranks right spans above wrong ones with a ROC area of {ranked['auc']:.2f}. Of all, "
+        f"{every['precision']:.0f}% are right, and of the {half['kept']:.0f}% that reach {half['confidence']:.2f}, "
+        f"{half['precision']:.0f}%."
+    ]
 
 
 def _miss_counts(result: dict[str, Any]) -> str:

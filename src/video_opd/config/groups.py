@@ -165,6 +165,19 @@ class StudentOptions(Settings):
             raise ValueError("Only a teacher can be served. Give --student a hub name or a folder")
 
 
+class RowOptions(Settings, title="Labels"):
+    join_rows: bool = Field(
+        False, description="Take the rows of one video and query as one sample, with all their spans."
+    )
+    negatives: float = Field(
+        0.0, ge=0, le=100, description="Guess this many absent queries for each real one, from other videos' queries."
+    )
+
+
+class LabelOptions(Settings, title="Labels"):
+    min_confidence: float = Field(0.5, ge=0, le=1, description="Leave out model-labelled rows under this confidence.")
+
+
 class SamplingOptions(Settings, title="Sampling"):
     temperature: float = Field(0.9, gt=0, description="For sampling, and for all scores of sampled answers.")
     seed: int = Field(0, ge=0, lt=2**63, description="For selection, the data's order, rollouts and LoRA's start.")

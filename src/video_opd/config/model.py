@@ -5,12 +5,28 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field
 
 from video_opd.config.settings import Part, Settings, UserPath, composed
-from video_opd.grounding.prompts import DEFAULT_ANSWER, DEFAULT_PROMPT, check_answer_format, check_prompt
+from video_opd.grounding.prompts import (
+    DEFAULT_ANSWER,
+    DEFAULT_PROMPT,
+    DESCRIBE_PROMPT,
+    SETS_PROMPT,
+    check_answer_format,
+    check_prompt,
+)
 
+
+def _window(seconds: float) -> float:
+    if seconds and seconds < 1:
+        raise ValueError("It is 1 second or more, or 0 for the whole video")
+    return seconds
+
+
+Window = Annotated[float, AfterValidator(_window)]
 Prompt = Annotated[str, AfterValidator(check_prompt)]
 AnswerFormat = Annotated[str, AfterValidator(check_answer_format)]
 
-_THINKING_TOKENS = 1024
+_THINKING_TOKENS, _SET_TOKENS = 1024, 256
+_NEWER = {"sets", "window", "describe_prompt"}  # left out of stored files and hashes at their defaults
 
 
 class InputSpec(Settings):
@@ -24,14 +40,25 @@ class InputSpec(Settings):
     max_frame_tokens: int = Field(default=768, gt=0)
     max_new_tokens: int = Field(default=64, gt=0)
     thinking: bool = False
+    sets: bool = False
+    window: Window | None = None  # the seconds that it was shown at a time
+    describe_prompt: str = DESCRIBE_PROMPT
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(exclude=_NEWER - {*self.changed(" ".join(_NEWER))})
 
     def protocol(self) -> dict[str, Any]:
-        """What a model's answers depend on."""
-        return self.model_dump(exclude={"answer_format"})
+        """What a model's answers to one look depend on."""
+        return self.model_dump(exclude={"answer_format", *_NEWER})
 
     def overridden_by(self, options: "InputOptions") -> Self:
-        room = {"max_new_tokens": _THINKING_TOKENS} if options.thinking and not self.thinking else {}
-        return self.model_copy(update=room | options.model_dump(exclude_none=True))
+        implied: dict[str, Any] = {}
+        if options.sets and not self.sets:
+            implied = {"max_new_tokens": max(self.max_new_tokens, min(4 * self.max_new_tokens, _SET_TOKENS))}
+            implied |= {"prompt": SETS_PROMPT} if self.prompt == DEFAULT_PROMPT else {}
+        if options.thinking and not self.thinking:
+            implied["max_new_tokens"] = _THINKING_TOKENS
+        return self.model_copy(update=implied | options.model_dump(exclude_none=True))
 
 
 def _stored(text: str, name: str, **limits: Any) -> Any:
@@ -56,6 +83,15 @@ class InputOptions(Settings, title="Video and prompt"):
     max_new_tokens: int | None = _stored("Most tokens in an answer.", "max_new_tokens", gt=0)
     thinking: bool | None = Field(
         None, description="Ask for reasoning before the answer. Default: the model's own, else off."
+    )
+    sets: bool | None = Field(
+        None, description="Ask for every occurrence, or for none. Default: the model's own, else off."
+    )
+    window: Window | None = Field(
+        None, description="The seconds of a long video that the model sees at a time; 0 for all of it."
+    )
+    describe_prompt: str | None = Field(
+        None, min_length=1, description="What asks a model for the events in a bare video. Default: its own, else ours."
     )
 
 
@@ -84,3 +120,27 @@ class ModelOptions(Settings):
 
     def idle_settings(self) -> list[str]:
         return [] if self.runtime.feature_cache else self.changed("feature_cache_gb")
+
+
+class ConfidenceOptions(Settings, title="Confidence"):
+    confidence: Literal["auto", "agreement", "shift", "both", "none"] = Field(
+        "auto", description="The second look that gives a span its confidence. auto takes the cheaper one."
+    )
+    min_confidence: float | None = Field(
+        None, ge=0, le=1, description="Hold back spans under this confidence. Default: 0.5 in a search, else 0."
+    )
+
+    def _check_fit(self) -> None:
+        if self.confidence == "none":
+            self.refuse_changes("min_confidence", "with --confidence none")
+
+
+@composed
+class FindOptions(Settings):
+    """The settings of `ground`, `eval` and `label`."""
+
+    model = Part(ModelOptions)
+    sureness = Part(ConfidenceOptions)
+
+    def idle_settings(self, describes: bool = False) -> list[str]:
+        return self.model.idle_settings() + self.changed("answer_format" + " describe_prompt" * (not describes))

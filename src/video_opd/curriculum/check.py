@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from video_opd.curriculum.store import ScoreStore
-from video_opd.curriculum.verdicts import LOOKS, Finding, Rule, judge, summarize
+from video_opd.curriculum.verdicts import LOOKS, Finding, Rule, judge, said, summarize
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video
 from video_opd.distributed import world
@@ -35,10 +35,10 @@ def check_teacher(
     """`labelled` says whether the teacher is to teach labelled samples too."""
     started, passes = time.perf_counter(), Counter[str]()
     usable = [sample for sample in samples if sample.path and not sample.problem and models.has_teacher(sample)]
-    groups = by_video(sample for sample in usable if labelled or not sample.spans)
-    audit = by_video(sample for sample in usable if sample.spans) if LOOKS[rule.kind] and not labelled else []
+    groups = by_video(sample for sample in usable if labelled or not sample.labelled)
+    audit = by_video(sample for sample in usable if sample.labelled) if LOOKS[rule.kind] and not labelled else []
     asked = [sample for group in groups + audit[:: 1 + len(audit) // _AUDITED_VIDEOS] for sample in group]
-    rule = rule._replace(hinted=bool(models.hint))
+    rule = rule._replace(hinted=bool(models.hint), sets=models.sets)
     stores = _Stores(models, folder)
     found: dict[str, Finding] = world.once(lambda: {sample.key: stores.recall(sample) for sample in asked})
 
@@ -59,22 +59,22 @@ def check_teacher(
             found |= result[0]
             passes += result[1]
     verdicts = judge([(s, found[s.key]) for s in asked if rule.looks(s) <= found[s.key].keys()], rule)
-    report = summarize([verdict for verdict in verdicts if labelled or not verdict.sample.spans], verdicts, rule)
+    report = summarize([verdict for verdict in verdicts if labelled or not verdict.sample.labelled], verdicts, rule)
     report |= {"teacher_passes": passes["teacher_passes"], "seconds": round(time.perf_counter() - started, 3)}
     marked = {v.sample.key: replace(v.sample, guess=v.guess, trusted=v.passed, confidence=v.score) for v in verdicts}
-    unseen = (replace(sample, trusted=bool(sample.spans) and not labelled) for sample in samples)
+    unseen = (replace(sample, trusted=sample.labelled and not labelled) for sample in samples)
     return Checked([marked.get(sample.key, sample) for sample in unseen], report)
 
 
 def check_student(
     models: ModelSet, samples: Sequence[Sample], rule: Rule, bad: BadVideos
-) -> tuple[dict[str, Span], dict[str, Any]]:
+) -> tuple[dict[str, tuple[Span, ...]], dict[str, Any]]:
     """The student's answers that pass, by their samples' keys, and a report."""
     started, passes, findings = time.perf_counter(), 0, []
 
     def work(group: Group, video: LoadedVideo) -> tuple[dict[str, Finding], int]:
         found = _look(video, group, rule.looks(group[0]), "student")
-        inside = {key: its for key, its in found.items() if its["span"] and its["span"].start < video.duration}
+        inside = {key: its for key, its in found.items() if second_look.is_inside(said(its), video)}
         return inside, video.close()["student_passes"]
 
     results = models.map_videos("Checking the student", by_video(samples), work, bad, teachers=False, windows=True)
@@ -82,18 +82,19 @@ def check_student(
         if not isinstance(result, VideoError):
             findings += [(sample, result[0][sample.key]) for sample in group if sample.key in result[0]]
             passes += result[1]
-    passed = {v.sample.key: v.guess[0] for v in judge(findings, rule) if v.passed and v.guess[0].start < v.guess[0].end}
+    passed = {v.sample.key: v.guess or () for v in judge(findings, rule._replace(sets=models.sets)) if v.passed}
     seconds = round(time.perf_counter() - started, 3)
     return passed, {"samples": len(samples), "passed": len(passed), "student_passes": passes, "seconds": seconds}
 
 
 def _look(video: LoadedVideo, samples: Group, looks: frozenset[str], by: Role) -> dict[str, Finding]:
-    spans = second_look.first_spans(video, samples, by)
-    columns: dict[str, Sequence[Span | float | None]] = {"span": spans}
+    sets = video.models.sets
+    answers = second_look.greedy(video, samples, by, sets)
+    columns: dict[str, Sequence[Any]] = {"spans": answers}
     if "agreement" in looks:
-        columns["agreement"] = second_look.agreement(video, samples, by)
+        columns["agreement"] = second_look.agreement(video, samples, by, sets)
     if "shift" in looks:
-        columns["shift"] = second_look.shift(video, samples, spans, by)
+        columns["shift"] = second_look.shift(video, samples, answers, by, sets)
     return {s.key: {look: column[at] for look, column in columns.items()} for at, s in enumerate(samples)}
 
 
@@ -115,6 +116,6 @@ class _Stores:
         teacher, hint = self._models.teacher_of(sample), self._models.hint if sample.spans else None
         if (teacher, hint) not in self._open:
             address = teacher.name if isinstance(teacher, ChatModel) else None  # its name alone could be any model's
-            protocol = [teacher.protocol(), second_look.DRAWS, address, *filter(None, [hint])]
+            protocol = [teacher.protocol(), second_look.DRAWS, address, hint, self._models.sets]
             self._open[teacher, hint] = ScoreStore(self._folder, "teacher_check", protocol, by_label=bool(hint))
         return self._open[teacher, hint]

@@ -105,7 +105,9 @@ def eligible(
     """Those that could be chosen, as far as can be told without a model. `looks` check the teacher with no label."""
     pool, dropped = [], Counter(dict.fromkeys(DROPPED, 0))
     for sample in samples:
-        unlabelled = not (sample.spans or looks or sample.confidence is not None) and "teacher_iou" in options.measures
+        unlabelled = (
+            not (sample.labelled or looks or sample.confidence is not None) and "teacher_iou" in options.measures
+        )
         reason = "faulty" if sample.problem else "unlabelled" if unlabelled else None if sample.path else "bad_video"
         if reason:
             dropped[reason] += 1

@@ -13,9 +13,8 @@ from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample
 from video_opd.distributed import world
 from video_opd.errors import VideoError
-from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.answers import answered
 from video_opd.grounding.rewards import SOLVED
-from video_opd.grounding.spans import best_match
 from video_opd.inference.answering import Reply, answer
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
@@ -51,7 +50,7 @@ class Scorer:
     def unreliable(self, candidate: Candidate) -> bool:
         options = self.options
         threshold = SOLVED if options.coupling else options.teacher_threshold if options.trpv else 0.0
-        judged_by_label = bool(candidate.sample.spans)
+        judged_by_label = candidate.sample.labelled
         return not candidate.sample.trusted or (judged_by_label and candidate.scores.get("teacher_iou", 1) < threshold)
 
     def lacking(self, group: CandidateGroup, measure: str) -> CandidateGroup:
@@ -64,7 +63,7 @@ class Scorer:
             for candidate, its in zip(group, scores, strict=True):
                 sample = candidate.sample
                 # With no label, the teacher's span stands for one, and the check's score for the teacher's IoU.
-                unlabelled = not sample.spans and sample.confidence is not None
+                unlabelled = not sample.labelled and sample.confidence is not None
                 candidate.scores = its | ({"teacher_iou": sample.confidence or 0.0} if unlabelled else {})
             if any(scores):
                 self.bad.record(group[0].sample, None)  # or a second run would try the bad videos alone, and stop
@@ -116,11 +115,11 @@ class Scorer:
         """The seeds leave out the run's own, so that every run can use the result."""
         k = self.options.teacher_predictions
         seeds = [f"{s.footage.path.name} {s.query} {index}" for s in samples for index in range(k)]
-        ious = _ious(answer(video, [s for s in samples for _ in range(k)], "teacher", self.temperature, seeds))
+        ious = self._ious(answer(video, [s for s in samples for _ in range(k)], "teacher", self.temperature, seeds))
         return [fmean(ious[start : start + k]) for start in range(0, len(ious), k)]
 
     def _student_iou(self, video: LoadedVideo, samples: Group) -> list[float]:
-        return _ious(answer(video, samples))
+        return self._ious(answer(video, samples))
 
     def _kl(self, video: LoadedVideo, samples: Group) -> list[float]:
         def divergence(reply: Reply) -> float:
@@ -128,6 +127,9 @@ class Scorer:
             return reverse_kl(*(each.log_probs([reply.branch], self.temperature) for each in sessions)).sum().item()
 
         return list(map(divergence, answer(video, samples)))
+
+    def _ious(self, replies: list[Reply]) -> list[float]:
+        return [reply.sample.fit(answered(reply.text, self.models.sets), self.models.sets) for reply in replies]
 
     def _keep(self, group: CandidateGroup, measured: CandidateGroup) -> None:
         new: dict[ScoreStore, list[tuple[Sample, float]]] = defaultdict(list)
@@ -151,9 +153,6 @@ class Scorer:
             protocol: list[object] = [model.protocol() for model in (student, teacher) if model]
             if teacher:
                 protocol += [self.temperature, self.options.teacher_predictions]
+            protocol += ["sets"] * self.models.sets
             self._stores[measure, teacher] = ScoreStore(self.folder, measure, protocol)
         return self._stores[measure, teacher]
-
-
-def _ious(replies: list[Reply]) -> list[float]:
-    return [best_match(parse_spans(r.text), r.sample.target, r.sample.best_of) for r in replies]

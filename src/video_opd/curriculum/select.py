@@ -55,13 +55,14 @@ def _row(candidate: Candidate, options: SelectionOptions, route_by: str) -> dict
     """The project's own data format. video_path lets the file be read from any folder."""
     s = candidate.sample
     row: dict[str, Any] = {"chosen": candidate.fate == "chosen", "video": s.video, "query": s.query}
-    row |= s.spans[0]._asdict() if len(s.spans) == 1 else {"spans": s.spans} if s.spans else {}
+    row |= s.label_cells()
     row |= {"clip_start": s.clip.start, "clip_end": s.clip.end} if s.clip else {}
-    row |= {"teacher_span": s.guess[0]} if s.guess else {}
+    row |= {} if s.guess is None else {"teacher_span": s.guess[0] if len(s.guess) == 1 else s.guess}
     row |= sorted(candidate.scores.items())
     if options.dbtp and not options.coupling:
         row["disagreement"] = disagreement(candidate, options)
     more = {route_by: s.route, "source": s.source, "duration": s.duration, "fps": s.frame_rate, "id": s.id}
+    more |= {"labelled_by": s.labelled_by}
     more |= {"best_of": s.best_of > 1 and s.best_of, "video_path": str(s.footage.path.absolute())}
     return row | {name: value for name, value in more.items() if value}
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from video_opd.data.samples import Sample
-from video_opd.grounding.spans import Span
+from video_opd.grounding.metrics import roc_area
+from video_opd.grounding.spans import Span, spans_from
 
-Finding = dict[str, Any]  # the teacher's greedy `span`, and the score of each look that was taken
+Finding = dict[str, Any]  # the teacher's greedy `spans`, and the score of each look that was taken
 
 LOOKS = {"agreement": ["agreement"], "shift": ["shift"], "both": ["agreement", "shift"], "label": [], "none": []}
 REASONS = {
@@ -30,15 +31,16 @@ class Rule(NamedTuple):
     label_threshold: float
     experts: Collection[str] = ()
     hinted: bool = False
+    sets: bool = False
 
     def looks(self, sample: Sample) -> frozenset[str]:
         """A teacher that is shown the label is judged as it will teach, and second looks would tell nothing."""
-        return frozenset(["span", *(() if self.hinted and sample.spans else LOOKS[self.kind])])
+        return frozenset(["spans", *(() if self.hinted and sample.spans else LOOKS[self.kind])])
 
 
 class Verdict(NamedTuple):
     sample: Sample
-    guess: tuple[Span, ...]
+    guess: tuple[Span, ...] | None
     score: float | None  # the lowest of the looks, whether or not they decided
     reason: str | None  # why it failed
 
@@ -52,11 +54,13 @@ def judge(findings: Sequence[tuple[Sample, Finding]], rule: Rule) -> list[Verdic
     # A teacher that takes one thing for another passes every look. Labels show that it does so for a query.
     witnesses: dict[tuple[str, str], list[bool]] = defaultdict(list)
     for verdict in verdicts:
-        if verdict.sample.spans and verdict.score is not None and verdict.score >= rule.threshold:
+        if verdict.sample.labelled and verdict.score is not None and verdict.score >= rule.threshold:
             witnesses[_topic(verdict.sample, rule)].append(verdict.passed)
     mistaken = {topic for topic, right in witnesses.items() if len(right) >= _WITNESSES and 2 * sum(right) < len(right)}
     return [
-        v._replace(reason="same query") if v.passed and not v.sample.spans and _topic(v.sample, rule) in mistaken else v
+        v._replace(reason="same query")
+        if v.passed and not v.sample.labelled and _topic(v.sample, rule) in mistaken
+        else v
         for v in verdicts
     ]
 
@@ -73,11 +77,17 @@ def summarize(verdicts: Sequence[Verdict], everything: Sequence[Verdict], rule: 
         "by_source": {source: _share(its) for source, its in sorted(by_source.items()) if source},
         "failed": {reason: len(failed[reason]) for reason in REASONS if failed[reason]},
         "examples": [
-            {"video": v.sample.video, "query": v.sample.query, "spans": v.guess, "score": v.score, "reason": reason}
+            {
+                "video": v.sample.video,
+                "query": v.sample.query,
+                "spans": v.guess or (),
+                "score": v.score,
+                "reason": reason,
+            }
             for reason in REASONS
             for v in failed[reason][:: 1 + len(failed[reason]) // _EXAMPLES]
         ],
-        "on_labels": _foretold([v for v in everything if v.sample.spans and v.score is not None], rule),
+        "on_labels": _foretold([v for v in everything if v.sample.labelled and v.score is not None], rule),
     }
 
 
@@ -86,8 +96,12 @@ def verdicts_of(samples: Sequence[Sample]) -> dict[str, Any]:
 
 
 def with_verdicts(samples: Sequence[Sample], stored: dict[str, Any]) -> list[Sample]:
-    each = ((sample, stored.get(sample.key, (False, None, ()))) for sample in samples)
-    return [replace(s, trusted=t, confidence=c, guess=tuple(Span(*span) for span in g)) for s, (t, c, g) in each]
+    each = ((sample, stored.get(sample.key, (False, None, None))) for sample in samples)
+    return [replace(s, trusted=t, confidence=c, guess=spans_from(g)) for s, (t, c, g) in each]
+
+
+def said(finding: Finding) -> tuple[Span, ...] | None:
+    return spans_from(finding["spans"])
 
 
 def describe(report: dict[str, Any]) -> str:
@@ -99,14 +113,14 @@ def describe(report: dict[str, Any]) -> str:
 
 
 def _verdict(sample: Sample, finding: Finding, rule: Rule) -> Verdict:
-    guess = (Span(*finding["span"]),) if finding["span"] else ()
+    guess = said(finding)
     scores = {look: finding[look] or 0.0 for look in LOOKS[rule.kind] if look in rule.looks(sample)}
     if rule.kind == "none":
         reason = None
-    elif not guess:
+    elif guess is None:
         reason = "no span"
-    elif sample.spans:
-        reason = "label" if sample.iou(guess) < rule.label_threshold else None
+    elif sample.labelled:
+        reason = "label" if sample.fit(guess, rule.sets) < rule.label_threshold else None
     else:
         reason = next(
             (look for look, score in scores.items() if score < rule.threshold), None if scores else "no label"
@@ -131,10 +145,5 @@ def _foretold(labelled: Sequence[Verdict], rule: Rule) -> dict[str, Any] | None:
         return None
     right, scores = [v.passed for v in labelled], [v.score or 0.0 for v in labelled]
     pairs = [(is_right, score >= rule.threshold) for is_right, score in zip(right, scores, strict=True)]
-    area = None
-    if len(set(right)) == 2:
-        from sklearn.metrics import roc_auc_score  # slow to import
-
-        area = float(roc_auc_score(right, scores))
     counts = {"wrong": right.count(False), "caught": pairs.count((False, False)), "lost": pairs.count((True, False))}
-    return {"samples": len(labelled), **counts, "auc": area}
+    return {"samples": len(labelled), **counts, "auc": roc_area(right, scores)}

@@ -6,8 +6,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from video_opd.data.annotations import read_annotations
+from video_opd.data.annotations import OWN_FORMATS, read_annotations
 from video_opd.data.finder import find_videos
+from video_opd.data.labels import joined, repeated
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import VideoError
 from video_opd.progress import progress
@@ -15,10 +16,16 @@ from video_opd.progress import progress
 _SLACK = 1.0  # seconds by which labels and files may differ unremarked; a sound track often runs that much longer
 
 
-def check(path: Path, videos: Path | None = None) -> dict[str, Any]:
+def check(path: Path, videos: Path | None = None, join_rows: bool = False) -> dict[str, Any]:
     """Videos are looked at only if `videos` is given."""
     name, samples = read_annotations(path)
+    samples = joined(samples) if join_rows else samples
     problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
+    for first, *rest in repeated(samples) if name in OWN_FORMATS else ():
+        remark = (
+            f"the same video and query as line {first.line}; each row is a sample, unless --join-rows makes them one"
+        )
+        problems.append((rest[0], remark, True))
     if videos is not None:
         problems += _video_problems(samples, find_videos(samples, path, videos))
     usable = [sample for sample in samples if not sample.problem]
@@ -29,6 +36,8 @@ def check(path: Path, videos: Path | None = None) -> dict[str, Any]:
         "samples": len(usable),
         "total": len(samples),
         "labelled": sum(sample.scorable for sample in usable),
+        "absent": sum(sample.absent for sample in usable),
+        "unlabelled": sum(not sample.scorable for sample in usable),
         "problems": [
             {"file": s.file or path.name, "line": s.line, "video": s.video, "message": message, "kept": kept}
             for s, message, kept in problems

@@ -6,11 +6,13 @@ Headers lie about length and rate, so every time here comes from presentation ti
 import math
 import re
 import struct
-from bisect import bisect_left, bisect_right
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import av
+import numpy as np
 
 from video_opd.errors import VideoError
 from video_opd.grounding.spans import Span
@@ -42,8 +44,8 @@ class Container:
     def __init__(self, path: Path, clip: Span | None) -> None:
         self.path = path
         self.damage: str | None = None  # the first sign that the file is not whole
-        self._stamps: list[float] = []  # every frame's time
-        self._needed: set[float] | None = None  # the times of the frames that may be shown; None for all
+        self._stamps = array("d")  # every frame's time
+        self._needed: np.ndarray | None = None  # the times of the frames that may be shown; None for all
         self._open()
         first = next(self._decode(), None)
         if first is None:
@@ -74,11 +76,16 @@ class Container:
     def close(self) -> None:
         self._file.close()
 
+    @property
+    def start(self) -> float:
+        """The file's own time at our 0."""
+        return self._start
+
     def frames_at(self, times: Sequence[float]) -> Iterator[Timed]:
         """For each of the ascending `times`: the frame on screen, and the time at which it appeared."""
-        if self._can_skip:
-            places = (bisect_left(self._stamps, self._start + time - _ROUNDING) for time in times)
-            self._needed = {stamp for place in places for stamp in self._stamps[max(0, place - 1) : place + 1]}
+        if self._can_skip and len(stamps := np.sort(self._stamps)):
+            places = stamps.searchsorted(self._start + np.array(times) - _ROUNDING)
+            self._needed = np.append(np.unique(stamps.take([places - 1, places], mode="clip")), np.inf)
         frames: Iterator[Timed] = iter(())
         shown = coming = None
         for index, wanted in enumerate(self._start + time for time in times):
@@ -129,7 +136,7 @@ class Container:
         """The keyframes' times and the end of the footage, from the packets alone."""
         for _ in self._seeks(self._start):
             keyframes, last, end, decoded = [], -math.inf, self._origin, -math.inf
-            self._stamps.clear()
+            del self._stamps[:]
             for packet in self._packets():
                 if not packet.size or packet.is_discard:  # the final flush, or cut by an edit list
                     continue
@@ -153,7 +160,6 @@ class Container:
                     break
             if keyframes and keyframes[0] <= self._start + _ROUNDING:
                 break
-        self._stamps.sort()
         stated_end = self._origin + (self._stream.duration or math.nan) * self._tick
         if last < stated_end < end:  # with reordered frames, a packet may carry another's duration
             end = stated_end
@@ -214,9 +220,8 @@ class Container:
     def _decode(self) -> Iterator[av.VideoFrame]:
         for packet in self._packets():
             if self._needed is not None and packet.pts is not None:
-                self._stream.codec_context.skip_frame = (
-                    "DEFAULT" if packet.pts * self._tick in self._needed else "NONREF"
-                )
+                is_needed = self._needed[self._needed.searchsorted(time := packet.pts * self._tick)] == time
+                self._stream.codec_context.skip_frame = "DEFAULT" if is_needed else "NONREF"
             try:
                 yield from self._stream.decode(packet if packet.size else None)
             except av.FFmpegError as error:

@@ -23,7 +23,7 @@ class FrameFolder:
     damage = None
 
     def __init__(self, path: Path, clip: Span | None, rate: float | None) -> None:
-        files = frames_in(path)
+        self.path, files = path, frames_in(path)
         if not files:
             raise VideoError(f"{path} is a folder, and holds no frames.")
         if not rate:

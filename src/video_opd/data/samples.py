@@ -2,15 +2,17 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from video_opd.errors import UserError, is_text
-from video_opd.grounding.spans import Span, best_match
+from video_opd.grounding.sets import matched, set_iou
+from video_opd.grounding.spans import Span, best_match, iou
 
 MAX_QUERY = 10_000  # characters
+BY_MODEL, BY_GUESS = "model:", "guess"  # what `labelled_by` begins with, for labels that are no person's
 
 
 class Footage(NamedTuple):
@@ -33,7 +35,7 @@ class Choice(NamedTuple):
 class Sample:
     video: str  # as the annotation file names it
     query: str
-    spans: tuple[Span, ...] = ()  # the labelled windows, counted from the clip's start; none if unlabelled
+    spans: tuple[Span, ...] = ()  # the labelled windows, counted from the clip's start
     clip: Span | None = None  # the part of the video that the model sees
     duration: float | None = None  # of what the model sees, as the file states it
     source: str = ""
@@ -48,26 +50,40 @@ class Sample:
     path: Path | None = None  # where the video was found
     fingerprint: str = ""  # of that video, when the job began
     repeat: int = 0  # how many earlier rows say just the same
-    # What the teacher check found.
-    guess: tuple[Span, ...] = ()  # the teacher's own answer
+    absent: bool = False  # labelled as not occurring; with neither this nor spans, it is unlabelled
+    labelled_by: str = ""
+    confidence: float | None = None  # of the model that labelled it, or of the teacher in its check
+    # What the teacher check found. An answer without spans says that the query does not occur.
+    guess: tuple[Span, ...] | None = None  # the teacher's own answer
     trusted: bool = True
-    confidence: float | None = None
-    own: tuple[Span, ...] = ()  # the student's answer, which teaches where the teacher failed
+    own: tuple[Span, ...] | None = None  # the student's answer, which teaches where the teacher failed
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.spans) or self.absent
 
     @property
     def target(self) -> tuple[Span, ...]:
         """The best that is known of when it happens."""
-        return self.spans or self.own or self.guess
+        return self.spans if self.labelled else (self.guess if self.own is None else self.own) or ()
 
     @property
     def rejected(self) -> bool:
         """It has no label, and the teacher failed its check."""
-        return not (self.spans or self.trusted)
+        return not (self.labelled or self.trusted)
 
     @property
     def key(self) -> str:
         """Tells it from the data's other samples, in any process, and wherever its row stands."""
-        said = (self.video, self.query, self.spans, self.clip, self.frame_rate, self.best_of, self.choice)
+        said = (
+            self.video,
+            self.query,
+            self.absent or self.spans,
+            self.clip,
+            self.frame_rate,
+            self.best_of,
+            self.choice,
+        )
         return hashlib.sha256(ascii((said, self.source, self.route, self.id, self.repeat)).encode()).hexdigest()[:24]
 
     @property
@@ -81,16 +97,34 @@ class Sample:
         return f"{self.video} in {self.file}" if self.file else self.video
 
     @property
+    def footage_name(self) -> str:
+        return f"{self.video_name} from {self.clip.start} to {self.clip.end} s" if self.clip else self.video_name
+
+    @property
     def where(self) -> str:
         return f"{self.file}, line {self.line}" if self.file else f"line {self.line}"
 
     @property
     def scorable(self) -> bool:
         """False for a sample that is simply unlabelled. One with a broken label counts, as a miss."""
-        return bool(self.spans or self.choice or self.problem)
+        return bool(self.labelled or self.choice or self.problem)
 
     def iou(self, predicted: Sequence[Span]) -> float:
         return best_match(predicted, self.spans, self.best_of)
+
+    def fit(
+        self, answer: Sequence[Span] | None, sets: bool, measure: Callable[[Span, Span], float] | None = None
+    ) -> float:
+        """How well an answer meets the target, from 0 to 1: as a set, or else by its first span. By default, in IoU."""
+        if not (answer and self.target):
+            return set_iou(answer, self.target)
+        if not sets or self.best_of > 1:
+            return best_match(answer, self.target, self.best_of, measure or iou)
+        return matched(answer, self.target, measure) if measure else set_iou(answer, self.target)
+
+    def label_cells(self) -> dict[str, object]:
+        """The label, as our own files hold it."""
+        return dict(self.spans[0]._asdict()) if len(self.spans) == 1 else {"spans": self.spans} if self.labelled else {}
 
 
 def check_queries(queries: Iterable[str]) -> None:

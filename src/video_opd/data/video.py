@@ -42,6 +42,7 @@ class Plan:
     even: bool = False
 
 
+Source = Container | FrameFolder
 Planner = Callable[[float, tuple[int, int]], Plan]  # from the video's duration and size
 
 
@@ -64,7 +65,7 @@ def read_video(
 
     def plan(duration: float, size: tuple[int, int]) -> Plan:
         rate = min(fps, 1000.0)  # no container tells frames apart more finely
-        _check_room(frame_count(duration, rate), size, path)
+        check_room(frame_count(duration, rate), size, path)
         return Plan(tuple(index / rate for index in range(frame_count(duration, rate))), size)
 
     return decode(Footage(Path(path), Span(*clip) if clip else None, frame_rate), [plan])[0]
@@ -75,7 +76,7 @@ def frame_count(duration: float, fps: float) -> int:
     return max(1, math.ceil(min(max(duration - 1e-3, 0) * fps, 1e15)))
 
 
-def open_footage(footage: Footage) -> Container | FrameFolder:
+def open_footage(footage: Footage) -> Source:
     path, clip, frame_rate = footage
     if path.is_dir():
         return FrameFolder(path, clip, frame_rate)
@@ -84,25 +85,31 @@ def open_footage(footage: Footage) -> Container | FrameFolder:
     return Container(path, clip)
 
 
+def duration_of(footage: Footage) -> float:
+    with closing(open_footage(footage)) as source:
+        return source.duration
+
+
 def decode(footage: Footage, planners: Sequence[Planner]) -> list[Video]:
     """Decodes once, and gives each planner its own frames. Only those frames are held in memory."""
     with closing(open_footage(footage)) as source:
         plans = [planner(source.duration, source.size) for planner in planners]
-        reels = {plan: _Reel(plan, source, footage.path) for plan in plans}
+        reels = {plan: _Reel(plan, source) for plan in plans}
         times = sorted({time for plan in plans for time in plan.times})
         for wanted, (shown, frame) in zip(times, source.frames_at(times), strict=True):
-            try:
-                for reel in reels.values():
-                    reel.offer(wanted, shown, frame)
-            except av.FFmpegError as error:
-                raise VideoError(f"{footage.path} has a frame that cannot be made RGB ({error.strerror}).") from None
-    if source.damage:
-        log.warning("%s is damaged or cut off: %s. Using what can be read.", footage.path, source.damage)
+            for reel in reels.values():
+                reel.offer(wanted, shown, frame)
+    warn_of_damage(source)
     videos = {plan: Video(reel.frames[: len(reel.times)], reel.times, source.duration) for plan, reel in reels.items()}
     return [videos[plan] for plan in plans]
 
 
-def _check_room(count: int, size: tuple[int, int], path: object) -> None:
+def warn_of_damage(source: Source) -> None:
+    if source.damage:
+        log.warning("%s is damaged or cut off: %s. Using what can be read.", source.path, source.damage)
+
+
+def check_room(count: int, size: tuple[int, int], path: object) -> None:
     if (needed := 3 * count * size[0] * size[1]) > 1e8 and needed > (free := psutil.virtual_memory().available):
         raise VideoError(
             f"{count:,} frames of {path} at {size[0]}×{size[1]} would take {needed / 1e9:,.0f} GB, and "
@@ -110,27 +117,38 @@ def _check_room(count: int, size: tuple[int, int], path: object) -> None:
         )
 
 
-class _Reel:
-    """Collects one plan's frames, scaled while they are still in the decoder's format."""
+class Scaler:
+    """Makes a source's frames upright RGB of one size. It scales them while they are still in the decoder's format."""
 
-    def __init__(self, plan: Plan, source: Container | FrameFolder, path: Path) -> None:
-        (width, height), quarter_turns = plan.size, source.quarter_turns
-        _check_room(len(plan.times), plan.size, path)
-        self.frames = np.empty((len(plan.times), height, width, 3), np.uint8)
-        self.times: list[float] = []
-        self._wanted, self._even, self._turns = set(plan.times), plan.even, quarter_turns
-        self._stored_size = (height, width) if quarter_turns % 2 else (width, height)
+    def __init__(self, source: Source, size: tuple[int, int]) -> None:
+        self._path, self._turns = source.path, source.quarter_turns
+        self._stored_size = size[::-1] if source.quarter_turns % 2 else size
         self._scaler, self._across = VideoReformatter(), -1 if source.mirrored else 1
         self._colours: dict[str, Any] = (
             {"dst_color_trc": _BT709, "dst_color_primaries": _BT709} if source.is_hdr else {}
         )
 
+    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
+        try:
+            rgb = self._scaler.reformat(
+                frame, *self._stored_size, "rgb24", interpolation="BICUBIC", threads=1, **self._colours
+            )
+        except av.FFmpegError as error:
+            raise VideoError(f"{self._path} has a frame that cannot be made RGB ({error.strerror}).") from None
+        return np.rot90(rgb.to_ndarray(), self._turns)[:, :: self._across]
+
+
+class _Reel:
+    """Collects one plan's frames."""
+
+    def __init__(self, plan: Plan, source: Source) -> None:
+        check_room(len(plan.times), plan.size, source.path)
+        self.frames = np.empty((len(plan.times), *plan.size[::-1], 3), np.uint8)
+        self.times: list[float] = []
+        self._wanted, self._even, self._scale = set(plan.times), plan.even, Scaler(source, plan.size)
+
     def offer(self, wanted: float, shown: float, frame: av.VideoFrame) -> None:
         time = wanted if self._even else shown
-        if wanted not in self._wanted or (self.times and time <= self.times[-1]):
-            return
-        rgb = self._scaler.reformat(
-            frame, *self._stored_size, "rgb24", interpolation="BICUBIC", threads=1, **self._colours
-        )
-        self.frames[len(self.times)] = np.rot90(rgb.to_ndarray(), self._turns)[:, :: self._across]
-        self.times.append(time)
+        if wanted in self._wanted and not (self.times and time <= self.times[-1]):
+            self.frames[len(self.times)] = self._scale(frame)
+            self.times.append(time)

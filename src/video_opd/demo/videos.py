@@ -1,6 +1,6 @@
-"""Short MP4 files in which coloured squares take turns, with their true spans."""
+"""MP4 files in which coloured squares come and go, with their true spans."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -22,6 +22,7 @@ COLOURS = {
     "white": (240, 240, 240),
 }
 _RATES = (6, 10, 12, 24, 25, 30)
+_LONG_RATE = 10
 _SQUARE = 44
 
 
@@ -34,10 +35,36 @@ def make_videos(folder: Path, name: str, count: int, seed: int) -> list[dict[str
         cuts = [0, *sorted(rng.sample(range(1, SECONDS), 3)), SECONDS]
         events = list(zip(rng.sample(list(COLOURS), 4), pairwise(cuts), strict=True))
         rate = rng.choice(_RATES)
-        frames = (frame for colour, (start, end) in events for frame in _drift(colour, end - start, rate, rng))
+        frames = (frame for colour, (start, end) in events for frame in _drift(colour, (end - start) * rate, rng))
         write_video(folder / video, frames, rate)
         rows += [{"video": video, "query": f"the {c} square", "start": s, "end": e} for c, (s, e) in events]
     return rows
+
+
+def make_footage(
+    folder: Path, video: str, seconds: float, counts: Mapping[str, int], seed: int, longest: float = 12.0
+) -> list[dict[str, Any]]:
+    """A video in which each colour comes `counts` times, for 2 s or more. Returns a sample for every colour."""
+    rng, frames = Random(f"{video} {seed}"), round(seconds * _LONG_RATE)
+    colours = [colour for colour, count in counts.items() for _ in range(count)]
+    rng.shuffle(colours)
+    lengths = [round(2 * (longest / 2) ** rng.random() * _LONG_RATE) for _ in colours]
+    # A colour that comes twice in a row has a pause between, or it would be one event.
+    pauses = [2 * _LONG_RATE * (one == other) for one, other in pairwise([None, *colours])]
+    cuts = sorted(rng.randrange(frames - sum(lengths) - sum(pauses) + 1) for _ in colours)
+    events, taken = [], 0
+    for colour, length, pause, cut in zip(colours, lengths, pauses, cuts, strict=True):
+        taken += pause + length
+        events.append((colour, cut + taken - length, cut + taken))
+
+    def pictures() -> Iterator[np.ndarray]:
+        for (_, _, since), (colour, start, end) in pairwise([(None, 0, 0), *events, (None, frames, frames)]):
+            yield from _drift(None, start - since, rng)
+            yield from _drift(colour, end - start, rng)
+
+    write_video(folder / video, pictures(), _LONG_RATE)
+    spans = {c: [[start / _LONG_RATE, end / _LONG_RATE] for its, start, end in events if its == c] for c in COLOURS}
+    return [{"video": video, "query": f"the {colour} square", "spans": its} for colour, its in spans.items()]
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, crf: int = 23) -> None:
@@ -52,10 +79,10 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, crf: int = 
         file.mux(stream.encode())
 
 
-def _drift(colour: str, seconds: int, rate: int, rng: Random) -> Iterable[np.ndarray]:
+def _drift(colour: str | None, frames: int, rng: Random) -> Iterable[np.ndarray]:
     ends = [[rng.randrange(SIDE - _SQUARE + 1) for _ in "xy"] for _ in range(2)]
     background = rng.randrange(10, 50)
-    for x, y in np.linspace(ends[0], ends[1], seconds * rate).astype(int):
+    for x, y in np.linspace(ends[0], ends[1], frames).astype(int):
         frame = np.full((SIDE, SIDE, 3), background, np.uint8)
-        frame[y : y + _SQUARE, x : x + _SQUARE] = COLOURS[colour]
+        frame[y : y + _SQUARE, x : x + _SQUARE] = COLOURS[colour] if colour else background
         yield frame

@@ -48,11 +48,19 @@ def map_videos(
     bad: BadVideos,
 ) -> Generator[tuple[Group, Result | VideoError]]:
     """Every video's result, in order, on every rank."""
+
+    def attempt(group: Group, video: Loaded | VideoError) -> Result | VideoError:
+        try:
+            return video if isinstance(video, VideoError) else work(group, video)
+        except VideoError as error:  # a long video is still being read
+            bad.record(group[0], error)
+            return error
+
     width = _VIDEOS_A_TURN * world.size() if world.size() > 1 else 1
     turns = [list(groups[at : at + width]) for at in range(0, len(groups), width)]
     with closing(deal(turns, cost, load, workers, bad)) as shares, progress(title, len(groups)) as advance:
         for turn, share in zip(turns, shares, strict=True):
-            mine = {g[0].key: video if isinstance(video, VideoError) else work(g, video) for g, video in share}
+            mine = {group[0].key: attempt(group, video) for group, video in share}
             results = {key: result for theirs in world.gather(mine) for key, result in theirs.items()}
             judge_together(bad)
             for group in turn:

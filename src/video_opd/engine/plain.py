@@ -34,10 +34,10 @@ class PlainSession(Session):
             inputs["logits_to_keep"] = len(answer)
         return self.network(**inputs, use_cache=False).logits[0, -len(answer) :]
 
-    def _answer(self, queries: list[str], temperature: float, rngs: list[Random]) -> list[list[int]]:
+    def _answer(self, queries: list[str], temperature: float, rngs: list[Random | None]) -> list[list[int]]:
         def choose(_: Tensor, logits: Tensor) -> Tensor:
             only = torch.full_like(logits, -torch.inf)
-            only[0, self.vocabulary.choose(logits, temperature, [rngs[0].random()])] = 0
+            only[0, self.vocabulary.choose(logits, temperature, rngs)] = 0
             return only
 
         inputs = self._followed_by(self.prompter.question(queries[0]))

@@ -18,6 +18,7 @@ from video_opd.models.model import Model
 
 T = TypeVar("T")
 Temperature = float | Sequence[float]  # for all branches, or for each
+Seeds = Sequence[str | None]  # None is for a greedy answer, in the same passes as the sampled ones
 Loss = Callable[[slice, Tensor], Tensor]  # of a slice of the branches, from their `log_probs`
 
 LOGITS_AT_ONCE = {"cpu": 1 << 25, "cuda": 1 << 26}
@@ -40,9 +41,10 @@ class Session(ABC):
         self._model, self._revision, self.trains = model, model.revision, train
         self.passes = 0  # over the video's tokens
 
-    def answer(self, queries: Sequence[str], temperature: float = 0, seeds: Sequence[str] = ()) -> list[Branch]:
+    def answer(self, queries: Sequence[str], temperature: float = 0, seeds: Seeds = ()) -> list[Branch]:
         """One answer for each entry; repeat a query for more. Sampling takes a seed for each."""
-        asked = list(zip(queries, map(Random, seeds if temperature else queries), strict=True))
+        rngs = [None if seed is None else Random(seed) for seed in seeds] if temperature else [None] * len(queries)
+        asked = list(zip(queries, rngs, strict=True))
         with self._running():
             answers = [
                 answer
@@ -118,7 +120,7 @@ class Session(ABC):
         """For a session whose branches stop their gradient at the prefix."""
 
     @abstractmethod
-    def _answer(self, queries: list[str], temperature: float, rngs: list[Random]) -> list[list[int]]: ...
+    def _answer(self, queries: list[str], temperature: float, rngs: list[Random | None]) -> list[list[int]]: ...
 
     @abstractmethod
     def _logits(self, branches: Sequence[Branch]) -> Tensor: ...

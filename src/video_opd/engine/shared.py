@@ -63,13 +63,13 @@ class SharedSession(Session):
         ]
         return self._head(torch.cat(hidden) if len(hidden) > 1 else hidden[0])
 
-    def _answer(self, queries: list[str], temperature: float, rngs: list[Random]) -> list[list[int]]:
+    def _answer(self, queries: list[str], temperature: float, rngs: list[Random | None]) -> list[list[int]]:
         rows, each = self._rows([Branch(query, ()) for query in queries]), iter(rngs)
         return [
             answer for row in rows for answer in self._decode(row, temperature, [*islice(each, len(row.predictors))])
         ]
 
-    def _decode(self, row: Row, temperature: float, rngs: list[Random]) -> list[list[int]]:
+    def _decode(self, row: Row, temperature: float, rngs: list[Random | None]) -> list[list[int]]:
         memory = Decoder(self._prefix, row.visible)
         hidden = self._run(row.tokens, row.positions, memory)[to_device(row.predictors, self._device)]
         positions, live = row.positions[row.predictors], list(range(len(rngs)))
@@ -80,7 +80,7 @@ class SharedSession(Session):
         )
         answers: list[list[int]] = [[] for _ in live]
         while True:
-            tokens = self.vocabulary.choose(self._next_logits(hidden), temperature, [rngs[i].random() for i in live])
+            tokens = self.vocabulary.choose(self._next_logits(hidden), temperature, [rngs[i] for i in live])
             for index, token in zip(live, tokens, strict=True):
                 answers[index].append(token)
             going = [place for place, token in enumerate(tokens) if token != self.vocabulary.ends[0]]

@@ -9,15 +9,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from video_opd.config.model import ModelOptions
 from video_opd.config.settings import warn_of_idle
 from video_opd.data.annotations import Files, annotation_files, load_samples, named
-from video_opd.data.loading import BadVideos, Group
+from video_opd.data.labels import SLACK, arranged
+from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.devices import pick_device, pick_dtype
 from video_opd.distributed import world
 from video_opd.distributed.videos import identify
 from video_opd.errors import UserError, VideoError
+from video_opd.evaluation.config import EvalOptions
 from video_opd.evaluation.folder import Answers, EvalFolder
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.score import scorable
@@ -26,9 +27,8 @@ from video_opd.files import claimed
 from video_opd.formats import SCORES
 from video_opd.grounding.choices import CHOICE_PROMPT
 from video_opd.identity import Videos
-from video_opd.inference.answering import answer
-from video_opd.inference.model_set import ModelSet, load_model
-from video_opd.inference.video import LoadedVideo
+from video_opd.inference.finding import Finder, Found
+from video_opd.inference.model_set import load_model
 from video_opd.models.source import ModelSource, weights_hash
 from video_opd.outputs import PathLike
 from video_opd.version import ANSWERS_AS_IN, VERSION
@@ -41,21 +41,24 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns the scores, in percent. With `out`, it also writes them and the predictions there, and a
     second call goes on from where the first stopped."""
-    options = ModelOptions(**settings)
-    warn_of_idle(options.idle_settings() + options.changed("answer_format"), "in this evaluation")
-    with world.joined(pick_device(options.runtime.device)):
+    options = EvalOptions(**settings)
+    warn_of_idle(options.idle_settings(), "in this evaluation")
+    with world.joined(pick_device(options.model.runtime.device)):
         return _evaluate(model, data, videos, Path(out).expanduser() if out else None, options)
 
 
 def _evaluate(
-    model: PathLike, data: Files, videos: PathLike | None, out: Path | None, options: ModelOptions
+    model: PathLike, data: Files, videos: PathLike | None, out: Path | None, options: EvalOptions
 ) -> dict[str, Any]:
-    samples = scorable(load_samples(data, videos), data)
-    if asks_questions(samples) and options.inputs.prompt is None:  # a model's own prompt asks for a span
-        options = options.model_copy(update={"prompt": CHOICE_PROMPT})
-    askable = {index: s for index, s in enumerate(samples) if s.video and s.query and (s.spans or s.choice)}
+    samples = scorable(arranged(load_samples(data, videos), options.rows), data)
+    if asks_questions(samples):
+        warn_of_idle(options.changed("window confidence min_confidence"), "for multiple-choice questions")
+        changes = {"window": None, "confidence": "none", "min_confidence": None}
+        # A model's own prompt asks for a span.
+        options = options.model_copy(update=changes | {"prompt": options.model.inputs.prompt or CHOICE_PROMPT})
+    askable = {index: s for index, s in enumerate(samples) if s.video and s.query and (s.labelled or s.choice)}
     bad = BadVideos(by_video(askable.values()))
-    source = ModelSource(os.fspath(model), options)
+    source = ModelSource(os.fspath(model), options.model)
     protocol = _protocol(source, data, samples, options)
     found = identify(samples)
     with world.held_once(_folder(out, protocol, found, [source.name, *annotation_files(data)])) as folder:
@@ -66,13 +69,14 @@ def _evaluate(
             log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
 
         if waiting := {index: sample for index, sample in askable.items() if index not in answers and sample.path}:
-            for new in _answer(load_model(source, options), waiting, bad):
+            for new in _answer(source, options, waiting, bad):
                 answers |= new
                 if folder:
                     folder.add(new)
 
         predictions = [_prediction(sample, answers.get(index), bad) for index, sample in enumerate(samples)]
         scores = SCORES.stamped({**summarize(predictions), "protocol": protocol})
+        _warn_of_long_videos(source, options, answers)
         for remark in scores["remarks"]:
             log.warning("%s", remark)
         if folder:
@@ -90,34 +94,47 @@ def _folder(
         yield EvalFolder(out, protocol, videos, inputs) if out else None
 
 
-def _answer(models: ModelSet, samples: dict[int, Sample], bad: BadVideos) -> Iterator[Answers]:
-    """Video by video."""
-    index_of = {sample.key: index for index, sample in samples.items()}
-
-    def work(group: Group, video: LoadedVideo) -> Answers:
-        return {index_of[reply.sample.key]: (reply.text, video.duration) for reply in answer(video, group)}
-
-    for _, answers in models.map_videos("Evaluating", by_video(samples.values()), work, bad):
-        if not isinstance(answers, VideoError):
-            yield answers
+def _answer(source: ModelSource, options: EvalOptions, samples: dict[int, Sample], bad: BadVideos) -> Iterator[Answers]:
+    """Video by video. Benchmarks are scored on one look, so it searches only when it is told to."""
+    index_of, sureness = {sample.key: index for index, sample in samples.items()}, options.sureness
+    finder = Finder(load_model(source, options.model), sureness.confidence, bool(options.model.inputs.window))
+    for group, found in finder.map_videos("Evaluating", by_video(samples.values()), finder.find, bad):
+        if not isinstance(found, VideoError):
+            kept = (each.kept(sureness.min_confidence).surest_first() for each in found)
+            yield {index_of[sample.key]: each for sample, each in zip(group, kept, strict=True)}
 
 
-def _prediction(sample: Sample, answered: tuple[str, float | None] | None, bad: BadVideos) -> Prediction:
-    if answered is None:
+def _prediction(sample: Sample, found: Found | None, bad: BadVideos) -> Prediction:
+    if found is None:
         reason = f"{sample.where}: {sample.problem}" if sample.problem else bad.reasons.get(sample.video)
         return Prediction(sample, "failed", error=reason)
-    return Prediction.from_answer(replace(sample, duration=sample.duration or answered[1]), answered[0])
+    sample = replace(sample, duration=sample.duration or found.duration)
+    if sample.choice:
+        return Prediction.from_answer(sample, found.answer)
+    answer, status, spans, confidences, confidence, *_ = found
+    return Prediction(sample, status, answer, spans, confidences=confidences, confidence=confidence)
 
 
-def _protocol(model: ModelSource, data: Files, samples: Sequence[Sample], options: ModelOptions) -> dict[str, Any]:
+def _warn_of_long_videos(model: ModelSource, options: EvalOptions, answers: Answers) -> None:
+    window, is_given = model.own_window, options.model.inputs.window is not None
+    if window and not is_given and any((found.duration or 0) > SLACK * window for found in answers.values()):
+        log.warning(
+            "The model was trained on %g s at a time. To score a search of longer videos, give --window.", window
+        )
+
+
+def _protocol(model: ModelSource, data: Files, samples: Sequence[Sample], options: EvalOptions) -> dict[str, Any]:
     """What a score depends on. The same model gives very different figures under other settings."""
+    runtime = options.model.runtime
     return {
         "model": model.name,
         "model_hash": weights_hash(model.name),
         "data": named(data),
         "data_hash": digest(samples),
         **model.spec.protocol(),
-        "dtype": str(pick_dtype(options.runtime.dtype, pick_device(options.runtime.device))).removeprefix("torch."),
+        "window": options.model.inputs.window or None,
+        **options.sureness.model_dump(),
+        "dtype": str(pick_dtype(runtime.dtype, pick_device(runtime.device))).removeprefix("torch."),
         "answers_as_in": ANSWERS_AS_IN,
         "versions": {"video-opd": VERSION} | {name: version(name) for name in ("transformers", "torch", "av")},
     }

@@ -12,13 +12,14 @@ from video_opd.evaluation.predictions import Prediction
 from video_opd.files import append_jsonl, read_log, write_json, write_jsonl
 from video_opd.formats import EVALUATION, INPUTS, PREDICTIONS
 from video_opd.identity import Identity, Videos, some_of
+from video_opd.inference.finding import Found
 from video_opd.outputs import PathLike, guard, is_stamped
 
 log = logging.getLogger(__name__)
 
 _FILES = ("protocol.json", "videos.json", "answers.partial.jsonl", "predictions.jsonl", "timelens.jsonl", "scores.json")
 
-Answers = dict[int, tuple[str, float | None]]  # by the sample's index: the answer, and the video's duration
+Answers = dict[int, Found]  # by the sample's index
 
 
 class EvalFolder:
@@ -31,7 +32,7 @@ class EvalFolder:
         self._stored = ours = _identity(protocol, videos)
         if any(read_log(self._log)) or self._predictions.exists() or self._scores.exists():
             known = INPUTS.read(self._inputs)["videos"] if self._inputs.exists() else None
-            self._stored = _identity(EVALUATION.read(self._header), known)
+            self._stored = _identity({"confidence": protocol["confidence"]} | EVALUATION.read(self._header), known)
         if differing := ours.differences(self._stored):
             raise UserError(f"{path} holds an evaluation that differs in {', '.join(differing)}. Give another --out.")
         self._changed = set(ours.changed_videos(self._stored))
@@ -45,7 +46,7 @@ class EvalFolder:
         if stale := {name for row in rows if (name := samples[row["index"]].video_name) in self._changed}:
             log.warning("Videos have changed or gone, and their earlier answers do not count: %s.", some_of(stale))
         rows = [row for row in rows if samples[row["index"]].video_name not in stale]
-        answers = {row["index"]: (row["answer"], row.get("duration")) for row in rows}
+        answers = {row["index"]: Found.read(row) for row in rows}
         # In this order, a kill leaves no stale answer under a new fingerprint.
         EVALUATION.write(self._header, self._protocol)
         write_jsonl(self._log, _log_rows(answers))
@@ -78,4 +79,4 @@ def _identity(protocol: dict[str, Any], videos: Videos | None) -> Identity:
 
 
 def _log_rows(answers: Answers) -> Iterable[dict[str, Any]]:
-    return ({"index": index, "answer": answer, "duration": length} for index, (answer, length) in answers.items())
+    return ({"index": index, **found._asdict()} for index, found in answers.items())

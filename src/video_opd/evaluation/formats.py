@@ -60,12 +60,12 @@ def _from_table(path: Path) -> PredictionFile:
     except UserError:
         table = None
     predictions, faults = table_predictions(path, table) if table else ([], [])
-    if not any(prediction.spans or prediction.answer or prediction.status == "reversed" for prediction in predictions):
+    if not any(prediction.spans or prediction.answer or prediction.status != "unparsed" for prediction in predictions):
         raise UserError(
             f"{path} holds no predictions in a known format: rows of video, query and either answer, spans, or start "
             "and end; or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
         )
-    return PredictionFile("table", predictions, any(prediction.sample.spans for prediction in predictions), faults)
+    return PredictionFile("table", predictions, any(prediction.sample.labelled for prediction in predictions), faults)
 
 
 def _format_of(row: Any, key: str | None) -> str | None:
@@ -96,6 +96,8 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
         best_of=max(1, int(cells.time(row.get("best_of", 1)))),
         file=cells.name(row.get("file")),
         line=int(cells.time(row.get("line", 0))),
+        absent=row.get("absent") is True if stored_by_us else cells.says_none(row.get("labels")),
+        labelled_by=cells.name(row.get("labels_by")),
     )
     if stored_by_us and "correct" in row:
         categories = {name: cells.text(value) for name, value in row["categories"].items()}
@@ -103,9 +105,11 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
     if stored_by_us and row.get("status") in STATUSES:
         sample.path = Path(cells.name(row["video_path"])) if row.get("video_path") else None
         sample.frame_rate = cells.time(row["fps"]) if row.get("fps") else None
-        sample.problem = None if sample.scorable else "it has no readable label"
+        sample.problem = None if sample.scorable or "labelled_by" in row else "it has no readable label"
         option = row.get("option") if row["status"] == "ok" else None
-        yield Prediction(sample, row["status"], row.get("answer"), _spans(row.get("spans")), option, row.get("error"))
+        found = Prediction(sample, row["status"], row.get("answer"), _spans(row.get("spans")), option, row.get("error"))
+        found.confidences, found.confidence = [*map(cells.time, row.get("confidences", ()))], row.get("confidence")
+        yield found
     else:
         yield _spans_or_answer(sample, row, "spans", "answer")
 

@@ -9,9 +9,9 @@ from video_opd.data.samples import Sample
 from video_opd.formats import PREDICTIONS
 from video_opd.grounding.answers import read_answer
 from video_opd.grounding.choices import match_option
+from video_opd.grounding.sets import Pair
 from video_opd.grounding.spans import Span, iou
 
-# Every status but "ok" is a miss.
 UNPARSED = ("unparsed", "absent", "reversed")  # an answer that gives no span or option
 STATUSES = ("ok", *UNPARSED, "failed", "missing")  # failed: a bad video or sample; missing: not in the file
 
@@ -25,6 +25,8 @@ class Prediction:
     option: int | None = None
     error: str | None = None
     stated: Sequence[Span] = ()  # a file's spans whose first is reversed; only the scores for sets take them
+    confidences: Sequence[float] = ()  # of the spans
+    confidence: float | None = None  # of the whole answer
 
     @classmethod
     def from_answer(cls, sample: Sample, answer: str) -> Self:
@@ -35,14 +37,29 @@ class Prediction:
         return cls(sample, verdict, answer, spans)
 
     @classmethod
-    def from_spans(cls, sample: Sample, spans: Sequence[Span], answer: str | None = None) -> Self:
+    def from_spans(cls, sample: Sample, spans: Sequence[Span] | None, answer: str | None = None) -> Self:
+        """An empty list says that the query does not occur, unless it stands for an answer that could not be read."""
         if spans and spans[0].start <= spans[0].end:
             return cls(sample, "ok", answer, spans)
-        return cls(sample, "reversed" if spans else "unparsed", answer, stated=spans)
+        says_none = spans is not None and (not answer or read_answer(answer).verdict == "absent")
+        return cls(sample, "reversed" if spans else "absent" if says_none else "unparsed", answer, stated=spans or ())
+
+    @property
+    def pair(self) -> Pair:
+        """For the scores for sets."""
+        said = self.spans or self.stated or (() if self.status == "absent" else None)
+        return said, self.sample.spans if self.sample.labelled else None
+
+    @property
+    def is_miss(self) -> bool:
+        """It gives no span and no option, and is not right to."""
+        return self.status != "ok" and not (self.status == "absent" and self.sample.absent)
 
     @property
     def score(self) -> float:
         """The IoU, or for a question whether the option is the right one."""
+        if self.sample.absent:
+            return float(self.status == "absent")
         choice = self.sample.choice
         return float(self.option == choice.correct) if choice else self.sample.iou(self.spans)
 
@@ -56,10 +73,10 @@ class Prediction:
             row |= {"spans": self.spans, "iou": self.score, "labels": s.spans}
         extras = {"error": self.error, "clip": s.clip, "duration": s.duration, "source": s.source, "id": s.id}
         extras |= {"best_of": s.best_of > 1 and s.best_of, "file": s.file, "line": s.line}
-        extras |= {
-            "video_path": str(s.path.absolute()) if s.path else None,
-            "fps": s.frame_rate,
-        }  # for the report's frames
+        extras |= {"absent": s.absent, "labels_by": s.labelled_by}
+        # For the report's frames.
+        extras |= {"video_path": str(s.path.absolute()) if s.path else None, "fps": s.frame_rate}
+        row |= {} if self.confidence is None else {"confidences": self.confidences, "confidence": self.confidence}
         return row | {name: value for name, value in extras.items() if value}
 
     def timelens_row(self) -> dict[str, Any]:

@@ -10,16 +10,17 @@ from typing import Any
 
 from video_opd.data.annotations import Files, named, read_each_file
 from video_opd.data.finder import folders_of, video_id
+from video_opd.data.labels import joined, repeated
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.formats import PredictionFile, read_predictions
 from video_opd.evaluation.predictions import Prediction
-from video_opd.evaluation.summary import difference, summarize
+from video_opd.evaluation.summary import are_sets, difference, summarize
 
 log = logging.getLogger(__name__)
 
 
-def score(paths: Sequence[Path], data: Files | None = None) -> dict[str, Any]:
+def score(paths: Sequence[Path], data: Files | None = None, join_rows: bool = False) -> dict[str, Any]:
     """One file's scores; or for two, `first`, `second` and their `difference`."""
     files = [read_predictions(path) for path in paths]
     for path, file in zip(paths, files, strict=True):
@@ -30,10 +31,13 @@ def score(paths: Sequence[Path], data: Files | None = None) -> dict[str, Any]:
         if file.faults:
             log.warning("%d records of %s cannot be read, such as %s.", len(file.faults), path, file.faults[0])
     samples = [s for part in read_each_file(data) for s in part] if data else _own_samples(paths, files)
+    if join_rows:
+        samples, files = joined(samples), [file._replace(predictions=_joined(file.predictions)) for file in files]
     if data:
         scorable(samples, data)
     matched = [_matched(path, file, samples) for path, file in zip(paths, files, strict=True)]
-    results = [{"format": file.format, **summarize(each)} for file, each in zip(files, matched, strict=True)]
+    sets = are_sets(*matched)
+    results = [{"format": file.format, **summarize(each, sets)} for file, each in zip(files, matched, strict=True)]
     for path, file, each, result in zip(paths, files, matched, results, strict=True):
         if not file.labelled and all(tuple(p.spans) == p.sample.spans != () for p in each):
             result["remarks"].append("Every prediction is exactly its label. Are these the labels?")
@@ -41,17 +45,30 @@ def score(paths: Sequence[Path], data: Files | None = None) -> dict[str, Any]:
             log.warning("%s: %s", path, remark)
     if len(results) == 1:
         return results[0]
-    return {"first": results[0], "second": results[1], "difference": difference(*matched)}
+    return {"first": results[0], "second": results[1], "difference": difference(matched[0], matched[1], sets)}
 
 
 def scorable(samples: Sequence[Sample], files: Files) -> list[Sample]:
     data = named(files)
     kept = [sample for sample in samples if sample.scorable]
-    if not any(sample.spans or sample.choice for sample in kept):
+    if not any(sample.labelled or sample.choice for sample in kept):
         raise UserError(f"{data} has no labels to score against. Add start and end, or see `video-opd check`.")
     if len(kept) < len(samples):
         log.warning("Leaving out %d samples of %s that have no label.", len(samples) - len(kept), data)
     return kept
+
+
+def _joined(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """Rows of one video and query as one set, such as a table with a row for each span."""
+    of, alike = {id(p.sample): p for p in predictions}, repeated(p.sample for p in predictions)
+    whole = []
+    for rows in alike:
+        parts = [of.pop(id(sample)) for sample in rows]
+        spans = list(dict.fromkeys(span for part in parts for span in part.spans))
+        whole.append(
+            Prediction.from_spans(*joined(rows), spans) if spans else replace(parts[-1], sample=joined(rows)[0])
+        )
+    return [*of.values(), *whole]
 
 
 def _own_samples(paths: Sequence[Path], files: Sequence[PredictionFile]) -> list[Sample]:

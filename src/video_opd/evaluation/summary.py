@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from video_opd.data.samples import Sample
+from video_opd.data.samples import BY_GUESS, BY_MODEL, Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import UNPARSED, Prediction
+from video_opd.evaluation.ranking import ranking
 from video_opd.grounding.metrics import Columns, grounding_columns, intervals, means
-from video_opd.grounding.sets import set_scores
+from video_opd.grounding.sets import set_iou, set_scores
 
 _LENGTHS = {  # each bin's upper end, in seconds; the moments' are QVHighlights'
     "video_length": {"up to 30 s": 30, "30 s to 2 min": 120, "2 to 10 min": 600, "over 10 min": np.inf},
@@ -23,13 +24,15 @@ _EXAMPLES = 3  # of each kind of miss
 def asks_questions(samples: Sequence[Sample]) -> bool:
     """Whether these are multiple-choice questions, and not queries to ground."""
     questions = any(sample.choice for sample in samples)
-    if questions and any(sample.spans for sample in samples):
+    if questions and any(sample.labelled for sample in samples):
         raise UserError("The data mixes multiple-choice questions with queries to ground. Give them separately.")
     return questions
 
 
-def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
-    columns, videos = _columns(predictions), _videos(predictions)
+def summarize(predictions: Sequence[Prediction], sets: bool = False) -> dict[str, Any]:
+    """The scores for sets come where labels or answers are sets, or with `sets`."""
+    sets = sets or are_sets(predictions)
+    columns, videos = _columns(predictions, sets), _videos(predictions)
     statuses = Counter(prediction.status for prediction in predictions)
     parts: dict[str, dict[tuple[int, str], list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, prediction in enumerate(predictions):
@@ -38,11 +41,9 @@ def summarize(predictions: Sequence[Prediction]) -> dict[str, Any]:
     return {
         "samples": len(predictions),
         "videos": len(set(videos) - {""}),
-        "unparsed": sum(statuses[status] for status in UNPARSED),
         "failed": statuses["failed"],
         "missing": statuses["missing"],
-        **_scores(columns, videos),
-        **_set_scores(predictions),
+        **overall(predictions, sets),
         "by": {
             aspect: {
                 label: {"samples": len(rows), **_scores({n: c[rows] for n, c in columns.items()}, videos[rows])}
@@ -69,32 +70,37 @@ def remarks(predictions: Sequence[Prediction]) -> list[str]:
     if 2 * (late := sum(end > 1.1 * duration + 1 for end, duration in timed)) > len(timed):
         kinds = "like frames, milliseconds or percent"
         found.append(f"{late} of {len(timed)} spans lie past the video's end, {kinds}. Times are scored as seconds.")
+    for origin, what in ((BY_MODEL, "a model's"), (BY_GUESS, "guesses that a query is absent")):
+        if count := sum(prediction.sample.labelled_by.startswith(origin) for prediction in predictions):
+            found.append(f"{count} of the {len(predictions)} labels are {what}, and may be wrong.")
     return found
 
 
-def overall(predictions: Sequence[Prediction]) -> dict[str, Any]:
-    unparsed = sum(prediction.status in UNPARSED for prediction in predictions)
-    return {"unparsed": unparsed, **_scores(_columns(predictions), _videos(predictions))}
+def overall(predictions: Sequence[Prediction], sets: bool) -> dict[str, Any]:
+    scores = _scores(_columns(predictions, sets), _videos(predictions))
+    more = set_scores([prediction.pair for prediction in predictions]) if sets else {}
+    more |= {"confidence": ranked} if (ranked := ranking(predictions)) else {}
+    return {"unparsed": sum(p.is_miss and p.status in UNPARSED for p in predictions), **scores, **more}
 
 
-def difference(first: Sequence[Prediction], second: Sequence[Prediction]) -> dict[str, Any]:
+def difference(first: Sequence[Prediction], second: Sequence[Prediction], sets: bool) -> dict[str, Any]:
     """Second minus first, on the same samples. Each resample draws the same videos for both."""
-    before, after = _columns(first), _columns(second)
+    before, after = _columns(first, sets), _columns(second, sets)
     return _scores({name: after[name] - before[name] for name in before}, _videos(first))
 
 
-def _set_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
+def are_sets(*files: Sequence[Prediction]) -> bool:
     """DiDeMo's windows are no set, but its labellers' opinions of one moment."""
-    pairs = [(p.spans or p.stated, p.sample.spans) for p in predictions]
-    are_sets = any(len(spans) > 1 for pair in pairs for spans in pair)
-    return set_scores(pairs) if are_sets and all(p.sample.best_of == 1 for p in predictions) else {}
+    every = [prediction for file in files for prediction in file]
+    found = any(p.sample.absent or max(len(p.spans or p.stated), len(p.sample.spans)) > 1 for p in every)
+    return found and all(p.sample.best_of == 1 for p in every)
 
 
-def _columns(predictions: Sequence[Prediction]) -> Columns:
+def _columns(predictions: Sequence[Prediction], sets: bool) -> Columns:
     scores = [prediction.score for prediction in predictions]
     if asks_questions([prediction.sample for prediction in predictions]):
         return {"accuracy": np.array(scores)}
-    return grounding_columns(scores)
+    return grounding_columns(scores) | ({"set_iou": np.array([set_iou(*p.pair) for p in predictions])} if sets else {})
 
 
 def _videos(predictions: Sequence[Prediction]) -> np.ndarray:
@@ -123,9 +129,9 @@ def _parts_of(sample: Sample) -> Iterator[tuple[str, int, str]]:
 def _examples(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
     seen: Counter[str] = Counter()
     examples = []
-    for p in predictions:
+    for p in (p for p in predictions if p.is_miss):
         seen[p.status] += 1
-        if p.status != "ok" and seen[p.status] <= _EXAMPLES:
+        if seen[p.status] <= _EXAMPLES:
             detail = str(p.error or p.answer or "")[:300]
             examples.append({"status": p.status, "video": p.sample.video, "query": p.sample.query, "detail": detail})
     return examples

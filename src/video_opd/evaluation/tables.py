@@ -10,6 +10,7 @@ from typing import Any
 from video_opd.data.annotations import Rows, cells
 from video_opd.data.annotations.columns import recognise
 from video_opd.data.annotations.rows import sample_from
+from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.answers import parse_spans
@@ -43,7 +44,7 @@ def table_predictions(path: Path, table: Rows) -> tuple[list[Prediction], list[s
             faults.append(f"line {line}: {error}")
     # Times that mostly say what the answer says were read from it, and are no labels.
     if not labels and _mostly(_alike(p.spans, p.sample.spans) for p in predictions if p.sample.spans):
-        predictions = [replace(p, sample=replace(p.sample, spans=())) for p in predictions]
+        predictions = [replace(p, sample=replace(p.sample, spans=(), absent=False)) for p in predictions]
     return predictions, faults
 
 
@@ -103,7 +104,7 @@ def _prediction(row: Row, guesses: Columns, labels: Columns, mark: str | None) -
     own = {name: value for name, value in row.items() if name not in guesses}
     sample = sample_from(own, mark)
     if not guesses:
-        return Prediction.from_spans(replace(sample, spans=()), sample.spans)
+        return _taken_from(replace(sample, spans=(), absent=False), sample)
     about = {column.name: own[column.name] for field, column in recognise(tuple(own)).items() if field not in _TIMES}
     if times := {rest: row.get(name) for name, rest in labels.items() if rest}:
         sample = sample_from(about | times, mark)
@@ -112,7 +113,11 @@ def _prediction(row: Row, guesses: Columns, labels: Columns, mark: str | None) -
     if not times and not isinstance(said, list | dict):
         return Prediction.from_answer(sample, cells.name(said))
     times = {name: without_confidences(value) for name, value in (times or {"spans": said}).items()}
-    return Prediction.from_spans(sample, sample_from(about | times, mark).spans)
+    return _taken_from(sample, sample_from(about | times, mark))
+
+
+def _taken_from(sample: Sample, read: Sample) -> Prediction:
+    return Prediction.from_spans(sample, read.spans if read.labelled else None)
 
 
 def _spans_in(value: Any) -> list[Span]:

@@ -81,6 +81,7 @@ _REWORDED = [
     (re.compile(rf"(?<=\d:\d\d) \({TIME}\)"), ""),  # "00:03 (3s)"
     (re.compile(r"\bstart(?:ing)? and end(?:ing)? times\b[^\d.\n]{0,40}"), "between "),
 ]
+_NOTHING = ("[]", "none", "null", "n/a", "json\n[]")
 _MAX_CONTEXT = 48
 
 
@@ -104,6 +105,15 @@ def parse_spans(text: str) -> list[Span]:
     return read_answer(text).spans
 
 
+def answered(text: str, sets: bool = True) -> tuple[Span, ...] | None:
+    """No spans if the answer is that the event does not occur, and None if it is no answer at all.
+
+    Without `sets`, an answer is one span: its first.
+    """
+    spans, verdict = read_answer(text)
+    return tuple(spans if sets else spans[:1]) if spans or (sets and verdict == "absent") else None
+
+
 def read_answer(text: str) -> Reading:
     if len(text) > MAX_ANSWER:
         return Reading([], "unparsed")
@@ -120,7 +130,7 @@ def read_answer(text: str) -> Reading:
         found = []
     spans = [each.span for each in found if not _is_denied(text, each, denied.get(bisect_left(ends, each.at + 1)))]
     if not spans:
-        return Reading([], "absent" if denied or text in ("[]", "none", "null") else "unparsed")
+        return Reading([], "absent" if denied or text.rstrip(".") in _NOTHING else "unparsed")
     if spans[0].start > spans[0].end:
         return Reading([], "reversed")
     return Reading([span for span in dict.fromkeys(spans) if span.start <= span.end], "ok")

@@ -3,9 +3,17 @@
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 THRESHOLDS = (0.3, 0.5, 0.7)
-METRICS = {"r@0.3": "R@0.3", "r@0.5": "R@0.5", "r@0.7": "R@0.7", "miou": "mIoU", "accuracy": "accuracy"}
+METRICS = {
+    "r@0.3": "R@0.3",
+    "r@0.5": "R@0.5",
+    "r@0.7": "R@0.7",
+    "miou": "mIoU",
+    "set_iou": "set IoU",
+    "accuracy": "accuracy",
+}
 FEW_VIDEOS = 10  # below this, resampling them gives intervals that are too narrow
 _RESAMPLES = 1000
 
@@ -38,3 +46,12 @@ def intervals(columns: Columns, videos: Sequence[Hashable]) -> dict[str, list[fl
     totals = np.array([sums @ times_drawn for times_drawn in draws])
     bounds = np.percentile(100 * totals[:, 1:] / totals[:, :1], [2.5, 97.5], axis=0)
     return dict(zip(columns, bounds.T.tolist(), strict=True))
+
+
+def roc_area(right: ArrayLike, scores: ArrayLike) -> float | None:
+    """The chance that a right answer scores above a wrong one. It takes both kinds."""
+    if len(np.unique(right)) < 2:
+        return None
+    from sklearn.metrics import roc_auc_score  # slow to import
+
+    return float(roc_auc_score(right, scores))

@@ -23,7 +23,7 @@ def wasserstein(span: Span, label: Span, duration: float) -> float:
     return math.exp(-distance / (label.end - label.start))
 
 
-REWARDS: dict[str, Callable[[Span, Span, float], float]] = {
+REWARDS: dict[str, Callable[..., float]] = {
     "iou": lambda span, label, duration: iou(span, label),
     "aligned-iou": aligned_iou,
     "wasserstein": wasserstein,

@@ -10,6 +10,27 @@ class Span(NamedTuple):
     start: float
     end: float
 
+    @property
+    def length(self) -> float:
+        return self.end - self.start
+
+    def moved(self, seconds: float) -> "Span":
+        return Span(round(self.start + seconds, 6), round(self.end + seconds, 6))
+
+
+def spans_from(stored: Sequence[Sequence[float]] | None) -> tuple[Span, ...] | None:
+    """As they come back from JSON."""
+    return None if stored is None else tuple(Span(*pair) for pair in stored)
+
+
+def extent(spans: Sequence[Span]) -> Span:
+    return Span(min(span.start for span in spans), max(span.end for span in spans))
+
+
+def shared(a: Span, b: Span) -> Span | None:
+    both = Span(max(a.start, b.start), min(a.end, b.end))
+    return both if both.start < both.end else None
+
 
 def iou(a: Span, b: Span) -> float:
     """Intersection over union. An empty or reversed span overlaps nothing."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from video_opd.data.samples import Sample
-from video_opd.engine.session import Branch
+from video_opd.engine.session import Branch, Seeds
 from video_opd.grounding.choices import write_question
 from video_opd.inference.video import LoadedVideo
 
@@ -23,7 +23,7 @@ def answer(
     samples: Sequence[Sample],
     by: Role = "student",
     temperature: float = 0,
-    seeds: Sequence[str] = (),
+    seeds: Seeds = (),
 ) -> list[Reply]:
     """A reply for each entry, greedy at temperature 0. Repeat a sample, each time with another seed, for more."""
     asked: dict[object, list[int]] = defaultdict(list)

@@ -15,6 +15,7 @@ from video_opd.distributed.sharding import can_shard, shard_teacher
 from video_opd.distributed.videos import costs, map_videos
 from video_opd.engine.prefill import load_models
 from video_opd.errors import UserError, VideoError
+from video_opd.grounding.spans import Span, extent
 from video_opd.inference.video import LoadedVideo
 from video_opd.models.model import Model, Placement
 from video_opd.models.source import ModelSource, shared_vocabulary
@@ -34,6 +35,14 @@ class ModelSet:
     reference: Model | None = None
     workers: int = 0  # threads that load videos ahead
     hint: str | None = None  # how teachers are shown each sample's moment in training
+
+    @property
+    def sets(self) -> bool:
+        """Whether the job takes labels and answers as sets. The student decides, since it is to write them."""
+        return self.student.prompter.spec.sets
+
+    def moments(self, spans: Sequence[Span]) -> Sequence[Span]:
+        return spans if self.sets else spans[:1]
 
     def has_teacher(self, sample: Sample) -> bool:
         return bool(self.teacher) or sample.route in self.experts
@@ -65,7 +74,7 @@ class ModelSet:
         zooms = {(self.teacher_of(s), s.target): None for s in taught if s.target and hinted and self.hint == "zoom"}
         plans: list[Planner] = [
             *(model.prompter.plan for model in models),
-            *(partial(cast(Model, m).prompter.zoom, s[0]) for m, s in zooms),
+            *(partial(cast(Model, m).prompter.zoom, extent(self.moments(s))) for m, s in zooms),
         ]
         videos = decode(samples[0].footage, plans)
         whole, close = dict(zip(models, videos, strict=False)), dict(zip(zooms, videos[len(models) :], strict=True))

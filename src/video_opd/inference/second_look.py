@@ -3,58 +3,113 @@
 Neither look needs a label. Neither sees a model that takes one thing for another, since that agrees with itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from video_opd.data.samples import Sample
-from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.answers import answered
+from video_opd.grounding.sets import set_iou
 from video_opd.grounding.spans import Span, iou
 from video_opd.inference.answering import Role, answer
 from video_opd.inference.video import LoadedVideo
 from video_opd.inputs.windows import Window, moved_windows
 
 DRAWS = 8
-_TELLING = 0.5  # a move shows an answer that stays where it was only if it leaves the span less IoU than this
+_TELLING = 0.5  # a move shows an answer that stays where it was only if it leaves the spans less IoU than this
 _MOST_WINDOWS = 32  # to choose among
 
-
-def first_spans(
-    video: LoadedVideo, samples: Sequence[Sample], by: Role, temperature: float = 0, seeds: Sequence[str] = ()
-) -> list[Span | None]:
-    return [next(iter(parse_spans(reply.text)), None) for reply in answer(video, samples, by, temperature, seeds)]
+Spans = tuple[Span, ...]
+Said = Spans | None  # as `answered` gives it
 
 
-def agreement(video: LoadedVideo, samples: Sequence[Sample], by: Role) -> list[float]:
+class Moved(NamedTuple):
+    """Both in the moved video's time."""
+
+    expected: Spans
+    said: Said
+
+
+class Sure(NamedTuple):
+    """A greedy answer, and how well it survived: the lowest of the looks that were taken, from 0 to 1."""
+
+    text: str
+    confidences: list[float]  # of each of its spans
+    confidence: float | None  # of all that it says, which may be "none"
+
+
+def with_confidence(video: LoadedVideo, samples: Sequence[Sample], looks: Collection[str]) -> list[Sure]:
+    """The further answers are drawn in the greedy one's passes, so `agreement` costs no pass over the video."""
+    each = 1 + DRAWS * ("agreement" in looks)
+    seeds = [f"{s.query} again {draw}" if draw else None for s in samples for draw in range(each)]
+    texts = [
+        r.text for r in answer(video, [s for s in samples for _ in range(each)], "student", float(each > 1), seeds)
+    ]
+    if not looks:
+        return [Sure(text, [], None) for text in texts]
+    answers = list(map(answered, texts))
+    firsts = answers[::each]
+    moves = moved(video, samples, firsts, "student") if "shift" in looks else [None] * len(samples)
+    found = []
+    for at, (first, move) in enumerate(zip(firsts, moves, strict=True)):
+        seconds = [(first or (), answers[at * each + 1 : (at + 1) * each])] if each > 1 else []
+        seconds += [(move.expected, [move.said])] if move else []
+        scores = [[fmean(_best(span, other) for other in others) for span in spans] for spans, others in seconds]
+        whole = min((fmean(set_iou(spans, other) for other in others) for spans, others in seconds), default=0.0)
+        lowest = [min(its) for its in zip(*scores, strict=True)] or [0.0] * len(first or ())
+        inside = [
+            round(score, 3) * (span.start < video.duration) for span, score in zip(first or (), lowest, strict=True)
+        ]
+        found.append(Sure(texts[at * each], inside, 0.0 if first is None or 0 in inside else round(whole, 3)))
+    return found
+
+
+def greedy(video: LoadedVideo, samples: Sequence[Sample], by: Role, sets: bool) -> list[Said]:
+    return [answered(reply.text, sets) for reply in answer(video, samples, by)]
+
+
+def agreement(video: LoadedVideo, samples: Sequence[Sample], by: Role, sets: bool) -> list[float]:
     """Of eight answers at temperature 1, the highest mean IoU of one with the other seven."""
     seeds = [f"{s.footage.path.name} {s.query} again {draw}" for s in samples for draw in range(DRAWS)]
-    spans = first_spans(video, [sample for sample in samples for _ in range(DRAWS)], by, 1.0, seeds)
-    return [_consensus(spans[at : at + DRAWS]) for at in range(0, len(spans), DRAWS)]
+    replies = answer(video, [sample for sample in samples for _ in range(DRAWS)], by, 1.0, seeds)
+    answers = [answered(reply.text, sets) for reply in replies]
+    return [_consensus(answers[at : at + DRAWS]) for at in range(0, len(answers), DRAWS)]
 
 
-def shift(video: LoadedVideo, samples: Sequence[Sample], spans: Sequence[Span | None], by: Role) -> list[float | None]:
-    """The IoU of each span, moved, with the answer on the moved video. One window serves all the spans that it holds.
+def shift(
+    video: LoadedVideo, samples: Sequence[Sample], answers: Sequence[Said], by: Role, sets: bool
+) -> list[float | None]:
+    """The IoU of each answer, moved, with the answer on the moved video.
 
-    A span that covers most of the video cannot move far enough to tell, and gets None.
+    Spans that cover most of the video cannot move far enough to tell, and get None.
     """
-    inside = [span if span and span.start < min(span.end, video.duration) else None for span in spans]
-    scores: list[float | None] = [None if span else 0.0 for span in inside]
-    if not (waiting := {place: span for place, span in enumerate(inside) if span}):
-        return scores
+    each = zip(answers, moved(video, samples, answers, by, sets), strict=True)
+    return [set_iou(*move) if move else None if is_inside(first, video) else 0.0 for first, move in each]
+
+
+def moved(
+    video: LoadedVideo, samples: Sequence[Sample], answers: Sequence[Said], by: Role, sets: bool = True
+) -> list[Moved | None]:
+    """One window serves all the answers that it holds."""
+    found: list[Moved | None] = [None] * len(answers)
+    if not (waiting := {place: spans or () for place, spans in enumerate(answers) if is_inside(spans, video)}):
+        return found
     model = video.models.student if by == "student" else video.models.teacher_of(samples[0])
     windows = moved_windows(video.videos[model], model.prompter.geometry.group)
     for window, places in cover(windows[:: 1 + len(windows) // _MOST_WINDOWS], waiting):
-        moved = video.window(window)
-        for place, found in zip(places, first_spans(moved, [samples[place] for place in places], by), strict=True):
-            scores[place] = _overlap(window.inward(waiting[place]), found)
-        moved.close()
-    return scores
+        shown = video.window(window)
+        for place, said in zip(places, greedy(shown, [samples[place] for place in places], by, sets), strict=True):
+            found[place] = Moved(window.all_inward(waiting[place]), said)
+        shown.close()
+    return found
 
 
-def cover(windows: Sequence[Window], spans: dict[int, Span]) -> list[tuple[Window, list[int]]]:
-    """Few windows, each with the spans that it is to test. Of equals, it takes the nearest to a third."""
+def cover(windows: Sequence[Window], answers: dict[int, Spans]) -> list[tuple[Window, list[int]]]:
+    """Few windows, each with the answers that it is to test. Of equals, it takes the nearest to a third."""
     suited = {}
-    for place, span in spans.items():
-        if telling := {w for w in windows if w.inward(span) and _overlap(span, w.inward(span)) < _TELLING}:
+    for place, spans in answers.items():
+        holding = (window for window in windows if window.holds(spans))
+        if telling := {w for w in holding if not spans or set_iou(spans, w.all_inward(spans)) < _TELLING}:
             suited[place] = telling
     chosen = []
     while suited:
@@ -64,10 +119,14 @@ def cover(windows: Sequence[Window], spans: dict[int, Span]) -> list[tuple[Windo
     return chosen
 
 
-def _consensus(spans: Sequence[Span | None]) -> float:
-    others = ((span, [*spans[:at], *spans[at + 1 :]]) for at, span in enumerate(spans))
-    return max(fmean(_overlap(span, other) for other in rest) for span, rest in others)
+def is_inside(spans: Said, video: LoadedVideo) -> bool:
+    return spans is not None and all(span.start < min(span.end, video.duration) for span in spans)
 
 
-def _overlap(one: Span | None, other: Span | None) -> float:
-    return iou(one, other) if one and other else 0.0
+def _consensus(answers: Sequence[Said]) -> float:
+    others = ((one, [*answers[:at], *answers[at + 1 :]]) for at, one in enumerate(answers))
+    return max(fmean(set_iou(one, other) for other in rest) for one, rest in others)
+
+
+def _best(span: Span, others: Said) -> float:
+    return max((iou(span, other) for other in others or ()), default=0.0)

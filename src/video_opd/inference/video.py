@@ -34,7 +34,7 @@ class LoadedVideo:
     prefixes: dict[Teacher, Any] = field(default_factory=dict)
     _sessions: dict[object, Any] = field(default_factory=dict)
     # A video and its windows share these.
-    _features: dict[Teacher, dict[int, Tensor]] = field(default_factory=lambda: defaultdict(dict))
+    features: dict[Teacher, dict[int, Tensor]] = field(default_factory=lambda: defaultdict(dict))
     _passes: Counter[str] = field(default_factory=lambda: Counter(student_passes=0, teacher_passes=0))
 
     def __post_init__(self) -> None:
@@ -52,8 +52,12 @@ class LoadedVideo:
 
     def window(self, window: Window) -> "LoadedVideo":
         """With the samples whose moments it holds, in its own time. Samples with no known moment all stay."""
+
+        def inward(spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
+            return spans and (window.all_inward(spans) or None)
+
         samples = [
-            replace(s, spans=_inward(window, s.spans), guess=_inward(window, s.guess), own=_inward(window, s.own))
+            replace(s, spans=window.all_inward(s.spans), guess=inward(s.guess), own=inward(s.own))
             for s in self.samples
             if window.holds(s.target)
         ]
@@ -80,7 +84,7 @@ class LoadedVideo:
         if (key := (model, sample.target)) not in self._sessions:
             for earlier in [earlier for earlier in self._sessions if isinstance(earlier, tuple)]:
                 self._end(earlier)
-            shown = self.zooms.get(key) or marked(self.videos[model], sample.target[0])
+            shown = self.zooms.get(key) or marked(self.videos[model], *self.models.moments(sample.target))
             self._sessions[key] = self._open(model, model.prepare(shown))
         return self._sessions[key]
 
@@ -89,7 +93,7 @@ class LoadedVideo:
         others have read the video or a window of it."""
         for key in list(self._sessions):
             self._end(key)
-        self.prefixes, self.videos, self.zooms, self._features = {}, {}, {}, {}
+        self.prefixes, self.videos, self.zooms, self.features = {}, {}, {}, {}
         return self._passes
 
     def _open(self, model: Teacher, prefix: Any) -> Any:
@@ -97,12 +101,8 @@ class LoadedVideo:
             return prefix  # a server has read it already
         is_student = model is self.models.student
         again = self.windows or (self.hinted and not is_student)
-        return prefill(model, prefix, self.trains and is_student, self._features[model] if again else None)
+        return prefill(model, prefix, self.trains and is_student, self.features[model] if again else None)
 
     def _end(self, key: object) -> None:
         whose = "student_passes" if key is self.models.student else "teacher_passes"
         self._passes[whose] += self._sessions.pop(key).passes
-
-
-def _inward(window: Window, spans: Sequence[Span]) -> tuple[Span, ...]:
-    return tuple(filter(None, map(window.inward, spans)))

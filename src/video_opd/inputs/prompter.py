@@ -20,7 +20,7 @@ from video_opd.config.model import InputSpec
 from video_opd.data.samples import Sample
 from video_opd.data.video import Plan, Video, open_footage
 from video_opd.errors import UserError, VideoError
-from video_opd.grounding.prompts import QUERY, THINKING
+from video_opd.grounding.prompts import DESCRIBE, QUERY, THINKING
 from video_opd.grounding.spans import Span
 from video_opd.inputs.geometry import Geometry
 from video_opd.inputs.windows import around
@@ -138,7 +138,7 @@ class Prompter:
         # Text that spells a control token is tokenized in two parts, so that it stays text.
         cuts = [0, *(match.start() + 1 for match in self._control.finditer(query)), len(query)]
         pieces = [self._joint]
-        for index, text in enumerate(self._prompt.split(QUERY)):
+        for index, text in enumerate([self.spec.describe_prompt] if query == DESCRIBE else self._prompt.split(QUERY)):
             if index:
                 first, *rest = (query[start:end] for start, end in pairwise(cuts))
                 pieces[-1] += first

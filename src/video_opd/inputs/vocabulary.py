@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from random import Random
 
 import torch
 from torch import Tensor
@@ -24,18 +25,21 @@ class Vocabulary:
         """In fp32. All ways to stop count as one, so models that stop differently still agree on when."""
         return self._scores(logits, temperature).log_softmax(-1)
 
-    def choose(self, logits: Tensor, temperature: float, draws: Sequence[float]) -> list[int]:
-        """A token for each row: the likeliest at temperature 0, else the one that its draw in [0, 1) hits.
+    def choose(self, logits: Tensor, temperature: float, rngs: Sequence[Random | None]) -> list[int]:
+        """A token for each row: the likeliest at temperature 0 or with no generator, else the one that its draw hits.
 
-        Draws come from the caller, so an answer does not depend on what else is in the batch.
+        Each row has its own generator, so an answer does not depend on what else is in the batch.
         """
-        if temperature == 0:
+        draws = [rng.random() if rng and temperature else -1.0 for rng in rngs]
+        if max(draws, default=-1) < 0:
             check, chosen = self._allowed(logits, 1).max(-1)
         else:
             cumulative = self._scores(logits, temperature).softmax(-1).double().cumsum_(-1)
             check = cumulative[:, -1]
             aims = to_device(draws, logits.device, torch.float64) * check
             chosen = torch.searchsorted(cumulative, aims[:, None], right=True)[:, 0]
+            if min(draws) < 0:
+                chosen = chosen.where(aims >= 0, self._allowed(logits, 1).argmax(-1))
         tokens = chosen.where(check.isfinite(), -1).tolist()  # the one wait for the device, to see who has ended
         if -1 in tokens:
             raise UserError("The model's output is not finite. If training made it so, lower --learning-rate.")

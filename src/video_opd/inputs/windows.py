@@ -39,14 +39,11 @@ class Window(NamedTuple):
             return None
         return Span(round(max(start, 0.0), 6), round(min(end, self.length), 6))
 
+    def all_inward(self, spans: Sequence[Span]) -> tuple[Span, ...]:
+        return tuple(filter(None, map(self.inward, spans)))
+
     def holds(self, spans: Sequence[Span]) -> bool:
         return all(map(self.inward, spans))
-
-    def outward(self, span: Span) -> list[Span]:
-        """A span of the window in the video's time. It has two pieces if it lies across the video's end."""
-        start, end = (self.start + min(max(time, 0.0), self.length) for time in span)
-        pieces = [(start, min(end, self.duration)), (max(start - self.duration, 0.0), end - self.duration)]
-        return [Span(round(start, 6), round(end, 6)) for start, end in pieces if end - start > 1e-6]
 
 
 def moved_windows(video: Video, group: int) -> list[Window]:
@@ -62,11 +59,12 @@ def around(span: Span, duration: float) -> Window:
     return Window(start, min(span.end + margin, duration) - start, duration)
 
 
-def marked(video: Video, span: Span) -> Video:
-    """With a red border on the frames inside the span, or else on the nearest."""
+def marked(video: Video, *spans: Span) -> Video:
+    """With a red border on the frames inside each span, or else on the nearest."""
     frames, times = video.frames.copy(), np.array(video.times)
-    away = np.maximum(span.start - _ROUNDING - times, times - span.end + _ROUNDING)
+    aways = (np.maximum(span.start - _ROUNDING - times, times - span.end + _ROUNDING) for span in spans)
+    inside = np.any([away <= max(0.0, away.min()) for away in aways], axis=0)
     width = max(1, min(frames.shape[1:3]) // 16)
-    for frame in (frames[place] for place in np.flatnonzero(away <= max(0.0, away.min()))):
+    for frame in (frames[place] for place in np.flatnonzero(inside)):
         frame[:width] = frame[-width:] = frame[:, :width] = frame[:, -width:] = _MARK
     return Video(frames, video.times, video.duration)

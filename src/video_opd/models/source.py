@@ -43,9 +43,10 @@ class ModelSource:
             stored, generation = self._read(SPEC_FILE), self._read("generation_config.json")
         stored = INPUT_SPEC.opened(stored, name)
         try:
-            self.spec = (InputSpec(**stored) if stored else fallback or InputSpec()).overridden_by(options.inputs)
+            own = InputSpec(**stored) if stored else fallback or InputSpec()
         except UserError as error:
             raise UserError(f"In {SPEC_FILE} of {name}: {error}") from None
+        self.spec, self.own_window = own.overridden_by(options.inputs), own.window
         if getattr(self.processor, "video_processor", None) is None:
             raise UserError(f"{name} takes no video. Give a video language model, such as Qwen3-VL.")
         self.tokenizer = self.processor.tokenizer
@@ -112,7 +113,7 @@ class ModelSource:
             network.generation_config = generation
         generation.to_json_file(folder / "generation_config.json")
         as_trained(self.processor, self.spec, self.prompter.geometry).save_pretrained(folder)
-        INPUT_SPEC.write(folder / SPEC_FILE, self.spec.model_dump())
+        INPUT_SPEC.write(folder / SPEC_FILE, self.spec.stored())
 
     def blank(self) -> Any:
         """The network with shapes and no weights."""

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.answers import answered
 from video_opd.grounding.prompts import is_well_formed
 from video_opd.grounding.rewards import REWARDS
-from video_opd.grounding.spans import best_match
 from video_opd.objectives.imitation import EXACT, teacher_term
 from video_opd.objectives.losses import policy_gradient
 from video_opd.objectives.method import Answer, Objective
@@ -38,14 +37,12 @@ def grpo(
 
 def span_reward(name: str, format_reward: float, answer: Answer) -> float:
     text, sample, duration, spec = answer
-    spans = parse_spans(text)
-    bonus = format_reward * is_well_formed(text, spec.answer_format, spec.thinking) if spans else 0.0
+    spans = answered(text, spec.sets)
+    well_formed = spans is not None and is_well_formed(text, spec.answer_format, spec.thinking, spec.sets)
     if name not in REWARDS:
-        return own_reward(name)(answer) + bonus
-    return (
-        best_match(spans, sample.spans, sample.best_of, lambda span, label: REWARDS[name](span, label, duration))
-        + bonus
-    )
+        return own_reward(name)(answer) + format_reward * well_formed
+    measure = None if name == "iou" else partial(REWARDS[name], duration=duration)
+    return sample.fit(spans, spec.sets, measure) + format_reward * well_formed
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:

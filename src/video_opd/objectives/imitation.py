@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.answers import answered
 from video_opd.grounding.rewards import SOLVED
 from video_opd.objectives.losses import cross_entropy, forward_kl, jensen_shannon, reverse_kl, sampled_reverse_kl
 from video_opd.objectives.method import Answer, Objective
@@ -57,4 +57,4 @@ def op_fkd() -> list[Objective]:
 
 def _is_solved(answer: Answer) -> bool:
     """Coupling spends nothing on an answer that is good already."""
-    return answer.sample.iou(parse_spans(answer.text)) >= SOLVED
+    return answer.sample.fit(answered(answer.text, answer.spec.sets), answer.spec.sets) >= SOLVED

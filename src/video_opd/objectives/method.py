@@ -78,10 +78,10 @@ class Objective:
 
     def teaches(self, sample: Sample) -> bool:
         if self.answers == "own":
-            return bool(sample.own)
-        if ("teacher" in self.needs and not sample.trusted) or (self.answers == "teacher" and not sample.guess):
+            return sample.own is not None
+        if ("teacher" in self.needs and not sample.trusted) or (self.answers == "teacher" and sample.guess is None):
             return False
-        return self.samples != "unlabelled" if sample.spans else "labels" not in self.needs
+        return self.samples != "unlabelled" if sample.labelled else "labels" not in self.needs
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ _OFFERED: dict[str, Callable[[Answer], Any]] = {
     "answer": lambda a: a.text,
     "spans": lambda a: parse_spans(a.text),
     "labels": lambda a: list(a.sample.spans),
+    "absent": lambda a: a.sample.absent,
     "query": lambda a: a.sample.query,
     "video": lambda a: a.sample.video,
     "duration": lambda a: a.duration,

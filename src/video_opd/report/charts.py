@@ -65,6 +65,22 @@ def pools(rounds: list[dict[str, Any]]) -> str:
     return picture(figure)
 
 
+def ranking(rows: list[dict[str, Any]]) -> str:
+    """Precision against the share kept, with a point for each confidence."""
+    figure = Figure(figsize=(7, 2.9), layout="constrained")
+    panel = figure.subplots()
+    for row in rows:
+        curve, area = row["confidence"]["curve"], row["confidence"]["auc"]
+        label = row["name"].replace("$", r"\$") + ("" if area is None else f" (ROC area {area:.2f})")
+        panel.plot(
+            [p["kept"] for p in curve], [p["precision"] for p in curve], marker="o", markersize=3, label=" " + label
+        )
+    panel.set(xlim=(0, 102), ylim=(0, 104))
+    _plain(panel, "share of the spans kept, the surest first, %", "precision at IoU 0.5, %")
+    figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    return picture(figure)
+
+
 def picture(figure: Figure) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None})

@@ -14,6 +14,8 @@ from video_opd.data.samples import Footage
 from video_opd.data.video import Plan, decode
 from video_opd.errors import VideoError
 from video_opd.evaluation.predictions import Prediction
+from video_opd.evaluation.summary import are_sets
+from video_opd.grounding.sets import set_iou
 from video_opd.report.sources import Answers
 
 STRIPS = 60  # more would make the page slow to write and heavy to send
@@ -26,10 +28,13 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
     student = max(reversed(test), key=lambda answers: (answers.role == "after", answers.role == "before"))
     teacher = next((answers for answers in test if answers.role == "teacher" and answers is not student), None)
     others: Sequence[Prediction | None] = teacher.predictions if teacher else [None] * len(student.predictions)
+    sets = are_sets(*(answers.predictions for answers in test))
+
+    def score(prediction: Prediction | None) -> float:
+        return 0 if not prediction else set_iou(*prediction.pair) if sets else prediction.score
+
     # Among equal failures, those that the teacher gets right come first: they are the ones to be learned.
-    pairs = sorted(
-        zip(student.predictions, others, strict=True), key=lambda p: (p[0].score, -p[1].score if p[1] else 0)
-    )
+    pairs = sorted(zip(student.predictions, others, strict=True), key=lambda p: (score(p[0]), -score(p[1])))
     worst = list(islice(dict.fromkeys(p.sample.footage for p, _ in pairs if p.sample.path), STRIPS))
     with ThreadPoolExecutor(4) as pool:
         films = {footage: film for footage, film in zip(worst, pool.map(_film, worst), strict=True) if film}
@@ -40,9 +45,17 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
         footage = s.footage if s.path else None
         duration = films[footage][1] if footage and footage in films else s.duration
         said = ours.error or ours.answer or ""
-        answers = [[p.spans[:1], round(p.score, 3)] for p in (ours, theirs) if p]
+        answers = [[p.pair[0] if sets else p.spans[:1] or None, round(score(p), 3)] for p in (ours, theirs) if p]
         rows.append(
-            [s.video, s.query, said[:_LONGEST_ANSWER], duration, footage and numbers.get(footage), s.spans, answers]
+            [
+                s.video,
+                s.query,
+                said[:_LONGEST_ANSWER],
+                duration,
+                footage and numbers.get(footage),
+                ours.pair[1],
+                answers,
+            ]
         )
     strips = [strip for strip, _ in films.values()]
     return {

@@ -11,7 +11,7 @@ function add(parent, tag, className, text = "") {
 
 function addSample([video, query, said, duration, strip, labels, answers]) {
   const lanes = [["label", labels], ...answers.map((answer, index) => [index ? "teacher" : "student", ...answer])];
-  const length = duration || Math.max(1, ...lanes.flatMap(([, spans]) => spans.flat()));
+  const length = duration || Math.max(1, ...lanes.flatMap(([, spans]) => spans?.flat() ?? []));
   const percent = (time) => Math.min(100, Math.max(0, (100 * time) / length));
   const round = (time) => +time.toFixed(1);
   const sample = add(list, "div", "sample");
@@ -20,11 +20,12 @@ function addSample([video, query, said, duration, strip, labels, answers]) {
   for (const [name, spans, iou] of lanes) {
     add(sample, "small", "name", name);
     const track = add(sample, "div", "track");
-    for (const [start, end] of spans) {
+    for (const [start, end] of spans ?? []) {
       const place = { left: `${percent(start)}%`, width: `${percent(end) - percent(start)}%` };
       Object.assign(add(track, "div", `bar ${name}`).style, place);
     }
-    const when = spans.map((span) => `${span.map(round).join("–")} s`).join(", ") || "no span";
+    const listed = spans?.length > 4 ? `${spans.length} spans` : spans?.map((span) => `${span.map(round).join("–")} s`).join(", ");
+    const when = spans ? listed || "does not occur" : "no span";
     add(sample, "small", "", iou === undefined ? when : `${when} · IoU ${iou.toFixed(2)}`);
   }
   add(sample, "small", "said", `“${said}”`);

@@ -13,7 +13,7 @@ from video_opd.comparison import plot, summary
 from video_opd.config.model import InputSpec
 from video_opd.curriculum.dropped import explain
 from video_opd.curriculum.verdicts import REASONS
-from video_opd.evaluation.summary import difference, overall, remarks
+from video_opd.evaluation.summary import are_sets, difference, overall, remarks
 from video_opd.files import write_text
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 from video_opd.objectives.presets import describe_loss
@@ -34,14 +34,14 @@ _PHASES = {
     "validation": "validation",
     "rest": "saving and the rest",
 }
-_SAME_FOR_A_FAIR_TEST = (*InputSpec().protocol(), "dtype")
+_SAME_FOR_A_FAIR_TEST = (*InputSpec().protocol(), "dtype", "window", "min_confidence")
 _OBJECTIONS = 8
 
 
 def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
     sources, path = read_sources(folders, videos), folders[0] / "report.html"
     guard([path], [], _is_report(path))
-    grounded = next((test for test in sources.tests if any(p.sample.spans for p in test[0].predictions)), None)
+    grounded = next((test for test in sources.tests if any(p.sample.labelled for p in test[0].predictions)), None)
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     page = pages.get_template("page.html").render(
         title=folders[0].resolve().name,
@@ -67,13 +67,14 @@ def _is_report(path: Path) -> bool:
 
 def _test(test: Sequence[Answers]) -> dict[str, Any]:
     """A row for each model, and each student's difference from the first."""
+    sets = are_sets(*(each.predictions for each in test))
     rows = [
-        {"name": each.name, "role": each.role, "remarks": remarks(each.predictions), **overall(each.predictions)}
+        {"name": each.name, "role": each.role, "remarks": remarks(each.predictions), **overall(each.predictions, sets)}
         for each in test
     ]
     students = [each for each in test if each.role != "teacher"]
     changes = [
-        {"from": students[0].name, "to": each.name, **difference(students[0].predictions, each.predictions)}
+        {"from": students[0].name, "to": each.name, **difference(students[0].predictions, each.predictions, sets)}
         | {"is_progress": (students[0].role, each.role) == ("before", "after")}  # else we cannot know which came first
         for each in students[1:]
     ]
@@ -84,6 +85,7 @@ def _test(test: Sequence[Answers]) -> dict[str, Any]:
         "metrics": {name: title for name, title in reversed(METRICS.items()) if name in rows[0]},
         "rows": rows,
         "changes": changes,
+        "ranking": charts.ranking(ranked) if (ranked := [row for row in rows if "confidence" in row]) else None,
         "validation": "validation" in test[0].protocol,
         "unlike": [
             name for name in _SAME_FOR_A_FAIR_TEST if len({str(each.protocol.get(name)) for each in students}) > 1

@@ -19,7 +19,7 @@ from video_opd.distributed.videos import costs, deal, judge_together
 from video_opd.errors import Stopped, UserError, VideoError
 from video_opd.files import append_jsonl
 from video_opd.formats import BEST_VALIDATION
-from video_opd.grounding.spans import Span
+from video_opd.grounding.spans import spans_from
 from video_opd.identity import some_of
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
@@ -154,13 +154,13 @@ class Loop:
         rule = self.config.rule if at.done else self.config.rule._replace(kind="none")
         passed, at.student_check = check_student(self.models, rejected, rule, self.bad)
         earlier = at.own if at.done > round_.student_checks.step else {}
-        at.own = earlier | {key: list(span) for key, span in passed.items()}
+        at.own = earlier | passed
         what = "passed its own check on" if at.done else "is held to its first answer on"
         log.info("The student %s %d of the %d queries that the teacher failed.", what, len(passed), len(rejected))
 
     def _taught(self, group: Group) -> Group:
         own = self.state.own
-        return [replace(s, own=(Span(*own[s.key]),)) if s.rejected and s.key in own else s for s in group]
+        return [replace(s, own=spans_from(own[s.key])) if s.rejected and s.key in own else s for s in group]
 
     def _close_step(self, record: dict[str, Any], round_: Round) -> None:
         """Validates, logs and saves, as each is due."""

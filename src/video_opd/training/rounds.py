@@ -66,7 +66,7 @@ class Round(NamedTuple):
 
 
 def _has_label(group: Group) -> bool:
-    return any(sample.spans for sample in group)
+    return any(sample.labelled for sample in group)
 
 
 def _orders(groups: list[Group], seed: int) -> Iterator[list[Group]]:
@@ -75,9 +75,9 @@ def _orders(groups: list[Group], seed: int) -> Iterator[list[Group]]:
 
 def split_pool(samples: Sequence[Sample], config: TrainConfig) -> tuple[list[Sample], list[Sample]]:
     """Those to select from, and those that are all kept, because their labels teach by themselves."""
-    if not config.learning.mixes or all(sample.spans for sample in samples):
+    if not config.learning.mixes or all(sample.labelled for sample in samples):
         return list(samples), []
-    return [sample for sample in samples if not sample.spans], [sample for sample in samples if sample.spans]
+    return [sample for sample in samples if not sample.labelled], [sample for sample in samples if sample.labelled]
 
 
 def rounds(

@@ -81,7 +81,7 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
     data_hash = inputs.restore(samples, job.held_out, config.videos or each_file(config.data)[0].parent)
     taught = samples + (validation.samples if validation and validation.measures_kl else [])
     if not _teaches_labelled(config):  # so they need no expert
-        taught = [s for s in samples if not s.spans] + taught[len(samples) :] or samples
+        taught = [s for s in samples if not s.labelled] + taught[len(samples) :] or samples
     how = {"reference": config.learning.needs("reference"), "shard_student": config.shard_student}
     models = load_model_set(config.student, config.teachers, config.model, taught, **how, paired=is_paired(config))
     student = models.student

@@ -88,10 +88,11 @@ def _sampled(video: LoadedVideo, samples: Sequence[Sample], method: Method, seed
 
 
 def _written(video: LoadedVideo, sample: Sample, source: str) -> Reply:
-    """The first span of the label or of an earlier answer, as the student would write it."""
+    """The label or an earlier answer, as the student would write it: in the order of time, or only its first span."""
     prompter, end = video.student.prompter, video.student.vocabulary.ends[0]
-    spans = {"label": sample.spans, "teacher": sample.guess, "own": sample.own}[source]
-    text = write_answer(prompter.spec.answer_format, spans[0])
+    spans = {"label": sample.spans, "teacher": sample.guess, "own": sample.own}[source] or ()
+    as_set = prompter.spec.sets and sample.best_of == 1
+    text = write_answer(prompter.spec.answer_format, sorted(spans) if as_set else spans[:1])
     return Reply(sample, Branch(sample.query, (*prompter.answer(text), end)), text)
 
 

@@ -24,6 +24,7 @@ Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Reader = Callable[[Any, str | None], Iterable[Sample]]
 
 _SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet"}
+OWN_FORMATS = ("csv", "json", "jsonl", "parquet")
 _ENOUGH_TO_RECOGNISE = 1000  # records
 
 
@@ -221,7 +222,7 @@ def _with_video(row: dict[str, Any], key: str | None) -> dict[str, Any]:
 
 
 def _own_samples(mark: str | None, value: Any, key: str | None) -> list[Sample]:
-    return [sample_from(row, mark) for row in _checked_rows(value, key)]
+    return [sample_from(row, mark, zeros_are_none=True) for row in _checked_rows(value, key)]
 
 
 def _checked_rows(value: Any, key: str | None) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from typing import Any
 from video_opd.grounding.spans import Span
 from video_opd.grounding.times import TIME, seconds
 
+_NEVER = {"[]", "[ ]", "none", "n/a", "absent", "never", "does not occur"}  # as a label; elsewhere, they are blank
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
 _TIME = re.compile(TIME)
 _TO = re.compile(r"-+>?|[–—~]| to ")
@@ -28,6 +29,11 @@ def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip().lower() in _BLANKS
     return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+
+
+def says_none(value: Any) -> bool:
+    """What people write for "does not occur", and not what programs write for a missing value."""
+    return value.strip().rstrip(".").lower() in _NEVER if isinstance(value, str) else value == []
 
 
 def text(value: Any) -> str:

@@ -22,6 +22,8 @@ _NAMES = {
     "id": "qid queryid id",
     "fps": "fps framerate",
     "best_of": "bestof",
+    "labelled_by": "labelledby labeledby",
+    "confidence": "confidence",
 }
 _FIELDS = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
 _TIMES = {"start", "end", "spans", "clip_start", "clip_end", "duration"}

@@ -13,6 +13,7 @@ from video_opd.errors import UserError
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 100
 _QUOTED = r'"(?:[^"]++|"")*+"'
+_DISARMED = re.compile("'[=+@-]")  # text that a spreadsheet must not take for a formula
 _DECORATION = re.compile(r"#|```|(?:grand )?(?:totals?|sum|average|mean):?$", re.IGNORECASE)
 
 
@@ -80,6 +81,7 @@ def _rows(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Itera
                 raise csv.Error("a cell runs on over the next rows")
             if '"' in (text := "".join(written)):
                 cells = list(map(_with_its_quotes, cells, _as_written(text, delimiter)))
+            cells = [cell[1:] if _DISARMED.match(cell) else cell for cell in cells]
             if cells != header and not _is_decoration(cells, query):
                 error = f"it has more cells than the header; put quotes around text with {delimiter!r} in it"
                 values = dict(zip(header, chain(cells, [""] * width), strict=False))

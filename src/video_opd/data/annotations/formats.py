@@ -9,7 +9,7 @@ from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
 from video_opd.data.annotations.rows import sample_from
 from video_opd.data.samples import Choice, Sample
-from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.answers import answered
 from video_opd.grounding.choices import LETTERS, match_option, split_question, without_letters
 
 Row = dict[str, Any]
@@ -107,9 +107,10 @@ def _messages(row: Row, key: str | None) -> Iterator[Sample]:
             asked = text.replace("<video>", " ")
             found = _TIMELENS_PROMPT.search(asked) or _QUERY_IN_PROMPT.search(asked)
             query = found[found.lastindex or 0] if found else asked
-            spans = [list(span) for span in parse_spans(answer)] if next_role == "assistant" else []
+            label = answered(answer) if next_role == "assistant" else None
+            spans = None if label is None else [list(span) for span in label]
             sample = sample_from({"video": row["videos"], "query": query, "spans": spans, "source": row.get("source")})
-            if next_role == "assistant" and answer.strip() and not spans:
+            if next_role == "assistant" and answer.strip() and label is None:
                 sample.problem = sample.problem or f"the answer {answer[:60]!r} holds no span"
             yield sample
     if asked is None:
@@ -170,8 +171,9 @@ def _vue_tr(row: Row, key: str | None) -> Iterator[Sample]:
     yield sample_from(row | {"spans": row["gt"]})
 
 
-def _plain(row: Row, key: str | None) -> Iterator[Sample]:
-    yield sample_from(row)
+def _qvhighlights(row: Row, key: str | None) -> Iterator[Sample]:
+    """Sets with negatives come in this format too, and some write those as [[0, 0]]."""
+    yield sample_from(row, zeros_are_none=True)
 
 
 _FORMATS = [
@@ -179,7 +181,7 @@ _FORMATS = [
     Format("timelens-100k", {"video_path", "events"}, _timelens_100k),
     Format("tacos", {"sentences", "timestamps", "fps", "num_frames"}, _tacos),
     Format("activitynet", {"sentences", "timestamps"}, _activitynet),
-    Format("qvhighlights", {"qid", "vid", "query"}, _plain),
+    Format("qvhighlights", {"qid", "vid", "query"}, _qvhighlights),
     Format("vue-tr", {"query_id", "video_id", "query", "gt"}, _vue_tr),
     Format("didemo", {"video", "description", "times", "num_segments"}, _didemo),
     Format("time-r1", {"video", "sentence", "timestamp", "video_start"}, _time_r1),

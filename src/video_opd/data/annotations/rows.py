@@ -6,11 +6,11 @@ from typing import Any
 from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
 from video_opd.data.annotations.columns import recognise
-from video_opd.data.samples import MAX_QUERY, Sample
+from video_opd.data.samples import BY_MODEL, MAX_QUERY, Sample
 from video_opd.grounding.spans import Span
 
 
-def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:
+def sample_from(row: dict[str, Any], mark: str | None = None, zeros_are_none: bool = False) -> Sample:
     """Never fails for a faulty value: the sample keeps what could be read, and its first problem."""
     columns = recognise(tuple(row))
     sample = Sample("", "")
@@ -41,7 +41,10 @@ def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:
         if clip := span("clip_start", "clip_end"):
             sample.clip = _checked(clip, "the clip")
             sample.duration = round(clip.end - clip.start, 6)
-        if isinstance(starts := given("start"), list) and isinstance(ends := given("end"), list):
+        label_cells = [row[columns[field].name] for field in ("start", "end", "spans") if field in columns]
+        if any(map(cells.says_none, label_cells)) and all(cells.says_none(c) or cells.is_blank(c) for c in label_cells):
+            sample.absent = True
+        elif isinstance(starts := given("start"), list) and isinstance(ends := given("end"), list):
             if len(starts) != len(ends):
                 raise Unreadable("there are not as many starts as ends")
             sample.spans = cells.windows([list(pair) for pair in zip(starts, ends, strict=True)], unit("start"), mark)
@@ -49,8 +52,13 @@ def sample_from(row: dict[str, Any], mark: str | None = None) -> Sample:
             sample.spans = (label,)
         elif given("spans") is not None:
             sample.spans = cells.windows(given("spans"), unit("spans"), mark)
+            if zeros_are_none and sample.spans == (Span(0, 0),):
+                sample.spans, sample.absent = (), True
         elif nested := [v for v in row.values() if isinstance(v, dict) and {"start", "end"} <= v.keys()]:
             sample.spans = cells.windows(nested[0], 1.0, mark)
+        sample.labelled_by = _optional(cells.name, given("labelled_by")) or ""
+        if sample.labelled and sample.labelled_by.startswith(BY_MODEL):
+            sample.confidence = _optional(cells.time, given("confidence"), 1.0, ".,")
         _check(sample)
     except Unreadable as error:
         sample.problem = str(error)

@@ -34,7 +34,7 @@ class TrainState:
     taken: list[str] | None = None  # the keys of the round's selection
     places: list[int] | None = None  # the same as places among the samples, from the first format
     selection: dict[str, Any] | None = None  # what was dropped, and what choosing cost
-    own: dict[str, list[float]] = field(default_factory=dict)  # the student's spans that teach it, by the samples' keys
+    own: dict[str, Any] = field(default_factory=dict)  # the student's answers that teach it, by the samples' keys
     student_check: dict[str, Any] | None = None  # what finding the latest of those cost, until it is logged
     unlogged: dict[str, Any] | None = None  # the last step's metrics, while it is being validated
     start: dict[str, float] = field(default_factory=dict)  # the first validation

@@ -1,0 +1,108 @@
+"""Making samples of samples: joining rows, cutting long videos into windows, and guessing negatives."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from random import Random
+
+from video_opd.config.groups import RowOptions
+from video_opd.data.samples import BY_GUESS, Sample, by_video
+from video_opd.grounding.sets import merged
+from video_opd.grounding.spans import Span, shared
+
+log = logging.getLogger(__name__)
+
+SLACK = 1.1  # a video that is this much longer than a window still takes one look
+_SLIVER = 0.5  # seconds; less of a moment than this, at a window's edge, is neither there nor absent
+
+
+def repeated(samples: Iterable[Sample]) -> list[list[Sample]]:
+    """The sound rows that have their video and their query in common with another."""
+    alike: dict[object, list[Sample]] = defaultdict(list)
+    for s in (s for s in samples if not (s.problem or s.choice)):
+        alike[s.path or s.video_name, s.clip, _wording(s.query)].append(s)
+    return [rows for rows in alike.values() if len(rows) > 1]
+
+
+def joined(samples: Sequence[Sample]) -> list[Sample]:
+    """Such rows as one, in the first one's place, with all of their spans. It is as sure as the least sure."""
+    instead: dict[int, Sample | None] = {}
+    for rows in repeated(samples):
+        spans = tuple(dict.fromkeys(span for row in rows for span in row.spans))
+        least = min(rows, key=lambda row: math.inf if row.confidence is None else row.confidence)
+        whole = replace(rows[0], spans=spans, absent=not spans and any(row.absent for row in rows))
+        whole.labelled_by, whole.confidence = least.labelled_by, least.confidence
+        instead |= dict.fromkeys(map(id, rows)) | {id(rows[0]): whole}
+    return [kept for sample in samples if (kept := instead.get(id(sample), sample))]
+
+
+def arranged(samples: Sequence[Sample], options: RowOptions) -> list[Sample]:
+    if options.join_rows:
+        samples = joined(samples)
+    return with_negatives(samples, options.negatives) if options.negatives else list(samples)
+
+
+def tiles(duration: float, window: float) -> list[Span]:
+    """Windows side by side. The last ends with the video, since a model may know only one length."""
+    if not window or duration <= SLACK * window:
+        return [Span(0.0, duration)]
+    starts = (min(index * window, duration - window) for index in range(math.ceil(duration / window - (SLACK - 1))))
+    return [Span(round(start, 6), round(start + window, 6)) for start in starts]
+
+
+def in_windows(samples: Sequence[Sample], window: float, durations: Mapping[str, float]) -> list[Sample]:
+    """A long video's samples, once for each window, and absent where a window holds none of their spans.
+
+    Footage is mostly empty, so of a labelled video's empty windows there stay only as many as it has others.
+    """
+    cut: list[Sample] = []
+    for group in by_video(samples):
+        spans = tiles(durations.get(group[0].footage_name, 0), window)
+        if len(spans) == 1:
+            cut += group
+            continue
+        rows = joined([sample for sample in group if not sample.problem])
+        windows = [list(_seen_through(span, rows)) for span in spans]
+        empty = [at for at, its in enumerate(windows) if all(sample.absent for sample in its)]
+        spare = set(empty) - set(empty[:: max(1, math.ceil(len(empty) / max(1, len(windows) - len(empty))))])
+        cut += [sample for at, its in enumerate(windows) if at not in spare for sample in its]
+        cut += [sample for sample in group if sample.problem]
+    return cut
+
+
+def with_negatives(samples: Sequence[Sample], share: float) -> list[Sample]:
+    """Each video also gets queries of the others as absent, `share` as many as it has of its own."""
+    groups = by_video(sample for sample in samples if not (sample.problem or sample.choice))
+    wordings = {_wording(sample.query): sample.query for group in groups for sample in group}
+    pool, guessed = sorted(wordings), []
+    for group in groups:
+        rng, own = Random(group[0].footage_name), {_wording(sample.query) for sample in group}
+        count = math.floor(share * len(own) + rng.random())
+        others = [each for each in rng.sample(pool, min(len(pool), count + len(own))) if each not in own][:count]
+        blank = replace(group[0], spans=(), absent=True, id=None, repeat=0, labelled_by=BY_GUESS, confidence=None)
+        guessed += [replace(blank, query=wordings[each]) for each in others]
+    doubt = "They are guesses, and wrong wherever such a query occurs with no row of its own."
+    log.warning("Adding %d absent queries, taken from other videos. %s", len(guessed), doubt)
+    return [*samples, *guessed]
+
+
+def _seen_through(window: Span, samples: Sequence[Sample]) -> Iterator[Sample]:
+    for sample in samples:
+        moments = merged(sample.spans[:1] if sample.best_of > 1 else sample.spans)
+        pieces = [(piece, span) for span in moments if (piece := shared(span, window))]
+        if all(piece == span or piece.end - piece.start >= _SLIVER for piece, span in pieces):
+            offset = sample.clip.start if sample.clip else 0.0
+            yield replace(
+                sample,
+                clip=window.moved(offset),
+                duration=round(window.end - window.start, 6),
+                spans=tuple(piece.moved(-window.start) for piece, _ in pieces),
+                absent=sample.labelled and not pieces,
+                best_of=1,
+            )
+
+
+def _wording(query: str) -> str:
+    return query.casefold().rstrip(".")

@@ -1,0 +1,155 @@
+"""Finding queries in a video, with a confidence: by one look, or in a long one by a search."""
+
+import logging
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar
+
+from video_opd.config.model import InputSpec
+from video_opd.data.labels import SLACK
+from video_opd.data.loading import BadVideos, Group
+from video_opd.data.video import duration_of
+from video_opd.devices import memory_advice
+from video_opd.distributed.videos import costs, map_videos
+from video_opd.errors import VideoError
+from video_opd.grounding.answers import read_answer
+from video_opd.grounding.moments import Hit
+from video_opd.grounding.prompts import write_answer
+from video_opd.grounding.spans import Span
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.search import Step, search
+from video_opd.inference.second_look import Sure, with_confidence
+from video_opd.inference.video import LoadedVideo
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+SURE_ENOUGH = 0.5
+# For a model that stores no window. The default settings give 128 s 64 tokens a pair of frames, and drop frames at 384.
+_USUAL_WINDOW, _LONGEST_LOOK = 128.0, 384.0
+_FAR_APART = 2.0  # seconds
+_LOOKS = {"both": ("agreement", "shift"), "none": ()}
+
+
+class Found(NamedTuple):
+    answer: str
+    status: str
+    spans: list[Span]
+    confidences: list[float]  # for each span, unless no second look was taken
+    confidence: float | None  # of the whole answer
+    duration: float | None
+    searched: bool = False
+
+    @classmethod
+    def of(cls, sure: Sure, duration: float | None) -> Self:
+        spans, status = read_answer(sure.text)
+        return cls(sure.text, status, spans, sure.confidences, sure.confidence, duration)
+
+    @classmethod
+    def of_search(cls, hits: Sequence[Hit] | None, duration: float) -> Self:
+        if hits is None:
+            return cls("", "unparsed", [], [], 0.0, duration, True)
+        spans, sure = [hit.span for hit in hits], [hit.confidence for hit in hits]
+        text = write_answer("{start:.2f} - {end:.2f} seconds", spans)
+        return cls(text, "ok" if hits else "absent", spans, sure, min(sure, default=1.0), duration, True)
+
+    @classmethod
+    def read(cls, row: dict[str, Any]) -> Self:
+        """From JSON. An answer that was stored with no confidence is read anew."""
+        if row.get("confidence") is None:
+            return cls.of(Sure(row["answer"], [], None), row.get("duration"))
+        spans = [Span(*span) for span in row["spans"]]
+        rest = (row["confidences"], row.get("confidence"), row.get("duration"), row.get("searched", False))
+        return cls(row["answer"], row["status"], spans, *rest)
+
+    def kept(self, least: float | None) -> "Found":
+        """Without the spans under this confidence. By default only a search holds any back."""
+        least = SURE_ENOUGH * self.searched if least is None else least
+        if not (held := [confidence for confidence in self.confidences if confidence < least]):
+            return self
+        hits = [Hit(*hit) for hit in zip(self.spans, self.confidences, strict=True) if hit[1] >= least]
+        rest = self.of_search(hits, self.duration or 0.0)
+        confidence = round(min(1 - max(held), rest.confidence or 0.0), 3)
+        return rest._replace(
+            answer=rest.answer if self.searched else self.answer, confidence=confidence, searched=self.searched
+        )
+
+    def surest_first(self) -> "Found":
+        """Scores take spans as ranked. A model's own answer keeps its order."""
+        order = sorted(range(len(self.spans)), key=lambda at: -self.confidences[at] if self.searched else 0)
+        return self._replace(
+            spans=[self.spans[at] for at in order],
+            confidences=[self.confidences[at] for at in order if self.confidences],
+        )
+
+
+def window_for(spec: InputSpec, duration: float) -> float:
+    """0 for a video that takes one look."""
+    if spec.window is None:
+        return _USUAL_WINDOW * (duration > _LONGEST_LOOK)
+    return spec.window * (duration > SLACK * spec.window)
+
+
+@dataclass
+class Finder:
+    models: ModelSet
+    confidence: str  # as the setting
+    searches: bool = True
+    _warned: bool = False
+
+    @property
+    def looks(self) -> Sequence[str]:
+        """By default the cheaper one. On the plain path, or with reasoning, eight more answers are dear."""
+        model = self.models.student
+        cheaper = "agreement" if model.family and not model.prompter.spec.thinking else "shift"
+        return _LOOKS.get(self.confidence, (cheaper if self.confidence == "auto" else self.confidence,))
+
+    def load(self, samples: Group) -> LoadedVideo | float:
+        """Of a video that is to be searched, only the duration."""
+        spec = self.models.student.prompter.spec
+        if self.searches and spec.window != 0 and window_for(spec, duration := duration_of(samples[0].footage)):
+            return duration
+        return self.models.load(samples, windows="shift" in self.looks)
+
+    def find(
+        self,
+        samples: Group,
+        video: LoadedVideo | float,
+        done: Sequence[Step] = (),
+        keep: Callable[[Step], None] = lambda _: None,
+    ) -> list[Found]:
+        with memory_advice(samples[0].video):
+            if isinstance(video, LoadedVideo):
+                self._warn_if_sparse(video.duration, samples[0].video)
+                found = [Found.of(sure, video.duration) for sure in with_confidence(video, samples, self.looks)]
+                video.close()
+                return found
+            window = window_for(spec := self.models.student.prompter.spec, video)
+            if spec.window is None:
+                self._warn(
+                    "The model stores no window, so long videos are searched %g s at a time. See --window.", window
+                )
+            self._warn_if_sparse(window, "A window")
+            return [
+                Found.of_search(hits, video) for hits in search(self.models, samples, window, self.looks, done, keep)
+            ]
+
+    def map_videos(
+        self, title: str, groups: Sequence[Group], work: Callable[[Group, Any], Result], bad: BadVideos
+    ) -> Generator[tuple[Group, Result | VideoError]]:
+        cost = costs(groups, self.models.student.prompter.video_tokens)
+        return map_videos(title, groups, cost, self.load, work, self.models.workers, bad)
+
+    def _warn_if_sparse(self, duration: float, what: str) -> None:
+        prompter = self.models.student.prompter
+        most = prompter.geometry.most_frames(prompter.spec)
+        if self.searches and (gap := duration / most) > max(_FAR_APART, 1 / prompter.spec.fps):
+            flag = "--max-frames" if most == prompter.spec.max_frames else "--video-tokens"
+            harm = "%s is so long that its %d frames are %.1f s apart, and shorter events can be missed."
+            self._warn(f"{harm} Raise %s, or give a shorter --window.", what, most, gap, flag)
+
+    def _warn(self, message: str, *arguments: object) -> None:
+        if not self._warned:
+            log.warning(message, *arguments)
+        self._warned = True

@@ -1,0 +1,158 @@
+"""Searching a long video in windows that overlap by half, with every query on each window's prefix."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from torch import Tensor
+
+from video_opd.data.samples import Sample
+from video_opd.data.stream import Grid, Stream
+from video_opd.data.video import Source, open_footage, warn_of_damage
+from video_opd.grounding.answers import read_answer
+from video_opd.grounding.moments import Hit, Look, is_confirmed, moments
+from video_opd.grounding.spans import Span, shared
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.second_look import Sure, with_confidence
+from video_opd.inference.video import LoadedVideo
+from video_opd.progress import progress
+
+# What one window adds, as JSON can hold it: `hits` as [query, start, end, confidence], the `closer` looks at earlier
+# hits as [query, start, end, hits], and the queries whose answer was `unread`.
+Step = dict[str, list[Any]]
+
+_CLOSER = 32.0  # seconds of a closer look, for a model that stores no window
+_WORTH_A_LOOK = 0.25  # a hit's confidence
+
+
+def search(
+    models: ModelSet,
+    samples: Sequence[Sample],
+    window: float,
+    looks: Collection[str],
+    done: Sequence[Step] = (),
+    keep: Callable[[Step], None] = lambda _: None,
+) -> list[list[Hit] | None]:
+    """Each query's moments, or None if no answer to it could be read. It goes on after the steps that are `done`."""
+    with closing(open_footage(samples[0].footage)) as source:
+        job = _Search(models, samples, source, window, looks, done)
+        with progress("Searching", len(job.firsts), len(done)) as advance:
+            for step in job.steps_to_do():
+                keep(step)
+                advance(samples[0].video)
+    warn_of_damage(source)
+    return [job.moments_of(query) for query in range(len(samples))]
+
+
+class _Search:
+    def __init__(
+        self,
+        models: ModelSet,
+        samples: Sequence[Sample],
+        source: Source,
+        window: float,
+        looks: Collection[str],
+        done: Sequence[Step],
+    ) -> None:
+        self._models, self._samples, self._looks, self._steps = models, samples, looks, list(done)
+        prompter = models.student.prompter
+        at_full_rate = prompter.geometry.most_frames(prompter.spec) / prompter.spec.fps
+        closer = min(window, models.student.source.own_window or _CLOSER, max(1.0, at_full_rate))
+        self._wide, self._close = (Grid.of(source, length, prompter.plan) for length in (window, closer))
+        self.firsts = [*range(0, self._wide.last, self._half(self._wide.count)), self._wide.last]
+        since = self._wide.span(self.firsts[max(0, len(done) - 1)]).start - 2 * closer
+        self._stream = Stream(source, [*{self._wide, self._close}], since, held=2 * window + 2 * closer)
+        self._features: dict[Any, dict[int, Tensor]] = defaultdict(dict)
+        self._decoder = ThreadPoolExecutor(1, thread_name_prefix="decode")
+
+    def steps_to_do(self) -> Iterator[Step]:
+        """A window's hits get their closer look when the next window has had its say."""
+        todo, last = range(len(self._steps), len(self.firsts)), len(self.firsts) - 1
+        with self._decoder:
+            ahead = (self._decoder.submit(self._load, self._wide, self.firsts[index]) for index in todo)
+            coming = next(ahead, None)
+            for index in todo:
+                assert coming
+                video, coming = coming.result(), next(ahead, None)
+                # The overlap is a shift already, but for the video's two ends.
+                looks = {*self._looks} - {"shift"} | ({"shift"} if index in (0, last) else set())
+                answers = self._ask(video, range(len(self._samples)), looks)
+                window = self._wide.span(self.firsts[index])
+                hits = [[query, *span, its] for query, sure in answers.items() for span, its in _hits(sure, window)]
+                unread = [query for query, sure in answers.items() if read_answer(sure.text).verdict == "unparsed"]
+                self._steps.append(step := {"hits": hits, "unread": unread})
+                step["closer"] = self._look_closer([index - 1] * (index > 0) + [index] * (index == last))
+                yield step
+
+    def moments_of(self, query: int) -> list[Hit] | None:
+        if all(query in step["unread"] for step in self._steps):
+            return None
+        closer = (
+            Look(Span(start, end), [Hit(Span(*span), confidence) for span, confidence in hits], closer=True)
+            for step in self._steps
+            for its, start, end, hits in step["closer"]
+            if its == query
+        )
+        return moments([*(self._look(at, query) for at in range(len(self._steps))), *closer], self._is_coarse)
+
+    @property
+    def _is_coarse(self) -> bool:
+        return self._wide != self._close
+
+    def _look(self, index: int, query: int) -> Look:
+        hits = [Hit(Span(start, end), sure) for its, start, end, sure in self._steps[index]["hits"] if its == query]
+        return Look(self._wide.span(self.firsts[index]), hits)
+
+    def _look_closer(self, indices: Sequence[int]) -> list[Any]:
+        """At every hit of a coarse search, and else at those that the windows disagree on. Queries share them."""
+        targets: dict[int, list[tuple[int, Span]]] = defaultdict(list)
+        for index in indices:
+            for query, start, end, confidence in self._steps[index]["hits"]:
+                hit, beside = Hit(Span(start, end), confidence), (index - 1, index + 1)
+                others = [self._look(at, query) for at in beside if 0 <= at < len(self._steps)]
+                settled = not self._is_coarse and is_confirmed(hit, self._look(index, query), others)
+                for first in self._windows_on(hit.span) if confidence >= _WORTH_A_LOOK and not settled else ():
+                    targets[first].append((query, hit.span))
+        found = []
+        for first, its in sorted(targets.items()):
+            video, window = self._decoder.submit(self._load, self._close, first).result(), self._close.span(first)
+            answers = self._ask(video, sorted({query for query, _ in its}), {*self._looks} - {"shift"})
+            looks = ((query, Look.at(target, window, _hits(answers[query], window))) for query, target in its)
+            found += [[query, *look.window, look.hits] for query, look in looks]
+        return found
+
+    def _windows_on(self, span: Span) -> set[int]:
+        """They lie between the search's own, so that an answer that stays where it was shows."""
+        grid, middle = self._close, (span.start + span.end) / 2
+        stride = self._half(grid.count)
+        offset, found = self._half(stride) % stride, set()
+        for time in [middle] if span.length <= grid.length / 2 else [span.start, middle, span.end]:
+            centred = (time - grid.length / 2) / grid.step
+            found.add(min(max(offset + stride * round((centred - offset) / stride), 0), grid.last))
+        return {first for first in found if shared(span, grid.span(first))}
+
+    def _half(self, frames: int) -> int:
+        """In whole groups of frames where it can be, so that windows share their vision features."""
+        group = self._models.student.prompter.geometry.group
+        return frames // 2 // group * group or max(1, frames // 2)
+
+    def _load(self, grid: Grid, first: int) -> LoadedVideo:
+        videos: Any = {self._models.student: self._stream.window(grid, first)}
+        return LoadedVideo(self._models, videos, (), False, windows=True, features=self._features).prepared()
+
+    def _ask(self, video: LoadedVideo, queries: Sequence[int], looks: Collection[str]) -> dict[int, Sure]:
+        answers = with_confidence(video, [self._samples[query] for query in queries], looks)
+        video.close()
+        known, most = self._features[self._models.student], 2 * (self._wide.count + self._close.count)
+        for name in list(islice(known, max(0, len(known) - most))):
+            del known[name]
+        return dict(zip(queries, answers, strict=True))
+
+
+def _hits(sure: Sure, window: Span) -> list[Hit]:
+    spans = read_answer(sure.text).spans
+    each = zip(spans, sure.confidences or [1.0] * len(spans), strict=True)
+    return [Hit(inside, its) for span, its in each if (inside := shared(span.moved(window.start), window))]
