@@ -172,7 +172,7 @@ def write_clip(path, times, size=(64, 64), draw=numbered, codec="libx264", rate=
     prepare = container.pop("prepare", lambda stream: None)
     with av.open(str(path), "w", **container) as file:
         stream = file.add_stream(codec, rate, options or {})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         stream.codec_context.time_base = tick = Fraction(1, 1000 if path.suffix in (".mp4", ".mkv") else rate)
         prepare(stream)
         for index, time in enumerate(times):

@@ -54,5 +54,7 @@ SCORE_CACHE = Format()
 EVALUATION = Format()  # protocol.json, and with it the log of answers
 PREDICTIONS = Format()
 SCORES = Format()
+LABELS = Format()
+JOURNAL = Format()  # what ground and label keep beside their output
 COMPARISON = Format()
 COMPARED_RUNS = Format()

@@ -144,7 +144,7 @@ def test_pixels_that_are_not_square(tmp_path):
 )
 def test_codecs_and_containers(name, codec, pixels, more, tmp_path):
     def prepare(stream):
-        stream.pix_fmt, stream.codec_context.gop_size = pixels, 25
+        stream.codec_context.pix_fmt, stream.codec_context.gop_size = pixels, 25
 
     path = tiny.steady(tmp_path / name, 12, 25, size=(96, 64), codec=codec, prepare=prepare, **more)
     video = read_video(path, fps=0.2)

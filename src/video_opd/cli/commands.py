@@ -1,8 +1,6 @@
 """The commands. Each imports its work when it runs, so that `--help` loads no torch."""
 
 import json
-from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +9,11 @@ import typer
 from video_opd.cli import show
 from video_opd.cli.options import Checked, WithPanels, given, with_flags
 from video_opd.config.files import read_config
-from video_opd.config.model import ModelOptions
+from video_opd.config.model import FindOptions
 from video_opd.curriculum.config import SelectConfig
 from video_opd.distributed.launch import refuse_torchrun
 from video_opd.errors import UserError, printable
+from video_opd.evaluation.config import EvalOptions
 from video_opd.objectives.presets import COMPARED
 from video_opd.progress import console
 from video_opd.training.config import TrainConfig
@@ -32,6 +31,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JS
 ModelName = Annotated[str, typer.Option("--model", help="A hub name or a folder.")]
 Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings, or a recipe's name. Flags override it.")]
 Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
+QueryFile = Annotated[Path | None, typer.Option("--queries", help="A text file of events to find, one a line.")]
+JoinRows = Annotated[bool, typer.Option("--join-rows", help="Take the rows of one video and query as one sample.")]
 
 
 @app.command(cls=Checked)
@@ -64,7 +65,7 @@ def train(
     """Train a student on your videos. After a stop, the same command goes on.
 
     Needs --student, --data, --out and for distillation --teacher, unless a file or a recipe (single-gpu, smolvlm2-sft,
-    paper/opd...) has them.
+    paper/opd...) has them. With --videos and no --data, the teacher labels the videos first.
     """
     stored = read_config(config)
     if dry_run:
@@ -85,7 +86,7 @@ def train(
 
 
 @app.command(cls=WithPanels)
-@with_flags(SelectConfig, without=["answer_format"])
+@with_flags(SelectConfig, without=["answer_format", "describe_prompt"])
 def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> None:
     """Choose the samples that the teacher gets right and the student wrong. After a stop, it goes on."""
     stored = read_config(config)
@@ -131,7 +132,7 @@ def compare(
 
 
 @app.command("eval", cls=WithPanels)
-@with_flags(ModelOptions, without=["answer_format"])
+@with_flags(EvalOptions, without=["answer_format", "describe_prompt"])
 def evaluate(
     model: ModelName,
     data: Annotated[list[Path], typer.Option(help="Labelled samples or multiple-choice questions; may be repeated.")],
@@ -153,13 +154,14 @@ def score(
     predictions: Annotated[Path, typer.Argument(help="A prediction file, or a folder that eval wrote.")],
     other: Annotated[Path | None, typer.Argument(help="A second one, to compare with the first.")] = None,
     data: Annotated[list[Path] | None, typer.Option(help="The labels, unless the predictions hold them.")] = None,
+    join_rows: JoinRows = False,
     as_json: AsJson = False,
 ) -> None:
     """Score predictions, ours or another tool's, or compare two sets of them."""
     from video_opd.evaluation.score import score
 
     paths = [predictions, other] if other else [predictions]
-    result = score(paths, data)
+    result = score(paths, data, join_rows)
     _print(json.dumps(result) if as_json else show.comparison(result, paths) if other else show.scores(result))
 
 
@@ -167,42 +169,68 @@ def score(
 def check(
     file: Annotated[Path, typer.Argument(help="An annotation file, or a folder of them.")],
     videos: Annotated[Path | None, typer.Option(help="Also find and open the videos, in this folder.")] = None,
+    join_rows: JoinRows = False,
     as_json: AsJson = False,
 ) -> None:
     """Tell what an annotation file holds, and list its problems."""
     from video_opd.data.check import check
 
-    result = check(file, videos)
+    result = check(file, videos, join_rows)
     _print(json.dumps(result) if as_json else show.check(result))
 
 
 @app.command(cls=WithPanels)
-@with_flags(ModelOptions, without=["answer_format", "workers"])
+@with_flags(FindOptions, without=["answer_format", "describe_prompt"])
 def ground(
-    video: Annotated[Path, typer.Argument(help="A video file.")],
+    video: Annotated[Path, typer.Argument(help="A video file, or a folder of them.")],
     model: ModelName,
-    queries: Annotated[list[str] | None, typer.Argument(help="Events to find, each in quotes.")] = None,
-    file: Annotated[Path | None, typer.Option("--queries", help="A text file of more, one a line.")] = None,
+    queries: Annotated[list[str] | None, typer.Argument(help="More videos, and events to find in quotes.")] = None,
+    file: QueryFile = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv, .jsonl or .srt file. With it, a stopped search goes on.")
+    ] = None,
+    clips: Annotated[Path | None, typer.Option(help="A folder to cut the moments out into.")] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
-    """Find when each query happens in a video."""
+    """Find when each query happens in each video. Long videos are searched window by window."""
     from video_opd.data.annotations.records import read_lines
-    from video_opd.data.samples import Footage, check_queries
-    from video_opd.data.video import open_footage
+    from video_opd.data.video import duration_of
+    from video_opd.labelling.given import asked_of, each_video, videos_and_queries
 
-    if video.is_dir():
-        raise UserError(f"{video} is a folder. Give one video file.")
-    with closing(open_footage(Footage(video))) as source:  # a wrong path shows before the slow loading
-        duration = source.duration
-    queries = [*(queries or ()), *(read_lines(file) if file else ())]
-    if not queries:
+    paths, queries = videos_and_queries(video, queries or [], bool(file))
+    videos, options = each_video(paths), FindOptions(**given(settings))
+    if not (samples := asked_of(videos, [*queries, *(read_lines(file) if file else ())])):
         raise UserError("There is no query. Give some after the video, or in a file with --queries.")
-    check_queries(queries)
-    from video_opd.inference.grounder import Grounder
+    if len(videos) == 1:  # a wrong file shows before the slow loading
+        duration_of(samples[0].footage)
+    from video_opd.labelling.ground import ground
 
-    results = [asdict(result) for result in Grounder(model, **given(settings)).ground(video, queries)]
-    _print(json.dumps(results) if as_json else show.groundings(results, duration))
+    results = ground(model, samples, options, out and out.expanduser(), clips and clips.expanduser())
+    _print(json.dumps(results) if as_json else show.groundings(results))
+
+
+@app.command(cls=WithPanels)
+@with_flags(FindOptions, without=["answer_format"])
+def label(
+    model: ModelName,
+    out: Annotated[Path, typer.Option(help="A .jsonl or .csv file, for train or for correction.")],
+    videos: Videos = None,
+    data: Annotated[list[Path] | None, typer.Option(help="Queries to label, and labels to question.")] = None,
+    file: QueryFile = None,
+    as_json: AsJson = False,
+    **settings: Any,
+) -> None:
+    """Label videos with a model, which writes the queries too if there are none. After a stop, it goes on."""
+    from video_opd.data.annotations.records import read_lines
+
+    options, queries = FindOptions(**given(settings)), read_lines(file) if file else []
+    if file and not queries:
+        raise UserError(f"{file} holds no query. Write one on each line.")
+    from video_opd.labelling.label import label
+
+    result = label(model, videos, data, queries, out.expanduser(), options)
+    _print(json.dumps(result) if as_json else show.labelling(result))
 
 
 @app.command(cls=Checked)

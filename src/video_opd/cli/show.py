@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -115,14 +116,39 @@ def check(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def groundings(results: Sequence[dict[str, Any]], duration: float) -> str:
+def groundings(results: Sequence[dict[str, Any]]) -> str:
+    videos = [list(its) for _, its in groupby(results, lambda result: result["video"])]
+    return "\n\n".join(f"{printable(its[0]['video'])}\n" * (len(videos) > 1) + _video(its) for its in videos)
+
+
+def labelling(result: dict[str, Any]) -> str:
+    lines = [
+        "Wrote {samples} samples of {videos} videos to {out}, least sure first. The model labelled {labelled}, "
+        "{absent} of them as absent. Too unsure for train: {unsure}.".format_map(result)
+    ]
+    lines += [f"Videos that could not be used: {len(result['bad_videos'])}."] * bool(result["bad_videos"])
+    lines += [f"Labels that the model contradicts: {len(result['contradicted'])}."] * bool(result["contradicted"])
+    for each in result["contradicted"]:
+        where = (
+            f"{each['file']}, " * bool(each["file"]) + f"line {each['line']}: {each['video']}, {each['query'][:60]!r}"
+        )
+        label, said = (", ".join(map(_span, each[name])) or "none" for name in ("label", "spans"))
+        lines.append(printable(f"  {where} is labelled {label}, and the model says {said} ({each['confidence']:.2f})"))
+    return "\n".join(lines)
+
+
+def _video(results: Sequence[dict[str, Any]]) -> str:
     """Each answer, and then all of them on one timeline."""
+    if "error" in results[0]:
+        return printable(results[0]["error"])
+    duration = results[0]["duration"]
 
     def when(result: dict[str, Any]) -> str:
-        spans = ", ".join(f"{start:g} - {end:g} s" for start, end in result["spans"])
+        sure = [f" ({confidence:.2f})" for confidence in result["confidences"]] or [""] * len(result["spans"])
+        spans = ", ".join(_span(span) + its for span, its in zip(result["spans"], sure, strict=True))
         if any(start >= duration for start, _ in result["spans"]):
             return f"{spans} (past the video's end)"
-        return spans or f"{_NO_SPAN[result['status']]}: {result['answer']!r}"
+        return spans or _NO_SPAN[result["status"]] + f": {result['answer']!r}" * (result["answer"] not in ("", "none"))
 
     def bar(spans: Sequence[tuple[float, float]]) -> str:
         cells = [(int(start / duration * _TIMELINE), math.ceil(end / duration * _TIMELINE)) for start, end in spans]
@@ -131,6 +157,10 @@ def groundings(results: Sequence[dict[str, Any]], duration: float) -> str:
     answers = (printable(f"{result['query']}: {when(result)}") for result in results)
     bars = (f"{bar(result['spans'])}  {printable(result['query'])[:60]}" for result in results)
     return "\n".join([*answers, "", "0 s" + f"{duration:.1f} s".rjust(_TIMELINE - 3), *bars])
+
+
+def _span(span: tuple[float, float]) -> str:
+    return "{:.10g} - {:.10g} s".format(*(round(time, 3) for time in span))
 
 
 def _interval_row(result: dict[str, Any], metrics: Sequence[str]) -> Sequence[object]:

@@ -34,6 +34,8 @@ def compare(
     """Each variant is `shared` with its changes. Runs in the folder go on, or if finished are kept."""
     if not shared.get("val_data"):
         raise UserError("compare follows quality through each run, so it needs labelled --val-data.")
+    if not all(shared.get("data") or changes.get("data") for changes in variants.values()):
+        raise UserError("compare needs --data. For bare videos, `video-opd label` writes that.")
     plans = _plans(shared, variants, seeds)
     configs = [config for its in plans.values() for config in its]
     out = configs[0].out.parents[1]

@@ -156,7 +156,8 @@ class RoundOptions(Settings, title="Selection"):
 class StudentOptions(Settings):
     student: ModelName = Field(description="The model to train: a hub name or a folder.")
     data: DataFiles = Field(
-        description="The training samples: CSV, JSON Lines, Parquet or a published format. Repeat it to join files."
+        description="The training samples: CSV, JSON Lines, Parquet or a published format. Repeat it to join files. "
+        "With only --videos, train has the teacher label them."
     )
     videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
 

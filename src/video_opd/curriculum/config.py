@@ -2,7 +2,15 @@
 
 from pydantic import Field
 
-from video_opd.config.groups import CheckOptions, SamplingOptions, SelectionOptions, StudentOptions, TeacherOptions
+from video_opd.config.groups import (
+    CheckOptions,
+    LabelOptions,
+    RowOptions,
+    SamplingOptions,
+    SelectionOptions,
+    StudentOptions,
+    TeacherOptions,
+)
 from video_opd.config.model import InputOptions, ModelOptions
 from video_opd.config.settings import Part, Settings, UserPath, composed
 
@@ -13,6 +21,8 @@ class SelectConfig(Settings):
     count: int = Field(2500, gt=0, description="Samples to choose.")
 
     basics = Part(StudentOptions)
+    rows = Part(RowOptions)
+    labels = Part(LabelOptions)
     selection = Part(SelectionOptions)
     check = Part(CheckOptions)
     teachers = Part(TeacherOptions)
@@ -26,11 +36,16 @@ class SelectConfig(Settings):
     def idle_settings(self) -> list[str]:
         """Those that were given and that this selection has no use for."""
         measures, checks = self.selection.measures, self.check_kind != "none"
-        idle = ["answer_format"]
+        idle = ["answer_format", "describe_prompt"]
         idle += [] if "teacher_iou" in measures else ["teacher_predictions"]
         idle += [] if measures else ["temperature"]
         if not (measures or checks):  # no model is asked anything
-            idle += [*TeacherOptions.model_fields, *InputOptions.model_fields, "score_cache", "feature_cache"]
+            idle += [
+                *TeacherOptions.model_fields,
+                *(n for n in InputOptions.model_fields if n not in ("window", "sets")),
+                "score_cache",
+                "feature_cache",
+            ]
         return self.changed(" ".join(dict.fromkeys(idle))) + self.model.idle_settings()
 
     def _check_fit(self) -> None:

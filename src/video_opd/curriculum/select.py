@@ -13,7 +13,8 @@ from video_opd.curriculum.scoring import Candidate
 from video_opd.curriculum.store import scores_folder
 from video_opd.curriculum.verdicts import LOOKS, Rule
 from video_opd.data.annotations import annotation_files, load_queries
-from video_opd.data.loading import BadVideos
+from video_opd.data.labels import arranged, cut_to, sure_enough
+from video_opd.data.loading import BadVideos, durations
 from video_opd.data.samples import by_video
 from video_opd.devices import pick_device
 from video_opd.distributed import world
@@ -21,6 +22,7 @@ from video_opd.distributed.videos import identify
 from video_opd.files import write_jsonl
 from video_opd.formats import SELECTION
 from video_opd.inference.model_set import load_model_set
+from video_opd.models.source import ModelSource
 from video_opd.outputs import guard
 
 
@@ -30,9 +32,13 @@ def select(config: SelectConfig) -> dict[str, Any]:
     basics, teachers, options, out = config.basics, config.teachers, config.selection, config.out
     guard([out], annotation_files(basics.data), _is_selection(out))
     with world.joined(pick_device(config.model.runtime.device)):
-        samples = load_queries(basics.data, basics.videos, teachers.route_by)
+        samples = arranged(
+            sure_enough(load_queries(basics.data, basics.videos, teachers.route_by), config.labels), config.rows
+        )
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
         identify(samples)
+        if window := (student := ModelSource(basics.student, config.model)).training_window:
+            samples = cut_to(window, samples, world.once(durations, samples), student.spec.sets)
         kind = config.check_kind
         pool, _ = eligible(samples, config.count, options, bool(LOOKS[kind]))
         models = load_model_set(basics.student, teachers, config.model, pool, paired="kl" in options.measures)
@@ -52,19 +58,11 @@ def write_selection(path: Path, candidates: Iterable[Candidate], options: Select
 
 
 def _row(candidate: Candidate, options: SelectionOptions, route_by: str) -> dict[str, Any]:
-    """The project's own data format. video_path lets the file be read from any folder."""
     s = candidate.sample
-    row: dict[str, Any] = {"chosen": candidate.fate == "chosen", "video": s.video, "query": s.query}
-    row |= s.label_cells()
-    row |= {"clip_start": s.clip.start, "clip_end": s.clip.end} if s.clip else {}
+    row: dict[str, Any] = {"chosen": candidate.fate == "chosen", **s.row(route_by)}
     row |= {} if s.guess is None else {"teacher_span": s.guess[0] if len(s.guess) == 1 else s.guess}
     row |= sorted(candidate.scores.items())
-    if options.dbtp and not options.coupling:
-        row["disagreement"] = disagreement(candidate, options)
-    more = {route_by: s.route, "source": s.source, "duration": s.duration, "fps": s.frame_rate, "id": s.id}
-    more |= {"labelled_by": s.labelled_by}
-    more |= {"best_of": s.best_of > 1 and s.best_of, "video_path": str(s.footage.path.absolute())}
-    return row | {name: value for name, value in more.items() if value}
+    return row | ({"disagreement": disagreement(candidate, options)} if options.dbtp and not options.coupling else {})
 
 
 def _is_selection(path: Path) -> bool:

@@ -10,6 +10,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -26,6 +27,8 @@ _OPTIONS = {
     "yuv4mpegpipe,h264,hevc,m4v,dv,rm",
     "max_pixels": str(MAX_PIXELS),
 }
+# Before version 19, PyAV raises on a tag that is not UTF-8. From then on, it refuses this argument.
+_LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 _ROUNDING = 1e-3  # Matroska keeps times in milliseconds
 # A frame that is about to appear stands for a time better than one that is about to go: at 29.97 fps,
 # second 18 is then 18.018 and not 17.985, which SmolVLM2 would call second 17.
@@ -36,6 +39,13 @@ HDR = (16, 18)  # FFmpeg's numbers for the transfer functions PQ and HLG
 MAPS_TONES = av.library_versions["libswscale"] >= (9,)
 
 Timed = tuple[float, av.VideoFrame]
+
+
+def open_file(path: Path) -> av.container.InputContainer:
+    try:
+        return av.open(f"file:{path.absolute()}", "r", options=_OPTIONS, **_LENIENT)
+    except av.FFmpegError as error:
+        raise VideoError(f"{path} is not a video that can be read ({error.strerror}).") from None
 
 
 class Container:
@@ -52,7 +62,7 @@ class Container:
             raise VideoError(f"{path} holds no frame that can be decoded. It may be cut off or damaged.")
         stream = self._stream
         self._tick = float(stream.time_base or 0)
-        self._frame_time = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+        self.frame_time = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         self._untimed = self._stamp(first) is None  # a raw stream has a rate and nothing else
         self._origin = (self._stamp(first) or 0) * self._tick
         # After a seek in an MPEG program stream, FFmpeg guesses the times, and is often a frame off.
@@ -63,7 +73,7 @@ class Container:
         self._can_skip = whole_frames and stream.codec_context.name == "h264"
         self.quarter_turns, self.mirrored = _orientation(first)
         self.is_hdr = first.color_trc in HDR
-        width = max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
+        width = max(1, round(first.width * float(stream.sample_aspect_ratio or 1)))
         self.size = (first.height, width) if self.quarter_turns % 2 else (width, first.height)
         self._check_size(*self.size)
 
@@ -122,7 +132,7 @@ class Container:
                 if (stamp := self._stamp(frame)) is not None and not self._untimed:
                     now = stamp * self._tick
                 else:
-                    now = self._origin if last is None else last + self._frame_time
+                    now = self._origin if last is None else last + self.frame_time
                 if last is None and not from_start and now > time + _ROUNDING:
                     break
                 if last is not None and now < last - _REORDERING:  # see _scan
@@ -142,7 +152,7 @@ class Container:
                     continue
                 stamp = packet.dts if packet.pts is None else packet.pts
                 if stamp is None or self._untimed:
-                    end += self._frame_time
+                    end += self.frame_time
                     continue
                 if packet.dts is not None:
                     if packet.dts * self._tick < decoded - _REORDERING:
@@ -153,7 +163,7 @@ class Container:
                 time = stamp * self._tick
                 self._stamps.append(time)
                 if time > last:
-                    last, end = time, time + ((packet.duration or 0) * self._tick or self._frame_time)
+                    last, end = time, time + ((packet.duration or 0) * self._tick or self.frame_time)
                 if packet.is_keyframe:
                     keyframes.append(time)
                 if time > stop + _REORDERING:
@@ -193,18 +203,16 @@ class Container:
         yield True
 
     def _open(self) -> None:
-        try:
-            self._file = av.open(f"file:{self.path.absolute()}", options=_OPTIONS, metadata_errors="ignore")
-        except av.FFmpegError as error:
-            raise VideoError(f"{self.path} is not a video that can be read ({error.strerror}).") from None
+        self._file = open_file(self.path)
         cover = av.stream.Disposition.attached_pic
         streams = [s for s in self._file.streams.video if s.codec_context and not s.disposition & cover]
         if not streams:
             raise VideoError(f"{self.path} has no video stream that can be decoded.")
-        self._stream = max(streams, key=lambda stream: stream.width * stream.height)
-        self._check_size(self._stream.width, self._stream.height)
-        if self._stream.width * self._stream.height > 128 * 128:  # tiny frames decode faster than threads start
-            self._stream.thread_type = "AUTO"
+        self._stream = max(streams, key=lambda s: s.codec_context.width * s.codec_context.height)
+        codec = self._stream.codec_context
+        self._check_size(codec.width, codec.height)
+        if codec.width * codec.height > 128 * 128:  # tiny frames decode faster than threads start
+            codec.thread_type = "AUTO"
 
     def _check_size(self, width: int, height: int) -> None:
         if width * height > MAX_PIXELS:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from video_opd.data.samples import Sample
@@ -96,8 +96,23 @@ def folders_of(name: str) -> list[str]:
     return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")][-2::-1][:_DEPTH]
 
 
+def videos_in(folder: Path) -> list[Path]:
+    """The video files at any depth, in order, each once."""
+    files = [path for is_file, path in _walk(folder) if is_file]
+    return sorted({os.path.realpath(path): path for path in reversed(files)}.values())
+
+
 def _index(root: Path) -> Index:
     index: Index = defaultdict(list)
+    for is_file, path in _walk(root):
+        key, folders = video_id(path.name), folders_of(str(path))
+        for depth in range(len(folders) + 1):
+            index[is_file, key, *folders[:depth]].append(path)
+    return index
+
+
+def _walk(root: Path) -> Iterator[tuple[bool, Path]]:
+    """Video files and folders of frames, each with whether it is a file."""
     seen = set()
     for folder, inner, files in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
@@ -106,11 +121,6 @@ def _index(root: Path) -> Index:
             continue
         seen.add(real)
         suffixes = {name: name[name.rfind(".") :].lower() for name in sorted(files) if not name.startswith(".")}
-        entries = [(True, Path(folder, name)) for name, suffix in suffixes.items() if suffix in VIDEO_SUFFIXES]
+        yield from ((True, Path(folder, name)) for name, suffix in suffixes.items() if suffix in VIDEO_SUFFIXES)
         if not IMAGE_SUFFIXES.isdisjoint(suffixes.values()):
-            entries.append((False, Path(folder)))
-        for is_file, path in entries:
-            key, folders = video_id(path.name), folders_of(str(path))
-            for depth in range(len(folders) + 1):
-                index[is_file, key, *folders[:depth]].append(path)
-    return index
+            yield False, Path(folder)

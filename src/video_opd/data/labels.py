@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 
-from video_opd.config.groups import RowOptions
+from video_opd.config.groups import LabelOptions, RowOptions
+from video_opd.data.annotations import Files, named
 from video_opd.data.samples import BY_GUESS, Sample, by_video
 from video_opd.grounding.sets import merged
 from video_opd.grounding.spans import Span, shared
@@ -36,6 +37,28 @@ def joined(samples: Sequence[Sample]) -> list[Sample]:
         whole.labelled_by, whole.confidence = least.labelled_by, least.confidence
         instead |= dict.fromkeys(map(id, rows)) | {id(rows[0]): whole}
     return [kept for sample in samples if (kept := instead.get(id(sample), sample))]
+
+
+def without_faulty(samples: Sequence[Sample], files: Files) -> list[Sample]:
+    if flawed := [sample for sample in samples if sample.problem]:
+        told = (len(flawed), named(files), flawed[0].where, flawed[0].problem)
+        log.warning("Leaving out %d samples of %s (`video-opd check` lists them); %s: %s.", *told)
+    return [sample for sample in samples if not sample.problem]
+
+
+def sure_enough(samples: Sequence[Sample], options: LabelOptions) -> list[Sample]:
+    """Without the rows that a model labelled with too little confidence, or failed to label."""
+
+    def is_unsure(s: Sample) -> bool:
+        confidence = 0 if not s.labelled else 1 if s.confidence is None else s.confidence
+        return s.by_model and confidence < options.min_confidence
+
+    if unsure := sum(map(is_unsure, samples)):
+        remedy = "Lower --min-confidence, or correct them and empty their labelled_by."
+        log.warning(
+            "Leaving out %d model-labelled samples under a confidence of %g. %s", unsure, options.min_confidence, remedy
+        )
+    return [sample for sample in samples if not is_unsure(sample)]
 
 
 def arranged(samples: Sequence[Sample], options: RowOptions) -> list[Sample]:
@@ -69,6 +92,18 @@ def in_windows(samples: Sequence[Sample], window: float, durations: Mapping[str,
         spare = set(empty) - set(empty[:: max(1, math.ceil(len(empty) / max(1, len(windows) - len(empty))))])
         cut += [sample for at, its in enumerate(windows) if at not in spare for sample in its]
         cut += [sample for sample in group if sample.problem]
+    return cut
+
+
+def cut_to(window: float, samples: Sequence[Sample], durations: Mapping[str, float], sets: bool) -> list[Sample]:
+    """For training. Only a model that answers with sets has a use for the windows in which a query is absent."""
+    if not (long := sum(len(tiles(seconds, window)) > 1 for seconds in durations.values())):
+        return list(samples)
+    cut = in_windows(samples, window, durations)
+    if not sets and (empty := sum(sample.absent for sample in cut)):
+        log.warning("Leaving out %d samples whose query is absent from their window. Give --sets to learn them.", empty)
+        cut = [sample for sample in cut if not sample.absent]
+    log.info("Cut %d videos into windows of %g s, which gives %d samples in all.", long, window, len(cut))
     return cut
 
 

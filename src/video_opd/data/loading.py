@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from video_opd import stopping
 from video_opd.data.fingerprints import UNREADABLE, fingerprint
-from video_opd.data.samples import Footage, Sample
-from video_opd.data.video import open_footage
+from video_opd.data.samples import Footage, Sample, by_video
+from video_opd.data.video import duration_of, open_footage
 from video_opd.errors import Stopped, UserError, VideoError
+from video_opd.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,23 @@ class BadVideos:
                 f"{bad} of the {len(self._tried)} videos tried cannot be read, so this stops. "
                 f"The last: {list(self.reasons.values())[-1]}"
             )
+
+
+def durations(samples: Iterable[Sample]) -> dict[str, float]:
+    """Of the footage that can be read, by its name."""
+
+    def measure(group: Group) -> dict[str, float]:
+        try:
+            return dict.fromkeys((sample.footage_name for sample in group), duration_of(group[0].footage))
+        except VideoError:
+            return {}
+
+    groups, found = by_video(sample for sample in samples if sample.path), dict[str, float]()
+    with progress("Opening videos", len(groups)) as advance:
+        for _, its in _map_ahead(measure, groups, 4):
+            found |= its
+            advance("")
+    return found
 
 
 def load_ahead(

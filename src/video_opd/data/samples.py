@@ -63,6 +63,10 @@ class Sample:
         return bool(self.spans) or self.absent
 
     @property
+    def by_model(self) -> bool:
+        return self.labelled_by.startswith(BY_MODEL)
+
+    @property
     def target(self) -> tuple[Span, ...]:
         """The best that is known of when it happens."""
         return self.spans if self.labelled else (self.guess if self.own is None else self.own) or ()
@@ -122,9 +126,16 @@ class Sample:
             return best_match(answer, self.target, self.best_of, measure or iou)
         return matched(answer, self.target, measure) if measure else set_iou(answer, self.target)
 
-    def label_cells(self) -> dict[str, object]:
-        """The label, as our own files hold it."""
-        return dict(self.spans[0]._asdict()) if len(self.spans) == 1 else {"spans": self.spans} if self.labelled else {}
+    def row(self, route_by: str = "source") -> dict[str, object]:
+        """As our own files hold it. video_path lets such a file be read from any folder."""
+        row: dict[str, object] = {"video": self.video, "query": self.query}
+        row |= self.spans[0]._asdict() if len(self.spans) == 1 else {"spans": self.spans} if self.labelled else {}
+        row |= {"confidence": self.confidence} if self.by_model and self.confidence is not None else {}
+        row |= {"clip_start": self.clip.start, "clip_end": self.clip.end} if self.clip else {}
+        more = {"labelled_by": self.labelled_by, route_by: self.route, "source": self.source, "id": self.id}
+        numbers = {"duration": self.duration, "fps": self.frame_rate, "best_of": self.best_of > 1 and self.best_of}
+        path = {"video_path": self.path and str(self.path.absolute())}
+        return row | {name: value for name, value in {**more, **numbers, **path}.items() if value}
 
 
 def check_queries(queries: Iterable[str]) -> None:

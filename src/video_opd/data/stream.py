@@ -12,10 +12,10 @@ from video_opd.grounding.spans import Span
 
 
 class Grid(NamedTuple):
-    """Evenly spaced frames through a whole video, of which any `count` in a row are a window."""
+    """Evenly spaced frames through a whole video, of which any few in a row are a window."""
 
     length: float  # of a window
-    count: int
+    frames: int  # in a window
     step: float
     total: int
     duration: float
@@ -33,7 +33,7 @@ class Grid(NamedTuple):
     @property
     def last(self) -> int:
         """The first frame of the last window, which is as long as the others, since a model may know one length."""
-        return self.total - self.count
+        return self.total - self.frames
 
     def span(self, first: int) -> Span:
         start = first * self.step
@@ -53,10 +53,10 @@ class Stream:
         self._decoded = zip(times, source.frames_at(times), strict=True)
 
     def window(self, grid: Grid, first: int) -> Video:
-        while self._next[grid] < first + grid.count:
+        while self._next[grid] < first + grid.frames:
             self._decode()
         start, end = grid.span(first)
-        shown, frames = zip(*(self._frames[grid][index] for index in range(first, first + grid.count)), strict=True)
+        shown, frames = zip(*(self._frames[grid][index] for index in range(first, first + grid.frames)), strict=True)
         times = [round(max(0.0, time - start), 6) for time in shown]
         kept = [0, *(at for at, (earlier, time) in enumerate(pairwise(times), 1) if time > earlier)]
         return Video(np.stack([frames[at] for at in kept]), [times[at] for at in kept], round(end - start, 6))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import torch
 import typer
@@ -31,7 +32,13 @@ from video_opd.objectives.losses import cross_entropy
 from video_opd.progress import progress
 from video_opd.training.optimizer import Optimizer, rate_at
 
-SPEC = {"sets": True, "window": SECONDS, "describe_prompt": "What is shown?", "max_new_tokens": 32}
+_SETTINGS: dict[str, Any] = {
+    "device": "cpu",
+    "sets": True,
+    "window": SECONDS,
+    "describe_prompt": "What is shown?",
+    "max_new_tokens": 32,
+}
 _BATCH = 8
 
 Shown = list[str | None]  # the query whose square is on screen, for each frame
@@ -40,12 +47,12 @@ Shown = list[str | None]  # the query whose square is on screen, for each frame
 def build(out: Path, videos: int = 200, steps: int = 4000) -> None:
     """Writes the model to OUT."""
     torch.set_num_threads(1)
-    rng, options = Random(0), ModelOptions(device="cpu", **SPEC)
+    rng, options = Random(0), ModelOptions(**_SETTINGS)
     with tempfile.TemporaryDirectory() as folder:
         footage = [_footage(Path(folder), index, rng) for index in range(videos)]
     (model,) = load_models([ModelSource(str(MODELS / "teacher"), options)], options.runtime)
     make_trainable(model, 0, 0, False)
-    settings = OptimizerOptions(learning_rate=1.5e-3, weight_decay=0.05)
+    settings = OptimizerOptions.model_validate({"learning_rate": 1.5e-3, "weight_decay": 0.05})
     optimizer = Optimizer(model, settings)
     with progress("Training", steps) as advance:
         for step in range(1, steps + 1):

@@ -74,7 +74,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, crf: int = 
         assert isinstance(stream, av.VideoStream)
         for index, frame in enumerate(frames):
             if index == 0:
-                stream.height, stream.width, _ = frame.shape
+                stream.codec_context.height, stream.codec_context.width, _ = frame.shape
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24").reformat(format="yuv420p", threads=1)))
         file.mux(stream.encode())
 

@@ -65,9 +65,8 @@ def _joined(predictions: Sequence[Prediction]) -> list[Prediction]:
     for rows in alike:
         parts = [of.pop(id(sample)) for sample in rows]
         spans = list(dict.fromkeys(span for part in parts for span in part.spans))
-        whole.append(
-            Prediction.from_spans(*joined(rows), spans) if spans else replace(parts[-1], sample=joined(rows)[0])
-        )
+        (sample,) = joined(rows)
+        whole.append(Prediction.from_spans(sample, spans) if spans else replace(parts[-1], sample=sample))
     return [*of.values(), *whole]
 
 

@@ -57,7 +57,7 @@ class Found(NamedTuple):
     @classmethod
     def read(cls, row: dict[str, Any]) -> Self:
         """From JSON. An answer that was stored with no confidence is read anew."""
-        if row.get("confidence") is None:
+        if row.get("confidence") is None and not row.get("searched"):
             return cls.of(Sure(row["answer"], [], None), row.get("duration"))
         spans = [Span(*span) for span in row["spans"]]
         rest = (row["confidences"], row.get("confidence"), row.get("duration"), row.get("searched", False))

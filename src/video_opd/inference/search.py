@@ -62,7 +62,7 @@ class _Search:
         at_full_rate = prompter.geometry.most_frames(prompter.spec) / prompter.spec.fps
         closer = min(window, models.student.source.own_window or _CLOSER, max(1.0, at_full_rate))
         self._wide, self._close = (Grid.of(source, length, prompter.plan) for length in (window, closer))
-        self.firsts = [*range(0, self._wide.last, self._half(self._wide.count)), self._wide.last]
+        self.firsts = [*range(0, self._wide.last, self._half(self._wide.frames)), self._wide.last]
         since = self._wide.span(self.firsts[max(0, len(done) - 1)]).start - 2 * closer
         self._stream = Stream(source, [*{self._wide, self._close}], since, held=2 * window + 2 * closer)
         self._features: dict[Any, dict[int, Tensor]] = defaultdict(dict)
@@ -83,7 +83,8 @@ class _Search:
                 window = self._wide.span(self.firsts[index])
                 hits = [[query, *span, its] for query, sure in answers.items() for span, its in _hits(sure, window)]
                 unread = [query for query, sure in answers.items() if read_answer(sure.text).verdict == "unparsed"]
-                self._steps.append(step := {"hits": hits, "unread": unread})
+                step: Step = {"hits": hits, "unread": unread}
+                self._steps.append(step)
                 step["closer"] = self._look_closer([index - 1] * (index > 0) + [index] * (index == last))
                 yield step
 
@@ -127,7 +128,7 @@ class _Search:
     def _windows_on(self, span: Span) -> set[int]:
         """They lie between the search's own, so that an answer that stays where it was shows."""
         grid, middle = self._close, (span.start + span.end) / 2
-        stride = self._half(grid.count)
+        stride = self._half(grid.frames)
         offset, found = self._half(stride) % stride, set()
         for time in [middle] if span.length <= grid.length / 2 else [span.start, middle, span.end]:
             centred = (time - grid.length / 2) / grid.step
@@ -146,7 +147,7 @@ class _Search:
     def _ask(self, video: LoadedVideo, queries: Sequence[int], looks: Collection[str]) -> dict[int, Sure]:
         answers = with_confidence(video, [self._samples[query] for query in queries], looks)
         video.close()
-        known, most = self._features[self._models.student], 2 * (self._wide.count + self._close.count)
+        known, most = self._features[self._models.student], 2 * (self._wide.frames + self._close.frames)
         for name in list(islice(known, max(0, len(known) - most))):
             del known[name]
         return dict(zip(queries, answers, strict=True))

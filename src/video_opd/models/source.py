@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -47,6 +48,7 @@ class ModelSource:
         except UserError as error:
             raise UserError(f"In {SPEC_FILE} of {name}: {error}") from None
         self.spec, self.own_window = own.overridden_by(options.inputs), own.window
+        self.longest_video = 0.0  # the seconds of those that it has been trained on since
         if getattr(self.processor, "video_processor", None) is None:
             raise UserError(f"{name} takes no video. Give a video language model, such as Qwen3-VL.")
         self.tokenizer = self.processor.tokenizer
@@ -69,6 +71,18 @@ class ModelSource:
             repair_chat=partial(repair_chat, self.processor),
         )
         return Prompter(self.processor, self.spec, traits)
+
+    @property
+    def training_window(self) -> float:
+        """The seconds that training cuts longer videos to, or 0. Unless told to, only for a model that can say none."""
+        return self._given.window or (self.spec.sets and self.spec.window) or 0.0
+
+    @property
+    def saved_spec(self) -> InputSpec:
+        """Unless a window was chosen, it is the longest video that the model has learnt from."""
+        if self.training_window or self.spec.window == 0 or not self.longest_video:
+            return self.spec
+        return self.spec.model_copy(update={"window": max(self.own_window or 1.0, round(self.longest_video, 3))})
 
     @property
     def idle_settings(self) -> list[str]:
@@ -113,7 +127,7 @@ class ModelSource:
             network.generation_config = generation
         generation.to_json_file(folder / "generation_config.json")
         as_trained(self.processor, self.spec, self.prompter.geometry).save_pretrained(folder)
-        INPUT_SPEC.write(folder / SPEC_FILE, self.spec.stored())
+        INPUT_SPEC.write(folder / SPEC_FILE, self.saved_spec.stored())
 
     def blank(self) -> Any:
         """The network with shapes and no weights."""
@@ -189,6 +203,13 @@ def shared_vocabulary(student: ModelSource, *teachers: ModelSource) -> Vocabular
         )
     banned = set().union(*(model.token_ids("video", "image", "vision_start", "vision_end") for model in models))
     return Vocabulary(size, ends, sorted(token for token in banned - set(ends) if token < size))
+
+
+def short_name(name: str) -> str:
+    """For what gets shared, so with no path. A run's model goes by the run's name."""
+    if not (path := Path(name).expanduser().resolve()).exists():
+        return name
+    return next((part for part in path.parts[::-1] if not re.fullmatch(r"model|checkpoints|step-\d+", part)), "")
 
 
 def locate(name: str) -> str:

@@ -1,8 +1,9 @@
 """The one configuration of a training run, from Python, a YAML file or the command line."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from video_opd.config import groups
 from video_opd.config.model import InputOptions, ModelOptions, RuntimeOptions
@@ -12,6 +13,7 @@ from video_opd.objectives.method import Method
 from video_opd.objectives.presets import PRESETS, preset, settings_of
 
 _METHODS = "mixed learns from labels where there are any, and from a checked teacher elsewhere. opd only distils."
+_OWN_LABELS = "labels.jsonl"
 _SELECTION = "trpv teacher_predictions dbtp disagreement sampler rounds other_queries"
 # How a run is carried out, which may change when it goes on.
 _CIRCUMSTANCES = """out videos device engine workers feature_cache feature_cache_gb score_cache trust_remote_code
@@ -26,7 +28,9 @@ if TYPE_CHECKING:  # a type checker cannot follow `composed`
 
     class _Running(InputOptions, RuntimeOptions, groups.ValidationOptions, groups.OutputOptions): ...
 
-    class _Flat(groups.StudentOptions, groups.SamplingOptions, _Learning, _Choosing, _Running): ...
+    class _Data(groups.StudentOptions, groups.RowOptions, groups.LabelOptions): ...
+
+    class _Flat(_Data, groups.SamplingOptions, _Learning, _Choosing, _Running): ...
 else:
     _Flat = Settings
 
@@ -39,6 +43,8 @@ class TrainConfig(_Flat):
     method: Literal[*PRESETS] = Field("opd", description=_METHODS)  # type: ignore[valid-type]
 
     basics = Part(groups.StudentOptions)
+    rows = Part(groups.RowOptions)
+    labels = Part(groups.LabelOptions)
     batches = Part(groups.BatchOptions)
     optimizer = Part(groups.OptimizerOptions)
     memory = Part(groups.MemoryOptions)
@@ -51,6 +57,20 @@ class TrainConfig(_Flat):
     selection = Part(groups.SelectionOptions)
     model = Part(ModelOptions)
     output = Part(groups.OutputOptions)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _data_of_bare_videos(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("data") is not None or not given.get("videos") or not isinstance(given.get("out"), str | Path):
+            return given
+        if not given.get("teacher") or groups.is_url(str(given["teacher"])):
+            raise ValueError("Without --data, a --teacher that is a hub name or a folder labels the videos. Give one")
+        return given | {"data": Path(given["out"], _OWN_LABELS)}
+
+    @property
+    def labels_itself(self) -> bool:
+        """Whether it was given bare videos, for which the teacher writes the data."""
+        return bool(self.videos) and self.data == self.out / _OWN_LABELS
 
     @property
     def learning(self) -> Method:
@@ -105,6 +125,7 @@ class TrainConfig(_Flat):
         used["check_threshold"] = used["teacher_check"] and self.check_kind not in ("none", "label")
         used["estimator"] &= scores and self.teacher_loss in (None, "reverse-kl")
         used["teacher_loss"] &= distils
+        used["describe_prompt"] = False  # only for labelling, which is over when the run begins
         used["teacher_predictions"] = "teacher_iou" in self.selection.measures
         used["feature_cache_gb"] = bool(self.feature_cache)
         used["teacher_weight"] &= bool(self.teacher_names)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from video_opd.data.loading import durations
 from video_opd.data.samples import Sample, by_video
 from video_opd.devices import pick_device, pick_dtype, total_memory_gb
 from video_opd.distributed.launch import processes
@@ -18,6 +19,7 @@ from video_opd.teachers.routing import route
 from video_opd.training.config import TrainConfig
 from video_opd.training.preparation import in_use, is_paired, prepare
 from video_opd.training.rounds import Round, split_pool
+from video_opd.training.rows.bare import stand_ins
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +44,11 @@ class Job(NamedTuple):
 
 def dry_run(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None = None) -> dict[str, Any]:
     """For this machine, or with `gpus` or `gpu_gb` for another."""
-    config, samples, _ = prepare(in_use(config))
-    student = ModelSource(config.student, config.model)
+    guessed = stand_ins(config)
+    prepared = prepare(in_use(config), guessed)
+    if prepared.student.training_window:
+        prepared = prepared.in_windows(durations(prepared.samples), {})
+    config, student, samples, _ = prepared
     teachers = route(config.teachers, samples, student, config.model).local.values()
     shared_vocabulary(student, *teachers if is_paired(config) else ())
     mean, longest = _prompt_tokens(samples, student)
@@ -68,7 +73,9 @@ def dry_run(config: TrainConfig, gpus: int | None = None, gpu_gb: float | None =
         "video_tokens": round(videos * mean),
         "scored_videos": plan.rounds * len(by_video(samples)) if plan.select and config.selection.measures else 0,
         "checked_videos": len(by_video(samples)) if config.checks_teacher else 0,
-        "upper_bounds": bool(plan.select) or config.checks_teacher,  # which videos are chosen is not known yet
+        "upper_bounds": bool(
+            plan.select or config.checks_teacher or guessed
+        ),  # which videos are chosen is not known yet
         "longest_video_tokens": longest,
         "device": job.device,
         "devices": job.devices,

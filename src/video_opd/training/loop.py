@@ -60,6 +60,7 @@ def train_step(
         with memory_advice(samples[0].video, "Lower --video-tokens, or train a LoRA with --lora-rank"):
             mine.update(learn(video, video.samples, method, f"{seed} {step}", stats))
         mine.update(video.close(), videos=1)
+        stats.longest_video = max(stats.longest_video, video.duration)
         if not math.isfinite(mine["loss"]):
             raise UserError(f"The loss on {samples[0].video} in step {step} is not finite. Lower --learning-rate.")
         optimizer.end_video()
@@ -93,7 +94,7 @@ class Loop:
     def run(self, rounds: Iterator[Round]) -> dict[str, Any]:
         """Trains the student, and leaves the best model, or without validation the last, in the folder."""
         self._started, self._saved_at = time.perf_counter() - self.state.seconds, time.perf_counter()
-        self._saved_step = self.state.step
+        self._saved_step, self.models.student.source.longest_video = self.state.step, self.state.longest_video
         try:
             with world.together():
                 if self.validation:
@@ -144,6 +145,8 @@ class Loop:
                 record = train_step(batch, self.optimizer, method, config.seed, at.step + 1, rate)
                 record |= {"student_check": at.student_check} if at.student_check else {}
                 at.step, at.done, at.unlogged, at.student_check = at.step + 1, at.done + 1, record, None
+                at.longest_video = max(at.longest_video, record["longest_video"])
+                self.models.student.source.longest_video = at.longest_video
                 self._close_step(record, round_)
                 judge_together(self.bad)
                 advance(next((f"{name} {record[name]:.3f}" for name in ("reward", "loss") if record.get(name)), ""))
@@ -224,7 +227,7 @@ class Loop:
     def _card(self) -> str:
         at = self.state
         scores = at.latest if at.latest.get("step") == at.step else {}
-        return model_card(self.config, self.models.student.prompter, at.step, at.start, scores)
+        return model_card(self.config, self.models.student.source, at.step, at.start, scores)
 
     def _take_stock(self) -> None:
         self.state.seconds = round(time.perf_counter() - self._started, 2)

@@ -1,13 +1,15 @@
 """All that can be settled or refused before any weights load, for `train` and for its dry run."""
 
 import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from video_opd.config.groups import TeacherOptions
 from video_opd.config.settings import warn_of_idle
 from video_opd.curriculum.choice import eligible
 from video_opd.curriculum.verdicts import LOOKS
-from video_opd.data.annotations import load_queries, named
+from video_opd.data.annotations import load_queries
+from video_opd.data.labels import cut_to, joined
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.grounding.prompts import is_readable, write_answer
@@ -17,15 +19,18 @@ from video_opd.models.source import ModelSource
 from video_opd.objectives.own_reward import asked_for
 from video_opd.training.config import TrainConfig
 from video_opd.training.rounds import split_pool
+from video_opd.training.rows.usable import usable
 from video_opd.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
 _PLAIN = "'{start} - {end} seconds'"
+_FOR_LABELLING = "teacher teacher_fps teacher_video_tokens teacher_max_frames describe_prompt"
 
 
 class Prepared(NamedTuple):
     config: TrainConfig  # as the data and the teacher settle it
+    student: ModelSource
     samples: list[Sample]
     validation: Validation | None
 
@@ -33,9 +38,20 @@ class Prepared(NamedTuple):
     def held_out(self) -> list[Sample]:
         return self.validation.samples if self.validation else []
 
+    def in_windows(self, durations: Mapping[str, float], held_out: Mapping[str, float]) -> "Prepared":
+        """With the long videos cut."""
+        if not (window := self.student.training_window):
+            return self
+        sets, validation = self.student.spec.sets, self.validation
+        if not (samples := cut_to(window, self.samples, durations, sets)):
+            raise UserError(f"No window of {window:g} s holds a label. Check the labels against their videos.")
+        validation = validation and Validation(cut_to(window, validation.rows, held_out, sets), self.config, sets)
+        return self._replace(samples=samples, validation=validation)
+
 
 def in_use(config: TrainConfig) -> TrainConfig:
-    warn_of_idle(idle := config.idle_settings(), f"in this {config.method} run")
+    idle, labelling = config.idle_settings(), _FOR_LABELLING.split() * config.labels_itself
+    warn_of_idle([name for name in idle if name not in labelling], f"in this {config.method} run")
     return config.without_idle_settings() if idle else config
 
 
@@ -44,57 +60,36 @@ def is_paired(config: TrainConfig) -> bool:
     return config.learning.needs("teacher's scores") or bool(config.select and "kl" in config.measures)
 
 
-def prepare(config: TrainConfig) -> Prepared:
-    if config.answer_format and not is_readable(config.answer_format):
-        example = write_answer(config.answer_format, Span(12, 34))
-        raise UserError(
-            f"--answer-format writes 12 to 34 s as {example!r}, which is not read back as that. Try {_PLAIN}."
-        )
-    samples = _usable(config)
-    if config.learning.mixes and len({bool(sample.spans) for sample in samples}) == 1:
+def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
+    """`rows` stand in for the data."""
+    rows = rows or load_queries(config.data, config.videos, config.route_by)
+    spec = (student := ModelSource(config.student, config.model)).spec
+    if (config.answer_format or config.sets) and not is_readable(spec.answer_format, spec.sets):
+        spans = [Span(12, 34), Span(56, 78)][: 1 + spec.sets]
+        meant = " and ".join(f"{start} to {end} s" for start, end in spans)
+        text = write_answer(spec.answer_format, spans)
+        raise UserError(f"--answer-format writes {meant} as {text!r}, which is not read back as that. Try {_PLAIN}.")
+    samples = usable(rows, config, spec)
+    if config.learning.mixes and len({sample.labelled for sample in samples}) == 1:
         warn_of_idle(config.changed("label_share"), "unless only some samples have labels")
     config = _settled(config, samples)
     if config.reward not in REWARDS and "video" in asked_for(config.reward) and config.random_windows:
         raise UserError("A reward that takes the video would not know how far --random-windows moved it. Drop one.")
-    if config.select and any(sample.path for sample in samples):  # else a wrong --videos is the likelier fault
+    # With no video found, a wrong --videos is the likelier fault. Windows will add to the samples.
+    if config.select and any(sample.path for sample in samples) and not student.training_window:
         eligible(split_pool(samples, config)[0], config.select, config.selection, bool(LOOKS[config.check_kind]))
     written = [each for each in config.learning.objectives if each.answers != "student"]
     learns_spans = any(each.answers == "teacher" or each.teaches(s) for each in written for s in samples)
-    if written and ModelSource(config.student, config.model).spec.thinking:
+    if written and spec.thinking:
         if learns_spans:
             raise UserError(f"{config.method} learns spans, which hold no reasoning. Give --no-thinking, or use opd.")
         config = config.model_copy(update={"self_teaching": False})
-    held_out = load_queries(config.val_data, config.videos, config.route_by) if config.val_data else None
-    return Prepared(config, samples, None if held_out is None else Validation(held_out, config))
-
-
-def _usable(config: TrainConfig) -> list[Sample]:
-    path, method = named(config.data), config.learning
-    samples = load_queries(config.data, config.videos, config.route_by)
-    if flawed := [sample for sample in samples if sample.problem]:
-        example = f"{flawed[0].where}: {flawed[0].problem}"
-        log.warning("Leaving out %d samples of %s (`video-opd check` lists them); %s.", len(flawed), path, example)
-    usable = [sample for sample in samples if not sample.problem]
-    labelled = [sample for sample in usable if sample.spans]
-    if method.mixes or config.checks_teacher:
-        known = {(s.path or s.video, s.clip, s.query) for s in labelled}
-        kept = [s for s in usable if s.spans or (s.path or s.video, s.clip, s.query) not in known]
-        if len(kept) < len(usable):
-            log.info("Leaving out %d unlabelled samples that another row has a label for.", len(usable) - len(kept))
-        usable = kept
-    if config.coupling or (method.needs("labels") and not method.mixes):
-        if usable and not labelled:
-            what = "Coupling" if config.coupling else f"The method {config.method}"
-            remedy = "Add start and end, or give a --teacher and use mixed or plain opd."
-            raise UserError(f"{what} needs labels, and {path} has none. {remedy}")
-        if len(labelled) < len(usable):
-            log.warning("Leaving out %d samples of %s that have no label.", len(usable) - len(labelled), path)
-        usable = labelled
-    elif labelled and not (method.needs("labels") or method.needs("reward") or config.select or config.checks_teacher):
-        log.warning("%s leaves %d labels unused. --method mixed learns from them.", config.method, len(labelled))
-    if not usable:
-        raise UserError(f"{path} has no sample that can be trained on.")
-    return usable
+    if not config.val_data:
+        return Prepared(config, student, samples, None)
+    held_out = load_queries(config.val_data, config.videos, config.route_by)
+    return Prepared(
+        config, student, samples, Validation(joined(held_out) if config.join_rows else held_out, config, spec.sets)
+    )
 
 
 def _settled(config: TrainConfig, samples: list[Sample]) -> TrainConfig:
@@ -102,7 +97,11 @@ def _settled(config: TrainConfig, samples: list[Sample]) -> TrainConfig:
     distilling = [each for each in config.learning.objectives if "teacher" in each.needs]
     if not distilling or not all(each.checked for each in distilling):
         return config
-    if all(each.samples == "unlabelled" for each in distilling) and all(s.spans for s in samples) and not config.select:
+    if (
+        all(each.samples == "unlabelled" for each in distilling)
+        and all(s.labelled for s in samples)
+        and not config.select
+    ):
         log.info("Every sample has a label, so the teacher is not needed.")
         spare = {*TeacherOptions.model_fields, "teacher_check", "teacher_threshold", "score_cache", "val_metric"}
         return TrainConfig(**config.model_dump(exclude=spare)).without_idle_settings()

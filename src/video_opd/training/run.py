@@ -11,7 +11,7 @@ from video_opd.curriculum.check import check_teacher
 from video_opd.curriculum.store import scores_folder
 from video_opd.curriculum.verdicts import describe, verdicts_of, with_verdicts
 from video_opd.data.annotations import each_file
-from video_opd.data.loading import BadVideos
+from video_opd.data.loading import BadVideos, durations
 from video_opd.data.samples import Sample, by_video
 from video_opd.devices import memory_advice, pick_device
 from video_opd.distributed import world
@@ -34,6 +34,7 @@ from video_opd.training.output.folder import RunFolder
 from video_opd.training.output.trackers import check_trackers, trackers
 from video_opd.training.preparation import Prepared, in_use, is_paired, prepare
 from video_opd.training.rounds import rounds
+from video_opd.training.rows.bare import label_videos
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +46,12 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     same call goes on. Under torchrun, every process makes it.
     """
     config = TrainConfig(**(config.model_dump() if config else {}) | settings)
-    config = in_use(config)
+    given, config = config, in_use(config)
     check_trackers(config)
     with world.joined(pick_device(config.model.runtime.device)):
         world.warn_of_waste(config.batches.batch_size, config.memory.shard_student or config.teachers.shard_teacher)
+        if config.labels_itself:
+            label_videos(given)
         job = prepare(config)
         config, bad, folder = job.config, BadVideos(by_video(job.samples)), RunFolder(config.out)
         with world.held_once(claimed(config.out)):
@@ -77,8 +80,12 @@ def _admit(job: Prepared) -> Inputs:
 
 
 def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
-    (config, samples, validation), folder = job, RunFolder(job.config.out)
-    data_hash = inputs.restore(samples, job.held_out, config.videos or each_file(config.data)[0].parent)
+    config, folder = job.config, RunFolder(job.config.out)
+    data_hash = inputs.restore(job.samples, job.held_out, config.videos or each_file(config.data)[0].parent)
+    if job.student.training_window:
+        known = inputs.durations or (world.once(durations, job.samples), world.once(durations, job.held_out))
+        job, inputs = job.in_windows(*known), inputs._replace(durations=known)
+    samples, validation = job.samples, job.validation
     taught = samples + (validation.samples if validation and validation.measures_kl else [])
     if not _teaches_labelled(config):  # so they need no expert
         taught = [s for s in samples if not s.labelled] + taught[len(samples) :] or samples
@@ -86,6 +93,7 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
     models = load_model_set(config.student, config.teachers, config.model, taught, **how, paired=is_paired(config))
     student = models.student
     defaults = _defaults(config, student)
+    _warn_of_sets(models, samples, config)
     teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}
     record = defaults | {"student": student.protocol(), "teachers": teachers, "data_hash": data_hash}
     world.once(admit_servers, folder, teachers)
@@ -134,6 +142,14 @@ def _check(
     log.log(logging.INFO if report["passed"] else logging.WARNING, "%s", describe(report))
     world.write(TEACHER_CHECK.write, folder.check, report | {"verdicts": verdicts_of(samples)})
     return samples, report
+
+
+def _warn_of_sets(models: ModelSet, samples: list[Sample], config: TrainConfig) -> None:
+    teachers = [model.prompter.spec.sets for model in (models.teacher, *models.experts.values()) if model]
+    if any(teachers) and not models.sets:
+        log.warning("The teacher answers with sets of spans, and the student is asked for one. Give --sets.")
+    elif models.sets and config.sets and all(sample.spans for sample in samples) and not config.distils:
+        log.warning("No query is labelled absent, so the student will not learn to say none. See --negatives.")
 
 
 def _teaches_labelled(config: TrainConfig) -> bool:

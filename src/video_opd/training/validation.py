@@ -30,7 +30,9 @@ Sums = dict[str, Any]  # by the video's name: over its samples, the `iou`, the `
 
 
 class Validation:
-    def __init__(self, samples: Sequence[Sample], config: TrainConfig) -> None:
+    def __init__(self, samples: Sequence[Sample], config: TrainConfig, sets: bool) -> None:
+        """Only a student that answers with `sets` is held to all of a label's spans, and to queries that are absent."""
+        self.rows, self._sets = samples, sets
         sampling, self._metric = config.sampling, config.validation.val_metric
         self._divergence = divergence(config.objective.rollouts, sampling.temperature, config.teachers.served)
         self._seed = f"{sampling.seed} 0"  # always the same draws, so that only the model differs between measures
@@ -39,7 +41,7 @@ class Validation:
         self.samples = [sample for sample in samples if sample.video and sample.query]
         self._groups = by_video(self.samples)
         self._bad = BadVideos(self._groups)
-        self._scorable = [sample for sample in samples if sample.scorable] if any(s.spans for s in samples) else []
+        self._scorable = [s for s in samples if self._counts(s) or s.problem] if any(map(self._counts, samples)) else []
         self._answers: Answers = {}
         if not self._scorable and not self.measures_kl:
             raise UserError(f"{config.validation.val_data} has no labels, so it gives no mIoU. Add start and end.")
@@ -60,7 +62,7 @@ class Validation:
         work = partial(self._sums, list(self._answers))
         for group, result in models.map_videos("Validating", self._groups, work, self._bad, teachers=self.measures_kl):
             if not isinstance(result, VideoError):
-                overlap = sum(prediction.score for prediction in result[1]["student"].values())
+                overlap = sum(map(self._overlap, result[1]["student"].values()))
                 sums[group[0].video_name].update(
                     {"iou": overlap, "kl": result[0]["loss"], "answers": result[0]["answers"]}
                 )
@@ -93,8 +95,14 @@ class Validation:
                 path = folder.validation(student_as if role == "student" else role)
                 world.write(write_jsonl, path, (prediction.row() for prediction in predictions))
 
+    def _counts(self, sample: Sample) -> bool:
+        return sample.labelled if self._sets else bool(sample.spans)
+
+    def _overlap(self, prediction: Prediction) -> float:
+        return prediction.sample.fit(prediction.pair[0], sets=True) if self._sets else prediction.score
+
     def _sums(self, roles: list[Role], samples: list[Sample], video: LoadedVideo) -> tuple[Counter[Any], Answers]:
-        labelled = [replace(sample, duration=video.duration) for sample in samples if sample.spans]
+        labelled = [replace(sample, duration=video.duration) for sample in samples if self._counts(sample)]
         answers = {
             role: {r.sample.key: Prediction.from_answer(r.sample, r.text) for r in answer(video, labelled, role)}
             for role in roles

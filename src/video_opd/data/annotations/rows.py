@@ -6,7 +6,7 @@ from typing import Any
 from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
 from video_opd.data.annotations.columns import recognise
-from video_opd.data.samples import BY_MODEL, MAX_QUERY, Sample
+from video_opd.data.samples import MAX_QUERY, Sample
 from video_opd.grounding.spans import Span
 
 
@@ -57,8 +57,10 @@ def sample_from(row: dict[str, Any], mark: str | None = None, zeros_are_none: bo
         elif nested := [v for v in row.values() if isinstance(v, dict) and {"start", "end"} <= v.keys()]:
             sample.spans = cells.windows(nested[0], 1.0, mark)
         sample.labelled_by = _optional(cells.name, given("labelled_by")) or ""
-        if sample.labelled and sample.labelled_by.startswith(BY_MODEL):
+        if sample.labelled and sample.by_model:
             sample.confidence = _optional(cells.time, given("confidence"), 1.0, ".,")
+        if "labelled_by" in columns:  # we wrote it, and kept a spreadsheet from taking text for a formula
+            sample.query, sample.video = (re.sub(r"^'(?=[-=+@])", "", text) for text in (sample.query, sample.video))
         _check(sample)
     except Unreadable as error:
         sample.problem = str(error)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from video_opd.config.files import read_settings
 from video_opd.config.groups import is_url
-from video_opd.data.annotations import annotation_files
+from video_opd.data.annotations import annotation_files, each_file
 from video_opd.data.fingerprints import UNREADABLE
 from video_opd.data.samples import Sample, digest
 from video_opd.errors import UserError
 from video_opd.files import LOCK
 from video_opd.formats import INPUTS, RUN_SUMMARY
 from video_opd.identity import Identity, Videos, some_of
+from video_opd.labelling.journal import Journal
 from video_opd.models.source import weights_hash
 from video_opd.outputs import guard
 from video_opd.training.config import TrainConfig
@@ -33,6 +34,8 @@ class Inputs(NamedTuple):
     samples: str  # a digest of the keys of those whose videos were found, and of the held-out ones
     lines: list[int]  # where those stood, which seeds their random draws
     lost: list[str]  # the videos that it has gone on without
+    # Of the data's videos and of the held-out ones, if they are cut into windows. A lost one keeps its windows.
+    durations: tuple[dict[str, float], dict[str, float]] | None = None
 
     @classmethod
     def of(cls, samples: Sequence[Sample], held_out: Sequence[Sample], videos: Videos | None = None) -> "Inputs":
@@ -60,9 +63,7 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
     models = [Path(name, part) for name in (config.student, *config.teachers.names) for part in ("", "model")]
     guard(folder.outputs(), [*models, *data, config.videos], ours=True)
     if not folder.has_steps():
-        held = [path for path in folder.path.iterdir() if path.name != LOCK and not path.name.endswith(".part")]
-        if held and not folder.is_ours():
-            raise UserError(f"{folder.path} already holds files, and nothing is overwritten. Give another --out.")
+        refuse_strangers(folder, config)
         return Inputs.of(samples, held_out)
     record, was = folder.settings()["resolved"], TrainConfig(**read_settings(folder.config))
     began = _began(folder, record["data_hash"], samples, held_out)
@@ -84,6 +85,13 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
     elif lost:
         log.warning("Going on without videos that have gone: %s.", some_of(lost))
     return began._replace(lost=sorted(lost))
+
+
+def refuse_strangers(folder: RunFolder, config: TrainConfig) -> None:
+    labels = each_file(config.data)[0]
+    ours = {folder.path / LOCK, *([labels, Journal(labels).folder] if config.labels_itself else [])}
+    if any(path not in ours and path.suffix != ".part" for path in folder.path.glob("*")) and not folder.is_ours():
+        raise UserError(f"{folder.path} already holds files, and nothing is overwritten. Give another --out.")
 
 
 def admit_servers(folder: RunFolder, teachers: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from video_opd.config.groups import is_url
 from video_opd.data.annotations import each_file
 from video_opd.files import write_text
 from video_opd.inputs.geometry import MIN_FRAME_TOKENS, MIN_FRAMES
-from video_opd.inputs.prompter import Prompter
+from video_opd.models.source import ModelSource, short_name
 from video_opd.training.config import TrainConfig
 from video_opd.version import VERSION
 
@@ -24,12 +24,12 @@ _TEMPLATES = Environment(
 )
 
 
-def model_card(config: TrainConfig, prompter: Prompter, step: int, start: Scores, scores: Scores) -> str:
+def model_card(config: TrainConfig, source: ModelSource, step: int, start: Scores, scores: Scores) -> str:
     """`scores` are these weights' own, if they were validated. Cards get shared, so it names no path or host."""
     header = {"library_name": "transformers", "pipeline_tag": "video-text-to-text", "tags": ["temporal-grounding"]}
     header |= {} if Path(config.student).expanduser().exists() else {"base_model": config.student}
     where = f"{_named(str(config.val_data))}, which the run was validated on and chose its best step by"
-    spec, geometry = prompter.spec, prompter.geometry
+    spec, prompter, geometry = source.saved_spec, source.prompter, source.prompter.geometry
     return _TEMPLATES.get_template("card.md").render(
         header=header,
         student=_named(config.student),
@@ -42,7 +42,7 @@ def model_card(config: TrainConfig, prompter: Prompter, step: int, start: Scores
         lora=config.lora_rank,
         scores=_table(where, start, scores) if scores else _NO_SCORES,
         spec=spec,
-        settings={name: json.dumps(value) for name, value in spec.model_dump().items()},
+        settings={name: json.dumps(value) for name, value in spec.stored().items()},
         geometry=geometry,
         fps=min(spec.fps, 1e9),
         least=MIN_FRAMES,
@@ -70,6 +70,4 @@ def _table(where: str, start: Scores, scores: Scores) -> str:
 def _named(name: str) -> str:
     if is_url(name):
         return "a served model"
-    if (path := Path(name).expanduser().resolve()).exists():  # a run's model goes by the run's name
-        name = next((part for part in path.parts[::-1] if not re.fullmatch(r"model|checkpoints|step-\d+", part)), "")
-    return "`" + re.sub(r"[`\s]", " ", name) + "`"
+    return "`" + re.sub(r"[`\s]", " ", short_name(name)) + "`"

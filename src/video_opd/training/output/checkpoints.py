@@ -42,6 +42,7 @@ class TrainState:
     latest: dict[str, float] = field(default_factory=dict)
     start_sums: dict[str, Any] = field(default_factory=dict)  # what those scores are made of, video by video
     best_sums: dict[str, Any] = field(default_factory=dict)
+    longest_video: float = 0.0
     seconds: float = 0.0
     val_seconds: float = 0.0
     bad_videos: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What the report tells of a step. Nothing in training depends on it."""
+"""What is noted of a step beside its loss. No gradient depends on it."""
 
 import time
 from collections import Counter
@@ -20,6 +20,7 @@ class StepStats:
         self._seconds: Counter[Any] = Counter()
         self._objections: list[dict[str, Any]] = []
         self._mark = time.perf_counter()
+        self.longest_video = 0.0
 
     def lap(self, phase: str, device: torch.device) -> None:
         """The time since the last lap went to this phase."""
@@ -45,4 +46,5 @@ class StepStats:
         seconds = sum((stats._seconds for stats in everyones), Counter())
         objections = [objection for stats in everyones for objection in stats._objections]
         worst = {"objection": min(objections, key=lambda each: sum(each["rewards"]))} if objections else {}
-        return {"time": {phase: round(total / len(everyones), 4) for phase, total in seconds.items()}, **worst}
+        times = {phase: round(total / len(everyones), 4) for phase, total in seconds.items()}
+        return {"longest_video": max(stats.longest_video for stats in everyones), "time": times, **worst}

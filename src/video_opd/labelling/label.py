@@ -1,0 +1,141 @@
+"""`label`: training data from bare videos, and a second opinion on the labels that there are."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from video_opd.config.model import FindOptions, InputSpec
+from video_opd.config.settings import warn_of_idle
+from video_opd.data.annotations import Files, annotation_files, load_queries
+from video_opd.data.labels import tiles, without_faulty
+from video_opd.data.loading import BadVideos, durations
+from video_opd.data.samples import BY_MODEL, Sample, by_video
+from video_opd.devices import pick_device
+from video_opd.distributed import world
+from video_opd.errors import UserError, VideoError
+from video_opd.formats import LABELS
+from video_opd.grounding.prompts import DESCRIBE
+from video_opd.grounding.spans import iou
+from video_opd.inference.finding import SURE_ENOUGH, Found, window_for
+from video_opd.labelling import writing
+from video_opd.labelling.given import asked_of, each_video
+from video_opd.labelling.journal import Journal
+from video_opd.labelling.run import Finding, find_all
+from video_opd.models.source import ModelSource, short_name
+
+log = logging.getLogger(__name__)
+
+_CERTAIN = 0.8  # the confidence from which a model's word is held against a label
+_SAME_MOMENT = 0.5  # in IoU
+_COLUMNS = ("video", "query", "start", "end", "spans", "confidence", "labelled_by")
+
+
+def label(
+    model: str, videos: Path | None, data: Files | None, queries: Sequence[str], out: Path, options: FindOptions
+) -> dict[str, Any]:
+    """Writes the rows to `out`, least sure first, and returns what became of them."""
+    kind, describes = writing.kind_of(out, (".jsonl", ".csv")), not (data or queries)
+    warn_of_idle(options.idle_settings(describes), "in this labelling")
+    if (looks := options.sureness.confidence) == "none":
+        raise UserError("A model's label needs its confidence. Leave --confidence none out.")
+    # A wrong label costs more than the second look that finds it.
+    options = options.model_copy(update={"confidence": "both" if looks == "auto" else looks})
+    source, journal = ModelSource(model, options.model), Journal(out)
+    with world.joined(pick_device(options.model.runtime.device)):
+        samples = _asked(videos, data, queries, source.spec)
+        bad = BadVideos(by_video(samples))
+        with world.held_once(journal.held([out], annotation_files(data) if data else [])):
+            findings = find_all(source, options, samples, bad, journal)
+            if not (findings := [each for each in findings if each.sample.query]):
+                remedy = "Give --queries or --data, or a --describe-prompt that it follows."
+                raise UserError(f"{model} wrote no query for any video. {remedy}")
+            if describes:
+                findings = list(map(_held_to_its_word, findings))
+            by, sets = BY_MODEL + short_name(source.name), source.spec.sets
+            rows = sorted((_row(finding, by, sets) for finding in findings), key=_doubt)
+            text = writing.table(rows, _COLUMNS) if kind == ".csv" else writing.json_lines(map(LABELS.stamped, rows))
+            world.write(journal.write, {out: text})
+    new = [found for sample, found in findings if not sample.labelled and isinstance(found, Found)]
+    return {
+        "out": str(out),
+        "videos": len({sample.video_name for sample, _ in findings}),
+        "samples": len(rows),
+        "labelled": sum(found.status in ("ok", "absent") for found in new),
+        "absent": sum(found.status == "absent" for found in new),
+        "unsure": sum(row.get("confidence", 1) < SURE_ENOUGH for row in rows),
+        "contradicted": [_contradiction(each) for each in findings if _contradicts(each, sets)],
+        "bad_videos": bad.reasons,
+    }
+
+
+def windows_to_describe(videos: Path, spec: InputSpec) -> list[Sample]:
+    folder = _folder(videos)
+    whole = [replace(sample, query=DESCRIBE) for sample in asked_of(each_video([folder]), ["?"], folder)]
+    seconds, found = world.once(durations, whole), []
+    for sample in whole:
+        spans = tiles(duration := seconds.get(sample.footage_name, 0.0), window_for(spec, duration))
+        found += [replace(sample, clip=span) for span in spans] if len(spans) > 1 else [sample]
+    return found
+
+
+def _folder(videos: Path) -> Path:
+    if not (folder := videos.expanduser()).is_dir():
+        raise UserError(f"--videos {videos} is not a folder.")
+    return folder
+
+
+def _asked(videos: Path | None, data: Files | None, queries: Sequence[str], spec: InputSpec) -> list[Sample]:
+    if data and queries:
+        raise UserError("--data has its own queries. Give that or --queries.")
+    if data:
+        if not (samples := without_faulty(load_queries(data, videos, "source"), data)):
+            raise UserError("--data has no sample that can be labelled.")
+        return samples
+    if not videos:
+        raise UserError("There is nothing to label. Give --videos, or --data.")
+    if queries:
+        return asked_of(each_video([folder := _folder(videos)]), list(dict.fromkeys(queries)), folder)
+    return windows_to_describe(videos, spec)
+
+
+def _held_to_its_word(finding: Finding) -> Finding:
+    """A model that does not find what it has just described is wrong one way or the other."""
+    sample, found = finding
+    return Finding(sample, found._replace(confidence=0.0)) if isinstance(found, Found) and not found.spans else finding
+
+
+def _row(finding: Finding, by: str, sets: bool) -> dict[str, Any]:
+    """A label that is there stays."""
+    sample, found = finding
+    if isinstance(found, VideoError):
+        return sample.row()
+    if sample.labelled:
+        doubt = {"model_spans": found.spans, "model_confidence": found.confidence}
+        return sample.row() | (doubt if _contradicts(finding, sets) else {})
+    absent, spans = found.status == "absent", tuple(found.spans)
+    labelled = replace(sample, spans=spans, absent=absent, labelled_by=by, confidence=found.confidence or 0.0)
+    return labelled.row()
+
+
+def _doubt(row: dict[str, Any]) -> float:
+    """Contradicted labels come first, and those of people that stand come last."""
+    return -row["model_confidence"] if "model_spans" in row else row.get("confidence", 2)
+
+
+def _contradicts(finding: Finding, sets: bool) -> bool:
+    """Finding more than the label has is no contradiction, since many sets label one occurrence of several."""
+    sample, found = finding
+    if not sample.labelled or isinstance(found, VideoError) or (found.confidence or 0) < _CERTAIN:
+        return False
+    if sample.absent:  # a model that must give a span says nothing by giving one
+        return bool(found.spans) and (sets or found.searched)
+    return all(iou(said, span) < _SAME_MOMENT for said in found.spans for span in sample.spans)
+
+
+def _contradiction(finding: Finding) -> dict[str, Any]:
+    sample, found = finding
+    assert isinstance(found, Found)
+    where = {"file": sample.file, "line": sample.line, "video": sample.video, "query": sample.query}
+    return where | {"label": sample.spans, "spans": found.spans, "confidence": found.confidence}

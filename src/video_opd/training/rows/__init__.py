@@ -1,0 +1,1 @@
+"""The samples that a run trains on."""
