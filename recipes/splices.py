@@ -5,7 +5,8 @@
 CLIPS is a folder of videos of one subject each, named for it (puppy_eating.mp4). They are spliced into
 videos with known spans. SmolVLM2-256M learns those spans with `sft` and becomes the teacher. The untouched
 model then learns on new splices: `student` from that teacher with `opd` and no labels, `mixed` from the teacher and a
-tenth of the labels, and `tenth` from those labels alone. `check` holds the teacher check to held-out splices.
+tenth of the labels, and `tenth` from those labels alone. `check` holds the teacher check to held-out splices,
+and `search` has the teacher search splices ten times as long as it has seen.
 A stage that has finished is not run again.
 """
 
@@ -47,7 +48,9 @@ QUICK = {"dtype": "bfloat16"}  # three times as fast on a CPU that has it
 def main(
     clips: Path,
     out: Path,
-    stages: Annotated[list[str] | None, typer.Argument(help="student, mixed, tenth or check. Default: all.")] = None,
+    stages: Annotated[
+        list[str] | None, typer.Argument(help="student, mixed, tenth, check or search. Default: all.")
+    ] = None,
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
     steps: int = 400,
     student_steps: int = 200,
@@ -65,13 +68,13 @@ def main(
         "mixed": {"method": "mixed", "self_teaching": False, **taught, **few},
         "tenth": {"method": "sft", **few},
     }
-    stages, result = ["teacher", *(stages or [*runs, "check"])], {}
+    stages, result = ["teacher", *(stages or [*runs, "check", "search"])], {}
     for name in (name for name in runs if name in stages):
         train(student=model, out=out / name, **runs[name], **TRAINING, **shared)
-        precision = {"dtype": runs[name].get("dtype", "auto")}
+        precision = {"dtype": runs[name].get("dtype", "auto"), "confidence": "none"}
         result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared, **precision)
     if "student" in stages:
-        result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", **shared)
+        result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", confidence="none", **shared)
 
     samples = load_samples(out / "test.jsonl")
     spans = [Span(start, end) for end in range(SECONDS + 1) for start in range(end)]
@@ -83,6 +86,8 @@ def main(
         summary["mixed - tenth"] = [change["miou"], change["intervals"]["miou"]]
     if "check" in stages:
         summary["check"] = {f"wrong under {iou}": hold_the_check(out, model, shared, iou) for iou in (0.5, 0.7)}
+    if "search" in stages:
+        summary["search"] = search(clips, out, shared)
     write_json(out / "result.json", summary)
     print(json.dumps(summary, indent=2))
 
@@ -100,6 +105,19 @@ def hold_the_check(out: Path, model: str, shared: dict[str, Any], iou: float) ->
         right, wrong = found["samples"] - found["wrong"], found["wrong"]
         spread = (right - 1) * (area / (2 - area) - area**2) + (wrong - 1) * (2 * area**2 / (1 + area) - area**2)
         found["margin"] = 1.96 * math.sqrt((area * (1 - area) + spread) / (right * wrong))
+    return found
+
+
+def search(clips: Path, out: Path, shared: dict[str, Any], videos: int = 5) -> dict[str, Any]:
+    """Each subject comes once, so that one look, which names one span, could be right too."""
+    if not (data := out / "long.jsonl").exists():
+        frames = take_frames(clips)["test"]
+        write_jsonl(data, splice(out, "long", frames, videos, 10 * SECONDS, len(frames)))
+    found = {}
+    for name, window in {"one look": 0, "search": SECONDS}.items():
+        how = {"window": window, "confidence": "auto" if window else "none"}
+        scores = evaluate(out / "teacher", data, out=out / "eval" / name, **shared, **how)
+        found[name] = {key: scores.get(key) for key in ("miou", "intervals", "set_iou", "events")}
     return found
 
 
@@ -131,13 +149,20 @@ def take_frames(clips: Path) -> dict[str, dict[str, list[np.ndarray]]]:
     return frames
 
 
-def splice(out: Path, name: str, frames: dict[str, list[np.ndarray]], count: int) -> list[dict[str, Any]]:
+def splice(
+    out: Path,
+    name: str,
+    frames: dict[str, list[np.ndarray]],
+    count: int,
+    seconds: int = SECONDS,
+    clips: int = CLIPS_IN_A_SPLICE,
+) -> list[dict[str, Any]]:
     """The files are lossless, so the feature cache knows each frame again and encodes it only once."""
     rng, rows = Random(name), []
     for index in range(count):
         video = f"videos/{name}-{index:04}.mkv"
-        cuts = [0, *sorted(rng.sample(range(1, SECONDS), CLIPS_IN_A_SPLICE - 1)), SECONDS]
-        events = list(zip(rng.sample(sorted(frames), CLIPS_IN_A_SPLICE), pairwise(cuts), strict=True))
+        cuts = [0, *sorted(rng.sample(range(1, seconds), clips - 1)), seconds]
+        events = list(zip(rng.sample(sorted(frames), clips), pairwise(cuts), strict=True))
         with atomic(out / video) as scratch, av.open(str(scratch), "w", format="matroska") as file:
             options = {"qp": "0", "preset": "ultrafast"}
             stream = file.add_stream("libx264rgb", 1, options, width=512, height=512, pix_fmt="rgb24")

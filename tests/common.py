@@ -17,7 +17,7 @@ from video_opd.config.groups import TeacherOptions
 from video_opd.config.model import ModelOptions
 from video_opd.data.samples import Sample
 from video_opd.demo.run import MODELS
-from video_opd.demo.videos import make_videos
+from video_opd.demo.videos import make_footage, make_videos
 from video_opd.engine.prefill import load_models, prefill
 from video_opd.inference.model_set import ModelSet, load_model_set
 from video_opd.models.source import ModelSource
@@ -61,6 +61,22 @@ def demo(tmp_path_factory):
         one=tiny.write_rows(folder / "one.jsonl", test[:4]),  # the first test video alone
         video=folder / "videos" / "test-0000.mp4",
         other_video=folder / "videos" / "test-0001.mp4",
+    )
+
+
+@pytest.fixture(scope="session")
+def footage(tmp_path_factory):
+    """The model that searches, and two videos of five of its windows. Each has a row for all six colours."""
+    folder = tmp_path_factory.mktemp("footage")
+    rows = make_footage(folder, "videos/a.mp4", 40, {"red": 3, "blue": 1}, seed=0, longest=6)
+    rows += make_footage(folder, "videos/day 2/b.mp4", 40, {"green": 2, "red": 1}, seed=0, longest=10)
+    return SimpleNamespace(
+        model=MODELS / "searcher",
+        videos=folder / "videos",
+        a=folder / rows[0]["video"],
+        b=folder / rows[-1]["video"],
+        data=tiny.write_rows(folder / "labels.jsonl", rows),
+        truth={(row["video"][-5], row["query"].split()[1]): row["spans"] for row in rows},  # as in ("a", "red")
     )
 
 

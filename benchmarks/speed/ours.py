@@ -41,14 +41,14 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
         turns.end(train(**run, out=scratch / "run")["seconds"])
     elif job.work == "eval":
         _after(Session, "answer", lambda *_: turns.end())
-        evaluate(job.path / "student", data, **view)
+        evaluate(job.path / "student", data, confidence="none", **view)
     else:
         _after(Optimizer, "step", lambda *_: turns.end())
         train(**run, rollouts=job.rollouts, out=scratch / "run")
 
 
 def _prepare(job: Job, turns: Turns) -> None:
-    """StepStats the sizes of the work, and makes up for what random weights lack."""
+    """Notes the sizes of the work, and makes up for what random weights lack."""
 
     def watched(_: object, model: Model, prefix: Any, known: Any) -> None:
         turns.seen["video_tokens"] = int((prefix.inputs["input_ids"] == model.network.config.video_token_id).sum())

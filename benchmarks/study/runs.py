@@ -61,7 +61,9 @@ def result(run: Run) -> Settings:
     found |= {"seconds": seconds, "check": summary.get("teacher_check")}
     if run.test:
         last = run.out / "checkpoints" / f"step-{summary['steps']}"
-        scores = evaluate(last if last.exists() else run.out, run.folder / f"{run.test}.jsonl", **ONE_CORE)
+        scores = evaluate(
+            last if last.exists() else run.out, run.folder / f"{run.test}.jsonl", confidence="none", **ONE_CORE
+        )
         found |= {"all": scores["miou"]} | {name: part["miou"] for name, part in scores["by"].get("source", {}).items()}
     write_json(stored, found)
     print(run.out.parent.name, run.seed, {n: v for n, v in found.items() if n != "check"}, flush=True)

@@ -40,9 +40,10 @@ def test_ground_prints_each_querys_span(cli, demo):
     arguments = ["ground", demo.video, *(row["query"] for row in rows), "--model", demo.teacher]
     assert json.loads(cli(*arguments, "--json").out) == [
         {"query": query, "answer": f"{start}-{end}", "spans": [[start, end]], "status": "ok"}
+        | {"video": str(demo.video), "confidences": [pytest.approx(1, abs=0.2)], "duration": 8}
         for _, query, start, end in map(dict.values, rows)
     ]
-    assert cli(*arguments).out.splitlines()[0] == f"{rows[0]['query']}: 0 - {rows[0]['end']} s"
+    assert cli(*arguments).out.splitlines()[0] == f"{rows[0]['query']}: 0 - {rows[0]['end']} s (1.00)"
     assert "no span" in cli(*arguments, "--max-new-tokens", 1).out
 
 

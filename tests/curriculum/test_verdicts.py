@@ -7,7 +7,7 @@ from video_opd.grounding.spans import Span
 
 def found(label=None, agreement=1.0, shift=1.0, span=(2, 6), query="x", **more):
     sample = Sample("a", query, (Span(*label),) if label else (), **more)
-    return sample, {"span": span, "agreement": agreement, "shift": shift}
+    return sample, {"spans": [span] if span else span, "agreement": agreement, "shift": shift}
 
 
 FINDINGS = [
@@ -39,6 +39,13 @@ def test_a_span_that_is_too_long_to_move_does_not_pass():
         "too long",
         None,
     ]
+
+
+def test_none_is_an_answer_and_a_set_is_held_to_all_of_its_label():
+    several = Sample("a", "x", (Span(2, 6), Span(10, 20))), found()[1]
+    findings = [found(span=(), absent=True), found(absent=True), found(span=(), label=(2, 6)), several]
+    reasons = [[v.reason for v in judge(findings, Rule("label", 0.6, 0.5, sets=sets))] for sets in (True, False)]
+    assert reasons[0] == [None, "label", "label", "label"] and reasons[1][3] is None
 
 
 def test_three_confident_errors_on_a_query_speak_for_its_unlabelled_samples():

@@ -7,6 +7,7 @@ import pytest
 import tiny
 
 from video_opd import Grounder, read_video
+from video_opd.demo import searcher
 from video_opd.demo.build import build
 from video_opd.demo.run import MODELS, run_demo
 from video_opd.demo.videos import COLOURS
@@ -50,8 +51,9 @@ def test_the_shipped_models_are_small_and_the_student_smaller():
 def test_the_build_makes_models_like_the_shipped_ones(demo, tmp_path, monkeypatch):
     monkeypatch.setattr("video_opd.demo.build.ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
     build(tmp_path, videos=2, steps=1)
-    for role in ("student", "teacher"):
-        assert (tmp_path / role / "video_opd.json").read_text() == (MODELS / role / "video_opd.json").read_text()
-        built, shipped = (Grounder(folder / role)._models.student for folder in (tmp_path, MODELS))
+    searcher.build(tmp_path / "searcher", videos=1, steps=1)
+    for role in ("student", "teacher", "searcher"):
+        built, shipped = (Grounder(folder / role, window=8)._models.student for folder in (tmp_path, MODELS))
+        assert built.source.spec == shipped.source.spec
         assert str(built.network) == str(shipped.network)
         assert built.source.tokenizer.get_vocab() == shipped.source.tokenizer.get_vocab()

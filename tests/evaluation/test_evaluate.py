@@ -55,7 +55,7 @@ def test_it_goes_on_after_a_stop(demo, asked, tmp_path, monkeypatch):
     log.write_bytes(log.read_bytes()[:-9])  # as a kill in mid write leaves it
     asked.limit = None
     assert evaluate(demo.student, demo.test, out=tmp_path / "out") == whole
-    assert [len(queries) for queries in asked[4:]] == [4, 4, 1, 4, 4]
+    assert [len(set(queries)) for queries in asked[4:]] == [4, 4, 1, 4, 4]
     assert len({(tmp_path / name / "predictions.jsonl").read_text() for name in ("whole", "out")}) == 1
     monkeypatch.setattr(ModelSource, "load_weights", lambda *_: pytest.fail("loaded weights"))
     assert evaluate(demo.student, demo.test, out=tmp_path / "out") == whole

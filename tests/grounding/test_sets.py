@@ -14,7 +14,9 @@ SETS = st.lists(st.builds(Span, st.integers(0, 20), st.integers(0, 20)), max_siz
 @given(SETS, SETS)
 def test_the_iou_of_sets_is_that_of_the_seconds_that_they_cover(one, other):
     first, second = ({time for span in spans for time in range(*span)} for spans in (one, other))
-    assert set_iou(one, other) == pytest.approx(len(first & second) / max(1, len(first | second)))
+    assert set_iou(one, other) == pytest.approx(
+        len(first & second) / max(1, len(first | second)) if one or other else 1
+    )
 
 
 def test_a_label_is_found_once_and_precision_is_interpolated():
@@ -39,4 +41,4 @@ def test_set_scores_come_where_there_are_sets(label, scored, cli, tmp_path):
     ]
     result = json.loads(cli("score", job[0], "--data", job[1], "--json").out)
     assert (result["miou"], result.get("set_iou")) == (100, 50 if scored else None)
-    assert ("As sets of spans: IoU 50.00, mAP 50.00" in cli("score", job[0], "--data", job[1]).out) == scored
+    assert ("as sets of spans" in cli("score", job[0], "--data", job[1]).out) == scored

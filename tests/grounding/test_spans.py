@@ -17,8 +17,8 @@ def test_iou_is_the_share_of_common_ticks(a, b, c, d):
 @given(TENTHS, TENTHS, st.sampled_from([DEFAULT_ANSWER, "{start}-{end:.2f}"]))
 def test_a_written_answer_reads_back(start, length, answer_format):
     span = Span(start / 10, (start + length) / 10)
-    assert parse_spans(write_answer(answer_format, span)) == [span]
+    assert parse_spans(write_answer(answer_format, [span])) == [span]
 
 
 def test_other_braces_in_an_answer_format_stay():
-    assert write_answer('{"from": {start:.0f}, "to": {end}}', Span(1, 2)) == '{"from": 1, "to": 2.0}'
+    assert write_answer('{"from": {start:.0f}, "to": {end}}', [Span(1, 2)]) == '{"from": 1, "to": 2.0}'

@@ -23,31 +23,46 @@ def video(demo, load):
 
 
 def test_right_answers_survive_both_looks_on_one_moved_window(video):
-    spans = second_look.first_spans(video, video.samples, "student")
-    assert spans == [sample.spans[0] for sample in video.samples]
-    assert second_look.shift(video, video.samples, spans, "student") == [1] * 4
-    assert min(second_look.agreement(video, video.samples, "student")) > 0.8
+    spans = second_look.greedy(video, video.samples, "student", False)
+    assert spans == [sample.spans for sample in video.samples]
+    assert second_look.shift(video, video.samples, spans, "student", False) == [1] * 4
+    assert min(second_look.agreement(video, video.samples, "student", False)) > 0.8
     assert video.close()["student_passes"] == 2
 
 
 def test_one_fixed_answer_agrees_with_itself_and_does_not_move(video, monkeypatch):
     monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: "0-3")
-    assert second_look.agreement(video, video.samples[:1], "student") == [1]
-    spans = [Span(0, 3), None, Span(9, 10), Span(0, 8), Span(1, 7)]
-    scores = second_look.shift(video, video.samples * 2, spans, "student")
+    assert second_look.agreement(video, video.samples[:1], "student", False) == [1]
+    spans = [(Span(0, 3),), None, (Span(9, 10),), (Span(0, 8),), (Span(1, 7),)]
+    scores = second_look.shift(video, video.samples * 2, spans, "student", False)
     assert scores[0] < 0.5 and scores[1:] == [0, 0, None, None]
 
 
 def test_agreement_is_the_best_answers_mean_iou_with_the_rest(video, monkeypatch):
     texts = iter(["0-4"] * 4 + ["0-2", "0-2", "6-8", "never"])
     monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: next(texts))
-    assert second_look.agreement(video, video.samples[:1], "student") == [pytest.approx((3 + 2 * 0.5) / 7)]
+    assert second_look.agreement(video, video.samples[:1], "student", False) == [pytest.approx((3 + 2 * 0.5) / 7)]
+
+
+def test_each_span_is_as_sure_as_the_further_answers_are_of_it(video, monkeypatch):
+    texts = iter(["0-2, 4-6, 9-10"] + ["0-2, 4-6, 9-10"] * 4 + ["0-2, 4-5"] * 2 + ["none", "what?"])
+    monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: next(texts))
+    (sure,) = second_look.with_confidence(video, video.samples[:1], ["agreement"])
+    assert (sure.confidences, sure.confidence) == ([0.75, 0.625, 0], 0)
+
+
+@pytest.mark.parametrize(("looks", "passes"), [([], 1), (["agreement"], 1), (["agreement", "shift"], 2)])
+def test_a_confidence_leaves_the_answer_as_it_is_and_agreement_reads_no_video(looks, passes, video):
+    sure = second_look.with_confidence(video, video.samples, looks)
+    assert [each.text for each in sure] == ["{:g}-{:g}".format(*sample.spans[0]) for sample in video.samples]
+    assert all(each.confidence > 0.7 if looks else each.confidence is None for each in sure)
+    assert video.close()["student_passes"] == passes
 
 
 @given(st.lists(st.sets(st.integers(0, 8), min_size=2, max_size=2).map(sorted), min_size=1, max_size=6))
 def test_every_span_that_can_move_is_tested_once_in_one_piece(ends):
     spans = {place: Span(*each) for place, each in enumerate(ends)}
-    chosen = second_look.cover(WINDOWS, spans)
+    chosen = second_look.cover(WINDOWS, {place: (span,) for place, span in spans.items()})
     tested = [place for _, places in chosen for place in places]
     assert len(set(tested)) == len(tested) and all(p in tested for p, s in spans.items() if s.end - s.start <= 4)
     assert all(iou(window.inward(spans[p]), spans[p]) < 0.5 for window, places in chosen for p in places)

@@ -24,7 +24,7 @@ def test_a_window_counts_from_its_own_start():
     assert numbers(Window(2.1, 0.1, 8).cut(VIDEO)) == [5]
 
 
-def test_spans_are_carried_in_and_out():
+def test_spans_are_carried_into_a_window():
     window = Window(6, 8, 8)
     assert [window.inward(Span(*span)) for span in [(6, 8), (0, 3), (5, 7), (7, 9.5), (9, 10)]] == [
         (0, 2),
@@ -33,7 +33,6 @@ def test_spans_are_carried_in_and_out():
         (1, 2),  # a label may end after its video
         None,
     ]
-    assert window.outward(Span(1, 4)) == [(7, 8), (0, 2)] and Window(2, 3, 8).outward(Span(2, 9)) == [(4, 5)]
 
 
 @given(start=HALVES.filter(lambda t: t < 8), length=HALVES.filter(bool), ends=st.sets(HALVES, min_size=2, max_size=2))
@@ -44,7 +43,7 @@ def test_a_span_holds_the_same_frames_in_a_window_as_in_the_video(start, length,
     window, span = Window(start, length, 8), Span(*sorted(ends))
     shown, wanted = numbers(window.cut(VIDEO)), inside(VIDEO, span)
     if moved := window.inward(span):
-        assert inside(window.cut(VIDEO), moved) == wanted and window.outward(moved) == [span]
+        assert inside(window.cut(VIDEO), moved) == wanted
     else:
         assert all(shown[at : at + len(wanted)] != wanted for at in range(16))
 

@@ -32,7 +32,7 @@ def label_videos(config: TrainConfig) -> None:
 
 def stand_ins(config: TrainConfig) -> list[Sample] | None:
     """For a dry run before there are labels: one query for each window."""
-    if not (config.labels_itself and config.videos and _needs_labels(config)):
+    if not (config.labels_itself and config.videos and config.teacher) or cast(Path, config.data).exists():
         return None
     windows = windows_to_describe(config.videos, ModelSource(str(config.teacher), _options(config)).spec)
     return [replace(each, query="?", spans=(Span(0, 1),), labelled_by=BY_MODEL) for each in windows]
