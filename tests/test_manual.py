@@ -50,7 +50,8 @@ def workplace(demo, tmp_path, monkeypatch):
         given = dict(pairwise(words))
         changes = {"--count": 2, "--select": 2, "--seeds": 1} | {"--student": demo.student}
         changes["--teacher"] = server.url if given.get("--teacher", "").startswith("http") else demo.teacher
-        changes |= {} if given.get("--model", "").startswith("runs/") else {"--model": demo.student}
+        stand_in = demo.student.with_name("searcher") if words[1] == "label" else demo.student
+        changes |= {} if given.get("--model", "").startswith("runs/") else {"--model": stand_in}
         more = {flag: value for flag, value in changes.items() if flag in given}
         if words[1] in ("train", "compare"):
             more |= {"--steps": 3 if "--rounds" in given else 1, "--student": demo.student, "--batch-size": 2}
