@@ -56,10 +56,11 @@ def main(
     student_steps: int = 200,
     few_steps: int = 600,
     test_videos: int = 40,
+    dtype: str = "auto",
 ) -> None:
     if not (out / "check.jsonl").exists():
         make_data(clips, out, steps, student_steps // 2, test_videos)
-    shared: dict[str, Any] = {**VIEW, "feature_cache": out / "features"}
+    shared: dict[str, Any] = {**VIEW, "feature_cache": out / "features", "dtype": dtype}
     taught = {"teacher": out / "teacher", "steps": student_steps}
     few = {"data": out / "few.jsonl", "steps": few_steps, "random_windows": 0.75, **FORMAT, **QUICK}
     runs: dict[str, dict[str, Any]] = {
@@ -70,9 +71,9 @@ def main(
     }
     stages, result = ["teacher", *(stages or [*runs, "check", "search"])], {}
     for name in (name for name in runs if name in stages):
-        train(student=model, out=out / name, **runs[name], **TRAINING, **shared)
-        precision = {"dtype": runs[name].get("dtype", "auto"), "confidence": "none"}
-        result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared, **precision)
+        train(student=model, out=out / name, **shared | runs[name], **TRAINING)
+        precision = {"dtype": runs[name].get("dtype", dtype), "confidence": "none"}
+        result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared | precision)
     if "student" in stages:
         result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", confidence="none", **shared)
 
@@ -94,7 +95,7 @@ def main(
 
 def hold_the_check(out: Path, model: str, shared: dict[str, Any], iou: float) -> dict[str, Any]:
     """How well the check foretells the teacher's errors. The interval is Hanley and McNeil's."""
-    samples, options = load_samples(out / "check.jsonl"), ModelOptions(**shared, **QUICK)
+    samples, options = load_samples(out / "check.jsonl"), ModelOptions(**shared | QUICK)
     identify(samples)
     models = load_model_set(model, TeacherOptions(teacher=str(out / "teacher")), options, samples)
     checked = check_teacher(

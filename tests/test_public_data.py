@@ -57,6 +57,13 @@ def test_scores_are_the_official_ones(predictions, labels, official):
     assert {name: round(result[name], 2) for name in official} == official
 
 
+def test_a_set_for_generalized_retrieval_has_its_absent_queries():
+    file = DATA / "annotations" / "soccer_gmr_val.jsonl"
+    report = check(file)
+    assert (report["videos"], report["labelled"], report["absent"]) == (127, 465, 210)
+    assert sum(len(sample.spans) > 1 for sample in load_samples(file)) == 90
+
+
 def test_geminis_vue_tr_figures_are_the_official_ones():
     result = score([DATA / "predictions" / "gemini_vue_tr.json"], DATA / "annotations" / "vue_tr.json")
     areas = {name: round(area, 2) for name, area in result["vue_tr"].items()}

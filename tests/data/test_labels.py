@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +23,16 @@ def test_absent_is_a_label_and_an_empty_cell_is_not(none, cli, tmp_path):
     assert [(s.absent, s.labelled) for s in load_samples(file)] == [(False, True), (True, True), (False, False)]
     result = json.loads(cli("check", file, "--json").out)
     assert [result[name] for name in ("labelled", "absent", "unlabelled", "problems")] == [2, 1, 1, []]
+
+
+def test_an_empty_list_and_a_window_of_zeros_are_absent(tmp_path):
+    rows = [{"video": "a", "query": "x", "spans": spans} for spans in ([[1, 2], [5, 6]], [], [[0, 0]], None)]
+    samples = load_samples(tiny.write_rows(tmp_path / "a.jsonl", rows))
+    assert [(len(s.spans), s.absent, s.problem) for s in samples] == [
+        (2, False, None),
+        *[(0, True, None)] * 2,
+        (0, False, None),
+    ]
 
 
 def test_rows_of_one_query_get_a_remark_and_can_be_joined(cli, tmp_path):

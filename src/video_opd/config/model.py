@@ -124,7 +124,7 @@ class ModelOptions(Settings):
 
 class ConfidenceOptions(Settings, title="Confidence"):
     confidence: Literal["auto", "agreement", "shift", "both", "none"] = Field(
-        "auto", description="The second look that gives a span its confidence. auto takes the cheaper one."
+        "auto", description="The second look that gives a span its confidence. auto takes the cheapest that serves."
     )
     min_confidence: float | None = Field(
         None, ge=0, le=1, description="Hold back spans under this confidence. Default: 0.5 in a search, else 0."

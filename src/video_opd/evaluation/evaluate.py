@@ -69,7 +69,7 @@ def _evaluate(
             log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
 
         if waiting := {index: sample for index, sample in askable.items() if index not in answers and sample.path}:
-            for new in _answer(source, options, waiting, bad):
+            for new in _answer(source, options, waiting, any(sample.absent for sample in samples), bad):
                 answers |= new
                 if folder:
                     folder.add(new)
@@ -94,10 +94,13 @@ def _folder(
         yield EvalFolder(out, protocol, videos, inputs) if out else None
 
 
-def _answer(source: ModelSource, options: EvalOptions, samples: dict[int, Sample], bad: BadVideos) -> Iterator[Answers]:
+def _answer(
+    source: ModelSource, options: EvalOptions, samples: dict[int, Sample], absence: bool, bad: BadVideos
+) -> Iterator[Answers]:
     """Video by video. Benchmarks are scored on one look, so it searches only when it is told to."""
     index_of, sureness = {sample.key: index for index, sample in samples.items()}, options.sureness
-    finder = Finder(load_model(source, options.model), sureness.confidence, bool(options.model.inputs.window))
+    searches = bool(options.model.inputs.window)
+    finder = Finder(load_model(source, options.model), sureness.confidence, searches, searches or absence)
     for group, found in finder.map_videos("Evaluating", by_video(samples.values()), finder.find, bad):
         if not isinstance(found, VideoError):
             kept = (each.kept(sureness.min_confidence).surest_first() for each in found)

@@ -96,14 +96,18 @@ class Finder:
     models: ModelSet
     confidence: str  # as the setting
     searches: bool = True
+    absence: bool = True  # whether a query may be absent from its video
     _warned: bool = False
 
     @property
     def looks(self) -> Sequence[str]:
-        """By default the cheaper one. On the plain path, or with reasoning, eight more answers are dear."""
         model = self.models.student
-        cheaper = "agreement" if model.family and not model.prompter.spec.thinking else "shift"
-        return _LOOKS.get(self.confidence, (cheaper if self.confidence == "auto" else self.confidence,))
+        if self.confidence != "auto":
+            return _LOOKS.get(self.confidence, (self.confidence,))
+        if not model.family or model.prompter.spec.thinking:
+            return ("shift",)  # eight more answers would be dear
+        # A model that must name a span repeats its guess at an absent query, until the video is moved.
+        return _LOOKS["both"] if self.absence and not model.prompter.spec.sets else ("agreement",)
 
     def load(self, samples: Group) -> LoadedVideo | float:
         """Of a video that is to be searched, only the duration."""
