@@ -27,6 +27,7 @@ transformers.PreTrainedConfig.__repr__ = object.__repr__  # a third of loading a
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the models are too small for more
+torch.backends.cudnn.allow_tf32 = False  # so that fp32 on a GPU is fp32
 
 
 @pytest.fixture(scope="session")

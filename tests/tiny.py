@@ -23,6 +23,16 @@ def qwen3_vl(folder, seed):
     _save(hf.Qwen3VLForConditionalGeneration, config, folder, seed)
 
 
+def qwen3_vl_moe(folder, seed):
+    save_blank(folder, width=32, layers=2, seed=seed)
+    dense = hf.AutoConfig.from_pretrained(folder).to_dict()
+    text, vision = (dense.pop(part) for part in ("text_config", "vision_config"))
+    del dense["model_type"], dense["architectures"], text["model_type"], vision["model_type"]
+    text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    config = hf.Qwen3VLMoeConfig(text_config=text, vision_config=vision, **dense)
+    _save(hf.Qwen3VLMoeForConditionalGeneration, config, folder, seed)
+
+
 def smolvlm(folder, seed):
     control = ["<image>", "<video>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
     tokenizer = small_tokenizer(control)

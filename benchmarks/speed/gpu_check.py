@@ -37,7 +37,7 @@ def main(
     device = "cuda" if torch.cuda.is_available() else "cpu"
     print(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, torch {torch.__version__}\n", flush=True)
     failed = []
-    tests = [sys.executable, "-m", "pytest", "-q", "tests/engine/test_parity.py", "-k", f"bf16 and {device}"]
+    tests = [sys.executable, "-m", "pytest", "-q", "tests/engine", "-k", device]
     if parity and subprocess.run(tests, cwd=ROOT, check=False).returncode:
         failed.append("parity")
     stock, ours, linear = _patch_embedding(device, 64 if toy else 32768)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-ANSWER_TOKENS = 20
+ANSWER = "The event happens in 12.5 - 18.3 seconds."  # TimeLens's format
+ANSWER_TOKENS = 19  # with the end token
 TOKENS_A_PAIR = 66  # of frames, at 352×192; a second of video is one pair
 PREDICTIONS = 4  # TVDF's k
 POOL = 8  # videos in a TVDF round: of their 40 queries, 2.5% is one
@@ -58,8 +59,9 @@ class Turns:
     def start(self) -> None:
         self._started = now()
 
-    def end(self, seconds: float | None = None) -> None:
-        seconds = now() - self._started if seconds is None else seconds
+    def end(self, seconds: float | None = None, share: int = 1) -> None:
+        """With `share`, the turn was so many pieces of work."""
+        seconds = (now() - self._started) / share if seconds is None else seconds
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else peak
         print(json.dumps({"seconds": seconds, "gb": peak / 1e9, "seen": self.seen}), file=self._pipe)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.job import ANSWER_TOKENS, POOL, PREDICTIONS, QUERIES, TOKENS_A_PAIR, Job, Turns
-from benchmarks.speed.shapes import random_network
+from benchmarks.speed.shapes import random_network, writing_the_format
 from video_opd import evaluate, train
-from video_opd.engine.session import Session
+from video_opd.engine.decoding import Decoder
 from video_opd.files import write_jsonl
 from video_opd.models.model import Model
 from video_opd.models.source import ModelSource
@@ -40,7 +40,7 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
     elif job.videos:
         turns.end(train(**run, out=scratch / "run")["seconds"])
     elif job.work == "eval":
-        _after(Session, "answer", lambda *_: turns.end())
+        _after(Decoder, "decode", lambda videos, *_: turns.end(share=len(videos)))
         evaluate(job.path / "student", data, confidence="none", **view)
     else:
         _after(Optimizer, "step", lambda *_: turns.end())
@@ -54,7 +54,8 @@ def _prepare(job: Job, turns: Turns) -> None:
         turns.seen["video_tokens"] = int((prefix.inputs["input_ids"] == model.network.config.video_token_id).sum())
 
     _after(Model, "features", watched)
-    _after(Session, "answer", lambda got, *_: turns.seen.update(answer_tokens=max(len(b.answer) for b in got)))
+    _after(Decoder, "decode", lambda videos, *_: turns.seen.update(answer_tokens=min(map(len, videos[0]))))
+    writing_the_format(job.path / "student").start()
     # No answer would earn a reward, and GRPO would skip its backward pass.
     grpo.span_reward = lambda name, format_reward, answer: zlib.crc32(answer.text.encode()) / 2**32
     if not (job.path / "student" / "model.safetensors").exists():

@@ -3,15 +3,17 @@
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
 import transformers as hf
 from tokenizers import Tokenizer
 
-from benchmarks.speed.job import QUERIES, TOKENS_A_PAIR, Job
+from benchmarks.speed.job import ANSWER, QUERIES, TOKENS_A_PAIR, Job
 from video_opd.demo.blank import CHAT, small_tokenizer, token_ids
 from video_opd.demo.videos import write_video
+from video_opd.engine.decoding import Answer
 from video_opd.grounding.prompts import DEFAULT_PROMPT
 
 
@@ -90,6 +92,21 @@ def random_network(folder: Path | str, device: torch.device, dtype: torch.dtype)
     return network.eval().requires_grad_(False)
 
 
+def writing_the_format(folder: Path) -> Any:
+    """A patch under which a random model's answers are in TimeLens's format, as a trained one's are.
+
+    Every pass, logit and draw is still computed. Only the last digit is the model's own, so that rewards differ.
+    """
+    tokenizer, accept = hf.AutoTokenizer.from_pretrained(folder), Answer.accept
+    script, digits = [*tokenizer.encode(ANSWER), tokenizer.eos_token_id], tokenizer.encode("0123456789")
+
+    def scripted(answer: Answer, chosen: list[int]) -> None:
+        pairs = zip(chosen, script[len(answer.tokens) :], strict=False)
+        accept(answer, [digits[own % 10] if due == digits[3] else due for own, due in pairs])
+
+    return mock.patch.object(Answer, "accept", scripted)
+
+
 def save_video(job: Job) -> None:
     """A pan over a texture at 640×360 and 30 fps, as long as fills the job's tokens at 2 fps."""
     if not job.video.exists():
@@ -100,7 +117,7 @@ def save_video(job: Job) -> None:
 
 def _tokenizer(words: int) -> Any:
     """Whole tokens for the prompt's words, and fillers up to where Qwen has its control tokens."""
-    small = json.loads(small_tokenizer(texts=[DEFAULT_PROMPT, *QUERIES]).backend_tokenizer.to_str())
+    small = json.loads(small_tokenizer(texts=[DEFAULT_PROMPT, ANSWER, *QUERIES]).backend_tokenizer.to_str())
     vocabulary = small["model"]["vocab"]
     vocabulary |= {f"Ġw{index}": index for index in range(len(vocabulary), words)}
     tokenizer = Tokenizer.from_str(json.dumps(small | {"added_tokens": []}))

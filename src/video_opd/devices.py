@@ -27,7 +27,12 @@ def pick_device(name: str) -> torch.device:
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
-    return torch.bfloat16 if name == "bfloat16" or (name == "auto" and device.type == "cuda") else torch.float32
+    """Before Ampere a GPU only emulates bf16, slowly. One that is planned for, and not here, is taken to have it."""
+    if name == "auto" and device.type == "cuda":
+        name = (
+            "float32" if torch.cuda.is_available() and torch.cuda.get_device_capability(device)[0] < 8 else "bfloat16"
+        )
+    return torch.bfloat16 if name == "bfloat16" else torch.float32
 
 
 def to_device(values: Tensor | Sequence[object], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
@@ -35,19 +40,20 @@ def to_device(values: Tensor | Sequence[object], device: torch.device, dtype: to
     tensor = torch.as_tensor(values, dtype=dtype)
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor
+    return tensor.to(device)
 
 
-def upload(pixels: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+def upload(tensors: dict[str, Tensor], device: torch.device, dtype: torch.dtype | None = None) -> dict[str, Tensor]:
     """For a loading thread: the copy has a stream of its own, so it runs beside the model's work."""
     if device.type != "cuda":
-        return pixels.to(dtype)
+        return {name: tensor.to(device, dtype) for name, tensor in tensors.items()}
     torch.cuda.set_device(device)  # a new thread starts on GPU 0, and would take memory there
     stream = _upload_stream(device)
     with torch.cuda.stream(stream):
-        uploaded = to_device(pixels, device, dtype)
+        uploaded = {name: to_device(tensor, device, dtype) for name, tensor in tensors.items()}
     stream.synchronize()
-    uploaded.record_stream(torch.cuda.default_stream(device))  # or its memory could be reused while still read
+    for tensor in uploaded.values():
+        tensor.record_stream(torch.cuda.default_stream(device))  # or its memory could be reused while still read
     return uploaded
 
 
@@ -60,6 +66,12 @@ def total_memory_gb(device: torch.device) -> float | None:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory / 1e9 if torch.cuda.is_available() else None
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9 if sys.platform != "win32" else None
+
+
+def free_memory_gb(device: torch.device) -> float:
+    """Of a GPU, with what torch holds in reserve."""
+    reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + reserve) / 1e9
 
 
 def peak_memory_gb(device: torch.device) -> float | None:

@@ -161,7 +161,7 @@ def test_bad_videos_that_fall_to_one_rank_do_not_stop_the_run(demo, tmp_path):
     ("function", "what", "codes", "told"),
     [
         ("training.loop.learn", KeyError("a bug"), [1, 1], "Rank 1 failed with KeyError: 'a bug'"),
-        ("training.optimizer.sum_gradient", ValueError("in an exchange"), [1, 1], "Rank 1 failed with ValueError"),
+        ("training.optimizer.sum_gradients", ValueError("in an exchange"), [1, 1], "Rank 1 failed with ValueError"),
         ("inference.model_set.decode", SIGSEGV, [2, -SIGSEGV], "Segmentation fault"),
     ],
     ids=["a bug", "a bug in a collective", "a decoder's crash"],

@@ -17,7 +17,7 @@ from video_opd.models.families import family_of
 from video_opd.models.repairs import repair_chat
 from video_opd.models.tuning import make_trainable
 
-FAST = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
+FAST = ["qwen3_vl", "qwen2_5_vl", "smolvlm", "qwen3_vl_moe"]
 QUERIES = ["the red square", "a much longer query about what the blue square does next", "x"]
 
 
@@ -72,8 +72,9 @@ def test_fast_path_equals_plain(family, lora, checkpointing, random_model, demo,
 def test_long_queries_take_no_mask_of_their_square_and_equal_the_plain_path(
     family, random_model, demo, load, watch, monkeypatch
 ):
-    masks, show, seen = [], Branches.show, []
-    monkeypatch.setattr(Branches, "show", lambda own, visible: masks.append(visible) or show(own, visible))
+    masks, seen = [], []
+    monkeypatch.setattr("video_opd.engine.shared.Branches", lambda *given: masks.append(given[1]) or Branches(*given))
+    monkeypatch.setattr("video_opd.engine.decoding._QUESTION_TOKENS", 50)
     queries = ["x", "y", "long " * 99, "long " * 99, "z", "wide " * 80]
     for engine in ("auto", "plain"):
         (model,) = load(random_model(family), engine=engine, prompt="{query}")
@@ -90,7 +91,8 @@ def test_long_queries_take_no_mask_of_their_square_and_equal_the_plain_path(
 
 @pytest.mark.parametrize("family", FAST)
 def test_answers_that_stop_at_different_times(family, random_model, demo, load, watch, monkeypatch):
-    monkeypatch.setattr("video_opd.engine.attention.Decoder._HEADROOM", 3)  # so that its store must grow
+    monkeypatch.setattr("video_opd.engine.decoding._SLOTS_AT_A_TIME", 3)  # so that the cache must grow
+    monkeypatch.setattr("video_opd.engine.decoding._USUAL_ANSWER", 1)
     answers = []
     for engine in ("auto", "plain"):
         (model,) = load(random_model(family), engine=engine, max_new_tokens=12)
@@ -218,7 +220,7 @@ def test_models_share_their_inputs_only_if_they_would_be_the_same(demo, copy, lo
     student, teacher, expert = load(demo.student, demo.teacher, other)
     samples = [Sample("", "", route=route, path=demo.video) for route in "ab"]
     first, alike, unlike = ModelSet(student, teacher, {"b": expert}).load(samples).prefixes.values()
-    assert first is alike
+    assert first.inputs is alike.inputs
     assert not torch.equal(first.inputs["pixel_values_videos"], unlike.inputs["pixel_values_videos"])
 
 

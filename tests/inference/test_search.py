@@ -97,4 +97,4 @@ def test_confidence_ranks_right_answers_first_and_the_report_draws_it(demo, cli,
     done = cli("eval", "--model", demo.teacher, "--data", data, "--out", out, "--json", report=True)
     ranked = json.loads(done.out)["confidence"]
     assert ranked["auc"] > 0.8 and ranked["curve"][0]["kept"] == 100 > ranked["curve"][-1]["kept"]
-    assert "share kept" in (out / "report.html").read_text().lower()
+    assert "share of spans kept" in (out / "report.html").read_text().lower()

@@ -29,7 +29,9 @@ def encoded(folder, cache, load, watch, monkeypatch):
         expected = watch(uncached, video).log_probs(BRANCH)
         groups, encode = [], model.family.encode
         with monkeypatch.context() as patch:
-            patch.setattr(model.family, "encode", lambda *given: groups.extend(given[2]) or encode(*given))
+            patch.setattr(
+                model.family, "encode", lambda *given, **named: groups.extend(given[2]) or encode(*given, **named)
+            )
             torch.testing.assert_close(watch(model, video).log_probs(BRANCH), expected, atol=1e-5, rtol=0)
         return len(groups) * model.prompter.geometry.group
 

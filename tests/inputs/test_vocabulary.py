@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -29,8 +28,7 @@ def test_ends_are_pooled_and_draws_hit_tokens_in_proportion(logits, temperature)
     weights = (logits[0, 1:6].double() / temperature).softmax(-1).tolist()
     expected = [0, 0, weights[1], weights[2], weights[0] + weights[3], weights[4]]
     assert vocabulary.log_probs(logits, temperature).exp()[0].tolist() == pytest.approx(expected, abs=1e-4)
-    evenly = SimpleNamespace(random=iter(i / 500 for i in range(500)).__next__)
-    hits = Counter(vocabulary.choose(logits.expand(500, -1), temperature, [evenly] * 500))
+    hits = Counter(vocabulary.choose(logits.expand(500, -1), temperature, [i / 500 for i in range(500)]))
     assert hits[0] == hits[1] == 0
     assert [hits[token] / 500 for token in range(6)] == pytest.approx(expected, abs=0.003)
 

@@ -45,7 +45,7 @@ def smooth(index, size):
 def test_the_cards_snippet_gives_our_prompt_and_our_answers(family, random_model, demo, tmp_path, capsys):
     settings = {"fps": 1.5, "video_tokens": 120, "max_frames": 9, "max_new_tokens": 5, "prompt": "Find '{query}'\n```"}
     model = trained(random_model(family), demo, tmp_path / "run", **settings)
-    grounder = Grounder(model)
+    grounder = Grounder(model, window=0)
     for name, seconds, rate, size in [
         ("wide", 4.4, 25, (320, 180)),
         ("long", 20, 3, (90, 160)),

@@ -34,7 +34,7 @@ def test_a_plain_function_gets_what_it_names_and_needs_no_labels(run, demo, tmp_
     for name in ("reward", "grad_norm"):
         assert metrics(tmp_path / "lap", name) == pytest.approx(metrics(tmp_path / "iou", name))
     run("my_rewards:everything", tiny.write_rows(tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "square"}]))
-    assert metrics(tmp_path / "ing", "reward") == [6 + 8 + 1]
+    assert metrics(tmp_path / "ing", "reward") == [7 + 8 + 1]
 
 
 def test_a_reward_that_knows_its_video_gets_no_moved_times(run, cli, demo):

@@ -118,7 +118,7 @@ def test_bf16_and_lora_go_on_from_their_master_weights(demo, tmp_path, monkeypat
 
 def test_a_killed_evaluation_and_selection_go_on(demo, tmp_path, cli):
     evaluation = ["eval", "--model", demo.student, "--data", demo.test, "--json", "--out"]
-    assert launch(*evaluation, tmp_path / "a", fault=("evaluation.evaluate.answer", 3, SIGKILL)).codes == [-9]
+    assert launch(*evaluation, tmp_path / "a", fault=("inference.second_look.answer", 3, SIGKILL)).codes == [-9]
     again = cli(*evaluation, tmp_path / "a")
     assert "8 of 16 answers" in again.err and again.out == cli(*evaluation, tmp_path / "b").out
     selection = [

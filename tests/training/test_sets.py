@@ -103,7 +103,7 @@ def test_bare_videos_are_labelled_once_and_trained_on(method, demo, footage, cli
     job = ["train", "--student", demo.student, "--teacher", footage.model, "--videos", videos, "--method", method]
     assert json.loads(cli(*job, "--dry-run", "--json").out)["steps"] == 1
     done = cli(*job, "--out", run, "--sets")
-    assert done.code == 0 and "Warning" not in done.err, done.err
+    assert done.code == 0 and done.err.count("Warning") == done.err.count("--negatives") == (method == "sft")
     assert {(s.query, s.spans) for s in load_samples(run / "labels.jsonl")} == {
         (s.query, s.spans) for s in load_samples(demo.one)
     }

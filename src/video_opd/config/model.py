@@ -101,11 +101,20 @@ class RuntimeOptions(Settings, title="Device and caches"):
         description="cpu, cuda or cuda:N. auto takes a GPU if there is one, and under torchrun one for each rank.",
     )
     dtype: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="auto is bfloat16 on a GPU and float32 on a CPU."
+        "auto", description="auto is bfloat16 on a GPU that has it, else float32."
     )
     engine: Literal["auto", "plain"] = Field(
         "auto",
         description="auto shares the video among its queries where the family allows; plain never does.",
+    )
+    compile: bool | None = Field(
+        None, description="Fuse kernels with torch.compile, and replay decoding as CUDA graphs. Default: on a GPU."
+    )
+    videos_at_once: int | None = Field(
+        None,
+        ge=1,
+        le=64,
+        description="Videos that answer in the same passes. Default: up to 8 on a GPU or server, else 1.",
     )
     workers: int = Field(2, ge=0, le=1000, description="Threads that decode videos ahead of the model.")
     feature_cache: UserPath | None = Field(None, description="A folder that keeps vision features for reuse.")

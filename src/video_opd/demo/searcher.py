@@ -91,7 +91,7 @@ def _learn(model: Model, video: Video, seconds: Shown) -> float:
     def loss(some: slice, log_probs: torch.Tensor) -> torch.Tensor:
         return cross_entropy(log_probs, torch.tensor([token for b in branches[some] for token in b.answer])).sum()
 
-    return prefill(model, model.prepare(video), train=True).backward(loss, branches)
+    return prefill(model, model.prepare(video), train=True).backward(loss, branches).item()
 
 
 def _runs(seconds: Sequence[str | None], query: str) -> list[Span]:

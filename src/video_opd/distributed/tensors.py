@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import torch
@@ -16,25 +16,39 @@ from torch.distributed.tensor import DTensor
 from video_opd.distributed import world
 from video_opd.errors import first_line
 
+_BYTES_A_BUCKET = 1 << 28
 _BYTES_A_FILE = 2 << 30  # a file is put together in memory, twice over
 
 
-def sum_gradient(weight: Tensor) -> None:
-    """A shard's gradient has been summed already."""
-    if world.size() > 1 and not isinstance(weight, DTensor):
+def sum_gradients(weights: Sequence[Tensor]) -> None:
+    """Over the ranks, with small ones sent together. A shard's gradient has been summed already."""
+    if world.size() == 1:
+        return
+    whole = [weight for weight in weights if not isinstance(weight, DTensor)]
+    for weight in whole:
         weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-        dist.all_reduce(weight.grad)
+    gradients = [weight.grad for weight in whole if weight.grad is not None]
+    ends = accumulate(gradient.nbytes for gradient in gradients)
+    for _, pairs in groupby(zip(gradients, ends, strict=True), lambda pair: pair[1] // _BYTES_A_BUCKET):
+        some = [gradient for gradient, _ in pairs]
+        bucket = torch.cat([gradient.flatten() for gradient in some]) if len(some) > 1 else some[0]
+        dist.all_reduce(bucket)
+        for gradient, summed in zip(some, bucket.flatten().split([each.numel() for each in some]), strict=True):
+            gradient.copy_(summed.view_as(gradient))
 
 
 def total_norm(gradients: Sequence[Tensor]) -> float:
-    return _whole(torch.nn.utils.get_total_norm(gradients)).item()
+    kinds = ([each for each in gradients if isinstance(each, DTensor) == sharded] for sharded in (True, False))
+    norms = [_whole(torch.nn.utils.get_total_norm(kind)) for kind in kinds if kind]
+    return torch.stack(norms).norm().item() if norms else 0.0
 
 
-def whole_weights(network: nn.Module) -> dict[str, Tensor]:
-    """On the CPU of the rank that writes, and tied ones once."""
+def whole_weights(network: nn.Module, dtype: torch.dtype) -> dict[str, Tensor]:
+    """On the CPU of the rank that writes, and tied ones once. Shards that train are kept finer than `dtype`."""
     world.rendezvous()
     aliases = dict(network.named_parameters(remove_duplicate=False)).keys() - dict(network.named_parameters()).keys()
-    gathered = ((name, _whole(tensor)) for name, tensor in network.state_dict().items() if name not in aliases)
+    own = ((name, tensor) for name, tensor in network.state_dict().items() if name not in aliases)
+    gathered = ((name, _whole(t.to(dtype)) if isinstance(t, DTensor) else t) for name, t in own)
     return {name: tensor.cpu() for name, tensor in gathered if world.leads()}
 
 

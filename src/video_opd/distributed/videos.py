@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice, tee
 from typing import TypeVar
 
+from video_opd.batching import side_by_side
 from video_opd.data.fingerprints import fingerprints
 from video_opd.data.loading import BadVideos, Group, load_ahead
 from video_opd.data.samples import Sample, digest
@@ -46,21 +48,23 @@ def map_videos(
     work: Callable[[Group, Loaded], Result],
     workers: int,
     bad: BadVideos,
+    at_once: int,
 ) -> Generator[tuple[Group, Result | VideoError]]:
-    """Every video's result, in order, on every rank."""
+    """Every video's result, in order, on every rank. A rank's videos share their passes, `at_once` at a time."""
 
-    def attempt(group: Group, video: Loaded | VideoError) -> Result | VideoError:
+    def attempt(group: Group, video: Loaded | VideoError) -> tuple[str, Result | VideoError]:
         try:
-            return video if isinstance(video, VideoError) else work(group, video)
+            return group[0].key, video if isinstance(video, VideoError) else work(group, video)
         except VideoError as error:  # a long video is still being read
             bad.record(group[0], error)
-            return error
+            return group[0].key, error
 
-    width = _VIDEOS_A_TURN * world.size() if world.size() > 1 else 1
+    at_once = min(world.gather(at_once))
+    width = max(_VIDEOS_A_TURN, at_once) * world.size() if world.size() > 1 else at_once
     turns = [list(groups[at : at + width]) for at in range(0, len(groups), width)]
     with closing(deal(turns, cost, load, workers, bad)) as shares, progress(title, len(groups)) as advance:
         for turn, share in zip(turns, shares, strict=True):
-            mine = {group[0].key: attempt(group, video) for group, video in share}
+            mine = dict(side_by_side((partial(attempt, *each) for each in share), at_once))
             results = {key: result for theirs in world.gather(mine) for key, result in theirs.items()}
             judge_together(bad)
             for group in turn:

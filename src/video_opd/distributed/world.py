@@ -9,7 +9,6 @@ Other packages never ask which rank they are. They use `joined`, `together`, `on
 
 import atexit
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
@@ -29,7 +28,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _FAILED, _NOTHING = -1, 1 << 30  # needs are met from the lowest up; between these lie the collectives
-_collectives: list[Callable[[], None]] = []
+_collectives: dict[int, Callable[[], None]] = {}
 _PATIENCE = timedelta(hours=2)  # for the slowest rank, which may be loading or saving a model
 _PATIENCE_AFTER_FAILING = timedelta(seconds=5)
 
@@ -78,11 +77,11 @@ def together() -> Iterator[None]:
     rendezvous()
 
 
-def register_collective(collective: Callable[[], None]) -> Callable[[], None]:
+def register_collective(collective: Callable[[], None], turn: int) -> Callable[[], None]:
     """`collective` is how a rank joins in something that it does not need. Returns what to call before doing
-    that thing in earnest. All ranks must register the same ones in the same order."""
-    _collectives.append(collective)
-    return partial(rendezvous, len(_collectives) - 1)
+    that thing in earnest. All ranks must register the same ones in the same order. A lower `turn` goes first."""
+    _collectives[need := (turn << 16) + len(_collectives)] = collective
+    return partial(rendezvous, need)
 
 
 def rendezvous(need: int = _NOTHING) -> None:
@@ -125,13 +124,6 @@ def write(work: Callable[P, object], *arguments: P.args, **named: P.kwargs) -> N
 def held_once(resource: AbstractContextManager[T]) -> AbstractContextManager[T | None]:
     """Entered by the one that writes."""
     return resource if leads() else nullcontext()
-
-
-def add_up(counts: Counter[Any]) -> Counter[Any]:
-    total: Counter[Any] = Counter()
-    for theirs in gather(counts):
-        total.update(theirs)  # unlike +, this keeps what is below zero
-    return total
 
 
 def describe(device: torch.device) -> str:

@@ -15,6 +15,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from video_opd.engine.session import Branch, Session
 from video_opd.inputs.prompter import PER_TOKEN, Prefix
+from video_opd.inputs.vocabulary import GREEDY
 from video_opd.models.model import Model
 
 
@@ -37,11 +38,11 @@ class PlainSession(Session):
     def _answer(self, queries: list[str], temperature: float, rngs: list[Random | None]) -> list[list[int]]:
         def choose(_: Tensor, logits: Tensor) -> Tensor:
             only = torch.full_like(logits, -torch.inf)
-            only[0, self.vocabulary.choose(logits, temperature, rngs)] = 0
+            only[0, self.vocabulary.choose(logits, temperature, [rng.random() if rng else GREEDY])] = 0
             return only
 
-        inputs = self._followed_by(self.prompter.question(queries[0]))
-        with self._generating():
+        inputs, (rng,) = self._followed_by(self.prompter.question(queries[0])), rngs
+        with self._running(), self._generating():
             # Ranks need not stop together: a sharded teacher's passes wait for the others by themselves.
             output = self.network.generate(**inputs, logits_processor=LogitsProcessorList([choose]), synced_gpus=False)
         return [output[0, inputs["input_ids"].shape[1] :].tolist()]

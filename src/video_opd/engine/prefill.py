@@ -6,7 +6,6 @@ from torch import Tensor
 
 from video_opd.config.model import RuntimeOptions
 from video_opd.config.settings import warn_of_idle
-from video_opd.engine import attention
 from video_opd.engine.plain import PlainSession
 from video_opd.engine.session import Session
 from video_opd.engine.shared import SharedSession
@@ -36,10 +35,7 @@ def load_models(
             raise UserError("--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out.")
         cache = FeatureCache(options.feature_cache, options.feature_cache_gb)
     each = zip(sources, placements or [Placement()] * len(sources), vocabularies, strict=True)
-    models = [Model(*parts, options, cache) for parts in each]
-    for model in (model for model in models if model.family):
-        model.network.get_decoder().set_attn_implementation(attention.NAME)
-    return models
+    return [Model(*parts, options, cache) for parts in each]
 
 
 def prefill(model: Model, prefix: Prefix, train: bool = False, known: dict[int, Tensor] | None = None) -> Session:

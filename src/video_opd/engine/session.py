@@ -45,12 +45,12 @@ class Session(ABC):
         """One answer for each entry; repeat a query for more. Sampling takes a seed for each."""
         rngs = [None if seed is None else Random(seed) for seed in seeds] if temperature else [None] * len(queries)
         asked = list(zip(queries, rngs, strict=True))
-        with self._running():
-            answers = [
-                answer
-                for chunk in _chunks(asked, self.answered_at_once)
-                for answer in self._answer([query for query, _ in chunk], temperature, [rng for _, rng in chunk])
-            ]
+        self._refuse_if_stale()
+        answers = [
+            answer
+            for chunk in _chunks(asked, self.answered_at_once)
+            for answer in self._answer([query for query, _ in chunk], temperature, [rng for _, rng in chunk])
+        ]
         return [Branch(query, tuple(answer)) for query, answer in zip(queries, answers, strict=True)]
 
     def log_probs(self, branches: Sequence[Branch], temperature: Temperature = 1) -> Tensor:
@@ -66,27 +66,35 @@ class Session(ABC):
     def expect(self, branch: Branch) -> None:  # noqa: B027
         """Notice of a branch that will be scored, for a teacher that works elsewhere."""
 
-    def total(self, loss: Loss, branches: Sequence[Branch], temperature: Temperature = 1) -> float:
+    def total(self, loss: Loss, branches: Sequence[Branch], temperature: Temperature = 1) -> Tensor:
         """Sums `loss` over slices of the branches."""
         with self._running():
-            return sum(part.item() for part in list(self._parts(loss, branches, temperature)))
+            return self._sum(list(self._parts(loss, branches, temperature)))
 
-    def backward(self, loss: Loss, branches: Sequence[Branch], temperature: Temperature = 1) -> float:
+    def backward(self, loss: Loss, branches: Sequence[Branch], temperature: Temperature = 1) -> Tensor:
         """Returns the `total`, and adds its gradient to the weights', through the video's pass too."""
         if not self.trains:
             raise RuntimeError("backward needs a session from prefill(train=True), and takes all its losses at once.")
         self.trains, values = False, []
         with self._running(gradient=True):
             for part in self._parts(loss, branches, temperature):
+                if self._model.shards:
+                    self._model.shards.begin_backward()
                 part.backward()
                 values.append(part.detach())
             self._backward_prefix()
-        return sum(value.item() for value in values)
+        return self._sum(values)
+
+    def _sum(self, parts: list[Tensor]) -> Tensor:
+        return torch.stack(parts).sum(dtype=torch.float64) if parts else torch.zeros((), device=self._model.device)
+
+    def _refuse_if_stale(self) -> None:
+        if self._revision != self._model.revision:
+            raise RuntimeError("The model's weights have changed since it read this video. Prefill it again.")
 
     @contextmanager
     def _running(self, gradient: bool = False) -> Iterator[None]:
-        if self._revision != self._model.revision:
-            raise RuntimeError("The model's weights have changed since it read this video. Prefill it again.")
+        self._refuse_if_stale()
         with torch.inference_mode(False), torch.set_grad_enabled(gradient):
             yield
 

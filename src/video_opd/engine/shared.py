@@ -1,15 +1,17 @@
 """The fast path: the prefix runs once, and every branch reads its keys and values."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from random import Random
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from video_opd.batching import together
 from video_opd.devices import to_device
-from video_opd.engine.attention import Branches, Decoder, Recorder
+from video_opd.engine.attention import Branches, Recorder
+from video_opd.engine.decoding import Request, decoder_of
+from video_opd.engine.language import LanguageModel
 from video_opd.engine.session import Branch, Session
 from video_opd.inputs.prompter import Prefix
 from video_opd.models.model import Model
@@ -33,13 +35,13 @@ class SharedSession(Session):
     def __init__(self, model: Model, prefix: Prefix, features: Tensor, train: bool) -> None:
         super().__init__(model, train)
         assert model.family
-        self._decoder, self._head = model.network.get_decoder(), model.network.get_output_embeddings()
-        self._device, recorder = model.network.device, Recorder()
+        self._language, self._device, layout = LanguageModel(model), model.device, prefix.layout
+        self._first_position, recorder = layout["next_position"], Recorder(len(self._language.layers))
+        self._questions: dict[str, tuple[int, ...]] = {}
         with self._running(gradient=train):
-            inputs = model.family.text_inputs(model.network, prefix.inputs, features)
-            self._first_position = int(inputs["position_ids"][..., -1].max()) + 1  # a prefix ends in a text token
-            inputs["position_ids"] = to_device(inputs["position_ids"], self._device)
-            self._decoder(**inputs, use_cache=False, shared=recorder)
+            embedded, *deeper = model.family.levels(features)
+            hidden = self._language.embed(layout["input_ids"]).index_copy(1, layout["visual"], embedded[None])
+            self._output = self._language.run(hidden, layout["positions"], recorder, layout["visual"], deeper)
             self._recorded, self.passes = recorder.take(), 1
             # Branches read detached views. Their gradients add up there, and go through the prefix once.
             self._prefix = [(_detached(key), _detached(value)) for key, value in self._recorded]
@@ -51,73 +53,53 @@ class SharedSession(Session):
             for tensor, view in zip(recorded, views, strict=True)
             if view.grad is not None
         ]
+        if reached and self._model.shards:  # the ranks exchange a gradient for every weight, even if it is zero
+            reached.append((self._output, torch.zeros_like(self._output)))
+            self._model.shards.begin_backward(of_prefix=True)
         if reached:
             torch.autograd.backward([tensor for tensor, _ in reached], [grad for _, grad in reached])
 
     def _logits(self, branches: Sequence[Branch]) -> Tensor:
-        hidden = [
-            self._run(row.tokens, row.positions, Branches(self._prefix, row.visible))[
-                to_device(row.predictors, self._device)
-            ]
-            for row in self._rows(branches)
-        ]
-        return self._head(torch.cat(hidden) if len(hidden) > 1 else hidden[0])
+        hidden = [self._run(self._pack(branches[some])) for some in self._rows(branches)]
+        return self._language.head(torch.cat(hidden) if len(hidden) > 1 else hidden[0])
 
     def _answer(self, queries: list[str], temperature: float, rngs: list[Random | None]) -> list[list[int]]:
-        rows, each = self._rows([Branch(query, ()) for query in queries]), iter(rngs)
-        return [
-            answer for row in rows for answer in self._decode(row, temperature, [*islice(each, len(row.predictors))])
-        ]
+        answers = []
+        for some in self._rows([Branch(query, ()) for query in queries]):
+            request = Request(self._prefix, self._first_position, [*map(self._question, queries[some])], rngs[some])
+            answers += together(decoder_of(self._model).decode, request, temperature)
+        return answers
 
-    def _decode(self, row: Row, temperature: float, rngs: list[Random | None]) -> list[list[int]]:
-        memory = Decoder(self._prefix, row.visible)
-        hidden = self._run(row.tokens, row.positions, memory)[to_device(row.predictors, self._device)]
-        positions, live = row.positions[row.predictors], list(range(len(rngs)))
-        visible = (
-            torch.ones(len(live), len(row.tokens), dtype=torch.bool)
-            if row.visible is None
-            else row.visible[row.predictors]
-        )
-        answers: list[list[int]] = [[] for _ in live]
-        while True:
-            tokens = self.vocabulary.choose(self._next_logits(hidden), temperature, [rngs[i] for i in live])
-            for index, token in zip(live, tokens, strict=True):
-                answers[index].append(token)
-            going = [place for place, token in enumerate(tokens) if token != self.vocabulary.ends[0]]
-            if not going or len(answers[live[0]]) == self.prompter.spec.max_new_tokens:
-                return answers
-            live, positions = [live[place] for place in going], positions[going] + 1
-            visible = torch.cat([visible[going], torch.eye(len(going), dtype=torch.bool)], 1)
-            memory.show(visible)
-            hidden = self._run([tokens[place] for place in going], positions, memory)
+    def _run(self, row: Row) -> Tensor:
+        tokens = to_device(row.tokens, self._device)[None]
+        rest = to_device(row.positions + self._first_position, self._device)[None], Branches(self._prefix, row.visible)
+        language, has_gradient = self._language, torch.is_grad_enabled()
+        hidden = language.run(language.embed(tokens), *rest) if has_gradient else language.run_few(tokens, *rest)
+        return hidden[0, to_device(row.predictors, self._device)]
 
-    def _next_logits(self, hidden: Tensor) -> Tensor:
-        if not hidden.is_cpu or self._head.bias is not None:
-            return self._head(hidden)
-        return (self._head.weight @ hidden.T).T.contiguous()  # for a few rows, a CPU is twice as fast this way round
+    def _slices(self, branches: Sequence[Branch]) -> Iterator[slice]:
+        """A backward pass follows each row, which frees its activations, and is what a sharded model's ranks expect."""
+        for outer in super()._slices(branches):
+            yield from (slice(outer.start + r.start, outer.start + r.stop) for r in self._rows(branches[outer]))
 
-    def _run(self, tokens: list[int], positions: Tensor, shared: Branches) -> Tensor:
-        return self._decoder(
-            input_ids=to_device(tokens, self._device)[None],
-            position_ids=to_device(positions + self._first_position, self._device)[None],
-            use_cache=False,
-            shared=shared,
-        ).last_hidden_state[0]
-
-    def _rows(self, branches: Sequence[Branch]) -> Iterator[Row]:
+    def _rows(self, branches: Sequence[Branch]) -> Iterator[slice]:
         """As many to a row as fit, so that memory does not grow with the square of all their tokens."""
-        asked = {query: self.prompter.question(query) for query in dict.fromkeys(query for query, _ in branches)}
         row: dict[str, int] = {}  # the tokens of each query in it, with those of its answers
         start = 0
         for index, (query, answer) in enumerate(branches):
-            more = len(answer[:-1]) + (0 if query in row else len(asked[query]))
+            more = len(answer[:-1]) + (0 if query in row else len(self._question(query)))
             if row and more and sum(row.values()) + more > _ROW_TOKENS:
-                yield self._pack(branches[start:index], asked)
+                yield slice(start, index)
                 start, row = index, {}
-            row[query] = row.get(query, len(asked[query])) + len(answer[:-1])
-        yield self._pack(branches[start:], asked)
+            row[query] = row.get(query, len(self._question(query))) + len(answer[:-1])
+        yield slice(start, len(branches))
 
-    def _pack(self, branches: Sequence[Branch], asked: dict[str, list[int]]) -> Row:
+    def _question(self, query: str) -> tuple[int, ...]:
+        if query not in self._questions:
+            self._questions[query] = tuple(self.prompter.question(query))
+        return self._questions[query]
+
+    def _pack(self, branches: Sequence[Branch]) -> Row:
         tokens: list[int] = []
         positions: list[int] = []
         predictors: list[int] = []
@@ -132,7 +114,7 @@ class SharedSession(Session):
 
         for query, answer in branches:
             if query not in questions:
-                questions[query] = add(asked[query], range(0))
+                questions[query] = add(self._question(query), range(0))
             predictors += [questions[query][-1], *add(answer[:-1], questions[query])]
         if len(tokens) > _ROW_TOKENS:
             return Row(tokens, torch.tensor(positions), None, torch.tensor(predictors))

@@ -10,7 +10,6 @@ from video_opd.data.labels import SLACK
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.video import duration_of
 from video_opd.devices import memory_advice
-from video_opd.distributed.videos import costs, map_videos
 from video_opd.errors import VideoError
 from video_opd.grounding.answers import read_answer
 from video_opd.grounding.moments import Hit
@@ -142,8 +141,7 @@ class Finder:
     def map_videos(
         self, title: str, groups: Sequence[Group], work: Callable[[Group, Any], Result], bad: BadVideos
     ) -> Generator[tuple[Group, Result | VideoError]]:
-        cost = costs(groups, self.models.student.prompter.video_tokens)
-        return map_videos(title, groups, cost, self.load, work, self.models.workers, bad)
+        return self.models.map_loaded(title, groups, self.load, work, bad)
 
     def _warn_if_sparse(self, duration: float, what: str) -> None:
         prompter = self.models.student.prompter

@@ -10,13 +10,15 @@ from video_opd.config.model import ModelOptions
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample
 from video_opd.data.video import Planner, decode
-from video_opd.devices import memory_advice
-from video_opd.distributed.sharding import can_shard, shard_teacher
+from video_opd.devices import free_memory_gb, memory_advice
+from video_opd.distributed.sharding import Shards, can_shard
 from video_opd.distributed.videos import costs, map_videos
+from video_opd.engine.decoding import release
 from video_opd.engine.prefill import load_models
 from video_opd.errors import UserError, VideoError
 from video_opd.grounding.spans import Span, extent
 from video_opd.inference.video import LoadedVideo
+from video_opd.models.footprint import Footprint
 from video_opd.models.model import Model, Placement
 from video_opd.models.source import ModelSource, shared_vocabulary
 from video_opd.teachers.chat import ChatModel
@@ -25,6 +27,8 @@ from video_opd.teachers.served import ServedModel
 from video_opd.teachers.server import Server
 
 Result = TypeVar("Result")
+
+_MOST_AT_ONCE, _SHARE = 8, 0.6  # of a GPU's free memory
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class ModelSet:
     reference: Model | None = None
     workers: int = 0  # threads that load videos ahead
     hint: str | None = None  # how teachers are shown each sample's moment in training
+    chosen_at_once: int | None = None
 
     @property
     def sets(self) -> bool:
@@ -98,13 +103,41 @@ class ModelSet:
             return result
 
         load = partial(self.load, student=student, teachers=teachers, **how)
-        return map_videos(
-            title, groups, costs(groups, self.student.prompter.video_tokens), load, careful, self.workers, bad
+        return self.map_loaded(title, groups, load, careful, bad)
+
+    def map_loaded(
+        self,
+        title: str,
+        groups: Sequence[Group],
+        load: Callable[[Group], Any],
+        work: Callable[[Group, Any], Result],
+        bad: BadVideos,
+    ) -> Generator[tuple[Group, Result | VideoError]]:
+        cost = costs(groups, self.student.prompter.video_tokens)
+        try:
+            yield from map_videos(title, groups, cost, load, work, self.workers, bad, self.at_once())
+        finally:
+            for model in self._local:
+                release(model)
+
+    def at_once(self) -> int:
+        """How many videos, or windows of one, to decode in the same passes."""
+        if self.chosen_at_once or self.student.device.type != "cuda" or not all(m.family for m in self._local):
+            return self.chosen_at_once or 1
+        # A video's keys and values are there three times: its own, the decoder's, and those of a second look.
+        each = 3 * sum(
+            Footprint.of(m.source).keys_and_values(m.dtype.itemsize) * m.prompter.longest for m in self._local
         )
+        return min(max(int(_SHARE * 1e9 * free_memory_gb(self.student.device) / each), 1), _MOST_AT_ONCE)
+
+    @property
+    def _local(self) -> list[Model]:
+        return [model for model in {self.student, self.teacher, *self.experts.values()} if isinstance(model, Model)]
 
 
 def load_model(source: ModelSource, options: ModelOptions) -> ModelSet:
-    return ModelSet(load_models([source], options.runtime)[0], workers=options.runtime.workers)
+    runtime = options.runtime
+    return ModelSet(load_models([source], runtime)[0], workers=runtime.workers, chosen_at_once=runtime.videos_at_once)
 
 
 def load_model_set(
@@ -138,7 +171,7 @@ def load_model_set(
     for name, model in zip(local, rest, strict=False):
         named[name] = model
         if model.placement.sharded:
-            shard_teacher(model.network, model.device, model.dtype)
+            model.shards = Shards(model.network, model.device, model.dtype)
     return ModelSet(
         student=first,
         teacher=named[teacher] if teacher else None,
@@ -146,4 +179,5 @@ def load_model_set(
         reference=rest[-1] if reference else None,
         workers=options.runtime.workers,
         hint=teachers.teacher_hint,
+        chosen_at_once=options.runtime.videos_at_once,
     )

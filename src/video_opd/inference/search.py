@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from torch import Tensor
 
+from video_opd.batching import side_by_side
 from video_opd.data.samples import Sample
 from video_opd.data.stream import Grid, Stream
 from video_opd.data.video import Source, open_footage, warn_of_damage
@@ -64,7 +66,9 @@ class _Search:
         self._wide, self._close = (Grid.of(source, length, prompter.plan) for length in (window, closer))
         self.firsts = [*range(0, self._wide.last, self._half(self._wide.frames)), self._wide.last]
         since = self._wide.span(self.firsts[max(0, len(done) - 1)]).start - 2 * closer
-        self._stream = Stream(source, [*{self._wide, self._close}], since, held=2 * window + 2 * closer)
+        self._at_once = models.at_once()
+        held = (self._at_once + 3) / 2 * window + 2 * closer
+        self._stream = Stream(source, [*{self._wide, self._close}], since, held=held)
         self._features: dict[Any, dict[int, Tensor]] = defaultdict(dict)
         self._decoder = ThreadPoolExecutor(1, thread_name_prefix="decode")
 
@@ -72,14 +76,7 @@ class _Search:
         """A window's hits get their closer look when the next window has had its say."""
         todo, last = range(len(self._steps), len(self.firsts)), len(self.firsts) - 1
         with self._decoder:
-            ahead = (self._decoder.submit(self._load, self._wide, self.firsts[index]) for index in todo)
-            coming = next(ahead, None)
-            for index in todo:
-                assert coming
-                video, coming = coming.result(), next(ahead, None)
-                # The overlap is a shift already, but for the video's two ends.
-                looks = {*self._looks} - {"shift"} | ({"shift"} if index in (0, last) else set())
-                answers = self._ask(video, range(len(self._samples)), looks)
+            for index, answers in zip(todo, side_by_side(self._first_looks(todo), self._at_once), strict=True):
                 window = self._wide.span(self.firsts[index])
                 hits = [[query, *span, its] for query, sure in answers.items() for span, its in _hits(sure, window)]
                 unread = [query for query, sure in answers.items() if read_answer(sure.text).verdict == "unparsed"]
@@ -87,6 +84,16 @@ class _Search:
                 self._steps.append(step)
                 step["closer"] = self._look_closer([index - 1] * (index > 0) + [index] * (index == last))
                 yield step
+
+    def _first_looks(self, todo: range) -> Iterator[Callable[[], dict[int, Sure]]]:
+        ahead = (self._decoder.submit(self._load, self._wide, self.firsts[index]) for index in todo)
+        coming = next(ahead, None)
+        for index in todo:
+            assert coming
+            video, coming = coming.result(), next(ahead, None)
+            # The overlap is a shift already, but for the video's two ends.
+            looks = {*self._looks} - {"shift"} | ({"shift"} if index in (0, len(self.firsts) - 1) else set())
+            yield partial(self._ask, video, range(len(self._samples)), looks)
 
     def moments_of(self, query: int) -> list[Hit] | None:
         if all(query in step["unread"] for step in self._steps):
@@ -117,13 +124,14 @@ class _Search:
                 settled = not self._is_coarse and is_confirmed(hit, self._look(index, query), others)
                 for first in self._windows_on(hit.span) if confidence >= _WORTH_A_LOOK and not settled else ():
                     targets[first].append((query, hit.span))
-        found = []
-        for first, its in sorted(targets.items()):
-            video, window = self._decoder.submit(self._load, self._close, first).result(), self._close.span(first)
-            answers = self._ask(video, sorted({query for query, _ in its}), {*self._looks} - {"shift"})
-            looks = ((query, Look.at(target, window, _hits(answers[query], window))) for query, target in its)
-            found += [[query, *look.window, look.hits] for query, look in looks]
-        return found
+        works = (partial(self._closer_look, first, its) for first, its in sorted(targets.items()))
+        return [look for looks in side_by_side(works, self._at_once) for look in looks]
+
+    def _closer_look(self, first: int, targets: list[tuple[int, Span]]) -> list[Any]:
+        video, window = self._decoder.submit(self._load, self._close, first).result(), self._close.span(first)
+        answers = self._ask(video, sorted({query for query, _ in targets}), {*self._looks} - {"shift"})
+        looks = ((query, Look.at(target, window, _hits(answers[query], window))) for query, target in targets)
+        return [[query, *look.window, look.hits] for query, look in looks]
 
     def _windows_on(self, span: Span) -> set[int]:
         """They lie between the search's own, so that an answer that stays where it was shows."""
@@ -147,7 +155,10 @@ class _Search:
     def _ask(self, video: LoadedVideo, queries: Sequence[int], looks: Collection[str]) -> dict[int, Sure]:
         answers = with_confidence(video, [self._samples[query] for query in queries], looks)
         video.close()
-        known, most = self._features[self._models.student], 2 * (self._wide.frames + self._close.frames)
+        known, most = (
+            self._features[self._models.student],
+            (1 + self._at_once) * (self._wide.frames + self._close.frames),
+        )
         for name in list(islice(known, max(0, len(known) - most))):
             del known[name]
         return dict(zip(queries, answers, strict=True))

@@ -45,9 +45,11 @@ class LoadedVideo:
         made: dict[object, Any] = {}  # two sizes of one model take the same tensors
         for model, video in self.videos.items():
             if model is self.models.student or not all(map(self.is_hinted, self.samples)):
-                kind = model.prompter.signature if isinstance(model, Model) else model
-                need = (kind, video.frames.shape, *video.times)
-                self.prefixes[model] = made[need] = made.get(need) or model.prepare(video)
+                if isinstance(model, Model):
+                    need = (model.prompter.signature, video.frames.shape, *video.times)
+                    self.prefixes[model] = made[need] = model.prepare(video, made.get(need))
+                else:
+                    self.prefixes[model] = model.prepare(video)
         return self
 
     def window(self, window: Window) -> "LoadedVideo":

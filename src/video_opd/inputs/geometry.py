@@ -61,6 +61,14 @@ class Geometry:
         each = plan.size[0] * plan.size[1] // self.cell**2 if self.cell else self.fixed_tokens
         return math.ceil(len(plan.times) / self.group) * (each + self.marker_tokens)
 
+    def longest(self, spec: InputSpec) -> int:
+        """The most tokens of any video. Markers come on top of the budget, so more and smaller frames can cost more."""
+        most, each = math.ceil(self.most_frames(spec) / self.group), spec.max_frame_tokens
+        sizes = (
+            min(spec.video_tokens // groups, each) if self.cell else self.fixed_tokens for groups in range(1, most + 1)
+        )
+        return min(self.room(spec), max(groups * (size + self.marker_tokens) for groups, size in enumerate(sizes, 1)))
+
     def room(self, spec: InputSpec) -> int:
         return self.context - spec.max_new_tokens - min(_TEXT_ROOM, self.context // 4)
 

@@ -8,7 +8,8 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids
 # A processor's settings that our plan stands in for. A saved model has the training's.
 _PLANNED = {"size", "fps", "num_frames", "min_frames", "max_frames", "do_sample_frames", "video_sampling"}
 _PLANNED |= {"cap_pixels_per_frame", "max_video_tokens", "min_pixels", "max_pixels"}
+_QUERY_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Prefix:
     inputs: dict[str, Any]  # the processor's output, with no text after the video
     frames: np.ndarray  # groups × frames in a group × height × width × 3
     duration: float
+    layout: dict[str, Any] = field(default_factory=dict)  # for the fast path: see `Family.layout`
 
 
 class Traits(NamedTuple):
@@ -94,6 +97,12 @@ class Prompter:
 
     def plan(self, duration: float, size: tuple[int, int]) -> Plan:
         return self.geometry.plan(self.spec, duration, size)
+
+    @cached_property
+    def longest(self) -> int:
+        """The most tokens of a prompt with a query of a sentence, and its answer."""
+        asked = len(self._encode(self._head)) + len(self.question("x")) + _QUERY_TOKENS
+        return self.geometry.longest(self.spec) + asked + self.spec.max_new_tokens
 
     def zoom(self, span: Span, duration: float, size: tuple[int, int]) -> Plan:
         """The whole budget, spent near one span. Frames keep the video's times, so that an answer means the same."""

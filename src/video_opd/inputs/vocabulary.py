@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from random import Random
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from video_opd.devices import to_device
 from video_opd.errors import UserError
 
+GREEDY = -1.0
 _NEVER = -1e9  # finite, so that 0 × log 0 is 0 in a KL
 
 
@@ -25,12 +25,11 @@ class Vocabulary:
         """In fp32. All ways to stop count as one, so models that stop differently still agree on when."""
         return self._scores(logits, temperature).log_softmax(-1)
 
-    def choose(self, logits: Tensor, temperature: float, rngs: Sequence[Random | None]) -> list[int]:
-        """A token for each row: the likeliest at temperature 0 or with no generator, else the one that its draw hits.
+    def choose(self, logits: Tensor, temperature: float, draws: Sequence[float]) -> list[int]:
+        """A token for each row: the one that its draw from [0, 1) hits, or for a draw of GREEDY the likeliest.
 
-        Each row has its own generator, so an answer does not depend on what else is in the batch.
+        An answer has its own draws, one for each place, so it does not depend on what else is in the pass.
         """
-        draws = [rng.random() if rng and temperature else -1.0 for rng in rngs]
         if max(draws, default=-1) < 0:
             check, chosen = self._allowed(logits, 1).max(-1)
         else:

@@ -1,6 +1,7 @@
 """A model's size and a step's memory, from its configuration alone."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from torch import nn
 
@@ -24,6 +25,7 @@ class Footprint:
     vocabulary: int
 
     @classmethod
+    @lru_cache(8)
     def of(cls, source: ModelSource) -> "Footprint":
         network, text = source.blank(), source.config.get_text_config()
         decoder, layers = network.get_decoder(), nn.ModuleList(layers_of(network))

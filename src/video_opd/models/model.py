@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from video_opd.config.model import RuntimeOptions
 from video_opd.data.video import Video
 from video_opd.devices import memory_advice, pick_device, pick_dtype, upload
-from video_opd.distributed.sharding import StudentShards
+from video_opd.distributed.sharding import Shards, layers_of
 from video_opd.inputs.cache import FeatureCache, fingerprint
 from video_opd.inputs.prompter import Prefix
 from video_opd.inputs.vocabulary import Vocabulary
 from video_opd.models.families import family_of
-from video_opd.models.repairs import embed_patches_linearly
+from video_opd.models.kernels import Pointwise, compiled
+from video_opd.models.repairs import allow_instead, embed_patches_linearly
 from video_opd.models.source import ModelSource, weights_hash
 from video_opd.version import ANSWERS_AS_IN
 
@@ -44,7 +45,7 @@ class Model:
         self.source, self.prompter, self.vocabulary, self._cache = source, source.prompter, vocabulary, cache
         self.name, self.placement = source.name, placement
         self.trainable: list[nn.Parameter] = []
-        self.shards: StudentShards | None = None
+        self.shards: Shards | None = None
         self.revision = 0  # of the weights; what was computed with an earlier one is stale
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.dtype, self.device)
@@ -55,11 +56,23 @@ class Model:
         self.family = family_of(source.config) if options.engine == "auto" else None
         if options.engine == "auto":
             embed_patches_linearly(self.network)
+        if self.family:
+            self.family.speed_up(self.network)
+            for layer in layers_of(self.network):
+                allow_instead(layer)
+        self.compiles = bool(self.family) and (
+            self.device.type == "cuda" if options.compile is None else options.compile
+        )
+        self.pointwise = compiled(self.device, self.dtype) if self.compiles else Pointwise()
         if self.family and cache:
             tower = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
             pixels = source.prompter.pixel_settings
             settings = json.dumps((pixels, tower, transformers.__version__, str(self.dtype)), sort_keys=True)
             self._vision = fingerprint(self.family.vision(self.network), settings)
+
+    @property
+    def has_experts(self) -> bool:
+        return any(hasattr(getattr(layer, "mlp", None), "experts") for layer in layers_of(self.network))
 
     def protocol(self) -> dict[str, Any]:
         """What its answers depend on, as long as it has not been trained."""
@@ -67,20 +80,25 @@ class Model:
         weights = weights_hash(self.name)
         return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": ANSWERS_AS_IN}
 
-    def prepare(self, video: Video) -> Prefix:
-        """All that can be done for a video while the device works on another."""
-        prefix = self.prompter.prefix(video)
-        pixels = {name: value for name, value in prefix.inputs.items() if name.startswith("pixel_values")}
-        return replace(
-            prefix, inputs=prefix.inputs | {n: upload(v, self.device, self.dtype) for n, v in pixels.items()}
-        )
+    def prepare(self, video: Video, like: Prefix | None = None) -> Prefix:
+        """All that can be done for a video while the device works on another. `like` is from an equal prompter."""
+        if (prefix := like) is None:
+            prefix = self.prompter.prefix(video)
+            pixels = {name: value for name, value in prefix.inputs.items() if name.startswith("pixel_values")}
+            prefix = replace(prefix, inputs=prefix.inputs | upload(pixels, self.device, self.dtype))
+        if not self.family:
+            return prefix
+        layout = self.family.layout(self.network, prefix.inputs) | {"input_ids": prefix.inputs["input_ids"]}
+        sent = upload({name: value for name, value in layout.items() if not name.startswith("cu_")}, self.device)
+        after = int(layout["positions"][..., -1].max()) + 1  # a prefix ends in a text token
+        return replace(prefix, layout=layout | sent | {"next_position": after})
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def features(self, prefix: Prefix, known: dict[int, Tensor] | None = None) -> Tensor:
         """The vision tower's output, with a row for each group of frames. `known` keeps them for other windows."""
         assert self.family
-        encode = partial(self.family.encode, self.network, prefix.inputs)
+        encode = partial(self.family.encode, self.network, prefix.inputs | prefix.layout, pointwise=self.pointwise)
         if self._cache:
             return self._cache.features(self._vision, prefix.frames, encode, self.device)
         if known is None:
@@ -93,4 +111,4 @@ class Model:
     def weights_changed(self) -> None:
         self.revision += 1
         if self.shards:
-            self.shards.gather()
+            self.shards.gather_ends()

@@ -1,8 +1,9 @@
-"""Faults in the releases of transformers, torch and bitsandbytes that we support."""
+"""Changes to a loaded network: for faults in the releases of its libraries that we support, and for speed."""
 
 import inspect
+from functools import cache
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import transformers
 from torch import Tensor, nn
@@ -58,3 +59,18 @@ def _as_linear(conv: nn.Conv3d, patches: Tensor) -> Tensor:
     if patches.shape[1:] != conv.weight.shape[1:]:
         return nn.Conv3d.forward(conv, patches)
     return nn.functional.linear(patches.flatten(1), conv.weight.flatten(1), conv.bias)[:, :, None, None, None]
+
+
+def allow_instead(module: nn.Module) -> None:
+    """`module(..., instead=f)` then runs `f(module, ...)` in place of its own forward pass, under its hooks."""
+    module.__class__ = _allowing(
+        cast(Any, type(module))
+    )  # a method of the instance would keep its weights until a collection
+
+
+@cache
+def _allowing(stock: Any) -> type:
+    def forward(module: nn.Module, *arguments: Any, instead: Any = None, **named: Any) -> Any:
+        return (instead or stock.forward)(module, *arguments, **named)
+
+    return type(stock.__name__, (stock,), {"forward": forward})

@@ -16,9 +16,9 @@ from video_opd.models.model import Model
 
 
 def save_model(model: Model, folder: Path, card: str) -> None:
-    world.once(_write, model, whole_weights(model.network), folder, card)
+    world.once(_write, model, whole_weights(model.network, model.dtype), folder, card)
     if model.shards:
-        model.shards.gather()  # listing its weights made FSDP2 drop the whole copy
+        model.shards.gather_ends()  # listing its weights made FSDP2 drop them
 
 
 def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:

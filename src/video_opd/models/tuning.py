@@ -1,9 +1,13 @@
 """Which weights train. The vision tower and its merger always stay frozen."""
 
+import logging
+
 from torch import nn
 
-from video_opd.distributed.sharding import StudentShards, layers_of
+from video_opd.distributed.sharding import Shards, layers_of
 from video_opd.models.model import Model
+
+log = logging.getLogger(__name__)
 
 
 def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointing: bool) -> list[nn.Parameter]:
@@ -15,6 +19,10 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
         inside = set(decoder.modules())
         linear = [name for name, m in model.network.named_modules() if m in inside and isinstance(m, nn.Linear)]
         inject_adapter_in_model(LoraConfig(r=lora_rank, lora_alpha=lora_alpha, target_modules=linear), model.network)
+        if model.has_experts:
+            log.warning(
+                "LoRA trains this model's attention, and leaves its experts as they are. Without it, all train."
+            )
     else:
         decoder.requires_grad_(True)
         model.network.get_output_embeddings().requires_grad_(True)
@@ -24,12 +32,12 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
     if checkpointing:
         # The reentrant kind would silently lose the gradient that reaches the prefix's keys and values.
         enable = getattr(decoder, "activation_checkpointing_enable", decoder.gradient_checkpointing_enable)
-        enable({"use_reentrant": False})
+        enable({"use_reentrant": False, "preserve_rng_state": False})
         for layer in layers_of(model.network):
             layer.training = True  # the layer alone, not its dropout
     model.weights_changed()
     model.trainable = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
     if model.placement.sharded:
-        model.shards = StudentShards(model.network, model.device, model.dtype)
-        model.trainable = model.shards.parameters  # the shards, and not the whole copy that is gathered now
+        model.shards = Shards(model.network, model.device, model.dtype)
+        model.trainable = model.shards.trainable
     return model.trainable

@@ -16,9 +16,9 @@ _METHODS = "mixed learns from labels where there are any, and from a checked tea
 _OWN_LABELS = "labels.jsonl"
 _SELECTION = "trpv teacher_predictions dbtp disagreement sampler rounds other_queries"
 # How a run is carried out, which may change when it goes on.
-_CIRCUMSTANCES = """out videos device engine workers feature_cache feature_cache_gb score_cache trust_remote_code
-shard_student shard_teacher teacher_timeout teacher_retries activation_checkpointing
-save_every keep_checkpoints tensorboard wandb"""
+_CIRCUMSTANCES = """out videos device engine compile workers feature_cache feature_cache_gb score_cache
+trust_remote_code videos_at_once shard_student shard_teacher teacher_timeout teacher_retries
+activation_checkpointing save_every keep_checkpoints tensorboard wandb"""
 
 if TYPE_CHECKING:  # a type checker cannot follow `composed`
 

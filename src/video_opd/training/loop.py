@@ -32,7 +32,7 @@ from video_opd.training.optimizer import Optimizer, rate_at
 from video_opd.training.output.card import model_card
 from video_opd.training.output.checkpoints import TrainState, save_checkpoint, save_state
 from video_opd.training.output.folder import RunFolder
-from video_opd.training.output.stats import StepStats
+from video_opd.training.output.stats import StepStats, summary
 from video_opd.training.output.trackers import Track
 from video_opd.training.rounds import Round
 from video_opd.training.step import learn
@@ -52,7 +52,7 @@ def train_step(
     rate: float,
 ) -> dict[str, Any]:
     """Adds up the gradient over the videos, and applies its mean over all answers, the skipped ones too."""
-    started, stats = time.perf_counter(), StepStats()
+    started, stats = time.perf_counter(), StepStats(optimizer.device)
     mine: Counter[Any] = Counter()
     for samples, video in batch:
         if isinstance(video, VideoError):
@@ -64,10 +64,12 @@ def train_step(
         if not math.isfinite(mine["loss"]):
             raise UserError(f"The loss on {samples[0].video} in step {step} is not finite. Lower --learning-rate.")
         optimizer.end_video()
-    sums = world.add_up(mine)
+    everyones = world.gather((mine, stats.noted()))
+    sums: Counter[Any] = Counter()
+    for theirs, _ in everyones:
+        sums.update(theirs)  # unlike +, this keeps what is below zero
     means = {"loss": "answers"} | ({"reward": "rewarded"} if method.needs("reward") else {})
     counts = ("videos", "answers", "trained", "cut", "answer_tokens", "student_passes", "teacher_passes")
-    noted = stats.summary()  # now, since a stop must not come between the weights' change and its record
     return {
         "step": step,
         **{name: sums[name] / sums[count] if sums[count] else None for name, count in means.items()},
@@ -75,7 +77,7 @@ def train_step(
         "learning_rate": rate,
         **{name: sums[name] for name in counts},
         "seconds": round(time.perf_counter() - started, 4),
-        **noted,
+        **summary([noted for _, noted in everyones]),
     }
 
 

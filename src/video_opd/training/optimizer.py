@@ -8,7 +8,7 @@ from torch import Tensor
 
 from video_opd.config.groups import OptimizerOptions
 from video_opd.distributed import world
-from video_opd.distributed.tensors import sum_gradient, total_norm
+from video_opd.distributed.tensors import sum_gradients, total_norm
 from video_opd.errors import UserError
 from video_opd.models.model import Model
 from video_opd.teachers.average import Average
@@ -38,6 +38,7 @@ class Optimizer:
 
     def __init__(self, model: Model, config: OptimizerOptions, average: Average | None = None) -> None:
         self._model, self._config, self._average, parameters = model, config, average, model.trainable
+        self.device = model.device
         self._copies = {p: p.detach().float() for p in parameters if p.dtype != torch.float32}
         self.masters: list[Tensor] = [self._copies.get(p, p) for p in parameters]
         for parameter, master in self._copies.items():
@@ -50,15 +51,17 @@ class Optimizer:
 
     def end_video(self) -> None:
         if self._model.shards:
-            self._model.shards.send_gradients()
+            self._model.shards.end_video()
 
     @torch.no_grad()
     def step(self, rate: float, answers: int) -> float:
         """Applies the gradient, summed over the job, as a mean over `answers`. Returns its norm before clipping."""
+        if self._model.shards:
+            self._model.shards.send_gradients()
         for master in self.masters:
             if master.grad is not None and master.grad.is_sparse:
                 master.grad = master.grad.to_dense()
-            sum_gradient(master)
+        sum_gradients(self.masters)
         gradients = [master.grad for master in self.masters if master.grad is not None]
         norm = total_norm(gradients) / answers
         if not math.isfinite(norm):

@@ -29,27 +29,27 @@ def learn(
     video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str, stats: StepStats | None = None
 ) -> Counter[Any]:
     """Returns sums over the video's answers, the loss among them. If it was loaded to train, this backpropagates."""
-    stats, device = stats or StepStats(), video.models.student.device
-    stats.lap("videos", device)
+    stats = stats or StepStats(video.models.student.device)
     sums: Counter[Any] = Counter()
     if not any(map(method.teaches, samples)):
         return sums
+    stats.lap("videos")
     rollouts = [rollout for rollout in _rollouts(video, samples, method, seed, sums) if rollout.factors]
-    stats.lap("student", device)
+    stats.lap("student")
     if method.needs("teacher's scores"):
         for rollout in (r for r in rollouts if any(objective.scored_by == "teacher" for objective in r.factors)):
             if not video.is_hinted(rollout.sample):
                 video.teacher(rollout.sample).expect(rollout.branch)
-        stats.lap("teacher", device)
+        stats.lap("teacher")
 
     def loss(some: slice, student: Tensor) -> Tensor:
         used = (each for each in method.objectives if any(each in rollout.factors for rollout in rollouts[some]))
         return torch.stack([_loss(video, objective, rollouts[some], student, stats) for objective in used]).sum()
 
     total = video.student.backward if video.trains else video.student.total
-    sums.update({"loss": total(loss, [r.branch for r in rollouts], [r.temperature for r in rollouts])})
-    stats.lap("learning", device)
-    sums.update(trained=len(rollouts))
+    summed = total(loss, [r.branch for r in rollouts], [r.temperature for r in rollouts])
+    stats.lap("learning")
+    sums.update({"loss": summed.item(), "trained": len(rollouts)})
     return sums
 
 

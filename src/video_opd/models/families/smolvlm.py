@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from video_opd.devices import to_device
+from video_opd.models.kernels import Pointwise
 
+AXES: tuple[int, ...] = ()
 _FRAMES_AT_ONCE = 16  # bounds the vision tower's memory
 
 
@@ -19,17 +21,22 @@ def vision(network: Any) -> list[nn.Module]:
     return [network.model.vision_model, network.model.connector]
 
 
-def encode(network: Any, inputs: dict[str, Any], groups: list[int]) -> Tensor:
+def speed_up(network: Any) -> None:
+    """Its frames are a batch already."""
+
+
+def layout(network: Any, inputs: dict[str, Any]) -> dict[str, Tensor]:
+    ids = inputs["input_ids"][0]
+    return {"positions": torch.arange(len(ids))[None], "visual": (ids == network.config.image_token_id).nonzero()[:, 0]}
+
+
+def encode(network: Any, inputs: dict[str, Any], groups: list[int], pointwise: Pointwise) -> Tensor:
     """frames × tokens × width."""
     tower, connector = vision(network)
-    batches = inputs["pixel_values"][0, groups].split(_FRAMES_AT_ONCE)
+    frames = inputs["pixel_values"][0]
+    batches = frames[to_device(groups, frames.device)].split(_FRAMES_AT_ONCE)
     return torch.cat([connector(tower(pixels).last_hidden_state) for pixels in batches])
 
 
-def text_inputs(network: Any, inputs: dict[str, Any], features: Tensor) -> dict[str, Any]:
-    ids = to_device(inputs["input_ids"], features.device)
-    visual = ids == network.config.image_token_id
-    return {
-        "inputs_embeds": network.get_input_embeddings()(ids).masked_scatter(visual[..., None], features),
-        "position_ids": torch.arange(ids.shape[1])[None],
-    }
+def levels(features: Tensor) -> tuple[Tensor, ...]:
+    return (features.flatten(0, 1),)

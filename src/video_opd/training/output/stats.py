@@ -1,14 +1,15 @@
-"""What is noted of a step beside its loss. No gradient depends on it."""
+"""What is noted of a step beside its loss. No gradient depends on it, and the host never waits for it."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from video_opd.data.samples import Sample
-from video_opd.distributed import world
 from video_opd.engine.session import Branch
 from video_opd.inputs.prompter import Prompter
 from video_opd.objectives.losses import gather_log_probs
@@ -16,35 +17,47 @@ from video_opd.objectives.method import Scored
 
 
 class StepStats:
-    def __init__(self) -> None:
-        self._seconds: Counter[Any] = Counter()
-        self._objections: list[dict[str, Any]] = []
-        self._mark = time.perf_counter()
-        self.longest_video = 0.0
+    def __init__(self, device: torch.device) -> None:
+        self._device, self.longest_video = device, 0.0
+        self._laps: list[tuple[str, Any]] = []
+        self._rewards: list[tuple[Sequence[tuple[Sample, Branch]], Tensor, Prompter]] = []
+        self.lap("")
 
-    def lap(self, phase: str, device: torch.device) -> None:
-        """The time since the last lap went to this phase."""
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        now = time.perf_counter()
-        self._seconds.update({phase: now - self._mark})
-        self._mark = now
+    def lap(self, phase: str) -> None:
+        """The time since the last lap went to this phase. A GPU notes when it gets here."""
+        on_gpu = self._device.type == "cuda"
+        event = torch.cuda.current_stream(self._device).record_event(torch.cuda.Event(True)) if on_gpu else None
+        self._laps.append((phase, event or time.perf_counter()))
 
     def note_objection(self, answers: Sequence[tuple[Sample, Branch]], scores: Scored, prompter: Prompter) -> None:
-        """Keeps the answer that the teacher likes least, with each token's reward."""
+        """For the answer that the teacher likes least, with each token's reward."""
         tokens, student, teacher = scores
         teacher = gather_log_probs(teacher, tokens) if teacher.ndim > 1 else teacher
         rewards = teacher - gather_log_probs(student.detach(), tokens)
-        parts = rewards.cpu().split([len(branch.answer) for _, branch in answers])
-        (sample, branch), worst = min(zip(answers, parts, strict=True), key=lambda pair: pair[1].sum().item())
-        scored = {"tokens": prompter.pieces(branch.answer), "rewards": [round(value, 2) for value in worst.tolist()]}
-        self._objections.append({"video": sample.video, "query": sample.query, **scored})
+        self._rewards.append((answers, rewards.to("cpu", non_blocking=True), prompter))
 
-    def summary(self) -> dict[str, Any]:
-        """For the step's line of metrics. Times are the mean over processes."""
-        everyones = world.gather(self)
-        seconds = sum((stats._seconds for stats in everyones), Counter())
-        objections = [objection for stats in everyones for objection in stats._objections]
-        worst = {"objection": min(objections, key=lambda each: sum(each["rewards"]))} if objections else {}
-        times = {phase: round(total / len(everyones), 4) for phase, total in seconds.items()}
-        return {"longest_video": max(stats.longest_video for stats in everyones), "time": times, **worst}
+    def noted(self) -> dict[str, Any]:
+        """Once the last video's loss has been read, by when all of this has arrived."""
+        seconds: Counter[Any] = Counter()
+        for (_, start), (phase, end) in pairwise(self._laps):
+            seconds.update({phase: end - start if isinstance(end, float) else start.elapsed_time(end) / 1000})
+        each = (
+            (sample, branch, its.tolist(), prompter)
+            for answers, rewards, prompter in self._rewards
+            for (sample, branch), its in zip(answers, rewards.split([len(b.answer) for _, b in answers]), strict=True)
+        )
+        noted = {"longest_video": self.longest_video, "time": seconds}
+        if worst := min(each, key=lambda found: sum(found[2]), default=None):
+            sample, branch, rewards, prompter = worst
+            scored = {"tokens": prompter.pieces(branch.answer), "rewards": [round(value, 2) for value in rewards]}
+            noted["objection"] = {"video": sample.video, "query": sample.query, **scored}
+        return noted
+
+
+def summary(everyones: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """For the step's line of metrics, from what each process has `noted`. Times are their mean."""
+    seconds: Counter[Any] = sum((noted["time"] for noted in everyones), Counter())
+    objections = [noted["objection"] for noted in everyones if "objection" in noted]
+    worst = {"objection": min(objections, key=lambda each: sum(each["rewards"]))} if objections else {}
+    times = {phase: round(total / len(everyones), 4) for phase, total in seconds.items()}
+    return {"longest_video": max(noted["longest_video"] for noted in everyones), "time": times, **worst}
