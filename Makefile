@@ -1,7 +1,8 @@
 PYTHON ?= python3
+VLLM ?= vllm
 BIN := .venv/bin
 
-.PHONY: install demo test format bench gpu-check
+.PHONY: install demo test format bench gpu-check vllm-check
 
 install: .venv/.installed
 
@@ -34,3 +35,7 @@ bench: install .venv-peer/.installed
 # Installs nothing, so it runs with no network: in .venv if there is one, else with the machine's own packages.
 gpu-check:
 	PYTHONPATH=$(CURDIR)/src:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.speed.gpu_check $(ARGS)
+
+# VLLM is the command that starts vLLM, which has an environment of its own.
+vllm-check: install
+	VLLM='$(VLLM)' $(BIN)/pytest tests/teachers/test_vllm.py

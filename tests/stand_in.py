@@ -1,23 +1,32 @@
-"""A server on loopback that answers as vLLM 0.35's source does, with a real small model in plain transformers."""
+"""A server on loopback that answers as vLLM 0.35 does, with a real small model in plain transformers."""
 
 import base64
 import hashlib
 import io
 import json
+import os
+import shlex
+import subprocess
 import threading
 import time
+from contextlib import suppress
+from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
+import httpx
 import numpy as np
 import torch
 import transformers as hf
+from peft import PeftModel
 from PIL import Image
+from processes import free_port
 from safetensors.torch import load, save
 from transformers.video_utils import VideoMetadata
 
-from video_opd.models.repairs import repair_chat
+from video_opd.models.repairs import repair_chat, repair_time
 
-GENERATE = "/inference/v1/generate"
+CHAT, GENERATE = "/v1/chat/completions", "/inference/v1/generate"
 
 
 class Refusal(Exception):
@@ -25,9 +34,19 @@ class Refusal(Exception):
 
 
 class StandIn:
-    def __init__(self, folder):
+    def __init__(self, folder, *flags):
+        """Of vLLM's flags it knows --max-model-len, --mm-processor-cache-gb and --lora-modules."""
+        self.settings = dict(pairwise(flags))
         self.processor = hf.AutoProcessor.from_pretrained(folder)
         self.network = hf.AutoModelForImageTextToText.from_pretrained(folder).eval()
+        repair_time(self.network)
+        context = int(self.settings.get("--max-model-len", 32768))
+        self.cards = [{"id": str(folder), "root": str(folder), "parent": None, "max_model_len": context}]
+        self.networks, self.videos, self.encoder_cache = {str(folder): self.network}, {}, 16384
+        if "--lora-modules" in self.settings:
+            name, path = self.settings["--lora-modules"].split("=")
+            self.cards.append({"id": name, "root": path, "parent": str(folder), "max_model_len": None})
+            self.networks[name] = PeftModel.from_pretrained(deepcopy(self.network), path).merge_and_unload()
         self.flags = {"--enable-scale-out", "--trust-request-mm-kwargs"}
         self.key = None
         self.quirks = set()
@@ -51,11 +70,38 @@ class StandIn:
         if self.key and authorization != f"Bearer {self.key}":
             raise Refusal(401, f"Unauthorized: {authorization}")
         if route == "/v1/models":
-            return {"data": [{"id": "teacher", "root": "somewhere", "max_model_len": 32768}]}
-        if "--enable-scale-out" not in self.flags:
+            return {"data": self.cards}
+        if route != CHAT and "--enable-scale-out" not in self.flags:
             raise Refusal(403, "Scale-out endpoints are disabled.")
         with self._lock, torch.no_grad():
-            return self._generate(body) if route == GENERATE else self._render(body)
+            return {GENERATE: self._generate, CHAT: self._chat}.get(route, self._render)(body)
+
+    def _chat(self, body):
+        video = body["messages"][0]["content"][0]
+        name = json.dumps([video["uuid"], body["media_io_kwargs"]])
+        if not (video["video_url"] or name in self.videos):
+            raise Refusal(400, "Cache miss for video at index 0 but data is not provided.")
+        video = video | {"video_url": video["video_url"] or self.videos[name]}
+        if self._pixels(video["video_url"]["url"]) > 10**7:
+            return self._only_measured(video["video_url"]["url"])
+        if self.settings.get("--mm-processor-cache-gb") != "0":
+            self.videos[name] = video["video_url"]
+        rendered = self._render(body | {"messages": [{"content": [video, body["messages"][0]["content"][1]]}]})
+        asked = {"model": body["model"], "return_token_ids": body["return_token_ids"], "sampling_params": body}
+        return self._generate(rendered | asked)
+
+    def _only_measured(self, url):
+        """The probe with the longest video would take seconds, and its reply is not used."""
+        self._refuse_if_over(self._pixels(url) // 2 // (2 * self.processor.video_processor.patch_size) ** 2)
+        return {"prompt_token_ids": [self.network.config.video_token_id, 0]}
+
+    def _pixels(self, url):
+        pictures = url.split(",")[1:]
+        return len(pictures) * np.prod(Image.open(io.BytesIO(base64.b64decode(pictures[0]))).size)
+
+    def _refuse_if_over(self, tokens):
+        if tokens > self.encoder_cache:
+            raise Refusal(400, f"The video exceeds the pre-allocated encoder cache size {self.encoder_cache}")
 
     def _render(self, body):
         if (
@@ -81,8 +127,8 @@ class StandIn:
             **body.get("mm_processor_kwargs", {}),
         )
         ids, config = inputs.pop("input_ids")[0].tolist(), self.network.config
-        if "two fewer" in self.quirks:
-            ids = self._without_a_pair(ids)
+        if "outer markers" in self.quirks:
+            ids = self._with_outer_markers(ids)
         tensors = {name: value for name, value in inputs.items() if name.startswith(("pixel", "video_grid", "second"))}
         name = hashlib.sha256(json.dumps([video, media]).encode()).hexdigest()
         first, last = (at := np.flatnonzero(np.array(ids) == config.video_token_id))[0], at[-1]
@@ -93,19 +139,27 @@ class StandIn:
             "features": {"mm_hashes": {"video": [name]}, "mm_placeholders": places, "kwargs_data": data},
         }
 
-    def _without_a_pair(self, ids):
+    def _with_outer_markers(self, ids):
+        """As with transformers before 5.25."""
         config, ids = self.network.config, list(ids)
-        ids.remove(config.vision_start_token_id)
-        del ids[len(ids) - 1 - ids[::-1].index(config.vision_end_token_id)]
+        ids.insert(ids.index(self.processor.tokenizer.encode("<")[0]), config.vision_start_token_id)
+        ids.insert(len(ids) - ids[::-1].index(config.vision_end_token_id), config.vision_end_token_id)
         return ids
 
     def _generate(self, body):
         features, asked, ids = body["features"], body["sampling_params"], torch.tensor([body["token_ids"]])
+        if asked.get("temperature", 1) > 2:
+            raise Refusal(400, "temperature must be in [0, 2]")
+        if ids.shape[1] + asked["max_tokens"] > self.cards[0]["max_model_len"]:
+            raise Refusal(400, f"This model's maximum context length is {self.cards[0]['max_model_len']} tokens")
+        self._refuse_if_over((ids == self.network.config.video_token_id).sum())
         tensors = load(base64.b64decode(features["kwargs_data"]["video"][0]))
 
         def logits(ids):
             kinds = 2 * (ids == self.network.config.video_token_id).int()
-            return self.network(input_ids=ids, mm_token_type_ids=kinds, **tensors, use_cache=False).logits[0]
+            return self.networks[body["model"]](
+                input_ids=ids, mm_token_type_ids=kinds, **tensors, use_cache=False
+            ).logits[0]
 
         reply = {"prompt_token_ids": body["token_ids"] if body.get("return_token_ids") else None}
         if asked.get("prompt_logprobs") is not None:
@@ -114,15 +168,20 @@ class StandIn:
                 | {"choices": [{"finish_reason": "length"}]}
                 | self._prompt_scores(body["token_ids"], logits(ids), asked)
             )
-        rng, written = torch.Generator().manual_seed(asked.get("seed", 0)), []
-        while len(written) < asked["max_tokens"] and not set(written) & set(asked.get("stop_token_ids", ())):
-            scores = logits(torch.tensor([body["token_ids"] + written]))[-1]
-            for token, bias in asked.get("logit_bias", {}).items():
-                scores[int(token)] += bias
-            written.append(
-                int((scores / (asked.get("temperature", 1) or 1e-4)).softmax(-1).multinomial(1, generator=rng))
-            )
-        return reply | {"choices": [{"token_ids": written, "finish_reason": "stop"}]}
+        rng = torch.Generator().manual_seed(asked.get("seed", 0))
+
+        def write():
+            written = []
+            while len(written) < asked["max_tokens"] and not set(written) & set(asked["stop_token_ids"]):
+                scores = logits(torch.tensor([body["token_ids"] + written]))[-1]
+                for token, bias in asked.get("logit_bias", {}).items():
+                    scores[int(token)] += bias
+                written.append(int((scores / (asked["temperature"] or 1e-4)).softmax(-1).multinomial(1, generator=rng)))
+            return written
+
+        # The one token of a request that only warms the cache is not worth a pass.
+        answers = [write() for _ in range(asked.get("n", 1))] if "stop_token_ids" in asked else [[0]]
+        return reply | {"choices": [{"token_ids": written, "finish_reason": "stop"} for written in answers]}
 
     def _prompt_scores(self, ids, logits, asked):
         scores = logits if "logits" in self.quirks else logits.log_softmax(-1)
@@ -164,3 +223,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Real:
+    """vLLM itself, for `make vllm-check`."""
+
+    def __init__(self, folder, *flags):
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
+        fixed = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager"
+        fixed += " --enable-scale-out --trust-request-mm-kwargs --gpu-memory-utilization 0.2"
+        self._process = subprocess.Popen([*shlex.split(os.environ["VLLM"]), "serve", folder, *fixed.split(), *flags])
+        while self._process.poll() is None:
+            with suppress(httpx.TransportError):
+                if httpx.get(f"{self.url}/health", trust_env=False).is_success:
+                    return
+            time.sleep(1)
+        raise RuntimeError("vLLM did not start.")
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()

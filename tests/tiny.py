@@ -66,12 +66,13 @@ def smolvlm(folder, seed):
     processor.save_pretrained(folder)
 
 
-def qwen2_5_vl(folder, seed):
+def qwen2_5_vl(folder, seed, head=8):
     tokenizer = small_tokenizer()
-    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [head // 4, head // 8, head // 8]}
+    windows = {"depth": 2, "window_size": 28, "fullatt_block_indexes": [1], "tokens_per_second": 2}
     config = hf.Qwen2_5_VLConfig(
-        text_config={**_text(tokenizer), "rope_parameters": rope},
-        vision_config=_vision() | {"depth": 2, "window_size": 28, "fullatt_block_indexes": [1], "tokens_per_second": 2},
+        text_config={**_text(tokenizer), "hidden_size": 4 * head, "rope_parameters": rope},
+        vision_config=_vision() | windows | {"out_hidden_size": 4 * head},
         **token_ids(tokenizer),
     )
     _save(hf.Qwen2_5_VLForConditionalGeneration, config, folder, seed)

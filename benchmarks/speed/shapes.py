@@ -60,6 +60,7 @@ def save_model(folder: Path, shape: Shape, seed: int, weights: bool = True) -> N
             "rope_parameters": {
                 "rope_type": "default",
                 "rope_theta": 5e6,
+                "mrope_interleaved": True,
                 "mrope_section": [shape.head_width // 2 - 2 * sixth, sixth, sixth],
             },
             "eos_token_id": tokenizer.eos_token_id,

@@ -44,10 +44,10 @@ def test_rows_of_one_query_get_a_remark_and_can_be_joined(cli, tmp_path):
 
 
 @given(st.floats(0.1, 500), st.floats(1, 60))
-def test_tiles_have_the_windows_length_and_leave_out_at_most_a_tenth_of_one(duration, window):
+def test_tiles_have_the_windows_length_and_cover_the_video(duration, window):
     spans = tiles(duration, window)
     assert spans == [(0, duration)] or all(span.length == pytest.approx(window, abs=1e-5) for span in spans)
-    assert spans[0].start == 0 and -1e-5 <= duration - spans[-1].end <= 0.1 * window + 1e-5
+    assert spans[0].start == 0 and spans[-1].end == pytest.approx(duration, abs=1e-4)
     assert all(one.start < other.start <= one.end + 1e-5 for one, other in pairwise(spans))
 
 
@@ -86,3 +86,11 @@ def test_a_streams_windows_are_the_clips_that_they_stand_for(since, footage):
         window, clip = stream.window(grid, first), read_video(footage.a, clip=grid.span(first))
         assert (window.times, window.duration) == (clip.times, 8) and np.array_equal(window.frames, clip.frames)
         assert len(stream._frames[grid]) <= 34
+
+
+def test_a_correction_that_leaves_two_labels_in_a_row_is_a_problem(tmp_path):
+    (file := tmp_path / "a.csv").write_text(
+        'video,query,start,end,spans,labelled_by\na,x,5,8,none,\na,y,,,"[[1,2]]",\n'
+    )
+    both, one = load_samples(file)
+    assert "empty one or the other" in both.problem and one.spans == (Span(1, 2),)

@@ -14,7 +14,7 @@ from video_opd.engine.session import Branch
 from video_opd.engine.shared import SharedSession
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.families import family_of
-from video_opd.models.repairs import repair_chat
+from video_opd.models.repairs import repair_chat, repair_time
 from video_opd.models.tuning import make_trainable
 
 FAST = ["qwen3_vl", "qwen2_5_vl", "smolvlm", "qwen3_vl_moe"]
@@ -108,6 +108,7 @@ def test_engine_equals_stock_transformers(family, random_model, demo, load, watc
     processor = hf.AutoProcessor.from_pretrained(folder)
     network = hf.AutoModelForImageTextToText.from_pretrained(folder)
     turn = {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": "Find the cat, please."}]}
+    repair_time(network)
     if family == "qwen2_5_vl":  # its tokens are 28 pixels wide
         video = decode(Footage(demo.video), [lambda *_: Plan(tuple(video.times), (56, 56))])[0]
     indices = [round(1000 * time) for time in video.times]

@@ -9,8 +9,10 @@ import pytest
 import tiny
 
 from video_opd import load_samples, read_video
+from video_opd.grounding.moments import Hit
 from video_opd.grounding.spans import Span
 from video_opd.inference import search
+from video_opd.inference.finding import Found
 from video_opd.labelling.clips import cut
 from video_opd.labelling.given import videos_and_queries
 from video_opd.labelling.writing import subtitles
@@ -166,3 +168,38 @@ def test_a_clip_has_its_own_stretch_of_the_sound(tmp_path):
     loud = np.flatnonzero(np.abs(heard) > 0.1) / 48000
     assert (loud[0], loud[-1], len(heard) / 48000) == pytest.approx((0.5, 1, 1.5), abs=0.03)
     assert read_video(tmp_path / "b.mp4").frames.mean((1, 2, 3)) == pytest.approx([100, 120, 140], abs=3)
+
+
+def test_clips_beside_the_footage_are_not_searched_the_next_time(footage, cli, tmp_path):
+    (tmp_path / "a.mp4").symlink_to(footage.a)
+    (file := tmp_path / "q.txt").write_text("the blue square\nthe blue square\n")
+    job = ["ground", tmp_path, "--queries", file, "--model", footage.model, "--clips", tmp_path / "clips", "--json"]
+    first, second = (json.loads(cli(*job, "--out", tmp_path / "a.csv").out) for _ in range(2))
+    assert first == second and len(first) == 1 == len(list((tmp_path / "clips").iterdir()))
+
+
+def test_a_span_that_is_held_back_is_not_called_a_denial_and_a_path_as_a_query_is_noticed(demo, cli):
+    done = cli(
+        "ground", demo.video, "the purple square", "my video.mp4", "--model", demo.student, "--min-confidence", 1
+    )
+    assert "no span is sure enough" in done.out and "says the model" not in done.out
+    assert "'my video.mp4' is taken for a query" in done.err
+
+
+def test_a_search_scores_the_same_from_ground_as_from_eval(footage, demo, cli, tmp_path):
+    """A weak model, so that the order of time is not that of confidence."""
+    rows = [row | {"video": str(footage.a)} for row in tiny.read_rows(footage.data)[:3]]
+    data, how = tiny.write_rows(tmp_path / "a.jsonl", rows), ["--window", 8, "--min-confidence", 0.1, "--json"]
+    cli("ground", footage.a, *(r["query"] for r in rows), "--model", demo.student, *how, "--out", tmp_path / "b.jsonl")
+    assert any(row["confidences"] != sorted(row["confidences"])[::-1] for row in tiny.read_rows(tmp_path / "b.jsonl"))
+    scored = json.loads(cli("score", tmp_path / "b.jsonl", "--data", data, "--json").out)
+    evaluated = json.loads(cli("eval", "--model", demo.student, "--data", data, *how).out)
+    assert all(scored[name] == evaluated[name] for name in ("miou", "map", "vue_tr"))
+    assert "always answering none would score 33.3" in evaluated["remarks"][0]
+
+
+def test_none_is_in_doubt_when_a_span_only_just_fell_short():
+    def none(confidence):
+        return Found.of_search([Hit(Span(1, 2), confidence)], 60).kept(None)
+
+    assert (none(0.48).status, none(0.48).confidence, none(0.1).confidence) == ("absent", 0.04, 0.8)

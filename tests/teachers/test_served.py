@@ -122,15 +122,33 @@ def test_the_probe_names_what_is_wrong_before_weights_load(change, message, serv
         train(**basics, teacher=server.url, out=tmp_path)
 
 
-def test_a_prompt_that_is_two_tokens_shorter_aligns(server, session, demo):
+def test_a_prompt_with_one_more_pair_of_markers_is_noticed_and_aligns(server, session, demo, caplog):
     local = session(demo.student, demo.teacher, demo.video)
-    whole = session(demo.student, server.url, demo.video)
-    server.quirks.add("two fewer")
-    short = session(demo.student, server.url, demo.video)
+    usual = session(demo.student, server.url, demo.video)
+    assert "transformers 5.25" not in caplog.text
+    server.quirks.add("outer markers")
+    longer = session(demo.student, server.url, demo.video)
     (right,) = local.answer([tiny.read_rows(demo.test)[1]["query"]])
-    wrong = Branch(right.query, (right.answer[0], 70, *right.answer[2:]))
-    assert len(short.prefix) == len(whole.prefix) - 2
-    assert short.token_log_probs([right])[1] > -0.1 and short.token_log_probs([wrong])[1] < -5
+    wrong = Branch(right.query, (70, *right.answer[1:]))
+    assert len(longer.prefix) == len(usual.prefix) + 2 and "transformers 5.25" in caplog.text
+    assert longer.token_log_probs([right])[0] > longer.token_log_probs([wrong])[0] + 2
+
+
+def test_an_encoder_cache_that_is_too_small_is_found_at_the_start(server, basics, tmp_path, monkeypatch):
+    monkeypatch.setattr(ModelSource, "load_weights", lambda *_: pytest.fail("loaded weights"))
+    server.encoder_cache = 20
+    with pytest.raises(UserError, match=r"encoder cache size 20.*--max-num-batched-tokens"):
+        train(**basics, teacher=server.url, out=tmp_path)
+
+
+def test_a_served_models_files_can_be_named_where_the_servers_path_is_not_ours(server, demo, cli, caplog):
+    server.cards[0]["root"] = "/elsewhere/teacher"
+    job = ["ground", demo.video, "the red square", "--confidence", "none", "--json", "--model"]
+    assert "--model-files" in cli(*job, server.url).err
+    assert cli(*job, server.url, "--model-files", demo.teacher).out == cli(*job, demo.teacher).out
+    assert "not served: model_files" in cli(*job, demo.teacher, "--model-files", demo.teacher).err
+    assert "mrope_interleaved" in caplog.text  # which the demo's teacher lacks
+    assert "is like http" in cli(*job, "http://user:secret@127.0.0.1").err
 
 
 def test_tokens_that_shift_in_mid_run_stop_a_real_process(server, basics, tmp_path, monkeypatch):

@@ -109,6 +109,7 @@ def test_bare_videos_are_labelled_once_and_trained_on(method, demo, footage, cli
     }
     assert tiny.read_rows(run / "metrics.jsonl")[0]["answers"] == 4
     monkeypatch.setattr("video_opd.training.rows.bare.label", lambda *_: pytest.fail("labelled again"))
+    assert "nope.csv" in cli(*job, "--out", tmp_path / "early", "--val-data", "nope.csv").err
     assert "already finished" in cli(*job, "--out", run, "--sets").err
     assert "already holds files" in cli(*job, "--out", videos).err
     assert "--teacher" in cli(*job[:3], *job[5:], "--out", tmp_path / "other").err

@@ -199,8 +199,8 @@ def ground(
     from video_opd.labelling.given import asked_of, each_video, videos_and_queries
 
     paths, queries = videos_and_queries(video, queries or [], bool(file))
-    videos, options = each_video(paths), FindOptions(**given(settings))
-    if not (samples := asked_of(videos, [*queries, *(read_lines(file) if file else ())])):
+    videos, options = each_video(paths, clips), FindOptions(**given(settings))
+    if not (samples := asked_of(videos, [*queries, *dict.fromkeys(read_lines(file) if file else ())])):
         raise UserError("There is no query. Give some after the video, or in a file with --queries.")
     if len(videos) == 1:  # a wrong file shows before the slow loading
         duration_of(samples[0].footage)
@@ -211,7 +211,7 @@ def ground(
 
 
 @app.command(cls=WithPanels)
-@with_flags(FindOptions, without=["answer_format"])
+@with_flags(FindOptions, without=["answer_format", "min_confidence"])
 def label(
     model: ModelName,
     out: Annotated[Path, typer.Option(help="A .jsonl or .csv file, for train or for correction.")],

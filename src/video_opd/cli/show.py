@@ -148,6 +148,8 @@ def _video(results: Sequence[dict[str, Any]]) -> str:
         spans = ", ".join(_span(span) + its for span, its in zip(result["spans"], sure, strict=True))
         if any(start >= duration for start, _ in result["spans"]):
             return f"{spans} (past the video's end)"
+        if not spans and "held_back" in result:
+            return f"no span is sure enough; the best has a confidence of {result['held_back']:.2f}"
         return spans or _NO_SPAN[result["status"]] + f": {result['answer']!r}" * (result["answer"] not in ("", "none"))
 
     def bar(spans: Sequence[tuple[float, float]]) -> str:

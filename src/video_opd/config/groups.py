@@ -6,14 +6,20 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from video_opd.config.settings import DataFiles, Group, ModelName, Settings, UserPath
+from video_opd.errors import UserError
 from video_opd.grounding.rewards import REWARDS
 
 # It is stored, so it may hold no secrets.
-_PLAIN_URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?(/[\w./~-]*)?", re.ASCII)
+_PLAIN_URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?(/[\w./~-]*)?(#[\w./:~-]+)?", re.ASCII)
 
 
 def is_url(name: str) -> bool:
     return name.startswith(("http://", "https://"))
+
+
+def check_url(name: str) -> None:
+    if is_url(name) and not _PLAIN_URL.fullmatch(name):
+        raise UserError("A server's URL is like http://host:8000. Put a key in the variable VLLM_API_KEY.")
 
 
 def _whole(value: Any) -> Any:
@@ -88,8 +94,8 @@ class TeacherOptions(Settings, title="Teachers"):
             self.refuse_changes("experts teacher_bits shard_teacher", "with --teacher-average")
         if self.teacher_bits and self.shard_teacher:
             raise ValueError("A quantised teacher cannot be sharded. Give --teacher-bits or --shard-teacher")
-        if any(is_url(name) and not _PLAIN_URL.fullmatch(name) for name in self.names):
-            raise ValueError("A teacher's URL is like http://host:8000. Put a key in the variable VLLM_API_KEY")
+        for name in self.names:
+            check_url(name)
 
 
 class CheckOptions(Settings, title="Teacher check"):
@@ -128,11 +134,13 @@ class SelectionOptions(Settings, title="Selection"):
         needed = {"teacher_iou": self.trpv or by_iou, "student_iou": by_iou, "kl": self.dbtp and not by_iou}
         return {measure for measure, is_needed in needed.items() if is_needed}
 
-    def check_teachers(self, teachers: TeacherOptions) -> None:
+    def check_teachers(self, teachers: TeacherOptions, temperature: float) -> None:
         if self.measures and not teachers.names:
             raise ValueError("Selection needs a teacher: give --teacher, or --no-trpv --no-dbtp to choose at random")
         if teachers.served and "kl" in self.measures:
             raise ValueError("--disagreement kl needs the whole vocabulary, which a served teacher does not send")
+        if teachers.served and "teacher_iou" in self.measures and temperature > 2:
+            raise ValueError("A server samples at a --temperature of at most 2")
 
     def check_switches(self, checked: bool) -> None:
         if self.coupling:
@@ -160,10 +168,6 @@ class StudentOptions(Settings):
         "With only --videos, train has the teacher label them."
     )
     videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
-
-    def _check_fit(self) -> None:
-        if is_url(self.student):
-            raise ValueError("Only a teacher can be served. Give --student a hub name or a folder")
 
 
 class RowOptions(Settings, title="Labels"):

@@ -131,6 +131,12 @@ class ModelOptions(Settings):
         return [] if self.runtime.feature_cache else self.changed("feature_cache_gb")
 
 
+class ServedOptions(Settings, title="A served model"):
+    model_files: str | None = Field(
+        None, description="For a model that is a vLLM server's URL, its hub name or folder. Default: the server's."
+    )
+
+
 class ConfidenceOptions(Settings, title="Confidence"):
     confidence: Literal["auto", "agreement", "shift", "both", "none"] = Field(
         "auto", description="The second look that gives a span its confidence. auto takes the cheapest that serves."
@@ -138,6 +144,10 @@ class ConfidenceOptions(Settings, title="Confidence"):
     min_confidence: float | None = Field(
         None, ge=0, le=1, description="Hold back spans under this confidence. Default: 0.5 in a search, else 0."
     )
+
+    @property
+    def least(self) -> float | None:
+        return 0.0 if self.confidence == "none" else self.min_confidence
 
     def _check_fit(self) -> None:
         if self.confidence == "none":
@@ -150,6 +160,7 @@ class FindOptions(Settings):
 
     model = Part(ModelOptions)
     sureness = Part(ConfidenceOptions)
+    served = Part(ServedOptions)
 
     def idle_settings(self, describes: bool = False) -> list[str]:
         return self.model.idle_settings() + self.changed("answer_format" + " describe_prompt" * (not describes))

@@ -10,8 +10,9 @@ from video_opd.config.groups import (
     SelectionOptions,
     StudentOptions,
     TeacherOptions,
+    is_url,
 )
-from video_opd.config.model import InputOptions, ModelOptions
+from video_opd.config.model import InputOptions, ModelOptions, ServedOptions
 from video_opd.config.settings import Part, Settings, UserPath, composed
 
 
@@ -28,6 +29,7 @@ class SelectConfig(Settings):
     teachers = Part(TeacherOptions)
     sampling = Part(SamplingOptions)
     model = Part(ModelOptions)
+    served = Part(ServedOptions)
 
     @property
     def check_kind(self) -> str:
@@ -50,7 +52,9 @@ class SelectConfig(Settings):
 
     def _check_fit(self) -> None:
         self.selection.check_switches(self.check_kind != "none")
-        self.selection.check_teachers(self.teachers)
+        self.selection.check_teachers(self.teachers, self.sampling.temperature)
+        if is_url(self.basics.student) and "kl" in self.selection.measures:
+            raise ValueError("--disagreement kl needs the whole vocabulary, which a served student does not send")
         self.refuse_changes("teacher_hint teacher_average", "in select")
         if self.check_kind == "none":
             self.refuse_changes("check_threshold", "without --teacher-check")

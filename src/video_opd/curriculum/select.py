@@ -22,8 +22,8 @@ from video_opd.distributed.videos import identify
 from video_opd.files import write_jsonl
 from video_opd.formats import SELECTION
 from video_opd.inference.model_set import load_model_set
-from video_opd.models.source import ModelSource
 from video_opd.outputs import guard
+from video_opd.teachers.served import open_source
 
 
 def select(config: SelectConfig) -> dict[str, Any]:
@@ -37,11 +37,11 @@ def select(config: SelectConfig) -> dict[str, Any]:
         )
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
         identify(samples)
-        if window := (student := ModelSource(basics.student, config.model)).training_window:
+        if window := (student := open_source(basics.student, config.model, config.served)).training_window:
             samples = cut_to(window, samples, world.once(durations, samples), student.spec.sets)
         kind = config.check_kind
         pool, _ = eligible(samples, config.count, options, bool(LOOKS[kind]))
-        models = load_model_set(basics.student, teachers, config.model, pool, paired="kl" in options.measures)
+        models = load_model_set(student, teachers, config.model, pool, paired="kl" in options.measures)
         check: dict[str, Any] = {}
         if kind != "none":
             rule = Rule(kind, config.check.check_threshold, options.teacher_threshold, teachers.experts)

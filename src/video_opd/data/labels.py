@@ -71,7 +71,7 @@ def tiles(duration: float, window: float) -> list[Span]:
     """Windows side by side. The last ends with the video, since a model may know only one length."""
     if not window or duration <= SLACK * window:
         return [Span(0.0, duration)]
-    starts = (min(index * window, duration - window) for index in range(math.ceil(duration / window - (SLACK - 1))))
+    starts = (min(index * window, duration - window) for index in range(math.ceil(duration / window - 1e-6)))
     return [Span(round(start, 6), round(start + window, 6)) for start in starts]
 
 

@@ -29,8 +29,9 @@ from video_opd.grounding.choices import CHOICE_PROMPT
 from video_opd.identity import Videos
 from video_opd.inference.finding import Finder, Found
 from video_opd.inference.model_set import load_model
-from video_opd.models.source import ModelSource, weights_hash
+from video_opd.models.source import ModelSource
 from video_opd.outputs import PathLike
+from video_opd.teachers.served import ServedSource, open_source
 from video_opd.version import ANSWERS_AS_IN, VERSION
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def _evaluate(
         options = options.model_copy(update=changes | {"prompt": options.model.inputs.prompt or CHOICE_PROMPT})
     askable = {index: s for index, s in enumerate(samples) if s.video and s.query and (s.labelled or s.choice)}
     bad = BadVideos(by_video(askable.values()))
-    source = ModelSource(os.fspath(model), options.model)
+    source = open_source(os.fspath(model), options.model, options.served)
     protocol = _protocol(source, data, samples, options)
     found = identify(samples)
     with world.held_once(_folder(out, protocol, found, [source.name, *annotation_files(data)])) as folder:
@@ -103,7 +104,7 @@ def _answer(
     finder = Finder(load_model(source, options.model), sureness.confidence, searches, searches or absence)
     for group, found in finder.map_videos("Evaluating", by_video(samples.values()), finder.find, bad):
         if not isinstance(found, VideoError):
-            kept = (each.kept(sureness.min_confidence).surest_first() for each in found)
+            kept = (each.kept(sureness.least).surest_first() for each in found)
             yield {index_of[sample.key]: each for sample, each in zip(group, kept, strict=True)}
 
 
@@ -128,16 +129,16 @@ def _warn_of_long_videos(model: ModelSource, options: EvalOptions, answers: Answ
 
 def _protocol(model: ModelSource, data: Files, samples: Sequence[Sample], options: EvalOptions) -> dict[str, Any]:
     """What a score depends on. The same model gives very different figures under other settings."""
-    runtime = options.model.runtime
+    dtype = pick_dtype(options.model.runtime.dtype, pick_device(options.model.runtime.device))
     return {
         "model": model.name,
-        "model_hash": weights_hash(model.name),
+        "model_hash": model.hash,
         "data": named(data),
         "data_hash": digest(samples),
         **model.spec.protocol(),
         "window": options.model.inputs.window or None,
         **options.sureness.model_dump(),
-        "dtype": str(pick_dtype(runtime.dtype, pick_device(runtime.device))).removeprefix("torch."),
+        "dtype": "served" if isinstance(model, ServedSource) else str(dtype).removeprefix("torch."),
         "answers_as_in": ANSWERS_AS_IN,
         "versions": {"video-opd": VERSION} | {name: version(name) for name in ("transformers", "torch", "av")},
     }

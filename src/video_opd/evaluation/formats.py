@@ -109,6 +109,9 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
         option = row.get("option") if row["status"] == "ok" else None
         found = Prediction(sample, row["status"], row.get("answer"), _spans(row.get("spans")), option, row.get("error"))
         found.confidences, found.confidence = [*map(cells.time, row.get("confidences", ()))], row.get("confidence")
+        if row.get("searched") and found.spans:  # `ground` lists them by time, and scores take them as ranked
+            ranked = sorted(zip(found.spans, found.confidences, strict=True), key=lambda pair: -pair[1])
+            found.spans, found.confidences = zip(*ranked, strict=True)
         yield found
     else:
         yield _spans_or_answer(sample, row, "spans", "answer")

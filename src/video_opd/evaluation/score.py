@@ -88,7 +88,8 @@ def _matched(path: Path, file: PredictionFile, samples: Sequence[Sample]) -> lis
     if not used:
         raise UserError(f"No prediction in {path} is for one of these samples. Is --data the right file and split?")
     if spare := len(file.predictions) - len(used):
-        log.warning("%d predictions in %s are repeats or for none of the samples, and do not count.", spare, path)
+        harm = "%d predictions in %s are repeats or for none of the samples, and do not count."
+        log.warning(harm + " For a row a span, give --join-rows." * (file.format == "table"), spare, path)
     return [_about(sample, p) for sample, p in zip(samples, found, strict=True) if sample.scorable]
 
 

@@ -70,6 +70,11 @@ def remarks(predictions: Sequence[Prediction]) -> list[str]:
     if 2 * (late := sum(end > 1.1 * duration + 1 for end, duration in timed)) > len(timed):
         kinds = "like frames, milliseconds or percent"
         found.append(f"{late} of {len(timed)} spans lie past the video's end, {kinds}. Times are scored as seconds.")
+    if (absent := sum(p.sample.absent for p in predictions)) and sum(p.score for p in predictions) <= absent:
+        share = 100 * absent / len(predictions)
+        found.append(
+            f"{absent} queries are absent, so always answering none would score {share:.1f}, which is no less."
+        )
     for origin, what in ((BY_MODEL, "a model's"), (BY_GUESS, "guesses that a query is absent")):
         if count := sum(prediction.sample.labelled_by.startswith(origin) for prediction in predictions):
             found.append(f"{count} of the {len(predictions)} labels are {what}, and may be wrong.")
@@ -78,7 +83,7 @@ def remarks(predictions: Sequence[Prediction]) -> list[str]:
 
 def overall(predictions: Sequence[Prediction], sets: bool) -> dict[str, Any]:
     scores = _scores(_columns(predictions, sets), _videos(predictions))
-    more = set_scores([prediction.pair for prediction in predictions]) if sets else {}
+    more = set_scores([p.pair for p in predictions], any(p.confidences for p in predictions)) if sets else {}
     more |= {"confidence": ranked} if (ranked := ranking(predictions)) else {}
     return {"unparsed": sum(p.is_miss and p.status in UNPARSED for p in predictions), **scores, **more}
 

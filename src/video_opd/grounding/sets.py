@@ -19,8 +19,8 @@ _MAP_THRESHOLDS = [percent / 100 for percent in range(50, 100, 5)]
 _MAP_SPANS = 10
 
 
-def set_scores(pairs: Sequence[Pair]) -> dict[str, Any]:
-    """In percent. A share of nothing is None."""
+def set_scores(pairs: Sequence[Pair], by_confidence: bool = False) -> dict[str, Any]:
+    """In percent. A share of nothing is None. Spans that stand `by_confidence` are put back in time for VUE-TR."""
     nones = [
         (predicted is not None and not predicted, labelled is not None and not labelled)
         for predicted, labelled in pairs
@@ -31,7 +31,7 @@ def set_scores(pairs: Sequence[Pair]) -> dict[str, Any]:
     return {
         "absent": _rates(sum(map(all, nones)), *map(sum, zip(*nones, strict=True))),
         "events": _rates(found, *(sum(map(len, side)) for side in zip(*lists, strict=True))),
-        "vue_tr": vue_tr(pairs),
+        "vue_tr": vue_tr([(spans and sorted(spans), labels) for spans, labels in pairs] if by_confidence else pairs),
         "map": 100 * float(np.mean(precisions)) if precisions else None,
     }
 

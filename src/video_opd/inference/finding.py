@@ -19,6 +19,7 @@ from video_opd.inference.model_set import ModelSet
 from video_opd.inference.search import Step, search
 from video_opd.inference.second_look import Sure, with_confidence
 from video_opd.inference.video import LoadedVideo
+from video_opd.models.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Found(NamedTuple):
     confidence: float | None  # of the whole answer
     duration: float | None
     searched: bool = False
+    held_back: float | None = None  # the highest confidence of the spans that were not kept
 
     @classmethod
     def of(cls, sure: Sure, duration: float | None) -> Self:
@@ -69,10 +71,10 @@ class Found(NamedTuple):
             return self
         hits = [Hit(*hit) for hit in zip(self.spans, self.confidences, strict=True) if hit[1] >= least]
         rest = self.of_search(hits, self.duration or 0.0)
-        confidence = round(min(1 - max(held), rest.confidence or 0.0), 3)
-        return rest._replace(
-            answer=rest.answer if self.searched else self.answer, confidence=confidence, searched=self.searched
-        )
+        # A span that only just fell short leaves the rest of the answer in doubt.
+        confidence = round(min(1 - max(held) / least, rest.confidence or 0.0), 3)
+        answer = rest.answer if self.searched else self.answer
+        return rest._replace(answer=answer, confidence=confidence, searched=self.searched, held_back=max(held))
 
     def surest_first(self) -> "Found":
         """Scores take spans as ranked. A model's own answer keeps its order."""
@@ -103,7 +105,7 @@ class Finder:
         model = self.models.student
         if self.confidence != "auto":
             return _LOOKS.get(self.confidence, (self.confidence,))
-        if not model.family or model.prompter.spec.thinking:
+        if (isinstance(model, Model) and not model.family) or model.prompter.spec.thinking:
             return ("shift",)  # eight more answers would be dear
         # A model that must name a span repeats its guess at an absent query, until the video is moved.
         return _LOOKS["both"] if self.absence and not model.prompter.spec.sets else ("agreement",)

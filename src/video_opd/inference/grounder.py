@@ -12,7 +12,7 @@ from video_opd.data.samples import Sample, check_queries
 from video_opd.grounding.spans import Span
 from video_opd.inference.finding import Finder
 from video_opd.inference.model_set import load_model
-from video_opd.models.source import ModelSource
+from video_opd.teachers.served import open_source
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Grounder:
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         self._options = options = FindOptions(**settings)
         warn_of_idle(options.idle_settings(), "in grounding")
-        self._models = load_model(ModelSource(os.fspath(model), options.model), options.model)
+        self._models = load_model(open_source(os.fspath(model), options.model, options.served), options.model)
 
     def ground(self, video: str | os.PathLike[str], queries: str | Sequence[str]) -> list[Grounding]:
         """One result for each query. The video is decoded once for all of them, and searched if it is long."""
@@ -39,5 +39,5 @@ class Grounder:
         samples = [Sample(os.fspath(video), query, path=Path(video)) for query in queries]
         finder = Finder(self._models, self._options.sureness.confidence)
         found = finder.find(samples, finder.load(samples)) if samples else []
-        kept = zip(queries, (each.kept(self._options.sureness.min_confidence) for each in found), strict=True)
+        kept = zip(queries, (each.kept(self._options.sureness.least) for each in found), strict=True)
         return [Grounding(query, its.answer, its.spans, its.status, its.confidences) for query, its in kept]

@@ -23,7 +23,7 @@ from video_opd.models.model import Model, Placement
 from video_opd.models.source import ModelSource, shared_vocabulary
 from video_opd.teachers.chat import ChatModel
 from video_opd.teachers.routing import Teacher, route
-from video_opd.teachers.served import ServedModel
+from video_opd.teachers.served import ServedModel, ServedSource
 from video_opd.teachers.server import Server
 
 Result = TypeVar("Result")
@@ -33,13 +33,19 @@ _MOST_AT_ONCE, _SHARE = 8, 0.6  # of a GPU's free memory
 
 @dataclass(frozen=True)
 class ModelSet:
-    student: Model  # or the only model
+    student: Model | ServedModel  # or the only model
     teacher: Teacher | None = None  # for the samples that no expert takes
     experts: dict[str, Teacher] = field(default_factory=dict)  # by a sample's route
     reference: Model | None = None
     workers: int = 0  # threads that load videos ahead
     hint: str | None = None  # how teachers are shown each sample's moment in training
     chosen_at_once: int | None = None
+
+    @property
+    def learner(self) -> Model:
+        """The student of a job that trains it, and so has its weights."""
+        assert isinstance(self.student, Model)
+        return self.student
 
     @property
     def sets(self) -> bool:
@@ -122,13 +128,15 @@ class ModelSet:
 
     def at_once(self) -> int:
         """How many videos, or windows of one, to decode in the same passes."""
-        if self.chosen_at_once or self.student.device.type != "cuda" or not all(m.family for m in self._local):
-            return self.chosen_at_once or 1
+        if self.chosen_at_once or not self._local:
+            return self.chosen_at_once or _MOST_AT_ONCE
+        if not all(model.family and model.device.type == "cuda" for model in self._local):
+            return 1
         # A video's keys and values are there three times: its own, the decoder's, and those of a second look.
         each = 3 * sum(
             Footprint.of(m.source).keys_and_values(m.dtype.itemsize) * m.prompter.longest for m in self._local
         )
-        return min(max(int(_SHARE * 1e9 * free_memory_gb(self.student.device) / each), 1), _MOST_AT_ONCE)
+        return min(max(int(_SHARE * 1e9 * free_memory_gb(self._local[0].device) / each), 1), _MOST_AT_ONCE)
 
     @property
     def _local(self) -> list[Model]:
@@ -137,11 +145,15 @@ class ModelSet:
 
 def load_model(source: ModelSource, options: ModelOptions) -> ModelSet:
     runtime = options.runtime
-    return ModelSet(load_models([source], runtime)[0], workers=runtime.workers, chosen_at_once=runtime.videos_at_once)
+    if isinstance(source, ServedSource):
+        model: Model | ServedModel = ServedModel(source.server, source, shared_vocabulary(source))
+    else:
+        (model,) = load_models([source], runtime)
+    return ModelSet(model, workers=runtime.workers, chosen_at_once=runtime.videos_at_once)
 
 
 def load_model_set(
-    student: str,
+    student: str | ModelSource,
     teachers: TeacherOptions,
     options: ModelOptions,
     samples: Sequence[Sample],
@@ -150,24 +162,31 @@ def load_model_set(
     paired: bool = True,
 ) -> ModelSet:
     """Teachers that no sample needs stay unloaded. Unless `paired`, they only answer, and may be of any family."""
-    source = ModelSource(student, options)
+    source = ModelSource(student, options) if isinstance(student, str) else student
     teacher, experts, local, urls = route(teachers, samples, source, options)
     named: dict[str, Teacher] = {}
     for url in urls:  # before the slow loading
-        like = ModelSource(student, teachers.applied_to(options))
+        like = ModelSource(source.files, teachers.applied_to(options))
         if teachers.teacher_model:
             named[url] = ChatModel(url, teachers, like.spec)
         else:
             server = Server(url, teachers.teacher_timeout, teachers.teacher_retries)
-            named[url] = ServedModel(server, like, shared_vocabulary(source, *(local.values() if paired else ())))
+            vocabulary = shared_vocabulary(source, *(local.values() if paired else ()))
+            its = [sample for sample in samples if experts.get(sample.route, teacher) == url]
+            named[url] = ServedModel(server, like, vocabulary, its, scores=paired)
     if teachers.teacher_hint == "zoom" and not all(s.prompter.geometry.reads_times for s in local.values() or [source]):
         raise UserError(
             "--teacher-hint zoom needs a teacher that is told each frame's time, as Qwen3-VL is. Use marks."
         )
-    placements = [Placement(shard_student and can_shard())]
-    placements += [Placement(teachers.shard_teacher and can_shard(), teachers.teacher_bits)] * len(local)
-    placements += [Placement()] * reference
-    first, *rest = load_models([source, *local.values(), *[source] * reference], options.runtime, placements, paired)
+    placements = [Placement(teachers.shard_teacher and can_shard(), teachers.teacher_bits)] * len(local)
+    first: Model | ServedModel
+    if isinstance(source, ServedSource):
+        first = ServedModel(source.server, source, shared_vocabulary(source), samples)
+        rest = load_models([*local.values()], options.runtime, placements, paired=False) if local else []
+    else:
+        placements = [Placement(shard_student and can_shard()), *placements, *[Placement()] * reference]
+        sources = [source, *local.values(), *[source] * reference]
+        first, *rest = load_models(sources, options.runtime, placements, paired)
     for name, model in zip(local, rest, strict=False):
         named[name] = model
         if model.placement.sharded:

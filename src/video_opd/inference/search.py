@@ -92,7 +92,8 @@ class _Search:
             assert coming
             video, coming = coming.result(), next(ahead, None)
             # The overlap is a shift already, but for the video's two ends.
-            looks = {*self._looks} - {"shift"} | ({"shift"} if index in (0, len(self.firsts) - 1) else set())
+            is_end = bool(self._looks) and index in (0, len(self.firsts) - 1)
+            looks = {*self._looks} - {"shift"} | ({"shift"} if is_end else set())
             yield partial(self._ask, video, range(len(self._samples)), looks)
 
     def moments_of(self, query: int) -> list[Hit] | None:

@@ -15,6 +15,7 @@ from video_opd.grounding.spans import Span
 from video_opd.inputs.windows import Window, marked
 from video_opd.models.model import Model
 from video_opd.teachers.routing import Teacher
+from video_opd.teachers.served import ServedModel
 
 if TYPE_CHECKING:
     from video_opd.inference.model_set import ModelSet
@@ -48,6 +49,8 @@ class LoadedVideo:
                 if isinstance(model, Model):
                     need = (model.prompter.signature, video.frames.shape, *video.times)
                     self.prefixes[model] = made[need] = model.prepare(video, made.get(need))
+                elif isinstance(model, ServedModel):
+                    self.prefixes[model] = model.prepare(video, scores=self.trains)
                 else:
                     self.prefixes[model] = model.prepare(video)
         return self

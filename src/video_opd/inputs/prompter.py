@@ -60,6 +60,8 @@ class Prompter:
         self._added_ids = set(self._added.values())
         control = "|".join(re.escape(token) for token in self._added if token.strip())
         self._control = re.compile(f"(?={control})")
+        can_think = "enable_thinking" in str(processor.chat_template)
+        self.chat_switches = {"enable_thinking": spec.thinking} if can_think else {}
         self._head, self._tail = self._chat_around_prompt(model)
         asks_itself = "<think>" in self.spec.prompt
         self._prompt = self.spec.prompt + (THINKING if self.spec.thinking and not asks_itself else "")
@@ -101,8 +103,12 @@ class Prompter:
     @cached_property
     def longest(self) -> int:
         """The most tokens of a prompt with a query of a sentence, and its answer."""
-        asked = len(self._encode(self._head)) + len(self.question("x")) + _QUERY_TOKENS
-        return self.geometry.longest(self.spec) + asked + self.spec.max_new_tokens
+        return self.geometry.longest(self.spec) + self.text_tokens
+
+    @property
+    def text_tokens(self) -> int:
+        """Of those, the ones that do not belong to the video."""
+        return len(self._encode(self._head)) + len(self.question("x")) + _QUERY_TOKENS + self.spec.max_new_tokens
 
     def zoom(self, span: Span, duration: float, size: tuple[int, int]) -> Plan:
         """The whole budget, spent near one span. Frames keep the video's times, so that an answer means the same."""
@@ -112,13 +118,16 @@ class Prompter:
 
     def video_tokens(self, samples: Sequence[Sample]) -> int:
         """Of the samples' video, without decoding it. 0 if it cannot be opened."""
+        return self.geometry.tokens(plan) if (plan := self.plan_for(samples)) else 0
+
+    def plan_for(self, samples: Sequence[Sample]) -> Plan | None:
         if samples[0].path is None:
-            return 0
+            return None
         try:
             with closing(open_footage(samples[0].footage)) as footage:
-                return self.geometry.tokens(self.plan(footage.duration, footage.size))
+                return self.plan(footage.duration, footage.size)
         except VideoError:
-            return 0
+            return None
 
     def prefix(self, video: Video) -> Prefix:
         inputs, frames = self._process(video)
@@ -156,6 +165,12 @@ class Prompter:
         pieces[-1] += self._tail
         return [token for piece in pieces for token in self._encode(piece)][1:]
 
+    def plain_text(self, query: str) -> str | None:
+        """The prompt, for someone else's tokenizer. None if that would find a control token in the query."""
+        if self._control.search(query):
+            return None
+        return self.spec.describe_prompt if query == DESCRIBE else self._prompt.replace(QUERY, query)
+
     def answer(self, text: str) -> list[int]:
         """The tokens in which the model would write `text`, without the end token."""
         return self._encode(text if self._tail[-1:].isspace() or self._tail.endswith(">") else " " + text)
@@ -172,9 +187,7 @@ class Prompter:
     def _chat_around_prompt(self, model: Traits) -> tuple[str, str]:
         turn = {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": QUERY}]}
         try:
-            template = str(self._processor.chat_template)
-            switches = {"enable_thinking": self.spec.thinking} if "enable_thinking" in template else {}
-            chat = self._processor.apply_chat_template([turn], add_generation_prompt=True, **switches)
+            chat = self._processor.apply_chat_template([turn], add_generation_prompt=True, **self.chat_switches)
         except ValueError as error:
             raise UserError(f"{model.name} has no usable chat template. Give its instruction-tuned model.") from error
         head, _, tail = model.repair_chat(chat).partition(QUERY)

@@ -21,8 +21,8 @@ from video_opd.labelling import writing
 from video_opd.labelling.clips import cut
 from video_opd.labelling.journal import Journal
 from video_opd.labelling.run import Finding, find_all
-from video_opd.models.source import ModelSource, short_name
 from video_opd.progress import progress
+from video_opd.teachers.served import open_source
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +37,13 @@ def ground(
     outputs = _outputs(out, samples) if out else {}
     if clips and clips.exists() and not clips.is_dir():
         raise UserError(f"--clips {clips} is a file. Give a folder.")
-    bad, source = BadVideos(by_video(samples)), ModelSource(model, options.model)
+    bad, source = BadVideos(by_video(samples)), open_source(model, options.model, options.served)
     journal = Journal(out) if out else None
     held = journal.held({*outputs.values()}, {s.footage.path for s in samples}) if journal else nullcontext()
     with world.joined(pick_device(options.model.runtime.device)), world.held_once(held):
         findings = find_all(source, options, samples, bad, journal)
         if journal:
-            by, files = BY_MODEL + short_name(source.name), dict[Path, list[Finding]]()
+            by, files = BY_MODEL + source.short_name, dict[Path, list[Finding]]()
             for finding in findings:
                 files.setdefault(outputs[finding.sample.video], []).append(finding)
             world.write(journal.write, {path: _text(path, its, by) for path, its in files.items()})
@@ -65,7 +65,8 @@ def _entry(finding: Finding) -> dict[str, Any]:
     entry: dict[str, Any] = {"video": sample.video, "query": sample.query}
     if isinstance(found, VideoError):
         return entry | {"answer": None, "spans": [], "status": "failed", "confidences": [], "error": str(found)}
-    return entry | {name: getattr(found, name) for name in ("answer", "spans", "status", "confidences", "duration")}
+    entry |= {name: getattr(found, name) for name in ("answer", "spans", "status", "confidences", "duration")}
+    return entry | ({} if found.held_back is None else {"held_back": found.held_back})
 
 
 def _moments(finding: Finding) -> Iterator[tuple[Span, float | None]]:
@@ -85,7 +86,7 @@ def _text(path: Path, findings: Sequence[Finding], by: str) -> str:
 def _line(finding: Finding) -> dict[str, Any]:
     """Read as labels or as predictions, an empty list says that the query does not occur."""
     entry, found = _entry(finding), finding.found
-    entry |= {} if isinstance(found, VideoError) else {"confidence": found.confidence}
+    entry |= {} if isinstance(found, VideoError) else {"confidence": found.confidence, "searched": found.searched}
     return entry if entry["status"] in ("ok", "absent") else entry | {"spans": None}
 
 

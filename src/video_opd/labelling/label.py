@@ -23,7 +23,7 @@ from video_opd.labelling import writing
 from video_opd.labelling.given import asked_of, each_video
 from video_opd.labelling.journal import Journal
 from video_opd.labelling.run import Finding, find_all
-from video_opd.models.source import ModelSource, short_name
+from video_opd.teachers.served import open_source
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def label(
         raise UserError("A model's label needs its confidence. Leave --confidence none out.")
     # A wrong label costs more than the second look that finds it.
     options = options.model_copy(update={"confidence": "both" if looks == "auto" else looks})
-    source, journal = ModelSource(model, options.model), Journal(out)
+    source, journal = open_source(model, options.model, options.served), Journal(out)
     with world.joined(pick_device(options.model.runtime.device)):
         samples = _asked(videos, data, queries, source.spec)
         bad = BadVideos(by_video(samples))
@@ -53,7 +53,7 @@ def label(
                 raise UserError(f"{model} wrote no query for any video. {remedy}")
             if describes:
                 findings = list(map(_held_to_its_word, findings))
-            by, sets = BY_MODEL + short_name(source.name), source.spec.sets
+            by, sets = BY_MODEL + source.short_name, source.spec.sets
             rows = sorted((_row(finding, by, sets) for finding in findings), key=_doubt)
             text = writing.table(rows, _COLUMNS) if kind == ".csv" else writing.json_lines(map(LABELS.stamped, rows))
             world.write(journal.write, {out: text})

@@ -20,7 +20,7 @@ from video_opd.inference.model_set import load_model
 from video_opd.inference.search import Step
 from video_opd.inference.video import LoadedVideo
 from video_opd.labelling.journal import Journal
-from video_opd.models.source import ModelSource, weights_hash
+from video_opd.models.source import ModelSource
 from video_opd.version import ANSWERS_AS_IN
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def find_all(
         if (key := keys[group[0].key]) in failed:
             return (Finding(sample, failed[key]) for sample in group)
         asked = [replace(group[0], query=q) for q, _ in results[key]] if group[0].query == DESCRIBE else group
-        found = (Found.read(row).kept(options.sureness.min_confidence) for _, row in results[key])
+        found = (Found.read(row).kept(options.sureness.least) for _, row in results[key])
         return map(Finding, asked, found)
 
     return [finding for group in groups for finding in findings(group)]
@@ -88,7 +88,7 @@ def _find(
 
 def _protocol(source: ModelSource, options: FindOptions) -> str:
     how = (source.spec.model_dump(), options.sureness.confidence, options.model.runtime.dtype)
-    return ascii((weights_hash(source.name), ANSWERS_AS_IN, how))
+    return ascii((source.hash, ANSWERS_AS_IN, how))
 
 
 def _key(protocol: str, group: Group) -> str:

@@ -20,7 +20,7 @@ from video_opd.inputs.vocabulary import Vocabulary
 from video_opd.models.families import family_of
 from video_opd.models.kernels import Pointwise, compiled
 from video_opd.models.repairs import allow_instead, embed_patches_linearly
-from video_opd.models.source import ModelSource, weights_hash
+from video_opd.models.source import ModelSource
 from video_opd.version import ANSWERS_AS_IN
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Model:
     def protocol(self) -> dict[str, Any]:
         """What its answers depend on, as long as it has not been trained."""
         precision = str(self.dtype) + (f" in {self.placement.bits} bits" if self.placement.bits else "")
-        weights = weights_hash(self.name)
+        weights = self.source.hash
         return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": ANSWERS_AS_IN}
 
     def prepare(self, video: Video, like: Prefix | None = None) -> Prefix:

@@ -1,7 +1,7 @@
 """Changes to a loaded network: for faults in the releases of its libraries that we support, and for speed."""
 
 import inspect
-from functools import cache
+from functools import cache, partial
 from types import MethodType
 from typing import Any, cast
 
@@ -12,13 +12,20 @@ _FINER = 1024
 
 
 def repair_time(network: Any) -> None:
-    """Some releases (5.17 is one) cut Qwen2.5-VL's seconds between frame pairs to a whole number, so
-    above 2 fps all frames share one time. Counting in finer units leaves nothing to cut."""
+    """Some releases (5.17 is one) place Qwen2.5-VL's tokens otherwise than its training, vLLM and later releases do."""
     if network.config.model_type != "qwen2_5_vl":
         return
-    whole_prompt, one_video = network.model.get_rope_index, network.model.get_vision_position_ids
-    if "int(next(second_per_grid_ts))" not in inspect.getsource(whole_prompt):
-        return
+    source = inspect.getsource(network.model.get_rope_index)
+    if "int(next(second_per_grid_ts))" in source:
+        _keep_fractions_of_seconds(network.model)
+    if "current_pos += max(grid_thw[1], grid_thw[2])" in source:
+        network.model.get_rope_index = partial(_with_text_after_the_video, network.model.get_rope_index)
+
+
+def _keep_fractions_of_seconds(model: Any) -> None:
+    """The seconds between frame pairs are cut to a whole number, so above 2 fps all frames share one time.
+    Counting in finer units leaves nothing to cut."""
+    whole_prompt, one_video = model.get_rope_index, model.get_vision_position_ids
 
     def in_finer_units(*arguments: Any, second_per_grid_ts: Any, **named: Any) -> Any:
         return whole_prompt(*arguments, second_per_grid_ts=(second_per_grid_ts * _FINER).round(), **named)
@@ -28,7 +35,21 @@ def repair_time(network: Any) -> None:
         positions[0] = start + (positions[0] - start) // _FINER
         return positions
 
-    network.model.get_rope_index, network.model.get_vision_position_ids = in_finer_units, back_in_positions
+    model.get_rope_index, model.get_vision_position_ids = in_finer_units, back_in_positions
+
+
+def _with_text_after_the_video(stock: Any, input_ids: Tensor, mm_token_type_ids: Tensor, **named: Any) -> Any:
+    """The text goes on from the frames' width, and so among their times. Our prompts have one video, and then text."""
+    positions, deltas = stock(input_ids, mm_token_type_ids=mm_token_type_ids, **named)
+    text = int(mm_token_type_ids[0].nonzero().max()) + 1
+    positions[..., text:] += positions[..., :text].max() + 1 - positions[0, 0, text]
+    return positions, deltas.fill_(positions.max() + 1 - input_ids.shape[1])
+
+
+def lacks_interleaving(config: Any) -> bool:
+    """transformers interleaves Qwen3-VL's three axes of position in any case, and vLLM only if the file says so."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    return config.model_type.startswith("qwen3_vl") and "mrope_interleaved" not in rope
 
 
 def repair_chat(processor: Any, chat: str) -> str:

@@ -23,7 +23,7 @@ from video_opd.formats import INPUT_SPEC
 from video_opd.inputs.prompter import Prompter, Traits
 from video_opd.inputs.vocabulary import Vocabulary
 from video_opd.models.families import family_of
-from video_opd.models.repairs import repair_4_bits, repair_chat, repair_time
+from video_opd.models.repairs import lacks_interleaving, repair_4_bits, repair_chat, repair_time
 from video_opd.models.stock import as_trained
 
 SPEC_FILE = "video_opd.json"
@@ -35,7 +35,7 @@ class ModelSource:
 
     def __init__(self, name: str, options: ModelOptions, fallback: InputSpec | None = None) -> None:
         """The spec is the model's own, else `fallback`, with the user's changes on top."""
-        self.name = locate(name)
+        self.name = self.files = locate(name)
         self._given = options.inputs
         self._trust = {"trust_remote_code": options.runtime.trust_remote_code}
         with self._loading():
@@ -59,6 +59,14 @@ class ModelSource:
         self.end_tokens: list[int] = [token for token in dict.fromkeys(stops) if token is not None]
         if not self.end_tokens:
             raise UserError(f"{name} has no end token. Set eos_token_id in its generation_config.json.")
+
+    @property
+    def hash(self) -> str:
+        return weights_hash(self.name)
+
+    @property
+    def short_name(self) -> str:
+        return short_name(self.name)
 
     @cached_property
     def prompter(self) -> Prompter:
@@ -111,6 +119,8 @@ class ModelSource:
             raise UserError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
         if wrong := sorted(name for name, *_ in report["mismatched_keys"]):
             raise UserError(f"The weights of {self.name} do not fit its config.json, such as {wrong[0]}.")
+        if lacks_interleaving(network.config):  # so that what is saved can be served
+            network.config.get_text_config().rope_parameters["mrope_interleaved"] = True
         repair_time(network)
         repair_4_bits(network)
         return network.eval().requires_grad_(False)

@@ -1,174 +1,147 @@
-"""A teacher that vLLM serves. It gets our frames with their true times, and scores our token ids.
+"""A model that vLLM serves, as a teacher or in a local model's place, and the probes that come before any work."""
 
-A video is sent as soon as it is decoded, so the server reads it while the student works. Later requests
-find its keys and values in the server's prefix cache.
-"""
-
-import base64
-import io
-import json
+import hashlib
 import logging
-import zlib
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
 
-from video_opd.data.video import Video
+from video_opd.config.groups import check_url, is_url
+from video_opd.config.model import ModelOptions, ServedOptions
+from video_opd.config.settings import warn_of_idle
+from video_opd.data.samples import Sample, by_video
+from video_opd.data.video import Plan, Video
 from video_opd.engine.session import Branch
-from video_opd.errors import Stopped
+from video_opd.errors import UserError
 from video_opd.inputs.vocabulary import Vocabulary
-from video_opd.models.source import ModelSource
-from video_opd.teachers.server import Server
+from video_opd.models.repairs import lacks_interleaving
+from video_opd.models.source import SPEC_FILE, ModelSource, short_name, weights_hash
+from video_opd.teachers.served_session import ServedSession
+from video_opd.teachers.server import Refusal, Server
 
 log = logging.getLogger(__name__)
 
-_RENDER, _GENERATE = "/v1/chat/completions/render", "/inference/v1/generate"
-_REQUESTS_AT_ONCE = 8
-_NOT_FINITE = -9999  # how vLLM writes minus infinity and NaN
+Result = TypeVar("Result")
+
+_REQUESTS_AT_ONCE = 64
+_TIMEOUT, _RETRIES = 600.0, 8  # a teacher's are settings
+
+
+class ServedSource(ModelSource):
+    """The small files of a served model, read from where the server says that it has them."""
+
+    def __init__(self, url: str, options: ModelOptions, files: str | None) -> None:
+        check_url(url)
+        self.server = Server(url, _TIMEOUT, _RETRIES)
+        card = self.server.card
+        beside = Path(str(card.get("root"))).parent  # of our own adapter, the model that holds it
+        own = str(beside if card.get("parent") and (beside / SPEC_FILE).is_file() else card["base"].get("root"))
+        try:
+            super().__init__(files or own, options)
+        except UserError as error:
+            if files:
+                raise
+            remedy = "Give its hub name, or a folder with all its files but the weights, with --model-files."
+            raise self.server.error(f"has its model from {own}, which cannot be read here. {remedy}") from error
+        self.name = url
+        if lacks_interleaving(self.config):
+            remedy = 'Add "mrope_interleaved": true to its rope_parameters.'
+            log.warning("vLLM takes other positions than transformers from the config.json of %s. %s", own, remedy)
+
+    @property
+    def hash(self) -> str:
+        card = self.server.card
+        return hashlib.sha256(f"{card['id']} {card.get('root')} {weights_hash(self.files)}".encode()).hexdigest()[:16]
+
+    @property
+    def short_name(self) -> str:
+        name = self.server.card["id"]
+        return short_name(name) if Path(name).exists() or not name.startswith("/") else Path(name).name
+
+
+def open_source(name: str, options: ModelOptions, served: ServedOptions) -> ModelSource:
+    if is_url(name):
+        return ServedSource(name, options, served.model_files)
+    warn_of_idle(served.changed("model_files"), "for a model that is not served")
+    return ModelSource(name, options)
 
 
 class ServedModel:
-    def __init__(self, server: Server, like: ModelSource, vocabulary: Vocabulary) -> None:
-        """`like` lends its processor, since the server's files are not at hand. The probe checks that it fits."""
-        self.server, self.name, self.vocabulary = server, server.url, vocabulary
-        self.prompter, self.source = like.prompter, like
-        self.requests = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="teacher")
-        with self.reading():
-            card = server.ask("/v1/models", retries=1)["data"][0]
-            self.id, self._root = card["id"], card.get("root")
-            if (card.get("max_model_len") or np.inf) < like.spec.video_tokens + like.spec.max_new_tokens:
-                log.warning("A long video will not fit the teacher at %s. Raise its --max-model-len.", self.name)
-            self._probe()
+    def __init__(
+        self,
+        server: Server,
+        like: ModelSource,
+        vocabulary: Vocabulary,
+        samples: Sequence[Sample] = (),
+        scores: bool = False,
+    ) -> None:
+        """`like` lends its processor, and the probe checks that it fits. `scores` has those routes tried too."""
+        self.server, self.vocabulary, self.prompter, self.source = server, vocabulary, like.prompter, like
+        self.name, self.id = server.url + f"#{server.wanted}" * bool(server.wanted), server.card["id"]
+        self.requests = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="server")
+        with server.reading():
+            self._probe(scores)
+            self._probe_room(samples)
 
     def protocol(self) -> dict[str, Any]:
-        return {"weights": f"{self.id} from {self._root}", "dtype": "served", **self.source.spec.protocol()}
+        own = isinstance(self.source, ServedSource)
+        weights = self.source.hash if own else f"{self.id} from {self.server.card.get('root')}"
+        return {"weights": weights, "dtype": "served", **self.source.spec.protocol()}
 
-    def prepare(self, video: Video) -> "ServedSession":
-        return ServedSession(self, video)
+    def prepare(self, video: Video, scores: bool = False) -> ServedSession:
+        return ServedSession(self, video, scores)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        try:
-            yield
-        except Stopped:
-            raise
-        except (LookupError, TypeError, ValueError, EOFError) as error:
-            raise self.server.error(f"sent a reply that is not vLLM 0.35's ({error!r:.100}).") from error
+    def in_flight(self, works: list[list[Callable[[], Result]]]) -> list[list[Result]]:
+        """The requests of several videos at once, so that the server can batch them."""
+        sent = [[self.requests.submit(work) for work in its] for its in works]
+        return [[future.result() for future in its] for its in sent]
 
-    def _probe(self) -> None:
-        """Uneven times show whether the server keeps ours. Its prompt may lack an outer pair of markers."""
-        width, height = self.prompter.plan(10.0, (64, 64)).size
-        video = Video(np.zeros((4, height, width, 3), np.uint8), [0.0, 1.0, 8.0, 9.0], 10.0)
-        session, markers = self.prepare(video), self.source.token_ids("vision_start", "vision_end")
+    def _probe(self, scores: bool) -> None:
+        """Uneven times show whether the server keeps ours."""
+        video = _blank(Plan((0.0, 1.0, 8.0, 9.0), self.prompter.plan(10.0, (64, 64)).size))
+        session, markers = self.prepare(video, scores), self.source.token_ids("vision_start", "vision_end")
         prompts = session.prefix, self.prompter.prefix(video).inputs["input_ids"][0].tolist()
         theirs, ours = ([token for token in prompt if token not in markers] for prompt in prompts)
         if theirs != ours:
             raise self.server.error("writes a video's prompt in other tokens. Serve a model of the student's family.")
-        rows = session.generate(self.prompter.question("x"), max_tokens=1, prompt_logprobs=5)["prompt_logprobs"]
-        if any(np.logaddexp.reduce([entry["logprob"] for entry in row.values()]) > 0.01 for row in rows if row):
-            raise self.server.error("sends logits. Start it with --logprobs-mode raw_logprobs.")
-        session.token_log_probs([Branch("x", (*self.prompter.answer("1 - 2"), self.vocabulary.ends[0]))])
+        if prompts[0] != prompts[1]:
+            harm = "puts other markers around a video than we do, so its answers differ a little from a local model's"
+            log.warning("%s", self.server.error(f"{harm}. Give it transformers 5.25 or later."))
+        if scores:
+            rows = session.generate(self.prompter.question("x"), max_tokens=1, prompt_logprobs=5)["prompt_logprobs"]
+            if any(np.logaddexp.reduce([entry["logprob"] for entry in row.values()]) > 0.01 for row in rows if row):
+                raise self.server.error("sends logits. Start it with --logprobs-mode raw_logprobs.")
+            session.token_log_probs([Branch("x", (*self.prompter.answer("1 - 2"), self.vocabulary.ends[0]))])
+
+    def _probe_room(self, samples: Sequence[Sample]) -> None:
+        """For the most that the settings allow. Only if that is too much are the samples' videos opened."""
+        prompter = self.prompter
+        plans = [prompter.plan(2.0**power, size) for power in range(13) for size in ((4096, 4096), (3840, 2160))]
+        if not (lack := self._lack(prompter.longest, plans)):
+            return
+        if not samples:
+            log.warning("%s", self.server.error(lack))
+        plans = [plan for group in by_video(samples) if (plan := prompter.plan_for(group))]
+        if plans and (lack := self._lack(max(map(prompter.geometry.tokens, plans)) + prompter.text_tokens, plans)):
+            raise self.server.error(lack)
+
+    def _lack(self, tokens: int, plans: Sequence[Plan]) -> str | None:
+        """The size of its encoder's cache shows only when it is sent a video."""
+        if tokens > (context := self.server.card["base"].get("max_model_len") or math.inf):
+            remedy = "Raise its --max-model-len, or lower --video-tokens."
+            return f"takes {context} tokens, and a long video needs {tokens}. {remedy}"
+        try:
+            self.prepare(_blank(max(plans, key=lambda plan: len(plan.times) * math.prod(plan.size))))
+        except Refusal as refusal:
+            reason = str(refusal).partition("answered 400 ")[2]
+            return f"refuses a long video {reason} Raise its --max-num-batched-tokens, or lower --video-tokens."
+        return None
 
 
-class ServedSession:
-    """What selection and the sampled estimator need of a `Session`."""
-
-    def __init__(self, model: ServedModel, video: Video) -> None:
-        self._model, self.prompter, self.duration, self.passes = model, model.prompter, video.duration, 1
-        self._scores: dict[Branch, Future[list[float]]] = {}
-        with model.reading():
-            rendered = model.server.ask(_RENDER, json.dumps(_chat(model, video)).encode())
-            ids, last = rendered["token_ids"], rendered["features"]["mm_placeholders"]["video"][-1]
-            end, control = last["offset"] + last["length"], set(model.source.tokenizer.get_added_vocab().values())
-            self.prefix = ids[: next(index for index in range(end, len(ids) + 1) if ids[index] not in control)]
-            # The tensors go with every request. Their hash alone would end a server that has no cache for them.
-            self._features = json.dumps(rendered["features"]).encode()
-            self.generate(ids[len(self.prefix) :], max_tokens=1)
-
-    def answer(self, queries: Sequence[str], temperature: float = 0, seeds: Sequence[str] = ()) -> list[Branch]:
-        vocabulary, prompter = self._model.vocabulary, self._model.prompter
-        sampling: dict[str, Any] = {
-            "temperature": temperature,
-            "top_k": 0,
-            "top_p": 1.0,
-            "max_tokens": prompter.spec.max_new_tokens,
-        }
-        sampling |= {"stop_token_ids": vocabulary.ends, "logit_bias": dict.fromkeys(map(str, vocabulary.banned), -100)}
-
-        def one(query: str, seed: str) -> Branch:
-            with self._model.reading():
-                reply = self.generate(prompter.question(query), seed=zlib.crc32(seed.encode()), **sampling)
-                return Branch(query, tuple(reply["choices"][0]["token_ids"]))
-
-        return list(self._model.requests.map(one, queries, seeds or queries))
-
-    def log_probs(self, branches: Sequence[Branch], temperature: float = 1) -> Tensor:
-        raise AssertionError("The settings allow a served teacher only where single tokens are scored.")
-
-    def expect(self, branch: Branch) -> None:
-        if branch not in self._scores:
-            self._scores[branch] = self._model.requests.submit(self._score, branch)
-
-    def token_log_probs(self, branches: Sequence[Branch], temperature: float = 1) -> Tensor:
-        """Always at temperature 1: vLLM applies no other to a prompt."""
-        for branch in branches:
-            self.expect(branch)
-        return torch.tensor([score for branch in branches for score in self._scores[branch].result()])
-
-    def generate(self, tokens: list[int], **sampling: Any) -> dict[str, Any]:
-        body = {"model": self._model.id, "token_ids": self.prefix + tokens, "return_token_ids": True}
-        body["sampling_params"] = {"detokenize": False, "skip_reading_prefix_cache": False, **sampling}
-        return self._model.server.ask(
-            _GENERATE, b'{"features": %s, %s' % (self._features, json.dumps(body).encode()[1:])
-        )
-
-    def _score(self, branch: Branch) -> list[float]:
-        """As `Vocabulary` would: all ways to stop count as one, and the banned tokens' share goes to the rest."""
-        vocabulary, answer = self._model.vocabulary, branch.answer
-        question = self._model.prompter.question(branch.query)
-        with self._model.reading():
-            reply = self.generate(
-                [*question, *answer],
-                max_tokens=1,
-                prompt_logprobs=0,
-                prompt_logprob_start=len(self.prefix) + len(question) - 1,
-                prompt_logprob_token_ids=[vocabulary.ends + vocabulary.banned] * len(answer),
-            )
-            rows = reply["prompt_logprobs"][-len(answer) :]
-            scored = [token for token, row in zip(answer, rows, strict=True) if str(token) in (row or ())]
-            if not list(answer) == scored == reply["prompt_token_ids"][-len(answer) :]:
-                raise self._model.server.error("scored other tokens than the student wrote.")
-            own = np.array([row[str(token)]["logprob"] for token, row in zip(answer, rows, strict=True)], float)
-            special = np.load(io.BytesIO(base64.b64decode(reply["prompt_token_id_logprobs"])), allow_pickle=False)
-            ends, banned = np.split(special.astype(float), [len(vocabulary.ends)], axis=1)
-            scores = np.where(np.isin(answer, vocabulary.ends), np.logaddexp.reduce(ends, axis=1), own)
-            scores -= np.log1p(-np.exp(banned).sum(axis=1))
-        if not (np.isfinite(scores) & (scores > _NOT_FINITE / 2)).all():
-            raise self._model.server.error(f"gave a score that is not finite, for the query {branch.query!r}.")
-        return scores.tolist()
-
-
-def _chat(model: ServedModel, video: Video) -> dict[str, Any]:
-    """Left to itself, the server would cut the frames to 32, resize them, and take them for one a second."""
-    frames, timing = model.prompter.timed_frames(video)
-    url = "data:video/jpeg;base64," + ",".join(map(_png, frames))  # its name for a list of pictures of any kind
-    content = [{"type": "video_url", "video_url": {"url": url}}, {"type": "text", "text": "x"}]
-    return {
-        "model": model.id,
-        "messages": [{"role": "user", "content": content}],
-        "media_io_kwargs": {"video": {"num_frames": -1, **timing}},
-        "mm_processor_kwargs": {"do_resize": False},
-        "max_tokens": 1,
-    }
-
-
-def _png(frame: np.ndarray) -> str:
-    file = io.BytesIO()
-    Image.fromarray(frame).save(file, "PNG", compress_level=1)
-    return base64.b64encode(file.getvalue()).decode()
+def _blank(plan: Plan) -> Video:
+    frames = np.zeros((len(plan.times), *plan.size[::-1], 3), np.uint8)
+    return Video(frames, list(plan.times), plan.times[-1] + 1)

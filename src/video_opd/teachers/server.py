@@ -1,8 +1,11 @@
-"""Talking to a teacher's server, with time-outs and a bounded number of retries."""
+"""Talking to a model's server, with time-outs and a bounded number of retries."""
 
 import logging
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import httpx
@@ -30,9 +33,14 @@ class ServerError(Stopped):
     """The run is saved, and goes on when the server is well."""
 
 
+class Refusal(ServerError):
+    """Of a request that the server finds wrong."""
+
+
 class Server:
     def __init__(self, url: str, timeout: float, retries: int, chat: bool = False) -> None:
         """A `chat` API is anyone's, so it never gets the key that is meant for vLLM."""
+        url, _, self.wanted = url.partition("#")
         self.url, self._retries = url.rstrip("/").removesuffix("" if chat else "/v1"), retries
         self._key, self._remedies = os.environ.get(CHAT_KEY if chat else KEY, "").strip(), _CHAT if chat else _REMEDIES
         headers = {b"Authorization": f"Bearer {self._key}".encode()} if self._key else {}
@@ -55,7 +63,8 @@ class Server:
             else:
                 trouble = f"answered {response.status_code} ({_reason(response)})"
                 if response.status_code < 500 and response.status_code not in (408, 429):
-                    raise self.error(f"{trouble}. {self._remedies.get(response.status_code, '')}".strip())
+                    text = f"{trouble}. {self._remedies.get(response.status_code, '')}".strip()
+                    raise self.error(text, Refusal if response.status_code == 400 else ServerError)
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
                     wait = int(asked)
             if attempt < retries:
@@ -65,8 +74,29 @@ class Server:
         self._gave_up = self.error(f"{trouble}. Check that it is up, then run the same command again.")
         raise self._gave_up
 
-    def error(self, text: str) -> ServerError:
-        return ServerError(f"The teacher at {self.url} {text.replace(self._key, '***') if self._key else text}")
+    @cached_property
+    def card(self) -> dict[str, Any]:
+        """Of the model that the URL names after a #, or else the base model. An adapter's has its base's as `base`."""
+        with self.reading():
+            cards = {card["id"]: card for card in self.ask("/v1/models", retries=1)["data"]}
+            if self.wanted and self.wanted not in cards:
+                raise self.error(f"has no model {self.wanted!r}. It has {', '.join(map(repr, cards))}.")
+            card = cards[self.wanted] if self.wanted else [*cards.values()][0]  # noqa: RUF015
+            if not self.wanted and (adapters := [name for name, its in cards.items() if its.get("parent")]):
+                log.warning("This uses the server's base model. For its adapter, give %s#%s.", self.url, adapters[0])
+            return card | {"base": cards.get(card.get("parent"), card)}
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped:
+            raise
+        except (LookupError, TypeError, ValueError, EOFError) as error:
+            raise self.error(f"sent a reply that is not vLLM 0.35's ({error!r:.100}).") from error
+
+    def error(self, text: str, kind: type[ServerError] = ServerError) -> ServerError:
+        return kind(f"The server at {self.url} {text.replace(self._key, '***') if self._key else text}")
 
     def _sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds

@@ -148,12 +148,14 @@ class TrainConfig(_Flat):
             raise ValueError(
                 f"{self.method} needs the whole vocabulary, which a served teacher does not send. {remedy}"
             )
+        if groups.is_url(self.student):
+            raise ValueError("A served model cannot be trained. Give --student a hub name or a folder")
         if method.rollouts < 2 and any(objective.rollouts > 1 for objective in method.objectives):
             raise ValueError(f"{self.method} compares a query's answers with each other: give --rollouts 2 or more")
         if steps and steps < rounds:
             raise ValueError(f"{steps} steps cannot be shared among {rounds} rounds. Raise --steps")
         if self.curriculum.select:
-            self.selection.check_teachers(teachers)
+            self.selection.check_teachers(teachers, self.temperature)
         else:
             self.refuse_changes(_SELECTION, "without --select")
         self.selection.check_switches(self.check_kind != "none")

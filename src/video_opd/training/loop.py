@@ -96,7 +96,7 @@ class Loop:
     def run(self, rounds: Iterator[Round]) -> dict[str, Any]:
         """Trains the student, and leaves the best model, or without validation the last, in the folder."""
         self._started, self._saved_at = time.perf_counter() - self.state.seconds, time.perf_counter()
-        self._saved_step, self.models.student.source.longest_video = self.state.step, self.state.longest_video
+        self._saved_step, self.models.learner.source.longest_video = self.state.step, self.state.longest_video
         try:
             with world.together():
                 if self.validation:
@@ -128,7 +128,7 @@ class Loop:
             self._close_step(at.unlogged, round_)
         if at.step and not at.done:  # a round ends in a checkpoint, which now learns of the next one's selection
             save_state(self.folder.checkpoint(at.step), at)
-        cost = costs(round_.groups, self.models.student.prompter.video_tokens)
+        cost = costs(round_.groups, self.models.learner.prompter.video_tokens)
         load = partial(load_for_step, self.models, config.learning, config.random_windows)
         while at.done < round_.steps:  # a part at a time, so that no video loads ahead with a stale answer
             if at.done in round_.student_checks:
@@ -148,7 +148,7 @@ class Loop:
                 record |= {"student_check": at.student_check} if at.student_check else {}
                 at.step, at.done, at.unlogged, at.student_check = at.step + 1, at.done + 1, record, None
                 at.longest_video = max(at.longest_video, record["longest_video"])
-                self.models.student.source.longest_video = at.longest_video
+                self.models.learner.source.longest_video = at.longest_video
                 self._close_step(record, round_)
                 judge_together(self.bad)
                 advance(next((f"{name} {record[name]:.3f}" for name in ("reward", "loss") if record.get(name)), ""))
@@ -196,7 +196,7 @@ class Loop:
         at.latest, sums = self._measure(validation)
         if not at.best["step"] or validation.merit(at.latest) > validation.merit(at.best):
             at.best, at.best_sums = dict(at.latest), sums
-            save_model(self.models.student, self.folder.model, self._card())
+            save_model(self.models.learner, self.folder.model, self._card())
             validation.write(self.folder, "after")
             world.once(BEST_VALIDATION.write, self.folder.best, at.best | {"videos": sums})
         return {f"val_{name}": value for name, value in at.latest.items() if name != "step"}
@@ -223,13 +223,13 @@ class Loop:
             self.optimizer.check_weights()
             self._take_stock()
             keep = self.config.output.keep_checkpoints
-            save_checkpoint(self.folder, self.models.student, self.optimizer, self.state, self._card(), keep)
+            save_checkpoint(self.folder, self.models.learner, self.optimizer, self.state, self._card(), keep)
             self._saved_step, self._saved_at = self.state.step, time.perf_counter()
 
     def _card(self) -> str:
         at = self.state
         scores = at.latest if at.latest.get("step") == at.step else {}
-        return model_card(self.config, self.models.student.source, at.step, at.start, scores)
+        return model_card(self.config, self.models.learner.source, at.step, at.start, scores)
 
     def _take_stock(self) -> None:
         self.state.seconds = round(time.perf_counter() - self._started, 2)
@@ -237,7 +237,7 @@ class Loop:
             self.state.bad_videos |= reasons
 
     def _finish(self) -> dict[str, Any]:
-        at, student = self.state, self.models.student
+        at, student = self.state, self.models.learner
         scores: dict[str, Any] = {"teacher_check": self.check} if self.check else {}
         self.optimizer.check_weights()
         if self.validation:

@@ -51,7 +51,7 @@ def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, An
     with world.joined(pick_device(config.model.runtime.device)):
         world.warn_of_waste(config.batches.batch_size, config.memory.shard_student or config.teachers.shard_teacher)
         if config.labels_itself:
-            label_videos(given)
+            label_videos(given, prepare)
         job = prepare(config)
         config, bad, folder = job.config, BadVideos(by_video(job.samples)), RunFolder(config.out)
         with world.held_once(claimed(config.out)):
@@ -91,7 +91,7 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
         taught = [s for s in samples if not s.labelled] + taught[len(samples) :] or samples
     how = {"reference": config.learning.needs("reference"), "shard_student": config.shard_student}
     models = load_model_set(config.student, config.teachers, config.model, taught, **how, paired=is_paired(config))
-    student = models.student
+    student = models.learner
     defaults = _defaults(config, student)
     _warn_of_sets(models, samples, config)
     teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}

@@ -29,7 +29,7 @@ def learn(
     video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str, stats: StepStats | None = None
 ) -> Counter[Any]:
     """Returns sums over the video's answers, the loss among them. If it was loaded to train, this backpropagates."""
-    stats = stats or StepStats(video.models.student.device)
+    stats = stats or StepStats(video.models.learner.device)
     sums: Counter[Any] = Counter()
     if not any(map(method.teaches, samples)):
         return sums
@@ -117,5 +117,5 @@ def _target(video: LoadedVideo, objective: Objective, rollouts: Sequence[Rollout
     reference = models.reference if objective.scored_by == "reference" else None
     for session, its in groupby(rollouts, lambda r: video.session(reference) if reference else video.teacher(r.sample)):
         score = session.log_probs if objective.whole_vocabulary else session.token_log_probs
-        parts.append(to_device(score([r.branch for r in its], rollouts[0].temperature), models.student.device))
+        parts.append(to_device(score([r.branch for r in its], rollouts[0].temperature), models.learner.device))
     return torch.cat(parts) if len(parts) > 1 else parts[0]

@@ -49,6 +49,8 @@ def sample_from(row: dict[str, Any], mark: str | None = None, zeros_are_none: bo
                 raise Unreadable("there are not as many starts as ends")
             sample.spans = cells.windows([list(pair) for pair in zip(starts, ends, strict=True)], unit("start"), mark)
         elif label := span("start", "end"):
+            if "labelled_by" in columns and given("spans") is not None:  # our own table, corrected by hand
+                raise Unreadable("there is a start and an end, and spans too; empty one or the other")
             sample.spans = (label,)
         elif given("spans") is not None:
             sample.spans = cells.windows(given("spans"), unit("spans"), mark)

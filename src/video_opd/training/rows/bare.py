@@ -1,6 +1,7 @@
 """Training on bare videos: the teacher labels them first, into the run's folder."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -19,10 +20,15 @@ from video_opd.training.output.folder import RunFolder
 log = logging.getLogger(__name__)
 
 
-def label_videos(config: TrainConfig) -> None:
+def label_videos(config: TrainConfig, vet: Callable[[TrainConfig, list[Sample] | None], object]) -> None:
     """Labels that a step has used, or that someone has corrected, stay as they are."""
     if world.once(_needs_labels, config):
-        weights_hash(config.student)  # a wrong name shows before hours of labelling
+        weights_hash(config.student)  # mistakes show before hours of labelling
+        logging.disable(logging.WARNING)  # what is said of stand-ins is not true of the labels
+        try:
+            vet(config.model_copy(update={"select": None}), stand_ins(config))
+        finally:
+            logging.disable(logging.NOTSET)
         label(
             str(config.teacher), config.videos, None, [], cast(Path, config.data), FindOptions(**dict(_options(config)))
         )
