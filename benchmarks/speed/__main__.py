@@ -15,6 +15,7 @@ import torch
 import transformers
 import typer
 
+from benchmarks.speed import counts
 from benchmarks.speed.driver import BASELINE, FLOOR, OURS, Contender, Timing, race
 from benchmarks.speed.job import POOL, Job
 from benchmarks.speed.shapes import SHAPES, save_model
@@ -26,7 +27,7 @@ Rows = Iterator[dict[str, str]]
 
 
 def main(
-    tables: Annotated[list[str] | None, typer.Argument(help="peer, rollouts, tokens, samples or start")] = None,
+    tables: Annotated[list[str] | None, typer.Argument(help="counts, peer, rollouts, tokens, samples or start")] = None,
     peer: Annotated[Path, typer.Option(help="The Python that has ms-swift.")] = Path(".venv-peer/bin/python"),
     only: Annotated[str, typer.Option(help="Only the peer's rows with this in their name.")] = "",
     turns: int = 3,
@@ -40,6 +41,7 @@ def main(
         save_model(job.path / "teacher", SHAPES["32B-scaled"], seed=1)
         (job.path / "prompt.txt").write_text(DEFAULT_PROMPT)
         known = {
+            "counts": counts.rows(),
             "peer": against_the_peer(job, [str(peer.absolute()), "-m", "benchmarks.speed.peer"], turns, only),
             "rollouts": by_rollouts(job, turns),
             "tokens": by_tokens(job, turns),

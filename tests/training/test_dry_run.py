@@ -1,6 +1,7 @@
 """The dry run against real runs, and on the paper's models."""
 
 import json
+from unittest import mock
 
 import pytest
 import tiny
@@ -14,6 +15,7 @@ from video_opd.engine.prefill import prefill
 from video_opd.models.footprint import Footprint
 from video_opd.models.source import ModelSource
 from video_opd.models.tuning import make_trainable
+from video_opd.training import dry_run as dry_run_module
 from video_opd.training.dry_run import dry_run
 
 
@@ -52,9 +54,12 @@ def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix
 
 def test_advice_for_the_papers_models(tmp_path, monkeypatch):
     monkeypatch.setattr("benchmarks.speed.shapes._tokenizer", lambda _: small_tokenizer())  # it takes no GPU memory
-    for name in ("8B", "32B"):
+    for name in ("2B", "8B", "32B"):
         save_model(tmp_path / name, SHAPES[name], 0, weights=False)
-    data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": "absent.mp4", "query": "x"}])
+    data = tiny.write_rows(
+        tmp_path / "a.jsonl",
+        [{"video": "absent.mp4", "query": "x", "start": 1, "end": 2}, {"video": "absent.mp4", "query": "y"}],
+    )
 
     def plan(gpus, gb, **settings):
         return dry_run(
@@ -67,6 +72,39 @@ def test_advice_for_the_papers_models(tmp_path, monkeypatch):
         pytest.approx(66.7, abs=0.1),
     )
     assert not eight["fits"] and eight["advice"].startswith("With --shard-student, --shard-teacher it")
-    assert plan(8, 85, shard_student=True, shard_teacher=True)["fits"]
+    assert plan(8, 65, shard_student=True, shard_teacher=True)["fits"]
+    large = TrainConfig(student=tmp_path / "32B", method="grpo", data=data, out=".", shard_student=True)
+    assert dry_run(large, 16, gpu="H100")["fits"]
+    readme = {"student": tmp_path / "2B", "teacher": tmp_path / "8B", "lora_rank": 32, "teacher_bits": 8}
+    assert dry_run(TrainConfig(**readme, method="mixed", data=data, out="."), 1, 24)["fits"]
     assert plan(1, 85)["advice"].startswith("With --lora-rank 32, --teacher-bits 8 it")
     assert "smaller student" in plan(1, 16)["advice"]
+
+
+@pytest.mark.parametrize(("seconds", "budget"), [(6, 100), (40, 200), (150, 300)])
+def test_no_prompt_is_longer_than_the_longest(seconds, budget, demo, load, prefix, tmp_path):
+    (model,) = load(demo.student, video_tokens=budget)
+    real = prefix(model, tiny.steady(tmp_path / "a.mp4", seconds, 2, size=(256, 256))).inputs["input_ids"].shape[1]
+    assert real + len(model.prompter.question("the red square")) + 6 <= model.prompter.longest
+
+
+def test_disk_is_what_a_run_writes_and_hours_follow_the_gpus(demo, cli, tmp_path):
+    job = {"student": demo.student, "teacher": demo.teacher, "data": demo.one, "steps": 4, "save_every": 1}
+    seen = {}
+
+    def note(name):
+        real = getattr(dry_run_module, name)
+        return mock.patch.object(dry_run_module, name, lambda *given: seen.setdefault(name, real(*given)))
+
+    def plan(*machine):
+        seen.clear()
+        with note("hours"), note("disk_gb"):
+            dry_run(TrainConfig(**job, out="."), *machine)
+        return dict(seen)
+
+    train(**job, keep_checkpoints=3, out=tmp_path)  # as many as there are at the moment of writing one
+    written = sum(path.stat().st_size for path in tmp_path.rglob("*.safetensors"))
+    assert 1e9 * plan()["disk_gb"] == pytest.approx(written, rel=0.1)
+    assert plan(1, None, "A100")["hours"] > plan(1, None, "H100")["hours"] == 2 * plan(2, None, "h100")["hours"]
+    assert "rough estimate" in cli("train", *flags(**job), "--dry-run", "--gpu", "H100").out
+    assert "one of H200" in cli("train", *flags(**job), "--dry-run", "--gpu", "Voodoo").err

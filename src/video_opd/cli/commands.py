@@ -54,8 +54,9 @@ def demo(
 @with_flags(TrainConfig)
 def train(
     config: Config = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell the steps, tokens and memory.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell what the run would take.")] = False,
     gpus: Annotated[int | None, typer.Option(min=1, help="For --dry-run: plan for this many GPUs.")] = None,
+    gpu: Annotated[str | None, typer.Option(help="For --dry-run: their kind, such as H100, to get the hours.")] = None,
     gpu_gb: Annotated[
         float | None, typer.Option(min=0.001, help="For --dry-run: the memory of each; an 80 GB card has 85.")
     ] = None,
@@ -74,10 +75,10 @@ def train(
     if dry_run:
         from video_opd.training.dry_run import dry_run as plan_run
 
-        plan = plan_run(checked, gpus, gpu_gb)
+        plan = plan_run(checked, gpus, gpu_gb, gpu)
         return _print(json.dumps(plan) if as_json else show.dry_run(plan))
-    if gpus or gpu_gb:
-        raise UserError("--gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun.")
+    if gpus or gpu_gb or gpu:
+        raise UserError("--gpu, --gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun.")
     from video_opd.training.run import train
 
     summary = train(checked)

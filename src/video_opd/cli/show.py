@@ -57,7 +57,9 @@ def dry_run(plan: dict[str, Any]) -> str:
     work = [("steps", number("steps")), ("the student's video tokens in training", number("video_tokens"))]
     work += [("videos to score for selection", number("scored_videos"))] * bool(plan["scored_videos"])
     work += [("videos to check the teacher on", number("checked_videos"))] * bool(plan["checked_videos"])
-    work.append(("video tokens in the longest", f"{plan['longest_video_tokens']:,}"))
+    work.append(("tokens in the longest prompt", f"{plan['longest_video_tokens']:,}"))
+    work.append(("GB of disk, at most", plan["disk_gb"]))
+    work += [(f"hours on {plan['gpu']}, a rough estimate", f"{plan['hours']:.2f}")] if plan["gpu"] else []
     memory = [
         (f"GB on each of {plan['devices']} {plan['device']}", ""),
         *(("  " + n, gb) for n, gb in plan["gb"].items()),

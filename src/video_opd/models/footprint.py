@@ -15,6 +15,8 @@ class Footprint:
 
     weights: int
     in_layers: int  # of those, in the language model's layers
+    active: int  # of those, the ones that a token passes through: not every expert's
+    tower: int  # the vision tower's, once for each patch of a token
     language: int  # in the language model with its head: what trains without LoRA
     lora: int  # for each unit of rank
     layers: int
@@ -30,10 +32,18 @@ class Footprint:
         network, text = source.blank(), source.config.get_text_config()
         decoder, layers = network.get_decoder(), nn.ModuleList(layers_of(network))
         head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+        experts = sum(_count(m) for name, m in layers.named_modules() if name.endswith(".experts"))
+        unused = experts and experts - experts * text.num_experts_per_tok // text.num_experts
+        language = _count(nn.ModuleList([decoder, network.get_output_embeddings()]))
+        side = getattr(source.config, "scale_factor", None) or getattr(
+            source.processor.video_processor, "merge_size", 1
+        )
         return cls(
             weights=_count(network),
             in_layers=_count(layers),
-            language=_count(nn.ModuleList([decoder, network.get_output_embeddings()])),
+            active=_count(layers) - unused,
+            tower=(_count(network) - language) * side**2,
+            language=language,
             lora=sum(m.in_features + m.out_features for m in decoder.modules() if isinstance(m, nn.Linear)),
             layers=len(layers),
             width=text.hidden_size,

@@ -1,0 +1,98 @@
+"""`train --dry-run`: steps, tokens, memory, disk and hours, with no weights loaded and nothing written."""
+
+import logging
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from video_opd.data.loading import durations
+from video_opd.data.samples import Sample, by_video
+from video_opd.devices import pick_device, total_memory_gb
+from video_opd.distributed.launch import processes
+from video_opd.models.footprint import Footprint
+from video_opd.models.source import ModelSource, shared_vocabulary
+from video_opd.teachers.routing import route
+from video_opd.training.config import TrainConfig
+from video_opd.training.dry_run.costs import disk_gb, gpu_named, hours
+from video_opd.training.dry_run.memory import Job, Load, advice, gigabytes
+from video_opd.training.preparation import in_use, is_paired, prepare
+from video_opd.training.rounds import Round, split_pool
+from video_opd.training.rows.bare import stand_ins
+
+log = logging.getLogger(__name__)
+
+_VIDEOS_OPENED = 100
+_USUAL_GPU_GB = 85.0  # 80 GiB
+
+
+def dry_run(
+    config: TrainConfig, gpus: int | None = None, gpu_gb: float | None = None, gpu: str | None = None
+) -> dict[str, Any]:
+    """For this machine, or with any of the last three for another. A `gpu`'s name also gives the hours."""
+    named = gpu_named(gpu) if gpu else None
+    gpu_gb = gpu_gb or (named and named.gb)
+    guessed = stand_ins(config)
+    prepared = prepare(in_use(config), guessed)
+    if prepared.student.training_window:
+        prepared = prepared.in_windows(durations(prepared.samples), {})
+    config, student, samples, _ = prepared
+    teachers = route(config.teachers, samples, student, config.model).local.values()
+    shared_vocabulary(student, *teachers if is_paired(config) else ())
+    steps, videos, answers = _work(samples, config)
+
+    device = torch.device("cuda") if gpus or gpu_gb else pick_device(config.model.runtime.device)
+    available = gpu_gb or total_memory_gb(device) or _USUAL_GPU_GB
+    own, *others = (_load(samples, each) for each in (student, *teachers))
+    job = Job(config, own, others, answers * student.spec.max_new_tokens, device.type, gpus or processes())
+    parts, plan = gigabytes(job), config.curriculum
+    fits = sum(parts.values()) <= available
+    scored = plan.rounds * len(by_video(samples)) if plan.select and config.selection.measures else 0
+    checked = len(by_video(samples)) if config.checks_teacher else 0
+    return {
+        "steps": steps,
+        "video_tokens": round(videos * own.mean),
+        "scored_videos": scored,
+        "checked_videos": checked,
+        "upper_bounds": bool(plan.select or checked or guessed),  # which videos are chosen is not known yet
+        "longest_video_tokens": own.longest,
+        "disk_gb": round(disk_gb(job, steps), 2),
+        "gpu": gpu,
+        "hours": named and round(hours(job, named, videos, scored, checked), 2),
+        "device": job.device,
+        "devices": job.devices,
+        "gb": {name: round(gb, 2) for name, gb in parts.items()},
+        "total_gb": round(sum(parts.values()), 2),
+        "available_gb": round(available, 2),
+        "fits": fits,
+        "advice": None if fits else advice(job, available),
+    }
+
+
+def _load(samples: Sequence[Sample], source: ModelSource) -> Load:
+    """Unless every video is opened, one of them is taken to fill the budget."""
+    prompter, groups = source.prompter, by_video(samples)
+    full = prompter.geometry.longest(prompter.spec)
+    opened = [
+        tokens for group in groups[:: -(-len(groups) // _VIDEOS_OPENED)] if (tokens := prompter.video_tokens(group))
+    ]
+    if not opened:
+        log.warning("No video was found, so each is taken to fill the token budget of %s.", source.name)
+    most = max(opened if len(opened) == len(groups) else [*opened, full])
+    return Load(Footprint.of(source), prompter, fmean(opened or [full]), most + prompter.text_tokens)
+
+
+def _work(samples: Sequence[Sample], config: TrainConfig) -> tuple[int, int, int]:
+    """Steps, passes over a video, and the most answers for one."""
+    taken = [sample for sample in samples if sample.path] or list(samples)
+    plan, method = config.curriculum, config.learning
+    taken, kept = split_pool(taken, config) if plan.select else (taken, [])
+    if plan.select:  # the most work is when the chosen samples are all about different videos
+        largest = sorted(by_video(taken), key=len, reverse=True)[: plan.select]
+        spare = [sample for group in largest for sample in group[1:]]
+        taken = [group[0] for group in largest] + spare[: None if plan.other_queries else plan.select - len(largest)]
+    rounds = [Round.over(taken + kept, number, config) for number in range(1, plan.rounds + 1)]
+    videos = sum(round_.videos(config.batch_size) for round_ in rounds)
+    answers = max(map(len, rounds[0].groups)) * (method.rollouts if method.needs("student answers") else 1)
+    return sum(round_.steps for round_ in rounds), videos, answers
