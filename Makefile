@@ -25,7 +25,7 @@ format: install
 	$(BIN)/ruff format .
 
 bench: install .venv-peer/.installed
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 .venv-peer/.installed:
 	$(PYTHON) -m venv .venv-peer

@@ -35,9 +35,12 @@ class Refusal(Exception):
 
 class StandIn:
     def __init__(self, folder, *flags):
-        """Of vLLM's flags it knows --max-model-len, --mm-processor-cache-gb and --lora-modules."""
+        """It knows those of vLLM's flags that are named below."""
         self.settings = dict(pairwise(flags))
         self.processor = hf.AutoProcessor.from_pretrained(folder)
+        if "--no-mm-device-do-normalize" not in flags:
+            images, videos = self.processor.image_processor, self.processor.video_processor
+            videos.image_mean, videos.image_std = tuple(images.image_mean), tuple(images.image_std)
         self.network = hf.AutoModelForImageTextToText.from_pretrained(folder).eval()
         repair_time(self.network)
         context = int(self.settings.get("--max-model-len", 32768))

@@ -44,7 +44,7 @@ def workplace(demo, tmp_path, monkeypatch):
         )
     Path("queries.txt").write_text("the red square\n")
     Path("settings.yaml").write_text(f"student: {demo.student}\nteacher: {demo.teacher}\ndata: {demo.test}\n")
-    server = StandIn(demo.teacher)
+    server = StandIn(demo.teacher, "--no-mm-device-do-normalize")
 
     def small(words):
         given = dict(pairwise(words))

@@ -29,6 +29,7 @@ Rows = Iterator[dict[str, str]]
 def main(
     tables: Annotated[list[str] | None, typer.Argument(help="counts, peer, rollouts, tokens, samples or start")] = None,
     peer: Annotated[Path, typer.Option(help="The Python that has ms-swift.")] = Path(".venv-peer/bin/python"),
+    vllm: Annotated[Path | None, typer.Option(help="The Python that has vLLM and PyAV, for one more row.")] = None,
     only: Annotated[str, typer.Option(help="Only the peer's rows with this in their name.")] = "",
     turns: int = 3,
 ) -> None:
@@ -42,7 +43,7 @@ def main(
         (job.path / "prompt.txt").write_text(DEFAULT_PROMPT)
         known = {
             "counts": counts.rows(),
-            "peer": against_the_peer(job, [str(peer.absolute()), "-m", "benchmarks.speed.peer"], turns, only),
+            "peer": against_the_peer(job, peer, vllm, turns, only),
             "rollouts": by_rollouts(job, turns),
             "tokens": by_tokens(job, turns),
             "samples": by_samples(job),
@@ -52,13 +53,16 @@ def main(
             print(markdown_table(list(known[name])), end="\n\n", flush=True)
 
 
-def against_the_peer(job: Job, peer: list[str], turns: int, only: str) -> Rows:
+def against_the_peer(job: Job, swift: Path, vllm: Path | None, turns: int, only: str) -> Rows:
+    peer, evaluation = [str(swift.absolute()), "-m", "benchmarks.speed.peer"], replace(job, work="eval", queries=4)
     works = {
         "distillation step, 1 query": (job, peer),
         "distillation step, 5 queries": (replace(job, queries=5), peer),
         "GRPO step, 8 rollouts": (replace(job, work="grpo", rollouts=8), peer),
-        "evaluation, 4 queries": (replace(job, work="eval", queries=4), BASELINE),
+        "evaluation, 4 queries": (evaluation, BASELINE),
     }
+    if vllm:
+        works["the same, against vLLM"] = evaluation, [str(vllm.absolute()), "-m", "benchmarks.speed.vllm_engine"]
     for name, (work, rival) in works.items():
         if only in name:
             yield _row(name, *race([(OURS, work), (rival, work), (FLOOR, work)], turns))

@@ -1,7 +1,7 @@
 """The engine at real size on torch's meta device, where nothing is computed and everything can be counted.
 
 An operation that is no view counts as a launch. So does each of the calls that are one kernel on a GPU: attention, a
-norm, and a compiled function. `make gpu-check` holds that to the profiler's count.
+norm, and a compiled function. A decoding pass is counted as it is captured; its replay is one launch.
 """
 
 import tempfile

@@ -1,5 +1,6 @@
-"""`make gpu-check`: parity in bf16, the patch embedding's speed, and steps at real size. It needs no network."""
+"""`make gpu-check`: each shortcut against the plain path, and steps at real size. It needs no network."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean, median
 from typing import Annotated
@@ -37,8 +39,9 @@ def main(
     device = "cuda" if torch.cuda.is_available() else "cpu"
     print(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, torch {torch.__version__}\n", flush=True)
     failed = []
-    tests = [sys.executable, "-m", "pytest", "-q", "tests/engine", "-k", device]
-    if parity and subprocess.run(tests, cwd=ROOT, check=False).returncode:
+    tests = [sys.executable, "-m", "pytest", "-q", "tests/engine", "tests/distributed", "-k", device]
+    tests += ["--numprocesses", "auto", "--maxprocesses", "8"] if find_spec("xdist") else []
+    if parity and subprocess.run(tests, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=False).returncode:
         failed.append("parity")
     stock, ours, linear = _patch_embedding(device, 64 if toy else 32768)
     print(

@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 ANSWER = "The event happens in 12.5 - 18.3 seconds."  # TimeLens's format
@@ -74,3 +75,14 @@ def now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
+
+
+def decode(video: Path) -> np.ndarray:
+    """As a rival would: every frame, of which two a second are kept."""
+    import av  # ms-swift reads videos itself
+
+    with av.open(str(video)) as file:
+        file.streams.video[0].thread_type = "AUTO"
+        kept = (frame for index, frame in enumerate(file.decode(video=0)) if index % 15 == 0)
+        scaler = av.video.reformatter.VideoReformatter()
+        return np.stack([scaler.reformat(f, 352, 192, "rgb24", interpolation="BICUBIC").to_ndarray() for f in kept])

@@ -78,8 +78,8 @@ def save_model(folder: Path, shape: Shape, seed: int, weights: bool = True) -> N
     )
     torch.manual_seed(seed)
     (hf.Qwen3VLForConditionalGeneration(config) if weights else config).save_pretrained(folder)
-    parts = hf.Qwen2VLImageProcessor(patch_size=16), tokenizer, hf.Qwen3VLVideoProcessor()
-    hf.Qwen3VLProcessor(*parts, chat_template=CHAT).save_pretrained(folder)
+    images = hf.Qwen2VLImageProcessor(patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    hf.Qwen3VLProcessor(images, tokenizer, hf.Qwen3VLVideoProcessor(), chat_template=CHAT).save_pretrained(folder)
 
 
 def random_network(folder: Path | str, device: torch.device, dtype: torch.dtype) -> Any:

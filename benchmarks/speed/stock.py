@@ -3,14 +3,13 @@
 import sys
 from typing import Any
 
-import av
 import numpy as np
 import torch
 import transformers as hf
 from torch import Tensor
 from transformers.video_utils import VideoMetadata
 
-from benchmarks.speed.job import ANSWER_TOKENS, PREDICTIONS, QUERIES, Job, Turns
+from benchmarks.speed.job import ANSWER_TOKENS, PREDICTIONS, QUERIES, Job, Turns, decode
 from benchmarks.speed.shapes import random_network
 from video_opd.grounding.prompts import DEFAULT_PROMPT
 
@@ -28,7 +27,7 @@ class Stock:
     def baseline(self) -> None:
         """One video's queries: one decode and one `generate` for each query and model."""
         length = {"max_new_tokens": ANSWER_TOKENS, "min_new_tokens": ANSWER_TOKENS}
-        frames = self._decode()
+        frames = decode(self.job.video)
         for prompt in self.prompts:
             inputs = self._process(frames, prompt)
             written = self.student.generate(**inputs, **length, do_sample=False)
@@ -41,7 +40,7 @@ class Stock:
         """The video once, with all queries and answers after it in one row. It computes nothing of use, but
         it is the arithmetic that no trainer can skip."""
         answers, trains = self.job.queries * self.job.rollouts, self.job.work != "eval"
-        inputs = self._process(self._decode(), " ".join(self.prompts))
+        inputs = self._process(decode(self.job.video), " ".join(self.prompts))
         with torch.set_grad_enabled(trains):
             tokens = answers * (ANSWER_TOKENS - 1) * trains
             output = self.student(**self._longer(inputs, tokens), logits_to_keep=answers + tokens, use_cache=not trains)
@@ -61,7 +60,7 @@ class Stock:
     def begin_training(self) -> None:
         """The keys and values to sample from are made here, untimed, since one pass can give both."""
         with torch.no_grad():
-            inputs = self._process(self._decode(), " ".join(self.prompts))
+            inputs = self._process(decode(self.job.video), " ".join(self.prompts))
             self._cache = self.student(**inputs, logits_to_keep=1, use_cache=True).past_key_values
         if self.job.lora_rank:
             from peft import LoraConfig, inject_adapter_in_model
@@ -94,13 +93,6 @@ class Stock:
         self.turns.seen["answer_tokens"] = (cache.get_seq_length() - length) // len(logits) + 1
         cache.crop(length - cache.get_seq_length())
         decoder.train(training)
-
-    def _decode(self) -> np.ndarray:
-        with av.open(str(self.job.video)) as file:
-            file.streams.video[0].thread_type = "AUTO"
-            kept = (frame for index, frame in enumerate(file.decode(video=0)) if index % 15 == 0)
-            scaler = av.video.reformatter.VideoReformatter()
-            return np.stack([scaler.reformat(f, 352, 192, "rgb24", interpolation="BICUBIC").to_ndarray() for f in kept])
 
     def _process(self, frames: np.ndarray, prompt: str) -> Any:
         turn = {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": prompt}]}

@@ -77,6 +77,15 @@ def test_shards_of_every_kind(more, basics, tmp_path):
     assert network.dtype == (torch.bfloat16 if "dtype" in more else torch.float32)
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("how", [{}, SHARDED], ids=["replicated", "sharded"])
+def test_two_cuda_ranks_train_as_one(how, basics, tmp_path):
+    settings = basics | {"device": "cuda", "dtype": "float32"}
+    train(**settings, out=tmp_path / "one")
+    finish("train", *flags(**settings, **how, out=tmp_path / "two"), ranks=2)
+    assert_alike(tmp_path / "two", tmp_path / "one", 0.02)
+
+
 def test_sharded_experts_of_another_family_size(basics, random_model, demo, tmp_path):
     rows = [row | {"source": "ab"[index % 3 % 2]} for index, row in enumerate(tiny.read_rows(basics["data"]))]
     settings = basics | {"student": random_model("smolvlm"), "teacher": random_model("smolvlm", 1), "max_new_tokens": 3}

@@ -23,7 +23,7 @@ def serve(monkeypatch):
     monkeypatch.setattr("video_opd.teachers.server._FIRST_WAIT", 0.02)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     servers = []
-    yield lambda folder: servers.append(StandIn(folder)) or servers[-1]
+    yield lambda folder: servers.append(StandIn(folder, "--no-mm-device-do-normalize")) or servers[-1]
     for server in servers:
         server.stop()
 
@@ -147,7 +147,7 @@ def test_a_served_models_files_can_be_named_where_the_servers_path_is_not_ours(s
     assert "--model-files" in cli(*job, server.url).err
     assert cli(*job, server.url, "--model-files", demo.teacher).out == cli(*job, demo.teacher).out
     assert "not served: model_files" in cli(*job, demo.teacher, "--model-files", demo.teacher).err
-    assert "mrope_interleaved" in caplog.text  # which the demo's teacher lacks
+    assert "mrope_interleaved" in caplog.text and "--no-mm-device-do-normalize" in caplog.text
     assert "is like http" in cli(*job, "http://user:secret@127.0.0.1").err
 
 

@@ -113,6 +113,20 @@ class TestTheSearcherWithAnAdapter:
         assert "--temperature of at most 2" in cli("select", *job).err
 
 
+def test_a_model_that_we_saved_is_served_as_it_is_and_a_small_encoder_cache_is_found(pair, demo, tmp_path, caplog):
+    """The demo's teacher has files that vLLM reads otherwise than transformers."""
+    train(student=demo.teacher, method="sft", data=demo.one, steps=1, out=tmp_path / "run", **CPU)
+    server = SERVER(model := tmp_path / "run" / "model")
+    try:
+        assert_same_scores(pair, model, server.url, model, demo.video)
+        Grounder(server.url)
+        assert "vLLM" not in caplog.text
+        Grounder(server.url, video_tokens=20_000, max_frame_tokens=768, max_frames=64)
+        assert "--max-num-batched-tokens" in caplog.text
+    finally:
+        server.stop()
+
+
 class TestQwen25OnASmallServerWithNoCache:
     @pytest.fixture(scope="class")
     @staticmethod

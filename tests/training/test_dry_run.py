@@ -33,8 +33,9 @@ def test_steps_and_tokens_are_the_real_runs(demo, cli, load, prefix, tmp_path, m
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("lora", [0, 4])
-def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix):
-    (model,) = load(demo.teacher, dtype=dtype)
+def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix, tmp_path):
+    save_model(tmp_path, SHAPES["toy"]._replace(layers=12), 0)  # deep, since the last layer does less
+    (model,) = load(tmp_path, dtype=dtype)
     size, seen = Footprint.of(model.source), prefix(model, demo.video)
     assert size.weights == sum(parameter.numel() for parameter in model.network.parameters())
     assert sum(p.numel() for p in make_trainable(model, lora, 8, False)) == (lora * size.lora or size.language)
@@ -47,9 +48,8 @@ def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix
         prefill(model, seen, train=True)
     weights = {parameter.untyped_storage().data_ptr() for parameter in model.network.parameters()}
     held = sum(tensor.untyped_storage().nbytes() for place, tensor in kept.items() if place not in weights)
-    assert held == pytest.approx(
-        seen.inputs["input_ids"].shape[1] * size.activations(model.dtype.itemsize, False), rel=0.2
-    )
+    estimate = seen.inputs["input_ids"].shape[1] * size.activations(model.dtype.itemsize, False)
+    assert 0.75 * estimate < held < 1.1 * estimate
 
 
 def test_advice_for_the_papers_models(tmp_path, monkeypatch):
@@ -76,6 +76,7 @@ def test_advice_for_the_papers_models(tmp_path, monkeypatch):
     large = TrainConfig(student=tmp_path / "32B", method="grpo", data=data, out=".", shard_student=True)
     assert dry_run(large, 16, gpu="H100")["fits"]
     readme = {"student": tmp_path / "2B", "teacher": tmp_path / "8B", "lora_rank": 32, "teacher_bits": 8}
+    readme |= {"video_tokens": 4096, "max_frames": 128}
     assert dry_run(TrainConfig(**readme, method="mixed", data=data, out="."), 1, 24)["fits"]
     assert plan(1, 85)["advice"].startswith("With --lora-rank 32, --teacher-bits 8 it")
     assert "smaller student" in plan(1, 16)["advice"]

@@ -92,5 +92,5 @@ def save_blank(folder: Path, width: int, layers: int, seed: int) -> None:
     )
     torch.manual_seed(seed)
     Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
-    images = Qwen2VLImageProcessor(patch_size=16)
+    images = Qwen2VLImageProcessor(patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)
     Qwen3VLProcessor(images, tokenizer, Qwen3VLVideoProcessor(), chat_template=CHAT).save_pretrained(folder)

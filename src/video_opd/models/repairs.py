@@ -52,6 +52,13 @@ def lacks_interleaving(config: Any) -> bool:
     return config.model_type.startswith("qwen3_vl") and "mrope_interleaved" not in rope
 
 
+def normalises_images_otherwise(processor: Any) -> bool:
+    """transformers normalises frames as the video processor says, and vLLM as the image processor does."""
+    parts = getattr(processor, "image_processor", processor.video_processor), processor.video_processor
+    images, videos = ([[*getattr(part, name, ())] for name in ("image_mean", "image_std")] for part in parts)
+    return images != videos
+
+
 def repair_chat(processor: Any, chat: str) -> str:
     """Qwen3-VL wraps each pair of frames in vision markers. Before 5.25, transformers also kept the template's pair
     around the whole video, so one model got another prompt in each release."""

@@ -1,4 +1,4 @@
-"""A saved processor, set so that stock transformers takes and scales frames about as training did."""
+"""A saved processor, set so that stock transformers and vLLM take and scale frames about as training did."""
 
 import math
 from copy import copy
@@ -6,11 +6,15 @@ from typing import Any
 
 from video_opd.config.model import InputSpec
 from video_opd.inputs.geometry import MIN_FRAME_TOKENS, MIN_FRAMES, Geometry
+from video_opd.models.repairs import normalises_images_otherwise
 
 
 def as_trained(processor: Any, spec: InputSpec, geometry: Geometry) -> Any:
     processor = copy(processor)
     videos = processor.video_processor = copy(processor.video_processor)
+    if normalises_images_otherwise(processor):
+        images = processor.image_processor = copy(processor.image_processor)
+        images.image_mean, images.image_std = videos.image_mean, videos.image_std
     most = geometry.most_frames(spec)
     if hasattr(videos, "max_frames"):
         videos.min_frames, videos.max_frames, videos.num_frames = min(MIN_FRAMES, most), most, None

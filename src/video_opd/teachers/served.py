@@ -18,7 +18,7 @@ from video_opd.data.video import Plan, Video
 from video_opd.engine.session import Branch
 from video_opd.errors import UserError
 from video_opd.inputs.vocabulary import Vocabulary
-from video_opd.models.repairs import lacks_interleaving
+from video_opd.models.repairs import lacks_interleaving, normalises_images_otherwise
 from video_opd.models.source import SPEC_FILE, ModelSource, short_name, weights_hash
 from video_opd.teachers.served_session import ServedSession
 from video_opd.teachers.server import Refusal, Server
@@ -51,6 +51,9 @@ class ServedSource(ModelSource):
         if lacks_interleaving(self.config):
             remedy = 'Add "mrope_interleaved": true to its rope_parameters.'
             log.warning("vLLM takes other positions than transformers from the config.json of %s. %s", own, remedy)
+        if normalises_images_otherwise(self.processor):
+            remedy = "Unless it was started with --no-mm-device-do-normalize, it sees other colours than transformers."
+            log.warning("vLLM normalises frames as images, and %s has other settings for those. %s", own, remedy)
 
     @property
     def hash(self) -> str:
