@@ -34,6 +34,9 @@ VARIANTS = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16 with tabs": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "a start and a duration": "video,query,start,Duration (ms)\n007,Café door opens,1.5,64000\n"
+    "b.mp4,None,20:00,50250\nc.mp4,dog",
     "old mac": CLEAN.replace("\n", "\r"),
     "decimal commas": GERMAN,
     "german thousands": GERMAN.replace("1200", "1.200").replace("1250", "1 250"),
@@ -184,7 +187,7 @@ def test_a_broken_json_line_costs_only_itself(read):
         ("video,query\n", "no samples"),
         ("[]", "no samples"),
         ("a.mp4,a door opens,1,2", "needs a header row"),
-        ("video,query,start,duration\na,x,1,2", "both start and end"),
+        ("video,query,start,video length\na,x,1,2", "no column for end; .* --columns end=NAME"),
         ("video,query,start,Start,end\na,x,1,2,3", "could be the start"),
         ('video,query,start,end\na,"x,1,2\nb,y,1,2\n', "line 2: .* closing quote"),
         ('video,query,start,end\na,"x,1,2\nb,y,1,2\nc,z",1,2\n', "line 2: .* closing quote"),
@@ -328,3 +331,11 @@ def test_a_comma_after_a_line_loses_no_row(ending, place, tmp_path):
 def test_a_comma_before_a_closing_bracket_loses_no_row_and_one_in_a_query_stays(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"video": "a", "query": "x \\",}", "spans": [[1, 2],], }\n' * 2)
     assert [(s.query, s.spans) for s in load_samples(tmp_path / "a.jsonl")] == [('x ",}', ((1, 2),))] * 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_letter_far_down_a_file_is_read_right_and_only_another_encoding_is_remarked(encoding, read, caplog):
+    assert read("video,query\na,x\n")[0].query == "x" and not caplog.text
+    text = "video,query,notes\n" + f"a,x,{'y' * 9000}\n" * 40 + "b,café,\n"
+    assert read(text.encode(encoding))[-1].query == "café"
+    assert ("not UTF-8" in caplog.text) == (encoding == "cp1252")

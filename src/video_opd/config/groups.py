@@ -1,6 +1,7 @@
 """The groups of settings that `train` and `select` are composed of."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -39,6 +40,14 @@ def _routes(value: Any) -> Any:
     if not isinstance(value, dict) or not all(value.values()):
         raise ValueError("It needs the form charades=MODEL,didemo=MODEL")
     return {str(route).strip(): name for route, name in value.items()}
+
+
+def _columns(value: Any) -> Any:
+    if isinstance(value, str):  # a header may have commas of its own
+        value = dict(pair.partition("=")[::2] for pair in re.split(r",(?=[\w ]+=)", value))
+    if not isinstance(value, Mapping) or not all(str(name).strip() for name in value.values()):
+        raise ValueError("It needs the form video=NAME,query=NAME,start=NAME,end=NAME")
+    return {str(field).strip(): str(name).strip() for field, name in value.items()}
 
 
 class TeacherOptions(Settings, title="Teachers"):
@@ -170,7 +179,13 @@ class StudentOptions(Settings):
     videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
 
 
-class RowOptions(Settings, title="Labels"):
+class ColumnOptions(Settings, title="Labels"):
+    columns: Annotated[dict[str, str], BeforeValidator(_columns)] = Field(
+        {}, description="Your own headers, as video=NAME,query=NAME,start=NAME,end=NAME."
+    )
+
+
+class RowOptions(ColumnOptions, title="Labels"):
     join_rows: bool = Field(
         False, description="Take the rows of one video and query as one sample, with all their spans."
     )
@@ -256,14 +271,29 @@ class MemoryOptions(Settings, title="Memory"):
 
 
 class ValidationOptions(Settings, title="Validation"):
-    val_data: UserPath | None = Field(None, description="Held-out samples. The best model on them is kept.")
+    val_data: DataFiles | None = Field(None, description="Held-out samples. The best model on them is kept.")
+    val_share: float = Field(0.0, ge=0, lt=1, description="Or hold out about this share of the data's labelled videos.")
+    patience: int | None = Field(None, gt=0, description="Stop after this many validations in a row with no new best.")
     val_every: int | None = Field(None, gt=0, description="Steps between validations. Default: a fifth of a round.")
     val_metric: Literal["auto", "miou", "kl"] = Field(
         "auto", description="What best means. auto is miou if val_data has labels, else kl. miou measures no kl."
     )
 
+    @property
+    def validates(self) -> bool:
+        return bool(self.val_data or self.val_share)
+
+    def _check_fit(self) -> None:
+        if self.val_data:
+            self.refuse_changes("val_share", "with --val-data")
+        if not self.validates:
+            self.refuse_changes("val_every val_metric patience", "without --val-data or --val-share")
+
 
 class OutputOptions(Settings, title="Checkpoints and trackers"):
+    continue_from: UserPath | None = Field(
+        None, description="An earlier run, whose last weights, optimizer and settings this one starts with."
+    )
     save_every: int | None = Field(None, gt=0, description="Steps between checkpoints. Default: half an hour's.")
     keep_checkpoints: int = Field(2, ge=0, description="How many of the latest checkpoints stay; 0 for all.")
     tensorboard: bool = Field(False, description="Also write the metrics for TensorBoard, into the run's folder.")

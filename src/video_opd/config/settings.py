@@ -6,12 +6,20 @@ To the user a configuration is flat: `TrainConfig(steps=9).steps`. The code pass
 import difflib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 import pydantic
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    InstanceOf,
+    PlainSerializer,
+    ValidationError,
+)
 
 from video_opd.errors import UserError, is_text
 
@@ -46,14 +54,67 @@ def warn_of_idle(names: Sequence[str], where: str) -> None:
         log.warning("These settings do nothing %s: %s.", where, ", ".join(names))
 
 
+class InMemory:
+    """Rows that a program gives where the command line takes files."""
+
+    NAME = "(samples in memory)"
+
+    def __init__(self, rows: list[Any]) -> None:
+        self.rows = rows
+
+    def __str__(self) -> str:
+        return self.NAME
+
+    @staticmethod
+    def holds(data: Any) -> bool:
+        if isinstance(data, list | tuple):
+            return not (data and isinstance(data[0], str | os.PathLike))
+        return not isinstance(data, str | os.PathLike)
+
+    @classmethod
+    def of(cls, data: Any) -> "InMemory":
+        if isinstance(data, InMemory):
+            return data
+        # Those of Polars, Arrow and Hugging Face. Going through a dataset row by row would decode its videos.
+        listing = next((name for name in ("to_dicts", "to_pylist", "to_list") if hasattr(data, name)), None)
+        if isinstance(data, Mapping) or not (listing or isinstance(data, Iterable)):
+            kinds = "a file, a list of rows, a DataFrame, or one split of a dataset"
+            raise UserError(f"Samples cannot be a {type(data).__name__}. Give {kinds}.")
+        return cls(
+            list(getattr(data, listing)() if listing else data.to_dict("records") if hasattr(data, "iloc") else data)
+        )
+
+
 def _one_or_more(files: Any) -> Any:
-    paths = [_PATH.validate_python(file) for file in (files if isinstance(files, list | tuple) and files else [files])]
+    if InMemory.holds(files):
+        return InMemory.of(files)
+    paths = [_PATH.validate_python(file) for file in (files if isinstance(files, list | tuple) else [files])]
     return paths if len(paths) > 1 else paths[0]
 
 
+def _stored_files(files: Any) -> str | list[str]:
+    return list(map(str, files)) if isinstance(files, list) else str(files)
+
+
 _PATH: pydantic.TypeAdapter[Path] = pydantic.TypeAdapter(UserPath)
-DataFiles = Annotated[Path | list[Path], BeforeValidator(_one_or_more)]
-ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
+DataFiles = Annotated[
+    Path | list[Path] | InstanceOf[InMemory],
+    BeforeValidator(_one_or_more),
+    PlainSerializer(_stored_files, when_used="json"),
+]
+
+
+def model_name(model: Any) -> str:
+    """Of a folder, a hub name or a URL; of what `train` returned; or of a `Grounder`."""
+    name = model.get("model") if isinstance(model, Mapping) else model
+    if not isinstance(name, str | os.PathLike):
+        kinds = "a folder, a hub name, a Grounder, or what train returned"
+        remedy = " Save it and its processor with save_pretrained first." * hasattr(model, "save_pretrained")
+        raise UserError(f"A model cannot be a {type(model).__name__}. Give {kinds}.{remedy}")
+    return os.fspath(name)
+
+
+ModelName = Annotated[str, BeforeValidator(model_name)]
 
 FIRST_RUN = "A first run"
 _FIRST = ("student", "teacher", "data", "videos", "val_data", "out", "count", "method", "lora_rank")

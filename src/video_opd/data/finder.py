@@ -51,6 +51,11 @@ def find_videos(samples: Sequence[Sample], data: Path, videos: str | os.PathLike
                 ambiguous[name] = f"The video {name!r} could be {paths[0]} or {paths[1]}. Name it fully, or move one."
     for sample in samples:
         sample.path = found.get(sample.video)
+    if whole := [sample for sample in samples if sample.cut_out and not sample.path]:
+        find_videos(clips := [Sample(sample.cut_out, "") for sample in whole], data, videos)
+        for sample, clip in zip(whole, clips, strict=True):
+            if clip.path:
+                sample.video, sample.path, sample.clip = clip.video, clip.path, None
     return ambiguous
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from random import Random
 
 from video_opd.config.groups import LabelOptions, RowOptions
-from video_opd.data.annotations import Files, named
+from video_opd.data.annotations import Data, named
 from video_opd.data.samples import BY_GUESS, Sample, by_video
 from video_opd.grounding.sets import merged
 from video_opd.grounding.spans import Span, shared
@@ -39,7 +39,7 @@ def joined(samples: Sequence[Sample]) -> list[Sample]:
     return [kept for sample in samples if (kept := instead.get(id(sample), sample))]
 
 
-def without_faulty(samples: Sequence[Sample], files: Files) -> list[Sample]:
+def without_faulty(samples: Sequence[Sample], files: Data) -> list[Sample]:
     if flawed := [sample for sample in samples if sample.problem]:
         told = (len(flawed), named(files), flawed[0].where, flawed[0].problem)
         log.warning("Leaving out %d samples of %s (`video-opd check` lists them); %s: %s.", *told)

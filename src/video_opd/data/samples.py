@@ -46,6 +46,7 @@ class Sample:
     choice: Choice | None = None
     file: str = ""  # the annotation file's name, when a folder of them was read
     line: int = 0
+    sheet: str = ""
     problem: str | None = None  # why it is unfit for training; evaluation still counts it
     path: Path | None = None  # where the video was found
     fingerprint: str = ""  # of that video, when the job began
@@ -53,6 +54,8 @@ class Sample:
     absent: bool = False  # labelled as not occurring; with neither this nor spans, it is unlabelled
     labelled_by: str = ""
     confidence: float | None = None  # of the model that labelled it, or of the teacher in its check
+    cut_out: str = ""  # the name that its clip has where a set also ships that as a file
+    others: dict[str, object] | None = None  # its row's other columns, for the commands that write it again
     # What the teacher check found. An answer without spans says that the query does not occur.
     guess: tuple[Span, ...] | None = None  # the teacher's own answer
     trusted: bool = True
@@ -106,7 +109,7 @@ class Sample:
 
     @property
     def where(self) -> str:
-        return f"{self.file}, line {self.line}" if self.file else f"line {self.line}"
+        return ", ".join(filter(None, (self.file, self.sheet and f"sheet {self.sheet}", f"line {self.line}")))
 
     @property
     def scorable(self) -> bool:
@@ -135,12 +138,15 @@ class Sample:
         more = {"labelled_by": self.labelled_by, route_by: self.route, "source": self.source, "id": self.id}
         numbers = {"duration": self.duration, "fps": self.frame_rate, "best_of": self.best_of > 1 and self.best_of}
         path = {"video_path": self.path and str(self.path.absolute())}
-        return row | {name: value for name, value in {**more, **numbers, **path}.items() if value}
+        row |= {name: value for name, value in {**more, **numbers, **path}.items() if value}
+        return row | {name: value for name, value in (self.others or {}).items() if name not in row}
 
 
 def check_queries(queries: Iterable[str]) -> None:
     """For those that come from no annotation file."""
     for query in queries:
+        if not isinstance(query, str):
+            raise UserError(f"A query is text, and not a {type(query).__name__}.")
         if not query.strip():
             raise UserError("A query is empty. Describe the event to find.")
         if len(query) > MAX_QUERY:

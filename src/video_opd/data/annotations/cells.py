@@ -9,6 +9,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
+from video_opd.errors import UserError
 from video_opd.grounding.spans import Span
 from video_opd.grounding.times import TIME, seconds
 
@@ -23,6 +24,10 @@ _MARK = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,20})(?![\d.,])|(?:^0|\d{4}|:\d\d)([
 
 class Unreadable(ValueError):
     """One record is faulty. The file goes on, and the sample keeps the message."""
+
+
+class Incomplete(UserError):
+    """No record of the file can be read, until the user gives what the message asks for."""
 
 
 def is_blank(value: Any) -> bool:

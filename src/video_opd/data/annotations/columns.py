@@ -1,10 +1,12 @@
 """What a column or a key means, however it is spelled."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+from video_opd.config.groups import ColumnOptions
 from video_opd.errors import UserError
 
 # For each field, its names with the likeliest first: a table with video_path and video_id uses the path.
@@ -18,6 +20,7 @@ _NAMES = {
     "clip_start": "clipstart videostart",
     "clip_end": "clipend videoend",
     "duration": "duration videoduration videolength length",
+    "event_length": "eventduration eventlength",
     "source": "source dataset datasetname",
     "id": "qid queryid id",
     "fps": "fps framerate",
@@ -26,7 +29,9 @@ _NAMES = {
     "confidence": "confidence",
 }
 _FIELDS = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
-_TIMES = {"start", "end", "spans", "clip_start", "clip_end", "duration"}
+_TIMES = {"start", "end", "spans", "clip_start", "clip_end", "duration", "event_length"}
+LABEL = {"start", "end", "spans", "event_length"}
+_SHOWN = 60  # columns in a message, and characters of each
 _UNITS = {
     "(?:in)?(?:seconds?|secs?|s)|h{0,2}mm?ss(?:ms|f{1,3}|m{1,3}|s{1,3})?|minsec": 1.0,
     "(?:in)?(?:milliseconds|millis|msec|ms)": 0.001,
@@ -47,17 +52,80 @@ def recognise(names: tuple[str, ...]) -> dict[str, Column]:
     for name in names:
         if re.search(r"\bmm?\.ss\b", name[:80].lower()):
             raise UserError(f"Under {name!r}, 1.05 could be seconds or 1:05. Write the times as mm:ss, and rename it.")
-        for field, rank, unit in _meanings(re.sub(r"[\W_]", "", name[:80].lower())):
+        for field, rank, unit in _meanings(name):
             order = (unit is None, rank)
             if field in best and best[field][0] == order and best[field][1].unit == unit:
-                raise UserError(f"Both {best[field][1].name!r} and {name!r} could be the {field}. Rename one.")
+                remedy = f"Rename one, or give --columns {field}=NAME."
+                raise UserError(f"Both {best[field][1].name!r} and {name!r} could be the {field}. {remedy}")
             if field not in best or order < best[field][0]:
                 best[field] = order, Column(name, unit)
     return {field: column for field, (_, column) in best.items()}
 
 
+def bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name[:80]).lower())
+
+
+def fields_of(names: Iterable[str]) -> set[str]:
+    """Whether or not two of them name the same."""
+    return {field for name in names for field, _, _ in _meanings(name)}
+
+
+def listed(names: Iterable[str]) -> str:
+    filled = [name for name in names if name]
+    shown = ", ".join(repr(name[:_SHOWN]) for name in filled[:_SHOWN]) or "none"
+    return shown + f" and {len(filled) - _SHOWN} more" * (len(filled) > _SHOWN)
+
+
+class Columns:
+    """What `--columns` says: the user's names for our fields, and what a file may leave unsaid."""
+
+    def __init__(self, given: str | Mapping[str, Any] | None = None) -> None:
+        self.names = dict(ColumnOptions(columns=cast(Any, given or {})).columns)
+        self.clock = self.names.pop("clock", None)
+        is_rate = re.fullmatch(r"\d{1,4}(\.\d+)?", self.names.get("fps", ""))
+        self.fps = float(self.names.pop("fps")) if is_rate else None
+        if unknown := [ours for ours in self.names if not recognise((ours,))]:
+            raise UserError(f"--columns knows no {unknown[0]!r}. It names {', '.join(_NAMES)} and clock.")
+        if self.clock not in (None, "mm:ss", "hh:mm"):
+            raise UserError("In --columns, clock is mm:ss or hh:mm.")
+        self.renamed = lru_cache(256)(self._renamed)
+
+    def lacks(self, header: Sequence[str]) -> list[str]:
+        """Ours, of those that the header does not have."""
+        there = set(map(bare, header))
+        return [ours for ours, theirs in self.names.items() if bare(theirs) not in there]
+
+    def applies_to(self, header: Sequence[str]) -> bool:
+        """It may be meant for another of a command's files."""
+        lacking = self.lacks(header)
+        return any(ours not in lacking and fields_of([ours]) != fields_of([its]) for ours, its in self.names.items())
+
+    def applied(self, row: dict[str, Any]) -> dict[str, Any]:
+        row = {ours: row[theirs] for ours, theirs in self.renamed(tuple(row)).items()} if self.names else row
+        return row | {"fps": self.fps} if self.fps and "fps" not in recognise(tuple(row)) else row
+
+    def _renamed(self, header: tuple[str, ...]) -> dict[str, str]:
+        """Each column under the name that it is read by. One that would rival a named column is left out."""
+        named = {}
+        for ours, theirs in self.names.items():
+            if found := theirs if theirs in header else next((n for n in header if bare(n) == bare(theirs)), None):
+                with_unit = f"{ours} {_unit_in(found)}"  # as in "Von (ms)"
+                named[with_unit.strip() if fields_of([with_unit]) == fields_of([ours]) else ours] = found
+        taken = fields_of(named)
+        if "spans" in taken or {"start", "duration"} <= taken:
+            taken |= LABEL
+        return {name: name for name in header if name not in named.values() and not fields_of([name]) & taken} | named
+
+
+def _unit_in(name: str) -> str:
+    match = re.search(r"[(\[]([^()\[\]]*)[)\]]\s*$|[ _](ms|msec|min|frames?)$", name[-80:], re.IGNORECASE)
+    return (match[1] or match[2] or "") if match else ""
+
+
+@lru_cache(maxsize=1024)
 def _meanings(name: str) -> Iterable[tuple[str, int, float | None]]:
-    if name in _FIELDS:
+    if (name := bare(name)) in _FIELDS:
         return [(*_FIELDS[name], 1.0)]
     for pattern, unit in _UNITS.items():
         for cut in range(len(name) - 1, 1, -1):

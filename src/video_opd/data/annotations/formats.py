@@ -1,124 +1,122 @@
-"""The published formats. Each is known by its keys, and turns a record into samples."""
+"""The published sets. Each is known by its keys, and turns a record into rows."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
-from video_opd.data.annotations.rows import sample_from
+from video_opd.data.annotations.chats import CHATS
+from video_opd.data.annotations.columns import Columns
+from video_opd.data.annotations.records import read_document
+from video_opd.data.annotations.rows import Format, Place, Row, has, sample_from
+from video_opd.data.annotations.tables import csv_records
+from video_opd.data.annotations.tools import EXPORTS, TABLES
 from video_opd.data.samples import Choice, Sample
-from video_opd.grounding.answers import answered
 from video_opd.grounding.choices import LETTERS, match_option, split_question, without_letters
-
-Row = dict[str, Any]
 
 CHARADES_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(.*)", re.DOTALL)
 _DIDEMO_CHUNK = 5  # seconds
 _PLAIN_RANGE = re.compile(r"\s*([\d.]+)\s*-\s*([\d.]+)\s*")
-_QUERY_IN_PROMPT = re.compile(
-    r"""(?:sentence|event|query|description|activity)\b[:\s]{0,3}(['"“])(.{1,2000}?)(?:\1|”)(?=[,.?]?(?:\s+[a-zA-Z]{2}|\s*$))"""
-    r"""(?![^']{0,2000}[\w.]'(?!\w))"""  # in "the kids' toys fall'", the first is an apostrophe
-    r"""|\b(?:query|event|sentence|description):[ ]{0,3}([^\n]{1,2000})""",
-    re.IGNORECASE | re.DOTALL,
-)
-_TIMELENS_PROMPT = re.compile(r"described by the sentence '(.{0,10000})', determining its", re.DOTALL)
 
 
-class Format(NamedTuple):
-    name: str
-    keys: set[str]  # a record that has all of these is of this format
-    read: Callable[[Row, str | None], Iterator[Sample]]  # from the record, and the key that it stands under
-
-
-def charades(line: str) -> Iterator[Sample]:
+def _charades(line: str, at: Place) -> Iterator[Row]:
     if not (match := CHARADES_LINE.fullmatch(line)):
         raise Unreadable("expected 'ID start end##query'")
-    yield sample_from(dict(zip(("video", "start", "end", "query"), match.groups(), strict=True)))
+    yield dict(zip(("video", "start", "end", "query"), match.groups(), strict=True))
 
 
-def _per_video(video: Any, queries: Any, labels: Any, **more: Any) -> Iterator[Sample]:
+def _per_video(row: Row, at: Place, queries: Any, labels: Any, duration: Any) -> Iterator[Row]:
     if not isinstance(queries, list) or not isinstance(labels, list) or len(queries) != len(labels):
         raise Unreadable("there are not as many labels as queries")
     for query, label in zip(queries, labels, strict=True):
-        yield sample_from({"video": video, "query": query, "spans": label, **more})
+        yield {"video": at.key or _video(row), "query": query, "spans": label, "duration": duration}
 
 
-def _timelens_bench(row: Row, key: str | None) -> Iterator[Sample]:
-    return _per_video(key or _video(row), row["queries"], row["spans"], duration=row.get("duration"))
+def _timelens_bench(row: Row, at: Place) -> Iterator[Row]:
+    return _per_video(row, at, row["queries"], row["spans"], row.get("duration"))
 
 
-def _activitynet(row: Row, key: str | None) -> Iterator[Sample]:
-    return _per_video(key or _video(row), row["sentences"], row["timestamps"], duration=row.get("duration"))
+def _activitynet(row: Row, at: Place) -> Iterator[Row]:
+    return _per_video(row, at, row["sentences"], row["timestamps"], row.get("duration"))
 
 
-def _tacos(row: Row, key: str | None) -> Iterator[Sample]:
+def _tacos(row: Row, at: Place) -> Iterator[Row]:
     fps = cells.time(row["fps"])
     if fps <= 0:
         raise Unreadable("fps must be above 0")
     labels = [[cells.time(frame) / fps for frame in label] for label in row["timestamps"]]
-    return _per_video(key or _video(row), row["sentences"], labels, duration=cells.time(row["num_frames"]) / fps)
+    return _per_video(row, at, row["sentences"], labels, cells.time(row["num_frames"]) / fps)
 
 
-def _timelens_100k(row: Row, key: str | None) -> Iterator[Sample]:
+def _timelens_100k(row: Row, at: Place) -> Iterator[Row]:
     video = {name: value for name, value in row.items() if name != "events"}
-    return (sample_from(video | event) for event in row["events"])
+    return (video | event for event in row["events"])
 
 
-def _didemo(row: Row, key: str | None) -> Iterator[Sample]:
+def _didemo(row: Row, at: Place) -> Iterator[Row]:
     """A pair of inclusive chunks from each labeller. The commonest comes first, for training."""
     votes = Counter(cells.windows(row["times"])).most_common()
     spans = [[_DIDEMO_CHUNK * first, _DIDEMO_CHUNK * (last + 1)] for (first, last), n in votes for _ in range(n)]
-    sample = sample_from(
-        {"video": row["video"], "query": row["description"], "spans": spans, "id": row.get("annotation_id")}
-    )
-    sample.best_of = 3
-    yield sample
+    yield {
+        "video": row["video"],
+        "query": row["description"],
+        "spans": spans,
+        "id": row.get("annotation_id"),
+        "best_of": 3,
+    }
 
 
-def _time_r1(row: Row, key: str | None) -> Iterator[Sample]:
-    source = str(row.get("qid")).split("|")[1:2]  # "my|didemo|ID|query"
-    yield sample_from(row | {"source": source})
+def _time_r1(row: Row, at: Place) -> Iterator[Row]:
+    yield row | {"source": str(row.get("qid")).split("|")[1:2]}  # "my|didemo|ID|query"
 
 
-def _tvgbench(row: Row, key: str | None) -> Iterator[Sample]:
+def _tvgbench(row: Row, at: Place) -> Iterator[Row]:
     """Its start and end are the clip's, and its answer is the label."""
     label = _PLAIN_RANGE.fullmatch(str(row["answer"]))
-    yield sample_from(
-        {
-            "video": row["path"],
-            "query": row["question"],
-            "spans": list(label.groups()) if label else row["answer"],
-            "clip_start": row.get("start"),
-            "clip_end": row.get("end"),
-            "duration": row["duration"],
-            "source": row.get("dataset_name") or (row.get("bins") or {}).get("dataset"),
-        }
-    )
+    yield {
+        "video": row["path"],
+        "query": row["question"],
+        "spans": list(label.groups()) if label else row["answer"],
+        "clip_start": row.get("start"),
+        "clip_end": row.get("end"),
+        "duration": row["duration"],
+        "source": row.get("dataset_name") or (row.get("bins") or {}).get("dataset"),
+    }
 
 
-def _messages(row: Row, key: str | None) -> Iterator[Sample]:
-    """The query is inside the user's prompt, and the label is the assistant's answer."""
-    asked = None
-    turns = [(turn["role"], _turn_text(turn["content"])) for turn in row["messages"]]
-    for (role, text), (next_role, answer) in zip(turns, [*turns[1:], ("", "")], strict=False):
-        if role == "user":
-            asked = text.replace("<video>", " ")
-            found = _TIMELENS_PROMPT.search(asked) or _QUERY_IN_PROMPT.search(asked)
-            query = found[found.lastindex or 0] if found else asked
-            label = answered(answer) if next_role == "assistant" else None
-            spans = None if label is None else [list(span) for span in label]
-            sample = sample_from({"video": row["videos"], "query": query, "spans": spans, "source": row.get("source")})
-            if next_role == "assistant" and answer.strip() and label is None:
-                sample.problem = sample.problem or f"the answer {answer[:60]!r} holds no span"
+def _ego4d(whole: Row, at: Place) -> Iterator[Sample]:
+    """Some of its entries have no query, and its test set has no times."""
+    for video, clip in ((each, clip) for each in whole["videos"] for clip in each["clips"]):
+        shown = {"video": video["video_uid"], "clip_start": clip["video_start_sec"], "clip_end": clip["video_end_sec"]}
+        for asked in (
+            asked for each in clip["annotations"] for asked in each["language_queries"] if asked.get("query")
+        ):
+            label = {"start": asked.get("clip_start_sec"), "end": asked.get("clip_end_sec")}
+            sample = sample_from(shown | label | {"query": asked["query"]})
+            sample.cut_out = cells.name(clip["clip_uid"])
             yield sample
-    if asked is None:
-        raise Unreadable("there is no user turn")
 
 
-def _turn_text(content: Any) -> str:
-    return cells.name(content if isinstance(content, str | None) else " ".join(p.get("text") or "" for p in content))
+def _next_gqa(row: Row, at: Place) -> Iterator[Row]:
+    """gsub_val.json has the spans, of which a few start before 0, and val.csv the questions."""
+    if not (table := at.path.with_name(f"{at.path.stem.removeprefix('gsub_')}.csv")).is_file():
+        raise cells.Incomplete(
+            f"{at.path} holds NExT-GQA's spans. Put {table.name}, which has their questions, beside it."
+        )
+    questions = _next_questions(table, table.stat().st_mtime_ns)
+    for number, spans in row["location"].items():
+        label = [[max(0, start), end] for start, end in spans]
+        yield {"video": at.key, "query": questions.get((at.key, number)), "spans": label, "duration": row["duration"]}
+
+
+@lru_cache(maxsize=1)
+def _next_questions(table: Path, changed: int) -> dict[tuple[Any, Any], str]:
+    _, records = csv_records(table, read_document(table).records, Columns())
+    return {(r.value.get("video_id", r.value.get("video")), r.value["qid"]): r.value["question"] for r in records}
 
 
 def _video(row: Row) -> str:
@@ -137,13 +135,13 @@ def question(row: Row, options: Any, answer: Any, **categories: Any) -> Sample:
     return sample
 
 
-def _mvbench(row: Row, key: str | None) -> Iterator[Sample]:
+def _mvbench(row: Row, at: Place) -> Iterator[Sample]:
     clip = {"clip_start": row.get("start"), "clip_end": row.get("end"), "fps": row.get("fps")}
     basics = {"video": row["video"], "query": row["question"], **clip}
     yield question(basics, row["candidates"], row["answer"], category=row.get("task_type"))
 
 
-def _video_mme(row: Row, key: str | None) -> Iterator[Sample]:
+def _video_mme(row: Row, at: Place) -> Iterator[Sample]:
     basics = {"video": row["videoID"], "query": row["question"], "id": row.get("question_id")}
     categories = {"category": row.get("task_type"), "duration": row.get("duration"), "domain": row.get("domain")}
     yield question(basics, row["options"], row["answer"], **categories)
@@ -158,46 +156,57 @@ def tempcompass_entries(row: Row, key: str | None) -> Iterator[tuple[Row, Sample
             yield entry, question({"video": key, "query": asked}, options, answer, category=aspect)
 
 
-def _tempcompass(row: Row, key: str | None) -> Iterator[Sample]:
-    return (sample for _, sample in tempcompass_entries(row, key))
+def _tempcompass(row: Row, at: Place) -> Iterator[Sample]:
+    return (sample for _, sample in tempcompass_entries(row, at.key))
 
 
-def _tempcompass_rows(row: Row, key: str | None) -> Iterator[Sample]:
+def _tempcompass_rows(row: Row, at: Place) -> Iterator[Sample]:
     """The same, as the hub's Parquet file has it."""
-    return _tempcompass({row["dim"]: [row]}, row["video_id"])
+    return _tempcompass({row["dim"]: [row]}, at._replace(key=row["video_id"]))
 
 
-def _vue_tr(row: Row, key: str | None) -> Iterator[Sample]:
-    yield sample_from(row | {"spans": row["gt"]})
+def _is_tempcompass(row: Row) -> bool:
+    return bool(row) and row.keys() <= _ASPECTS and all(isinstance(entries, list) for entries in row.values())
 
 
-def _qvhighlights(row: Row, key: str | None) -> Iterator[Sample]:
+def _qvhighlights(row: Row, at: Place) -> Iterator[Sample]:
     """Sets with negatives come in this format too, and some write those as [[0, 0]]."""
     yield sample_from(row, zeros_are_none=True)
 
 
-_FORMATS = [
-    Format("timelens-bench", {"queries", "spans"}, _timelens_bench),
-    Format("timelens-100k", {"video_path", "events"}, _timelens_100k),
-    Format("tacos", {"sentences", "timestamps", "fps", "num_frames"}, _tacos),
-    Format("activitynet", {"sentences", "timestamps"}, _activitynet),
-    Format("qvhighlights", {"qid", "vid", "query"}, _qvhighlights),
-    Format("vue-tr", {"query_id", "video_id", "query", "gt"}, _vue_tr),
-    Format("didemo", {"video", "description", "times", "num_segments"}, _didemo),
-    Format("time-r1", {"video", "sentence", "timestamp", "video_start"}, _time_r1),
-    Format("mvbench", {"video", "question", "candidates", "answer"}, _mvbench),
-    Format("video-mme", {"videoID", "question", "options", "answer"}, _video_mme),
-    Format("tempcompass", {"video_id", "question", "answer", "dim"}, _tempcompass_rows),
-    Format("tvgbench", {"path", "question", "answer", "duration"}, _tvgbench),
-    Format("messages", {"messages", "videos"}, _messages),
-]
-_TEMPCOMPASS = Format("tempcompass", set(), _tempcompass)
 _ASPECTS = {"action", "direction", "speed", "order", "attribute_change"}
+CHARADES = Format("charades-sta", has(), _charades)
+_EGO4D = Format("ego4d-nlq", has("videos/video_uid", "videos/clips"), _ego4d)
+_FORMATS = [
+    Format("tempcompass", _is_tempcompass, _tempcompass),
+    Format("timelens-bench", has("queries", "spans"), _timelens_bench),
+    Format("timelens-100k", has("video_path", "events"), _timelens_100k),
+    Format("tacos", has("sentences", "timestamps", "fps", "num_frames"), _tacos),
+    Format("activitynet", has("sentences", "timestamps"), _activitynet),
+    Format("qvhighlights", has("qid", "vid", "query"), _qvhighlights),
+    Format("vue-tr", has("query_id", "video_id", "query", "gt"), lambda row, _: [row | {"spans": row["gt"]}]),
+    Format("didemo", has("video", "description", "times", "num_segments"), _didemo),
+    Format("time-r1", has("video", "sentence", "timestamp", "video_start"), _time_r1),
+    Format("mvbench", has("video", "question", "candidates", "answer"), _mvbench),
+    Format("video-mme", has("videoID", "question", "options", "answer"), _video_mme),
+    Format("tempcompass", has("video_id", "question", "answer", "dim"), _tempcompass_rows),
+    Format("tvgbench", has("path", "question", "answer", "duration"), _tvgbench),
+    Format(
+        "next-gqa",
+        lambda row: isinstance(row.get("location"), dict) and row.keys() <= {"location", "duration", "fps"},
+        _next_gqa,
+    ),
+    _EGO4D,
+    *CHATS,
+    *EXPORTS,
+    *TABLES,
+]
 
 
 def published_format(row: Any) -> Format | None:
-    if not isinstance(row, dict):
-        return None
-    if row and row.keys() <= _ASPECTS and all(isinstance(entries, list) for entries in row.values()):
-        return _TEMPCOMPASS
-    return next((known for known in _FORMATS if known.keys <= row.keys()), None)
+    return next((known for known in _FORMATS if known.fits(row)), None) if isinstance(row, dict) else None
+
+
+def is_one_record(row: Any) -> bool:
+    """Though most of its values are objects, as in {video: record}."""
+    return any(known.fits(row) for known in (_EGO4D, *CHATS, *EXPORTS))

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,20 @@ log = logging.getLogger(__name__)
 MAX_BYTES = 2 << 30
 MAX_ROWS = 20_000_000
 
+# Windows-1252 is Excel's plain "CSV" in western Europe and the Americas. Among more, a short file is guessed wrong.
+_ENCODINGS = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+    "cp1252",
+)
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DECODER = json.JSONDecoder(strict=False)  # people leave real line breaks and tabs in strings
 _SPACE = re.compile(r"\s*")
 _LINE = re.compile(r"[^\n]*\n?")
@@ -26,15 +40,16 @@ _WRAPPERS = ("data", "samples", "annotations", "rows", "items", "records", "resu
 
 
 class Record(NamedTuple):
-    line: int  # in Parquet, the row
+    line: int  # in Parquet and in a sheet, the row
     value: Any
     key: str | None = None  # where the file is one object, such as {video: record}
     error: str | None = None  # why the value could not be read
+    sheet: str = ""  # of a workbook that has several tables
 
 
 class Document(NamedTuple):
-    kind: str  # json, jsonl, parquet or text
-    records: Iterator[Record]  # for text, its lines
+    kind: str  # json, jsonl, parquet, text or workbook
+    records: Iterator[Record]  # for text, its lines; for a workbook, its bytes
 
 
 def read_lines(path: Path) -> list[str]:
@@ -42,17 +57,20 @@ def read_lines(path: Path) -> list[str]:
     return [" ".join(line.split()) for line in _lines(_text(path, _read(path))) if line.strip()]
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path, is_record: Callable[[Any], object] = lambda _: False) -> Document:
+    """`is_record` knows the objects that only look like {video: record}."""
     data = _read(path)
     if data.startswith(b"PAR1"):
         return Document("parquet", _parquet(path, data))
+    if data.startswith(_WORKBOOKS):
+        return Document("workbook", iter([Record(1, data)]))
     text = _text(path, data)
     del data
     if not _JSON_START.match(bare := _REMARK.sub("", text)):
         return Document("text", (Record(number, line) for number, line in enumerate(_lines(text), 1)))
-    if _is_json_lines(bare):
-        return Document("jsonl", _json_lines(bare))
-    return Document("json", _Json(path, bare).records())
+    kind = "jsonl" if _is_json_lines(bare) else "json"
+    records = _json_lines(bare) if kind == "jsonl" else _Json(path, bare, is_record).records()
+    return Document(kind, (each for record in records for each in _spread(record, is_record)))
 
 
 def _read(path: Path) -> bytes:
@@ -66,15 +84,13 @@ def _read(path: Path) -> bytes:
 
 
 def _text(path: Path, data: bytes) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UserError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeError:  # what Excel's plain "CSV" is in western Europe and the Americas
-        log.warning("%s is not UTF-8, so it is read as Windows-1252. If letters look wrong, save it as UTF-8.", path)
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text[:4096]:
-        raise UserError(f"{path} is not text. Give JSON, JSON Lines, CSV or Parquet.")
+    import chardet  # slow to import
+
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    if "\0" in (text := data.decode(encoding, errors="replace"))[:4096]:
+        raise UserError(f"{path} is not text, or is a packed file. Give a table or JSON, unpacked.")
+    if not encoding.lower().startswith(("utf", "ascii")):
+        log.warning("%s is not UTF-8, so it is read as %s. If letters look wrong, save it as UTF-8.", path, encoding)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -100,7 +116,7 @@ def _json_lines(text: str) -> Iterator[Record]:
             except (ValueError, RecursionError) as error:
                 yield Record(number, None, error=f"not valid JSON ({_reason(error)})")
                 continue
-            yield from _spread(Record(number, value))
+            yield Record(number, value)
 
 
 def _without_spare_commas(line: str) -> str:
@@ -109,10 +125,11 @@ def _without_spare_commas(line: str) -> str:
     return _STRING_OR_SPARE_COMMA.sub(r"\1", line) if _SPARE_COMMA.search(line) else line
 
 
-def _spread(record: Record) -> Iterator[Record]:
+def _spread(record: Record, is_record: Callable[[Any], object]) -> Iterator[Record]:
     """A line or an entry may itself be {video: record}."""
-    if isinstance(record.value, dict) and _is_keyed(record.value.values()):
-        yield from (Record(record.line, entry, key) for key, entry in record.value.items())
+    value = record.value
+    if record.key is None and isinstance(value, dict) and _is_keyed(value.values()) and not is_record(value):
+        yield from (Record(record.line, entry, key) for key, entry in value.items())
     else:
         yield record
 
@@ -125,19 +142,15 @@ class _Json:
     """Walks the outer list or object and lets the json module read each entry, because that module
     tells no line numbers and would hold the whole file as objects."""
 
-    def __init__(self, path: Path, text: str) -> None:
-        self._path, self._text = path, text
+    def __init__(self, path: Path, text: str, is_record: Callable[[Any], object]) -> None:
+        self._path, self._text, self._is_record = path, text, is_record
         self._at = self._counted = 0
         self._line = 1
 
     def records(self) -> Iterator[Record]:
         try:
             while opening := self._peek():
-                if opening == "[":
-                    for entry in self._entries():
-                        yield from _spread(entry)
-                else:
-                    yield from self._object()
+                yield from self._entries() if opening == "[" else self._object()
         except (ValueError, RecursionError) as error:
             line = getattr(error, "lineno", self._line)
             raise UserError(f"{self._path}, line {line}: not valid JSON ({_reason(error)}).") from None
@@ -147,7 +160,10 @@ class _Json:
         line, members = self._here(), list(self._entries())
         inner = [member.value for member in members if isinstance(member.value, _Inner)]
         names_a_video = any("video" in recognise((str(m.key),)) for m in members if isinstance(m.value, str))
-        if inner and not names_a_video:
+        whole = {m.key: m.value.plain() if isinstance(m.value, _Inner) else m.value for m in members}
+        if self._is_record(whole):
+            yield Record(line, whole)
+        elif inner and not names_a_video:
             yield from inner[0]
         elif {"video", "query"} <= recognise(tuple(str(m.key) for m in members[:50])).keys() and all(
             isinstance(member.value, list | dict) for member in members
@@ -201,6 +217,9 @@ class _Json:
 
 class _Inner(list[Record]):
     """The records inside a wrapper such as {"data": [...]}."""
+
+    def plain(self) -> Any:
+        return {r.key: r.value for r in self} if self and self[0].key is not None else [r.value for r in self]
 
 
 def _is_keyed(values: Collection[Any]) -> bool:

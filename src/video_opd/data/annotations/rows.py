@@ -1,13 +1,42 @@
-"""A user's own rows as samples. The published formats are brought into this shape too."""
+"""A row as a sample. Every format turns its records into such rows."""
 
 import re
-from typing import Any
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
-from video_opd.data.annotations.columns import recognise
+from video_opd.data.annotations.columns import Columns, recognise
 from video_opd.data.samples import MAX_QUERY, Sample
 from video_opd.grounding.spans import Span
+
+Row = dict[str, Any]
+
+
+class Place(NamedTuple):
+    """Where a record stands."""
+
+    key: str | None  # in a file that is one object, such as {video: record}
+    path: Path
+    columns: Columns
+
+
+class Format(NamedTuple):
+    name: str
+    fits: Callable[[Row], bool]  # whether a record is of this format
+    rows: Callable[[Any, Place], Iterable[Row | Sample]]  # a sample, where a row cannot say it all
+
+
+def has(*keys: str) -> Callable[[Any], bool]:
+    """In "a/b", b is a key of a, or of the first in its list."""
+
+    def holds(value: Any, key: str) -> bool:
+        outer, _, inner = key.partition("/")
+        value = value[0] if isinstance(value, list) and value else value
+        return isinstance(value, dict) and outer in value and (not inner or holds(value[outer], inner))
+
+    return lambda record: all(holds(record, key) for key in keys)
 
 
 def sample_from(row: dict[str, Any], mark: str | None = None, zeros_are_none: bool = False) -> Sample:
@@ -20,14 +49,14 @@ def sample_from(row: dict[str, Any], mark: str | None = None, zeros_are_none: bo
         if (seconds := columns[field].unit) is not None:
             return seconds
         if not sample.frame_rate:
-            raise Unreadable(f"{columns[field].name!r} counts frames, which needs an fps column")
+            raise Unreadable(f"{columns[field].name!r} counts frames, which needs an fps column, or --columns fps=RATE")
         return 1 / sample.frame_rate
 
     def span(start: str, end: str) -> Span | None:
         if given(start) is None and given(end) is None:
             return None
         if given(start) is None or given(end) is None:
-            raise Unreadable(f"the {end if given(end) is None else start} is missing")
+            raise Unreadable(f"the {(end if given(end) is None else start).replace('_', ' ')} is missing")
         return Span(cells.time(given(start), unit(start), mark), cells.time(given(end), unit(end), mark))
 
     try:
@@ -48,8 +77,11 @@ def sample_from(row: dict[str, Any], mark: str | None = None, zeros_are_none: bo
             if len(starts) != len(ends):
                 raise Unreadable("there are not as many starts as ends")
             sample.spans = cells.windows([list(pair) for pair in zip(starts, ends, strict=True)], unit("start"), mark)
+        elif "event_length" in columns and "end" not in columns and (lasting := span("start", "event_length")):
+            sample.spans = (Span(lasting.start, round(lasting.start + lasting.end, 9)),)
         elif label := span("start", "end"):
-            if "labelled_by" in columns and given("spans") is not None:  # our own table, corrected by hand
+            said = row[columns["spans"].name] if "spans" in columns else None
+            if "labelled_by" in columns and (given("spans") or cells.says_none(said)):  # ours, corrected by hand
                 raise Unreadable("there is a start and an end, and spans too; empty one or the other")
             sample.spans = (label,)
         elif given("spans") is not None:

@@ -6,30 +6,34 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from video_opd.data.annotations import OWN_FORMATS, read_annotations
+from video_opd.data.annotations import ROW_FORMATS, Data, Names, Reading, each_file, named, read_each_file
 from video_opd.data.finder import find_videos
 from video_opd.data.labels import joined, repeated
 from video_opd.data.samples import Sample, by_video
 from video_opd.errors import VideoError
+from video_opd.outputs import PathLike
 from video_opd.progress import progress
 
 _SLACK = 1.0  # seconds by which labels and files may differ unremarked; a sound track often runs that much longer
 
 
-def check(path: Path, videos: Path | None = None, join_rows: bool = False) -> dict[str, Any]:
-    """Videos are looked at only if `videos` is given."""
-    name, samples = read_annotations(path)
+def check(data: Data, videos: PathLike | None = None, join_rows: bool = False, columns: Names = None) -> dict[str, Any]:
+    """What the data holds, and its problems. Videos are looked at only if `videos` is given."""
+    parts, paths, ambiguous = read_each_file(data, Reading(columns)), each_file(data) or [Path()], dict[str, str]()
+    name, samples = " + ".join(dict.fromkeys(p.format for p in parts)), [s for part in parts for s in part.samples]
+    for path, part in zip(paths, parts, strict=True) if videos is not None else ():
+        ambiguous |= find_videos([sample for sample in part.samples if not sample.path], path, videos)
     samples = joined(samples) if join_rows else samples
     problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
-    for first, *rest in repeated(samples) if name in OWN_FORMATS else ():
+    for first, *rest in repeated(samples) if ROW_FORMATS.issuperset(name.split(" + ")) else ():
         remark = (
             f"the same video and query as line {first.line}; each row is a sample, unless --join-rows makes them one"
         )
         problems.append((rest[0], remark, True))
     if videos is not None:
-        problems += _video_problems(samples, find_videos(samples, path, videos))
+        problems += _video_problems(samples, ambiguous)
     usable = [sample for sample in samples if not sample.problem]
-    problems.sort(key=lambda problem: (problem[0].file, problem[0].line))
+    problems.sort(key=lambda problem: (problem[0].file, problem[0].sheet, problem[0].line))
     return {
         "format": name,
         "videos": len({sample.video for sample in samples} - {""}),
@@ -39,7 +43,14 @@ def check(path: Path, videos: Path | None = None, join_rows: bool = False) -> di
         "absent": sum(sample.absent for sample in usable),
         "unlabelled": sum(not sample.scorable for sample in usable),
         "problems": [
-            {"file": s.file or path.name, "line": s.line, "video": s.video, "message": message, "kept": kept}
+            {
+                "file": s.file or paths[0].name or named(data),
+                "line": s.line,
+                "video": s.video,
+                "message": message,
+                "kept": kept,
+            }
+            | ({"sheet": s.sheet} if s.sheet else {})
             for s, message, kept in problems
         ],
     }

@@ -1,0 +1,120 @@
+"""Conversations about a video, as fine-tuning and GRPO sets hold them. The query is inside the user's turn."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from video_opd.data.annotations import cells
+from video_opd.data.annotations.cells import Unreadable
+from video_opd.data.annotations.columns import fields_of
+from video_opd.data.annotations.rows import Format, Place, Row, sample_from
+from video_opd.data.finder import IMAGE_SUFFIXES, frames_in
+from video_opd.data.samples import Sample
+from video_opd.grounding.answers import answered
+
+_TURNS = ("messages", "conversations", "conversation", "prompt", "problem")
+_SOLUTIONS = ("solution", "ground_truth", "answer")
+_ROLES = {"human": "user", "gpt": "assistant"}
+_QUOTED = r"""(?:"([^"]{1,2000})"|“([^”]{1,2000})”|'(.{1,2000}?)'(?!\w))"""
+_QUERIES = [  # the surest first. Other words in quotes may be only a part of the query
+    re.compile(r"described by the sentence '(.{0,10000})', determining its", re.DOTALL),
+    re.compile(
+        r"""(?:sentence|event|query|description|activity)\b[:\s]{0,3}(['"“])(.{1,2000}?)(?:\1|”)(?=[,.?]?(?:\s+[a-zA-Z]{2}|\s*$))"""
+        r"""(?![^']{0,2000}[\w.]'(?!\w))"""  # in "the kids' toys fall'", the first is an apostrophe
+        r"""|\b(?:query|event|sentence|description):[ ]{0,3}([^\n]{1,2000})""",
+        re.IGNORECASE | re.DOTALL,
+    ),
+    re.compile(
+        rf"\b(?:when|find|locate|moment|segment|happens?|occurs?)\b[^.?!:\"\n]{{0,200}}:\s{{0,3}}{_QUOTED}",
+        re.IGNORECASE,
+    ),
+    re.compile(
+        rf"^\s*(?:and|what about|how about|find|locate|when (?:does|did|is)) {_QUOTED}"
+        r"(?: happen| occur| in the video){0,2}(?:[.?]|\s*$)",
+        re.IGNORECASE,
+    ),
+]
+
+
+def _is_chat(row: Row) -> bool:
+    """A table that has a query of its own may hold a prompt too."""
+    if {"messages", "videos"} <= row.keys():
+        return True
+    return any(isinstance(row.get(name), list | str) for name in _TURNS) and "query" not in fields_of(map(str, row))
+
+
+def _chat(row: Row, at: Place) -> Iterator[Sample]:
+    """A sample for each of the user's turns. Its label is the next turn, or for the last, the record's solution."""
+    turns = _turns(row)
+    if not (asked := [place for place, (role, _) in enumerate(turns) if role == "user"]):
+        raise Unreadable("there is no user turn")
+    about = _video(row, turns, at) | {"source": row.get("source")}
+    for place in asked:
+        role, reply = turns[place + 1] if place + 1 < len(turns) else ("", "")
+        answer = _text(reply) * (role == "assistant") or (_solution(row) if place == asked[-1] else None)
+        label = answered(answer) if isinstance(answer, str) else None
+        spans = answer if not isinstance(answer, str) else None if label is None else [list(span) for span in label]
+        sample = sample_from(about | {"query": _query(_text(turns[place][1])), "spans": spans})
+        if isinstance(answer, str) and answer and label is None:
+            sample.problem = sample.problem or f"the answer {answer[:60]!r} holds no span"
+        yield sample
+
+
+def _turns(row: Row) -> list[tuple[str, Any]]:
+    """Who speaks, and a text or a list of parts."""
+    turns = _unpacked(next((row[name] for name in _TURNS if row.get(name) is not None), None))
+    if isinstance(turns, str):
+        return [("user", turns)]
+    said = ((turn["from"], turn["value"]) if "from" in turn else (turn["role"], turn["content"]) for turn in turns)
+    return [(_ROLES.get(role, role), content) for role, content in said]
+
+
+def _unpacked(value: Any) -> Any:
+    """Parquet and CSV files often hold a list as its JSON."""
+    try:
+        return json.loads(value) if isinstance(value, str) and value.lstrip().startswith("[") else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _text(content: Any) -> str:
+    return cells.name(content if isinstance(content, str | None) else " ".join(p.get("text") or "" for p in content))
+
+
+def _query(turn: str) -> str:
+    turn = re.sub("<video>|<image>", " ", turn)
+    found = next(filter(None, (pattern.search(turn) for pattern in _QUERIES)), None)
+    return found[found.lastindex or 0] if found else turn
+
+
+def _solution(row: Row) -> Any:
+    inner = row.get("reward_model")  # where verl keeps it
+    holders = [row, inner] if isinstance(inner, dict) else [row]
+    found = next((its[name] for its in holders for name in _SOLUTIONS if its.get(name) is not None), None)
+    return found.strip() if isinstance(found, str) else found
+
+
+def _video(row: Row, turns: list[tuple[str, Any]], at: Place) -> Row:
+    """The fields that name it, from the record or from a turn's part."""
+    parts = [part for _, content in turns if isinstance(content, list) for part in content]
+    given = next((_unpacked(row[name]) for name in ("videos", "video", "video_path", "path") if row.get(name)), None)
+    video = given[0] if isinstance(given, list) and len(given) == 1 else given
+    holder = video if isinstance(video, dict) else next((p for p in parts if "video" in p.get("type", "")), {})
+    if video is None or video is holder:
+        video = next((holder[name] for name in ("video", "video_url", "path", "url") if holder.get(name)), None)
+    video = video.get("url") if isinstance(video, dict) else video
+    fields = {"clip_start": holder.get("video_start"), "clip_end": holder.get("video_end")}
+    if not (isinstance(video, list) and video and PurePosixPath(video[0]).suffix.lower() in IMAGE_SUFFIXES):
+        return fields | {"video": video.removeprefix("file://") if isinstance(video, str) else video}
+    folder, *others = {str(PurePosixPath(frame.removeprefix("file://")).parent) for frame in video}
+    there = at.path.parent / folder
+    if others or (there.is_dir() and len(frames_in(there)) != len(video)):
+        raise Unreadable("the frames that are listed are not all those of one folder")
+    if not (fps := holder.get("sample_fps") or holder.get("fps") or row.get("fps") or at.columns.fps):
+        raise Unreadable("a list of frames needs its rate; give --columns fps=RATE")
+    return fields | {"video": folder, "fps": fps, "duration": len(video) / (cells.time(fps) or 1)}
+
+
+CHATS = [Format("messages", _is_chat, _chat)]
