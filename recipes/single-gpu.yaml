@@ -6,6 +6,7 @@ teacher: TencentARC/TimeLens-8B
 out: runs/single-gpu
 
 video_tokens: 4096 # the two models' weights take 22 GB; lower this if the rest does not fit
+min_frame_tokens: 64 # the fewest that the teacher was trained on
 lora_rank: 32
 learning_rate: 1e-4
 batch_size: 8

@@ -44,6 +44,7 @@ def smooth(index, size):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_cards_snippet_gives_our_prompt_and_our_answers(family, random_model, demo, tmp_path, capsys):
     settings = {"fps": 1.5, "video_tokens": 120, "max_frames": 9, "max_new_tokens": 5, "prompt": "Find '{query}'\n```"}
+    settings |= {"qwen3_vl": {"min_frame_tokens": 30}, "qwen3_5": {"legacy_inputs": True}}.get(family, {})
     model = trained(random_model(family), demo, tmp_path / "run", **settings)
     grounder = Grounder(model, window=0)
     for name, seconds, rate, size in [

@@ -25,8 +25,10 @@ Window = Annotated[float, AfterValidator(_window)]
 Prompt = Annotated[str, AfterValidator(check_prompt)]
 AnswerFormat = Annotated[str, AfterValidator(check_answer_format)]
 
+MIN_FRAME_TOKENS = 4
 _THINKING_TOKENS, _SET_TOKENS = 1024, 256
 _NEWER = {"sets", "window", "describe_prompt"}  # left out of stored files and hashes at their defaults
+AS_FIRST_RELEASED: dict[str, Any] = {"min_frame_tokens": MIN_FRAME_TOKENS, "legacy_inputs": True}  # and these, at these
 
 
 class InputSpec(Settings):
@@ -38,6 +40,8 @@ class InputSpec(Settings):
     video_tokens: int = Field(default=8192, gt=0)
     max_frames: int = Field(default=768, gt=0)
     max_frame_tokens: int = Field(default=768, gt=0)
+    min_frame_tokens: int = Field(default=MIN_FRAME_TOKENS, gt=0, le=2**14)
+    legacy_inputs: bool = False
     max_new_tokens: int = Field(default=64, gt=0)
     thinking: bool = False
     sets: bool = False
@@ -45,17 +49,23 @@ class InputSpec(Settings):
     describe_prompt: str = DESCRIBE_PROMPT
 
     def stored(self) -> dict[str, Any]:
-        return self.model_dump(exclude=_NEWER - {*self.changed(" ".join(_NEWER))})
+        return self.model_dump(exclude=_NEWER - {*self.changed(" ".join(_NEWER))} | self._unsaid)
 
     def protocol(self) -> dict[str, Any]:
         """What a model's answers to one look depend on."""
-        return self.model_dump(exclude={"answer_format", *_NEWER})
+        return self.model_dump(exclude={"answer_format", *_NEWER, *self._unsaid})
+
+    @property
+    def _unsaid(self) -> set[str]:
+        return {name for name, value in AS_FIRST_RELEASED.items() if getattr(self, name) == value}
 
     def overridden_by(self, options: "InputOptions") -> Self:
         implied: dict[str, Any] = {}
         if options.sets and not self.sets:
             implied = {"max_new_tokens": max(self.max_new_tokens, min(4 * self.max_new_tokens, _SET_TOKENS))}
             implied |= {"prompt": SETS_PROMPT} if self.prompt == DEFAULT_PROMPT else {}
+        if options.min_frame_tokens:
+            implied["legacy_inputs"] = False
         if options.thinking and not self.thinking:
             implied["max_new_tokens"] = _THINKING_TOKENS
         return self.model_copy(update=implied | options.model_dump(exclude_none=True))
@@ -80,6 +90,16 @@ class InputOptions(Settings, title="Video and prompt"):
     max_frame_tokens: int | None = _stored(
         "Most tokens for a frame, in models that take any frame size.", "max_frame_tokens", gt=0
     )
+    min_frame_tokens: int | None = _stored(
+        "Fewest tokens for a frame there; frames get fewer instead. TimeLens needs 64.",
+        "min_frame_tokens",
+        gt=0,
+        le=2**14,
+    )
+    legacy_inputs: bool | None = Field(
+        None,
+        description="Size frames and keep full stops as the first release did. Default: for its models.",
+    )
     max_new_tokens: int | None = _stored("Most tokens in an answer.", "max_new_tokens", gt=0)
     thinking: bool | None = Field(
         None, description="Ask for reasoning before the answer. Default: the model's own, else off."
@@ -93,6 +113,12 @@ class InputOptions(Settings, title="Video and prompt"):
     describe_prompt: str | None = Field(
         None, min_length=1, description="What asks a model for the events in a bare video. Default: its own, else ours."
     )
+
+    def _check_fit(self) -> None:
+        if self.legacy_inputs:
+            self.refuse_changes("min_frame_tokens", "with --legacy-inputs")
+        if self.max_frame_tokens and (self.min_frame_tokens or 0) > self.max_frame_tokens:
+            raise ValueError("--min-frame-tokens is above --max-frame-tokens")
 
 
 class RuntimeOptions(Settings, title="Device and caches"):

@@ -56,6 +56,7 @@ def _build_one(role: str, folder: Path, out: Path, steps: int) -> None:
             prompt=PROMPT,
             answer_format=ANSWER,
             max_new_tokens=8,
+            legacy_inputs=True,  # as the shipped ones have
             steps=count,
             learning_rate=1.5e-3,
             weight_decay=0.05,

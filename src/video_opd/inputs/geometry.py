@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from video_opd.config.model import InputSpec
+from video_opd.config.model import MIN_FRAME_TOKENS, InputSpec
 from video_opd.data.video import Plan, frame_count
 from video_opd.errors import UserError
+from video_opd.inputs.shapes import best_shape, cheapest, rounded_shape
 
 MIN_FRAMES = 4
-MIN_FRAME_TOKENS = 4
 _TEXT_ROOM = 1024  # tokens of context kept for the prompt and the query
 
 
@@ -26,10 +26,14 @@ class Geometry:
     reads_times: bool  # the prompt states each group's time; otherwise the model knows at most the rate
     context: int
 
-    def most_frames(self, spec: InputSpec) -> int:
-        least = MIN_FRAME_TOKENS if self.cell else self.fixed_tokens
+    def most_frames(self, spec: InputSpec, aspect: float | None = None) -> int:
+        """Frames get fewer before they get too small. How small one can be depends on its shape."""
+        least = self.fixed_tokens
         if self.cell:
-            least = min(least, spec.max_frame_tokens, spec.video_tokens)
+            least = (
+                cheapest(aspect, spec.min_frame_tokens) if aspect and not spec.legacy_inputs else spec.min_frame_tokens
+            )
+            least = min(least, self.most_tokens(spec, 1), spec.video_tokens) or 1
         if spec.video_tokens < least:
             raise UserError(f"A frame costs this model {least} tokens. Raise --video-tokens to at least that.")
         groups = min(spec.video_tokens // least, self.room(spec) // (least + self.marker_tokens))
@@ -40,15 +44,21 @@ class Geometry:
     def plan(self, spec: InputSpec, duration: float, size: tuple[int, int]) -> Plan:
         """Frames at the spec's rate. If those are too many or too few, frames spread from start to end."""
         wanted = frame_count(duration, spec.fps)
-        count = min(max(wanted, MIN_FRAMES), self.most_frames(spec))
+        count = min(max(wanted, MIN_FRAMES), self.most_frames(spec, max(size) / min(size)))
         if count == wanted:
             times = np.arange(count) / spec.fps
         else:
             times = np.linspace(0, duration, count) if count > 1 else np.array([duration / 2])
-        groups = math.ceil(count / self.group)
-        share = min(spec.video_tokens // groups, self.room(spec) // groups - self.marker_tokens)
-        size = self._fit(size, min(share, spec.max_frame_tokens))
+        size = self._fit(spec, size, self.most_tokens(spec, math.ceil(count / self.group)))
         return Plan(tuple(times.tolist()), size, even=not self.reads_times)
+
+    def most_tokens(self, spec: InputSpec, groups: int) -> int:
+        """For each of so many."""
+        share = min(spec.video_tokens // groups, self.room(spec) // groups - self.marker_tokens)
+        return max(0, min(share, spec.max_frame_tokens))
+
+    def frame_tokens(self, plan: Plan) -> int:
+        return plan.size[0] * plan.size[1] // self.cell**2 if self.cell else self.fixed_tokens
 
     @property
     def pixels_a_token(self) -> int:
@@ -58,8 +68,7 @@ class Geometry:
 
     def tokens(self, plan: Plan) -> int:
         """Of the frames and their markers."""
-        each = plan.size[0] * plan.size[1] // self.cell**2 if self.cell else self.fixed_tokens
-        return math.ceil(len(plan.times) / self.group) * (each + self.marker_tokens)
+        return math.ceil(len(plan.times) / self.group) * (self.frame_tokens(plan) + self.marker_tokens)
 
     def longest(self, spec: InputSpec) -> int:
         """The most tokens of any video. Markers come on top of the budget, so more and smaller frames can cost more."""
@@ -72,15 +81,19 @@ class Geometry:
     def room(self, spec: InputSpec) -> int:
         return self.context - spec.max_new_tokens - min(_TEXT_ROOM, self.context // 4)
 
-    def _fit(self, size: tuple[int, int], tokens: int) -> tuple[int, int]:
+    def _fit(self, spec: InputSpec, size: tuple[int, int], tokens: int) -> tuple[int, int]:
         """The size in whole cells that is closest to the video's own and costs at most `tokens`."""
         width, height = size
         if self.cell is None:  # unless we know the size, the processor resizes, from something modest
             scale = min(1.0, 1024 / max(size))
             return self.fixed_size or (max(1, round(width * scale)), max(1, round(height * scale)))
-        area = min(max(width * height / self.cell**2, MIN_FRAME_TOKENS), tokens)
         aspect = max(size) / min(size)
-        short = min(max(1, round(math.sqrt(area / aspect))), math.isqrt(tokens))
-        long = min(round(short * aspect), tokens // short)
+        if spec.legacy_inputs:
+            long, short = rounded_shape(
+                aspect, min(max(width * height / self.cell**2, MIN_FRAME_TOKENS), tokens), tokens
+            )
+        else:
+            own = max(round(width / self.cell) * round(height / self.cell), cheapest(aspect, spec.min_frame_tokens))
+            long, short = best_shape(aspect, spec.min_frame_tokens, min(own, tokens))
         columns, rows = (long, short) if width >= height else (short, long)
         return columns * self.cell, rows * self.cell

@@ -5,6 +5,7 @@ is short, and there is one for each query.
 """
 
 import json
+import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 from transformers.video_utils import VideoMetadata
 
-from video_opd.config.model import InputSpec
+from video_opd.config.model import MIN_FRAME_TOKENS, InputSpec
 from video_opd.data.samples import Sample
 from video_opd.data.video import Plan, Video, open_footage
 from video_opd.errors import UserError, VideoError
@@ -25,6 +26,8 @@ from video_opd.grounding.prompts import DESCRIBE, QUERY, THINKING
 from video_opd.grounding.spans import Span
 from video_opd.inputs.geometry import Geometry
 from video_opd.inputs.windows import around
+
+log = logging.getLogger(__name__)
 
 PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids")
 # A processor's settings that our plan stands in for. A saved model has the training's.
@@ -51,6 +54,7 @@ class Traits(NamedTuple):
     visual_tokens: set[int]
     frame_size: tuple[int, int] | None  # where the model takes only one
     repair_chat: Callable[[str], str]
+    frame_tokens: int = 0  # the fewest that it is known to have been trained on
 
 
 class Prompter:
@@ -65,6 +69,8 @@ class Prompter:
         self._head, self._tail = self._chat_around_prompt(model)
         asks_itself = "<think>" in self.spec.prompt
         self._prompt = self.spec.prompt + (THINKING if self.spec.thinking and not asks_itself else "")
+        # TimeLens was trained with no full stop inside its prompt's quotes.
+        self.strips_stops = f"'{QUERY}'" in self._prompt and not spec.legacy_inputs
         # Some templates open the reasoning for the model.
         self._opened = "<think>" if self._tail.rstrip().endswith("<think>") else ""
         if self._opened and not self.spec.thinking:
@@ -87,6 +93,7 @@ class Prompter:
         own = {n: v for n, v in video_processor.to_dict().items() if self.switches["do_resize"] or n not in _PLANNED}
         self.pixel_settings = json.dumps(own, sort_keys=True, default=str)
         self.geometry, self._joint = self._measure(model)
+        self._name, self._floor = model.name, max(model.frame_tokens, spec.min_frame_tokens)
         self.geometry.most_frames(self.spec)  # refuses a budget that no frame fits
         # Prompters with the same signature make the same prefix of the same frames.
         self.signature = (
@@ -98,7 +105,21 @@ class Prompter:
         )
 
     def plan(self, duration: float, size: tuple[int, int]) -> Plan:
-        return self.geometry.plan(self.spec, duration, size)
+        plan = self.geometry.plan(self.spec, duration, size)
+        if (
+            self._floor > MIN_FRAME_TOKENS
+            and self.geometry.cell
+            and (got := self.geometry.frame_tokens(plan)) < self._floor
+        ):
+            floor, self._floor = self._floor, 0  # it is said once
+            remedy = (
+                f"Give --min-frame-tokens {floor}"
+                if self.spec.min_frame_tokens < floor
+                else "Raise --video-tokens or --max-frame-tokens"
+            )
+            harm = "%s needs at least %d tokens a frame, and gets %d on a video of %.0f s. %s."
+            log.warning(harm, self._name, floor, got, duration, remedy)
+        return plan
 
     @cached_property
     def longest(self) -> int:
@@ -153,6 +174,7 @@ class Prompter:
 
     def question(self, query: str) -> list[int]:
         """The tokens from the end of the prefix to the start of the answer."""
+        query = self._worded(query)
         # Text that spells a control token is tokenized in two parts, so that it stays text.
         cuts = [0, *(match.start() + 1 for match in self._control.finditer(query)), len(query)]
         pieces = [self._joint]
@@ -169,7 +191,7 @@ class Prompter:
         """The prompt, for someone else's tokenizer. None if that would find a control token in the query."""
         if self._control.search(query):
             return None
-        return self.spec.describe_prompt if query == DESCRIBE else self._prompt.replace(QUERY, query)
+        return self.spec.describe_prompt if query == DESCRIBE else self._prompt.replace(QUERY, self._worded(query))
 
     def answer(self, text: str) -> list[int]:
         """The tokens in which the model would write `text`, without the end token."""
@@ -180,6 +202,9 @@ class Prompter:
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
         return [self._tokenizer.decode([token]) for token in tokens]
+
+    def _worded(self, query: str) -> str:
+        return (query.strip(". ") or query) if self.strips_stops else query
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)

@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig, GenerationConfig
 from transformers.utils import cached_file
 
-from video_opd.config.model import InputSpec, ModelOptions
+from video_opd.config.model import AS_FIRST_RELEASED, InputSpec, ModelOptions
 from video_opd.errors import UserError, first_line
 from video_opd.formats import INPUT_SPEC
 from video_opd.inputs.prompter import Prompter, Traits
@@ -28,6 +28,7 @@ from video_opd.models.stock import as_trained
 
 SPEC_FILE = "video_opd.json"
 _BLOCK = 1 << 16
+_TIMELENS, _TIMELENS_FLOOR = re.compile(r"timelens-\d+b", re.IGNORECASE), 64
 
 
 class ModelSource:
@@ -44,10 +45,11 @@ class ModelSource:
             stored, generation = self._read(SPEC_FILE), self._read("generation_config.json")
         stored = INPUT_SPEC.opened(stored, name)
         try:
-            own = InputSpec(**stored) if stored else fallback or InputSpec()
+            own = InputSpec(**AS_FIRST_RELEASED | stored) if stored else fallback or InputSpec()
         except UserError as error:
             raise UserError(f"In {SPEC_FILE} of {name}: {error}") from None
         self.spec, self.own_window = own.overridden_by(options.inputs), own.window
+        self._floor = max(own.min_frame_tokens if stored else 0, _TIMELENS_FLOOR * bool(_TIMELENS.search(name)))
         self.longest_video = 0.0  # the seconds of those that it has been trained on since
         if getattr(self.processor, "video_processor", None) is None:
             raise UserError(f"{name} takes no video. Give a video language model, such as Qwen3-VL.")
@@ -77,6 +79,7 @@ class ModelSource:
             visual_tokens=self.token_ids("video", "image"),
             frame_size=family.frame_size(self.processor.video_processor) if family else None,
             repair_chat=partial(repair_chat, self.processor),
+            frame_tokens=self._floor,
         )
         return Prompter(self.processor, self.spec, traits)
 
@@ -94,7 +97,7 @@ class ModelSource:
 
     @property
     def idle_settings(self) -> list[str]:
-        return [] if self.prompter.geometry.cell else self._given.changed("max_frame_tokens")
+        return [] if self.prompter.geometry.cell else self._given.changed("max_frame_tokens min_frame_tokens")
 
     def token_ids(self, *kinds: str) -> set[int]:
         """The ids that the configuration gives to special tokens of these kinds, such as "video"."""

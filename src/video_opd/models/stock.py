@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any
 
 from video_opd.config.model import InputSpec
-from video_opd.inputs.geometry import MIN_FRAME_TOKENS, MIN_FRAMES, Geometry
+from video_opd.inputs.geometry import MIN_FRAMES, Geometry
 from video_opd.models.repairs import normalises_images_otherwise
 
 
@@ -36,7 +36,7 @@ def _set_sizes(videos: Any, spec: InputSpec, pixels: int, group: int) -> None:
         longest, videos.max_video_tokens = spec.max_frame_tokens * pixels, math.ceil(spec.video_tokens / 0.9)
     else:
         longest, videos.max_video_tokens = spec.video_tokens * pixels * group, spec.max_frame_tokens
-    videos.size = {"shortest_edge": min(MIN_FRAME_TOKENS, spec.max_frame_tokens) * pixels, "longest_edge": longest}
+    videos.size = {"shortest_edge": min(spec.min_frame_tokens, spec.max_frame_tokens) * pixels, "longest_edge": longest}
     videos.cap_pixels_per_frame = True
     for older_name in ("min_pixels", "max_pixels"):  # they would override the size
         vars(videos).pop(older_name, None)
