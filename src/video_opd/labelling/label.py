@@ -8,7 +8,7 @@ from typing import Any
 
 from video_opd.config.model import FindOptions, InputSpec
 from video_opd.config.settings import warn_of_idle
-from video_opd.data.annotations import Files, annotation_files, load_queries
+from video_opd.data.annotations import Data, Names, Reading, annotation_files, load_queries
 from video_opd.data.labels import tiles, without_faulty
 from video_opd.data.loading import BadVideos, durations
 from video_opd.data.samples import BY_MODEL, Sample, by_video
@@ -19,7 +19,7 @@ from video_opd.formats import LABELS
 from video_opd.grounding.prompts import DESCRIBE
 from video_opd.grounding.spans import iou
 from video_opd.inference.finding import SURE_ENOUGH, Found, window_for
-from video_opd.labelling import writing
+from video_opd.labelling import exports, writing
 from video_opd.labelling.given import asked_of, each_video
 from video_opd.labelling.journal import Journal
 from video_opd.labelling.run import Finding, find_all
@@ -33,20 +33,30 @@ _COLUMNS = ("video", "query", "start", "end", "spans", "confidence", "labelled_b
 
 
 def label(
-    model: str, videos: Path | None, data: Files | None, queries: Sequence[str], out: Path, options: FindOptions
+    model: str,
+    videos: Path | None,
+    data: Data | None,
+    queries: Sequence[str],
+    out: Path,
+    options: FindOptions,
+    columns: Names = None,
 ) -> dict[str, Any]:
     """Writes the rows to `out`, least sure first, and returns what became of them."""
-    kind, describes = writing.kind_of(out, (".jsonl", ".csv")), not (data or queries)
+    kind, describes = writing.kind_of(out, (".jsonl", ".csv", ".eaf", ".json")), not (data or queries)
     warn_of_idle(options.idle_settings(describes), "in this labelling")
+    if columns and not data:
+        raise UserError("--columns names the headers of --data. Give that, or leave it out.")
     if (looks := options.sureness.confidence) == "none":
         raise UserError("A model's label needs its confidence. Leave --confidence none out.")
     # A wrong label costs more than the second look that finds it.
     options = options.model_copy(update={"confidence": "both" if looks == "auto" else looks})
     source, journal = open_source(model, options.model, options.served), Journal(out)
     with world.joined(pick_device(options.model.runtime.device)):
-        samples = _asked(videos, data, queries, source.spec)
+        samples = _asked(videos, data, queries, source.spec, columns)
         bad = BadVideos(by_video(samples))
-        with world.held_once(journal.held([out], annotation_files(data) if data else [])):
+        eafs = _elan_files(out, samples) if kind == ".eaf" else {}
+        outputs = [*eafs.values()] or [out, *[out.with_suffix(".xml")] * (kind == ".json")]
+        with world.held_once(journal.held(outputs, annotation_files(data) if data else [])):
             findings = find_all(source, options, samples, bad, journal)
             if not (findings := [each for each in findings if each.sample.query]):
                 remedy = "Give --queries or --data, or a --describe-prompt that it follows."
@@ -54,17 +64,28 @@ def label(
             if describes:
                 findings = list(map(_held_to_its_word, findings))
             by, sets = BY_MODEL + source.short_name, source.spec.sets
-            rows = sorted((_row(finding, by, sets) for finding in findings), key=_doubt)
-            text = writing.table(rows, _COLUMNS) if kind == ".csv" else writing.json_lines(map(LABELS.stamped, rows))
-            world.write(journal.write, {out: text})
+            pairs = sorted(
+                ((s := _labelled(f, by), s.row() | _objection(f, sets)) for f in findings), key=lambda p: _doubt(p[1])
+            )
+            labelled, rows = [sample for sample, _ in pairs], [row for _, row in pairs]
+            if kind in (".eaf", ".json"):
+                files = exports.elan(labelled, eafs) if kind == ".eaf" else exports.label_studio(labelled, out)
+            else:
+                files = {
+                    out: writing.table(rows, _COLUMNS)
+                    if kind == ".csv"
+                    else writing.json_lines(map(LABELS.stamped, rows))
+                }
+            world.write(journal.write, files)
     new = [found for sample, found in findings if not sample.labelled and isinstance(found, Found)]
     return {
-        "out": str(out),
+        "out": str(out.with_stem(f"{out.stem}-*") if len(eafs) > 1 else out),
+        **({"setup": str(outputs[1])} if kind == ".json" else {}),
         "videos": len({sample.video_name for sample, _ in findings}),
         "samples": len(rows),
         "labelled": sum(found.status in ("ok", "absent") for found in new),
         "absent": sum(found.status == "absent" for found in new),
-        "unsure": sum(row.get("confidence", 1) < SURE_ENOUGH for row in rows),
+        "unsure": sum(s.by_model and (s.confidence or 0) < SURE_ENOUGH for s in labelled),
         "contradicted": [_contradiction(each) for each in findings if _contradicts(each, sets)],
         "bad_videos": bad.reasons,
     }
@@ -86,11 +107,13 @@ def _folder(videos: Path) -> Path:
     return folder
 
 
-def _asked(videos: Path | None, data: Files | None, queries: Sequence[str], spec: InputSpec) -> list[Sample]:
+def _asked(
+    videos: Path | None, data: Data | None, queries: Sequence[str], spec: InputSpec, columns: Names
+) -> list[Sample]:
     if data and queries:
         raise UserError("--data has its own queries. Give that or --queries.")
     if data:
-        if not (samples := without_faulty(load_queries(data, videos, "source"), data)):
+        if not (samples := without_faulty(load_queries(data, videos, Reading(columns, others=True)), data)):
             raise UserError("--data has no sample that can be labelled.")
         return samples
     if not videos:
@@ -106,17 +129,26 @@ def _held_to_its_word(finding: Finding) -> Finding:
     return Finding(sample, found._replace(confidence=0.0)) if isinstance(found, Found) and not found.spans else finding
 
 
-def _row(finding: Finding, by: str, sets: bool) -> dict[str, Any]:
+def _elan_files(out: Path, samples: Sequence[Sample]) -> dict[Path, Path]:
+    names = writing.short_names(list({str(sample.path.absolute()): None for sample in samples if sample.path}))
+    return {
+        Path(video): out.with_stem(f"{out.stem}-{name}") if len(names) > 1 else out for video, name in names.items()
+    }
+
+
+def _labelled(finding: Finding, by: str) -> Sample:
     """A label that is there stays."""
     sample, found = finding
-    if isinstance(found, VideoError):
-        return sample.row()
-    if sample.labelled:
-        doubt = {"model_spans": found.spans, "model_confidence": found.confidence}
-        return sample.row() | (doubt if _contradicts(finding, sets) else {})
+    if isinstance(found, VideoError) or sample.labelled:
+        return sample
     absent, spans = found.status == "absent", tuple(found.spans)
-    labelled = replace(sample, spans=spans, absent=absent, labelled_by=by, confidence=found.confidence or 0.0)
-    return labelled.row()
+    return replace(sample, spans=spans, absent=absent, labelled_by=by, confidence=found.confidence or 0.0)
+
+
+def _objection(finding: Finding, sets: bool) -> dict[str, Any]:
+    if isinstance(found := finding.found, VideoError) or not _contradicts(finding, sets):
+        return {}
+    return {"model_spans": found.spans, "model_confidence": found.confidence}
 
 
 def _doubt(row: dict[str, Any]) -> float:

@@ -1,0 +1,89 @@
+"""`split`: data to train, validate and test on, with no video in two of them."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from video_opd.data.annotations import Data, Names, Reading, annotation_files, load_queries, named
+from video_opd.data.finder import folders_of, video_id
+from video_opd.data.labels import without_faulty
+from video_opd.data.samples import Sample
+from video_opd.errors import UserError
+from video_opd.formats import LABELS
+from video_opd.labelling.journal import Journal
+from video_opd.labelling.writing import json_lines
+from video_opd.outputs import PathLike
+
+log = logging.getLogger(__name__)
+
+
+def split(
+    data: Data,
+    out: PathLike,
+    val: float = 0.1,
+    test: float = 0.1,
+    by: str | None = None,
+    seed: int = 0,
+    videos: PathLike | None = None,
+    columns: Names = None,
+) -> dict[str, Any]:
+    """Writes train.jsonl, val.jsonl and test.jsonl. Rows of one video, or of one value of `by`, stay together."""
+    if not (val >= 0 and test >= 0 and 0 < val + test < 1):
+        raise UserError("--val and --test are shares such as 0.1, which together lie between 0 and 1.")
+    samples = without_faulty(load_queries(data, videos, Reading(columns, by or "source", others=True)), data)
+    if by and (lacking := [sample for sample in samples if not sample.route]):
+        raise UserError(
+            f"{len(lacking)} of {len(samples)} samples of {named(data)} have no {by!r}, such as {lacking[0].where}."
+        )
+    names = video_names(samples)
+    groups = [" ".join(sample.route.casefold().split()) for sample in samples] if by else names
+    part_of = parts_of(groups, {"val": val, "test": test}, seed, f"values of {by!r}" if by else "videos")
+    parts: dict[str, list[Sample]] = {"train": [], "val": [], "test": []}
+    seen: dict[str, set[str]] = {}
+    for sample, group, name in zip(samples, groups, names, strict=True):
+        parts[part_of[group]].append(sample)
+        seen.setdefault(name, set()).add(part_of[group])
+    if shared := sum(len(its) > 1 for its in seen.values()):
+        log.warning("%d videos have rows with several values of %r, and so are in several parts.", shared, by)
+    folder = Path(out).expanduser()
+    files = {
+        folder / f"{part}.jsonl": json_lines(LABELS.stamped(s.row(by or "source")) for s in its)
+        for part, its in parts.items()
+    }
+    with (journal := Journal(folder / "split")).held(files, annotation_files(data)):
+        journal.write(files)
+    counts = {
+        part: {"videos": sum(part in its for its in seen.values()), "samples": len(parts[part])} for part in parts
+    }
+    return {part: {"out": str(folder / f"{part}.jsonl"), **its} for part, its in counts.items()}
+
+
+def video_names(samples: Sequence[Sample]) -> list[str]:
+    """For each sample. A file that rows call by several names has the first, and no name has an extension."""
+    files, first = {s.path: os.path.realpath(s.path) for s in samples if s.path}, dict[str, str]()
+    names = {sample.video: "/".join([video_id(sample.video), *folders_of(sample.video)]) for sample in samples}
+    return [first.setdefault(files[s.path], names[s.video]) if s.path else names[s.video] for s in samples]
+
+
+def parts_of(groups: Sequence[str], shares: Mapping[str, float], seed: int, what: str = "videos") -> dict[str, str]:
+    """Each group draws its own lot, so no other row can move it. The shares are therefore met only about."""
+    lots = {group: int.from_bytes(sha256(ascii((seed, group)).encode()).digest()[:6]) / 2**48 for group in {*groups}}
+    val, test = shares.get("val", 0), shares.get("test", 0)
+    if len(lots) < (needed := 1 + bool(val) + bool(test)):
+        raise UserError(f"{needed} parts need as many {what}, and there are {len(lots)}.")
+    parts = {group: "val" if lot < val else "test" if lot >= 1 - test else "train" for group, lot in lots.items()}
+    for part, middle in {"train": (1 + val - test) / 2, "val": 0, "test": 1}.items():
+        if shares.get(part, part == "train") and part not in (drawn := Counter(parts.values())):
+            spare = (group for group, its in parts.items() if drawn[its] > 1)
+            parts[nearest := min(spare, key=lambda group: abs(lots[group] - middle))] = part
+            log.warning(
+                "Of so few %s, none fell to %s, so it gets %r. More rows may move that.",
+                what,
+                part,
+                nearest.partition("/")[0],
+            )
+    return parts
