@@ -9,7 +9,7 @@ from typing import Any
 from video_opd.comparison import plot
 from video_opd.comparison.summary import markdown, summarize
 from video_opd.config.settings import IdleSetting, warn_of_idle
-from video_opd.data.annotations import annotation_files, load_samples
+from video_opd.data.annotations import Data, annotation_files, load_samples
 from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
 from video_opd.evaluation.score import scorable
@@ -18,6 +18,7 @@ from video_opd.files import claimed, read_log, write_json, write_text
 from video_opd.formats import COMPARED_RUNS, COMPARISON, RUN_SUMMARY
 from video_opd.outputs import guard, is_stamped
 from video_opd.training.config import TrainConfig
+from video_opd.training.output.continuing import is_longer
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.run import train, vet
 
@@ -29,19 +30,21 @@ _FILES = ("runs.json", "compare.json", "compare.md", "compare.png")
 
 
 def compare(
-    shared: Settings, variants: Mapping[str, Settings], seeds: int, test_data: Path | None = None
+    shared: Settings, variants: Mapping[str, Settings], seeds: int, test_data: Data | None = None
 ) -> dict[str, Any]:
     """Each variant is `shared` with its changes. Runs in the folder go on, or if finished are kept."""
-    if not shared.get("val_data"):
-        raise UserError("compare follows quality through each run, so it needs labelled --val-data.")
-    if not all(shared.get("data") or changes.get("data") for changes in variants.values()):
+    if shared.get("val_data") is None and not shared.get("val_share"):
+        raise UserError("compare follows quality through each run, so it needs labelled --val-data, or --val-share.")
+    if any((shared | changes).get("data") is None for changes in variants.values()):
         raise UserError("compare needs --data. For bare videos, `video-opd label` writes that.")
     plans = _plans(shared, variants, seeds)
     configs = [config for its in plans.values() for config in its]
     out = configs[0].out.parents[1]
     if any(config.feature_cache or (shared.get("score_cache") and config.score_cache) for config in configs):
         log.warning("The runs share a cache that the first of them pays for, so their costs do not compare.")
-    if test_data and asks_questions(scorable(load_samples(test_data, configs[0].videos), test_data)):
+    if test_data and asks_questions(
+        scorable(load_samples(test_data, configs[0].videos, configs[0].columns), test_data)
+    ):
         raise UserError(f"{test_data} holds multiple-choice questions, which only eval takes. Give queries to ground.")
     given = [test_data, *(files for first, *_ in plans.values() for files in (first.data, first.val_data))]
     data = {file for files in given if files for file in annotation_files(files)}
@@ -66,11 +69,11 @@ def _record(out: Path, configs: list[TrainConfig]) -> None:
     COMPARED_RUNS.write(path, {"runs": earlier | runs})
 
 
-def _run_all(plans: dict[str, list[TrainConfig]], test_data: Path | None) -> dict[str, list[Settings]]:
+def _run_all(plans: dict[str, list[TrainConfig]], test_data: Data | None) -> dict[str, list[Settings]]:
     runs: dict[str, list[Settings]] = {name: [] for name in plans}
     for turn in zip(*plans.values(), strict=True):  # seed by seed, so that a machine's drift falls on all alike
         for name, config in zip(plans, turn, strict=True):
-            if not RunFolder(config.out).summary.exists():
+            if not (folder := RunFolder(config.out)).summary.exists() or is_longer(folder, config):
                 log.info("%s, seed %d:", name, config.sampling.seed)
                 train(config)
             runs[name].append(_outcome(config, test_data))
@@ -84,7 +87,7 @@ def _plans(shared: Settings, variants: Mapping[str, Settings], seeds: int) -> di
         if not re.fullmatch(r"\w[\w ,=+-]*", name):
             raise UserError(f"The variant {name!r} names a folder, so use letters, digits, spaces and dashes.")
         changes = {str(setting).replace("-", "_"): value for setting, value in changes.items()}
-        if fixed := {"out", "seed", "val_data"} & changes.keys():
+        if fixed := {"out", "seed", "val_data", "val_share"} & changes.keys():
             raise UserError(
                 f"The variant {name!r} cannot change {', '.join(sorted(fixed))}: compare sets that for all."
             )
@@ -116,7 +119,7 @@ def _for_seed(config: TrainConfig, name: str, seed: int) -> TrainConfig:
     return config.model_copy(update={"seed": seed, "out": out, "score_cache": config.score_cache or own})
 
 
-def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
+def _outcome(config: TrainConfig, test_data: Data | None) -> Settings:
     """The run's curve of quality against cost. Selection and the check count as cost; validation does not."""
     folder = RunFolder(config.out)
     summary = RUN_SUMMARY.read(folder.summary)
@@ -131,7 +134,7 @@ def _outcome(config: TrainConfig, test_data: Path | None) -> Settings:
             curve.append(cost | {"miou": row["val_miou"]})
     outcome: Settings = {"curve": curve}
     if test_data:
-        options = dict(config.model)
+        options = dict(config.model) | {"columns": config.columns}
         # The last step's model, since that is the one that the cost has bought.
         last = folder.checkpoint(summary["steps"])
         outcome["test"] = evaluate(

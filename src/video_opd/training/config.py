@@ -9,6 +9,7 @@ from video_opd.config import groups
 from video_opd.config.model import InputOptions, ModelOptions, RuntimeOptions
 from video_opd.config.settings import Part, Settings, UserPath, composed
 from video_opd.curriculum.verdicts import Rule
+from video_opd.data.annotations import Reading
 from video_opd.objectives.method import Method
 from video_opd.objectives.presets import PRESETS, preset, settings_of
 
@@ -16,7 +17,7 @@ _METHODS = "mixed learns from labels where there are any, and from a checked tea
 _OWN_LABELS = "labels.jsonl"
 _SELECTION = "trpv teacher_predictions dbtp disagreement sampler rounds other_queries"
 # How a run is carried out, which may change when it goes on.
-_CIRCUMSTANCES = """out videos device engine compile workers feature_cache feature_cache_gb score_cache
+_CIRCUMSTANCES = """out videos columns device engine compile workers feature_cache feature_cache_gb score_cache
 trust_remote_code videos_at_once shard_student shard_teacher teacher_timeout teacher_retries
 activation_checkpointing save_every keep_checkpoints tensorboard wandb"""
 
@@ -110,7 +111,11 @@ class TrainConfig(_Flat):
         settings = self.model_dump(mode="json", exclude={*_CIRCUMSTANCES.split(), "student", "data", "experts"})
         teachers = {"": self.teacher, **self.experts}
         served = {route: groups.is_url(name) for route, name in teachers.items() if name}
-        return settings | {"val_data": bool(self.val_data) or None, "teacher": served}
+        files = {name: bool(getattr(self, name)) or None for name in ("val_data", "continue_from")}
+        return settings | files | {"teacher": served}
+
+    def reading(self) -> Reading:
+        return Reading(self.columns, self.route_by)
 
     def idle_settings(self) -> list[str]:
         """Those that were given and that this run has no use for, as when only --method was changed."""
@@ -171,7 +176,7 @@ class TrainConfig(_Flat):
             raise ValueError("--teacher-average needs the --student as --teacher, one round, and no --shard-student")
         if not self.memory.lora_rank:
             self.refuse_changes("lora_alpha", "without --lora-rank")
-        if not self.validation.val_data:
-            self.refuse_changes("val_every val_metric", "without --val-data")
+        if self.continue_from and self.continue_from.resolve() == self.out.resolve():
+            raise ValueError("--continue-from is for a new --out. In its own folder, a run goes on with more --steps")
         if self.validation.val_metric == "kl" and not method.needs("teacher's scores"):
             raise ValueError(f"{self.method} cannot validate by kl. Use --val-metric miou")

@@ -103,6 +103,8 @@ class Loop:
                     self._begin_validating(self.validation)
                 for round_ in rounds:
                     self._train(round_)
+                    if self._has_waited:
+                        break
         except Stopped:  # it comes between videos, so the weights are those of the last whole step
             self._save()
             raise
@@ -130,7 +132,9 @@ class Loop:
             save_state(self.folder.checkpoint(at.step), at)
         cost = costs(round_.groups, self.models.learner.prompter.video_tokens)
         load = partial(load_for_step, self.models, config.learning, config.random_windows)
-        while at.done < round_.steps:  # a part at a time, so that no video loads ahead with a stale answer
+        while (
+            at.done < round_.steps and not self._has_waited
+        ):  # a part at a time, so that no video loads ahead with a stale answer
             if at.done in round_.student_checks:
                 self._check_student(round_)
             end = next((done for done in round_.student_checks if done > at.done), round_.steps)
@@ -152,6 +156,12 @@ class Loop:
                 self._close_step(record, round_)
                 judge_together(self.bad)
                 advance(next((f"{name} {record[name]:.3f}" for name in ("reward", "loss") if record.get(name)), ""))
+                if self._has_waited:
+                    break
+
+    @property
+    def _has_waited(self) -> bool:
+        return self.state.waited >= (self.config.patience or math.inf)
 
     def _check_student(self, round_: Round) -> None:
         """Its answers before the first step are unchecked. They only keep it from drifting until the first check."""
@@ -194,8 +204,9 @@ class Loop:
         at = self.state
         self.optimizer.check_weights()
         at.latest, sums = self._measure(validation)
+        at.waited = 0 if at.step <= at.best["step"] else at.waited + 1  # the best may be from after the checkpoint
         if not at.best["step"] or validation.merit(at.latest) > validation.merit(at.best):
-            at.best, at.best_sums = dict(at.latest), sums
+            at.best, at.best_sums, at.waited = dict(at.latest), sums, 0
             save_model(self.models.learner, self.folder.model, self._card())
             validation.write(self.folder, "after")
             world.once(BEST_VALIDATION.write, self.folder.best, at.best | {"videos": sums})
@@ -244,12 +255,12 @@ class Loop:
             if not at.best["step"]:  # model/ was taken away after the last validation
                 self._validate(self.validation)
             scores |= {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
-            if at.step not in (at.best["step"], self._saved_step):
-                save_model(student, self.folder.checkpoint(at.step), self._card())
+            scores |= {"stopped_early": True} if self._has_waited else {}
             if self.validation.merit(at.best) <= self.validation.merit(at.start):
                 log.warning("No validation was better than the start's. Check the teacher, and the learning rate.")
         else:
             save_model(student, self.folder.model, self._card())
+        self._save()  # to go on from
         self._take_stock()
         peak = max(world.gather(peak_memory_gb(student.device)), key=lambda gb: gb or 0)
         return {"steps": at.step, "seconds": at.seconds, "peak_memory_gb": peak, **scores, "bad_videos": at.bad_videos}

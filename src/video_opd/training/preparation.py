@@ -1,9 +1,12 @@
 """All that can be settled or refused before any weights load, for `train` and for its dry run."""
 
 import logging
+import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from video_opd.config.files import settings_from
 from video_opd.config.groups import TeacherOptions
 from video_opd.config.settings import warn_of_idle
 from video_opd.curriculum.choice import eligible
@@ -18,7 +21,9 @@ from video_opd.grounding.spans import Span
 from video_opd.models.source import ModelSource
 from video_opd.objectives.own_reward import asked_for
 from video_opd.training.config import TrainConfig
+from video_opd.training.output.continuing import inherited
 from video_opd.training.rounds import split_pool
+from video_opd.training.rows.held_out import hold_out
 from video_opd.training.rows.usable import usable
 from video_opd.training.validation import Validation
 
@@ -49,6 +54,14 @@ class Prepared(NamedTuple):
         return self._replace(samples=samples, validation=validation)
 
 
+def configured(config: Any, settings: dict[str, Any]) -> TrainConfig:
+    given = settings_from(config) | settings
+    if isinstance(earlier := given.get("continue_from"), str | os.PathLike) and not isinstance(config, TrainConfig):
+        folder = Path(earlier).expanduser()
+        given = (inherited(folder, given) if folder.exists() or "student" not in given else {}) | given
+    return TrainConfig(**given)
+
+
 def in_use(config: TrainConfig) -> TrainConfig:
     idle, labelling = config.idle_settings(), _FOR_LABELLING.split() * config.labels_itself
     warn_of_idle([name for name in idle if name not in labelling], f"in this {config.method} run")
@@ -62,13 +75,14 @@ def is_paired(config: TrainConfig) -> bool:
 
 def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
     """`rows` stand in for the data."""
-    rows = rows or load_queries(config.data, config.videos, config.route_by)
+    rows = rows or load_queries(config.data, config.videos, config.reading())
     spec = (student := ModelSource(config.student, config.model)).spec
     if (config.answer_format or config.sets) and not is_readable(spec.answer_format, spec.sets):
         spans = [Span(12, 34), Span(56, 78)][: 1 + spec.sets]
         meant = " and ".join(f"{start} to {end} s" for start, end in spans)
         text = write_answer(spec.answer_format, spans)
         raise UserError(f"--answer-format writes {meant} as {text!r}, which is not read back as that. Try {_PLAIN}.")
+    rows, held_out = hold_out(rows, config)
     samples = usable(rows, config, spec)
     if config.learning.mixes and len({sample.labelled for sample in samples}) == 1:
         warn_of_idle(config.changed("label_share"), "unless only some samples have labels")
@@ -84,9 +98,8 @@ def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
         if learns_spans:
             raise UserError(f"{config.method} learns spans, which hold no reasoning. Give --no-thinking, or use opd.")
         config = config.model_copy(update={"self_teaching": False})
-    if not config.val_data:
+    if not held_out:
         return Prepared(config, student, samples, None)
-    held_out = load_queries(config.val_data, config.videos, config.route_by)
     return Prepared(
         config, student, samples, Validation(joined(held_out) if config.join_rows else held_out, config, spec.sets)
     )

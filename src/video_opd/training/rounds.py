@@ -34,13 +34,16 @@ class Round(NamedTuple):
     student_checks: range = range(0)  # the steps after which the student answers the queries that the teacher failed
 
     @classmethod
-    def over(cls, samples: Sequence[Sample], number: int, config: TrainConfig) -> "Round":
+    def over(cls, samples: Sequence[Sample], number: int, config: TrainConfig, before: int | None = None) -> "Round":
+        """The last round takes the steps that those `before` it left, which is more if a run was made longer."""
         size = config.queries_per_video or len(samples)
         groups = [group[at : at + size] for group in by_video(samples) for at in range(0, len(group), size)]
         labelled = sum(map(_has_label, groups)) if config.learning.mixes else 0
         share = config.label_share if 0 < labelled < config.label_share * len(groups) else 0.0
         epoch = math.ceil(((len(groups) - labelled) / (1 - share) if share else len(groups)) / config.batch_size)
         steps = (config.steps + config.rounds - number) // config.rounds if config.steps else config.epochs * epoch
+        if config.steps and number == config.rounds and before is not None:
+            steps = config.steps - before
         if not (config.learning.needs("own answers") and any(sample.rejected for sample in samples)):
             return cls(groups, steps, share)
         # With labels, a query is not held to an unchecked first answer, since they teach it better.
@@ -108,9 +111,9 @@ def rounds(
         if state.taken:
             by_key = {sample.key: sample for sample in taken}
             taken = [by_key[key] for key in state.taken]
-        if not (round_ := Round.over(taken, number, config)).student_checks:
+        if not (round_ := Round.over(taken, number, config, before := state.step - state.done)).student_checks:
             taken = list(filter(method.teaches, taken))
-            round_ = Round.over(taken, number, config)
+            round_ = Round.over(taken, number, config, before)
         title = f"Round {number} of {plan.rounds}: " if plan.rounds > 1 else ""
         log.info(
             "%s%d steps on %d queries of %d videos.", title, round_.steps, len(taken), len({s.path for s in taken})

@@ -1,6 +1,8 @@
 """`train`: the quick checks first, then the slow loading, then the loop."""
 
 import logging
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,44 +31,50 @@ from video_opd.training.config import TrainConfig
 from video_opd.training.loop import Loop
 from video_opd.training.optimizer import Optimizer, default_learning_rate
 from video_opd.training.output.admission import Inputs, admit, admit_servers
-from video_opd.training.output.checkpoints import load_latest
+from video_opd.training.output.checkpoints import load_latest, load_start
+from video_opd.training.output.continuing import as_begun, check_start, is_longer
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.output.trackers import check_trackers, trackers
-from video_opd.training.preparation import Prepared, in_use, is_paired, prepare
+from video_opd.training.preparation import Prepared, configured, in_use, is_paired, prepare
 from video_opd.training.rounds import rounds
 from video_opd.training.rows.bare import label_videos
+from video_opd.training.rows.held_out import warn_of_leaks
 
 log = logging.getLogger(__name__)
 
 
-def train(config: TrainConfig | None = None, /, **settings: Any) -> dict[str, Any]:
+OnStep = Callable[[dict[str, Any]], object]
+
+
+def train(config: Any = None, on_step: OnStep | None = None, **settings: Any) -> dict[str, Any]:
     """Trains a student, and returns what it writes to summary.json: `model` is the folder to load.
 
-    Takes a configuration, its settings as keywords, or a configuration and changes to it. After a stop, the
-    same call goes on. Under torchrun, every process makes it.
+    `config` is a `TrainConfig`, a mapping, a YAML file or a recipe's name, and keywords change it. `on_step` gets
+    each step's metrics. After a stop, the same call goes on. Under torchrun, every process makes it.
     """
-    config = TrainConfig(**(config.model_dump() if config else {}) | settings)
+    config = configured(config, settings)
     given, config = config, in_use(config)
     check_trackers(config)
     with world.joined(pick_device(config.model.runtime.device)):
         world.warn_of_waste(config.batches.batch_size, config.memory.shard_student or config.teachers.shard_teacher)
         if config.labels_itself:
             label_videos(given, prepare)
-        job = prepare(config)
+        job = prepare(as_begun(config))
         config, bad, folder = job.config, BadVideos(by_video(job.samples)), RunFolder(config.out)
         with world.held_once(claimed(config.out)):
             inputs = _admit(job)
-            if world.once(folder.summary.exists):
-                log.info("The run in %s has already finished.", config.out)
+            longer = world.once(lambda: folder.has_steps() and is_longer(folder, config))
+            if world.once(folder.summary.exists) and not longer:
+                log.info("The run in %s has already finished. With more --steps, it goes on.", config.out)
             else:
                 with memory_advice("the weights and their optimizer", "Train a LoRA with --lora-rank, or shard"):
-                    _run(job, inputs, bad)
+                    _run(job, inputs, bad, longer, on_step)
             return RUN_SUMMARY.stamped(world.once(RUN_SUMMARY.read, folder.summary) | {"model": str(folder.model)})
 
 
 def vet(config: TrainConfig) -> None:
     """Raises what `train` would before it loads any weights, and writes nothing."""
-    job = prepare(config)
+    job = prepare(as_begun(config))
     for name in (name for name in (config.student, *config.teachers.names) if not is_url(name)):
         weights_hash(name)
     if config.out.exists():
@@ -76,12 +84,16 @@ def vet(config: TrainConfig) -> None:
 def _admit(job: Prepared) -> Inputs:
     identify(job.samples)
     identify(job.held_out)
+    warn_of_leaks(job.samples, job.held_out)
     return world.once(admit, RunFolder(job.config.out), job.config, job.samples, job.held_out)
 
 
-def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
+def _run(job: Prepared, inputs: Inputs, bad: BadVideos, longer: bool, on_step: OnStep | None) -> None:
     config, folder = job.config, RunFolder(job.config.out)
-    data_hash = inputs.restore(job.samples, job.held_out, config.videos or each_file(config.data)[0].parent)
+    beside = next((file.parent for file in each_file(config.data)), Path())
+    data_hash = inputs.restore(job.samples, job.held_out, config.videos or beside)
+    if config.continue_from and not world.once(folder.checkpoints):
+        world.once(check_start, config)
     if job.student.training_window:
         known = inputs.durations or (world.once(durations, job.samples), world.once(durations, job.held_out))
         job, inputs = job.in_windows(*known), inputs._replace(durations=known)
@@ -117,9 +129,13 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos) -> None:
     state = load_latest(folder, optimizer)
     if state.step:
         log.info("Going on after step %d.", state.step)
+    elif config.continue_from:
+        state = load_start(RunFolder(config.continue_from), optimizer)
+    if longer:
+        state.waited = 0
     logged = state.step - bool(state.unlogged)
     world.once(folder.rewind, state.step, logged)
-    with world.held_once(trackers(config, logged + 1)) as track, stopping.on_signals():
+    with world.held_once(trackers(config, logged + 1, on_step)) as track, stopping.on_signals():
         loop = Loop(models, optimizer, bad, validation, folder, state, track, config, check)
         outcome = loop.run(rounds(models, samples, config, bad, folder, state))
         saved = world.once(folder.model_hash)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from video_opd.data.annotations import named
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video
 from video_opd.distributed import world
@@ -44,7 +45,9 @@ class Validation:
         self._scorable = [s for s in samples if self._counts(s) or s.problem] if any(map(self._counts, samples)) else []
         self._answers: Answers = {}
         if not self._scorable and not self.measures_kl:
-            raise UserError(f"{config.validation.val_data} has no labels, so it gives no mIoU. Add start and end.")
+            raise UserError(
+                f"{named(config.val_data or config.data)} has no labels, so it gives no mIoU. Add start and end."
+            )
 
     def merit(self, scores: dict[str, float]) -> tuple[float, ...]:
         """Higher is better. KL settles a tie in mIoU."""

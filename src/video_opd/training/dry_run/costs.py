@@ -37,8 +37,8 @@ def disk_gb(job: Job, steps: int) -> float:
     """The model, and the checkpoints that are kept with one more that is being written."""
     output, model = job.config.output, job.student.size.weights * job.bytes
     state = job.trained * (12 + 4 * bool(job.config.teachers.teacher_average))
-    checkpoints = min(output.keep_checkpoints + 1, steps // (output.save_every or 1))
-    return (model * (1 + bool(job.config.val_data)) + checkpoints * (model + state)) / 1e9
+    checkpoints = min((output.keep_checkpoints or steps) + 1, -(-steps // (output.save_every or 1)))
+    return (model * (1 + job.config.validation.validates) + checkpoints * (model + state)) / 1e9
 
 
 def hours(job: Job, gpu: Gpu, trained: int, scored: int, checked: int) -> float:

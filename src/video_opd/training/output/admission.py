@@ -6,7 +6,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from video_opd.config.files import read_settings
 from video_opd.config.groups import is_url
 from video_opd.data.annotations import annotation_files, each_file
 from video_opd.data.fingerprints import UNREADABLE
@@ -19,6 +18,7 @@ from video_opd.labelling.journal import Journal
 from video_opd.models.source import weights_hash
 from video_opd.outputs import guard
 from video_opd.training.config import TrainConfig
+from video_opd.training.output.continuing import LENGTH, begun_with, is_longer
 from video_opd.training.output.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -65,17 +65,19 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
     if not folder.has_steps():
         refuse_strangers(folder, config)
         return Inputs.of(samples, held_out)
-    record, was = folder.settings()["resolved"], TrainConfig(**read_settings(folder.config))
+    record, was = folder.settings()["resolved"], begun_with(folder)
     began = _began(folder, record["data_hash"], samples, held_out)
     stored = Identity(was.defining(), _recorded_weights(was, record), began.samples, began.videos)
     now = Inputs.of(samples, held_out, began.videos)
     weights = {whose: weights_hash(name) for whose, name in _local_models(config).items() if whose in stored.weights}
-    ours = Identity(config.defining(), weights, now.samples, now.videos)
+    longer = is_longer(folder, config)
+    settings = {name: value for name, value in config.defining().items() if not (longer and name in LENGTH)}
+    ours = Identity(settings, weights, now.samples, now.videos)
     differing, changed = ours.differences(stored), set(ours.changed_videos(stored))
     lost = {name for name in changed if name in began.videos and now.videos.get(name, UNREADABLE) == UNREADABLE}
     # A stopped run goes on without the lost.
     unlike = {name for name in changed - lost if began.videos.get(name) != _UNKNOWN}
-    if folder.summary.exists():  # a finished one must lack just those that it went without
+    if folder.summary.exists() and not longer:  # a finished one must lack just those that it went without
         unlike |= lost ^ set(began.lost)
     if "the samples" in differing:  # their videos come and go with them
         unlike &= now.videos.keys() & began.videos.keys()
@@ -88,8 +90,8 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
 
 
 def refuse_strangers(folder: RunFolder, config: TrainConfig) -> None:
-    labels = each_file(config.data)[0]
-    ours = {folder.path / LOCK, *([labels, Journal(labels).folder] if config.labels_itself else [])}
+    labels = each_file(config.data) * config.labels_itself
+    ours = {folder.path / LOCK, *labels, *(Journal(file).folder for file in labels)}
     if any(path not in ours and path.suffix != ".part" for path in folder.path.glob("*")) and not folder.is_ours():
         raise UserError(f"{folder.path} already holds files, and nothing is overwritten. Give another --out.")
 
@@ -106,7 +108,8 @@ def refuse(folder: RunFolder, differing: list[str]) -> None:
     if differing:
         raise UserError(
             f"{folder.path} already holds a run that differs in {', '.join(differing)}, and nothing is overwritten. "
-            "Give what it began with to go on, or another --out. To train its model further, give that as --student."
+            "To go on, give what it began with, or more --steps. For other data or settings, give another --out, "
+            "and this one as --continue-from."
         )
 
 

@@ -1,16 +1,20 @@
 """The model card that a saved model comes with."""
 
+import inspect
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import transformers
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from video_opd.config.groups import is_url
+from video_opd.config.model import MIN_FRAME_TOKENS
 from video_opd.data.annotations import each_file
 from video_opd.files import write_text
-from video_opd.inputs.geometry import MIN_FRAME_TOKENS, MIN_FRAMES
+from video_opd.inputs import shapes
+from video_opd.inputs.geometry import MIN_FRAMES
 from video_opd.models.source import ModelSource, short_name
 from video_opd.training.config import TrainConfig
 from video_opd.version import VERSION
@@ -28,14 +32,22 @@ def model_card(config: TrainConfig, source: ModelSource, step: int, start: Score
     """`scores` are these weights' own, if they were validated. Cards get shared, so it names no path or host."""
     header = {"library_name": "transformers", "pipeline_tag": "video-text-to-text", "tags": ["temporal-grounding"]}
     header |= {} if Path(config.student).expanduser().exists() else {"base_model": config.student}
-    where = f"{_named(str(config.val_data))}, which the run was validated on and chose its best step by"
+    held_out = _named(str(config.val_data)) if config.val_data else "videos that were held out of its data"
+    where = f"{held_out}, which the run was validated on and chose its best step by"
     spec, prompter, geometry = source.saved_spec, source.prompter, source.prompter.geometry
+    sizing: list[Any] = [
+        shapes.rounded_shape,
+        *([] if spec.legacy_inputs else [shapes.true_shapes, shapes.cheapest, shapes.best_shape]),
+    ]
     return _TEMPLATES.get_template("card.md").render(
         header=header,
         student=_named(config.student),
         step=step,
         method=config.method,
-        data=[_named(str(file)) for file in each_file(config.data)],
+        data=[_named(str(file)) for file in each_file(config.data)] or ["its samples"],
+        continues=bool(config.continue_from),
+        shapes=[inspect.getsource(function).rstrip() for function in sizing] if geometry.cell else [],
+        strips=prompter.strips_stops,
         teachers=list(map(_named, config.teachers.names)) if config.learning.needs("teacher") else [],
         version=VERSION,
         transformers=transformers.__version__,

@@ -42,6 +42,7 @@ class TrainState:
     latest: dict[str, float] = field(default_factory=dict)
     start_sums: dict[str, Any] = field(default_factory=dict)  # what those scores are made of, video by video
     best_sums: dict[str, Any] = field(default_factory=dict)
+    waited: int = 0  # validations since the best
     longest_video: float = 0.0
     seconds: float = 0.0
     val_seconds: float = 0.0
@@ -65,6 +66,14 @@ def save_checkpoint(
 
 def save_state(checkpoint: Path, state: TrainState) -> None:
     world.write(TRAIN_STATE.write, checkpoint / STATE, asdict(state))
+
+
+def load_start(earlier: RunFolder, optimizer: Optimizer) -> TrainState:
+    """A new run's first state, with an earlier run's weights and optimizer."""
+    if not (state := load_latest(earlier, optimizer)).step:
+        raise UserError(f"No checkpoint of {earlier.path} fits this run. Give its model as --student instead.")
+    log.info("Starting from step %d of %s.", state.step, earlier.path)
+    return TrainState(longest_video=state.longest_video)
 
 
 def load_latest(folder: RunFolder, optimizer: Optimizer) -> TrainState:

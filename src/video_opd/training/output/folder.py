@@ -45,6 +45,7 @@ class RunFolder:
         """`resolved` is what the defaults came to. It is only a record, so the file can be used with changes."""
         if not self.has_steps():
             self.check.unlink(missing_ok=True)
+        self.summary.unlink(missing_ok=True)  # a finished run is being made longer
         settings = RUN.stamped({**config.model_dump(mode="json"), "resolved": resolved})
         write_text(self.config, [yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)])
         INPUTS.write(self.inputs, inputs)

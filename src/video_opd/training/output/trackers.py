@@ -20,7 +20,9 @@ def check_trackers(config: TrainConfig) -> None:
 
 
 @contextmanager
-def trackers(config: TrainConfig, first_step: int) -> Iterator[Track]:
+def trackers(
+    config: TrainConfig, first_step: int, on_step: Callable[[dict[str, Any]], object] | None = None
+) -> Iterator[Track]:
     """Yields a function that takes a line of metrics. A run that goes on keeps its curves."""
     with ExitStack() as stack:
         board = run = None
@@ -38,6 +40,8 @@ def trackers(config: TrainConfig, first_step: int) -> Iterator[Track]:
             for name in numbers.keys() - {"step"} if board else ():
                 assert board
                 board.add_scalar(name, numbers[name], record["step"])
+            if on_step:
+                on_step(dict(record))
 
         yield track
 

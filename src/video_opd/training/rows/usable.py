@@ -58,6 +58,10 @@ def _for_sets(samples: list[Sample]) -> list[Sample]:
 def _for_one_span(samples: list[Sample]) -> list[Sample]:
     if several := sum(len(sample.spans) > 1 and sample.best_of == 1 for sample in samples):
         log.warning("%d labels have several spans, and only the first teaches. Give --sets to learn all.", several)
+    clashing = [rows for rows in repeated(samples) if len({row.spans for row in rows if row.labelled}) > 1]
+    if 10 * sum(map(len, clashing)) > len(samples):
+        harm = "%d queries have several rows for one video, as in %s, which teach against each other."
+        log.warning(f"{harm} To learn all occurrences, give --join-rows --sets.", len(clashing), clashing[0][1].where)
     if absent := sum(sample.absent for sample in samples):
         log.warning("Leaving out %d samples whose query does not occur. Give --sets to learn them.", absent)
     return [sample for sample in samples if not sample.absent]

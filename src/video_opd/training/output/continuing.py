@@ -1,0 +1,81 @@
+"""A run that is made longer in its own folder, or is the start of a new one."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from video_opd.config.files import read_settings
+from video_opd.errors import UserError
+from video_opd.files import read_log
+from video_opd.formats import RUN_SUMMARY
+from video_opd.models.source import weights_hash
+from video_opd.training.config import TrainConfig
+from video_opd.training.output.folder import RunFolder
+
+LENGTH = {"steps", "epochs", "patience"}
+_ITS_OWN = {*LENGTH, "out", "data", "columns", "val_data", "val_share", "val_every", "val_metric", "continue_from"}
+
+
+def begun_with(folder: RunFolder) -> TrainConfig:
+    settings = read_settings(folder.config)
+    settings.setdefault("legacy_inputs", True)
+    return TrainConfig(**settings)
+
+
+def as_begun(config: TrainConfig) -> TrainConfig:
+    """A run of the first release keeps its frames."""
+    folder = RunFolder(config.out)
+    is_legacy = (
+        not config.changed("legacy_inputs min_frame_tokens") and folder.has_steps() and begun_with(folder).legacy_inputs
+    )
+    return config.model_copy(update={"legacy_inputs": True}) if is_legacy else config
+
+
+def is_longer(folder: RunFolder, config: TrainConfig) -> bool:
+    """Whether the folder's run is now to take more steps or epochs, or as many with more patience."""
+    was = begun_with(folder)
+    if (config.steps, config.epochs) == (was.steps, was.epochs):
+        longer = (config.patience or math.inf) > (was.patience or math.inf)
+    elif config.steps:
+        longer = config.steps > (was.steps or sum(1 for _ in read_log(folder.metrics)))
+    else:
+        longer = not was.steps and config.epochs > was.epochs
+    if longer and folder.summary.exists():
+        _need_last_state(folder, "Give it as --student, with another --out.")
+    return longer
+
+
+def inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """An earlier run's settings, but for its data and its length."""
+    was = _earlier(RunFolder(run))
+    names = set(was.changed(" ".join(TrainConfig.model_fields))) - _ITS_OWN
+    return was.model_dump(include=names - {"legacy_inputs"} if given.get("min_frame_tokens") else names)
+
+
+def check_start(config: TrainConfig) -> None:
+    """A checkpoint holds only the weights that were trained, so the rest must be the same."""
+    assert config.continue_from
+    folder = RunFolder(config.continue_from)
+    was = _earlier(folder)
+    _need_last_state(folder, "Give it as --student instead.")
+    differing = [name for name in ("lora_rank", "lora_alpha") if getattr(was, name) != getattr(config, name)]
+    differing += ["student"] * (weights_hash(config.student) != folder.settings()["resolved"]["student"]["weights"])
+    if differing:
+        raise UserError(f"To continue from {folder.path}, {' and '.join(differing)} must be as there. Leave that out.")
+
+
+def _earlier(folder: RunFolder) -> TrainConfig:
+    if not folder.has_steps():
+        raise UserError(f"--continue-from {folder.path} holds no run. Give the --out of an earlier train.")
+    return begun_with(folder)
+
+
+def _need_last_state(folder: RunFolder, remedy: str) -> None:
+    """The first release kept none at a run's end."""
+    there = folder.checkpoints()
+    if not there or (
+        folder.summary.exists() and folder.checkpoint(RUN_SUMMARY.read(folder.summary)["steps"]) not in there
+    ):
+        raise UserError(
+            f"{folder.path} has no checkpoint of its last step, and so no optimizer to go on with. {remedy}"
+        )
