@@ -19,7 +19,7 @@ def test_a_short_demo_gains_15_points_on_held_out_videos(cli, tmp_path, monkeypa
     done = cli("demo", "--out", tmp_path, "--json")
     scores = json.loads(done.out)
     assert scores["teacher"] > scores["after"] - 5 >= scores["before"] + 10
-    assert "sloppy labels" in done.err
+    assert "sloppy labels" in done.err and "Loading" not in done.err
     card = (tmp_path / "run" / "model" / "README.md").read_text()
     assert f"| {scores['before']:.2f} | {scores['after']:.2f} |" in card and "not validated" not in card
     trained, tested = ({row["video"] for row in tiny.read_rows(tmp_path / f"{n}.jsonl")} for n in ("train", "test"))

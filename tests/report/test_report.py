@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -58,9 +59,9 @@ def run(demo, tmp_path_factory):
     return out
 
 
-def test_a_run_answers_the_five_questions(run, page, browser):
+def test_a_run_answers_the_six_questions(run, page, browser):
     texts, summary = page(write_report([run])), json.loads((run / "summary.json").read_text())
-    assert [title.split()[-1] for title in texts("h2")] == ["better?", "go?", "drop?", "fail?", "to?"]
+    assert [title.split()[-1] for title in texts("h2")] == ["better?", "worse?", "go?", "drop?", "fail?", "to?"]
     assert texts("#better td:first-child") == ["before", "after", "teacher"]
     before, after, teacher = texts("#better td:nth-child(3)")
     assert before.startswith(f"{summary['start']['miou']:.1f}") and after.startswith(f"{summary['best']['miou']:.1f}")
@@ -80,6 +81,32 @@ def test_a_run_answers_the_five_questions(run, page, browser):
     objection = tiny.metrics(run, "objection")[0]
     assert texts(".tokens")[0] == "".join(objection["tokens"]) and min(objection["rewards"]) < -1
     assert browser.execute_script("return [...document.images].every(image => image.naturalWidth > 100)")
+
+
+def test_what_got_worse_is_counted_broken_down_and_listed(page, browser, tmp_path):
+    rows = [
+        {"video": f"{n}.mp4", "query": "falls" if n < 3 else "rises", "labels": [[n, 2 * n + 4]], "duration": 100}
+        | {"source": "ab"[n % 2], "status": "ok"}
+        for n in range(40)
+    ]
+    for name in ("before", "after"):
+        (folder := tmp_path / name).mkdir()
+        is_right = [(row["query"] == "falls") == (name == "before") for row in rows]
+        answers = [
+            row | {"spans": row["labels"] if right else [[98, 99]]} for row, right in zip(rows, is_right, strict=True)
+        ]
+        tiny.write_rows(folder / "predictions.jsonl", [{"format_version": 1} | row for row in answers])
+        for file in ("scores.json", "protocol.json"):
+            (folder / file).write_text('{"protocol": {"data_hash": "same"}}')
+    texts = page(write_report([tmp_path]))
+    assert texts(".verdict b") == ["On average, yes."]
+    assert re.findall(r"\d+(?:\.\d)?", texts(".moves")[0]) == ["40", "37", "3", "0.5", "37", "3", "0", "37", "3"]
+    assert [text.split() for text in texts(".regressions td:first-child")] == [["falls", f"{n}.mp4"] for n in range(3)]
+    assert texts(".breakdown td")[:6] == ["falls", "3", "100.0", "0.0", "-100.0", "3"]
+    assert texts(".breakdown td:first-child")[2:8] == ["a", "b", "4 to 13 s", "14 to 23 s", "24 to 33 s", "34 to 43 s"]
+    assert texts(".breakdown td:nth-child(2)")[4:] == ["10"] * 8
+    browser.find_element("id", "worse").click()
+    assert texts("#count") == ["3 of 3"] and texts(".sample .name")[:3] == ["label", "before", "student"]
 
 
 def test_a_strip_shows_the_event_above_its_label(run, page, browser):

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 MODELS = Path(__file__).parent / "models"
 _MARKER = ".video-opd-demo"
+_NAMES = {"teacher": "the teacher", "before": "the student as it starts", "after": "the new student"}
 _CONTENTS = ("videos", "teacher", "student", "run", "eval")
 
 
@@ -37,19 +39,24 @@ def run_demo(
     )
 
     def miou(name: str, model: Path) -> float:
+        log.info("Scoring %s on the held-out videos.", _NAMES[name])
         return evaluate(model, out / "test.jsonl", out=out / "eval" / name, device="cpu")["miou"]
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # models this small gain nothing from more, and the decoder needs a core
+    loading = logging.getLogger("video_opd.models.model")  # these load at once, and several times
+    level = loading.level
+    loading.setLevel(logging.WARNING)
     try:
         scores = {"teacher": miou("teacher", out / "teacher"), "before": miou("before", out / "student")}
-        pair = {"student": out / "student", "teacher": out / "teacher"}
+        pair: dict[str, Any] = {"student": out / "student", "teacher": out / "teacher"}
         train(**pair, data=out / "queries.jsonl", out=out / "run", steps=steps, seed=seed, device="cpu")
         scores["after"] = miou("after", out / "run" / "model")
         where = f"{test_videos} generated videos that it was not trained on"
         add_scores(out / "run" / "model", where, {"miou": scores["before"]}, {"miou": scores["after"]})
     finally:
         torch.set_num_threads(threads)
+        loading.setLevel(level)
     return scores
 
 

@@ -16,6 +16,7 @@ from video_opd.errors import VideoError
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import are_sets
 from video_opd.grounding.sets import set_iou
+from video_opd.report.changes import LISTED
 from video_opd.report.sources import Answers
 
 STRIPS = 60  # more would make the page slow to write and heavy to send
@@ -23,29 +24,42 @@ _FRAMES, _HEIGHT, _WIDTH = 10, 64, 96
 _LONGEST_ANSWER = 400
 
 
+def latest(test: Sequence[Answers]) -> Answers:
+    return max(reversed(test), key=lambda answers: (answers.role == "after", answers.role == "before"))
+
+
 def failures(test: Sequence[Answers]) -> dict[str, Any]:
     """Rows are short lists, since there may be tens of thousands."""
-    student = max(reversed(test), key=lambda answers: (answers.role == "after", answers.role == "before"))
-    teacher = next((answers for answers in test if answers.role == "teacher" and answers is not student), None)
-    others: Sequence[Prediction | None] = teacher.predictions if teacher else [None] * len(student.predictions)
+    student = latest(test)
+    others = {each.role: each for each in reversed(test) if each.role not in ("after", student.role)} | {
+        "student": student
+    }
+    lanes = {role: others[role] for role in ("before", "student", "teacher") if role in others}
     sets = are_sets(*(answers.predictions for answers in test))
 
     def score(prediction: Prediction | None) -> float:
         return 0 if not prediction else set_iou(*prediction.pair) if sets else prediction.score
 
     # Among equal failures, those that the teacher gets right come first: they are the ones to be learned.
-    pairs = sorted(zip(student.predictions, others, strict=True), key=lambda p: (score(p[0]), -score(p[1])))
-    worst = list(islice(dict.fromkeys(p.sample.footage for p, _ in pairs if p.sample.path), STRIPS))
+    each = [
+        dict(zip(lanes, its, strict=True)) for its in zip(*(lane.predictions for lane in lanes.values()), strict=True)
+    ]
+    each.sort(key=lambda its: (score(its["student"]), -score(its.get("teacher"))))
+    losses = sorted(each, key=lambda its: score(its["student"]) - score(its.get("before")))[
+        : LISTED * ("before" in lanes)
+    ]
+    shown = (its["student"].sample for its in (*losses, *each))
+    worst = list(islice(dict.fromkeys(sample.footage for sample in shown if sample.path), STRIPS))
     with ThreadPoolExecutor(4) as pool:
         films = {footage: film for footage, film in zip(worst, pool.map(_film, worst), strict=True) if film}
     numbers = {footage: number for number, footage in enumerate(films)}
     rows = []
-    for ours, theirs in pairs:
-        s = ours.sample
+    for its in each:
+        s = (ours := its["student"]).sample
         footage = s.footage if s.path else None
         duration = films[footage][1] if footage and footage in films else s.duration
         said = ours.error or ours.answer or ""
-        answers = [[p.pair[0] if sets else p.spans[:1] or None, round(score(p), 3)] for p in (ours, theirs) if p]
+        answers = [[p.pair[0] if sets else p.spans[:1] or None, round(score(p), 3)] for p in its.values()]
         rows.append(
             [
                 s.video,
@@ -60,6 +74,7 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
     strips = [strip for strip, _ in films.values()]
     return {
         "name": student.name,
+        "lanes": list(lanes),
         "rows": rows,
         "strips": strips,
         "cut": len(worst) == STRIPS,

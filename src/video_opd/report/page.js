@@ -1,8 +1,9 @@
 // Only a page of samples is in the document at a time. Users' text goes in as text, never as markup.
 const PAGE = 10;
-const { rows, strips } = JSON.parse(document.getElementById("data").textContent);
-const [filter, count, list, more] = ["filter", "count", "samples", "more"].map((id) => document.getElementById(id));
+const { rows, strips, lanes: names } = JSON.parse(document.getElementById("data").textContent);
+const [filter, worse, count, list, more] = ["filter", "worse", "count", "samples", "more"].map((id) => document.getElementById(id));
 const texts = rows.map((row) => row.slice(0, 3).join(" ").toLowerCase());
+const loss = (row) => row.at(-1)[0][1] - row.at(-1)[1][1];
 let matches = rows;
 
 function add(parent, tag, className, text = "") {
@@ -10,7 +11,7 @@ function add(parent, tag, className, text = "") {
 }
 
 function addSample([video, query, said, duration, strip, labels, answers]) {
-  const lanes = [["label", labels], ...answers.map((answer, index) => [index ? "teacher" : "student", ...answer])];
+  const lanes = [["label", labels], ...answers.map((answer, index) => [names[index], ...answer])];
   const length = duration || Math.max(1, ...lanes.flatMap(([, spans]) => spans?.flat() ?? []));
   const percent = (time) => Math.min(100, Math.max(0, (100 * time) / length));
   const round = (time) => +time.toFixed(1);
@@ -37,11 +38,15 @@ function showMore() {
   more.hidden = list.children.length === matches.length;
 }
 
-filter.addEventListener("input", () => {
+function choose() {
   const words = filter.value.toLowerCase().split(/\s+/);
   matches = rows.filter((_, index) => words.every((word) => texts[index].includes(word)));
+  if (worse?.checked) matches = matches.filter((row) => loss(row) > 0.01).sort((a, b) => loss(b) - loss(a));
   list.replaceChildren();
   showMore();
-});
+}
+
+filter.addEventListener("input", choose);
+worse?.addEventListener("change", choose);
 more.addEventListener("click", showMore);
 showMore();

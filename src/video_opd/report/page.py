@@ -19,7 +19,8 @@ from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 from video_opd.objectives.presets import describe_loss
 from video_opd.outputs import guard
 from video_opd.report import charts
-from video_opd.report.failures import STRIPS, failures
+from video_opd.report.changes import breakdown, changes, scored
+from video_opd.report.failures import STRIPS, failures, latest
 from video_opd.report.sources import Answers, Run, read_sources
 
 _PHASES = {
@@ -34,7 +35,7 @@ _PHASES = {
     "validation": "validation",
     "rest": "saving and the rest",
 }
-_SAME_FOR_A_FAIR_TEST = (*InputSpec().protocol(), "dtype", "window", "min_confidence")
+_SAME_FOR_A_FAIR_TEST = (*InputSpec().protocol(), "min_frame_tokens", "dtype", "window", "min_confidence")
 _OBJECTIONS = 8
 
 
@@ -73,7 +74,11 @@ def _test(test: Sequence[Answers]) -> dict[str, Any]:
         for each in test
     ]
     students = [each for each in test if each.role != "teacher"]
-    changes = [
+    first, last = students[0] if students else test[0], latest(test)
+    is_progress = (first.role, last.role) == ("before", "after")
+    pairs = scored((first if is_progress else last).predictions, last.predictions, sets)
+    moves, parts = changes(pairs) if is_progress else None, breakdown(pairs)
+    differences = [
         {"from": students[0].name, "to": each.name, **difference(students[0].predictions, each.predictions, sets)}
         | {"is_progress": (students[0].role, each.role) == ("before", "after")}  # else we cannot know which came first
         for each in students[1:]
@@ -84,7 +89,11 @@ def _test(test: Sequence[Answers]) -> dict[str, Any]:
         "few": len({prediction.sample.video for prediction in test[0].predictions}) < FEW_VIDEOS,
         "metrics": {name: title for name, title in reversed(METRICS.items()) if name in rows[0]},
         "rows": rows,
-        "changes": changes,
+        "changes": differences,
+        "last": last.name,
+        "moves": moves,
+        "breakdown": parts,
+        "is_detailed": bool(parts or (moves and moves["worse"])),
         "ranking": charts.ranking(ranked) if (ranked := [row for row in rows if "confidence" in row]) else None,
         "validation": "validation" in test[0].protocol,
         "unlike": [

@@ -55,7 +55,10 @@ def read_sources(folders: Sequence[Path], videos: Path | None) -> Sources:
         answers = Answers(names[path], _role(path, protocol, sources.runs), _predictions(path, videos), protocol)
         by_data.setdefault((protocol.get("data_hash", path), len(answers.predictions)), []).append(answers)
     for run in sources.runs:
-        about = {"data": f"{run.config['val_data']}, the validation of {run.name}", "validation": True}
+        about = {
+            "data": f"{run.config['val_data'] or 'the held-out videos'}, the validation of {run.name}",
+            "validation": True,
+        }
         files = {role: file for role in _ORDER if (file := run.folder.validation(role)).is_file()}
         if alike := _on_common_videos([_predictions(file, videos) for file in files.values()]):
             by_data[run.folder.path] = [Answers(r, r, its, about) for r, its in zip(files, alike, strict=True)]
