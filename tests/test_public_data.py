@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from video_opd import load_samples, read_video
-from video_opd.data.check import check
 from video_opd.evaluation.formats import read_predictions
 from video_opd.evaluation.score import score
+from video_opd.labelling.check import check
 
 DATA = Path(os.environ.get("VIDEO_OPD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public data is absent")

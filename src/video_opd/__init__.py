@@ -8,23 +8,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from video_opd.api import compare, dry_run, ground, label, score, select, write_report
     from video_opd.data.annotations import load_samples
     from video_opd.data.video import read_video
     from video_opd.evaluation.evaluate import evaluate
     from video_opd.grounding.answers import parse_spans
     from video_opd.inference.grounder import Grounder
+    from video_opd.labelling.check import check
+    from video_opd.labelling.split import split
     from video_opd.training.config import TrainConfig
     from video_opd.training.run import train
 
-__all__ = ["Grounder", "TrainConfig", "evaluate", "load_samples", "parse_spans", "read_video", "train"]
+__all__ = [
+    "Grounder",
+    "TrainConfig",
+    "check",
+    "compare",
+    "dry_run",
+    "evaluate",
+    "ground",
+    "label",
+    "load_samples",
+    "parse_spans",
+    "read_video",
+    "score",
+    "select",
+    "split",
+    "train",
+    "write_report",
+]
 
-_HOMES = {
+_HOMES = dict.fromkeys(__all__, "api") | {
     "Grounder": "inference.grounder",
     "TrainConfig": "training.config",
+    "check": "labelling.check",
     "evaluate": "evaluation.evaluate",
     "load_samples": "data.annotations",
     "parse_spans": "grounding.answers",
     "read_video": "data.video",
+    "split": "labelling.split",
     "train": "training.run",
 }
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from video_opd import api
 from video_opd.cli import show
 from video_opd.cli.options import Checked, WithPanels, given, with_flags
 from video_opd.config.files import read_config
@@ -14,7 +15,6 @@ from video_opd.curriculum.config import SelectConfig
 from video_opd.distributed.launch import refuse_torchrun
 from video_opd.errors import UserError, printable
 from video_opd.evaluation.config import EvalOptions
-from video_opd.objectives.presets import COMPARED
 from video_opd.progress import console
 from video_opd.training.config import TrainConfig
 
@@ -32,6 +32,7 @@ ModelName = Annotated[str, typer.Option("--model", help="A hub name or a folder.
 Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings, or a recipe's name. Flags override it.")]
 Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
 QueryFile = Annotated[Path | None, typer.Option("--queries", help="A text file of events to find, one a line.")]
+Columns = Annotated[str | None, typer.Option(help="Your own headers, as video=NAME,query=NAME,start=NAME,end=NAME.")]
 JoinRows = Annotated[bool, typer.Option("--join-rows", help="Take the rows of one video and query as one sample.")]
 
 
@@ -68,37 +69,26 @@ def train(
     Needs --student, --data, --out and for distillation --teacher, unless a file or a recipe (single-gpu, smolvlm2-sft,
     paper/opd...) has them. With --videos and no --data, the teacher labels the videos first.
     """
-    stored = read_config(config)
+    chosen = read_config(config) | given(settings)
     if dry_run:
-        stored.setdefault("out", ".")
-    checked = TrainConfig(**stored | given(settings))
-    if dry_run:
-        from video_opd.training.dry_run import dry_run as plan_run
-
-        plan = plan_run(checked, gpus, gpu_gb, gpu)
+        plan = api.dry_run(chosen, gpus=gpus, gpu_gb=gpu_gb, gpu=gpu)
         return _print(json.dumps(plan) if as_json else show.dry_run(plan))
     if gpus or gpu_gb or gpu:
         raise UserError("--gpu, --gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun.")
+    if not chosen.get("continue_from"):
+        TrainConfig(**chosen)  # a mistake shows before torch loads
     from video_opd.training.run import train
 
-    summary = train(checked)
+    summary = train(chosen)
     _print(json.dumps(summary) if as_json else show.training(summary))
-    _report(checked.out)
+    _report(Path(summary["model"]).parent)
 
 
 @app.command(cls=WithPanels)
 @with_flags(SelectConfig, without=["answer_format", "describe_prompt"])
 def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> None:
     """Choose the samples that the teacher gets right and the student wrong. After a stop, it goes on."""
-    stored = read_config(config)
-    if training := stored.keys() & (TrainConfig.model_fields.keys() - SelectConfig.model_fields.keys()):
-        # A training recipe: its selection is taken, and its out is the run's folder and not ours.
-        count = {"count": stored["select"]} if stored.get("select") else {}
-        stored = count | {name: value for name, value in stored.items() if name not in {*training, "out"}}
-    checked = SelectConfig(**stored | given(settings))
-    from video_opd.curriculum.select import select
-
-    report = select(checked)
+    report = api.select(config, **given(settings))
     _print(json.dumps(report) if as_json else show.selection(report))
 
 
@@ -115,18 +105,10 @@ def compare(
     **settings: Any,
 ) -> None:
     """Train several methods from one start, and show quality against cost. Needs --val-data."""
-    refuse_torchrun("compare")
     shared = read_config(config) | given(settings)
-    variants = shared.pop("variants", None)
-    if methods or variants is None:
-        names = [name.strip() for name in methods.split(",")] if methods else COMPARED
-        variants = {name: {"method": name} for name in names}
-    if not (variants and isinstance(variants, dict) and all(isinstance(v, dict | None) for v in variants.values())):
-        raise UserError(f"variants in {config} must give each name its settings, such as 'fast: {{steps: 10}}'.")
-    from video_opd.comparison.run import compare
+    result = api.compare(shared, methods=methods or (), seeds=seeds, test_data=test_data)
     from video_opd.comparison.summary import markdown
 
-    result = compare(shared, {str(name): changes or {} for name, changes in variants.items()}, seeds, test_data)
     where = f"The plot is {Path(shared['out']) / 'compare.png'}. ± is the 95% interval over seeds."
     _print(json.dumps(result) if as_json else f"{markdown(result)}\n\n{where}")
     _report(Path(shared["out"]))
@@ -156,13 +138,12 @@ def score(
     other: Annotated[Path | None, typer.Argument(help="A second one, to compare with the first.")] = None,
     data: Annotated[list[Path] | None, typer.Option(help="The labels, unless the predictions hold them.")] = None,
     join_rows: JoinRows = False,
+    columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
     """Score predictions, ours or another tool's, or compare two sets of them."""
-    from video_opd.evaluation.score import score
-
+    result = api.score(predictions, other, data=data or None, join_rows=join_rows, columns=columns)
     paths = [predictions, other] if other else [predictions]
-    result = score(paths, data, join_rows)
     _print(json.dumps(result) if as_json else show.comparison(result, paths) if other else show.scores(result))
 
 
@@ -171,13 +152,35 @@ def check(
     file: Annotated[Path, typer.Argument(help="An annotation file, or a folder of them.")],
     videos: Annotated[Path | None, typer.Option(help="Also find and open the videos, in this folder.")] = None,
     join_rows: JoinRows = False,
+    columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
     """Tell what an annotation file holds, and list its problems."""
-    from video_opd.data.check import check
+    from video_opd.labelling.check import check
 
-    result = check(file, videos, join_rows)
+    result = check(file, videos, join_rows, columns)
     _print(json.dumps(result) if as_json else show.check(result))
+
+
+@app.command(cls=Checked)
+def split(
+    files: Annotated[list[Path], typer.Argument(help="Annotation files, or a folder of them.")],
+    out: Annotated[Path, typer.Option(help="A folder for train.jsonl, val.jsonl and test.jsonl.")],
+    val: Annotated[float, typer.Option(help="About this share goes to validation.")] = 0.1,
+    test: Annotated[float, typer.Option(help="And about this share to the test.")] = 0.1,
+    by: Annotated[
+        str | None, typer.Option(help="A column, such as a person or a site, whose rows stay together.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Another gives another split.")] = 0,
+    videos: Videos = None,
+    columns: Columns = None,
+    as_json: AsJson = False,
+) -> None:
+    """Divide the data by video. Rows that are added later move none of the others."""
+    from video_opd.labelling.split import split
+
+    result = split(files, out, val, test, by, seed, videos, columns)
+    _print(json.dumps(result) if as_json else show.split(result))
 
 
 @app.command(cls=WithPanels)
@@ -196,18 +199,11 @@ def ground(
 ) -> None:
     """Find when each query happens in each video. Long videos are searched window by window."""
     from video_opd.data.annotations.records import read_lines
-    from video_opd.data.video import duration_of
-    from video_opd.labelling.given import asked_of, each_video, videos_and_queries
+    from video_opd.labelling.given import videos_and_queries
 
     paths, queries = videos_and_queries(video, queries or [], bool(file))
-    videos, options = each_video(paths, clips), FindOptions(**given(settings))
-    if not (samples := asked_of(videos, [*queries, *dict.fromkeys(read_lines(file) if file else ())])):
-        raise UserError("There is no query. Give some after the video, or in a file with --queries.")
-    if len(videos) == 1:  # a wrong file shows before the slow loading
-        duration_of(samples[0].footage)
-    from video_opd.labelling.ground import ground
-
-    results = ground(model, samples, options, out and out.expanduser(), clips and clips.expanduser())
+    queries += dict.fromkeys(read_lines(file) if file else ())
+    results = api.ground(model, paths, queries, out=out, clips=clips, **given(settings))
     _print(json.dumps(results) if as_json else show.groundings(results))
 
 
@@ -215,22 +211,22 @@ def ground(
 @with_flags(FindOptions, without=["answer_format", "min_confidence"])
 def label(
     model: ModelName,
-    out: Annotated[Path, typer.Option(help="A .jsonl or .csv file, for train or for correction.")],
+    out: Annotated[Path, typer.Option(help="A .jsonl or .csv file, or for ELAN .eaf, or for Label Studio .json.")],
     videos: Videos = None,
     data: Annotated[list[Path] | None, typer.Option(help="Queries to label, and labels to question.")] = None,
     file: QueryFile = None,
+    columns: Columns = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Label videos with a model, which writes the queries too if there are none. After a stop, it goes on."""
     from video_opd.data.annotations.records import read_lines
 
-    options, queries = FindOptions(**given(settings)), read_lines(file) if file else []
-    if file and not queries:
+    if not (queries := read_lines(file) if file else []) and file:
         raise UserError(f"{file} holds no query. Write one on each line.")
-    from video_opd.labelling.label import label
-
-    result = label(model, videos, data, queries, out.expanduser(), options)
+    result = api.label(
+        model, out, videos=videos, data=data or None, queries=queries, columns=columns, **given(settings)
+    )
     _print(json.dumps(result) if as_json else show.labelling(result))
 
 
@@ -240,18 +236,14 @@ def report(
     videos: Annotated[Path | None, typer.Option(help="The videos' folder, if they have moved.")] = None,
 ) -> None:
     """Write report.html, about all the folders, into the first."""
-    from video_opd.report.page import write_report
-
-    _print(str(write_report(folders, videos)))
+    _print(str(api.write_report(folders, videos)))
 
 
 def _report(folder: Path) -> None:
     """The work is done by now, so trouble here is no failure of it."""
-    from video_opd.report.page import write_report
-
     try:
         if not console.quiet:
-            console.print(printable(f"The report is {write_report([folder.expanduser()])}"))
+            console.print(printable(f"The report is {api.write_report(folder)}"))
     except (UserError, OSError) as error:
         console.print(printable(f"Warning: no report was written. {error}"), style="yellow")
 

@@ -46,6 +46,7 @@ def training(summary: dict[str, Any]) -> str:
         lines.append(describe(check))
     if summary["bad_videos"]:
         lines.append(f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them.")
+    lines += ["It stopped early, since validation no longer rose."] * bool(summary.get("stopped_early"))
     lines.append(f"Trained {summary['steps']} steps in {summary['seconds']:.0f} s. The model is in {summary['model']}")
     return "\n".join(lines)
 
@@ -114,8 +115,13 @@ def check(result: dict[str, Any]) -> str:
     lines.append(f"{'problems':<10} {len(result['problems'])}")
     for problem in result["problems"]:
         kept = " (kept)" if problem["kept"] else ""
-        lines.append(printable(f"{problem['file']}, line {problem['line']}: {problem['message']}{kept}"))
+        sheet = f", sheet {problem['sheet']}" if "sheet" in problem else ""
+        lines.append(printable(f"{problem['file']}{sheet}, line {problem['line']}: {problem['message']}{kept}"))
     return "\n".join(lines)
+
+
+def split(result: dict[str, Any]) -> str:
+    return table([("", "videos", "samples"), *((its["out"], its["videos"], its["samples"]) for its in result.values())])
 
 
 def groundings(results: Sequence[dict[str, Any]]) -> str:
@@ -128,6 +134,7 @@ def labelling(result: dict[str, Any]) -> str:
         "Wrote {samples} samples of {videos} videos to {out}, least sure first. The model labelled {labelled}, "
         "{absent} of them as absent. Too unsure for train: {unsure}.".format_map(result)
     ]
+    lines += [f"Label Studio's labelling setup for them is {result['setup']}"] if "setup" in result else []
     lines += [f"Videos that could not be used: {len(result['bad_videos'])}."] * bool(result["bad_videos"])
     lines += [f"Labels that the model contradicts: {len(result['contradicted'])}."] * bool(result["contradicted"])
     for each in result["contradicted"]:

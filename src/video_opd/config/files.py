@@ -1,11 +1,14 @@
 """Settings in YAML files: the user's, a run's, and the recipes that ship with the package."""
 
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from video_opd.config.settings import Settings
 from video_opd.errors import UserError
 from video_opd.formats import RUN
 
@@ -17,6 +20,17 @@ _HOME = _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parents[1]  # 
 def recipes() -> dict[str, Path]:
     folder = _HOME / "recipes"
     return {path.relative_to(folder).with_suffix("").as_posix(): path for path in sorted(folder.rglob("*.yaml"))}
+
+
+def settings_from(config: Any) -> dict[str, Any]:
+    """Of a configuration, a mapping, a YAML file or a recipe's name."""
+    if isinstance(config, Settings | Mapping):
+        return dict(config)
+    if not isinstance(config, str | os.PathLike | None):
+        raise UserError(
+            f"A configuration cannot be a {type(config).__name__}. Give a mapping, a YAML file or a recipe's name."
+        )
+    return read_config(None if config is None else Path(config).expanduser())
 
 
 def read_config(given: Path | None) -> dict[str, Any]:

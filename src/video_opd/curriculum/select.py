@@ -12,7 +12,7 @@ from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.scoring import Candidate
 from video_opd.curriculum.store import scores_folder
 from video_opd.curriculum.verdicts import LOOKS, Rule
-from video_opd.data.annotations import annotation_files, load_queries
+from video_opd.data.annotations import Reading, annotation_files, load_queries
 from video_opd.data.labels import arranged, cut_to, sure_enough
 from video_opd.data.loading import BadVideos, durations
 from video_opd.data.samples import by_video
@@ -33,7 +33,10 @@ def select(config: SelectConfig) -> dict[str, Any]:
     guard([out], annotation_files(basics.data), _is_selection(out))
     with world.joined(pick_device(config.model.runtime.device)):
         samples = arranged(
-            sure_enough(load_queries(basics.data, basics.videos, teachers.route_by), config.labels), config.rows
+            sure_enough(
+                load_queries(basics.data, basics.videos, Reading(config.rows.columns, teachers.route_by)), config.labels
+            ),
+            config.rows,
         )
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
         identify(samples)

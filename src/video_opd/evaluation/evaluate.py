@@ -1,7 +1,6 @@
 """`evaluate`: a model's greedy answers to labelled samples, and their scores."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -9,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from video_opd.config.settings import warn_of_idle
-from video_opd.data.annotations import Files, annotation_files, load_samples, named
+from video_opd.config.settings import InMemory, model_name, warn_of_idle
+from video_opd.data.annotations import Data, annotation_files, load_samples, named
 from video_opd.data.labels import SLACK, arranged
 from video_opd.data.loading import BadVideos
 from video_opd.data.samples import Sample, by_video, digest
@@ -19,7 +18,7 @@ from video_opd.distributed import world
 from video_opd.distributed.videos import identify
 from video_opd.errors import UserError, VideoError
 from video_opd.evaluation.config import EvalOptions
-from video_opd.evaluation.folder import Answers, EvalFolder
+from video_opd.evaluation.folder import Answers, EvalFolder, has_legacy_inputs
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.score import scorable
 from video_opd.evaluation.summary import asks_questions, summarize
@@ -28,7 +27,8 @@ from video_opd.formats import SCORES
 from video_opd.grounding.choices import CHOICE_PROMPT
 from video_opd.identity import Videos
 from video_opd.inference.finding import Finder, Found
-from video_opd.inference.model_set import load_model
+from video_opd.inference.grounder import Grounder
+from video_opd.inference.model_set import ModelSet, load_model
 from video_opd.models.source import ModelSource
 from video_opd.outputs import PathLike
 from video_opd.teachers.served import ServedSource, open_source
@@ -38,20 +38,22 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: PathLike, data: Files, videos: PathLike | None = None, out: PathLike | None = None, **settings: Any
+    model: Any, data: Data, videos: PathLike | None = None, out: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
     """Returns the scores, in percent. With `out`, it also writes them and the predictions there, and a
-    second call goes on from where the first stopped."""
-    options = EvalOptions(**settings)
+    second call goes on from where the first stopped. A `Grounder` as the model brings its settings."""
+    loaded = model if isinstance(model, Grounder) else None
+    options = EvalOptions(**(loaded._settings if loaded else {}) | settings)
     warn_of_idle(options.idle_settings(), "in this evaluation")
+    data = InMemory.of(data) if InMemory.holds(data) else data
     with world.joined(pick_device(options.model.runtime.device)):
-        return _evaluate(model, data, videos, Path(out).expanduser() if out else None, options)
+        return _evaluate(model_name(model), loaded, data, videos, Path(out).expanduser() if out else None, options)
 
 
 def _evaluate(
-    model: PathLike, data: Files, videos: PathLike | None, out: Path | None, options: EvalOptions
+    model: str, loaded: Grounder | None, data: Data, videos: PathLike | None, out: Path | None, options: EvalOptions
 ) -> dict[str, Any]:
-    samples = scorable(arranged(load_samples(data, videos), options.rows), data)
+    samples = scorable(arranged(load_samples(data, videos, options.rows.columns), options.rows), data)
     if asks_questions(samples):
         warn_of_idle(options.changed("window confidence min_confidence"), "for multiple-choice questions")
         changes = {"window": None, "confidence": "none", "min_confidence": None}
@@ -59,7 +61,11 @@ def _evaluate(
         options = options.model_copy(update=changes | {"prompt": options.model.inputs.prompt or CHOICE_PROMPT})
     askable = {index: s for index, s in enumerate(samples) if s.video and s.query and (s.labelled or s.choice)}
     bad = BadVideos(by_video(askable.values()))
-    source = open_source(os.fspath(model), options.model, options.served)
+    source = open_source(model, options.model, options.served)
+    is_open = not source.spec.legacy_inputs and not options.changed("legacy_inputs min_frame_tokens")
+    if out and is_open and world.once(has_legacy_inputs, out, source.hash):
+        options = options.model_copy(update={"legacy_inputs": True})
+        source = open_source(model, options.model, options.served)
     protocol = _protocol(source, data, samples, options)
     found = identify(samples)
     with world.held_once(_folder(out, protocol, found, [source.name, *annotation_files(data)])) as folder:
@@ -70,7 +76,9 @@ def _evaluate(
             log.info("%d of %d answers are already in %s.", len(answers), len(askable), out)
 
         if waiting := {index: sample for index, sample in askable.items() if index not in answers and sample.path}:
-            for new in _answer(source, options, waiting, any(sample.absent for sample in samples), bad):
+            is_loaded = loaded and loaded._options.model == options.model
+            models = loaded._models if loaded and is_loaded else load_model(source, options.model)
+            for new in _answer(models, options, waiting, any(sample.absent for sample in samples), bad):
                 answers |= new
                 if folder:
                     folder.add(new)
@@ -96,12 +104,12 @@ def _folder(
 
 
 def _answer(
-    source: ModelSource, options: EvalOptions, samples: dict[int, Sample], absence: bool, bad: BadVideos
+    models: ModelSet, options: EvalOptions, samples: dict[int, Sample], absence: bool, bad: BadVideos
 ) -> Iterator[Answers]:
     """Video by video. Benchmarks are scored on one look, so it searches only when it is told to."""
     index_of, sureness = {sample.key: index for index, sample in samples.items()}, options.sureness
     searches = bool(options.model.inputs.window)
-    finder = Finder(load_model(source, options.model), sureness.confidence, searches, searches or absence)
+    finder = Finder(models, sureness.confidence, searches, searches or absence)
     for group, found in finder.map_videos("Evaluating", by_video(samples.values()), finder.find, bad):
         if not isinstance(found, VideoError):
             kept = (each.kept(sureness.least).surest_first() for each in found)
@@ -127,7 +135,7 @@ def _warn_of_long_videos(model: ModelSource, options: EvalOptions, answers: Answ
         )
 
 
-def _protocol(model: ModelSource, data: Files, samples: Sequence[Sample], options: EvalOptions) -> dict[str, Any]:
+def _protocol(model: ModelSource, data: Data, samples: Sequence[Sample], options: EvalOptions) -> dict[str, Any]:
     """What a score depends on. The same model gives very different figures under other settings."""
     dtype = pick_dtype(options.model.runtime.dtype, pick_device(options.model.runtime.device))
     return {

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from video_opd.config.model import AS_FIRST_RELEASED
 from video_opd.data.fingerprints import UNREADABLE, fingerprint
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
@@ -72,8 +73,18 @@ class EvalFolder:
         self._changed = {n for n, path in paths.items() if fingerprint(path) not in (UNREADABLE, self._videos.get(n))}
 
 
+def has_legacy_inputs(path: Path, model_hash: str) -> bool:
+    """Whether it holds this model's evaluation by the first release's frames."""
+    stored = EVALUATION.read(header) if is_stamped(header := path / _FILES[0], "model_hash") else {}
+    return stored.get("model_hash") == model_hash and "legacy_inputs" not in stored
+
+
 def _identity(protocol: dict[str, Any], videos: Videos | None) -> Identity:
-    settings = {n: value for n, value in protocol.items() if n not in ("model", "model_hash", "data", "data_hash")}
+    settings = {
+        n: value
+        for n, value in (AS_FIRST_RELEASED | protocol).items()
+        if n not in ("model", "model_hash", "data", "data_hash")
+    }
     settings["versions"] = protocol["versions"] | {"video-opd": settings.pop("answers_as_in", "0.1.0")}
     return Identity(settings, {"the model's": protocol["model_hash"]}, protocol["data_hash"], videos)
 

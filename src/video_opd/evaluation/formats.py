@@ -5,7 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from video_opd.data.annotations import cells, read_each, read_rows
+from video_opd.data.annotations import Names, cells, read_each, read_rows
 from video_opd.data.annotations.formats import published_format, tempcompass_entries
 from video_opd.data.annotations.records import read_document
 from video_opd.data.samples import Choice, Sample
@@ -25,7 +25,7 @@ class PredictionFile(NamedTuple):
     faults: list[str]  # the records that could not be read
 
 
-def read_predictions(path: Path) -> PredictionFile:
+def read_predictions(path: Path, columns: Names = None) -> PredictionFile:
     """A file, or the folder that `eval` wrote."""
     if path.is_dir():
         path = path / "predictions.jsonl"
@@ -33,13 +33,13 @@ def read_predictions(path: Path) -> PredictionFile:
     first = list(islice(records, 100))
     name = next(filter(None, (_format_of(record.value, record.key) for record in first)), None)
     if name is None:
-        return _from_table(path)
+        return _from_table(path, columns)
     if name == "video-opd":
         rows = [record.value for record in first if isinstance(record.value, dict)]
         PREDICTIONS.opened(rows[0], path)
         if "format_version" not in rows[0]:
             if predicted_columns(rows):
-                return _from_table(path)
+                return _from_table(path, columns)
             refuse_two_readings(path, rows)
     found, faults = {}, []
     for number, (record, made) in enumerate(read_each(chain(first, records), _READERS[name])):
@@ -54,9 +54,9 @@ def read_predictions(path: Path) -> PredictionFile:
     return PredictionFile(name, predictions, any(p.sample.scorable for p in predictions), faults)
 
 
-def _from_table(path: Path) -> PredictionFile:
+def _from_table(path: Path, columns: Names) -> PredictionFile:
     try:
-        table = read_rows(path)
+        table = read_rows(path, columns)
     except UserError:
         table = None
     predictions, faults = table_predictions(path, table) if table else ([], [])

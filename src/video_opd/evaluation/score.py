@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from video_opd.data.annotations import Files, named, read_each_file
+from video_opd.data.annotations import Data, Names, Reading, named, read_each_file
 from video_opd.data.finder import folders_of, video_id
 from video_opd.data.labels import joined, repeated
 from video_opd.data.samples import Sample
@@ -20,9 +20,11 @@ from video_opd.evaluation.summary import are_sets, difference, summarize
 log = logging.getLogger(__name__)
 
 
-def score(paths: Sequence[Path], data: Files | None = None, join_rows: bool = False) -> dict[str, Any]:
+def score(
+    paths: Sequence[Path], data: Data | None = None, join_rows: bool = False, columns: Names = None
+) -> dict[str, Any]:
     """One file's scores; or for two, `first`, `second` and their `difference`."""
-    files = [read_predictions(path) for path in paths]
+    files = [read_predictions(path, columns) for path in paths]
     for path, file in zip(paths, files, strict=True):
         if file.faults and not (
             data and file.predictions
@@ -30,7 +32,11 @@ def score(paths: Sequence[Path], data: Files | None = None, join_rows: bool = Fa
             raise UserError(f"{path}, {file.faults[0]}. Mend it; with --data, a few such count as misses.")
         if file.faults:
             log.warning("%d records of %s cannot be read, such as %s.", len(file.faults), path, file.faults[0])
-    samples = [s for part in read_each_file(data) for s in part] if data else _own_samples(paths, files)
+    samples = (
+        [s for part in read_each_file(data, Reading(columns)) for s in part.samples]
+        if data
+        else _own_samples(paths, files)
+    )
     if join_rows:
         samples, files = joined(samples), [file._replace(predictions=_joined(file.predictions)) for file in files]
     if data:
@@ -48,7 +54,7 @@ def score(paths: Sequence[Path], data: Files | None = None, join_rows: bool = Fa
     return {"first": results[0], "second": results[1], "difference": difference(matched[0], matched[1], sets)}
 
 
-def scorable(samples: Sequence[Sample], files: Files) -> list[Sample]:
+def scorable(samples: Sequence[Sample], files: Data) -> list[Sample]:
     data = named(files)
     kept = [sample for sample in samples if sample.scorable]
     if not any(sample.labelled or sample.choice for sample in kept):

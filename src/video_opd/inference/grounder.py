@@ -4,11 +4,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from video_opd.config.model import FindOptions
-from video_opd.config.settings import warn_of_idle
+from video_opd.config.settings import model_name, warn_of_idle
+from video_opd.data.memory import are_frames, video_file
 from video_opd.data.samples import Sample, check_queries
+from video_opd.errors import UserError
 from video_opd.grounding.spans import Span
 from video_opd.inference.finding import Finder
 from video_opd.inference.model_set import load_model
@@ -27,16 +30,34 @@ class Grounding:
 class Grounder:
     """A loaded model. Keywords are the settings of `ground`, such as `window`, `min_confidence` and `device`."""
 
-    def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
+    def __init__(self, model: Any, **settings: Any) -> None:
+        """`model` is a folder, a hub name, a server's URL, or what `train` returned."""
+        self._name, self._settings = model_name(model), settings
         self._options = options = FindOptions(**settings)
         warn_of_idle(options.idle_settings(), "in grounding")
-        self._models = load_model(open_source(os.fspath(model), options.model, options.served), options.model)
+        self._models = load_model(open_source(self._name, options.model, options.served), options.model)
 
-    def ground(self, video: str | os.PathLike[str], queries: str | Sequence[str]) -> list[Grounding]:
-        """One result for each query. The video is decoded once for all of them, and searched if it is long."""
+    def __fspath__(self) -> str:
+        """So it goes wherever a model's name does."""
+        return self._name
+
+    def ground(self, video: Any, queries: str | Sequence[str], frame_rate: float | None = None) -> list[Grounding]:
+        """One result for each query. The video is decoded once for all of them, and searched if it is long.
+
+        It is a file, a folder of pictures with their `frame_rate`, what `read_video` returned, or (frames, times).
+        """
+        if are_frames(video):
+            with TemporaryDirectory(prefix="video-opd-") as folder:
+                return self.ground(video_file(video, Path(folder)), queries)
+        if not isinstance(video, str | os.PathLike):
+            raise UserError(
+                f"A video cannot be a {type(video).__name__}. Give a path, or a pair of frames and their times."
+            )
+        if Path(video).is_dir() and not (frame_rate and frame_rate > 0):
+            raise UserError(f"{video} is a folder. If it holds a video's frames, give their frame_rate.")
         queries = [queries] if isinstance(queries, str) else list(queries)
         check_queries(queries)
-        samples = [Sample(os.fspath(video), query, path=Path(video)) for query in queries]
+        samples = [Sample(os.fspath(video), query, path=Path(video), frame_rate=frame_rate) for query in queries]
         finder = Finder(self._models, self._options.sureness.confidence)
         found = finder.find(samples, finder.load(samples)) if samples else []
         kept = zip(queries, (each.kept(self._options.sureness.least) for each in found), strict=True)
