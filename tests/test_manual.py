@@ -12,6 +12,7 @@ import zipfile
 from itertools import pairwise
 from pathlib import Path
 
+import openpyxl
 import pytest
 import tiny
 from hatchling.builders.wheel import WheelBuilder
@@ -35,13 +36,18 @@ def workplace(demo, tmp_path, monkeypatch):
     shutil.copytree(demo.folder / "videos", "videos")
     for name in ("videos/kitchen.mp4", "video.mp4"):
         shutil.copy(demo.video, name)
-    rows = [row | {"video": Path(row["video"]).name} for row in tiny.read_rows(demo.test)[:8]]
+    rows = [row | {"video": Path(row["video"]).name} for row in tiny.read_rows(demo.test)[:12]]
     for name in ("train", "val", "test", "pool", "their_predictions", "timelens-100k"):
         tiny.write_rows(tmp_path / f"{name}.jsonl", rows)
     for name in ("labels", "train", "val", "test"):
         Path(f"{name}.csv").write_text(
             "video,query,start,end\n" + "".join(",".join(map(str, r.values())) + "\n" for r in rows)
         )
+    book = openpyxl.Workbook()
+    for row in (["Clip", "What happens", "From", "To"], *([*row.values()] for row in tiny.read_rows(demo.test)[::2])):
+        book.active.append(row)
+    book.save("labels.xlsx")
+    shutil.copytree(demo.student, "S")
     Path("queries.txt").write_text("the red square\n")
     Path("settings.yaml").write_text(f"student: {demo.student}\nteacher: {demo.teacher}\ndata: {demo.test}\n")
     server = StandIn(demo.teacher, "--no-mm-device-do-normalize")
@@ -52,6 +58,8 @@ def workplace(demo, tmp_path, monkeypatch):
         changes["--teacher"] = server.url if given.get("--teacher", "").startswith("http") else demo.teacher
         stand_in = demo.student.with_name("searcher") if words[1] == "label" else demo.student
         changes |= {} if given.get("--model", "").startswith("runs/") else {"--model": stand_in}
+        changes |= {"--model": server.url} if given.get("--model", "").startswith("http") else {}
+        changes["--min-frame-tokens"] = 4
         more = {flag: value for flag, value in changes.items() if flag in given}
         if words[1] in ("train", "compare"):
             more |= {"--steps": 3 if "--rounds" in given else 1, "--student": demo.student, "--batch-size": 2}
@@ -67,7 +75,9 @@ def workplace(demo, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "video-opd " in "".join(blocks(page, "bash"))], ids=lambda p: p.stem
+    "page",
+    [page for page in PAGES if "video-opd " in "".join(blocks(page, "bash")) or page.stem == "python"],
+    ids=lambda p: p.stem,
 )
 def test_the_commands_of(page, workplace, cli):
     for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():

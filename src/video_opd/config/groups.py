@@ -173,7 +173,7 @@ class RoundOptions(Settings, title="Selection"):
 class StudentOptions(Settings):
     student: ModelName = Field(description="The model to train: a hub name or a folder.")
     data: DataFiles = Field(
-        description="The training samples: CSV, JSON Lines, Parquet or a published format. Repeat it to join files. "
+        description="The training samples: a table, a tool's export or a published set. Repeat it to join files. "
         "With only --videos, train has the teacher label them."
     )
     videos: UserPath | None = Field(None, description="The videos' folder. Default: beside the data.")
@@ -266,7 +266,8 @@ class MemoryOptions(Settings, title="Memory"):
         None, description="Recompute activations to save memory. Default: on for a GPU."
     )
     shard_student: bool = Field(
-        False, description="Under torchrun, divide the student's optimizer and gradient among the ranks, with FSDP2."
+        False,
+        description="Under torchrun, divide the student's weights, gradient and optimizer among the ranks, with FSDP2.",
     )
 
 

@@ -117,7 +117,7 @@ def model_name(model: Any) -> str:
 ModelName = Annotated[str, BeforeValidator(model_name)]
 
 FIRST_RUN = "A first run"
-_FIRST = ("student", "teacher", "data", "videos", "val_data", "out", "count", "method", "lora_rank")
+_FIRST = ("student", "teacher", "data", "videos", "val_data", "val_share", "out", "count", "method", "lora_rank")
 
 Group = TypeVar("Group", bound="Settings")
 
