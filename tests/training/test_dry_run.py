@@ -76,7 +76,7 @@ def test_advice_for_the_papers_models(tmp_path, monkeypatch):
     large = TrainConfig(student=tmp_path / "32B", method="grpo", data=data, out=".", shard_student=True)
     assert dry_run(large, 16, gpu="H100")["fits"]
     readme = {"student": tmp_path / "2B", "teacher": tmp_path / "8B", "lora_rank": 32, "teacher_bits": 8}
-    readme |= {"video_tokens": 4096, "max_frames": 128}
+    readme |= {"video_tokens": 4096, "min_frame_tokens": 64}
     assert dry_run(TrainConfig(**readme, method="mixed", data=data, out="."), 1, 24)["fits"]
     assert plan(1, 85)["advice"].startswith("With --lora-rank 32, --teacher-bits 8 it")
     assert "smaller student" in plan(1, 16)["advice"]

@@ -267,7 +267,7 @@ class MemoryOptions(Settings, title="Memory"):
     )
     shard_student: bool = Field(
         False,
-        description="Under torchrun, divide the student's weights, gradient and optimizer among the ranks, with FSDP2.",
+        description="Under torchrun, divide the student and its optimizer among the ranks, with FSDP2.",
     )
 
 
