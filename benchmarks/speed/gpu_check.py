@@ -43,6 +43,8 @@ def main(
     tests += ["--numprocesses", "auto", "--maxprocesses", "8"] if find_spec("xdist") else []
     if parity and subprocess.run(tests, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=False).returncode:
         failed.append("parity")
+    if parity and device == "cuda" and torch.cuda.device_count() < 2:
+        print("With one GPU, NCCL and sharding stay untried.\n")
     stock, ours, linear = _patch_embedding(device, 64 if toy else 32768)
     print(
         f"Patch embedding, ms: Conv3d {stock:.2f}, ours {ours:.2f}, the equal linear layer {linear:.2f}\n", flush=True

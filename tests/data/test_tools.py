@@ -65,6 +65,7 @@ FILES = {
         "messages",
         [DOOR],
     ),
+    "a label beside the turns": ([{"prompt": [USER], "video": "a.mp4", "timestamp": [2, 6]}], "messages", [DOOR]),
     "conversations": (
         [
             {
@@ -221,7 +222,13 @@ def test_messages_as_text_in_parquet(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "asked", ['When does the man say "hello"?', 'a sign reads: "stop"', 'When is it? Answer as: "1 - 2"']
+    "asked",
+    [
+        'When does the man say "hello"?',
+        'a sign reads: "stop"',
+        'when he says: "hi" to her',
+        'When is it? Answer as: "1 - 2"',
+    ],
 )
 def test_quoted_words_that_are_not_the_query_leave_the_turn_whole(asked, save):
     assert essentials(save([{"messages": [USER | {"content": asked}, ASSISTANT], "videos": ["a"]}]))[0][1] == asked

@@ -45,9 +45,20 @@ def essentials(path, columns=None):
         {"a": [HEADER, [7, "a door opens", timedelta(seconds=2), timedelta(seconds=65.5)], ROWS[1]]},
         {"a": [HEADER, [" 7", "a door opens ", "0:02", "1:05,5"], ROWS[1]]},
         {"a": [HEADER, [*ROWS[0], None, "a note"], ROWS[1], ["Total", None, 2, 65.5], [*[None] * 5, "another"]]},
+        {"a": [HEADER, *ROWS], "codes": [["ID", "Description"], [1, "a door opens"]]},
+        {"a": [["Video", "Query", "Time"], HEADER, *ROWS]},
         {"Monday": [HEADER, ROWS[0]], "Tuesday": [["File", "Description"], ROWS[1][:2]]},
     ],
-    ids=["plain", "read-me", "title", "time-cells", "duration-cells", "text", "notes", "two-sheets"],
+    ids=[
+        "plain",
+        "read-me",
+        "title",
+        "time-cells",
+        "duration-cells",
+        "text",
+        "notes",
+        "code-book two-headers two-sheets",
+    ],
 )
 def test_a_workbook_gives_the_clean_files_samples(sheets, save):
     assert essentials(save(sheets)) == RIGHT
@@ -85,6 +96,10 @@ def test_a_typed_clock_time_is_asked_about(save):
         load_samples(path)
     assert [spans for _, _, spans, _ in essentials(path, "clock=mm:ss")] == [((2, 65),), ((3.5, 1530),)]
     assert essentials(path, "clock=hh:mm")[0][2] == ((120, 3900),)
+    exact = [["a", "x", time(0, 0, 2), time(0, 1)]] * 3
+    assert essentials(save({"a": [HEADER, *exact]}))[0][2] == ((2, 60),)
+    with pytest.raises(UserError, match="0:07 in row 5"):
+        load_samples(save({"a": [HEADER, *exact, ["a", "y", time(0, 7), time(0, 9)]]}))
 
 
 def test_own_headers_are_shown_from_the_sheet_that_has_them(save):

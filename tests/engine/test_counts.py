@@ -9,6 +9,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from benchmarks.speed import counts
 from benchmarks.speed.job import ANSWER_TOKENS
 from benchmarks.speed.shapes import SHAPES, save_model
+from video_opd.distributed import sharding
 from video_opd.distributed.sharding import layers_of
 from video_opd.engine.session import Branch
 from video_opd.models.tuning import make_trainable
@@ -50,3 +51,24 @@ def test_a_sharded_student_holds_two_layers_gradients_at_most(load, watch, demo,
     finally:
         distributed.destroy_process_group()
     assert len(alive) == 2 * 6 and max(alive) <= 2
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_sharding_holds_one_layers_whole_weights_at_a_time(rank, load, tmp_path, monkeypatch):
+    save_model(tmp_path, SHAPES["toy"]._replace(layers=4), 0)
+    (model,), alive, shard = load(tmp_path), [], sharding.fully_shard
+    originals = [weakref.ref(layer.mlp.up_proj.weight) for layer in layers_of(model.network)]
+    head = weakref.ref(model.network.get_output_embeddings().weight)
+
+    def counted(*given, **named):
+        shard(*given, **named)
+        alive.append(sum(original() is not None for original in originals))
+
+    monkeypatch.setattr(sharding, "fully_shard", counted)
+    distributed.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
+    try:
+        model.placement = model.placement._replace(sharded=True)
+        make_trainable(model, rank, 8, checkpointing=False)
+    finally:
+        distributed.destroy_process_group()
+    assert all(count <= 4 - done for done, count in enumerate(alive)) and (head() is None) == (not rank)

@@ -29,8 +29,8 @@ def fast(load, device, monkeypatch):
     if device == "cpu":
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     yield partial(load, device=device, dtype="float32", compile=True)
-    if device == "cpu":
-        kernels.compiled.cache_clear()
+    kernels.compiled.cache_clear()
+    torch.compiler.reset()  # past its limit of variants, it would run them uncompiled
 
 
 @pytest.fixture
@@ -91,6 +91,14 @@ def test_videos_side_by_side_share_passes_and_answer_as_alone(
     assert len(passes) <= 6 and {len(fed) for fed in passes} == {3}
     assert together == [work(theirs, index) for index in range(3)]
     assert work(ours, 1) == together[1]  # in a cache that the others have used
+
+
+def test_one_models_growing_cache_leaves_anothers_answers_alone(demo, fast, plain, watch):
+    (student, teacher), (stock,) = fast(demo.student, demo.teacher), plain(demo.teacher)
+    ours, right = watch(teacher, demo.video), watch(stock, demo.video).answer(QUERIES)
+    for videos in (1, 2, 3):
+        list(side_by_side([partial(watch(student, demo.video).answer, QUERIES)] * videos, videos))
+        assert ours.answer(QUERIES) == right
 
 
 def test_a_search_is_the_same_with_windows_side_by_side(footage, device, passes):

@@ -2,6 +2,8 @@ import json
 
 import tiny
 
+from video_opd import check
+
 TABLE = """video,query,start,end,duration
 good,fine,1,2,4
 good,reversed,3,2,4
@@ -35,3 +37,12 @@ def test_check_lists_each_problem_with_its_line(cli, tmp_path):
     assert done.code == 0 and "usable     4" in done.out
     for text, (line, problem) in zip(done.out.splitlines()[7:], expected.items(), strict=True):
         assert text.startswith(f"a.csv, line {line}: ") and problem in text
+
+
+def test_a_video_under_two_names_counts_once_and_unsure_labels_are_counted(demo):
+    row = {"query": "x", "start": 1, "end": 2, "labelled_by": "model:m"}
+    rows = [
+        row | {"video": name, "confidence": sure} for name, sure in ((demo.video.stem, 0.2), (demo.video.name, 0.9))
+    ]
+    result = check(rows, demo.folder)
+    assert (result["videos"], result["unsure"]) == (1, 1)

@@ -35,11 +35,25 @@ def test_added_rows_move_none_and_a_seed_does(tmp_path):
     assert all(few[part] < every[part] != other[part] for part in few)
 
 
+def test_videos_with_no_label_go_to_training(tmp_path):
+    result = split(ROWS[:20] + [{"video": f"bare {n}.mp4", "query": "x"} for n in range(99)], tmp_path)
+    assert [its["samples"] - its["labelled"] for its in result.values()] == [99, 0, 0]
+
+
 def test_by_a_column(tmp_path):
     split(ROWS, tmp_path, by="Person")
     assert sum(map(len, parts(tmp_path, "Person").values())) == 30
     with pytest.raises(UserError, match=r"600 of 600 samples .* have no 'site'"):
         split(ROWS, tmp_path, by="site")
+
+
+@pytest.mark.parametrize("by", [None, "Source", "ID"])
+def test_columns_that_are_named_like_ours_are_read_back(by, tmp_path):
+    rows = [
+        {"Video": "x", "Video file": f"{n}.mp4", "Query": "y", "Source": n, "ID": n, "Query ID": 1} for n in range(9)
+    ]
+    parts = [its["out"] for its in split(rows, tmp_path, by=by).values()]
+    assert sorted((s.video, s.source) for s in load_samples(parts)) == [(f"{n}.mp4", str(n)) for n in range(9)]
 
 
 def test_one_file_under_several_names_stays_together_and_few_videos_fill_every_part(tmp_path):

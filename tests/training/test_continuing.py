@@ -1,7 +1,5 @@
 """Runs that are made longer, that stop early, and that start from another."""
 
-import shutil
-
 import pytest
 import tiny
 import torch
@@ -57,9 +55,9 @@ def test_a_new_run_starts_with_the_weights_the_optimizer_and_the_settings(steady
 
 def test_without_its_last_checkpoint_a_run_stays_as_it_is(steady, tmp_path):
     summary = train(**steady, steps=1, out=(run := tmp_path / "run"))
-    shutil.rmtree(run / "checkpoints")
+    next((run / "checkpoints").glob("*/state/*.safetensors")).unlink()
     for how in ({"out": run}, {"continue_from": run, "out": tmp_path / "next"}):
-        with pytest.raises(UserError, match=r"no checkpoint of its last step.* --student"):
+        with pytest.raises(UserError, match=r"no whole checkpoint of its last step.* --student"):
             train(**steady, steps=2, **how)
     assert train(**steady, steps=1, out=run) == summary
     with pytest.raises(UserError, match="holds no run"):
@@ -74,3 +72,26 @@ def test_patience_stops_a_run_that_no_longer_gains_and_more_lets_it_go_on(steady
         assert (summary["steps"], summary["best"]["step"], summary["stopped_early"]) == (steps, 2, True)
     with pytest.raises(UserError, match="'patience' does nothing without --val-data"):
         train(**steady, patience=2, out=tmp_path)
+
+
+def test_a_longer_run_that_is_stopped_goes_on_or_ends_sooner(steady, demo, tmp_path):
+    def stop(step):
+        raise KeyboardInterrupt
+
+    how = steady | {"val_data": demo.one, "val_every": 1, "patience": 1, "learning_rate": 1e-12, "out": tmp_path}
+    assert train(**how, steps=5)["steps"] == 2
+    with pytest.raises(KeyboardInterrupt):
+        train(**how, steps=1000, on_step=stop)
+    with pytest.raises(UserError, match="differs in steps"):
+        train(**how, steps=1)
+    assert train(**how, steps=9)["steps"] == 3
+
+
+def test_a_continued_run_has_its_own_videos_and_its_own_scores(demo, tmp_path):
+    job = {"student": demo.student, "teacher": demo.teacher, "select": 2, "steps": 1, "learning_rate": 0.1}
+    train(**job, data=demo.one, videos=demo.folder, out=tmp_path / "a")
+    train(continue_from=tmp_path / "a", data=demo.one, out=tmp_path / "b")
+    first, second = (
+        [r["student_iou"] for r in tiny.read_rows(tmp_path / n / "selections/round-1.jsonl")[:2]] for n in "ab"
+    )
+    assert max(second) < max(first) and "videos: null" in (tmp_path / "b" / "config.yaml").read_text()

@@ -46,7 +46,7 @@ def training(summary: dict[str, Any]) -> str:
         lines.append(describe(check))
     if summary["bad_videos"]:
         lines.append(f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them.")
-    lines += ["It stopped early, since validation no longer rose."] * bool(summary.get("stopped_early"))
+    lines += ["Validation no longer rose, so its patience ran out."] * bool(summary.get("stopped_early"))
     lines.append(f"Trained {summary['steps']} steps in {summary['seconds']:.0f} s. The model is in {summary['model']}")
     return "\n".join(lines)
 
@@ -110,7 +110,7 @@ def comparison(result: dict[str, Any], paths: Sequence[Path]) -> str:
 
 def check(result: dict[str, Any]) -> str:
     names = {"format": "format", "videos": "videos", "total": "samples", "samples": "usable", "labelled": "labelled"}
-    names |= {name: name for name in ("absent", "unlabelled") if result[name]}
+    names |= {name: name for name in ("absent", "unsure", "unlabelled") if result[name]}
     lines = [f"{label:<10} {result[name]}" for name, label in names.items()]
     lines.append(f"{'problems':<10} {len(result['problems'])}")
     for problem in result["problems"]:
@@ -121,7 +121,7 @@ def check(result: dict[str, Any]) -> str:
 
 
 def split(result: dict[str, Any]) -> str:
-    return table([("", "videos", "samples"), *((its["out"], its["videos"], its["samples"]) for its in result.values())])
+    return table([("", *[*result["train"]][1:]), *([*its.values()] for its in result.values())])
 
 
 def groundings(results: Sequence[dict[str, Any]]) -> str:
@@ -131,8 +131,8 @@ def groundings(results: Sequence[dict[str, Any]]) -> str:
 
 def labelling(result: dict[str, Any]) -> str:
     lines = [
-        "Wrote {samples} samples of {videos} videos to {out}, least sure first. The model labelled {labelled}, "
-        "{absent} of them as absent. Too unsure for train: {unsure}.".format_map(result)
+        "Wrote {samples} samples of {videos} videos to {out}. The model labelled {labelled} of those, "
+        "{absent} as absent. Too unsure for train: {unsure}.".format_map(result)
     ]
     lines += [f"Label Studio's labelling setup for them is {result['setup']}"] if "setup" in result else []
     lines += [f"Videos that could not be used: {len(result['bad_videos'])}."] * bool(result["bad_videos"])

@@ -18,7 +18,7 @@ from video_opd.files import claimed, read_log, write_json, write_text
 from video_opd.formats import COMPARED_RUNS, COMPARISON, RUN_SUMMARY
 from video_opd.outputs import guard, is_stamped
 from video_opd.training.config import TrainConfig
-from video_opd.training.output.continuing import is_longer
+from video_opd.training.output.continuing import has_new_length
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.run import train, vet
 
@@ -73,7 +73,7 @@ def _run_all(plans: dict[str, list[TrainConfig]], test_data: Data | None) -> dic
     runs: dict[str, list[Settings]] = {name: [] for name in plans}
     for turn in zip(*plans.values(), strict=True):  # seed by seed, so that a machine's drift falls on all alike
         for name, config in zip(plans, turn, strict=True):
-            if not (folder := RunFolder(config.out)).summary.exists() or is_longer(folder, config):
+            if not (folder := RunFolder(config.out)).summary.exists() or has_new_length(folder, config):
                 log.info("%s, seed %d:", name, config.sampling.seed)
                 train(config)
             runs[name].append(_outcome(config, test_data))

@@ -38,6 +38,7 @@ def choose(
     out: Path,
     bad: BadVideos,
     round_: int = 1,
+    trained: bool = False,  # whether the student has left the weights of its files, even in the first round
 ) -> Selection:
     started = time.perf_counter()
     pool, dropped = eligible(samples, count, options)
@@ -46,7 +47,7 @@ def choose(
         for its in by_video(pool)
     ]
     folder = scores_folder(options.score_cache, out)
-    scorer = Scorer(models, options, sampling.temperature, folder, bad, trained=round_ > 1)
+    scorer = Scorer(models, options, sampling.temperature, folder, bad, trained=trained or round_ > 1)
     scorer.recall(groups)
     if _takes_the_top(options):
         _score_until_settled(scorer, groups, count, options)

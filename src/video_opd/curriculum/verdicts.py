@@ -108,7 +108,10 @@ def describe(report: dict[str, Any]) -> str:
     text = f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
     text += "".join(f" On {count:,}, {REASONS[reason]}." for reason, count in report["failed"].items())
     if (labels := report["on_labels"]) and labels["wrong"]:
-        text += f" Of its {labels['wrong']:,} errors on labelled queries, the check alone finds {labels['caught']:,}."
+        text += " It is wrong on {wrong:,} of {samples:,} labelled queries; without labels, the check finds {caught:,}.".format_map(
+            labels
+        )
+        text += " Try it with ground, or take another." * (2 * labels["wrong"] > labels["samples"])
     return text
 
 

@@ -46,19 +46,20 @@ def without_faulty(samples: Sequence[Sample], files: Data) -> list[Sample]:
     return [sample for sample in samples if not sample.problem]
 
 
+def is_unsure(sample: Sample, least: float) -> bool:
+    """Whether a model labelled it with too little confidence, or failed to label it."""
+    confidence = 0 if not sample.labelled else 1 if sample.confidence is None else sample.confidence
+    return sample.by_model and confidence < least
+
+
 def sure_enough(samples: Sequence[Sample], options: LabelOptions) -> list[Sample]:
-    """Without the rows that a model labelled with too little confidence, or failed to label."""
-
-    def is_unsure(s: Sample) -> bool:
-        confidence = 0 if not s.labelled else 1 if s.confidence is None else s.confidence
-        return s.by_model and confidence < options.min_confidence
-
-    if unsure := sum(map(is_unsure, samples)):
-        remedy = "Lower --min-confidence, or correct them and empty their labelled_by."
+    kept = [sample for sample in samples if not is_unsure(sample, options.min_confidence)]
+    if unsure := len(samples) - len(kept):
+        remedy = "Lower --min-confidence, or correct them and mark them as yours; in a table, empty their labelled_by."
         log.warning(
             "Leaving out %d model-labelled samples under a confidence of %g. %s", unsure, options.min_confidence, remedy
         )
-    return [sample for sample in samples if not is_unsure(sample)]
+    return kept
 
 
 def arranged(samples: Sequence[Sample], options: RowOptions) -> list[Sample]:

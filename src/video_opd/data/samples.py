@@ -1,6 +1,8 @@
 """A sample is a query about a video. The unit of work is one video with all of its samples."""
 
 import hashlib
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from video_opd.grounding.sets import matched, set_iou
 from video_opd.grounding.spans import Span, best_match, iou
 
 MAX_QUERY = 10_000  # characters
+SURE_ENOUGH = 0.5  # a confidence
 BY_MODEL, BY_GUESS = "model:", "guess"  # what `labelled_by` begins with, for labels that are no person's
 
 
@@ -139,7 +142,13 @@ class Sample:
         numbers = {"duration": self.duration, "fps": self.frame_rate, "best_of": self.best_of > 1 and self.best_of}
         path = {"video_path": self.path and str(self.path.absolute())}
         row |= {name: value for name, value in {**more, **numbers, **path}.items() if value}
-        return row | {name: value for name, value in (self.others or {}).items() if name not in row}
+        written = set(map(bare, row)) if self.others else set()
+        return row | {name: value for name, value in (self.others or {}).items() if bare(name) not in written}
+
+
+def bare(name: str) -> str:
+    """A column's name, whatever its case and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name[:80]).lower())
 
 
 def check_queries(queries: Iterable[str]) -> None:

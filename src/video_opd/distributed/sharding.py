@@ -54,8 +54,10 @@ class Shards:
         matrices = {weight for module in inside for weight in module.parameters(False) if weight.ndim > 1}
         self._linears = [module for module in inside if isinstance(module, nn.Linear)]
         self.takes_tokens = matrices == {module.weight for module in self._linears}  # experts are no linear layers
-        self._ends = {weight for weight in network.parameters() if weight.requires_grad and weight.ndim > 1} - matrices
-        self._divide({*network.parameters()} - matrices - self._ends)
+        whole = {weight for weight in network.parameters() if weight.ndim < 2 or not weight.requires_grad} - matrices
+        self._trains_ends = bool({*network.parameters()} - matrices - whole)
+        del matrices  # or each would stay on the device, whole, beside its shard
+        self._divide(whole)
         self.trainable = [weight for weight in network.parameters() if weight.requires_grad]
         self._most_tokens = 0  # of any rank, while the shards are taking tokens
         for module in self._linears:
@@ -84,7 +86,7 @@ class Shards:
     @torch.enable_grad()
     def send_gradients(self) -> None:
         """Those of the ends, which add up where they are until the step. FSDP2 sends only in a backward pass."""
-        if self._ends:
+        if self._trains_ends:
             self._network.set_requires_gradient_sync(True, recurse=False)
             (0 * self._idle_pass().sum()).backward()
             self._network.set_requires_gradient_sync(False, recurse=False)

@@ -82,8 +82,9 @@ class Decoder:
     def __init__(self, model: Model) -> None:
         self._language, self._drafter = LanguageModel(model), Drafter(model.prompter)
         self._vocabulary, self._most, self._device = model.vocabulary, model.prompter.spec.max_new_tokens, model.device
-        # Collectives, experts and bitsandbytes all decide things on the host in the middle of a pass.
-        is_regular = not (model.shards or model.placement.bits or model.has_experts)
+        # Collectives, experts, bitsandbytes and a RoPE that follows the length all ask the host during a pass.
+        follows = getattr(model.network.get_decoder().rotary_emb, "rope_type", None) in ("dynamic", "longrope")
+        is_regular = not (model.shards or model.placement.bits or model.has_experts or follows)
         self.static, self._weights = model.compiles and is_regular, _addresses(model)
         self._cache: KVCache | None = None
         self._graphs, self._slots = Graphs(), 0

@@ -10,7 +10,7 @@ from typing import Any
 from video_opd.data.annotations import Rows, cells
 from video_opd.data.annotations.columns import recognise
 from video_opd.data.annotations.rows import sample_from
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, bare
 from video_opd.errors import UserError
 from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.answers import parse_spans
@@ -32,7 +32,7 @@ def table_predictions(path: Path, table: Rows) -> tuple[list[Prediction], list[s
     sampled = [row for _, row in first if isinstance(row, dict)]
     guesses, labels = predicted_columns(sampled), _named(_names(sampled), _TRUE)
     if not guesses:
-        guesses = {name: "" for name in _names(sampled) if _bare(name) in ("answer", "answers")}
+        guesses = {name: "" for name in _names(sampled) if bare(name) in ("answer", "answers")}
         refuse_unknown_spans(path, sampled, guesses)
     predictions, faults = [], []
     for line, row in chain(first, table.rows):
@@ -53,7 +53,7 @@ def predicted_columns(rows: Sequence[Row]) -> Columns:
     names = _names(rows)
     perhaps = _named(names, _PERHAPS_PREDICTED).items()
     timed = {name: rest for name, rest in perhaps if rest or any(_spans_in(row.get(name)) for row in rows)}
-    return _named(names, _PREDICTED) or {name: rest for name, rest in timed.items() if _bare(name) != "model"}
+    return _named(names, _PREDICTED) or {name: rest for name, rest in timed.items() if bare(name) != "model"}
 
 
 def refuse_unknown_spans(path: Path, rows: Sequence[Row], answers: Collection[str]) -> None:
@@ -66,7 +66,7 @@ def refuse_unknown_spans(path: Path, rows: Sequence[Row], answers: Collection[st
         return bool(spans) and not any(_alike(spans, _spans_in(row.get(answer))) for answer in answers)
 
     found = [name for name in others if _mostly(is_news(row, name) for row in rows)]
-    bounds = [name for name in others if re.search(r"start|begin|end(?!e)|stop|t[012]$", _bare(name))]
+    bounds = [name for name in others if re.search(r"start|begin|end(?!e)|stop|t[012]$", bare(name))]
     if found := found + bounds * (len(bounds) > 1):
         raise UserError(
             f"{path} has spans under {' and '.join(map(repr, found))} too, so which are the predictions? Name those "
@@ -91,7 +91,7 @@ def _named(names: Iterable[str], words: str) -> Columns:
     """Those that begin or end with one of the words."""
     found = {}
     for name in names:
-        if match := re.fullmatch(rf"(?:{words})(?:e?s$)?(.*)|(.*?)(?:{words})s?", _bare(name)):
+        if match := re.fullmatch(rf"(?:{words})(?:e?s$)?(.*)|(.*?)(?:{words})s?", bare(name)):
             rest = match[1] or match[2] or ""
             if _TIMES & recognise((rest,)).keys():
                 found[name] = rest
@@ -136,7 +136,3 @@ def _mostly(facts: Iterable[bool]) -> bool:
 
 def _names(rows: Sequence[Row]) -> list[str]:
     return list({name: None for row in rows for name in row})
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name[:80].lower())

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from video_opd.config.model import InputSpec
 from video_opd.data.labels import SLACK
 from video_opd.data.loading import BadVideos, Group
+from video_opd.data.samples import SURE_ENOUGH
 from video_opd.data.video import duration_of
 from video_opd.devices import memory_advice
 from video_opd.errors import VideoError
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-SURE_ENOUGH = 0.5
 # For a model that stores no window. The default settings give 128 s 64 tokens a pair of frames, and drop frames at 384.
 _USUAL_WINDOW, _LONGEST_LOOK = 128.0, 384.0
 _FAR_APART = 2.0  # seconds

@@ -8,8 +8,8 @@ from typing import Any
 
 from video_opd.data.annotations import ROW_FORMATS, Data, Names, Reading, each_file, named, read_each_file
 from video_opd.data.finder import find_videos
-from video_opd.data.labels import joined, repeated
-from video_opd.data.samples import Sample, by_video
+from video_opd.data.labels import is_unsure, joined, repeated
+from video_opd.data.samples import SURE_ENOUGH, Sample, by_video
 from video_opd.errors import VideoError
 from video_opd.outputs import PathLike
 from video_opd.progress import progress
@@ -26,9 +26,12 @@ def check(data: Data, videos: PathLike | None = None, join_rows: bool = False, c
     samples = joined(samples) if join_rows else samples
     problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
     for first, *rest in repeated(samples) if ROW_FORMATS.issuperset(name.split(" + ")) else ():
-        remark = (
-            f"the same video and query as line {first.line}; each row is a sample, unless --join-rows makes them one"
+        same = (
+            f"{first.query[:60]!r} comes again"
+            if first.where == rest[0].where or name == "elan"
+            else f"the same video and query as line {first.line}"
         )
+        remark = f"{same}; each row is a sample, unless --join-rows makes them one"
         problems.append((rest[0], remark, True))
     if videos is not None:
         problems += _video_problems(samples, ambiguous)
@@ -36,11 +39,12 @@ def check(data: Data, videos: PathLike | None = None, join_rows: bool = False, c
     problems.sort(key=lambda problem: (problem[0].file, problem[0].sheet, problem[0].line))
     return {
         "format": name,
-        "videos": len({sample.video for sample in samples} - {""}),
+        "videos": len({sample.path or sample.video for sample in samples} - {""}),
         "samples": len(usable),
         "total": len(samples),
         "labelled": sum(sample.scorable for sample in usable),
         "absent": sum(sample.absent for sample in usable),
+        "unsure": sum(is_unsure(sample, SURE_ENOUGH) for sample in usable),
         "unlabelled": sum(not sample.scorable for sample in usable),
         "problems": [
             {

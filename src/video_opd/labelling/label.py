@@ -9,16 +9,16 @@ from typing import Any
 from video_opd.config.model import FindOptions, InputSpec
 from video_opd.config.settings import warn_of_idle
 from video_opd.data.annotations import Data, Names, Reading, annotation_files, load_queries
-from video_opd.data.labels import tiles, without_faulty
+from video_opd.data.labels import is_unsure, tiles, without_faulty
 from video_opd.data.loading import BadVideos, durations
-from video_opd.data.samples import BY_MODEL, Sample, by_video
+from video_opd.data.samples import BY_MODEL, SURE_ENOUGH, Sample, by_video
 from video_opd.devices import pick_device
 from video_opd.distributed import world
 from video_opd.errors import UserError, VideoError
 from video_opd.formats import LABELS
 from video_opd.grounding.prompts import DESCRIBE
 from video_opd.grounding.spans import iou
-from video_opd.inference.finding import SURE_ENOUGH, Found, window_for
+from video_opd.inference.finding import Found, window_for
 from video_opd.labelling import exports, writing
 from video_opd.labelling.given import asked_of, each_video
 from video_opd.labelling.journal import Journal
@@ -77,15 +77,16 @@ def label(
                     else writing.json_lines(map(LABELS.stamped, rows))
                 }
             world.write(journal.write, files)
-    new = [found for sample, found in findings if not sample.labelled and isinstance(found, Found)]
+    held = [(f.sample, s) for f in findings if (s := _labelled(f, by)).spans or kind not in (".eaf", ".json")]
+    new = [written for given, written in held if written.labelled and not given.labelled]
     return {
         "out": str(out.with_stem(f"{out.stem}-*") if len(eafs) > 1 else out),
         **({"setup": str(outputs[1])} if kind == ".json" else {}),
-        "videos": len({sample.video_name for sample, _ in findings}),
-        "samples": len(rows),
-        "labelled": sum(found.status in ("ok", "absent") for found in new),
-        "absent": sum(found.status == "absent" for found in new),
-        "unsure": sum(s.by_model and (s.confidence or 0) < SURE_ENOUGH for s in labelled),
+        "videos": len({sample.path or sample.video_name for sample, _ in findings}),
+        "samples": len(held),
+        "labelled": len(new),
+        "absent": sum(sample.absent for sample in new),
+        "unsure": sum(is_unsure(sample, SURE_ENOUGH) for _, sample in held),
         "contradicted": [_contradiction(each) for each in findings if _contradicts(each, sets)],
         "bad_videos": bad.reasons,
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.annotations import Data, Names, Reading, annotation_files, load_queries, named
+from video_opd.data.annotations.columns import fields_of, listed
 from video_opd.data.finder import folders_of, video_id
 from video_opd.data.labels import without_faulty
 from video_opd.data.samples import Sample
@@ -36,12 +37,15 @@ def split(
         raise UserError("--val and --test are shares such as 0.1, which together lie between 0 and 1.")
     samples = without_faulty(load_queries(data, videos, Reading(columns, by or "source", others=True)), data)
     if by and (lacking := [sample for sample in samples if not sample.route]):
-        raise UserError(
-            f"{len(lacking)} of {len(samples)} samples of {named(data)} have no {by!r}, such as {lacking[0].where}."
-        )
+        others = f" Its further columns: {listed(lacking[0].others or ())}."
+        which = f"{len(lacking)} of {len(samples)} samples of {named(data)}"
+        raise UserError(f"{which} have no {by!r}, such as {lacking[0].where}.{others}")
     names = video_names(samples)
     groups = [" ".join(sample.route.casefold().split()) for sample in samples] if by else names
-    part_of = parts_of(groups, {"val": val, "test": test}, seed, f"values of {by!r}" if by else "videos")
+    scorable = [group for group, sample in zip(groups, samples, strict=True) if sample.labelled]
+    what = "labelled " * bool(scorable) + (f"values of {by!r}" if by else "videos")
+    # What has no label cannot be scored, and a teacher can teach it.
+    part_of = dict.fromkeys(groups, "train") | parts_of(scorable or groups, {"val": val, "test": test}, seed, what)
     parts: dict[str, list[Sample]] = {"train": [], "val": [], "test": []}
     seen: dict[str, set[str]] = {}
     for sample, group, name in zip(samples, groups, names, strict=True):
@@ -49,15 +53,21 @@ def split(
         seen.setdefault(name, set()).add(part_of[group])
     if shared := sum(len(its) > 1 for its in seen.values()):
         log.warning("%d videos have rows with several values of %r, and so are in several parts.", shared, by)
-    folder = Path(out).expanduser()
+    if 2 * len(parts["train"]) < (1 - val - test) * len(samples):
+        log.warning("Only %d of %d samples fell to train. Try another --seed.", len(parts["train"]), len(samples))
+    folder, column = Path(out).expanduser(), by if by and not fields_of([by]) else "source"
     files = {
-        folder / f"{part}.jsonl": json_lines(LABELS.stamped(s.row(by or "source")) for s in its)
-        for part, its in parts.items()
+        folder / f"{part}.jsonl": json_lines(LABELS.stamped(s.row(column)) for s in its) for part, its in parts.items()
     }
     with (journal := Journal(folder / "split")).held(files, annotation_files(data)):
         journal.write(files)
     counts = {
-        part: {"videos": sum(part in its for its in seen.values()), "samples": len(parts[part])} for part in parts
+        part: {
+            "videos": sum(part in its for its in seen.values()),
+            "samples": len(parts[part]),
+            "labelled": sum(s.labelled for s in parts[part]),
+        }
+        for part in parts
     }
     return {part: {"out": str(folder / f"{part}.jsonl"), **its} for part, its in counts.items()}
 

@@ -15,6 +15,7 @@ class Footprint:
 
     weights: int
     in_layers: int  # of those, in the language model's layers
+    experts: int  # of those, in a mixture's experts
     active: int  # of those, the ones that a token passes through: not every expert's
     tower: int  # the vision tower's, once for each patch of a token
     language: int  # in the language model with its head: what trains without LoRA
@@ -41,6 +42,7 @@ class Footprint:
         return cls(
             weights=_count(network),
             in_layers=_count(layers),
+            experts=experts,
             active=_count(layers) - unused,
             tower=(_count(network) - language) * side**2,
             language=language,

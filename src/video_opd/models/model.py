@@ -53,6 +53,11 @@ class Model:
         device, dtype = (torch.device("cpu"), "auto") if placement.sharded else (self.device, self.dtype)
         with memory_advice(f"the weights of {self.name}", "Choose a smaller model, or see `train --dry-run`"):
             self.network = source.load_weights(device, dtype, placement.bits)
+        if placement.bits and self.has_experts:
+            log.warning(
+                "--teacher-bits leaves the experts of %s as they are, and so saves little. Serve or shard it.",
+                self.name,
+            )
         self.family = family_of(source.config) if options.engine == "auto" else None
         if options.engine == "auto":
             embed_patches_linearly(self.network)

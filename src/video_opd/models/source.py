@@ -168,7 +168,9 @@ class ModelSource:
             yield
         except (OSError, ValueError, ImportError, SafetensorError) as error:
             remedy = "Give a hub name or a folder in transformers' format, with safetensors weights."
-            if (path := Path(self.name)).parent.name and path.parent.is_dir() and not path.exists():
+            if (path := Path(self.name)).parent.name and not path.exists():
+                remedy = f"There is no folder {path} either. {remedy}"
+            if path.parent.name and path.parent.is_dir() and not path.exists():
                 remedy = f"{path.parent} has no folder {path.name} either. Check the name."
             if "trust_remote_code" in str(error):
                 remedy = "If you trust that code, add --trust-remote-code."

@@ -36,8 +36,9 @@ def make_trainable(model: Model, lora_rank: int, lora_alpha: float, checkpointin
         for layer in layers_of(model.network):
             layer.training = True  # the layer alone, not its dropout
     model.weights_changed()
-    model.trainable = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
     if model.placement.sharded:
         model.shards = Shards(model.network, model.device, model.dtype)
         model.trainable = model.shards.trainable
+    else:
+        model.trainable = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
     return model.trainable

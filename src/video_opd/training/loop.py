@@ -257,10 +257,12 @@ class Loop:
             scores |= {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
             scores |= {"stopped_early": True} if self._has_waited else {}
             if self.validation.merit(at.best) <= self.validation.merit(at.start):
-                log.warning("No validation was better than the start's. Check the teacher, and the learning rate.")
+                log.warning("No validation was better than the start's. The report shows where it fails.")
         else:
             save_model(student, self.folder.model, self._card())
-        self._save()  # to go on from
+        at.waited = 0  # for a run that is made longer, and goes on from this checkpoint
+        self._save()
+        save_state(self.folder.checkpoint(at.step), at)
         self._take_stock()
         peak = max(world.gather(peak_memory_gb(student.device)), key=lambda gb: gb or 0)
         return {"steps": at.step, "seconds": at.seconds, "peak_memory_gb": peak, **scores, "bad_videos": at.bad_videos}

@@ -98,7 +98,17 @@ def rounds(
         state.taken, state.places = _keys_at(state.places, samples, folder.selection(state.round)), None
     for number in range(state.round, plan.rounds + 1):
         if plan.select and (state.taken is None or number > state.round):
-            selection = choose(models, pool, plan.select, options, config.sampling, folder.path, bad, number)
+            selection = choose(
+                models,
+                pool,
+                plan.select,
+                options,
+                config.sampling,
+                folder.path,
+                bad,
+                number,
+                bool(config.continue_from),
+            )
             chosen, others, report, cells = selection
             others = others if plan.other_queries else []
             world.write(write_selection, folder.selection(number), chosen + others, options, config.teachers.route_by)

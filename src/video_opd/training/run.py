@@ -32,7 +32,7 @@ from video_opd.training.loop import Loop
 from video_opd.training.optimizer import Optimizer, default_learning_rate
 from video_opd.training.output.admission import Inputs, admit, admit_servers
 from video_opd.training.output.checkpoints import load_latest, load_start
-from video_opd.training.output.continuing import as_begun, check_start, is_longer
+from video_opd.training.output.continuing import as_begun, check_start, has_new_length
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.output.trackers import check_trackers, trackers
 from video_opd.training.preparation import Prepared, configured, in_use, is_paired, prepare
@@ -63,12 +63,12 @@ def train(config: Any = None, on_step: OnStep | None = None, **settings: Any) ->
         config, bad, folder = job.config, BadVideos(by_video(job.samples)), RunFolder(config.out)
         with world.held_once(claimed(config.out)):
             inputs = _admit(job)
-            longer = world.once(lambda: folder.has_steps() and is_longer(folder, config))
+            longer = world.once(lambda: folder.has_steps() and has_new_length(folder, config))
             if world.once(folder.summary.exists) and not longer:
                 log.info("The run in %s has already finished. With more --steps, it goes on.", config.out)
             else:
                 with memory_advice("the weights and their optimizer", "Train a LoRA with --lora-rank, or shard"):
-                    _run(job, inputs, bad, longer, on_step)
+                    _run(job, inputs, bad, on_step)
             return RUN_SUMMARY.stamped(world.once(RUN_SUMMARY.read, folder.summary) | {"model": str(folder.model)})
 
 
@@ -88,7 +88,7 @@ def _admit(job: Prepared) -> Inputs:
     return world.once(admit, RunFolder(job.config.out), job.config, job.samples, job.held_out)
 
 
-def _run(job: Prepared, inputs: Inputs, bad: BadVideos, longer: bool, on_step: OnStep | None) -> None:
+def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) -> None:
     config, folder = job.config, RunFolder(job.config.out)
     beside = next((file.parent for file in each_file(config.data)), Path())
     data_hash = inputs.restore(job.samples, job.held_out, config.videos or beside)
@@ -131,8 +131,8 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos, longer: bool, on_step: O
         log.info("Going on after step %d.", state.step)
     elif config.continue_from:
         state = load_start(RunFolder(config.continue_from), optimizer)
-    if longer:
-        state.waited = 0
+        if not validation:
+            log.info("This run has no validation. For one, give --val-data or --val-share.")
     logged = state.step - bool(state.unlogged)
     world.once(folder.rewind, state.step, logged)
     with world.held_once(trackers(config, logged + 1, on_step)) as track, stopping.on_signals():

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 from video_opd.config.settings import InMemory
 from video_opd.data.annotations import cells, formats, tools
-from video_opd.data.annotations.columns import Columns, bare
+from video_opd.data.annotations.columns import Columns
 from video_opd.data.annotations.own import OwnRows
 from video_opd.data.annotations.records import Document, Record, read_document
 from video_opd.data.annotations.rows import Format, Place, sample_from
 from video_opd.data.annotations.tables import csv_records
 from video_opd.data.finder import find_videos
 from video_opd.data.memory import plain_rows
-from video_opd.data.samples import Sample, number_repeats
+from video_opd.data.samples import Sample, bare, number_repeats
 from video_opd.errors import UserError
 from video_opd.formats import SELECTION
 

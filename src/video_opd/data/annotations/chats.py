@@ -8,8 +8,8 @@ from typing import Any
 
 from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
-from video_opd.data.annotations.columns import fields_of
-from video_opd.data.annotations.rows import Format, Place, Row, sample_from
+from video_opd.data.annotations.columns import LABEL, fields_of
+from video_opd.data.annotations.rows import Format, Place, Row, has, sample_from
 from video_opd.data.finder import IMAGE_SUFFIXES, frames_in
 from video_opd.data.samples import Sample
 from video_opd.grounding.answers import answered
@@ -27,7 +27,8 @@ _QUERIES = [  # the surest first. Other words in quotes may be only a part of th
         re.IGNORECASE | re.DOTALL,
     ),
     re.compile(
-        rf"\b(?:when|find|locate|moment|segment|happens?|occurs?)\b[^.?!:\"\n]{{0,200}}:\s{{0,3}}{_QUOTED}",
+        rf"\b(?:when|find|locate|moment|segment|happens?|occurs?)\b[^.?!:\"\n]{{0,200}}:\s{{0,3}}{_QUOTED}"
+        r"(?= *(?:[.?!\n]|$))",
         re.IGNORECASE,
     ),
     re.compile(
@@ -39,14 +40,16 @@ _QUERIES = [  # the surest first. Other words in quotes may be only a part of th
 
 
 def _is_chat(row: Row) -> bool:
-    """A table that has a query of its own may hold a prompt too."""
+    """A table may hold a prompt too, beside a query of its own or with no solution."""
     if {"messages", "videos"} <= row.keys():
         return True
-    return any(isinstance(row.get(name), list | str) for name in _TURNS) and "query" not in fields_of(map(str, row))
+    turns = _unpacked(next((row[name] for name in _TURNS if row.get(name) is not None), None))
+    is_dialogue = isinstance(turns, list) and (has("role", "content")(turns) or has("from", "value")(turns))
+    return (is_dialogue or (isinstance(turns, str) and _solution(row) is not None)) and "query" not in fields_of(row)
 
 
 def _chat(row: Row, at: Place) -> Iterator[Sample]:
-    """A sample for each of the user's turns. Its label is the next turn, or for the last, the record's solution."""
+    """A sample for each of the user's turns. Its label is the next turn, or for the last, the record's own."""
     turns = _turns(row)
     if not (asked := [place for place, (role, _) in enumerate(turns) if role == "user"]):
         raise Unreadable("there is no user turn")
@@ -54,10 +57,12 @@ def _chat(row: Row, at: Place) -> Iterator[Sample]:
     for place in asked:
         role, reply = turns[place + 1] if place + 1 < len(turns) else ("", "")
         answer = _text(reply) * (role == "assistant") or (_solution(row) if place == asked[-1] else None)
-        label = answered(answer) if isinstance(answer, str) else None
-        spans = answer if not isinstance(answer, str) else None if label is None else [list(span) for span in label]
-        sample = sample_from(about | {"query": _query(_text(turns[place][1])), "spans": spans})
-        if isinstance(answer, str) and answer and label is None:
+        spans = answered(answer) if isinstance(answer, str) else answer
+        label = {"spans": [list(span) for span in spans] if isinstance(spans, tuple) else spans}
+        if answer is None and len(asked) == 1:
+            label = {name: value for name, value in row.items() if fields_of([name]) & LABEL}
+        sample = sample_from(about | {"query": _query(_text(turns[place][1]))} | label)
+        if answer and spans is None:
             sample.problem = sample.problem or f"the answer {answer[:60]!r} holds no span"
         yield sample
 
@@ -93,6 +98,8 @@ def _solution(row: Row) -> Any:
     inner = row.get("reward_model")  # where verl keeps it
     holders = [row, inner] if isinstance(inner, dict) else [row]
     found = next((its[name] for its in holders for name in _SOLUTIONS if its.get(name) is not None), None)
+    if found is row.get("answer") and isinstance(found, str) and answered(found) is None:
+        return None  # to a question that is not about time
     return found.strip() if isinstance(found, str) else found
 
 
@@ -105,7 +112,7 @@ def _video(row: Row, turns: list[tuple[str, Any]], at: Place) -> Row:
     if video is None or video is holder:
         video = next((holder[name] for name in ("video", "video_url", "path", "url") if holder.get(name)), None)
     video = video.get("url") if isinstance(video, dict) else video
-    fields = {"clip_start": holder.get("video_start"), "clip_end": holder.get("video_end")}
+    fields = {f"clip_{end}": holder.get(f"video_{end}", row.get(f"video_{end}")) for end in ("start", "end")}
     if not (isinstance(video, list) and video and PurePosixPath(video[0]).suffix.lower() in IMAGE_SUFFIXES):
         return fields | {"video": video.removeprefix("file://") if isinstance(video, str) else video}
     folder, *others = {str(PurePosixPath(frame.removeprefix("file://")).parent) for frame in video}

@@ -1,12 +1,13 @@
 """What a column or a key means, however it is spelled."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 from video_opd.config.groups import ColumnOptions
+from video_opd.data.samples import bare
 from video_opd.errors import UserError
 
 # For each field, its names with the likeliest first: a table with video_path and video_id uses the path.
@@ -62,10 +63,6 @@ def recognise(names: tuple[str, ...]) -> dict[str, Column]:
     return {field: column for field, (_, column) in best.items()}
 
 
-def bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name[:80]).lower())
-
-
 def fields_of(names: Iterable[str]) -> set[str]:
     """Whether or not two of them name the same."""
     return {field for name in names for field, _, _ in _meanings(name)}
@@ -83,8 +80,8 @@ class Columns:
     def __init__(self, given: str | Mapping[str, Any] | None = None) -> None:
         self.names = dict(ColumnOptions(columns=cast(Any, given or {})).columns)
         self.clock = self.names.pop("clock", None)
-        is_rate = re.fullmatch(r"\d{1,4}(\.\d+)?", self.names.get("fps", ""))
-        self.fps = float(self.names.pop("fps")) if is_rate else None
+        is_rate = re.fullmatch(r"\d{1,6}(\.\d{1,9}|/[1-9]\d{0,5})?", self.names.get("fps", ""))
+        self.fps = float(Fraction(self.names.pop("fps"))) if is_rate else None
         if unknown := [ours for ours in self.names if not recognise((ours,))]:
             raise UserError(f"--columns knows no {unknown[0]!r}. It names {', '.join(_NAMES)} and clock.")
         if self.clock not in (None, "mm:ss", "hh:mm"):
@@ -110,17 +107,18 @@ class Columns:
         named = {}
         for ours, theirs in self.names.items():
             if found := theirs if theirs in header else next((n for n in header if bare(n) == bare(theirs)), None):
-                with_unit = f"{ours} {_unit_in(found)}"  # as in "Von (ms)"
-                named[with_unit.strip() if fields_of([with_unit]) == fields_of([ours]) else ours] = found
+                named[_with_unit(ours, found)] = found
         taken = fields_of(named)
         if "spans" in taken or {"start", "duration"} <= taken:
             taken |= LABEL
         return {name: name for name in header if name not in named.values() and not fields_of([name]) & taken} | named
 
 
-def _unit_in(name: str) -> str:
-    match = re.search(r"[(\[]([^()\[\]]*)[)\]]\s*$|[ _](ms|msec|min|frames?)$", name[-80:], re.IGNORECASE)
-    return (match[1] or match[2] or "") if match else ""
+def _with_unit(ours: str, theirs: str) -> str:
+    """Our name, with a unit that theirs ends in, as "Von (ms)" and "startFrame" do."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", theirs[-80:].strip(" )]"))
+    names = [f"{ours} {' '.join(words[at:])}" for at in range(1, len(words))] + [theirs] * (bare(ours) in _NAMES)
+    return next((name for name in names if fields_of([name]) == fields_of([ours]) <= _TIMES), ours)
 
 
 @lru_cache(maxsize=1024)

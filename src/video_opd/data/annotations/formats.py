@@ -93,7 +93,7 @@ def _ego4d(whole: Row, at: Place) -> Iterator[Sample]:
     for video, clip in ((each, clip) for each in whole["videos"] for clip in each["clips"]):
         shown = {"video": video["video_uid"], "clip_start": clip["video_start_sec"], "clip_end": clip["video_end_sec"]}
         for asked in (
-            asked for each in clip["annotations"] for asked in each["language_queries"] if asked.get("query")
+            asked for each in clip.get("annotations", ()) for asked in each["language_queries"] if asked.get("query")
         ):
             label = {"start": asked.get("clip_start_sec"), "end": asked.get("clip_end_sec")}
             sample = sample_from(shown | label | {"query": asked["query"]})

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from video_opd.data.annotations import cells
-from video_opd.data.annotations.columns import LABEL, Columns, bare, fields_of, listed, recognise
+from video_opd.data.annotations.columns import LABEL, Columns, fields_of, listed, recognise
 from video_opd.data.annotations.records import Record
 from video_opd.data.annotations.rows import Place, Row, sample_from
 from video_opd.data.annotations.tables import lacks_columns, refuse_misnamed
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, bare
 from video_opd.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,7 @@ class OwnRows:
             labels
             and not {"start", "spans"} & found.keys()
             and any(n and not fields_of([n]) for n in columns.renamed(header))
+            and "format_version" not in header
         ):
             remedy = "If two are, give --columns start=NAME,end=NAME"
             log.warning(

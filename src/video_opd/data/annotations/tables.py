@@ -15,7 +15,6 @@ from video_opd.errors import UserError
 TITLE_ROWS = 100
 _DELIMITERS = ",;\t|"
 _QUOTED = r'"(?:[^"]++|"")*+"'
-_DISARMED = re.compile("'[=+@-]")  # text that a spreadsheet must not take for a formula
 _DECORATION = re.compile(r"#|```|(?:grand )?(?:totals?|sum|average|mean):?$", re.IGNORECASE)
 
 
@@ -54,12 +53,17 @@ def no_header(path: Path, rows: Iterable[Sequence[str]], columns: Columns) -> Us
 def lacks_columns(what: str, header: Sequence[str], columns: Columns) -> UserError:
     found = fields_of(columns.renamed(tuple(header)))
     missing = [field for field in ("video", "query") if field not in found]
-    if "spans" not in found and (missing or found & {"start", "end"}):
+    if found & {"start", "end"} or (missing and "spans" not in found):
         missing += [field for field in ("start", "end") if field not in found]
-    named = ",".join(f"{ours}={theirs}" for ours, theirs in (columns.names | dict.fromkeys(missing, "NAME")).items())
+    lacking = columns.lacks(header)
+    names = {ours: theirs for ours, theirs in columns.names.items() if ours not in lacking} | dict.fromkeys(
+        missing, "NAME"
+    )
+    named = ",".join(f"{ours}={theirs}" for ours, theirs in names.items())
+    given = f" It lacks {listed(columns.names[ours] for ours in lacking)} of --columns." * bool(lacking)
     flag = f"'{named}'" if re.search(r"[^\w=,]", named) else named
     return UserError(
-        f"{what} has no column for {', '.join(missing)}; its fields: {listed(header)}. "
+        f"{what} has no column for {', '.join(missing)}; its fields: {listed(header)}.{given} "
         f"Say which is which with --columns {flag}"
     )
 
@@ -81,8 +85,7 @@ def under_header(rows: Iterator[tuple[int, list[Any]]], columns: Columns, delimi
     queries = [header.index(theirs) for ours, theirs in renamed if "query" in fields_of([ours])]
     width = max(index for index, name in enumerate(header) if name) + 1
     error = f"it has more cells than the header; put quotes around text with {delimiter!r} in it"
-    for line, row in rows:
-        cells = [cell[1:] if isinstance(cell, str) and _DISARMED.match(cell) else cell for cell in row]
+    for line, cells in rows:
         if cells != header and not _is_decoration(cells if delimiter else cells[:width], queries):
             values = dict(zip(header, chain(cells, [""] * width), strict=False))
             yield Record(line, values, error=error if delimiter and any(cells[width:]) else None)

@@ -20,7 +20,7 @@ from video_opd.data.samples import BY_MODEL
 from video_opd.errors import UserError, first_line
 
 MODEL_TIER = re.compile(rf"({BY_MODEL}.*) #\d+")  # in the ELAN files that we write
-_CUE = re.compile(r"\s*\d[\d:.,]+\s*-->\s*\d")
+_CUE = re.compile(r"\s*\d+:\d+:\d+[,.]\d+\s*-->\s*\d")
 _VIA_HEADER = "# CSV_HEADER = metadata_id"
 
 
@@ -77,8 +77,8 @@ def _via_project(project: Row, at: Place) -> Iterator[Row]:
 
 def _is_label_studio(task: Row) -> bool:
     if isinstance(task.get("data"), dict):
-        return "annotations" in task or "predictions" in task
-    return {"annotation_id", "annotator"} <= task.keys() or any(map(_regions, task.values()))
+        return has("annotations/result")(task) or has("predictions/result")(task)
+    return any(map(_regions, task.values()))
 
 
 def _regions(value: Any) -> list[Row]:
@@ -108,7 +108,8 @@ def _label_studio(task: Row, at: Place) -> Iterator[Row]:
                     f"{at.path} counts frames, and Label Studio does not export their rate. {remedy}"
                 )
             spans = [[(each["start"] - 1) / fps, each["end"] / fps] for each in region["ranges"]]  # from 1, inclusive
-        queries = region.get("text") or region.get("timelinelabels") or region.get("labels") or [""]
+        typed = region["text"] if isinstance(region.get("text"), list) else None
+        queries = typed or region.get("timelinelabels") or region.get("labels") or [""]
         if spans:
             origin = by and by | {"confidence": region.get("score")}
             yield from ({"video": _name_in(named), "query": query, "spans": spans, **origin} for query in queries)
@@ -215,8 +216,10 @@ def _subtitles(path: Path, kind: str, lines: list[bytes]) -> Iterator[Record]:
 
 
 TABLES = [
-    Format("boris", has("Behavior", "Start (s)", "Stop (s)"), _boris),
-    Format("boris", has("Behavior", "Time", "Subject"), _boris_unpaired),
+    Format("boris", has("Behavior", "Start (s)", "Stop (s)", "Media file name"), _boris),
+    Format("boris", has("Behavior", "Start (s)", "Stop (s)", "Media file"), _boris),  # up to version 7
+    Format("boris", has("Behavior", "Time", "Behavior type"), _boris_unpaired),
+    Format("boris", has("Behavior", "Time", "Media file path"), _boris_unpaired),
     Format("epic-kitchens", has("narration_id", "video_id", "narration", "start_timestamp"), _epic_kitchens),
     Format("via", has(_VIA_HEADER, "temporal_segment_start"), _via_segments),
 ]

@@ -25,8 +25,10 @@ def sheets(path: Path, data: bytes, columns: Columns) -> Iterator[list[Record]]:
     """The records of each table."""
     grids = _grids(path, data)
     tops = {name: [[str(cell) for cell in row] for row in grid[:TITLE_ROWS]] for name, grid in grids.items()}
-    headers = {n: next((at for at, row in enumerate(top) if is_header(row, columns)), None) for n, top in tops.items()}
-    if not (tables := {name: at for name, at in headers.items() if at is not None}):
+    headers = {name: at for name, top in tops.items() if (at := _header(top, columns)) is not None}
+    # A code book has an id and a description too.
+    named = {name: at for name, at in headers.items() if "video" in fields_of(columns.renamed(tuple(tops[name][at])))}
+    if not (tables := named or headers):
         raise no_header(path, (row for top in tops.values() for row in top), columns)
     if len(grids) > 1:
         rest = f" These have no header with a video and a query: {listed(n for n in grids if n not in tables)}."
@@ -36,6 +38,12 @@ def sheets(path: Path, data: bytes, columns: Columns) -> Iterator[list[Record]]:
         records = [record._replace(sheet=name * (len(tables) > 1)) for record in under_header(rows, columns)]
         _settle_clock(path, records, columns)
         yield records
+
+
+def _header(top: Grid, columns: Columns) -> int | None:
+    """Of one that is merged over several rows, the lowest."""
+    found = [is_header(row, columns) for row in top] + [False]
+    return next((at for at in range(len(top)) if found[at] and not found[at + 1]), None)
 
 
 def _grids(path: Path, data: bytes) -> dict[str, Grid]:
@@ -75,10 +83,12 @@ def _settle_clock(path: Path, records: list[Record], columns: Columns) -> None:
     )
     times = [(record, name, seconds) for record, name in timed if (seconds := cells.time(record.value[name]))]
     whole = [(record, name, seconds) for record, name, seconds in times if seconds % 60 == 0]
-    if not columns.clock and 2 * len(whole) > len(times):
-        hours, minutes = divmod(int(whole[0][2]) // 60, 60)
+    exact = {record.line for record, _, seconds in times if seconds % 60}
+    doubtful = [(record.line, seconds) for record, _, seconds in whole if record.line not in exact or seconds >= 3600]
+    if doubtful and not columns.clock:
+        hours, minutes = divmod(int(doubtful[0][1]) // 60, 60)
         raise UserError(
-            f"In {path}, times such as {hours}:{minutes:02} in row {whole[0][0].line} are stored as hours and minutes. "
+            f"In {path}, times such as {hours}:{minutes:02} in row {doubtful[0][0]} are stored as hours and minutes. "
             "If they are minutes and seconds, add clock=mm:ss to --columns, and otherwise clock=hh:mm."
         )
     for record, name, seconds in whole if columns.clock == "mm:ss" else ():

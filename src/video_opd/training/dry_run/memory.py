@@ -82,7 +82,8 @@ def _student(job: Job) -> tuple[float, float, float]:
 
 def _teacher(job: Job, teacher: Footprint) -> float:
     options = job.config.teachers
-    layers = teacher.in_layers * (options.teacher_bits / 8 * 1.06 if options.teacher_bits else job.bytes)
+    each = options.teacher_bits / 8 * 1.06 if options.teacher_bits else job.bytes
+    layers = (teacher.in_layers - teacher.experts) * each + teacher.experts * job.bytes
     share = min(1, 1 / job.devices + 2 / teacher.layers) if options.shard_teacher else 1
     return layers * share + (teacher.weights - teacher.in_layers) * job.bytes
 

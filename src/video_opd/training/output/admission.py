@@ -18,7 +18,7 @@ from video_opd.labelling.journal import Journal
 from video_opd.models.source import weights_hash
 from video_opd.outputs import guard
 from video_opd.training.config import TrainConfig
-from video_opd.training.output.continuing import LENGTH, begun_with, is_longer
+from video_opd.training.output.continuing import LENGTH, begun_with, has_new_length
 from video_opd.training.output.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
     stored = Identity(was.defining(), _recorded_weights(was, record), began.samples, began.videos)
     now = Inputs.of(samples, held_out, began.videos)
     weights = {whose: weights_hash(name) for whose, name in _local_models(config).items() if whose in stored.weights}
-    longer = is_longer(folder, config)
+    longer = has_new_length(folder, config)
     settings = {name: value for name, value in config.defining().items() if not (longer and name in LENGTH)}
     ours = Identity(settings, weights, now.samples, now.videos)
     differing, changed = ours.differences(stored), set(ours.changed_videos(stored))
@@ -84,7 +84,7 @@ def admit(folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], hel
     refuse(folder, differing + [f"the videos ({some_of(unlike)})"] * bool(unlike))
     if folder.summary.exists():
         _check_model(folder)
-    elif lost:
+    if lost and (longer or not folder.summary.exists()):
         log.warning("Going on without videos that have gone: %s.", some_of(lost))
     return began._replace(lost=sorted(lost))
 

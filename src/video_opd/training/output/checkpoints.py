@@ -102,6 +102,10 @@ def _listed(checkpoint: Path) -> dict[str, int]:
 
 
 def _flaw(checkpoint: Path, optimizer: Optimizer) -> str | None:
+    return damage(checkpoint) or lacking(optimizer.state(), (checkpoint / STATE).parent)
+
+
+def damage(checkpoint: Path) -> str | None:
     """A run goes on from state/ alone."""
     if not is_stamped(checkpoint / STATE, "step"):
         return f"{STATE} is missing or damaged"
@@ -112,7 +116,7 @@ def _flaw(checkpoint: Path, optimizer: Optimizer) -> str | None:
             return f"{name} is missing"
         if name.startswith("state/") and (checkpoint / name).stat().st_size != size:
             return f"{name} has not the {size:,} bytes that were written"
-    return lacking(optimizer.state(), (checkpoint / STATE).parent)
+    return None
 
 
 def _drop(folder: RunFolder, keep: int) -> None:

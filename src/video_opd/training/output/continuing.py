@@ -10,10 +10,11 @@ from video_opd.files import read_log
 from video_opd.formats import RUN_SUMMARY
 from video_opd.models.source import weights_hash
 from video_opd.training.config import TrainConfig
+from video_opd.training.output.checkpoints import damage
 from video_opd.training.output.folder import RunFolder
 
 LENGTH = {"steps", "epochs", "patience"}
-_ITS_OWN = {*LENGTH, "out", "data", "columns", "val_data", "val_share", "val_every", "val_metric", "continue_from"}
+_ITS_OWN = {*LENGTH, "out", "data", "videos", "val_data", "val_share", "val_every", "val_metric", "continue_from"}
 
 
 def begun_with(folder: RunFolder) -> TrainConfig:
@@ -31,18 +32,20 @@ def as_begun(config: TrainConfig) -> TrainConfig:
     return config.model_copy(update={"legacy_inputs": True}) if is_legacy else config
 
 
-def is_longer(folder: RunFolder, config: TrainConfig) -> bool:
-    """Whether the folder's run is now to take more steps or epochs, or as many with more patience."""
-    was = begun_with(folder)
+def has_new_length(folder: RunFolder, config: TrainConfig) -> bool:
+    """More steps or epochs, or more patience. A stopped run of one round may also end sooner than it was to."""
+    was, is_finished = begun_with(folder), folder.summary.exists()
     if (config.steps, config.epochs) == (was.steps, was.epochs):
-        longer = (config.patience or math.inf) > (was.patience or math.inf)
-    elif config.steps:
-        longer = config.steps > (was.steps or sum(1 for _ in read_log(folder.metrics)))
+        is_new = (config.patience or math.inf) > (was.patience or math.inf)
+    elif not config.steps:
+        is_new = not was.steps and config.epochs > was.epochs
+    elif is_finished or was.rounds > 1:
+        is_new = config.steps > (was.steps or sum(1 for _ in read_log(folder.metrics)))
     else:
-        longer = not was.steps and config.epochs > was.epochs
-    if longer and folder.summary.exists():
+        is_new = config.steps >= folder.last_checkpoint()
+    if is_new and is_finished:
         _need_last_state(folder, "Give it as --student, with another --out.")
-    return longer
+    return is_new
 
 
 def inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
@@ -72,10 +75,8 @@ def _earlier(folder: RunFolder) -> TrainConfig:
 
 def _need_last_state(folder: RunFolder, remedy: str) -> None:
     """The first release kept none at a run's end."""
-    there = folder.checkpoints()
-    if not there or (
-        folder.summary.exists() and folder.checkpoint(RUN_SUMMARY.read(folder.summary)["steps"]) not in there
-    ):
+    last = RUN_SUMMARY.read(folder.summary)["steps"] if folder.summary.exists() else folder.last_checkpoint()
+    if damage(folder.checkpoint(last)):
         raise UserError(
-            f"{folder.path} has no checkpoint of its last step, and so no optimizer to go on with. {remedy}"
+            f"{folder.path} has no whole checkpoint of its last step, and so no optimizer to go on with. {remedy}"
         )

@@ -31,6 +31,10 @@ class RunFolder:
         """Those that have a state to go on from, oldest first."""
         return [path for _, path in self._numbered() if (path / STATE).parent.exists()]
 
+    def last_checkpoint(self) -> int:
+        """Its step, or 0."""
+        return max((step for step, path in self._numbered() if (path / STATE).parent.exists()), default=0)
+
     def selection(self, round_: int) -> Path:
         return self.path / "selections" / f"round-{round_}.jsonl"
 
