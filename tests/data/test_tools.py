@@ -73,7 +73,7 @@ FILES = {
                 "conversations": [
                     {"from": who, "value": text}
                     for who, text in zip(
-                        ["human", "gpt"] * 2,
+                        ["human", "gpt", "Human ", "GPT"],
                         [USER["content"], SAID, 'And "a dog barks"?', "From 10 to 14 seconds."],
                         strict=True,
                     )
@@ -105,7 +105,7 @@ FILES = {
         [("a", "open door", ((2, 6),))],
     ),
     "boris": (
-        f"{BORIS}\npen 1\ta visit\t25.000\then\ta door opens\tSTATE\t2.000\t6.000\t4.000\ta.mp4",
+        f"{BORIS.upper()}\npen 1\ta visit\t25.000\then\ta door opens\tSTATE\t2.000\t6.000\t4.000\ta.mp4",
         "boris",
         [DOOR],
     ),

@@ -57,7 +57,9 @@ def essentials(path, columns=None):
         "duration-cells",
         "text",
         "notes",
-        "code-book two-headers two-sheets",
+        "code-book",
+        "two-headers",
+        "two-sheets",
     ],
 )
 def test_a_workbook_gives_the_clean_files_samples(sheets, save):

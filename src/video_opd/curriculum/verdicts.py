@@ -108,9 +108,8 @@ def describe(report: dict[str, Any]) -> str:
     text = f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
     text += "".join(f" On {count:,}, {REASONS[reason]}." for reason, count in report["failed"].items())
     if (labels := report["on_labels"]) and labels["wrong"]:
-        text += " It is wrong on {wrong:,} of {samples:,} labelled queries; without labels, the check finds {caught:,}.".format_map(
-            labels
-        )
+        text += f" It is wrong on {labels['wrong']:,} of {labels['samples']:,} labelled queries"
+        text += f"; without their labels, the check finds {labels['caught']:,}."
         text += " Try it with ground, or take another." * (2 * labels["wrong"] > labels["samples"])
     return text
 

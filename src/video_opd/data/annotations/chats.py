@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,7 +12,7 @@ from video_opd.data.annotations.cells import Unreadable
 from video_opd.data.annotations.columns import LABEL, fields_of
 from video_opd.data.annotations.rows import Format, Place, Row, has, sample_from
 from video_opd.data.finder import IMAGE_SUFFIXES, frames_in
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, bare
 from video_opd.grounding.answers import answered
 
 _TURNS = ("messages", "conversations", "conversation", "prompt", "problem")
@@ -73,7 +74,8 @@ def _turns(row: Row) -> list[tuple[str, Any]]:
     if isinstance(turns, str):
         return [("user", turns)]
     said = ((turn["from"], turn["value"]) if "from" in turn else (turn["role"], turn["content"]) for turn in turns)
-    return [(_ROLES.get(role, role), content) for role, content in said]
+    named = ((bare(unicodedata.normalize("NFKC", str(role))), content) for role, content in said)
+    return [(_ROLES.get(role, role), content) for role, content in named]
 
 
 def _unpacked(value: Any) -> Any:

@@ -4,7 +4,8 @@ import io
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -16,24 +17,23 @@ from video_opd.data.annotations.cells import Unreadable
 from video_opd.data.annotations.records import Record
 from video_opd.data.annotations.rows import Format, Place, Row, has
 from video_opd.data.finder import video_id
-from video_opd.data.samples import BY_MODEL
+from video_opd.data.samples import BY_MODEL, bare
 from video_opd.errors import UserError, first_line
 
 MODEL_TIER = re.compile(rf"({BY_MODEL}.*) #\d+")  # in the ELAN files that we write
 _CUE = re.compile(r"\s*\d+:\d+:\d+[,.]\d+\s*-->\s*\d")
-_VIA_HEADER = "# CSV_HEADER = metadata_id"
 
 
 def _boris(row: Row, at: Place) -> Iterator[Row]:
     """Its clock starts at the observation's offset, and runs on through all of the first player's files."""
-    if row.get("Behavior type") == "POINT":
+    if row.get("behaviortype") == "POINT":
         raise Unreadable("a point event has no length")
-    video = row.get("Media file name") or row.get("Media file")
-    files = re.sub("^player #1:", "", str(row.get("Source", "")).split("|")[0]).split(";")
-    lengths = str(row.get("Media duration (s)")).split("|")[0].split(";")[: files.index(video) if video in files else 0]
-    before = sum(map(_boris_time, [row.get("Time offset (s)") or 0, *lengths]))
-    start, end = (round(_boris_time(row[name]) - before, 6) for name in ("Start (s)", "Stop (s)"))
-    yield {"video": video, "query": row["Behavior"], "start": start, "end": end}
+    video = row.get("mediafilename") or row.get("mediafile")
+    files = re.sub("^player #1:", "", str(row.get("source", "")).split("|")[0]).split(";")
+    lengths = str(row.get("mediadurations")).split("|")[0].split(";")[: files.index(video) if video in files else 0]
+    before = sum(map(_boris_time, [row.get("timeoffsets") or 0, *lengths]))
+    start, end = (round(_boris_time(row[name]) - before, 6) for name in ("starts", "stops"))
+    yield {"video": video, "query": row["behavior"], "start": start, "end": end}
 
 
 def _boris_time(value: Any) -> float:
@@ -47,17 +47,17 @@ def _boris_unpaired(row: Row, at: Place) -> Iterator[Row]:
 
 
 def _epic_kitchens(row: Row, at: Place) -> Iterator[Row]:
-    times = {"start": row["start_timestamp"], "end": row["stop_timestamp"]}
-    yield {"video": row["video_id"], "query": row["narration"], "id": row["narration_id"], **times}
+    times = {"start": row["starttimestamp"], "end": row["stoptimestamp"]}
+    yield {"video": row["videoid"], "query": row["narration"], "id": row["narrationid"], **times}
 
 
 def _via_segments(row: Row, at: Place) -> Iterator[Row]:
     try:
-        video, values = json.loads(row["file_list"])[0], json.loads(row["metadata"])
+        video, values = json.loads(row["filelist"])[0], json.loads(row["metadata"])
     except (ValueError, IndexError, RecursionError):
         raise Unreadable("file_list or metadata is not VIA's JSON") from None
-    if row["temporal_segment_end"] not in ("", "undefined"):  # else it is about one frame, or the whole file
-        times = {"start": row["temporal_segment_start"], "end": row["temporal_segment_end"]}
+    if row["temporalsegmentend"] not in ("", "undefined"):  # else it is about one frame, or the whole file
+        times = {"start": row["temporalsegmentstart"], "end": row["temporalsegmentend"]}
         yield from ({"video": video, "query": value, "source": name, **times} for name, value in values.items())
 
 
@@ -107,7 +107,7 @@ def _label_studio(task: Row, at: Place) -> Iterator[Row]:
                 raise cells.Incomplete(
                     f"{at.path} counts frames, and Label Studio does not export their rate. {remedy}"
                 )
-            spans = [[(each["start"] - 1) / fps, each["end"] / fps] for each in region["ranges"]]  # from 1, inclusive
+            spans = [[(first - 1) / fps, last / fps] for first, last in cells.windows(region["ranges"])]  # from 1
         typed = region["text"] if isinstance(region.get("text"), list) else None
         queries = typed or region.get("timelinelabels") or region.get("labels") or [""]
         if spans:
@@ -215,13 +215,28 @@ def _subtitles(path: Path, kind: str, lines: list[bytes]) -> Iterator[Record]:
         raise UserError(f"{path} is not a subtitle file that can be read ({error.strerror}).") from None
 
 
+def _table(name: str, rows: Callable[[Row, Place], Iterator[Row]], *headers: str) -> Format:
+    """A spreadsheet may have changed the headers' case, so they go by their bare names."""
+    needed = set(map(bare, headers))
+    return Format(
+        name,
+        lambda row: needed <= _bare_names(tuple(row)),
+        lambda row, at: rows({bare(n): v for n, v in row.items()}, at),
+    )
+
+
+@lru_cache(maxsize=16)
+def _bare_names(header: tuple[str, ...]) -> set[str]:
+    return set(map(bare, header))
+
+
 TABLES = [
-    Format("boris", has("Behavior", "Start (s)", "Stop (s)", "Media file name"), _boris),
-    Format("boris", has("Behavior", "Start (s)", "Stop (s)", "Media file"), _boris),  # up to version 7
-    Format("boris", has("Behavior", "Time", "Behavior type"), _boris_unpaired),
-    Format("boris", has("Behavior", "Time", "Media file path"), _boris_unpaired),
-    Format("epic-kitchens", has("narration_id", "video_id", "narration", "start_timestamp"), _epic_kitchens),
-    Format("via", has(_VIA_HEADER, "temporal_segment_start"), _via_segments),
+    _table("boris", _boris, "Behavior", "Start (s)", "Stop (s)", "Media file name"),
+    _table("boris", _boris, "Behavior", "Start (s)", "Stop (s)", "Media file", "Observation id"),  # up to version 7
+    _table("boris", _boris_unpaired, "Behavior", "Time", "Behavior type"),
+    _table("boris", _boris_unpaired, "Behavior", "Time", "Media file path"),
+    _table("epic-kitchens", _epic_kitchens, "narration_id", "video_id", "narration", "start_timestamp"),
+    _table("via", _via_segments, "# CSV_HEADER = metadata_id", "temporal_segment_start"),
 ]
 EXPORTS = [
     Format("via", has("attribute", "file", "metadata", "view"), _via_project),
