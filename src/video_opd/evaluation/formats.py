@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from video_opd.data.annotations import Names, cells, read_each, read_rows
-from video_opd.data.annotations.formats import published_format, tempcompass_entries
+from video_opd.data.annotations.formats.sets import tempcompass_entries
+from video_opd.data.annotations.recognition import published_format
 from video_opd.data.annotations.records import read_document
 from video_opd.data.samples import Choice, Sample
 from video_opd.errors import UserError

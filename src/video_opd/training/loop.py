@@ -18,15 +18,14 @@ from video_opd.distributed import world
 from video_opd.distributed.videos import costs, deal, judge_together
 from video_opd.errors import Stopped, UserError, VideoError
 from video_opd.files import append_jsonl
-from video_opd.formats import BEST_VALIDATION
 from video_opd.grounding.spans import spans_from
-from video_opd.identity import some_of
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
 from video_opd.models.saving import save_model
 from video_opd.objectives.method import Method
 from video_opd.progress import progress
 from video_opd.training.augmentation import Draw, load_for_step
+from video_opd.training.best import Best
 from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer, rate_at
 from video_opd.training.output.card import model_card
@@ -36,7 +35,7 @@ from video_opd.training.output.stats import StepStats, summary
 from video_opd.training.output.trackers import Track
 from video_opd.training.rounds import Round
 from video_opd.training.step import learn
-from video_opd.training.validation import Sums, Validation
+from video_opd.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -97,10 +96,13 @@ class Loop:
         """Trains the student, and leaves the best model, or without validation the last, in the folder."""
         self._started, self._saved_at = time.perf_counter() - self.state.seconds, time.perf_counter()
         self._saved_step, self.models.learner.source.longest_video = self.state.step, self.state.longest_video
+        self._best = self.validation and Best(
+            self.validation, self.models, self.optimizer, self.folder, self.state, self._card
+        )
         try:
             with world.together():
-                if self.validation:
-                    self._begin_validating(self.validation)
+                if self._best:
+                    self._best.begin()
                 for round_ in rounds:
                     self._train(round_)
                     if self._has_waited:
@@ -109,20 +111,6 @@ class Loop:
             self._save()
             raise
         return self._finish()
-
-    def _begin_validating(self, validation: Validation) -> None:
-        at, best = self.state, self.folder.best
-        if not at.start:
-            at.best, sums = self._measure(validation)
-            at.start, at.start_sums, at.best_sums = dict(at.best), sums, sums
-            validation.write(self.folder, "before")
-        elif world.once(best.exists):
-            # model/ may be from after the checkpoint, and a GPU will not repeat those steps exactly.
-            stored = world.once(BEST_VALIDATION.read, best)
-            at.best_sums, at.best = stored.pop("videos", {}), stored
-        if at.best["step"] and not world.once(self.folder.model.exists):
-            log.warning("The best model so far is gone from %s. The next validation takes its place.", self.folder.path)
-            at.best, at.best_sums = dict(at.start), at.start_sums
 
     def _train(self, round_: Round) -> None:
         config, at = self.config, self.state
@@ -187,10 +175,8 @@ class Loop:
             record["teacher_check"] = {name: self.check[name] for name in ("seconds", "teacher_passes")}
         if at.selection:
             record |= {"round": at.round} | ({"selection": at.selection} if at.done == 1 else {})
-        if self.validation and (
-            ends_round or at.done % (config.validation.val_every or math.ceil(round_.steps / 5)) == 0
-        ):
-            record |= self._validate(self.validation)
+        if self._best and (ends_round or at.done % (config.validation.val_every or math.ceil(round_.steps / 5)) == 0):
+            record |= self._best.validate()
         world.write(append_jsonl, self.folder.metrics, [record])
         if self.track:
             self.track(record)
@@ -198,36 +184,6 @@ class Loop:
         overdue = world.once(lambda: time.perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS)
         if (at.step % every == 0 if every else overdue) or (ends_round and at.round < config.curriculum.rounds):
             self._save()
-
-    def _validate(self, validation: Validation) -> dict[str, float]:
-        """Keeps the model if it is the best so far."""
-        at = self.state
-        self.optimizer.check_weights()
-        at.latest, sums = self._measure(validation)
-        at.waited = 0 if at.step <= at.best["step"] else at.waited + 1  # the best may be from after the checkpoint
-        if not at.best["step"] or validation.merit(at.latest) > validation.merit(at.best):
-            at.best, at.best_sums, at.waited = dict(at.latest), sums, 0
-            save_model(self.models.learner, self.folder.model, self._card())
-            validation.write(self.folder, "after")
-            world.once(BEST_VALIDATION.write, self.folder.best, at.best | {"videos": sums})
-        return {f"val_{name}": value for name, value in at.latest.items() if name != "step"}
-
-    def _measure(self, validation: Validation) -> tuple[dict[str, float], Sums]:
-        """If videos have been lost, the start and the best are scored without them too."""
-        started, at = time.perf_counter(), self.state
-        sums, lost = validation.measure(self.models, not at.step), set()
-        if at.start_sums:
-            lost = at.start_sums.keys() - (at.best_sums.keys() & sums.keys())
-            at.start |= validation.scores(at.start_sums, lost)
-            at.best |= validation.scores(at.best_sums, lost)
-        elif at.step:  # an earlier release began the run, and kept no sums
-            world.once(validation.refuse_losses, self.folder)
-        if lost:
-            log.warning("Validations are compared without the videos that one of them lost: %s.", some_of(lost))
-        scores = validation.scores(sums, lost)
-        at.val_seconds += time.perf_counter() - started
-        log.info("Validation at step %d: %s.", at.step, ", ".join(f"{name} {its:.2f}" for name, its in scores.items()))
-        return {"step": at.step, **scores}, sums
 
     def _save(self) -> None:
         if self.state.step > self._saved_step:
@@ -251,13 +207,8 @@ class Loop:
         at, student = self.state, self.models.learner
         scores: dict[str, Any] = {"teacher_check": self.check} if self.check else {}
         self.optimizer.check_weights()
-        if self.validation:
-            if not at.best["step"]:  # model/ was taken away after the last validation
-                self._validate(self.validation)
-            scores |= {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
-            scores |= {"stopped_early": True} if self._has_waited else {}
-            if self.validation.merit(at.best) <= self.validation.merit(at.start):
-                log.warning("No validation was better than the start's. The report shows where it fails.")
+        if self._best:
+            scores |= self._best.outcome() | ({"stopped_early": True} if self._has_waited else {})
         else:
             save_model(student, self.folder.model, self._card())
         at.waited = 0  # for a run that is made longer, and goes on from this checkpoint

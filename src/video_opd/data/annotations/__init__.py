@@ -5,22 +5,21 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from video_opd.config.settings import InMemory
-from video_opd.data.annotations import cells, formats, tools
+from video_opd.data.annotations import cells
 from video_opd.data.annotations.columns import Columns
 from video_opd.data.annotations.own import OwnRows
+from video_opd.data.annotations.recognition import is_one_record, tables_in
 from video_opd.data.annotations.records import Document, Record, read_document
-from video_opd.data.annotations.rows import Format, Place, sample_from
-from video_opd.data.annotations.tables import csv_records
+from video_opd.data.annotations.rows import Place, sample_from
 from video_opd.data.finder import find_videos
 from video_opd.data.memory import plain_rows
 from video_opd.data.samples import Sample, bare, number_repeats
 from video_opd.errors import UserError
-from video_opd.formats import SELECTION
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +30,6 @@ Names = str | Mapping[str, Any] | None  # as --columns gives them
 _SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet"}
 _RARER_SUFFIXES = {".xlsx", ".xls", ".ods", ".eaf", ".srt", ".vtt"}  # beside a table, often its source or a copy
 ROW_FORMATS = {"csv", "json", "jsonl", "parquet", "workbook", "rows", "boris", "elan", "label-studio", "via"}
-_ENOUGH_TO_RECOGNISE = 1000  # records
 
 
 class Annotations(NamedTuple):
@@ -50,14 +48,6 @@ class Reading(NamedTuple):
     columns: Names = None
     route_by: str = "source"  # the field whose value becomes each sample's route
     others: bool = False  # whether samples carry their rows' other columns
-
-
-class _Table(NamedTuple):
-    """A file, or a sheet of one."""
-
-    name: str
-    records: Iterator[Record]
-    reader: Format | OwnRows
 
 
 def load_samples(path: Data, videos: str | os.PathLike[str] | None = None, columns: Names = None) -> list[Sample]:
@@ -139,7 +129,7 @@ def _name_after(file: Path, samples: list[Sample]) -> None:
 
 def read_annotations(path: Path, reading: Reading = Reading()) -> Annotations:  # noqa: B008 (it cannot change)
     if not path.is_dir():
-        return _read(path, read_document(path, formats.is_one_record), reading)
+        return _read(path, read_document(path, is_one_record), reading)
     if not (files := _files_in(path)):
         raise UserError(f"{path} holds no annotation file ({', '.join(sorted(_SUFFIXES | _RARER_SUFFIXES))}).")
     if passed := [file for file in _files_in(path, [_RARER_SUFFIXES]) if file not in files]:
@@ -148,7 +138,7 @@ def read_annotations(path: Path, reading: Reading = Reading()) -> Annotations:  
             len(passed),
             passed[0],
         )
-    parts = [_read(file, read_document(file, formats.is_one_record), reading, may_be_empty=True) for file in files]
+    parts = [_read(file, read_document(file, is_one_record), reading, may_be_empty=True) for file in files]
     for file, part in zip(files, parts, strict=True):
         _name_after(file, part.samples)
     if not (samples := [sample for part in parts for sample in part.samples]):
@@ -158,7 +148,7 @@ def read_annotations(path: Path, reading: Reading = Reading()) -> Annotations:  
 
 def read_rows(path: Path, columns: Names = None) -> Rows | None:
     """The rows of a user's own file, with all of their fields. None if it is in a published format."""
-    tables = list(_tables(path, read_document(path, formats.is_one_record), Columns(columns), labels=False))
+    tables = list(tables_in(path, read_document(path, is_one_record), Columns(columns), labels=False))
     readers = [table.reader for table in tables if isinstance(table.reader, OwnRows)]
     if len(readers) < len(tables):
         return None
@@ -197,7 +187,7 @@ def _read_memory(rows: list[Any], reading: Reading) -> Annotations:
 
 def _read(path: Path, document: Document, reading: Reading, may_be_empty: bool = False) -> Annotations:
     columns, samples, names, kinds = Columns(reading.columns), [], {"": ""}, dict[str, None]()
-    for kind, records, reader in _tables(path, document, columns, labels=True):
+    for kind, records, reader in tables_in(path, document, columns, labels=True):
         kinds[kind] = None
         rows = partial(reader.samples, others=reading.others) if isinstance(reader, OwnRows) else reader.rows
         for record, made in read_each(records, lambda value, key, rows=rows: rows(value, Place(key, path, columns))):  # type: ignore[misc]
@@ -220,47 +210,3 @@ def _value_of(name: str, row: Any) -> str:
         return ""
     value = row[name] if name in row else next((row[its] for its in row if bare(its) == bare(name)), None)
     return "" if value is None else str(value)
-
-
-def _tables(path: Path, document: Document, columns: Columns, labels: bool) -> Iterator[_Table]:
-    kind, records = document
-    first = list(islice(records, _ENOUGH_TO_RECOGNISE))
-    records = chain(first, records)
-    lines = [record.value for record in first if record.value.strip()] if kind == "text" else []
-    if kind == "workbook":
-        from video_opd.data.annotations.workbooks import sheets
-
-        yield from (
-            _recognised(path, kind, iter(its), columns, labels) for its in sheets(path, first[0].value, columns)
-        )
-    elif kind != "text":
-        if first and _is_selection(first[0].value):
-            records = (
-                r._replace(value=SELECTION.opened(r.value, path)) if _is_selection(r.value) else r for r in records
-            )
-        yield _recognised(path, kind, records, columns, labels)
-    elif 2 * sum(bool(formats.CHARADES_LINE.fullmatch(line)) for line in lines) >= max(1, len(lines)):
-        yield _Table(formats.CHARADES.name, (record for record in records if record.value.strip()), formats.CHARADES)
-    elif whole := tools.whole_file(path, "".join(lines[:20]), records):
-        yield _Table(*whole, OwnRows(Columns()))
-    else:
-        delimiter, records = csv_records(path, records, columns)
-        mark = ".," if delimiter == ";" else None  # semicolons are there to free the comma
-        yield _recognised(path, "csv", records, columns, labels, mark)
-
-
-def _recognised(
-    path: Path, kind: str, records: Iterator[Record], columns: Columns, labels: bool, mark: str | None = None
-) -> _Table:
-    first = list(islice(records, _ENOUGH_TO_RECOGNISE))
-    for row in (record.value for record in first if isinstance(record.value, dict)):
-        if columns.applies_to(tuple(row)):
-            break
-        tables = (known for known in tools.TABLES if known.fits(row))
-        if known := next(tables, None) if kind in ("csv", "workbook") else formats.published_format(row):
-            return _Table(known.name, chain(first, records), known)
-    return _Table(kind, chain(first, records), OwnRows.of(path, first, columns, mark, labels))
-
-
-def _is_selection(row: Any) -> bool:
-    return isinstance(row, dict) and {"chosen", "video_path"} <= row.keys() and type(row.get("format_version")) is int

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.annotations.columns import Columns, fields_of, listed
+from video_opd.data.annotations.formats.tools import TABLES
 from video_opd.data.annotations.records import MAX_BYTES, Record
-from video_opd.data.annotations.tools import TABLES
 from video_opd.errors import UserError
 
 TITLE_ROWS = 100

@@ -9,12 +9,10 @@ from typing import Any
 
 from video_opd.data.annotations import cells
 from video_opd.data.annotations.cells import Unreadable
-from video_opd.data.annotations.chats import CHATS
 from video_opd.data.annotations.columns import Columns
 from video_opd.data.annotations.records import read_document
 from video_opd.data.annotations.rows import Format, Place, Row, has, sample_from
 from video_opd.data.annotations.tables import csv_records
-from video_opd.data.annotations.tools import EXPORTS, TABLES
 from video_opd.data.samples import Choice, Sample
 from video_opd.grounding.choices import LETTERS, match_option, split_question, without_letters
 
@@ -176,8 +174,8 @@ def _qvhighlights(row: Row, at: Place) -> Iterator[Sample]:
 
 _ASPECTS = {"action", "direction", "speed", "order", "attribute_change"}
 CHARADES = Format("charades-sta", has(), _charades)
-_EGO4D = Format("ego4d-nlq", has("videos/video_uid", "videos/clips"), _ego4d)
-_FORMATS = [
+EGO4D = Format("ego4d-nlq", has("videos/video_uid", "videos/clips"), _ego4d)
+SETS = [
     Format("tempcompass", _is_tempcompass, _tempcompass),
     Format("timelens-bench", has("queries", "spans"), _timelens_bench),
     Format("timelens-100k", has("video_path", "events"), _timelens_100k),
@@ -196,17 +194,5 @@ _FORMATS = [
         lambda row: isinstance(row.get("location"), dict) and row.keys() <= {"location", "duration", "fps"},
         _next_gqa,
     ),
-    _EGO4D,
-    *CHATS,
-    *EXPORTS,
-    *TABLES,
+    EGO4D,
 ]
-
-
-def published_format(row: Any) -> Format | None:
-    return next((known for known in _FORMATS if known.fits(row)), None) if isinstance(row, dict) else None
-
-
-def is_one_record(row: Any) -> bool:
-    """Though most of its values are objects, as in {video: record}."""
-    return any(known.fits(row) for known in (_EGO4D, *CHATS, *EXPORTS))

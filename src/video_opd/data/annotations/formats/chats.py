@@ -126,4 +126,4 @@ def _video(row: Row, turns: list[tuple[str, Any]], at: Place) -> Row:
     return fields | {"video": folder, "fps": fps, "duration": len(video) / (cells.time(fps) or 1)}
 
 
-CHATS = [Format("messages", _is_chat, _chat)]
+CHAT = Format("messages", _is_chat, _chat)
