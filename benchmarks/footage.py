@@ -38,8 +38,7 @@ def search(folder: Path, videos: int = 5) -> None:
 
 @app.command()
 def growth(folder: Path) -> None:
-    """The command's time and peak memory, less the time of its start."""
-    start = 0.0
+    """The command's time and peak memory. The first video is of six seconds, and shows what starting takes."""
     for minutes in (0.1, 3, 30, 300):
         video = load_samples(_footage(folder, f"growth-{minutes}", 1, minutes))[0].footage.path
         queries = [f"the {colour} square" for colour in COLOURS]
@@ -52,8 +51,7 @@ def growth(folder: Path) -> None:
         _, status, usage = os.wait4(subprocess.Popen(command, **quiet).pid, 0)
         if status:
             raise SystemExit(f"Failed: {command}")
-        seconds = usage.ru_utime + usage.ru_stime - start
-        start = start or seconds
+        seconds = usage.ru_utime + usage.ru_stime
         print(f"{minutes} minutes: {seconds:.1f} s of CPU, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
 
 

@@ -39,7 +39,7 @@ def test_compare_counts_each_runs_cost_and_reuses_only_its_own_runs(cli, demo, t
     assert (out / "compare.md").read_text().count("±") > cli(*arguments).out.count("± ") - 1 == 2
     assert len(loaded) == 1
     for more, message in [
-        (["--steps", 3], "differs in steps"),
+        (["--steps", 1], "differs in steps"),
         (["--student", demo.teacher, "--val-data", demo.train], "differs in the student's weights, the samples"),
         (["--methods", "opd,dpo"], "'dpo'"),
         (["--methods", "grpo", "--test-data", "absent.csv"], "absent.csv"),

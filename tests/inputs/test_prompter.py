@@ -109,9 +109,8 @@ def test_qwen2_5_positions_follow_the_rate(engine, fps, stride, random_model, lo
     (model,) = load(random_model("qwen2_5_vl"), fps=fps, engine=engine)
     seen = prefix(model, tiny.steady(tmp_path / "a.mp4", 12, 8))
     positions, while_sampling, choose = [], [], Vocabulary.choose
-    model.network.get_decoder().register_forward_pre_hook(
-        lambda _, __, kwargs: positions.append(kwargs["position_ids"]), with_kwargs=True
-    )
+    model.network.get_decoder().rotary_emb.register_forward_pre_hook(lambda _, given: positions.append(given[1]))
+    monkeypatch.setattr("video_opd.engine.drafts.Drafter.draft", lambda *_: [])
     monkeypatch.setattr(
         Vocabulary, "choose", lambda self, logits, *rest: while_sampling.append(logits) or choose(self, logits, *rest)
     )

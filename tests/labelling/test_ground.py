@@ -193,9 +193,10 @@ def test_a_search_scores_the_same_from_ground_as_from_eval(footage, demo, cli, t
     cli("ground", footage.a, *(r["query"] for r in rows), "--model", demo.student, *how, "--out", tmp_path / "b.jsonl")
     assert any(row["confidences"] != sorted(row["confidences"])[::-1] for row in tiny.read_rows(tmp_path / "b.jsonl"))
     scored = json.loads(cli("score", tmp_path / "b.jsonl", "--data", data, "--json").out)
-    evaluated = json.loads(cli("eval", "--model", demo.student, "--data", data, *how).out)
+    evaluated = json.loads(cli("eval", "--model", demo.student, "--data", data, *how, "--out", tmp_path / "c").out)
     assert all(scored[name] == evaluated[name] for name in ("miou", "map", "vue_tr"))
-    assert "always answering none would score 33.3" in evaluated["remarks"][0]
+    nothing = tiny.write_rows(tmp_path / "none.jsonl", [row | {"spans": []} for row in rows])
+    assert "always answering none would score 33.3" in cli("score", nothing, "--data", data).err
 
 
 def test_none_is_in_doubt_when_a_span_only_just_fell_short():

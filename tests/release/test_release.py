@@ -60,9 +60,10 @@ def test_every_command_flag_setting_and_python_name_is_still_there(released):
         TypeAdapter(list[TrainConfig.model_fields[name].rebuild_annotation()]).validate_python(choices)
     assert {name: ours["defaults"][name] for name in theirs["defaults"]} == theirs["defaults"]
     for function, parameters in theirs["signatures"].items():
-        by_place = [parameter for parameter in parameters if parameter[1].startswith("POSITIONAL")]
-        assert ours["signatures"][function][: len(by_place)] == by_place
-        assert all(parameter in ours["signatures"][function] for parameter in parameters)
+        now = ours["signatures"][function]
+        for place, (name, kind, default) in enumerate(parameters):  # one may come to be a keyword too
+            same = [[name, kind, default]] + [[name, "POSITIONAL_OR_KEYWORD", default]] * (kind == "POSITIONAL_ONLY")
+            assert any(each in same for each in (now[place : place + 1] if kind.startswith("POSITIONAL") else now))
 
 
 def test_every_key_is_still_printed_and_stored(fresh):

@@ -49,7 +49,7 @@ def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix
     weights = {parameter.untyped_storage().data_ptr() for parameter in model.network.parameters()}
     held = sum(tensor.untyped_storage().nbytes() for place, tensor in kept.items() if place not in weights)
     estimate = seen.inputs["input_ids"].shape[1] * size.activations(model.dtype.itemsize, False)
-    assert 0.75 * estimate < held < 1.1 * estimate
+    assert 0.75 * estimate < held < (1.1 if dtype == "float32" else 1.2) * estimate  # a CPU's norms keep more in fp32
 
 
 def test_advice_for_the_papers_models(tmp_path, monkeypatch):

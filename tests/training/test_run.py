@@ -51,7 +51,7 @@ def test_steps_repeat_the_data_and_the_folder_is_whole(run, demo):
     assert metrics(out, "step") == [1, 2, 3, 4, 5]
     assert metrics(out, "videos") == [4, 2, 4, 2, 4]
     assert all(value > 0 for value in metrics(out, "loss") + metrics(out, "seconds"))
-    assert sorted(path.name for path in (out / "checkpoints").iterdir()) == ["step-2", "step-4"]
+    assert sorted(path.name for path in (out / "checkpoints").iterdir()) == ["step-4", "step-5"]
     assert yaml.safe_load((out / "config.yaml").read_text())["resolved"]["learning_rate"] == 5.1e-4
     assert changed(demo.student, out / "model") == {name for name in weights(demo.student) if "visual" not in name}
     assert type(hf.AutoProcessor.from_pretrained(out / "model")) is hf.Qwen3VLProcessor

@@ -12,6 +12,8 @@ from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.select import select
 from video_opd.data.container import Container
 from video_opd.data.samples import by_video
+from video_opd.engine.attention import Recorder
+from video_opd.engine.language import LanguageModel
 from video_opd.engine.session import Branch, Session
 from video_opd.engine.shared import SharedSession
 from video_opd.grounding.spans import Span
@@ -197,14 +199,15 @@ def counts(monkeypatch):
         network = load_weights(self, *arguments)
         tower = family_of(self.config).vision(network)[0]
         tower.register_forward_hook(lambda *_: counts.update([("vision", self.name)]))
-        network.get_decoder().register_forward_hook(
-            lambda _, __, kwargs, ___: counts.update(
-                [("prefix", self.name)] * (kwargs.get("inputs_embeds") is not None)
-            ),
-            with_kwargs=True,
-        )
+        names[network.get_decoder()] = self.name
         return network
 
+    def counted_run(self, hidden, positions, attention, *rest):
+        counts.update([("prefix", names[self._decoder])] * isinstance(attention, Recorder))
+        return run(self, hidden, positions, attention, *rest)
+
+    names, run = {}, LanguageModel.run
+    monkeypatch.setattr(LanguageModel, "run", counted_run)
     monkeypatch.setattr(ModelSource, "load_weights", counted)
     monkeypatch.setattr(Container, "frames_at", lambda *given: counts.update(["decode"]) or frames_at(*given))
     return counts

@@ -68,6 +68,8 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
 
 def _without_denied(text: str, wordings: Sequence[str]) -> str:
     """Without "not A", "not kicking or running" and "A is wrong". An option may have a "not" of its own."""
+    if not re.search(f"{_NOT}|{_WRONG}", text):  # the pattern below is slow to compile
+        return text
     if any(re.search(_NOT, wording) and wording in _words(text) for wording in wordings):
         return text
     texts = (r"\W{1,3}".join(wording.split()) for wording in sorted(wordings, key=len, reverse=True) if wording.strip())

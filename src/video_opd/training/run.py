@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 OnStep = Callable[[dict[str, Any]], object]
 
 
-def train(config: Any = None, on_step: OnStep | None = None, **settings: Any) -> dict[str, Any]:
+def train(config: Any = None, *, on_step: OnStep | None = None, **settings: Any) -> dict[str, Any]:
     """Trains a student, and returns what it writes to summary.json: `model` is the folder to load.
 
     `config` is a `TrainConfig`, a mapping, a YAML file or a recipe's name, and keywords change it. `on_step` gets
