@@ -13,6 +13,8 @@ def main(job: Job, turns: Turns) -> None:
     engine = LLM(
         str(job.path / "student"),
         dtype="float32" if job.device == "cpu" else "bfloat16",
+        # A CPU's memory is shared with the other contenders, and its build here has no compiler.
+        **({"gpu_memory_utilization": 0.2, "enforce_eager": True} if job.device == "cpu" else {}),
         max_model_len=2 * job.video_tokens,
         max_num_batched_tokens=4 * job.video_tokens,
         enable_prefix_caching=True,

@@ -99,11 +99,13 @@ class TestTheSearcherWithAnAdapter:
             assert cli("select", "--student", student, *pool, "--out", tmp_path / name / "a.jsonl").code == 0
         assert tiny.read_rows(tmp_path / "served" / "a.jsonl") == tiny.read_rows(tmp_path / "local" / "a.jsonl")
 
-    def test_training_matches_the_local_sampled_estimator(self, url, footage, demo, tmp_path):
-        job = {"student": footage.model, "data": demo.one, "steps": 2, "temperature": 1, "learning_rate": 0.01, **CPU}
+    def test_training_matches_the_local_sampled_estimator(self, url, tuned, footage, demo, tmp_path):
+        job = {"student": tuned, "data": demo.one, "steps": 2, "temperature": 1, "learning_rate": 1e-6, **CPU}
         train(**job, teacher=footage.model, estimator="sampled", out=tmp_path / "local")
         train(**job, teacher=url, out=tmp_path / "served")
-        assert metrics(tmp_path / "served", "loss") == pytest.approx(metrics(tmp_path / "local", "loss"), abs=5e-3)
+        for name in ("loss", "grad_norm"):
+            served, local = (metrics(tmp_path / run, name) for run in ("served", "local"))
+            assert served == pytest.approx(local, rel=1e-2) and min(map(abs, local)) > 0.1
 
     def test_a_temperature_that_it_refuses_is_refused_at_the_start(self, url, pair, footage, demo, cli, tmp_path):
         sample = Sample("a", "x", path=demo.video)
