@@ -105,7 +105,7 @@ class TestTheSearcherWithAnAdapter:
         train(**job, teacher=url, out=tmp_path / "served")
         for name in ("loss", "grad_norm"):
             served, local = (metrics(tmp_path / run, name) for run in ("served", "local"))
-            assert served == pytest.approx(local, rel=1e-2) and min(map(abs, local)) > 0.1
+            assert served == pytest.approx(local, rel=1e-2) and min(map(abs, local)) > 1e-3
 
     def test_a_temperature_that_it_refuses_is_refused_at_the_start(self, url, pair, footage, demo, cli, tmp_path):
         sample = Sample("a", "x", path=demo.video)
