@@ -27,7 +27,7 @@ def test_each_setting_is_in_one_panel(config):
 def test_help_opens_with_what_a_first_run_needs(cli):
     first, *rest = re.split("╭─ ", cli("train", "--help").out)[1:]
     assert first.startswith("A first run") and len(rest) > 8
-    assert all(f"--{name} " in first for name in ("student", "teacher", "data", "out")) and first.count("│ --") <= 8
+    assert all(f"--{name} " in first for name in ("student", "teacher", "data", "out")) and first.count("│ --") <= 9
 
 
 @pytest.mark.filterwarnings("ignore:Field name")

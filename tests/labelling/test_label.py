@@ -28,7 +28,7 @@ def test_bare_videos_get_true_queries_and_labels_least_sure_first(kind, footage,
 def test_given_queries_are_searched_for_and_two_ranks_write_the_same(footage, cli, tmp_path):
     (tmp_path / "q.txt").write_text("the blue square\nthe blue square\n")
     job = ["label", "--model", footage.model, "--videos", footage.videos, "--queries", tmp_path / "q.txt", "--out"]
-    assert "1 of them as absent" in cli(*job, tmp_path / "one.jsonl").out
+    assert "labelled 2 of those, 1 as absent" in cli(*job, tmp_path / "one.jsonl").out
     assert {s.path.name: len(s.spans) for s in load_samples(tmp_path / "one.jsonl")} == {"a.mp4": 1, "b.mp4": 0}
     finish(*job, tmp_path / "two.jsonl", ranks=2)
     assert (tmp_path / "one.jsonl").read_text() == (tmp_path / "two.jsonl").read_text()

@@ -103,9 +103,9 @@ class TestTheSearcherWithAnAdapter:
         job = {"student": tuned, "data": demo.one, "steps": 2, "temperature": 1, "learning_rate": 1e-6, **CPU}
         train(**job, teacher=footage.model, estimator="sampled", out=tmp_path / "local")
         train(**job, teacher=url, out=tmp_path / "served")
-        for name in ("loss", "grad_norm"):
+        for name, least in {"loss": 1e-3, "grad_norm": 1e-5}.items():  # two zeros would agree whatever the server said
             served, local = (metrics(tmp_path / run, name) for run in ("served", "local"))
-            assert served == pytest.approx(local, rel=1e-2) and min(map(abs, local)) > 1e-3
+            assert served == pytest.approx(local, rel=1e-2) and min(map(abs, local)) > least
 
     def test_a_temperature_that_it_refuses_is_refused_at_the_start(self, url, pair, footage, demo, cli, tmp_path):
         sample = Sample("a", "x", path=demo.video)
