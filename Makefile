@@ -2,7 +2,7 @@ PYTHON ?= python3
 VLLM ?= vllm
 BIN := .venv/bin
 
-.PHONY: install demo test format bench gpu-check vllm-check
+.PHONY: install demo test lint pytest format bench gpu-check vllm-check
 
 install: .venv/.installed
 
@@ -15,9 +15,14 @@ demo: install
 	$(BIN)/video-opd demo
 
 test: install
+	$(MAKE) --jobs 2 lint pytest
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+pytest: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 format: install

@@ -88,7 +88,7 @@ def main(
     if "check" in stages:
         summary["check"] = {f"wrong under {iou}": hold_the_check(out, model, shared, iou) for iou in (0.5, 0.7)}
     if "search" in stages:
-        summary["search"] = search(clips, out, shared)
+        summary["search"] = search(clips, out, shared, min(5, test_videos))
     write_json(out / "result.json", summary)
     print(json.dumps(summary, indent=2))
 
@@ -109,7 +109,7 @@ def hold_the_check(out: Path, model: str, shared: dict[str, Any], iou: float) ->
     return found
 
 
-def search(clips: Path, out: Path, shared: dict[str, Any], videos: int = 5) -> dict[str, Any]:
+def search(clips: Path, out: Path, shared: dict[str, Any], videos: int) -> dict[str, Any]:
     """Each subject comes once, so that one look, which names one span, could be right too."""
     if not (data := out / "long.jsonl").exists():
         frames = take_frames(clips)["test"]

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import processes
 import pytest
+import quick
 import tiny
 import torch
-import transformers
 from hypothesis import settings
 
 from video_opd.cli import main
@@ -22,11 +22,9 @@ from video_opd.engine.prefill import load_models, prefill
 from video_opd.inference.model_set import ModelSet, load_model_set
 from video_opd.models.source import ModelSource
 
-transformers.logging.disable_progress_bar()
-transformers.PreTrainedConfig.__repr__ = object.__repr__  # a third of loading a tiny model, for an unshown log line
+quick.speed_up()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-torch.set_num_threads(1)  # the models are too small for more
 torch.backends.cudnn.allow_tf32 = False  # so that fp32 on a GPU is fp32
 
 

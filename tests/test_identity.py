@@ -309,7 +309,7 @@ def digest(model):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_result_is_that_of_a_fresh_run_or_nothing_changes(seed, cli):
     """Each change is undone by making it again, so the inputs often return to what a folder began with."""
-    rng, video, outcomes = Random(seed), "videos/train-0001.mp4", set()
+    rng, video, outcomes, made, fresh = Random(seed), "videos/train-0001.mp4", set(), frozenset(), {}
 
     def select(out):
         done = cli("select", *tiny.flags(**PAIR, count=2, teacher_threshold=0, out=out))
@@ -338,6 +338,7 @@ def test_a_result_is_that_of_a_fresh_run_or_nothing_changes(seed, cli):
         change = pending.pop() if pending and rng.random() < 0.7 else rng.choice(changes)
         pending += [] if turn % 2 else [change]
         change()
+        made ^= {change}
         for name, command in (COMMANDS | {"select": select}).items():
             before = contents("kept")
             try:
@@ -346,6 +347,8 @@ def test_a_result_is_that_of_a_fresh_run_or_nothing_changes(seed, cli):
                 assert "differs in the" in str(error) and contents("kept") == before
                 outcomes.add("refused")
             else:
-                assert result == command(f"fresh-{turn}/{name}"), (turn, name)
+                if (made, name) not in fresh:
+                    fresh[made, name] = command(f"fresh-{turn}/{name}")
+                assert result == fresh[made, name], (turn, name)
                 outcomes.add(name)
     assert outcomes == {"refused", "eval", "train", "select"}

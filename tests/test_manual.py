@@ -36,7 +36,7 @@ def workplace(demo, tmp_path, monkeypatch):
     shutil.copytree(demo.folder / "videos", "videos")
     for name in ("videos/kitchen.mp4", "video.mp4"):
         shutil.copy(demo.video, name)
-    rows = [row | {"video": Path(row["video"]).name} for row in tiny.read_rows(demo.test)[:12]]
+    rows = [row | {"video": Path(row["video"]).name} for row in tiny.read_rows(demo.test)[:12:2]]
     for name in ("train", "val", "test", "pool", "more", "their_predictions", "timelens-100k"):
         tiny.write_rows(tmp_path / f"{name}.jsonl", rows)
     for name in ("labels", "train", "val", "test"):

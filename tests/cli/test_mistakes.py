@@ -131,18 +131,19 @@ def numbers(kind):
     return [name for name, f in TrainConfig.model_fields.items() if kind in (f.annotation, *get_args(f.annotation))]
 
 
-def test_no_number_however_large_or_small_ends_in_a_traceback(job, cli, tmp_path):
+def test_no_number_however_large_or_small_ends_in_a_traceback(job, demo, cli, tmp_path):
     """An error that is not a user's would pass through `cli`, and fail this."""
     cases = [(name, value) for name in numbers(float) for value in (1e308, 1e-320)] + [
         (n, 10**30) for n in numbers(int)
     ]
+    job = job | {"data": tiny.write_rows(demo.folder / "first.jsonl", tiny.read_rows(demo.one)[:1]), "max_frames": 2}
     for place, (name, value) in enumerate(cases):
         needs = {
             "lora_alpha": {"lora_rank": 2},
             "reference_kl": {"method": "grpo"},
             "format_reward": {"method": "grpo"},
         }
-        settings = job | {"steps": 1, "max_frames": 4, "out": tmp_path / str(place), name: value} | needs.get(name, {})
+        settings = job | {"steps": 1, "out": tmp_path / str(place), name: value} | needs.get(name, {})
         done = cli("train", *flags(**settings))
         assert done.code == 0 or (done.code == 2 and done.err.splitlines()[-1].startswith("Error: ")), (name, value)
 

@@ -3,6 +3,7 @@
 import socket
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -146,7 +147,11 @@ def test_codecs_and_containers(name, codec, pixels, more, tmp_path):
     def prepare(stream):
         stream.codec_context.pix_fmt, stream.codec_context.gop_size = pixels, 25
 
-    path = tiny.steady(tmp_path / name, 12, 25, size=(96, 64), codec=codec, prepare=prepare, **more)
+    with ThreadPoolExecutor(1) as apart:  # as root, AV1's encoder gives its thread real-time priority for good
+        writing = apart.submit(
+            tiny.steady, tmp_path / name, 12, 25, size=(96, 64), codec=codec, prepare=prepare, **more
+        )
+    path = writing.result()
     video = read_video(path, fps=0.2)
     assert (numbers(video), video.times) == ([0, 125, 250], pytest.approx([0, 5, 10]))
     assert video.duration == pytest.approx(12, abs=0.1)

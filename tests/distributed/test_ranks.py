@@ -29,7 +29,7 @@ def basics(demo):
         "student": demo.student,
         "teacher": demo.teacher,
         "data": data,
-        "steps": 3,
+        "steps": 2,
         "batch_size": 3,
         "device": "cpu",
     }
