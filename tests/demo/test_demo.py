@@ -15,7 +15,7 @@ from video_opd.errors import UserError
 
 
 def test_a_short_demo_gains_15_points_on_held_out_videos(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("video_opd.demo.run.run_demo", partial(run_demo, steps=18, train_videos=24, test_videos=12))
+    monkeypatch.setattr("video_opd.demo.run.run_demo", partial(run_demo, steps=24, train_videos=32, test_videos=12))
     done = cli("demo", "--out", tmp_path, "--json")
     scores = json.loads(done.out)
     assert scores["teacher"] > scores["after"] - 5 >= scores["before"] + 10
