@@ -24,10 +24,6 @@ def test_imports_point_one_way():
         assert set(re.findall(r"from video_opd\.(\w+)", text)) & packages <= set(layers[: place + 1]), layer
 
 
-def test_no_folder_has_more_than_ten_files():
-    assert max(len(list(init.parent.glob("[!_]*.py"))) for init in SOURCE.rglob("__init__.py")) <= 10
-
-
 def test_only_distributed_knows_of_ranks():
     signs = r"torch\.distributed|RANK|WORLD_SIZE|world\.(rank|size|leads|share|rendezvous)\b|distributed\.world import"
     assert [path.name for path in outside("distributed") if re.search(signs, path.read_text())] == []

@@ -1,7 +1,7 @@
-"""The study's videos, its two faulty teachers and its student. All are made from seeds."""
+"""The study's videos, its teachers and its student. All are made from seeds."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -25,18 +25,37 @@ ONE_CORE: dict[str, Any] = {"device": "cpu", "workers": 0}
 
 
 def make_task(out: Path) -> None:
+    """Write the videos and their labels, and train each model on the labels that bear its name."""
     if not (out / "tenth.jsonl").exists():
         _make_data(out)
-    for name, start, steps in [("doubting", "teacher", 500), ("student", "student", 300), ("confused", "teacher", 500)]:
+
+    models = [
+        ("student", MODELS / "student", 300),
+        ("good", MODELS / "teacher", 500),
+        ("wide", out / "good", 200),
+        ("late", out / "good", 200),
+        ("random", MODELS / "teacher", 100),
+        ("fixed", MODELS / "teacher", 100),
+        ("confused", MODELS / "teacher", 500),
+        ("doubting", MODELS / "teacher", 500),
+    ]
+    for name, start, steps in models:
         if not (out / name / "summary.json").exists():
             lesson = {"method": "sft", "data": out / f"{name}.jsonl", "steps": steps, "learning_rate": 1e-3}
-            train(student=MODELS / start, out=out / name, **lesson, **ONE_CORE)
+            train(student=start, out=out / name, **lesson, **ONE_CORE)
 
 
 def _make_data(out: Path) -> None:
     videos = {split: [_make_video(out, split, index) for index in range(count)] for split, count in SPLITS.items()}
     rng, pool = Random("faults"), videos["pool"]
+    lessons = list(chain.from_iterable(videos["teach"]))
+    random_spans = Random("random spans")
     files = {
+        "good": lessons,
+        "wide": [_moved(row, start_by=-1, end_by=1) for row in lessons],
+        "late": [_moved(row, start_by=1, end_by=1) for row in lessons],
+        "random": [row | _random_span(random_spans) for row in lessons],
+        "fixed": [row | FIXED_SPAN for row in lessons],
         "doubting": [_doubting(row, rng) for rows in videos["teach"] for row in rows],
         "confused": [_confused(row, rows) for rows in videos["teach"] for row in rows],
         "student": [sloppy(row, rng) for rows in videos["sloppy"] for row in rows],
@@ -51,8 +70,19 @@ def _make_data(out: Path) -> None:
 
 def _doubting(row: Row, rng: Random) -> Row:
     """Random spans make a teacher unsure. One fixed span makes it sure, and wrong about where."""
+    return row | {"unsure": _random_span(rng), "where": FIXED_SPAN}.get(row["source"], {})
+
+
+def _random_span(rng: Random) -> Row:
     start, end = sorted(rng.sample(range(SECONDS + 1), 2))
-    return row | {"unsure": {"start": start, "end": end}, "where": FIXED_SPAN}.get(row["source"], {})
+    return {"start": start, "end": end}
+
+
+def _moved(row: Row, start_by: int, end_by: int) -> Row:
+    """Return the row with its edges moved by these seconds, as far as the video allows."""
+    start = min(max(row["start"] + start_by, 0), SECONDS - 1)
+    end = min(row["end"] + end_by, SECONDS)
+    return row | {"start": start, "end": end}
 
 
 def _confused(row: Row, rows: list[Row]) -> Row:

@@ -105,7 +105,7 @@ def test_a_path_is_a_path_whatever_it_looks_like(name, tmp_path):
         ("select {pair} --count 1 --no-trpv --no-dbtp --temperature 2", "in this selection: temperature, teacher"),
         ("eval {model} --data {data} --out {out} --feature-cache-gb 1", "in this evaluation: feature_cache_gb"),
         ("eval {model} --data {data} --out {out} --videos {empty}", "whose videos lie elsewhere"),
-        ("ground {video} x --model {smol} --max-frame-tokens 9", "whose frames have one size: max_frame_tokens"),
+        ("ground {video} x --model {smol} --max-frame-tokens 9", "this model's frames: max_frame_tokens"),
         (
             "compare {pair} --val-data {data} --methods sft --seeds 1 --steps 1 --reward wasserstein",
             "variant: reward, teacher",

@@ -65,7 +65,7 @@ def score(
     other: PathLike | None = None,
     *,
     data: Data | None = None,
-    join_rows: bool = False,
+    join_rows: bool | None = None,
     columns: Names = None,
 ) -> dict[str, Any]:
     """The scores of a file of predictions or of an evaluation's folder. For two: `first`, `second` and `difference`."""

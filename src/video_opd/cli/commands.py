@@ -10,6 +10,7 @@ from video_opd import api
 from video_opd.cli import show
 from video_opd.cli.options import Checked, WithPanels, given, with_flags
 from video_opd.config.files import read_config
+from video_opd.config.groups import RowOptions
 from video_opd.config.model import FindOptions
 from video_opd.curriculum.config import SelectConfig
 from video_opd.distributed.launch import refuse_torchrun
@@ -33,7 +34,7 @@ Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings, or
 Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
 QueryFile = Annotated[Path | None, typer.Option("--queries", help="A text file of events to find, one a line.")]
 Columns = Annotated[str | None, typer.Option(help="Your own headers, as video=NAME,query=NAME,start=NAME,end=NAME.")]
-JoinRows = Annotated[bool, typer.Option("--join-rows", help="Take the rows of one video and query as one sample.")]
+JoinRows = Annotated[bool | None, typer.Option(help=RowOptions.model_fields["join_rows"].description)]
 
 
 @app.command(cls=Checked)
@@ -137,7 +138,7 @@ def score(
     predictions: Annotated[Path, typer.Argument(help="A prediction file, or a folder that eval wrote.")],
     other: Annotated[Path | None, typer.Argument(help="A second one, to compare with the first.")] = None,
     data: Annotated[list[Path] | None, typer.Option(help="The labels, unless the predictions hold them.")] = None,
-    join_rows: JoinRows = False,
+    join_rows: JoinRows = None,
     columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
@@ -151,7 +152,7 @@ def score(
 def check(
     file: Annotated[Path, typer.Argument(help="An annotation file, or a folder of them.")],
     videos: Annotated[Path | None, typer.Option(help="Also find and open the videos, in this folder.")] = None,
-    join_rows: JoinRows = False,
+    join_rows: JoinRows = None,
     columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:

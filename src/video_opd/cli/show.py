@@ -9,6 +9,7 @@ from typing import Any
 
 from video_opd.curriculum.dropped import DROPPED
 from video_opd.curriculum.verdicts import describe
+from video_opd.data.plan import describe_plan
 from video_opd.errors import printable
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 
@@ -40,8 +41,9 @@ def demo(mious: dict[str, float], out: Path) -> str:
 def training(summary: dict[str, Any]) -> str:
     lines = []
     if "best" in summary:
-        rows = [("start", *summary["start"].values()), ("kept", *summary["best"].values())]
-        lines.append(table([("validation", *summary["best"]), *rows]))
+        lines.append(_validation_table(summary))
+        if not summary["best"]["step"]:
+            lines.append("No step was better than the start and than a blind guess, so the model is the start.")
     if check := summary.get("teacher_check"):
         lines.append(describe(check))
     if summary["bad_videos"]:
@@ -49,6 +51,16 @@ def training(summary: dict[str, Any]) -> str:
     lines += ["Validation no longer rose, so its patience ran out."] * bool(summary.get("stopped_early"))
     lines.append(f"Trained {summary['steps']} steps in {summary['seconds']:.0f} s. The model is in {summary['model']}")
     return "\n".join(lines)
+
+
+def _validation_table(summary: dict[str, Any]) -> str:
+    names = {"always_none": "always none", "same_span": "always the same span"}
+    rows = {names[name]: scores for name, scores in summary.get("baselines", {}).items()}
+    rows |= {"start": summary["start"], "kept": summary["best"]}
+
+    columns = list(summary["best"])
+    cells = [[name, *(scores.get(column, "") for column in columns)] for name, scores in rows.items()]
+    return table([("validation", *columns), *cells])
 
 
 def dry_run(plan: dict[str, Any]) -> str:
@@ -67,7 +79,7 @@ def dry_run(plan: dict[str, Any]) -> str:
     ]
     memory += [("  in all, about", plan["total_gb"]), ("  available", plan["available_gb"])]
     verdict = "It should fit." if plan["fits"] else f"It will not fit. {plan['advice']}"
-    return f"{table([*work, *memory])}\n\n{verdict}"
+    return f"{describe_plan(plan['plan'])}\n\n{table([*work, *memory])}\n\n{verdict}"
 
 
 def selection(report: dict[str, Any]) -> str:
@@ -117,6 +129,8 @@ def check(result: dict[str, Any]) -> str:
         kept = " (kept)" if problem["kept"] else ""
         sheet = f", sheet {problem['sheet']}" if "sheet" in problem else ""
         lines.append(printable(f"{problem['file']}{sheet}, line {problem['line']}: {problem['message']}{kept}"))
+    if result["plan"]:
+        lines += ["", describe_plan(result["plan"])]
     return "\n".join(lines)
 
 
@@ -203,4 +217,7 @@ def _ranking(result: dict[str, Any]) -> list[str]:
 
 
 def _miss_counts(result: dict[str, Any]) -> str:
-    return "Counted as misses: " + ", ".join(f"{result[kind]} {kind}" for kind in ("unparsed", "failed", "missing"))
+    counts = [f"{result[kind]} {kind}" for kind in ("unparsed", "failed", "missing")]
+    if result["wrong_none"]:
+        counts.append(f"{result['wrong_none']} none where the event occurs")
+    return "Counted as misses: " + ", ".join(counts)

@@ -61,6 +61,12 @@ class TeacherOptions(Settings, title="Teachers"):
     teacher_fps: float | None = Field(None, gt=0, description="The teachers' fps, if it is not the student's.")
     teacher_video_tokens: int | None = Field(None, gt=0, description="The same for video_tokens.")
     teacher_max_frames: int | None = Field(None, gt=0, description="The same for max_frames.")
+    teacher_frame_size: int | None = Field(
+        None,
+        gt=0,
+        le=8192,
+        description="The teachers' frame_size. Default: a trained teacher's own, else the student's.",
+    )
     teacher_model: str | None = Field(
         None, description="The model's name, if the teacher's URL is an OpenAI-compatible chat API."
     )
@@ -90,7 +96,14 @@ class TeacherOptions(Settings, title="Teachers"):
     def applied_to(self, options: Group) -> Group:
         """The student's options, with what the teachers see instead."""
         own = {name: getattr(self, f"teacher_{name}") for name in ("fps", "video_tokens", "max_frames")}
-        return options.model_copy(update={name: value for name, value in own.items() if value})
+        changes = {name: value for name, value in own.items() if value}
+
+        # A teacher that was trained at one size is poor at another, so the student's size is only its fallback.
+        changes["frame_size"] = self.teacher_frame_size
+        changes["subsecond_times"] = None
+        if self.teacher_frame_size:
+            changes |= {"min_frame_tokens": None, "max_frame_tokens": None}
+        return options.model_copy(update=changes)
 
     def _check_fit(self) -> None:
         if not self.experts:
@@ -186,8 +199,9 @@ class ColumnOptions(Settings, title="Labels"):
 
 
 class RowOptions(ColumnOptions, title="Labels"):
-    join_rows: bool = Field(
-        False, description="Take the rows of one video and query as one sample, with all their spans."
+    join_rows: bool | None = Field(
+        None,
+        description="Take the rows of one video and query as its occurrences. Default: on, except in published sets.",
     )
     negatives: float = Field(
         0.0, ge=0, le=100, description="Guess this many absent queries for each real one, from other videos' queries."
@@ -196,6 +210,9 @@ class RowOptions(ColumnOptions, title="Labels"):
 
 class LabelOptions(Settings, title="Labels"):
     min_confidence: float = Field(0.5, ge=0, le=1, description="Leave out model-labelled rows under this confidence.")
+    exhaustive_labels: bool = Field(
+        False, description="Every occurrence of a labelled query is labelled, so the rest of its video teaches none."
+    )
 
 
 class SamplingOptions(Settings, title="Sampling"):

@@ -29,6 +29,9 @@ MIN_FRAME_TOKENS = 4
 _THINKING_TOKENS, _SET_TOKENS = 1024, 256
 _NEWER = {"sets", "window", "describe_prompt"}  # left out of stored files and hashes at their defaults
 AS_FIRST_RELEASED: dict[str, Any] = {"min_frame_tokens": MIN_FRAME_TOKENS, "legacy_inputs": True}  # and these, at these
+# Settings that were added later stay out of stored files and hashes until they are used, so earlier hashes hold.
+_OMITTED_AT: dict[str, Any] = AS_FIRST_RELEASED | {"frame_size": None, "subsecond_times": False}
+_MAX_FRAME_SIZE = 8192
 
 
 class InputSpec(Settings):
@@ -41,6 +44,8 @@ class InputSpec(Settings):
     max_frames: int = Field(default=768, gt=0)
     max_frame_tokens: int = Field(default=768, gt=0)
     min_frame_tokens: int = Field(default=MIN_FRAME_TOKENS, gt=0, le=2**14)
+    frame_size: int | None = Field(default=None, gt=0, le=_MAX_FRAME_SIZE)  # pixels along a frame's longer side
+    subsecond_times: bool = False  # for a model whose own prompt gives frames whole seconds
     legacy_inputs: bool = False
     max_new_tokens: int = Field(default=64, gt=0)
     thinking: bool = False
@@ -57,7 +62,7 @@ class InputSpec(Settings):
 
     @property
     def _unsaid(self) -> set[str]:
-        return {name for name, value in AS_FIRST_RELEASED.items() if getattr(self, name) == value}
+        return {name for name, value in _OMITTED_AT.items() if getattr(self, name) == value}
 
     def overridden_by(self, options: "InputOptions") -> Self:
         implied: dict[str, Any] = {}
@@ -66,6 +71,8 @@ class InputSpec(Settings):
             implied |= {"prompt": SETS_PROMPT} if self.prompt == DEFAULT_PROMPT else {}
         if options.min_frame_tokens:
             implied["legacy_inputs"] = False
+        if options.min_frame_tokens or options.max_frame_tokens:
+            implied["frame_size"] = None
         if options.thinking and not self.thinking:
             implied["max_new_tokens"] = _THINKING_TOKENS
         return self.model_copy(update=implied | options.model_dump(exclude_none=True))
@@ -96,6 +103,17 @@ class InputOptions(Settings, title="Video and prompt"):
         gt=0,
         le=2**14,
     )
+    frame_size: int | None = Field(
+        None,
+        gt=0,
+        le=_MAX_FRAME_SIZE,
+        description="Pixels along a frame's longer side. Default: the model's own, else what the token budget allows.",
+    )
+    subsecond_times: bool | None = Field(
+        None,
+        description="Tell SmolVLM2 each frame's time in fractions of a second. "
+        "Default: the model's own; train turns it on above 1 fps.",
+    )
     legacy_inputs: bool | None = Field(
         None,
         description="Size frames and keep full stops as the first release did. Default: for its models.",
@@ -117,6 +135,8 @@ class InputOptions(Settings, title="Video and prompt"):
     def _check_fit(self) -> None:
         if self.legacy_inputs:
             self.refuse_changes("min_frame_tokens", "with --legacy-inputs")
+        if self.frame_size:
+            self.refuse_changes("min_frame_tokens max_frame_tokens", "with --frame-size")
         if self.max_frame_tokens and (self.min_frame_tokens or 0) > self.max_frame_tokens:
             raise ValueError("--min-frame-tokens is above --max-frame-tokens")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from video_opd.curriculum.store import ScoreStore
-from video_opd.curriculum.verdicts import LOOKS, Finding, Rule, judge, said, summarize
+from video_opd.curriculum.verdicts import LOOKS, Finding, Overruling, Rule, Verdict, judge, said, summarize
 from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import Sample, by_video
 from video_opd.distributed import world
@@ -22,6 +22,7 @@ from video_opd.teachers.chat import ChatModel
 from video_opd.teachers.routing import Teacher
 
 _AUDITED_VIDEOS = 200  # labelled ones that are checked only to see how well the check does
+_NO_OVERRULING = Overruling()
 
 
 class Checked(NamedTuple):
@@ -30,11 +31,19 @@ class Checked(NamedTuple):
 
 
 def check_teacher(
-    models: ModelSet, samples: Sequence[Sample], rule: Rule, folder: Path, bad: BadVideos, labelled: bool = True
+    models: ModelSet,
+    samples: Sequence[Sample],
+    rule: Rule,
+    folder: Path,
+    bad: BadVideos,
+    labelled: bool = True,
+    overruling: Overruling = _NO_OVERRULING,
 ) -> Checked:
     """`labelled` says whether the teacher is to teach labelled samples too."""
     started, passes = time.perf_counter(), Counter[str]()
     usable = [sample for sample in samples if sample.path and not sample.problem and models.has_teacher(sample)]
+    ruled_out = [sample for sample in usable if overruling.rules_out(sample) and not sample.labelled]
+    usable = [sample for sample in usable if not overruling.rules_out(sample)]
     groups = by_video(sample for sample in usable if labelled or not sample.labelled)
     audit = by_video(sample for sample in usable if sample.labelled) if LOOKS[rule.kind] and not labelled else []
     asked = [sample for group in groups + audit[:: 1 + len(audit) // _AUDITED_VIDEOS] for sample in group]
@@ -58,12 +67,39 @@ def check_teacher(
             world.write(stores.keep, group, result[0])
             found |= result[0]
             passes += result[1]
-    verdicts = judge([(s, found[s.key]) for s in asked if rule.looks(s) <= found[s.key].keys()], rule)
+
+    corrected = []
+    for sample in asked:
+        finding = found[sample.key]
+        if rule.looks(sample) <= finding.keys():
+            corrected.append((sample, finding | {"spans": overruling.corrected(sample, said(finding))}))
+    verdicts = judge(corrected, rule) + [Verdict(sample, None, None, "no help") for sample in ruled_out]
     report = summarize([verdict for verdict in verdicts if labelled or not verdict.sample.labelled], verdicts, rule)
     report |= {"teacher_passes": passes["teacher_passes"], "seconds": round(time.perf_counter() - started, 3)}
     marked = {v.sample.key: replace(v.sample, guess=v.guess, trusted=v.passed, confidence=v.score) for v in verdicts}
     unseen = (replace(sample, trusted=sample.labelled and not labelled) for sample in samples)
     return Checked([marked.get(sample.key, sample) for sample in unseen], report)
+
+
+def ask(
+    models: ModelSet, samples: Sequence[Sample], rule: Rule, role: Role, bad: BadVideos
+) -> list[tuple[Sample, Finding]]:
+    """Return each sample, with its video's duration, and what the rule's checks find. Nothing is cached."""
+    checks = frozenset(LOOKS[rule.kind])
+
+    def work(group: Group, video: LoadedVideo) -> tuple[dict[str, Finding], float]:
+        return _look(video, group, checks, role), video.duration
+
+    is_student = role == "student"
+    title = f"Measuring the {role}"
+    results = models.map_videos(title, by_video(samples), work, bad, is_student, not is_student, windows=True)
+
+    findings = []
+    for group, result in results:
+        if not isinstance(result, VideoError):
+            findings_by_key, duration = result
+            findings += [(replace(sample, duration=duration), findings_by_key[sample.key]) for sample in group]
+    return findings
 
 
 def check_student(

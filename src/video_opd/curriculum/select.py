@@ -1,5 +1,6 @@
 """`select`, and the file that it writes for `train`."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,21 @@ from video_opd.curriculum.scoring import Candidate
 from video_opd.curriculum.store import scores_folder
 from video_opd.curriculum.verdicts import LOOKS, Rule
 from video_opd.data.annotations import Reading, annotation_files, load_queries
-from video_opd.data.labels import arranged, cut_to, sure_enough
+from video_opd.data.labels import arranged, cut_to, mark_partial, sure_enough
 from video_opd.data.loading import BadVideos, durations
-from video_opd.data.samples import by_video
+from video_opd.data.plan import describe_plan, make_plan
+from video_opd.data.samples import Sample, by_video
 from video_opd.devices import pick_device
 from video_opd.distributed import world
 from video_opd.distributed.videos import identify
 from video_opd.files import write_jsonl
 from video_opd.formats import SELECTION
 from video_opd.inference.model_set import load_model_set
+from video_opd.models.source import ModelSource
 from video_opd.outputs import guard
 from video_opd.teachers.served import open_source
+
+log = logging.getLogger(__name__)
 
 
 def select(config: SelectConfig) -> dict[str, Any]:
@@ -40,8 +45,10 @@ def select(config: SelectConfig) -> dict[str, Any]:
         )
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
         identify(samples)
-        if window := (student := open_source(basics.student, config.model, config.served)).training_window:
-            samples = cut_to(window, samples, world.once(durations, samples), student.spec.sets)
+        config, student = _planned(config, samples)
+        if student.training_window:
+            samples = mark_partial(samples, config.labels.exhaustive_labels)
+            samples = cut_to(student.training_window, samples, world.once(durations, samples), student.spec.sets)
         kind = config.check_kind
         pool, _ = eligible(samples, config.count, options, bool(LOOKS[kind]))
         models = load_model_set(student, teachers, config.model, pool, paired="kl" in options.measures)
@@ -54,6 +61,18 @@ def select(config: SelectConfig) -> dict[str, Any]:
         selection = choose(models, samples, config.count, options, config.sampling, out, bad)
         world.write(write_selection, out, selection.chosen, options, teachers.route_by)
     return {"out": str(out), **selection.report, **check}
+
+
+def _planned(config: SelectConfig, samples: list[Sample]) -> tuple[SelectConfig, ModelSource]:
+    """Return the configuration and the student with the choices that `train` would make for these samples."""
+    student = open_source(config.basics.student, config.model, config.served)
+    plan = make_plan(samples, student.limits, config.model.inputs)
+    if not plan.settings():
+        return config, student
+
+    log.info("%s", describe_plan(plan.to_json()))
+    config = config.model_copy(update=plan.settings())
+    return config, open_source(config.basics.student, config.model, config.served)
 
 
 def write_selection(path: Path, candidates: Iterable[Candidate], options: SelectionOptions, route_by: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from video_opd.data.samples import Sample
 from video_opd.grounding.metrics import roc_area
 from video_opd.grounding.spans import Span, spans_from
+from video_opd.identity import some_of
 
 Finding = dict[str, Any]  # the teacher's greedy `spans`, and the score of each look that was taken
 
@@ -20,6 +21,7 @@ REASONS = {
     "label": "it contradicts the label",
     "same query": "it is wrong on most labelled samples of the same query",
     "no label": "there is no label to check it by",
+    "no help": "the labels alone teach the student better",
 }
 _WITNESSES = 3  # labelled samples of a query, before they speak for its unlabelled ones
 _EXAMPLES = 4  # for each reason
@@ -36,6 +38,18 @@ class Rule(NamedTuple):
     def looks(self, sample: Sample) -> frozenset[str]:
         """A teacher that is shown the label is judged as it will teach, and second looks would tell nothing."""
         return frozenset(["spans", *(() if self.hinted and sample.spans else LOOKS[self.kind])])
+
+
+class Overruling:
+    """What labels have shown of a teacher before it is checked. This base class has seen none, and changes nothing."""
+
+    def rules_out(self, sample: Sample) -> bool:
+        """Return whether the teacher is not to be asked about this sample."""
+        return False
+
+    def corrected(self, sample: Sample, spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
+        """Return the teacher's answer as it is to supervise, or None if it is not to."""
+        return spans
 
 
 class Verdict(NamedTuple):
@@ -104,8 +118,41 @@ def said(finding: Finding) -> tuple[Span, ...] | None:
     return spans_from(finding["spans"])
 
 
+def is_consistent(finding: Finding, rule: Rule) -> bool:
+    """Return whether an answer would pass the check if its sample had no label."""
+    scores = [finding[look] or 0.0 for look in LOOKS[rule.kind]]
+    return said(finding) is not None and all(score >= rule.threshold for score in scores)
+
+
+def describe_vetting(verdict: dict[str, Any]) -> str:
+    """Return what the labels showed of one teacher, in a few sentences."""
+    sentences = [
+        f"On {verdict['audit_samples']:,} held-out labels, {verdict['name']} scores {verdict['miou_before']:.1f} mIoU."
+    ]
+    if verdict["remedy"] == "fine-tuned":
+        sentences.append(f"Fine-tuned on the other labels, it scores {verdict['miou_after']:.1f}.")
+    elif verdict["remedy"] == "corrected":
+        moves = "its starts moved by {start:+g} s and its ends by {end:+g} s".format_map(verdict["offsets"])
+        sentences.append(f"With {moves}, it scores {verdict['miou_after']:.1f}.")
+
+    if verdict["sample_count"]:
+        sentences.append(
+            f"Its {verdict['sample_count']:,} consistent answers score {verdict['teacher_miou']:.1f}, "
+            f"and the student scores {verdict['student_miou']:.1f} on those after a short training on the labels."
+        )
+    else:
+        sentences.append("None of its answers is consistent.")
+
+    if not verdict["helps"]:
+        sentences.append("So the teacher is not used.")
+    elif verdict["weak_queries"]:
+        sentences.append(f"It is not used for {some_of(verdict['weak_queries'])}, where the student is better.")
+    return " ".join(sentences)
+
+
 def describe(report: dict[str, Any]) -> str:
-    text = f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
+    text = "".join(f"{describe_vetting(verdict)} " for verdict in report.get("vetting", {}).get("teachers", ()))
+    text += f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
     text += "".join(f" On {count:,}, {REASONS[reason]}." for reason, count in report["failed"].items())
     if (labels := report["on_labels"]) and labels["wrong"]:
         text += f" It is wrong on {labels['wrong']:,} of {labels['samples']:,} labelled queries"

@@ -23,20 +23,34 @@ def repeated(samples: Iterable[Sample]) -> list[list[Sample]]:
     """The sound rows that have their video and their query in common with another."""
     alike: dict[object, list[Sample]] = defaultdict(list)
     for s in (s for s in samples if not (s.problem or s.choice)):
-        alike[s.path or s.video_name, s.clip, _wording(s.query)].append(s)
+        alike[s.path or s.video_name, s.clip, wording(s.query)].append(s)
     return [rows for rows in alike.values() if len(rows) > 1]
 
 
-def joined(samples: Sequence[Sample]) -> list[Sample]:
+def joined(samples: Sequence[Sample], among: Sequence[Sample] | None = None) -> list[Sample]:
     """Such rows as one, in the first one's place, with all of their spans. It is as sure as the least sure."""
     instead: dict[int, Sample | None] = {}
-    for rows in repeated(samples):
+    for rows in repeated(samples if among is None else among):
         spans = tuple(dict.fromkeys(span for row in rows for span in row.spans))
         least = min(rows, key=lambda row: math.inf if row.confidence is None else row.confidence)
         whole = replace(rows[0], spans=spans, absent=not spans and any(row.absent for row in rows))
         whole.labelled_by, whole.confidence = least.labelled_by, least.confidence
         instead |= dict.fromkeys(map(id, rows)) | {id(rows[0]): whole}
     return [kept for sample in samples if (kept := instead.get(id(sample), sample))]
+
+
+def as_occurrences(samples: Sequence[Sample], join_rows: bool | None) -> list[Sample]:
+    """Join the rows of one video and query: all of them, none, or by default those of no published set."""
+    if join_rows is None:
+        return joined(samples, among=[sample for sample in samples if not sample.published])
+    return joined(samples) if join_rows else list(samples)
+
+
+def mark_partial(samples: Sequence[Sample], exhaustive: bool) -> list[Sample]:
+    """Mark the labels that may leave occurrences out. A model that labelled a video has searched all of it."""
+    if exhaustive:
+        return list(samples)
+    return [replace(sample, partial=bool(sample.spans) and not sample.by_model) for sample in samples]
 
 
 def without_faulty(samples: Sequence[Sample], files: Data) -> list[Sample]:
@@ -63,8 +77,7 @@ def sure_enough(samples: Sequence[Sample], options: LabelOptions) -> list[Sample
 
 
 def arranged(samples: Sequence[Sample], options: RowOptions) -> list[Sample]:
-    if options.join_rows:
-        samples = joined(samples)
+    samples = as_occurrences(samples, options.join_rows)
     return with_negatives(samples, options.negatives) if options.negatives else list(samples)
 
 
@@ -77,9 +90,10 @@ def tiles(duration: float, window: float) -> list[Span]:
 
 
 def in_windows(samples: Sequence[Sample], window: float, durations: Mapping[str, float]) -> list[Sample]:
-    """A long video's samples, once for each window, and absent where a window holds none of their spans.
+    """Return a long video's samples once for each window.
 
-    Footage is mostly empty, so of a labelled video's empty windows there stay only as many as it has others.
+    In a window that holds none of its spans, a partial label becomes unlabelled, and any other becomes absent.
+    Footage is mostly empty, so a labelled video keeps only as many such windows as it has others.
     """
     cut: list[Sample] = []
     for group in by_video(samples):
@@ -89,7 +103,7 @@ def in_windows(samples: Sequence[Sample], window: float, durations: Mapping[str,
             continue
         rows = joined([sample for sample in group if not sample.problem])
         windows = [list(_seen_through(span, rows)) for span in spans]
-        empty = [at for at, its in enumerate(windows) if all(sample.absent for sample in its)]
+        empty = [at for at, its in enumerate(windows) if all(map(_has_no_event, its))]
         spare = set(empty) - set(empty[:: max(1, math.ceil(len(empty) / max(1, len(windows) - len(empty))))])
         cut += [sample for at, its in enumerate(windows) if at not in spare for sample in its]
         cut += [sample for sample in group if sample.problem]
@@ -101,9 +115,9 @@ def cut_to(window: float, samples: Sequence[Sample], durations: Mapping[str, flo
     if not (long := sum(len(tiles(seconds, window)) > 1 for seconds in durations.values())):
         return list(samples)
     cut = in_windows(samples, window, durations)
-    if not sets and (empty := sum(sample.absent for sample in cut)):
-        log.warning("Leaving out %d samples whose query is absent from their window. Give --sets to learn them.", empty)
-        cut = [sample for sample in cut if not sample.absent]
+    if not sets and (empty := sum(map(_has_no_event, cut))):
+        log.warning("Leaving out %d samples whose window holds no label. Give --sets to learn them.", empty)
+        cut = [sample for sample in cut if not _has_no_event(sample)]
     log.info("Cut %d videos into windows of %g s, which gives %d samples in all.", long, window, len(cut))
     return cut
 
@@ -111,13 +125,14 @@ def cut_to(window: float, samples: Sequence[Sample], durations: Mapping[str, flo
 def with_negatives(samples: Sequence[Sample], share: float) -> list[Sample]:
     """Each video also gets queries of the others as absent, `share` as many as it has of its own."""
     groups = by_video(sample for sample in samples if not (sample.problem or sample.choice))
-    wordings = {_wording(sample.query): sample.query for group in groups for sample in group}
+    wordings = {wording(sample.query): sample.query for group in groups for sample in group}
     pool, guessed = sorted(wordings), []
     for group in groups:
-        rng, own = Random(group[0].footage_name), {_wording(sample.query) for sample in group}
+        rng, own = Random(group[0].footage_name), {wording(sample.query) for sample in group}
         count = math.floor(share * len(own) + rng.random())
         others = [each for each in rng.sample(pool, min(len(pool), count + len(own))) if each not in own][:count]
         blank = replace(group[0], spans=(), absent=True, id=None, repeat=0, labelled_by=BY_GUESS, confidence=None)
+        blank.partial = False
         guessed += [replace(blank, query=wordings[each]) for each in others]
     doubt = "They are guesses, and wrong wherever such a query occurs with no row of its own."
     log.warning("Adding %d absent queries, taken from other videos. %s", len(guessed), doubt)
@@ -135,10 +150,16 @@ def _seen_through(window: Span, samples: Sequence[Sample]) -> Iterator[Sample]:
                 clip=window.moved(offset),
                 duration=round(window.end - window.start, 6),
                 spans=tuple(piece.moved(-window.start) for piece, _ in pieces),
-                absent=sample.labelled and not pieces,
+                absent=sample.labelled and not (pieces or sample.partial),
                 best_of=1,
             )
 
 
-def _wording(query: str) -> str:
+def _has_no_event(sample: Sample) -> bool:
+    """Return whether the query is labelled in the video, but not in this window."""
+    return sample.absent or (sample.partial and not sample.spans)
+
+
+def wording(query: str) -> str:
+    """Return the query without what differs between two ways of typing it."""
     return query.casefold().rstrip(".")

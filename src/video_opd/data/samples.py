@@ -55,6 +55,8 @@ class Sample:
     fingerprint: str = ""  # of that video, when the job began
     repeat: int = 0  # how many earlier rows say just the same
     absent: bool = False  # labelled as not occurring; with neither this nor spans, it is unlabelled
+    partial: bool = False  # the query may also occur where no span is labelled
+    published: bool = False  # it is from a published set, whose official scores count each row by itself
     labelled_by: str = ""
     confidence: float | None = None  # of the model that labelled it, or of the teacher in its check
     cut_out: str = ""  # the name that its clip has where a set also ships that as a file

@@ -79,6 +79,11 @@ def lacking(tensors: dict[str, Tensor], folder: Path) -> str | None:
     return None
 
 
+def local_part(tensor: Tensor) -> Tensor:
+    """Return this rank's shard, or the tensor itself if it is not sharded."""
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
 def _whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 

@@ -12,7 +12,6 @@ from video_opd.engine.shared import SharedSession
 from video_opd.errors import UserError
 from video_opd.inputs.cache import FeatureCache
 from video_opd.inputs.prompter import Prefix
-from video_opd.models.families import family_of
 from video_opd.models.model import Model, Placement
 from video_opd.models.source import ModelSource, shared_vocabulary
 
@@ -28,10 +27,10 @@ def load_models(
     for source in sources:
         _ = source.prompter  # making it checks the template and the budget
     if all(source.idle_settings for source in sources):
-        warn_of_idle(sources[0].idle_settings, "for a model whose frames have one size")
+        warn_of_idle(sources[0].idle_settings, "for this model's frames")
     cache = None
     if options.feature_cache:
-        if options.engine == "plain" or not any(family_of(source.config) for source in sources):
+        if options.engine == "plain" or not any(source.family for source in sources):
             raise UserError("--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out.")
         cache = FeatureCache(options.feature_cache, options.feature_cache_gb)
     each = zip(sources, placements or [Placement()] * len(sources), vocabularies, strict=True)

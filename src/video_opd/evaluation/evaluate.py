@@ -11,7 +11,7 @@ from typing import Any
 from video_opd.config.settings import InMemory, model_name, warn_of_idle
 from video_opd.data.annotations import Data, annotation_files, load_samples, named
 from video_opd.data.labels import SLACK, arranged
-from video_opd.data.loading import BadVideos
+from video_opd.data.loading import BadVideos, durations
 from video_opd.data.samples import Sample, by_video, digest
 from video_opd.devices import pick_device, pick_dtype
 from video_opd.distributed import world
@@ -28,7 +28,7 @@ from video_opd.grounding.choices import CHOICE_PROMPT
 from video_opd.identity import Videos
 from video_opd.inference.finding import Finder, Found
 from video_opd.inference.grounder import Grounder
-from video_opd.inference.model_set import ModelSet, load_model
+from video_opd.inference.model_set import load_model
 from video_opd.models.source import ModelSource
 from video_opd.outputs import PathLike
 from video_opd.teachers.served import ServedSource, open_source
@@ -66,7 +66,8 @@ def _evaluate(
     if out and is_open and world.once(has_legacy_inputs, out, source.hash):
         options = options.model_copy(update={"legacy_inputs": True})
         source = open_source(model, options.model, options.served)
-    protocol = _protocol(source, data, samples, options)
+    window = _search_window(source, options, samples)
+    protocol = _protocol(source, data, samples, options, window)
     found = identify(samples)
     with world.held_once(_folder(out, protocol, found, [source.name, *annotation_files(data)])) as folder:
         answers = world.once(lambda: folder.begin(samples) if folder else {})
@@ -78,14 +79,15 @@ def _evaluate(
         if waiting := {index: sample for index, sample in askable.items() if index not in answers and sample.path}:
             is_loaded = loaded and loaded._options.model == options.model
             models = loaded._models if loaded and is_loaded else load_model(source, options.model)
-            for new in _answer(models, options, waiting, any(sample.absent for sample in samples), bad):
+            may_be_absent = bool(window) or any(sample.absent for sample in samples)
+            finder = Finder(models, options.sureness.confidence, bool(window), may_be_absent)
+            for new in _answer(finder, options, waiting, bad):
                 answers |= new
                 if folder:
                     folder.add(new)
 
         predictions = [_prediction(sample, answers.get(index), bad) for index, sample in enumerate(samples)]
         scores = SCORES.stamped({**summarize(predictions), "protocol": protocol})
-        _warn_of_long_videos(source, options, answers)
         for remark in scores["remarks"]:
             log.warning("%s", remark)
         if folder:
@@ -103,13 +105,9 @@ def _folder(
         yield EvalFolder(out, protocol, videos, inputs) if out else None
 
 
-def _answer(
-    models: ModelSet, options: EvalOptions, samples: dict[int, Sample], absence: bool, bad: BadVideos
-) -> Iterator[Answers]:
-    """Video by video. Benchmarks are scored on one look, so it searches only when it is told to."""
+def _answer(finder: Finder, options: EvalOptions, samples: dict[int, Sample], bad: BadVideos) -> Iterator[Answers]:
+    """Yield the answers, video by video."""
     index_of, sureness = {sample.key: index for index, sample in samples.items()}, options.sureness
-    searches = bool(options.model.inputs.window)
-    finder = Finder(models, sureness.confidence, searches, searches or absence)
     for group, found in finder.map_videos("Evaluating", by_video(samples.values()), finder.find, bad):
         if not isinstance(found, VideoError):
             kept = (each.kept(sureness.least).surest_first() for each in found)
@@ -127,15 +125,24 @@ def _prediction(sample: Sample, found: Found | None, bad: BadVideos) -> Predicti
     return Prediction(sample, status, answer, spans, confidences=confidences, confidence=confidence)
 
 
-def _warn_of_long_videos(model: ModelSource, options: EvalOptions, answers: Answers) -> None:
-    window, is_given = model.own_window, options.model.inputs.window is not None
-    if window and not is_given and any((found.duration or 0) > SLACK * window for found in answers.values()):
-        log.warning(
-            "The model was trained on %g s at a time. To score a search of longer videos, give --window.", window
-        )
+def _search_window(model: ModelSource, options: EvalOptions, samples: Sequence[Sample]) -> float | None:
+    """Return the window that was given, or else the model's own if a video is longer than that.
+
+    A model that stores none is scored in a single pass, as the published benchmarks are.
+    """
+    given = options.model.inputs.window
+    if given is not None:
+        return given or None
+    if not model.own_window or asks_questions(samples):
+        return None
+
+    longest = max(world.once(durations, samples).values(), default=0.0)
+    return model.own_window if longest > SLACK * model.own_window else None
 
 
-def _protocol(model: ModelSource, data: Data, samples: Sequence[Sample], options: EvalOptions) -> dict[str, Any]:
+def _protocol(
+    model: ModelSource, data: Data, samples: Sequence[Sample], options: EvalOptions, window: float | None
+) -> dict[str, Any]:
     """What a score depends on. The same model gives very different figures under other settings."""
     dtype = pick_dtype(options.model.runtime.dtype, pick_device(options.model.runtime.device))
     return {
@@ -144,7 +151,7 @@ def _protocol(model: ModelSource, data: Data, samples: Sequence[Sample], options
         "data": named(data),
         "data_hash": digest(samples),
         **model.spec.protocol(),
-        "window": options.model.inputs.window or None,
+        "window": window,
         **options.sureness.model_dump(),
         "dtype": "served" if isinstance(model, ServedSource) else str(dtype).removeprefix("torch."),
         "answers_as_in": ANSWERS_AS_IN,

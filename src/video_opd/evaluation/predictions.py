@@ -12,8 +12,8 @@ from video_opd.grounding.choices import match_option
 from video_opd.grounding.sets import Pair
 from video_opd.grounding.spans import Span, iou
 
-UNPARSED = ("unparsed", "absent", "reversed")  # an answer that gives no span or option
-STATUSES = ("ok", *UNPARSED, "failed", "missing")  # failed: a bad video or sample; missing: not in the file
+UNPARSED = ("unparsed", "reversed")  # an answer that cannot be read as spans, as none or as an option
+STATUSES = ("ok", "absent", *UNPARSED, "failed", "missing")  # failed: a bad video or sample; missing: not in the file
 
 
 @dataclass(slots=True, eq=False)  # two that say the same are still two

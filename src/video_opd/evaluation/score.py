@@ -19,9 +19,11 @@ from video_opd.evaluation.summary import are_sets, difference, summarize
 
 log = logging.getLogger(__name__)
 
+_NUMBERED_FORMATS = ("moment-detr", "timechat")
+
 
 def score(
-    paths: Sequence[Path], data: Data | None = None, join_rows: bool = False, columns: Names = None
+    paths: Sequence[Path], data: Data | None = None, join_rows: bool | None = None, columns: Names = None
 ) -> dict[str, Any]:
     """One file's scores; or for two, `first`, `second` and their `difference`."""
     files = [read_predictions(path, columns) for path in paths]
@@ -37,6 +39,9 @@ def score(
         if data
         else _own_samples(paths, files)
     )
+    # An evaluation's own file is scored as it was, and a published set as its official script would.
+    if join_rows is None:
+        join_rows = _takes_occurrences(samples, files, has_data=bool(data))
     if join_rows:
         samples, files = joined(samples), [file._replace(predictions=_joined(file.predictions)) for file in files]
     if data:
@@ -62,6 +67,14 @@ def scorable(samples: Sequence[Sample], files: Data) -> list[Sample]:
     if len(kept) < len(samples):
         log.warning("Leaving out %d samples of %s that have no label.", len(samples) - len(kept), data)
     return kept
+
+
+def _takes_occurrences(samples: Sequence[Sample], files: Sequence[PredictionFile], has_data: bool) -> bool:
+    """Return whether rows of one video and query are joined by default."""
+    if not has_data or any(sample.published for sample in samples):
+        return False
+    # These formats name a sample by its number, which joining would change.
+    return not any(file.format in _NUMBERED_FORMATS for file in files)
 
 
 def _joined(predictions: Sequence[Prediction]) -> list[Prediction]:
@@ -111,7 +124,7 @@ def _about(sample: Sample, prediction: Prediction | None) -> Prediction:
 
 def _match(file: PredictionFile, samples: Sequence[Sample]) -> list[Prediction | None]:
     """The prediction for each sample: by number where the format has one, else by video and query."""
-    if file.format in ("moment-detr", "timechat"):
+    if file.format in _NUMBERED_FORMATS:
         by_id = {prediction.sample.id: prediction for prediction in file.predictions}
         ids = [str(index) if file.format == "timechat" else sample.id for index, sample in enumerate(samples)]
         found = [by_id.get(number) for number in ids]

@@ -85,7 +85,11 @@ def overall(predictions: Sequence[Prediction], sets: bool) -> dict[str, Any]:
     scores = _scores(_columns(predictions, sets), _videos(predictions))
     more = set_scores([p.pair for p in predictions], any(p.confidences for p in predictions)) if sets else {}
     more |= {"confidence": ranked} if (ranked := ranking(predictions)) else {}
-    return {"unparsed": sum(p.is_miss and p.status in UNPARSED for p in predictions), **scores, **more}
+    misses = {
+        "unparsed": sum(prediction.status in UNPARSED for prediction in predictions),
+        "wrong_none": sum(prediction.is_miss and prediction.status == "absent" for prediction in predictions),
+    }
+    return {**misses, **scores, **more}
 
 
 def difference(first: Sequence[Prediction], second: Sequence[Prediction], sets: bool) -> dict[str, Any]:

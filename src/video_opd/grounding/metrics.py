@@ -36,16 +36,26 @@ def intervals(columns: Columns, videos: Sequence[Hashable]) -> dict[str, list[fl
 
     Queries about one video stand or fall together, so it is videos that are drawn.
     """
-    numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
-    if len(numbers) < 2:
+    totals = resampled_totals([np.ones(len(videos)), *columns.values()], videos)
+    if totals is None:
         return dict.fromkeys(columns)
-    owners = np.array([numbers[video] for video in videos])
-    sums = np.stack([np.bincount(owners), *(np.bincount(owners, values) for values in columns.values())])
-    rng, count = np.random.default_rng(0), len(numbers)
-    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
-    totals = np.array([sums @ times_drawn for times_drawn in draws])
     bounds = np.percentile(100 * totals[:, 1:] / totals[:, :1], [2.5, 97.5], axis=0)
     return dict(zip(columns, bounds.T.tolist(), strict=True))
+
+
+def resampled_totals(columns: Sequence[np.ndarray], videos: Sequence[Hashable]) -> np.ndarray | None:
+    """Return each column's total in each bootstrap draw of the videos, or None if there is only one video."""
+    numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
+    count = len(numbers)
+    if count < 2:
+        return None
+
+    owners = np.array([numbers[video] for video in videos])
+    sums = np.stack([np.bincount(owners, values) for values in columns])
+
+    rng = np.random.default_rng(0)
+    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+    return np.array([sums @ times_drawn for times_drawn in draws])
 
 
 def roc_area(right: ArrayLike, scores: ArrayLike) -> float | None:

@@ -160,8 +160,12 @@ def load_model_set(
     reference: bool = False,
     shard_student: bool = False,
     paired: bool = True,
+    prepare_teacher: Callable[[Model], None] | None = None,
 ) -> ModelSet:
-    """Teachers that no sample needs stay unloaded. Unless `paired`, they only answer, and may be of any family."""
+    """Teachers that no sample needs stay unloaded. Unless `paired`, they only answer, and may be of any family.
+
+    `prepare_teacher` may give a local teacher weights to train, which has to happen before it is sharded.
+    """
     source = ModelSource(student, options) if isinstance(student, str) else student
     teacher, experts, local, urls = route(teachers, samples, source, options)
     named: dict[str, Teacher] = {}
@@ -189,7 +193,9 @@ def load_model_set(
         first, *rest = load_models(sources, options.runtime, placements, paired)
     for name, model in zip(local, rest, strict=False):
         named[name] = model
-        if model.placement.sharded:
+        if prepare_teacher:
+            prepare_teacher(model)
+        if model.placement.sharded and not model.shards:
             model.shards = Shards(model.network, model.device, model.dtype)
     return ModelSet(
         student=first,

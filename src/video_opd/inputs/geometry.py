@@ -8,9 +8,10 @@ import numpy as np
 from video_opd.config.model import MIN_FRAME_TOKENS, InputSpec
 from video_opd.data.video import Plan, frame_count
 from video_opd.errors import UserError
-from video_opd.inputs.shapes import best_shape, cheapest, rounded_shape
+from video_opd.inputs.shapes import best_shape, cheapest, rounded_shape, shape_with_side
 
 MIN_FRAMES = 4
+_WIDEST_ASPECT = 2.4  # of usual footage; at one frame size, wider frames are cheaper, so more of them fit
 _TEXT_ROOM = 1024  # tokens of context kept for the prompt and the query
 
 
@@ -29,7 +30,9 @@ class Geometry:
     def most_frames(self, spec: InputSpec, aspect: float | None = None) -> int:
         """Frames get fewer before they get too small. How small one can be depends on its shape."""
         least = self.fixed_tokens
-        if self.cell:
+        if self.cell and spec.frame_size:
+            least = math.prod(shape_with_side(aspect or 1.0, spec.frame_size, self.cell))
+        elif self.cell:
             least = (
                 cheapest(aspect, spec.min_frame_tokens) if aspect and not spec.legacy_inputs else spec.min_frame_tokens
             )
@@ -73,6 +76,9 @@ class Geometry:
     def longest(self, spec: InputSpec) -> int:
         """The most tokens of any video. Markers come on top of the budget, so more and smaller frames can cost more."""
         most, each = math.ceil(self.most_frames(spec) / self.group), spec.max_frame_tokens
+        if self.cell and spec.frame_size:
+            most = math.ceil(self.most_frames(spec, _WIDEST_ASPECT) / self.group)
+            each = math.prod(shape_with_side(1.0, spec.frame_size, self.cell))
         sizes = (
             min(spec.video_tokens // groups, each) if self.cell else self.fixed_tokens for groups in range(1, most + 1)
         )
@@ -88,7 +94,9 @@ class Geometry:
             scale = min(1.0, 1024 / max(size))
             return self.fixed_size or (max(1, round(width * scale)), max(1, round(height * scale)))
         aspect = max(size) / min(size)
-        if spec.legacy_inputs:
+        if spec.frame_size:
+            long, short = shape_with_side(aspect, spec.frame_size, self.cell)
+        elif spec.legacy_inputs:
             long, short = rounded_shape(
                 aspect, min(max(width * height / self.cell**2, MIN_FRAME_TOKENS), tokens), tokens
             )

@@ -55,6 +55,8 @@ class Traits(NamedTuple):
     frame_size: tuple[int, int] | None  # where the model takes only one
     repair_chat: Callable[[str], str]
     frame_tokens: int = 0  # the fewest that it is known to have been trained on
+    # Writes the frames as timed images, in place of the processor's own text for a video.
+    timed_images: Callable[[Sequence[float], float], str] | None = None
 
 
 class Prompter:
@@ -89,6 +91,10 @@ class Prompter:
         }
         if hasattr(video_processor, "cap_pixels_per_frame"):  # the plan has done so; left unsaid, this draws a warning
             self.switches["cap_pixels_per_frame"] = False
+        self.timed_images = model.timed_images
+        if self.timed_images:
+            del self.switches["do_sample_frames"]
+            self.switches["do_image_splitting"] = False
         self.chat = self._head + self._prompt + self._tail
         own = {n: v for n, v in video_processor.to_dict().items() if self.switches["do_resize"] or n not in _PLANNED}
         self.pixel_settings = json.dumps(own, sort_keys=True, default=str)
@@ -102,12 +108,14 @@ class Prompter:
             self.geometry.fixed_tokens,
             self._head,
             self._fixed_size,
+            self.timed_images and self.spec.fps,  # the rate decides the times' decimals
         )
 
     def plan(self, duration: float, size: tuple[int, int]) -> Plan:
         plan = self.geometry.plan(self.spec, duration, size)
         if (
             self._floor > MIN_FRAME_TOKENS
+            and not self.spec.frame_size
             and self.geometry.cell
             and (got := self.geometry.frame_tokens(plan)) < self._floor
         ):
@@ -220,13 +228,15 @@ class Prompter:
 
     def _process(self, video: Video) -> tuple[dict[str, Any], np.ndarray]:
         frames, timing = self.timed_frames(video)
-        inputs = self._processor(
-            text=[self._head],
-            videos=[[torch.from_numpy(frames).permute(0, 3, 1, 2)]],
-            video_metadata=[[VideoMetadata(**timing)]],
-            return_tensors="pt",
-            **self.switches,
-        )
+        pixels = torch.from_numpy(frames).permute(0, 3, 1, 2)
+        if self.timed_images:
+            text = self._head.replace(self._processor.video_token, self.timed_images(video.times, self.spec.fps))
+            media: dict[str, Any] = {"images": [list(pixels)]}
+        else:
+            text = self._head
+            media = {"videos": [[pixels]], "video_metadata": [[VideoMetadata(**timing)]]}
+
+        inputs = self._processor(text=[text], return_tensors="pt", **media, **self.switches)
         return {name: value for name, value in inputs.items() if name != "video_metadata"}, frames
 
     def _prefix_length(self, ids: list[int]) -> int:

@@ -17,6 +17,13 @@ def cheapest(aspect: float, least: int) -> int:
     return min((a * b for a, b in true_shapes(aspect, 4 * least) if a * b >= least), default=least)
 
 
+def shape_with_side(aspect: float, pixels: int, cell: int) -> tuple[int, int]:
+    """Return the shape whose longer side is nearest to `pixels`, where a token is `cell` pixels wide."""
+    long = max(1, round(pixels / cell))
+    short = max(1, round(long / aspect))
+    return long, short
+
+
 def rounded_shape(aspect: float, area: float, most: int) -> tuple[int, int]:
     short = min(max(1, round(math.sqrt(area / aspect))), math.isqrt(most))
     return min(round(short * aspect), most // short), short

@@ -6,9 +6,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from video_opd.config.model import InputOptions
 from video_opd.data.annotations import ROW_FORMATS, Data, Names, Reading, each_file, named, read_each_file
 from video_opd.data.finder import find_videos
-from video_opd.data.labels import is_unsure, joined, repeated
+from video_opd.data.labels import as_occurrences, is_unsure, repeated
+from video_opd.data.plan import ModelLimits, make_plan
 from video_opd.data.samples import SURE_ENOUGH, Sample, by_video
 from video_opd.errors import VideoError
 from video_opd.outputs import PathLike
@@ -17,13 +19,15 @@ from video_opd.progress import progress
 _SLACK = 1.0  # seconds by which labels and files may differ unremarked; a sound track often runs that much longer
 
 
-def check(data: Data, videos: PathLike | None = None, join_rows: bool = False, columns: Names = None) -> dict[str, Any]:
+def check(
+    data: Data, videos: PathLike | None = None, join_rows: bool | None = None, columns: Names = None
+) -> dict[str, Any]:
     """What the data holds, and its problems. Videos are looked at only if `videos` is given."""
     parts, paths, ambiguous = read_each_file(data, Reading(columns)), each_file(data) or [Path()], dict[str, str]()
     name, samples = " + ".join(dict.fromkeys(p.format for p in parts)), [s for part in parts for s in part.samples]
     for path, part in zip(paths, parts, strict=True) if videos is not None else ():
         ambiguous |= find_videos([sample for sample in part.samples if not sample.path], path, videos)
-    samples = joined(samples) if join_rows else samples
+    samples = as_occurrences(samples, join_rows)
     problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
     for first, *rest in repeated(samples) if ROW_FORMATS.issuperset(name.split(" + ")) else ():
         same = (
@@ -31,12 +35,13 @@ def check(data: Data, videos: PathLike | None = None, join_rows: bool = False, c
             if first.where == rest[0].where or name == "elan"
             else f"the same video and query as line {first.line}"
         )
-        remark = f"{same}; each row is a sample, unless --join-rows makes them one"
+        remark = f"{same}; with --no-join-rows, each row is a sample"
         problems.append((rest[0], remark, True))
     if videos is not None:
         problems += _video_problems(samples, ambiguous)
     usable = [sample for sample in samples if not sample.problem]
     problems.sort(key=lambda problem: (problem[0].file, problem[0].sheet, problem[0].line))
+    queries = [sample for sample in usable if not sample.choice]
     return {
         "format": name,
         "videos": len({sample.path or sample.video for sample in samples} - {""}),
@@ -46,6 +51,9 @@ def check(data: Data, videos: PathLike | None = None, join_rows: bool = False, c
         "absent": sum(sample.absent for sample in usable),
         "unsure": sum(is_unsure(sample, SURE_ENOUGH) for sample in usable),
         "unlabelled": sum(not sample.scorable for sample in usable),
+        "plan": make_plan(queries, ModelLimits.default(), InputOptions.model_validate({})).to_json()
+        if queries
+        else None,
         "problems": [
             {
                 "file": s.file or paths[0].name or named(data),

@@ -17,7 +17,6 @@ from video_opd.distributed.sharding import Shards, layers_of
 from video_opd.inputs.cache import FeatureCache, fingerprint
 from video_opd.inputs.prompter import Prefix
 from video_opd.inputs.vocabulary import Vocabulary
-from video_opd.models.families import family_of
 from video_opd.models.kernels import Pointwise, compiled
 from video_opd.models.repairs import allow_instead, embed_patches_linearly
 from video_opd.models.source import ModelSource
@@ -46,6 +45,7 @@ class Model:
         self.name, self.placement = source.name, placement
         self.trainable: list[nn.Parameter] = []
         self.shards: Shards | None = None
+        self.tuned_on: str | None = None  # for a teacher, a hash of what has changed its weights since they loaded
         self.revision = 0  # of the weights; what was computed with an earlier one is stale
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.dtype, self.device)
@@ -58,7 +58,7 @@ class Model:
                 "--teacher-bits leaves the experts of %s as they are, and so saves little. Serve or shard it.",
                 self.name,
             )
-        self.family = family_of(source.config) if options.engine == "auto" else None
+        self.family = source.family if options.engine == "auto" else None
         if options.engine == "auto":
             embed_patches_linearly(self.network)
         if self.family:
@@ -82,7 +82,7 @@ class Model:
     def protocol(self) -> dict[str, Any]:
         """What its answers depend on, as long as it has not been trained."""
         precision = str(self.dtype) + (f" in {self.placement.bits} bits" if self.placement.bits else "")
-        weights = self.source.hash
+        weights = f"{self.source.hash} tuned on {self.tuned_on}" if self.tuned_on else self.source.hash
         return {"weights": weights, "dtype": precision, **self.source.spec.protocol(), "video-opd": ANSWERS_AS_IN}
 
     def prepare(self, video: Video, like: Prefix | None = None) -> Prefix:

@@ -4,6 +4,7 @@ import shutil
 from copy import copy
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -16,15 +17,27 @@ from video_opd.models.model import Model
 
 
 def save_model(model: Model, folder: Path, card: str) -> None:
-    world.once(_write, model, whole_weights(model.network, model.dtype), folder, card)
+    world.once(_write, model, model.network, whole_weights(model.network, model.dtype), folder, card)
     if model.shards:
         model.shards.gather_ends()  # listing its weights made FSDP2 drop them
 
 
-def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
+def save_untrained(model: Model, start: Path | None, folder: Path, card: str) -> None:
+    """Write the weights that the model began with, which are read again from `start` or from its own files."""
+    world.once(_write_untrained, model, start, folder, card)
+
+
+def _write_untrained(model: Model, start: Path | None, folder: Path, card: str) -> None:
+    source = copy(model.source)
+    source.name = str(start) if start else source.name
+    network = source.load_weights(torch.device("cpu"), "auto")
+    _write(model, network, network.state_dict(), folder, card)
+
+
+def _write(model: Model, network: nn.Module, weights: dict[str, Tensor], folder: Path, card: str) -> None:
     try:
         with atomic(folder) as scratch:
-            model.source.save(scratch, model.network, _merged(model.network, weights), model.vocabulary.ends)
+            model.source.save(scratch, network, _merged(network, weights), model.vocabulary.ends)
             _save_adapter(model, weights, scratch / "adapter")
             write_text(scratch / "README.md", [card.encode(errors="replace").decode()])
             for file in scratch.rglob("*.safetensors"):  # safetensors writes for the owner's eyes only

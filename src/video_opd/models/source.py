@@ -18,6 +18,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor,
 from transformers.utils import cached_file
 
 from video_opd.config.model import AS_FIRST_RELEASED, InputSpec, ModelOptions
+from video_opd.data.plan import ModelLimits
 from video_opd.errors import UserError, first_line
 from video_opd.formats import INPUT_SPEC
 from video_opd.inputs.prompter import Prompter, Traits
@@ -49,10 +50,16 @@ class ModelSource:
         except UserError as error:
             raise UserError(f"In {SPEC_FILE} of {name}: {error}") from None
         self.spec, self.own_window = own.overridden_by(options.inputs), own.window
+        self._is_trained = bool(stored)
         self._floor = max(own.min_frame_tokens if stored else 0, _TIMELENS_FLOOR * bool(_TIMELENS.search(name)))
         self.longest_video = 0.0  # the seconds of those that it has been trained on since
         if getattr(self.processor, "video_processor", None) is None:
             raise UserError(f"{name} takes no video. Give a video language model, such as Qwen3-VL.")
+        self.family = family_of(self.config)
+        if self.family and self.spec.frame_size:
+            self.family.set_frame_size(self.processor, self.config, self.spec.frame_size)
+        if self.spec.subsecond_times and not self.rounds_times:
+            self.spec = self.spec.model_copy(update={"subsecond_times": False})
         self.tokenizer = self.processor.tokenizer
         if len(self.tokenizer) < 100:  # what transformers makes when the files are absent
             raise UserError(f"{name} has no tokenizer. Copy tokenizer.json and tokenizer_config.json into it.")
@@ -70,9 +77,19 @@ class ModelSource:
     def short_name(self) -> str:
         return short_name(self.name)
 
+    @property
+    def width(self) -> int:
+        """Return the language model's hidden size."""
+        return self.config.get_text_config().hidden_size
+
+    @property
+    def rounds_times(self) -> bool:
+        """Whether the model's own processor tells it each frame's time in whole seconds."""
+        return bool(self.family and self.family.timed_images)
+
     @cached_property
     def prompter(self) -> Prompter:
-        family = family_of(self.config)
+        family = self.family
         traits = Traits(
             self.name,
             context=getattr(self.config.get_text_config(), "max_position_embeddings", 1 << 30),
@@ -80,8 +97,15 @@ class ModelSource:
             frame_size=family.frame_size(self.processor.video_processor) if family else None,
             repair_chat=partial(repair_chat, self.processor),
             frame_tokens=self._floor,
+            timed_images=family.timed_images if family and self.spec.subsecond_times else None,
         )
         return Prompter(self.processor, self.spec, traits)
+
+    @property
+    def limits(self) -> ModelLimits:
+        """Return what a plan for training this model depends on."""
+        max_frames = self.prompter.geometry.most_frames(self.spec)
+        return ModelLimits(self.spec, max_frames, self._is_trained, self.rounds_times)
 
     @property
     def training_window(self) -> float:
@@ -97,7 +121,15 @@ class ModelSource:
 
     @property
     def idle_settings(self) -> list[str]:
-        return [] if self.prompter.geometry.cell else self._given.changed("max_frame_tokens min_frame_tokens")
+        """The settings for frames that were given, and that this model has no use for."""
+        names = []
+        if not self.prompter.geometry.cell:
+            names += ["max_frame_tokens", "min_frame_tokens"]
+        if not (self.prompter.geometry.cell or self.family):  # its tower knows one size
+            names.append("frame_size")
+        if not self.rounds_times:
+            names.append("subsecond_times")
+        return self._given.changed(" ".join(names))
 
     def token_ids(self, *kinds: str) -> set[int]:
         """The ids that the configuration gives to special tokens of these kinds, such as "video"."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from video_opd.config.model import InputSpec
 from video_opd.inputs.geometry import MIN_FRAMES, Geometry
+from video_opd.inputs.shapes import shape_with_side
 from video_opd.models.repairs import normalises_images_otherwise
 
 
@@ -25,6 +26,10 @@ def as_trained(processor: Any, spec: InputSpec, geometry: Geometry) -> Any:
         videos.fps, videos.num_frames, videos.size, videos.do_sample_frames = spec.fps, most, size, True
     else:
         videos.fps, videos.num_frames, videos.do_sample_frames = spec.fps, None, True
+    if geometry.cell and spec.frame_size:
+        # The processor bounds a frame's area, not its side, so this is exact for square frames only.
+        square = math.prod(shape_with_side(1.0, spec.frame_size, geometry.cell))
+        spec = spec.model_copy(update={"max_frame_tokens": square})
     if geometry.cell:
         _set_sizes(videos, spec, geometry.cell**2, geometry.group)
     return processor

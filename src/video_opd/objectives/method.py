@@ -97,6 +97,11 @@ class Method:
         return any(objective.teaches(sample) for objective in self.objectives)
 
     @property
+    def uses_labels(self) -> bool:
+        """Return whether a label can supervise the student, as its answer or through a reward."""
+        return self.needs("labels") or self.needs("reward")
+
+    @property
     def mixes(self) -> bool:
         """Whether labelled and unlabelled samples are taught in different ways."""
         return self.needs("labels") and not all("labels" in objective.needs for objective in self.objectives)

@@ -12,19 +12,22 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from video_opd.comparison import plot, summary
 from video_opd.config.model import InputSpec
 from video_opd.curriculum.dropped import explain
-from video_opd.curriculum.verdicts import REASONS
-from video_opd.evaluation.summary import are_sets, difference, overall, remarks
+from video_opd.curriculum.verdicts import REASONS, describe_vetting
+from video_opd.evaluation.summary import are_sets, remarks
 from video_opd.files import write_text
-from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
+from video_opd.grounding.metrics import FEW_VIDEOS
 from video_opd.objectives.presets import describe_loss
 from video_opd.outputs import guard
 from video_opd.report import charts
 from video_opd.report.changes import breakdown, changes, scored
 from video_opd.report.failures import STRIPS, failures, latest
+from video_opd.report.scores import SCORE_TITLES, baseline_rows, beats_baselines, change, scores
 from video_opd.report.sources import Answers, Run, read_sources
 
 _PHASES = {
+    "vetting": "fine-tuning and measuring the teacher",
     "check": "checking the teacher",
+    "label_check": "checking unlabelled footage",
     "student_check": "checking the student",
     "selection": "selection",
     "videos": "waiting for videos",
@@ -70,7 +73,7 @@ def _test(test: Sequence[Answers]) -> dict[str, Any]:
     """A row for each model, and each student's difference from the first."""
     sets = are_sets(*(each.predictions for each in test))
     rows = [
-        {"name": each.name, "role": each.role, "remarks": remarks(each.predictions), **overall(each.predictions, sets)}
+        {"name": each.name, "role": each.role, "remarks": remarks(each.predictions), **scores(each.predictions, sets)}
         for each in test
     ]
     students = [each for each in test if each.role != "teacher"]
@@ -79,15 +82,18 @@ def _test(test: Sequence[Answers]) -> dict[str, Any]:
     pairs = scored((first if is_progress else last).predictions, last.predictions, sets)
     moves, parts = changes(pairs) if is_progress else None, breakdown(pairs)
     differences = [
-        {"from": students[0].name, "to": each.name, **difference(students[0].predictions, each.predictions, sets)}
+        {"from": students[0].name, "to": each.name, **change(students[0].predictions, each.predictions, sets)}
+        | {"beats_baselines": beats_baselines(each.predictions, sets)}
         | {"is_progress": (students[0].role, each.role) == ("before", "after")}  # else we cannot know which came first
         for each in students[1:]
     ]
     return {
+        "kept_start": bool(test[0].protocol.get("kept_start")),
+        "baselines": baseline_rows(last.predictions, sets),
         "data": test[0].protocol.get("data", ""),
         "samples": len(test[0].predictions),
         "few": len({prediction.sample.video for prediction in test[0].predictions}) < FEW_VIDEOS,
-        "metrics": {name: title for name, title in reversed(METRICS.items()) if name in rows[0]},
+        "metrics": {name: title for name, title in reversed(SCORE_TITLES.items()) if name in rows[0]},
         "rows": rows,
         "changes": differences,
         "last": last.name,
@@ -116,7 +122,8 @@ def _run(run: Run) -> dict[str, Any]:
         "curves": charts.curves(run),
         "time": _time(run),
         "selections": [s | {"why": explain(s["dropped"])} for row in run.steps if (s := row.get("selection"))],
-        "check": run.check if run.check and run.check["check"] != "none" else None,
+        "check": run.check if run.check and (run.check["check"] != "none" or "vetting" in run.check) else None,
+        "vetting": [describe_vetting(verdict) for verdict in (run.check or {}).get("vetting", {}).get("teachers", ())],
         "pools": charts.pools(run.pools) if run.pools else None,
         "objections": {title: its for title, its in groups.items() if its},
     }
@@ -127,8 +134,11 @@ def _time(run: Run) -> list[tuple[str, float]]:
     for row in run.steps:
         parts = row.get("time", {})
         seconds.update(parts, optimizer=row["seconds"] - sum(parts.values()) if parts else 0)
-        seconds.update({name: row.get(name, {}).get("seconds", 0) for name in ("selection", "student_check")})
+        seconds.update(
+            {name: row.get(name, {}).get("seconds", 0) for name in ("selection", "student_check", "label_check")}
+        )
     if seconds["student"]:
         seconds["rest"] = run.summary.get("seconds", 0) - seconds.total()
     seconds["check"] = run.check["seconds"] if run.check else 0  # it comes before the run's clock starts
+    seconds["vetting"] = (run.check or {}).get("vetting", {}).get("seconds", 0)
     return [(title, seconds[name]) for name, title in _PHASES.items() if seconds[name] > 0]

@@ -58,12 +58,18 @@ def read_sources(folders: Sequence[Path], videos: Path | None) -> Sources:
         about = {
             "data": f"{run.config['val_data'] or 'the held-out videos'}, the validation of {run.name}",
             "validation": True,
+            "kept_start": _kept_start(run),
         }
         files = {role: file for role in _ORDER if (file := run.folder.validation(role)).is_file()}
         if alike := _on_common_videos([_predictions(file, videos) for file in files.values()]):
             by_data[run.folder.path] = [Answers(r, r, its, about) for r, its in zip(files, alike, strict=True)]
     sources.tests = [sorted(test, key=lambda answers: _ORDER[answers.role]) for test in by_data.values()]
     return sources
+
+
+def _kept_start(run: Run) -> bool:
+    """Return whether no step was better than the start. A summary without baselines is of a run that never kept it."""
+    return "baselines" in run.summary and not run.summary["best"]["step"]
 
 
 def _on_common_videos(validations: list[list[Prediction]]) -> list[list[Prediction]]:

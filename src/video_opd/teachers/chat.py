@@ -44,6 +44,7 @@ class ChatModel:
         frames = options.teacher_max_frames or _MOST_FRAMES
         budget = options.teacher_video_tokens or frames * _FRAME_TOKENS
         spec = InputSpec(fps=student.fps, max_frames=frames, video_tokens=budget, max_frame_tokens=_FRAME_TOKENS)
+        spec = spec.model_copy(update={"frame_size": options.teacher_frame_size})
         self.name, self.prompter, self._id = url, ChatPrompter(spec), options.teacher_model
         self._server = Server(url, options.teacher_timeout, options.teacher_retries, chat=True)
         self.requests = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="teacher")

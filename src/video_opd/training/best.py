@@ -4,13 +4,14 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from video_opd.distributed import world
 from video_opd.formats import BEST_VALIDATION
 from video_opd.identity import some_of
 from video_opd.inference.model_set import ModelSet
-from video_opd.models.saving import save_model
+from video_opd.models.saving import save_model, save_untrained
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.output.checkpoints import TrainState
 from video_opd.training.output.folder import RunFolder
@@ -26,7 +27,8 @@ class Best:
     optimizer: Optimizer
     folder: RunFolder
     state: TrainState
-    card: Callable[[], str]
+    card: Callable[[int], str]  # from the step
+    start_weights: Path | None  # a model folder, where the run did not start from the student's own
 
     def begin(self) -> None:
         at, best = self.state, self.folder.best
@@ -48,20 +50,38 @@ class Best:
         self.optimizer.check_weights()
         at.latest, sums = self._measure()
         at.waited = 0 if at.step <= at.best["step"] else at.waited + 1  # the best may be from after the checkpoint
-        if not at.best["step"] or self.validation.merit(at.latest) > self.validation.merit(at.best):
+        if self.validation.beats(at.latest, at.best):
             at.best, at.best_sums, at.waited = dict(at.latest), sums, 0
-            save_model(self.models.learner, self.folder.model, self.card())
+            save_model(self.models.learner, self.folder.model, self.card(at.step))
             self.validation.write(self.folder, "after")
             world.once(BEST_VALIDATION.write, self.folder.best, at.best | {"videos": sums})
+        elif not at.best["step"]:  # so that the report can show what training did
+            self.validation.write(self.folder, "after")
         return {f"val_{name}": value for name, value in at.latest.items() if name != "step"}
 
     def outcome(self) -> dict[str, Any]:
-        at = self.state
-        if not at.best["step"]:  # model/ was taken away after the last validation
-            self.validate()
-        if self.validation.merit(at.best) <= self.validation.merit(at.start):
-            log.warning("No validation was better than the start's. The report shows where it fails.")
-        return {"start": at.start, "best": at.best, "val_seconds": round(at.val_seconds, 2)}
+        """Return the scores for the summary. If no step was better than the start, that becomes model/."""
+        state = self.state
+        if not state.best["step"] and self.validation.beats(state.latest, state.best):
+            self.validate()  # model/ was taken away after the last validation
+        if not state.best["step"]:
+            self._keep_start()
+
+        scores = {"start": state.start, "best": state.best, "baselines": self.validation.baselines}
+        return scores | {"val_seconds": round(state.val_seconds, 2)}
+
+    def _keep_start(self) -> None:
+        state, student = self.state, self.models.learner
+        log.warning(
+            "No step was better than the start and than a blind guess, so model/ holds the starting weights. "
+            "The last step is in %s, and the report shows where it fails.",
+            self.folder.checkpoint(state.step),
+        )
+        # A model's window is the longest video that it has learned from, and these weights have learned from none.
+        student.source.longest_video = 0.0
+        save_untrained(student, self.start_weights, self.folder.model, self.card(0))
+        student.source.longest_video = state.longest_video
+        world.once(BEST_VALIDATION.write, self.folder.best, state.best | {"videos": state.best_sums})
 
     def _measure(self) -> tuple[dict[str, float], Sums]:
         """If videos have been lost, the start and the best are scored without them too."""

@@ -83,13 +83,19 @@ class TrainConfig(_Flat):
         return self.teacher_check or ("both" if any(each.checked for each in self.learning.objectives) else "none")
 
     @property
+    def vets_teacher(self) -> bool:
+        """Return whether labels may overrule the teacher. An averaged teacher follows the student, and needs none."""
+        return any(objective.checked for objective in self.learning.objectives) and not self.teacher_average
+
+    @property
     def rule(self) -> Rule:
         return Rule(self.check_kind, self.check_threshold, self.teacher_threshold, self.experts)
 
     @property
     def checks_teacher(self) -> bool:
         """Even with no check, an objective or a hint may need the teacher's own answers."""
-        return self.check_kind != "none" or self.learning.needs("teacher answers") or bool(self.teacher_hint)
+        needs_answers = self.learning.needs("teacher answers") or bool(self.teacher_hint) or self.vets_teacher
+        return self.check_kind != "none" or needs_answers
 
     # Short ways to what the parts know.
     on_policy = property(lambda self: self.learning.needs("student answers"))

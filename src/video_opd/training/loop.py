@@ -8,8 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
+from random import Random
 from typing import Any
+
+from torch import Tensor
 
 from video_opd.curriculum.check import check_student
 from video_opd.data.loading import BadVideos, Group
@@ -26,6 +30,7 @@ from video_opd.objectives.method import Method
 from video_opd.progress import progress
 from video_opd.training.augmentation import Draw, load_for_step
 from video_opd.training.best import Best
+from video_opd.training.completion import complete_labels, with_completion
 from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer, rate_at
 from video_opd.training.output.card import model_card
@@ -33,7 +38,7 @@ from video_opd.training.output.checkpoints import TrainState, save_checkpoint, s
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.output.stats import StepStats, summary
 from video_opd.training.output.trackers import Track
-from video_opd.training.rounds import Round
+from video_opd.training.rounds import Round, is_self_taught
 from video_opd.training.step import learn
 from video_opd.training.validation import Validation
 
@@ -91,18 +96,25 @@ class Loop:
     track: Track | None
     config: TrainConfig
     check: dict[str, Any] | None = None  # what the teacher check found
+    _needs_nones: bool = False  # whether only completed labels can teach the answer none
 
-    def run(self, rounds: Iterator[Round]) -> dict[str, Any]:
-        """Trains the student, and leaves the best model, or without validation the last, in the folder."""
+    def run(self, rounds: Iterator[Round], warm_weights: list[Tensor] | None = None) -> dict[str, Any]:
+        """Train the student, and leave the best model, or without validation the last, in the folder.
+
+        `warm_weights` replace the student's once its start has been validated.
+        """
         self._started, self._saved_at = time.perf_counter() - self.state.seconds, time.perf_counter()
         self._saved_step, self.models.learner.source.longest_video = self.state.step, self.state.longest_video
         self._best = self.validation and Best(
-            self.validation, self.models, self.optimizer, self.folder, self.state, self._card
+            self.validation, self.models, self.optimizer, self.folder, self.state, self._card, self._start_weights()
         )
         try:
             with world.together():
                 if self._best:
                     self._best.begin()
+                if warm_weights:
+                    self.optimizer.set_weights(warm_weights)
+                    warm_weights.clear()  # they are as large as the model
                 for round_ in rounds:
                     self._train(round_)
                     if self._has_waited:
@@ -114,20 +126,25 @@ class Loop:
 
     def _train(self, round_: Round) -> None:
         config, at = self.config, self.state
+        self._needs_nones = round_.has_only_unknown_negatives()
         if at.unlogged:
             self._close_step(at.unlogged, round_)
         if at.step and not at.done:  # a round ends in a checkpoint, which now learns of the next one's selection
             save_state(self.folder.checkpoint(at.step), at)
         cost = costs(round_.groups, self.models.learner.prompter.video_tokens)
         load = partial(load_for_step, self.models, config.learning, config.random_windows)
+        labelled_groups = round_.labelled_groups() if round_.student_checks or round_.label_checks else []
         while (
             at.done < round_.steps and not self._has_waited
         ):  # a part at a time, so that no video loads ahead with a stale answer
             if at.done in round_.student_checks:
                 self._check_student(round_)
-            end = next((done for done in round_.student_checks if done > at.done), round_.steps)
-            steps = enumerate(islice(round_.batches(config, at.done), end - at.done), at.step + 1)
-            draws = ([Draw(self._taught(g), f"{config.seed} {step}") for g in batch] for step, batch in steps)
+            if at.done in round_.label_checks:
+                self._complete_labels(round_)
+            steps = enumerate(
+                islice(round_.batches(config, at.done), round_.next_check(at.done) - at.done), at.step + 1
+            )
+            draws = (self._draws(batch, step, labelled_groups) for step, batch in steps)
             with closing(deal(draws, cost, load, self.models.workers, self.bad)) as batches:
                 self._take_steps(batches, round_)
 
@@ -138,7 +155,9 @@ class Loop:
                 rate = rate_at(at.done + 1, round_.steps, config.optimizer)
                 record = train_step(batch, self.optimizer, method, config.seed, at.step + 1, rate)
                 record |= {"student_check": at.student_check} if at.student_check else {}
-                at.step, at.done, at.unlogged, at.student_check = at.step + 1, at.done + 1, record, None
+                record |= {"label_check": at.label_check} if at.label_check else {}
+                at.step, at.done, at.unlogged = at.step + 1, at.done + 1, record
+                at.student_check = at.label_check = None
                 at.longest_video = max(at.longest_video, record["longest_video"])
                 self.models.learner.source.longest_video = at.longest_video
                 self._close_step(record, round_)
@@ -153,7 +172,7 @@ class Loop:
 
     def _check_student(self, round_: Round) -> None:
         """Its answers before the first step are unchecked. They only keep it from drifting until the first check."""
-        at, rejected = self.state, [sample for group in round_.groups for sample in group if sample.rejected]
+        at, rejected = self.state, [sample for group in round_.groups for sample in group if is_self_taught(sample)]
         rule = self.config.rule if at.done else self.config.rule._replace(kind="none")
         passed, at.student_check = check_student(self.models, rejected, rule, self.bad)
         earlier = at.own if at.done > round_.student_checks.step else {}
@@ -161,9 +180,44 @@ class Loop:
         what = "passed its own check on" if at.done else "is held to its first answer on"
         log.info("The student %s %d of the %d queries that the teacher failed.", what, len(passed), len(rejected))
 
-    def _taught(self, group: Group) -> Group:
-        own = self.state.own
-        return [replace(s, own=spans_from(own[s.key])) if s.rejected and s.key in own else s for s in group]
+    def _complete_labels(self, round_: Round) -> None:
+        """Have the student complete the partial labels of the videos that come before its next check."""
+        state = self.state
+        batches = islice(round_.batches(self.config, state.done), round_.label_checks.step)
+        groups = {group[0].key: group for group in chain.from_iterable(batches)}
+        completion = complete_labels(self.models, list(chain.from_iterable(groups.values())), self.bad)
+
+        state.completed |= completion.spans
+        state.label_check = completion.report
+        if completion.report["unknown"]:
+            counts = (completion.report["empty"], completion.report["unknown"])
+            log.info("The student is sure that %d of %d unlabelled windows do not hold their query.", *counts)
+
+    def _draws(self, batch: list[Group], step: int, labelled_groups: list[Group]) -> list[Draw]:
+        """Return a step's videos. One that nothing supervises yet gives its place to a labelled one."""
+        seed = f"{self.config.seed} {step}"
+        method = self.config.learning
+        groups = [self._supervised(group) for group in batch]
+        kept = [group for group in groups if any(map(method.teaches, group))]
+
+        if labelled_groups and len(kept) < len(groups):
+            spare = Random(seed).sample(labelled_groups, min(len(labelled_groups), len(groups)))
+            in_batch = {group[0].key for group in batch}
+            spare = [group for group in spare if group[0].key not in in_batch]
+            groups = kept + [self._supervised(group) for group in spare[: len(groups) - len(kept)]]
+        return [Draw(group, seed) for group in groups]
+
+    def _supervised(self, group: Group) -> Group:
+        """Return the samples with what the student's checks have added to them."""
+        own_answers = self.state.own
+
+        samples = []
+        for sample in group:
+            if sample.rejected and sample.key in own_answers:
+                samples.append(replace(sample, own=spans_from(own_answers[sample.key])))
+            else:
+                samples.append(with_completion(sample, self.state.completed))
+        return samples
 
     def _close_step(self, record: dict[str, Any], round_: Round) -> None:
         """Validates, logs and saves, as each is due."""
@@ -190,27 +244,46 @@ class Loop:
             self.optimizer.check_weights()
             self._take_stock()
             keep = self.config.output.keep_checkpoints
-            save_checkpoint(self.folder, self.models.learner, self.optimizer, self.state, self._card(), keep)
+            save_checkpoint(
+                self.folder, self.models.learner, self.optimizer, self.state, self._card(self.state.step), keep
+            )
             self._saved_step, self._saved_at = self.state.step, time.perf_counter()
 
-    def _card(self) -> str:
-        at = self.state
-        scores = at.latest if at.latest.get("step") == at.step else {}
-        return model_card(self.config, self.models.learner.source, at.step, at.start, scores)
+    def _card(self, step: int) -> str:
+        """Return the model card of the weights after this step."""
+        state = self.state
+        scores = next((scores for scores in (state.latest, state.start) if scores.get("step") == step), {})
+        return model_card(self.config, self.models.learner.source, step, state.start, scores)
+
+    def _start_weights(self) -> Path | None:
+        """Return the checkpoint that the run started from, unless it started from the student's own files."""
+        if not self.config.continue_from:
+            return None
+        earlier = RunFolder(self.config.continue_from)
+        return earlier.checkpoint(earlier.last_checkpoint())
 
     def _take_stock(self) -> None:
         self.state.seconds = round(time.perf_counter() - self._started, 2)
         for reasons in world.gather(self.bad.reasons | (self.validation.bad_videos if self.validation else {})):
             self.state.bad_videos |= reasons
 
+    def _warn_if_none_was_never_taught(self) -> None:
+        if self._needs_nones and all(self.state.completed.values()):
+            log.warning(
+                "The student found too few of the labelled events to be trusted with the unlabelled footage, "
+                "so it has not learned to say none. Give more --steps, or --exhaustive-labels if every "
+                "occurrence is labelled."
+            )
+
     def _finish(self) -> dict[str, Any]:
         at, student = self.state, self.models.learner
         scores: dict[str, Any] = {"teacher_check": self.check} if self.check else {}
         self.optimizer.check_weights()
+        self._warn_if_none_was_never_taught()
         if self._best:
             scores |= self._best.outcome() | ({"stopped_early": True} if self._has_waited else {})
         else:
-            save_model(student, self.folder.model, self._card())
+            save_model(student, self.folder.model, self._card(at.step))
         at.waited = 0  # for a run that is made longer, and goes on from this checkpoint
         self._save()
         save_state(self.folder.checkpoint(at.step), at)

@@ -1,6 +1,8 @@
 """AdamW on fp32 master weights, with clipping and a schedule."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from video_opd.config.groups import OptimizerOptions
 from video_opd.distributed import world
-from video_opd.distributed.tensors import sum_gradients, total_norm
+from video_opd.distributed.tensors import local_part, sum_gradients, total_norm
 from video_opd.errors import UserError
 from video_opd.models.model import Model
 from video_opd.teachers.average import Average
@@ -41,8 +43,10 @@ class Optimizer:
         self.device = model.device
         self._copies = {p: p.detach().float() for p in parameters if p.dtype != torch.float32}
         self.masters: list[Tensor] = [self._copies.get(p, p) for p in parameters]
-        for parameter, master in self._copies.items():
+        self._hooks = [
             parameter.register_post_accumulate_grad_hook(partial(_move_gradient, master))
+            for parameter, master in self._copies.items()
+        ]
         groups = [
             {"params": [m for m in self.masters if m.ndim > 1], "weight_decay": config.weight_decay},
             {"params": [m for m in self.masters if m.ndim <= 1], "weight_decay": 0.0},
@@ -78,6 +82,40 @@ class Optimizer:
             self._average.follow(self.masters)
         self.update_model()
         return norm
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Undo, on leaving, every step that was taken inside."""
+        # A new run's moments are all zeros, which need no copy.
+        with torch.no_grad():
+            tensors = {name: local_part(tensor) for name, tensor in self.state().items()}
+            saved = {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items() if tensor.any()}
+        yield
+
+        with torch.no_grad():
+            for name, tensor in tensors.items():
+                if name in saved:
+                    tensor.copy_(saved[name])
+                else:
+                    tensor.zero_()
+        self.update_model()
+
+    @torch.no_grad()
+    def copy_weights(self) -> list[Tensor]:
+        """Return this rank's part of the weights that train, on the CPU."""
+        return [local_part(master).to("cpu", copy=True) for master in self.masters]
+
+    @torch.no_grad()
+    def set_weights(self, weights: list[Tensor]) -> None:
+        """Take the weights that `copy_weights` returned."""
+        for master, weight in zip(self.masters, weights, strict=True):
+            local_part(master).copy_(weight)
+        self.update_model()
+
+    def close(self) -> None:
+        """Let go of the fp32 copies, for a model that stays in use when its training is over."""
+        for hook in self._hooks:
+            hook.remove()
 
     def check_weights(self) -> None:
         """Weights whose squares overflow are as good as infinite, since every norm layer squares them."""

@@ -12,7 +12,8 @@ from video_opd.config.settings import warn_of_idle
 from video_opd.curriculum.choice import eligible
 from video_opd.curriculum.verdicts import LOOKS
 from video_opd.data.annotations import load_queries
-from video_opd.data.labels import cut_to, joined
+from video_opd.data.labels import as_occurrences, cut_to, mark_partial
+from video_opd.data.plan import Plan, make_plan
 from video_opd.data.samples import Sample
 from video_opd.errors import UserError
 from video_opd.grounding.prompts import is_readable, write_answer
@@ -22,6 +23,7 @@ from video_opd.models.source import ModelSource
 from video_opd.objectives.own_reward import asked_for
 from video_opd.training.config import TrainConfig
 from video_opd.training.output.continuing import inherited
+from video_opd.training.output.folder import RunFolder
 from video_opd.training.rounds import split_pool
 from video_opd.training.rows.held_out import hold_out
 from video_opd.training.rows.usable import usable
@@ -30,7 +32,7 @@ from video_opd.training.validation import Validation
 log = logging.getLogger(__name__)
 
 _PLAIN = "'{start} - {end} seconds'"
-_FOR_LABELLING = "teacher teacher_fps teacher_video_tokens teacher_max_frames describe_prompt"
+_FOR_LABELLING = "teacher teacher_fps teacher_video_tokens teacher_max_frames teacher_frame_size describe_prompt"
 
 
 class Prepared(NamedTuple):
@@ -38,6 +40,7 @@ class Prepared(NamedTuple):
     student: ModelSource
     samples: list[Sample]
     validation: Validation | None
+    plan: Plan
 
     @property
     def held_out(self) -> list[Sample]:
@@ -76,17 +79,20 @@ def is_paired(config: TrainConfig) -> bool:
 def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
     """`rows` stand in for the data."""
     rows = rows or load_queries(config.data, config.videos, config.reading())
-    spec = (student := ModelSource(config.student, config.model)).spec
+    rows, held_out = hold_out(rows, config)
+    config, student, plan = _planned(config, rows)
+    spec = student.spec
     if (config.answer_format or config.sets) and not is_readable(spec.answer_format, spec.sets):
         spans = [Span(12, 34), Span(56, 78)][: 1 + spec.sets]
         meant = " and ".join(f"{start} to {end} s" for start, end in spans)
         text = write_answer(spec.answer_format, spans)
         raise UserError(f"--answer-format writes {meant} as {text!r}, which is not read back as that. Try {_PLAIN}.")
-    rows, held_out = hold_out(rows, config)
-    samples = usable(rows, config, spec)
+    samples = mark_partial(usable(rows, config, spec), config.exhaustive_labels)
     if config.learning.mixes and len({sample.labelled for sample in samples}) == 1:
         warn_of_idle(config.changed("label_share"), "unless only some samples have labels")
-    config = _settled(config, samples)
+    # In windows, a partial label leaves footage that only a teacher can speak for.
+    if not (plan.cuts_videos and spec.sets and any(sample.partial for sample in samples)):
+        config = _settled(config, samples)
     if config.reward not in REWARDS and "video" in asked_for(config.reward) and config.random_windows:
         raise UserError("A reward that takes the video would not know how far --random-windows moved it. Drop one.")
     # With no video found, a wrong --videos is the likelier fault. Windows will add to the samples.
@@ -99,10 +105,23 @@ def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
             raise UserError(f"{config.method} learns spans, which hold no reasoning. Give --no-thinking, or use opd.")
         config = config.model_copy(update={"self_teaching": False})
     if not held_out:
-        return Prepared(config, student, samples, None)
-    return Prepared(
-        config, student, samples, Validation(joined(held_out) if config.join_rows else held_out, config, spec.sets)
-    )
+        return Prepared(config, student, samples, None, plan)
+
+    held_out = mark_partial(as_occurrences(held_out, config.join_rows), config.exhaustive_labels)
+    return Prepared(config, student, samples, Validation(held_out, config, spec.sets), plan)
+
+
+def _planned(config: TrainConfig, rows: list[Sample]) -> tuple[TrainConfig, ModelSource, Plan]:
+    """Return the configuration and the student with the plan's choices, and the plan."""
+    student = ModelSource(config.student, config.model)
+    plan = make_plan(as_occurrences(rows, config.join_rows), student.limits, config.model.inputs)
+    if RunFolder(config.out).has_steps():
+        return config, student, plan.as_resumed(student.spec, student.training_window)
+    if not plan.settings():
+        return config, student, plan
+
+    config = config.model_copy(update=plan.settings())
+    return config, ModelSource(config.student, config.model), plan
 
 
 def _settled(config: TrainConfig, samples: list[Sample]) -> TrainConfig:

@@ -32,6 +32,7 @@ class Round(NamedTuple):
     steps: int
     label_share: float = 0.0  # of each batch, if labelled videos are too few to fill that by themselves
     student_checks: range = range(0)  # the steps after which the student answers the queries that the teacher failed
+    label_checks: range = range(0)  # the steps after which it completes the partial labels of the steps to come
 
     @classmethod
     def over(cls, samples: Sequence[Sample], number: int, config: TrainConfig, before: int | None = None) -> "Round":
@@ -44,11 +45,30 @@ class Round(NamedTuple):
         steps = (config.steps + config.rounds - number) // config.rounds if config.steps else config.epochs * epoch
         if config.steps and number == config.rounds and before is not None:
             steps = config.steps - before
-        if not (config.learning.needs("own answers") and any(sample.rejected for sample in samples)):
+        if not (config.learning.needs("own answers") and any(map(is_self_taught, samples))):
             return cls(groups, steps, share)
         # With labels, a query is not held to an unchecked first answer, since they teach it better.
         every = max(epoch, math.ceil(steps / _PARTS))
         return cls(groups, steps, share, range(every if labelled else 0, steps, every))
+
+    def with_label_checks(self) -> "Round":
+        """Return the round with a completion of partial labels before each of its parts."""
+        return self._replace(label_checks=range(0, self.steps, math.ceil(self.steps / _PARTS)))
+
+    def next_check(self, done: int) -> int:
+        """Return the step at which the part that follows `done` steps ends."""
+        return min((step for step in (*self.student_checks, *self.label_checks) if step > done), default=self.steps)
+
+    def has_only_unknown_negatives(self) -> bool:
+        """Return whether there is unlabelled footage to complete, and no label or teacher that says none."""
+        samples = list(chain.from_iterable(self.groups))
+        has_unknown = any(sample.partial and not sample.labelled for sample in samples)
+        has_none = any(sample.absent or (sample.trusted and sample.guess == ()) for sample in samples)
+        return bool(self.label_checks) and has_unknown and not has_none
+
+    def labelled_groups(self) -> list[Group]:
+        """Return the videos that have a label."""
+        return [group for group in self.groups if _has_label(group)]
 
     def videos(self, batch_size: int) -> int:
         """In all of its steps."""
@@ -66,6 +86,11 @@ class Round(NamedTuple):
         streams = [chain.from_iterable(_orders(groups, config.seed)) for groups in kinds]
         videos = (next(streams[math.ceil((at + 1) * share) > math.ceil(at * share)]) for at in count())
         return islice((list(islice(videos, size)) for _ in count()), done, self.steps)
+
+
+def is_self_taught(sample: Sample) -> bool:
+    """Return whether the student's own checked answer may supervise it. A partial label is completed instead."""
+    return sample.rejected and not sample.partial
 
 
 def _has_label(group: Group) -> bool:
@@ -121,9 +146,12 @@ def rounds(
         if state.taken:
             by_key = {sample.key: sample for sample in taken}
             taken = [by_key[key] for key in state.taken]
+        completes = models.sets and method.uses_labels and any(sample.partial for sample in taken)
         if not (round_ := Round.over(taken, number, config, before := state.step - state.done)).student_checks:
-            taken = list(filter(method.teaches, taken))
+            taken = [sample for sample in taken if method.teaches(sample) or (completes and sample.partial)]
             round_ = Round.over(taken, number, config, before)
+        if completes:
+            round_ = round_.with_label_checks()
         title = f"Round {number} of {plan.rounds}: " if plan.rounds > 1 else ""
         log.info(
             "%s%d steps on %d queries of %d videos.", title, round_.steps, len(taken), len({s.path for s in taken})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,15 @@ import torch
 
 from video_opd import stopping
 from video_opd.config.groups import is_url
-from video_opd.curriculum.check import check_teacher
-from video_opd.curriculum.store import scores_folder
-from video_opd.curriculum.verdicts import describe, verdicts_of, with_verdicts
 from video_opd.data.annotations import each_file
 from video_opd.data.loading import BadVideos, durations
+from video_opd.data.plan import describe_plan
 from video_opd.data.samples import Sample, by_video
 from video_opd.devices import memory_advice, pick_device
 from video_opd.distributed import world
 from video_opd.distributed.videos import identify
-from video_opd.errors import UserError
 from video_opd.files import claimed
-from video_opd.formats import RUN_SUMMARY, TEACHER_CHECK
+from video_opd.formats import RUN_SUMMARY
 from video_opd.inference.model_set import ModelSet, load_model_set
 from video_opd.models.model import Model
 from video_opd.models.source import weights_hash
@@ -39,6 +37,9 @@ from video_opd.training.preparation import Prepared, configured, in_use, is_pair
 from video_opd.training.rounds import rounds
 from video_opd.training.rows.bare import label_videos
 from video_opd.training.rows.held_out import warn_of_leaks
+from video_opd.training.teacher_check import check_run, teaches_labelled
+from video_opd.training.vetting.tuning import add_lora
+from video_opd.training.vetting.vet import split_labels
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +91,7 @@ def _admit(job: Prepared) -> Inputs:
 
 def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) -> None:
     config, folder = job.config, RunFolder(job.config.out)
+    log.info("%s", describe_plan(job.plan.to_json()))
     beside = next((file.parent for file in each_file(config.data)), Path())
     data_hash = inputs.restore(job.samples, job.held_out, config.videos or beside)
     if config.continue_from and not world.once(folder.checkpoints):
@@ -99,33 +101,30 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) 
         job, inputs = job.in_windows(*known), inputs._replace(durations=known)
     samples, validation = job.samples, job.validation
     taught = samples + (validation.samples if validation and validation.measures_kl else [])
-    if not _teaches_labelled(config):  # so they need no expert
+    if not teaches_labelled(config):  # so they need no expert
         taught = [s for s in samples if not s.labelled] + taught[len(samples) :] or samples
     how = {"reference": config.learning.needs("reference"), "shard_student": config.shard_student}
-    models = load_model_set(config.student, config.teachers, config.model, taught, **how, paired=is_paired(config))
+    prepare_teacher = partial(add_lora, config=config) if split_labels(samples, job.held_out, config) else None
+    models = load_model_set(
+        config.student,
+        config.teachers,
+        config.model,
+        taught,
+        **how,
+        paired=is_paired(config),
+        prepare_teacher=prepare_teacher,
+    )
     student = models.learner
     defaults = _defaults(config, student)
     _warn_of_sets(models, samples, config)
     teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}
     record = defaults | {"student": student.protocol(), "teachers": teachers, "data_hash": data_hash}
+    record["plan"] = job.plan.to_json()
     world.once(admit_servers, folder, teachers)
     world.once(folder.begin, config, record, inputs._asdict())
     config = config.model_copy(update=defaults)
-    check = None
-    if config.checks_teacher:
-        samples, check = _check(models, samples, config, bad, folder)
-    torch.manual_seed(config.sampling.seed)
-    memory = config.memory
-    make_trainable(student, memory.lora_rank, memory.lora_alpha or 0, bool(memory.activation_checkpointing))
-    weights = f"{sum(p.numel() for p in student.trainable):,} {'LoRA weights' if memory.lora_rank else 'weights'}"
-    precision, path = str(student.dtype).removeprefix("torch."), "fast" if student.family else "plain"
-    where = world.describe(student.device)
-    log.info("Training %s with %s (%s, %s, %s path).", weights, config.method, where, precision, path)
-    average = None
-    if config.teacher_average and isinstance(models.teacher, Model):
-        make_trainable(models.teacher, memory.lora_rank, memory.lora_alpha or 0, False)
-        average = Average(models.teacher, student, config.teacher_average)
-    optimizer = Optimizer(student, config.optimizer, average)
+
+    optimizer = _make_optimizer(models, config)
     state = load_latest(folder, optimizer)
     if state.step:
         log.info("Going on after step %d.", state.step)
@@ -133,31 +132,36 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) 
         state = load_start(RunFolder(config.continue_from), optimizer)
         if not validation:
             log.info("This run has no validation. For one, give --val-data or --val-share.")
+
+    checked = check_run(models, optimizer, job._replace(config=config), state.step, bad)
+
     logged = state.step - bool(state.unlogged)
     world.once(folder.rewind, state.step, logged)
     with world.held_once(trackers(config, logged + 1, on_step)) as track, stopping.on_signals():
-        loop = Loop(models, optimizer, bad, validation, folder, state, track, config, check)
-        outcome = loop.run(rounds(models, samples, config, bad, folder, state))
+        loop = Loop(models, optimizer, bad, validation, folder, state, track, config, checked.report)
+        outcome = loop.run(rounds(models, checked.samples, config, bad, folder, state), checked.warm_weights)
         saved = world.once(folder.model_hash)
         world.write(RUN_SUMMARY.write, folder.summary, {"model": str(folder.model), **outcome, "model_hash": saved})
 
 
-def _check(
-    models: ModelSet, samples: list[Sample], config: TrainConfig, bad: BadVideos, folder: RunFolder
-) -> tuple[list[Sample], dict[str, Any]]:
-    """A run that goes on keeps its verdicts, whatever has become of the score cache."""
-    if stored := world.once(folder.stored_check):
-        return with_verdicts(samples, stored.pop("verdicts")), stored
-    method = config.learning
-    scores = scores_folder(config.score_cache, config.out)
-    samples, report = check_teacher(models, samples, config.rule, scores, bad, _teaches_labelled(config))
-    if not any(sample.path and method.teaches(sample) for sample in samples):
-        raise UserError(
-            f"{describe(report)} Nothing is left to learn from. Try the teacher and its prompt with ground."
-        )
-    log.log(logging.INFO if report["passed"] else logging.WARNING, "%s", describe(report))
-    world.write(TEACHER_CHECK.write, folder.check, report | {"verdicts": verdicts_of(samples)})
-    return samples, report
+def _make_optimizer(models: ModelSet, config: TrainConfig) -> Optimizer:
+    """Make the student trainable, and a teacher that is its moving average too."""
+    student, memory = models.learner, config.memory
+    torch.manual_seed(config.sampling.seed)
+    make_trainable(student, memory.lora_rank, memory.lora_alpha or 0, bool(memory.activation_checkpointing))
+
+    weights = f"{sum(p.numel() for p in student.trainable):,} {'LoRA weights' if memory.lora_rank else 'weights'}"
+    precision, path = str(student.dtype).removeprefix("torch."), "fast" if student.family else "plain"
+    where = world.describe(student.device)
+    log.info("Training %s with %s (%s, %s, %s path).", weights, config.method, where, precision, path)
+
+    average = None
+    if config.teacher_average and isinstance(models.teacher, Model):
+        make_trainable(models.teacher, memory.lora_rank, memory.lora_alpha or 0, False)
+        average = Average(models.teacher, student, config.teacher_average)
+        if config.continue_from:  # it is about to get that run's average, so its cached answers do not hold
+            models.teacher.tuned_on = world.once(RunFolder(config.continue_from).model_hash)
+    return Optimizer(student, config.optimizer, average)
 
 
 def _warn_of_sets(models: ModelSet, samples: list[Sample], config: TrainConfig) -> None:
@@ -168,16 +172,10 @@ def _warn_of_sets(models: ModelSet, samples: list[Sample], config: TrainConfig) 
         log.warning("No query is labelled absent, so the student will not learn to say none. See --negatives.")
 
 
-def _teaches_labelled(config: TrainConfig) -> bool:
-    objectives = config.learning.objectives
-    return not config.learning.mixes or any("teacher" in o.needs and o.samples != "unlabelled" for o in objectives)
-
-
 def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:
     """The settings that were left open and depend on the model."""
-    width = student.source.config.get_text_config().hidden_size
     defaults: dict[str, Any] = {
-        "learning_rate": default_learning_rate(width, bool(config.memory.lora_rank)),
+        "learning_rate": default_learning_rate(student.source.width, bool(config.memory.lora_rank)),
         "lora_alpha": 2.0 * config.memory.lora_rank or None,
         "activation_checkpointing": config.checkpoints_activations(student.device.type),
     }

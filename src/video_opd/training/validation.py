@@ -14,9 +14,10 @@ from video_opd.distributed import world
 from video_opd.errors import Stopped, UserError, VideoError
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import remarks
+from video_opd.evaluation.verdict import balanced_iou, baselines, has_both_kinds, without_unlabelled_detections
 from video_opd.files import read_log, write_jsonl
 from video_opd.identity import some_of
-from video_opd.inference.answering import Role, answer
+from video_opd.inference.answering import Reply, Role, answer
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
 from video_opd.objectives.presets import divergence
@@ -27,7 +28,10 @@ from video_opd.training.step import learn
 log = logging.getLogger(__name__)
 
 Answers = dict[Role, dict[str, Prediction]]  # by the sample's key
-Sums = dict[str, Any]  # by the video's name: over its samples, the `iou`, the `kl` and the `answers` that this is of
+# By the video's name: over its samples, the `iou`, the right `nones`, and the `kl` with the `answers` that it is of.
+Sums = dict[str, Any]
+
+_ROUNDING = 1e-6
 
 
 class Validation:
@@ -44,15 +48,24 @@ class Validation:
         self._bad = BadVideos(self._groups)
         self._scorable = [s for s in samples if self._counts(s) or s.problem] if any(map(self._counts, samples)) else []
         self._answers: Answers = {}
+        self._is_balanced = has_both_kinds(self._scorable)
+        self.baselines = self._baseline_scores()
         if not self._scorable and not self.measures_kl:
             raise UserError(
                 f"{named(config.val_data or config.data)} has no labels, so it gives no mIoU. Add start and end."
             )
 
-    def merit(self, scores: dict[str, float]) -> tuple[float, ...]:
-        """Higher is better. KL settles a tie in mIoU."""
-        closeness = -scores.get("kl", 0.0)
-        return (closeness,) if self._metric == "kl" else (scores.get("miou", 0.0), closeness)
+    def beats(self, scores: dict[str, float], rival: dict[str, float]) -> bool:
+        """Return whether the first scores are better than the second, and than a model's that never looks."""
+        is_closer = scores.get("kl", 0.0) < rival.get("kl", 0.0)
+        if self._metric == "kl" or "miou" not in scores:
+            return is_closer
+
+        metric = "balanced_iou" if "balanced_iou" in scores.keys() & rival.keys() else "miou"
+        blind_score = max(baseline.get(metric, 0.0) for baseline in self.baselines.values())
+        if scores[metric] <= blind_score + _ROUNDING:
+            return False
+        return scores[metric] > rival[metric] or (scores[metric] == rival[metric] and is_closer)
 
     @property
     def bad_videos(self) -> dict[str, str]:
@@ -65,10 +78,8 @@ class Validation:
         work = partial(self._sums, list(self._answers))
         for group, result in models.map_videos("Validating", self._groups, work, self._bad, teachers=self.measures_kl):
             if not isinstance(result, VideoError):
-                overlap = sum(map(self._overlap, result[1]["student"].values()))
-                sums[group[0].video_name].update(
-                    {"iou": overlap, "kl": result[0]["loss"], "answers": result[0]["answers"]}
-                )
+                sums[group[0].video_name].update(self._label_sums(result[1]["student"].values()))
+                sums[group[0].video_name].update({"kl": result[0]["loss"], "answers": result[0]["answers"]})
                 for role, predictions in result[1].items():
                     self._answers[role] |= predictions
         for remark in remarks(list(self._answers["student"].values())):
@@ -76,13 +87,25 @@ class Validation:
         return {name: dict(its) for name, its in sums.items()}
 
     def scores(self, sums: Sums, lost: Collection[str] = ()) -> dict[str, float]:
-        """`miou` of greedy answers, in percent; `kl`, the reverse KL summed over a sampled answer."""
-        kept = [its for name, its in sums.items() if name not in lost]
-        overlap, kl, answers = (sum(its[name] for its in kept) for name in ("iou", "kl", "answers"))
-        count = sum(sample.video_name not in lost for sample in self._scorable)
-        return ({"miou": 100 * overlap / max(count, 1)} if self._scorable else {}) | (
-            {"kl": kl / answers} if answers else {}
-        )
+        """Return `miou` and `balanced_iou` of greedy answers, and `kl`, the reverse KL over a sampled answer."""
+        kept = [video_sums for name, video_sums in sums.items() if name not in lost]
+        totals: Counter[Any] = Counter()
+        for video_sums in kept:
+            totals.update(video_sums)
+        samples = [sample for sample in self._scorable if sample.video_name not in lost]
+
+        scores = {}
+        if self._scorable:
+            scores["miou"] = 100 * totals["iou"] / max(len(samples), 1)
+        if self._is_balanced and all("nones" in video_sums for video_sums in kept):
+            absent_count = sum(sample.absent for sample in samples)
+            present_iou = totals["iou"] - totals["nones"]
+            scores["balanced_iou"] = balanced_iou(
+                present_iou, len(samples) - absent_count, totals["nones"], absent_count
+            )
+        if totals["answers"]:
+            scores["kl"] = totals["kl"] / totals["answers"]
+        return scores
 
     def refuse_losses(self, folder: RunFolder) -> None:
         """For a run of an earlier release, which kept no sums to score its earlier validations anew."""
@@ -101,13 +124,30 @@ class Validation:
     def _counts(self, sample: Sample) -> bool:
         return sample.labelled if self._sets else bool(sample.spans)
 
+    def _baseline_scores(self) -> dict[str, dict[str, float]]:
+        if not self._scorable:
+            return {}
+        blind = baselines(self._scorable)
+        answers = {"always_none": blind.always_none, "same_span": blind.same_span}
+
+        scores = {}
+        for name, predictions in answers.items():
+            if predictions:
+                scores[name] = self.scores({name: self._label_sums(predictions)})
+        return scores
+
+    def _label_sums(self, predictions: Collection[Prediction]) -> dict[str, float]:
+        nones = [prediction for prediction in predictions if prediction.sample.absent]
+        return {"iou": sum(map(self._overlap, predictions)), "nones": sum(map(self._overlap, nones))}
+
+    def _prediction(self, reply: Reply) -> Prediction:
+        prediction = Prediction.from_answer(reply.sample, reply.text)
+        return without_unlabelled_detections(prediction) if self._sets else prediction
+
     def _overlap(self, prediction: Prediction) -> float:
         return prediction.sample.fit(prediction.pair[0], sets=True) if self._sets else prediction.score
 
     def _sums(self, roles: list[Role], samples: list[Sample], video: LoadedVideo) -> tuple[Counter[Any], Answers]:
         labelled = [replace(sample, duration=video.duration) for sample in samples if self._counts(sample)]
-        answers = {
-            role: {r.sample.key: Prediction.from_answer(r.sample, r.text) for r in answer(video, labelled, role)}
-            for role in roles
-        }
+        answers = {role: {r.sample.key: self._prediction(r) for r in answer(video, labelled, role)} for role in roles}
         return learn(video, samples, self._divergence, self._seed) if self.measures_kl else Counter(), answers

@@ -1,5 +1,6 @@
 """The families that have a fast path. Every other video model takes the plain one."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from torch import Tensor, nn
@@ -12,9 +13,14 @@ class Family(Protocol):
     """A module with these names. `inputs` is the processor's output for one video, with its `layout`."""
 
     AXES: tuple[int, ...]  # what comes before rows × tokens in the shape of positions
+    # For a family whose processor tells the model only whole seconds: its frames as images with exact times.
+    timed_images: Callable[[Sequence[float], float], str] | None
 
     def frame_size(self, video_processor: Any) -> tuple[int, int] | None:
-        """The one (width, height) that the model takes, or None if it takes any."""
+        """The one (width, height) that the processor gives every frame, or None if it takes any."""
+
+    def set_frame_size(self, processor: Any, config: Any, pixels: int) -> None:
+        """Make the processor take frames of about this size, if it has a size of its own."""
 
     def vision(self, network: Any) -> list[nn.Module]:
         """All that lies between pixels and features."""

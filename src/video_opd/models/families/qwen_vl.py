@@ -4,6 +4,7 @@ Qwen3-VL writes times as text, and its features enter at several layers (DeepSta
 time in its positions alone.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -17,11 +18,16 @@ from video_opd.models.kernels import Pointwise, fused_attention
 from video_opd.models.repairs import allow_instead
 
 AXES: tuple[int, ...] = (3,)
+timed_images: Callable[[Sequence[float], float], str] | None = None
 _PATCHES_AT_ONCE = {"cpu": 2048, "cuda": 65536}  # what stays in a CPU's cache, and what keeps a GPU busy
 
 
 def frame_size(video_processor: Any) -> tuple[int, int] | None:
     return None
+
+
+def set_frame_size(processor: Any, config: Any, pixels: int) -> None:
+    """Leave the processor as it is, since it takes frames of any size."""
 
 
 def vision(network: Any) -> list[nn.Module]:

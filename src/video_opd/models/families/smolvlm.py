@@ -1,5 +1,6 @@
 """SmolVLM2: each frame is a square image of its own, after a line that gives its time."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,30 @@ from video_opd.models.kernels import Pointwise
 
 AXES: tuple[int, ...] = ()
 _FRAMES_AT_ONCE = 16  # bounds the vision tower's memory
+
+_TILES_PER_SIDE = 4  # of a large still image, as in the published processor
+
+
+def frames_as_timed_images(times: Sequence[float], fps: float) -> str:
+    """Return the text that shows a video as images, each after its time in seconds."""
+    decimals = 1 if fps <= 10 else 2
+    lines = [f"\n{time:.{decimals}f}s<image>" for time in times]
+    return "".join(lines) + "\n\n"
+
+
+timed_images: Callable[[Sequence[float], float], str] | None = frames_as_timed_images
+
+
+def set_frame_size(processor: Any, config: Any, pixels: int) -> None:
+    """Make the processor take square frames of the nearest size that gives a whole number of tokens."""
+    pixels_per_token_side = config.vision_config.patch_size * config.scale_factor
+    tokens_per_side = max(1, round(pixels / pixels_per_token_side))
+    side = tokens_per_side * pixels_per_token_side
+
+    processor.image_seq_len = tokens_per_side**2
+    processor.video_processor.max_image_size = {"longest_edge": side}
+    processor.image_processor.max_image_size = {"longest_edge": side}
+    processor.image_processor.size = {"longest_edge": _TILES_PER_SIDE * side}
 
 
 def frame_size(video_processor: Any) -> tuple[int, int] | None:

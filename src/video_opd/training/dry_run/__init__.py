@@ -17,6 +17,7 @@ from video_opd.teachers.routing import route
 from video_opd.training.config import TrainConfig
 from video_opd.training.dry_run.costs import disk_gb, gpu_named, hours
 from video_opd.training.dry_run.memory import Job, Load, advice, gigabytes
+from video_opd.training.output.continuing import as_begun
 from video_opd.training.preparation import in_use, is_paired, prepare
 from video_opd.training.rounds import Round, split_pool
 from video_opd.training.rows.bare import stand_ins
@@ -34,10 +35,10 @@ def dry_run(
     named = gpu_named(gpu) if gpu else None
     gpu_gb = gpu_gb or (named and named.gb)
     guessed = stand_ins(config)
-    prepared = prepare(in_use(config), guessed)
+    prepared = prepare(as_begun(in_use(config)), guessed)
     if prepared.student.training_window:
         prepared = prepared.in_windows(durations(prepared.samples), {})
-    config, student, samples, _ = prepared
+    config, student, samples = prepared.config, prepared.student, prepared.samples
     teachers = route(config.teachers, samples, student, config.model).local.values()
     shared_vocabulary(student, *teachers if is_paired(config) else ())
     steps, videos, answers = _work(samples, config)
@@ -51,6 +52,7 @@ def dry_run(
     scored = plan.rounds * len(by_video(samples)) if plan.select and config.selection.measures else 0
     checked = len(by_video(samples)) if config.checks_teacher else 0
     return {
+        "plan": prepared.plan.to_json(),
         "steps": steps,
         "video_tokens": round(videos * own.mean),
         "scored_videos": scored,

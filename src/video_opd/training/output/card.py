@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from video_opd.version import VERSION
 
 Scores = dict[str, float]
 
-_SCORES = {"miou": "mIoU", "kl": "reverse KL to the teacher"}
+_SCORES = {"miou": "mIoU", "balanced_iou": "balanced IoU", "kl": "reverse KL to the teacher"}
 _NO_SCORES = "These weights were not validated. `video-opd eval` scores them."
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
@@ -35,10 +36,6 @@ def model_card(config: TrainConfig, source: ModelSource, step: int, start: Score
     held_out = _named(str(config.val_data)) if config.val_data else "videos that were held out of its data"
     where = f"{held_out}, which the run was validated on and chose its best step by"
     spec, prompter, geometry = source.saved_spec, source.prompter, source.prompter.geometry
-    sizing: list[Any] = [
-        shapes.rounded_shape,
-        *([] if spec.legacy_inputs else [shapes.true_shapes, shapes.cheapest, shapes.best_shape]),
-    ]
     return _TEMPLATES.get_template("card.md").render(
         header=header,
         student=_named(config.student),
@@ -46,7 +43,8 @@ def model_card(config: TrainConfig, source: ModelSource, step: int, start: Score
         method=config.method,
         data=[_named(str(file)) for file in each_file(config.data)] or ["its samples"],
         continues=bool(config.continue_from),
-        shapes=[inspect.getsource(function).rstrip() for function in sizing] if geometry.cell else [],
+        functions=[inspect.getsource(function).rstrip() for function in _snippet_functions(source)],
+        timed_images=bool(prompter.timed_images),
         strips=prompter.strips_stops,
         teachers=list(map(_named, config.teachers.names)) if config.learning.needs("teacher") else [],
         version=VERSION,
@@ -64,6 +62,20 @@ def model_card(config: TrainConfig, source: ModelSource, step: int, start: Score
         chat=repr(prompter.chat),
         switches=prompter.switches,
     )
+
+
+def _snippet_functions(source: ModelSource) -> list[Callable[..., Any]]:
+    """Return our functions that the card's snippet calls, so that it needs nothing but transformers."""
+    prompter = source.prompter
+    if prompter.timed_images:
+        return [prompter.timed_images]
+    if not prompter.geometry.cell:
+        return []
+    if source.spec.frame_size:
+        return [shapes.shape_with_side]
+    if source.spec.legacy_inputs:
+        return [shapes.rounded_shape]
+    return [shapes.rounded_shape, shapes.true_shapes, shapes.cheapest, shapes.best_shape]
 
 
 def add_scores(model: Path, where: str, start: Scores, scores: Scores) -> None:

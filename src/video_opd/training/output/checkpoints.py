@@ -36,6 +36,8 @@ class TrainState:
     selection: dict[str, Any] | None = None  # what was dropped, and what choosing cost
     own: dict[str, Any] = field(default_factory=dict)  # the student's answers that teach it, by the samples' keys
     student_check: dict[str, Any] | None = None  # what finding the latest of those cost, until it is logged
+    completed: dict[str, Any] = field(default_factory=dict)  # partial labels as the student completed them, by key
+    label_check: dict[str, Any] | None = None  # what completing them found and cost, until it is logged
     unlogged: dict[str, Any] | None = None  # the last step's metrics, while it is being validated
     start: dict[str, float] = field(default_factory=dict)  # the first validation
     best: dict[str, float] = field(default_factory=dict)

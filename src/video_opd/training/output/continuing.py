@@ -15,21 +15,28 @@ from video_opd.training.output.folder import RunFolder
 
 LENGTH = {"steps", "epochs", "patience"}
 _ITS_OWN = {*LENGTH, "out", "data", "videos", "val_data", "val_share", "val_every", "val_metric", "continue_from"}
+_ITS_OWN |= {"join_rows", "exhaustive_labels"}  # they speak of its data
+_PLANNED = ("window", "fps", "sets", "subsecond_times", "join_rows", "exhaustive_labels")
 
 
 def begun_with(folder: RunFolder) -> TrainConfig:
     settings = read_settings(folder.config)
     settings.setdefault("legacy_inputs", True)
+    settings.setdefault("exhaustive_labels", True)  # a run that does not store it took every label for complete
     return TrainConfig(**settings)
 
 
 def as_begun(config: TrainConfig) -> TrainConfig:
-    """A run of the first release keeps its frames."""
+    """Return the configuration with what its folder's run chose for the settings that were left open."""
     folder = RunFolder(config.out)
-    is_legacy = (
-        not config.changed("legacy_inputs min_frame_tokens") and folder.has_steps() and begun_with(folder).legacy_inputs
-    )
-    return config.model_copy(update={"legacy_inputs": True}) if is_legacy else config
+    if not folder.has_steps():
+        return config
+
+    stored = begun_with(folder)
+    kept = {name: getattr(stored, name) for name in _PLANNED if not config.changed(name)}
+    if stored.legacy_inputs and not config.changed("legacy_inputs min_frame_tokens"):
+        kept["legacy_inputs"] = True
+    return config.model_copy(update=kept)
 
 
 def has_new_length(folder: RunFolder, config: TrainConfig) -> bool:

@@ -22,6 +22,7 @@ class RunFolder:
         self.config, self.metrics = path / "config.yaml", path / "metrics.jsonl"
         self.model, self.summary = path / "model", path / "summary.json"
         self.inputs, self.check = path / "inputs.json", path / "teacher-check.json"
+        self.teacher_loras = path / "teacher-loras"
         self.best = path / "validation" / "best.json"  # the scores of model/
 
     def checkpoint(self, step: int) -> Path:
@@ -92,7 +93,8 @@ class RunFolder:
 
     def outputs(self) -> list[Path]:
         folders = (path.parent for path in (self.checkpoint(0), self.selection(1), self.best))
-        return [self.config, self.inputs, self.metrics, self.model, self.summary, self.check, *folders]
+        files = [self.config, self.inputs, self.metrics, self.summary, self.check]
+        return [*files, self.model, self.teacher_loras, *folders]
 
     def _numbered(self) -> list[tuple[int, Path]]:
         found = ((re.fullmatch(r"step-(\d+)", path.name), path) for path in self.checkpoint(0).parent.glob("step-*"))

@@ -19,7 +19,7 @@ def usable(samples: list[Sample], config: TrainConfig, spec: InputSpec) -> list[
     kept = arranged(sure_enough(without_faulty(samples, config.data), config.labels), config.rows)
     if method.mixes or config.checks_teacher:
         kept = _without_shadows(kept)
-    uses_labels = config.coupling or method.needs("labels") or method.needs("reward")
+    uses_labels = config.coupling or method.uses_labels
     if uses_labels:
         kept = _for_sets(kept) if spec.sets else _for_one_span(kept)
     labelled = [sample for sample in kept if sample.labelled]

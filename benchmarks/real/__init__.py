@@ -1,0 +1,1 @@
+"""The benchmark on real labelled footage, which docs/real.md reports."""

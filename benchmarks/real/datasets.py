@@ -1,0 +1,71 @@
+"""The data sets, each split once by group so that no player or recording is in two parts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from video_opd import load_samples, split
+from video_opd.data.samples import Footage, Sample
+from video_opd.data.video import Plan, decode, frame_count
+from video_opd.files import read_log, write_jsonl
+
+NAMES = ("golfdb", "urfall")
+_VAL_SHARE = 0.15
+_TEST_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A data set's videos, and the folder that holds its splits and everything made from them."""
+
+    name: str
+    videos: Path
+    folder: Path
+
+    def file(self, part: str) -> Path:
+        """Return the file of train, val or test, or of the quarter: train with most labels removed."""
+        return self.folder / "data" / f"{part}.jsonl"
+
+    def labelled(self, part: str) -> list[Sample]:
+        """Return the samples of one part that have a label."""
+        samples = load_samples(self.file(part), self.videos)
+        return [sample for sample in samples if sample.spans]
+
+    def test_groups(self) -> list[int]:
+        """Return a number for each test sample's player or recording."""
+        groups = [row["group"] for row in read_log(self.file("test"))]
+        distinct_groups = sorted(set(groups))
+        return [distinct_groups.index(group) for group in groups]
+
+
+def prepare_dataset(data: Path, name: str, out: Path) -> Dataset:
+    """Split a data set, unless that has been done."""
+    dataset = Dataset(name, data / name / "videos", out / name)
+    if not dataset.file("quarter").exists():
+        labels = data / name / "labels.jsonl"
+        split(labels, dataset.folder / "data", _VAL_SHARE, _TEST_SHARE, by="group", seed=0, videos=dataset.videos)
+        _write_quarter(dataset)
+    return dataset
+
+
+def read_frames(path: Path, fps: int, size: tuple[int, int]) -> np.ndarray:
+    """Return a video's frames at this rate, scaled to this width and height."""
+
+    def plan(duration: float, _: tuple[int, int]) -> Plan:
+        times = tuple(index / fps for index in range(frame_count(duration, fps)))
+        return Plan(times, size, even=True)
+
+    return decode(Footage(path), [plan])[0].frames
+
+
+def _write_quarter(dataset: Dataset) -> None:
+    rows = list(read_log(dataset.file("train")))
+    videos = sorted({row["video"] for row in rows})
+    labelled_videos = set(Random(0).sample(videos, round(len(videos) / 4)))
+
+    for row in rows:
+        if row["video"] not in labelled_videos:
+            del row["start"], row["end"]
+    write_jsonl(dataset.file("quarter"), rows)

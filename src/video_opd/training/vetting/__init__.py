@@ -1,0 +1,1 @@
+"""Letting the labels overrule a teacher before it supervises anything."""

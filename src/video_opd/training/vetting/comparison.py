@@ -1,0 +1,69 @@
+"""Deciding, from answers to labelled samples that neither model was trained on, where a teacher helps."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from video_opd.data.labels import wording
+from video_opd.data.samples import Sample
+from video_opd.grounding.spans import Span
+from video_opd.training.completion import MIN_RECALL
+
+_MIN_SAMPLES_PER_QUERY = 4
+_QUERY_MARGIN = 0.1  # in IoU; one query's few samples are noisy, so a teacher must be clearly worse to lose it
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's greedy answer to a labelled sample."""
+
+    sample: Sample
+    spans: tuple[Span, ...] | None  # None if it could not be parsed
+    iou: float
+    is_consistent: bool = True  # it passes the teacher check, and so would supervise an unlabelled sample
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A teacher's consistent answers beside the student's answers to the same samples."""
+
+    sample_count: int
+    teacher_miou: float
+    student_miou: float
+    weak_queries: list[str]  # on these it is worse than the student, whatever it is on the whole
+    finds_events: bool  # so its none is evidence of absence
+
+    @property
+    def helps(self) -> bool:
+        """Return whether the teacher is at least as good as the student that the labels alone give."""
+        return self.sample_count > 0 and self.teacher_miou >= self.student_miou
+
+
+def mean_iou(answers: Sequence[Answer]) -> float:
+    """Return the mIoU in percent, or 0 if there is no answer."""
+    return 100 * fmean(answer.iou for answer in answers) if answers else 0.0
+
+
+def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]) -> Comparison:
+    """Compare the two on the samples that the teacher would supervise, less the queries that it is weak on."""
+    student_by_key = {answer.sample.key: answer for answer in student_answers}
+    consistent = [answer for answer in teacher_answers if answer.is_consistent and answer.sample.key in student_by_key]
+
+    gains_by_query = defaultdict(list)
+    for answer in consistent:
+        gains_by_query[wording(answer.sample.query)].append(answer.iou - student_by_key[answer.sample.key].iou)
+    weak_queries = sorted(query for query, gains in gains_by_query.items() if _is_clear_loss(gains))
+
+    kept = [answer for answer in consistent if wording(answer.sample.query) not in weak_queries] or consistent
+    student_kept = [student_by_key[answer.sample.key] for answer in kept]
+    return Comparison(len(kept), mean_iou(kept), mean_iou(student_kept), weak_queries, _finds_events(teacher_answers))
+
+
+def _is_clear_loss(gains: Sequence[float]) -> bool:
+    return len(gains) >= _MIN_SAMPLES_PER_QUERY and fmean(gains) < -_QUERY_MARGIN
+
+
+def _finds_events(answers: Sequence[Answer]) -> bool:
+    named_a_span = [answer.spans != () for answer in answers if answer.sample.spans]
+    return bool(named_a_span) and fmean(named_a_span) >= MIN_RECALL

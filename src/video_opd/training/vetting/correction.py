@@ -1,0 +1,53 @@
+"""Correcting a teacher that cannot be fine-tuned, where its starts and ends are off by a steady amount."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from video_opd.data.samples import Sample
+from video_opd.grounding.spans import Span
+
+_MIN_PAIRS = 3
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """The seconds to add to a teacher's starts and to its ends."""
+
+    start: float = 0.0
+    end: float = 0.0
+
+    def corrected(self, span: Span, duration: float | None) -> Span:
+        """Return the span with its edges moved. An edge at the video's own stays, since it was cut off there."""
+        video_end = duration or math.inf
+        start = span.start + self.start if span.start > 0 else span.start
+        end = span.end + self.end if span.end < video_end else span.end
+
+        moved = Span(round(max(start, 0.0), 6), round(min(end, video_end), 6))
+        return moved if moved.length > 0 else span
+
+
+def fit_offsets(answers: Sequence[tuple[Sample, Sequence[Span]]]) -> Offsets:
+    """Return the median distances from the answered edges to those of the nearest labels."""
+    start_errors = []
+    end_errors = []
+    for sample, spans in answers:
+        if not spans:
+            continue
+        for label in sample.spans:
+            nearest = _nearest(label, spans)
+            if nearest.start > 0:
+                start_errors.append(label.start - nearest.start)
+            if nearest.end < (sample.duration or math.inf):
+                end_errors.append(label.end - nearest.end)
+
+    return Offsets(_steady_error(start_errors), _steady_error(end_errors))
+
+
+def _nearest(label: Span, spans: Sequence[Span]) -> Span:
+    return min(spans, key=lambda span: abs(span.start - label.start) + abs(span.end - label.end))
+
+
+def _steady_error(errors: Sequence[float]) -> float:
+    return round(median(errors), 3) if len(errors) >= _MIN_PAIRS else 0.0

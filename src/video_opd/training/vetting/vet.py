@@ -1,0 +1,223 @@
+"""Vetting a teacher: fine-tune or correct it on the labels, and use it only where it then beats the student.
+
+The student that it must beat has had the same labels, since those are what a run without a teacher would learn from.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from random import Random
+from typing import Any
+
+from torch import Tensor
+
+from video_opd.curriculum.check import ask
+from video_opd.curriculum.verdicts import Overruling, Rule, is_consistent, said
+from video_opd.data.labels import wording
+from video_opd.data.loading import BadVideos, durations
+from video_opd.data.samples import Sample, by_video
+from video_opd.distributed import world
+from video_opd.evaluation.predictions import Prediction
+from video_opd.evaluation.verdict import without_unlabelled_detections
+from video_opd.grounding.spans import Span
+from video_opd.inference.answering import Role
+from video_opd.inference.model_set import ModelSet
+from video_opd.models.model import Model
+from video_opd.teachers.routing import Teacher
+from video_opd.training.config import TrainConfig
+from video_opd.training.optimizer import Optimizer
+from video_opd.training.rounds import Round
+from video_opd.training.vetting.comparison import Answer, Comparison, compare, mean_iou
+from video_opd.training.vetting.correction import Offsets, fit_offsets
+from video_opd.training.vetting.tuning import Course, fine_tune, tune_teacher, undo_tuning
+
+_MAX_AUDIT_VIDEOS = 100
+_AUDIT_SHARE = 0.25  # of the labelled videos, where the run has no validation labels
+
+
+@dataclass(frozen=True)
+class LabelSplit:
+    """The labels that models are fine-tuned on, and those that they are then measured on."""
+
+    course: Course
+    audit: list[Sample]
+
+
+@dataclass(frozen=True)
+class WarmStudent:
+    """The student after the course on the labels: what a teacher has to beat, and what the run then starts from."""
+
+    weights: list[Tensor]
+    answers: list[Answer]
+    steps: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class TeacherVerdict:
+    """What the labels showed of one teacher."""
+
+    name: str
+    audit_samples: int
+    miou_before: float
+    miou_after: float
+    remedy: str | None  # "fine-tuned" or "corrected", if that did no harm
+    offsets: Offsets
+    comparison: Comparison
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the verdict as a run's summary holds it."""
+        fields = asdict(self)
+        comparison = fields.pop("comparison")
+        return fields | comparison | {"helps": self.comparison.helps}
+
+
+@dataclass
+class Vetting(Overruling):
+    """The verdicts on a run's teachers, as the teacher check applies them."""
+
+    models: ModelSet
+    warm_up_steps: int
+    verdicts: dict[Teacher, TeacherVerdict] = field(default_factory=dict)
+    durations: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    def rules_out(self, sample: Sample) -> bool:
+        """Return whether the sample's teacher is no help with its query."""
+        verdict = self._verdict(sample)
+        if verdict is None:
+            return False
+        return not verdict.comparison.helps or wording(sample.query) in verdict.comparison.weak_queries
+
+    def corrected(self, sample: Sample, spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
+        """Return the teacher's answer as it is to supervise, or None if it is not to."""
+        verdict = self._verdict(sample)
+        if verdict is None or spans is None:
+            return spans
+        if not spans and not verdict.comparison.finds_events:
+            return None
+        if verdict.offsets == Offsets():
+            return spans
+
+        duration = self.durations.get(sample.footage_name)
+        return tuple(verdict.offsets.corrected(span, duration) for span in spans)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what was found, as a run's summary holds it."""
+        teachers = [verdict.to_json() for verdict in self.verdicts.values()]
+        return {"teachers": teachers, "warm_up_steps": self.warm_up_steps, "seconds": self.seconds}
+
+    def _verdict(self, sample: Sample) -> TeacherVerdict | None:
+        return self.verdicts.get(self.models.teacher_of(sample)) if self.models.has_teacher(sample) else None
+
+
+def split_labels(samples: Sequence[Sample], held_out: Sequence[Sample], config: TrainConfig) -> LabelSplit | None:
+    """Return how the labels are to be used, or None if this run does not vet its teacher."""
+    usable = [sample for sample in samples if sample.path] or list(samples)
+    # A model's labels are no evidence against another model.
+    evidence = [sample for sample in usable if (sample.labelled or sample.partial) and not sample.by_model]
+    if not (config.vets_teacher and any(sample.spans for sample in evidence)):
+        return None
+
+    audit = [sample for sample in held_out if sample.path and sample.labelled and not sample.by_model]
+    if not any(sample.spans for sample in audit):
+        videos = sorted({sample.video_name for sample in evidence if sample.spans})
+        audit_videos = set(Random(0).sample(videos, max(1, round(_AUDIT_SHARE * len(videos)))))
+        audit = [sample for sample in evidence if sample.video_name in audit_videos and sample.labelled]
+        evidence = [sample for sample in evidence if sample.video_name not in audit_videos]
+
+    groups = by_video(sample for sample in audit if not sample.problem)
+    groups = Random(0).sample(groups, min(len(groups), _MAX_AUDIT_VIDEOS))
+    run_steps = config.steps or config.rounds * Round.over(usable, 1, config).steps
+    return LabelSplit(Course(evidence, config, run_steps), [sample for group in groups for sample in group])
+
+
+def tunable_teachers(models: ModelSet) -> list[Model]:
+    """Return the teachers that have a LoRA."""
+    teachers = dict.fromkeys([models.teacher, *models.experts.values()])
+    return [teacher for teacher in teachers if isinstance(teacher, Model) and teacher.trainable]
+
+
+def warm_up_student(models: ModelSet, optimizer: Optimizer, labels: LabelSplit, bad: BadVideos) -> WarmStudent:
+    """Return what the student learns from the labels alone. Its weights are put back, for the first validation."""
+    started = time.perf_counter()
+    config = labels.course.config
+    assert config.learning_rate
+
+    with optimizer.trial():
+        fine_tune(models, optimizer, config.learning_rate, labels.course, bad)
+        answers = _measure(models, labels.audit, config.rule._replace(kind="none"), "student")
+        weights = optimizer.copy_weights()
+    return WarmStudent(weights, answers, labels.course.steps, time.perf_counter() - started)
+
+
+def vet_teachers(
+    models: ModelSet, samples: Sequence[Sample], labels: LabelSplit, student: WarmStudent, bad: BadVideos
+) -> Vetting:
+    """Measure each teacher against the labels and against the student."""
+    started = time.perf_counter()
+    vetting = Vetting(models, student.steps)
+
+    for teacher in dict.fromkeys(filter(None, [models.teacher, *models.experts.values()])):
+        audit = _samples_of(teacher, models, labels.audit)
+        if audit:
+            course = replace(labels.course, samples=_samples_of(teacher, models, labels.course.samples))
+            vetting.verdicts[teacher] = _vet(teacher, models, LabelSplit(course, audit), student.answers, bad)
+
+    if any(verdict.remedy == "corrected" for verdict in vetting.verdicts.values()):
+        vetting.durations = world.once(durations, samples)
+    vetting.seconds = round(student.seconds + time.perf_counter() - started, 3)
+    return vetting
+
+
+def _vet(
+    teacher: Teacher, models: ModelSet, labels: LabelSplit, student_answers: list[Answer], bad: BadVideos
+) -> TeacherVerdict:
+    config = labels.course.config
+    before = _measure(models, labels.audit, config.rule, "teacher")
+    after, remedy, offsets = before, None, Offsets()
+
+    if isinstance(teacher, Model) and teacher.trainable and labels.course.steps:
+        tune_teacher(teacher, models, labels.course, bad)
+        tuned = _measure(models, labels.audit, config.rule, "teacher")
+        if mean_iou(tuned) >= mean_iou(before):
+            after, remedy = tuned, "fine-tuned"
+        else:
+            undo_tuning(teacher)
+
+    # Offsets move a teacher's spans. They cannot move its scores of the student's tokens.
+    if not remedy and config.learning.needs("teacher answers"):
+        fitted = fit_offsets([(answer.sample, answer.spans or ()) for answer in before])
+        corrected = [_corrected(answer, fitted, models.sets) for answer in before]
+        if mean_iou(corrected) > mean_iou(before):
+            after, remedy, offsets = corrected, "corrected", fitted
+
+    name = teacher.source.short_name if isinstance(teacher, Model) else "the served teacher"
+    comparison = compare(after, student_answers)
+    return TeacherVerdict(name, len(before), mean_iou(before), mean_iou(after), remedy, offsets, comparison)
+
+
+def _measure(models: ModelSet, samples: list[Sample], rule: Rule, role: Role) -> list[Answer]:
+    """Return the model's answers to labelled samples. It gets no hint, as it gets none on unlabelled ones."""
+    answers = []
+    for sample, finding in ask(models, samples, rule, role, BadVideos(by_video(samples))):
+        spans = said(finding)
+        answers.append(Answer(sample, spans, _iou(sample, spans, models.sets), is_consistent(finding, rule)))
+    return answers
+
+
+def _corrected(answer: Answer, offsets: Offsets, sets: bool) -> Answer:
+    if not answer.spans:
+        return answer
+    spans = tuple(offsets.corrected(span, answer.sample.duration) for span in answer.spans)
+    return replace(answer, spans=spans, iou=_iou(answer.sample, spans, sets))
+
+
+def _iou(sample: Sample, spans: Sequence[Span] | None, sets: bool) -> float:
+    if spans and sets:
+        spans = without_unlabelled_detections(Prediction.from_spans(sample, spans)).spans
+    return sample.fit(spans, sets)
+
+
+def _samples_of(teacher: Teacher, models: ModelSet, samples: Sequence[Sample]) -> list[Sample]:
+    return [sample for sample in samples if models.has_teacher(sample) and models.teacher_of(sample) is teacher]
