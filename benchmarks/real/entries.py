@@ -1,0 +1,98 @@
+"""Everything that the benchmark measures, in the order in which it is run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.real.baselines import blind_guess, pixel_regression
+from benchmarks.real.datasets import Dataset
+from benchmarks.real.results import Result
+from benchmarks.real.runs import LARGER_MODEL, RECIPE, Run, Settings, run_entry, untrained
+from benchmarks.real.siglip import siglip_head
+from video_opd.config.files import read_config
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of a table."""
+
+    name: str
+    title: str
+    measure: Callable[[Dataset, Settings], Result]
+
+
+def _baseline(name: str, title: str, measure: Callable[[Dataset, str], Result], part: str = "train") -> Entry:
+    return Entry(name, title, lambda dataset, _: measure(dataset, part))
+
+
+def _trained(title: str, run: Run) -> Entry:
+    return Entry(run.name, title, lambda dataset, shared: run_entry(dataset, run, shared))
+
+
+_STUDENT = read_config(Path(RECIPE))["student"]
+_SMALL_FRAMES = read_config(Path("fewer-tokens"))
+_SFT_ALL = Run("sft", "train", 1200)
+_SFT_QUARTER = Run("sft-quarter", "quarter", 600)
+_SMALL = {"frame_size": int(_SMALL_FRAMES["frame_size"])}
+_DISTILLED = _SMALL | {"method": _SMALL_FRAMES["method"], "student": _SFT_ALL, "teacher": _SFT_ALL}
+
+
+def _in_the_papers_setting(name: str, title: str, **changes: object) -> Entry:
+    """Return an entry whose student already answers in the format, and whose teacher has had four times the labels."""
+    models: Settings = {"student": _SFT_QUARTER}
+    if changes.get("method") != "grpo":
+        models["teacher"] = _SFT_ALL
+    return _trained(title, Run(name, "train", 192, models | changes, learning_rates=(5e-5, 2e-4)))
+
+
+_SELECTED: Settings = {"method": "opd", "select": 32, "other_queries": False}
+
+TABLES = {
+    "All labels": [
+        _baseline("blind", "a blind guess", blind_guess),
+        Entry("untrained", "SmolVLM2-256M, untrained", untrained),
+        _baseline("pixels", "pixel regression", pixel_regression),
+        _baseline("siglip", "SigLIP 2 with a head", siglip_head),
+        _trained("`sft`", _SFT_ALL),
+    ],
+    "A quarter of the labels": [
+        _baseline("pixels-quarter", "pixel regression", pixel_regression, "quarter"),
+        _baseline("siglip-quarter", "SigLIP 2 with a head", siglip_head, "quarter"),
+        _trained("`sft`", _SFT_QUARTER),
+        _trained(
+            "`mixed`, from SmolVLM2-500M", Run("mixed", "quarter", 600, {"method": "mixed", "teacher": LARGER_MODEL})
+        ),
+        _trained(
+            "`mixed`, from itself", Run("self-training", "quarter", 600, {"method": "mixed", "teacher": _STUDENT})
+        ),
+    ],
+    "A quarter of the tokens": [
+        _trained("`sft` on small frames", Run("sft-small", "train", 1200, _SMALL)),
+        _trained("distilled from `sft` on large frames", Run("distilled-small", "train", 600, _DISTILLED)),
+    ],
+    "The paper's comparison": [
+        _in_the_papers_setting("opd-exact", "`opd`, exact", method="opd"),
+        _in_the_papers_setting("opd-sampled", "`opd`, sampled", method="opd", estimator="sampled"),
+        _in_the_papers_setting("grpo", "`grpo`", method="grpo"),
+        _in_the_papers_setting("op-rkd", "`op-rkd`", method="op-rkd"),
+        _in_the_papers_setting("op-fkd", "`op-fkd`", method="op-fkd"),
+        _in_the_papers_setting("tvdf", "`opd` on TVDF's choice", **_SELECTED),
+        _in_the_papers_setting("random-choice", "`opd` on a random choice", **_SELECTED, trpv=False, dbtp=False),
+    ],
+}
+
+# Each is the first entry minus the second, on the same test samples.
+DIFFERENCES = [
+    ("sft", "blind"),
+    ("sft", "pixels"),
+    ("sft", "siglip"),
+    ("mixed", "sft-quarter"),
+    ("self-training", "sft-quarter"),
+    ("distilled-small", "sft"),
+    ("distilled-small", "sft-small"),
+    ("opd-exact", "grpo"),
+    ("opd-sampled", "grpo"),
+    ("opd-exact", "op-rkd"),
+    ("opd-exact", "op-fkd"),
+    ("tvdf", "random-choice"),
+]

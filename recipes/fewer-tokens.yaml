@@ -1,0 +1,17 @@
+# A model teaches itself to work from frames of half the size, and so from a quarter of the video tokens.
+# Give a model that already grounds well as both the student and the teacher. No labels are needed.
+#   video-opd train fewer-tokens --student MODEL --teacher MODEL --data queries.csv --val-data val.csv --videos VIDEOS
+student: runs/short-clips
+teacher: runs/short-clips
+method: opd
+out: runs/fewer-tokens
+
+# Set teacher_frame_size to the size at which the model is good, and frame_size to half of that.
+teacher_frame_size: 256
+frame_size: 128
+
+lora_rank: 16
+learning_rate: 5e-4
+batch_size: 2
+steps: 300
+random_windows: 0.75
