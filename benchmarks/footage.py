@@ -85,12 +85,35 @@ def bare(folder: Path, videos: int = 240, seed: int = 0) -> None:
 
 
 @app.command()
-def windows(folder: Path, steps: int = 300) -> None:
-    """The demo's teacher learns sets from labelled videos of three minutes, and then searches others."""
-    data, test, run = _footage(folder, "long", 20, 3, 4), _footage(folder, "held-out", 5, 3, 4), folder / "run-windows"
-    train(student=MODELS / "teacher", method="sft", data=data, sets=True, window=8, steps=steps, out=run)
-    for name, model in (("before", MODELS / "teacher"), ("after", run)):
-        scores = evaluate(model, test, window=8)
+def windows(folder: Path, steps: int = 400) -> None:
+    """The demo's teacher learns from videos of ten minutes, with a row for each occurrence and no other setting."""
+    write_jsonl(folder / "occurrences.jsonl", _occurrences(folder))
+    _train_and_search(folder, "teacher", "occurrences", steps)
+
+
+@app.command()
+def partial(folder: Path, steps: int = 30) -> None:
+    """The demo's searcher trains on the same videos, with only a third of their events labelled."""
+    rows = _occurrences(folder)
+    write_jsonl(folder / "third.jsonl", Random(0).sample(rows, len(rows) // 3))
+    _train_and_search(folder, "searcher", "third", steps)
+
+
+def _occurrences(folder: Path) -> list[dict[str, Any]]:
+    """Return a row for each event in six videos of ten minutes. No row says none."""
+    rows = []
+    for row in read_log(_footage(folder, "long", 6, 10, most=12)):
+        for start, end in row["spans"]:
+            rows.append({"video": row["video"], "query": row["query"], "start": start, "end": end})
+    return rows
+
+
+def _train_and_search(folder: Path, model: str, data: str, steps: int) -> None:
+    test = _footage(folder, "held-out", 4, 10, most=12)
+    run = folder / f"run-{data}"
+    train(student=MODELS / model, method="sft", data=folder / f"{data}.jsonl", steps=steps, out=run)
+
+    for name, scores in (("before", evaluate(MODELS / model, test, window=8)), ("after", evaluate(run, test))):
         print(name, json.dumps({key: scores[key] for key in ("events", "absent", "set_iou")}), flush=True)
 
 

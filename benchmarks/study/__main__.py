@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 import typer
 
-from benchmarks.study.runs import RATES, Run, Settings, check_seconds, one_core, result, results, tune
+from benchmarks.study.runs import RATES, SHARED, Run, Settings, check_seconds, one_core, results, tune
 from benchmarks.study.task import ONE_CORE, make_task
 from video_opd import evaluate
 from video_opd.comparison.summary import estimate, markdown_table, with_margin
@@ -16,7 +16,6 @@ from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos
 from video_opd.files import write_jsonl, write_text
 
-SHARED = {"student": "student", "val_data": "val", "batch_size": 4, "random_windows": 0.75}
 CHECKED = {"method": "mixed", "teacher": "doubting"}
 # GRPO, opd and mixed get the steps that take about equally long, checks included. The rest take as many as mixed.
 METHODS: dict[str, tuple[Settings, int]] = {
@@ -27,7 +26,6 @@ METHODS: dict[str, tuple[Settings, int]] = {
     "opd, checked": ({"method": "opd", "teacher": "doubting", "data": "none", "teacher_check": "both"}, 740),
     "mixed, no self-teaching": (CHECKED | {"data": "none", "self_teaching": False}, 960),
     "mixed, no labels": (CHECKED | {"data": "none"}, 960),
-    "mixed, a tenth": (CHECKED | {"data": "tenth"}, 960),
 }
 ABLATIONS, ABLATION_SEEDS = ("opd, checked", "mixed, no self-teaching"), 3
 CONFUSED = {"teacher": "confused", "steps": 480, "self_teaching": False}
@@ -36,9 +34,6 @@ DIFFERENCES = [
     ("opd, checked", "opd, unchecked"),
     ("mixed, no labels", "mixed, no self-teaching"),
     ("mixed, no labels", "grpo, all labels"),
-    ("mixed, a tenth", "sft, a tenth"),
-    ("mixed, a tenth", "mixed, no labels"),
-    ("mixed, a tenth", "sft, all labels"),
 ]
 SOURCES = ("all", "sound", "unsure", "where", "what")
 
@@ -61,14 +56,14 @@ def main(out: Path, seeds: int = 5, processes: int = 2, length: float = 1.0) -> 
         }
         tuned = {name: its | {"steps": 4 * round(METHODS[name][1] * length / 4)} for name, its in tuned.items()}
         found = paired(out, tuned, seeds, pool)
-        confused = {name: tuned[name] | CONFUSED for name in ("mixed, no labels", "mixed, a tenth")}
+        confused = {"mixed, no labels": tuned["mixed, no labels"] | CONFUSED}
         tables["Teachers"] = starts(out)
         tables["Rates"] = markdown_table(
             [{"": n, **{f"{r:g}": f"{grid[r]:.1f}" if r in grid else "" for r in RATES}} for n, grid in grids.items()]
         )
         tables["Methods"], tables["Differences"] = scores(found), differences(found, DIFFERENCES)
         tables["Validation by quarter"] = curves(found)
-        tables["The check"] = checks(found | {"confused": [result(Run(out, confused["mixed, a tenth"], 0))]})
+        tables["The check"] = checks(found)
         tables["A good teacher"] = good_teacher(out / "demo", seeds, pool)
         tables["A teacher that takes one colour for another"] = scores(paired(out, confused, seeds, pool))
     write_text(out / "study.md", (f"## {title}\n\n{text}\n\n" for title, text in tables.items()))
@@ -134,9 +129,9 @@ def curves(found: dict[str, list[Settings]]) -> str:
 def checks(found: dict[str, list[Settings]]) -> str:
     rows = []
     for name, check in ((name, runs[0]["check"]) for name, runs in found.items() if runs[0]["check"]):
-        parts, labels = {"all": check} | check["by_source"], check["on_labels"] or {}
+        parts = {"all": check} | check["by_source"]
         row = {source: f"{100 * parts[source]['share']:.0f}%" if source in parts else "" for source in SOURCES}
-        rows.append({"": name, **row, "ROC area": f"{labels['auc']:.2f}" if labels.get("auc") else ""})
+        rows.append({"": name, **row})
     return markdown_table(rows)
 
 

@@ -17,6 +17,7 @@ from video_opd.files import read_log, write_json
 
 Settings = dict[str, Any]
 
+SHARED: Settings = {"student": "student", "val_data": "val", "batch_size": 4, "random_windows": 0.75}
 RATES = (9e-5, 1.8e-4, 3.5e-4, 7e-4, 1.5e-3, 3e-3, 6e-3)
 _TUNING_SEED, _TUNING_STEPS = 100, 320
 
@@ -57,7 +58,11 @@ def result(run: Run) -> Settings:
     rows = list(read_log(run.out / "metrics.jsonl"))
     found: Settings = {"curve": [row["val_miou"] for row in rows if "val_miou" in row]}
     seconds = sum(row["seconds"] + row.get("student_check", {}).get("seconds", 0) for row in rows)
-    seconds += check_seconds(run.folder, run.settings["teacher"]) if _scores(run) else 0
+    check = summary.get("teacher_check", {})
+    if "vetting" in check:
+        seconds += check["seconds"] + check["vetting"]["seconds"]
+    elif check:
+        seconds += check_seconds(run.folder, run.settings["teacher"])
     found |= {"seconds": seconds, "check": summary.get("teacher_check")}
     if run.test:
         last = run.out / "checkpoints" / f"step-{summary['steps']}"
