@@ -38,7 +38,7 @@ def main(
     datasets = {name: prepare_dataset(data, name, out) for name in NAMES}
     for name in dataset or NAMES:
         for entry in only or ENTRIES:
-            measure(datasets[name], ENTRIES[entry], {"dtype": dtype, "length": 1.0})
+            measure(datasets[name], ENTRIES[entry], {"dtype": dtype})
             write_tables(list(datasets.values()), out)
     print((out / "real.md").read_text())
 

@@ -69,7 +69,7 @@ def _best_trial(dataset: Dataset, run: Run, shared: Settings) -> Settings:
     for name, value in run.changes.items():
         settings[name] = _best_trial(dataset, value, shared)["model"] if isinstance(value, Run) else value
 
-    steps = max(1, round(run.video_passes * settings.pop("length") / int(settings["batch_size"])))
+    steps = max(1, round(run.video_passes / int(settings["batch_size"])))
     settings |= {"steps": steps, "val_every": max(1, steps // _VALIDATIONS), "val_metric": "miou"}
     settings |= {"data": dataset.file(run.data), "val_data": dataset.file("val")}
 

@@ -84,3 +84,18 @@ def test_the_saved_processor_has_the_trainings_rate_and_sizes(family, random_mod
         (ours,) = grounder._models.load([Sample("", "", path=path)]).prefixes.values()
         (key,) = (key for key in theirs if key.startswith("pixel_values"))
         assert theirs[key].shape == ours.inputs[key].shape
+
+
+@pytest.mark.parametrize("family", FAMILIES[:3])
+def test_a_frame_size_is_stored_and_gives_the_same_answer_outside(family, random_model, demo, tmp_path, capsys):
+    settings = {"frame_size": 96, "fps": 4, "max_new_tokens": 5}
+    model = trained(random_model(family), demo, tmp_path / "run", **settings)
+    video = tiny.steady(tmp_path / "wide.mp4", 1.5, 20, size=(320, 180), draw=smooth)
+    answer, names = run_snippet(model, video, "a door", capsys)
+
+    grounder = Grounder(model)
+    student = grounder._models.student
+    prefix = grounder._models.load([Sample("", "", path=video)]).prefixes[student].inputs["input_ids"][0].tolist()
+    assert student.prompter.spec.frame_size == 96
+    assert names["inputs"]["input_ids"][0].tolist() == prefix + student.prompter.question("a door")
+    assert answer == grounder.ground(video, "a door")[0].answer

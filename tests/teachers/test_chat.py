@@ -31,7 +31,11 @@ class Chat(BaseHTTPRequestHandler):
         shown = [
             t for t, c in zip(times, centres, strict=False) if abs(c[len(c) // 2, len(c) // 2] - colour).max() < 40
         ]
-        text = f"It happens in {shown[0]} - {shown[-1] + 0.5} seconds." if shown else "I cannot see it."
+        text = (
+            f"It happens in {shown[0] + self.server.delay} - {shown[-1] + 0.5} seconds."
+            if shown
+            else "I cannot see it."
+        )
         choices = [{"message": {"content": text}, "finish_reason": "stop"}] * min(body["n"], 3)
         data = json.dumps(self.server.reply or {"choices": choices}).encode()
         self.send_response(400 if body["n"] > self.server.most else 200)
@@ -48,6 +52,7 @@ def chat(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Chat) as server:
         server.seen, server.reply, server.most = [], None, 8
+        server.delay = 0.0  # of every start
         server.settings = {"teacher": f"http://127.0.0.1:{server.server_port}/v1", "teacher_model": "seer"}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -72,6 +77,20 @@ def test_its_checked_spans_teach_as_labels_would_and_are_paid_for_once(most_answ
     chat.seen.clear()
     train(**job, **chat.settings, out=tmp_path / "again", seed=1)
     assert len(chat.seen) == 2  # the probes
+
+
+def test_the_labels_correct_its_late_starts(chat, demo, tmp_path):
+    chat.delay = 0.25
+    rows = tiny.read_rows(demo.test)
+    unlabelled = [{"video": row["video"], "query": row["query"]} for row in rows[4:8]]
+    data = tiny.write_rows(tmp_path / "a.jsonl", rows[:4] + unlabelled)
+    job = {"student": demo.student, "method": "mixed", "data": data, "videos": demo.folder, "teacher_check": "none"}
+    check = train(**job, **chat.settings, out=tmp_path / "run")["teacher_check"]
+
+    verdicts = json.loads((tmp_path / "run" / "teacher-check.json").read_text())["verdicts"]
+    taught = [guess[0] for _, _, guess in verdicts.values() if guess]
+    assert check["vetting"]["teachers"][0]["offsets"] == {"start": -0.25, "end": 0}
+    assert taught == [[row["start"], row["end"]] for row in rows[4:8]]
 
 
 def test_what_it_cannot_do_is_refused_at_the_start(chat, demo, tmp_path):

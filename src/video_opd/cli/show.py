@@ -68,6 +68,10 @@ def dry_run(plan: dict[str, Any]) -> str:
         return ("at most " if plan["upper_bounds"] else "") + f"{plan[name]:,}"
 
     work = [("steps", number("steps")), ("the student's video tokens in training", number("video_tokens"))]
+    if plan["warm_up_steps"]:
+        work.append(("steps on the labels alone, before those", number("warm_up_steps")))
+    if plan["teacher_tuning_steps"]:
+        work.append(("steps of fine-tuning the teacher", number("teacher_tuning_steps")))
     work += [("videos to score for selection", number("scored_videos"))] * bool(plan["scored_videos"])
     work += [("videos to check the teacher on", number("checked_videos"))] * bool(plan["checked_videos"])
     work.append(("tokens in the longest prompt", f"{plan['longest_video_tokens']:,}"))

@@ -21,6 +21,7 @@ from video_opd.training.output.continuing import as_begun
 from video_opd.training.preparation import in_use, is_paired, prepare
 from video_opd.training.rounds import Round, split_pool
 from video_opd.training.rows.bare import stand_ins
+from video_opd.training.vetting.vet import split_labels
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,11 @@ def dry_run(
     device = torch.device("cuda") if gpus or gpu_gb else pick_device(config.model.runtime.device)
     available = gpu_gb or total_memory_gb(device) or _USUAL_GPU_GB
     own, *others = (_load(samples, each) for each in (student, *teachers))
-    job = Job(config, own, others, answers * student.spec.max_new_tokens, device.type, gpus or processes())
+    labels = split_labels(samples, prepared.held_out, config)
+    tuning_steps = labels.course.steps if labels else 0
+    tunes_teachers = bool(tuning_steps) and any(not teacher.spec.thinking for teacher in teachers)
+    answer_tokens = answers * student.spec.max_new_tokens
+    job = Job(config, own, others, answer_tokens, device.type, gpus or processes(), tunes_teachers)
     parts, plan = gigabytes(job), config.curriculum
     fits = sum(parts.values()) <= available
     scored = plan.rounds * len(by_video(samples)) if plan.select and config.selection.measures else 0
@@ -54,6 +59,8 @@ def dry_run(
     return {
         "plan": prepared.plan.to_json(),
         "steps": steps,
+        "warm_up_steps": tuning_steps,
+        "teacher_tuning_steps": tuning_steps if tunes_teachers else 0,
         "video_tokens": round(videos * own.mean),
         "scored_videos": scored,
         "checked_videos": checked,
@@ -61,7 +68,7 @@ def dry_run(
         "longest_video_tokens": own.longest,
         "disk_gb": round(disk_gb(job, steps), 2),
         "gpu": gpu,
-        "hours": named and round(hours(job, named, videos, scored, checked), 2),
+        "hours": named and round(hours(job, named, videos, scored, checked, tuning_steps * config.batch_size), 2),
         "device": job.device,
         "devices": job.devices,
         "gb": {name: round(gb, 2) for name, gb in parts.items()},

@@ -41,7 +41,7 @@ def disk_gb(job: Job, steps: int) -> float:
     return (model * (1 + job.config.validation.validates) + checkpoints * (model + state)) / 1e9
 
 
-def hours(job: Job, gpu: Gpu, trained: int, scored: int, checked: int) -> float:
+def hours(job: Job, gpu: Gpu, trained: int, scored: int, checked: int, tuned: int) -> float:
     """From the arithmetic for so many videos. It leaves out loading, validation, exchanges, and a wait for frames."""
     config = job.config
 
@@ -62,4 +62,6 @@ def hours(job: Job, gpu: Gpu, trained: int, scored: int, checked: int) -> float:
         "reference"
     )
     scoring = read(job.student) + write(job.student) + teacher_answers
-    return (trained * step + scored * scoring + checked * 2 * teacher_answers) / job.devices / 3600
+    tuning = step + teacher_reads * (2 + config.checkpoints_activations(job.device))
+    seconds = trained * step + scored * scoring + checked * 2 * teacher_answers + tuned * tuning
+    return seconds / job.devices / 3600

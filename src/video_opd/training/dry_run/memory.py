@@ -10,6 +10,7 @@ from video_opd.inputs.prompter import Prompter
 from video_opd.models.footprint import Footprint
 from video_opd.objectives.presets import preset
 from video_opd.training.config import TrainConfig
+from video_opd.training.vetting.tuning import TEACHER_LORA_RANK
 
 _RUNTIME_GB = {"cpu": 0.7, "cuda": 1.5}  # Python with torch; CUDA's context and buffers
 _WASTE = {"cpu": 0.15, "cuda": 0.05}  # what an allocator holds beyond the tensors, as a share
@@ -41,6 +42,7 @@ class Job(NamedTuple):
     answer_tokens: int  # the most for one video
     device: str
     devices: int
+    tunes_teachers: bool = False
 
     @property
     def bytes(self) -> int:
@@ -61,6 +63,11 @@ def gigabytes(job: Job) -> dict[str, float]:
         "teachers": sum(_teacher(job, each.size) for each in job.teachers) + reference,
         "the longest video": _video(job) + in_passing,
     }
+    if job.tunes_teachers and job.teachers:
+        # It is over before the first step, so its video takes the room of the student's.
+        peak = max(_tuning(job, teacher) for teacher in job.teachers)
+        loras = sum(TEACHER_LORA_RANK * teacher.size.lora for teacher in job.teachers) * job.bytes
+        parts["fine-tuning the teacher"] = loras + max(0.0, peak - parts["the longest video"])
     found = {name: value / 1e9 for name, value in parts.items()}
     return found | {"runtime": _RUNTIME_GB[job.device] + _WASTE[job.device] * sum(found.values())}
 
@@ -86,6 +93,14 @@ def _teacher(job: Job, teacher: Footprint) -> float:
     layers = (teacher.in_layers - teacher.experts) * each + teacher.experts * job.bytes
     share = min(1, 1 / job.devices + 2 / teacher.layers) if options.shard_teacher else 1
     return layers * share + (teacher.weights - teacher.in_layers) * job.bytes
+
+
+def _tuning(job: Job, teacher: Load) -> float:
+    """Return the bytes of a teacher's LoRA optimizer and of its longest video's backward pass."""
+    memory = {"lora_rank": TEACHER_LORA_RANK, "shard_student": False}
+    as_student = job._replace(config=job.config.model_copy(update=memory), student=teacher, teachers=[])
+    _, optimizer_bytes, _ = _student(as_student)
+    return optimizer_bytes + _video(as_student)
 
 
 def _video(job: Job) -> float:

@@ -119,7 +119,7 @@ def split_labels(samples: Sequence[Sample], held_out: Sequence[Sample], config: 
     if not (config.vets_teacher and any(sample.spans for sample in evidence)):
         return None
 
-    audit = [sample for sample in held_out if sample.path and sample.labelled and not sample.by_model]
+    audit = [sample for sample in held_out if sample.labelled and not sample.by_model]
     if not any(sample.spans for sample in audit):
         videos = sorted({sample.video_name for sample in evidence if sample.spans})
         audit_videos = set(Random(0).sample(videos, max(1, round(_AUDIT_SHARE * len(videos)))))
