@@ -35,11 +35,11 @@ def test_an_empty_list_and_a_window_of_zeros_are_absent(tmp_path):
     ]
 
 
-def test_rows_of_one_query_get_a_remark_and_can_be_joined(cli, tmp_path):
+def test_rows_of_one_query_are_joined_or_else_get_a_remark(cli, tmp_path):
     (file := tmp_path / "a.csv").write_text("video,query,start,end\na,A dog,1,2\nb,a dog,1,2\na,a dog.,5,6\n")
-    (problem,) = json.loads(cli("check", file, "--json").out)["problems"]
+    (problem,) = json.loads(cli("check", file, "--no-join-rows", "--json").out)["problems"]
     assert (problem["line"], problem["kept"]) == (4, True) and "line 2" in problem["message"]
-    result = json.loads(cli("check", file, "--join-rows", "--json").out)
+    result = json.loads(cli("check", file, "--json").out)
     assert (result["samples"], result["problems"]) == (2, [])
 
 

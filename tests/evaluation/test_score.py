@@ -68,8 +68,8 @@ def test_samples_that_share_a_query_keep_their_own_predictions(field, values, tm
     rows = [{"video": "v", "query": "x", field: value, "spans": [[9 * i, 9 * i + 5]]} for i, value in enumerate(values)]
     clips = [dict(zip(("clip_start", "clip_end"), row.get("clip", ()), strict=False)) for row in rows]
     data = tiny.write_rows(tmp_path / "d", [row | clip for row, clip in zip(rows, clips, strict=True)])
-    assert score([saved(tmp_path / "p", rows)], data)["miou"] == 100
-    assert [score([saved(tmp_path / "p", [row])], data)["miou"] for row in rows] == [50, 50]
+    assert score([saved(tmp_path / "p", rows)], data, join_rows=False)["miou"] == 100
+    assert [score([saved(tmp_path / "p", [row])], data, join_rows=False)["miou"] for row in rows] == [50, 50]
 
 
 def test_a_retry_replaces_the_first_try_and_other_fields_do_not_matter(data, tmp_path):

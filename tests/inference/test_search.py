@@ -84,7 +84,8 @@ def test_eval_scores_the_same_search_and_how_well_confidence_ranks(footage, cli,
     searched = Grounder(footage.model).ground(footage.a, [row["query"] for row in rows])
     stored = tiny.read_rows(out / "predictions.jsonl")
     assert [sorted(map(tuple, row["spans"])) for row in stored] == [each.spans for each in searched]
-    assert evaluate(footage.model, data)["set_iou"] < 50 and "give --window" in caplog.text
+    assert evaluate(footage.model, data)["set_iou"] == result["set_iou"]
+    assert evaluate(footage.model, data, window=0)["set_iou"] < 50
 
 
 def test_confidence_ranks_right_answers_first_and_the_report_draws_it(demo, cli, tmp_path):

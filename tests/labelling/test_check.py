@@ -35,7 +35,7 @@ def test_check_lists_each_problem_with_its_line(cli, tmp_path):
         9: "could be",
     }
     assert done.code == 0 and "usable     4" in done.out
-    for text, (line, problem) in zip(done.out.splitlines()[7:], expected.items(), strict=True):
+    for text, (line, problem) in zip(done.out.split("\n\n")[0].splitlines()[7:], expected.items(), strict=True):
         assert text.startswith(f"a.csv, line {line}: ") and problem in text
 
 

@@ -25,7 +25,18 @@ def released(request, tmp_path):
 
 
 @pytest.fixture
-def fresh(released):
+def upgraded(monkeypatch):
+    """New runs and selections take the changelog's steps to read rows as the first release did."""
+    run = record.run
+
+    def run_upgraded(command):
+        return run(f"{command} --no-join-rows --no-sets" if command.startswith(("train", "select")) else command)
+
+    monkeypatch.setattr(record, "run", run_upgraded)
+
+
+@pytest.fixture
+def fresh(released, upgraded):
     """The same, with only the inputs left."""
     for path in Path().iterdir():
         if path.name not in (*record.INPUTS, "student", "teacher"):
@@ -116,7 +127,7 @@ def test_a_selection_is_read_and_trained_on(released):
     assert tiny.metrics(Path("chosen"), "answers") == [5]
 
 
-def test_the_score_cache_spares_all_scoring(released):
+def test_the_score_cache_spares_all_scoring(released, upgraded):
     def choice():
         return [row | {"video_path": None} for row in tiny.read_rows(Path("selection.jsonl"))]
 

@@ -69,7 +69,7 @@ def test_patience_stops_a_run_that_no_longer_gains_and_more_lets_it_go_on(steady
     how = steady | {"val_data": held_out, "val_every": 2, "learning_rate": 1e-12, "steps": 12, "out": tmp_path}
     for patience, steps in ((2, 6), (2, 6), (3, 12)):
         summary = train(**how, patience=patience)
-        assert (summary["steps"], summary["best"]["step"], summary["stopped_early"]) == (steps, 2, True)
+        assert (summary["steps"], summary["best"]["step"], summary["stopped_early"]) == (steps, 0, True)
     with pytest.raises(UserError, match="'patience' does nothing without --val-data"):
         train(**steady, patience=2, out=tmp_path)
 

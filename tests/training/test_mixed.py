@@ -227,7 +227,7 @@ def test_it_is_the_same_after_a_kill_and_on_two_ranks(run, demo, data, tmp_path)
     one = run("one", "some", **more)
     job = flags(student=demo.student, teacher=demo.teacher, data=data["some"], videos=demo.folder, **more)
     job = ["train", *job, "--method", "mixed", "--out", tmp_path / "two" / "run"]
-    assert launch(*job, fault=("curriculum.check._look", 2, SIGKILL)).codes == [-9]
+    assert launch(*job, fault=("curriculum.check._look", 4, SIGKILL)).codes == [-9]
     assert launch(*job, "--shard-teacher", ranks=2, fault=("training.loop.train_step", 3, SIGKILL)).codes == [2, -9]
     shutil.rmtree(tmp_path / "two" / "video-opd-scores")  # the run has its own record of the verdicts
     assert "after step 2" in finish(*job).err
@@ -278,7 +278,7 @@ def test_a_hinted_teacher_is_checked_with_its_hint(run, demo):
 
 def test_a_label_speaks_for_an_unlabelled_row_of_the_same_query(run, data):
     out = run("a", "some", data=[data["none"], data["some"]], teacher_check="none")
-    assert metrics(out, "answers") == [4 + 2 * 8]
+    assert metrics(out, "answers") == [4 + 8]
 
 
 def test_labelled_samples_need_no_expert_and_no_audit_to_be_chosen(run, demo, data, tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """If no step beats the start, the run says so and its model is the start."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import tiny
@@ -33,6 +35,7 @@ def assert_same_weights(first, second):
 
 
 def validation_of(samples, sets):
+    samples = [replace(sample, path=Path(sample.video)) for sample in samples]
     return Validation(samples, TrainConfig(student="s", method="sft", data="d", out="o"), sets)
 
 

@@ -9,7 +9,7 @@ import tiny
 from video_opd import load_samples, train
 from video_opd.errors import UserError
 from video_opd.inference.model_set import ModelSet
-from video_opd.inputs.prompter import Prompter
+from video_opd.training import step
 
 
 def spec(run):
@@ -19,8 +19,14 @@ def spec(run):
 @pytest.fixture
 def taught(monkeypatch):
     """The answers that are written for the student to learn."""
-    texts, answer = [], Prompter.answer
-    monkeypatch.setattr(Prompter, "answer", lambda self, text: texts.append(text) or answer(self, text))
+    texts, written = [], step._written
+
+    def record(*arguments):
+        reply = written(*arguments)
+        texts.append(reply.text)
+        return reply
+
+    monkeypatch.setattr(step, "_written", record)
     return texts
 
 
@@ -30,26 +36,32 @@ def sets(demo, tmp_path):
     return tiny.write_rows(tmp_path / "sets.jsonl", [row | {"video": str(demo.video)} for row in rows])
 
 
-@pytest.mark.parametrize(("asked", "answers"), [(True, {"1-2, 5-6", "none", "3-4"}), (None, {"5-6", "3-4"})])
-def test_sets_are_opt_in_and_stored_with_the_model(asked, answers, demo, sets, taught, tmp_path, caplog):
-    train(student=demo.student, method="sft", data=sets, sets=asked, out=tmp_path / "run", steps=1)
-    assert set(taught) == answers and ("Give --sets" in caplog.text) != bool(asked)
-    assert (spec(tmp_path / "run").get("sets"), spec(tmp_path / "run")["window"]) == (asked, 8)
+def test_labels_that_are_sets_are_taught_as_sets(demo, sets, taught, tmp_path):
+    train(student=demo.student, method="sft", data=sets, out=tmp_path / "run", steps=1)
+    assert set(taught) == {"1-2, 5-6", "none", "3-4"}
+    assert spec(tmp_path / "run")["sets"]
 
 
-def test_rows_are_joined_and_negatives_guessed_on_request(demo, taught, tmp_path, caplog):
+def test_with_no_sets_only_a_first_span_teaches(demo, sets, taught, tmp_path, caplog):
+    train(student=demo.student, method="sft", data=sets, sets=False, out=tmp_path / "run", steps=1)
+    assert set(taught) == {"5-6", "3-4"}
+    assert "Give --sets" in caplog.text
+    assert "sets" not in spec(tmp_path / "run")
+
+
+def test_rows_are_kept_apart_and_negatives_guessed_on_request(demo, taught, tmp_path, caplog):
     rows = [(demo.video, "x", 1, 2), (demo.video, "x", 5, 6), (demo.other_video, "y", 3, 4)]
     (data := tmp_path / "a.csv").write_text(
         "video,query,start,end\n" + "".join("{},{},{},{}\n".format(*r) for r in rows)
     )
     job = {"student": demo.student, "method": "sft", "data": data, "steps": 1}
-    train(**job, sets=True, out=tmp_path / "a")
+    train(**job, sets=True, join_rows=False, out=tmp_path / "a")
     assert "--join-rows" in caplog.text and "will not learn to say none" in caplog.text
     taught.clear()
-    train(**job, sets=True, join_rows=True, negatives=1, out=tmp_path / "b")
+    train(**job, negatives=1, out=tmp_path / "b")
     assert sorted(taught) == ["1-2, 5-6", "3-4", "none", "none"]
     with pytest.raises(UserError, match="Add --sets"):
-        train(**job, negatives=1, out=tmp_path / "c")
+        train(**job, sets=False, negatives=1, out=tmp_path / "c")
 
 
 @pytest.mark.parametrize(
@@ -91,6 +103,7 @@ def test_a_stopped_run_on_windows_goes_on_without_a_lost_video(footage, copy, tm
 
 def test_select_cuts_as_train_does(footage, cli, tmp_path):
     job = ["--student", footage.model, "--data", footage.data, "--no-trpv", "--no-dbtp", "--count", 20]
+    job.append("--exhaustive-labels")
     assert cli("select", *job, "--out", tmp_path / "s.jsonl").code == 0
     assert {(s.clip.length, s.labelled) for s in load_samples(tmp_path / "s.jsonl")} == {(8, True)}
 

@@ -39,16 +39,17 @@ def job(demo, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def late_teacher(demo, tmp_path_factory):
-    """The demo's teacher, with a LoRA's worth of training to end every span at the video's end."""
+    """The demo's teacher, after it has been taught to end every span at the video's end."""
     folder = tmp_path_factory.mktemp("late")
     data = tiny.write_rows(folder / "rows.jsonl", [row | {"end": 8} for row in tiny.read_rows(demo.train)])
     lesson = {"method": "sft", "data": data, "videos": demo.folder, "steps": 8, "batch_size": 2, "lora_rank": 16}
     return train(student=demo.teacher, **lesson, learning_rate=3e-3, out=folder / "run")["model"]
 
 
-def test_a_teacher_with_another_convention_learns_the_labels_one(job, late_teacher, demo, tmp_path):
+@pytest.mark.parametrize("bits", [None, 4])
+def test_a_teacher_with_another_convention_learns_the_labels_one(bits, job, late_teacher, tmp_path):
     settings = job | {"teacher": late_teacher, "steps": 32, "batch_size": 1, "self_teaching": False}
-    verdict = verdict_of(train(**settings, learning_rate=1e-3, out=tmp_path))
+    verdict = verdict_of(train(**settings, learning_rate=1e-3, teacher_bits=bits, out=tmp_path))
     assert verdict["remedy"] == "fine-tuned"
     assert verdict["miou_after"] > verdict["miou_before"] + 10
     assert "Fine-tuned on the other labels" in write_report(tmp_path).read_text()
@@ -95,10 +96,6 @@ def test_a_resumed_run_has_the_same_fine_tuned_teacher_and_warm_student(lost_ste
         shutil.rmtree(tmp_path / "run" / "checkpoints" / f"step-{step}")
     train(**settings)
     torch.testing.assert_close(tiny.weights(tmp_path / "run" / "model"), unbroken, atol=0, rtol=0)
-
-
-def test_a_quantised_teacher_is_fine_tuned(job, tmp_path):
-    assert verdict_of(train(**job, teacher_bits=4, out=tmp_path))["remedy"] == "fine-tuned"
 
 
 def test_two_sharded_ranks_vet_as_one_process(job, tmp_path):

@@ -18,6 +18,7 @@ _MAX_FPS = 8.0
 _LONG_VIDEO = 128.0  # seconds; the default budget gives a longer video under 64 tokens for a pair of frames
 _EVENTS_PER_WINDOW = 2  # a window is about this many typical events long
 _MIN_WINDOW_FRAMES = 16
+_MAX_WINDOW = 3600.0
 
 
 @dataclass(frozen=True)
@@ -159,8 +160,8 @@ def _choose_fps(lengths: Lengths, model: ModelLimits, given: InputOptions) -> Ch
     if short_event * fps >= min_frames or fps >= _MAX_FPS:
         return Choice(fps, reason)
 
-    needed = 2 ** math.ceil(math.log2(_FRAMES_PER_EVENT / short_event))
-    return Choice(float(min(needed, _MAX_FPS)), reason, is_new=True)
+    needed = min(_FRAMES_PER_EVENT / short_event, _MAX_FPS)
+    return Choice(2.0 ** math.ceil(math.log2(needed)), reason, is_new=True)
 
 
 def _choose_window(lengths: Lengths, model: ModelLimits, given: InputOptions, fps: float) -> Choice:
@@ -199,7 +200,7 @@ def _needs_windows(lengths: Lengths, model: ModelLimits, fps: float) -> bool:
 def _window_length(lengths: Lengths, model: ModelLimits, fps: float) -> float:
     """Return a length that holds a typical event with room to spare, and that the model can see at this rate."""
     typical_event = float(np.median(lengths.events)) if lengths.events else None
-    max_window = max(1.0, math.floor(model.max_frames / fps))
+    max_window = max(1, math.floor(min(model.max_frames / fps, _MAX_WINDOW)))
 
     own_window = model.spec.window
     if own_window and (typical_event or 0) <= own_window <= max_window:
@@ -207,8 +208,9 @@ def _window_length(lengths: Lengths, model: ModelLimits, fps: float) -> float:
     if typical_event is None:
         return float(min(_LONG_VIDEO, max_window))
 
-    wanted = max(_EVENTS_PER_WINDOW * typical_event, _MIN_WINDOW_FRAMES / fps)
-    return float(min(2 ** round(math.log2(wanted)), max_window))
+    wanted = max(_EVENTS_PER_WINDOW * typical_event, _MIN_WINDOW_FRAMES / fps, 1.0)
+    nearest_power = 2 ** round(math.log2(min(wanted, _MAX_WINDOW)))
+    return float(min(nearest_power, max_window))
 
 
 def _choose_sets(

@@ -79,7 +79,7 @@ def _takes_occurrences(samples: Sequence[Sample], files: Sequence[PredictionFile
 
 def _joined(predictions: Sequence[Prediction]) -> list[Prediction]:
     """Rows of one video and query as one set, such as a table with a row for each span."""
-    of, alike = {id(p.sample): p for p in predictions}, repeated(p.sample for p in predictions)
+    of, alike = {id(p.sample): p for p in predictions}, repeated(p.sample for p in predictions if p.status != "failed")
     whole = []
     for rows in alike:
         parts = [of.pop(id(sample)) for sample in rows]

@@ -55,8 +55,11 @@ class Best:
             save_model(self.models.learner, self.folder.model, self.card(at.step))
             self.validation.write(self.folder, "after")
             world.once(BEST_VALIDATION.write, self.folder.best, at.best | {"videos": sums})
-        elif not at.best["step"]:  # so that the report can show what training did
-            self.validation.write(self.folder, "after")
+        elif not at.best["step"]:
+            self.validation.write(self.folder, "after")  # so that the report can show what training did
+            # A model that is still rising towards the start, or towards a blind guess, deserves patience.
+            if not at.runner_up or self.validation.is_better(at.latest, at.runner_up):
+                at.runner_up, at.waited = dict(at.latest), 0
         return {f"val_{name}": value for name, value in at.latest.items() if name != "step"}
 
     def outcome(self) -> dict[str, Any]:

@@ -57,15 +57,19 @@ class Validation:
 
     def beats(self, scores: dict[str, float], rival: dict[str, float]) -> bool:
         """Return whether the first scores are better than the second, and than a model's that never looks."""
-        is_closer = scores.get("kl", 0.0) < rival.get("kl", 0.0)
-        if self._metric == "kl" or "miou" not in scores:
-            return is_closer
+        metric = self._deciding_metric(scores, rival)
+        if metric != "kl":
+            blind_score = max(baseline.get(metric, 0.0) for baseline in self.baselines.values())
+            if scores[metric] <= blind_score + _ROUNDING:
+                return False
+        return self.is_better(scores, rival)
 
-        metric = "balanced_iou" if "balanced_iou" in scores.keys() & rival.keys() else "miou"
-        blind_score = max(baseline.get(metric, 0.0) for baseline in self.baselines.values())
-        if scores[metric] <= blind_score + _ROUNDING:
-            return False
-        return scores[metric] > rival[metric] or (scores[metric] == rival[metric] and is_closer)
+    def is_better(self, scores: dict[str, float], rival: dict[str, float]) -> bool:
+        """Return whether the first scores are better than the second. KL settles a tie."""
+        metric = self._deciding_metric(scores, rival)
+        if metric == "kl" or scores[metric] == rival[metric]:
+            return scores.get("kl", 0.0) < rival.get("kl", 0.0)
+        return scores[metric] > rival[metric]
 
     @property
     def bad_videos(self) -> dict[str, str]:
@@ -123,6 +127,11 @@ class Validation:
 
     def _counts(self, sample: Sample) -> bool:
         return sample.labelled if self._sets else bool(sample.spans)
+
+    def _deciding_metric(self, scores: dict[str, float], rival: dict[str, float]) -> str:
+        if self._metric == "kl" or "miou" not in scores:
+            return "kl"
+        return "balanced_iou" if "balanced_iou" in scores and "balanced_iou" in rival else "miou"
 
     def _baseline_scores(self) -> dict[str, dict[str, float]]:
         if not self._scorable:

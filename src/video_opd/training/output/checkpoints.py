@@ -41,6 +41,7 @@ class TrainState:
     unlogged: dict[str, Any] | None = None  # the last step's metrics, while it is being validated
     start: dict[str, float] = field(default_factory=dict)  # the first validation
     best: dict[str, float] = field(default_factory=dict)
+    runner_up: dict[str, float] = field(default_factory=dict)  # the best step's, while none has beaten the start
     latest: dict[str, float] = field(default_factory=dict)
     start_sums: dict[str, Any] = field(default_factory=dict)  # what those scores are made of, video by video
     best_sums: dict[str, Any] = field(default_factory=dict)

@@ -22,6 +22,7 @@ _PLANNED = ("window", "fps", "sets", "subsecond_times", "join_rows", "exhaustive
 def begun_with(folder: RunFolder) -> TrainConfig:
     settings = read_settings(folder.config)
     settings.setdefault("legacy_inputs", True)
+    settings.setdefault("join_rows", False)
     settings.setdefault("exhaustive_labels", True)  # a run that does not store it took every label for complete
     return TrainConfig(**settings)
 
