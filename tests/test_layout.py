@@ -25,7 +25,8 @@ def test_imports_point_one_way():
 
 
 def test_only_distributed_knows_of_ranks():
-    signs = r"torch\.distributed|\bRANK\b|LOCAL_RANK|WORLD_SIZE|world\.(rank|size|leads|share|rendezvous)\b|distributed\.world import"
+    signs = r"torch\.distributed|(\b|LOCAL_)RANK\b|WORLD_SIZE|"
+    signs += r"world\.(rank|size|leads|share|rendezvous)\b|distributed\.world import"
     assert [path.name for path in outside("distributed") if re.search(signs, path.read_text())] == []
 
 

@@ -11,6 +11,8 @@ out: runs/paper/teacher
 
 dtype: bfloat16
 fps: 2
+sets: false
+join_rows: false
 max_frames: 768
 max_frame_tokens: 768
 video_tokens: 8192

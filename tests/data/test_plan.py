@@ -6,7 +6,7 @@ from random import Random
 import pytest
 import tiny
 
-from video_opd import check
+from video_opd import check, split
 from video_opd.config.model import InputOptions, InputSpec
 from video_opd.data.labels import as_occurrences
 from video_opd.data.plan import ModelLimits, make_plan
@@ -107,3 +107,16 @@ def test_check_plans_from_the_videos_lengths(tmp_path):
     tiny.steady(tmp_path / "a.mp4", 200, 1)
     data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": "a.mp4", "query": "x", "start": 1, "end": 4}])
     assert check(data, tmp_path)["plan"]["window"] == 8
+
+
+def test_a_published_sets_rows_stay_apart_after_a_split(tmp_path):
+    lines = [f"V{video} {start} {start + 2}##a door opens\n" for video in range(5) for start in (1, 5)]
+    (tmp_path / "charades.txt").write_text("".join(lines))
+    split(tmp_path / "charades.txt", tmp_path / "parts", val=0.2, test=0.2)
+    train = tmp_path / "parts" / "train.jsonl"
+    assert check(train)["samples"] == len(tiny.read_rows(train))
+
+
+def test_a_model_that_learns_sets_is_cut_to_the_window_that_it_stores():
+    model = ModelLimits(InputSpec(window=8), 768, is_trained=True)
+    assert make_plan(videos(30, 2, occurrences=2), model, InputOptions()).window.value == 8

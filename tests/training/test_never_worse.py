@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import tiny
@@ -34,8 +33,8 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(tiny.weights(first), tiny.weights(second), atol=0, rtol=0, check_dtype=False)
 
 
-def validation_of(samples, sets):
-    samples = [replace(sample, path=Path(sample.video)) for sample in samples]
+def validation_of(samples, demo, sets):
+    samples = [replace(sample, path=demo.video) for sample in samples]
     return Validation(samples, TrainConfig(student="s", method="sft", data="d", out="o"), sets)
 
 
@@ -73,16 +72,34 @@ def test_a_continued_run_keeps_the_checkpoint_that_it_started_from(harmful, demo
     assert_same_weights(tmp_path / "second" / "model", tmp_path / "first" / "model")
 
 
-def test_always_none_does_not_beat_a_model_with_a_lower_mean():
-    samples = [Sample("a.mp4", "x", (Span(1, 2),)), *(Sample("a.mp4", query, absent=True) for query in "abcd")]
-    validation = validation_of(samples, sets=True)
-    always_none = validation.scores({"a.mp4": {"iou": 4, "nones": 4}})
+def test_always_none_does_not_beat_a_model_with_a_lower_mean(demo):
+    samples = [Sample("a.mp4", "x", (Span(1, 2),)), *(Sample("a.mp4", query, absent=True) for query in "abcde")]
+    validation = validation_of(samples, demo, sets=True)
+    always_none = validation.scores({"a.mp4": {"iou": 5, "nones": 5}})
     looking = validation.scores({"a.mp4": {"iou": 2.9, "nones": 2}})
 
     assert always_none["miou"] > looking["miou"]
     assert not validation.beats(always_none, looking)
 
 
-def test_always_the_same_span_does_not_beat_even_a_model_that_scores_nothing():
-    validation = validation_of([Sample("a.mp4", "x", (Span(start, 8),)) for start in range(4)], sets=False)
+def test_always_the_same_span_does_not_beat_even_a_model_that_scores_nothing(demo):
+    validation = validation_of([Sample("a.mp4", "x", (Span(start, 8),)) for start in range(4)], demo, sets=False)
     assert not validation.beats(validation.baselines["same_span"], {"miou": 0.0})
+
+
+def test_a_model_that_never_says_none_is_judged_by_its_events(demo):
+    samples = [Sample("a.mp4", "x", (Span(1, 2),)), *(Sample("a.mp4", query, absent=True) for query in "abcde")]
+    validation = validation_of(samples, demo, sets=True)
+    good, poor = (validation.scores({"a.mp4": {"iou": iou, "nones": 0}}) for iou in (0.9, 0.1))
+    assert validation.beats(good, poor)
+
+
+def test_the_start_is_measured_and_kept_at_its_own_frame_rate(harmful, ruined, demo, tmp_path):
+    brief = tiny.write_rows(
+        tmp_path / "brief.jsonl", [row | {"end": row["start"] + 0.3} for row in tiny.read_rows(demo.one)]
+    )
+    summary = train(**harmful | {"data": brief, "steps": 1}, out=tmp_path / "run")
+
+    assert "fps: 8.0" in (tmp_path / "run" / "config.yaml").read_text()
+    assert summary["start"] == json.loads((ruined / "summary.json").read_text())["start"]
+    assert json.loads((tmp_path / "run" / "model" / "video_opd.json").read_text())["fps"] == 2

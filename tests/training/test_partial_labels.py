@@ -8,7 +8,7 @@ from video_opd.data.labels import in_windows, mark_partial
 from video_opd.data.samples import Sample
 from video_opd.grounding.spans import Span
 from video_opd.training import step
-from video_opd.training.completion import Detections, completed_spans
+from video_opd.training.completion import Completion, Detections, completed_spans, with_evidence
 
 LABEL = Span(1, 3)
 UNKNOWN = Sample("unknown.mp4", "x", partial=True)
@@ -116,3 +116,23 @@ def test_validation_does_not_punish_finding_an_unlabelled_event(footage, first_e
     assert any(row["spans"] for row in absent)
     assert not any(row.get("absent") for row in tiny.read_rows(tmp_path / "partial/validation/before.jsonl"))
     assert partial["start"]["miou"] > exhaustive["start"]["balanced_iou"]
+
+
+def test_a_query_with_no_label_to_try_the_model_on_stays_unknown():
+    assert UNKNOWN.key not in completed_spans([*labelled_detections(5, 0, query="y"), Detections(UNKNOWN, [])])
+
+
+def test_labelled_windows_are_added_for_a_query_that_lacks_them():
+    labelled = [result.sample for result in labelled_detections(5, 0)]
+    assert with_evidence([UNKNOWN], [UNKNOWN, *labelled]) == [UNKNOWN, *labelled[:3]]
+
+
+def test_a_model_that_can_say_none_must_say_so():
+    sure = [Detections(Sample(f"empty-{index}.mp4", "x", partial=True), [], is_sure_of_none=True) for index in range(2)]
+    completed = completed_spans([*labelled_detections(5, 0), *sure, Detections(UNKNOWN, [])])
+    assert completed[sure[0].sample.key] == ()
+    assert UNKNOWN.key not in completed
+
+
+def test_a_later_detection_withdraws_an_earlier_none():
+    assert Completion({}, {"found"}, {}).after({"found": (), "other": ()}) == {"other": ()}

@@ -81,3 +81,20 @@ def test_a_perfect_model_scores_100_on_a_row_for_each_occurrence(occurrences, tm
     answer = {"video": "a.mp4", "query": rows[0]["query"], "spans": [[row["start"], row["end"]] for row in rows]}
     scores = score(tiny.write_rows(tmp_path / "predictions.jsonl", [answer]), data=occurrences)
     assert scores["miou"] == scores["set_iou"] == 100
+
+
+@pytest.mark.parametrize("steps", [[1], [1, 2]], ids=["new", "resumed"])
+def test_a_trained_teacher_keeps_its_frame_rate(steps, demo, tmp_path):
+    rows = [row | {"video": str(demo.video), "end": row["start"] + 0.3} for row in tiny.read_rows(demo.one)]
+    job = {"student": demo.student, "teacher": demo.teacher, "data": tiny.write_rows(tmp_path / "a.jsonl", rows)}
+    for count in steps:
+        train(**job, steps=count, out=tmp_path / "run")
+
+    resolved = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())["resolved"]
+    assert resolved["student"]["fps"] == 8
+    assert resolved["teachers"][str(demo.teacher)]["fps"] == 2
+
+
+def test_an_evaluation_resumes_with_its_own_window_and_rows(footage, occurrences, tmp_path):
+    first = evaluate(footage.model, occurrences, out=tmp_path, window=0, join_rows=False, max_frames=4)
+    assert evaluate(footage.model, occurrences, out=tmp_path, max_frames=4) == first

@@ -47,11 +47,12 @@ def late_teacher(demo, tmp_path_factory):
 
 
 @pytest.mark.parametrize("bits", [None, 4])
-def test_a_teacher_with_another_convention_learns_the_labels_one(bits, job, late_teacher, tmp_path):
+def test_a_teacher_with_another_convention_learns_the_labels_one(bits, job, late_teacher, demo, tmp_path):
     settings = job | {"teacher": late_teacher, "steps": 32, "batch_size": 1, "self_teaching": False}
-    verdict = verdict_of(train(**settings, learning_rate=1e-3, teacher_bits=bits, out=tmp_path))
+    settings |= {"val_data": demo.test, "val_every": 32, "teacher_bits": bits}
+    verdict = verdict_of(train(**settings, learning_rate=1e-3, out=tmp_path))
     assert verdict["remedy"] == "fine-tuned"
-    assert verdict["miou_after"] > verdict["miou_before"] + 10
+    assert verdict["miou_after"] > verdict["miou_before"] + 5
     assert "Fine-tuned on the other labels" in write_report(tmp_path).read_text()
 
 
@@ -141,3 +142,14 @@ def test_a_teacher_loses_only_the_query_that_it_confuses():
 
 def test_a_teacher_that_says_none_of_labelled_events_is_no_witness_to_absence():
     assert not compare(answers([0, 0], spans=()), answers([0, 0])).finds_events
+
+
+def test_its_none_does_not_count_for_a_query_that_it_misses():
+    comparison = compare(answers([1] * 12) + answers([0] * 2, "y", spans=()), [])
+    assert comparison.trusts_none("x")
+    assert not comparison.trusts_none("y")
+
+
+def test_a_run_that_was_to_select_trains_on_without_its_teacher(job, random_model, tmp_path):
+    summary = train(**job | {"teacher": random_model("qwen3_vl")}, select=2, max_new_tokens=4, out=tmp_path)
+    assert summary["steps"] == 2

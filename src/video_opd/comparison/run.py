@@ -126,7 +126,10 @@ def _outcome(config: TrainConfig, test_data: Data | None) -> Settings:
     cost = {"steps": 0, "passes": 0, "seconds": 0.0}
     curve = [cost | {"miou": summary["start"]["miou"]}]
     for row in read_log(folder.metrics):
-        for part in (row, *(row.get(name, {}) for name in ("selection", "teacher_check", "student_check"))):
+        for part in (
+            row,
+            *(row.get(name, {}) for name in ("selection", "teacher_check", "student_check", "label_check")),
+        ):
             cost["passes"] += part.get("student_passes", 0) + part.get("teacher_passes", 0)
             cost["seconds"] += part.get("seconds", 0)
         cost["steps"] = row["step"]
@@ -134,7 +137,7 @@ def _outcome(config: TrainConfig, test_data: Data | None) -> Settings:
             curve.append(cost | {"miou": row["val_miou"]})
     outcome: Settings = {"curve": curve}
     if test_data:
-        options = dict(config.model) | {"columns": config.columns}
+        options = dict(config.model) | {"columns": config.columns, "join_rows": config.join_rows}
         # The last step's model, since that is the one that the cost has bought.
         last = folder.checkpoint(summary["steps"])
         outcome["test"] = evaluate(

@@ -45,7 +45,7 @@ def select(config: SelectConfig) -> dict[str, Any]:
         )
         bad = BadVideos(by_video(sample for sample in samples if not sample.problem))
         identify(samples)
-        config, student = _planned(config, samples)
+        student = _planned_student(config, samples)
         if student.training_window:
             samples = mark_partial(samples, config.labels.exhaustive_labels)
             samples = cut_to(student.training_window, samples, world.once(durations, samples), student.spec.sets)
@@ -63,16 +63,15 @@ def select(config: SelectConfig) -> dict[str, Any]:
     return {"out": str(out), **selection.report, **check}
 
 
-def _planned(config: SelectConfig, samples: list[Sample]) -> tuple[SelectConfig, ModelSource]:
-    """Return the configuration and the student with the choices that `train` would make for these samples."""
+def _planned_student(config: SelectConfig, samples: list[Sample]) -> ModelSource:
+    """Return the student with the choices that `train` would make for these samples."""
     student = open_source(config.basics.student, config.model, config.served)
     plan = make_plan(samples, student.limits, config.model.inputs)
     if not plan.settings():
-        return config, student
+        return student
 
     log.info("%s", describe_plan(plan.to_json()))
-    config = config.model_copy(update=plan.settings())
-    return config, open_source(config.basics.student, config.model, config.served)
+    return open_source(config.basics.student, config.model.model_copy(update=plan.settings()), config.served)
 
 
 def write_selection(path: Path, candidates: Iterable[Candidate], options: SelectionOptions, route_by: str) -> None:

@@ -115,6 +115,8 @@ def make_plan(samples: Sequence[Sample], model: ModelLimits, given: InputOptions
     fps = _choose_fps(lengths, model, given)
     window = _choose_window(lengths, model, given, fps.value)
     sets = _choose_sets(usable, lengths, model, given, window.value)
+    if sets.value and model.spec.window and not window.value:
+        window = Choice(model.spec.window, "the model was trained so")
 
     needs_finer_times = model.rounds_times and not model.is_trained and fps.value > 1
     subsecond_times = needs_finer_times and given.subsecond_times is None

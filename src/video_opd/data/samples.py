@@ -140,7 +140,13 @@ class Sample:
         row |= self.spans[0]._asdict() if len(self.spans) == 1 else {"spans": self.spans} if self.labelled else {}
         row |= {"confidence": self.confidence} if self.by_model and self.confidence is not None else {}
         row |= {"clip_start": self.clip.start, "clip_end": self.clip.end} if self.clip else {}
-        more = {"labelled_by": self.labelled_by, route_by: self.route, "source": self.source, "id": self.id}
+        more: dict[str, object] = {
+            "labelled_by": self.labelled_by,
+            route_by: self.route,
+            "source": self.source,
+            "id": self.id,
+        }
+        more |= {"published_set": self.published}
         numbers = {"duration": self.duration, "fps": self.frame_rate, "best_of": self.best_of > 1 and self.best_of}
         path = {"video_path": self.path and str(self.path.absolute())}
         row |= {name: value for name, value in {**more, **numbers, **path}.items() if value}

@@ -18,7 +18,7 @@ from video_opd.distributed import world
 from video_opd.distributed.videos import identify
 from video_opd.errors import UserError, VideoError
 from video_opd.evaluation.config import EvalOptions
-from video_opd.evaluation.folder import Answers, EvalFolder, has_legacy_inputs
+from video_opd.evaluation.folder import Answers, EvalFolder, has_legacy_inputs, stored_protocol
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.score import scorable
 from video_opd.evaluation.summary import asks_questions, summarize
@@ -53,7 +53,8 @@ def evaluate(
 def _evaluate(
     model: str, loaded: Grounder | None, data: Data, videos: PathLike | None, out: Path | None, options: EvalOptions
 ) -> dict[str, Any]:
-    samples = scorable(arranged(load_samples(data, videos, options.rows.columns), options.rows), data)
+    stored = world.once(stored_protocol, out) if out else {}
+    samples = _samples(data, videos, options, stored)
     if asks_questions(samples):
         warn_of_idle(options.changed("window confidence min_confidence"), "for multiple-choice questions")
         changes = {"window": None, "confidence": "none", "min_confidence": None}
@@ -63,10 +64,10 @@ def _evaluate(
     bad = BadVideos(by_video(askable.values()))
     source = open_source(model, options.model, options.served)
     is_open = not source.spec.legacy_inputs and not options.changed("legacy_inputs min_frame_tokens")
-    if out and is_open and world.once(has_legacy_inputs, out, source.hash):
+    if is_open and has_legacy_inputs(stored, source.hash):
         options = options.model_copy(update={"legacy_inputs": True})
         source = open_source(model, options.model, options.served)
-    window = _search_window(source, options, samples)
+    window = _search_window(source, options, samples, stored)
     protocol = _protocol(source, data, samples, options, window)
     found = identify(samples)
     with world.held_once(_folder(out, protocol, found, [source.name, *annotation_files(data)])) as folder:
@@ -93,6 +94,18 @@ def _evaluate(
         if folder:
             folder.finish(predictions, scores)
     return scores
+
+
+def _samples(data: Data, videos: PathLike | None, options: EvalOptions, stored: dict[str, Any]) -> list[Sample]:
+    """Return the samples to score. An evaluation that began with a sample for each row resumes so."""
+    rows = load_samples(data, videos, options.rows.columns)
+    samples = scorable(arranged(rows, options.rows), data)
+    if not stored or options.rows.join_rows is not None or digest(samples) == stored["data_hash"]:
+        return samples
+
+    apart = arranged(rows, options.rows.model_copy(update={"join_rows": False}))
+    apart = [sample for sample in apart if sample.scorable]
+    return apart if digest(apart) == stored["data_hash"] else samples
 
 
 @contextmanager
@@ -125,7 +138,9 @@ def _prediction(sample: Sample, found: Found | None, bad: BadVideos) -> Predicti
     return Prediction(sample, status, answer, spans, confidences=confidences, confidence=confidence)
 
 
-def _search_window(model: ModelSource, options: EvalOptions, samples: Sequence[Sample]) -> float | None:
+def _search_window(
+    model: ModelSource, options: EvalOptions, samples: Sequence[Sample], stored: dict[str, Any]
+) -> float | None:
     """Return the window that was given, or else the model's own if a video is longer than that.
 
     A model that stores none is scored in a single pass, as the published benchmarks are.
@@ -135,6 +150,8 @@ def _search_window(model: ModelSource, options: EvalOptions, samples: Sequence[S
         return given or None
     if not model.own_window or asks_questions(samples):
         return None
+    if stored and stored.get("window") in (None, model.own_window):  # a resumed evaluation keeps its own
+        return stored.get("window")
 
     longest = max(world.once(durations, samples).values(), default=0.0)
     return model.own_window if longest > SLACK * model.own_window else None

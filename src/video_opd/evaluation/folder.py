@@ -73,9 +73,14 @@ class EvalFolder:
         self._changed = {n for n, path in paths.items() if fingerprint(path) not in (UNREADABLE, self._videos.get(n))}
 
 
-def has_legacy_inputs(path: Path, model_hash: str) -> bool:
-    """Whether it holds this model's evaluation by the first release's frames."""
-    stored = EVALUATION.read(header) if is_stamped(header := path / _FILES[0], "model_hash") else {}
+def stored_protocol(path: Path) -> dict[str, Any]:
+    """Return the protocol of the evaluation that a folder holds, or nothing."""
+    header = path / _FILES[0]
+    return EVALUATION.read(header) if is_stamped(header, "model_hash") else {}
+
+
+def has_legacy_inputs(stored: dict[str, Any], model_hash: str) -> bool:
+    """Return whether a stored protocol is of this model's evaluation by the first release's frames."""
     return stored.get("model_hash") == model_hash and "legacy_inputs" not in stored
 
 

@@ -39,11 +39,12 @@ def score(
         if data
         else _own_samples(paths, files)
     )
-    # An evaluation's own file is scored as it was, and a published set as its official script would.
-    if join_rows is None:
-        join_rows = _takes_occurrences(samples, files, has_data=bool(data))
     if join_rows:
-        samples, files = joined(samples), [file._replace(predictions=_joined(file.predictions)) for file in files]
+        samples, files = joined(samples), list(map(_with_joined_rows, files))
+    elif join_rows is None and data and _are_occurrences(samples, files):
+        samples = joined(samples)
+        # Each row of our own format is a whole answer already.
+        files = [file if file.format == "video-opd" else _with_joined_rows(file) for file in files]
     if data:
         scorable(samples, data)
     matched = [_matched(path, file, samples) for path, file in zip(paths, files, strict=True)]
@@ -69,17 +70,21 @@ def scorable(samples: Sequence[Sample], files: Data) -> list[Sample]:
     return kept
 
 
-def _takes_occurrences(samples: Sequence[Sample], files: Sequence[PredictionFile], has_data: bool) -> bool:
+def _are_occurrences(samples: Sequence[Sample], files: Sequence[PredictionFile]) -> bool:
     """Return whether rows of one video and query are joined by default."""
-    if not has_data or any(sample.published for sample in samples):
+    if any(sample.published for sample in samples):
         return False
     # These formats name a sample by its number, which joining would change.
     return not any(file.format in _NUMBERED_FORMATS for file in files)
 
 
+def _with_joined_rows(file: PredictionFile) -> PredictionFile:
+    return file._replace(predictions=_joined(file.predictions))
+
+
 def _joined(predictions: Sequence[Prediction]) -> list[Prediction]:
     """Rows of one video and query as one set, such as a table with a row for each span."""
-    of, alike = {id(p.sample): p for p in predictions}, repeated(p.sample for p in predictions if p.status != "failed")
+    of, alike = {id(p.sample): p for p in predictions}, repeated(p.sample for p in predictions)
     whole = []
     for rows in alike:
         parts = [of.pop(id(sample)) for sample in rows]

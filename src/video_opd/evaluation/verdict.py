@@ -12,6 +12,7 @@ from video_opd.grounding.sets import set_iou
 from video_opd.grounding.spans import Span, shared
 
 _MAX_CANDIDATE_TIMES = 200
+_MIN_ABSENT = 5  # with fewer, one answer would swing the whole score
 _MIN_DISTINCT_LABELS = 3  # with fewer, one span is simply the right answer
 
 
@@ -37,8 +38,8 @@ def balanced_iou(iou_sum: float, present_count: float, right_nones: float, absen
 
 
 def has_both_kinds(samples: Sequence[Sample]) -> bool:
-    """Return whether some queries occur and some are absent, as the balanced IoU needs."""
-    return any(sample.absent for sample in samples) and any(sample.spans for sample in samples)
+    """Return whether some queries occur and enough are absent, as the balanced IoU needs."""
+    return sum(sample.absent for sample in samples) >= _MIN_ABSENT and any(sample.spans for sample in samples)
 
 
 def balanced_score(predictions: Sequence[Prediction]) -> float:

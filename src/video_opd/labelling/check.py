@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.config.model import InputOptions
-from video_opd.data.annotations import ROW_FORMATS, Data, Names, Reading, each_file, named, read_each_file
+from video_opd.data.annotations import Data, Names, Reading, each_file, named, read_each_file
 from video_opd.data.finder import find_videos
 from video_opd.data.labels import as_occurrences, is_unsure, repeated
 from video_opd.data.plan import ModelLimits, make_plan
@@ -29,7 +29,7 @@ def check(
         ambiguous |= find_videos([sample for sample in part.samples if not sample.path], path, videos)
     samples = as_occurrences(samples, join_rows)
     problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
-    for first, *rest in repeated(samples) if ROW_FORMATS.issuperset(name.split(" + ")) else ():
+    for first, *rest in repeated(sample for sample in samples if not sample.published):
         same = (
             f"{first.query[:60]!r} comes again"
             if first.where == rest[0].where or name == "elan"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -78,6 +79,14 @@ class Model:
     @property
     def has_experts(self) -> bool:
         return any(hasattr(getattr(layer, "mlp", None), "experts") for layer in layers_of(self.network))
+
+    def shown_as(self, source: ModelSource) -> "Model":
+        """Return this model with another source's prompt and frame rate. The two share their weights."""
+        if source.spec.protocol() == self.source.spec.protocol():
+            return self
+        twin = copy(self)
+        twin.source, twin.prompter = source, source.prompter
+        return twin
 
     def protocol(self) -> dict[str, Any]:
         """What its answers depend on, as long as it has not been trained."""

@@ -14,30 +14,31 @@ from video_opd.distributed.tensors import whole_weights
 from video_opd.errors import first_line
 from video_opd.files import atomic, write_text
 from video_opd.models.model import Model
+from video_opd.models.source import ModelSource
 
 
 def save_model(model: Model, folder: Path, card: str) -> None:
-    world.once(_write, model, model.network, whole_weights(model.network, model.dtype), folder, card)
+    world.once(_write, model, whole_weights(model.network, model.dtype), folder, card)
     if model.shards:
         model.shards.gather_ends()  # listing its weights made FSDP2 drop them
 
 
-def save_untrained(model: Model, start: Path | None, folder: Path, card: str) -> None:
-    """Write the weights that the model began with, which are read again from `start` or from its own files."""
+def save_untrained(model: Model, start: ModelSource, folder: Path, card: str) -> None:
+    """Write the model as it began, from the files of `start`."""
     world.once(_write_untrained, model, start, folder, card)
 
 
-def _write_untrained(model: Model, start: Path | None, folder: Path, card: str) -> None:
-    source = copy(model.source)
-    source.name = str(start) if start else source.name
-    network = source.load_weights(torch.device("cpu"), "auto")
-    _write(model, network, network.state_dict(), folder, card)
+def _write_untrained(model: Model, start: ModelSource, folder: Path, card: str) -> None:
+    untrained = copy(model)
+    untrained.source = start
+    untrained.network = start.load_weights(torch.device("cpu"), "auto")
+    _write(untrained, untrained.network.state_dict(), folder, card)
 
 
-def _write(model: Model, network: nn.Module, weights: dict[str, Tensor], folder: Path, card: str) -> None:
+def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
     try:
         with atomic(folder) as scratch:
-            model.source.save(scratch, network, _merged(network, weights), model.vocabulary.ends)
+            model.source.save(scratch, model.network, _merged(model.network, weights), model.vocabulary.ends)
             _save_adapter(model, weights, scratch / "adapter")
             write_text(scratch / "README.md", [card.encode(errors="replace").decode()])
             for file in scratch.rglob("*.safetensors"):  # safetensors writes for the owner's eyes only

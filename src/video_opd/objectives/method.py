@@ -79,6 +79,8 @@ class Objective:
     def teaches(self, sample: Sample) -> bool:
         if self.answers == "own":
             return sample.own is not None
+        if self.reward and sample.partial and not sample.labelled:  # a reward would take its empty label for none
+            return False
         if ("teacher" in self.needs and not sample.trusted) or (self.answers == "teacher" and sample.guess is None):
             return False
         return self.samples != "unlabelled" if sample.labelled else "labels" not in self.needs

@@ -3,8 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 from video_opd.distributed import world
@@ -12,6 +11,7 @@ from video_opd.formats import BEST_VALIDATION
 from video_opd.identity import some_of
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.saving import save_model, save_untrained
+from video_opd.models.source import ModelSource
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.output.checkpoints import TrainState
 from video_opd.training.output.folder import RunFolder
@@ -28,7 +28,7 @@ class Best:
     folder: RunFolder
     state: TrainState
     card: Callable[[int], str]  # from the step
-    start_weights: Path | None  # a model folder, where the run did not start from the student's own
+    start: Callable[[], ModelSource]
 
     def begin(self) -> None:
         at, best = self.state, self.folder.best
@@ -42,6 +42,8 @@ class Best:
             at.best_sums, at.best = stored.pop("videos", {}), stored
         if at.best["step"] and not world.once(self.folder.model.exists):
             log.warning("The best model so far is gone from %s. The next validation takes its place.", self.folder.path)
+            at.best, at.best_sums = dict(at.start), at.start_sums
+        if self.validation.is_better(at.start, at.best):  # earlier releases kept the best trained step regardless
             at.best, at.best_sums = dict(at.start), at.start_sums
 
     def validate(self) -> dict[str, float]:
@@ -80,16 +82,19 @@ class Best:
             "The last step is in %s, and the report shows where it fails.",
             self.folder.checkpoint(state.step),
         )
-        # A model's window is the longest video that it has learned from, and these weights have learned from none.
-        student.source.longest_video = 0.0
-        save_untrained(student, self.start_weights, self.folder.model, self.card(0))
-        student.source.longest_video = state.longest_video
+        save_untrained(student, self.start(), self.folder.model, self.card(0))
         world.once(BEST_VALIDATION.write, self.folder.best, state.best | {"videos": state.best_sums})
+
+    def _models_to_measure(self) -> ModelSet:
+        """Return the models. The start is shown videos as it was trained to be, or any step would beat it."""
+        if self.state.step:
+            return self.models
+        return replace(self.models, student=self.models.learner.shown_as(self.start()))
 
     def _measure(self) -> tuple[dict[str, float], Sums]:
         """If videos have been lost, the start and the best are scored without them too."""
         started, at = time.perf_counter(), self.state
-        sums, lost = self.validation.measure(self.models, not at.step), set()
+        sums, lost = self.validation.measure(self._models_to_measure(), not at.step), set()
         if at.start_sums:
             lost = at.start_sums.keys() - (at.best_sums.keys() & sums.keys())
             at.start |= self.validation.scores(at.start_sums, lost)

@@ -5,7 +5,7 @@ does find the events that are labelled. So each query is first tried on its own 
 """
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -22,7 +22,7 @@ from video_opd.inference.second_look import with_confidence
 from video_opd.inference.video import LoadedVideo
 
 MIN_RECALL = 0.8  # of the labelled events, for a model's silence to count
-_MIN_EVENTS = 3  # a query with fewer is judged by the recall over all queries
+_MIN_EVENTS = 3  # a query with fewer also needs a high recall over all queries
 
 Spans = tuple[Span, ...]
 
@@ -33,6 +33,7 @@ class Detections:
 
     sample: Sample
     spans: list[Span]
+    is_sure_of_none: bool = False  # it answers none, and repeats that
 
     def labels_found(self) -> list[bool]:
         """Return, for each labelled span, whether a detection overlaps it."""
@@ -48,7 +49,12 @@ class Completion:
     """The spans that are to supervise each sample, by its key, and a report of how they were found."""
 
     spans: dict[str, Spans]
+    occupied: set[str]  # the unlabelled samples with a detection, which no earlier completion may call empty
     report: dict[str, Any]
+
+    def after(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """Return an earlier completion's spans, brought up to date."""
+        return {key: spans for key, spans in earlier.items() if key not in self.occupied} | self.spans
 
 
 def complete_labels(models: ModelSet, samples: Sequence[Sample], bad: BadVideos) -> Completion:
@@ -73,7 +79,25 @@ def complete_labels(models: ModelSet, samples: Sequence[Sample], bad: BadVideos)
         "student_passes": passes,
         "seconds": round(time.perf_counter() - started, 3),
     }
-    return Completion(spans, report)
+    occupied = {result.sample.key for result in detections if result.spans and not result.sample.labelled}
+    return Completion(spans, occupied, report)
+
+
+def with_evidence(samples: Sequence[Sample], everything: Sequence[Sample]) -> list[Sample]:
+    """Return the samples, and for each query that has too few labels among them, more of its labelled ones."""
+    label_counts: Counter[str] = Counter()
+    for sample in samples:
+        label_counts[wording(sample.query)] += bool(sample.spans)
+
+    keys = {sample.key for sample in samples}
+    extra = []
+    for sample in everything:
+        query = wording(sample.query)
+        is_needed = query in label_counts and label_counts[query] < _MIN_EVENTS
+        if is_needed and sample.spans and sample.key not in keys:
+            extra.append(sample)
+            label_counts[query] += 1
+    return [*samples, *extra]
 
 
 def completed_spans(detections: Sequence[Detections]) -> dict[str, Spans]:
@@ -83,13 +107,19 @@ def completed_spans(detections: Sequence[Detections]) -> dict[str, Spans]:
     """
     reliable_queries = _reliable_queries(detections)
 
+    # A model that has not learned the word must name a span, and shows an empty window only by not repeating it.
+    undetected = [result for result in detections if not (result.spans or result.sample.spans)]
+    can_say_none = 2 * sum(result.is_sure_of_none for result in undetected) > len(undetected)
+
     completed = {}
     for result in detections:
         sample = result.sample
         if wording(sample.query) not in reliable_queries:
             continue
-        if sample.spans or not result.spans:
+        if sample.spans:
             completed[sample.key] = (*sample.spans, *result.unlabelled_spans())
+        elif not result.spans and (result.is_sure_of_none or not can_say_none):
+            completed[sample.key] = ()
     return completed
 
 
@@ -109,8 +139,14 @@ def _detect(samples: Group, video: LoadedVideo) -> tuple[list[Detections], int]:
 
     detections = []
     for sample, answer in zip(samples, answers, strict=True):
-        scored_spans = zip(answered(answer.text) or (), answer.confidences, strict=True)
-        detections.append(Detections(sample, [span for span, score in scored_spans if score >= SURE_ENOUGH]))
+        spans = answered(answer.text)
+        if spans is None and not sample.labelled:  # an answer that cannot be read says nothing of the window
+            continue
+
+        scored_spans = zip(spans or (), answer.confidences, strict=True)
+        repeated_spans = [span for span, confidence in scored_spans if confidence >= SURE_ENOUGH]
+        is_sure_of_none = spans == () and (answer.confidence or 0) >= SURE_ENOUGH
+        detections.append(Detections(sample, repeated_spans, is_sure_of_none))
     return detections, video.close()["student_passes"]
 
 
@@ -124,8 +160,9 @@ def _reliable_queries(detections: Sequence[Detections]) -> set[str]:
 
     reliable = set()
     for query, found in found_by_query.items():
-        evidence = found if len(found) >= _MIN_EVENTS or not all(found) else all_found
-        if len(evidence) >= _MIN_EVENTS and fmean(evidence) >= MIN_RECALL:
+        recall_is_high = bool(found) and fmean(found) >= MIN_RECALL
+        is_backed = len(found) >= _MIN_EVENTS or (len(all_found) >= _MIN_EVENTS and fmean(all_found) >= MIN_RECALL)
+        if recall_is_high and is_backed:
             reliable.add(query)
     return reliable
 

@@ -4,12 +4,11 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -26,11 +25,12 @@ from video_opd.grounding.spans import spans_from
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.video import LoadedVideo
 from video_opd.models.saving import save_model
+from video_opd.models.source import ModelSource
 from video_opd.objectives.method import Method
 from video_opd.progress import progress
 from video_opd.training.augmentation import Draw, load_for_step
 from video_opd.training.best import Best
-from video_opd.training.completion import complete_labels, with_completion
+from video_opd.training.completion import complete_labels, with_completion, with_evidence
 from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer, rate_at
 from video_opd.training.output.card import model_card
@@ -95,6 +95,7 @@ class Loop:
     state: TrainState
     track: Track | None
     config: TrainConfig
+    start: Callable[[], ModelSource]  # opens the model that the run started from
     check: dict[str, Any] | None = None  # what the teacher check found
     _needs_nones: bool = False  # whether only completed labels can teach the answer none
 
@@ -106,7 +107,7 @@ class Loop:
         self._started, self._saved_at = time.perf_counter() - self.state.seconds, time.perf_counter()
         self._saved_step, self.models.learner.source.longest_video = self.state.step, self.state.longest_video
         self._best = self.validation and Best(
-            self.validation, self.models, self.optimizer, self.folder, self.state, self._card, self._start_weights()
+            self.validation, self.models, self.optimizer, self.folder, self.state, self._card, self.start
         )
         try:
             with world.together():
@@ -185,9 +186,10 @@ class Loop:
         state = self.state
         batches = islice(round_.batches(self.config, state.done), round_.label_checks.step)
         groups = {group[0].key: group for group in chain.from_iterable(batches)}
-        completion = complete_labels(self.models, list(chain.from_iterable(groups.values())), self.bad)
+        samples = with_evidence(list(chain.from_iterable(groups.values())), list(chain.from_iterable(round_.groups)))
+        completion = complete_labels(self.models, samples, self.bad)
 
-        state.completed |= completion.spans
+        state.completed = completion.after(state.completed)
         state.label_check = completion.report
         if completion.report["unknown"]:
             counts = (completion.report["empty"], completion.report["unknown"])
@@ -227,6 +229,7 @@ class Loop:
             log.warning("Most answers were cut before their end. If they need the room, raise --max-new-tokens.")
         if at.step == 1 and self.check:
             record["teacher_check"] = {name: self.check[name] for name in ("seconds", "teacher_passes")}
+            record["teacher_check"]["seconds"] += self.check.get("vetting", {}).get("seconds", 0)
         if at.selection:
             record |= {"round": at.round} | ({"selection": at.selection} if at.done == 1 else {})
         if self._best and (ends_round or at.done % (config.validation.val_every or math.ceil(round_.steps / 5)) == 0):
@@ -253,14 +256,8 @@ class Loop:
         """Return the model card of the weights after this step."""
         state = self.state
         scores = next((scores for scores in (state.latest, state.start) if scores.get("step") == step), {})
-        return model_card(self.config, self.models.learner.source, step, state.start, scores)
-
-    def _start_weights(self) -> Path | None:
-        """Return the checkpoint that the run started from, unless it started from the student's own files."""
-        if not self.config.continue_from:
-            return None
-        earlier = RunFolder(self.config.continue_from)
-        return earlier.checkpoint(earlier.last_checkpoint())
+        source = self.models.learner.source if step else self.start()
+        return model_card(self.config, source, step, state.start, scores)
 
     def _take_stock(self) -> None:
         self.state.seconds = round(time.perf_counter() - self._started, 2)

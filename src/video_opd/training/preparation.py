@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from video_opd.config.files import settings_from
 from video_opd.config.groups import TeacherOptions
+from video_opd.config.model import ModelOptions
 from video_opd.config.settings import warn_of_idle
 from video_opd.curriculum.choice import eligible
 from video_opd.curriculum.verdicts import LOOKS
@@ -22,7 +23,7 @@ from video_opd.grounding.spans import Span
 from video_opd.models.source import ModelSource
 from video_opd.objectives.own_reward import asked_for
 from video_opd.training.config import TrainConfig
-from video_opd.training.output.continuing import inherited
+from video_opd.training.output.continuing import inherited, planned_before
 from video_opd.training.output.folder import RunFolder
 from video_opd.training.rounds import split_pool
 from video_opd.training.rows.held_out import hold_out
@@ -41,6 +42,21 @@ class Prepared(NamedTuple):
     samples: list[Sample]
     validation: Validation | None
     plan: Plan
+    planned: list[str]  # the settings in `config` that are a plan's choices, and not the user's
+
+    @property
+    def teacher_options(self) -> ModelOptions:
+        """Return what teachers are loaded with. A trained teacher keeps its own rate, whatever the plan chose."""
+        return self.config.model.model_copy(update={"fps": None} if "fps" in self.planned else {})
+
+    def start(self) -> ModelSource:
+        """Return the model that the run starts from, as it was before a plan changed what it is shown."""
+        options = self.config.model.model_copy(update=dict.fromkeys(self.planned))
+        if not self.config.continue_from:
+            return ModelSource(self.config.student, options)
+
+        earlier = RunFolder(self.config.continue_from)
+        return ModelSource(str(earlier.checkpoint(earlier.last_checkpoint())), options)
 
     @property
     def held_out(self) -> list[Sample]:
@@ -80,7 +96,9 @@ def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
     """`rows` stand in for the data."""
     rows = rows or load_queries(config.data, config.videos, config.reading())
     rows, held_out = hold_out(rows, config)
+    planned = planned_before(config)
     config, student, plan = _planned(config, rows)
+    planned += plan.settings()
     spec = student.spec
     if (config.answer_format or config.sets) and not is_readable(spec.answer_format, spec.sets):
         spans = [Span(12, 34), Span(56, 78)][: 1 + spec.sets]
@@ -105,10 +123,10 @@ def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
             raise UserError(f"{config.method} learns spans, which hold no reasoning. Give --no-thinking, or use opd.")
         config = config.model_copy(update={"self_teaching": False})
     if not held_out:
-        return Prepared(config, student, samples, None, plan)
+        return Prepared(config, student, samples, None, plan, planned)
 
     held_out = mark_partial(as_occurrences(held_out, config.join_rows), config.exhaustive_labels)
-    return Prepared(config, student, samples, Validation(held_out, config, spec.sets), plan)
+    return Prepared(config, student, samples, Validation(held_out, config, spec.sets), plan, planned)
 
 
 def _planned(config: TrainConfig, rows: list[Sample]) -> tuple[TrainConfig, ModelSource, Plan]:

@@ -106,9 +106,9 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) 
     how = {"reference": config.learning.needs("reference"), "shard_student": config.shard_student}
     prepare_teacher = partial(add_lora, config=config) if split_labels(samples, job.held_out, config) else None
     models = load_model_set(
-        config.student,
+        job.student,
         config.teachers,
-        config.model,
+        job.teacher_options,
         taught,
         **how,
         paired=is_paired(config),
@@ -120,6 +120,7 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) 
     teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}
     record = defaults | {"student": student.protocol(), "teachers": teachers, "data_hash": data_hash}
     record["plan"] = job.plan.to_json()
+    record["planned"] = {name: getattr(config, name) for name in job.planned}
     world.once(admit_servers, folder, teachers)
     world.once(folder.begin, config, record, inputs._asdict())
     config = config.model_copy(update=defaults)
@@ -135,10 +136,14 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) 
 
     checked = check_run(models, optimizer, job._replace(config=config), state.step, bad)
 
+    if config.select and checked.rules_out_every_teacher:
+        log.info("With no teacher there is nothing to select by, so the run trains on all samples.")
+        config = config.model_copy(update={"select": None, "rounds": 1})
+
     logged = state.step - bool(state.unlogged)
     world.once(folder.rewind, state.step, logged)
     with world.held_once(trackers(config, logged + 1, on_step)) as track, stopping.on_signals():
-        loop = Loop(models, optimizer, bad, validation, folder, state, track, config, checked.report)
+        loop = Loop(models, optimizer, bad, validation, folder, state, track, config, job.start, checked.report)
         outcome = loop.run(rounds(models, checked.samples, config, bad, folder, state), checked.warm_weights)
         saved = world.once(folder.model_hash)
         world.write(RUN_SUMMARY.write, folder.summary, {"model": str(folder.model), **outcome, "model_hash": saved})

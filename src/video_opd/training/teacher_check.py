@@ -35,6 +35,12 @@ class CheckedRun:
     report: dict[str, Any] | None = None
     warm_weights: list[Tensor] | None = None  # the student's, if it was trained on the labels to vet the teacher
 
+    @property
+    def rules_out_every_teacher(self) -> bool:
+        """Return whether vetting found no teacher that helps."""
+        verdicts = (self.report or {}).get("vetting", {}).get("teachers", [])
+        return bool(verdicts) and not any(verdict["helps"] for verdict in verdicts)
+
 
 def check_run(models: ModelSet, optimizer: Optimizer, job: Prepared, step: int, bad: BadVideos) -> CheckedRun:
     """Vet and check the teacher. A run that is resumed, after `step` steps, keeps the verdicts that it began with."""

@@ -104,6 +104,7 @@ class Validation:
         if self._is_balanced and all("nones" in video_sums for video_sums in kept):
             absent_count = sum(sample.absent for sample in samples)
             present_iou = totals["iou"] - totals["nones"]
+            scores["event_miou"] = 100 * present_iou / max(len(samples) - absent_count, 1)
             scores["balanced_iou"] = balanced_iou(
                 present_iou, len(samples) - absent_count, totals["nones"], absent_count
             )
@@ -131,7 +132,10 @@ class Validation:
     def _deciding_metric(self, scores: dict[str, float], rival: dict[str, float]) -> str:
         if self._metric == "kl" or "miou" not in scores:
             return "kl"
-        return "balanced_iou" if "balanced_iou" in scores and "balanced_iou" in rival else "miou"
+        if "balanced_iou" not in scores or "balanced_iou" not in rival:
+            return "miou"
+        # Of two models that never say none, the better is the one that places events better.
+        return "balanced_iou" if scores["balanced_iou"] or rival["balanced_iou"] else "event_miou"
 
     def _baseline_scores(self) -> dict[str, dict[str, float]]:
         if not self._scorable:

@@ -193,7 +193,7 @@ def _read(path: Path, document: Document, reading: Reading, may_be_empty: bool =
         for record, made in read_each(records, lambda value, key, rows=rows: rows(value, Place(key, path, columns))):  # type: ignore[misc]
             sample = Sample("", "", problem=made) if isinstance(made, str) else made
             sample = sample if isinstance(sample, Sample) else sample_from(sample)
-            sample.published = kind not in ROW_FORMATS
+            sample.published |= kind not in ROW_FORMATS
             sample.line, sample.sheet, sample.source = record.line, record.sheet, sample.source or record.sheet
             if reading.route_by != "source":
                 sample.route = _value_of(reading.route_by, record.value) or _value_of(reading.route_by, sample.others)

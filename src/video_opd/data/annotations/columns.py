@@ -26,6 +26,7 @@ _NAMES = {
     "id": "qid queryid id",
     "fps": "fps framerate",
     "best_of": "bestof",
+    "published_set": "publishedset",
     "labelled_by": "labelledby labeledby",
     "confidence": "confidence",
 }

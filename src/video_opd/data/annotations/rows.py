@@ -63,6 +63,7 @@ def sample_from(row: dict[str, Any], mark: str | None = None, zeros_are_none: bo
         sample.video = cells.name(row[columns["video"].name]) if "video" in columns else ""
         sample.query = cells.text(row[columns["query"].name]) if "query" in columns else ""
         sample.source, sample.id = _optional(cells.name, given("source")) or "", _optional(cells.name, given("id"))
+        sample.published = str(given("published_set")).lower() in ("true", "1")
         sample.best_of = max(1, int(_optional(cells.time, given("best_of")) or 1))
         sample.frame_rate = _positive(_optional(cells.time, given("fps"), 1.0, mark))
         if given("duration") is not None and columns["duration"].unit:

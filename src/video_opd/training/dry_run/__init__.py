@@ -40,7 +40,7 @@ def dry_run(
     if prepared.student.training_window:
         prepared = prepared.in_windows(durations(prepared.samples), {})
     config, student, samples = prepared.config, prepared.student, prepared.samples
-    teachers = route(config.teachers, samples, student, config.model).local.values()
+    teachers = route(config.teachers, samples, student, prepared.teacher_options).local.values()
     shared_vocabulary(student, *teachers if is_paired(config) else ())
     steps, videos, answers = _work(samples, config)
 

@@ -40,6 +40,16 @@ def as_begun(config: TrainConfig) -> TrainConfig:
     return config.model_copy(update=kept)
 
 
+def planned_before(config: TrainConfig) -> list[str]:
+    """Return the settings that a plan chose for this run when it began, or for the run that it continues."""
+    for path in filter(None, (config.out, config.continue_from)):
+        folder = RunFolder(path)
+        if folder.has_steps():
+            planned = folder.settings()["resolved"].get("planned", {})
+            return [name for name, value in planned.items() if getattr(config, name) == value]
+    return []
+
+
 def has_new_length(folder: RunFolder, config: TrainConfig) -> bool:
     """More steps or epochs, or more patience. A stopped run of one round may also end sooner than it was to."""
     was, is_finished = begun_with(folder), folder.summary.exists()

@@ -33,11 +33,16 @@ class Comparison:
     student_miou: float
     weak_queries: list[str]  # on these it is worse than the student, whatever it is on the whole
     finds_events: bool  # so its none is evidence of absence
+    missed_queries: list[str]  # but not for these
 
     @property
     def helps(self) -> bool:
         """Return whether the teacher is at least as good as the student that the labels alone give."""
         return self.sample_count > 0 and self.teacher_miou >= self.student_miou
+
+    def trusts_none(self, query: str) -> bool:
+        """Return whether the teacher's answer none is evidence that this query is absent."""
+        return self.finds_events and wording(query) not in self.missed_queries
 
 
 def mean_iou(answers: Sequence[Answer]) -> float:
@@ -57,7 +62,22 @@ def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]
 
     kept = [answer for answer in consistent if wording(answer.sample.query) not in weak_queries] or consistent
     student_kept = [student_by_key[answer.sample.key] for answer in kept]
-    return Comparison(len(kept), mean_iou(kept), mean_iou(student_kept), weak_queries, _finds_events(teacher_answers))
+    return Comparison(
+        sample_count=len(kept),
+        teacher_miou=mean_iou(kept),
+        student_miou=mean_iou(student_kept),
+        weak_queries=weak_queries,
+        finds_events=_finds_events(teacher_answers),
+        missed_queries=_missed_queries(teacher_answers),
+    )
+
+
+def _missed_queries(answers: Sequence[Answer]) -> list[str]:
+    answers_by_query = defaultdict(list)
+    for answer in answers:
+        if answer.sample.spans:
+            answers_by_query[wording(answer.sample.query)].append(answer)
+    return sorted(query for query, answered in answers_by_query.items() if not _finds_events(answered))
 
 
 def _is_clear_loss(gains: Sequence[float]) -> bool:
@@ -65,5 +85,5 @@ def _is_clear_loss(gains: Sequence[float]) -> bool:
 
 
 def _finds_events(answers: Sequence[Answer]) -> bool:
-    named_a_span = [answer.spans != () for answer in answers if answer.sample.spans]
+    named_a_span = [bool(answer.spans) for answer in answers if answer.sample.spans]
     return bool(named_a_span) and fmean(named_a_span) >= MIN_RECALL

@@ -94,7 +94,7 @@ class Vetting(Overruling):
         verdict = self._verdict(sample)
         if verdict is None or spans is None:
             return spans
-        if not spans and not verdict.comparison.finds_events:
+        if not spans and not verdict.comparison.trusts_none(sample.query):
             return None
         if verdict.offsets == Offsets():
             return spans
