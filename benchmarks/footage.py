@@ -85,7 +85,7 @@ def bare(folder: Path, videos: int = 240, seed: int = 0) -> None:
 
 
 @app.command()
-def windows(folder: Path, steps: int = 400) -> None:
+def windows(folder: Path, steps: int = 800) -> None:
     """The demo's teacher learns from videos of ten minutes, with a row for each occurrence and no other setting."""
     write_jsonl(folder / "occurrences.jsonl", _occurrences(folder))
     _train_and_search(folder, "teacher", "occurrences", steps)

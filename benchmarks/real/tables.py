@@ -29,12 +29,12 @@ def tables(results: Results, groups: Sequence[int]) -> dict[str, str]:
 
 
 def _score_row(entry: Entry, result: Result | None, groups: Sequence[int]) -> dict[str, str]:
-    titles = ("test mIoU", "95% interval", "validation mIoU", "CPU minutes")
+    titles = ("test mIoU", "95% interval", "validation mIoU", "CPU seconds")
     if result is None:
         cells = ("not run", "", "", "")
     else:
         miou, interval = _estimate(np.array(result.test_ious), groups)
-        cells = (miou, interval, f"{result.val_miou:.1f}", f"{result.cpu_seconds / 60:.1f}")
+        cells = (miou, interval, f"{result.val_miou:.1f}", f"{result.cpu_seconds:,.0f}")
     return {"": entry.title, **dict(zip(titles, cells, strict=True))}
 
 
