@@ -62,8 +62,11 @@ def run(demo, tmp_path_factory):
 def test_a_run_answers_the_six_questions(run, page, browser):
     texts, summary = page(write_report([run])), json.loads((run / "summary.json").read_text())
     assert [title.split()[-1] for title in texts("h2")] == ["better?", "worse?", "go?", "drop?", "fail?", "to?"]
-    assert texts("#better td:first-child") == ["before", "after", "teacher"]
-    before, after, teacher = texts("#better td:nth-child(3)")
+    *models, always_none, same_span = texts("#better td:first-child")
+    assert models == ["before", "after", "teacher"]
+    assert always_none == "always “none” (baseline)"
+    assert same_span.endswith("s (baseline)")
+    before, after, teacher, *_ = texts("#better td:nth-child(3)")
     assert before.startswith(f"{summary['start']['miou']:.1f}") and after.startswith(f"{summary['best']['miou']:.1f}")
     assert (
         float(teacher[:4]) > 90 and f"{summary['best']['miou'] - summary['start']['miou']:+.1f}" in texts(".verdict")[0]
