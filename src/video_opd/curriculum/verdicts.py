@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from video_opd.data.labels import wording
 from video_opd.data.samples import Sample
 from video_opd.grounding.metrics import roc_area
 from video_opd.grounding.spans import Span, spans_from
@@ -180,7 +181,7 @@ def _verdict(sample: Sample, finding: Finding, rule: Rule) -> Verdict:
 
 def _topic(sample: Sample, rule: Rule) -> tuple[str, str]:
     """One expert's mistakes say nothing of another's."""
-    return sample.query.casefold().rstrip("."), sample.route if sample.route in rule.experts else ""
+    return wording(sample.query), sample.route if sample.route in rule.experts else ""
 
 
 def _share(verdicts: Sequence[Verdict]) -> dict[str, Any]:

@@ -132,7 +132,6 @@ def with_negatives(samples: Sequence[Sample], share: float) -> list[Sample]:
         count = math.floor(share * len(own) + rng.random())
         others = [each for each in rng.sample(pool, min(len(pool), count + len(own))) if each not in own][:count]
         blank = replace(group[0], spans=(), absent=True, id=None, repeat=0, labelled_by=BY_GUESS, confidence=None)
-        blank.partial = False
         guessed += [replace(blank, query=wordings[each]) for each in others]
     doubt = "They are guesses, and wrong wherever such a query occurs with no row of its own."
     log.warning("Adding %d absent queries, taken from other videos. %s", len(guessed), doubt)

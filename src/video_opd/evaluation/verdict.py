@@ -9,7 +9,7 @@ from video_opd.data.samples import Sample
 from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.metrics import resampled_totals
 from video_opd.grounding.sets import set_iou
-from video_opd.grounding.spans import Span, shared
+from video_opd.grounding.spans import Span, overlaps_any
 
 _MAX_CANDIDATE_TIMES = 200
 _MIN_ABSENT = 5  # with fewer, one answer would swing the whole score
@@ -91,11 +91,10 @@ def best_fixed_span(samples: Sequence[Sample]) -> Span | None:
 
 def without_unlabelled_detections(prediction: Prediction) -> Prediction:
     """Return the prediction without the spans that a partial label can call neither right nor wrong."""
-    labels = prediction.sample.spans
     if not prediction.sample.partial:
         return prediction
 
-    judged = [span for span in prediction.spans if any(shared(span, label) for label in labels)]
+    judged = [span for span in prediction.spans if overlaps_any(span, prediction.sample.spans)]
     return replace(prediction, spans=judged) if judged else prediction
 
 

@@ -32,6 +32,11 @@ def shared(a: Span, b: Span) -> Span | None:
     return both if both.start < both.end else None
 
 
+def overlaps_any(span: Span, others: Sequence[Span]) -> bool:
+    """Return whether the span shares some time with one of the others."""
+    return any(shared(span, other) for other in others)
+
+
 def iou(a: Span, b: Span) -> float:
     """Intersection over union. An empty or reversed span overlaps nothing."""
     overlap = min(a.end, b.end) - max(a.start, b.start)

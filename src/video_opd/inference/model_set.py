@@ -52,6 +52,11 @@ class ModelSet:
         """Whether the job takes labels and answers as sets. The student decides, since it is to write them."""
         return self.student.prompter.spec.sets
 
+    @property
+    def teachers(self) -> list[Teacher]:
+        """Return the teacher and the experts, each once."""
+        return [teacher for teacher in dict.fromkeys([self.teacher, *self.experts.values()]) if teacher]
+
     def moments(self, spans: Sequence[Span]) -> Sequence[Span]:
         return spans if self.sets else spans[:1]
 

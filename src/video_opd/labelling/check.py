@@ -41,7 +41,6 @@ def check(
         problems += _video_problems(samples, ambiguous)
     usable = [sample for sample in samples if not sample.problem]
     problems.sort(key=lambda problem: (problem[0].file, problem[0].sheet, problem[0].line))
-    queries = [sample for sample in usable if not sample.choice]
     return {
         "format": name,
         "videos": len({sample.path or sample.video for sample in samples} - {""}),
@@ -51,9 +50,7 @@ def check(
         "absent": sum(sample.absent for sample in usable),
         "unsure": sum(is_unsure(sample, SURE_ENOUGH) for sample in usable),
         "unlabelled": sum(not sample.scorable for sample in usable),
-        "plan": make_plan(queries, ModelLimits.default(), InputOptions.model_validate({})).to_json()
-        if queries
-        else None,
+        "plan": _default_plan(usable),
         "problems": [
             {
                 "file": s.file or paths[0].name or named(data),
@@ -66,6 +63,13 @@ def check(
             for s, message, kept in problems
         ],
     }
+
+
+def _default_plan(samples: list[Sample]) -> dict[str, Any] | None:
+    """Return the plan for a model with the default settings, or None if no sample is a query to ground."""
+    if all(sample.choice for sample in samples):
+        return None
+    return make_plan(samples, ModelLimits.default(), InputOptions.model_validate({})).to_json()
 
 
 def _video_problems(samples: list[Sample], ambiguous: dict[str, str]) -> Iterator[tuple[Sample, str, bool]]:

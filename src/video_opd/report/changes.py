@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from video_opd.data.labels import wording
 from video_opd.data.samples import Sample
 from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.sets import set_iou
@@ -52,7 +53,7 @@ def breakdown(pairs: Sequence[Pair]) -> dict[str, list[dict[str, Any]]]:
     timed = [p for p in pairs if p.sample.spans]
     placed = [p for p in timed if p.sample.duration]
     aspects = {
-        "query": _named(pairs, lambda s: s.query.casefold().rstrip("."), least=2),
+        "query": _named(pairs, lambda s: wording(s.query), least=2),
         "source": _named(pairs, lambda s: s.source),
         "the event's length": _bucketed(timed, lambda s: fmean(span.length for span in s.spans), "s"),
         "where its middle is in the video": _bucketed(

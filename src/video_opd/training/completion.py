@@ -16,7 +16,7 @@ from video_opd.data.loading import BadVideos, Group
 from video_opd.data.samples import SURE_ENOUGH, Sample, by_video
 from video_opd.errors import VideoError
 from video_opd.grounding.answers import answered
-from video_opd.grounding.spans import Span, shared, spans_from
+from video_opd.grounding.spans import Span, overlaps_any, spans_from
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.second_look import with_confidence
 from video_opd.inference.video import LoadedVideo
@@ -37,11 +37,11 @@ class Detections:
 
     def labels_found(self) -> list[bool]:
         """Return, for each labelled span, whether a detection overlaps it."""
-        return [_overlaps_any(label, self.spans) for label in self.sample.spans]
+        return [overlaps_any(label, self.spans) for label in self.sample.spans]
 
     def unlabelled_spans(self) -> list[Span]:
         """Return the detections that overlap no label."""
-        return [span for span in self.spans if not _overlaps_any(span, self.sample.spans)]
+        return [span for span in self.spans if not overlaps_any(span, self.sample.spans)]
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,3 @@ def _reliable_queries(detections: Sequence[Detections]) -> set[str]:
         if recall_is_high and is_backed:
             reliable.add(query)
     return reliable
-
-
-def _overlaps_any(span: Span, others: Sequence[Span]) -> bool:
-    return any(shared(span, other) for other in others)

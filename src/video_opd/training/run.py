@@ -117,7 +117,7 @@ def _run(job: Prepared, inputs: Inputs, bad: BadVideos, on_step: OnStep | None) 
     student = models.learner
     defaults = _defaults(config, student)
     _warn_of_sets(models, samples, config)
-    teachers = {model.name: model.protocol() for model in (models.teacher, *models.experts.values()) if model}
+    teachers = {model.name: model.protocol() for model in models.teachers}
     record = defaults | {"student": student.protocol(), "teachers": teachers, "data_hash": data_hash}
     record["plan"] = job.plan.to_json()
     record["planned"] = {name: getattr(config, name) for name in job.planned}
@@ -170,7 +170,7 @@ def _make_optimizer(models: ModelSet, config: TrainConfig) -> Optimizer:
 
 
 def _warn_of_sets(models: ModelSet, samples: list[Sample], config: TrainConfig) -> None:
-    teachers = [model.prompter.spec.sets for model in (models.teacher, *models.experts.values()) if model]
+    teachers = [model.prompter.spec.sets for model in models.teachers]
     if any(teachers) and not models.sets:
         log.warning("The teacher answers with sets of spans, and the student is asked for one. Give --sets.")
     elif models.sets and config.sets and all(sample.spans for sample in samples) and not config.distils:

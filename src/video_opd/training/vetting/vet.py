@@ -113,10 +113,13 @@ class Vetting(Overruling):
 
 def split_labels(samples: Sequence[Sample], held_out: Sequence[Sample], config: TrainConfig) -> LabelSplit | None:
     """Return how the labels are to be used, or None if this run does not vet its teacher."""
+    if not config.vets_teacher:
+        return None
+
     usable = [sample for sample in samples if sample.path] or list(samples)
     # A model's labels are no evidence against another model.
     evidence = [sample for sample in usable if (sample.labelled or sample.partial) and not sample.by_model]
-    if not (config.vets_teacher and any(sample.spans for sample in evidence)):
+    if not any(sample.spans for sample in evidence):
         return None
 
     audit = [sample for sample in held_out if sample.labelled and not sample.by_model]
@@ -134,8 +137,7 @@ def split_labels(samples: Sequence[Sample], held_out: Sequence[Sample], config: 
 
 def tunable_teachers(models: ModelSet) -> list[Model]:
     """Return the teachers that have a LoRA."""
-    teachers = dict.fromkeys([models.teacher, *models.experts.values()])
-    return [teacher for teacher in teachers if isinstance(teacher, Model) and teacher.trainable]
+    return [teacher for teacher in models.teachers if isinstance(teacher, Model) and teacher.trainable]
 
 
 def warm_up_student(models: ModelSet, optimizer: Optimizer, labels: LabelSplit, bad: BadVideos) -> WarmStudent:
@@ -158,7 +160,7 @@ def vet_teachers(
     started = time.perf_counter()
     vetting = Vetting(models, student.steps)
 
-    for teacher in dict.fromkeys(filter(None, [models.teacher, *models.experts.values()])):
+    for teacher in models.teachers:
         audit = _samples_of(teacher, models, labels.audit)
         if audit:
             course = replace(labels.course, samples=_samples_of(teacher, models, labels.course.samples))
