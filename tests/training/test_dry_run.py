@@ -78,6 +78,12 @@ def test_advice_for_the_papers_models(tmp_path, monkeypatch):
     readme = {"student": tmp_path / "2B", "teacher": tmp_path / "8B", "lora_rank": 32, "teacher_bits": 8}
     readme |= {"video_tokens": 4096, "min_frame_tokens": 64}
     assert dry_run(TrainConfig(**readme, method="mixed", data=data, out="."), 1, 24)["fits"]
+    # With more labels the teacher is fine-tuned, for which the README's command needs 4 bits.
+    labelled = [{"video": f"absent-{index}.mp4", "query": "x", "start": 1, "end": 2} for index in range(4)]
+    more = tiny.write_rows(tmp_path / "b.jsonl", labelled + tiny.read_rows(data))
+    vetted = dry_run(TrainConfig(**readme | {"teacher_bits": 4}, method="mixed", data=more, out="."), 1, 24)
+    assert "fine-tuning the teacher" in vetted["gb"]
+    assert vetted["fits"]
     assert plan(1, 85)["advice"].startswith("With --lora-rank 32, --teacher-bits 8 it")
     assert "smaller student" in plan(1, 16)["advice"]
 
