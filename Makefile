@@ -43,4 +43,4 @@ gpu-check:
 
 # VLLM is the command that starts vLLM, which has an environment of its own.
 vllm-check: install
-	VLLM='$(VLLM)' $(BIN)/pytest tests/teachers/test_vllm.py
+	VLLM='$(VLLM)' $(BIN)/pytest tests/backends/test_vllm.py

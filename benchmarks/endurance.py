@@ -22,12 +22,12 @@ from benchmarks.speed.shapes import SHAPES, save_model, save_video
 from video_opd import load_samples
 from video_opd.config.groups import TeacherOptions
 from video_opd.config.model import ModelOptions
-from video_opd.data.samples import by_video
+from video_opd.data.samples import group_by_video
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos
-from video_opd.files import write_jsonl
 from video_opd.inference.model_set import load_model_set
 from video_opd.objectives.losses import reverse_kl
+from video_opd.utils.files import write_jsonl
 
 app = typer.Typer()
 
@@ -37,22 +37,41 @@ def kills(count: int = 20, steps: int = 240) -> None:
     """SIGKILL at random moments, and the same command again, against an unbroken run."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, rng, reached = Path(scratch), Random(0), []
-        settings = {**_demo(folder), "steps": steps, "select": 40, "rounds": 3, "save_every": 3, "val_every": 20}
+        settings = {
+            **_demo(folder),
+            "steps": steps,
+            "select": 40,
+            "rounds": 3,
+            "save_every": 3,
+            "val_every": 20,
+        }
         settings["val_data"] = folder / "val.jsonl"
-        subprocess.run(_train(**settings, out=folder / "a" / "run"), check=True, capture_output=True)
+        subprocess.run(
+            _train(**settings, out=folder / "a" / "run"), check=True, capture_output=True
+        )
         for _ in range(count):
-            with subprocess.Popen(_train(**settings, out=folder / "b" / "run"), stderr=subprocess.PIPE) as job:
+            with subprocess.Popen(
+                _train(**settings, out=folder / "b" / "run"), stderr=subprocess.PIPE
+            ) as job:
                 assert job.stderr
-                next(line for line in job.stderr if line.startswith(b"Training"))  # past the imports
+                next(
+                    line for line in job.stderr if line.startswith(b"Training")
+                )  # past the imports
                 time.sleep(rng.uniform(0, 3))
                 job.kill()
             assert job.returncode == -signal.SIGKILL, "It ended before its kill. Raise --steps."
             reached.append(len(_lines(folder / "b" / "run")))
-        subprocess.run(_train(**settings, out=folder / "b" / "run"), check=True, capture_output=True)
+        subprocess.run(
+            _train(**settings, out=folder / "b" / "run"), check=True, capture_output=True
+        )
         runs = [folder / name / "run" for name in "ab"]
         for model in ("model", f"checkpoints/step-{steps}"):
-            torch.testing.assert_close(*(load_file(run / model / "model.safetensors") for run in runs), atol=0, rtol=0)
-        unbroken, killed = ([(row["step"], row["loss"]) for row in map(json.loads, _lines(run))] for run in runs)
+            torch.testing.assert_close(
+                *(load_file(run / model / "model.safetensors") for run in runs), atol=0, rtol=0
+            )
+        unbroken, killed = (
+            [(row["step"], row["loss"]) for row in map(json.loads, _lines(run))] for run in runs
+        )
         assert killed == unbroken and [step for step, _ in killed] == list(range(1, steps + 1))
         print(f"Killed after steps {reached}. The weights are equal, and each step is logged once.")
 
@@ -67,7 +86,8 @@ def memory(steps: int = 1000) -> None:
             while job.poll() is None:
                 pages = int(Path(f"/proc/{job.pid}/statm").read_text().split()[1])
                 seen.setdefault(
-                    len(_lines(out)) * 10 // steps * steps // 10, round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
+                    len(_lines(out)) * 10 // steps * steps // 10,
+                    round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6),
                 )
                 time.sleep(0.2)
         print("MB by step:", {step: megabytes for step, megabytes in seen.items() if step})
@@ -80,12 +100,25 @@ def dry_run() -> None:
         folder = Path(scratch)
         save_model(folder / "student", SHAPES["8B-scaled"], seed=0)
         save_model(folder / "teacher", SHAPES["32B-scaled"], seed=1)
-        cases = [(1000, {}), (4096, {}), (1000, {"lora_rank": 8}), (4096, {"activation_checkpointing": True})]
+        cases = [
+            (1000, {}),
+            (4096, {}),
+            (1000, {"lora_rank": 8}),
+            (4096, {"activation_checkpointing": True}),
+        ]
         for index, (tokens, more) in enumerate(cases):
             save_video(job := Job(scratch, "opd", video_tokens=tokens))
             write_jsonl(folder / "a.jsonl", [{"video": str(job.video), "query": QUERIES[0]}])
-            view = {"video_tokens": tokens, "max_frame_tokens": TOKENS_A_PAIR, "max_new_tokens": ANSWER_TOKENS}
-            pair = {"student": folder / "student", "teacher": folder / "teacher", "data": folder / "a.jsonl"}
+            view = {
+                "video_tokens": tokens,
+                "max_frame_tokens": TOKENS_A_PAIR,
+                "max_new_tokens": ANSWER_TOKENS,
+            }
+            pair = {
+                "student": folder / "student",
+                "teacher": folder / "teacher",
+                "data": folder / "a.jsonl",
+            }
             command = _train(**pair, **view, **more, steps=3, out=folder / str(index), json=True)
             plan, run = (
                 json.loads(subprocess.run(c, capture_output=True, check=True).stdout)
@@ -98,22 +131,29 @@ def dry_run() -> None:
 
 
 @app.command()
-def bits(student: str, teacher: str, data: Path, videos: Path, video_tokens: int = 128, count: int = 3) -> None:
+def bits(
+    student: str, teacher: str, data: Path, videos: Path, video_tokens: int = 128, count: int = 3
+) -> None:
     """How far a quantised teacher's scores of the student's answers move, on the first `count` videos."""
-    groups = by_video(load_samples(data, videos))[:count]
+    groups = group_by_video(load_samples(data, videos))[:count]
     answers, exact = {}, {}
     with tempfile.TemporaryDirectory() as features, torch.no_grad():
         for width in (None, 8, 4):
             view = {"video_tokens": video_tokens, "max_new_tokens": 24, "feature_cache": features}
             models = load_model_set(
-                student, TeacherOptions(teacher=teacher, teacher_bits=width), ModelOptions(**view), groups[0]
+                student,
+                TeacherOptions(teacher=teacher, teacher_bits=width),
+                ModelOptions(**view),
+                groups[0],
             )
             kls, moves = [], []
             for index, group in enumerate(groups):
                 video, queries = models.load(group), [sample.query for sample in group]
                 if not width:
                     answers[index] = video.student.answer(queries, 0.9, queries)
-                tokens = torch.tensor([[token] for branch in answers[index] for token in branch.answer])
+                tokens = torch.tensor(
+                    [[token] for branch in answers[index] for token in branch.answer]
+                )
                 scores = video.teacher(group[0]).log_probs(answers[index]).cpu()
                 other = exact[index] if width else video.student.log_probs(answers[index]).cpu()
                 exact.setdefault(index, scores)
@@ -138,7 +178,10 @@ def _demo(folder: Path) -> dict[str, Any]:
 
 
 def _train(**settings: Any) -> list[str]:
-    flags = (f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in settings.items())
+    flags = (
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in settings.items()
+    )
     return [sys.executable, "-m", "video_opd", "train", "--device=cpu", *flags]
 
 

@@ -19,14 +19,14 @@ from benchmarks.study.task import frames
 from video_opd import TrainConfig, evaluate, load_samples, train
 from video_opd.comparison.run import compare
 from video_opd.comparison.summary import markdown_table, with_margin
-from video_opd.data.samples import by_video
+from video_opd.data.samples import group_by_video
 from video_opd.demo.build import sloppy
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, write_video
-from video_opd.files import write_json, write_jsonl, write_text
 from video_opd.inference.model_set import load_model_set
 from video_opd.models.tuning import make_trainable
 from video_opd.training.step import learn
+from video_opd.utils.files import write_json, write_jsonl, write_text
 
 Settings = dict[str, Any]
 
@@ -57,24 +57,42 @@ def main(out: Path, seeds: int = 3) -> None:
     report = {}
 
     def run(name: str, variants: dict[str, Settings], **changes: Any) -> Settings:
-        result = compare(shared | {"out": out / name} | changes, variants, seeds, out / "test.jsonl")["variants"]
+        result = compare(
+            shared | {"out": out / name} | changes, variants, seeds, out / "test.jsonl"
+        )["variants"]
         report[name] = table(result, costs="score_cache" not in changes)
         return result
 
     rows = []
-    for name, model in {"student": student, **{f"{n} teacher": m for n, m in teachers.items()}}.items():
+    for name, model in {
+        "student": student,
+        **{f"{n} teacher": m for n, m in teachers.items()},
+    }.items():
         scores = evaluate(model, out / "test.jsonl", out=out / "eval" / name, **runtime)
         parts = {source: f"{part['miou']:.1f}" for source, part in scores["by"]["source"].items()}
         rows.append({"": name, "test mIoU": f"{scores['miou']:.1f}", **parts})
     report["start"] = markdown_table(rows)
     print(report["start"], flush=True)
 
-    grid = {f"{name} {i}": how | {"learning_rate": r} for name, how in METHODS.items() for i, r in enumerate(RATES)}
+    grid = {
+        f"{name} {i}": how | {"learning_rate": r}
+        for name, how in METHODS.items()
+        for i, r in enumerate(RATES)
+    }
     searched = compare(shared | {"out": out / "search", "val_every": STEPS}, grid, 1)["variants"]
-    found = {name: [searched[f"{name} {i}"]["final"]["miou"]["mean"] for i in range(len(RATES))] for name in METHODS}
-    tuned = {name: METHODS[name] | {"learning_rate": RATES[int(np.argmax(found[name]))]} for name in METHODS}
+    found = {
+        name: [searched[f"{name} {i}"]["final"]["miou"]["mean"] for i in range(len(RATES))]
+        for name in METHODS
+    }
+    tuned = {
+        name: METHODS[name] | {"learning_rate": RATES[int(np.argmax(found[name]))]}
+        for name in METHODS
+    }
     report["search"] = markdown_table(
-        [{"": n, **{f"{r:g}": f"{miou:.1f}" for r, miou in zip(RATES, found[n], strict=True)}} for n in METHODS]
+        [
+            {"": n, **{f"{r:g}": f"{miou:.1f}" for r, miou in zip(RATES, found[n], strict=True)}}
+            for n in METHODS
+        ]
     )
     print(report["search"], flush=True)
 
@@ -94,7 +112,13 @@ def main(out: Path, seeds: int = 3) -> None:
     curves = run("rounds", longer, steps=3 * STEPS, **untimed)
     report["rounds, on validation"] = markdown_table(
         [
-            {"": name, **{f"step {p['steps']['mean']:.0f}": with_margin(p["miou"]) for p in variant["curve"]}}
+            {
+                "": name,
+                **{
+                    f"step {p['steps']['mean']:.0f}": with_margin(p["miou"])
+                    for p in variant["curve"]
+                },
+            }
             for name, variant in curves.items()
         ]
     )
@@ -121,14 +145,26 @@ def make_data(out: Path) -> None:
         for index in range(count):
             rng, video = Random(f"{split} {index}"), f"videos/{split}-{index:04}.mp4"
             cuts = [0, *sorted(rng.sample(range(1, SECONDS), rng.choice([3, 4]))), SECONDS]
-            events = list(zip(rng.sample(list(COLOURS), len(cuts) - 1), pairwise(cuts), strict=True))
+            events = list(
+                zip(rng.sample(list(COLOURS), len(cuts) - 1), pairwise(cuts), strict=True)
+            )
             rate = rng.choice([4, 6, 10])
-            write_video(out / video, (f for c, (s, e) in events for f in frames(c, (e - s) * rate, rng)), rate)
+            write_video(
+                out / video,
+                (f for c, (s, e) in events for f in frames(c, (e - s) * rate, rng)),
+                rate,
+            )
             for colour, (start, end) in events:
                 source = "unreliable" if colour in UNRELIABLE else "reliable"
                 if split == "teach" and colour in UNRELIABLE:
                     start, end = sorted(rng.sample(range(SECONDS + 1), 2))
-                row = {"video": video, "query": f"the {colour} square", "start": start, "end": end, "source": source}
+                row = {
+                    "video": video,
+                    "query": f"the {colour} square",
+                    "start": start,
+                    "end": end,
+                    "source": source,
+                }
                 rows.append(sloppy(row, rng) if split == "sloppy" else row)
         write_jsonl(out / f"{split}.jsonl", rows)
 
@@ -139,7 +175,15 @@ def make_model(out: Path, name: str, start: str, split: str, steps: int, runtime
     if not (folder / "summary.json").exists():
         if (folder / "config.yaml").exists():  # a stage that was stopped starts over
             shutil.rmtree(folder)
-        train(student=MODELS / start, method="sft", data=data, out=folder, steps=steps, learning_rate=1e-3, **runtime)
+        train(
+            student=MODELS / start,
+            method="sft",
+            data=data,
+            out=folder,
+            steps=steps,
+            learning_rate=1e-3,
+            **runtime,
+        )
     return folder / "model"
 
 
@@ -157,16 +201,23 @@ def table(variants: Settings, costs: bool) -> str:
 
 def race(variants: Settings) -> str:
     """Read off the mean validation curves, between their points along straight lines."""
-    goal, deadline = variants["grpo"]["final"]["miou"]["mean"], variants["as in the paper"]["final"]["seconds"]["mean"]
+    goal, deadline = (
+        variants["grpo"]["final"]["miou"]["mean"],
+        variants["as in the paper"]["final"]["seconds"]["mean"],
+    )
     rows = []
     for name, variant in variants.items():
-        seconds, miou = ([point[key]["mean"] for point in variant["curve"]] for key in ("seconds", "miou"))
+        seconds, miou = (
+            [point[key]["mean"] for point in variant["curve"]] for key in ("seconds", "miou")
+        )
         times = np.linspace(0, seconds[-1], 1000)
         reached = times[np.interp(times, seconds, miou) >= goal - 1e-9]
         rows.append(
             {
                 "": name,
-                f"seconds to GRPO's final {goal:.1f}": f"{reached[0]:.1f}" if len(reached) else "never",
+                f"seconds to GRPO's final {goal:.1f}": f"{reached[0]:.1f}"
+                if len(reached)
+                else "never",
                 f"mIoU within the paper's {deadline:.1f} s": f"{np.interp(deadline, seconds, miou):.1f}",
             }
         )
@@ -188,9 +239,13 @@ def variance(out: Path, shared: Settings, draws: int = 24) -> str:
             gradients = []
             for draw in range(draws):
                 models.student.network.zero_grad()
-                for group in by_video(samples)[:8]:
+                for group in group_by_video(samples)[:8]:
                     learn(models.load(group, train=True), group, config.learning, f"0 {draw}")
-                gradients.append(torch.cat([p.grad.to_dense().flatten() for p in parameters if p.grad is not None]))
+                gradients.append(
+                    torch.cat(
+                        [p.grad.to_dense().flatten() for p in parameters if p.grad is not None]
+                    )
+                )
             stacked = torch.stack(gradients)
             noise = stacked.var(0).sum()
             # The methods' gradients have different scales, and Adam ignores scale. The mean of a few draws
@@ -198,7 +253,9 @@ def variance(out: Path, shared: Settings, draws: int = 24) -> str:
             ratios[name] = (noise / (stacked.mean(0).square().sum() - noise / draws)).item()
         write_json(path, ratios)
     ratios = json.loads(path.read_text())
-    return markdown_table([{"": name, "variance ÷ squared mean": f"{ratio:.2f}"} for name, ratio in ratios.items()])
+    return markdown_table(
+        [{"": name, "variance ÷ squared mean": f"{ratio:.2f}"} for name, ratio in ratios.items()]
+    )
 
 
 if __name__ == "__main__":

@@ -28,7 +28,13 @@ def page() -> str:
 
 
 def _row(name: str, field: FieldInfo) -> str:
-    default = "required" if field.is_required() else "" if field.default in (None, {}) else str(field.default).lower()
+    default = (
+        "required"
+        if field.is_required()
+        else ""
+        if field.default in (None, {})
+        else str(field.default).lower()
+    )
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     text = (field.description or "").removesuffix(" Default: on.")
     text += f" One of {', '.join(choices)}." if choices and name != "method" else ""

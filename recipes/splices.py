@@ -24,22 +24,26 @@ import typer
 from video_opd import evaluate, load_samples, read_video, train
 from video_opd.config.groups import TeacherOptions
 from video_opd.config.model import ModelOptions
-from video_opd.curriculum.check import check_teacher
+from video_opd.curriculum.teacher_check import check_teacher
 from video_opd.curriculum.verdicts import Rule
-from video_opd.data.finder import VIDEO_SUFFIXES
-from video_opd.data.loading import BadVideos
-from video_opd.data.samples import by_video
-from video_opd.distributed.videos import identify
+from video_opd.data.loading import FailureTracker
+from video_opd.data.samples import group_by_video
+from video_opd.data.video_lookup import VIDEO_SUFFIXES
+from video_opd.distributed.videos import attach_fingerprints
 from video_opd.evaluation.score import score
-from video_opd.files import atomic, write_json, write_jsonl
 from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import load_model_set
+from video_opd.utils.files import atomic, write_json, write_jsonl
 
 SECONDS = 6  # a frame each, since a frame costs 64 tokens
 CLIPS_IN_A_SPLICE = 3
 # Where in each clip frames are taken. The test's come from a later part, which is never trained on.
 SHARES = {"train": (0.05, 0.2, 0.35, 0.5), "test": (0.75, 0.9)}
-VIEW = {"prompt": "In which seconds is the {query} shown? Answer as start-end.", "fps": 1, "max_new_tokens": 6}
+VIEW = {
+    "prompt": "In which seconds is the {query} shown? Answer as start-end.",
+    "fps": 1,
+    "max_new_tokens": 6,
+}
 TRAINING = {"lora_rank": 16, "learning_rate": 4e-4, "batch_size": 1}
 FORMAT = {"answer_format": "{start:.0f}-{end:.0f}"}
 QUICK = {"dtype": "bfloat16"}  # three times as fast on a CPU that has it
@@ -49,7 +53,8 @@ def main(
     clips: Path,
     out: Path,
     stages: Annotated[
-        list[str] | None, typer.Argument(help="student, mixed, tenth, check or search. Default: all.")
+        list[str] | None,
+        typer.Argument(help="student, mixed, tenth, check or search. Default: all."),
     ] = None,
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
     steps: int = 400,
@@ -73,20 +78,30 @@ def main(
     for name in (name for name in runs if name in stages):
         train(student=model, out=out / name, **shared | runs[name], **TRAINING)
         precision = {"dtype": runs[name].get("dtype", dtype), "confidence": "none"}
-        result[name] = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **shared | precision)
+        result[name] = evaluate(
+            out / name, out / "test.jsonl", out=out / "eval" / name, **shared | precision
+        )
     if "student" in stages:
-        result["start"] = evaluate(model, out / "test.jsonl", out=out / "eval" / "start", confidence="none", **shared)
+        result["start"] = evaluate(
+            model, out / "test.jsonl", out=out / "eval" / "start", confidence="none", **shared
+        )
 
     samples = load_samples(out / "test.jsonl")
     spans = [Span(start, end) for end in range(SECONDS + 1) for start in range(end)]
-    blind = max(100 * sum(sample.iou([span]) for sample in samples) / len(samples) for span in spans)
-    summary: dict[str, Any] = {name: [its["miou"], its["intervals"]["miou"]] for name, its in result.items()}
+    blind = max(
+        100 * sum(sample.iou([span]) for sample in samples) / len(samples) for span in spans
+    )
+    summary: dict[str, Any] = {
+        name: [its["miou"], its["intervals"]["miou"]] for name, its in result.items()
+    }
     summary["best answer that ignores the video"] = blind
     if {"mixed", "tenth"} <= result.keys():
         change = score([out / "eval" / "tenth", out / "eval" / "mixed"])["difference"]
         summary["mixed - tenth"] = [change["miou"], change["intervals"]["miou"]]
     if "check" in stages:
-        summary["check"] = {f"wrong under {iou}": hold_the_check(out, model, shared, iou) for iou in (0.5, 0.7)}
+        summary["check"] = {
+            f"wrong under {iou}": hold_the_check(out, model, shared, iou) for iou in (0.5, 0.7)
+        }
     if "search" in stages:
         summary["search"] = search(clips, out, shared, min(5, test_videos))
     write_json(out / "result.json", summary)
@@ -96,15 +111,21 @@ def main(
 def hold_the_check(out: Path, model: str, shared: dict[str, Any], iou: float) -> dict[str, Any]:
     """How well the check foretells the teacher's errors. The interval is Hanley and McNeil's."""
     samples, options = load_samples(out / "check.jsonl"), ModelOptions(**shared | QUICK)
-    identify(samples)
+    attach_fingerprints(samples)
     models = load_model_set(model, TeacherOptions(teacher=str(out / "teacher")), options, samples)
     checked = check_teacher(
-        models, samples, Rule("both", 0.6, iou), out / "video-opd-scores", BadVideos(by_video(samples))
+        models,
+        samples,
+        Rule("both", 0.6, iou),
+        out / "video-opd-scores",
+        FailureTracker(group_by_video(samples)),
     )
     found = checked.report["on_labels"]
     if (area := found["auc"]) is not None:
         right, wrong = found["samples"] - found["wrong"], found["wrong"]
-        spread = (right - 1) * (area / (2 - area) - area**2) + (wrong - 1) * (2 * area**2 / (1 + area) - area**2)
+        spread = (right - 1) * (area / (2 - area) - area**2) + (wrong - 1) * (
+            2 * area**2 / (1 + area) - area**2
+        )
         found["margin"] = 1.96 * math.sqrt((area * (1 - area) + spread) / (right * wrong))
     return found
 
@@ -128,9 +149,13 @@ def make_data(clips: Path, out: Path, videos: int, few_videos: int, test_videos:
 
     frames = take_frames(clips)
     write_jsonl(out / "teach.jsonl", splice(out, "teach", frames["train"], videos))
-    write_jsonl(out / "distil.jsonl", map(bare, rows := splice(out, "distil", frames["train"], videos)))
+    write_jsonl(
+        out / "distil.jsonl", map(bare, rows := splice(out, "distil", frames["train"], videos))
+    )
     few = enumerate(rows[: CLIPS_IN_A_SPLICE * few_videos])
-    write_jsonl(out / "few.jsonl", (bare(row) if at // CLIPS_IN_A_SPLICE % 10 else row for at, row in few))
+    write_jsonl(
+        out / "few.jsonl", (bare(row) if at // CLIPS_IN_A_SPLICE % 10 else row for at, row in few)
+    )
     write_jsonl(out / "test.jsonl", splice(out, "test", frames["test"], test_videos))
     write_jsonl(out / "check.jsonl", splice(out, "check", frames["test"], 2 * test_videos))
 
@@ -144,8 +169,14 @@ def take_frames(clips: Path) -> dict[str, dict[str, list[np.ndarray]]]:
     for file in files:
         duration = read_video(file, fps=1e-6).duration
         for split, shares in SHARES.items():
-            stills = (read_video(file, fps=1e-6, clip=(share * duration, duration)).frames[0] for share in shares)
-            square = [av.VideoFrame.from_ndarray(still, "rgb24").reformat(512, 512).to_ndarray() for still in stills]
+            stills = (
+                read_video(file, fps=1e-6, clip=(share * duration, duration)).frames[0]
+                for share in shares
+            )
+            square = [
+                av.VideoFrame.from_ndarray(still, "rgb24").reformat(512, 512).to_ndarray()
+                for still in stills
+            ]
             frames[split][file.stem.replace("_", " ")] = square
     return frames
 
@@ -166,13 +197,18 @@ def splice(
         events = list(zip(rng.sample(sorted(frames), clips), pairwise(cuts), strict=True))
         with atomic(out / video) as scratch, av.open(str(scratch), "w", format="matroska") as file:
             options = {"qp": "0", "preset": "ultrafast"}
-            stream = file.add_stream("libx264rgb", 1, options, width=512, height=512, pix_fmt="rgb24")
+            stream = file.add_stream(
+                "libx264rgb", 1, options, width=512, height=512, pix_fmt="rgb24"
+            )
             assert isinstance(stream, av.VideoStream)
             for subject, (start, end) in events:
                 for still in rng.choices(frames[subject], k=end - start):
                     file.mux(stream.encode(av.VideoFrame.from_ndarray(still, "rgb24")))
             file.mux(stream.encode())
-        rows += [{"video": video, "query": subject, "start": start, "end": end} for subject, (start, end) in events]
+        rows += [
+            {"video": video, "query": subject, "start": start, "end": end}
+            for subject, (start, end) in events
+        ]
     return rows
 
 

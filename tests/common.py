@@ -20,7 +20,7 @@ from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_footage, make_videos
 from video_opd.engine.prefill import load_models, prefill
 from video_opd.inference.model_set import ModelSet, load_model_set
-from video_opd.models.source import ModelSource
+from video_opd.models.files import ModelFiles
 
 quick.speed_up()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -43,7 +43,9 @@ def random_model(tmp_path_factory):
 
 @pytest.fixture
 def copy(tmp_path_factory):
-    return lambda folder: shutil.copytree(folder, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+    return lambda folder: shutil.copytree(
+        folder, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True
+    )
 
 
 @pytest.fixture(scope="session")
@@ -68,14 +70,18 @@ def footage(tmp_path_factory):
     """The model that searches, and two videos of five of its windows. Each has a row for all six colours."""
     folder = tmp_path_factory.mktemp("footage")
     rows = make_footage(folder, "videos/a.mp4", 40, {"red": 3, "blue": 1}, seed=0, longest=6)
-    rows += make_footage(folder, "videos/day 2/b.mp4", 40, {"green": 2, "red": 1}, seed=0, longest=10)
+    rows += make_footage(
+        folder, "videos/day 2/b.mp4", 40, {"green": 2, "red": 1}, seed=0, longest=10
+    )
     return SimpleNamespace(
         model=MODELS / "searcher",
         videos=folder / "videos",
         a=folder / rows[0]["video"],
         b=folder / rows[-1]["video"],
         data=tiny.write_rows(folder / "labels.jsonl", rows),
-        truth={(row["video"][-5], row["query"].split()[1]): row["spans"] for row in rows},  # as in ("a", "red")
+        truth={
+            (row["video"][-5], row["query"].split()[1]): row["spans"] for row in rows
+        },  # as in ("a", "red")
     )
 
 
@@ -83,7 +89,9 @@ def footage(tmp_path_factory):
 def load():
     def load(*folders, **settings):
         options = ModelOptions(**{"device": "cpu", "max_new_tokens": 6} | settings)
-        return load_models([ModelSource(str(folder), options) for folder in folders], options.runtime)
+        return load_models(
+            [ModelFiles(str(folder), options) for folder in folders], options.runtime
+        )
 
     return load
 
@@ -95,7 +103,9 @@ def pair():
     def pair(student, teacher, **settings):
         own = {name: settings.pop(name) for name in TeacherOptions.model_fields if name in settings}
         options = ModelOptions(device="cpu", **settings)
-        return load_model_set(str(student), TeacherOptions(teacher=teacher, **own), options, [Sample("a", "x")])
+        return load_model_set(
+            str(student), TeacherOptions(teacher=teacher, **own), options, [Sample("a", "x")]
+        )
 
     return pair
 

@@ -3,7 +3,9 @@ import gc
 
 def pytest_sessionstart(session):
     plugins = session.config.pluginmanager
-    if not plugins.has_plugin("dsession"):  # xdist's controller runs no test, and is spared the slow imports
+    if not plugins.has_plugin(
+        "dsession"
+    ):  # xdist's controller runs no test, and is spared the slow imports
         plugins.import_plugin("common")
 
 

@@ -20,7 +20,9 @@ from video_opd.cli import main
 from video_opd.distributed import launch as environment
 
 # A fork is safe only on Linux, and before CUDA has started.
-_context = multiprocessing.get_context("fork" if sys.platform == "linux" and not torch.cuda.is_available() else "spawn")
+_context = multiprocessing.get_context(
+    "fork" if sys.platform == "linux" and not torch.cuda.is_available() else "spawn"
+)
 
 
 def no_report():
@@ -41,7 +43,12 @@ def launch(*arguments, ranks=1, fault=None):
         jobs = [
             _context.Process(
                 target=_main,
-                args=([*map(str, arguments)], world | {"RANK": str(rank)}, logs, fault if rank == ranks - 1 else None),
+                args=(
+                    [*map(str, arguments)],
+                    world | {"RANK": str(rank)},
+                    logs,
+                    fault if rank == ranks - 1 else None,
+                ),
             )
             for rank in range(ranks)
         ]
@@ -50,7 +57,10 @@ def launch(*arguments, ranks=1, fault=None):
         for job in jobs:
             job.join(120)
         hung = [job.kill() for job in jobs if job.is_alive()]
-        out, err = ("".join(path.read_text() for path in sorted(Path(logs).glob(f"*.{fd}"))) for fd in (1, 2))
+        out, err = (
+            "".join(path.read_text() for path in sorted(Path(logs).glob(f"*.{fd}")))
+            for fd in (1, 2)
+        )
     if hung:
         pytest.fail(f"A rank hangs:\n{err}")
     return SimpleNamespace(codes=[job.exitcode for job in jobs], out=out, err=err)
@@ -65,8 +75,15 @@ def finish(*arguments, **how):
 def torchrun(*arguments):
     """The real torchrun, with two ranks. Returns its exit code and what they printed."""
     with tempfile.TemporaryDirectory() as logs:
-        start = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}", "--start-method=fork"]
-        job = _context.Process(target=_torchrun, args=([*start, "--run-path", __file__, logs, *map(str, arguments)],))
+        start = [
+            "--nproc-per-node=2",
+            "--master-addr=127.0.0.1",
+            f"--master-port={free_port()}",
+            "--start-method=fork",
+        ]
+        job = _context.Process(
+            target=_torchrun, args=([*start, "--run-path", __file__, logs, *map(str, arguments)],)
+        )
         job.start()
         job.join(120)
         job.kill()
@@ -78,7 +95,11 @@ def _torchrun(arguments):
 
 
 def _main(arguments, world, logs, fault):
-    os.environ.update(world, CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0")
+    os.environ.update(
+        world,
+        CUDA_VISIBLE_DEVICES="",
+        GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
+    )
     importlib.reload(environment)
     torch.set_num_threads(1)
     for fd in (1, 2):
@@ -96,7 +117,9 @@ class Forked:
     def __init__(self, command, env, **_):
         reading, writing = os.pipe()
         self.args, self.stdin = command, os.fdopen(writing, "wb", buffering=0)
-        self._job = multiprocessing.get_context("fork").Process(target=self._run, args=(env, reading))
+        self._job = multiprocessing.get_context("fork").Process(
+            target=self._run, args=(env, reading)
+        )
         self._job.start()
         os.close(reading)
 

@@ -44,12 +44,18 @@ class StandIn:
         self.network = hf.AutoModelForImageTextToText.from_pretrained(folder).eval()
         repair_time(self.network)
         context = int(self.settings.get("--max-model-len", 32768))
-        self.cards = [{"id": str(folder), "root": str(folder), "parent": None, "max_model_len": context}]
+        self.cards = [
+            {"id": str(folder), "root": str(folder), "parent": None, "max_model_len": context}
+        ]
         self.networks, self.videos, self.encoder_cache = {str(folder): self.network}, {}, 16384
         if "--lora-modules" in self.settings:
             name, path = self.settings["--lora-modules"].split("=")
-            self.cards.append({"id": name, "root": path, "parent": str(folder), "max_model_len": None})
-            self.networks[name] = PeftModel.from_pretrained(deepcopy(self.network), path).merge_and_unload()
+            self.cards.append(
+                {"id": name, "root": path, "parent": str(folder), "max_model_len": None}
+            )
+            self.networks[name] = PeftModel.from_pretrained(
+                deepcopy(self.network), path
+            ).merge_and_unload()
         self.flags = {"--enable-scale-out", "--trust-request-mm-kwargs"}
         self.key = None
         self.quirks = set()
@@ -59,7 +65,9 @@ class StandIn:
         self.start()
 
     def start(self):
-        self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (_Handler,), {"app": self}))
+        self._http = ThreadingHTTPServer(
+            ("127.0.0.1", self.port), type("Handler", (_Handler,), {"app": self})
+        )
         self.port = self._http.server_port
         self.url = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._http.serve_forever, args=[0.01], daemon=True).start()
@@ -89,13 +97,21 @@ class StandIn:
             return self._only_measured(video["video_url"]["url"])
         if self.settings.get("--mm-processor-cache-gb") != "0":
             self.videos[name] = video["video_url"]
-        rendered = self._render(body | {"messages": [{"content": [video, body["messages"][0]["content"][1]]}]})
-        asked = {"model": body["model"], "return_token_ids": body["return_token_ids"], "sampling_params": body}
+        rendered = self._render(
+            body | {"messages": [{"content": [video, body["messages"][0]["content"][1]]}]}
+        )
+        asked = {
+            "model": body["model"],
+            "return_token_ids": body["return_token_ids"],
+            "sampling_params": body,
+        }
         return self._generate(rendered | asked)
 
     def _only_measured(self, url):
         """The probe with the longest video would take seconds, and its reply is not used."""
-        self._refuse_if_over(self._pixels(url) // 2 // (2 * self.processor.video_processor.patch_size) ** 2)
+        self._refuse_if_over(
+            self._pixels(url) // 2 // (2 * self.processor.video_processor.patch_size) ** 2
+        )
         return {"prompt_token_ids": [self.network.config.video_token_id, 0]}
 
     def _pixels(self, url):
@@ -104,25 +120,45 @@ class StandIn:
 
     def _refuse_if_over(self, tokens):
         if tokens > self.encoder_cache:
-            raise Refusal(400, f"The video exceeds the pre-allocated encoder cache size {self.encoder_cache}")
+            raise Refusal(
+                400, f"The video exceeds the pre-allocated encoder cache size {self.encoder_cache}"
+            )
 
     def _render(self, body):
         if (
             body.get("media_io_kwargs") or body.get("mm_processor_kwargs")
         ) and "--trust-request-mm-kwargs" not in self.flags:
-            raise Refusal(400, "Start the server with --trust-request-mm-kwargs only when clients are trusted.")
+            raise Refusal(
+                400,
+                "Start the server with --trust-request-mm-kwargs only when clients are trusted.",
+            )
         video, text = body["messages"][0]["content"]
-        media = {} if "ignores times" in self.quirks else body.get("media_io_kwargs", {}).get("video", {})
+        media = (
+            {}
+            if "ignores times" in self.quirks
+            else body.get("media_io_kwargs", {}).get("video", {})
+        )
         pictures = video["video_url"]["url"].removeprefix("data:video/jpeg;base64,").split(",")
         pictures = pictures if media.get("num_frames") == -1 else pictures[:32]
-        frames = np.stack([np.array(Image.open(io.BytesIO(base64.b64decode(picture)))) for picture in pictures])
-        timing = {"fps": 1, "frames_indices": list(range(len(frames))), "total_num_frames": len(frames)}
+        frames = np.stack(
+            [np.array(Image.open(io.BytesIO(base64.b64decode(picture)))) for picture in pictures]
+        )
+        timing = {
+            "fps": 1,
+            "frames_indices": list(range(len(frames))),
+            "total_num_frames": len(frames),
+        }
         timing |= {name: value for name, value in media.items() if name != "num_frames"}
         if not len(timing["frames_indices"]) == len(frames) <= timing["total_num_frames"]:
             raise Refusal(400, "frames_indices length must match number of frames sent")
         turn = {"role": "user", "content": [{"type": "video"}, text]}
         inputs = self.processor(
-            text=[repair_chat(self.processor, self.processor.apply_chat_template([turn], add_generation_prompt=True))],
+            text=[
+                repair_chat(
+                    self.processor,
+                    self.processor.apply_chat_template([turn], add_generation_prompt=True),
+                )
+            ],
             videos=[[frames]],
             video_metadata=[[VideoMetadata(**timing)]],
             do_sample_frames=False,
@@ -132,29 +168,46 @@ class StandIn:
         ids, config = inputs.pop("input_ids")[0].tolist(), self.network.config
         if "outer markers" in self.quirks:
             ids = self._with_outer_markers(ids)
-        tensors = {name: value for name, value in inputs.items() if name.startswith(("pixel", "video_grid", "second"))}
+        tensors = {
+            name: value
+            for name, value in inputs.items()
+            if name.startswith(("pixel", "video_grid", "second"))
+        }
         name = hashlib.sha256(json.dumps([video, media]).encode()).hexdigest()
         first, last = (at := np.flatnonzero(np.array(ids) == config.video_token_id))[0], at[-1]
         data = {"video": [base64.b64encode(save(tensors)).decode()]}
         places = {"video": [{"offset": int(first), "length": int(last - first + 1)}]}
         return {
             "token_ids": ids,
-            "features": {"mm_hashes": {"video": [name]}, "mm_placeholders": places, "kwargs_data": data},
+            "features": {
+                "mm_hashes": {"video": [name]},
+                "mm_placeholders": places,
+                "kwargs_data": data,
+            },
         }
 
     def _with_outer_markers(self, ids):
         """As with transformers before 5.25."""
         config, ids = self.network.config, list(ids)
         ids.insert(ids.index(self.processor.tokenizer.encode("<")[0]), config.vision_start_token_id)
-        ids.insert(len(ids) - ids[::-1].index(config.vision_end_token_id), config.vision_end_token_id)
+        ids.insert(
+            len(ids) - ids[::-1].index(config.vision_end_token_id), config.vision_end_token_id
+        )
         return ids
 
     def _generate(self, body):
-        features, asked, ids = body["features"], body["sampling_params"], torch.tensor([body["token_ids"]])
+        features, asked, ids = (
+            body["features"],
+            body["sampling_params"],
+            torch.tensor([body["token_ids"]]),
+        )
         if asked.get("temperature", 1) > 2:
             raise Refusal(400, "temperature must be in [0, 2]")
         if ids.shape[1] + asked["max_tokens"] > self.cards[0]["max_model_len"]:
-            raise Refusal(400, f"This model's maximum context length is {self.cards[0]['max_model_len']} tokens")
+            raise Refusal(
+                400,
+                f"This model's maximum context length is {self.cards[0]['max_model_len']} tokens",
+            )
         self._refuse_if_over((ids == self.network.config.video_token_id).sum())
         tensors = load(base64.b64decode(features["kwargs_data"]["video"][0]))
 
@@ -175,16 +228,28 @@ class StandIn:
 
         def write():
             written = []
-            while len(written) < asked["max_tokens"] and not set(written) & set(asked["stop_token_ids"]):
+            while len(written) < asked["max_tokens"] and not set(written) & set(
+                asked["stop_token_ids"]
+            ):
                 scores = logits(torch.tensor([body["token_ids"] + written]))[-1]
                 for token, bias in asked.get("logit_bias", {}).items():
                     scores[int(token)] += bias
-                written.append(int((scores / (asked["temperature"] or 1e-4)).softmax(-1).multinomial(1, generator=rng)))
+                written.append(
+                    int(
+                        (scores / (asked["temperature"] or 1e-4))
+                        .softmax(-1)
+                        .multinomial(1, generator=rng)
+                    )
+                )
             return written
 
         # The one token of a request that only warms the cache is not worth a pass.
-        answers = [write() for _ in range(asked.get("n", 1))] if "stop_token_ids" in asked else [[0]]
-        return reply | {"choices": [{"token_ids": written, "finish_reason": "stop"} for written in answers]}
+        answers = (
+            [write() for _ in range(asked.get("n", 1))] if "stop_token_ids" in asked else [[0]]
+        )
+        return reply | {
+            "choices": [{"token_ids": written, "finish_reason": "stop"} for written in answers]
+        }
 
     def _prompt_scores(self, ids, logits, asked):
         scores = logits if "logits" in self.quirks else logits.log_softmax(-1)
@@ -192,7 +257,12 @@ class StandIn:
         rows = [None] * (start + 1)
         for row, token in zip(scores[start:-1], ids[start + 1 :], strict=True):
             tokens = [token, *row.topk(asked["prompt_logprobs"]).indices.tolist()]
-            rows.append({str(t): {"logprob": -9999.0 if "nan" in self.quirks else row[t].item()} for t in tokens})
+            rows.append(
+                {
+                    str(t): {"logprob": -9999.0 if "nan" in self.quirks else row[t].item()}
+                    for t in tokens
+                }
+            )
         reply = {"prompt_logprobs": [None, *rows[:-1]] if "shifted" in self.quirks else rows}
         if chosen := asked.get("prompt_logprob_token_ids"):
             if len(chosen) != len(ids) - 1 - start or len(chosen[0]) > 20:
@@ -235,7 +305,9 @@ class Real:
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         fixed = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager"
         fixed += " --enable-scale-out --trust-request-mm-kwargs --gpu-memory-utilization 0.2"
-        self._process = subprocess.Popen([*shlex.split(os.environ["VLLM"]), "serve", folder, *fixed.split(), *flags])
+        self._process = subprocess.Popen(
+            [*shlex.split(os.environ["VLLM"]), "serve", folder, *fixed.split(), *flags]
+        )
         while self._process.poll() is None:
             with suppress(httpx.TransportError):
                 if httpx.get(f"{self.url}/health", trust_env=False).is_success:

@@ -16,7 +16,9 @@ from benchmarks.speed.shapes import SHAPES, random_network, save_model
 def test_the_gpu_check_runs_ours_and_the_floor(capsys, monkeypatch):
     monkeypatch.setattr(gpu_check, "_milliseconds", lambda work: 1.0 + 0 * work().numel())
     if not torch.cuda.is_available() and sys.platform == "linux":
-        monkeypatch.setattr("benchmarks.speed.driver.subprocess", SimpleNamespace(Popen=Forked, PIPE=None))
+        monkeypatch.setattr(
+            "benchmarks.speed.driver.subprocess", SimpleNamespace(Popen=Forked, PIPE=None)
+        )
     gpu_check.main(toy=True, parity=False, turns=1)
     *_, row = capsys.readouterr().out.strip().splitlines()
     work, _, _, ratio, gigabytes, _ = row.strip("| ").split("|")
@@ -35,7 +37,8 @@ def test_the_scaled_models_keep_the_real_proportions(tmp_path):
         save_model(tmp_path / name, SHAPES[name]._replace(vocabulary=2000), 0, weights=False)
         network = random_network(tmp_path / name, torch.device("meta"), torch.float32)
         return [
-            sum(p.numel() for p in m.parameters()) for m in (network.get_decoder().layers, network.model.visual.blocks)
+            sum(p.numel() for p in m.parameters())
+            for m in (network.get_decoder().layers, network.model.visual.blocks)
         ]
 
     for scale in ("", "-scaled"):

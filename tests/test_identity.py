@@ -14,11 +14,11 @@ from processes import finish, launch
 from tiny import metrics, weights
 
 from video_opd import evaluate, train
-from video_opd.data.fingerprints import UNREADABLE, fingerprint
-from video_opd.errors import Stopped, UserError
-from video_opd.files import tidy
 from video_opd.report.sources import read_sources
-from video_opd.training import loop
+from video_opd.training import trainer as loop
+from video_opd.utils.errors import Stopped, UserError
+from video_opd.utils.files import remove_temp_files
+from video_opd.video.fingerprints import UNREADABLE, fingerprint
 
 PAIR = {"student": "student", "teacher": "teacher", "data": "train.jsonl", "workers": 0}
 RUN = PAIR | {"steps": 4, "batch_size": 2, "save_every": 1}
@@ -58,7 +58,11 @@ def swap(one, other):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+    return {
+        path: path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }
 
 
 def same_weights(*runs):
@@ -87,10 +91,18 @@ def test_an_evaluation_answers_again_for_videos_that_changed_and_no_others(caplo
     caplog.set_level("INFO")
     first = evaluate("teacher", "test.jsonl", out="out")["miou"]
     shutil.copytree("videos", "other/videos")
-    assert evaluate("teacher", "test.jsonl", "other", "out")["miou"] == first and "8 of 8 answers" in caplog.text
+    assert (
+        evaluate("teacher", "test.jsonl", "other", "out")["miou"] == first
+        and "8 of 8 answers" in caplog.text
+    )
     swap("other/videos/test-0000.mp4", "other/videos/test-0001.mp4")
-    assert evaluate("teacher", "test.jsonl", "other", "out") == evaluate("teacher", "test.jsonl", "other")
-    assert "4 of 8 answers" in caplog.text and json.loads(Path("out/scores.json").read_text())["miou"] < first - 20
+    assert evaluate("teacher", "test.jsonl", "other", "out") == evaluate(
+        "teacher", "test.jsonl", "other"
+    )
+    assert (
+        "4 of 8 answers" in caplog.text
+        and json.loads(Path("out/scores.json").read_text())["miou"] < first - 20
+    )
     assert evaluate("teacher", "test.jsonl", out="out")["miou"] == first
     Path("out/videos.json").unlink()  # as a release without fingerprints left it
     assert evaluate("teacher", "test.jsonl", "other", "out")["miou"] < first - 20
@@ -137,10 +149,18 @@ def test_a_finished_run_names_what_differs_and_survives_a_move(project):
     before = contents("run")
     for one, other, named in [
         ("student", "teacher", "the student's weights, the teacher's weights"),
-        ("videos/train-0000.mp4", "videos/train-0005.mp4", r"the videos \('videos/train-0000.mp4'\)"),
+        (
+            "videos/train-0000.mp4",
+            "videos/train-0005.mp4",
+            r"the videos \('videos/train-0000.mp4'\)",
+        ),
         ("videos/test-0001.mp4", "videos/train-0005.mp4", r"test-0001.mp4 \(validation\)"),
         ("run/model", "videos/train-0005.mp4", "its model/ is gone"),
-        ("run/model/model.safetensors", "run/checkpoints/step-1/state/files.json", "its model/ has changed"),
+        (
+            "run/model/model.safetensors",
+            "run/checkpoints/step-1/state/files.json",
+            "its model/ has changed",
+        ),
     ]:
         swap(one, other)
         with pytest.raises(UserError, match=named):
@@ -174,11 +194,17 @@ def test_a_run_stops_when_a_video_vanishes_and_then_goes_on_without_it(monkeypat
             Path("videos/train-0002.mp4").rename("away.mp4")
         return train_step(*given)
 
-    with monkeypatch.context() as patch, pytest.raises(Stopped, match=r"train-0002\.mp4 can no longer be read"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(Stopped, match=r"train-0002\.mp4 can no longer be read"),
+    ):
         patch.setattr(loop, "train_step", dropping)
         train(**job, out="run")
     (checkpoint,) = Path("run/checkpoints").iterdir()
-    assert checkpoint.name in ("step-2", "step-3") and metrics(Path("run"), "videos") in ([2, 2], [2, 2, 2])
+    assert checkpoint.name in ("step-2", "step-3") and metrics(Path("run"), "videos") in (
+        [2, 2],
+        [2, 2, 2],
+    )
     shutil.copytree("run", "restored")
     assert list(train(**job, out="run")["bad_videos"]) == ["videos/train-0002.mp4"]
     assert sum(metrics(Path("run"), "videos")) == 12 - 2 and train(**job, out="run")["steps"] == 6
@@ -198,7 +224,10 @@ def test_validations_are_compared_on_the_videos_that_all_of_them_had():
     without = train(**job, out="without")
     assert all(summary[name] == pytest.approx(without[name]) for name in ("start", "best"))
     assert list(summary["bad_videos"]) == ["videos/test-0003.mp4"]
-    assert {len(answers.predictions) for answers in read_sources([Path("run")], None).tests[0]} <= {6, 8}
+    assert {len(answers.predictions) for answers in read_sources([Path("run")], None).tests[0]} <= {
+        6,
+        8,
+    }
     same_weights("run", "without")
 
 
@@ -218,23 +247,40 @@ def test_a_checkpoint_that_lost_a_shard_is_passed_over(cli):
         min(Path(out).glob("checkpoints/step-4/state/shard*")).unlink()
         done = cli(*job, out)
         assert "step-4, which is incomplete" in done.err and "Going on after step 2" in done.err
-        assert ("shard-00001" in done.err) == (not gone) and Path(out, "checkpoints/incomplete-step-4").is_dir()
-        torch.testing.assert_close(*(weights(Path(run, "model")) for run in (out, "whole")), atol=1e-4, rtol=0)
+        assert ("shard-00001" in done.err) == (not gone) and Path(
+            out, "checkpoints/incomplete-step-4"
+        ).is_dir()
+        torch.testing.assert_close(
+            *(weights(Path(run, "model")) for run in (out, "whole")), atol=1e-4, rtol=0
+        )
 
 
 def test_compare_goes_on_shares_a_cache_and_scores_changed_videos_again(cli):
     Path("a.yaml").write_text("variants:\n  all: {}\n  chosen: {select: 4}\n")
     shutil.copytree("videos", "held/videos")
     shutil.copy("test.jsonl", "held")
-    more = {"val_data": "test.jsonl", "test_data": "held/test.jsonl", "score_cache": "scores", "sampler": "dsus"}
-    job = ["compare", "a.yaml", *tiny.flags(**RUN | more | {"steps": 2}, seeds=1, lora_alpha=2, out="out"), "--json"]
+    more = {
+        "val_data": "test.jsonl",
+        "test_data": "held/test.jsonl",
+        "score_cache": "scores",
+        "sampler": "dsus",
+    }
+    job = [
+        "compare",
+        "a.yaml",
+        *tiny.flags(**RUN | more | {"steps": 2}, seeds=1, lora_alpha=2, out="out"),
+        "--json",
+    ]
     killed = launch(*job, fault=("training.loop.train_step", 4, SIGKILL))
     assert "do nothing in any variant: lora_alpha." in killed.err
     done = cli(*job)
     assert "Going on after step 1" in done.err and any(Path("scores").iterdir())
     swap("held/videos/test-0000.mp4", "held/videos/test-0001.mp4")
     truth = evaluate("out/all/seed-0/checkpoints/step-2", "held/test.jsonl")["miou"]
-    before, after = (json.loads(out)["variants"]["all"]["test"]["miou"]["mean"] for out in (done.out, cli(*job).out))
+    before, after = (
+        json.loads(out)["variants"]["all"]["test"]["miou"]["mean"]
+        for out in (done.out, cli(*job).out)
+    )
     assert before != after == truth
     swap("videos/train-0000.mp4", "videos/train-0001.mp4")
     assert "differs in the videos" in cli(*job).err
@@ -248,17 +294,30 @@ SELECT = "select --student student --teacher teacher --data train.jsonl --count 
 @pytest.mark.parametrize(
     ("command", "file"),
     [
-        *((f"{EVAL} out", name) for name in ("protocol.json", "timelens.jsonl", "scores.json", "videos.json")),
-        *((f"{COMPARE} out", name) for name in ("runs.json", "compare.md", "compare.png", "sft/seed-0/notes")),
+        *(
+            (f"{EVAL} out", name)
+            for name in ("protocol.json", "timelens.jsonl", "scores.json", "videos.json")
+        ),
+        *(
+            (f"{COMPARE} out", name)
+            for name in ("runs.json", "compare.md", "compare.png", "sft/seed-0/notes")
+        ),
         (f"{SELECT} out/a.jsonl", "a.jsonl"),
-        ("train --student student --method sft --data train.jsonl --out out", "selections/round-1.jsonl"),
+        (
+            "train --student student --method sft --data train.jsonl --out out",
+            "selections/round-1.jsonl",
+        ),
     ],
 )
 def test_a_file_that_is_not_ours_is_left_alone(command, file, cli):
     Path("out", file).parent.mkdir(parents=True)
     Path("out", file).write_text('{"mine": 1}')
     done = cli(*command.split())
-    assert done.code == 2 and "another --out" in done.err and contents("out") == {Path("out", file): b'{"mine": 1}'}
+    assert (
+        done.code == 2
+        and "another --out" in done.err
+        and contents("out") == {Path("out", file): b'{"mine": 1}'}
+    )
 
 
 def test_an_output_never_covers_an_input(cli):
@@ -285,20 +344,27 @@ def test_an_output_never_covers_an_input(cli):
 def test_what_the_user_adds_to_our_folders_stays(cli):
     job = RUN | {"val_data": "test.jsonl", "val_every": 1, "keep_checkpoints": 1, "out": "run"}
     stop_after(1, **job)
-    mine = [Path("run", name) for name in ("model/eval/notes", "checkpoints/step-1/notes", ".a.b.old", "report.html")]
+    mine = [
+        Path("run", name)
+        for name in ("model/eval/notes", "checkpoints/step-1/notes", ".a.b.old", "report.html")
+    ]
     for path in mine:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
     done = cli("train", *tiny.flags(**job), report=True)
-    tidy(Path("run"))
+    remove_temp_files(Path("run"))
     assert done.code == 0 and "report.html exists and is not ours" in done.err
     assert json.loads(Path("run/summary.json").read_text())["best"]["step"] > 1
-    assert all(path.read_text() == "mine" for path in mine) and list(mine[1].parent.iterdir()) == [mine[1]]
+    assert all(path.read_text() == "mine" for path in mine) and list(mine[1].parent.iterdir()) == [
+        mine[1]
+    ]
 
 
 COMMANDS = {
     "eval": lambda out: evaluate("student", "train.jsonl", out=out, workers=0)["miou"],
-    "train": lambda out: digest(train(**RUN | {"steps": 2, "select": 3, "teacher_threshold": 0}, out=out)["model"]),
+    "train": lambda out: digest(
+        train(**RUN | {"steps": 2, "select": 3, "teacher_threshold": 0}, out=out)["model"]
+    ),
 }
 
 
@@ -309,15 +375,27 @@ def digest(model):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_result_is_that_of_a_fresh_run_or_nothing_changes(seed, cli):
     """Each change is undone by making it again, so the inputs often return to what a folder began with."""
-    rng, video, outcomes, made, fresh = Random(seed), "videos/train-0001.mp4", set(), frozenset(), {}
+    rng, video, outcomes, made, fresh = (
+        Random(seed),
+        "videos/train-0001.mp4",
+        set(),
+        frozenset(),
+        {},
+    )
 
     def select(out):
         done = cli("select", *tiny.flags(**PAIR, count=2, teacher_threshold=0, out=out))
-        return [row | {"video_path": None} for row in tiny.read_rows(Path(out))] if done.code == 0 else done.err
+        return (
+            [row | {"video_path": None} for row in tiny.read_rows(Path(out))]
+            if done.code == 0
+            else done.err
+        )
 
     def edit_a_row():
         rows = tiny.read_rows(Path("train.jsonl"))
-        tiny.write_rows(Path("train.jsonl"), [rows[0] | {"query": rows[0]["query"][::-1]}, *rows[1:]])
+        tiny.write_rows(
+            Path("train.jsonl"), [rows[0] | {"query": rows[0]["query"][::-1]}, *rows[1:]]
+        )
 
     def move_a_video():
         inner = Path("videos/inner/train-0002.mp4")

@@ -22,7 +22,15 @@ from stand_in import StandIn
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # They install, start another program, or take long. The demo and the benchmark's parts have tests of their own.
-NOT_RUN = ("make ", "pip ", "source ", "vllm ", "python -m benchmarks", "python benchmarks", "video-opd demo")
+NOT_RUN = (
+    "make ",
+    "pip ",
+    "source ",
+    "vllm ",
+    "python -m benchmarks",
+    "python benchmarks",
+    "video-opd demo",
+)
 
 
 def blocks(page, language):
@@ -44,31 +52,48 @@ def workplace(demo, tmp_path, monkeypatch):
             "video,query,start,end\n" + "".join(",".join(map(str, r.values())) + "\n" for r in rows)
         )
     book = openpyxl.Workbook()
-    for row in (["Clip", "What happens", "From", "To"], *([*row.values()] for row in tiny.read_rows(demo.test)[::2])):
+    for row in (
+        ["Clip", "What happens", "From", "To"],
+        *([*row.values()] for row in tiny.read_rows(demo.test)[::2]),
+    ):
         book.active.append(row)
     book.save("labels.xlsx")
     shutil.copytree(demo.student, "S")
     Path("queries.txt").write_text("the red square\n")
-    Path("settings.yaml").write_text(f"student: {demo.student}\nteacher: {demo.teacher}\ndata: {demo.test}\n")
+    Path("settings.yaml").write_text(
+        f"student: {demo.student}\nteacher: {demo.teacher}\ndata: {demo.test}\n"
+    )
     server = StandIn(demo.teacher, "--no-mm-device-do-normalize")
 
     def small(words):
         given = dict(pairwise(words))
         changes = {"--count": 2, "--select": 2, "--seeds": 1} | {"--student": demo.student}
-        changes["--teacher"] = server.url if given.get("--teacher", "").startswith("http") else demo.teacher
+        changes["--teacher"] = (
+            server.url if given.get("--teacher", "").startswith("http") else demo.teacher
+        )
         stand_in = demo.student.with_name("searcher") if words[1] == "label" else demo.student
         changes |= {} if given.get("--model", "").startswith("runs/") else {"--model": stand_in}
         changes |= {"--model": server.url} if given.get("--model", "").startswith("http") else {}
         changes["--min-frame-tokens"] = 4
         more = {flag: value for flag, value in changes.items() if flag in given}
         if words[1] in ("train", "compare"):
-            more |= {"--steps": 3 if "--rounds" in given else 1, "--student": demo.student, "--batch-size": 2}
+            more |= {
+                "--steps": 3 if "--rounds" in given else 1,
+                "--student": demo.student,
+                "--batch-size": 2,
+            }
             recipe = ROOT / "recipes" / f"{words[2]}.yaml"
             stored = recipe.read_text() if recipe.exists() else ""
-            more |= {flag: changes[flag] for flag in ("--teacher", "--select") if f"\n{flag[2:]}:" in stored}
+            more |= {
+                flag: changes[flag]
+                for flag in ("--teacher", "--select")
+                if f"\n{flag[2:]}:" in stored
+            }
         names = {"FOOTAGE": "videos", "HELD_OUT": "val.jsonl"}
         more |= {"--data": "train.jsonl"} if "FOOTAGE" in words else {}
-        return [names.get(word, word) for word in words[1:]] + [str(part) for pair in more.items() for part in pair]
+        return [names.get(word, word) for word in words[1:]] + [
+            str(part) for pair in more.items() for part in pair
+        ]
 
     yield small
     server.stop()
@@ -76,7 +101,11 @@ def workplace(demo, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "video-opd " in "".join(blocks(page, "bash")) or page.stem == "python"],
+    [
+        page
+        for page in PAGES
+        if "video-opd " in "".join(blocks(page, "bash")) or page.stem == "python"
+    ],
     ids=lambda p: p.stem,
 )
 def test_the_commands_of(page, workplace, cli):
@@ -85,7 +114,9 @@ def test_the_commands_of(page, workplace, cli):
             continue
         if words[0] == "torchrun":
             module = words.index("-m")
-            importlib.import_module("torch.distributed.run").parse_args([*words[1:module], "-m", "video_opd"])
+            importlib.import_module("torch.distributed.run").parse_args(
+                [*words[1:module], "-m", "video_opd"]
+            )
             finish(*workplace(words[module + 1 :]), ranks=2)
         else:
             done = cli(*workplace(words), report=page.name == "README.md")
@@ -114,11 +145,17 @@ def test_a_wheel_has_the_recipes_the_demos_models_and_the_report(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     source, installed = ROOT / "src" / "video_opd", tmp_path / "site" / "video_opd"
-    files = [path.relative_to(source) for path in source.rglob("*.*") if "__pycache__" not in path.parts]
+    files = [
+        path.relative_to(source) for path in source.rglob("*.*") if "__pycache__" not in path.parts
+    ]
     assert all((installed / file).is_file() for file in files)
-    program = "from video_opd.config.files import *; print(read_config(Path('smolvlm2'))['data'], *recipes())"
+    program = "from video_opd.config.yaml_files import *; print(read_config(Path('smolvlm2'))['data'], *recipes())"
     environment = os.environ | {"PYTHONPATH": str(installed.parent)}
     data, *names = subprocess.check_output(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
     ).split()
-    assert Path(data) == installed / "recipes" / "smolvlm2.jsonl" and Path(data).is_file() and "paper/opd" in names
+    assert (
+        Path(data) == installed / "recipes" / "smolvlm2.jsonl"
+        and Path(data).is_file()
+        and "paper/opd" in names
+    )

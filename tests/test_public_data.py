@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from video_opd import load_samples, read_video
+from video_opd.data.check import check
 from video_opd.evaluation.formats import read_predictions
 from video_opd.evaluation.score import score
-from video_opd.labelling.check import check
 
 DATA = Path(os.environ.get("VIDEO_OPD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public data is absent")
@@ -42,14 +42,25 @@ def test_published_annotations_have_their_published_counts(
     report, loaded = check(DATA / "annotations" / file), load_samples(DATA / "annotations" / file)
     assert (report["format"], report["videos"], len(loaded)) == (form, videos, samples)
     assert (report["labelled"], len(report["problems"])) == (samples - problems, problems)
-    assert (sum(bool(s.clip) for s in loaded), sum(len(s.spans) > 1 for s in loaded)) == (clips, several_windows)
+    assert (sum(bool(s.clip) for s in loaded), sum(len(s.spans) > 1 for s in loaded)) == (
+        clips,
+        several_windows,
+    )
 
 
 @pytest.mark.parametrize(
     ("predictions", "labels", "official"),
     [
-        ("moment_detr_qvhighlights_val.jsonl", "qvhighlights_val.jsonl", {"r@0.5": 53.94, "r@0.7": 34.84, "map": 32.2}),
-        ("timechat_charades_test.json", "charades_sta_test.txt", {"r@0.3": 48.28, "r@0.5": 29.62, "r@0.7": 13.25}),
+        (
+            "moment_detr_qvhighlights_val.jsonl",
+            "qvhighlights_val.jsonl",
+            {"r@0.5": 53.94, "r@0.7": 34.84, "map": 32.2},
+        ),
+        (
+            "timechat_charades_test.json",
+            "charades_sta_test.txt",
+            {"r@0.3": 48.28, "r@0.5": 29.62, "r@0.7": 13.25},
+        ),
     ],
 )
 def test_scores_are_the_official_ones(predictions, labels, official):
@@ -65,19 +76,28 @@ def test_a_set_for_generalized_retrieval_has_its_absent_queries():
 
 
 def test_geminis_vue_tr_figures_are_the_official_ones():
-    result = score([DATA / "predictions" / "gemini_vue_tr.json"], DATA / "annotations" / "vue_tr.json")
+    result = score(
+        [DATA / "predictions" / "gemini_vue_tr.json"], DATA / "annotations" / "vue_tr.json"
+    )
     areas = {name: round(area, 2) for name, area in result["vue_tr"].items()}
     assert (result["samples"], areas) == (1598, {"precision": 39.31, "recall": 28.91, "iou": 15.19})
 
 
 def test_the_option_matcher_agrees_with_tempcompass():
     path = DATA / "predictions" / "gemini_tempcompass_rated.json"
-    theirs = [entry for video in json.loads(path.read_text()).values() for part in video.values() for entry in part]
+    theirs = [
+        entry
+        for video in json.loads(path.read_text()).values()
+        for part in video.values()
+        for entry in part
+    ]
     pairs = list(zip(read_predictions(path).predictions, theirs, strict=True))
     by_rule = [(ours.score, entry["rating"]) for ours, entry in pairs if entry["match_success"]]
     assert (by_rule.count((1, 1)), by_rule.count((0, 0))) == (940, 1458 - 940)
     # A language model rated the rest. It once gave a point to "C" where the answer is A.
-    assert [(p.option, p.sample.choice.correct) for p, entry in pairs if p.score != entry["rating"]] == [(2, 0)]
+    assert [
+        (p.option, p.sample.choice.correct) for p, entry in pairs if p.score != entry["rating"]
+    ] == [(2, 0)]
 
 
 @pytest.mark.parametrize(
@@ -103,4 +123,6 @@ def test_real_videos_have_their_size_and_times(file, size, duration, caplog):
     assert video.times == pytest.approx(np.arange(0, duration, 0.5), abs=0.07)
     assert not caplog.text
     if duration > 2:  # seeking finds the frame that decoding from the start does
-        assert np.array_equal(read_video(DATA / "videos" / "formats" / file, clip=(2, 3)).frames[0], video.frames[4])
+        assert np.array_equal(
+            read_video(DATA / "videos" / "formats" / file, clip=(2, 3)).frames[0], video.frames[4]
+        )

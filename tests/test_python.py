@@ -12,7 +12,7 @@ from PIL import Image
 
 import video_opd
 from video_opd import Grounder, TrainConfig, evaluate, load_samples, read_video, train
-from video_opd.errors import UserError
+from video_opd.utils.errors import UserError
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +37,21 @@ def essentials(samples):
         pd.DataFrame,
         lambda rows: pd.DataFrame(rows).convert_dtypes(),
         datasets.Dataset.from_list,
-        lambda rows: datasets.Dataset.from_list(rows[::-1]).select([4, 3, 2, 1, 0]).to_iterable_dataset(),
-        lambda rows: datasets.Dataset.from_list([r | {"video": {"path": r["video"], "bytes": None}} for r in rows]),
         lambda rows: (
-            [{"video": r["video"], "query": r["query"], "spans": np.array([[r["start"], r["end"]]])} for r in rows[:4]]
+            datasets.Dataset.from_list(rows[::-1]).select([4, 3, 2, 1, 0]).to_iterable_dataset()
+        ),
+        lambda rows: datasets.Dataset.from_list(
+            [r | {"video": {"path": r["video"], "bytes": None}} for r in rows]
+        ),
+        lambda rows: (
+            [
+                {
+                    "video": r["video"],
+                    "query": r["query"],
+                    "spans": np.array([[r["start"], r["end"]]]),
+                }
+                for r in rows[:4]
+            ]
             + rows[4:]
         ),
         load_samples,
@@ -54,9 +65,20 @@ def test_rows_in_memory_are_those_of_a_file(holder, rows, tmp_path):
 
 
 def test_frames_keep_their_pixels_and_their_uneven_times():
-    frames, times = np.random.default_rng(0).integers(0, 256, (4, 33, 47, 3), np.uint8), [0, 0.5, 0.75, 3]
-    forms = (frames, list(frames), torch.from_numpy(frames).permute(0, 3, 1, 2), [Image.fromarray(f) for f in frames])
-    (path,) = {sample.path for sample in load_samples([{"video": (form, times), "query": "x"} for form in forms])}
+    frames, times = (
+        np.random.default_rng(0).integers(0, 256, (4, 33, 47, 3), np.uint8),
+        [0, 0.5, 0.75, 3],
+    )
+    forms = (
+        frames,
+        list(frames),
+        torch.from_numpy(frames).permute(0, 3, 1, 2),
+        [Image.fromarray(f) for f in frames],
+    )
+    (path,) = {
+        sample.path
+        for sample in load_samples([{"video": (form, times), "query": "x"} for form in forms])
+    }
     video = read_video(path, fps=100)
     assert (video.times, video.duration) == (times, 5.25) and (video.frames == frames).all()
 
@@ -72,23 +94,34 @@ def test_frames_go_where_a_path_goes(teacher, demo, rows, tmp_path):
     assert right == teacher.ground(tmp_path, query, frame_rate=2)
     for given in (video, {"bytes": demo.video.read_bytes(), "path": None}):
         assert (
-            evaluate(teacher, [row | {"video": given} for row in rows])["miou"] == evaluate(teacher, rows)["miou"] > 90
+            evaluate(teacher, [row | {"video": given} for row in rows])["miou"]
+            == evaluate(teacher, rows)["miou"]
+            > 90
         )
 
 
 def test_a_loaded_model_is_not_loaded_again_unless_its_inputs_change(teacher, demo, caplog):
     caplog.set_level(logging.INFO)
     scores = evaluate(teacher, load_samples(demo.one))
-    assert "Loading" not in caplog.text and scores == evaluate(demo.teacher, demo.one, confidence="none") | {
-        "protocol": scores["protocol"]
-    }
+    assert "Loading" not in caplog.text and scores == evaluate(
+        demo.teacher, demo.one, confidence="none"
+    ) | {"protocol": scores["protocol"]}
     assert evaluate(teacher, demo.one, fps=0.2)["miou"] < scores["miou"]
 
 
 def test_a_run_on_samples_in_memory_is_the_run_on_their_file(teacher, demo, tmp_path):
     how, seen = {"student": demo.student, "steps": 2}, []
-    run = train(teacher=teacher, data=load_samples(demo.test), out=tmp_path / "a", on_step=seen.append, **how)
-    assert run["model_hash"] == train(teacher=demo.teacher, data=demo.test, out=tmp_path / "b", **how)["model_hash"]
+    run = train(
+        teacher=teacher,
+        data=load_samples(demo.test),
+        out=tmp_path / "a",
+        on_step=seen.append,
+        **how,
+    )
+    assert (
+        run["model_hash"]
+        == train(teacher=demo.teacher, data=demo.test, out=tmp_path / "b", **how)["model_hash"]
+    )
     assert [step["loss"] for step in seen] == tiny.metrics(tmp_path / "a", "loss")
     assert train(teacher=teacher, data=load_samples(demo.test), out=tmp_path / "a", **how) == run
     with pytest.raises(UserError, match="differs in the samples"):
@@ -106,8 +139,15 @@ def test_a_configuration_is_an_object_a_mapping_a_file_or_a_recipe(demo, tmp_pat
         "steps": 1,
         "out": str(tmp_path / "a"),
     }
-    (file := tmp_path / "a.yaml").write_text("".join(f"{name}: {value}\n" for name, value in settings.items()))
-    assert train(config=TrainConfig(**settings)) == train(settings) == train(file) == train(config=str(file))
+    (file := tmp_path / "a.yaml").write_text(
+        "".join(f"{name}: {value}\n" for name, value in settings.items())
+    )
+    assert (
+        train(config=TrainConfig(**settings))
+        == train(settings)
+        == train(file)
+        == train(config=str(file))
+    )
     assert video_opd.dry_run("smolvlm2-sft", student=demo.student, data=demo.one)["steps"] == 40
 
 

@@ -22,15 +22,28 @@ def dataset(tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     rows = []
     for index in range(20):
-        red = make_footage(data / "squares" / "videos", f"{index}.mp4", 8, {"red": 1}, seed=0, longest=3)[0]
+        red = make_footage(
+            data / "squares" / "videos", f"{index}.mp4", 8, {"red": 1}, seed=0, longest=3
+        )[0]
         (start, end), group = red["spans"][0], f"group {index // 2}"
-        rows.append({"video": red["video"], "query": red["query"], "start": start, "end": end, "group": group})
+        rows.append(
+            {
+                "video": red["video"],
+                "query": red["query"],
+                "start": start,
+                "end": end,
+                "group": group,
+            }
+        )
     tiny.write_rows(data / "squares" / "labels.jsonl", rows)
     return prepare_dataset(data, "squares", tmp_path_factory.mktemp("out"))
 
 
 def test_no_group_is_in_two_parts(dataset):
-    parts = [{row["group"] for row in tiny.read_rows(dataset.file(part))} for part in ("train", "val", "test")]
+    parts = [
+        {row["group"] for row in tiny.read_rows(dataset.file(part))}
+        for part in ("train", "val", "test")
+    ]
     assert sum(map(len, parts)) == len(set.union(*parts)) == 10
 
 
@@ -41,7 +54,10 @@ def test_the_quarter_keeps_every_video_and_a_quarter_of_the_labels(dataset):
 
 
 def test_the_pixel_regression_sees_what_the_blind_guess_cannot(dataset):
-    assert fmean(pixel_regression(dataset, "train").test_ious) > fmean(blind_guess(dataset, "train").test_ious) + 0.3
+    assert (
+        fmean(pixel_regression(dataset, "train").test_ious)
+        > fmean(blind_guess(dataset, "train").test_ious) + 0.3
+    )
 
 
 def test_the_head_finds_a_span_that_its_features_show(dataset):
@@ -50,9 +66,13 @@ def test_the_head_finds_a_span_that_its_features_show(dataset):
     features = {}
     for sample in samples:
         start, end = sample.spans[0]
-        features[sample.path.name] = ((start <= times) & (times <= end)).float()[:, None].expand(-1, 4)
+        features[sample.path.name] = (
+            ((start <= times) & (times <= end)).float()[:, None].expand(-1, 4)
+        )
 
-    predict = _fit_head(dataset.labelled("train"), features, learning_rate=3e-3, dropout=0.0, epochs=10)
+    predict = _fit_head(
+        dataset.labelled("train"), features, learning_rate=3e-3, dropout=0.0, epochs=10
+    )
     assert fmean(sample.iou([predict(sample)]) for sample in dataset.labelled("val")) > 0.8
 
 

@@ -13,7 +13,9 @@ NAME = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 @pytest.fixture
 def smolvlm2():
     try:
-        return snapshot_download(NAME, allow_patterns=["*.json", "*.txt", "model.safetensors"], etag_timeout=10)
+        return snapshot_download(
+            NAME, allow_patterns=["*.json", "*.txt", "model.safetensors"], etag_timeout=10
+        )
     except OSError as error:
         pytest.skip(f"the hub cannot be reached: {error}")
 
@@ -39,6 +41,6 @@ def test_smolvlm2_sees_the_video_and_both_paths_agree(smolvlm2, load, watch, tmp
         branches = session.answer(["What color fills the frame? Answer in one word."])
         session.backward(loss, branches)
         seen.append((branches, chances.pop(), [parameter.grad for parameter in parameters]))
-    assert "blue" in model.prompter.text(list(branches[0].answer)).lower()
+    assert "blue" in model.prompt_builder.text(list(branches[0].answer)).lower()
     assert seen[0][0] == seen[1][0]
     torch.testing.assert_close(seen[0][1:], seen[1][1:], atol=1e-4, rtol=1e-3)

@@ -8,7 +8,7 @@ import pytest
 import tiny
 
 from video_opd import TrainConfig
-from video_opd.config.files import read_settings
+from video_opd.config.yaml_files import read_settings
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 
@@ -16,12 +16,24 @@ RECIPES = Path(__file__).parents[1] / "recipes"
 @pytest.mark.parametrize("recipe", sorted(RECIPES.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_recipe_runs(recipe, cli, demo, tmp_path):
     stored = TrainConfig(**read_settings(recipe) | {"data": demo.train})
-    assert not stored.idle_settings()
-    small = ["--student", demo.student, "--data", demo.test, "--out", tmp_path / "run", "--batch-size", 2]
-    small += ["--teacher", demo.teacher] * bool(stored.teacher) + ["--select", 3] * bool(stored.select)
-    small += ["--feature-cache", tmp_path / "features"] * bool(stored.feature_cache) + ["--steps", 2] * bool(
-        stored.steps
+    assert not stored.unused_settings()
+    small = [
+        "--student",
+        demo.student,
+        "--data",
+        demo.test,
+        "--out",
+        tmp_path / "run",
+        "--batch-size",
+        2,
+    ]
+    small += ["--teacher", demo.teacher] * bool(stored.teacher) + ["--select", 3] * bool(
+        stored.select
     )
+    small += ["--feature-cache", tmp_path / "features"] * bool(stored.feature_cache) + [
+        "--steps",
+        2,
+    ] * bool(stored.steps)
     done = cli("train", recipe, *small, "--json")
     assert (done.code, json.loads(done.out)["steps"]) == (0, 2 * stored.rounds)
     if stored.select:  # as in the paper, a batch counts samples and no others are trained on
@@ -31,14 +43,25 @@ def test_a_recipe_runs(recipe, cli, demo, tmp_path):
 
 def test_select_takes_a_training_recipe(cli, demo, tmp_path):
     pair = ["--student", demo.student, "--teacher", demo.teacher]
-    done = cli("select", RECIPES / "paper" / "opd.yaml", *pair, "--data", demo.test, "--out", tmp_path / "a")
+    done = cli(
+        "select",
+        RECIPES / "paper" / "opd.yaml",
+        *pair,
+        "--data",
+        demo.test,
+        "--out",
+        tmp_path / "a",
+    )
     assert "2500 samples are asked for" in done.err
 
 
 def test_the_splices_show_what_their_labels_say(random_model, tmp_path):
     for index, name in enumerate(("red_thing", "b", "c")):
         tiny.steady(
-            tmp_path / f"{name}.mp4", 4, 5, draw=lambda i, size, index=index: tiny.numbered(100 * index + i, size)
+            tmp_path / f"{name}.mp4",
+            4,
+            5,
+            draw=lambda i, size, index=index: tiny.numbered(100 * index + i, size),
         )
     splices = runpy.run_path(str(RECIPES / "splices.py"))
     splices["main"](
@@ -52,12 +75,19 @@ def test_the_splices_show_what_their_labels_say(random_model, tmp_path):
         test_videos=2,
     )
     result = json.loads((tmp_path / "out" / "result.json").read_text())
-    assert {"start", "teacher", "student", "mixed - tenth"} <= result.keys() and result["check"]["wrong under 0.7"][
-        "samples"
-    ] == 12
-    assert all(row.keys() == {"video", "query"} for row in tiny.read_rows(tmp_path / "out" / "distil.jsonl"))
+    assert {"start", "teacher", "student", "mixed - tenth"} <= result.keys() and result["check"][
+        "wrong under 0.7"
+    ]["samples"] == 12
+    assert all(
+        row.keys() == {"video", "query"}
+        for row in tiny.read_rows(tmp_path / "out" / "distil.jsonl")
+    )
     for split, late in (("teach", False), ("test", True)):
         for row in tiny.read_rows(tmp_path / "out" / f"{split}.jsonl"):
-            frames = splices["read_video"](tmp_path / "out" / row["video"], fps=1).frames[row["start"] : row["end"]]
+            frames = splices["read_video"](tmp_path / "out" / row["video"], fps=1).frames[
+                row["start"] : row["end"]
+            ]
             shown = {divmod(tiny.number_of(frame), 100) for frame in frames}
-            assert {(clip, at >= 15) for clip, at in shown} == {(["red thing", "b", "c"].index(row["query"]), late)}
+            assert {(clip, at >= 15) for clip, at in shown} == {
+                (["red thing", "b", "c"].index(row["query"]), late)
+            }

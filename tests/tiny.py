@@ -11,7 +11,12 @@ from safetensors.torch import load_file
 
 from video_opd.demo.blank import CHAT, save_blank, small_tokenizer, token_ids
 
-TEXT = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+TEXT = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
 
 
 def qwen3_vl(folder, seed):
@@ -34,7 +39,13 @@ def qwen3_vl_moe(folder, seed):
 
 
 def smolvlm(folder, seed):
-    control = ["<image>", "<video>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+    control = [
+        "<image>",
+        "<video>",
+        "<fake_token_around_image>",
+        "<global-img>",
+        "<end_of_utterance>",
+    ]
     tokenizer = small_tokenizer(control)
     end = tokenizer.convert_tokens_to_ids("<end_of_utterance>")
     config = hf.SmolVLMConfig(
@@ -62,13 +73,19 @@ def smolvlm(folder, seed):
     _save(hf.SmolVLMForConditionalGeneration, config, folder, seed)
     size = {"max_image_size": {"longest_edge": 64}}
     videos = hf.SmolVLMVideoProcessor(**size, num_frames=64, fps=1)
-    processor = hf.SmolVLMProcessor(hf.SmolVLMImageProcessor(**size), tokenizer, videos, image_seq_len=4)
+    processor = hf.SmolVLMProcessor(
+        hf.SmolVLMImageProcessor(**size), tokenizer, videos, image_seq_len=4
+    )
     processor.save_pretrained(folder)
 
 
 def qwen2_5_vl(folder, seed, head=8):
     tokenizer = small_tokenizer()
-    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [head // 4, head // 8, head // 8]}
+    rope = {
+        "rope_type": "default",
+        "rope_theta": 1e4,
+        "mrope_section": [head // 4, head // 8, head // 8],
+    }
     windows = {"depth": 2, "window_size": 28, "fullatt_block_indexes": [1], "tokens_per_second": 2}
     config = hf.Qwen2_5_VLConfig(
         text_config={**_text(tokenizer), "hidden_size": 4 * head, "rope_parameters": rope},
@@ -82,7 +99,12 @@ def qwen2_5_vl(folder, seed, head=8):
 
 def qwen3_5(folder, seed):
     tokenizer = small_tokenizer()
-    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5}
+    rope = {
+        "rope_type": "default",
+        "rope_theta": 1e4,
+        "mrope_section": [2, 1, 1],
+        "partial_rotary_factor": 0.5,
+    }
     linear = {"key_head_dim": 8, "value_head_dim": 8, "num_key_heads": 2, "num_value_heads": 2}
     config = hf.Qwen3_5Config(
         text_config={
@@ -132,11 +154,23 @@ def llava_onevision(folder, seed):
 
 def _text(tokenizer):
     ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
-    return {**TEXT, **ids, "num_hidden_layers": 2, "vocab_size": len(tokenizer), "initializer_range": 0.1}
+    return {
+        **TEXT,
+        **ids,
+        "num_hidden_layers": 2,
+        "vocab_size": len(tokenizer),
+        "initializer_range": 0.1,
+    }
 
 
 def _vision():
-    return {"depth": 1, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
+    return {
+        "depth": 1,
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_heads": 2,
+        "out_hidden_size": 32,
+    }
 
 
 def _save(kind, config, folder, seed):
@@ -175,16 +209,23 @@ def numbered(index, size=(64, 64)):
 
 def number_of(frame):
     height, width, _ = frame.shape
-    return sum(int(frame[height // 4, int((bit + 0.5) * width / 12)].mean() > 127) << bit for bit in range(12))
+    return sum(
+        int(frame[height // 4, int((bit + 0.5) * width / 12)].mean() > 127) << bit
+        for bit in range(12)
+    )
 
 
-def write_clip(path, times, size=(64, 64), draw=numbered, codec="libx264", rate=30, options=None, **container):
+def write_clip(
+    path, times, size=(64, 64), draw=numbered, codec="libx264", rate=30, options=None, **container
+):
     """A real video whose frame i appears at times[i]. `prepare` may change the stream before encoding."""
     prepare = container.pop("prepare", lambda stream: None)
     with av.open(str(path), "w", **container) as file:
         stream = file.add_stream(codec, rate, options or {})
         stream.codec_context.width, stream.codec_context.height = size
-        stream.codec_context.time_base = tick = Fraction(1, 1000 if path.suffix in (".mp4", ".mkv") else rate)
+        stream.codec_context.time_base = tick = Fraction(
+            1, 1000 if path.suffix in (".mp4", ".mkv") else rate
+        )
         prepare(stream)
         for index, time in enumerate(times):
             frame = av.VideoFrame.from_ndarray(draw(index, size), "rgb24")
@@ -208,5 +249,11 @@ def metrics(out, name):
 
 def flags(**settings):
     """The command line for these settings."""
-    pairs = ((f"--{name.replace('_', '-')}", value) for name, value in settings.items() if value is not None)
-    return [str(part) for flag, value in pairs for part in ([flag] if value is True else [flag, value])]
+    pairs = (
+        (f"--{name.replace('_', '-')}", value)
+        for name, value in settings.items()
+        if value is not None
+    )
+    return [
+        str(part) for flag, value in pairs for part in ([flag] if value is True else [flag, value])
+    ]

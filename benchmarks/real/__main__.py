@@ -15,7 +15,7 @@ from benchmarks.real.entries import TABLES, Entry
 from benchmarks.real.results import read_results
 from benchmarks.real.runs import Settings
 from benchmarks.real.tables import tables
-from video_opd.files import write_text
+from video_opd.utils.files import write_text
 
 log = logging.getLogger("video_opd.benchmark")
 
@@ -23,11 +23,19 @@ ENTRIES = {entry.name: entry for entry in chain.from_iterable(TABLES.values())}
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="Holds golfdb/ and urfall/, each with videos/ and labels.jsonl.")],
+    data: Annotated[
+        Path, typer.Argument(help="Holds golfdb/ and urfall/, each with videos/ and labels.jsonl.")
+    ],
     out: Path,
-    dataset: Annotated[list[str] | None, typer.Option(help="Measure only on these data sets.")] = None,
-    only: Annotated[list[str] | None, typer.Option(help=f"Measure only these of: {', '.join(ENTRIES)}.")] = None,
-    dtype: Annotated[str, typer.Option(help="float32 is faster on a CPU that lacks bfloat16.")] = "bfloat16",
+    dataset: Annotated[
+        list[str] | None, typer.Option(help="Measure only on these data sets.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help=f"Measure only these of: {', '.join(ENTRIES)}.")
+    ] = None,
+    dtype: Annotated[
+        str, typer.Option(help="float32 is faster on a CPU that lacks bfloat16.")
+    ] = "bfloat16",
 ) -> None:
     """Measure the baselines and the methods on real labelled footage."""
     unknown = (set(only or ()) - ENTRIES.keys()) | (set(dataset or ()) - set(NAMES))
@@ -70,7 +78,9 @@ def _use_one_core() -> None:
     logging.getLogger("video_opd").setLevel(logging.INFO)
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
-    time.perf_counter = time.process_time  # so that a run's seconds leave out other work on the machine
+    time.perf_counter = (
+        time.process_time
+    )  # so that a run's seconds leave out other work on the machine
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from sklearn.kernel_ridge import KernelRidge
 from benchmarks.real.datasets import Dataset, read_frames
 from benchmarks.real.results import Result, ious
 from video_opd.data.samples import Sample
-from video_opd.data.video import duration_of
 from video_opd.grounding.spans import Span, iou
+from video_opd.video.decoding import duration_of
 
 Predict = Callable[[Sample], Span]
 Fit = Callable[..., Predict]  # takes the training samples, and then its settings
@@ -69,7 +69,7 @@ def _fit_blind(train: list[Sample]) -> Predict:
         best_shares[query] = candidates[int(np.argmax(totals))]
 
     def predict(sample: Sample) -> Span:
-        duration = duration_of(sample.footage)
+        duration = duration_of(sample.clip_ref)
         start, end = best_shares[sample.query]
         return Span(start * duration, end * duration)
 
@@ -77,23 +77,29 @@ def _fit_blind(train: list[Sample]) -> Predict:
 
 
 def _as_shares(sample: Sample) -> Span:
-    duration = duration_of(sample.footage)
+    duration = duration_of(sample.clip_ref)
     start, end = sample.spans[0]
     return Span(start / duration, end / duration)
 
 
-def _fit_pixels(train: list[Sample], fps: int, gamma: float, alpha: float, threshold: float) -> Predict:
+def _fit_pixels(
+    train: list[Sample], fps: int, gamma: float, alpha: float, threshold: float
+) -> Predict:
     regressions = {}
     for query in {sample.query for sample in train}:
         samples = [sample for sample in train if sample.query == query]
-        features = np.concatenate([_pixel_features(sample.footage.path, fps) for sample in samples])
+        features = np.concatenate(
+            [_pixel_features(sample.clip_ref.path, fps) for sample in samples]
+        )
         targets = np.concatenate([_frames_inside(sample, fps) for sample in samples])
 
         scaled_gamma = gamma / features.var(axis=0).sum()
-        regressions[query] = KernelRidge(alpha, kernel="rbf", gamma=scaled_gamma).fit(features, targets)
+        regressions[query] = KernelRidge(alpha, kernel="rbf", gamma=scaled_gamma).fit(
+            features, targets
+        )
 
     def predict(sample: Sample) -> Span:
-        scores = regressions[sample.query].predict(_pixel_features(sample.footage.path, fps))
+        scores = regressions[sample.query].predict(_pixel_features(sample.clip_ref.path, fps))
         first, last = _best_run(scores - threshold)
         return Span(max(0.0, (first - 0.5) / fps), (last + 0.5) / fps)
 
@@ -112,7 +118,7 @@ def _pixel_features(path: Path, fps: int) -> np.ndarray:
 
 
 def _frames_inside(sample: Sample, fps: int) -> np.ndarray:
-    times = np.arange(len(_pixel_features(sample.footage.path, fps))) / fps
+    times = np.arange(len(_pixel_features(sample.clip_ref.path, fps))) / fps
     start, end = sample.spans[0]
     return ((start <= times) & (times <= end)).astype(np.float32)
 

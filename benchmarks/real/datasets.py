@@ -7,9 +7,10 @@ from random import Random
 import numpy as np
 
 from video_opd import load_samples, split
-from video_opd.data.samples import Footage, Sample
-from video_opd.data.video import Plan, decode, frame_count
-from video_opd.files import read_log, write_jsonl
+from video_opd.data.samples import Sample
+from video_opd.utils.files import read_log, write_jsonl
+from video_opd.video.clip_ref import ClipRef
+from video_opd.video.decoding import FramePlan, decode, frame_count
 
 NAMES = ("golfdb", "urfall")
 _VAL_SHARE = 0.15
@@ -45,7 +46,15 @@ def prepare_dataset(data: Path, name: str, out: Path) -> Dataset:
     dataset = Dataset(name, data / name / "videos", out / name)
     if not dataset.file("quarter").exists():
         labels = data / name / "labels.jsonl"
-        split(labels, dataset.folder / "data", _VAL_SHARE, _TEST_SHARE, by="group", seed=0, videos=dataset.videos)
+        split(
+            labels,
+            dataset.folder / "data",
+            _VAL_SHARE,
+            _TEST_SHARE,
+            by="group",
+            seed=0,
+            videos=dataset.videos,
+        )
         _write_quarter(dataset)
     return dataset
 
@@ -53,11 +62,11 @@ def prepare_dataset(data: Path, name: str, out: Path) -> Dataset:
 def read_frames(path: Path, fps: int, size: tuple[int, int]) -> np.ndarray:
     """Return a video's frames at this rate, scaled to this width and height."""
 
-    def plan(duration: float, _: tuple[int, int]) -> Plan:
+    def plan(duration: float, _: tuple[int, int]) -> FramePlan:
         times = tuple(index / fps for index in range(frame_count(duration, fps)))
-        return Plan(times, size, even=True)
+        return FramePlan(times, size, even=True)
 
-    return decode(Footage(path), [plan])[0].frames
+    return decode(ClipRef(path), [plan])[0].frames
 
 
 def _write_quarter(dataset: Dataset) -> None:

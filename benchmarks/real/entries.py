@@ -9,7 +9,7 @@ from benchmarks.real.datasets import Dataset
 from benchmarks.real.results import Result
 from benchmarks.real.runs import LARGER_MODEL, RECIPE, Run, Settings, run_entry, untrained
 from benchmarks.real.siglip import siglip_head
-from video_opd.config.files import read_config
+from video_opd.config.yaml_files import read_config
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,9 @@ class Entry:
     measure: Callable[[Dataset, Settings], Result]
 
 
-def _baseline(name: str, title: str, measure: Callable[[Dataset, str], Result], part: str = "train") -> Entry:
+def _baseline(
+    name: str, title: str, measure: Callable[[Dataset, str], Result], part: str = "train"
+) -> Entry:
     return Entry(name, title, lambda dataset, _: measure(dataset, part))
 
 
@@ -60,15 +62,19 @@ TABLES = {
         _baseline("siglip-quarter", "SigLIP 2 with a head", siglip_head, "quarter"),
         _trained("`sft`", _SFT_QUARTER),
         _trained(
-            "`mixed`, from SmolVLM2-500M", Run("mixed", "quarter", 600, {"method": "mixed", "teacher": LARGER_MODEL})
+            "`mixed`, from SmolVLM2-500M",
+            Run("mixed", "quarter", 600, {"method": "mixed", "teacher": LARGER_MODEL}),
         ),
         _trained(
-            "`mixed`, from itself", Run("self-training", "quarter", 600, {"method": "mixed", "teacher": _STUDENT})
+            "`mixed`, from itself",
+            Run("self-training", "quarter", 600, {"method": "mixed", "teacher": _STUDENT}),
         ),
     ],
     "A quarter of the tokens": [
         _trained("`sft` on small frames", Run("sft-small", "train", 1200, _SMALL)),
-        _trained("distilled from `sft` on large frames", Run("distilled-small", "train", 600, _DISTILLED)),
+        _trained(
+            "distilled from `sft` on large frames", Run("distilled-small", "train", 600, _DISTILLED)
+        ),
     ],
     "The paper's comparison": [
         _in_the_papers_setting("opd-exact", "`opd`, exact", method="opd"),
@@ -77,7 +83,9 @@ TABLES = {
         _in_the_papers_setting("op-rkd", "`op-rkd`", method="op-rkd"),
         _in_the_papers_setting("op-fkd", "`op-fkd`", method="op-fkd"),
         _in_the_papers_setting("tvdf", "`opd` on TVDF's choice", **_SELECTED),
-        _in_the_papers_setting("random-choice", "`opd` on a random choice", **_SELECTED, trpv=False, dbtp=False),
+        _in_the_papers_setting(
+            "random-choice", "`opd` on a random choice", **_SELECTED, trpv=False, dbtp=False
+        ),
     ],
 }
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.samples import Sample
-from video_opd.files import write_json
 from video_opd.grounding.spans import Span
+from video_opd.utils.files import write_json
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Result:
 
 def read_results(folder: Path) -> dict[str, Result]:
     """Return a folder's results by their entries' names."""
-    return {path.stem: Result(**json.loads(path.read_text())) for path in sorted(folder.glob("*.json"))}
+    return {
+        path.stem: Result(**json.loads(path.read_text())) for path in sorted(folder.glob("*.json"))
+    }
 
 
 def ious(samples: Sequence[Sample], predicted: Sequence[Span]) -> list[float]:

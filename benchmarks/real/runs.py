@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks.real.datasets import Dataset
 from benchmarks.real.results import Result
 from video_opd import evaluate, train
-from video_opd.config.files import read_config
-from video_opd.files import read_log
+from video_opd.config.yaml_files import read_config
+from video_opd.utils.files import read_log
 
 Settings = dict[str, Any]
 
@@ -48,17 +48,25 @@ def untrained(dataset: Dataset, shared: Settings) -> Result:
     """Test the published weights, with whichever of our default prompt and the recipe's is better on validation."""
     recipe = read_config(Path(RECIPE)) | shared
     frames = _runtime(dataset, shared) | {name: recipe[name] for name in ("fps", "frame_size")}
-    prompts = {"default": {"max_new_tokens": 24}, "recipe": {"prompt": recipe["prompt"], "max_new_tokens": 24}}
+    prompts = {
+        "default": {"max_new_tokens": 24},
+        "recipe": {"prompt": recipe["prompt"], "max_new_tokens": 24},
+    }
 
     val_mious = {}
     for name, prompt in prompts.items():
         out = dataset.folder / "runs" / "untrained" / name
-        scores = evaluate(recipe["student"], dataset.file("val"), out=out, confidence="none", **frames, **prompt)
+        scores = evaluate(
+            recipe["student"], dataset.file("val"), out=out, confidence="none", **frames, **prompt
+        )
         val_mious[name] = scores["miou"]
 
     best = max(val_mious, key=val_mious.__getitem__)
     test_ious = _test(
-        dataset, recipe["student"], dataset.folder / "runs" / "untrained" / "test", frames | prompts[best]
+        dataset,
+        recipe["student"],
+        dataset.folder / "runs" / "untrained" / "test",
+        frames | prompts[best],
     )
     return Result(test_ious, val_mious[best], 0.0, {"prompt": best}, notes={"trials": len(prompts)})
 
@@ -67,7 +75,9 @@ def _best_trial(dataset: Dataset, run: Run, shared: Settings) -> Settings:
     """Return the summary of the run with the learning rate that is best on validation."""
     settings = read_config(Path(RECIPE)) | shared | _runtime(dataset, shared)
     for name, value in run.changes.items():
-        settings[name] = _best_trial(dataset, value, shared)["model"] if isinstance(value, Run) else value
+        settings[name] = (
+            _best_trial(dataset, value, shared)["model"] if isinstance(value, Run) else value
+        )
 
     steps = max(1, round(run.video_passes / int(settings["batch_size"])))
     settings |= {"steps": steps, "val_every": max(1, steps // _VALIDATIONS), "val_metric": "miou"}
@@ -104,7 +114,13 @@ def _curve(folder: Path, summary: Settings) -> list[dict[str, float]]:
     curve = [{"step": 0, "seconds": 0.0, "val_miou": summary["start"]["miou"]}]
     for row in read_log(folder / "metrics.jsonl"):
         seconds += row["seconds"]
-        seconds += sum(row[name]["seconds"] for name in ("selection", "student_check", "label_check") if name in row)
+        seconds += sum(
+            row[name]["seconds"]
+            for name in ("selection", "student_check", "label_check")
+            if name in row
+        )
         if "val_miou" in row:
-            curve.append({"step": row["step"], "seconds": round(seconds, 1), "val_miou": row["val_miou"]})
+            curve.append(
+                {"step": row["step"], "seconds": round(seconds, 1), "val_miou": row["val_miou"]}
+            )
     return curve

@@ -16,9 +16,9 @@ from transformers import SiglipVisionModel
 from benchmarks.real.baselines import Predict, tuned
 from benchmarks.real.datasets import Dataset, read_frames
 from benchmarks.real.results import Result
-from video_opd.data.samples import Sample, by_video
-from video_opd.files import atomic
+from video_opd.data.samples import Sample, group_by_video
 from video_opd.grounding.spans import Span
+from video_opd.utils.files import atomic
 
 ENCODER = "google/siglip2-base-patch16-224"
 _FPS = 4
@@ -51,10 +51,14 @@ class BoundaryHead(nn.Module):
 def siglip_head(dataset: Dataset, part: str) -> Result:
     """Score the head. Its time includes encoding the videos that it is trained on."""
     features, seconds_per_video = _encode_videos(dataset)
-    grid: dict[str, Sequence[Any]] = {"learning_rate": (3e-4, 1e-3), "dropout": (0.2, 0.5), "epochs": (15, 60)}
+    grid: dict[str, Sequence[Any]] = {
+        "learning_rate": (3e-4, 1e-3),
+        "dropout": (0.2, 0.5),
+        "epochs": (15, 60),
+    }
     result = tuned(dataset, part, partial(_fit_head, features=features), grid)
 
-    encoding_seconds = seconds_per_video * len(by_video(dataset.labelled(part)))
+    encoding_seconds = seconds_per_video * len(group_by_video(dataset.labelled(part)))
     return replace(result, cpu_seconds=result.cpu_seconds + encoding_seconds)
 
 
@@ -64,7 +68,9 @@ def _encode_videos(dataset: Dataset) -> tuple[dict[str, Tensor], float]:
     if not path.exists():
         encoder = SiglipVisionModel.from_pretrained(ENCODER, dtype=torch.bfloat16)
         started = time.process_time()
-        encoded = {video.name: _encode(encoder, video) for video in sorted(dataset.videos.glob("*.mp4"))}
+        encoded = {
+            video.name: _encode(encoder, video) for video in sorted(dataset.videos.glob("*.mp4"))
+        }
         encoded["seconds"] = torch.tensor((time.process_time() - started) / len(encoded))
         with atomic(path) as scratch:
             save_file(encoded, scratch)
@@ -81,19 +87,26 @@ def _encode(encoder: Any, video: Path) -> Tensor:
 
 
 def _fit_head(
-    train: list[Sample], features: dict[str, Tensor], learning_rate: float, dropout: float, epochs: int
+    train: list[Sample],
+    features: dict[str, Tensor],
+    learning_rate: float,
+    dropout: float,
+    epochs: int,
 ) -> Predict:
     torch.manual_seed(0)
     queries = sorted({sample.query for sample in train})
-    feature_width = features[train[0].footage.path.name].shape[1]
+    feature_width = features[train[0].clip_ref.path.name].shape[1]
     head = BoundaryHead(feature_width, len(queries), dropout)
     optimizer = torch.optim.AdamW(head.parameters(), learning_rate, weight_decay=0.05)
 
-    videos = by_video(train)
+    videos = group_by_video(train)
     for epoch in range(epochs):
         for samples in Random(epoch).sample(videos, len(videos)):
-            log_probs = head(features[samples[0].footage.path.name])
-            losses = [_boundary_loss(log_probs[queries.index(sample.query)], sample.spans[0]) for sample in samples]
+            log_probs = head(features[samples[0].clip_ref.path.name])
+            losses = [
+                _boundary_loss(log_probs[queries.index(sample.query)], sample.spans[0])
+                for sample in samples
+            ]
             torch.stack(losses).mean().backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -101,7 +114,7 @@ def _fit_head(
 
     @torch.no_grad()
     def predict(sample: Sample) -> Span:
-        log_probs = head(features[sample.footage.path.name])
+        log_probs = head(features[sample.clip_ref.path.name])
         return _likeliest_span(log_probs[queries.index(sample.query)])
 
     return predict
@@ -118,7 +131,9 @@ def _boundary_loss(log_probs: Tensor, label: Span) -> Tensor:
 def _likeliest_span(log_probs: Tensor) -> Span:
     """Return the best start and later end, each refined to the mean of the frames beside it."""
     frames = torch.arange(log_probs.shape[1])
-    joint = (log_probs[0, :, None] + log_probs[1, None, :]).masked_fill(frames[:, None] >= frames, -torch.inf)
+    joint = (log_probs[0, :, None] + log_probs[1, None, :]).masked_fill(
+        frames[:, None] >= frames, -torch.inf
+    )
     peaks = torch.tensor(divmod(int(joint.argmax()), len(frames)))
 
     is_far = (frames - peaks[:, None]).abs() > 1

@@ -16,11 +16,15 @@ def tables(results: Results, groups: Sequence[int]) -> dict[str, str]:
     """Return each table by its title. `groups` has each test sample's player or recording, which intervals resample."""
     written = {}
     for title, entries in TABLES.items():
-        written[title] = markdown_table([_score_row(entry, results.get(entry.name), groups) for entry in entries])
+        written[title] = markdown_table(
+            [_score_row(entry, results.get(entry.name), groups) for entry in entries]
+        )
 
     pairs = [pair for pair in DIFFERENCES if set(pair) <= results.keys()]
     if pairs:
-        written["Differences"] = markdown_table([_difference_row(*pair, results, groups) for pair in pairs])
+        written["Differences"] = markdown_table(
+            [_difference_row(*pair, results, groups) for pair in pairs]
+        )
 
     curves = [_curve_row(name, result) for name, result in results.items() if result.curve]
     if curves:
@@ -38,7 +42,9 @@ def _score_row(entry: Entry, result: Result | None, groups: Sequence[int]) -> di
     return {"": entry.title, **dict(zip(titles, cells, strict=True))}
 
 
-def _difference_row(first: str, second: str, results: Results, groups: Sequence[int]) -> dict[str, str]:
+def _difference_row(
+    first: str, second: str, results: Results, groups: Sequence[int]
+) -> dict[str, str]:
     differences = np.array(results[first].test_ious) - np.array(results[second].test_ious)
     miou, interval = _estimate(differences, groups)
     return {"this": first, "less this": second, "test mIoU": miou, "95% interval": interval}
@@ -48,7 +54,9 @@ def _curve_row(name: str, result: Result) -> dict[str, str]:
     row = {"": name, "start": f"{result.curve[0]['val_miou']:.1f}"}
     for quarter in range(1, 5):
         point = result.curve[round(quarter * (len(result.curve) - 1) / 4)]
-        row[f"{quarter}/4"] = f"{point['val_miou']:.1f} at step {point['step']}, {point['seconds']:.0f} s"
+        row[f"{quarter}/4"] = (
+            f"{point['val_miou']:.1f} at step {point['step']}, {point['seconds']:.0f} s"
+        )
     return row
 
 

@@ -20,21 +20,29 @@ from benchmarks.speed.driver import BASELINE, FLOOR, OURS, Contender, Timing, ra
 from benchmarks.speed.job import POOL, Job
 from benchmarks.speed.shapes import SHAPES, save_model
 from video_opd.comparison.summary import markdown_table
-from video_opd.files import write_jsonl
 from video_opd.grounding.prompts import DEFAULT_PROMPT
+from video_opd.utils.files import write_jsonl
 
 Rows = Iterator[dict[str, str]]
 
 
 def main(
-    tables: Annotated[list[str] | None, typer.Argument(help="counts, peer, rollouts, tokens, samples or start")] = None,
-    peer: Annotated[Path, typer.Option(help="The Python that has ms-swift.")] = Path(".venv-peer/bin/python"),
-    vllm: Annotated[Path | None, typer.Option(help="The Python that has vLLM and PyAV, for one more row.")] = None,
+    tables: Annotated[
+        list[str] | None, typer.Argument(help="counts, peer, rollouts, tokens, samples or start")
+    ] = None,
+    peer: Annotated[Path, typer.Option(help="The Python that has ms-swift.")] = Path(
+        ".venv-peer/bin/python"
+    ),
+    vllm: Annotated[
+        Path | None, typer.Option(help="The Python that has vLLM and PyAV, for one more row.")
+    ] = None,
     only: Annotated[str, typer.Option(help="Only the peer's rows with this in their name.")] = "",
     turns: int = 3,
 ) -> None:
     transformers.logging.disable_progress_bar()
-    print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}, fp32.")
+    print(
+        f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}, fp32."
+    )
     print(f"Seconds are the median of {turns} turns, with the least and the most.\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         job = Job(folder, "opd")
@@ -54,7 +62,10 @@ def main(
 
 
 def against_the_peer(job: Job, swift: Path, vllm: Path | None, turns: int, only: str) -> Rows:
-    peer, evaluation = [str(swift.absolute()), "-m", "benchmarks.speed.peer"], replace(job, work="eval", queries=4)
+    peer, evaluation = (
+        [str(swift.absolute()), "-m", "benchmarks.speed.peer"],
+        replace(job, work="eval", queries=4),
+    )
     works = {
         "distillation step, 1 query": (job, peer),
         "distillation step, 5 queries": (replace(job, queries=5), peer),
@@ -62,7 +73,10 @@ def against_the_peer(job: Job, swift: Path, vllm: Path | None, turns: int, only:
         "evaluation, 4 queries": (evaluation, BASELINE),
     }
     if vllm:
-        works["the same, against vLLM"] = evaluation, [str(vllm.absolute()), "-m", "benchmarks.speed.vllm_engine"]
+        works["the same, against vLLM"] = (
+            evaluation,
+            [str(vllm.absolute()), "-m", "benchmarks.speed.vllm_engine"],
+        )
     for name, (work, rival) in works.items():
         if only in name:
             yield _row(name, *race([(OURS, work), (rival, work), (FLOOR, work)], turns))
@@ -71,8 +85,13 @@ def against_the_peer(job: Job, swift: Path, vllm: Path | None, turns: int, only:
     # The baseline pays the same for every video, so a turn times one of the pool's, and the peer's step on the choice.
     work = replace(job, work="tvdf", queries=5)
     ours, video, step = race([(OURS, work), (BASELINE, work), (peer, job)], turns)
-    seconds = [POOL * scoring + training for scoring, training in zip(video.seconds, step.seconds, strict=True)]
-    yield _row(f"TVDF round, {5 * POOL} queries", ours, Timing(seconds, max(video.gb, step.gb)), None)
+    seconds = [
+        POOL * scoring + training
+        for scoring, training in zip(video.seconds, step.seconds, strict=True)
+    ]
+    yield _row(
+        f"TVDF round, {5 * POOL} queries", ours, Timing(seconds, max(video.gb, step.gb)), None
+    )
 
 
 def _row(work: str, ours: Timing, peer: Timing, floor: Timing | None) -> dict[str, str]:
@@ -99,7 +118,11 @@ def by_tokens(job: Job, turns: int) -> Rows:
 def by_samples(job: Job) -> Rows:
     for videos in (4, 40):
         with closing(Contender(OURS, replace(job, video_tokens=1000, videos=videos))) as run:
-            yield {"samples": str(videos), "run, s": f"{run.first:.1f}", "GB": f"{run.timing.gb:.2f}"}
+            yield {
+                "samples": str(videos),
+                "run, s": f"{run.first:.1f}",
+                "GB": f"{run.timing.gb:.2f}",
+            }
 
 
 def start_up(folder: Path) -> Rows:

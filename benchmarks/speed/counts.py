@@ -25,19 +25,19 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.speed.job import ANSWER_TOKENS, PREDICTIONS, QUERIES
 from benchmarks.speed.shapes import SHAPES, Shape, random_network, save_model, writing_the_format
-from video_opd.batching import side_by_side
 from video_opd.config.model import ModelOptions
-from video_opd.data.video import Video
 from video_opd.distributed.sharding import Shards
 from video_opd.engine import session
 from video_opd.engine.decoding import Decoder
 from video_opd.engine.prefill import load_models
 from video_opd.engine.shared import SharedSession
 from video_opd.models.families import qwen_vl
+from video_opd.models.files import ModelFiles
 from video_opd.models.kernels import Pointwise
 from video_opd.models.model import Model
-from video_opd.models.source import ModelSource
 from video_opd.models.tuning import make_trainable
+from video_opd.utils.batching import run_batched
+from video_opd.video.decoding import Video
 
 META = torch.device("meta")
 RANKS, VIDEOS = 8, 8
@@ -50,19 +50,32 @@ class Count(TorchDispatchMode):
         self.of: Counter[str] = Counter()
         self.key_shapes: set[torch.Size] = set()
 
-    def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, function: Any, types: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
         name, given = function.__name__.partition(".")[0], _on_device((arguments, named))
         if function.namespace == "c10d" and given:
             self.of["collective bytes"] += max(map(_bytes, arguments))
         result = function(*arguments, **named or {})
-        if function.namespace == "aten" and _on_device(result) and not (function.is_view or name in _FREE):
+        if (
+            function.namespace == "aten"
+            and _on_device(result)
+            and not (function.is_view or name in _FREE)
+        ):
             self.kernel(
-                name, given, _on_device(result), torch.Tag.pointwise in function.tags or name in ("cat", "_to_copy")
+                name,
+                given,
+                _on_device(result),
+                torch.Tag.pointwise in function.tags or name in ("cat", "_to_copy"),
             )
         return result
 
-    def kernel(self, name: str, read: list[Tensor], written: list[Tensor], is_pointwise: bool) -> None:
-        self.of.update({"launches": 1, name: 1, "pointwise bytes": is_pointwise * _bytes([read, written])})
+    def kernel(
+        self, name: str, read: list[Tensor], written: list[Tensor], is_pointwise: bool
+    ) -> None:
+        self.of.update(
+            {"launches": 1, name: 1, "pointwise bytes": is_pointwise * _bytes([read, written])}
+        )
 
 
 class _OneKernel(torch.autograd.Function):
@@ -99,11 +112,14 @@ def table(student: Shape, teacher: Shape, seconds: int = 120) -> dict[str, Count
             return result
 
         learner, scorer = (
-            _load(Path(folder, n), shape) for n, shape in {"student": student, "teacher": teacher}.items()
+            _load(Path(folder, n), shape)
+            for n, shape in {"student": student, "teacher": teacher}.items()
         )
         stack.enter_context(writing_the_format(Path(folder, "student")))
-        plan = learner.prompter.plan(seconds, (1280, 720))
-        video = Video(np.zeros((len(plan.times), *plan.size[::-1], 3), np.uint8), list(plan.times), seconds)
+        plan = learner.prompt_builder.plan(seconds, (1280, 720))
+        video = Video(
+            np.zeros((len(plan.times), *plan.size[::-1], 3), np.uint8), list(plan.times), seconds
+        )
         prefix = learner.prepare(video)
 
         def reading(model: Model, train: bool = False) -> Callable[[], SharedSession]:
@@ -111,23 +127,31 @@ def table(student: Shape, teacher: Shape, seconds: int = 120) -> dict[str, Count
             return partial(SharedSession, model, own, model.features(own), train)
 
         def answers(read: SharedSession, queries: list[str]) -> list[Any]:
-            return list(side_by_side([partial(read.answer, queries)] * VIDEOS, VIDEOS))
+            return list(run_batched([partial(read.answer, queries)] * VIDEOS, VIDEOS))
 
-        counted("the teacher's vision tower", partial(scorer.features, scorer.prepare(video, prefix)))
+        counted(
+            "the teacher's vision tower", partial(scorer.features, scorer.prepare(video, prefix))
+        )
         counted("the teacher's prefill", reading(scorer))
         read = reading(learner)()
-        (branch,) = counted(f"one answer of {ANSWER_TOKENS} tokens", partial(read.answer, QUERIES[:1]))
+        (branch,) = counted(
+            f"one answer of {ANSWER_TOKENS} tokens", partial(read.answer, QUERIES[:1])
+        )
         counted(f"4 answers about each of {VIDEOS} videos", partial(answers, read, QUERIES[:4]))
 
         stack.enter_context(_as_one_of(RANKS))
         scorer.shards = Shards(scorer.network, META, scorer.dtype)
         read = counted(f"the teacher's prefill, sharded over {RANKS}", reading(scorer))
-        counted(f"its {PREDICTIONS} answers to a query there", partial(read.answer, QUERIES[:1] * PREDICTIONS))
+        counted(
+            f"its {PREDICTIONS} answers to a query there",
+            partial(read.answer, QUERIES[:1] * PREDICTIONS),
+        )
         learner.placement = learner.placement._replace(sharded=True)
         make_trainable(learner, 0, 0, checkpointing=True)
         read = reading(learner, train=True)
         counted(
-            "the sharded student's prefill and backward pass", lambda: read().backward(lambda _, x: x.sum(), [branch])
+            "the sharded student's prefill and backward pass",
+            lambda: read().backward(lambda _, x: x.sum(), [branch]),
         )
     return found
 
@@ -137,15 +161,19 @@ def rows() -> Iterator[dict[str, str]]:
         for work, of in table(SHAPES[student], SHAPES[teacher]).items():
             row = {"models": f"{student}←{teacher}", "work": work}
             row |= {
-                name: f"{of[name]:,}" for name in ("decoder passes", "shapes of keys", "launches", "attention", "syncs")
+                name: f"{of[name]:,}"
+                for name in ("decoder passes", "shapes of keys", "launches", "attention", "syncs")
             }
-            yield row | {f"{kind} GB": f"{of[f'{kind} bytes'] / 1e9:.1f}" for kind in ("pointwise", "collective")}
+            yield row | {
+                f"{kind} GB": f"{of[f'{kind} bytes'] / 1e9:.1f}"
+                for kind in ("pointwise", "collective")
+            }
 
 
 def _load(folder: Path, shape: Shape) -> Model:
     save_model(folder, shape, 0, weights=False)
     options = ModelOptions(dtype="bfloat16", compile=True)
-    return load_models([ModelSource(str(folder), options)], options.runtime)[0]
+    return load_models([ModelFiles(str(folder), options)], options.runtime)[0]
 
 
 @contextmanager
@@ -171,13 +199,21 @@ def _on_meta() -> Iterator[Count]:
 
     patches = [
         mock.patch("video_opd.models.model.pick_device", lambda _: META),
-        mock.patch("video_opd.models.model.compiled", lambda *_: Pointwise(one("rope", 3), one("swiglu", 2))),
-        mock.patch.object(ModelSource, "load_weights", lambda own, *how: random_network(own.name, *how[:2])),
+        mock.patch(
+            "video_opd.models.model.compiled",
+            lambda *_: Pointwise(one("rope", 3), one("swiglu", 2)),
+        ),
+        mock.patch.object(
+            ModelFiles, "load_weights", lambda own, *how: random_network(own.name, *how[:2])
+        ),
         mock.patch.object(functional, "scaled_dot_product_attention", one("attention", 3)),
         mock.patch.object(functional, "rms_norm", one("norm", 2)),
         mock.patch.object(Decoder, "step", stepped),
         mock.patch.object(Tensor, "tolist", read),
-        *(mock.patch.dict(sizes, meta=sizes["cuda"]) for sizes in (session.LOGITS_AT_ONCE, qwen_vl._PATCHES_AT_ONCE)),
+        *(
+            mock.patch.dict(sizes, meta=sizes["cuda"])
+            for sizes in (session.LOGITS_AT_ONCE, qwen_vl._PATCHES_AT_ONCE)
+        ),
     ]
     with ExitStack() as stack:
         for patch in patches:

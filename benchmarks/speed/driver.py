@@ -69,9 +69,14 @@ class Contender:
             self._log.seek(0)
             raise SystemExit(f"{self._process.args!r} failed:\n{self._log.read()[-4000:]}")
         report = json.loads(line)
-        due = {"video_tokens": self._job.video_tokens // TOKENS_A_PAIR * TOKENS_A_PAIR, "answer_tokens": ANSWER_TOKENS}
+        due = {
+            "video_tokens": self._job.video_tokens // TOKENS_A_PAIR * TOKENS_A_PAIR,
+            "answer_tokens": ANSWER_TOKENS,
+        }
         if report["seen"] != due:
-            raise SystemExit(f"{self._process.args!r} did other work than the rest: {report['seen']}, not {due}.")
+            raise SystemExit(
+                f"{self._process.args!r} did other work than the rest: {report['seen']}, not {due}."
+            )
         self.timing.gb = report["gb"]
         return report["seconds"]
 

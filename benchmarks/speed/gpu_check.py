@@ -30,24 +30,44 @@ _TOY = [("toy", "toy", 4, 0)]
 
 
 def main(
-    toy: Annotated[bool, typer.Option(help="Tiny models, on the CPU if there is no GPU, to try this script.")] = False,
+    toy: Annotated[
+        bool, typer.Option(help="Tiny models, on the CPU if there is no GPU, to try this script.")
+    ] = False,
     parity: bool = True,
     turns: int = 3,
 ) -> None:
     if not (toy or torch.cuda.is_available()):
         raise SystemExit("There is no GPU here. --toy tries the check itself on the CPU.")
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    print(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, torch {torch.__version__}\n", flush=True)
+    print(
+        f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, torch {torch.__version__}\n",
+        flush=True,
+    )
     failed = []
-    tests = [sys.executable, "-m", "pytest", "-q", "tests/engine", "tests/distributed", "-k", device]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "tests/engine",
+        "tests/distributed",
+        "-k",
+        device,
+    ]
     tests += ["--numprocesses", "auto", "--maxprocesses", "8"] if find_spec("xdist") else []
-    if parity and subprocess.run(tests, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=False).returncode:
+    if (
+        parity
+        and subprocess.run(
+            tests, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=False
+        ).returncode
+    ):
         failed.append("parity")
     if parity and device == "cuda" and torch.cuda.device_count() < 2:
         print("With one GPU, NCCL and sharding stay untried.\n")
     stock, ours, linear = _patch_embedding(device, 64 if toy else 32768)
     print(
-        f"Patch embedding, ms: Conv3d {stock:.2f}, ours {ours:.2f}, the equal linear layer {linear:.2f}\n", flush=True
+        f"Patch embedding, ms: Conv3d {stock:.2f}, ours {ours:.2f}, the equal linear layer {linear:.2f}\n",
+        flush=True,
     )
     if ours > 1.2 * linear + 0.1:  # the margin is for noise
         failed.append("the patch embedding")
@@ -56,7 +76,9 @@ def main(
             print(f"{student} from {teacher} needs about {gigabytes} GB, and is left out.\n")
             continue
         with tempfile.TemporaryDirectory() as folder:
-            job = Job(folder, "opd", video_tokens=132 if toy else 8192, device=device, lora_rank=rank)
+            job = Job(
+                folder, "opd", video_tokens=132 if toy else 8192, device=device, lora_rank=rank
+            )
             for role, name in {"student": student, "teacher": teacher}.items():
                 save_model(Path(folder) / role, SHAPES[name], seed=0, weights=False)
             works = {"distillation, 1 query": job}
@@ -64,8 +86,15 @@ def main(
                 works["distillation, 5 queries"] = replace(job, queries=5)
                 works["GRPO, 8 rollouts"] = replace(job, work="grpo", rollouts=8)
                 works["evaluation, 4 queries"] = replace(job, work="eval", queries=4)
-            print(f"{student} from {teacher}, LoRA rank {rank}, {job.video_tokens} video tokens", flush=True)
-            print(markdown_table([_row(name, work, turns) for name, work in works.items()]), end="\n\n", flush=True)
+            print(
+                f"{student} from {teacher}, LoRA rank {rank}, {job.video_tokens} video tokens",
+                flush=True,
+            )
+            print(
+                markdown_table([_row(name, work, turns) for name, work in works.items()]),
+                end="\n\n",
+                flush=True,
+            )
     if failed:
         raise SystemExit(f"Failed: {', '.join(failed)}.")
 
@@ -107,7 +136,10 @@ def _patch_embedding(device: str, patches: int) -> list[float]:
     embed_patches_linearly(ours)
     pixels = torch.randn(patches, 3, 2, 16, 16, **kind)
     linear = partial(torch.nn.Linear(pixels[0].numel(), 1152, **kind), pixels.flatten(1))
-    return [median(map(_milliseconds, [work] * 9)) for work in (partial(stock, pixels), partial(ours, pixels), linear)]
+    return [
+        median(map(_milliseconds, [work] * 9))
+        for work in (partial(stock, pixels), partial(ours, pixels), linear)
+    ]
 
 
 def _milliseconds(work: Callable[[], object]) -> float:

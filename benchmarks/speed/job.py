@@ -63,9 +63,13 @@ class Turns:
     def end(self, seconds: float | None = None, share: int = 1) -> None:
         """With `share`, the turn was so many pieces of work."""
         seconds = (now() - self._started) / share if seconds is None else seconds
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
         peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else peak
-        print(json.dumps({"seconds": seconds, "gb": peak / 1e9, "seen": self.seen}), file=self._pipe)
+        print(
+            json.dumps({"seconds": seconds, "gb": peak / 1e9, "seen": self.seen}), file=self._pipe
+        )
         if not sys.stdin.readline():
             os._exit(0)
         self.start()
@@ -85,4 +89,9 @@ def decode(video: Path) -> np.ndarray:
         file.streams.video[0].thread_type = "AUTO"
         kept = (frame for index, frame in enumerate(file.decode(video=0)) if index % 15 == 0)
         scaler = av.video.reformatter.VideoReformatter()
-        return np.stack([scaler.reformat(f, 352, 192, "rgb24", interpolation="BICUBIC").to_ndarray() for f in kept])
+        return np.stack(
+            [
+                scaler.reformat(f, 352, 192, "rgb24", interpolation="BICUBIC").to_ndarray()
+                for f in kept
+            ]
+        )

@@ -13,7 +13,12 @@ _VIDEO_TOKEN = 151656
 
 
 def main(job: Job, turns: Turns, scratch: Path) -> None:
-    os.environ.update(FPS="2", VIDEO_MAX_TOKEN_NUM=str(TOKENS_A_PAIR + 4), VIDEO_MIN_TOKEN_NUM="4", HF_HUB_OFFLINE="1")
+    os.environ.update(
+        FPS="2",
+        VIDEO_MAX_TOKEN_NUM=str(TOKENS_A_PAIR + 4),
+        VIDEO_MIN_TOKEN_NUM="4",
+        HF_HUB_OFFLINE="1",
+    )
     from swift import rlhf_main
     from swift.callbacks import TrainerCallback, callbacks_map
     from swift.rewards import ORM, orms
@@ -42,7 +47,9 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
     callbacks_map["turns"], orms["checksum"] = TakeTurns, Checksum
     prompt = (job.path / "prompt.txt").read_text()
     asks = ["<video>" + prompt.replace("{query}", query) for query in QUERIES[: job.queries]] * 100
-    rows = ({"messages": [{"role": "user", "content": ask}], "videos": [str(job.video)]} for ask in asks)
+    rows = (
+        {"messages": [{"role": "user", "content": ask}], "videos": [str(job.video)]} for ask in asks
+    )
     (scratch / "samples.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     flags = {
         "model": job.path / "student",
@@ -72,7 +79,12 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
         "gradient_accumulation_steps": job.queries,
     }
     if job.work == "grpo":
-        flags |= {"rlhf_type": "grpo", "num_generations": job.rollouts, "beta": 0, "reward_funcs": "checksum"}
+        flags |= {
+            "rlhf_type": "grpo",
+            "num_generations": job.rollouts,
+            "beta": 0,
+            "reward_funcs": "checksum",
+        }
     else:
         flags |= {"rlhf_type": "gkd", "lmbda": 1, "beta": 1}
         flags |= {"teacher_model": job.path / "teacher", "teacher_model_type": "qwen3_vl"}

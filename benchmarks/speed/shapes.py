@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from benchmarks.speed.job import ANSWER, QUERIES, TOKENS_A_PAIR, Job
 from video_opd.demo.blank import CHAT, small_tokenizer, token_ids
 from video_opd.demo.videos import write_video
-from video_opd.engine.decoding import Answer
+from video_opd.engine.decoding import SequenceState
 from video_opd.grounding.prompts import DEFAULT_PROMPT
 
 
@@ -24,7 +24,12 @@ class Shape(NamedTuple):
     heads: int
     key_heads: int
     head_width: int = 128
-    tower: tuple[int, int, int, int] = (1152, 4304, 27, 16)  # its width, inner width, layers and heads
+    tower: tuple[int, int, int, int] = (
+        1152,
+        4304,
+        27,
+        16,
+    )  # its width, inner width, layers and heads
     tied: bool = False
     vocabulary: int = 151_936
 
@@ -45,7 +50,9 @@ _CONTROL += "vision_start vision_end vision_pad image_pad video_pad"
 
 def save_model(folder: Path, shape: Shape, seed: int, weights: bool = True) -> None:
     """Without `weights`, `random_network` stands in for loading them."""
-    tokenizer = _tokenizer(shape.vocabulary - 293)  # in Qwen's 151,936, control tokens start at 151,643
+    tokenizer = _tokenizer(
+        shape.vocabulary - 293
+    )  # in Qwen's 151,936, control tokens start at 151,643
     width, inner, depth, heads = shape.tower
     sixth = shape.head_width // 6
     config = hf.Qwen3VLConfig(
@@ -79,13 +86,17 @@ def save_model(folder: Path, shape: Shape, seed: int, weights: bool = True) -> N
     torch.manual_seed(seed)
     (hf.Qwen3VLForConditionalGeneration(config) if weights else config).save_pretrained(folder)
     images = hf.Qwen2VLImageProcessor(patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)
-    hf.Qwen3VLProcessor(images, tokenizer, hf.Qwen3VLVideoProcessor(), chat_template=CHAT).save_pretrained(folder)
+    hf.Qwen3VLProcessor(
+        images, tokenizer, hf.Qwen3VLVideoProcessor(), chat_template=CHAT
+    ).save_pretrained(folder)
 
 
 def random_network(folder: Path | str, device: torch.device, dtype: torch.dtype) -> Any:
     """The folder's weights, or new ones made on the device: 32B would take 66 GB of disk."""
     if (Path(folder) / "model.safetensors").exists():
-        network = hf.AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype, device_map=device)
+        network = hf.AutoModelForImageTextToText.from_pretrained(
+            folder, dtype=dtype, device_map=device
+        )
     else:
         config = hf.AutoConfig.from_pretrained(folder)
         with device:
@@ -98,29 +109,44 @@ def writing_the_format(folder: Path) -> Any:
 
     Every pass, logit and draw is still computed. Only the last digit is the model's own, so that rewards differ.
     """
-    tokenizer, accept = hf.AutoTokenizer.from_pretrained(folder), Answer.accept
-    script, digits = [*tokenizer.encode(ANSWER), tokenizer.eos_token_id], tokenizer.encode("0123456789")
+    tokenizer, accept = hf.AutoTokenizer.from_pretrained(folder), SequenceState.accept
+    script, digits = (
+        [*tokenizer.encode(ANSWER), tokenizer.eos_token_id],
+        tokenizer.encode("0123456789"),
+    )
 
-    def scripted(answer: Answer, chosen: list[int]) -> None:
+    def scripted(answer: SequenceState, chosen: list[int]) -> None:
         pairs = zip(chosen, script[len(answer.tokens) :], strict=False)
         accept(answer, [digits[own % 10] if due == digits[3] else due for own, due in pairs])
 
-    return mock.patch.object(Answer, "accept", scripted)
+    return mock.patch.object(SequenceState, "accept", scripted)
 
 
 def save_video(job: Job) -> None:
     """A pan over a texture at 640×360 and 30 fps, as long as fills the job's tokens at 2 fps."""
     if not job.video.exists():
-        texture = np.random.default_rng(0).integers(0, 256, (90, 640, 3), np.uint8).repeat(4, 0).repeat(4, 1)
-        frames = (texture[:, at % 1900 :][:, :640].copy() for at in range(30 * (job.video_tokens // TOKENS_A_PAIR)))
+        texture = (
+            np.random.default_rng(0)
+            .integers(0, 256, (90, 640, 3), np.uint8)
+            .repeat(4, 0)
+            .repeat(4, 1)
+        )
+        frames = (
+            texture[:, at % 1900 :][:, :640].copy()
+            for at in range(30 * (job.video_tokens // TOKENS_A_PAIR))
+        )
         write_video(job.video, frames, 30)
 
 
 def _tokenizer(words: int) -> Any:
     """Whole tokens for the prompt's words, and fillers up to where Qwen has its control tokens."""
-    small = json.loads(small_tokenizer(texts=[DEFAULT_PROMPT, ANSWER, *QUERIES]).backend_tokenizer.to_str())
+    small = json.loads(
+        small_tokenizer(texts=[DEFAULT_PROMPT, ANSWER, *QUERIES]).backend_tokenizer.to_str()
+    )
     vocabulary = small["model"]["vocab"]
     vocabulary |= {f"Ġw{index}": index for index in range(len(vocabulary), words)}
     tokenizer = Tokenizer.from_str(json.dumps(small | {"added_tokens": []}))
     tokenizer.add_special_tokens([f"<|{name}|>" for name in _CONTROL.split()])
-    return hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>", pad_token="<|endoftext|>")
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|im_end|>", pad_token="<|endoftext|>"
+    )

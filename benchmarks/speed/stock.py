@@ -22,7 +22,9 @@ class Stock:
         self.student = random_network(job.path / "student", self.device, self.dtype)
         if job.work in ("opd", "tvdf"):
             self.teacher = random_network(job.path / "teacher", self.device, self.dtype)
-        self.prompts = [DEFAULT_PROMPT.replace("{query}", query) for query in QUERIES[: job.queries]]
+        self.prompts = [
+            DEFAULT_PROMPT.replace("{query}", query) for query in QUERIES[: job.queries]
+        ]
 
     def baseline(self) -> None:
         """One video's queries: one decode and one `generate` for each query and model."""
@@ -33,7 +35,9 @@ class Stock:
             written = self.student.generate(**inputs, **length, do_sample=False)
             self.turns.seen["answer_tokens"] = written.shape[1] - inputs["input_ids"].shape[1]
             if self.job.work == "tvdf":
-                self.teacher.generate(**inputs, **length, do_sample=True, top_k=0, num_return_sequences=PREDICTIONS)
+                self.teacher.generate(
+                    **inputs, **length, do_sample=True, top_k=0, num_return_sequences=PREDICTIONS
+                )
         self.turns.end()
 
     def floor(self) -> None:
@@ -43,12 +47,20 @@ class Stock:
         inputs = self._process(decode(self.job.video), " ".join(self.prompts))
         with torch.set_grad_enabled(trains):
             tokens = answers * (ANSWER_TOKENS - 1) * trains
-            output = self.student(**self._longer(inputs, tokens), logits_to_keep=answers + tokens, use_cache=not trains)
-        self._sample(output.logits[0, :answers], self._cache if trains else output.past_key_values, trains)
+            output = self.student(
+                **self._longer(inputs, tokens),
+                logits_to_keep=answers + tokens,
+                use_cache=not trains,
+            )
+        self._sample(
+            output.logits[0, :answers], self._cache if trains else output.past_key_values, trains
+        )
         if trains:
             log_probs = output.logits.float().log_softmax(-1)
             if self.job.work == "opd":
-                logits = self.teacher(**self._longer(inputs, tokens), logits_to_keep=answers + tokens, use_cache=False)
+                logits = self.teacher(
+                    **self._longer(inputs, tokens), logits_to_keep=answers + tokens, use_cache=False
+                )
                 loss = (log_probs.exp() * (log_probs - logits.logits.float().log_softmax(-1))).sum()
             else:
                 loss = -log_probs[..., 0].sum()
@@ -73,7 +85,9 @@ class Stock:
         if self.device.type == "cuda":
             self.student.gradient_checkpointing_enable({"use_reentrant": False})
             self.student.get_decoder().train()
-        self._adam = torch.optim.AdamW([p for p in self.student.parameters() if p.requires_grad], 1e-6, fused=True)
+        self._adam = torch.optim.AdamW(
+            [p for p in self.student.parameters() if p.requires_grad], 1e-6, fused=True
+        )
 
     @torch.no_grad()
     def _sample(self, logits: Tensor, cache: Any, at_random: bool) -> None:
@@ -88,7 +102,9 @@ class Stock:
             else:
                 tokens = logits.argmax(-1)[None]
             if index < ANSWER_TOKENS - 1:
-                hidden = decoder(input_ids=tokens, past_key_values=cache, use_cache=True).last_hidden_state
+                hidden = decoder(
+                    input_ids=tokens, past_key_values=cache, use_cache=True
+                ).last_hidden_state
                 logits = self.student.lm_head(hidden[0])
         self.turns.seen["answer_tokens"] = (cache.get_seq_length() - length) // len(logits) + 1
         cache.crop(length - cache.get_seq_length())
@@ -99,17 +115,23 @@ class Stock:
         inputs = self.processor(
             text=[self.processor.apply_chat_template([turn], add_generation_prompt=True)],
             videos=[[frames]],
-            video_metadata=[[VideoMetadata(len(frames), fps=2, frames_indices=list(range(len(frames))))]],
+            video_metadata=[
+                [VideoMetadata(len(frames), fps=2, frames_indices=list(range(len(frames))))]
+            ],
             do_sample_frames=False,
             do_resize=False,
             return_tensors="pt",
         )
-        self.turns.seen["video_tokens"] = int((inputs["input_ids"] == self.student.config.video_token_id).sum())
+        self.turns.seen["video_tokens"] = int(
+            (inputs["input_ids"] == self.student.config.video_token_id).sum()
+        )
         return inputs.to(self.device)
 
     def _longer(self, inputs: Any, tokens: int) -> dict[str, Tensor]:
         fills = {"input_ids": 5, "attention_mask": 1, "mm_token_type_ids": 0}
-        return {**inputs} | {n: torch.nn.functional.pad(inputs[n], (0, tokens), value=v) for n, v in fills.items()}
+        return {**inputs} | {
+            n: torch.nn.functional.pad(inputs[n], (0, tokens), value=v) for n, v in fills.items()
+        }
 
 
 if __name__ == "__main__":

@@ -13,11 +13,16 @@ import transformers
 
 from benchmarks.study.task import ONE_CORE
 from video_opd import evaluate, train
-from video_opd.files import read_log, write_json
+from video_opd.utils.files import read_log, write_json
 
 Settings = dict[str, Any]
 
-SHARED: Settings = {"student": "student", "val_data": "val", "batch_size": 4, "random_windows": 0.75}
+SHARED: Settings = {
+    "student": "student",
+    "val_data": "val",
+    "batch_size": 4,
+    "random_windows": 0.75,
+}
 RATES = (9e-5, 1.8e-4, 3.5e-4, 7e-4, 1.5e-3, 3e-3, 6e-3)
 _TUNING_SEED, _TUNING_STEPS = 100, 320
 
@@ -42,7 +47,9 @@ def one_core() -> None:
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     gc.freeze()
-    time.perf_counter = time.process_time  # so that a run's seconds leave out other work on the machine
+    time.perf_counter = (
+        time.process_time
+    )  # so that a run's seconds leave out other work on the machine
 
 
 def result(run: Run) -> Settings:
@@ -50,8 +57,14 @@ def result(run: Run) -> Settings:
     if (stored := run.out / "result.json").exists():
         return json.loads(stored.read_text())
     settings = dict(run.settings)
-    settings |= {name: run.folder / settings[name] for name in ("student", "teacher") if name in settings}
-    settings |= {name: run.folder / f"{settings[name]}.jsonl" for name in ("data", "val_data") if name in settings}
+    settings |= {
+        name: run.folder / settings[name] for name in ("student", "teacher") if name in settings
+    }
+    settings |= {
+        name: run.folder / f"{settings[name]}.jsonl"
+        for name in ("data", "val_data")
+        if name in settings
+    }
     if "val_data" in settings:
         settings |= {"val_metric": "miou", "val_every": settings["steps"] // 4}
     summary = train(**settings, **ONE_CORE, seed=run.seed, out=run.out, score_cache=_scores(run))
@@ -67,11 +80,18 @@ def result(run: Run) -> Settings:
     if run.test:
         last = run.out / "checkpoints" / f"step-{summary['steps']}"
         scores = evaluate(
-            last if last.exists() else run.out, run.folder / f"{run.test}.jsonl", confidence="none", **ONE_CORE
+            last if last.exists() else run.out,
+            run.folder / f"{run.test}.jsonl",
+            confidence="none",
+            **ONE_CORE,
         )
-        found |= {"all": scores["miou"]} | {name: part["miou"] for name, part in scores["by"].get("source", {}).items()}
+        found |= {"all": scores["miou"]} | {
+            name: part["miou"] for name, part in scores["by"].get("source", {}).items()
+        }
     write_json(stored, found)
-    print(run.out.parent.name, run.seed, {n: v for n, v in found.items() if n != "check"}, flush=True)
+    print(
+        run.out.parent.name, run.seed, {n: v for n, v in found.items() if n != "check"}, flush=True
+    )
     return found
 
 
@@ -81,7 +101,12 @@ def tune(folder: Path, settings: Settings) -> dict[float, float]:
     waiting = [RATES[3], RATES[4]]
     while waiting:
         for rate in waiting:
-            run = Run(folder, settings | {"learning_rate": rate, "steps": _TUNING_STEPS}, _TUNING_SEED, test=None)
+            run = Run(
+                folder,
+                settings | {"learning_rate": rate, "steps": _TUNING_STEPS},
+                _TUNING_SEED,
+                test=None,
+            )
             grid[rate] = result(run)["curve"][-1]
         best = RATES.index(max(grid, key=grid.__getitem__))
         waiting = [rate for rate in RATES[max(0, best - 1) : best + 2] if rate not in grid]
@@ -90,11 +115,23 @@ def tune(folder: Path, settings: Settings) -> dict[float, float]:
 
 def check_seconds(folder: Path, teacher: str) -> float:
     """The teacher's check does not depend on the seed. So it is made once, here, and every run is charged for it."""
-    models = {"student": folder / "student", "teacher": folder / teacher, "score_cache": folder / "scores"}
-    job = {"data": folder / "none.jsonl", "out": folder / "checks" / teacher, "teacher_check": "both", "steps": 1}
+    models = {
+        "student": folder / "student",
+        "teacher": folder / teacher,
+        "score_cache": folder / "scores",
+    }
+    job = {
+        "data": folder / "none.jsonl",
+        "out": folder / "checks" / teacher,
+        "teacher_check": "both",
+        "steps": 1,
+    }
     return train(**models, **job, **ONE_CORE)["teacher_check"]["seconds"]
 
 
 def _scores(run: Run) -> Path | None:
-    checked = run.settings.get("teacher_check", "both" if run.settings["method"] == "mixed" else "none") != "none"
+    checked = (
+        run.settings.get("teacher_check", "both" if run.settings["method"] == "mixed" else "none")
+        != "none"
+    )
     return run.folder / "scores" if checked and "teacher" in run.settings else None

@@ -12,7 +12,7 @@ from video_opd import train
 from video_opd.demo.build import sloppy
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, SIDE, write_video
-from video_opd.files import write_jsonl
+from video_opd.utils.files import write_jsonl
 
 Row = dict[str, Any]
 
@@ -41,12 +41,20 @@ def make_task(out: Path) -> None:
     ]
     for name, start, steps in models:
         if not (out / name / "summary.json").exists():
-            lesson = {"method": "sft", "data": out / f"{name}.jsonl", "steps": steps, "learning_rate": 1e-3}
+            lesson = {
+                "method": "sft",
+                "data": out / f"{name}.jsonl",
+                "steps": steps,
+                "learning_rate": 1e-3,
+            }
             train(student=start, out=out / name, **lesson, **ONE_CORE)
 
 
 def _make_data(out: Path) -> None:
-    videos = {split: [_make_video(out, split, index) for index in range(count)] for split, count in SPLITS.items()}
+    videos = {
+        split: [_make_video(out, split, index) for index in range(count)]
+        for split, count in SPLITS.items()
+    }
     rng, pool = Random("faults"), videos["pool"]
     lessons = list(chain.from_iterable(videos["teach"]))
     random_spans = Random("random spans")
@@ -62,7 +70,9 @@ def _make_data(out: Path) -> None:
         **{split: [row for rows in videos[split] for row in rows] for split in ("val", "test")},
         "all": [row for rows in pool for row in rows],
         "none": [_bare(row) for rows in pool for row in rows],
-        "tenth": [_bare(row) if index % 10 else row for index, rows in enumerate(pool) for row in rows],
+        "tenth": [
+            _bare(row) if index % 10 else row for index, rows in enumerate(pool) for row in rows
+        ],
     }
     for name, rows in files.items():
         write_jsonl(out / f"{name}.jsonl", rows)
@@ -101,16 +111,30 @@ def _make_video(out: Path, split: str, index: int) -> list[Row]:
     cuts = [0, *sorted(rng.sample(range(1, SECONDS), rng.choice([3, 4]))), SECONDS]
     events = list(zip(rng.sample(list(COLOURS), len(cuts) - 1), pairwise(cuts), strict=True))
     rate = rng.choice([4, 6, 10])
-    write_video(out / video, (f for c, (s, e) in events for f in frames(c, (e - s) * rate, rng)), rate)
+    write_video(
+        out / video, (f for c, (s, e) in events for f in frames(c, (e - s) * rate, rng)), rate
+    )
     return [
-        {"video": video, "query": f"the {colour} square", "start": s, "end": e, "source": FAULTS.get(colour, "sound")}
+        {
+            "video": video,
+            "query": f"the {colour} square",
+            "start": s,
+            "end": e,
+            "source": FAULTS.get(colour, "sound"),
+        }
         for colour, (s, e) in events
     ]
 
 
 def frames(colour: str, count: int, rng: Random) -> Iterator[np.ndarray]:
-    squares = [(colour, rng.randint(32, 44)), (rng.choice([c for c in COLOURS if c != colour]), rng.randint(12, 18))]
-    paths = [np.linspace(*([rng.randint(0, SIDE - side) for _ in "xy"] for _ in "ab"), count) for _, side in squares]
+    squares = [
+        (colour, rng.randint(32, 44)),
+        (rng.choice([c for c in COLOURS if c != colour]), rng.randint(12, 18)),
+    ]
+    paths = [
+        np.linspace(*([rng.randint(0, SIDE - side) for _ in "xy"] for _ in "ab"), count)
+        for _, side in squares
+    ]
     background = rng.randrange(10, 50)
     for index in range(count):
         frame = np.full((SIDE, SIDE, 3), background, np.uint8)

@@ -11,7 +11,7 @@ from benchmarks.study.runs import SHARED, Run, Settings, one_core, results, tune
 from benchmarks.study.task import ONE_CORE, make_task
 from video_opd import evaluate
 from video_opd.comparison.summary import estimate, markdown_table, with_margin
-from video_opd.files import write_text
+from video_opd.utils.files import write_text
 
 TEACHERS = ("good", "wide", "late", "confused", "random", "fixed", "doubting")
 _STEPS = 480
@@ -25,9 +25,15 @@ def main(out: Path, seeds: int = 3, processes: int = 2) -> None:
 
     labels_alone = SHARED | {"method": "sft", "data": "tenth"}
     rates = tune(out, labels_alone)
-    variants = {"sft": labels_alone | {"learning_rate": max(rates, key=rates.__getitem__), "steps": _STEPS}}
+    variants = {
+        "sft": labels_alone | {"learning_rate": max(rates, key=rates.__getitem__), "steps": _STEPS}
+    }
     for teacher in TEACHERS:
-        variants[teacher] = variants["sft"] | {"method": "mixed", "teacher": teacher, "learning_rate": _MIXED_RATE}
+        variants[teacher] = variants["sft"] | {
+            "method": "mixed",
+            "teacher": teacher,
+            "learning_rate": _MIXED_RATE,
+        }
 
     runs_by_name: dict[str, list[Settings]] = {name: [] for name in variants}
     with ProcessPoolExecutor(processes, get_context("spawn"), one_core) as pool:
@@ -45,7 +51,9 @@ def main(out: Path, seeds: int = 3, processes: int = 2) -> None:
 
 def _row(out: Path, teacher: str, runs: list[Settings], baseline: list[Settings]) -> dict[str, str]:
     own_scores = evaluate(out / teacher, out / "test.jsonl", confidence="none", **ONE_CORE)
-    gains = [run["all"] - labels_alone["all"] for run, labels_alone in zip(runs, baseline, strict=True)]
+    gains = [
+        run["all"] - labels_alone["all"] for run, labels_alone in zip(runs, baseline, strict=True)
+    ]
     verdicts = [run["check"]["vetting"]["teachers"][0] for run in runs]
     return {
         "teacher": teacher,

@@ -9,11 +9,12 @@ from benchmarks.study.task import ONE_CORE, make_task
 from video_opd import evaluate
 from video_opd.comparison.summary import estimate, markdown_table, with_margin
 from video_opd.demo.videos import SIDE
-from video_opd.files import write_text
+from video_opd.utils.files import write_text
 
 _SMALL = SHARED | {"student": "good", "frame_size": SIDE // 2, "steps": 320, "learning_rate": 7e-4}
 _VARIANTS = {
-    "`opd`, no labels": _SMALL | {"method": "opd", "teacher": "good", "teacher_frame_size": SIDE, "data": "none"},
+    "`opd`, no labels": _SMALL
+    | {"method": "opd", "teacher": "good", "teacher_frame_size": SIDE, "data": "none"},
     "`sft`, a tenth of the labels": _SMALL | {"method": "sft", "data": "tenth"},
     "`sft`, all labels": _SMALL | {"method": "sft", "data": "all"},
 }
@@ -25,8 +26,13 @@ def main(out: Path, seeds: int = 3) -> None:
     one_core()
 
     rows = []
-    for name, size in {"the teacher, on large frames": SIDE, "the same weights, on small frames": SIDE // 2}.items():
-        scores = evaluate(out / "good", out / "test.jsonl", frame_size=size, confidence="none", **ONE_CORE)
+    for name, size in {
+        "the teacher, on large frames": SIDE,
+        "the same weights, on small frames": SIDE // 2,
+    }.items():
+        scores = evaluate(
+            out / "good", out / "test.jsonl", frame_size=size, confidence="none", **ONE_CORE
+        )
         rows.append({"": name, "test mIoU": f"{scores['miou']:.1f}"})
 
     for name, settings in _VARIANTS.items():

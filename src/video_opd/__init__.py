@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from video_opd.api import compare, dry_run, ground, label, score, select, write_report
-    from video_opd.data.annotations import load_samples
-    from video_opd.data.video import read_video
+    from video_opd.data.check import check
+    from video_opd.data.readers import load_samples
+    from video_opd.data.split import split
     from video_opd.evaluation.evaluate import evaluate
     from video_opd.grounding.answers import parse_spans
     from video_opd.inference.grounder import Grounder
-    from video_opd.labelling.check import check
-    from video_opd.labelling.split import split
     from video_opd.training.config import TrainConfig
     from video_opd.training.run import train
+    from video_opd.video.decoding import read_video
 
 __all__ = [
     "Grounder",
@@ -41,12 +41,12 @@ __all__ = [
 _HOMES = dict.fromkeys(__all__, "api") | {
     "Grounder": "inference.grounder",
     "TrainConfig": "training.config",
-    "check": "labelling.check",
+    "check": "data.check",
     "evaluate": "evaluation.evaluate",
-    "load_samples": "data.annotations",
+    "load_samples": "data.readers",
     "parse_spans": "grounding.answers",
-    "read_video": "data.video",
-    "split": "labelling.split",
+    "read_video": "video.decoding",
+    "split": "data.split",
     "train": "training.run",
 }
 

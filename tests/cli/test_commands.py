@@ -12,7 +12,9 @@ import video_opd
 
 def test_train_takes_a_file_with_flags_on_top_and_its_config_runs_again(cli, demo, tmp_path):
     file = tmp_path / "settings.yaml"
-    file.write_text(f"student: {demo.student}\nteacher: {demo.teacher}\nsteps: 9\nlearning-rate: 1e-4\n")
+    file.write_text(
+        f"student: {demo.student}\nteacher: {demo.teacher}\nsteps: 9\nlearning-rate: 1e-4\n"
+    )
     flags = ["--data", demo.one, "--steps", 2, "--activation-checkpointing", "--val-data", demo.one]
     done = cli("train", file, *flags, "--out", tmp_path / "a", "--json")
     assert json.loads(done.out)["steps"] == 2
@@ -20,17 +22,23 @@ def test_train_takes_a_file_with_flags_on_top_and_its_config_runs_again(cli, dem
     assert (stored["learning_rate"], stored["activation_checkpointing"]) == (1e-4, True)
     again = cli("train", tmp_path / "a" / "config.yaml", "--out", tmp_path / "b")
     assert str(tmp_path / "b" / "model") in again.out
-    losses = [[row["loss"] for row in tiny.read_rows(tmp_path / name / "metrics.jsonl")] for name in "ab"]
+    losses = [
+        [row["loss"] for row in tiny.read_rows(tmp_path / name / "metrics.jsonl")] for name in "ab"
+    ]
     assert losses[0] == losses[1]
 
 
 def test_eval_prints_the_scores_that_it_stores(cli, demo, tmp_path):
-    done = cli("eval", "--model", demo.teacher, "--data", demo.test, "--out", tmp_path / "a", "--json")
+    done = cli(
+        "eval", "--model", demo.teacher, "--data", demo.test, "--out", tmp_path / "a", "--json"
+    )
     scores = json.loads(done.out)
     assert (scores["samples"], scores["unparsed"]) == (16, 0)
     assert min(scores[name] for name in ("miou", "r@0.3", "r@0.5", "r@0.7")) > 90
     assert scores == json.loads((tmp_path / "a" / "scores.json").read_text())
-    slow = cli("eval", "--model", demo.teacher, "--data", demo.test, "--out", tmp_path / "b", "--fps", 0.5)
+    slow = cli(
+        "eval", "--model", demo.teacher, "--data", demo.test, "--out", tmp_path / "b", "--fps", 0.5
+    )
     worse = json.loads((tmp_path / "b" / "scores.json").read_text())["miou"]
     assert worse < 80 and f"{worse:.2f}" in slow.out
 
@@ -43,17 +51,37 @@ def test_ground_prints_each_querys_span(cli, demo):
         | {"video": str(demo.video), "confidences": [pytest.approx(1, abs=0.2)], "duration": 8}
         for _, query, start, end in map(dict.values, rows)
     ]
-    assert cli(*arguments).out.splitlines()[0] == f"{rows[0]['query']}: 0 - {rows[0]['end']} s (1.00)"
+    assert (
+        cli(*arguments).out.splitlines()[0] == f"{rows[0]['query']}: 0 - {rows[0]['end']} s (1.00)"
+    )
     assert "no span" in cli(*arguments, "--max-new-tokens", 1).out
 
 
 def test_ground_takes_a_file_and_draws_a_timeline(cli, demo, tmp_path):
     rows = tiny.read_rows(demo.test)[:4]
-    (tmp_path / "q.txt").write_text("\r\n\r\n".join(row["query"] for row in rows[1:]), encoding="utf-16")
-    done = cli("ground", demo.video, rows[0]["query"], "--queries", tmp_path / "q.txt", "--model", demo.teacher)
-    bars = ["." * 6 * r["start"] + "#" * 6 * (r["end"] - r["start"]) + "." * 6 * (8 - r["end"]) for r in rows]
-    assert done.out.splitlines()[-4:] == [f"{bar}  {row['query']}" for bar, row in zip(bars, rows, strict=True)]
-    assert "apart" not in done.err and "no query" in cli("ground", demo.video, "--model", demo.teacher).err
+    (tmp_path / "q.txt").write_text(
+        "\r\n\r\n".join(row["query"] for row in rows[1:]), encoding="utf-16"
+    )
+    done = cli(
+        "ground",
+        demo.video,
+        rows[0]["query"],
+        "--queries",
+        tmp_path / "q.txt",
+        "--model",
+        demo.teacher,
+    )
+    bars = [
+        "." * 6 * r["start"] + "#" * 6 * (r["end"] - r["start"]) + "." * 6 * (8 - r["end"])
+        for r in rows
+    ]
+    assert done.out.splitlines()[-4:] == [
+        f"{bar}  {row['query']}" for bar, row in zip(bars, rows, strict=True)
+    ]
+    assert (
+        "apart" not in done.err
+        and "no query" in cli("ground", demo.video, "--model", demo.teacher).err
+    )
 
 
 @pytest.mark.parametrize("limit", [("--video-tokens", 4), ("--max-frames", 2)])
@@ -63,8 +91,13 @@ def test_ground_warns_of_frames_that_are_far_apart(limit, cli, demo):
 
 
 def test_ground_says_when_the_event_is_absent(cli, demo, monkeypatch):
-    monkeypatch.setattr("video_opd.inputs.prompter.Prompter.text", lambda *_: "It does not occur in 0 - 8 s.")
-    assert cli("ground", demo.video, "a cat", "--model", demo.teacher).out.startswith("a cat: does not happen")
+    monkeypatch.setattr(
+        "video_opd.processing.prompt_builder.PromptBuilder.text",
+        lambda *_: "It does not occur in 0 - 8 s.",
+    )
+    assert cli("ground", demo.video, "a cat", "--model", demo.teacher).out.startswith(
+        "a cat: does not happen"
+    )
 
 
 BASICS = "--student s --teacher t --data d --out o"
@@ -86,9 +119,17 @@ BASICS = "--student s --teacher t --data d --out o"
         (f"train {BASICS} --experts nothing", None, "charades=MODEL"),
         (f"train {BASICS} --teacher-average 0.1", None, "the --student as --teacher"),
         (f"train {BASICS} --teacher-hint zoom --random-windows 1", None, "--teacher-hint marks"),
-        (f"train {BASICS} --teacher-hint zoom --val-data v --val-metric kl", None, "Use --val-metric miou"),
+        (
+            f"train {BASICS} --teacher-hint zoom --val-data v --val-metric kl",
+            None,
+            "Use --val-metric miou",
+        ),
         (f"train {BASICS} --teacher-model m", None, "without a served teacher"),
-        (f"train {BASICS} --teacher http://localhost --teacher-loss forward-kl", None, "Leave --teacher-loss out"),
+        (
+            f"train {BASICS} --teacher http://localhost --teacher-loss forward-kl",
+            None,
+            "Leave --teacher-loss out",
+        ),
         (f"select {BASICS} --check-threshold 0.1", None, "without --teacher-check"),
         (f"train {BASICS} --gpus 8", None, "for --dry-run"),
         (f"train {BASICS} --teacher-bits 5", None, "4 or 8"),
@@ -122,7 +163,9 @@ def test_check_and_score_load_no_torch(demo, tmp_path):
     predictions = tiny.write_rows(tmp_path / "a.jsonl", [{"a>>>x>>>[1, 2]": {"answers": "1 - 2"}}])
     for arguments in (["check", demo.test, "--videos", demo.folder], ["score", predictions]):
         command = [sys.executable, "-X", "importtime", "-m", "video_opd", *arguments]
-        imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+        imported = subprocess.run(
+            command, capture_output=True, text=True, check=True
+        ).stderr.split()
         assert "typer" in imported and "torch" not in imported
 
 
@@ -133,12 +176,16 @@ def test_help_and_the_light_api_load_no_torch():
         "try: runpy.run_module('video_opd', run_name='__main__')\n"
         "finally: assert 'torch' not in sys.modules"
     )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert all(f"--{name.replace('_', '-')}" in done.stdout for name in video_opd.TrainConfig.model_fields)
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert all(
+        f"--{name.replace('_', '-')}" in done.stdout for name in video_opd.TrainConfig.model_fields
+    )
 
 
 def test_progress_in_a_log_file_tells_the_time_left(cli, demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("video_opd.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("video_opd.utils.progress._SECONDS_BETWEEN_LINES", 0)
     pair = ["--student", demo.student, "--teacher", demo.teacher]
     done = cli("train", *pair, "--data", demo.one, "--out", tmp_path, "--steps", 2)
     assert "Training 2/2  0:00:00 left  loss" in done.err
@@ -151,13 +198,24 @@ def test_data_that_is_given_several_times_is_joined(cli, demo, tmp_path):
         shutil.copy(video, tmp_path / name / "video.mp4")  # one name, and two videos
         its = [row | {"video": "video.mp4"} for row in tiny.read_rows(demo.test)[rows]]
         files += ["--data", tiny.write_rows(tmp_path / name / f"{name}.jsonl", its)]
-    assert cli("train", "--student", demo.student, "--method", "sft", *files, "--out", tmp_path / "run").code == 0
+    assert (
+        cli(
+            "train", "--student", demo.student, "--method", "sft", *files, "--out", tmp_path / "run"
+        ).code
+        == 0
+    )
     assert cli("train", tmp_path / "run" / "config.yaml", "--out", tmp_path / "again").code == 0
     assert [tiny.metrics(tmp_path / "again", name) for name in ("videos", "answers")] == [[2], [7]]
-    scores = json.loads(cli("eval", "--model", demo.teacher, *files, "--out", tmp_path / "eval", "--json").out)
-    assert scores["miou"] > 90 and {name: part["samples"] for name, part in scores["by"]["source"].items()} == {
+    scores = json.loads(
+        cli("eval", "--model", demo.teacher, *files, "--out", tmp_path / "eval", "--json").out
+    )
+    assert scores["miou"] > 90 and {
+        name: part["samples"] for name, part in scores["by"]["source"].items()
+    } == {
         "a": 4,
         "b": 3,
     }
-    assert json.loads(cli("score", tmp_path / "eval", *files, "--json").out)["miou"] == scores["miou"]
+    assert (
+        json.loads(cli("score", tmp_path / "eval", *files, "--json").out)["miou"] == scores["miou"]
+    )
     assert "names a file twice" in cli("score", tmp_path / "eval", *files, *files[:2]).err

@@ -15,19 +15,28 @@ def test_a_configuration_is_flat_and_its_groups_follow_it():
     assert CONFIG.steps == 9 and CONFIG.batches == BatchOptions(steps=9)
     assert CONFIG.model_copy(update={"fps": 1.0}).model.inputs.fps == 1
     assert pickle.loads(pickle.dumps(CONFIG)) == TrainConfig(**CONFIG.model_dump()) == CONFIG
-    assert (CONFIG.for_teachers().fps, CONFIG.teacher_names, CONFIG.answers_per_query) == (4, ["t"], 1)
+    assert (CONFIG.for_teachers().fps, CONFIG.teacher_names, CONFIG.answers_per_query) == (
+        4,
+        ["t"],
+        1,
+    )
     assert CONFIG.on_policy and CONFIG.distils and not CONFIG.served
 
 
 @pytest.mark.parametrize("config", [TrainConfig, SelectConfig])
 def test_each_setting_is_in_one_panel(config):
-    assert sorted(name for names in panels(config).values() for name in names) == sorted(config.model_fields)
+    assert sorted(name for names in panels(config).values() for name in names) == sorted(
+        config.model_fields
+    )
 
 
 def test_help_opens_with_what_a_first_run_needs(cli):
     first, *rest = re.split("╭─ ", cli("train", "--help").out)[1:]
     assert first.startswith("A first run") and len(rest) > 8
-    assert all(f"--{name} " in first for name in ("student", "teacher", "data", "out")) and first.count("│ --") <= 9
+    assert (
+        all(f"--{name} " in first for name in ("student", "teacher", "data", "out"))
+        and first.count("│ --") <= 9
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Field name")

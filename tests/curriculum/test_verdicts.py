@@ -35,7 +35,11 @@ def test_a_label_decides_and_without_one_the_looks_do(kind, reasons):
 
 
 def test_a_span_that_is_too_long_to_move_does_not_pass():
-    assert [v.reason for kind in ("both", "agreement") for v in judge([found(shift=None)], Rule(kind, 0.6, 0.5))] == [
+    assert [
+        v.reason
+        for kind in ("both", "agreement")
+        for v in judge([found(shift=None)], Rule(kind, 0.6, 0.5))
+    ] == [
         "too long",
         None,
     ]
@@ -43,15 +47,26 @@ def test_a_span_that_is_too_long_to_move_does_not_pass():
 
 def test_none_is_an_answer_and_a_set_is_held_to_all_of_its_label():
     several = Sample("a", "x", (Span(2, 6), Span(10, 20))), found()[1]
-    findings = [found(span=(), absent=True), found(absent=True), found(span=(), label=(2, 6)), several]
-    reasons = [[v.reason for v in judge(findings, Rule("label", 0.6, 0.5, sets=sets))] for sets in (True, False)]
+    findings = [
+        found(span=(), absent=True),
+        found(absent=True),
+        found(span=(), label=(2, 6)),
+        several,
+    ]
+    reasons = [
+        [v.reason for v in judge(findings, Rule("label", 0.6, 0.5, sets=sets))]
+        for sets in (True, False)
+    ]
     assert reasons[0] == [None, "label", "label", "label"] and reasons[1][3] is None
 
 
 def test_three_confident_errors_on_a_query_speak_for_its_unlabelled_samples():
     def reasons(*witnesses, experts=()):
         others = [found(query="X."), found(query="y"), found(route="b")]
-        return [verdict.reason for verdict in judge([*others, *witnesses], Rule("both", 0.6, 0.5, experts))][:3]
+        return [
+            verdict.reason
+            for verdict in judge([*others, *witnesses], Rule("both", 0.6, 0.5, experts))
+        ][:3]
 
     wrong, right, unsure = found(label=(7, 8)), found(label=(2, 6)), found(label=(7, 8), shift=0)
     assert reasons(wrong, wrong, right) == ["same query", None, "same query"]
@@ -64,6 +79,12 @@ def test_the_summary_tells_how_well_the_looks_foretell_errors():
     wrongs = [found(label=(7, 8), shift=score, source="t", query="y") for score in (0.7, 0.1)]
     verdicts = judge(rights + wrongs, rule := Rule("both", 0.6, 0.5))
     report = summarize(verdicts, verdicts, rule)
-    assert report["on_labels"] == {"samples": 5, "wrong": 2, "caught": 1, "lost": 1, "auc": pytest.approx(5 / 6)}
+    assert report["on_labels"] == {
+        "samples": 5,
+        "wrong": 2,
+        "caught": 1,
+        "lost": 1,
+        "auc": pytest.approx(5 / 6),
+    }
     assert {name: part["share"] for name, part in report["by_source"].items()} == {"s": 1, "t": 0}
     assert (report["share"], report["failed"], len(report["examples"])) == (0.6, {"label": 2}, 2)

@@ -6,7 +6,7 @@ import pytest
 import tiny
 
 from video_opd import load_samples
-from video_opd.errors import UserError
+from video_opd.utils.errors import UserError
 
 FLAG = "video=Aufnahme,query=Handlung,start=Von,end=Bis"
 OWN = "Aufnahme,Handlung,Von,Bis\na.mp4,a door opens,2,6\n"
@@ -17,7 +17,10 @@ RIGHT = [("a.mp4", "a door opens", ((2, 6),), None)]
 def read(tmp_path):
     def read(text, columns=None):
         (tmp_path / "a.csv").write_text(text)
-        return [(s.video, s.query, s.spans, s.problem) for s in load_samples(tmp_path / "a.csv", columns=columns)]
+        return [
+            (s.video, s.query, s.spans, s.problem)
+            for s in load_samples(tmp_path / "a.csv", columns=columns)
+        ]
 
     return read
 
@@ -34,10 +37,18 @@ def read(tmp_path):
         ("video,query,Von,Bis\na.mp4,a door opens,50,150", "start_frame=Von,end_frame=Bis,fps=25"),
         ("video,query,Von,Dauer,To\na.mp4,a door opens,2,4,Ann", "start=Von,duration=Dauer"),
         ("video,query,startMs,bisMs\na.mp4,a door opens,2000,6000", "start=startMs,end=bisMs"),
-        ("video,query,startframe,EndFrame\na.mp4,a door opens,25,75", "start=startframe,end=EndFrame,fps=25/2"),
+        (
+            "video,query,startframe,EndFrame\na.mp4,a door opens,25,75",
+            "start=startframe,end=EndFrame,fps=25/2",
+        ),
         ("video,query,start,duration\na.mp4,a door opens,2,4", None),
         ("video,query,Zeit,start,end\na.mp4,a door opens,2-6,0,30", "spans=Zeit"),
-        (json.dumps([{"Aufnahme": "a.mp4", "x": [{"Handlung": "a door opens", "Von": 2, "Bis": 6}]}]), FLAG),
+        (
+            json.dumps(
+                [{"Aufnahme": "a.mp4", "x": [{"Handlung": "a door opens", "Von": 2, "Bis": 6}]}]
+            ),
+            FLAG,
+        ),
         ("video,query,start,end\na.mp4,a door opens,2,6", FLAG),  # such as what split wrote
     ],
 )
@@ -48,11 +59,27 @@ def test_any_headers_are_read(text, columns, read, caplog):
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
-        (OWN, None, "for video, query, start, end; .*'Aufnahme', 'Handlung', 'Von', 'Bis'.* --columns video=NAME,"),
-        ("Titel\n\nvideo;Handlung;start;end\na;x;2;6", None, "for query; .*'Handlung'.* --columns query=NAME$"),
-        (",".join(f"a long heading {n}" for n in range(20)) + ",Handlung", None, "heading 19', 'Handlung'"),
+        (
+            OWN,
+            None,
+            "for video, query, start, end; .*'Aufnahme', 'Handlung', 'Von', 'Bis'.* --columns video=NAME,",
+        ),
+        (
+            "Titel\n\nvideo;Handlung;start;end\na;x;2;6",
+            None,
+            "for query; .*'Handlung'.* --columns query=NAME$",
+        ),
+        (
+            ",".join(f"a long heading {n}" for n in range(20)) + ",Handlung",
+            None,
+            "heading 19', 'Handlung'",
+        ),
         (OWN, "video=Aufnahme", "--columns video=Aufnahme,query=NAME,start=NAME,end=NAME"),
-        (OWN, FLAG.replace("Handlung", "Handlng"), "no column 'Handlng', which --columns gives for the query"),
+        (
+            OWN,
+            FLAG.replace("Handlung", "Handlng"),
+            "no column 'Handlng', which --columns gives for the query",
+        ),
         (OWN, FLAG + "x", "no column 'Bisx'"),
         ("video,query,start,spans\na,x,1,", None, "no column for end;"),
         (OWN, "film=Aufnahme", "knows no 'film'"),
@@ -71,25 +98,55 @@ def test_a_name_that_fits_nothing_is_remarked(read, caplog):
 
 
 def test_beside_an_end_a_duration_is_the_videos(tmp_path):
-    rows = [{"video": "a", "query": "x", "start": 2, "duration": 30} | more for more in ({"end": 6}, {})]
+    rows = [
+        {"video": "a", "query": "x", "start": 2, "duration": 30} | more for more in ({"end": 6}, {})
+    ]
     whole, half = load_samples(tiny.write_rows(tmp_path / "a.jsonl", rows))
     assert (whole.spans, whole.duration, half.problem) == (((2, 6),), 30, "the end is missing")
 
 
 def test_every_command_that_reads_annotations_takes_them(demo, cli, tmp_path):
-    rows = [[demo.folder / r["video"], r["query"], r["start"], r["end"]] for r in tiny.read_rows(demo.test)[::4]]
+    rows = [
+        [demo.folder / r["video"], r["query"], r["start"], r["end"]]
+        for r in tiny.read_rows(demo.test)[::4]
+    ]
     (data := tmp_path / "own.csv").write_text(
         "Aufnahme,Handlung,Von,Bis\n" + "".join(f"{a},{b},{c},{d}\n" for a, b, c, d in rows)
     )
-    student, model = ["--student", demo.student, "--data", data], ["--model", demo.teacher, "--data", data]
+    student, model = (
+        ["--student", demo.student, "--data", data],
+        ["--model", demo.teacher, "--data", data],
+    )
     for command in (
         ["check", data],
         ["split", data, "--out", tmp_path / "split"],
-        ["train", *student, "--method", "sft", "--val-data", data, "--steps", 1, "--out", tmp_path / "run"],
-        ["select", *student, "--no-trpv", "--no-dbtp", "--count", 1, "--out", tmp_path / "chosen.jsonl"],
+        [
+            "train",
+            *student,
+            "--method",
+            "sft",
+            "--val-data",
+            data,
+            "--steps",
+            1,
+            "--out",
+            tmp_path / "run",
+        ],
+        [
+            "select",
+            *student,
+            "--no-trpv",
+            "--no-dbtp",
+            "--count",
+            1,
+            "--out",
+            tmp_path / "chosen.jsonl",
+        ],
         ["eval", *model, "--confidence", "none", "--out", tmp_path / "eval"],
         ["score", tmp_path / "eval", "--data", data],
         ["label", *model, "--out", tmp_path / "labels.csv"],
     ):
         refused, done = cli(*command), cli(*command, "--columns", FLAG)
-        assert (refused.code, "--columns video=NAME" in refused.err, done.code) == (2, True, 0), done.err
+        assert (refused.code, "--columns video=NAME" in refused.err, done.code) == (2, True, 0), (
+            done.err
+        )

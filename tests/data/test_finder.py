@@ -2,7 +2,7 @@ import pytest
 import tiny
 
 from video_opd import load_samples
-from video_opd.errors import UserError
+from video_opd.utils.errors import UserError
 
 
 @pytest.fixture
@@ -11,9 +11,12 @@ def find(tmp_path):
         for file in files:
             (tmp_path / "videos" / file).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "videos" / file).touch()
-        data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": name, "query": "x"} for name in names])
+        data = tiny.write_rows(
+            tmp_path / "a.jsonl", [{"video": name, "query": "x"} for name in names]
+        )
         return [
-            s.path and str(s.path.relative_to(tmp_path / "videos")) for s in load_samples(data, tmp_path / "videos")
+            s.path and str(s.path.relative_to(tmp_path / "videos"))
+            for s in load_samples(data, tmp_path / "videos")
         ]
 
     return find
@@ -49,7 +52,11 @@ def test_two_candidates_are_an_error(files, find):
 
 
 def test_another_samples_video_is_not_borrowed(find):
-    assert find(["cam1/a.mp4", "cam2/a.mp4", "a"], ["cam2/a.mp4"]) == [None, "cam2/a.mp4", "cam2/a.mp4"]
+    assert find(["cam1/a.mp4", "cam2/a.mp4", "a"], ["cam2/a.mp4"]) == [
+        None,
+        "cam2/a.mp4",
+        "cam2/a.mp4",
+    ]
 
 
 def test_videos_that_differ_only_in_their_folder(find):

@@ -10,7 +10,11 @@ from video_opd import load_samples
 
 ROW = st.fixed_dictionaries(
     {"video": st.sampled_from("ab"), "query": st.sampled_from("xy")},
-    optional={"spans": st.sampled_from(["1-2", "1-3"]), "source": st.sampled_from("st"), "id": st.just(1)},
+    optional={
+        "spans": st.sampled_from(["1-2", "1-3"]),
+        "source": st.sampled_from("st"),
+        "id": st.just(1),
+    },
 )
 
 
@@ -38,4 +42,6 @@ def test_a_key_is_the_same_in_another_process_and_wherever_the_videos_lie(demo, 
 
 def test_a_users_own_format_version_is_not_taken_for_ours(tmp_path):
     row = {"format_version": "2.1", "chosen": True, "video_path": "a", "query": "x"}
-    assert [sample.query for sample in load_samples(tiny.write_rows(tmp_path / "a.jsonl", [row]))] == ["x"]
+    assert [
+        sample.query for sample in load_samples(tiny.write_rows(tmp_path / "a.jsonl", [row]))
+    ] == ["x"]

@@ -9,11 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from video_opd import check, load_samples
-from video_opd.errors import UserError
+from video_opd.utils.errors import UserError
 
 DOOR, DOG = ("a.mp4", "a door opens", ((2, 6),)), ("a.mp4", "a dog barks", ((10, 14),))
 ASKED, SAID = 'When does this happen: "a door opens"?', "The event happens in 2 - 6 seconds."
-USER, ASSISTANT = {"role": "user", "content": f"<video>{ASKED}"}, {"role": "assistant", "content": SAID}
+USER, ASSISTANT = (
+    {"role": "user", "content": f"<video>{ASKED}"},
+    {"role": "assistant", "content": SAID},
+)
 REGION = {"ranges": [{"start": 51, "end": 150}], "timelinelabels": ["a door opens"]}
 BORIS = "Observation id\tDescription\tFPS\tSubject\tBehavior\tBehavior type\tStart (s)\tStop (s)\tDuration (s)"
 BORIS += "\tMedia file name"
@@ -39,9 +42,19 @@ ELAN = """<?xml version="1.0" encoding="UTF-8"?>
   </ANNOTATION></TIER>
 </ANNOTATION_DOCUMENT>"""
 CLIP = {"clip_uid": "c1", "video_start_sec": 100.0, "video_end_sec": 580.0}
-CUP = {"query": "Where did I put the cup?", "clip_start_sec": 2.0, "clip_end_sec": 6.0, "video_start_sec": 102.0}
+CUP = {
+    "query": "Where did I put the cup?",
+    "clip_start_sec": 2.0,
+    "clip_end_sec": 6.0,
+    "video_start_sec": 102.0,
+}
 EGO4D = {
-    "videos": [{"video_uid": "v1", "clips": [CLIP | {"annotations": [{"language_queries": [CUP, {"template": "x"}]}]}]}]
+    "videos": [
+        {
+            "video_uid": "v1",
+            "clips": [CLIP | {"annotations": [{"language_queries": [CUP, {"template": "x"}]}]}],
+        }
+    ]
 }
 
 
@@ -54,18 +67,32 @@ def task(*results, video="/data/upload/1/0a1b2c3d-a.mp4", **data):
 
 
 FILES = {
-    "a solution": ([{"messages": [USER], "videos": ["a.mp4"], "solution": [2, 6]}], "messages", [DOOR]),
+    "a solution": (
+        [{"messages": [USER], "videos": ["a.mp4"], "solution": [2, 6]}],
+        "messages",
+        [DOOR],
+    ),
     "a solution in words": (
         [{"problem": ASKED, "video": "a.mp4", "solution": "<answer>2 to 6</answer>"}],
         "messages",
         [DOOR],
     ),
     "verl": (
-        [{"prompt": [USER], "videos": [{"video": "file://a.mp4"}], "reward_model": {"ground_truth": "[2, 6]"}}],
+        [
+            {
+                "prompt": [USER],
+                "videos": [{"video": "file://a.mp4"}],
+                "reward_model": {"ground_truth": "[2, 6]"},
+            }
+        ],
         "messages",
         [DOOR],
     ),
-    "a label beside the turns": ([{"prompt": [USER], "video": "a.mp4", "timestamp": [2, 6]}], "messages", [DOOR]),
+    "a label beside the turns": (
+        [{"prompt": [USER], "video": "a.mp4", "timestamp": [2, 6]}],
+        "messages",
+        [DOOR],
+    ),
     "conversations": (
         [
             {
@@ -86,7 +113,13 @@ FILES = {
     "parts": (
         {
             "messages": [
-                USER | {"content": [{"type": "video", "video": "a.mp4"}, {"type": "text", "text": ASKED}]},
+                USER
+                | {
+                    "content": [
+                        {"type": "video", "video": "a.mp4"},
+                        {"type": "text", "text": ASKED},
+                    ]
+                },
                 ASSISTANT | {"content": [{"type": "text", "text": SAID}]},
             ]
         },
@@ -94,7 +127,10 @@ FILES = {
         [DOOR],
     ),
     "absent": (
-        [{"qid": 1, "vid": "a", "query": "x", "relevant_windows": its} for its in ([[2, 6], [20, 24]], [], [[0, 0]])],
+        [
+            {"qid": 1, "vid": "a", "query": "x", "relevant_windows": its}
+            for its in ([[2, 6], [20, 24]], [], [[0, 0]])
+        ],
         "qvhighlights",
         [("a", "x", ((2, 6), (20, 24))), ("a", "x", ()), ("a", "x", ())],
     ),
@@ -150,7 +186,10 @@ FILES = {
             "project": {"pname": "x"},
             "attribute": {"1": {"aname": "Activity", "options": {"0": "a door opens"}}},
             "file": {"1": {"fname": "a.mp4"}},
-            "metadata": {"1_a": {"vid": "1", "z": [2, 6], "av": {"1": "0"}}, "1_b": {"vid": "1", "z": [3], "av": {}}},
+            "metadata": {
+                "1_a": {"vid": "1", "z": [2, 6], "av": {"1": "0"}},
+                "1_b": {"vid": "1", "z": [3], "av": {}},
+            },
             "view": {"1": {"fid_list": ["1"]}},
         },
         "via",
@@ -194,7 +233,9 @@ FILES = {
 @pytest.fixture(scope="module")
 def save(tmp_path_factory):
     def save(content, name="a.en.txt", folder=tmp_path_factory.mktemp("tools")):  # noqa: B008 (one for all)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), newline="")
+        (folder / name).write_text(
+            content if isinstance(content, str) else json.dumps(content), newline=""
+        )
         return folder / name
 
     return save
@@ -216,7 +257,8 @@ def test_a_file_is_known_by_its_content(name, save):
 
 def test_messages_as_text_in_parquet(tmp_path):
     pq.write_table(
-        pa.Table.from_pylist([{"messages": json.dumps([USER, ASSISTANT]), "videos": ["a.mp4"]}]), tmp_path / "a"
+        pa.Table.from_pylist([{"messages": json.dumps([USER, ASSISTANT]), "videos": ["a.mp4"]}]),
+        tmp_path / "a",
     )
     assert essentials(tmp_path / "a") == [DOOR]
 
@@ -231,7 +273,12 @@ def test_messages_as_text_in_parquet(tmp_path):
     ],
 )
 def test_quoted_words_that_are_not_the_query_leave_the_turn_whole(asked, save):
-    assert essentials(save([{"messages": [USER | {"content": asked}, ASSISTANT], "videos": ["a"]}]))[0][1] == asked
+    assert (
+        essentials(save([{"messages": [USER | {"content": asked}, ASSISTANT], "videos": ["a"]}]))[
+            0
+        ][1]
+        == asked
+    )
 
 
 def test_a_list_of_frames_is_their_folder(tmp_path, save):
@@ -255,11 +302,16 @@ def test_label_studios_rate_is_asked_for(save):
 
 
 def test_what_has_no_span_is_named(save):
-    assert "point event" in load_samples(save(f"{BORIS}\n1\t\t25\then\tpecks\tPOINT\t2\t2\tNA\ta.mp4"))[0].problem
+    assert (
+        "point event"
+        in load_samples(save(f"{BORIS}\n1\t\t25\then\tpecks\tPOINT\t2\t2\tNA\ta.mp4"))[0].problem
+    )
     with pytest.raises(UserError, match="Export aggregated events"):
         load_samples(save("Time,Media file path,Subject,Behavior,Status\n2,a.mp4,hen,drinks,START"))
     assert "not aligned" in load_samples(save(ELAN.replace(' TIME_VALUE="5500"', "")))[0].problem
-    first, second = load_samples(save("1\n00:00:02,000 --> 00:00:06,000\nx\n\n2\n00:00:09,000 --> 00:00:08,000\ny\n"))
+    first, second = load_samples(
+        save("1\n00:00:02,000 --> 00:00:06,000\nx\n\n2\n00:00:09,000 --> 00:00:08,000\ny\n")
+    )
     assert (first.line, second.line) == (2, 6) and "not before its end" in second.problem
 
 
@@ -275,20 +327,38 @@ def test_ego4d_takes_whole_videos_or_its_clips(file, clip, tmp_path, save):
 
 
 def test_next_gqa_takes_its_questions_from_beside_it(tmp_path, save):
-    spans = save({"41": {"duration": 30, "fps": 30, "location": {"3": [[-0.2, 6]]}}}, "gsub_val.json", tmp_path)
+    spans = save(
+        {"41": {"duration": 30, "fps": 30, "location": {"3": [[-0.2, 6]]}}},
+        "gsub_val.json",
+        tmp_path,
+    )
     with pytest.raises(UserError, match=r"Put val\.csv"):
         load_samples(spans)
-    save("video_id,question,answer,qid,a0\n41,who sits,a,1,a\n41,why did it open,b,3,b", "val.csv", tmp_path)
+    save(
+        "video_id,question,answer,qid,a0\n41,who sits,a,1,a\n41,why did it open,b,3,b",
+        "val.csv",
+        tmp_path,
+    )
     assert essentials(spans) == [("41", "why did it open", ((0, 6),))]
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(list(FILES)), st.integers(0, 900), st.integers(0, 12), st.text('"0:,[]{}<>\n\tx', max_size=2))
+@given(
+    st.sampled_from(list(FILES)),
+    st.integers(0, 900),
+    st.integers(0, 12),
+    st.text('"0:,[]{}<>\n\tx', max_size=2),
+)
 def test_no_damaged_export_crashes_its_reader(save, name, at, removed, added):
     text = content if isinstance(content := FILES[name][0], str) else json.dumps(content)
     try:
-        samples = load_samples(save(text[: at % len(text)] + added + text[at % len(text) + removed :]))
+        samples = load_samples(
+            save(text[: at % len(text)] + added + text[at % len(text) + removed :])
+        )
     except UserError as error:
         assert "a.en" in str(error)
     else:
-        assert all(s.problem or (s.video and s.query and all(0 <= a < b for a, b in s.spans)) for s in samples)
+        assert all(
+            s.problem or (s.video and s.query and all(0 <= a < b for a, b in s.spans))
+            for s in samples
+        )

@@ -11,7 +11,7 @@ from benchmarks.speed.job import ANSWER_TOKENS
 from benchmarks.speed.shapes import SHAPES, save_model
 from video_opd.distributed import sharding
 from video_opd.distributed.sharding import layers_of
-from video_opd.engine.session import Branch
+from video_opd.engine.session import Completion
 from video_opd.models.tuning import make_trainable
 
 
@@ -46,8 +46,12 @@ def test_a_sharded_student_holds_two_layers_gradients_at_most(load, watch, demo,
         model.placement = model.placement._replace(sharded=True)
         make_trainable(model, 0, 0, checkpointing=False)
         for layer in layers_of(model.network):
-            layer.mlp.up_proj.register_forward_pre_hook(lambda *_, layer=layer: watch_gathered(layer))
-        watch(model, demo.video, train=True).backward(lambda _, scores: scores.sum(), [Branch("x", (5, 6))])
+            layer.mlp.up_proj.register_forward_pre_hook(
+                lambda *_, layer=layer: watch_gathered(layer)
+            )
+        watch(model, demo.video, train=True).backward(
+            lambda _, scores: scores.sum(), [Completion("x", (5, 6))]
+        )
     finally:
         distributed.destroy_process_group()
     assert len(alive) == 2 * 6 and max(alive) <= 2
@@ -71,4 +75,6 @@ def test_sharding_holds_one_layers_whole_weights_at_a_time(rank, load, tmp_path,
         make_trainable(model, rank, 8, checkpointing=False)
     finally:
         distributed.destroy_process_group()
-    assert all(count <= 4 - done for done, count in enumerate(alive)) and (head() is None) == (not rank)
+    assert all(count <= 4 - done for done, count in enumerate(alive)) and (head() is None) == (
+        not rank
+    )

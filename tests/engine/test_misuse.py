@@ -5,12 +5,12 @@ import torch
 
 from video_opd import load_samples
 from video_opd.config.groups import OptimizerOptions
-from video_opd.engine.session import Branch
+from video_opd.engine.session import Completion
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.tuning import make_trainable
 from video_opd.training.optimizer import Optimizer
 
-BRANCHES = [Branch("the red square", (5, 6))]
+BRANCHES = [Completion("the red square", (5, 6))]
 
 
 def loss(_, log_probs):
@@ -47,7 +47,9 @@ def test_torchs_mode_does_not_change_the_gradient(mode, model, demo):
 def test_only_the_first_backward_of_a_training_session_gives_a_gradient(model, demo, watch):
     spent, reading = watch(model, demo.video, train=True), watch(model, demo.video)
     assert not spent.log_probs(BRANCHES).requires_grad
-    assert spent.total(loss, BRANCHES) == spent.total(loss, BRANCHES) == spent.backward(loss, BRANCHES)
+    assert (
+        spent.total(loss, BRANCHES) == spent.total(loss, BRANCHES) == spent.backward(loss, BRANCHES)
+    )
     assert take_gradient(model).any()
     for session in (spent, reading):
         with pytest.raises(RuntimeError, match=r"prefill\(train=True\)"):
@@ -59,7 +61,11 @@ def test_a_session_refuses_to_outlive_its_weights(model, demo, watch):
     used, waiting = (watch(model, demo.video, train=True) for _ in range(2))
     used.backward(loss, BRANCHES)
     Optimizer(model, OptimizerOptions()).step(1e-3, answers=1)
-    for use in (lambda: waiting.backward(loss, BRANCHES), lambda: used.answer(["x"]), lambda: used.log_probs(BRANCHES)):
+    for use in (
+        lambda: waiting.backward(loss, BRANCHES),
+        lambda: used.answer(["x"]),
+        lambda: used.log_probs(BRANCHES),
+    ):
         with pytest.raises(RuntimeError, match="weights have changed"):
             use()
 

@@ -8,17 +8,21 @@ import torch
 from torch.nn import functional
 
 from video_opd import evaluate
-from video_opd.batching import side_by_side
-from video_opd.engine.decoding import Answer, Decoder, decoder_of
+from video_opd.engine.decoding import Decoder, SequenceState, decoder_of
 from video_opd.engine.drafts import Drafter
-from video_opd.engine.session import Branch
+from video_opd.engine.session import Completion
 from video_opd.models import kernels
 from video_opd.models.tuning import make_trainable
 from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer
+from video_opd.utils.batching import run_batched
 
 DENSE = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
-QUERIES = ["the red square", "the blue square", "a much longer query about what the green square does next"]
+QUERIES = [
+    "the red square",
+    "the blue square",
+    "a much longer query about what the green square does next",
+]
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
 
@@ -49,17 +53,24 @@ def passes(monkeypatch):
 def test_drafts_save_passes_and_change_no_token(name, demo, fast, plain, watch, passes):
     """At this temperature some answers leave the format."""
     queries, seeds = QUERIES * 4, [None] * 3 + list("abcdefghi")
-    ours, theirs = (watch(how(demo.student.with_name(name), max_new_tokens=24)[0], demo.video) for how in (fast, plain))
+    ours, theirs = (
+        watch(how(demo.student.with_name(name), max_new_tokens=24)[0], demo.video)
+        for how in (fast, plain)
+    )
     assert ours.answer(queries, 1.6, seeds) == theirs.answer(queries, 1.6, seeds)
     passes.clear()
     assert len(ours.answer(QUERIES[:1])[0].answer) > len(passes) or name == "searcher"
 
 
 @pytest.mark.parametrize("family", DENSE)
-def test_any_draft_gives_the_tokens_of_plain_sampling(family, random_model, demo, fast, plain, watch, monkeypatch):
+def test_any_draft_gives_the_tokens_of_plain_sampling(
+    family, random_model, demo, fast, plain, watch, monkeypatch
+):
     """Each draft is right for a while, and then wrong."""
-    ours, theirs = (watch(how(random_model(family), max_new_tokens=12)[0], demo.video) for how in (fast, plain))
-    expected, taken, accept = theirs.answer(QUERIES, 0.9, QUERIES), [], Answer.accept
+    ours, theirs = (
+        watch(how(random_model(family), max_new_tokens=12)[0], demo.video) for how in (fast, plain)
+    )
+    expected, taken, accept = theirs.answer(QUERIES, 0.9, QUERIES), [], SequenceState.accept
 
     def draft(_, written):
         at = len(written)
@@ -72,7 +83,7 @@ def test_any_draft_gives_the_tokens_of_plain_sampling(family, random_model, demo
         taken.append(len(answer.tokens) - before)
 
     monkeypatch.setattr(Drafter, "draft", draft)
-    monkeypatch.setattr(Answer, "accept", counted)
+    monkeypatch.setattr(SequenceState, "accept", counted)
     assert ours.answer(QUERIES, 0.9, QUERIES) == expected
     assert min(taken) == 1 and max(taken) > 2
 
@@ -87,7 +98,7 @@ def test_videos_side_by_side_share_passes_and_answer_as_alone(
     def work(model, index):
         return watch(model, videos[index]).answer(QUERIES[index:], 0.9, QUERIES[index:])
 
-    together = list(side_by_side((partial(work, ours, index) for index in range(3)), 3))
+    together = list(run_batched((partial(work, ours, index) for index in range(3)), 3))
     assert len(passes) <= 6 and {len(fed) for fed in passes} == {3}
     assert together == [work(theirs, index) for index in range(3)]
     assert work(ours, 1) == together[1]  # in a cache that the others have used
@@ -97,7 +108,7 @@ def test_one_models_growing_cache_leaves_anothers_answers_alone(demo, fast, plai
     (student, teacher), (stock,) = fast(demo.student, demo.teacher), plain(demo.teacher)
     ours, right = watch(teacher, demo.video), watch(stock, demo.video).answer(QUERIES)
     for videos in (1, 2, 3):
-        list(side_by_side([partial(watch(student, demo.video).answer, QUERIES)] * videos, videos))
+        list(run_batched([partial(watch(student, demo.video).answer, QUERIES)] * videos, videos))
         assert ours.answer(QUERIES) == right
 
 
@@ -111,16 +122,26 @@ def test_a_search_is_the_same_with_windows_side_by_side(footage, device, passes)
 
 
 @pytest.mark.parametrize("family", DENSE)
-def test_a_decoding_pass_compiles_whole_and_once(family, random_model, demo, load, plain, watch, device):
+def test_a_decoding_pass_compiles_whole_and_once(
+    family, random_model, demo, load, plain, watch, device
+):
     graphs = []
 
     def backend(graph, _):
         graphs.append(graph)
         return graph
 
-    (model,) = load(random_model(family), device=device, dtype="float32", compile=False, prompt="{query}")
-    decoder, sessions = decoder_of(model), [watch(model, video) for video in (demo.video, demo.other_video)]
-    decoder.static, decoder.step = True, torch.compile(decoder.step, backend=backend, fullgraph=True, dynamic=False)
+    (model,) = load(
+        random_model(family), device=device, dtype="float32", compile=False, prompt="{query}"
+    )
+    decoder, sessions = (
+        decoder_of(model),
+        [watch(model, video) for video in (demo.video, demo.other_video)],
+    )
+    decoder.static, decoder.step = (
+        True,
+        torch.compile(decoder.step, backend=backend, fullgraph=True, dynamic=False),
+    )
     sessions[0].answer(["x"])
     shapes, (theirs,) = len(graphs), plain(random_model(family), prompt="{query}")
     assert sessions[1].answer(["y"]) == watch(theirs, demo.other_video).answer(["y"])
@@ -129,7 +150,9 @@ def test_a_decoding_pass_compiles_whole_and_once(family, random_model, demo, loa
 
 
 @pytest.mark.parametrize(("family", "lora"), [("qwen3_vl", 0), ("qwen2_5_vl", 4)])
-def test_fused_kernels_train_as_the_plain_path(family, lora, random_model, demo, fast, plain, watch):
+def test_fused_kernels_train_as_the_plain_path(
+    family, lora, random_model, demo, fast, plain, watch
+):
     """The second step's answers show that a replayed pass reads the new weights."""
     seen = []
     for how in (fast, plain):
@@ -137,13 +160,17 @@ def test_fused_kernels_train_as_the_plain_path(family, lora, random_model, demo,
         watch(model, demo.video).answer(QUERIES)  # before a LoRA is there
         torch.manual_seed(0)
         weights = make_trainable(model, lora, 8, checkpointing=True)
-        optimizer = Optimizer(model, TrainConfig(student="s", teacher="t", data="d", out="o").optimizer)
+        optimizer = Optimizer(
+            model, TrainConfig(student="s", teacher="t", data="d", out="o").optimizer
+        )
         found = []
         for _ in range(2):
             session = watch(model, demo.video, train=True)
             answers = session.answer(QUERIES, 0.9, QUERIES)
             session.backward(lambda _, log_probs: log_probs[:, 7].sum(), answers)
-            found.append((answers, torch.cat([weight.grad.to_dense().flatten() for weight in weights])))
+            found.append(
+                (answers, torch.cat([weight.grad.to_dense().flatten() for weight in weights]))
+            )
             optimizer.step(0.01, 1)
         seen.append(found)
     (first, second), (plain_first, plain_second) = seen
@@ -157,12 +184,18 @@ def test_the_towers_attention_calls_do_not_grow_with_the_frames(
 ):
     (model,), (stock,) = fast(random_model(family)), plain(random_model(family))
     calls, attend, counts = [], functional.scaled_dot_product_attention, set()
-    monkeypatch.setattr(functional, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or attend(*a, **k))
+    monkeypatch.setattr(
+        functional,
+        "scaled_dot_product_attention",
+        lambda *a, **k: calls.append(1) or attend(*a, **k),
+    )
     for seconds in (2, 5):
-        video = tiny.steady(tmp_path / f"{seconds}.mp4", seconds, 5, size=(280, 168))  # windows of several sizes
+        video = tiny.steady(
+            tmp_path / f"{seconds}.mp4", seconds, 5, size=(280, 168)
+        )  # windows of several sizes
         calls.clear()
         model.features(prefix(model, video))
         counts.add(len(calls))
-        scores = (watch(each, video).log_probs([Branch("x", (5,))]) for each in (model, stock))
+        scores = (watch(each, video).log_probs([Completion("x", (5,))]) for each in (model, stock))
         torch.testing.assert_close(*scores, atol=1e-3, rtol=0)
     assert len(counts) == 1

@@ -6,11 +6,11 @@ from random import Random
 import pytest
 import tiny
 
-from video_opd.data.finder import folders_of
 from video_opd.data.samples import Sample
-from video_opd.errors import UserError
+from video_opd.data.video_lookup import folders_of
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.score import _Waiting, score
+from video_opd.utils.errors import UserError
 
 LABELS = [
     {"video": "a.mp4", "query": "a door opens", "start": 2, "end": 6},
@@ -33,12 +33,16 @@ def table(request, tmp_path):
     def table(columns):
         """`columns` makes them from a guess and its label."""
         rows = [
-            {"video": row["video"], "query": row["query"]} | columns(guess, [row["start"], row["end"]])
+            {"video": row["video"], "query": row["query"]}
+            | columns(guess, [row["start"], row["end"]])
             for row, guess in zip(LABELS, GUESSES, strict=True)
         ]
         if request.param == "jsonl":
             return tiny.write_rows(tmp_path / "p.jsonl", rows)
-        lines = [rows[0], *([v if isinstance(v, str) else json.dumps(v) for v in row.values()] for row in rows)]
+        lines = [
+            rows[0],
+            *([v if isinstance(v, str) else json.dumps(v) for v in row.values()] for row in rows),
+        ]
         (tmp_path / "p.csv").write_text("\n".join(";".join(line) for line in lines))
         return tmp_path / "p.csv"
 
@@ -59,18 +63,30 @@ BESIDE_LABELS = {
     "spans and response": lambda guess, label: {"spans": [label], "response": text(guess)},
     "pred_spans": lambda guess, label: {"spans": [label], "pred_spans": [list(guess)]},
     "answer": lambda guess, label: pair(label) | {"Answer": text(guess), "model": "qwen-2-7b"},
-    "both named": lambda guess, label: pair(label, "gt_start", "gt_end") | {"model_output": text(guess)},
+    "both named": lambda guess, label: (
+        pair(label, "gt_start", "gt_end") | {"model_output": text(guess)}
+    ),
 }
 ALONE = {
     "answer": lambda guess, _: {"Answer": text(guess)},
     "the true answer": lambda guess, label: {"answer": text(label), "prediction": text(guess)},
     "a completion": lambda guess, label: {"answer": text(label), "completion": text(guess)},
     "a prediction first": lambda guess, label: {"response": text(label), "prediction": text(guess)},
-    "an output file": lambda guess, _: pair(guess) | {"output": "clip_1-2.mp4", "response": "found it"},
-    "frames too": lambda guess, _: pair(guess) | pair([25 * time for time in guess], "start_frame", "end_frame"),
-    "reasoning too": lambda guess, _: {"answer": text(guess), "reasoning": text(guess), "prompt": "Say 1 - 2 s."},
+    "an output file": lambda guess, _: (
+        pair(guess) | {"output": "clip_1-2.mp4", "response": "found it"}
+    ),
+    "frames too": lambda guess, _: (
+        pair(guess) | pair([25 * time for time in guess], "start_frame", "end_frame")
+    ),
+    "reasoning too": lambda guess, _: {
+        "answer": text(guess),
+        "reasoning": text(guess),
+        "prompt": "Say 1 - 2 s.",
+    },
     "named labels": lambda guess, label: pair(guess) | pair(label, "gt_start", "gt_end"),
-    "other columns": lambda guess, _: pair(guess) | {"day": "2026-01-05", "iou": 0.5, "width": 64, "height": 96},
+    "other columns": lambda guess, _: (
+        pair(guess) | {"day": "2026-01-05", "iou": 0.5, "width": 64, "height": 96}
+    ),
 }
 UNKNOWN = {
     "text": lambda guess, label: pair(label) | {"qwen": text(guess)},
@@ -84,7 +100,11 @@ UNKNOWN = {
 
 @pytest.mark.parametrize("shape", BESIDE_LABELS)
 def test_labels_in_the_table_are_not_taken_for_predictions(shape, table, labels):
-    assert score([table(BESIDE_LABELS[shape])], labels)["miou"] == score([table(BESIDE_LABELS[shape])])["miou"] == 25
+    assert (
+        score([table(BESIDE_LABELS[shape])], labels)["miou"]
+        == score([table(BESIDE_LABELS[shape])])["miou"]
+        == 25
+    )
 
 
 @pytest.mark.parametrize("shape", ALONE)
@@ -118,8 +138,14 @@ def test_spans_that_are_not_what_the_answer_says_are_not_scored_as_it(table, lab
 @pytest.mark.parametrize(
     ("columns", "remark"),
     [
-        (lambda _, label: {"answer": "{:.2f} - {:.2f}".format(*(time / 30 for time in label))}, "like fractions"),
-        (lambda _, label: {"answer": text([1000 * time for time in label]), "duration": 30}, "past the video's end"),
+        (
+            lambda _, label: {"answer": "{:.2f} - {:.2f}".format(*(time / 30 for time in label))},
+            "like fractions",
+        ),
+        (
+            lambda _, label: {"answer": text([1000 * time for time in label]), "duration": 30},
+            "past the video's end",
+        ),
         (lambda _, label: pair(label), "exactly its label"),
     ],
 )
@@ -132,7 +158,11 @@ def test_the_latest_prediction_that_contradicts_nothing_is_found():
     rng = Random(0)
 
     def sample():
-        return Sample(rng.choice(["", "x/", "y/", "x/y/", "y/y/"]) + "a", "q", clip=rng.choice([None, (0, 1), (1, 2)]))
+        return Sample(
+            rng.choice(["", "x/", "y/", "x/y/", "y/y/"]) + "a",
+            "q",
+            clip=rng.choice([None, (0, 1), (1, 2)]),
+        )
 
     def fits(named, asked):
         folders = zip(folders_of(named.video), folders_of(asked.video), strict=False)

@@ -30,7 +30,10 @@ def test_always_the_same_span_scores_zero():
 
 
 def test_the_balanced_iou_is_the_harmonic_mean_of_its_two_parts():
-    halves = [Prediction.from_spans(sample, [Span(start, start + 1)]) for start, sample in enumerate(PRESENT)]
+    halves = [
+        Prediction.from_spans(sample, [Span(start, start + 1)])
+        for start, sample in enumerate(PRESENT)
+    ]
     nones = [Prediction.from_spans(sample, []) for sample in ABSENT]
     assert balanced_score(halves + nones) == pytest.approx(100 * 2 * 0.5 / 1.5)
 

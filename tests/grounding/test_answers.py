@@ -168,7 +168,14 @@ WRITERS = [
     lambda t: f"{int(t // 3600)}:{int(t % 3600 // 60):02}:{t % 60:05.2f}",
     lambda t: f"{int(t // 60)} min {t % 60:.2f} s",
 ]
-FRAMES = ["{} - {}", "from {} to {}.", "between {} and {}", "[{}, {}]", "Start: {}, End: {}", "<answer>{}–{}</answer>"]
+FRAMES = [
+    "{} - {}",
+    "from {} to {}.",
+    "between {} and {}",
+    "[{}, {}]",
+    "Start: {}, End: {}",
+    "<answer>{}–{}</answer>",
+]
 
 
 @given(HUNDREDTHS, HUNDREDTHS, st.sampled_from(WRITERS), st.sampled_from(FRAMES))
@@ -238,7 +245,10 @@ def test_an_answer_picks_its_option(answer, letter):
 
 
 def test_options_inside_a_question():
-    assert split_question("Which?\nA. up\n B. A. Smith\nC.down") == ("Which?", ["up", "A. Smith", "down"])
+    assert split_question("Which?\nA. up\n B. A. Smith\nC.down") == (
+        "Which?",
+        ["up", "A. Smith", "down"],
+    )
 
 
 @pytest.mark.parametrize(

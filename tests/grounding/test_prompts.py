@@ -7,11 +7,22 @@ from video_opd.grounding.answers import read_answer
 from video_opd.grounding.prompts import DEFAULT_ANSWER, is_well_formed, read_queries, write_answer
 from video_opd.grounding.spans import Span
 
-FORMATS = [DEFAULT_ANSWER, "{start:.0f}-{end:.0f}", "[{start}, {end}]", '{"start": {start}, "end": {end}}']
-SETS = st.sets(st.integers(0, 5000), max_size=12).map(sorted).map(lambda t: [*map(Span, t[::2], t[1::2])])
+FORMATS = [
+    DEFAULT_ANSWER,
+    "{start:.0f}-{end:.0f}",
+    "[{start}, {end}]",
+    '{"start": {start}, "end": {end}}',
+]
+SETS = (
+    st.sets(st.integers(0, 5000), max_size=12)
+    .map(sorted)
+    .map(lambda t: [*map(Span, t[::2], t[1::2])])
+)
 
 
-@given(SETS, st.sampled_from([*FORMATS, "Start: {start}s, End: {end}s", "from {start} s to {end} s"]))
+@given(
+    SETS, st.sampled_from([*FORMATS, "Start: {start}s, End: {end}s", "from {start} s to {end} s"])
+)
 def test_a_set_is_read_back_in_every_format(spans, answer_format):
     text = write_answer(answer_format, spans)
     assert parse_spans(text) == spans and read_answer(text).verdict == ("ok" if spans else "absent")

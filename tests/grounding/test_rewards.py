@@ -21,12 +21,24 @@ def test_aligned_iou_falls_as_the_ends_move():
 def test_wasserstein_against_the_area_between_the_two_distributions(span, label):
     times = np.linspace(0, 100, 100_001)
     distance = np.abs(np.interp(times, span, [0, 1]) - np.interp(times, label, [0, 1])).sum() / 1000
-    assert -math.log(wasserstein(span, label, 100)) == pytest.approx(distance / (label.end - label.start), abs=1e-3)
+    assert -math.log(wasserstein(span, label, 100)) == pytest.approx(
+        distance / (label.end - label.start), abs=1e-3
+    )
 
 
 def test_the_format_reward():
     answer = "The event happens in 1 - 2.5 seconds"
     thought = f"<think>Hm.</think>\n<answer>{answer}.</answer>"
     texts = [answer, f"Well. {answer}", thought, f"<answer>{answer}</answer>"]
-    assert [is_well_formed(text, DEFAULT_ANSWER, thinking=False) for text in texts] == [True, False, False, False]
-    assert [is_well_formed(text, DEFAULT_ANSWER, thinking=True) for text in texts] == [False, False, True, False]
+    assert [is_well_formed(text, DEFAULT_ANSWER, thinking=False) for text in texts] == [
+        True,
+        False,
+        False,
+        False,
+    ]
+    assert [is_well_formed(text, DEFAULT_ANSWER, thinking=True) for text in texts] == [
+        False,
+        False,
+        True,
+        False,
+    ]

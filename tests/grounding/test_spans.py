@@ -21,4 +21,6 @@ def test_a_written_answer_reads_back(start, length, answer_format):
 
 
 def test_other_braces_in_an_answer_format_stay():
-    assert write_answer('{"from": {start:.0f}, "to": {end}}', [Span(1, 2)]) == '{"from": 1, "to": 2.0}'
+    assert (
+        write_answer('{"from": {start:.0f}, "to": {end}}', [Span(1, 2)]) == '{"from": 1, "to": 2.0}'
+    )

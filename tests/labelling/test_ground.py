@@ -9,13 +9,12 @@ import pytest
 import tiny
 
 from video_opd import load_samples, read_video
-from video_opd.grounding.moments import Hit
-from video_opd.grounding.spans import Span
-from video_opd.inference import search
-from video_opd.inference.finding import Found
-from video_opd.labelling.clips import cut
-from video_opd.labelling.given import videos_and_queries
-from video_opd.labelling.writing import subtitles
+from video_opd.cli.arguments import videos_and_queries
+from video_opd.data.writers.text import subtitles
+from video_opd.grounding.spans import ScoredSpan, Span
+from video_opd.inference import sliding_windows as search
+from video_opd.inference.predictor import Found
+from video_opd.video.clips import cut
 
 RED, WHITE = "the red square", "the white square"
 
@@ -78,30 +77,59 @@ def test_a_mistake_shows_before_any_work(more, cause, demo, ground, tmp_path, mo
     monkeypatch.setattr("video_opd.labelling.run.load_model", lambda *_: pytest.fail("loaded"))
     (tmp_path / "mine.csv").write_text("mine")
     done = ground(demo.video, *more)
-    assert done.code == 2 and cause in done.err and [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert (
+        done.code == 2
+        and cause in done.err
+        and [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    )
 
 
 def test_a_stopped_search_goes_on_to_the_same_result_and_a_finished_one_loads_no_model(
     footage, cli, tmp_path, monkeypatch
 ):
     def job(name, *more):
-        return cli("ground", footage.a, RED, WHITE, "--model", footage.model, "--out", tmp_path / name, "--json", *more)
+        return cli(
+            "ground",
+            footage.a,
+            RED,
+            WHITE,
+            "--model",
+            footage.model,
+            "--out",
+            tmp_path / name,
+            "--json",
+            *more,
+        )
 
     calls, ask = [], search.with_confidence
     monkeypatch.setattr(search, "with_confidence", lambda *given: calls.append(1) or ask(*given))
     whole, needed = job("whole.jsonl").out, len(calls)
     calls.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(search, "with_confidence", lambda *g: calls.append(1) or (ask(*g) if len(calls) < 7 else exit(1)))
+        patch.setattr(
+            search,
+            "with_confidence",
+            lambda *g: calls.append(1) or (ask(*g) if len(calls) < 7 else exit(1)),
+        )
         assert job("parts.jsonl").code == 1 and not (tmp_path / "parts.jsonl").exists()
     assert job("parts.jsonl").out == whole and len(calls) <= needed + 2
     assert (tmp_path / "parts.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
     monkeypatch.setattr("video_opd.labelling.run.load_model", lambda *_: pytest.fail("loaded"))
     assert job("parts.jsonl").out == whole
     assert job("parts.jsonl", "--min-confidence", 0.9).code == 0
-    assert [(len(s.spans), s.absent) for s in load_samples(tmp_path / "whole.jsonl")] == [(3, False), (0, True)]
-    labels = tiny.write_rows(tmp_path / "l.jsonl", [tiny.read_rows(footage.data)[at] for at in (0, 5)])
-    assert json.loads(cli("score", tmp_path / "whole.jsonl", "--data", labels, "--json").out)["set_iou"] > 80
+    assert [(len(s.spans), s.absent) for s in load_samples(tmp_path / "whole.jsonl")] == [
+        (3, False),
+        (0, True),
+    ]
+    labels = tiny.write_rows(
+        tmp_path / "l.jsonl", [tiny.read_rows(footage.data)[at] for at in (0, 5)]
+    )
+    assert (
+        json.loads(cli("score", tmp_path / "whole.jsonl", "--data", labels, "--json").out)[
+            "set_iou"
+        ]
+        > 80
+    )
 
 
 def test_a_changed_video_is_searched_again_and_an_edited_output_stays(demo, ground, tmp_path):
@@ -121,16 +149,30 @@ def test_a_table_has_a_row_a_span_and_no_formula_and_is_read_back(footage, cli, 
     assert [row["query"] for row in rows[:5]] == [RED] * 3 + [WHITE, "'" + queries[2]]
     assert (rows[3]["start"], rows[0]["labelled_by"]) == ("none", "model:searcher")
     samples = load_samples(out)
-    assert [s.query for s in samples[2:5]] == queries and samples[3].absent and samples[0].confidence >= 0.5
+    assert (
+        [s.query for s in samples[2:5]] == queries
+        and samples[3].absent
+        and samples[0].confidence >= 0.5
+    )
 
 
-def test_each_video_gets_subtitles_that_ffmpeg_reads_and_clips_of_its_moments(demo, ground, tmp_path):
+def test_each_video_gets_subtitles_that_ffmpeg_reads_and_clips_of_its_moments(
+    demo, ground, tmp_path
+):
     for folder in "xy":
         (tmp_path / folder).mkdir()
         shutil.copy(demo.video, tmp_path / folder / "a.mp4")
     row = tiny.read_rows(demo.one)[1]
     for _ in range(2):
-        ground(tmp_path / "x", tmp_path / "y", row["query"], "--out", tmp_path / "s.srt", "--clips", tmp_path / "clips")
+        ground(
+            tmp_path / "x",
+            tmp_path / "y",
+            row["query"],
+            "--out",
+            tmp_path / "s.srt",
+            "--clips",
+            tmp_path / "clips",
+        )
     files = list(tmp_path.glob("s-a-*.srt"))
     assert len(files) == 2
     with av.open(str(files[0])) as file:
@@ -144,7 +186,9 @@ def test_each_video_gets_subtitles_that_ffmpeg_reads_and_clips_of_its_moments(de
 
 
 def test_overlapping_moments_share_their_cues_and_text_is_no_markup():
-    assert subtitles([(Span(3661, 3663.5), "<b>a</b>\n\n{\\an8}"), (Span(3662, 3665), "b --> c")]) == (
+    assert subtitles(
+        [(Span(3661, 3663.5), "<b>a</b>\n\n{\\an8}"), (Span(3662, 3665), "b --> c")]
+    ) == (
         "1\n01:01:01,000 --> 01:01:02,000\n‹b›a‹/b› (∖an8)\n\n"
         "2\n01:01:02,000 --> 01:01:03,500\n‹b›a‹/b› (∖an8)\nb --› c\n\n"
         "3\n01:01:03,500 --> 01:01:05,000\nb --› c\n\n"
@@ -156,7 +200,11 @@ def test_a_clip_has_its_own_stretch_of_the_sound(tmp_path):
         picture = file.add_stream("ffv1", 10, width=33, height=17, pix_fmt="yuv444p")
         sound = file.add_stream("pcm_s16le", 8000, layout="mono")
         for tenth in range(60):
-            file.mux(picture.encode(av.VideoFrame.from_ndarray(np.full((17, 33, 3), 4 * tenth, np.uint8), "rgb24")))
+            file.mux(
+                picture.encode(
+                    av.VideoFrame.from_ndarray(np.full((17, 33, 3), 4 * tenth, np.uint8), "rgb24")
+                )
+            )
             tone = (9000 * np.sin(np.arange(800) / 2) * (30 <= tenth < 35)).astype(np.int16)
             frame = av.AudioFrame.from_ndarray(tone[None], "s16", "mono")
             frame.sample_rate, frame.time_base, frame.pts = 8000, Fraction(1, 8000), 800 * tenth
@@ -167,20 +215,41 @@ def test_a_clip_has_its_own_stretch_of_the_sound(tmp_path):
         heard = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
     loud = np.flatnonzero(np.abs(heard) > 0.1) / 48000
     assert (loud[0], loud[-1], len(heard) / 48000) == pytest.approx((0.5, 1, 1.5), abs=0.03)
-    assert read_video(tmp_path / "b.mp4").frames.mean((1, 2, 3)) == pytest.approx([100, 120, 140], abs=3)
+    assert read_video(tmp_path / "b.mp4").frames.mean((1, 2, 3)) == pytest.approx(
+        [100, 120, 140], abs=3
+    )
 
 
 def test_clips_beside_the_footage_are_not_searched_the_next_time(footage, cli, tmp_path):
     (tmp_path / "a.mp4").symlink_to(footage.a)
     (file := tmp_path / "q.txt").write_text("the blue square\nthe blue square\n")
-    job = ["ground", tmp_path, "--queries", file, "--model", footage.model, "--clips", tmp_path / "clips", "--json"]
+    job = [
+        "ground",
+        tmp_path,
+        "--queries",
+        file,
+        "--model",
+        footage.model,
+        "--clips",
+        tmp_path / "clips",
+        "--json",
+    ]
     first, second = (json.loads(cli(*job, "--out", tmp_path / "a.csv").out) for _ in range(2))
     assert first == second and len(first) == 1 == len(list((tmp_path / "clips").iterdir()))
 
 
-def test_a_span_that_is_held_back_is_not_called_a_denial_and_a_path_as_a_query_is_noticed(demo, cli):
+def test_a_span_that_is_held_back_is_not_called_a_denial_and_a_path_as_a_query_is_noticed(
+    demo, cli
+):
     done = cli(
-        "ground", demo.video, "the purple square", "my video.mp4", "--model", demo.student, "--min-confidence", 1
+        "ground",
+        demo.video,
+        "the purple square",
+        "my video.mp4",
+        "--model",
+        demo.student,
+        "--min-confidence",
+        1,
     )
     assert "no span is sure enough" in done.out and "says the model" not in done.out
     assert "'my video.mp4' is taken for a query" in done.err
@@ -189,11 +258,28 @@ def test_a_span_that_is_held_back_is_not_called_a_denial_and_a_path_as_a_query_i
 def test_a_search_scores_the_same_from_ground_as_from_eval(footage, demo, cli, tmp_path):
     """A weak model, so that the order of time is not that of confidence."""
     rows = [row | {"video": str(footage.a)} for row in tiny.read_rows(footage.data)[:3]]
-    data, how = tiny.write_rows(tmp_path / "a.jsonl", rows), ["--window", 8, "--min-confidence", 0.1, "--json"]
-    cli("ground", footage.a, *(r["query"] for r in rows), "--model", demo.student, *how, "--out", tmp_path / "b.jsonl")
-    assert any(row["confidences"] != sorted(row["confidences"])[::-1] for row in tiny.read_rows(tmp_path / "b.jsonl"))
+    data, how = (
+        tiny.write_rows(tmp_path / "a.jsonl", rows),
+        ["--window", 8, "--min-confidence", 0.1, "--json"],
+    )
+    cli(
+        "ground",
+        footage.a,
+        *(r["query"] for r in rows),
+        "--model",
+        demo.student,
+        *how,
+        "--out",
+        tmp_path / "b.jsonl",
+    )
+    assert any(
+        row["confidences"] != sorted(row["confidences"])[::-1]
+        for row in tiny.read_rows(tmp_path / "b.jsonl")
+    )
     scored = json.loads(cli("score", tmp_path / "b.jsonl", "--data", data, "--json").out)
-    evaluated = json.loads(cli("eval", "--model", demo.student, "--data", data, *how, "--out", tmp_path / "c").out)
+    evaluated = json.loads(
+        cli("eval", "--model", demo.student, "--data", data, *how, "--out", tmp_path / "c").out
+    )
     assert all(scored[name] == evaluated[name] for name in ("miou", "map", "vue_tr"))
     nothing = tiny.write_rows(tmp_path / "none.jsonl", [row | {"spans": []} for row in rows])
     assert "always answering none would score 33.3" in cli("score", nothing, "--data", data).err
@@ -201,6 +287,6 @@ def test_a_search_scores_the_same_from_ground_as_from_eval(footage, demo, cli, t
 
 def test_none_is_in_doubt_when_a_span_only_just_fell_short():
     def none(confidence):
-        return Found.of_search([Hit(Span(1, 2), confidence)], 60).kept(None)
+        return Found.of_search([ScoredSpan(Span(1, 2), confidence)], 60).kept(None)
 
     assert (none(0.48).status, none(0.48).confidence, none(0.1).confidence) == ("absent", 0.04, 0.8)

@@ -13,23 +13,41 @@ from video_opd.grounding.spans import Span
 @pytest.mark.parametrize("kind", ["jsonl", "csv"])
 def test_bare_videos_get_true_queries_and_labels_least_sure_first(kind, footage, cli, tmp_path):
     out = tmp_path / f"labels.{kind}"
-    result = json.loads(cli("label", "--model", footage.model, "--videos", footage.videos, "--out", out, "--json").out)
+    result = json.loads(
+        cli(
+            "label", "--model", footage.model, "--videos", footage.videos, "--out", out, "--json"
+        ).out
+    )
     samples = load_samples(out)
     assert (result["videos"], result["samples"]) == (2, len(samples)) and len(samples) >= 7
     assert [s.confidence for s in samples] == sorted(s.confidence for s in samples)
-    assert {(s.labelled_by, s.clip.length, s.problem) for s in samples} == {("model:searcher", 8, None)}
+    assert {(s.labelled_by, s.clip.length, s.problem) for s in samples} == {
+        ("model:searcher", 8, None)
+    }
     for video, colour in (key for key, spans in footage.truth.items() if spans):
         its = [s for s in samples if s.path.stem == video and colour in s.query]
-        spans = [span.moved(s.clip.start) for s in its for span in s.spans]
+        spans = [span.shifted(s.clip.start) for s in its for span in s.spans]
         assert set_iou(spans, [Span(*span) for span in footage.truth[video, colour]]) > 0.7
     assert all(footage.truth[s.path.stem, s.query.split()[1]] for s in samples)
 
 
 def test_given_queries_are_searched_for_and_two_ranks_write_the_same(footage, cli, tmp_path):
     (tmp_path / "q.txt").write_text("the blue square\nthe blue square\n")
-    job = ["label", "--model", footage.model, "--videos", footage.videos, "--queries", tmp_path / "q.txt", "--out"]
+    job = [
+        "label",
+        "--model",
+        footage.model,
+        "--videos",
+        footage.videos,
+        "--queries",
+        tmp_path / "q.txt",
+        "--out",
+    ]
     assert "labelled 2 of those, 1 as absent" in cli(*job, tmp_path / "one.jsonl").out
-    assert {s.path.name: len(s.spans) for s in load_samples(tmp_path / "one.jsonl")} == {"a.mp4": 1, "b.mp4": 0}
+    assert {s.path.name: len(s.spans) for s in load_samples(tmp_path / "one.jsonl")} == {
+        "a.mp4": 1,
+        "b.mp4": 0,
+    }
     finish(*job, tmp_path / "two.jsonl", ranks=2)
     assert (tmp_path / "one.jsonl").read_text() == (tmp_path / "two.jsonl").read_text()
 
@@ -43,8 +61,14 @@ def test_labels_stay_and_the_contradicted_are_listed(demo, footage, cli, tmp_pat
     data, out = tiny.write_rows(tmp_path / "mine.jsonl", rows), tmp_path / "out.jsonl"
     job = ["label", "--model", footage.model, "--data", data, "--out", out]
     listed = json.loads(cli(*job, "--json").out)["contradicted"]
-    assert [(each["line"], each["spans"]) for each in listed] == [(1, [[*true[0]]]), (3, [[*true[2]]])]
-    assert f"line 3: {demo.video}, {rows[2]['query']!r} is labelled none, and the model says" in cli(*job).out
+    assert [(each["line"], each["spans"]) for each in listed] == [
+        (1, [[*true[0]]]),
+        (3, [[*true[2]]]),
+    ]
+    assert (
+        f"line 3: {demo.video}, {rows[2]['query']!r} is labelled none, and the model says"
+        in cli(*job).out
+    )
     written = [(s.spans, s.by_model) for s in load_samples(out)]
     assert sorted(written[:2]) == [((), False), ((true[3],), False)]
     assert written[2:] == [((true[1],), True), ((true[3],), False)]

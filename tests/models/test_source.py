@@ -11,24 +11,29 @@ from safetensors.torch import load_file, save_file
 from video_opd import load_samples
 from video_opd.config.model import ModelOptions
 from video_opd.engine.prefill import load_models
-from video_opd.errors import UserError
 from video_opd.grounding.prompts import DEFAULT_PROMPT
+from video_opd.models.files import ModelFiles
 from video_opd.models.model import Placement
-from video_opd.models.source import ModelSource
 from video_opd.objectives.losses import reverse_kl
+from video_opd.utils.errors import UserError
 
 
 def test_a_spec_is_the_models_own_then_the_students_then_the_default(demo, random_model, pair):
     def specs(student, teacher, name, **settings):
         models = pair(student, teacher, **settings)
-        return [getattr(model.prompter.spec, name) for model in (models.student, models.teacher)]
+        return [
+            getattr(model.prompt_builder.spec, name) for model in (models.student, models.teacher)
+        ]
 
     bare = random_model("qwen3_vl")
     assert specs(demo.student, bare, "prompt") == ["When is {query} shown?"] * 2
     assert specs(bare, demo.teacher, "prompt") == [DEFAULT_PROMPT, "When is {query} shown?"]
     assert specs(demo.student, demo.teacher, "fps", fps=1) == [1, 1]
     for name in ("fps", "video_tokens", "max_frames"):
-        assert specs(demo.student, demo.student, name, **{name: 8, f"teacher_{name}": 16}) == [8, 16]
+        assert specs(demo.student, demo.student, name, **{name: 8, f"teacher_{name}": 16}) == [
+            8,
+            16,
+        ]
 
 
 def test_broken_folders_name_what_is_wrong(demo, copy, load):
@@ -37,7 +42,9 @@ def test_broken_folders_name_what_is_wrong(demo, copy, load):
     with pytest.raises(UserError, match=r"In video_opd\.json.*needs \{query\}"):
         load(folder)
     folder = copy(demo.student)
-    (folder / "config.json").write_text((folder / "config.json").read_text().replace(": 128,", ": 96,"))
+    (folder / "config.json").write_text(
+        (folder / "config.json").read_text().replace(": 128,", ": 96,")
+    )
     with pytest.raises(UserError, match="do not fit"):
         load(folder)
     for file in folder.glob("tokenizer*"):
@@ -56,7 +63,9 @@ def test_a_pickle_is_not_loaded(demo, copy, load):
 
 def test_missing_and_cut_off_weights_are_refused(demo, copy, load):
     file = copy(demo.student) / "model.safetensors"
-    save_file({name: tensor for name, tensor in load_file(file).items() if "up_proj" not in name}, file)
+    save_file(
+        {name: tensor for name, tensor in load_file(file).items() if "up_proj" not in name}, file
+    )
     with pytest.raises(UserError, match="lacks 2 weights"):
         load(file.parent)
     file.write_bytes(file.read_bytes()[:5000])
@@ -65,9 +74,13 @@ def test_missing_and_cut_off_weights_are_refused(demo, copy, load):
 
 
 def test_a_models_own_code_runs_only_when_asked(demo, copy, load, tmp_path, monkeypatch):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.setattr(
+        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules")
+    )
     folder, ran = copy(demo.student), tmp_path / "ran"
-    (folder / "own.py").write_text(f"open({str(ran)!r}, 'w').close()\nraise ImportError('that is all')\n")
+    (folder / "own.py").write_text(
+        f"open({str(ran)!r}, 'w').close()\nraise ImportError('that is all')\n"
+    )
     tiny.edit_json(folder / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
     with pytest.raises(UserError, match="add --trust-remote-code"):
         load(folder)
@@ -97,19 +110,37 @@ def test_a_quantised_teacher_is_smaller_and_scores_nearly_alike(demo, watch, pai
     whole, eight, four = teachers = [
         pair(demo.student, demo.teacher, teacher_bits=bits).teacher for bits in (None, 8, 4)
     ]
-    branches = watch(whole, demo.video).answer([sample.query for sample in load_samples(demo.test)[:4]])
+    branches = watch(whole, demo.video).answer(
+        [sample.query for sample in load_samples(demo.test)[:4]]
+    )
     exact, *rounded = (watch(each, demo.video).log_probs(branches, 2) for each in teachers)
-    assert 0 < reverse_kl(exact, rounded[0]).sum() < reverse_kl(exact, rounded[1]).sum() < 0.5 * len(branches)
+    assert (
+        0
+        < reverse_kl(exact, rounded[0]).sum()
+        < reverse_kl(exact, rounded[1]).sum()
+        < 0.5 * len(branches)
+    )
     sizes = [each.network.get_decoder().layers[0].mlp.up_proj.weight.nbytes for each in teachers]
     assert sizes == [sizes[0], sizes[0] // 4, sizes[0] // 8]
     assert type(four.network.model.visual.blocks[0].attn.qkv) is torch.nn.Linear
-    assert len({str(each.protocol()) for each in (whole, eight, four)}) == 3  # so their scores are kept apart
+    assert (
+        len({str(each.cache_settings()) for each in (whole, eight, four)}) == 3
+    )  # so their scores are kept apart
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_weights_that_wait_to_be_sharded_are_only_mapped(demo):
     options = ModelOptions(device="cpu", dtype="bfloat16")
-    (model,) = load_models([ModelSource(str(demo.teacher), options)], options.runtime, [Placement(sharded=True)])
-    lines = (line for line in Path("/proc/self/maps").read_text().splitlines() if line.endswith("model.safetensors"))
+    (model,) = load_models(
+        [ModelFiles(str(demo.teacher), options)], options.runtime, [Placement(sharded=True)]
+    )
+    lines = (
+        line
+        for line in Path("/proc/self/maps").read_text().splitlines()
+        if line.endswith("model.safetensors")
+    )
     mapped = [range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines]
-    assert all(any(parameter.data_ptr() in span for span in mapped) for parameter in model.network.parameters())
+    assert all(
+        any(parameter.data_ptr() in span for span in mapped)
+        for parameter in model.network.parameters()
+    )

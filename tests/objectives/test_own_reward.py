@@ -4,7 +4,7 @@ import pytest
 import tiny
 from tiny import flags, metrics
 
-from video_opd.models.source import ModelSource
+from video_opd.models.files import ModelFiles
 from video_opd.objectives.own_reward import _load
 
 REWARDS = """
@@ -24,7 +24,9 @@ def run(cli, demo, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "my_rewards.py").write_text(REWARDS)
     job = flags(student=demo.student, method="grpo", videos=demo.folder)
-    yield lambda reward, data=demo.one: cli("train", *job, "--data", data, "--reward", reward, "--out", reward[-3:])
+    yield lambda reward, data=demo.one: cli(
+        "train", *job, "--data", data, "--reward", reward, "--out", reward[-3:]
+    )
     sys.modules.pop("my_rewards", None)
     _load.cache_clear()
 
@@ -33,7 +35,10 @@ def test_a_plain_function_gets_what_it_names_and_needs_no_labels(run, demo, tmp_
     assert (run("iou").code, run("my_rewards:overlap").code) == (0, 0)
     for name in ("reward", "grad_norm"):
         assert metrics(tmp_path / "lap", name) == pytest.approx(metrics(tmp_path / "iou", name))
-    run("my_rewards:everything", tiny.write_rows(tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "square"}]))
+    run(
+        "my_rewards:everything",
+        tiny.write_rows(tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "square"}]),
+    )
     assert metrics(tmp_path / "ing", "reward") == [7 + 8 + 1]
 
 
@@ -54,6 +59,6 @@ def test_a_reward_that_knows_its_video_gets_no_moved_times(run, cli, demo):
 )
 def test_a_faulty_reward_is_named(reward, message, early, run, monkeypatch):
     if early:
-        monkeypatch.setattr(ModelSource, "load_weights", lambda *_: pytest.fail("loaded weights"))
+        monkeypatch.setattr(ModelFiles, "load_weights", lambda *_: pytest.fail("loaded weights"))
     done = run(reward)
     assert done.code == 2 and message in done.err.splitlines()[-1]

@@ -30,7 +30,11 @@ def upgraded(monkeypatch):
     run = record.run
 
     def run_upgraded(command):
-        return run(f"{command} --no-join-rows --no-sets" if command.startswith(("train", "select")) else command)
+        return run(
+            f"{command} --no-join-rows --no-sets"
+            if command.startswith(("train", "select"))
+            else command
+        )
 
     monkeypatch.setattr(record, "run", run_upgraded)
 
@@ -49,16 +53,23 @@ def same_libraries(released):
     """An evaluation goes on only with the libraries that began it, and those here may be newer."""
     for file in Path().glob("*evaluated/protocol.json"):
         stored = json.loads(file.read_text())["versions"]
-        tiny.edit_json(file, versions=stored | {name: version(name) for name in ("transformers", "torch", "av")})
+        tiny.edit_json(
+            file,
+            versions=stored | {name: version(name) for name in ("transformers", "torch", "av")},
+        )
 
 
 def assert_same_outcome(ours, theirs):
     """On the machine that made the record they are equal to the last bit. Another rounds otherwise."""
     assert ours["selections"] == theirs["selections"]
     for name, figures in theirs["figures"].items():
-        assert ours["figures"][name] == [x and pytest.approx(x, rel=2e-3, abs=1e-5) for x in figures], name
+        assert ours["figures"][name] == [
+            x and pytest.approx(x, rel=2e-3, abs=1e-5) for x in figures
+        ], name
     assert ours["norms"] == pytest.approx(theirs["norms"], rel=5e-3)
-    for mine, projection, norm in zip(ours["projections"], theirs["projections"], theirs["norms"], strict=True):
+    for mine, projection, norm in zip(
+        ours["projections"], theirs["projections"], theirs["norms"], strict=True
+    ):
         assert mine == pytest.approx(projection, abs=0.05 * norm)
 
 
@@ -68,13 +79,22 @@ def test_every_command_flag_setting_and_python_name_is_still_there(released):
         for owner, names in theirs[kind].items():
             assert set(names) <= set(ours[kind][owner]), owner
     for name, choices in theirs["choices"].items():
-        TypeAdapter(list[TrainConfig.model_fields[name].rebuild_annotation()]).validate_python(choices)
+        TypeAdapter(list[TrainConfig.model_fields[name].rebuild_annotation()]).validate_python(
+            choices
+        )
     assert {name: ours["defaults"][name] for name in theirs["defaults"]} == theirs["defaults"]
     for function, parameters in theirs["signatures"].items():
         now = ours["signatures"][function]
-        for place, (name, kind, default) in enumerate(parameters):  # one may come to be a keyword too
-            same = [[name, kind, default]] + [[name, "POSITIONAL_OR_KEYWORD", default]] * (kind == "POSITIONAL_ONLY")
-            assert any(each in same for each in (now[place : place + 1] if kind.startswith("POSITIONAL") else now))
+        for place, (name, kind, default) in enumerate(
+            parameters
+        ):  # one may come to be a keyword too
+            same = [[name, kind, default]] + [[name, "POSITIONAL_OR_KEYWORD", default]] * (
+                kind == "POSITIONAL_ONLY"
+            )
+            assert any(
+                each in same
+                for each in (now[place : place + 1] if kind.startswith("POSITIONAL") else now)
+            )
 
 
 def test_every_key_is_still_printed_and_stored(fresh):
@@ -94,19 +114,30 @@ def test_a_finished_run_opens_and_its_model_trains_on(released, cli):
     assert all(path.read_bytes() == content for path, content in before.items())
     assert cli("report", "finished", "evaluated", "--videos", ".").code == 0
     page = Path("finished/report.html").read_text()
-    assert all(text in page for text in ("From before to after", "kept 6 of 21", "evaluated (before)", "image/jpeg"))
+    assert all(
+        text in page
+        for text in ("From before to after", "kept 6 of 21", "evaluated (before)", "image/jpeg")
+    )
     first = tiny.read_rows(Path("finished/validation/after.jsonl"))[0]
     assert Grounder("finished").ground(first["video"], first["query"])[0].answer == first["answer"]
-    assert record.run("train finished/config.yaml --student finished --steps 1 --out further")["steps"] == 1
+    assert (
+        record.run("train finished/config.yaml --student finished --steps 1 --out further")["steps"]
+        == 1
+    )
 
 
 def test_a_run_stopped_in_mid_round_ends_as_the_releases_unbroken_one(released, cli):
-    assert cli("report", "stopped").code == 0 and "2 steps, not finished" in Path("stopped/report.html").read_text()
+    assert (
+        cli("report", "stopped").code == 0
+        and "2 steps, not finished" in Path("stopped/report.html").read_text()
+    )
     assert "Going on after step 2." in cli(*record.JOBS["stopped"].split()).err
     assert_same_outcome(record.outcome("stopped"), released["unbroken"]["stopped"])
 
 
-def test_a_stopped_run_goes_on_without_a_video_and_stops_for_one_that_validation_needs(released, cli):
+def test_a_stopped_run_goes_on_without_a_video_and_stops_for_one_that_validation_needs(
+    released, cli
+):
     Path("videos/train-0003.mp4").unlink()
     Path("videos/test-0001.mp4").rename("away")
     assert "Validation has lost 'videos/test-0001.mp4'" in cli(*record.JOBS["stopped"].split()).err
@@ -122,7 +153,9 @@ def test_a_stopped_runs_selection_is_not_taken_for_other_samples(released, cli):
 
 def test_a_selection_is_read_and_trained_on(released):
     stored, samples = tiny.read_rows(Path("selection.jsonl")), load_samples("selection.jsonl")
-    assert [(s.path.name, s.query) for s in samples] == [(Path(row["video"]).name, row["query"]) for row in stored]
+    assert [(s.path.name, s.query) for s in samples] == [
+        (Path(row["video"]).name, row["query"]) for row in stored
+    ]
     record.run("train --student student --method sft --data selection.jsonl --out chosen")
     assert tiny.metrics(Path("chosen"), "answers") == [5]
 
@@ -144,7 +177,10 @@ def test_a_finished_evaluation_is_scored_and_not_answered_again(released, same_l
 
 def test_a_stopped_evaluation_goes_on(released, same_libraries, cli):
     done = cli(*record.JOBS["half-evaluated"].split(), "--json")
-    assert "4 of 13 answers" in done.err and json.loads(done.out)["miou"] == released["unbroken"]["half-evaluated"]
+    assert (
+        "4 of 13 answers" in done.err
+        and json.loads(done.out)["miou"] == released["unbroken"]["half-evaluated"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import torch
 from tiny import flags, metrics, weights
 
 from video_opd import train
-from video_opd.errors import UserError
+from video_opd.utils.errors import UserError
 
 
 @pytest.fixture
@@ -27,8 +27,12 @@ def steady(demo):
 def test_a_finished_run_made_longer_is_the_longer_run(first, then, more, steady, tmp_path):
     train(**steady, **more, **first, out=tmp_path / "a")
     longer, whole = (train(**steady, **more, **then, out=tmp_path / name) for name in "ab")
-    assert longer["steps"] == whole["steps"] and metrics(tmp_path / "a", "loss") == metrics(tmp_path / "b", "loss")
-    torch.testing.assert_close(weights(tmp_path / "a" / "model"), weights(tmp_path / "b" / "model"), rtol=0, atol=0)
+    assert longer["steps"] == whole["steps"] and metrics(tmp_path / "a", "loss") == metrics(
+        tmp_path / "b", "loss"
+    )
+    torch.testing.assert_close(
+        weights(tmp_path / "a" / "model"), weights(tmp_path / "b" / "model"), rtol=0, atol=0
+    )
     with pytest.raises(UserError, match="differs in"):
         train(**steady, **more, **first, out=tmp_path / "a")
 
@@ -40,17 +44,32 @@ def test_the_last_round_takes_the_added_steps(steady, tmp_path):
     assert metrics(tmp_path, "round") == [1, 2, 2, 2, 2]
 
 
-def test_a_new_run_starts_with_the_weights_the_optimizer_and_the_settings(steady, demo, cli, tmp_path):
+def test_a_new_run_starts_with_the_weights_the_optimizer_and_the_settings(
+    steady, demo, cli, tmp_path
+):
     steady |= {"data": demo.one, "lora_rank": 4}
     train(**steady, steps=2, out=tmp_path / "first")
     train(**steady, steps=4, out=tmp_path / "whole")
-    done = cli("train", *flags(continue_from=tmp_path / "first", data=demo.one, steps=2, out=tmp_path / "next"))
+    done = cli(
+        "train",
+        *flags(continue_from=tmp_path / "first", data=demo.one, steps=2, out=tmp_path / "next"),
+    )
     assert done.code == 0, done.err
-    torch.testing.assert_close(weights(tmp_path / "next" / "model"), weights(tmp_path / "whole" / "model"))
-    assert train(continue_from=tmp_path / "next", data=demo.train, out=tmp_path / "other")["steps"] == 3
-    for change, message in [({"lora_rank": 8}, "lora_rank must be"), ({"student": demo.teacher}, "student must be")]:
+    torch.testing.assert_close(
+        weights(tmp_path / "next" / "model"), weights(tmp_path / "whole" / "model")
+    )
+    assert (
+        train(continue_from=tmp_path / "next", data=demo.train, out=tmp_path / "other")["steps"]
+        == 3
+    )
+    for change, message in [
+        ({"lora_rank": 8}, "lora_rank must be"),
+        ({"student": demo.teacher}, "student must be"),
+    ]:
         with pytest.raises(UserError, match=message):
-            train(continue_from=tmp_path / "first", data=demo.one, out=tmp_path / "refused", **change)
+            train(
+                continue_from=tmp_path / "first", data=demo.one, out=tmp_path / "refused", **change
+            )
 
 
 def test_without_its_last_checkpoint_a_run_stays_as_it_is(steady, tmp_path):
@@ -66,10 +85,20 @@ def test_without_its_last_checkpoint_a_run_stays_as_it_is(steady, tmp_path):
 
 def test_patience_stops_a_run_that_no_longer_gains_and_more_lets_it_go_on(steady, demo, tmp_path):
     held_out = tiny.write_rows(demo.folder / "held-out.jsonl", tiny.read_rows(demo.train)[:4])
-    how = steady | {"val_data": held_out, "val_every": 2, "learning_rate": 1e-12, "steps": 12, "out": tmp_path}
+    how = steady | {
+        "val_data": held_out,
+        "val_every": 2,
+        "learning_rate": 1e-12,
+        "steps": 12,
+        "out": tmp_path,
+    }
     for patience, steps in ((2, 6), (2, 6), (3, 12)):
         summary = train(**how, patience=patience)
-        assert (summary["steps"], summary["best"]["step"], summary["stopped_early"]) == (steps, 0, True)
+        assert (summary["steps"], summary["best"]["step"], summary["stopped_early"]) == (
+            steps,
+            0,
+            True,
+        )
     with pytest.raises(UserError, match="'patience' does nothing without --val-data"):
         train(**steady, patience=2, out=tmp_path)
 
@@ -78,7 +107,13 @@ def test_a_longer_run_that_is_stopped_goes_on_or_ends_sooner(steady, demo, tmp_p
     def stop(step):
         raise KeyboardInterrupt
 
-    how = steady | {"val_data": demo.one, "val_every": 1, "patience": 1, "learning_rate": 1e-12, "out": tmp_path}
+    how = steady | {
+        "val_data": demo.one,
+        "val_every": 1,
+        "patience": 1,
+        "learning_rate": 1e-12,
+        "out": tmp_path,
+    }
     assert train(**how, steps=5)["steps"] == 2
     with pytest.raises(KeyboardInterrupt):
         train(**how, steps=1000, on_step=stop)
@@ -88,10 +123,19 @@ def test_a_longer_run_that_is_stopped_goes_on_or_ends_sooner(steady, demo, tmp_p
 
 
 def test_a_continued_run_has_its_own_videos_and_its_own_scores(demo, tmp_path):
-    job = {"student": demo.student, "teacher": demo.teacher, "select": 2, "steps": 1, "learning_rate": 0.1}
+    job = {
+        "student": demo.student,
+        "teacher": demo.teacher,
+        "select": 2,
+        "steps": 1,
+        "learning_rate": 0.1,
+    }
     train(**job, data=demo.one, videos=demo.folder, out=tmp_path / "a")
     train(continue_from=tmp_path / "a", data=demo.one, out=tmp_path / "b")
     first, second = (
-        [r["student_iou"] for r in tiny.read_rows(tmp_path / n / "selections/round-1.jsonl")[:2]] for n in "ab"
+        [r["student_iou"] for r in tiny.read_rows(tmp_path / n / "selections/round-1.jsonl")[:2]]
+        for n in "ab"
     )
-    assert max(second) < max(first) and "videos: null" in (tmp_path / "b" / "config.yaml").read_text()
+    assert (
+        max(second) < max(first) and "videos: null" in (tmp_path / "b" / "config.yaml").read_text()
+    )

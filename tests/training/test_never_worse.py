@@ -18,7 +18,13 @@ def harmful(demo, tmp_path_factory):
     """Settings that teach the demo's teacher one span for every query."""
     rows = [row | {"start": 0, "end": 8} for row in tiny.read_rows(demo.train)]
     data = tiny.write_rows(tmp_path_factory.mktemp("harmful") / "rows.jsonl", rows)
-    job = {"student": demo.teacher, "method": "sft", "data": data, "videos": demo.folder, "val_data": demo.test}
+    job = {
+        "student": demo.teacher,
+        "method": "sft",
+        "data": data,
+        "videos": demo.folder,
+        "val_data": demo.test,
+    }
     return job | {"steps": 4, "val_every": 4, "batch_size": 2, "learning_rate": 5e-3}
 
 
@@ -30,7 +36,9 @@ def ruined(harmful, tmp_path_factory):
 
 
 def assert_same_weights(first, second):
-    torch.testing.assert_close(tiny.weights(first), tiny.weights(second), atol=0, rtol=0, check_dtype=False)
+    torch.testing.assert_close(
+        tiny.weights(first), tiny.weights(second), atol=0, rtol=0, check_dtype=False
+    )
 
 
 def validation_of(samples, demo, sets):
@@ -73,7 +81,10 @@ def test_a_continued_run_keeps_the_checkpoint_that_it_started_from(harmful, demo
 
 
 def test_always_none_does_not_beat_a_model_with_a_lower_mean(demo):
-    samples = [Sample("a.mp4", "x", (Span(1, 2),)), *(Sample("a.mp4", query, absent=True) for query in "abcde")]
+    samples = [
+        Sample("a.mp4", "x", (Span(1, 2),)),
+        *(Sample("a.mp4", query, absent=True) for query in "abcde"),
+    ]
     validation = validation_of(samples, demo, sets=True)
     always_none = validation.scores({"a.mp4": {"iou": 5, "nones": 5}})
     looking = validation.scores({"a.mp4": {"iou": 2.9, "nones": 2}})
@@ -83,12 +94,17 @@ def test_always_none_does_not_beat_a_model_with_a_lower_mean(demo):
 
 
 def test_always_the_same_span_does_not_beat_even_a_model_that_scores_nothing(demo):
-    validation = validation_of([Sample("a.mp4", "x", (Span(start, 8),)) for start in range(4)], demo, sets=False)
+    validation = validation_of(
+        [Sample("a.mp4", "x", (Span(start, 8),)) for start in range(4)], demo, sets=False
+    )
     assert not validation.beats(validation.baselines["same_span"], {"miou": 0.0})
 
 
 def test_a_model_that_never_says_none_is_judged_by_its_events(demo):
-    samples = [Sample("a.mp4", "x", (Span(1, 2),)), *(Sample("a.mp4", query, absent=True) for query in "abcde")]
+    samples = [
+        Sample("a.mp4", "x", (Span(1, 2),)),
+        *(Sample("a.mp4", query, absent=True) for query in "abcde"),
+    ]
     validation = validation_of(samples, demo, sets=True)
     good, poor = (validation.scores({"a.mp4": {"iou": iou, "nones": 0}}) for iou in (0.9, 0.1))
     assert validation.beats(good, poor)
@@ -96,7 +112,8 @@ def test_a_model_that_never_says_none_is_judged_by_its_events(demo):
 
 def test_the_start_is_measured_and_kept_at_its_own_frame_rate(harmful, ruined, demo, tmp_path):
     brief = tiny.write_rows(
-        tmp_path / "brief.jsonl", [row | {"end": row["start"] + 0.3} for row in tiny.read_rows(demo.one)]
+        tmp_path / "brief.jsonl",
+        [row | {"end": row["start"] + 0.3} for row in tiny.read_rows(demo.one)],
     )
     summary = train(**harmful | {"data": brief, "steps": 1}, out=tmp_path / "run")
 

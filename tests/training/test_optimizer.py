@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from video_opd.config.groups import OptimizerOptions
-from video_opd.errors import UserError
 from video_opd.training.optimizer import Optimizer, default_learning_rate, rate_at
+from video_opd.utils.errors import UserError
 
 
 def settings(**changes):
@@ -20,7 +20,9 @@ def test_bf16_weights_move_at_a_small_rate():
     weight = torch.nn.Parameter(torch.full((2, 2), 0.02, dtype=torch.bfloat16))
     start = weight.detach().clone()
     assert torch.equal(start - 1e-6, start)  # one update alone is lost in bf16
-    optimizer = Optimizer(model(weight), settings(learning_rate=1e-6, warmup=0, schedule="constant"))
+    optimizer = Optimizer(
+        model(weight), settings(learning_rate=1e-6, warmup=0, schedule="constant")
+    )
     for _ in range(200):
         weight.sum().backward()
         optimizer.step(1e-6, answers=1)
@@ -40,7 +42,11 @@ def test_bf16_gradients_add_up_in_fp32():
 def test_warm_up_and_schedules():
     cosine = [rate_at(step, 6, settings(warmup=1 / 3)) for step in range(1, 7)]
     assert cosine == pytest.approx([0.5, 1, 1, 0.85355, 0.5, 0.14645], abs=1e-5)
-    assert [rate_at(step, 3, settings(warmup=0, schedule="constant")) for step in (1, 2, 3)] == [1, 1, 1]
+    assert [rate_at(step, 3, settings(warmup=0, schedule="constant")) for step in (1, 2, 3)] == [
+        1,
+        1,
+        1,
+    ]
     assert rate_at(1, 1, settings()) == 1
 
 
@@ -61,5 +67,9 @@ def test_a_gradient_that_is_not_finite_changes_nothing():
 
 
 def test_the_default_rate_follows_the_width():
-    assert [default_learning_rate(width, False) for width in (4096, 2048, 64)] == [1e-6, 2.8e-6, 5.1e-4]
+    assert [default_learning_rate(width, False) for width in (4096, 2048, 64)] == [
+        1e-6,
+        2.8e-6,
+        5.1e-4,
+    ]
     assert default_learning_rate(4096, True) == 1e-4

@@ -8,7 +8,7 @@ import yaml
 
 from video_opd import dry_run, evaluate, score, train
 from video_opd.demo.videos import make_footage
-from video_opd.errors import UserError
+from video_opd.utils.errors import UserError
 
 
 @pytest.fixture(scope="module")
@@ -16,13 +16,22 @@ def occurrences(tmp_path_factory):
     """A video of over two minutes, with a row for each time that red is shown."""
     folder = tmp_path_factory.mktemp("occurrences")
     red = make_footage(folder, "a.mp4", 130, {"red": 2}, seed=0, longest=4)[0]
-    rows = [{"video": "a.mp4", "query": red["query"], "start": start, "end": end} for start, end in red["spans"]]
+    rows = [
+        {"video": "a.mp4", "query": red["query"], "start": start, "end": end}
+        for start, end in red["spans"]
+    ]
     return tiny.write_rows(folder / "rows.jsonl", rows)
 
 
 @pytest.fixture
 def job(demo, occurrences, tmp_path):
-    return {"student": demo.teacher, "method": "sft", "data": occurrences, "out": tmp_path / "run", "steps": 1}
+    return {
+        "student": demo.teacher,
+        "method": "sft",
+        "data": occurrences,
+        "out": tmp_path / "run",
+        "steps": 1,
+    }
 
 
 def stored_spec(job):
@@ -78,15 +87,26 @@ def test_eval_searches_with_the_models_window_and_joins_the_rows(footage, occurr
 
 def test_a_perfect_model_scores_100_on_a_row_for_each_occurrence(occurrences, tmp_path):
     rows = tiny.read_rows(occurrences)
-    answer = {"video": "a.mp4", "query": rows[0]["query"], "spans": [[row["start"], row["end"]] for row in rows]}
+    answer = {
+        "video": "a.mp4",
+        "query": rows[0]["query"],
+        "spans": [[row["start"], row["end"]] for row in rows],
+    }
     scores = score(tiny.write_rows(tmp_path / "predictions.jsonl", [answer]), data=occurrences)
     assert scores["miou"] == scores["set_iou"] == 100
 
 
 @pytest.mark.parametrize("steps", [[1], [1, 2]], ids=["new", "resumed"])
 def test_a_trained_teacher_keeps_its_frame_rate(steps, demo, tmp_path):
-    rows = [row | {"video": str(demo.video), "end": row["start"] + 0.3} for row in tiny.read_rows(demo.one)]
-    job = {"student": demo.student, "teacher": demo.teacher, "data": tiny.write_rows(tmp_path / "a.jsonl", rows)}
+    rows = [
+        row | {"video": str(demo.video), "end": row["start"] + 0.3}
+        for row in tiny.read_rows(demo.one)
+    ]
+    job = {
+        "student": demo.student,
+        "teacher": demo.teacher,
+        "data": tiny.write_rows(tmp_path / "a.jsonl", rows),
+    }
     for count in steps:
         train(**job, steps=count, out=tmp_path / "run")
 
@@ -96,5 +116,7 @@ def test_a_trained_teacher_keeps_its_frame_rate(steps, demo, tmp_path):
 
 
 def test_an_evaluation_resumes_with_its_own_window_and_rows(footage, occurrences, tmp_path):
-    first = evaluate(footage.model, occurrences, out=tmp_path, window=0, join_rows=False, max_frames=4)
+    first = evaluate(
+        footage.model, occurrences, out=tmp_path, window=0, join_rows=False, max_frames=4
+    )
     assert evaluate(footage.model, occurrences, out=tmp_path, max_frames=4) == first

@@ -7,9 +7,9 @@ import pytest
 import tiny
 
 from video_opd import load_samples, train
-from video_opd.errors import UserError
 from video_opd.inference.model_set import ModelSet
 from video_opd.training import step
+from video_opd.utils.errors import UserError
 
 
 def spec(run):
@@ -32,8 +32,14 @@ def taught(monkeypatch):
 
 @pytest.fixture
 def sets(demo, tmp_path):
-    rows = [{"query": "x", "spans": [[5, 6], [1, 2]]}, {"query": "y", "spans": []}, {"query": "z", "spans": [[3, 4]]}]
-    return tiny.write_rows(tmp_path / "sets.jsonl", [row | {"video": str(demo.video)} for row in rows])
+    rows = [
+        {"query": "x", "spans": [[5, 6], [1, 2]]},
+        {"query": "y", "spans": []},
+        {"query": "z", "spans": [[3, 4]]},
+    ]
+    return tiny.write_rows(
+        tmp_path / "sets.jsonl", [row | {"video": str(demo.video)} for row in rows]
+    )
 
 
 def test_labels_that_are_sets_are_taught_as_sets(demo, sets, taught, tmp_path):
@@ -76,24 +82,47 @@ def test_rows_are_kept_apart_and_negatives_guessed_on_request(demo, taught, tmp_
 def test_long_videos_are_cut_and_validated_as_sets(method, footage, tmp_path, monkeypatch):
     seen, load = [], ModelSet.load
     monkeypatch.setattr(
-        ModelSet, "load", lambda self, samples, **how: seen.extend(samples) or load(self, samples, **how)
+        ModelSet,
+        "load",
+        lambda self, samples, **how: seen.extend(samples) or load(self, samples, **how),
     )
     rows = [row | {"video": str(footage.a)} for row in tiny.read_rows(footage.data)[:2]]
     data, teacher = (
         tiny.write_rows(tmp_path / "a.jsonl", rows),
         {} if "reward" in method else {"teacher": footage.model},
     )
-    summary = train(student=footage.model, **teacher, **method, data=data, val_data=data, out=tmp_path / "run", steps=1)
-    assert {sample.clip.length for sample in seen} == {8} and {sample.absent for sample in seen} == {True, False}
+    summary = train(
+        student=footage.model,
+        **teacher,
+        **method,
+        data=data,
+        val_data=data,
+        out=tmp_path / "run",
+        steps=1,
+    )
+    assert {sample.clip.length for sample in seen} == {8} and {
+        sample.absent for sample in seen
+    } == {True, False}
     assert summary["start"]["miou"] > 80 and spec(tmp_path / "run")["window"] == 8
 
 
-def test_a_stopped_run_on_windows_goes_on_without_a_lost_video(footage, copy, tmp_path, monkeypatch):
+def test_a_stopped_run_on_windows_goes_on_without_a_lost_video(
+    footage, copy, tmp_path, monkeypatch
+):
     folder, run = copy(footage.data.parent), tmp_path / "run"
     shutil.copy(folder / "videos" / "a.mp4", folder / "videos" / "c.mp4")
     rows = tiny.read_rows(footage.data)
-    data = tiny.write_rows(folder / "three.jsonl", [rows[0], rows[6], rows[0] | {"video": "videos/c.mp4"}])
-    job = {"student": footage.model, "method": "sft", "data": data, "out": run, "batch_size": 4, "save_every": 1}
+    data = tiny.write_rows(
+        folder / "three.jsonl", [rows[0], rows[6], rows[0] | {"video": "videos/c.mp4"}]
+    )
+    job = {
+        "student": footage.model,
+        "method": "sft",
+        "data": data,
+        "out": run,
+        "batch_size": 4,
+        "save_every": 1,
+    }
     steps = train(**job)["steps"]
     for name in ("summary.json", f"checkpoints/step-{steps}/state/progress.json"):
         (run / name).unlink()
@@ -102,26 +131,51 @@ def test_a_stopped_run_on_windows_goes_on_without_a_lost_video(footage, copy, tm
 
 
 def test_select_cuts_as_train_does(footage, cli, tmp_path):
-    job = ["--student", footage.model, "--data", footage.data, "--no-trpv", "--no-dbtp", "--count", 20]
+    job = [
+        "--student",
+        footage.model,
+        "--data",
+        footage.data,
+        "--no-trpv",
+        "--no-dbtp",
+        "--count",
+        20,
+    ]
     job.append("--exhaustive-labels")
     assert cli("select", *job, "--out", tmp_path / "s.jsonl").code == 0
     assert {(s.clip.length, s.labelled) for s in load_samples(tmp_path / "s.jsonl")} == {(8, True)}
 
 
 @pytest.mark.parametrize("method", ["opd", "sft"])
-def test_bare_videos_are_labelled_once_and_trained_on(method, demo, footage, cli, tmp_path, monkeypatch):
+def test_bare_videos_are_labelled_once_and_trained_on(
+    method, demo, footage, cli, tmp_path, monkeypatch
+):
     (videos := tmp_path / "videos").mkdir()
     shutil.copy(demo.video, videos)
     run = tmp_path / "run"
-    job = ["train", "--student", demo.student, "--teacher", footage.model, "--videos", videos, "--method", method]
+    job = [
+        "train",
+        "--student",
+        demo.student,
+        "--teacher",
+        footage.model,
+        "--videos",
+        videos,
+        "--method",
+        method,
+    ]
     assert json.loads(cli(*job, "--dry-run", "--json").out)["steps"] == 1
     done = cli(*job, "--out", run, "--sets")
-    assert done.code == 0 and done.err.count("Warning") == done.err.count("--negatives") == (method == "sft")
+    assert done.code == 0 and done.err.count("Warning") == done.err.count("--negatives") == (
+        method == "sft"
+    )
     assert {(s.query, s.spans) for s in load_samples(run / "labels.jsonl")} == {
         (s.query, s.spans) for s in load_samples(demo.one)
     }
     assert tiny.read_rows(run / "metrics.jsonl")[0]["answers"] == 4
-    monkeypatch.setattr("video_opd.training.rows.bare.label", lambda *_: pytest.fail("labelled again"))
+    monkeypatch.setattr(
+        "video_opd.training.pseudo_labelling.label", lambda *_: pytest.fail("labelled again")
+    )
     assert "nope.csv" in cli(*job, "--out", tmp_path / "early", "--val-data", "nope.csv").err
     assert "already finished" in cli(*job, "--out", run, "--sets").err
     assert "already holds files" in cli(*job, "--out", videos).err
@@ -131,10 +185,21 @@ def test_bare_videos_are_labelled_once_and_trained_on(method, demo, footage, cli
 def test_unsure_model_labels_are_left_out(demo, taught, tmp_path, caplog):
     marks = [("model:m", 0.9), ("model:m", 0.3), (None, 0.1), ("model:m", None)]
     rows = [
-        {"video": str(demo.video), "query": f"q{at}", "start": at, "end": 8, "labelled_by": by, "confidence": sure}
+        {
+            "video": str(demo.video),
+            "query": f"q{at}",
+            "start": at,
+            "end": 8,
+            "labelled_by": by,
+            "confidence": sure,
+        }
         for at, (by, sure) in enumerate(marks)
     ]
-    job = {"student": demo.student, "method": "sft", "data": tiny.write_rows(tmp_path / "a.jsonl", rows)}
+    job = {
+        "student": demo.student,
+        "method": "sft",
+        "data": tiny.write_rows(tmp_path / "a.jsonl", rows),
+    }
     train(**job, out=tmp_path / "a")
     assert sorted(taught) == ["0-8", "2-8", "3-8"] and "Leaving out 1 model-labelled" in caplog.text
     train(**job, out=tmp_path / "b", min_confidence=0)

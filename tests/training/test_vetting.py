@@ -32,7 +32,9 @@ def job(demo, tmp_path_factory):
     """Four of the six videos have their labels."""
     rows = tiny.read_rows(demo.train)
     unlabelled = [{"video": row["video"], "query": row["query"]} for row in rows[16:]]
-    data = tiny.write_rows(tmp_path_factory.mktemp("vetting") / "rows.jsonl", rows[:16] + unlabelled)
+    data = tiny.write_rows(
+        tmp_path_factory.mktemp("vetting") / "rows.jsonl", rows[:16] + unlabelled
+    )
     models = {"student": demo.student, "teacher": demo.teacher, "method": "mixed"}
     return models | {"data": data, "videos": demo.folder, "steps": 2, "batch_size": 2}
 
@@ -41,13 +43,24 @@ def job(demo, tmp_path_factory):
 def late_teacher(demo, tmp_path_factory):
     """The demo's teacher, after it has been taught to end every span at the video's end."""
     folder = tmp_path_factory.mktemp("late")
-    data = tiny.write_rows(folder / "rows.jsonl", [row | {"end": 8} for row in tiny.read_rows(demo.train)])
-    lesson = {"method": "sft", "data": data, "videos": demo.folder, "steps": 8, "batch_size": 2, "lora_rank": 16}
+    data = tiny.write_rows(
+        folder / "rows.jsonl", [row | {"end": 8} for row in tiny.read_rows(demo.train)]
+    )
+    lesson = {
+        "method": "sft",
+        "data": data,
+        "videos": demo.folder,
+        "steps": 8,
+        "batch_size": 2,
+        "lora_rank": 16,
+    }
     return train(student=demo.teacher, **lesson, learning_rate=3e-3, out=folder / "run")["model"]
 
 
 @pytest.mark.parametrize("bits", [None, 4])
-def test_a_teacher_with_another_convention_learns_the_labels_one(bits, job, late_teacher, demo, tmp_path):
+def test_a_teacher_with_another_convention_learns_the_labels_one(
+    bits, job, late_teacher, demo, tmp_path
+):
     settings = job | {"teacher": late_teacher, "steps": 32, "batch_size": 1, "self_teaching": False}
     settings |= {"val_data": demo.test, "val_every": 32, "teacher_bits": bits}
     verdict = verdict_of(train(**settings, learning_rate=1e-3, out=tmp_path))
@@ -75,7 +88,10 @@ def test_opd_leaves_its_teacher_as_it_is(job, tmp_path):
 
 
 def test_a_models_labels_do_not_overrule_the_teacher(job, demo, tmp_path):
-    rows = [row | {"labelled_by": "model:m"} if "start" in row else row for row in tiny.read_rows(job["data"])]
+    rows = [
+        row | {"labelled_by": "model:m"} if "start" in row else row
+        for row in tiny.read_rows(job["data"])
+    ]
     data = tiny.write_rows(tmp_path / "rows.jsonl", rows)
     assert dry_run(**job | {"data": data})["warm_up_steps"] == 0
 
@@ -88,7 +104,12 @@ def test_the_first_validation_is_of_the_student_as_it_was_given(job, demo, tmp_p
 
 @pytest.mark.parametrize("lost_steps", [[2], [1, 2]], ids=["after a checkpoint", "before any"])
 def test_a_resumed_run_has_the_same_fine_tuned_teacher_and_warm_student(lost_steps, job, tmp_path):
-    settings = job | {"teacher_loss": "reverse-kl", "batch_size": 6, "save_every": 1, "out": tmp_path / "run"}
+    settings = job | {
+        "teacher_loss": "reverse-kl",
+        "batch_size": 6,
+        "save_every": 1,
+        "out": tmp_path / "run",
+    }
     assert verdict_of(train(**settings))["remedy"] == "fine-tuned"
     unbroken = tiny.weights(tmp_path / "run" / "model")
 
@@ -106,7 +127,9 @@ def test_two_sharded_ranks_vet_as_one_process(job, tmp_path):
     two = json.loads(finish("train", *flags, "--json", ranks=2).out)
 
     assert verdict_of(two) == verdict_of(one)
-    assert tiny.metrics(tmp_path / "two", "loss") == pytest.approx(tiny.metrics(tmp_path / "one", "loss"), rel=1e-2)
+    assert tiny.metrics(tmp_path / "two", "loss") == pytest.approx(
+        tiny.metrics(tmp_path / "one", "loss"), rel=1e-2
+    )
 
 
 def test_the_dry_run_counts_the_fine_tuning(job):
@@ -117,7 +140,9 @@ def test_the_dry_run_counts_the_fine_tuning(job):
 
 def test_offsets_undo_a_steady_error_despite_an_outlier(demo):
     samples = load_samples(demo.train)
-    wide = [(sample, [Span(sample.spans[0].start - 0.5, sample.spans[0].end + 1)]) for sample in samples]
+    wide = [
+        (sample, [Span(sample.spans[0].start - 0.5, sample.spans[0].end + 1)]) for sample in samples
+    ]
     assert fit_offsets([(samples[0], [Span(70, 80)]), *wide]) == Offsets(0.5, -1.0)
 
 
@@ -135,7 +160,9 @@ def test_a_teacher_is_judged_by_the_answers_that_it_would_teach():
 
 
 def test_a_teacher_loses_only_the_query_that_it_confuses():
-    comparison = compare(answers([0.9] * 4) + answers([0.1] * 4, "y"), answers([0.7] * 4) + answers([0.7] * 4, "y"))
+    comparison = compare(
+        answers([0.9] * 4) + answers([0.1] * 4, "y"), answers([0.7] * 4) + answers([0.7] * 4, "y")
+    )
     assert comparison.helps
     assert comparison.weak_queries == ["y"]
 
@@ -151,5 +178,7 @@ def test_its_none_does_not_count_for_a_query_that_it_misses():
 
 
 def test_a_run_that_was_to_select_trains_on_without_its_teacher(job, random_model, tmp_path):
-    summary = train(**job | {"teacher": random_model("qwen3_vl")}, select=2, max_new_tokens=4, out=tmp_path)
+    summary = train(
+        **job | {"teacher": random_model("qwen3_vl")}, select=2, max_new_tokens=4, out=tmp_path
+    )
     assert summary["steps"] == 2

@@ -6,8 +6,8 @@ import os
 import sys
 
 from video_opd.cli.commands import app
-from video_opd.errors import UserError, printable
-from video_opd.progress import console
+from video_opd.utils.errors import UserError, printable
+from video_opd.utils.progress import console
 
 
 class _Stderr(logging.Handler):

@@ -9,15 +9,15 @@ import typer
 from video_opd import api
 from video_opd.cli import show
 from video_opd.cli.options import Checked, WithPanels, given, with_flags
-from video_opd.config.files import read_config
 from video_opd.config.groups import RowOptions
-from video_opd.config.model import FindOptions
+from video_opd.config.model import InferenceOptions
+from video_opd.config.yaml_files import read_config
 from video_opd.curriculum.config import SelectConfig
 from video_opd.distributed.launch import refuse_torchrun
-from video_opd.errors import UserError, printable
 from video_opd.evaluation.config import EvalOptions
-from video_opd.progress import console
 from video_opd.training.config import TrainConfig
+from video_opd.utils.errors import UserError, printable
+from video_opd.utils.progress import console
 
 app = typer.Typer(
     help="Teach a video language model when things happen, by on-policy distillation.",
@@ -30,17 +30,30 @@ app = typer.Typer(
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 ModelName = Annotated[str, typer.Option("--model", help="A hub name or a folder.")]
-Config = Annotated[Path | None, typer.Argument(help="A YAML file of settings, or a recipe's name. Flags override it.")]
+Config = Annotated[
+    Path | None,
+    typer.Argument(help="A YAML file of settings, or a recipe's name. Flags override it."),
+]
 Videos = Annotated[Path | None, typer.Option(help="The videos' folder. Default: beside the data.")]
-QueryFile = Annotated[Path | None, typer.Option("--queries", help="A text file of events to find, one a line.")]
-Columns = Annotated[str | None, typer.Option(help="Your own headers, as video=NAME,query=NAME,start=NAME,end=NAME.")]
-JoinRows = Annotated[bool | None, typer.Option(help=RowOptions.model_fields["join_rows"].description)]
+QueryFile = Annotated[
+    Path | None, typer.Option("--queries", help="A text file of events to find, one a line.")
+]
+Columns = Annotated[
+    str | None, typer.Option(help="Your own headers, as video=NAME,query=NAME,start=NAME,end=NAME.")
+]
+JoinRows = Annotated[
+    bool | None, typer.Option(help=RowOptions.model_fields["join_rows"].description)
+]
 
 
 @app.command(cls=Checked)
 def demo(
-    out: Annotated[Path, typer.Option(help="Where videos, models and the run go.")] = Path("runs/demo"),
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="For the videos and the training.")] = 0,
+    out: Annotated[Path, typer.Option(help="Where videos, models and the run go.")] = Path(
+        "runs/demo"
+    ),
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**63 - 1, help="For the videos and the training.")
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Distil a small teacher into a smaller student on generated videos, offline."""
@@ -56,11 +69,18 @@ def demo(
 @with_flags(TrainConfig)
 def train(
     config: Config = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell what the run would take.")] = False,
-    gpus: Annotated[int | None, typer.Option(min=1, help="For --dry-run: plan for this many GPUs.")] = None,
-    gpu: Annotated[str | None, typer.Option(help="For --dry-run: their kind, such as H100, to get the hours.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only tell what the run would take.")
+    ] = False,
+    gpus: Annotated[
+        int | None, typer.Option(min=1, help="For --dry-run: plan for this many GPUs.")
+    ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(help="For --dry-run: their kind, such as H100, to get the hours.")
+    ] = None,
     gpu_gb: Annotated[
-        float | None, typer.Option(min=0.001, help="For --dry-run: the memory of each; an 80 GB card has 85.")
+        float | None,
+        typer.Option(min=0.001, help="For --dry-run: the memory of each; an 80 GB card has 85."),
     ] = None,
     as_json: AsJson = False,
     **settings: Any,
@@ -75,7 +95,9 @@ def train(
         plan = api.dry_run(chosen, gpus=gpus, gpu_gb=gpu_gb, gpu=gpu)
         return _print(json.dumps(plan) if as_json else show.dry_run(plan))
     if gpus or gpu_gb or gpu:
-        raise UserError("--gpu, --gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun.")
+        raise UserError(
+            "--gpu, --gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun."
+        )
     if not chosen.get("continue_from"):
         TrainConfig(**chosen)  # a mistake shows before torch loads
     from video_opd.training.run import train
@@ -98,10 +120,13 @@ def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> N
 def compare(
     config: Config = None,
     methods: Annotated[
-        str | None, typer.Option(help="Such as opd,grpo. Default: the file's variants, or the paper's five.")
+        str | None,
+        typer.Option(help="Such as opd,grpo. Default: the file's variants, or the paper's five."),
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs of each.")] = 3,
-    test_data: Annotated[Path | None, typer.Option(help="Labelled samples to score each run's last step on.")] = None,
+    test_data: Annotated[
+        Path | None, typer.Option(help="Labelled samples to score each run's last step on.")
+    ] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
@@ -119,7 +144,10 @@ def compare(
 @with_flags(EvalOptions, without=["answer_format", "describe_prompt"])
 def evaluate(
     model: ModelName,
-    data: Annotated[list[Path], typer.Option(help="Labelled samples or multiple-choice questions; may be repeated.")],
+    data: Annotated[
+        list[Path],
+        typer.Option(help="Labelled samples or multiple-choice questions; may be repeated."),
+    ],
     out: Annotated[Path, typer.Option(help="A folder for the predictions and scores.")],
     videos: Videos = None,
     as_json: AsJson = False,
@@ -135,9 +163,15 @@ def evaluate(
 
 @app.command(cls=Checked)
 def score(
-    predictions: Annotated[Path, typer.Argument(help="A prediction file, or a folder that eval wrote.")],
-    other: Annotated[Path | None, typer.Argument(help="A second one, to compare with the first.")] = None,
-    data: Annotated[list[Path] | None, typer.Option(help="The labels, unless the predictions hold them.")] = None,
+    predictions: Annotated[
+        Path, typer.Argument(help="A prediction file, or a folder that eval wrote.")
+    ],
+    other: Annotated[
+        Path | None, typer.Argument(help="A second one, to compare with the first.")
+    ] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="The labels, unless the predictions hold them.")
+    ] = None,
     join_rows: JoinRows = None,
     columns: Columns = None,
     as_json: AsJson = False,
@@ -145,19 +179,27 @@ def score(
     """Score predictions, ours or another tool's, or compare two sets of them."""
     result = api.score(predictions, other, data=data or None, join_rows=join_rows, columns=columns)
     paths = [predictions, other] if other else [predictions]
-    _print(json.dumps(result) if as_json else show.comparison(result, paths) if other else show.scores(result))
+    _print(
+        json.dumps(result)
+        if as_json
+        else show.comparison(result, paths)
+        if other
+        else show.scores(result)
+    )
 
 
 @app.command(cls=Checked)
 def check(
     file: Annotated[Path, typer.Argument(help="An annotation file, or a folder of them.")],
-    videos: Annotated[Path | None, typer.Option(help="Also find and open the videos, in this folder.")] = None,
+    videos: Annotated[
+        Path | None, typer.Option(help="Also find and open the videos, in this folder.")
+    ] = None,
     join_rows: JoinRows = None,
     columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
     """Tell what an annotation file holds, and list its problems."""
-    from video_opd.labelling.check import check
+    from video_opd.data.check import check
 
     result = check(file, videos, join_rows, columns)
     _print(json.dumps(result) if as_json else show.check(result))
@@ -170,7 +212,8 @@ def split(
     val: Annotated[float, typer.Option(help="About this share goes to validation.")] = 0.1,
     test: Annotated[float, typer.Option(help="And about this share to the test.")] = 0.1,
     by: Annotated[
-        str | None, typer.Option(help="A column, such as a person or a site, whose rows stay together.")
+        str | None,
+        typer.Option(help="A column, such as a person or a site, whose rows stay together."),
     ] = None,
     seed: Annotated[int, typer.Option(help="Another gives another split.")] = 0,
     videos: Videos = None,
@@ -178,29 +221,34 @@ def split(
     as_json: AsJson = False,
 ) -> None:
     """Divide the data by video. Rows that are added later move none of the others."""
-    from video_opd.labelling.split import split
+    from video_opd.data.split import split
 
     result = split(files, out, val, test, by, seed, videos, columns)
     _print(json.dumps(result) if as_json else show.split(result))
 
 
 @app.command(cls=WithPanels)
-@with_flags(FindOptions, without=["answer_format", "describe_prompt"])
+@with_flags(InferenceOptions, without=["answer_format", "describe_prompt"])
 def ground(
     video: Annotated[Path, typer.Argument(help="A video file, or a folder of them.")],
     model: ModelName,
-    queries: Annotated[list[str] | None, typer.Argument(help="More videos, and events to find in quotes.")] = None,
+    queries: Annotated[
+        list[str] | None, typer.Argument(help="More videos, and events to find in quotes.")
+    ] = None,
     file: QueryFile = None,
     out: Annotated[
-        Path | None, typer.Option(help="A .csv, .jsonl or .srt file. With it, a stopped search goes on.")
+        Path | None,
+        typer.Option(help="A .csv, .jsonl or .srt file. With it, a stopped search goes on."),
     ] = None,
-    clips: Annotated[Path | None, typer.Option(help="A folder to cut the moments out into.")] = None,
+    clips: Annotated[
+        Path | None, typer.Option(help="A folder to cut the moments out into.")
+    ] = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Find when each query happens in each video. Long videos are searched window by window."""
-    from video_opd.data.annotations.records import read_lines
-    from video_opd.labelling.given import videos_and_queries
+    from video_opd.cli.arguments import videos_and_queries
+    from video_opd.data.readers.records import read_lines
 
     paths, queries = videos_and_queries(video, queries or [], bool(file))
     queries += dict.fromkeys(read_lines(file) if file else ())
@@ -209,24 +257,35 @@ def ground(
 
 
 @app.command(cls=WithPanels)
-@with_flags(FindOptions, without=["answer_format", "min_confidence"])
+@with_flags(InferenceOptions, without=["answer_format", "min_confidence"])
 def label(
     model: ModelName,
-    out: Annotated[Path, typer.Option(help="A .jsonl or .csv file, or for ELAN .eaf, or for Label Studio .json.")],
+    out: Annotated[
+        Path,
+        typer.Option(help="A .jsonl or .csv file, or for ELAN .eaf, or for Label Studio .json."),
+    ],
     videos: Videos = None,
-    data: Annotated[list[Path] | None, typer.Option(help="Queries to label, and labels to question.")] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="Queries to label, and labels to question.")
+    ] = None,
     file: QueryFile = None,
     columns: Columns = None,
     as_json: AsJson = False,
     **settings: Any,
 ) -> None:
     """Label videos with a model, which writes the queries too if there are none. After a stop, it goes on."""
-    from video_opd.data.annotations.records import read_lines
+    from video_opd.data.readers.records import read_lines
 
     if not (queries := read_lines(file) if file else []) and file:
         raise UserError(f"{file} holds no query. Write one on each line.")
     result = api.label(
-        model, out, videos=videos, data=data or None, queries=queries, columns=columns, **given(settings)
+        model,
+        out,
+        videos=videos,
+        data=data or None,
+        queries=queries,
+        columns=columns,
+        **given(settings),
     )
     _print(json.dumps(result) if as_json else show.labelling(result))
 
@@ -234,7 +293,9 @@ def label(
 @app.command(cls=Checked)
 def report(
     folders: Annotated[list[Path], typer.Argument(help="What train, eval, compare or demo wrote.")],
-    videos: Annotated[Path | None, typer.Option(help="The videos' folder, if they have moved.")] = None,
+    videos: Annotated[
+        Path | None, typer.Option(help="The videos' folder, if they have moved.")
+    ] = None,
 ) -> None:
     """Write report.html, about all the folders, into the first."""
     _print(str(api.write_report(folders, videos)))

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
 from video_opd.config.settings import FIRST_RUN, Settings, panels
-from video_opd.errors import UserError
+from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,9 @@ class Checked(TyperCommand):
             if count > 1 and "list[" not in kind:
                 log.warning("%s is given %d times, and only the last counts.", flag, count)
             if "pathlib." in kind and "" in (value if isinstance(value, list | tuple) else [value]):
-                raise UserError(f"{flag} is empty, which would be the current folder. Write . for that.")
+                raise UserError(
+                    f"{flag} is empty, which would be the current folder. Write . for that."
+                )
         return super().parse_args(ctx, args)
 
 
@@ -44,12 +46,16 @@ class WithPanels(Checked):
         own, rows = "This command", dict[str, list[tuple[str, str]]]({FIRST_RUN: []})
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                rows.setdefault(getattr(parameter, "rich_help_panel", None) or own, []).append(record)
+                rows.setdefault(getattr(parameter, "rich_help_panel", None) or own, []).append(
+                    record
+                )
         screen = console.Console(width=formatter.width, markup=False, highlight=False)
         with screen.capture() as text:
             for title, records in filter(lambda item: item[1], rows.items()):
                 grid = table.Table.grid(
-                    table.Column(width=30, style="bold"), table.Column(overflow="fold"), padding=(0, 1)
+                    table.Column(width=30, style="bold"),
+                    table.Column(overflow="fold"),
+                    padding=(0, 1),
                 )
                 for record in records:
                     grid.add_row(*record)
@@ -57,7 +63,9 @@ class WithPanels(Checked):
         formatter.write("\n" + text.get())
 
 
-def with_flags(settings: type[Settings], without: Collection[str] = ()) -> Callable[[Command], Command]:
+def with_flags(
+    settings: type[Settings], without: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """The command's `**settings` receives each flag: None if it was not given, else its text.
 
     Pydantic reads that text, so a value means the same here as in a YAML file.
@@ -65,7 +73,12 @@ def with_flags(settings: type[Settings], without: Collection[str] = ()) -> Calla
 
     def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        placed = ((name, panel) for panel, names in panels(settings).items() for name in names if name not in without)
+        placed = (
+            (name, panel)
+            for panel, names in panels(settings).items()
+            for name in names
+            if name not in without
+        )
         flags = [_flag(name, settings.model_fields[name], panel) for name, panel in placed]
         command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
         return command
@@ -83,11 +96,25 @@ def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     if not field.is_required() and field.default not in (None, "auto", {}) and bool not in kinds:
         text += f" Default: {field.default}."
     if bool in kinds:
-        annotation: Any = Annotated[bool | None, typer.Option(help=text, show_default=False, rich_help_panel=panel)]
+        annotation: Any = Annotated[
+            bool | None, typer.Option(help=text, show_default=False, rich_help_panel=panel)
+        ]
     else:
-        choices = "|".join(map(str, get_args(field.annotation))) if get_origin(field.annotation) is Literal else None
+        choices = (
+            "|".join(map(str, get_args(field.annotation)))
+            if get_origin(field.annotation) is Literal
+            else None
+        )
         shown = choices or ("N" if int in kinds else "X" if float in kinds else "TEXT")
         flag = "--" + name.replace("_", "-")
-        option = typer.Option(flag, help=text, metavar=shown, show_default=False, rich_help_panel=panel)
-        annotation = Annotated[list[str] | None, option] if list[Path] in kinds else Annotated[str | None, option]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        option = typer.Option(
+            flag, help=text, metavar=shown, show_default=False, rich_help_panel=panel
+        )
+        annotation = (
+            Annotated[list[str] | None, option]
+            if list[Path] in kinds
+            else Annotated[str | None, option]
+        )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

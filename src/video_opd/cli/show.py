@@ -10,8 +10,8 @@ from typing import Any
 from video_opd.curriculum.dropped import DROPPED
 from video_opd.curriculum.verdicts import describe
 from video_opd.data.plan import describe_plan
-from video_opd.errors import printable
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
+from video_opd.utils.errors import printable
 
 _TIMELINE = 48
 _NO_SPAN = {
@@ -23,17 +23,23 @@ _NO_SPAN = {
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """The first column to the left and the others to the right, with floats to two decimals."""
-    cells = [[f"{cell:.2f}" if isinstance(cell, float) else printable(cell) for cell in row] for row in rows]
+    cells = [
+        [f"{cell:.2f}" if isinstance(cell, float) else printable(cell) for cell in row]
+        for row in rows
+    ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in cells
     )
 
 
 def demo(mious: dict[str, float], out: Path) -> str:
     names = {"teacher": "teacher", "before": "student before", "after": "student after"}
     video, model = out / "videos" / "test-0000.mp4", out / "run" / "model"
-    command = shlex.join(["video-opd", "ground", str(video), "the red square", "--model", str(model)])
+    command = shlex.join(
+        ["video-opd", "ground", str(video), "the red square", "--model", str(model)]
+    )
     rows = [("held-out videos", "mIoU"), *((names[name], miou) for name, miou in mious.items())]
     return f"{table(rows)}\n\nTry the new student:\n  {command}"
 
@@ -43,13 +49,21 @@ def training(summary: dict[str, Any]) -> str:
     if "best" in summary:
         lines.append(_validation_table(summary))
         if not summary["best"]["step"]:
-            lines.append("No step was better than the start and than a blind guess, so the model is the start.")
+            lines.append(
+                "No step was better than the start and than a blind guess, so the model is the start."
+            )
     if check := summary.get("teacher_check"):
         lines.append(describe(check))
     if summary["bad_videos"]:
-        lines.append(f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them.")
-    lines += ["Validation no longer rose, so its patience ran out."] * bool(summary.get("stopped_early"))
-    lines.append(f"Trained {summary['steps']} steps in {summary['seconds']:.0f} s. The model is in {summary['model']}")
+        lines.append(
+            f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them."
+        )
+    lines += ["Validation no longer rose, so its patience ran out."] * bool(
+        summary.get("stopped_early")
+    )
+    lines.append(
+        f"Trained {summary['steps']} steps in {summary['seconds']:.0f} s. The model is in {summary['model']}"
+    )
     return "\n".join(lines)
 
 
@@ -59,7 +73,9 @@ def _validation_table(summary: dict[str, Any]) -> str:
     rows |= {"start": summary["start"], "kept": summary["best"]}
 
     columns = list(summary["best"])
-    cells = [[name, *(scores.get(column, "") for column in columns)] for name, scores in rows.items()]
+    cells = [
+        [name, *(scores.get(column, "") for column in columns)] for name, scores in rows.items()
+    ]
     return table([("validation", *columns), *cells])
 
 
@@ -67,16 +83,27 @@ def dry_run(plan: dict[str, Any]) -> str:
     def number(name: str) -> str:
         return ("at most " if plan["upper_bounds"] else "") + f"{plan[name]:,}"
 
-    work = [("steps", number("steps")), ("the student's video tokens in training", number("video_tokens"))]
+    work = [
+        ("steps", number("steps")),
+        ("the student's video tokens in training", number("video_tokens")),
+    ]
     if plan["warm_up_steps"]:
         work.append(("steps on the labels alone, before those", number("warm_up_steps")))
     if plan["teacher_tuning_steps"]:
         work.append(("steps of fine-tuning the teacher", number("teacher_tuning_steps")))
-    work += [("videos to score for selection", number("scored_videos"))] * bool(plan["scored_videos"])
-    work += [("videos to check the teacher on", number("checked_videos"))] * bool(plan["checked_videos"])
+    work += [("videos to score for selection", number("scored_videos"))] * bool(
+        plan["scored_videos"]
+    )
+    work += [("videos to check the teacher on", number("checked_videos"))] * bool(
+        plan["checked_videos"]
+    )
     work.append(("tokens in the longest prompt", f"{plan['longest_video_tokens']:,}"))
     work.append(("GB of disk, at most", plan["disk_gb"]))
-    work += [(f"hours on {plan['gpu']}, a rough estimate", f"{plan['hours']:.2f}")] if plan["gpu"] else []
+    work += (
+        [(f"hours on {plan['gpu']}, a rough estimate", f"{plan['hours']:.2f}")]
+        if plan["gpu"]
+        else []
+    )
     memory = [
         (f"GB on each of {plan['devices']} {plan['device']}", ""),
         *(("  " + n, gb) for n, gb in plan["gb"].items()),
@@ -89,7 +116,12 @@ def dry_run(plan: dict[str, Any]) -> str:
 def selection(report: dict[str, Any]) -> str:
     chosen = f"Wrote {report['chosen']} of {report['pool']} samples, from {report['videos']} videos, to {report['out']}"
     chosen += "\n" + describe(report["teacher_check"]) if "teacher_check" in report else ""
-    return "\n".join([chosen, *(f"{count:>8} {DROPPED[why]}" for why, count in report["dropped"].items() if count)])
+    return "\n".join(
+        [
+            chosen,
+            *(f"{count:>8} {DROPPED[why]}" for why, count in report["dropped"].items() if count),
+        ]
+    )
 
 
 def scores(result: dict[str, Any]) -> str:
@@ -101,12 +133,19 @@ def scores(result: dict[str, Any]) -> str:
     ]
     for aspect, parts in result["by"].items():
         rows.append((f"by {aspect.replace('_', ' ')}", *[""] * (1 + len(metrics))))
-        rows += [(f"  {label}", part["samples"], *(part[name] for name in metrics)) for label, part in parts.items()]
+        rows += [
+            (f"  {label}", part["samples"], *(part[name] for name in metrics))
+            for label, part in parts.items()
+        ]
     lines = [table(rows), "", *_set_scores(result), *_ranking(result), _miss_counts(result)]
-    lines += ["From so few videos, the intervals are too narrow."] * (1 < result["videos"] < FEW_VIDEOS)
+    lines += ["From so few videos, the intervals are too narrow."] * (
+        1 < result["videos"] < FEW_VIDEOS
+    )
     for miss in result["misses"]:
         detail = f": {miss['detail']}" if miss["detail"] else ""
-        lines.append(printable(f"  {miss['status']}  {miss['video']}, {miss['query'][:60]!r}{detail}"))
+        lines.append(
+            printable(f"  {miss['status']}  {miss['video']}, {miss['query'][:60]!r}{detail}")
+        )
     return "\n".join(lines)
 
 
@@ -121,18 +160,30 @@ def comparison(result: dict[str, Any], paths: Sequence[Path]) -> str:
         _interval_row(change, metrics),
     ]
     files = zip(("First", "Second"), paths, (first, second), strict=True)
-    return "\n".join([table(rows), "", *(f"{name}: {path}. {_miss_counts(each)}" for name, path, each in files)])
+    return "\n".join(
+        [table(rows), "", *(f"{name}: {path}. {_miss_counts(each)}" for name, path, each in files)]
+    )
 
 
 def check(result: dict[str, Any]) -> str:
-    names = {"format": "format", "videos": "videos", "total": "samples", "samples": "usable", "labelled": "labelled"}
+    names = {
+        "format": "format",
+        "videos": "videos",
+        "total": "samples",
+        "samples": "usable",
+        "labelled": "labelled",
+    }
     names |= {name: name for name in ("absent", "unsure", "unlabelled") if result[name]}
     lines = [f"{label:<10} {result[name]}" for name, label in names.items()]
     lines.append(f"{'problems':<10} {len(result['problems'])}")
     for problem in result["problems"]:
         kept = " (kept)" if problem["kept"] else ""
         sheet = f", sheet {problem['sheet']}" if "sheet" in problem else ""
-        lines.append(printable(f"{problem['file']}{sheet}, line {problem['line']}: {problem['message']}{kept}"))
+        lines.append(
+            printable(
+                f"{problem['file']}{sheet}, line {problem['line']}: {problem['message']}{kept}"
+            )
+        )
     if result["plan"]:
         lines += ["", describe_plan(result["plan"])]
     return "\n".join(lines)
@@ -144,7 +195,9 @@ def split(result: dict[str, Any]) -> str:
 
 def groundings(results: Sequence[dict[str, Any]]) -> str:
     videos = [list(its) for _, its in groupby(results, lambda result: result["video"])]
-    return "\n\n".join(f"{printable(its[0]['video'])}\n" * (len(videos) > 1) + _video(its) for its in videos)
+    return "\n\n".join(
+        f"{printable(its[0]['video'])}\n" * (len(videos) > 1) + _video(its) for its in videos
+    )
 
 
 def labelling(result: dict[str, Any]) -> str:
@@ -152,15 +205,28 @@ def labelling(result: dict[str, Any]) -> str:
         "Wrote {samples} samples of {videos} videos to {out}. The model labelled {labelled} of those, "
         "{absent} as absent. Too unsure for train: {unsure}.".format_map(result)
     ]
-    lines += [f"Label Studio's labelling setup for them is {result['setup']}"] if "setup" in result else []
-    lines += [f"Videos that could not be used: {len(result['bad_videos'])}."] * bool(result["bad_videos"])
-    lines += [f"Labels that the model contradicts: {len(result['contradicted'])}."] * bool(result["contradicted"])
+    lines += (
+        [f"Label Studio's labelling setup for them is {result['setup']}"]
+        if "setup" in result
+        else []
+    )
+    lines += [f"Videos that could not be used: {len(result['bad_videos'])}."] * bool(
+        result["bad_videos"]
+    )
+    lines += [f"Labels that the model contradicts: {len(result['contradicted'])}."] * bool(
+        result["contradicted"]
+    )
     for each in result["contradicted"]:
         where = (
-            f"{each['file']}, " * bool(each["file"]) + f"line {each['line']}: {each['video']}, {each['query'][:60]!r}"
+            f"{each['file']}, " * bool(each["file"])
+            + f"line {each['line']}: {each['video']}, {each['query'][:60]!r}"
         )
         label, said = (", ".join(map(_span, each[name])) or "none" for name in ("label", "spans"))
-        lines.append(printable(f"  {where} is labelled {label}, and the model says {said} ({each['confidence']:.2f})"))
+        lines.append(
+            printable(
+                f"  {where} is labelled {label}, and the model says {said} ({each['confidence']:.2f})"
+            )
+        )
     return "\n".join(lines)
 
 
@@ -171,17 +237,29 @@ def _video(results: Sequence[dict[str, Any]]) -> str:
     duration = results[0]["duration"]
 
     def when(result: dict[str, Any]) -> str:
-        sure = [f" ({confidence:.2f})" for confidence in result["confidences"]] or [""] * len(result["spans"])
-        spans = ", ".join(_span(span) + its for span, its in zip(result["spans"], sure, strict=True))
+        sure = [f" ({confidence:.2f})" for confidence in result["confidences"]] or [""] * len(
+            result["spans"]
+        )
+        spans = ", ".join(
+            _span(span) + its for span, its in zip(result["spans"], sure, strict=True)
+        )
         if any(start >= duration for start, _ in result["spans"]):
             return f"{spans} (past the video's end)"
         if not spans and "held_back" in result:
             return f"no span is sure enough; the best has a confidence of {result['held_back']:.2f}"
-        return spans or _NO_SPAN[result["status"]] + f": {result['answer']!r}" * (result["answer"] not in ("", "none"))
+        return spans or _NO_SPAN[result["status"]] + f": {result['answer']!r}" * (
+            result["answer"] not in ("", "none")
+        )
 
     def bar(spans: Sequence[tuple[float, float]]) -> str:
-        cells = [(int(start / duration * _TIMELINE), math.ceil(end / duration * _TIMELINE)) for start, end in spans]
-        return "".join("#" if any(a <= at < max(b, a + 1) for a, b in cells) else "." for at in range(_TIMELINE))
+        cells = [
+            (int(start / duration * _TIMELINE), math.ceil(end / duration * _TIMELINE))
+            for start, end in spans
+        ]
+        return "".join(
+            "#" if any(a <= at < max(b, a + 1) for a, b in cells) else "."
+            for at in range(_TIMELINE)
+        )
 
     answers = (printable(f"{result['query']}: {when(result)}") for result in results)
     bars = (f"{bar(result['spans'])}  {printable(result['query'])[:60]}" for result in results)
@@ -194,15 +272,24 @@ def _span(span: tuple[float, float]) -> str:
 
 def _interval_row(result: dict[str, Any], metrics: Sequence[str]) -> Sequence[object]:
     bounds = (result["intervals"][name] for name in metrics)
-    return ("  95% interval", "", *(f"[{pair[0]:.1f}, {pair[1]:.1f}]" if pair else "-" for pair in bounds))
+    return (
+        "  95% interval",
+        "",
+        *(f"[{pair[0]:.1f}, {pair[1]:.1f}]" if pair else "-" for pair in bounds),
+    )
 
 
 def _set_scores(result: dict[str, Any]) -> list[str]:
     if "set_iou" not in result:
         return []
-    rows = {"events at IoU 0.5": result["events"], '"none"': result["absent"], "VUE-TR": result["vue_tr"]}
+    rows = {
+        "events at IoU 0.5": result["events"],
+        '"none"': result["absent"],
+        "VUE-TR": result["vue_tr"],
+    }
     cells = [
-        [name, *(its.get(each) for each in ("precision", "recall", "f1", "iou")), None] for name, its in rows.items()
+        [name, *(its.get(each) for each in ("precision", "recall", "f1", "iou")), None]
+        for name, its in rows.items()
     ]
     cells[0][-1] = result["map"]
     shown = [["-" if cell is None else cell for cell in row] for row in cells]
@@ -212,7 +299,10 @@ def _set_scores(result: dict[str, Any]) -> list[str]:
 def _ranking(result: dict[str, Any]) -> list[str]:
     if not (ranked := result.get("confidence")) or ranked["auc"] is None:
         return []
-    every, half = ranked["curve"][0], min(ranked["curve"], key=lambda point: abs(point["kept"] - 50))
+    every, half = (
+        ranked["curve"][0],
+        min(ranked["curve"], key=lambda point: abs(point["kept"] - 50)),
+    )
     return [
         f"Confidence ranks right spans above wrong ones with a ROC area of {ranked['auc']:.2f}. Of all, "
         f"{every['precision']:.0f}% are right, and of the {half['kept']:.0f}% that reach {half['confidence']:.2f}, "

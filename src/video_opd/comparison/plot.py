@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from video_opd.comparison.summary import COSTS
-from video_opd.files import atomic
+from video_opd.utils.files import atomic
 
 
 def save(result: dict[str, Any], path: Path) -> None:
@@ -20,7 +20,10 @@ def figure(result: dict[str, Any]) -> Figure:
     panels = figure.subplots(1, len(COSTS), sharey=True)
     for panel, (cost, title) in zip(panels, COSTS.items(), strict=True):
         for index, (name, variant) in enumerate(result["variants"].items()):
-            spent, miou = (np.array([point[key]["mean"] for point in variant["curve"]]) for key in (cost, "miou"))
+            spent, miou = (
+                np.array([point[key]["mean"] for point in variant["curve"]])
+                for key in (cost, "miou")
+            )
             margin = np.array([point["miou"]["margin"] or 0 for point in variant["curve"]])
             colour, style = f"C{index % 10}", ("-", "--", ":")[index // 10 % 3]
             panel.plot(spent, miou, style, color=colour, marker=".", label=name)

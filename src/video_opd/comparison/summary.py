@@ -30,7 +30,9 @@ def summarize(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     summary: dict[str, Any] = {"curve": curve, "final": curve[-1]}
     if "test" in runs[0]:
         tests = [run["test"] for run in runs]
-        summary["test"] = {name: estimate([test[name] for test in tests]) for name in ("miou", "r@0.7")}
+        summary["test"] = {
+            name: estimate([test[name] for test in tests]) for name in ("miou", "r@0.7")
+        }
         summary["test_by_source"] = {
             source: estimate([test["by"]["source"][source]["miou"] for test in tests])
             for source in tests[0]["by"].get("source", {})
@@ -56,7 +58,10 @@ def rows(result: dict[str, Any]) -> list[dict[str, str]]:
                 "test mIoU": with_margin(variant["test"]["miou"]),
                 "test R@0.7": with_margin(variant["test"]["r@0.7"]),
             }
-        row |= {title: f"{variant['final'][cost]['mean']:.{int(cost == 'seconds')}f}" for cost, title in COSTS.items()}
+        row |= {
+            title: f"{variant['final'][cost]['mean']:.{int(cost == 'seconds')}f}"
+            for cost, title in COSTS.items()
+        }
         rows.append(row)
     return rows
 
@@ -64,7 +69,12 @@ def rows(result: dict[str, Any]) -> list[dict[str, str]]:
 def markdown_table(rows: Sequence[dict[str, str]]) -> str:
     """Padded, so that it also reads in a terminal."""
     widths = {title: max(3, len(title), *(len(row[title]) for row in rows)) for title in rows[0]}
-    lines = [{title: title for title in widths}, {title: "-" * width for title, width in widths.items()}, *rows]
+    lines = [
+        {title: title for title in widths},
+        {title: "-" * width for title, width in widths.items()},
+        *rows,
+    ]
     return "\n".join(
-        "| " + " | ".join(line[title].ljust(width) for title, width in widths.items()) + " |" for line in lines
+        "| " + " | ".join(line[title].ljust(width) for title, width in widths.items()) + " |"
+        for line in lines
     )

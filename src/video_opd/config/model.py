@@ -27,8 +27,15 @@ AnswerFormat = Annotated[str, AfterValidator(check_answer_format)]
 
 MIN_FRAME_TOKENS = 4
 _THINKING_TOKENS, _SET_TOKENS = 1024, 256
-_NEWER = {"sets", "window", "describe_prompt"}  # left out of stored files and hashes at their defaults
-AS_FIRST_RELEASED: dict[str, Any] = {"min_frame_tokens": MIN_FRAME_TOKENS, "legacy_inputs": True}  # and these, at these
+_NEWER = {
+    "sets",
+    "window",
+    "describe_prompt",
+}  # left out of stored files and hashes at their defaults
+AS_FIRST_RELEASED: dict[str, Any] = {
+    "min_frame_tokens": MIN_FRAME_TOKENS,
+    "legacy_inputs": True,
+}  # and these, at these
 # Settings that were added later stay out of stored files and hashes until they are used, so earlier hashes hold.
 _OMITTED_AT: dict[str, Any] = AS_FIRST_RELEASED | {"frame_size": None, "subsecond_times": False}
 _MAX_FRAME_SIZE = 8192
@@ -44,7 +51,9 @@ class InputSpec(Settings):
     max_frames: int = Field(default=768, gt=0)
     max_frame_tokens: int = Field(default=768, gt=0)
     min_frame_tokens: int = Field(default=MIN_FRAME_TOKENS, gt=0, le=2**14)
-    frame_size: int | None = Field(default=None, gt=0, le=_MAX_FRAME_SIZE)  # pixels along a frame's longer side
+    frame_size: int | None = Field(
+        default=None, gt=0, le=_MAX_FRAME_SIZE
+    )  # pixels along a frame's longer side
     subsecond_times: bool = False  # for a model whose own prompt gives frames whole seconds
     legacy_inputs: bool = False
     max_new_tokens: int = Field(default=64, gt=0)
@@ -56,7 +65,7 @@ class InputSpec(Settings):
     def stored(self) -> dict[str, Any]:
         return self.model_dump(exclude=_NEWER - {*self.changed(" ".join(_NEWER))} | self._unsaid)
 
-    def protocol(self) -> dict[str, Any]:
+    def cache_settings(self) -> dict[str, Any]:
         """What a model's answers to one look depend on."""
         return self.model_dump(exclude={"answer_format", *_NEWER, *self._unsaid})
 
@@ -67,7 +76,11 @@ class InputSpec(Settings):
     def overridden_by(self, options: "InputOptions") -> Self:
         implied: dict[str, Any] = {}
         if options.sets and not self.sets:
-            implied = {"max_new_tokens": max(self.max_new_tokens, min(4 * self.max_new_tokens, _SET_TOKENS))}
+            implied = {
+                "max_new_tokens": max(
+                    self.max_new_tokens, min(4 * self.max_new_tokens, _SET_TOKENS)
+                )
+            }
             implied |= {"prompt": SETS_PROMPT} if self.prompt == DEFAULT_PROMPT else {}
         if options.min_frame_tokens:
             implied["legacy_inputs"] = False
@@ -123,13 +136,17 @@ class InputOptions(Settings, title="Video and prompt"):
         None, description="Ask for reasoning before the answer. Default: the model's own, else off."
     )
     sets: bool | None = Field(
-        None, description="Ask for every occurrence, or for none. Default: the model's own, else off."
+        None,
+        description="Ask for every occurrence, or for none. Default: the model's own, else off.",
     )
     window: Window | None = Field(
-        None, description="The seconds of a long video that the model sees at a time; 0 for all of it."
+        None,
+        description="The seconds of a long video that the model sees at a time; 0 for all of it.",
     )
     describe_prompt: str | None = Field(
-        None, min_length=1, description="What asks a model for the events in a bare video. Default: its own, else ours."
+        None,
+        min_length=1,
+        description="What asks a model for the events in a bare video. Default: its own, else ours.",
     )
 
     def _check_fit(self) -> None:
@@ -154,7 +171,8 @@ class RuntimeOptions(Settings, title="Device and caches"):
         description="auto shares the video among its queries where the family allows; plain never does.",
     )
     compile: bool | None = Field(
-        None, description="Fuse kernels with torch.compile, and replay decoding as CUDA graphs. Default: on a GPU."
+        None,
+        description="Fuse kernels with torch.compile, and replay decoding as CUDA graphs. Default: on a GPU.",
     )
     videos_at_once: int | None = Field(
         None,
@@ -162,9 +180,15 @@ class RuntimeOptions(Settings, title="Device and caches"):
         le=64,
         description="Videos that answer in the same passes. Default: up to 8 on a GPU or server, else 1.",
     )
-    workers: int = Field(2, ge=0, le=1000, description="Threads that decode videos ahead of the model.")
-    feature_cache: UserPath | None = Field(None, description="A folder that keeps vision features for reuse.")
-    feature_cache_gb: float = Field(20.0, gt=0, description="The size at which that cache drops its oldest.")
+    workers: int = Field(
+        2, ge=0, le=1000, description="Threads that decode videos ahead of the model."
+    )
+    feature_cache: UserPath | None = Field(
+        None, description="A folder that keeps vision features for reuse."
+    )
+    feature_cache_gb: float = Field(
+        20.0, gt=0, description="The size at which that cache drops its oldest."
+    )
     trust_remote_code: bool = Field(False, description="Run Python code that comes with a model.")
 
 
@@ -173,22 +197,27 @@ class ModelOptions(Settings):
     inputs = Part(InputOptions)
     runtime = Part(RuntimeOptions)
 
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         return [] if self.runtime.feature_cache else self.changed("feature_cache_gb")
 
 
 class ServedOptions(Settings, title="A served model"):
     model_files: str | None = Field(
-        None, description="For a model that is a vLLM server's URL, its hub name or folder. Default: the server's."
+        None,
+        description="For a model that is a vLLM server's URL, its hub name or folder. Default: the server's.",
     )
 
 
 class ConfidenceOptions(Settings, title="Confidence"):
     confidence: Literal["auto", "agreement", "shift", "both", "none"] = Field(
-        "auto", description="The second look that gives a span its confidence. auto takes the cheapest that serves."
+        "auto",
+        description="The second look that gives a span its confidence. auto takes the cheapest that serves.",
     )
     min_confidence: float | None = Field(
-        None, ge=0, le=1, description="Hold back spans under this confidence. Default: 0.5 in a search, else 0."
+        None,
+        ge=0,
+        le=1,
+        description="Hold back spans under this confidence. Default: 0.5 in a search, else 0.",
     )
 
     @property
@@ -201,12 +230,14 @@ class ConfidenceOptions(Settings, title="Confidence"):
 
 
 @composed
-class FindOptions(Settings):
+class InferenceOptions(Settings):
     """The settings of `ground`, `eval` and `label`."""
 
     model = Part(ModelOptions)
     sureness = Part(ConfidenceOptions)
     served = Part(ServedOptions)
 
-    def idle_settings(self, describes: bool = False) -> list[str]:
-        return self.model.idle_settings() + self.changed("answer_format" + " describe_prompt" * (not describes))
+    def unused_settings(self, describes: bool = False) -> list[str]:
+        return self.model.unused_settings() + self.changed(
+            "answer_format" + " describe_prompt" * (not describes)
+        )

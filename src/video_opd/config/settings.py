@@ -21,14 +21,16 @@ from pydantic import (
     ValidationError,
 )
 
-from video_opd.errors import UserError, is_text
+from video_opd.utils.errors import UserError, is_text
 
 log = logging.getLogger(__name__)
 
 
 def _path(given: Any) -> Any:
     if given == "":  # as a shell variable that is not set gives
-        raise ValueError("An empty path would be the current folder. Write . for that, or leave the setting out")
+        raise ValueError(
+            "An empty path would be the current folder. Write . for that, or leave the setting out"
+        )
     return given
 
 
@@ -41,7 +43,7 @@ def _expanded(path: Path) -> Path:
 UserPath = Annotated[Path, BeforeValidator(_path), AfterValidator(_expanded)]
 
 
-class IdleSetting(UserError):
+class UnusedSettingError(UserError):
     """A setting that would do nothing is refused."""
 
     def __init__(self, message: str, name: str = "") -> None:
@@ -49,7 +51,7 @@ class IdleSetting(UserError):
         self.name = name
 
 
-def warn_of_idle(names: Sequence[str], where: str) -> None:
+def warn_of_unused(names: Sequence[str], where: str) -> None:
     if names:
         log.warning("These settings do nothing %s: %s.", where, ", ".join(names))
 
@@ -76,19 +78,30 @@ class InMemory:
         if isinstance(data, InMemory):
             return data
         # Those of Polars, Arrow and Hugging Face. Going through a dataset row by row would decode its videos.
-        listing = next((name for name in ("to_dicts", "to_pylist", "to_list") if hasattr(data, name)), None)
+        listing = next(
+            (name for name in ("to_dicts", "to_pylist", "to_list") if hasattr(data, name)), None
+        )
         if isinstance(data, Mapping) or not (listing or isinstance(data, Iterable)):
             kinds = "a file, a list of rows, a DataFrame, or one split of a dataset"
             raise UserError(f"Samples cannot be a {type(data).__name__}. Give {kinds}.")
         return cls(
-            list(getattr(data, listing)() if listing else data.to_dict("records") if hasattr(data, "iloc") else data)
+            list(
+                getattr(data, listing)()
+                if listing
+                else data.to_dict("records")
+                if hasattr(data, "iloc")
+                else data
+            )
         )
 
 
 def _one_or_more(files: Any) -> Any:
     if InMemory.holds(files):
         return InMemory.of(files)
-    paths = [_PATH.validate_python(file) for file in (files if isinstance(files, list | tuple) else [files])]
+    paths = [
+        _PATH.validate_python(file)
+        for file in (files if isinstance(files, list | tuple) else [files])
+    ]
     return paths if len(paths) > 1 else paths[0]
 
 
@@ -109,7 +122,9 @@ def model_name(model: Any) -> str:
     name = model.get("model") if isinstance(model, Mapping) else model
     if not isinstance(name, str | os.PathLike):
         kinds = "a folder, a hub name, a Grounder, or what train returned"
-        remedy = " Save it and its processor with save_pretrained first." * hasattr(model, "save_pretrained")
+        remedy = " Save it and its processor with save_pretrained first." * hasattr(
+            model, "save_pretrained"
+        )
         raise UserError(f"A model cannot be a {type(model).__name__}. Give {kinds}.{remedy}")
     return os.fspath(name)
 
@@ -117,7 +132,18 @@ def model_name(model: Any) -> str:
 ModelName = Annotated[str, BeforeValidator(model_name)]
 
 FIRST_RUN = "A first run"
-_FIRST = ("student", "teacher", "data", "videos", "val_data", "val_share", "out", "count", "method", "lora_rank")
+_FIRST = (
+    "student",
+    "teacher",
+    "data",
+    "videos",
+    "val_data",
+    "val_share",
+    "out",
+    "count",
+    "method",
+    "lora_rank",
+)
 
 Group = TypeVar("Group", bound="Settings")
 
@@ -136,22 +162,37 @@ class Part(Generic[Group]):
 class Settings(BaseModel):
     """Settings whose mistakes come as one readable line. A group's `title` heads its panel in --help."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, ignored_types=(Part,), defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, ignored_types=(Part,), defer_build=True
+    )
 
     def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:
-            message, cause = " ".join(map(self._explain, error.errors())), error.errors()[0].get("ctx", {}).get("error")
-            raise (IdleSetting(message, cause.name) if isinstance(cause, IdleSetting) else UserError(message)) from None
+            message, cause = (
+                " ".join(map(self._explain, error.errors())),
+                error.errors()[0].get("ctx", {}).get("error"),
+            )
+            raise (
+                UnusedSettingError(message, cause.name)
+                if isinstance(cause, UnusedSettingError)
+                else UserError(message)
+            ) from None
 
     def changed(self, names: str) -> list[str]:
         """Those of these settings that differ from their defaults."""
-        return [name for name in names.split() if getattr(self, name) != type(self).model_fields[name].default]
+        return [
+            name
+            for name in names.split()
+            if getattr(self, name) != type(self).model_fields[name].default
+        ]
 
     def refuse_changes(self, names: str, when: str) -> None:
         if changed := self.changed(names):
-            raise IdleSetting(f"The setting {changed[0]!r} does nothing {when}. Leave it out", changed[0])
+            raise UnusedSettingError(
+                f"The setting {changed[0]!r} does nothing {when}. Leave it out", changed[0]
+            )
 
     def _check_fit(self) -> None:
         """Raises a ValueError if the settings do not fit together."""
@@ -179,13 +220,19 @@ class Settings(BaseModel):
             return f"Unknown setting {name!r}. Did you mean {nearest!r}?"
         if error["type"] == "missing":
             return f"The setting {name!r} is missing: give --{name.replace('_', '-')}."
-        return f"Setting {name!r} cannot be {error['input']!r:.80}. {reason}." if name else f"{reason}."
+        return (
+            f"Setting {name!r} cannot be {error['input']!r:.80}. {reason}."
+            if name
+            else f"{reason}."
+        )
 
 
 def composed(config: type[Group]) -> type[Group]:
     """Gives a configuration the fields of its parts, beside its own."""
     groups = (part.group for part in _parts(config).values())
-    fields: dict[str, Any] = {name: (f.annotation, f) for group in groups for name, f in group.model_fields.items()}
+    fields: dict[str, Any] = {
+        name: (f.annotation, f) for group in groups for name, f in group.model_fields.items()
+    }
     fields |= {"__base__": config, "__module__": config.__module__, "__doc__": config.__doc__}
     return pydantic.create_model(config.__name__, **fields)
 
@@ -206,4 +253,8 @@ def _groups(config: type[Settings]) -> list[type[Settings]]:
 
 def _parts(config: type[Settings]) -> dict[str, Part[Any]]:
     members = (member for owner in config.__mro__ for member in vars(owner).items())
-    return {name: part for name, part in members if isinstance(part, Part) and name not in config.model_fields}
+    return {
+        name: part
+        for name, part in members
+        if isinstance(part, Part) and name not in config.model_fields
+    }

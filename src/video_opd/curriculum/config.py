@@ -35,7 +35,7 @@ class SelectConfig(Settings):
     def check_kind(self) -> str:
         return self.check.teacher_check or "none"
 
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         """Those that were given and that this selection has no use for."""
         measures, checks = self.selection.measures, self.check_kind != "none"
         idle = ["answer_format", "describe_prompt"]
@@ -48,13 +48,15 @@ class SelectConfig(Settings):
                 "score_cache",
                 "feature_cache",
             ]
-        return self.changed(" ".join(dict.fromkeys(idle))) + self.model.idle_settings()
+        return self.changed(" ".join(dict.fromkeys(idle))) + self.model.unused_settings()
 
     def _check_fit(self) -> None:
         self.selection.check_switches(self.check_kind != "none")
         self.selection.check_teachers(self.teachers, self.sampling.temperature)
         if is_url(self.basics.student) and "kl" in self.selection.measures:
-            raise ValueError("--disagreement kl needs the whole vocabulary, which a served student does not send")
+            raise ValueError(
+                "--disagreement kl needs the whole vocabulary, which a served student does not send"
+            )
         self.refuse_changes("teacher_hint teacher_average", "in select")
         if self.check_kind == "none":
             self.refuse_changes("check_threshold", "without --teacher-check")

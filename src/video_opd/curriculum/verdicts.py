@@ -5,15 +5,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from video_opd.data.labels import wording
+from video_opd.data.filters import normalize_query
 from video_opd.data.samples import Sample
-from video_opd.grounding.metrics import roc_area
-from video_opd.grounding.spans import Span, spans_from
-from video_opd.identity import some_of
+from video_opd.grounding.metrics import roc_auc
+from video_opd.grounding.spans import Span, spans_from_json
+from video_opd.utils.errors import quote_names
 
 Finding = dict[str, Any]  # the teacher's greedy `spans`, and the score of each look that was taken
 
-LOOKS = {"agreement": ["agreement"], "shift": ["shift"], "both": ["agreement", "shift"], "label": [], "none": []}
+LOOKS = {
+    "agreement": ["agreement"],
+    "shift": ["shift"],
+    "both": ["agreement", "shift"],
+    "label": [],
+    "none": [],
+}
 REASONS = {
     "no span": "it gives no span",
     "agreement": "its answers disagree with each other",
@@ -69,9 +75,17 @@ def judge(findings: Sequence[tuple[Sample, Finding]], rule: Rule) -> list[Verdic
     # A teacher that takes one thing for another passes every look. Labels show that it does so for a query.
     witnesses: dict[tuple[str, str], list[bool]] = defaultdict(list)
     for verdict in verdicts:
-        if verdict.sample.labelled and verdict.score is not None and verdict.score >= rule.threshold:
+        if (
+            verdict.sample.labelled
+            and verdict.score is not None
+            and verdict.score >= rule.threshold
+        ):
             witnesses[_topic(verdict.sample, rule)].append(verdict.passed)
-    mistaken = {topic for topic, right in witnesses.items() if len(right) >= _WITNESSES and 2 * sum(right) < len(right)}
+    mistaken = {
+        topic
+        for topic, right in witnesses.items()
+        if len(right) >= _WITNESSES and 2 * sum(right) < len(right)
+    }
     return [
         v._replace(reason="same query")
         if v.passed and not v.sample.labelled and _topic(v.sample, rule) in mistaken
@@ -80,7 +94,9 @@ def judge(findings: Sequence[tuple[Sample, Finding]], rule: Rule) -> list[Verdic
     ]
 
 
-def summarize(verdicts: Sequence[Verdict], everything: Sequence[Verdict], rule: Rule) -> dict[str, Any]:
+def summarize(
+    verdicts: Sequence[Verdict], everything: Sequence[Verdict], rule: Rule
+) -> dict[str, Any]:
     """`verdicts` are those that decide what is taught. `everything` may hold further labelled samples."""
     by_source, failed = defaultdict(list), defaultdict(list)
     for verdict in verdicts:
@@ -102,7 +118,9 @@ def summarize(verdicts: Sequence[Verdict], everything: Sequence[Verdict], rule: 
             for reason in REASONS
             for v in failed[reason][:: 1 + len(failed[reason]) // _EXAMPLES]
         ],
-        "on_labels": _foretold([v for v in everything if v.sample.labelled and v.score is not None], rule),
+        "on_labels": _foretold(
+            [v for v in everything if v.sample.labelled and v.score is not None], rule
+        ),
     }
 
 
@@ -112,11 +130,11 @@ def verdicts_of(samples: Sequence[Sample]) -> dict[str, Any]:
 
 def with_verdicts(samples: Sequence[Sample], stored: dict[str, Any]) -> list[Sample]:
     each = ((sample, stored.get(sample.key, (False, None, None))) for sample in samples)
-    return [replace(s, trusted=t, confidence=c, guess=spans_from(g)) for s, (t, c, g) in each]
+    return [replace(s, trusted=t, confidence=c, guess=spans_from_json(g)) for s, (t, c, g) in each]
 
 
 def said(finding: Finding) -> tuple[Span, ...] | None:
-    return spans_from(finding["spans"])
+    return spans_from_json(finding["spans"])
 
 
 def is_consistent(finding: Finding, rule: Rule) -> bool:
@@ -133,7 +151,9 @@ def describe_vetting(verdict: dict[str, Any]) -> str:
     if verdict["remedy"] == "fine-tuned":
         sentences.append(f"Fine-tuned on the other labels, it scores {verdict['miou_after']:.1f}.")
     elif verdict["remedy"] == "corrected":
-        moves = "its starts moved by {start:+g} s and its ends by {end:+g} s".format_map(verdict["offsets"])
+        moves = "its starts moved by {start:+g} s and its ends by {end:+g} s".format_map(
+            verdict["offsets"]
+        )
         sentences.append(f"With {moves}, it scores {verdict['miou_after']:.1f}.")
 
     if verdict["sample_count"]:
@@ -147,14 +167,22 @@ def describe_vetting(verdict: dict[str, Any]) -> str:
     if not verdict["helps"]:
         sentences.append("So the teacher is not used.")
     elif verdict["weak_queries"]:
-        sentences.append(f"It is not used for {some_of(verdict['weak_queries'])}, where the student is better.")
+        sentences.append(
+            f"It is not used for {quote_names(verdict['weak_queries'])}, where the student is better."
+        )
     return " ".join(sentences)
 
 
 def describe(report: dict[str, Any]) -> str:
-    text = "".join(f"{describe_vetting(verdict)} " for verdict in report.get("vetting", {}).get("teachers", ()))
-    text += f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
-    text += "".join(f" On {count:,}, {REASONS[reason]}." for reason, count in report["failed"].items())
+    text = "".join(
+        f"{describe_vetting(verdict)} " for verdict in report.get("vetting", {}).get("teachers", ())
+    )
+    text += (
+        f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
+    )
+    text += "".join(
+        f" On {count:,}, {REASONS[reason]}." for reason, count in report["failed"].items()
+    )
     if (labels := report["on_labels"]) and labels["wrong"]:
         text += f" It is wrong on {labels['wrong']:,} of {labels['samples']:,} labelled queries"
         text += f"; without their labels, the check finds {labels['caught']:,}."
@@ -170,10 +198,11 @@ def _verdict(sample: Sample, finding: Finding, rule: Rule) -> Verdict:
     elif guess is None:
         reason = "no span"
     elif sample.labelled:
-        reason = "label" if sample.fit(guess, rule.sets) < rule.label_threshold else None
+        reason = "label" if sample.score(guess, rule.sets) < rule.label_threshold else None
     else:
         reason = next(
-            (look for look, score in scores.items() if score < rule.threshold), None if scores else "no label"
+            (look for look, score in scores.items() if score < rule.threshold),
+            None if scores else "no label",
         )
     reason = "too long" if reason == "shift" and finding["shift"] is None else reason
     return Verdict(sample, guess, min(scores.values(), default=None), reason)
@@ -181,12 +210,16 @@ def _verdict(sample: Sample, finding: Finding, rule: Rule) -> Verdict:
 
 def _topic(sample: Sample, rule: Rule) -> tuple[str, str]:
     """One expert's mistakes say nothing of another's."""
-    return wording(sample.query), sample.route if sample.route in rule.experts else ""
+    return normalize_query(sample.query), sample.route if sample.route in rule.experts else ""
 
 
 def _share(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     passed = sum(verdict.passed for verdict in verdicts)
-    return {"samples": len(verdicts), "passed": passed, "share": passed / len(verdicts) if verdicts else None}
+    return {
+        "samples": len(verdicts),
+        "passed": passed,
+        "share": passed / len(verdicts) if verdicts else None,
+    }
 
 
 def _foretold(labelled: Sequence[Verdict], rule: Rule) -> dict[str, Any] | None:
@@ -194,6 +227,12 @@ def _foretold(labelled: Sequence[Verdict], rule: Rule) -> dict[str, Any] | None:
     if not labelled:
         return None
     right, scores = [v.passed for v in labelled], [v.score or 0.0 for v in labelled]
-    pairs = [(is_right, score >= rule.threshold) for is_right, score in zip(right, scores, strict=True)]
-    counts = {"wrong": right.count(False), "caught": pairs.count((False, False)), "lost": pairs.count((True, False))}
-    return {"samples": len(labelled), **counts, "auc": roc_area(right, scores)}
+    pairs = [
+        (is_right, score >= rule.threshold) for is_right, score in zip(right, scores, strict=True)
+    ]
+    counts = {
+        "wrong": right.count(False),
+        "caught": pairs.count((False, False)),
+        "lost": pairs.count((True, False)),
+    }
+    return {"samples": len(labelled), **counts, "auc": roc_auc(right, scores)}

@@ -6,29 +6,30 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from video_opd import stopping
-from video_opd.data.fingerprints import UNREADABLE, fingerprint
-from video_opd.data.samples import Footage, Sample, by_video
-from video_opd.data.video import duration_of, open_footage
-from video_opd.errors import Stopped, UserError, VideoError
-from video_opd.progress import progress
+from video_opd.data.samples import Sample, VideoSamples, group_by_video
+from video_opd.utils import signals
+from video_opd.utils.errors import Stopped, UserError, VideoError
+from video_opd.utils.progress import progress
+from video_opd.video.clip_ref import ClipRef
+from video_opd.video.decoding import duration_of, open_clip
+from video_opd.video.fingerprints import UNREADABLE, fingerprint
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Group = list[Sample]  # the samples of one video
 
 _ENOUGH_TO_JUDGE = 10
+_THREADS = 16  # a network's file system answers many requests as quickly as one
 
 
-class BadVideos:
+class FailureTracker:
     """A job goes on past a bad video, and stops early when most are bad."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[VideoSamples]) -> None:
         """Looks for every file and opens a few, so that a wrong folder shows before a model loads."""
         self.reasons: dict[str, str] = {}
         self.news: list[tuple[Sample, VideoError | None]] = []  # since it was last cleared
-        self._tried: dict[Footage, bool] = {}
+        self._tried: dict[ClipRef, bool] = {}
         missing = [group[0] for group in groups if group[0].path is None]
         if 2 * len(missing) > len(groups):
             raise UserError(
@@ -38,20 +39,25 @@ class BadVideos:
         for sample in missing:
             self.reasons[sample.video] = f"The video {sample.video!r} was not found."
         if missing:
-            log.warning("%d of %d videos were not found, such as %r.", len(missing), len(groups), missing[0].video)
+            log.warning(
+                "%d of %d videos were not found, such as %r.",
+                len(missing),
+                len(groups),
+                missing[0].video,
+            )
         found = [group[0] for group in groups if group[0].path is not None]
         for sample in found[:: max(1, len(found) // _ENOUGH_TO_JUDGE)]:
             try:
-                open_footage(sample.footage).close()
+                open_clip(sample.clip_ref).close()
                 self.record(sample, None)
             except VideoError as error:
                 self.record(sample, error)
         self.stop_if_most_are_bad()
 
     def record(self, sample: Sample, error: VideoError | None) -> None:
-        if sample.path is None or self._tried.get(sample.footage) == (error is None):
+        if sample.path is None or self._tried.get(sample.clip_ref) == (error is None):
             return
-        self._tried[sample.footage] = error is None
+        self._tried[sample.clip_ref] = error is None
         self.news.append((sample, error))
         if error:
             self.reasons[sample.video] = str(error)
@@ -66,16 +72,18 @@ class BadVideos:
             )
 
 
-def durations(samples: Iterable[Sample]) -> dict[str, float]:
+def measure_durations(samples: Iterable[Sample]) -> dict[str, float]:
     """Of the footage that can be read, by its name."""
 
-    def measure(group: Group) -> dict[str, float]:
+    def measure(group: VideoSamples) -> dict[str, float]:
         try:
-            return dict.fromkeys((sample.footage_name for sample in group), duration_of(group[0].footage))
+            return dict.fromkeys(
+                (sample.clip_id for sample in group), duration_of(group[0].clip_ref)
+            )
         except VideoError:
             return {}
 
-    groups, found = by_video(sample for sample in samples if sample.path), dict[str, float]()
+    groups, found = group_by_video(sample for sample in samples if sample.path), dict[str, float]()
     with progress("Opening videos", len(groups)) as advance:
         for _, its in _map_ahead(measure, groups, 4):
             found |= its
@@ -84,11 +92,14 @@ def durations(samples: Iterable[Sample]) -> dict[str, float]:
 
 
 def load_ahead(
-    groups: Iterable[Group], load: Callable[[Group], T], workers: int, bad: BadVideos
-) -> Generator[tuple[Group, T | VideoError]]:
+    groups: Iterable[VideoSamples],
+    load: Callable[[VideoSamples], T],
+    workers: int,
+    bad: FailureTracker,
+) -> Generator[tuple[VideoSamples, T | VideoError]]:
     """Each group with its loaded video, or with the reason why there is none, in order."""
 
-    def attempt(group: Group) -> T | VideoError:
+    def attempt(group: VideoSamples) -> T | VideoError:
         if group[0].path is None:
             return VideoError(bad.reasons[group[0].video])
         try:
@@ -99,25 +110,35 @@ def load_ahead(
             _stop_if_changed(group[0])
 
     for group, loaded in _map_ahead(attempt, groups, workers):
-        stopping.check()  # every long job comes by here, between two videos
+        signals.raise_if_interrupted()  # every long job comes by here, between two videos
         bad.record(group[0], loaded if isinstance(loaded, VideoError) else None)
         yield group, loaded
 
 
 def _stop_if_changed(sample: Sample) -> None:
-    if sample.path and sample.fingerprint and (now := fingerprint(sample.path)) != sample.fingerprint:
+    if (
+        sample.path
+        and sample.fingerprint
+        and (now := fingerprint(sample.path)) != sample.fingerprint
+    ):
         if now == UNREADABLE:
-            raise Stopped(f"{sample.path} can no longer be read. The same command goes on, with or without it.")
-        raise Stopped(f"{sample.path} has changed since this job began. A run goes on once it is put back or removed.")
+            raise Stopped(
+                f"{sample.path} can no longer be read. The same command goes on, with or without it."
+            )
+        raise Stopped(
+            f"{sample.path} has changed since this job began. A run goes on once it is put back or removed."
+        )
 
 
-def _map_ahead(work: Callable[[Group], T], groups: Iterable[Group], workers: int) -> Generator[tuple[Group, T]]:
+def _map_ahead(
+    work: Callable[[VideoSamples], T], groups: Iterable[VideoSamples], workers: int
+) -> Generator[tuple[VideoSamples, T]]:
     """Threads are enough, because FFmpeg and torch release the interpreter's lock."""
     if not workers:
         yield from ((group, work(group)) for group in groups)
         return
     pool = ThreadPoolExecutor(workers, thread_name_prefix="decode")
-    queue: deque[tuple[Group, Future[T]]] = deque()
+    queue: deque[tuple[VideoSamples, Future[T]]] = deque()
     try:
         for group in groups:
             queue.append((group, pool.submit(work, group)))
@@ -127,3 +148,17 @@ def _map_ahead(work: Callable[[Group], T], groups: Iterable[Group], workers: int
             yield queue[0][0], queue.popleft()[1].result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def fingerprints(samples: Iterable[Sample]) -> dict[str, str]:
+    """Of each video that was found, by its name."""
+    paths = {sample.video_name: sample.path for sample in samples if sample.path}
+    each = list(paths.items())
+
+    def share(first: int) -> dict[str, str]:
+        return {name: fingerprint(path) for name, path in each[first::_THREADS]}
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return dict(
+            sorted(item for found in pool.map(share, range(_THREADS)) for item in found.items())
+        )

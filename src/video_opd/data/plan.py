@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from video_opd.config.model import InputOptions, InputSpec
-from video_opd.data.labels import SLACK
-from video_opd.data.samples import Sample, by_video
+from video_opd.data.filters import WINDOW_SLACK
+from video_opd.data.samples import Sample, group_by_video
 
 _MAX_VIDEOS_OPENED = 100
 _SHORT_EVENT_PERCENTILE = 10
 _FRAMES_PER_EVENT = 2
 _MAX_FPS = 8.0
-_LONG_VIDEO = 128.0  # seconds; the default budget gives a longer video under 64 tokens for a pair of frames
+_LONG_VIDEO = (
+    128.0  # seconds; the default budget gives a longer video under 64 tokens for a pair of frames
+)
 _EVENTS_PER_WINDOW = 2  # a window is about this many typical events long
 _MIN_WINDOW_FRAMES = 16
 _MAX_WINDOW = 3600.0
@@ -60,7 +62,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """How a model is to be shown the data."""
 
     window: Choice
@@ -72,12 +74,17 @@ class Plan:
     @property
     def cuts_videos(self) -> bool:
         """Return whether any video is longer than a window."""
-        return bool(self.window.value) and self.longest_video > SLACK * self.window.value
+        return bool(self.window.value) and self.longest_video > WINDOW_SLACK * self.window.value
 
-    def as_resumed(self, spec: InputSpec, window: float) -> "Plan":
+    def as_resumed(self, spec: InputSpec, window: float) -> "TrainingPlan":
         """Return the plan of a run that is resumed, which keeps what it began with."""
         reason = "the run began so"
-        return Plan(Choice(window, reason), Choice(spec.fps, reason), Choice(spec.sets, reason), self.longest_video)
+        return TrainingPlan(
+            Choice(window, reason),
+            Choice(spec.fps, reason),
+            Choice(spec.sets, reason),
+            self.longest_video,
+        )
 
     def settings(self) -> dict[str, Any]:
         """Return the settings that carry the plan out."""
@@ -101,13 +108,15 @@ def describe_plan(plan: dict[str, Any]) -> str:
     choices = {
         "window": f"windows of {plan['window']:g} s" if plan["window"] else "whole videos",
         "fps": f"{plan['fps']:g} frames a second",
-        "sets": "answers list every occurrence, or say none" if plan["sets"] else "an answer is one span",
+        "sets": "answers list every occurrence, or say none"
+        if plan["sets"]
+        else "an answer is one span",
     }
     lines = [f"  {choice}: {plan['reasons'][name]}" for name, choice in choices.items()]
     return "\n".join(["The plan, which --window, --fps and --sets override:", *lines])
 
 
-def make_plan(samples: Sequence[Sample], model: ModelLimits, given: InputOptions) -> Plan:
+def make_plan(samples: Sequence[Sample], model: ModelLimits, given: InputOptions) -> TrainingPlan:
     """Choose each setting that was not given. The samples' rows must have been joined."""
     usable = [sample for sample in samples if not (sample.problem or sample.choice)]
     lengths = _measure(usable)
@@ -120,24 +129,28 @@ def make_plan(samples: Sequence[Sample], model: ModelLimits, given: InputOptions
 
     needs_finer_times = model.rounds_times and not model.is_trained and fps.value > 1
     subsecond_times = needs_finer_times and given.subsecond_times is None
-    return Plan(window, fps, sets, max(lengths.videos, default=0.0), subsecond_times)
+    return TrainingPlan(window, fps, sets, max(lengths.videos, default=0.0), subsecond_times)
 
 
 def _measure(samples: Sequence[Sample]) -> Lengths:
     """Open some of the videos. Of the others, the last label's end shows those that are longer still."""
-    from video_opd.data.loading import durations  # FFmpeg loads only when there are videos to open
+    from video_opd.data.loading import (
+        measure_durations,  # FFmpeg loads only when there are videos to open
+    )
 
-    groups = by_video(samples)
+    groups = group_by_video(samples)
     stated = [group[0].duration for group in groups if group[0].duration]
     unstated = [group[0] for group in groups if group[0].path and not group[0].duration]
 
     stride = max(1, math.ceil(len(unstated) / _MAX_VIDEOS_OPENED))
-    opened = list(durations(unstated[::stride]).values()) if unstated else []
+    opened = list(measure_durations(unstated[::stride]).values()) if unstated else []
     videos = stated + opened * stride
 
     spans = [span for sample in samples for span in sample.spans]
     if not videos:
-        videos = [_last_label_end(group) for group in groups if any(sample.spans for sample in group)]
+        videos = [
+            _last_label_end(group) for group in groups if any(sample.spans for sample in group)
+        ]
     elif stride > 1 and spans:
         videos.append(_last_label_end(samples))
 
@@ -177,7 +190,7 @@ def _choose_window(lengths: Lengths, model: ModelLimits, given: InputOptions, fp
 
     longest = max(lengths.videos)
     window = _window_length(lengths, model, fps)
-    if longest <= SLACK * window or not _needs_windows(lengths, model, fps):
+    if longest <= WINDOW_SLACK * window or not _needs_windows(lengths, model, fps):
         return Choice(0.0, f"the longest lasts {longest:.0f} s")
 
     reason = f"videos last up to {longest:.0f} s"
@@ -216,7 +229,11 @@ def _window_length(lengths: Lengths, model: ModelLimits, fps: float) -> float:
 
 
 def _choose_sets(
-    samples: Sequence[Sample], lengths: Lengths, model: ModelLimits, given: InputOptions, window: float
+    samples: Sequence[Sample],
+    lengths: Lengths,
+    model: ModelLimits,
+    given: InputOptions,
+    window: float,
 ) -> Choice:
     if given.sets is not None:
         return Choice(given.sets, "as given")
@@ -232,6 +249,6 @@ def _choose_sets(
     absent_count = sum(sample.absent for sample in samples)
     if absent_count:
         return Choice(True, f"{absent_count:,} of the queries are labelled none", is_new=True)
-    if window and max(lengths.videos, default=0.0) > SLACK * window:
+    if window and max(lengths.videos, default=0.0) > WINDOW_SLACK * window:
         return Choice(True, "a window may hold no event", is_new=True)
     return Choice(False, "no query is labelled twice, or as none")

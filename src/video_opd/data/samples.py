@@ -9,21 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from video_opd.errors import UserError, is_text
-from video_opd.grounding.sets import matched, set_iou
+from video_opd.grounding.sets import mean_match, set_iou
 from video_opd.grounding.spans import Span, best_match, iou
+from video_opd.utils.errors import UserError, is_text
+from video_opd.video.clip_ref import ClipRef
 
 MAX_QUERY = 10_000  # characters
-SURE_ENOUGH = 0.5  # a confidence
-BY_MODEL, BY_GUESS = "model:", "guess"  # what `labelled_by` begins with, for labels that are no person's
-
-
-class Footage(NamedTuple):
-    """What to decode: a file or a folder of frames, whole or in part."""
-
-    path: Path
-    clip: Span | None = None
-    frame_rate: float | None = None  # of a folder of frames
+MIN_CONFIDENCE = 0.5  # a confidence
+BY_MODEL, BY_GUESS = (
+    "model:",
+    "guess",
+)  # what `labelled_by` begins with, for labels that are no person's
 
 
 class Choice(NamedTuple):
@@ -56,15 +52,21 @@ class Sample:
     repeat: int = 0  # how many earlier rows say just the same
     absent: bool = False  # labelled as not occurring; with neither this nor spans, it is unlabelled
     partial: bool = False  # the query may also occur where no span is labelled
-    published: bool = False  # it is from a published set, whose official scores count each row by itself
+    published: bool = (
+        False  # it is from a published set, whose official scores count each row by itself
+    )
     labelled_by: str = ""
     confidence: float | None = None  # of the model that labelled it, or of the teacher in its check
     cut_out: str = ""  # the name that its clip has where a set also ships that as a file
-    others: dict[str, object] | None = None  # its row's other columns, for the commands that write it again
+    others: dict[str, object] | None = (
+        None  # its row's other columns, for the commands that write it again
+    )
     # What the teacher check found. An answer without spans says that the query does not occur.
     guess: tuple[Span, ...] | None = None  # the teacher's own answer
     trusted: bool = True
-    own: tuple[Span, ...] | None = None  # the student's answer, which teaches where the teacher failed
+    own: tuple[Span, ...] | None = (
+        None  # the student's answer, which teaches where the teacher failed
+    )
 
     @property
     def labelled(self) -> bool:
@@ -96,12 +98,14 @@ class Sample:
             self.best_of,
             self.choice,
         )
-        return hashlib.sha256(ascii((said, self.source, self.route, self.id, self.repeat)).encode()).hexdigest()[:24]
+        return hashlib.sha256(
+            ascii((said, self.source, self.route, self.id, self.repeat)).encode()
+        ).hexdigest()[:24]
 
     @property
-    def footage(self) -> Footage:
+    def clip_ref(self) -> ClipRef:
         assert self.path is not None
-        return Footage(self.path, self.clip, self.frame_rate)
+        return ClipRef(self.path, self.clip, self.frame_rate)
 
     @property
     def video_name(self) -> str:
@@ -109,12 +113,18 @@ class Sample:
         return f"{self.video} in {self.file}" if self.file else self.video
 
     @property
-    def footage_name(self) -> str:
-        return f"{self.video_name} from {self.clip.start} to {self.clip.end} s" if self.clip else self.video_name
+    def clip_id(self) -> str:
+        return (
+            f"{self.video_name} from {self.clip.start} to {self.clip.end} s"
+            if self.clip
+            else self.video_name
+        )
 
     @property
     def where(self) -> str:
-        return ", ".join(filter(None, (self.file, self.sheet and f"sheet {self.sheet}", f"line {self.line}")))
+        return ", ".join(
+            filter(None, (self.file, self.sheet and f"sheet {self.sheet}", f"line {self.line}"))
+        )
 
     @property
     def scorable(self) -> bool:
@@ -124,21 +134,32 @@ class Sample:
     def iou(self, predicted: Sequence[Span]) -> float:
         return best_match(predicted, self.spans, self.best_of)
 
-    def fit(
-        self, answer: Sequence[Span] | None, sets: bool, measure: Callable[[Span, Span], float] | None = None
+    def score(
+        self,
+        answer: Sequence[Span] | None,
+        sets: bool,
+        measure: Callable[[Span, Span], float] | None = None,
     ) -> float:
         """How well an answer meets the target, from 0 to 1: as a set, or else by its first span. By default, in IoU."""
         if not (answer and self.target):
             return set_iou(answer, self.target)
         if not sets or self.best_of > 1:
             return best_match(answer, self.target, self.best_of, measure or iou)
-        return matched(answer, self.target, measure) if measure else set_iou(answer, self.target)
+        return mean_match(answer, self.target, measure) if measure else set_iou(answer, self.target)
 
     def row(self, route_by: str = "source") -> dict[str, object]:
         """As our own files hold it. video_path lets such a file be read from any folder."""
         row: dict[str, object] = {"video": self.video, "query": self.query}
-        row |= self.spans[0]._asdict() if len(self.spans) == 1 else {"spans": self.spans} if self.labelled else {}
-        row |= {"confidence": self.confidence} if self.by_model and self.confidence is not None else {}
+        row |= (
+            self.spans[0]._asdict()
+            if len(self.spans) == 1
+            else {"spans": self.spans}
+            if self.labelled
+            else {}
+        )
+        row |= (
+            {"confidence": self.confidence} if self.by_model and self.confidence is not None else {}
+        )
         row |= {"clip_start": self.clip.start, "clip_end": self.clip.end} if self.clip else {}
         more: dict[str, object] = {
             "labelled_by": self.labelled_by,
@@ -147,14 +168,25 @@ class Sample:
             "id": self.id,
         }
         more |= {"published_set": self.published}
-        numbers = {"duration": self.duration, "fps": self.frame_rate, "best_of": self.best_of > 1 and self.best_of}
+        numbers = {
+            "duration": self.duration,
+            "fps": self.frame_rate,
+            "best_of": self.best_of > 1 and self.best_of,
+        }
         path = {"video_path": self.path and str(self.path.absolute())}
         row |= {name: value for name, value in {**more, **numbers, **path}.items() if value}
-        written = set(map(bare, row)) if self.others else set()
-        return row | {name: value for name, value in (self.others or {}).items() if bare(name) not in written}
+        written = set(map(normalize_column_name, row)) if self.others else set()
+        return row | {
+            name: value
+            for name, value in (self.others or {}).items()
+            if normalize_column_name(name) not in written
+        }
 
 
-def bare(name: str) -> str:
+VideoSamples = list[Sample]  # the samples of one video
+
+
+def normalize_column_name(name: str) -> str:
     """A column's name, whatever its case and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name[:80]).lower())
 
@@ -167,16 +199,24 @@ def check_queries(queries: Iterable[str]) -> None:
         if not query.strip():
             raise UserError("A query is empty. Describe the event to find.")
         if len(query) > MAX_QUERY:
-            raise UserError(f"A query has {len(query):,} characters; the limit is {MAX_QUERY:,}. Shorten it.")
+            raise UserError(
+                f"A query has {len(query):,} characters; the limit is {MAX_QUERY:,}. Shorten it."
+            )
         if not is_text(query):
-            raise UserError(f"The query {query[:80]!a} is not valid UTF-8. Put it in a file, and give --queries.")
+            raise UserError(
+                f"The query {query[:80]!a} is not valid UTF-8. Put it in a file, and give --queries."
+            )
 
 
-def digest(samples: Iterable[Sample]) -> str:
+def samples_digest(samples: Iterable[Sample]) -> str:
     """Changes when what is asked or what counts as right does."""
     asked = hashlib.sha256()
     for s in samples:
-        asked.update(ascii((s.video, s.query, s.clip, s.frame_rate, s.spans, s.choice and s.choice[:2])).encode())
+        asked.update(
+            ascii(
+                (s.video, s.query, s.clip, s.frame_rate, s.spans, s.choice and s.choice[:2])
+            ).encode()
+        )
     return asked.hexdigest()[:16]
 
 
@@ -193,9 +233,11 @@ def number_repeats(samples: Iterable[Sample]) -> None:
             seen[key] += 1
 
 
-def by_video(samples: Iterable[Sample]) -> list[list[Sample]]:
+def group_by_video(samples: Iterable[Sample]) -> list[list[Sample]]:
     """Groups the samples that show the same footage, in the order of their first appearance."""
     groups: dict[object, list[Sample]] = {}
     for sample in samples:
-        groups.setdefault((sample.path or sample.video, sample.clip, sample.frame_rate), []).append(sample)
+        groups.setdefault((sample.path or sample.video, sample.clip, sample.frame_rate), []).append(
+            sample
+        )
     return list(groups.values())

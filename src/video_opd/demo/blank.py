@@ -35,7 +35,9 @@ CHAT = (
 )
 
 
-def small_tokenizer(control: Sequence[str] = tuple(_KINDS.values()), texts: Sequence[str] = ()) -> Any:
+def small_tokenizer(
+    control: Sequence[str] = tuple(_KINDS.values()), texts: Sequence[str] = ()
+) -> Any:
     """Byte-level, so that it takes any text, with whole tokens for the demo's words and those in `texts`."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
@@ -50,15 +52,21 @@ def small_tokenizer(control: Sequence[str] = tuple(_KINDS.values()), texts: Sequ
         "user\nassistant\n0 seconds",
         *texts,
     ]
-    trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
+    trainer = trainers.BpeTrainer(
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
     tokenizer.train_from_iterator(words, trainer)
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>", *control])
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>", pad_token="<|endoftext|>")
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|im_end|>", pad_token="<|endoftext|>"
+    )
 
 
 def token_ids(tokenizer: Any) -> dict[str, int]:
     """The entries of a Qwen configuration that name special tokens."""
-    return {f"{kind}_token_id": tokenizer.convert_tokens_to_ids(token) for kind, token in _KINDS.items()}
+    return {
+        f"{kind}_token_id": tokenizer.convert_tokens_to_ids(token) for kind, token in _KINDS.items()
+    }
 
 
 def save_blank(folder: Path, width: int, layers: int, seed: int) -> None:
@@ -73,7 +81,11 @@ def save_blank(folder: Path, width: int, layers: int, seed: int) -> None:
             "num_key_value_heads": 2,
             "head_dim": 32,
             "max_position_embeddings": 32768,
-            "rope_parameters": {"rope_type": "default", "rope_theta": 1e5, "mrope_section": [8, 4, 4]},
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": 1e5,
+                "mrope_section": [8, 4, 4],
+            },
             "eos_token_id": tokenizer.eos_token_id,
             "initializer_range": 0.06,
         },
@@ -93,4 +105,6 @@ def save_blank(folder: Path, width: int, layers: int, seed: int) -> None:
     torch.manual_seed(seed)
     Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
     images = Qwen2VLImageProcessor(patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3)
-    Qwen3VLProcessor(images, tokenizer, Qwen3VLVideoProcessor(), chat_template=CHAT).save_pretrained(folder)
+    Qwen3VLProcessor(
+        images, tokenizer, Qwen3VLVideoProcessor(), chat_template=CHAT
+    ).save_pretrained(folder)

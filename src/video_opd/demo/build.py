@@ -17,8 +17,8 @@ import typer
 
 from video_opd.demo.blank import ANSWER, PROMPT, save_blank
 from video_opd.demo.videos import SECONDS, make_videos
-from video_opd.files import atomic, write_jsonl
 from video_opd.training.run import train
+from video_opd.utils.files import atomic, write_jsonl
 
 SIZES = {"teacher": {"width": 96, "layers": 3}, "student": {"width": 64, "layers": 2}}
 

@@ -8,17 +8,21 @@ from typing import Any
 import torch
 
 from video_opd.demo.videos import make_videos
-from video_opd.errors import UserError
 from video_opd.evaluation.evaluate import evaluate
-from video_opd.files import write_jsonl, write_text
-from video_opd.training.output.card import add_scores
+from video_opd.training.model_card import add_scores
 from video_opd.training.run import train
+from video_opd.utils.errors import UserError
+from video_opd.utils.files import write_jsonl, write_text
 
 log = logging.getLogger(__name__)
 
 MODELS = Path(__file__).parent / "models"
 _MARKER = ".video-opd-demo"
-_NAMES = {"teacher": "the teacher", "before": "the student as it starts", "after": "the new student"}
+_NAMES = {
+    "teacher": "the teacher",
+    "before": "the student as it starts",
+    "after": "the new student",
+}
 _CONTENTS = ("videos", "teacher", "student", "run", "eval")
 
 
@@ -27,9 +31,15 @@ def run_demo(
 ) -> dict[str, float]:
     """Returns the mIoU on held-out videos of the teacher, and of the student before and after."""
     _clear(out)
-    log.info("Generating %d videos, in which coloured squares take turns, in %s.", train_videos + test_videos, out)
+    log.info(
+        "Generating %d videos, in which coloured squares take turns, in %s.",
+        train_videos + test_videos,
+        out,
+    )
     write_jsonl(out / "train.jsonl", rows := make_videos(out, "train", train_videos, seed))
-    write_jsonl(out / "queries.jsonl", ({"video": row["video"], "query": row["query"]} for row in rows))
+    write_jsonl(
+        out / "queries.jsonl", ({"video": row["video"], "query": row["query"]} for row in rows)
+    )
     write_jsonl(out / "test.jsonl", make_videos(out, "test", test_videos, seed))
     for role in ("teacher", "student"):
         shutil.copytree(MODELS / role, out / role, copy_function=shutil.copyfile)
@@ -43,17 +53,31 @@ def run_demo(
         return evaluate(model, out / "test.jsonl", out=out / "eval" / name, device="cpu")["miou"]
 
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # models this small gain nothing from more, and the decoder needs a core
+    torch.set_num_threads(
+        1
+    )  # models this small gain nothing from more, and the decoder needs a core
     loading = logging.getLogger("video_opd.models.model")  # these load at once, and several times
     level = loading.level
     loading.setLevel(logging.WARNING)
     try:
-        scores = {"teacher": miou("teacher", out / "teacher"), "before": miou("before", out / "student")}
+        scores = {
+            "teacher": miou("teacher", out / "teacher"),
+            "before": miou("before", out / "student"),
+        }
         pair: dict[str, Any] = {"student": out / "student", "teacher": out / "teacher"}
-        train(**pair, data=out / "queries.jsonl", out=out / "run", steps=steps, seed=seed, device="cpu")
+        train(
+            **pair,
+            data=out / "queries.jsonl",
+            out=out / "run",
+            steps=steps,
+            seed=seed,
+            device="cpu",
+        )
         scores["after"] = miou("after", out / "run" / "model")
         where = f"{test_videos} generated videos that it was not trained on"
-        add_scores(out / "run" / "model", where, {"miou": scores["before"]}, {"miou": scores["after"]})
+        add_scores(
+            out / "run" / "model", where, {"miou": scores["before"]}, {"miou": scores["after"]}
+        )
     finally:
         torch.set_num_threads(threads)
         loading.setLevel(level)

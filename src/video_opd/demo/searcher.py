@@ -17,20 +17,20 @@ import typer
 from video_opd import read_video
 from video_opd.config.groups import OptimizerOptions
 from video_opd.config.model import ModelOptions
-from video_opd.data.video import Video
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, make_footage
 from video_opd.engine.prefill import load_models, prefill
-from video_opd.engine.session import Branch
-from video_opd.files import atomic
+from video_opd.engine.session import Completion
 from video_opd.grounding.prompts import DESCRIBE, NONE, write_answer
 from video_opd.grounding.spans import Span
+from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
-from video_opd.models.source import ModelSource
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.losses import cross_entropy
-from video_opd.progress import progress
 from video_opd.training.optimizer import Optimizer, rate_at
+from video_opd.utils.files import atomic
+from video_opd.utils.progress import progress
+from video_opd.video.decoding import Video
 
 _SETTINGS: dict[str, Any] = {
     "device": "cpu",
@@ -50,7 +50,7 @@ def build(out: Path, videos: int = 200, steps: int = 4000) -> None:
     rng, options = Random(0), ModelOptions(**_SETTINGS)
     with tempfile.TemporaryDirectory() as folder:
         footage = [_footage(Path(folder), index, rng) for index in range(videos)]
-    (model,) = load_models([ModelSource(str(MODELS / "teacher"), options)], options.runtime)
+    (model,) = load_models([ModelFiles(str(MODELS / "teacher"), options)], options.runtime)
     make_trainable(model, 0, 0, False)
     settings = OptimizerOptions.model_validate({"learning_rate": 1.5e-3, "weight_decay": 0.05})
     optimizer = Optimizer(model, settings)
@@ -60,7 +60,7 @@ def build(out: Path, videos: int = 200, steps: int = 4000) -> None:
             optimizer.step(rate_at(step, steps, settings), _BATCH)
             advance(f"loss {loss / _BATCH:.3f}")
     with atomic(out) as scratch:
-        model.source.save(scratch, model.network, model.network.state_dict(), model.vocabulary.ends)
+        model.files.save(scratch, model.network, model.network.state_dict(), model.vocabulary.ends)
 
 
 def _footage(folder: Path, index: int, rng: Random) -> tuple[Video, Shown]:
@@ -70,32 +70,52 @@ def _footage(folder: Path, index: int, rng: Random) -> tuple[Video, Shown]:
     counts = dict.fromkeys(colours, events // len(colours))
     rows = make_footage(folder, f"{index}.mp4", 120, counts, seed=0, longest=longest)
     video = read_video(folder / f"{index}.mp4")
-    events_at = ((r["query"] for r in rows for start, end in r["spans"] if start <= t < end) for t in video.times)
+    events_at = (
+        (r["query"] for r in rows for start, end in r["spans"] if start <= t < end)
+        for t in video.times
+    )
     return video, [next(its, None) for its in events_at]
 
 
 def _window(video: Video, shown: Shown, rng: Random) -> tuple[Video, Shown]:
     """With what each second shows at its middle. Some skip frames, for events of one second and for more repeats."""
-    count, skip = 2 * rng.choice([SECONDS] * 5 + [rng.randint(2, SECONDS)]), rng.choice([1, 1, 2, 3, 4])
+    count, skip = (
+        2 * rng.choice([SECONDS] * 5 + [rng.randint(2, SECONDS)]),
+        rng.choice([1, 1, 2, 3, 4]),
+    )
     first = rng.randrange(len(shown) - count * skip)
     taken = slice(first, first + count * skip, skip)
-    return Video(video.frames[taken].copy(), [index / 2 for index in range(count)], count / 2), shown[taken][1::2]
+    return Video(
+        video.frames[taken].copy(), [index / 2 for index in range(count)], count / 2
+    ), shown[taken][1::2]
 
 
 def _learn(model: Model, video: Video, seconds: Shown) -> float:
-    answer_format = model.prompter.spec.answer_format
-    answers = {f"the {c} square": write_answer(answer_format, _runs(seconds, f"the {c} square")) for c in COLOURS}
+    answer_format = model.prompt_builder.spec.answer_format
+    answers = {
+        f"the {c} square": write_answer(answer_format, _runs(seconds, f"the {c} square"))
+        for c in COLOURS
+    }
     answers[DESCRIBE] = "\n".join(dict.fromkeys(filter(None, seconds))) or NONE
-    branches = [Branch(q, (*model.prompter.answer(text), model.vocabulary.ends[0])) for q, text in answers.items()]
+    branches = [
+        Completion(q, (*model.prompt_builder.answer(text), model.vocabulary.ends[0]))
+        for q, text in answers.items()
+    ]
 
     def loss(some: slice, log_probs: torch.Tensor) -> torch.Tensor:
-        return cross_entropy(log_probs, torch.tensor([token for b in branches[some] for token in b.answer])).sum()
+        return cross_entropy(
+            log_probs, torch.tensor([token for b in branches[some] for token in b.answer])
+        ).sum()
 
     return prefill(model, model.prepare(video), train=True).backward(loss, branches).item()
 
 
 def _runs(seconds: Sequence[str | None], query: str) -> list[Span]:
-    runs = ([second for second, _ in run] for its, run in groupby(enumerate(seconds), lambda s: s[1]) if its == query)
+    runs = (
+        [second for second, _ in run]
+        for its, run in groupby(enumerate(seconds), lambda s: s[1])
+        if its == query
+    )
     return [Span(run[0], run[-1] + 1) for run in runs]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import av
 import numpy as np
 
-from video_opd.files import atomic
+from video_opd.utils.files import atomic
 
 SECONDS = 8
 SIDE = 64
@@ -35,14 +35,26 @@ def make_videos(folder: Path, name: str, count: int, seed: int) -> list[dict[str
         cuts = [0, *sorted(rng.sample(range(1, SECONDS), 3)), SECONDS]
         events = list(zip(rng.sample(list(COLOURS), 4), pairwise(cuts), strict=True))
         rate = rng.choice(_RATES)
-        frames = (frame for colour, (start, end) in events for frame in _drift(colour, (end - start) * rate, rng))
+        frames = (
+            frame
+            for colour, (start, end) in events
+            for frame in _drift(colour, (end - start) * rate, rng)
+        )
         write_video(folder / video, frames, rate)
-        rows += [{"video": video, "query": f"the {c} square", "start": s, "end": e} for c, (s, e) in events]
+        rows += [
+            {"video": video, "query": f"the {c} square", "start": s, "end": e}
+            for c, (s, e) in events
+        ]
     return rows
 
 
 def make_footage(
-    folder: Path, video: str, seconds: float, counts: Mapping[str, int], seed: int, longest: float = 12.0
+    folder: Path,
+    video: str,
+    seconds: float,
+    counts: Mapping[str, int],
+    seed: int,
+    longest: float = 12.0,
 ) -> list[dict[str, Any]]:
     """A video in which each colour comes `counts` times, for 2 s or more. Returns a sample for every colour."""
     rng, frames = Random(f"{video} {seed}"), round(seconds * _LONG_RATE)
@@ -58,24 +70,38 @@ def make_footage(
         events.append((colour, cut + taken - length, cut + taken))
 
     def pictures() -> Iterator[np.ndarray]:
-        for (_, _, since), (colour, start, end) in pairwise([(None, 0, 0), *events, (None, frames, frames)]):
+        for (_, _, since), (colour, start, end) in pairwise(
+            [(None, 0, 0), *events, (None, frames, frames)]
+        ):
             yield from _drift(None, start - since, rng)
             yield from _drift(colour, end - start, rng)
 
     write_video(folder / video, pictures(), _LONG_RATE)
-    spans = {c: [[start / _LONG_RATE, end / _LONG_RATE] for its, start, end in events if its == c] for c in COLOURS}
-    return [{"video": video, "query": f"the {colour} square", "spans": its} for colour, its in spans.items()]
+    spans = {
+        c: [[start / _LONG_RATE, end / _LONG_RATE] for its, start, end in events if its == c]
+        for c in COLOURS
+    }
+    return [
+        {"video": video, "query": f"the {colour} square", "spans": its}
+        for colour, its in spans.items()
+    ]
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, crf: int = 23) -> None:
     """RGB frames as H.264, with a keyframe every few seconds."""
     with atomic(path) as scratch, av.open(str(scratch), "w", format="mp4") as file:
-        stream = file.add_stream("libx264", rate, {"preset": "veryfast", "crf": str(crf), "threads": "1"})
+        stream = file.add_stream(
+            "libx264", rate, {"preset": "veryfast", "crf": str(crf), "threads": "1"}
+        )
         assert isinstance(stream, av.VideoStream)
         for index, frame in enumerate(frames):
             if index == 0:
                 stream.codec_context.height, stream.codec_context.width, _ = frame.shape
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24").reformat(format="yuv420p", threads=1)))
+            file.mux(
+                stream.encode(
+                    av.VideoFrame.from_ndarray(frame, "rgb24").reformat(format="yuv420p", threads=1)
+                )
+            )
         file.mux(stream.encode())
 
 

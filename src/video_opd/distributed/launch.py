@@ -2,8 +2,8 @@
 
 import os
 
-from video_opd.errors import UserError
-from video_opd.progress import console
+from video_opd.utils.errors import UserError
+from video_opd.utils.progress import console
 
 console.quiet = os.environ.get("RANK", "0") != "0"  # the first rank speaks for all
 
@@ -17,7 +17,9 @@ def own_gpu(asked: str) -> str:
     if int(os.environ.get("LOCAL_WORLD_SIZE", "1")) == 1:
         return asked
     if asked != "cuda":
-        raise UserError("Under torchrun each rank takes its own GPU. Leave --device out, or set CUDA_VISIBLE_DEVICES.")
+        raise UserError(
+            "Under torchrun each rank takes its own GPU. Leave --device out, or set CUDA_VISIBLE_DEVICES."
+        )
     return f"cuda:{os.environ['LOCAL_RANK']}"
 
 

@@ -41,7 +41,11 @@ def can_shard() -> bool:
 
 
 def layers_of(network: Any) -> list[Any]:
-    return [module for module in network.get_decoder().modules() if isinstance(module, GradientCheckpointingLayer)]
+    return [
+        module
+        for module in network.get_decoder().modules()
+        if isinstance(module, GradientCheckpointingLayer)
+    ]
 
 
 class Shards:
@@ -49,12 +53,23 @@ class Shards:
     train, what the optimizer sees of them are shards too. Shards that train are in fp32, and are summed in it."""
 
     def __init__(self, network: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self._network, self._layers, self._device, self._dtype = network, layers_of(network), device, dtype
+        self._network, self._layers, self._device, self._dtype = (
+            network,
+            layers_of(network),
+            device,
+            dtype,
+        )
         inside = [module for layer in self._layers for module in layer.modules()]
-        matrices = {weight for module in inside for weight in module.parameters(False) if weight.ndim > 1}
+        matrices = {
+            weight for module in inside for weight in module.parameters(False) if weight.ndim > 1
+        }
         self._linears = [module for module in inside if isinstance(module, nn.Linear)]
-        self.takes_tokens = matrices == {module.weight for module in self._linears}  # experts are no linear layers
-        whole = {weight for weight in network.parameters() if weight.ndim < 2 or not weight.requires_grad} - matrices
+        self.takes_tokens = matrices == {
+            module.weight for module in self._linears
+        }  # experts are no linear layers
+        whole = {
+            weight for weight in network.parameters() if weight.ndim < 2 or not weight.requires_grad
+        } - matrices
         self._trains_ends = bool({*network.parameters()} - matrices - whole)
         del matrices  # or each would stay on the device, whole, beside its shard
         self._divide(whole)
@@ -64,14 +79,20 @@ class Shards:
             module.forward = partial(self._product, module)  # type: ignore[method-assign]
 
         register = world.register_collective
-        self.begin_forward = register(self._lend, _Turn.STUDENT if self.trainable else _Turn.TEACHER)
+        self.begin_forward = register(
+            self._lend, _Turn.STUDENT if self.trainable else _Turn.TEACHER
+        )
         self._begin_taking = register(self._take_none, _Turn.FEW_TOKENS)
         turns = (_Turn.BRANCHES_BACK, _Turn.PREFIX_BACK)
-        self._begin_backward = [register(partial(self._meet_for_backward, idle=True), turn) for turn in turns]
+        self._begin_backward = [
+            register(partial(self._meet_for_backward, idle=True), turn) for turn in turns
+        ]
         self.end_video = register(lambda: None, _Turn.NEXT_VIDEO)
         with torch.no_grad():
             self._idle_pass()  # the first pass tells FSDP2 which unit is the root
-        network.get_decoder().register_forward_pre_hook(lambda *_: self.begin_forward(), prepend=True)  # the plain path
+        network.get_decoder().register_forward_pre_hook(
+            lambda *_: self.begin_forward(), prepend=True
+        )  # the plain path
 
     def gather_ends(self) -> None:
         """After their shards have changed."""
@@ -109,11 +130,19 @@ class Shards:
         mesh = init_device_mesh(self._device.type, (world.size(),))
         policy = MixedPrecisionPolicy(self._dtype, torch.float32, cast_forward_inputs=False)
         for unit in [*self._layers, self._network]:
-            for weight in (weight for weight in unit.parameters() if not isinstance(weight, DTensor)):
+            for weight in (
+                weight for weight in unit.parameters() if not isinstance(weight, DTensor)
+            ):
                 weight.data = weight.data.to(self._device, self._dtype)
-                weight.data = weight.data.float() if weight.requires_grad and weight not in whole else weight.data
+                weight.data = (
+                    weight.data.float()
+                    if weight.requires_grad and weight not in whole
+                    else weight.data
+                )
             drops = unit is not self._network
-            fully_shard(unit, mesh=mesh, mp_policy=policy, reshard_after_forward=drops, ignored_params=whole)
+            fully_shard(
+                unit, mesh=mesh, mp_policy=policy, reshard_after_forward=drops, ignored_params=whole
+            )
             unit.set_force_sum_reduction_for_comms(True)  # a sum, and not a mean over ranks
             unit.set_gradient_divide_factor(1.0)
         # Left to itself, FSDP2 would fetch ahead by the order of this rank's earlier passes.
@@ -136,13 +165,19 @@ class Shards:
         if idle:
             _most(1)
             decoder = self._network.get_decoder()
-            blank = torch.ones(1, 1, decoder.config.hidden_size, device=self._device, dtype=self._dtype)
-            (0 * decoder.forward(inputs_embeds=blank, use_cache=False).last_hidden_state.sum()).backward()
+            blank = torch.ones(
+                1, 1, decoder.config.hidden_size, device=self._device, dtype=self._dtype
+            )
+            (
+                0 * decoder.forward(inputs_embeds=blank, use_cache=False).last_hidden_state.sum()
+            ).backward()
         elif _most(0):
             self._lend()
 
     def _idle_pass(self) -> Tensor:
-        return self._network(input_ids=torch.zeros(1, 1, dtype=torch.long, device=self._device), use_cache=False).logits
+        return self._network(
+            input_ids=torch.zeros(1, 1, dtype=torch.long, device=self._device), use_cache=False
+        ).logits
 
     @torch.no_grad()
     def _take_none(self) -> None:
@@ -156,9 +191,13 @@ class Shards:
             return linear(inputs, module.weight, module.bias)
         ranks, most, mine = world.size(), self._most_tokens, inputs.flatten(0, -2)
         everyones = mine.new_empty(ranks * most, module.in_features)
-        dist.all_gather(list(everyones.chunk(ranks)), pad(mine, (0, 0, 0, most - len(mine))).contiguous())
+        dist.all_gather(
+            list(everyones.chunk(ranks)), pad(mine, (0, 0, 0, most - len(mine))).contiguous()
+        )
         sent = linear(everyones, module.weight.to_local().to(self._dtype))
-        sent = pad(sent, (0, -(-module.out_features // ranks) - sent.shape[1]))  # the last ranks may have fewer rows
+        sent = pad(
+            sent, (0, -(-module.out_features // ranks) - sent.shape[1])
+        )  # the last ranks may have fewer rows
         dist.all_to_all_single(received := torch.empty_like(sent), sent)
         outputs = received.unflatten(0, (ranks, most))[:, : len(mine)].transpose(0, 1).flatten(1)
         outputs = outputs[:, : module.out_features].unflatten(0, inputs.shape[:-1])

@@ -6,33 +6,38 @@ from functools import partial
 from itertools import chain, islice, tee
 from typing import TypeVar
 
-from video_opd.batching import side_by_side
-from video_opd.data.fingerprints import fingerprints
-from video_opd.data.loading import BadVideos, Group, load_ahead
-from video_opd.data.samples import Sample, digest
+from video_opd.data.loading import FailureTracker, fingerprints, load_ahead
+from video_opd.data.samples import Sample, VideoSamples, samples_digest
 from video_opd.distributed import world
-from video_opd.errors import UserError, VideoError
-from video_opd.progress import progress
+from video_opd.utils.batching import run_batched
+from video_opd.utils.errors import UserError, VideoError
+from video_opd.utils.progress import progress
 
 Loaded = TypeVar("Loaded")
 Result = TypeVar("Result")
-Cost = Callable[[Group], int]
+Cost = Callable[[VideoSamples], int]
 
 _BRANCH_TOKENS = 60
-_VIDEOS_A_TURN = 4  # for each rank, between two exchanges of results; more would lose more in a kill
+_VIDEOS_A_TURN = (
+    4  # for each rank, between two exchanges of results; more would lose more in a kill
+)
 
 
-def identify(samples: Sequence[Sample]) -> dict[str, str]:
+def attach_fingerprints(samples: Sequence[Sample]) -> dict[str, str]:
     """Gives each sample its video's fingerprint, and returns them by the videos' names."""
-    found = world.once(fingerprints, samples)
+    found = world.run_on_rank0_and_broadcast(fingerprints, samples)
     for sample in samples:
         sample.fingerprint = found.get(sample.video_name, "")
     return found
 
 
-def deal(
-    batches: Iterable[Sequence[Group]], cost: Cost, load: Callable[[Group], Loaded], workers: int, bad: BadVideos
-) -> Generator[Iterator[tuple[Group, Loaded | VideoError]]]:
+def shard_batches(
+    batches: Iterable[Sequence[VideoSamples]],
+    cost: Cost,
+    load: Callable[[VideoSamples], Loaded],
+    workers: int,
+    bad: FailureTracker,
+) -> Generator[Iterator[tuple[VideoSamples, Loaded | VideoError]]]:
     """This rank's videos of each batch, loaded ahead. Use up one batch before asking for the next."""
     ahead, shares = tee(world.share(batch, cost) for batch in batches)
     with closing(load_ahead(chain.from_iterable(ahead), load, workers, bad)) as videos:
@@ -42,17 +47,17 @@ def deal(
 
 def map_videos(
     title: str,
-    groups: Sequence[Group],
+    groups: Sequence[VideoSamples],
     cost: Cost,
-    load: Callable[[Group], Loaded],
-    work: Callable[[Group, Loaded], Result],
+    load: Callable[[VideoSamples], Loaded],
+    work: Callable[[VideoSamples, Loaded], Result],
     workers: int,
-    bad: BadVideos,
+    bad: FailureTracker,
     at_once: int,
-) -> Generator[tuple[Group, Result | VideoError]]:
+) -> Generator[tuple[VideoSamples, Result | VideoError]]:
     """Every video's result, in order, on every rank. A rank's videos share their passes, `at_once` at a time."""
 
-    def attempt(group: Group, video: Loaded | VideoError) -> tuple[str, Result | VideoError]:
+    def attempt(group: VideoSamples, video: Loaded | VideoError) -> tuple[str, Result | VideoError]:
         try:
             return group[0].key, video if isinstance(video, VideoError) else work(group, video)
         except VideoError as error:  # a long video is still being read
@@ -62,17 +67,22 @@ def map_videos(
     at_once = min(world.gather(at_once))
     width = max(_VIDEOS_A_TURN, at_once) * world.size() if world.size() > 1 else at_once
     turns = [list(groups[at : at + width]) for at in range(0, len(groups), width)]
-    with closing(deal(turns, cost, load, workers, bad)) as shares, progress(title, len(groups)) as advance:
+    with (
+        closing(shard_batches(turns, cost, load, workers, bad)) as shares,
+        progress(title, len(groups)) as advance,
+    ):
         for turn, share in zip(turns, shares, strict=True):
-            mine = dict(side_by_side((partial(attempt, *each) for each in share), at_once))
-            results = {key: result for theirs in world.gather(mine) for key, result in theirs.items()}
-            judge_together(bad)
+            mine = dict(run_batched((partial(attempt, *each) for each in share), at_once))
+            results = {
+                key: result for theirs in world.gather(mine) for key, result in theirs.items()
+            }
+            sync_bad_videos(bad)
             for group in turn:
                 advance("")
                 yield group, results[group[0].key]
 
 
-def judge_together(bad: BadVideos) -> None:
+def sync_bad_videos(bad: FailureTracker) -> None:
     """A rank's own videos are no fair sample: bad ones cost nothing, so the idlest gets them all."""
     news = [item for theirs in world.gather(bad.news) for item in theirs]
     for sample, error in news:
@@ -82,13 +92,15 @@ def judge_together(bad: BadVideos) -> None:
         bad.stop_if_most_are_bad()
 
 
-def costs(groups: Sequence[Group], video_tokens: Cost) -> Cost:
+def token_costs(groups: Sequence[VideoSamples], video_tokens: Cost) -> Cost:
     """The tokens of each of these groups, the same on all ranks. One rank alone has no need to look."""
     if world.size() == 1:
         return len
     found = [group[0] for group in groups if group[0].path]
-    if len(set(world.gather(digest(found)))) > 1:
-        raise UserError("The ranks find different videos or samples. Every node needs the same files.")
+    if len(set(world.gather(samples_digest(found)))) > 1:
+        raise UserError(
+            "The ranks find different videos or samples. Every node needs the same files."
+        )
     mine = {group[0].key: video_tokens(group) for group in groups[world.rank() :: world.size()]}
     tokens = {key: count for theirs in world.gather(mine) for key, count in theirs.items()}
     return lambda group: tokens[group[0].key] + _BRANCH_TOKENS * len(group)

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from video_opd.errors import UserError, first_line, printable
+from video_opd.utils.errors import UserError, first_line, printable
 
 GONE = "Another rank has ended or does not answer, and its own output says why. Run the same command again."
 
@@ -72,5 +72,7 @@ class _Watchdog(threading.Thread):
         except RuntimeError:
             if not self._has_news.wait(_GRACE):
                 end(GONE, 2)
-        if (cause := next((each for each in news if each and each != _DONE), None)) and not self._news:
+        if (
+            cause := next((each for each in news if each and each != _DONE), None)
+        ) and not self._news:
             end(cause, 1)

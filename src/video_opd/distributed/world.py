@@ -20,14 +20,17 @@ import torch.distributed as dist
 
 from video_opd.distributed.launch import processes
 from video_opd.distributed.watchdog import GONE, end, watched
-from video_opd.errors import Stopped, UserError
+from video_opd.utils.errors import Stopped, UserError
 
 log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_FAILED, _NOTHING = -1, 1 << 30  # needs are met from the lowest up; between these lie the collectives
+_FAILED, _NOTHING = (
+    -1,
+    1 << 30,
+)  # needs are met from the lowest up; between these lie the collectives
 _collectives: dict[int, Callable[[], None]] = {}
 _PATIENCE = timedelta(hours=2)  # for the slowest rank, which may be loading or saving a model
 _PATIENCE_AFTER_FAILING = timedelta(seconds=5)
@@ -41,28 +44,30 @@ def rank() -> int:
     return dist.get_rank() if size() > 1 else 0
 
 
-def leads() -> bool:
+def is_main_process() -> bool:
     """The first rank alone writes, but for its part of a checkpoint."""
     return rank() == 0
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[None]:
+def process_group(device: torch.device) -> Iterator[None]:
     """Around a whole job."""
     if processes() > 1 and not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE
+        )
         atexit.register(dist.destroy_process_group)
     try:
-        with watched() if size() > 1 else nullcontext(), together():
+        with watched() if size() > 1 else nullcontext(), propagate_errors():
             yield
     finally:
         _collectives.clear()
 
 
 @contextmanager
-def together() -> Iterator[None]:
+def propagate_errors() -> Iterator[None]:
     """A user's error on one rank is raised on all."""
     try:
         yield
@@ -110,20 +115,20 @@ def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
     return mine
 
 
-def once(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+def run_on_rank0_and_broadcast(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
     """Done by one, for what must be the same everywhere, such as reading a folder that is being written to."""
-    return gather([work(*arguments, **named)] if leads() else [])[0][0]
+    return gather([work(*arguments, **named)] if is_main_process() else [])[0][0]
 
 
-def write(work: Callable[P, object], *arguments: P.args, **named: P.kwargs) -> None:
+def run_on_rank0(work: Callable[P, object], *arguments: P.args, **named: P.kwargs) -> None:
     """Done by one, and the others do not wait for it."""
-    if leads():
+    if is_main_process():
         work(*arguments, **named)
 
 
-def held_once(resource: AbstractContextManager[T]) -> AbstractContextManager[T | None]:
+def rank0_context(resource: AbstractContextManager[T]) -> AbstractContextManager[T | None]:
     """Entered by the one that writes."""
-    return resource if leads() else nullcontext()
+    return resource if is_main_process() else nullcontext()
 
 
 def describe(device: torch.device) -> str:
@@ -134,7 +139,9 @@ def warn_of_waste(batch_size: int, shards: bool) -> None:
     if size() == 1 and shards:
         log.warning("There is one process, so nothing is sharded. Start several with torchrun.")
     if size() > batch_size:
-        log.warning("A step has fewer videos than there are ranks, so some idle. Raise --batch-size.")
+        log.warning(
+            "A step has fewer videos than there are ranks, so some idle. Raise --batch-size."
+        )
 
 
 def _lowest(need: int, patience: timedelta) -> int:

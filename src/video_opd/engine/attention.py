@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from video_opd.devices import to_device
+from video_opd.distributed.devices import to_device
 from video_opd.models.kernels import fused_attention
 
 KeysAndValues = list[tuple[Tensor, Tensor]]  # a pair for each layer
@@ -51,14 +51,18 @@ class Branches:
         self._mask: Tensor | None = None
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        key, value = (torch.cat(pair, 2) for pair in zip(self._prefix[layer], (key, value), strict=True))
+        key, value = (
+            torch.cat(pair, 2) for pair in zip(self._prefix[layer], (key, value), strict=True)
+        )
         length = query.shape[2]
         if self._visible is None:
             # The causal kernel needs no mask, but counts from the first key. So blank queries stand for the prefix.
             query = pad(query, (0, 0, key.shape[2] - length, 0))
             return fused_attention(query, key, value, scale, causal=True)[:, -length:]
         if self._mask is None:
-            visible = pad(to_device(self._visible, query.device), (key.shape[2] - length, 0), value=True)
+            visible = pad(
+                to_device(self._visible, query.device), (key.shape[2] - length, 0), value=True
+            )
             self._mask = mask_for(visible[None], query, key)
         return masked_attention(query, key, value, self._mask, scale)
 
@@ -69,7 +73,9 @@ def mask_for(visible: Tensor, query: Tensor, key: Tensor) -> Tensor:
     return mask.repeat(1, query.shape[1] // key.shape[1], 1)[:, None]
 
 
-def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+def masked_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float
+) -> Tensor:
     """Query heads that share a key head become tokens of one head, so that keys are not repeated."""
     rows, heads, length, width = query.shape
     output = fused_attention(query.reshape(rows, key.shape[1], -1, width), key, value, scale, mask)

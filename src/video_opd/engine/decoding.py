@@ -11,21 +11,21 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from video_opd.devices import to_device
+from video_opd.distributed.devices import to_device
 from video_opd.engine import session
 from video_opd.engine.attention import KeysAndValues
 from video_opd.engine.drafts import Drafter
 from video_opd.engine.graphs import Graphs
 from video_opd.engine.kv_cache import PADDING, KVCache, Token
 from video_opd.engine.language import LanguageModel
-from video_opd.inputs.vocabulary import GREEDY
 from video_opd.models.model import Model
+from video_opd.processing.vocabulary import GREEDY
 
 _QUESTION_TOKENS = 512  # of a video in one pass, since the mask is as many rows of all keys
 _NARROWEST, _SLOTS_AT_A_TIME, _USUAL_ANSWER = 16, 512, 32
 
 
-class Request(NamedTuple):
+class DecodeRequest(NamedTuple):
     """What is asked about one video."""
 
     prefix: KeysAndValues
@@ -35,7 +35,7 @@ class Request(NamedTuple):
 
 
 @dataclass
-class Answer:
+class SequenceState:
     first: Token  # its question's last, which it has a copy of
     rng: Random | None
     tokens: list[int] = field(default_factory=list)
@@ -50,18 +50,25 @@ class Answer:
             self._slots.append(next(free))
             self._draws.append(self.rng.random() if self.rng else GREEDY)
         start, whose = self.first.position, self.first[3:]
-        return [(Token(id_, start + n, self._slots[n], *whose), self._draws[n]) for n, id_ in enumerate(ids, at)]
+        return [
+            (Token(id_, start + n, self._slots[n], *whose), self._draws[n])
+            for n, id_ in enumerate(ids, at)
+        ]
 
     def accept(self, chosen: Sequence[int]) -> None:
         """Each of `chosen` holds if the draft was right up to it."""
-        wrong = (at for at, (ours, drafted) in enumerate(zip(chosen, self.draft, strict=False)) if ours != drafted)
+        wrong = (
+            at
+            for at, (ours, drafted) in enumerate(zip(chosen, self.draft, strict=False))
+            if ours != drafted
+        )
         self.tokens += chosen[: next(wrong, len(self.draft)) + 1]
 
 
 class _Row:
     """One video's questions and answers. Equal questions share their tokens."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DecodeRequest) -> None:
         self.free, owners = count(1 + request.prefix[0][0].shape[2]), count(1)
         asked = dict(zip(dict.fromkeys(request.questions), owners, strict=False))
         self.unread = deque(
@@ -70,20 +77,38 @@ class _Row:
             for position, token in enumerate(question[:-1], request.position)
         )
         self.answers = self.open = [
-            Answer(Token(question[-1], request.position + len(question) - 1, 0, next(owners), asked[question]), rng)
+            SequenceState(
+                Token(
+                    question[-1],
+                    request.position + len(question) - 1,
+                    0,
+                    next(owners),
+                    asked[question],
+                ),
+                rng,
+            )
             for question, rng in zip(request.questions, request.rngs, strict=True)
         ]
-        self.likely_slots = 1 + request.prefix[0][0].shape[2] + len(self.unread) + _USUAL_ANSWER * len(self.answers)
+        self.likely_slots = (
+            1 + request.prefix[0][0].shape[2] + len(self.unread) + _USUAL_ANSWER * len(self.answers)
+        )
 
 
 class Decoder:
     """With `static`, every pass has one of a few shapes, and the cache stays where it is for the next video."""
 
     def __init__(self, model: Model) -> None:
-        self._language, self._drafter = LanguageModel(model), Drafter(model.prompter)
-        self._vocabulary, self._most, self._device = model.vocabulary, model.prompter.spec.max_new_tokens, model.device
+        self._language, self._drafter = LanguageModel(model), Drafter(model.prompt_builder)
+        self._vocabulary, self._most, self._device = (
+            model.vocabulary,
+            model.prompt_builder.spec.max_new_tokens,
+            model.device,
+        )
         # Collectives, experts, bitsandbytes and a RoPE that follows the length all ask the host during a pass.
-        follows = getattr(model.network.get_decoder().rotary_emb, "rope_type", None) in ("dynamic", "longrope")
+        follows = getattr(model.network.get_decoder().rotary_emb, "rope_type", None) in (
+            "dynamic",
+            "longrope",
+        )
         is_regular = not (model.shards or model.placement.bits or model.has_experts or follows)
         self.static, self._weights = model.compiles and is_regular, _addresses(model)
         self._cache: KVCache | None = None
@@ -91,7 +116,7 @@ class Decoder:
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def decode(self, requests: list[Request], temperature: float) -> list[list[list[int]]]:
+    def decode(self, requests: list[DecodeRequest], temperature: float) -> list[list[list[int]]]:
         """For each request, the tokens of each answer."""
         rows, self._cache = list(map(_Row, requests)), self._cache or KVCache(requests[0].prefix)
         try:
@@ -114,7 +139,10 @@ class Decoder:
         return self._language.run_few(tokens[0], tokens[1], attention)
 
     def _advance(self, rows: list[_Row], temperature: float) -> None:
-        fed = [[row.unread.popleft() for _ in range(min(len(row.unread), _QUESTION_TOKENS))] for row in rows]
+        fed = [
+            [row.unread.popleft() for _ in range(min(len(row.unread), _QUESTION_TOKENS))]
+            for row in rows
+        ]
         writing, wanted, end = [], [], self._vocabulary.ends[0]
         for index, row in enumerate(rows):
             for answer in () if row.unread else row.open:
@@ -130,7 +158,9 @@ class Decoder:
             answer.accept([*islice(chosen, 1 + len(answer.draft))])
         for row in rows:
             row.open = [
-                answer for answer in row.open if answer.tokens[-1:] != [end] and len(answer.tokens) < self._most
+                answer
+                for answer in row.open
+                if answer.tokens[-1:] != [end] and len(answer.tokens) < self._most
             ]
 
     def _run(self, fed: list[list[Token]]) -> Tensor:
@@ -138,15 +168,32 @@ class Decoder:
         self._make_room(len(fed), self._slots)
         width = max(map(len, fed))
         width = max(_NARROWEST, 1 << (width - 1).bit_length()) if self.static else width
-        padded = to_device([row + [PADDING] * (width - len(row)) for row in fed], self._device).permute(2, 0, 1)
-        return self._graphs.run(self.step, padded) if self.static and padded.is_cuda else self.step(padded)
+        padded = to_device(
+            [row + [PADDING] * (width - len(row)) for row in fed], self._device
+        ).permute(2, 0, 1)
+        return (
+            self._graphs.run(self.step, padded)
+            if self.static and padded.is_cuda
+            else self.step(padded)
+        )
 
-    def _choose(self, hidden: Tensor, wanted: list[tuple[int, int, float]], temperature: float) -> Iterator[int]:
-        head, at_once = self._language.head, max(1, session.LOGITS_AT_ONCE[self._device.type] // self._vocabulary.size)
+    def _choose(
+        self, hidden: Tensor, wanted: list[tuple[int, int, float]], temperature: float
+    ) -> Iterator[int]:
+        head, at_once = (
+            self._language.head,
+            max(1, session.LOGITS_AT_ONCE[self._device.type] // self._vocabulary.size),
+        )
         for some in (wanted[start : start + at_once] for start in range(0, len(wanted), at_once)):
-            rows = hidden.flatten(0, 1)[to_device([row * hidden.shape[1] + at for row, at, _ in some], self._device)]
+            rows = hidden.flatten(0, 1)[
+                to_device([row * hidden.shape[1] + at for row, at, _ in some], self._device)
+            ]
             # For a few rows, a CPU is twice as fast the other way round.
-            logits = (head.weight @ rows.T).T.contiguous() if rows.is_cpu and head.bias is None else head(rows)
+            logits = (
+                (head.weight @ rows.T).T.contiguous()
+                if rows.is_cpu and head.bias is None
+                else head(rows)
+            )
             yield from self._vocabulary.choose(logits, temperature, [draw for *_, draw in some])
 
     def _make_room(self, rows: int, slots: int) -> None:
@@ -166,10 +213,14 @@ def decoder_of(model: Model) -> Decoder:
     return kept
 
 
-def release(model: Model) -> None:
+def release_decoder(model: Model) -> None:
     """Frees the cache, which has grown to the most videos that were decoded at once."""
     _decoders.pop(model, None)
 
 
 def _addresses(model: Model) -> list[int]:
-    return [] if model.shards else [weight.data_ptr() for weight in model.network.get_decoder().parameters()]
+    return (
+        []
+        if model.shards
+        else [weight.data_ptr() for weight in model.network.get_decoder().parameters()]
+    )

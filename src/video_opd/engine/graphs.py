@@ -8,7 +8,7 @@ from itertools import count
 import torch
 from torch import Tensor
 
-from video_opd.errors import UserError, first_line
+from video_opd.utils.errors import UserError, first_line
 
 # Those of all owners. They share cuBLAS's workspace, which is freed with any one of them, so they go all at once.
 _captured: dict[tuple[int, torch.Size], tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
@@ -40,9 +40,13 @@ class Graphs:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             work(source)  # kernels are compiled and tuned here, which a capture does not allow
-        pool = next((its[0].pool() for (owner, _), its in _captured.items() if owner == self._owner), None)
+        pool = next(
+            (its[0].pool() for (owner, _), its in _captured.items() if owner == self._owner), None
+        )
         try:
-            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):  # other threads upload
+            with torch.cuda.graph(
+                graph, pool, stream, capture_error_mode="thread_local"
+            ):  # other threads upload
                 result = work(source)
         except torch.OutOfMemoryError:
             raise

@@ -32,7 +32,10 @@ class KVCache:
 
     def grow(self, rows: int, slots: int, step: int) -> bool:
         """Whether it had to, and so has moved."""
-        more_rows, more_slots = max(0, rows - self._marks.shape[1]), max(0, slots - self._marks.shape[2])
+        more_rows, more_slots = (
+            max(0, rows - self._marks.shape[1]),
+            max(0, slots - self._marks.shape[2]),
+        )
         if not (more_rows or more_slots):
             return False
         more_slots += -more_slots % step
@@ -55,8 +58,13 @@ class KVCache:
         """
         _, position, slot, owner, parent = tokens
         owners, positions = self._marks[:, : len(slot), :slots]
-        owners, positions = owners.scatter_(1, slot, owner)[:, None], positions.scatter_(1, slot, position)[:, None]
-        related = (owners == _EVERYBODY) | (owners == owner[..., None]) | (owners == parent[..., None])
+        owners, positions = (
+            owners.scatter_(1, slot, owner)[:, None],
+            positions.scatter_(1, slot, position)[:, None],
+        )
+        related = (
+            (owners == _EVERYBODY) | (owners == owner[..., None]) | (owners == parent[..., None])
+        )
         layers = [layer[:, : len(slot), :, :slots] for layer in self._layers]
         return CachedPass(layers, slot, related & (positions <= position[..., None]))
 

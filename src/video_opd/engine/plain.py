@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
-from video_opd.engine.session import Branch, Session
-from video_opd.inputs.prompter import PER_TOKEN, Prefix
-from video_opd.inputs.vocabulary import GREEDY
+from video_opd.engine.session import Completion, Session
 from video_opd.models.model import Model
+from video_opd.processing.prompt_builder import PER_TOKEN, Prefix
+from video_opd.processing.vocabulary import GREEDY
 
 
 class PlainSession(Session):
@@ -26,25 +26,33 @@ class PlainSession(Session):
     def __init__(self, model: Model, prefix: Prefix, train: bool) -> None:
         super().__init__(model, train)
         device = model.network.device
-        self._inputs = {name: v.to(device) if isinstance(v, Tensor) else v for name, v in prefix.inputs.items()}
+        self._inputs = {
+            name: v.to(device) if isinstance(v, Tensor) else v for name, v in prefix.inputs.items()
+        }
 
-    def _logits(self, branches: Sequence[Branch]) -> Tensor:
+    def _logits(self, branches: Sequence[Completion]) -> Tensor:
         ((query, answer),) = branches
-        inputs = self._followed_by([*self.prompter.question(query), *answer[:-1]])
+        inputs = self._followed_by([*self.prompt_builder.question(query), *answer[:-1]])
         if "logits_to_keep" in inspect.signature(self.network.forward).parameters:
             inputs["logits_to_keep"] = len(answer)
         return self.network(**inputs, use_cache=False).logits[0, -len(answer) :]
 
-    def _answer(self, queries: list[str], temperature: float, rngs: list[Random | None]) -> list[list[int]]:
+    def _answer(
+        self, queries: list[str], temperature: float, rngs: list[Random | None]
+    ) -> list[list[int]]:
         def choose(_: Tensor, logits: Tensor) -> Tensor:
             only = torch.full_like(logits, -torch.inf)
-            only[0, self.vocabulary.choose(logits, temperature, [rng.random() if rng else GREEDY])] = 0
+            only[
+                0, self.vocabulary.choose(logits, temperature, [rng.random() if rng else GREEDY])
+            ] = 0
             return only
 
-        inputs, (rng,) = self._followed_by(self.prompter.question(queries[0])), rngs
+        inputs, (rng,) = self._followed_by(self.prompt_builder.question(queries[0])), rngs
         with self._running(), self._generating():
             # Ranks need not stop together: a sharded teacher's passes wait for the others by themselves.
-            output = self.network.generate(**inputs, logits_processor=LogitsProcessorList([choose]), synced_gpus=False)
+            output = self.network.generate(
+                **inputs, logits_processor=LogitsProcessorList([choose]), synced_gpus=False
+            )
         return [output[0, inputs["input_ids"].shape[1] :].tolist()]
 
     def _followed_by(self, tokens: list[int]) -> dict[str, Any]:
@@ -65,7 +73,7 @@ class PlainSession(Session):
         training = [module for module in self.network.modules() if module.training]
         self.network.eval()
         self.network.generation_config = GenerationConfig(
-            max_new_tokens=self.prompter.spec.max_new_tokens,
+            max_new_tokens=self.prompt_builder.spec.max_new_tokens,
             eos_token_id=end,
             pad_token_id=end,
             use_cache=True,

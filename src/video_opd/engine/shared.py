@@ -7,14 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from video_opd.batching import together
-from video_opd.devices import to_device
+from video_opd.distributed.devices import to_device
 from video_opd.engine.attention import Branches, Recorder
-from video_opd.engine.decoding import Request, decoder_of
+from video_opd.engine.decoding import DecodeRequest, decoder_of
 from video_opd.engine.language import LanguageModel
-from video_opd.engine.session import Branch, Session
-from video_opd.inputs.prompter import Prefix
+from video_opd.engine.session import Completion, Session
 from video_opd.models.model import Model
+from video_opd.processing.prompt_builder import Prefix
+from video_opd.utils.batching import batched_call
 
 _ROW_TOKENS = 2048  # the mask among them takes the square of this
 
@@ -36,12 +36,19 @@ class SharedSession(Session):
         super().__init__(model, train)
         assert model.family
         self._language, self._device, layout = LanguageModel(model), model.device, prefix.layout
-        self._first_position, recorder = layout["next_position"], Recorder(len(self._language.layers))
+        self._first_position, recorder = (
+            layout["next_position"],
+            Recorder(len(self._language.layers)),
+        )
         self._questions: dict[str, tuple[int, ...]] = {}
         with self._running(gradient=train):
             embedded, *deeper = model.family.levels(features)
-            hidden = self._language.embed(layout["input_ids"]).index_copy(1, layout["visual"], embedded[None])
-            self._output = self._language.run(hidden, layout["positions"], recorder, layout["visual"], deeper)
+            hidden = self._language.embed(layout["input_ids"]).index_copy(
+                1, layout["visual"], embedded[None]
+            )
+            self._output = self._language.run(
+                hidden, layout["positions"], recorder, layout["visual"], deeper
+            )
             self._recorded, self.passes = recorder.take(), 1
             # Branches read detached views. Their gradients add up there, and go through the prefix once.
             self._prefix = [(_detached(key), _detached(value)) for key, value in self._recorded]
@@ -53,36 +60,57 @@ class SharedSession(Session):
             for tensor, view in zip(recorded, views, strict=True)
             if view.grad is not None
         ]
-        if reached and self._model.shards:  # the ranks exchange a gradient for every weight, even if it is zero
+        if (
+            reached and self._model.shards
+        ):  # the ranks exchange a gradient for every weight, even if it is zero
             reached.append((self._output, torch.zeros_like(self._output)))
             self._model.shards.begin_backward(of_prefix=True)
         if reached:
-            torch.autograd.backward([tensor for tensor, _ in reached], [grad for _, grad in reached])
+            torch.autograd.backward(
+                [tensor for tensor, _ in reached], [grad for _, grad in reached]
+            )
 
-    def _logits(self, branches: Sequence[Branch]) -> Tensor:
+    def _logits(self, branches: Sequence[Completion]) -> Tensor:
         hidden = [self._run(self._pack(branches[some])) for some in self._rows(branches)]
         return self._language.head(torch.cat(hidden) if len(hidden) > 1 else hidden[0])
 
-    def _answer(self, queries: list[str], temperature: float, rngs: list[Random | None]) -> list[list[int]]:
+    def _answer(
+        self, queries: list[str], temperature: float, rngs: list[Random | None]
+    ) -> list[list[int]]:
         answers = []
-        for some in self._rows([Branch(query, ()) for query in queries]):
-            request = Request(self._prefix, self._first_position, [*map(self._question, queries[some])], rngs[some])
-            answers += together(decoder_of(self._model).decode, request, temperature)
+        for some in self._rows([Completion(query, ()) for query in queries]):
+            request = DecodeRequest(
+                self._prefix,
+                self._first_position,
+                [*map(self._question, queries[some])],
+                rngs[some],
+            )
+            answers += batched_call(decoder_of(self._model).decode, request, temperature)
         return answers
 
     def _run(self, row: Row) -> Tensor:
         tokens = to_device(row.tokens, self._device)[None]
-        rest = to_device(row.positions + self._first_position, self._device)[None], Branches(self._prefix, row.visible)
+        rest = (
+            to_device(row.positions + self._first_position, self._device)[None],
+            Branches(self._prefix, row.visible),
+        )
         language, has_gradient = self._language, torch.is_grad_enabled()
-        hidden = language.run(language.embed(tokens), *rest) if has_gradient else language.run_few(tokens, *rest)
+        hidden = (
+            language.run(language.embed(tokens), *rest)
+            if has_gradient
+            else language.run_few(tokens, *rest)
+        )
         return hidden[0, to_device(row.predictors, self._device)]
 
-    def _slices(self, branches: Sequence[Branch]) -> Iterator[slice]:
+    def _slices(self, branches: Sequence[Completion]) -> Iterator[slice]:
         """A backward pass follows each row, which frees its activations, and is what a sharded model's ranks expect."""
         for outer in super()._slices(branches):
-            yield from (slice(outer.start + r.start, outer.start + r.stop) for r in self._rows(branches[outer]))
+            yield from (
+                slice(outer.start + r.start, outer.start + r.stop)
+                for r in self._rows(branches[outer])
+            )
 
-    def _rows(self, branches: Sequence[Branch]) -> Iterator[slice]:
+    def _rows(self, branches: Sequence[Completion]) -> Iterator[slice]:
         """As many to a row as fit, so that memory does not grow with the square of all their tokens."""
         row: dict[str, int] = {}  # the tokens of each query in it, with those of its answers
         start = 0
@@ -96,15 +124,17 @@ class SharedSession(Session):
 
     def _question(self, query: str) -> tuple[int, ...]:
         if query not in self._questions:
-            self._questions[query] = tuple(self.prompter.question(query))
+            self._questions[query] = tuple(self.prompt_builder.question(query))
         return self._questions[query]
 
-    def _pack(self, branches: Sequence[Branch]) -> Row:
+    def _pack(self, branches: Sequence[Completion]) -> Row:
         tokens: list[int] = []
         positions: list[int] = []
         predictors: list[int] = []
         questions: dict[str, range] = {}
-        blocks: list[tuple[range, range]] = []  # some tokens, and the earlier ones that they all see
+        blocks: list[
+            tuple[range, range]
+        ] = []  # some tokens, and the earlier ones that they all see
 
         def add(ids: Sequence[int], after: range) -> range:
             blocks.append((range(len(tokens), len(tokens) + len(ids)), after))

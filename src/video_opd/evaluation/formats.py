@@ -5,28 +5,35 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from video_opd.data.annotations import Names, cells, read_each, read_rows
-from video_opd.data.annotations.formats.sets import tempcompass_entries
-from video_opd.data.annotations.recognition import published_format
-from video_opd.data.annotations.records import read_document
+from video_opd.data.readers import ColumnNames, cells, read_each, read_rows
+from video_opd.data.readers.formats.sets import tempcompass_entries
+from video_opd.data.readers.recognition import published_format
+from video_opd.data.readers.records import read_document
 from video_opd.data.samples import Choice, Sample
-from video_opd.errors import UserError
 from video_opd.evaluation.predictions import STATUSES, Prediction
-from video_opd.evaluation.tables import predicted_columns, refuse_two_readings, table_predictions, without_confidences
-from video_opd.formats import PREDICTIONS
+from video_opd.evaluation.tables import (
+    predicted_columns,
+    refuse_two_readings,
+    table_predictions,
+    without_confidences,
+)
 from video_opd.grounding.spans import Span
+from video_opd.storage.schemas import PREDICTIONS
+from video_opd.utils.errors import UserError
 
 Row = dict[str, Any]
 
 
 class PredictionFile(NamedTuple):
     format: str
-    predictions: list[Prediction]  # their samples hold what the file tells: always a name, sometimes a label
+    predictions: list[
+        Prediction
+    ]  # their samples hold what the file tells: always a name, sometimes a label
     labelled: bool
     faults: list[str]  # the records that could not be read
 
 
-def read_predictions(path: Path, columns: Names = None) -> PredictionFile:
+def read_predictions(path: Path, columns: ColumnNames = None) -> PredictionFile:
     """A file, or the folder that `eval` wrote."""
     if path.is_dir():
         path = path / "predictions.jsonl"
@@ -37,7 +44,7 @@ def read_predictions(path: Path, columns: Names = None) -> PredictionFile:
         return _from_table(path, columns)
     if name == "video-opd":
         rows = [record.value for record in first if isinstance(record.value, dict)]
-        PREDICTIONS.opened(rows[0], path)
+        PREDICTIONS.upgrade(rows[0], path)
         if "format_version" not in rows[0]:
             if predicted_columns(rows):
                 return _from_table(path, columns)
@@ -55,18 +62,23 @@ def read_predictions(path: Path, columns: Names = None) -> PredictionFile:
     return PredictionFile(name, predictions, any(p.sample.scorable for p in predictions), faults)
 
 
-def _from_table(path: Path, columns: Names) -> PredictionFile:
+def _from_table(path: Path, columns: ColumnNames) -> PredictionFile:
     try:
         table = read_rows(path, columns)
     except UserError:
         table = None
     predictions, faults = table_predictions(path, table) if table else ([], [])
-    if not any(prediction.spans or prediction.answer or prediction.status != "unparsed" for prediction in predictions):
+    if not any(
+        prediction.spans or prediction.answer or prediction.status != "unparsed"
+        for prediction in predictions
+    ):
         raise UserError(
             f"{path} holds no predictions in a known format: rows of video, query and either answer, spans, or start "
             "and end; or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
         )
-    return PredictionFile("table", predictions, any(prediction.sample.labelled for prediction in predictions), faults)
+    return PredictionFile(
+        "table", predictions, any(prediction.sample.labelled for prediction in predictions), faults
+    )
 
 
 def _format_of(row: Any, key: str | None) -> str | None:
@@ -81,11 +93,15 @@ def _format_of(row: Any, key: str | None) -> str | None:
     if {"video", "query"} <= row.keys() and {"answer", "spans"} & row.keys():
         return "video-opd"
     known = published_format(row)
-    return "tempcompass" if known and known.name == "tempcompass" and "prediction'" in str(row) else None
+    return (
+        "tempcompass"
+        if known and known.name == "tempcompass" and "prediction'" in str(row)
+        else None
+    )
 
 
 def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
-    stored_by_us, row = "format_version" in row, PREDICTIONS.opened(row, "it")
+    stored_by_us, row = "format_version" in row, PREDICTIONS.upgrade(row, "it")
     sample = Sample(
         cells.name(row["video"]),
         cells.text(row["query"]),
@@ -106,12 +122,28 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
     if stored_by_us and row.get("status") in STATUSES:
         sample.path = Path(cells.name(row["video_path"])) if row.get("video_path") else None
         sample.frame_rate = cells.time(row["fps"]) if row.get("fps") else None
-        sample.problem = None if sample.scorable or "labelled_by" in row else "it has no readable label"
+        sample.problem = (
+            None if sample.scorable or "labelled_by" in row else "it has no readable label"
+        )
         option = row.get("option") if row["status"] == "ok" else None
-        found = Prediction(sample, row["status"], row.get("answer"), _spans(row.get("spans")), option, row.get("error"))
-        found.confidences, found.confidence = [*map(cells.time, row.get("confidences", ()))], row.get("confidence")
-        if row.get("searched") and found.spans:  # `ground` lists them by time, and scores take them as ranked
-            ranked = sorted(zip(found.spans, found.confidences, strict=True), key=lambda pair: -pair[1])
+        found = Prediction(
+            sample,
+            row["status"],
+            row.get("answer"),
+            _spans(row.get("spans")),
+            option,
+            row.get("error"),
+        )
+        found.confidences, found.confidence = (
+            [*map(cells.time, row.get("confidences", ()))],
+            row.get("confidence"),
+        )
+        if (
+            row.get("searched") and found.spans
+        ):  # `ground` lists them by time, and scores take them as ranked
+            ranked = sorted(
+                zip(found.spans, found.confidences, strict=True), key=lambda pair: -pair[1]
+            )
             found.spans, found.confidences = zip(*ranked, strict=True)
         yield found
     else:
@@ -121,12 +153,16 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
 def _timelens(row: Row, key: str | None) -> Iterator[Prediction]:
     video, _, rest = (key or "").partition(">>>")
     query, _, label = rest.rpartition(">>>")
-    sample = Sample(cells.name(video), cells.text(query), cells.windows(label), duration=_duration(row))
+    sample = Sample(
+        cells.name(video), cells.text(query), cells.windows(label), duration=_duration(row)
+    )
     yield _spans_or_answer(sample, row, "timestamps", "answers")
 
 
 def _moment_detr(row: Row, key: str | None) -> Iterator[Prediction]:
-    sample = Sample(cells.name(row.get("vid")), cells.text(row.get("query")), id=cells.name(row["qid"]))
+    sample = Sample(
+        cells.name(row.get("vid")), cells.text(row.get("query")), id=cells.name(row["qid"])
+    )
     yield Prediction.from_spans(sample, _spans(row["pred_relevant_windows"]))
 
 
@@ -137,7 +173,9 @@ def _timechat(row: Row, key: str | None) -> Iterator[Prediction]:
 
 def _tempcompass(row: Row, key: str | None) -> Iterator[Prediction]:
     for entry, sample in tempcompass_entries(row, key):
-        yield Prediction.from_answer(sample, cells.name(entry.get("prediction", entry.get("video-llm-prediction"))))
+        yield Prediction.from_answer(
+            sample, cells.name(entry.get("prediction", entry.get("video-llm-prediction")))
+        )
 
 
 def _spans_or_answer(sample: Sample, row: Row, spans: str, answer: str) -> Prediction:

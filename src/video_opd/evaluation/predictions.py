@@ -6,14 +6,23 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from video_opd.data.samples import Sample
-from video_opd.formats import PREDICTIONS
 from video_opd.grounding.answers import read_answer
 from video_opd.grounding.choices import match_option
 from video_opd.grounding.sets import Pair
 from video_opd.grounding.spans import Span, iou
+from video_opd.storage.schemas import PREDICTIONS
 
-UNPARSED = ("unparsed", "reversed")  # an answer that cannot be read as spans, as none or as an option
-STATUSES = ("ok", "absent", *UNPARSED, "failed", "missing")  # failed: a bad video or sample; missing: not in the file
+UNPARSED = (
+    "unparsed",
+    "reversed",
+)  # an answer that cannot be read as spans, as none or as an option
+STATUSES = (
+    "ok",
+    "absent",
+    *UNPARSED,
+    "failed",
+    "missing",
+)  # failed: a bad video or sample; missing: not in the file
 
 
 @dataclass(slots=True, eq=False)  # two that say the same are still two
@@ -24,7 +33,9 @@ class Prediction:
     spans: Sequence[Span] = ()
     option: int | None = None
     error: str | None = None
-    stated: Sequence[Span] = ()  # a file's spans whose first is reversed; only the scores for sets take them
+    stated: Sequence[
+        Span
+    ] = ()  # a file's spans whose first is reversed; only the scores for sets take them
     confidences: Sequence[float] = ()  # of the spans
     confidence: float | None = None  # of the whole answer
 
@@ -37,12 +48,19 @@ class Prediction:
         return cls(sample, verdict, answer, spans)
 
     @classmethod
-    def from_spans(cls, sample: Sample, spans: Sequence[Span] | None, answer: str | None = None) -> Self:
+    def from_spans(
+        cls, sample: Sample, spans: Sequence[Span] | None, answer: str | None = None
+    ) -> Self:
         """An empty list says that the query does not occur, unless it stands for an answer that could not be read."""
         if spans and spans[0].start <= spans[0].end:
             return cls(sample, "ok", answer, spans)
         says_none = spans is not None and (not answer or read_answer(answer).verdict == "absent")
-        return cls(sample, "reversed" if spans else "absent" if says_none else "unparsed", answer, stated=spans or ())
+        return cls(
+            sample,
+            "reversed" if spans else "absent" if says_none else "unparsed",
+            answer,
+            stated=spans or (),
+        )
 
     @property
     def pair(self) -> Pair:
@@ -66,17 +84,29 @@ class Prediction:
     def row(self) -> dict[str, Any]:
         """A line of predictions.jsonl. It holds its label too, so that `score` needs no other file."""
         s = self.sample
-        row = PREDICTIONS.stamped({"video": s.video, "query": s.query, "answer": self.answer, "status": self.status})
+        row = PREDICTIONS.with_version(
+            {"video": s.video, "query": s.query, "answer": self.answer, "status": self.status}
+        )
         if s.choice:
             row |= {"option": self.option, "right": bool(self.score), **s.choice._asdict()}
         else:
             row |= {"spans": self.spans, "iou": self.score, "labels": s.spans}
-        extras = {"error": self.error, "clip": s.clip, "duration": s.duration, "source": s.source, "id": s.id}
+        extras = {
+            "error": self.error,
+            "clip": s.clip,
+            "duration": s.duration,
+            "source": s.source,
+            "id": s.id,
+        }
         extras |= {"best_of": s.best_of > 1 and s.best_of, "file": s.file, "line": s.line}
         extras |= {"absent": s.absent, "labels_by": s.labelled_by}
         # For the report's frames.
         extras |= {"video_path": str(s.path.absolute()) if s.path else None, "fps": s.frame_rate}
-        row |= {} if self.confidence is None else {"confidences": self.confidences, "confidence": self.confidence}
+        row |= (
+            {}
+            if self.confidence is None
+            else {"confidences": self.confidences, "confidence": self.confidence}
+        )
         return row | {name: value for name, value in extras.items() if value}
 
     def timelens_row(self) -> dict[str, Any]:
@@ -85,4 +115,10 @@ class Prediction:
         label = max(sample.spans, key=lambda window: iou(first, window), default=Span(0.0, 0.0))
         parts = (sample.path.name if sample.path else sample.video, sample.query, json.dumps(label))
         key = ">>>".join(part.replace(">>", "> > ") for part in parts)
-        return {key: {"timestamps": self.spans, "answers": self.answer or "", "duration": sample.duration}}
+        return {
+            key: {
+                "timestamps": self.spans,
+                "answers": self.answer or "",
+                "duration": sample.duration,
+            }
+        }

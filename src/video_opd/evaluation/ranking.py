@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from video_opd.evaluation.predictions import Prediction
-from video_opd.grounding.metrics import roc_area
-from video_opd.grounding.sets import finds
+from video_opd.grounding.metrics import roc_auc
+from video_opd.grounding.sets import match_spans
 
 _POINTS = 20
 
@@ -18,14 +18,23 @@ def ranking(predictions: Sequence[Prediction]) -> dict[str, Any] | None:
         pair
         for p in predictions
         if p.confidences
-        for pair in zip(finds(p.spans, p.sample.spans), p.confidences, strict=False)
+        for pair in zip(match_spans(p.spans, p.sample.spans), p.confidences, strict=False)
     ]
     if not pairs:
         return None
     right, confidences = map(np.array, zip(*pairs, strict=True))
     levels = np.unique(np.quantile(confidences, np.linspace(0, 1, _POINTS + 1), method="lower"))
     curve = [
-        {"confidence": float(level), "kept": 100 * float(kept.mean()), "precision": 100 * float(right[kept].mean())}
+        {
+            "confidence": float(level),
+            "kept": 100 * float(kept.mean()),
+            "precision": 100 * float(right[kept].mean()),
+        }
         for level, kept in ((level, confidences >= level) for level in levels)
     ]
-    return {"spans": len(right), "right": int(right.sum()), "auc": roc_area(right, confidences), "curve": curve}
+    return {
+        "spans": len(right),
+        "right": int(right.sum()),
+        "auc": roc_auc(right, confidences),
+        "curve": curve,
+    }

@@ -25,7 +25,9 @@ class Baselines:
     span: Span | None
 
 
-def balanced_iou(iou_sum: float, present_count: float, right_nones: float, absent_count: float) -> float:
+def balanced_iou(
+    iou_sum: float, present_count: float, right_nones: float, absent_count: float
+) -> float:
     """Return, in percent, the harmonic mean of the mIoU where the event occurs and the share of right nones.
 
     Always none has no IoU, and always a span has no right none, so both score 0.
@@ -39,7 +41,9 @@ def balanced_iou(iou_sum: float, present_count: float, right_nones: float, absen
 
 def has_both_kinds(samples: Sequence[Sample]) -> bool:
     """Return whether some queries occur and enough are absent, as the balanced IoU needs."""
-    return sum(sample.absent for sample in samples) >= _MIN_ABSENT and any(sample.spans for sample in samples)
+    return sum(sample.absent for sample in samples) >= _MIN_ABSENT and any(
+        sample.spans for sample in samples
+    )
 
 
 def balanced_score(predictions: Sequence[Prediction]) -> float:
@@ -85,7 +89,10 @@ def best_fixed_span(samples: Sequence[Sample]) -> Span | None:
         hulls = (np.maximum(ends, label_ends) - np.minimum(start, label_starts)).clip(min=1e-9)
         totals = (intersections / hulls).sum(axis=1)
         if totals.max() > best_total:
-            best_total, best_span = totals.max(), Span(float(start), float(ends[totals.argmax(), 0]))
+            best_total, best_span = (
+                totals.max(),
+                Span(float(start), float(ends[totals.argmax(), 0])),
+            )
     return best_span
 
 
@@ -109,4 +116,6 @@ def _terms(predictions: Sequence[Prediction]) -> np.ndarray:
     """Return a row for each argument of `balanced_iou`, with a column for each prediction."""
     scores = np.array([set_iou(*prediction.pair) for prediction in predictions])
     is_absent = np.array([prediction.sample.absent for prediction in predictions])
-    return np.stack([np.where(is_absent, 0, scores), ~is_absent, np.where(is_absent, scores, 0), is_absent])
+    return np.stack(
+        [np.where(is_absent, 0, scores), ~is_absent, np.where(is_absent, scores, 0), is_absent]
+    )

@@ -19,8 +19,12 @@ _TO = r"(?:-{1,2}>?|~|→|(?:and (?:lasts|continues|goes on) |up )?(?:to|until|t
 
 _SECONDS = "sekunden?|sek|segundos?|seg|secondes?|second[io]|seconden|секунд[аыу]?|сек|초"
 _MINUTES = "minuten|minutos?|minuti|минут[аыу]?|분"
-_NO_NOUN = r"\d[\d.,:]{0,20}+(?![ -]{0,2}(?!s\b|min\b)[a-z])"  # "at 2 s a 6-year-old waves" is English
-_UNTIL = rf"bis(?: zu)?|a(?= {_NO_NOUN})|à|al|até|hasta|jusqu'?à|jusqu à|tot|до|по|から|〜|부터|에서"
+_NO_NOUN = (
+    r"\d[\d.,:]{0,20}+(?![ -]{0,2}(?!s\b|min\b)[a-z])"  # "at 2 s a 6-year-old waves" is English
+)
+_UNTIL = (
+    rf"bis(?: zu)?|a(?= {_NO_NOUN})|à|al|até|hasta|jusqu'?à|jusqu à|tot|до|по|から|〜|부터|에서"
+)
 
 _RANGE = re.compile(
     rf"(?P<between>between {_ABOUT})?{_BEGINS}(?P<start>{TIME})(?: mark)?"
@@ -68,16 +72,36 @@ _ABSENT = re.compile(
     r"|\bno (?:such|matching|relevant|corresponding) |\bno (?:event|moment|segment|span|sign|evidence|instance)s?\b"
     r"|没有(?:发生|出现)|未(?:发生|出现|找到)"
 )
-_PARTLY = re.compile(r"\d|\b(?:until|before|after|again|else|elsewhere|other|outside|first|clearly|beginning)\b")
+_PARTLY = re.compile(
+    r"\d|\b(?:until|before|after|again|else|elsewhere|other|outside|first|clearly|beginning)\b"
+)
 _REWORDED = [
     # Other languages' words for a range.
     (re.compile(rf"(?<=\d) ?(?:{_SECONDS})(?![a-z])"), " s "),
     (re.compile(rf"(?<=\d) ?(?:{_MINUTES})(?![a-z])"), " min "),
-    (re.compile(rf"(?:(?<=\d)|(?<=\d s)|(?<=\d min)|(?<=秒)|(?<=分)) {{0,2}}(?:{_UNTIL}) ?(?=\d)"), " - "),
-    (re.compile(r"\b(?:zwischen|entre|tra|fra|tussen) (\d[\d.,: smin]{0,20}) (?:und|y|et|e|en) (?=\d)"), r"\1 - "),
+    (
+        re.compile(
+            rf"(?:(?<=\d)|(?<=\d s)|(?<=\d min)|(?<=秒)|(?<=分)) {{0,2}}(?:{_UNTIL}) ?(?=\d)"
+        ),
+        " - ",
+    ),
+    (
+        re.compile(
+            r"\b(?:zwischen|entre|tra|fra|tussen) (\d[\d.,: smin]{0,20}) (?:und|y|et|e|en) (?=\d)"
+        ),
+        r"\1 - ",
+    ),
     (re.compile(" {2,}"), " "),
-    (re.compile(r"\bfrom the (?:very )?(?:beginning|start)(?: of the (?:video|clip))?(?= (?:to|until) )"), "from 0"),
-    (re.compile(rf"^(\D{{0,200}})\b(?:in|during) the first ({TIME})(?<![\d.])(?=\D*$)"), r"\g<1>0 - \2"),
+    (
+        re.compile(
+            r"\bfrom the (?:very )?(?:beginning|start)(?: of the (?:video|clip))?(?= (?:to|until) )"
+        ),
+        "from 0",
+    ),
+    (
+        re.compile(rf"^(\D{{0,200}})\b(?:in|during) the first ({TIME})(?<![\d.])(?=\D*$)"),
+        r"\g<1>0 - \2",
+    ),
     (re.compile(rf"(?<=\d:\d\d) \({TIME}\)"), ""),  # "00:03 (3s)"
     (re.compile(r"\bstart(?:ing)? and end(?:ing)? times\b[^\d.\n]{0,40}"), "between "),
 ]
@@ -85,7 +109,7 @@ _NOTHING = ("[]", "none", "null", "n/a", "json\n[]")
 _MAX_CONTEXT = 48
 
 
-class Reading(NamedTuple):
+class ParsedAnswer(NamedTuple):
     spans: list[Span]
     verdict: Literal["ok", "absent", "reversed", "unparsed"]
 
@@ -105,7 +129,7 @@ def parse_spans(text: str) -> list[Span]:
     return read_answer(text).spans
 
 
-def answered(text: str, sets: bool = True) -> tuple[Span, ...] | None:
+def parse_answer(text: str, sets: bool = True) -> tuple[Span, ...] | None:
     """No spans if the answer is that the event does not occur, and None if it is no answer at all.
 
     Without `sets`, an answer is one span: its first.
@@ -114,9 +138,9 @@ def answered(text: str, sets: bool = True) -> tuple[Span, ...] | None:
     return tuple(spans if sets else spans[:1]) if spans or (sets and verdict == "absent") else None
 
 
-def read_answer(text: str) -> Reading:
+def read_answer(text: str) -> ParsedAnswer:
     if len(text) > MAX_ANSWER:
-        return Reading([], "unparsed")
+        return ParsedAnswer([], "unparsed")
     text = final_answer(text).lower()
     # Words in quotes are the query's, so their "not" denies nothing, and their numbers are not the answer.
     text = _tidy(_QUOTE.sub(lambda quote: quote["query"] or _ABSENT.sub("", quote[0]), text))
@@ -124,16 +148,25 @@ def read_answer(text: str) -> Reading:
     ends = [match.end() for match in _SENTENCE_END.finditer(text)] + [len(text) + 1]
     denied = {bisect_left(ends, denial.end()): denial.start() for denial in _ABSENT.finditer(text)}
     until = found[-1].at if found else 0
-    if conclusion := [*islice(_STATEMENT.finditer(text, 0, until), 1), *_VERDICT.finditer(text, 0, until)]:
+    if conclusion := [
+        *islice(_STATEMENT.finditer(text, 0, until), 1),
+        *_VERDICT.finditer(text, 0, until),
+    ]:
         found = [each for each in found if each.at >= conclusion[-1].start()]
-    elif found and any(_denies_all(text, place, ends[index], found[0]) for index, place in denied.items()):
+    elif found and any(
+        _denies_all(text, place, ends[index], found[0]) for index, place in denied.items()
+    ):
         found = []
-    spans = [each.span for each in found if not _is_denied(text, each, denied.get(bisect_left(ends, each.at + 1)))]
+    spans = [
+        each.span
+        for each in found
+        if not _is_denied(text, each, denied.get(bisect_left(ends, each.at + 1)))
+    ]
     if not spans:
-        return Reading([], "absent" if denied or text.rstrip(".") in _NOTHING else "unparsed")
+        return ParsedAnswer([], "absent" if denied or text.rstrip(".") in _NOTHING else "unparsed")
     if spans[0].start > spans[0].end:
-        return Reading([], "reversed")
-    return Reading([span for span in dict.fromkeys(spans) if span.start <= span.end], "ok")
+        return ParsedAnswer([], "reversed")
+    return ParsedAnswer([span for span in dict.fromkeys(spans) if span.start <= span.end], "ok")
 
 
 def final_answer(text: str) -> str:
@@ -149,17 +182,27 @@ def _tidy(text: str) -> str:
     """Takes away markup, and writes numbers one way."""
     text = re.sub(r"[\u2010-\u2015\u2212]", "-", text).replace("’", "'")
     text = re.sub(
-        r"</[a-z_]{1,20}>|\\text|\\[()]|[*`\"“”<$\\]|(?<!-)>|(?<![a-z])'|'(?![a-z])", " ", text.replace("_", " ")
+        r"</[a-z_]{1,20}>|\\text|\\[()]|[*`\"“”<$\\]|(?<!-)>|(?<![a-z])'|'(?![a-z])",
+        " ",
+        text.replace("_", " "),
     )
     text = re.sub(r"(?<=\d)(?:st|nd|rd|th)(?= second)", "", re.sub(r"[^\S\n]+", " ", text))
     for wording, plain in _REWORDED:
         text = wording.sub(plain, text)
-    text = re.sub(r"(?<=\d:\d\d),(?=\d{3}(?![\d:])|\d\d?(?![\d:\])]))", ".", text)  # subtitles' milliseconds
-    text = re.sub(rf"(?<![\d.,\[(])(\d{{1,3}}),(\d{{3}})(?=(?:\.\d{{1,9}})? ?(?:{UNIT}|{_TO} ))", r"\1\2", text)
+    text = re.sub(
+        r"(?<=\d:\d\d),(?=\d{3}(?![\d:])|\d\d?(?![\d:\])]))", ".", text
+    )  # subtitles' milliseconds
+    text = re.sub(
+        rf"(?<![\d.,\[(])(\d{{1,3}}),(\d{{3}})(?=(?:\.\d{{1,9}})? ?(?:{UNIT}|{_TO} ))",
+        r"\1\2",
+        text,
+    )
     text = re.sub(
         rf"(?<![\d.,-])(\d{{1,5}}),(\d\d?)(?= ?(?:{UNIT}|{_TO}(?: |\d{{1,5}},\d)))", r"\1.\2", text
     )  # decimal commas
-    return re.sub(rf"(?<![\d.,])(\d{{1,5}}\.\d\d? ?{_TO} ?\d{{1,5}}),(\d\d?)(?![\d.]\d| ?-)", r"\1.\2", text).strip()
+    return re.sub(
+        rf"(?<![\d.,])(\d{{1,5}}\.\d\d? ?{_TO} ?\d{{1,5}}),(\d\d?)(?![\d.]\d| ?-)", r"\1.\2", text
+    ).strip()
 
 
 def _times_of_the_event(text: str) -> list[_Found]:
@@ -182,7 +225,11 @@ def _ranges(text: str) -> Iterator[_Found]:
     for match in [*_RANGE.finditer(text), *_PAIR.finditer(text)]:
         start, end = match["start"] or match["first"], match["end"] or match["second"]
         before, sure = _before(text, match.start()), bool(_IS_TIME.search(match[0]))
-        if _OTHER_AFTER.match(text, match.end()) or _VIDEO_BEFORE.search(before) or _LENGTH_BEFORE.search(before):
+        if (
+            _OTHER_AFTER.match(text, match.end())
+            or _VIDEO_BEFORE.search(before)
+            or _LENGTH_BEFORE.search(before)
+        ):
             continue
         if sure or not (_OTHER_BEFORE.search(before) or _NOUN_AFTER.match(text, match.end())):
             yield _Found(*match.span(), Span(seconds(start, unit_of(end)), seconds(end)), sure)
@@ -203,9 +250,17 @@ def _bounds(text: str) -> Iterator[_Found]:
             continue
         last[next(kind for kind in ("start", "end", "length") if match[kind])] = match
         if "start" in last and (other := last.get("end") or (match if match["length"] else None)):
-            start, end = (seconds(m["time"], 0.001 if " ms " in m["gap"] else 1) for m in (last["start"], other))
+            start, end = (
+                seconds(m["time"], 0.001 if " ms " in m["gap"] else 1)
+                for m in (last["start"], other)
+            )
             end = end if other["end"] else round(start + end, 9)
-            yield _Found(min(last["start"].start("time"), other.start("time")), match.end(), Span(start, end), True)
+            yield _Found(
+                min(last["start"].start("time"), other.start("time")),
+                match.end(),
+                Span(start, end),
+                True,
+            )
             last = {}
 
 
@@ -225,6 +280,14 @@ def _is_denied(text: str, found: _Found, denial: int | None) -> bool:
     """Whether a denial in the same sentence is about this span, as in "It does not occur in 0 - 9 s"."""
     if denial is None:
         return False
-    if denial > found.at:  # "From 0 to 9 s it does not occur", but not "At 3 - 8 s, when his face is not visible"
-        return bool(re.fullmatch(r",? (?:it|(?:the|this) event|there)[a-z ]{0,8}", text[found.until : denial][:40]))
-    return not re.search(r"\buntil |event (?:happens|occurs)", _before(text, found.at)[denial - found.at :])
+    if (
+        denial > found.at
+    ):  # "From 0 to 9 s it does not occur", but not "At 3 - 8 s, when his face is not visible"
+        return bool(
+            re.fullmatch(
+                r",? (?:it|(?:the|this) event|there)[a-z ]{0,8}", text[found.until : denial][:40]
+            )
+        )
+    return not re.search(
+        r"\buntil |event (?:happens|occurs)", _before(text, found.at)[denial - found.at :]
+    )

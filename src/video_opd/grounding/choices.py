@@ -14,7 +14,9 @@ _LETTER = r"(?:\(([A-Za-z])\)|([B-HJ-Z])(?![\w'’-])|([AI])(?![\w'’-]| (?!is\
 _STATED = re.compile(
     rf"(?i:answer|option|choice|choose|select|pick)(?: is| would be)?[ :-]{{0,4}}(?i:option )?{_LETTER}"
 )
-_CONCLUDED = re.compile(rf"(?i:answer|(?:best|correct) (?:option|choice))(?: is)?[ :-]{{1,4}}(?i:option )?{_LETTER}")
+_CONCLUDED = re.compile(
+    rf"(?i:answer|(?:best|correct) (?:option|choice))(?: is)?[ :-]{{1,4}}(?i:option )?{_LETTER}"
+)
 _LEADING = re.compile(rf"{_LETTER}|([a-z])(?:[.):](?: |$)|$)")
 _MARKED = re.compile(r"\(([A-Z])\)|(?<![\w.])([A-Z])[.)](?= |$)")
 _HEDGE = re.compile(r"\)? ?(?:,|or|and|/) ?\(?[A-Z](?:[.),]|$| or | and )")
@@ -25,20 +27,31 @@ _LAST = re.compile(rf"(?i:so|but|thus|therefore|hence|it is|it['’]s),? {_LETTE
 
 
 def write_question(question: str, options: Sequence[str]) -> str:
-    return "\n".join([question, *(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))])
+    return "\n".join(
+        [
+            question,
+            *(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False)),
+        ]
+    )
 
 
 def without_letters(options: Sequence[str]) -> list[str]:
     """["A. up", "B. down"] as ["up", "down"]. Options that are not lettered in order stay as they are."""
     matches = [_OPTION_LINE.fullmatch(option) for option in options]
-    lettered = [match[2] for match, letter in zip(matches, LETTERS, strict=False) if match and match[1] == letter]
+    lettered = [
+        match[2]
+        for match, letter in zip(matches, LETTERS, strict=False)
+        if match and match[1] == letter
+    ]
     return [option.strip() for option in (lettered if len(lettered) == len(options) else options)]
 
 
 def split_question(text: str) -> tuple[str, list[str]]:
     """A question whose last lines are its lettered options."""
     lines = text.strip().split("\n")
-    first = max((i for i, line in enumerate(lines) if re.match(r"\s*\(?A[.):]", line)), default=len(lines))
+    first = max(
+        (i for i, line in enumerate(lines) if re.match(r"\s*\(?A[.):]", line)), default=len(lines)
+    )
     return "\n".join(lines[:first]), without_letters(lines[first:])
 
 
@@ -60,9 +73,15 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
     marked = {_index(match) for match in _MARKED.finditer(text)} & set(range(len(options)))
     if len(marked) == 1:
         return marked.pop()
-    quoted = [index for index, wording in enumerate(wordings) if wording.strip() and wording in words]
+    quoted = [
+        index for index, wording in enumerate(wordings) if wording.strip() and wording in words
+    ]
     # "clockwise" does not count where it is only a part of "counter clockwise".
-    whole = [i for i in quoted if not any(wordings[i] in wordings[j] for j in quoted if wordings[j] != wordings[i])]
+    whole = [
+        i
+        for i in quoted
+        if not any(wordings[i] in wordings[j] for j in quoted if wordings[j] != wordings[i])
+    ]
     return whole[0] if len(whole) == 1 else None
 
 
@@ -72,8 +91,14 @@ def _without_denied(text: str, wordings: Sequence[str]) -> str:
         return text
     if any(re.search(_NOT, wording) and wording in _words(text) for wording in wordings):
         return text
-    texts = (r"\W{1,3}".join(wording.split()) for wording in sorted(wordings, key=len, reverse=True) if wording.strip())
-    option = rf"(?:\([A-Za-z]\)|\b[A-Z]\b(?! [a-z]{{4}}(?<!beca))|\b(?i:{'|'.join([*texts, '(?!)'])})\b)"
+    texts = (
+        r"\W{1,3}".join(wording.split())
+        for wording in sorted(wordings, key=len, reverse=True)
+        if wording.strip()
+    )
+    option = (
+        rf"(?:\([A-Za-z]\)|\b[A-Z]\b(?! [a-z]{{4}}(?<!beca))|\b(?i:{'|'.join([*texts, '(?!)'])})\b)"
+    )
     listed = rf"{option}(?:(?:, {option}){{0,8}},? n?or (?:{option}|\w+)){{0,8}}"
     return re.sub(rf"{_NOT}{_FILLERS} {listed}|{option}{_WRONG}", "…", text)
 

@@ -23,7 +23,10 @@ Columns = dict[str, np.ndarray]  # for each score, a value between 0 and 1 for e
 def grounding_columns(ious: Sequence[float]) -> Columns:
     # No tolerance at a threshold: the official scripts have none, and one would move their figures.
     values = np.array(ious, dtype=float)
-    return {"miou": values, **{f"r@{threshold}": (values >= threshold).astype(float) for threshold in THRESHOLDS}}
+    return {
+        "miou": values,
+        **{f"r@{threshold}": (values >= threshold).astype(float) for threshold in THRESHOLDS},
+    }
 
 
 def means(columns: Columns) -> dict[str, float]:
@@ -43,7 +46,9 @@ def intervals(columns: Columns, videos: Sequence[Hashable]) -> dict[str, list[fl
     return dict(zip(columns, bounds.T.tolist(), strict=True))
 
 
-def resampled_totals(columns: Sequence[np.ndarray], videos: Sequence[Hashable]) -> np.ndarray | None:
+def resampled_totals(
+    columns: Sequence[np.ndarray], videos: Sequence[Hashable]
+) -> np.ndarray | None:
     """Return each column's total in each bootstrap draw of the videos, or None if there is only one video."""
     numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
     count = len(numbers)
@@ -54,11 +59,13 @@ def resampled_totals(columns: Sequence[np.ndarray], videos: Sequence[Hashable]) 
     sums = np.stack([np.bincount(owners, values) for values in columns])
 
     rng = np.random.default_rng(0)
-    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+    draws = (
+        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES)
+    )
     return np.array([sums @ times_drawn for times_drawn in draws])
 
 
-def roc_area(right: ArrayLike, scores: ArrayLike) -> float | None:
+def roc_auc(right: ArrayLike, scores: ArrayLike) -> float | None:
     """The chance that a right answer scores above a wrong one. It takes both kinds."""
     if len(np.unique(right)) < 2:
         return None

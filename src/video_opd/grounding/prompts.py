@@ -23,7 +23,9 @@ DESCRIBE_PROMPT = (
     "List the separate events that can be seen in this video, each as one short sentence on a line of its own. "
     "Give no times."
 )
-THINKING = " First reason inside <think> and </think>. Then give the answer inside <answer> and </answer>."
+THINKING = (
+    " First reason inside <think> and </think>. Then give the answer inside <answer> and </answer>."
+)
 
 QUERY = "{query}"
 DESCRIBE = ""  # in a query's place, it asks the model what there is to see
@@ -60,10 +62,16 @@ def is_readable(answer_format: str, sets: bool = False) -> bool:
 def is_well_formed(answer: str, answer_format: str, thinking: bool, sets: bool = False) -> bool:
     """Whether an answer is the format and nothing else; with thinking, inside the tags that were asked for."""
     before, one, between, after = map(_pattern, _list_form(answer_format.rstrip(".")))
-    pattern = rf"(?:{before}{one}(?:{between}{one})*{after}|{NONE})\.?" if sets else rf"{before}{one}{after}\.?"
+    pattern = (
+        rf"(?:{before}{one}(?:{between}{one})*{after}|{NONE})\.?"
+        if sets
+        else rf"{before}{one}{after}\.?"
+    )
     if thinking:
         reasoning, _, answer = answer.partition("</think>")
-        return reasoning.startswith("<think>") and bool(re.fullmatch(rf"\s*<answer>\s*{pattern}\s*</answer>", answer))
+        return reasoning.startswith("<think>") and bool(
+            re.fullmatch(rf"\s*<answer>\s*{pattern}\s*</answer>", answer)
+        )
     return bool(re.fullmatch(pattern, answer))
 
 
@@ -71,7 +79,8 @@ def read_queries(description: str, whole: bool = True) -> list[str]:
     """The events that a model has listed. Unless its answer is `whole`, the last may be cut off."""
     parts = re.split(r"[\n;]|(?<=[a-z]{3}[.!])\s+", final_answer(description))
     lines = (
-        " ".join(_BULLET.sub("", part.replace("**", "")).split()).rstrip(".") for part in parts[: None if whole else -1]
+        " ".join(_BULLET.sub("", part.replace("**", "")).split()).rstrip(".")
+        for part in parts[: None if whole else -1]
     )
     events = (line for line in lines if re.search(r"[^\W\d_]", line) and not line.endswith(":"))
     return [line for line in dict.fromkeys(events) if read_answer(line).verdict == "unparsed"]
@@ -94,7 +103,11 @@ def _list_form(answer_format: str) -> _ListForm:
     if opened >= 0 and closed:
         start, end = opened, closed.end()
     short = _ListForm(answer_format[:start], answer_format[start:end], ", ", answer_format[end:])
-    return short if parse_spans(_written(short, _EXAMPLES)) == _EXAMPLES else _ListForm("", answer_format, "\n", "")
+    return (
+        short
+        if parse_spans(_written(short, _EXAMPLES)) == _EXAMPLES
+        else _ListForm("", answer_format, "\n", "")
+    )
 
 
 def _written(form: _ListForm, spans: Sequence[Span]) -> str:

@@ -10,7 +10,10 @@ SOLVED, FAILED = 0.7, 0.3  # coupling's IoUs
 
 def aligned_iou(span: Span, label: Span, duration: float) -> float:
     """Time-R1's: IoU, less the more that each end is off."""
-    start, end = (max(0.0, 1 - abs(ours - theirs) / duration) for ours, theirs in zip(span, label, strict=True))
+    start, end = (
+        max(0.0, 1 - abs(ours - theirs) / duration)
+        for ours, theirs in zip(span, label, strict=True)
+    )
     return iou(span, label) * start * end
 
 

@@ -26,17 +26,25 @@ def set_scores(pairs: Sequence[Pair], by_confidence: bool = False) -> dict[str, 
         for predicted, labelled in pairs
     ]
     lists = [(predicted or (), labelled or ()) for predicted, labelled in pairs]
-    precisions = [average_precision(*pair) for pair, (_, absent) in zip(lists, nones, strict=True) if not absent]
-    found = sum(sum(finds(*pair)) for pair in lists)
+    precisions = [
+        average_precision(*pair)
+        for pair, (_, absent) in zip(lists, nones, strict=True)
+        if not absent
+    ]
+    found = sum(sum(match_spans(*pair)) for pair in lists)
     return {
         "absent": _rates(sum(map(all, nones)), *map(sum, zip(*nones, strict=True))),
         "events": _rates(found, *(sum(map(len, side)) for side in zip(*lists, strict=True))),
-        "vue_tr": vue_tr([(spans and sorted(spans), labels) for spans, labels in pairs] if by_confidence else pairs),
+        "vue_tr": vue_tr(
+            [(spans and sorted(spans), labels) for spans, labels in pairs]
+            if by_confidence
+            else pairs
+        ),
         "map": 100 * float(np.mean(precisions)) if precisions else None,
     }
 
 
-def merged(spans: Iterable[Span]) -> list[Span]:
+def merge_spans(spans: Iterable[Span]) -> list[Span]:
     """In order, with those that overlap or touch made one."""
     joined: list[Span] = []
     for span in sorted(span for span in spans if span.start < span.end):
@@ -51,17 +59,19 @@ def set_iou(predicted: Spans | None, labelled: Spans | None) -> float:
     """The time that both cover, over the time that either does. Two that say "none" agree."""
     if predicted is None or labelled is None or not (predicted or labelled):
         return float(predicted is not None and labelled is not None)
-    either = _summed(merged([*predicted, *labelled]))
-    return _shared_in_order(merged(predicted), merged(labelled)) / either if either else 0.0
+    either = _summed(merge_spans([*predicted, *labelled]))
+    return (
+        _shared_in_order(merge_spans(predicted), merge_spans(labelled)) / either if either else 0.0
+    )
 
 
-def matched(predicted: Spans, labelled: Spans, fit: Callable[[Span, Span], float]) -> float:
+def mean_match(predicted: Spans, labelled: Spans, fit: Callable[[Span, Span], float]) -> float:
     """The mean, over the spans of both, of each one's best `fit` with the other's."""
     fits = [[fit(span, label) for label in labelled] for span in predicted]
     return float(np.mean([*map(max, fits), *map(max, zip(*fits, strict=True))]))
 
 
-def finds(predicted: Spans, labelled: Spans) -> list[bool]:
+def match_spans(predicted: Spans, labelled: Spans) -> list[bool]:
     """For each predicted span, whether it is right about a labelled one that no earlier span has found."""
     free, found = list(labelled), []
     for span in predicted:
@@ -74,14 +84,25 @@ def finds(predicted: Spans, labelled: Spans) -> list[bool]:
 
 def vue_tr(pairs: Sequence[Pair]) -> dict[str, float]:
     """VUE-TR's areas under the share of queries that pass each threshold. Predictions are widened to whole seconds."""
-    whole = [(spans and [Span(math.floor(a), math.ceil(b)) for a, b in spans], labels) for spans, labels in pairs]
+    whole = [
+        (spans and [Span(math.floor(a), math.ceil(b)) for a, b in spans], labels)
+        for spans, labels in pairs
+    ]
     # For these two, its script turns reversed spans round and takes both lists as they stand, unsorted and unmerged.
-    listed = [([Span(*sorted(span)) for span in spans or ()], labels or ()) for spans, labels in whole]
-    precisions = [_shared_in_order(*pair) / length for pair in listed if (length := _summed(pair[0]))]
+    listed = [
+        ([Span(*sorted(span)) for span in spans or ()], labels or ()) for spans, labels in whole
+    ]
+    precisions = [
+        _shared_in_order(*pair) / length for pair in listed if (length := _summed(pair[0]))
+    ]
     precisions += [1.0 for spans, labels in whole if not spans and set_iou(spans, labels)]
     recalls = [_shared_in_order(*pair) / length for pair in listed if (length := _summed(pair[1]))]
     ious = [set_iou(*pair) for pair in whole]
-    return {"precision": _area(precisions), "recall": _area(recalls), "iou": _area(ious, strictly=True)}
+    return {
+        "precision": _area(precisions),
+        "recall": _area(recalls),
+        "iou": _area(ious, strictly=True),
+    }
 
 
 def average_precision(predicted: Spans, labelled: Spans) -> float:

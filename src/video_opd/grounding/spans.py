@@ -14,27 +14,34 @@ class Span(NamedTuple):
     def length(self) -> float:
         return self.end - self.start
 
-    def moved(self, seconds: float) -> "Span":
+    def shifted(self, seconds: float) -> "Span":
         return Span(round(self.start + seconds, 6), round(self.end + seconds, 6))
 
 
-def spans_from(stored: Sequence[Sequence[float]] | None) -> tuple[Span, ...] | None:
+class ScoredSpan(NamedTuple):
+    """A span, and how sure a model is of it."""
+
+    span: Span
+    confidence: float | None  # from 0 to 1, or None if it was not measured
+
+
+def spans_from_json(stored: Sequence[Sequence[float]] | None) -> tuple[Span, ...] | None:
     """As they come back from JSON."""
     return None if stored is None else tuple(Span(*pair) for pair in stored)
 
 
-def extent(spans: Sequence[Span]) -> Span:
+def hull(spans: Sequence[Span]) -> Span:
     return Span(min(span.start for span in spans), max(span.end for span in spans))
 
 
-def shared(a: Span, b: Span) -> Span | None:
+def intersection(a: Span, b: Span) -> Span | None:
     both = Span(max(a.start, b.start), min(a.end, b.end))
     return both if both.start < both.end else None
 
 
 def overlaps_any(span: Span, others: Sequence[Span]) -> bool:
     """Return whether the span shares some time with one of the others."""
-    return any(shared(span, other) for other in others)
+    return any(intersection(span, other) for other in others)
 
 
 def iou(a: Span, b: Span) -> float:
@@ -44,7 +51,10 @@ def iou(a: Span, b: Span) -> float:
 
 
 def best_match(
-    predicted: Sequence[Span], labelled: Sequence[Span], best_of: int = 1, fit: Callable[[Span, Span], float] = iou
+    predicted: Sequence[Span],
+    labelled: Sequence[Span],
+    best_of: int = 1,
+    fit: Callable[[Span, Span], float] = iou,
 ) -> float:
     """The first predicted span against the labelled window that suits it best, as QVHighlights counts.
 

@@ -15,7 +15,9 @@ UNIT = f"(?:{'|'.join(_UNITS)})"
 _HOURS, _MINUTES, _SECONDS, _ = (rf"{NUMBER} ?{unit}" for unit in _UNITS)
 _AND = r"(?:,? and |,? )?"
 _CLOCK = rf"\d{{1,4}}(?::\d{{1,2}}){{1,2}}(?:\.\d{{1,20}})?(?: ?{UNIT})?"
-_COMPOUND = rf"{_HOURS}{_AND}(?:{_MINUTES}(?:{_AND}{_SECONDS})?|{_SECONDS})|{_MINUTES}{_AND}{_SECONDS}"
+_COMPOUND = (
+    rf"{_HOURS}{_AND}(?:{_MINUTES}(?:{_AND}{_SECONDS})?|{_SECONDS})|{_MINUTES}{_AND}{_SECONDS}"
+)
 TIME = rf"(?:{_CLOCK}|{_COMPOUND}|{NUMBER}(?:[ -]?{UNIT})?)"  # in lower case, with single spaces
 
 _PART = re.compile(rf"({NUMBER})[ -]?(?:{'|'.join(f'({unit})' for unit in _UNITS)})?")
@@ -40,4 +42,6 @@ def unit_of(time: str, default: float = 1.0) -> float:
 
 
 def _scale(part: re.Match[str]) -> float | None:
-    return next((scale for scale, unit in zip(_SCALES, part.groups()[1:], strict=True) if unit), None)
+    return next(
+        (scale for scale, unit in zip(_SCALES, part.groups()[1:], strict=True) if unit), None
+    )

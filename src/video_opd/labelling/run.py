@@ -7,20 +7,20 @@ from hashlib import sha256
 from itertools import count
 from typing import Any, NamedTuple
 
-from video_opd.config.model import FindOptions
-from video_opd.data.loading import BadVideos, Group
-from video_opd.data.samples import Sample, by_video
+from video_opd.config.model import InferenceOptions
+from video_opd.data.loading import FailureTracker
+from video_opd.data.samples import Sample, VideoSamples, group_by_video
 from video_opd.distributed import world
-from video_opd.distributed.videos import identify
-from video_opd.errors import VideoError
+from video_opd.distributed.videos import attach_fingerprints
 from video_opd.grounding.prompts import DESCRIBE, read_queries
-from video_opd.inference.answering import answer
-from video_opd.inference.finding import Finder, Found
+from video_opd.inference.generation import answer
+from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import load_model
-from video_opd.inference.search import Step
-from video_opd.inference.video import LoadedVideo
-from video_opd.labelling.journal import Journal
-from video_opd.models.source import ModelSource
+from video_opd.inference.predictor import Finder, Found
+from video_opd.inference.sliding_windows import Step
+from video_opd.models.files import ModelFiles
+from video_opd.storage.journal import Journal
+from video_opd.utils.errors import VideoError
 from video_opd.version import ANSWERS_AS_IN
 
 log = logging.getLogger(__name__)
@@ -34,13 +34,17 @@ class Finding(NamedTuple):
 
 
 def find_all(
-    source: ModelSource, options: FindOptions, samples: Sequence[Sample], bad: BadVideos, journal: Journal | None
+    source: ModelFiles,
+    options: InferenceOptions,
+    samples: Sequence[Sample],
+    bad: FailureTracker,
+    journal: Journal | None,
 ) -> list[Finding]:
     """Video by video. In place of a sample whose query is DESCRIBE come the queries that the model writes."""
-    identify(samples)
-    groups, protocol = by_video(samples), _protocol(source, options) if journal else ""
+    attach_fingerprints(samples)
+    groups, protocol = group_by_video(samples), _protocol(source, options) if journal else ""
     keys = {group[0].key: _key(protocol, group) for group in groups}
-    results, steps = world.once(journal.read) if journal else ({}, {})
+    results, steps = world.run_on_rank0_and_broadcast(journal.read) if journal else ({}, {})
     waiting = [group for group in groups if keys[group[0].key] not in results]
     for group in (group for group in groups if keys[group[0].key] in results):
         bad.record(group[0], None)  # or a second call would try the bad videos alone, and stop
@@ -48,10 +52,12 @@ def find_all(
         log.info("%d of %d videos have been done already.", len(groups) - len(waiting), len(groups))
     keep: Callable[..., None] = journal.add if journal else lambda **_: None
 
-    def work(group: Group, video: LoadedVideo | float) -> Result:
+    def work(group: VideoSamples, video: LoadedVideo | float) -> Result:
         done = steps.get(key := keys[group[0].key], [])
         places = count(len(done))
-        result = _find(finder, group, video, done, lambda step: keep(key=key, at=next(places), step=step))
+        result = _find(
+            finder, group, video, done, lambda step: keep(key=key, at=next(places), step=step)
+        )
         keep(key=key, result=result)
         return result
 
@@ -64,10 +70,14 @@ def find_all(
             else:
                 results[keys[group[0].key]] = result
 
-    def findings(group: Group) -> Iterator[Finding]:
+    def findings(group: VideoSamples) -> Iterator[Finding]:
         if (key := keys[group[0].key]) in failed:
             return (Finding(sample, failed[key]) for sample in group)
-        asked = [replace(group[0], query=q) for q, _ in results[key]] if group[0].query == DESCRIBE else group
+        asked = (
+            [replace(group[0], query=q) for q, _ in results[key]]
+            if group[0].query == DESCRIBE
+            else group
+        )
         found = (Found.read(row).kept(options.sureness.least) for _, row in results[key])
         return map(Finding, asked, found)
 
@@ -75,7 +85,11 @@ def find_all(
 
 
 def _find(
-    finder: Finder, group: Group, video: LoadedVideo | float, done: Sequence[Step], keep: Callable[[Step], None]
+    finder: Finder,
+    group: VideoSamples,
+    video: LoadedVideo | float,
+    done: Sequence[Step],
+    keep: Callable[[Step], None],
 ) -> Result:
     if group[0].query == DESCRIBE:
         assert isinstance(video, LoadedVideo)
@@ -86,12 +100,12 @@ def _find(
     return [(sample.query, each._asdict()) for sample, each in zip(group, found, strict=True)]
 
 
-def _protocol(source: ModelSource, options: FindOptions) -> str:
+def _protocol(source: ModelFiles, options: InferenceOptions) -> str:
     how = (source.spec.model_dump(), options.sureness.confidence, options.model.runtime.dtype)
     return ascii((source.hash, ANSWERS_AS_IN, how))
 
 
-def _key(protocol: str, group: Group) -> str:
+def _key(protocol: str, group: VideoSamples) -> str:
     first, queries = group[0], [sample.query for sample in group]
     footage = (first.fingerprint or first.video_name, first.clip, first.frame_rate)
     return sha256(ascii((protocol, footage, queries)).encode()).hexdigest()[:24]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from torch import nn
 
 from video_opd.distributed.sharding import layers_of
-from video_opd.models.source import ModelSource
+from video_opd.models.files import ModelFiles
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Footprint:
 
     @classmethod
     @lru_cache(8)
-    def of(cls, source: ModelSource) -> "Footprint":
+    def of(cls, source: ModelFiles) -> "Footprint":
         network, text = source.blank(), source.config.get_text_config()
         decoder, layers = network.get_decoder(), nn.ModuleList(layers_of(network))
         head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
@@ -46,7 +46,11 @@ class Footprint:
             active=_count(layers) - unused,
             tower=(_count(network) - language) * side**2,
             language=language,
-            lora=sum(m.in_features + m.out_features for m in decoder.modules() if isinstance(m, nn.Linear)),
+            lora=sum(
+                m.in_features + m.out_features
+                for m in decoder.modules()
+                if isinstance(m, nn.Linear)
+            ),
             layers=len(layers),
             width=text.hidden_size,
             inner=getattr(text, "intermediate_size", 4 * text.hidden_size),

@@ -19,7 +19,9 @@ def repair_time(network: Any) -> None:
     if "int(next(second_per_grid_ts))" in source:
         _keep_fractions_of_seconds(network.model)
     if "current_pos += max(grid_thw[1], grid_thw[2])" in source:
-        network.model.get_rope_index = partial(_with_text_after_the_video, network.model.get_rope_index)
+        network.model.get_rope_index = partial(
+            _with_text_after_the_video, network.model.get_rope_index
+        )
 
 
 def _keep_fractions_of_seconds(model: Any) -> None:
@@ -28,7 +30,9 @@ def _keep_fractions_of_seconds(model: Any) -> None:
     whole_prompt, one_video = model.get_rope_index, model.get_vision_position_ids
 
     def in_finer_units(*arguments: Any, second_per_grid_ts: Any, **named: Any) -> Any:
-        return whole_prompt(*arguments, second_per_grid_ts=(second_per_grid_ts * _FINER).round(), **named)
+        return whole_prompt(
+            *arguments, second_per_grid_ts=(second_per_grid_ts * _FINER).round(), **named
+        )
 
     def back_in_positions(start: Any, *arguments: Any, **named: Any) -> Any:
         positions = one_video(start, *arguments, **named)
@@ -38,7 +42,9 @@ def _keep_fractions_of_seconds(model: Any) -> None:
     model.get_rope_index, model.get_vision_position_ids = in_finer_units, back_in_positions
 
 
-def _with_text_after_the_video(stock: Any, input_ids: Tensor, mm_token_type_ids: Tensor, **named: Any) -> Any:
+def _with_text_after_the_video(
+    stock: Any, input_ids: Tensor, mm_token_type_ids: Tensor, **named: Any
+) -> Any:
     """The text goes on from the frames' width, and so among their times. Our prompts have one video, and then text."""
     positions, deltas = stock(input_ids, mm_token_type_ids=mm_token_type_ids, **named)
     text = int(mm_token_type_ids[0].nonzero().max()) + 1
@@ -54,8 +60,13 @@ def lacks_interleaving(config: Any) -> bool:
 
 def normalises_images_otherwise(processor: Any) -> bool:
     """transformers normalises frames as the video processor says, and vLLM as the image processor does."""
-    parts = getattr(processor, "image_processor", processor.video_processor), processor.video_processor
-    images, videos = ([[*getattr(part, name, ())] for name in ("image_mean", "image_std")] for part in parts)
+    parts = (
+        getattr(processor, "image_processor", processor.video_processor),
+        processor.video_processor,
+    )
+    images, videos = (
+        [[*getattr(part, name, ())] for name in ("image_mean", "image_std")] for part in parts
+    )
     return images != videos
 
 
@@ -71,7 +82,9 @@ def repair_chat(processor: Any, chat: str) -> str:
 def repair_4_bits(network: Any) -> None:
     """On a CPU with bf16 instructions, bitsandbytes takes a shortcut that fails on layers of other sizes."""
     for layer in network.modules():
-        if hasattr(layer, "support_avx512bf16_for_cpu") and (layer.in_features % 64 or layer.out_features % 32):
+        if hasattr(layer, "support_avx512bf16_for_cpu") and (
+            layer.in_features % 64 or layer.out_features % 32
+        ):
             layer.support_avx512bf16_for_cpu = False
 
 
@@ -86,7 +99,9 @@ def embed_patches_linearly(network: nn.Module) -> None:
 def _as_linear(conv: nn.Conv3d, patches: Tensor) -> Tensor:
     if patches.shape[1:] != conv.weight.shape[1:]:
         return nn.Conv3d.forward(conv, patches)
-    return nn.functional.linear(patches.flatten(1), conv.weight.flatten(1), conv.bias)[:, :, None, None, None]
+    return nn.functional.linear(patches.flatten(1), conv.weight.flatten(1), conv.bias)[
+        :, :, None, None, None
+    ]
 
 
 def allow_instead(module: nn.Module) -> None:

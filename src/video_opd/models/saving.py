@@ -11,26 +11,28 @@ from torch import Tensor, nn
 
 from video_opd.distributed import world
 from video_opd.distributed.tensors import whole_weights
-from video_opd.errors import first_line
-from video_opd.files import atomic, write_text
+from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
-from video_opd.models.source import ModelSource
+from video_opd.utils.errors import first_line
+from video_opd.utils.files import atomic, write_text
 
 
 def save_model(model: Model, folder: Path, card: str) -> None:
-    world.once(_write, model, whole_weights(model.network, model.dtype), folder, card)
+    world.run_on_rank0_and_broadcast(
+        _write, model, whole_weights(model.network, model.dtype), folder, card
+    )
     if model.shards:
         model.shards.gather_ends()  # listing its weights made FSDP2 drop them
 
 
-def save_untrained(model: Model, start: ModelSource, folder: Path, card: str) -> None:
+def save_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> None:
     """Write the model as it began, from the files of `start`."""
-    world.once(_write_untrained, model, start, folder, card)
+    world.run_on_rank0_and_broadcast(_write_untrained, model, start, folder, card)
 
 
-def _write_untrained(model: Model, start: ModelSource, folder: Path, card: str) -> None:
+def _write_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> None:
     untrained = copy(model)
-    untrained.source = start
+    untrained.files = start
     untrained.network = start.load_weights(torch.device("cpu"), "auto")
     _write(untrained, untrained.network.state_dict(), folder, card)
 
@@ -38,10 +40,14 @@ def _write_untrained(model: Model, start: ModelSource, folder: Path, card: str) 
 def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
     try:
         with atomic(folder) as scratch:
-            model.source.save(scratch, model.network, _merged(model.network, weights), model.vocabulary.ends)
+            model.files.save(
+                scratch, model.network, _merged(model.network, weights), model.vocabulary.ends
+            )
             _save_adapter(model, weights, scratch / "adapter")
             write_text(scratch / "README.md", [card.encode(errors="replace").decode()])
-            for file in scratch.rglob("*.safetensors"):  # safetensors writes for the owner's eyes only
+            for file in scratch.rglob(
+                "*.safetensors"
+            ):  # safetensors writes for the owner's eyes only
                 shutil.copymode(scratch / "README.md", file)
     except SafetensorError as error:  # its word for a full disk
         raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
@@ -49,21 +55,34 @@ def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) ->
 
 def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> None:
     """In peft's format, and in a folder of its own, or transformers would add it to the merged weights again."""
-    if lora := {f"base_model.model.{n.replace('.default.', '.')}": w for n, w in weights.items() if ".lora_" in n}:
+    if lora := {
+        f"base_model.model.{n.replace('.default.', '.')}": w
+        for n, w in weights.items()
+        if ".lora_" in n
+    }:
         config = copy(model.network.peft_config["default"])
-        config.base_model_name_or_path, config.inference_mode = None if Path(model.name).exists() else model.name, True
+        config.base_model_name_or_path, config.inference_mode = (
+            None if Path(model.name).exists() else model.name,
+            True,
+        )
         config.save_pretrained(folder)
         save_file(lora, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
 def _merged(network: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """LoRA is added to a copy, since merging and unmerging would round the weights that still train."""
-    merged = {name.replace(".base_layer.", "."): tensor for name, tensor in weights.items() if ".lora_" not in name}
+    merged = {
+        name.replace(".base_layer.", "."): tensor
+        for name, tensor in weights.items()
+        if ".lora_" not in name
+    }
     for name, module in network.named_modules():
         if f"{name}.lora_A.default.weight" in weights:
             down, up = (weights[f"{name}.lora_{half}.default.weight"].float() for half in "AB")
             base = merged[f"{name}.weight"]
             merged[f"{name}.weight"] = (
-                base.float().addmm(up, down, alpha=vars(module)["scaling"]["default"]).to(base.dtype)
+                base.float()
+                .addmm(up, down, alpha=vars(module)["scaling"]["default"])
+                .to(base.dtype)
             )
     return merged

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from video_opd.grounding.answers import answered
+from video_opd.grounding.answers import parse_answer
 from video_opd.grounding.prompts import is_well_formed
 from video_opd.grounding.rewards import REWARDS
 from video_opd.objectives.imitation import EXACT, teacher_term
@@ -37,12 +37,14 @@ def grpo(
 
 def span_reward(name: str, format_reward: float, answer: Answer) -> float:
     text, sample, duration, spec = answer
-    spans = answered(text, spec.sets)
-    well_formed = spans is not None and is_well_formed(text, spec.answer_format, spec.thinking, spec.sets)
+    spans = parse_answer(text, spec.sets)
+    well_formed = spans is not None and is_well_formed(
+        text, spec.answer_format, spec.thinking, spec.sets
+    )
     if name not in REWARDS:
         return own_reward(name)(answer) + format_reward * well_formed
     measure = None if name == "iou" else partial(REWARDS[name], duration=duration)
-    return sample.fit(spans, spec.sets, measure) + format_reward * well_formed
+    return sample.score(spans, spec.sets, measure) + format_reward * well_formed
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:

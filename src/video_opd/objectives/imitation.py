@@ -2,13 +2,21 @@
 
 from dataclasses import replace
 
-from video_opd.grounding.answers import answered
+from video_opd.grounding.answers import parse_answer
 from video_opd.grounding.rewards import SOLVED
-from video_opd.objectives.losses import cross_entropy, forward_kl, jensen_shannon, reverse_kl, sampled_reverse_kl
+from video_opd.objectives.losses import (
+    cross_entropy,
+    forward_kl,
+    jensen_shannon,
+    reverse_kl,
+    sampled_reverse_kl,
+)
 from video_opd.objectives.method import Answer, Objective
 
 EXACT = Objective(lambda s: reverse_kl(s.student, s.target), scored_by="teacher")
-SAMPLED = replace(EXACT, loss=lambda s: sampled_reverse_kl(s.student, s.target, s.tokens), whole_vocabulary=False)
+SAMPLED = replace(
+    EXACT, loss=lambda s: sampled_reverse_kl(s.student, s.target, s.tokens), whole_vocabulary=False
+)
 LABELS = Objective(lambda s: cross_entropy(s.student, s.tokens), answers="label")
 _TEACHER_LOSSES = {
     "forward-kl": replace(EXACT, loss=lambda s: forward_kl(s.student, s.target)),
@@ -22,12 +30,19 @@ def teacher_term(teacher_loss: str | None, estimator: str) -> Objective:
 
 
 def mixed(
-    has_teacher: bool, teacher_loss: str | None, estimator: str, teacher_weight: float | None, self_teaching: bool
+    has_teacher: bool,
+    teacher_loss: str | None,
+    estimator: str,
+    teacher_weight: float | None,
+    self_teaching: bool,
 ) -> list[Objective]:
     """The loss is the cross-entropy of the label, or by default of the teacher's span where that passed the check."""
     weight = 1.0 if teacher_weight is None else teacher_weight
     taught = replace(
-        teacher_term(teacher_loss or "spans", estimator), samples="unlabelled", weight=weight, checked=True
+        teacher_term(teacher_loss or "spans", estimator),
+        samples="unlabelled",
+        weight=weight,
+        checked=True,
     )
     # A query that nobody teaches would drift as the others are learned.
     own = [replace(LABELS, answers="own", weight=weight)] if self_teaching else []
@@ -57,4 +72,6 @@ def op_fkd() -> list[Objective]:
 
 def _is_solved(answer: Answer) -> bool:
     """Coupling spends nothing on an answer that is good already."""
-    return answer.sample.fit(answered(answer.text, answer.spec.sets), answer.spec.sets) >= SOLVED
+    return (
+        answer.sample.score(parse_answer(answer.text, answer.spec.sets), answer.spec.sets) >= SOLVED
+    )

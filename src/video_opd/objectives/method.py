@@ -32,7 +32,9 @@ class Scored(NamedTuple):
 
     tokens: Tensor
     student: Tensor  # tokens × vocabulary
-    target: Tensor  # the same from the model that the objective is `scored_by`; empty if there is none
+    target: (
+        Tensor  # the same from the model that the objective is `scored_by`; empty if there is none
+    )
 
 
 class Answer(NamedTuple):
@@ -49,12 +51,16 @@ class Objective:
     loss: Callable[[Scored], Tensor]  # one value for each token
     # Sampled, or a span written in the student's words. Its `own` is one that it gave where the teacher failed.
     answers: Literal["student", "label", "teacher", "own"] = "student"
-    scored_by: Literal["teacher", "reference"] | None = None  # the reference is the student as it started
+    scored_by: Literal["teacher", "reference"] | None = (
+        None  # the reference is the student as it started
+    )
     whole_vocabulary: bool = True  # if not, `target` holds only each token's own log-probability
     samples: Literal["all", "labelled", "unlabelled"] = "all"
     weight: float = 1.0
     checked: bool = False  # whether its teacher is checked unless the user says otherwise
-    skips: Callable[[Answer], bool] | None = None  # answers that it leaves alone; they still count in the mean
+    skips: Callable[[Answer], bool] | None = (
+        None  # answers that it leaves alone; they still count in the mean
+    )
     reward: Callable[[Answer], float] | None = None
     # From the rewards of a query's answers, a factor for each one's loss. At 0, it is not even scored.
     advantages: Callable[[Sequence[float]], Sequence[float]] = tuple
@@ -63,9 +69,16 @@ class Objective:
     @cached_property
     def needs(self) -> set[str]:
         found = {f"{self.answers} answers", self.scored_by, "reward" if self.reward else None}
-        found |= {"teacher's scores" if self.scored_by == "teacher" else None, "teacher" * (self.answers == "teacher")}
+        found |= {
+            "teacher's scores" if self.scored_by == "teacher" else None,
+            "teacher" * (self.answers == "teacher"),
+        }
         found.add("labels" if self.samples == "labelled" or self.answers == "label" else None)
-        found.add("teacher's vocabulary" if self.scored_by == "teacher" and self.whole_vocabulary else None)
+        found.add(
+            "teacher's vocabulary"
+            if self.scored_by == "teacher" and self.whole_vocabulary
+            else None
+        )
         return set(filter(None, found))
 
     def factors(self, answers: Sequence[Answer]) -> tuple[list[float], list[float]]:
@@ -73,15 +86,24 @@ class Objective:
         if not self.teaches(answers[0].sample):
             return [0.0] * len(answers), []
         rewards = list(map(self.reward, answers)) if self.reward else []
-        pairs = zip(answers, self.advantages(rewards) if rewards else [1.0] * len(answers), strict=True)
-        return [0.0 if self.skips and self.skips(answer) else self.weight * each for answer, each in pairs], rewards
+        pairs = zip(
+            answers, self.advantages(rewards) if rewards else [1.0] * len(answers), strict=True
+        )
+        return [
+            0.0 if self.skips and self.skips(answer) else self.weight * each
+            for answer, each in pairs
+        ], rewards
 
     def teaches(self, sample: Sample) -> bool:
         if self.answers == "own":
             return sample.own is not None
-        if self.reward and sample.partial and not sample.labelled:  # a reward would take its empty label for none
+        if (
+            self.reward and sample.partial and not sample.labelled
+        ):  # a reward would take its empty label for none
             return False
-        if ("teacher" in self.needs and not sample.trusted) or (self.answers == "teacher" and sample.guess is None):
+        if ("teacher" in self.needs and not sample.trusted) or (
+            self.answers == "teacher" and sample.guess is None
+        ):
             return False
         return self.samples != "unlabelled" if sample.labelled else "labels" not in self.needs
 
@@ -106,4 +128,6 @@ class Method:
     @property
     def mixes(self) -> bool:
         """Whether labelled and unlabelled samples are taught in different ways."""
-        return self.needs("labels") and not all("labels" in objective.needs for objective in self.objectives)
+        return self.needs("labels") and not all(
+            "labels" in objective.needs for objective in self.objectives
+        )

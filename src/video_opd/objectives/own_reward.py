@@ -10,9 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from video_opd.errors import UserError, first_line
 from video_opd.grounding.answers import parse_spans
 from video_opd.objectives.method import Answer
+from video_opd.utils.errors import UserError, first_line
 
 _OFFERED: dict[str, Callable[[Answer], Any]] = {
     "answer": lambda a: a.text,
@@ -31,12 +31,22 @@ def _load(name: str) -> tuple[Callable[..., Any], list[str]]:
     try:
         parameters = inspect.signature(function := pkgutil.resolve_name(name)).parameters.values()
     except Exception as error:
-        raise UserError(f"--reward {name} cannot be loaded: {first_line(error)}. Is it in this folder?") from error
+        raise UserError(
+            f"--reward {name} cannot be loaded: {first_line(error)}. Is it in this folder?"
+        ) from error
     if unknown := [
-        p.name for p in parameters if p.name not in _OFFERED and p.default is p.empty and p.kind < p.VAR_KEYWORD
+        p.name
+        for p in parameters
+        if p.name not in _OFFERED and p.default is p.empty and p.kind < p.VAR_KEYWORD
     ]:
-        raise UserError(f"--reward {name} asks for {unknown[0]!r}. Its parameters may be {', '.join(_OFFERED)}.")
-    return function, [each for each in _OFFERED if any(p.name == each or p.kind == p.VAR_KEYWORD for p in parameters)]
+        raise UserError(
+            f"--reward {name} asks for {unknown[0]!r}. Its parameters may be {', '.join(_OFFERED)}."
+        )
+    return function, [
+        each
+        for each in _OFFERED
+        if any(p.name == each or p.kind == p.VAR_KEYWORD for p in parameters)
+    ]
 
 
 def asked_for(name: str) -> list[str]:
@@ -53,7 +63,9 @@ def own_reward(name: str) -> Callable[[Answer], float]:
         except Exception as error:
             raise UserError(f"--reward {name} raised {error!r:.200} on {about}.") from error
         if not (isinstance(value, numbers.Real) and math.isfinite(value)):
-            raise UserError(f"--reward {name} gave {value!r:.80} for {about}. It must give a finite number.")
+            raise UserError(
+                f"--reward {name} gave {value!r:.80} for {about}. It must give a finite number."
+            )
         return float(value)
 
     return reward

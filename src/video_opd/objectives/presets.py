@@ -26,11 +26,20 @@ def preset(name: str, settings: Mapping[str, Any], served: bool = False) -> Meth
     """A `served` teacher scores only the tokens that were written, which leaves the sampled estimator."""
     settings = {**settings, "has_teacher": bool(settings.get("teacher") or settings.get("experts"))}
     settings |= {"estimator": "sampled"} if served else {}
-    settings |= {"teacher_loss": settings["teacher_loss"] or "spans"} if settings.get("teacher_model") else {}
-    settings["self_teaching"] = settings.get("self_teaching") and settings["teacher_check"] not in ("none", "label")
+    settings |= (
+        {"teacher_loss": settings["teacher_loss"] or "spans"}
+        if settings.get("teacher_model")
+        else {}
+    )
+    settings["self_teaching"] = settings.get("self_teaching") and settings["teacher_check"] not in (
+        "none",
+        "label",
+    )
     objectives = _function(name)(**{setting: settings[setting] for setting in settings_of(name)})
     return Method(
-        objectives, settings["rollouts"] or max(each.rollouts for each in objectives), settings["temperature"]
+        objectives,
+        settings["rollouts"] or max(each.rollouts for each in objectives),
+        settings["temperature"],
     )
 
 

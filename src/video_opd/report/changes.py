@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from video_opd.data.labels import wording
+from video_opd.data.filters import normalize_query
 from video_opd.data.samples import Sample
 from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.sets import set_iou
@@ -36,7 +36,9 @@ def scored(before: Sequence[Prediction], after: Sequence[Prediction], sets: bool
 
 
 def changes(pairs: Sequence[Pair]) -> dict[str, Any]:
-    worse = sorted((p for p in pairs if p.after < p.before - _SAME), key=lambda p: p.after - p.before)
+    worse = sorted(
+        (p for p in pairs if p.after < p.before - _SAME), key=lambda p: p.after - p.before
+    )
     return {
         "better": sum(p.after > p.before + _SAME for p in pairs),
         "worse": len(worse),
@@ -53,9 +55,11 @@ def breakdown(pairs: Sequence[Pair]) -> dict[str, list[dict[str, Any]]]:
     timed = [p for p in pairs if p.sample.spans]
     placed = [p for p in timed if p.sample.duration]
     aspects = {
-        "query": _named(pairs, lambda s: wording(s.query), least=2),
+        "query": _named(pairs, lambda s: normalize_query(s.query), least=2),
         "source": _named(pairs, lambda s: s.source),
-        "the event's length": _bucketed(timed, lambda s: fmean(span.length for span in s.spans), "s"),
+        "the event's length": _bucketed(
+            timed, lambda s: fmean(span.length for span in s.spans), "s"
+        ),
         "where its middle is in the video": _bucketed(
             placed, lambda s: 100 * fmean(s.spans[0]) / (s.duration or 1), "%"
         ),
@@ -63,7 +67,9 @@ def breakdown(pairs: Sequence[Pair]) -> dict[str, list[dict[str, Any]]]:
     return {aspect: rows for aspect, rows in aspects.items() if len(rows) > 1}
 
 
-def _named(pairs: Sequence[Pair], name: Callable[[Sample], str], least: int = 1) -> list[dict[str, Any]]:
+def _named(
+    pairs: Sequence[Pair], name: Callable[[Sample], str], least: int = 1
+) -> list[dict[str, Any]]:
     parts = defaultdict(list)
     for pair in pairs:
         parts[name(pair.sample) or "(none)"].append(pair)
@@ -74,17 +80,33 @@ def _named(pairs: Sequence[Pair], name: Callable[[Sample], str], least: int = 1)
     return rows + ([_row("(all others)", rest)] if rest else [])
 
 
-def _bucketed(pairs: Sequence[Pair], measure: Callable[[Sample], float], unit: str) -> list[dict[str, Any]]:
+def _bucketed(
+    pairs: Sequence[Pair], measure: Callable[[Sample], float], unit: str
+) -> list[dict[str, Any]]:
     """About as many samples in each. Equal values stay together."""
     values = np.array([round(measure(pair.sample), 1) for pair in pairs])
-    edges = np.quantile(values, np.arange(1, _BUCKETS) / _BUCKETS, method="lower") if pairs else np.array([])
+    edges = (
+        np.quantile(values, np.arange(1, _BUCKETS) / _BUCKETS, method="lower")
+        if pairs
+        else np.array([])
+    )
     places, rows = np.searchsorted(edges, values), []
     for inside in (np.flatnonzero(places == place) for place in np.unique(places)):
-        label = " to ".join(f"{value:g}" for value in dict.fromkeys((values[inside].min(), values[inside].max())))
+        label = " to ".join(
+            f"{value:g}" for value in dict.fromkeys((values[inside].min(), values[inside].max()))
+        )
         rows.append(_row(f"{label} {unit}", [pairs[at] for at in inside.tolist()]))
     return rows
 
 
 def _row(label: str, pairs: Sequence[Pair]) -> dict[str, Any]:
-    means = {"before": 100 * fmean(p.before for p in pairs), "after": 100 * fmean(p.after for p in pairs)}
-    return {"label": label, "samples": len(pairs), "worse": sum(p.after < p.before - _SAME for p in pairs), **means}
+    means = {
+        "before": 100 * fmean(p.before for p in pairs),
+        "after": 100 * fmean(p.after for p in pairs),
+    }
+    return {
+        "label": label,
+        "samples": len(pairs),
+        "worse": sum(p.after < p.before - _SAME for p in pairs),
+        **means,
+    }

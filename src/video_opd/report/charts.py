@@ -11,7 +11,12 @@ from matplotlib.figure import Figure
 
 from video_opd.report.sources import Run
 
-_CURVES = {"loss": "loss", "reward": "reward", "val_kl": "KL on held-out videos", "val_miou": "mIoU on held-out videos"}
+_CURVES = {
+    "loss": "loss",
+    "reward": "reward",
+    "val_kl": "KL on held-out videos",
+    "val_miou": "mIoU on held-out videos",
+}
 _FATES = {
     "chosen": ("kept", "#2563eb"),
     "passed_over": ("passed over", "#94a3b8"),
@@ -23,18 +28,34 @@ _MOST_POINTS = 500
 
 
 def curves(run: Run) -> str | None:
-    start = {f"val_{name}": value for name, value in run.summary.get("start", {}).items()} | {"step": 0}
+    start = {f"val_{name}": value for name, value in run.summary.get("start", {}).items()} | {
+        "step": 0
+    }
     series = {
         title: np.array(pairs)
         for name, title in _CURVES.items()
-        if (pairs := [(row["step"], row[name]) for row in (start, *run.steps) if row.get(name) is not None])
+        if (
+            pairs := [
+                (row["step"], row[name]) for row in (start, *run.steps) if row.get(name) is not None
+            ]
+        )
     }
     if not series:
         return None
     figure = Figure(figsize=(10, 2.7), layout="constrained")
-    for panel, (title, points) in zip(figure.subplots(1, len(series), squeeze=False)[0], series.items(), strict=True):
-        means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), _MOST_POINTS))])
-        panel.plot(*means.T, color="#2563eb", marker="o" if len(points) < 30 else "", markersize=3, linewidth=1.3)
+    for panel, (title, points) in zip(
+        figure.subplots(1, len(series), squeeze=False)[0], series.items(), strict=True
+    ):
+        means = np.array(
+            [part.mean(0) for part in np.array_split(points, min(len(points), _MOST_POINTS))]
+        )
+        panel.plot(
+            *means.T,
+            color="#2563eb",
+            marker="o" if len(points) < 30 else "",
+            markersize=3,
+            linewidth=1.3,
+        )
         panel.set_title(title, loc="left", fontsize=10)
         panel.xaxis.get_major_locator().set_params(integer=True)
         _plain(panel, "step", "")
@@ -48,9 +69,16 @@ def pools(rounds: list[dict[str, Any]]) -> str:
     for number, (panel, pool) in enumerate(zip(panels, rounds, strict=True), 1):
         largest = max(cell["samples"] for cell in pool["cells"])
         for cell in sorted(pool["cells"], key=lambda cell: -cell["samples"]):
-            place = (_UNSCORED if cell[axis] is None else cell[axis] for axis in ("student_iou", "teacher_iou"))
+            place = (
+                _UNSCORED if cell[axis] is None else cell[axis]
+                for axis in ("student_iou", "teacher_iou")
+            )
             panel.scatter(
-                *place, s=8 + 220 * cell["samples"] / largest, color=_FATES[cell["fate"]][1], alpha=0.75, linewidths=0
+                *place,
+                s=8 + 220 * cell["samples"] / largest,
+                color=_FATES[cell["fate"]][1],
+                alpha=0.75,
+                linewidths=0,
             )
         panel.plot([0, 1], [0, 1], color="#cbd5e1", linewidth=0.8, zorder=0)
         for axis in (panel.xaxis, panel.yaxis):
@@ -71,9 +99,15 @@ def ranking(rows: list[dict[str, Any]]) -> str:
     panel = figure.subplots()
     for row in rows:
         curve, area = row["confidence"]["curve"], row["confidence"]["auc"]
-        label = row["name"].replace("$", r"\$") + ("" if area is None else f" (ROC area {area:.2f})")
+        label = row["name"].replace("$", r"\$") + (
+            "" if area is None else f" (ROC area {area:.2f})"
+        )
         panel.plot(
-            [p["kept"] for p in curve], [p["precision"] for p in curve], marker="o", markersize=3, label=" " + label
+            [p["kept"] for p in curve],
+            [p["precision"] for p in curve],
+            marker="o",
+            markersize=3,
+            label=" " + label,
         )
     panel.set(xlim=(0, 102), ylim=(0, 104))
     _plain(panel, "share of the spans kept, the surest first, %", "precision at IoU 0.5, %")

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from video_opd.data.samples import Footage
-from video_opd.data.video import Plan, decode
-from video_opd.errors import VideoError
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import are_sets
 from video_opd.grounding.sets import set_iou
 from video_opd.report.changes import LISTED
 from video_opd.report.sources import Answers
+from video_opd.utils.errors import VideoError
+from video_opd.video.clip_ref import ClipRef
+from video_opd.video.decoding import FramePlan, decode
 
 STRIPS = 60  # more would make the page slow to write and heavy to send
 _FRAMES, _HEIGHT, _WIDTH = 10, 64, 96
@@ -25,15 +25,17 @@ _LONGEST_ANSWER = 400
 
 
 def latest(test: Sequence[Answers]) -> Answers:
-    return max(reversed(test), key=lambda answers: (answers.role == "after", answers.role == "before"))
+    return max(
+        reversed(test), key=lambda answers: (answers.role == "after", answers.role == "before")
+    )
 
 
 def failures(test: Sequence[Answers]) -> dict[str, Any]:
     """Rows are short lists, since there may be tens of thousands."""
     student = latest(test)
-    others = {each.role: each for each in reversed(test) if each.role not in ("after", student.role)} | {
-        "student": student
-    }
+    others = {
+        each.role: each for each in reversed(test) if each.role not in ("after", student.role)
+    } | {"student": student}
     lanes = {role: others[role] for role in ("before", "student", "teacher") if role in others}
     sets = are_sets(*(answers.predictions for answers in test))
 
@@ -42,24 +44,31 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
 
     # Among equal failures, those that the teacher gets right come first: they are the ones to be learned.
     each = [
-        dict(zip(lanes, its, strict=True)) for its in zip(*(lane.predictions for lane in lanes.values()), strict=True)
+        dict(zip(lanes, its, strict=True))
+        for its in zip(*(lane.predictions for lane in lanes.values()), strict=True)
     ]
     each.sort(key=lambda its: (score(its["student"]), -score(its.get("teacher"))))
     losses = sorted(each, key=lambda its: score(its["student"]) - score(its.get("before")))[
         : LISTED * ("before" in lanes)
     ]
     shown = (its["student"].sample for its in (*losses, *each))
-    worst = list(islice(dict.fromkeys(sample.footage for sample in shown if sample.path), STRIPS))
+    worst = list(islice(dict.fromkeys(sample.clip_ref for sample in shown if sample.path), STRIPS))
     with ThreadPoolExecutor(4) as pool:
-        films = {footage: film for footage, film in zip(worst, pool.map(_film, worst), strict=True) if film}
+        films = {
+            footage: film
+            for footage, film in zip(worst, pool.map(_film, worst), strict=True)
+            if film
+        }
     numbers = {footage: number for number, footage in enumerate(films)}
     rows = []
     for its in each:
         s = (ours := its["student"]).sample
-        footage = s.footage if s.path else None
+        footage = s.clip_ref if s.path else None
         duration = films[footage][1] if footage and footage in films else s.duration
         said = ours.error or ours.answer or ""
-        answers = [[p.pair[0] if sets else p.spans[:1] or None, round(score(p), 3)] for p in its.values()]
+        answers = [
+            [p.pair[0] if sets else p.spans[:1] or None, round(score(p), 3)] for p in its.values()
+        ]
         rows.append(
             [
                 s.video,
@@ -82,13 +91,15 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
     }
 
 
-def _film(footage: Footage) -> tuple[str, float] | None:
+def _film(footage: ClipRef) -> tuple[str, float] | None:
     """Each frame is from the middle of the stretch that it stands for."""
 
-    def plan(duration: float, size: tuple[int, int]) -> Plan:
+    def plan(duration: float, size: tuple[int, int]) -> FramePlan:
         scale = min(_WIDTH / size[0], _HEIGHT / size[1])
         times = tuple((index + 0.5) * duration / _FRAMES for index in range(_FRAMES))
-        return Plan(times, (max(2, round(size[0] * scale)), max(2, round(size[1] * scale))), even=True)
+        return FramePlan(
+            times, (max(2, round(size[0] * scale)), max(2, round(size[1] * scale))), even=True
+        )
 
     try:
         (video,) = decode(footage, [plan])

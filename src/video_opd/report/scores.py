@@ -5,7 +5,12 @@ from typing import Any
 
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import difference, overall
-from video_opd.evaluation.verdict import balanced_interval, balanced_score, baselines, has_both_kinds
+from video_opd.evaluation.verdict import (
+    balanced_interval,
+    balanced_score,
+    baselines,
+    has_both_kinds,
+)
 from video_opd.grounding.metrics import METRICS
 
 # The last of these that a table has is its headline.
@@ -43,14 +48,20 @@ def baseline_rows(predictions: Sequence[Prediction], sets: bool) -> list[Row]:
     answers = {"always “none”": blind.always_none}
     if blind.span:
         answers[f"always {blind.span.start:g} - {blind.span.end:g} s"] = blind.same_span
-    return [{"name": name, "role": "baseline", **scores(answered, sets)} for name, answered in answers.items()]
+    return [
+        {"name": name, "role": "baseline", **scores(answered, sets)}
+        for name, answered in answers.items()
+    ]
 
 
 def beats_baselines(predictions: Sequence[Prediction], sets: bool) -> bool:
     """Return whether a model's headline score is above both baselines'."""
     row = scores(predictions, sets)
     headline = next(name for name in reversed(SCORE_TITLES) if name in row)
-    return all(row[headline] > baseline[headline] + _ROUNDING for baseline in baseline_rows(predictions, sets))
+    return all(
+        row[headline] > baseline[headline] + _ROUNDING
+        for baseline in baseline_rows(predictions, sets)
+    )
 
 
 def _is_balanced(predictions: Sequence[Prediction]) -> bool:

@@ -11,15 +11,15 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from video_opd.data.labels import wording
-from video_opd.data.loading import BadVideos, Group
-from video_opd.data.samples import SURE_ENOUGH, Sample, by_video
-from video_opd.errors import VideoError
-from video_opd.grounding.answers import answered
-from video_opd.grounding.spans import Span, overlaps_any, spans_from
+from video_opd.data.filters import normalize_query
+from video_opd.data.loading import FailureTracker
+from video_opd.data.samples import MIN_CONFIDENCE, Sample, VideoSamples, group_by_video
+from video_opd.grounding.answers import parse_answer
+from video_opd.grounding.spans import Span, overlaps_any, spans_from_json
+from video_opd.inference.consistency import with_confidence
+from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import ModelSet
-from video_opd.inference.second_look import with_confidence
-from video_opd.inference.video import LoadedVideo
+from video_opd.utils.errors import VideoError
 
 MIN_RECALL = 0.8  # of the labelled events, for a model's silence to count
 _MIN_EVENTS = 3  # a query with fewer also needs a high recall over all queries
@@ -45,26 +45,32 @@ class Detections:
 
 
 @dataclass(frozen=True)
-class Completion:
+class LabelCompletion:
     """The spans that are to supervise each sample, by its key, and a report of how they were found."""
 
     spans: dict[str, Spans]
-    occupied: set[str]  # the unlabelled samples with a detection, which no earlier completion may call empty
+    occupied: set[
+        str
+    ]  # the unlabelled samples with a detection, which no earlier completion may call empty
     report: dict[str, Any]
 
     def after(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
         """Return an earlier completion's spans, brought up to date."""
-        return {key: spans for key, spans in earlier.items() if key not in self.occupied} | self.spans
+        return {
+            key: spans for key, spans in earlier.items() if key not in self.occupied
+        } | self.spans
 
 
-def complete_labels(models: ModelSet, samples: Sequence[Sample], bad: BadVideos) -> Completion:
+def complete_labels(
+    models: ModelSet, samples: Sequence[Sample], bad: FailureTracker
+) -> LabelCompletion:
     """Ask the student about each partial sample, and return the labels that its answers complete."""
     started = time.perf_counter()
     partial_samples = [sample for sample in samples if sample.partial]
 
     detections: list[Detections] = []
     passes = 0
-    groups = by_video(partial_samples)
+    groups = group_by_video(partial_samples)
     for _, result in models.map_videos(
         "Checking unlabelled footage", groups, _detect, bad, teachers=False, windows=True
     ):
@@ -79,20 +85,22 @@ def complete_labels(models: ModelSet, samples: Sequence[Sample], bad: BadVideos)
         "student_passes": passes,
         "seconds": round(time.perf_counter() - started, 3),
     }
-    occupied = {result.sample.key for result in detections if result.spans and not result.sample.labelled}
-    return Completion(spans, occupied, report)
+    occupied = {
+        result.sample.key for result in detections if result.spans and not result.sample.labelled
+    }
+    return LabelCompletion(spans, occupied, report)
 
 
 def with_evidence(samples: Sequence[Sample], everything: Sequence[Sample]) -> list[Sample]:
     """Return the samples, and for each query that has too few labels among them, more of its labelled ones."""
     label_counts: Counter[str] = Counter()
     for sample in samples:
-        label_counts[wording(sample.query)] += bool(sample.spans)
+        label_counts[normalize_query(sample.query)] += bool(sample.spans)
 
     keys = {sample.key for sample in samples}
     extra = []
     for sample in everything:
-        query = wording(sample.query)
+        query = normalize_query(sample.query)
         is_needed = query in label_counts and label_counts[query] < _MIN_EVENTS
         if is_needed and sample.spans and sample.key not in keys:
             extra.append(sample)
@@ -114,7 +122,7 @@ def completed_spans(detections: Sequence[Detections]) -> dict[str, Spans]:
     completed = {}
     for result in detections:
         sample = result.sample
-        if wording(sample.query) not in reliable_queries:
+        if normalize_query(sample.query) not in reliable_queries:
             continue
         if sample.spans:
             completed[sample.key] = (*sample.spans, *result.unlabelled_spans())
@@ -130,22 +138,24 @@ def with_completion(sample: Sample, completed: Mapping[str, Any]) -> Sample:
     if not sample.labelled and sample.trusted and sample.guess is not None:
         return sample
 
-    spans = spans_from(completed[sample.key]) or ()
+    spans = spans_from_json(completed[sample.key]) or ()
     return replace(sample, spans=spans, absent=not spans)
 
 
-def _detect(samples: Group, video: LoadedVideo) -> tuple[list[Detections], int]:
+def _detect(samples: VideoSamples, video: LoadedVideo) -> tuple[list[Detections], int]:
     answers = with_confidence(video, samples, ("agreement", "shift"))
 
     detections = []
     for sample, answer in zip(samples, answers, strict=True):
-        spans = answered(answer.text)
-        if spans is None and not sample.labelled:  # an answer that cannot be read says nothing of the window
+        spans = parse_answer(answer.text)
+        if (
+            spans is None and not sample.labelled
+        ):  # an answer that cannot be read says nothing of the window
             continue
 
         scored_spans = zip(spans or (), answer.confidences, strict=True)
-        repeated_spans = [span for span, confidence in scored_spans if confidence >= SURE_ENOUGH]
-        is_sure_of_none = spans == () and (answer.confidence or 0) >= SURE_ENOUGH
+        repeated_spans = [span for span, confidence in scored_spans if confidence >= MIN_CONFIDENCE]
+        is_sure_of_none = spans == () and (answer.confidence or 0) >= MIN_CONFIDENCE
         detections.append(Detections(sample, repeated_spans, is_sure_of_none))
     return detections, video.close()["student_passes"]
 
@@ -155,13 +165,15 @@ def _reliable_queries(detections: Sequence[Detections]) -> set[str]:
     found_by_query: dict[str, list[bool]] = defaultdict(list)
     all_found = []
     for result in detections:
-        found_by_query[wording(result.sample.query)] += result.labels_found()
+        found_by_query[normalize_query(result.sample.query)] += result.labels_found()
         all_found += result.labels_found()
 
     reliable = set()
     for query, found in found_by_query.items():
         recall_is_high = bool(found) and fmean(found) >= MIN_RECALL
-        is_backed = len(found) >= _MIN_EVENTS or (len(all_found) >= _MIN_EVENTS and fmean(all_found) >= MIN_RECALL)
+        is_backed = len(found) >= _MIN_EVENTS or (
+            len(all_found) >= _MIN_EVENTS and fmean(all_found) >= MIN_RECALL
+        )
         if recall_is_high and is_backed:
             reliable.add(query)
     return reliable

@@ -11,9 +11,9 @@ from torch import Tensor
 from video_opd.config.groups import OptimizerOptions
 from video_opd.distributed import world
 from video_opd.distributed.tensors import local_part, sum_gradients, total_norm
-from video_opd.errors import UserError
 from video_opd.models.model import Model
-from video_opd.teachers.average import Average
+from video_opd.training.ema import EmaTeacher
+from video_opd.utils.errors import UserError
 
 _LARGEST_NORM = math.sqrt(torch.finfo(torch.float32).max)
 
@@ -38,8 +38,15 @@ class Optimizer:
     """In bf16, 1e-6 added to a typical weight changes nothing, and a sum of many gradients loses its
     small terms. So weights and gradients add up in fp32 copies, and the model gets the rounded result."""
 
-    def __init__(self, model: Model, config: OptimizerOptions, average: Average | None = None) -> None:
-        self._model, self._config, self._average, parameters = model, config, average, model.trainable
+    def __init__(
+        self, model: Model, config: OptimizerOptions, average: EmaTeacher | None = None
+    ) -> None:
+        self._model, self._config, self._average, parameters = (
+            model,
+            config,
+            average,
+            model.trainable,
+        )
         self.device = model.device
         self._copies = {p: p.detach().float() for p in parameters if p.dtype != torch.float32}
         self.masters: list[Tensor] = [self._copies.get(p, p) for p in parameters]
@@ -48,7 +55,10 @@ class Optimizer:
             for parameter, master in self._copies.items()
         ]
         groups = [
-            {"params": [m for m in self.masters if m.ndim > 1], "weight_decay": config.weight_decay},
+            {
+                "params": [m for m in self.masters if m.ndim > 1],
+                "weight_decay": config.weight_decay,
+            },
             {"params": [m for m in self.masters if m.ndim <= 1], "weight_decay": 0.0},
         ]
         self._adam = torch.optim.AdamW(groups, fused=True)
@@ -89,7 +99,11 @@ class Optimizer:
         # A new run's moments are all zeros, which need no copy.
         with torch.no_grad():
             tensors = {name: local_part(tensor) for name, tensor in self.state().items()}
-            saved = {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items() if tensor.any()}
+            saved = {
+                name: tensor.to("cpu", copy=True)
+                for name, tensor in tensors.items()
+                if tensor.any()
+            }
         yield
 
         with torch.no_grad():
@@ -121,7 +135,9 @@ class Optimizer:
         """Weights whose squares overflow are as good as infinite, since every norm layer squares them."""
         world.gather(None)  # a sharded norm needs all ranks
         if not total_norm(self.masters) < _LARGEST_NORM:
-            raise UserError("The weights have grown past what is finite, so no model is saved. Lower --learning-rate.")
+            raise UserError(
+                "The weights have grown past what is finite, so no model is saved. Lower --learning-rate."
+            )
 
     @torch.no_grad()
     def update_model(self) -> None:
@@ -137,8 +153,14 @@ class Optimizer:
         for index, master in enumerate(self.masters):
             if not (moments := self._adam.state[master]):
                 moments["step"] = torch.zeros((), device=master.device)
-                moments["exp_avg"], moments["exp_avg_sq"] = torch.zeros_like(master), torch.zeros_like(master)
-            state |= {f"{index}.{name}": tensor for name, tensor in (moments | {"weight": master.detach()}).items()}
+                moments["exp_avg"], moments["exp_avg_sq"] = (
+                    torch.zeros_like(master),
+                    torch.zeros_like(master),
+                )
+            state |= {
+                f"{index}.{name}": tensor
+                for name, tensor in (moments | {"weight": master.detach()}).items()
+            }
         averages = self._average.weights if self._average else []
         return state | {f"{index}.average": weight for index, weight in enumerate(averages)}
 

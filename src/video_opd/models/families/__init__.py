@@ -32,7 +32,9 @@ class Family(Protocol):
         """The `positions` of the prefix's tokens, the places of the `visual` ones, and what `encode` needs of the same
         kind. It runs on the CPU, in a decoding thread, so the device is never asked about a size."""
 
-    def encode(self, network: Any, inputs: dict[str, Any], groups: list[int], pointwise: Pointwise) -> Tensor:
+    def encode(
+        self, network: Any, inputs: dict[str, Any], groups: list[int], pointwise: Pointwise
+    ) -> Tensor:
         """The features of these groups of frames, one group to a row. Groups do not see each other."""
 
     def levels(self, features: Tensor) -> tuple[Tensor, ...]:
@@ -51,6 +53,8 @@ def family_of(config: Any) -> Family | None:
     text = config.get_text_config()
     if "sliding_attention" in (getattr(text, "layer_types", None) or ()):
         return None  # branches see the whole prefix
-    if getattr(text, "hidden_act", None) != "silu" or (config.model_type == "smolvlm" and text.model_type != "llama"):
+    if getattr(text, "hidden_act", None) != "silu" or (
+        config.model_type == "smolvlm" and text.model_type != "llama"
+    ):
         return None  # the engine knows one kind of layer
     return _FAMILIES.get(config.model_type)

@@ -13,13 +13,16 @@ import torch
 from torch import Tensor, nn
 from transformers import vision_utils
 
-from video_opd.devices import to_device
+from video_opd.distributed.devices import to_device
 from video_opd.models.kernels import Pointwise, fused_attention
 from video_opd.models.repairs import allow_instead
 
 AXES: tuple[int, ...] = (3,)
 timed_images: Callable[[Sequence[float], float], str] | None = None
-_PATCHES_AT_ONCE = {"cpu": 2048, "cuda": 65536}  # what stays in a CPU's cache, and what keeps a GPU busy
+_PATCHES_AT_ONCE = {
+    "cpu": 2048,
+    "cuda": 65536,
+}  # what stays in a CPU's cache, and what keeps a GPU busy
 
 
 def frame_size(video_processor: Any) -> tuple[int, int] | None:
@@ -42,7 +45,9 @@ def speed_up(network: Any) -> None:
 def layout(network: Any, inputs: dict[str, Any]) -> dict[str, Tensor]:
     """The tower's part is that of one group of frames, since all are alike."""
     given = ("mm_token_type_ids", "video_grid_thw", "second_per_grid_ts")
-    positions, _ = network.model.get_rope_index(inputs["input_ids"], **{n: inputs[n] for n in given if n in inputs})
+    positions, _ = network.model.get_rope_index(
+        inputs["input_ids"], **{n: inputs[n] for n in given if n in inputs}
+    )
     tower, grid = network.model.visual, torch.tensor([[1, *inputs["video_grid_thw"][0, 1:]]])
     found = {
         "positions": positions,
@@ -55,8 +60,10 @@ def layout(network: Any, inputs: dict[str, Any]) -> dict[str, Tensor]:
         )
     else:
         how = (tower.num_grid_per_side, tower.interpolation_mode, tower.interpolation_align_corners)
-        found["interp_indices"], found["interp_weights"] = vision_utils.get_vision_interpolation_indices_and_weights(
-            grid, *how, tower.spatial_merge_size
+        found["interp_indices"], found["interp_weights"] = (
+            vision_utils.get_vision_interpolation_indices_and_weights(
+                grid, *how, tower.spatial_merge_size
+            )
         )
     return found
 
@@ -76,8 +83,12 @@ def encode(network: Any, inputs: dict[str, Any], groups: list[int], pointwise: P
             instead=partial(_attend, pointwise),
             **_repeated(inputs, len(some)),
         )
-        features.append(torch.stack([output.pooler_output, *output.get("deepstack_features", [])], 1))
-    return (torch.cat(features) if len(features) > 1 else features[0]).unflatten(0, (len(groups), -1))
+        features.append(
+            torch.stack([output.pooler_output, *output.get("deepstack_features", [])], 1)
+        )
+    return (torch.cat(features) if len(features) > 1 else features[0]).unflatten(
+        0, (len(groups), -1)
+    )
 
 
 def levels(features: Tensor) -> tuple[Tensor, ...]:
@@ -86,16 +97,26 @@ def levels(features: Tensor) -> tuple[Tensor, ...]:
 
 def _repeated(inputs: dict[str, Any], groups: int) -> dict[str, Tensor]:
     named: dict[str, Tensor] = {
-        n: inputs[n].repeat(groups, 1) for n in ("position_ids", "interp_indices", "interp_weights") if n in inputs
+        n: inputs[n].repeat(groups, 1)
+        for n in ("position_ids", "interp_indices", "interp_weights")
+        if n in inputs
     }
     if (order := inputs.get("window_index")) is not None:
         starts = torch.arange(groups, device=order.device)[:, None] * len(order)
-        named |= {"window_index": (starts + order).flatten(), "cu_window_seqlens": inputs["cu_window_seqlens"]}
+        named |= {
+            "window_index": (starts + order).flatten(),
+            "cu_window_seqlens": inputs["cu_window_seqlens"],
+        }
     return named
 
 
 def _attend(
-    pointwise: Pointwise, block: Any, hidden: Tensor, cu_seqlens: Tensor, position_embeddings: Any, **_: Any
+    pointwise: Pointwise,
+    block: Any,
+    hidden: Tensor,
+    cu_seqlens: Tensor,
+    position_embeddings: Any,
+    **_: Any,
 ) -> Tensor:
     """Stock transformers makes a call for each frame. Here frames are a batch, and so are a frame's equal windows."""
     query, key, value = block.qkv(hidden).unflatten(1, (3, block.num_heads, -1)).unbind(1)
@@ -103,9 +124,14 @@ def _attend(
     lengths = cu_seqlens.diff().tolist()  # of the windows of one frame
     runs = [(length, sum(equal)) for length, equal in groupby(lengths)]
     query, key = pointwise.rotate(query, cos, sin), pointwise.rotate(key, cos, sin)
-    parts = (x.unflatten(0, (-1, sum(lengths))).split([total for _, total in runs], 1) for x in (query, key, value))
+    parts = (
+        x.unflatten(0, (-1, sum(lengths))).split([total for _, total in runs], 1)
+        for x in (query, key, value)
+    )
     outputs = []
     for (length, total), *three in zip(runs, *parts, strict=True):
         query, key, value = (x.reshape(-1, length, *x.shape[2:]).transpose(1, 2) for x in three)
-        outputs.append(fused_attention(query, key, value, block.scaling).reshape(-1, total, hidden.shape[1]))
+        outputs.append(
+            fused_attention(query, key, value, block.scaling).reshape(-1, total, hidden.shape[1])
+        )
     return block.proj((torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]).flatten(0, 1))

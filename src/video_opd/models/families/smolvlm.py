@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from video_opd.devices import to_device
+from video_opd.distributed.devices import to_device
 from video_opd.models.kernels import Pointwise
 
 AXES: tuple[int, ...] = ()
@@ -52,7 +52,10 @@ def speed_up(network: Any) -> None:
 
 def layout(network: Any, inputs: dict[str, Any]) -> dict[str, Tensor]:
     ids = inputs["input_ids"][0]
-    return {"positions": torch.arange(len(ids))[None], "visual": (ids == network.config.image_token_id).nonzero()[:, 0]}
+    return {
+        "positions": torch.arange(len(ids))[None],
+        "visual": (ids == network.config.image_token_id).nonzero()[:, 0],
+    }
 
 
 def encode(network: Any, inputs: dict[str, Any], groups: list[int], pointwise: Pointwise) -> Tensor:

@@ -7,20 +7,20 @@ from typing import Any
 
 import torch
 
-from video_opd.data.loading import durations
-from video_opd.data.samples import Sample, by_video
-from video_opd.devices import pick_device, total_memory_gb
+from video_opd.backends.routing import route
+from video_opd.data.loading import measure_durations
+from video_opd.data.samples import Sample, group_by_video
+from video_opd.distributed.devices import pick_device, total_memory_gb
 from video_opd.distributed.launch import processes
+from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
-from video_opd.models.source import ModelSource, shared_vocabulary
-from video_opd.teachers.routing import route
 from video_opd.training.config import TrainConfig
+from video_opd.training.continuing import as_begun
 from video_opd.training.dry_run.costs import disk_gb, gpu_named, hours
 from video_opd.training.dry_run.memory import Job, Load, advice, gigabytes
-from video_opd.training.output.continuing import as_begun
 from video_opd.training.preparation import in_use, is_paired, prepare
+from video_opd.training.pseudo_labelling import stand_ins
 from video_opd.training.rounds import Round, split_pool
-from video_opd.training.rows.bare import stand_ins
 from video_opd.training.vetting.vet import split_labels
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,10 @@ _USUAL_GPU_GB = 85.0  # 80 GiB
 
 
 def dry_run(
-    config: TrainConfig, gpus: int | None = None, gpu_gb: float | None = None, gpu: str | None = None
+    config: TrainConfig,
+    gpus: int | None = None,
+    gpu_gb: float | None = None,
+    gpu: str | None = None,
 ) -> dict[str, Any]:
     """For this machine, or with any of the last three for another. A `gpu`'s name also gives the hours."""
     named = gpu_named(gpu) if gpu else None
@@ -38,7 +41,7 @@ def dry_run(
     guessed = stand_ins(config)
     prepared = prepare(as_begun(in_use(config)), guessed)
     if prepared.student.training_window:
-        prepared = prepared.in_windows(durations(prepared.samples), {})
+        prepared = prepared.in_windows(measure_durations(prepared.samples), {})
     config, student, samples = prepared.config, prepared.student, prepared.samples
     teachers = route(config.teachers, samples, student, prepared.teacher_options).local.values()
     shared_vocabulary(student, *teachers if is_paired(config) else ())
@@ -54,8 +57,12 @@ def dry_run(
     job = Job(config, own, others, answer_tokens, device.type, gpus or processes(), tunes_teachers)
     parts, plan = gigabytes(job), config.curriculum
     fits = sum(parts.values()) <= available
-    scored = plan.rounds * len(by_video(samples)) if plan.select and config.selection.measures else 0
-    checked = len(by_video(samples)) if config.checks_teacher else 0
+    scored = (
+        plan.rounds * len(group_by_video(samples))
+        if plan.select and config.selection.measures
+        else 0
+    )
+    checked = len(group_by_video(samples)) if config.checks_teacher else 0
     return {
         "plan": prepared.plan.to_json(),
         "steps": steps,
@@ -64,11 +71,14 @@ def dry_run(
         "video_tokens": round(videos * own.mean),
         "scored_videos": scored,
         "checked_videos": checked,
-        "upper_bounds": bool(plan.select or checked or guessed),  # which videos are chosen is not known yet
+        "upper_bounds": bool(
+            plan.select or checked or guessed
+        ),  # which videos are chosen is not known yet
         "longest_video_tokens": own.longest,
         "disk_gb": round(disk_gb(job, steps), 2),
         "gpu": gpu,
-        "hours": named and round(hours(job, named, videos, scored, checked, tuning_steps * config.batch_size), 2),
+        "hours": named
+        and round(hours(job, named, videos, scored, checked, tuning_steps * config.batch_size), 2),
         "device": job.device,
         "devices": job.devices,
         "gb": {name: round(gb, 2) for name, gb in parts.items()},
@@ -79,17 +89,26 @@ def dry_run(
     }
 
 
-def _load(samples: Sequence[Sample], source: ModelSource) -> Load:
+def _load(samples: Sequence[Sample], source: ModelFiles) -> Load:
     """Unless every video is opened, one of them is taken to fill the budget."""
-    prompter, groups = source.prompter, by_video(samples)
-    full = prompter.geometry.longest(prompter.spec)
+    prompt_builder, groups = source.prompt_builder, group_by_video(samples)
+    full = prompt_builder.geometry.longest(prompt_builder.spec)
     opened = [
-        tokens for group in groups[:: -(-len(groups) // _VIDEOS_OPENED)] if (tokens := prompter.video_tokens(group))
+        tokens
+        for group in groups[:: -(-len(groups) // _VIDEOS_OPENED)]
+        if (tokens := prompt_builder.video_tokens(group))
     ]
     if not opened:
-        log.warning("No video was found, so each is taken to fill the token budget of %s.", source.name)
+        log.warning(
+            "No video was found, so each is taken to fill the token budget of %s.", source.name
+        )
     most = max(opened if len(opened) == len(groups) else [*opened, full])
-    return Load(Footprint.of(source), prompter, fmean(opened or [full]), most + prompter.text_tokens)
+    return Load(
+        Footprint.of(source),
+        prompt_builder,
+        fmean(opened or [full]),
+        most + prompt_builder.text_tokens,
+    )
 
 
 def _work(samples: Sequence[Sample], config: TrainConfig) -> tuple[int, int, int]:
@@ -98,10 +117,14 @@ def _work(samples: Sequence[Sample], config: TrainConfig) -> tuple[int, int, int
     plan, method = config.curriculum, config.learning
     taken, kept = split_pool(taken, config) if plan.select else (taken, [])
     if plan.select:  # the most work is when the chosen samples are all about different videos
-        largest = sorted(by_video(taken), key=len, reverse=True)[: plan.select]
+        largest = sorted(group_by_video(taken), key=len, reverse=True)[: plan.select]
         spare = [sample for group in largest for sample in group[1:]]
-        taken = [group[0] for group in largest] + spare[: None if plan.other_queries else plan.select - len(largest)]
+        taken = [group[0] for group in largest] + spare[
+            : None if plan.other_queries else plan.select - len(largest)
+        ]
     rounds = [Round.over(taken + kept, number, config) for number in range(1, plan.rounds + 1)]
     videos = sum(round_.videos(config.batch_size) for round_ in rounds)
-    answers = max(map(len, rounds[0].groups)) * (method.rollouts if method.needs("student answers") else 1)
+    answers = max(map(len, rounds[0].groups)) * (
+        method.rollouts if method.needs("student answers") else 1
+    )
     return sum(round_.steps for round_ in rounds), videos, answers

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from video_opd.errors import UserError
 from video_opd.training.dry_run.memory import Job, Load
+from video_opd.utils.errors import UserError
 
 
 class Gpu(NamedTuple):
@@ -29,7 +29,9 @@ _PASSES = 8  # for an answer in a format whose words are drafted
 
 def gpu_named(name: str) -> Gpu:
     if not (gpu := GPUS.get(name.upper().replace(" ", ""))):
-        raise UserError(f"--gpu is one of {', '.join(GPUS)}. For another, give the nearest, and its --gpu-gb.")
+        raise UserError(
+            f"--gpu is one of {', '.join(GPUS)}. For another, give the nearest, and its --gpu-gb."
+        )
     return gpu
 
 
@@ -51,16 +53,23 @@ def hours(job: Job, gpu: Gpu, trained: int, scored: int, checked: int, tuned: in
         return tokens * each / (_REACHED * gpu.teraflops * 1e12)
 
     def write(model: Load) -> float:
-        passes = model.prompter.spec.max_new_tokens / 2 if model.prompter.spec.thinking else _PASSES
+        passes = (
+            model.prompt_builder.spec.max_new_tokens / 2
+            if model.prompt_builder.spec.thinking
+            else _PASSES
+        )
         return passes * model.size.active * job.bytes / (_REACHED * gpu.terabytes_a_second * 1e12)
 
     teacher_reads = max((read(each) for each in job.teachers), default=0.0)
     teacher_answers = teacher_reads + max(map(write, job.teachers), default=0.0)
-    step = read(job.student, (2 if config.memory.lora_rank else 3) + config.checkpoints_activations(job.device))
-    step += write(job.student) * config.learning.needs("student answers")
-    step += teacher_reads * config.learning.needs("teacher's scores") + read(job.student) * config.learning.needs(
-        "reference"
+    step = read(
+        job.student,
+        (2 if config.memory.lora_rank else 3) + config.checkpoints_activations(job.device),
     )
+    step += write(job.student) * config.learning.needs("student answers")
+    step += teacher_reads * config.learning.needs("teacher's scores") + read(
+        job.student
+    ) * config.learning.needs("reference")
     scoring = read(job.student) + write(job.student) + teacher_answers
     tuning = step + teacher_reads * (2 + config.checkpoints_activations(job.device))
     seconds = trained * step + scored * scoring + checked * 2 * teacher_answers + tuned * tuning

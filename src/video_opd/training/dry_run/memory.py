@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from video_opd.devices import pick_dtype
+from video_opd.distributed.devices import pick_dtype
 from video_opd.engine.session import LOGITS_AT_ONCE
-from video_opd.inputs.prompter import Prompter
 from video_opd.models.footprint import Footprint
 from video_opd.objectives.presets import preset
+from video_opd.processing.prompt_builder import PromptBuilder
 from video_opd.training.config import TrainConfig
 from video_opd.training.vetting.tuning import TEACHER_LORA_RANK
 
@@ -20,16 +20,19 @@ class Load(NamedTuple):
     """A model, and the tokens of its prompts."""
 
     size: Footprint
-    prompter: Prompter
+    prompt_builder: PromptBuilder
     mean: float
     longest: int
 
     def with_half(self, *settings: str) -> "Load":
         """Each group of frames has its time in text, however small the frames get."""
-        spec = self.prompter.spec
+        spec = self.prompt_builder.spec
         half = spec.model_copy(update={name: max(1, getattr(spec, name) // 2) for name in settings})
         return self._replace(
-            longest=min(self.longest, self.prompter.geometry.longest(half) + self.prompter.text_tokens)
+            longest=min(
+                self.longest,
+                self.prompt_builder.geometry.longest(half) + self.prompt_builder.text_tokens,
+            )
         )
 
 
@@ -78,10 +81,18 @@ def _student(job: Job) -> tuple[float, float, float]:
     weights = (student.weights + config.memory.lora_rank * student.lora) * size
     if not (config.memory.shard_student and job.devices > 1):
         # The gradient, AdamW's two moments, and for bf16 the master.
-        return weights, trained * ((12 if size == 4 else 16) + 4 * bool(config.teachers.teacher_average)), 0
+        return (
+            weights,
+            trained * ((12 if size == 4 else 16) + 4 * bool(config.teachers.teacher_average)),
+            0,
+        )
     whole, layer = (student.weights - student.in_layers) * size, student.in_layers / student.layers
     if config.memory.lora_rank:
-        return whole + (student.in_layers / job.devices + 2 * layer) * size, 16 * trained / job.devices, 0
+        return (
+            whole + (student.in_layers / job.devices + 2 * layer) * size,
+            16 * trained / job.devices,
+            0,
+        )
     # The ends' gradient adds up whole, in fp32. A layer's is there as it is made, and in fp32 as it is sent.
     state = 12 * trained / job.devices + 4 * (student.language - student.in_layers)
     return whole + 4 * trained / job.devices + 2 * layer * size, state, layer * (size + 2 * 4)
@@ -98,7 +109,9 @@ def _teacher(job: Job, teacher: Footprint) -> float:
 def _tuning(job: Job, teacher: Load) -> float:
     """Return the bytes of a teacher's LoRA optimizer and of its longest video's backward pass."""
     memory = {"lora_rank": TEACHER_LORA_RANK, "shard_student": False}
-    as_student = job._replace(config=job.config.model_copy(update=memory), student=teacher, teachers=[])
+    as_student = job._replace(
+        config=job.config.model_copy(update=memory), student=teacher, teachers=[]
+    )
     _, optimizer_bytes, _ = _student(as_student)
     return optimizer_bytes + _video(as_student)
 
@@ -110,14 +123,20 @@ def _video(job: Job) -> float:
     copies = (1 + (job.device == "cuda")) * student.keys_and_values(size)
     kept = tokens * (student.activations(size, config.checkpoints_activations(job.device)) + copies)
     kept += sum(each.longest * each.size.keys_and_values(size) for each in others)
-    pixels = tokens * job.student.prompter.geometry.pixels_a_token * (size + (job.device == "cpu"))
+    pixels = (
+        tokens
+        * job.student.prompt_builder.geometry.pixel_values_per_token
+        * (size + (job.device == "cpu"))
+    )
     # With no gradient, a layer holds about half as much at a time.
     layers = [
         tokens * student.layer_activations(size),
         *(m.longest * m.size.layer_activations(size) // 2 for m in others),
     ]
     head = 6 * 4 * min(job.answer_tokens * student.vocabulary, LOGITS_AT_ONCE[job.device])
-    head += 0 if config.memory.lora_rank else 2 * size * student.vocabulary * student.width  # gradients on their way
+    head += (
+        0 if config.memory.lora_rank else 2 * size * student.vocabulary * student.width
+    )  # gradients on their way
     return kept + (config.model.runtime.workers + 2) * pixels + max(*layers, head)
 
 
@@ -132,13 +151,17 @@ def advice(job: Job, available: float) -> str:
         return job._replace(student=student, teachers=teachers)
 
     served = preset(job.config.method, dict(job.config), served=True)
-    servable = not served.needs("teacher's vocabulary") and "kl" not in job.config.selection.measures
+    servable = (
+        not served.needs("teacher's vocabulary") and "kl" not in job.config.selection.measures
+    )
     was_sharded = job.config.teachers.shard_teacher
     remedies = {
         "--activation-checkpointing": lambda: changed(activation_checkpointing=True),
         "--shard-student": lambda: changed(shard_student=True),
         "--shard-teacher": lambda: changed(shard_teacher=not job.config.teachers.teacher_bits),
-        "--lora-rank 32": lambda: changed(lora_rank=min(job.config.memory.lora_rank or 32, 32), shard_student=False),
+        "--lora-rank 32": lambda: changed(
+            lora_rank=min(job.config.memory.lora_rank or 32, 32), shard_student=False
+        ),
         "--teacher-bits 8": lambda: changed(teacher_bits=8, shard_teacher=False),
         "--teacher-bits 4": lambda: changed(teacher_bits=4, shard_teacher=False),
         "a served teacher": lambda: job._replace(teachers=[]) if servable else job,
@@ -151,7 +174,9 @@ def advice(job: Job, available: float) -> str:
             job = remedy()
             taken = [earlier for earlier in taken if not _replaces(name, earlier)] + [name]
             if (total := sum(gigabytes(job).values())) <= available:
-                taken += ["--no-shard-teacher"] * (was_sharded and not job.config.teachers.shard_teacher)
+                taken += ["--no-shard-teacher"] * (
+                    was_sharded and not job.config.teachers.shard_teacher
+                )
                 return f"With {', '.join(taken)} it takes about {total:.1f} GB."
     return "No setting makes it fit. Choose a smaller student, or a larger device."
 

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from video_opd.data.labels import wording
+from video_opd.data.filters import normalize_query
 from video_opd.data.samples import Sample
 from video_opd.grounding.spans import Span
 from video_opd.training.completion import MIN_RECALL
 
 _MIN_SAMPLES_PER_QUERY = 4
-_QUERY_MARGIN = 0.1  # in IoU; one query's few samples are noisy, so a teacher must be clearly worse to lose it
+_QUERY_MARGIN = (
+    0.1  # in IoU; one query's few samples are noisy, so a teacher must be clearly worse to lose it
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Answer:
     sample: Sample
     spans: tuple[Span, ...] | None  # None if it could not be parsed
     iou: float
-    is_consistent: bool = True  # it passes the teacher check, and so would supervise an unlabelled sample
+    is_consistent: bool = (
+        True  # it passes the teacher check, and so would supervise an unlabelled sample
+    )
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Comparison:
 
     def trusts_none(self, query: str) -> bool:
         """Return whether the teacher's answer none is evidence that this query is absent."""
-        return self.finds_events and wording(query) not in self.missed_queries
+        return self.finds_events and normalize_query(query) not in self.missed_queries
 
 
 def mean_iou(answers: Sequence[Answer]) -> float:
@@ -53,14 +57,22 @@ def mean_iou(answers: Sequence[Answer]) -> float:
 def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]) -> Comparison:
     """Compare the two on the samples that the teacher would supervise, less the queries that it is weak on."""
     student_by_key = {answer.sample.key: answer for answer in student_answers}
-    consistent = [answer for answer in teacher_answers if answer.is_consistent and answer.sample.key in student_by_key]
+    consistent = [
+        answer
+        for answer in teacher_answers
+        if answer.is_consistent and answer.sample.key in student_by_key
+    ]
 
     gains_by_query = defaultdict(list)
     for answer in consistent:
-        gains_by_query[wording(answer.sample.query)].append(answer.iou - student_by_key[answer.sample.key].iou)
+        gains_by_query[normalize_query(answer.sample.query)].append(
+            answer.iou - student_by_key[answer.sample.key].iou
+        )
     weak_queries = sorted(query for query, gains in gains_by_query.items() if _is_clear_loss(gains))
 
-    kept = [answer for answer in consistent if wording(answer.sample.query) not in weak_queries] or consistent
+    kept = [
+        answer for answer in consistent if normalize_query(answer.sample.query) not in weak_queries
+    ] or consistent
     student_kept = [student_by_key[answer.sample.key] for answer in kept]
     return Comparison(
         sample_count=len(kept),
@@ -76,8 +88,10 @@ def _missed_queries(answers: Sequence[Answer]) -> list[str]:
     answers_by_query = defaultdict(list)
     for answer in answers:
         if answer.sample.spans:
-            answers_by_query[wording(answer.sample.query)].append(answer)
-    return sorted(query for query, answered in answers_by_query.items() if not _finds_events(answered))
+            answers_by_query[normalize_query(answer.sample.query)].append(answer)
+    return sorted(
+        query for query, answered in answers_by_query.items() if not _finds_events(answered)
+    )
 
 
 def _is_clear_loss(gains: Sequence[float]) -> bool:

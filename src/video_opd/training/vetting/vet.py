@@ -11,19 +11,19 @@ from typing import Any
 
 from torch import Tensor
 
-from video_opd.curriculum.check import ask
+from video_opd.backends.routing import Teacher
+from video_opd.curriculum.teacher_check import ask
 from video_opd.curriculum.verdicts import Overruling, Rule, is_consistent, said
-from video_opd.data.labels import wording
-from video_opd.data.loading import BadVideos, durations
-from video_opd.data.samples import Sample, by_video
+from video_opd.data.filters import normalize_query
+from video_opd.data.loading import FailureTracker, measure_durations
+from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed import world
 from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.verdict import without_unlabelled_detections
 from video_opd.grounding.spans import Span
-from video_opd.inference.answering import Role
+from video_opd.inference.generation import Role
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.model import Model
-from video_opd.teachers.routing import Teacher
 from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.rounds import Round
@@ -79,7 +79,7 @@ class Vetting(Overruling):
     models: ModelSet
     warm_up_steps: int
     verdicts: dict[Teacher, TeacherVerdict] = field(default_factory=dict)
-    durations: dict[str, float] = field(default_factory=dict)
+    measure_durations: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
 
     def rules_out(self, sample: Sample) -> bool:
@@ -87,7 +87,10 @@ class Vetting(Overruling):
         verdict = self._verdict(sample)
         if verdict is None:
             return False
-        return not verdict.comparison.helps or wording(sample.query) in verdict.comparison.weak_queries
+        return (
+            not verdict.comparison.helps
+            or normalize_query(sample.query) in verdict.comparison.weak_queries
+        )
 
     def corrected(self, sample: Sample, spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
         """Return the teacher's answer as it is to supervise, or None if it is not to."""
@@ -99,7 +102,7 @@ class Vetting(Overruling):
         if verdict.offsets == Offsets():
             return spans
 
-        duration = self.durations.get(sample.footage_name)
+        duration = self.durations.get(sample.clip_id)
         return tuple(verdict.offsets.corrected(span, duration) for span in spans)
 
     def to_json(self) -> dict[str, Any]:
@@ -108,17 +111,25 @@ class Vetting(Overruling):
         return {"teachers": teachers, "warm_up_steps": self.warm_up_steps, "seconds": self.seconds}
 
     def _verdict(self, sample: Sample) -> TeacherVerdict | None:
-        return self.verdicts.get(self.models.teacher_of(sample)) if self.models.has_teacher(sample) else None
+        return (
+            self.verdicts.get(self.models.teacher_of(sample))
+            if self.models.has_teacher(sample)
+            else None
+        )
 
 
-def split_labels(samples: Sequence[Sample], held_out: Sequence[Sample], config: TrainConfig) -> LabelSplit | None:
+def split_labels(
+    samples: Sequence[Sample], held_out: Sequence[Sample], config: TrainConfig
+) -> LabelSplit | None:
     """Return how the labels are to be used, or None if this run does not vet its teacher."""
     if not config.vets_teacher:
         return None
 
     usable = [sample for sample in samples if sample.path] or list(samples)
     # A model's labels are no evidence against another model.
-    evidence = [sample for sample in usable if (sample.labelled or sample.partial) and not sample.by_model]
+    evidence = [
+        sample for sample in usable if (sample.labelled or sample.partial) and not sample.by_model
+    ]
     if not any(sample.spans for sample in evidence):
         return None
 
@@ -126,21 +137,29 @@ def split_labels(samples: Sequence[Sample], held_out: Sequence[Sample], config: 
     if not any(sample.spans for sample in audit):
         videos = sorted({sample.video_name for sample in evidence if sample.spans})
         audit_videos = set(Random(0).sample(videos, max(1, round(_AUDIT_SHARE * len(videos)))))
-        audit = [sample for sample in evidence if sample.video_name in audit_videos and sample.labelled]
+        audit = [
+            sample for sample in evidence if sample.video_name in audit_videos and sample.labelled
+        ]
         evidence = [sample for sample in evidence if sample.video_name not in audit_videos]
 
-    groups = by_video(sample for sample in audit if not sample.problem)
+    groups = group_by_video(sample for sample in audit if not sample.problem)
     groups = Random(0).sample(groups, min(len(groups), _MAX_AUDIT_VIDEOS))
     run_steps = config.steps or config.rounds * Round.over(usable, 1, config).steps
-    return LabelSplit(Course(evidence, config, run_steps), [sample for group in groups for sample in group])
+    return LabelSplit(
+        Course(evidence, config, run_steps), [sample for group in groups for sample in group]
+    )
 
 
 def tunable_teachers(models: ModelSet) -> list[Model]:
     """Return the teachers that have a LoRA."""
-    return [teacher for teacher in models.teachers if isinstance(teacher, Model) and teacher.trainable]
+    return [
+        teacher for teacher in models.teachers if isinstance(teacher, Model) and teacher.trainable
+    ]
 
 
-def warm_up_student(models: ModelSet, optimizer: Optimizer, labels: LabelSplit, bad: BadVideos) -> WarmStudent:
+def warm_up_student(
+    models: ModelSet, optimizer: Optimizer, labels: LabelSplit, bad: FailureTracker
+) -> WarmStudent:
     """Return what the student learns from the labels alone. Its weights are put back, for the first validation."""
     started = time.perf_counter()
     config = labels.course.config
@@ -154,7 +173,11 @@ def warm_up_student(models: ModelSet, optimizer: Optimizer, labels: LabelSplit, 
 
 
 def vet_teachers(
-    models: ModelSet, samples: Sequence[Sample], labels: LabelSplit, student: WarmStudent, bad: BadVideos
+    models: ModelSet,
+    samples: Sequence[Sample],
+    labels: LabelSplit,
+    student: WarmStudent,
+    bad: FailureTracker,
 ) -> Vetting:
     """Measure each teacher against the labels and against the student."""
     started = time.perf_counter()
@@ -163,17 +186,25 @@ def vet_teachers(
     for teacher in models.teachers:
         audit = _samples_of(teacher, models, labels.audit)
         if audit:
-            course = replace(labels.course, samples=_samples_of(teacher, models, labels.course.samples))
-            vetting.verdicts[teacher] = _vet(teacher, models, LabelSplit(course, audit), student.answers, bad)
+            course = replace(
+                labels.course, samples=_samples_of(teacher, models, labels.course.samples)
+            )
+            vetting.verdicts[teacher] = _vet(
+                teacher, models, LabelSplit(course, audit), student.answers, bad
+            )
 
     if any(verdict.remedy == "corrected" for verdict in vetting.verdicts.values()):
-        vetting.durations = world.once(durations, samples)
+        vetting.durations = world.run_on_rank0_and_broadcast(measure_durations, samples)
     vetting.seconds = round(student.seconds + time.perf_counter() - started, 3)
     return vetting
 
 
 def _vet(
-    teacher: Teacher, models: ModelSet, labels: LabelSplit, student_answers: list[Answer], bad: BadVideos
+    teacher: Teacher,
+    models: ModelSet,
+    labels: LabelSplit,
+    student_answers: list[Answer],
+    bad: FailureTracker,
 ) -> TeacherVerdict:
     config = labels.course.config
     before = _measure(models, labels.audit, config.rule, "teacher")
@@ -194,17 +225,23 @@ def _vet(
         if mean_iou(corrected) > mean_iou(before):
             after, remedy, offsets = corrected, "corrected", fitted
 
-    name = teacher.source.short_name if isinstance(teacher, Model) else "the served teacher"
+    name = teacher.files.short_name if isinstance(teacher, Model) else "the served teacher"
     comparison = compare(after, student_answers)
-    return TeacherVerdict(name, len(before), mean_iou(before), mean_iou(after), remedy, offsets, comparison)
+    return TeacherVerdict(
+        name, len(before), mean_iou(before), mean_iou(after), remedy, offsets, comparison
+    )
 
 
 def _measure(models: ModelSet, samples: list[Sample], rule: Rule, role: Role) -> list[Answer]:
     """Return the model's answers to labelled samples. It gets no hint, as it gets none on unlabelled ones."""
     answers = []
-    for sample, finding in ask(models, samples, rule, role, BadVideos(by_video(samples))):
+    for sample, finding in ask(
+        models, samples, rule, role, FailureTracker(group_by_video(samples))
+    ):
         spans = said(finding)
-        answers.append(Answer(sample, spans, _iou(sample, spans, models.sets), is_consistent(finding, rule)))
+        answers.append(
+            Answer(sample, spans, _iou(sample, spans, models.sets), is_consistent(finding, rule))
+        )
     return answers
 
 
@@ -218,8 +255,12 @@ def _corrected(answer: Answer, offsets: Offsets, sets: bool) -> Answer:
 def _iou(sample: Sample, spans: Sequence[Span] | None, sets: bool) -> float:
     if spans and sets:
         spans = without_unlabelled_detections(Prediction.from_spans(sample, spans)).spans
-    return sample.fit(spans, sets)
+    return sample.score(spans, sets)
 
 
 def _samples_of(teacher: Teacher, models: ModelSet, samples: Sequence[Sample]) -> list[Sample]:
-    return [sample for sample in samples if models.has_teacher(sample) and models.teacher_of(sample) is teacher]
+    return [
+        sample
+        for sample in samples
+        if models.has_teacher(sample) and models.teacher_of(sample) is teacher
+    ]

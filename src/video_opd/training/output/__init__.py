@@ -1,1 +1,0 @@
-"""What a run writes: its folder, checkpoints, step statistics, model card and trackers."""

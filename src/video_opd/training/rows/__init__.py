@@ -1,1 +1,0 @@
-"""The samples that a run trains on."""

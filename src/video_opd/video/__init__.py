@@ -1,0 +1,1 @@
+"""Opening, decoding and cutting videos, with true frame times. No torch."""
