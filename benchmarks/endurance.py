@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 from benchmarks.speed.job import ANSWER_TOKENS, QUERIES, TOKENS_A_PAIR, Job
 from benchmarks.speed.shapes import SHAPES, save_model, save_video
 from video_opd import load_samples
-from video_opd.config.groups import TeacherOptions
+from video_opd.config.teachers import TeacherOptions
 from video_opd.config.model import ModelOptions
 from video_opd.data.samples import group_by_video
 from video_opd.demo.run import MODELS
@@ -143,7 +143,7 @@ def bits(
             models = load_model_set(
                 student,
                 TeacherOptions(teacher=teacher, teacher_bits=width),
-                ModelOptions(**view),
+                ModelOptions.from_flat(**view),
                 groups[0],
             )
             kls, moves = [], []

@@ -5,8 +5,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from video_opd.config.settings import panels
-from video_opd.training.config import TrainConfig
+from video_opd.training.config import RunConfig
 
 _INTRODUCTION = """# Settings
 
@@ -21,8 +20,8 @@ Each command's `--help` lists its own.
 
 def page() -> str:
     lines = [_INTRODUCTION]
-    for title, names in panels(TrainConfig).items():
-        rows = [_row(name, TrainConfig.model_fields[name]) for name in names]
+    for title, names in RunConfig.panels().items():
+        rows = [_row(name, RunConfig.flat_fields()[name]) for name in names]
         lines += [f"## {title}\n", "| setting | default | |", "|---|---|---|", *rows, ""]
     return "\n".join(lines)
 

@@ -22,11 +22,11 @@ import numpy as np
 import typer
 
 from video_opd import evaluate, load_samples, read_video, train
-from video_opd.config.groups import TeacherOptions
+from video_opd.config.teachers import TeacherOptions
 from video_opd.config.model import ModelOptions
 from video_opd.curriculum.teacher_check import check_teacher
 from video_opd.curriculum.verdicts import Rule
-from video_opd.data.loading import FailureTracker
+from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import group_by_video
 from video_opd.data.video_lookup import VIDEO_SUFFIXES
 from video_opd.distributed.videos import attach_fingerprints
@@ -110,7 +110,7 @@ def main(
 
 def hold_the_check(out: Path, model: str, shared: dict[str, Any], iou: float) -> dict[str, Any]:
     """How well the check foretells the teacher's errors. The interval is Hanley and McNeil's."""
-    samples, options = load_samples(out / "check.jsonl"), ModelOptions(**shared | QUICK)
+    samples, options = load_samples(out / "check.jsonl"), ModelOptions.from_flat(**shared | QUICK)
     attach_fingerprints(samples)
     models = load_model_set(model, TeacherOptions(teacher=str(out / "teacher")), options, samples)
     checked = check_teacher(

@@ -13,7 +13,7 @@ import torch
 from hypothesis import settings
 
 from video_opd.cli import main
-from video_opd.config.groups import TeacherOptions
+from video_opd.config.teachers import TeacherOptions
 from video_opd.config.model import ModelOptions
 from video_opd.data.samples import Sample
 from video_opd.demo.run import MODELS
@@ -88,7 +88,7 @@ def footage(tmp_path_factory):
 @pytest.fixture(scope="session")
 def load():
     def load(*folders, **settings):
-        options = ModelOptions(**{"device": "cpu", "max_new_tokens": 6} | settings)
+        options = ModelOptions.from_flat(**{"device": "cpu", "max_new_tokens": 6} | settings)
         return load_models(
             [ModelFiles(str(folder), options) for folder in folders], options.runtime
         )
@@ -102,7 +102,7 @@ def pair():
 
     def pair(student, teacher, **settings):
         own = {name: settings.pop(name) for name in TeacherOptions.model_fields if name in settings}
-        options = ModelOptions(device="cpu", **settings)
+        options = ModelOptions.from_flat(device="cpu", **settings)
         return load_model_set(
             str(student), TeacherOptions(teacher=teacher, **own), options, [Sample("a", "x")]
         )

@@ -172,7 +172,7 @@ def rows() -> Iterator[dict[str, str]]:
 
 def _load(folder: Path, shape: Shape) -> Model:
     save_model(folder, shape, 0, weights=False)
-    options = ModelOptions(dtype="bfloat16", compile=True)
+    options = ModelOptions.from_flat(dtype="bfloat16", compile=True)
     return load_models([ModelFiles(str(folder), options)], options.runtime)[0]
 
 

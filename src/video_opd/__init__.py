@@ -1,26 +1,38 @@
 """Teach a video language model when things happen, by on-policy distillation.
 
-The names below are the whole public API. Each is imported on first use, so that torch loads only
-for the work that needs it.
+The names below are the whole public API. Each is imported on first use, so that importing the
+package is instant.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from video_opd.api import compare, dry_run, ground, label, score, select, write_report
+    from video_opd.api import (
+        compare,
+        dry_run,
+        evaluate,
+        ground,
+        label,
+        score,
+        select,
+        train,
+        write_report,
+    )
+    from video_opd.curriculum.candidates import Candidate
     from video_opd.data.check import check
     from video_opd.data.readers import load_samples
     from video_opd.data.split import split
-    from video_opd.evaluation.evaluate import evaluate
     from video_opd.grounding.answers import parse_spans
     from video_opd.inference.grounder import Grounder
+    from video_opd.objectives.method import LossInputs
     from video_opd.training.config import TrainConfig
-    from video_opd.training.run import train
     from video_opd.video.decoding import read_video
 
 __all__ = [
+    "Candidate",
     "Grounder",
+    "LossInputs",
     "TrainConfig",
     "check",
     "compare",
@@ -38,23 +50,25 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = dict.fromkeys(__all__, "api") | {
+# The module of each name that is not in `api`.
+_MODULES = {
+    "Candidate": "curriculum.candidates",
     "Grounder": "inference.grounder",
+    "LossInputs": "objectives.method",
     "TrainConfig": "training.config",
     "check": "data.check",
-    "evaluate": "evaluation.evaluate",
     "load_samples": "data.readers",
     "parse_spans": "grounding.answers",
     "read_video": "video.decoding",
     "split": "data.split",
-    "train": "training.run",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module = import_module(f"{__name__}.{_MODULES.get(name, 'api')}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -1,21 +1,66 @@
-"""The commands as functions, for Python and for the command line. Each loads torch only once its arguments hold."""
+"""The commands as functions, for Python and for the command line.
+
+Each checks its arguments and reads its data first, and imports torch only when those hold. So a
+mistake costs a second.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from video_opd.config.model import InferenceOptions
-from video_opd.config.settings import InMemory, model_name
+from video_opd.comparison.request import make_compare_request
+from video_opd.config.model import EvalOptions, InferenceOptions
+from video_opd.config.plugins import is_plugin, load_plugin
+from video_opd.config.settings import warn_of_unused
+from video_opd.config.values import InMemory, is_url, model_name
 from video_opd.config.yaml_files import settings_from
+from video_opd.curriculum.candidates import SelectionReport
 from video_opd.curriculum.config import SelectConfig
-from video_opd.data.readers import ColumnNames, DataSource
+from video_opd.curriculum.selection_file import is_selection
+from video_opd.data.failures import require_videos
+from video_opd.data.readers import (
+    ColumnNames,
+    DataSource,
+    ReaderOptions,
+    annotation_files,
+    load_queries,
+    load_samples,
+)
+from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.launch import refuse_torchrun
-from video_opd.labelling.queries import asked_of, each_video
-from video_opd.objectives.presets import COMPARED
-from video_opd.storage.overwrite import PathLike
-from video_opd.training.config import TrainConfig
+from video_opd.inference.grounder import Grounder
+from video_opd.labelling.ground_outputs import GroundEntry, output_paths
+from video_opd.labelling.label_outputs import LabelReport
+from video_opd.labelling.label_request import make_label_request
+from video_opd.labelling.queries import samples_for, video_files
+from video_opd.storage.model_folder import locate_model
+from video_opd.storage.overwrite import PathLike, check_overwrite
+from video_opd.training.config import RunConfig
+from video_opd.training.continuing import resolve_config
+from video_opd.training.records import TrainSummary
+from video_opd.training.request import make_train_request
+from video_opd.training.trackers import OnStep, require_tracker_packages
 from video_opd.utils.errors import UserError
+from video_opd.utils.files import JsonObject
+from video_opd.video.decoding import duration_of
+
+
+def train(config: Any = None, *, on_step: OnStep | None = None, **settings: Any) -> TrainSummary:
+    """Train a student, and return the run's summary. Its `model` is the folder to load.
+
+    `config` is a `TrainConfig`, a mapping, a YAML file or a recipe's name, and keywords override
+    it. `on_step` is given each step's metrics. After a stop, the same call resumes. Under
+    torchrun, every process makes the call.
+    """
+    request = make_train_request(resolve_config(config, settings))
+    require_tracker_packages(request.config.output)
+    if request.rows:
+        _require_videos(request.rows.train)
+
+    from video_opd.training.run import run_training
+
+    return run_training(request, on_step)
 
 
 def dry_run(
@@ -25,29 +70,33 @@ def dry_run(
     gpu_gb: float | None = None,
     gpu: str | None = None,
     **settings: Any,
-) -> dict[str, Any]:
-    """What `train` would take with these arguments: steps, memory, disk, and with a `gpu`'s name, hours."""
-    from video_opd.training.dry_run import dry_run as plan
-    from video_opd.training.preparation import configured
+) -> JsonObject:
+    """Return what `train` would take: steps, memory, disk, and with a `gpu`'s name, hours."""
+    request = make_train_request(resolve_config({"out": "."} | settings_from(config), settings))
 
-    return plan(configured({"out": "."} | settings_from(config), settings), gpus, gpu_gb, gpu)
+    from video_opd.training.dry_run import estimate_run
+
+    return estimate_run(request, gpus, gpu_gb, gpu)
 
 
-def select(config: Any = None, **settings: Any) -> dict[str, Any]:
-    """Writes the samples that the teacher gets right and the student wrong, and returns what became of the others."""
-    stored = settings_from(config)
-    if training := stored.keys() & (
-        TrainConfig.model_fields.keys() - SelectConfig.model_fields.keys()
-    ):
-        # A training recipe: its selection is taken, and its out is the run's folder and not ours.
-        count = {"count": stored["select"]} if stored.get("select") else {}
-        stored = count | {
-            name: value for name, value in stored.items() if name not in {*training, "out"}
-        }
-    checked = SelectConfig(**stored | settings)
-    from video_opd.curriculum.select import select as choose
+def select(config: Any = None, **settings: Any) -> SelectionReport:
+    """Write the samples that the teacher gets right and the student wrong, and report on the rest."""
+    checked = SelectConfig.from_flat(**_selection_settings(settings_from(config)) | settings)
+    warn_of_unused(checked.unused_settings(), "in this selection")
 
-    return choose(checked)
+    job = checked.job
+    check_overwrite([job.out], annotation_files(job.data), ours=is_selection(job.out))
+    _located(job.student)
+    if is_plugin(checked.selection.sampler):
+        load_plugin(checked.selection.sampler, "--sampler")
+
+    reader_options = ReaderOptions(checked.rows.columns, checked.teachers.route_by)
+    rows = load_queries(job.data, job.videos, reader_options)
+    _require_videos(rows)
+
+    from video_opd.curriculum.select import run_selection
+
+    return run_selection(checked, rows)
 
 
 def compare(
@@ -57,30 +106,40 @@ def compare(
     seeds: int = 3,
     test_data: DataSource | None = None,
     **settings: Any,
-) -> dict[str, Any]:
-    """Trains with each of the methods, or of the configuration's `variants`, and returns quality against cost."""
+) -> JsonObject:
+    """Train with each method, or each of the configuration's `variants`, and compare the runs."""
     refuse_torchrun("compare")
-    shared = settings_from(config) | settings
-    variants = shared.pop("variants", None)
-    if methods or variants is None:
-        names = methods.split(",") if isinstance(methods, str) else methods or COMPARED
-        variants = {name.strip(): {"method": name.strip()} for name in names}
-    if not (
-        variants
-        and isinstance(variants, Mapping)
-        and all(isinstance(v, dict | None) for v in variants.values())
-    ):
-        raise UserError("variants must give each name its settings, such as 'fast: {steps: 10}'.")
-    if seeds < 1:
-        raise UserError("compare needs at least one seed.")
-    from video_opd.comparison.run import compare as run
+    shared_settings = settings_from(config) | settings
+    request = make_compare_request(shared_settings, methods, seeds, _reusable(test_data))
 
-    return run(
-        shared,
-        {str(name): changes or {} for name, changes in variants.items()},
-        seeds,
-        _data(test_data),
-    )
+    from video_opd.comparison.run import run_comparison
+
+    return run_comparison(request)
+
+
+def evaluate(
+    model: Any,
+    data: DataSource,
+    videos: PathLike | None = None,
+    out: PathLike | None = None,
+    **settings: Any,
+) -> JsonObject:
+    """Return a model's scores on labelled samples, in percent.
+
+    With `out`, the scores and predictions are written there, and a second call resumes the first.
+    A `Grounder` as the model brings its settings, and its weights are not loaded again.
+    """
+    grounder = model if isinstance(model, Grounder) else None
+    options = EvalOptions.from_flat(**(grounder.settings if grounder else {}) | settings)
+    warn_of_unused(options.unused_settings(), "in this evaluation")
+
+    name = _located(model)
+    data = _reusable(data) or data
+    rows = load_samples(data, videos, options.rows.columns)
+
+    from video_opd.evaluation.evaluate import EvalJob, run_evaluation
+
+    return run_evaluation(EvalJob(name, data, rows, options, _optional_path(out or None), grounder))
 
 
 def score(
@@ -90,13 +149,15 @@ def score(
     data: DataSource | None = None,
     join_rows: bool | None = None,
     columns: ColumnNames = None,
-) -> dict[str, Any]:
-    """The scores of a file of predictions or of an evaluation's folder. For two: `first`, `second` and `difference`."""
-    from video_opd.evaluation.score import score as run
+) -> JsonObject:
+    """Return the scores of a file of predictions, or of an evaluation's folder.
 
-    return run(
-        _paths([predictions, other] if other else predictions), _data(data), join_rows, columns
-    )
+    For two, it returns `first`, `second` and their `difference`.
+    """
+    from video_opd.evaluation.score import score as score_files
+
+    paths = _paths([predictions, other] if other else predictions)
+    return score_files(paths, _reusable(data), join_rows, columns)
 
 
 def ground(
@@ -107,20 +168,33 @@ def ground(
     out: PathLike | None = None,
     clips: PathLike | None = None,
     **settings: Any,
-) -> list[dict[str, Any]]:
-    """An entry for each query in each of the video files and folders. With `out`, it goes on after a stop."""
-    from video_opd.video.decoding import duration_of
+) -> list[GroundEntry]:
+    """Return an entry for each query in each of the video files and folders.
 
-    files, options = each_video(_paths(videos), _path(clips)), InferenceOptions(**settings)
-    if not (samples := asked_of(files, [queries] if isinstance(queries, str) else list(queries))):
+    With `out`, the entries are written there, and a second call resumes the first.
+    """
+    out_path = _optional_path(out)
+    clips_folder = _optional_path(clips)
+    files = video_files(_paths(videos), clips_folder)
+    options = InferenceOptions.from_flat(**settings)
+    warn_of_unused(options.unused_settings(), "in grounding")
+
+    samples = samples_for(files, _as_list(queries))
+    if not samples:
         raise UserError(
             "There is no query. Give some after the video, or in a file with --queries."
         )
-    if len(files) == 1:  # a wrong file shows before the slow loading
-        duration_of(samples[0].clip_ref)
-    from video_opd.labelling.ground import ground as run
+    if len(files) == 1:
+        duration_of(samples[0].clip_ref)  # which raises if it is no video
+    if out_path:
+        output_paths(out_path, samples)  # which raises if its suffix names no format
+    if clips_folder and clips_folder.exists() and not clips_folder.is_dir():
+        raise UserError(f"--clips {clips_folder} is a file. Give a folder.")
+    name = _located(model)
 
-    return run(model_name(model), samples, options, _path(out), _path(clips))
+    from video_opd.labelling.ground import run_grounding
+
+    return run_grounding(name, samples, options, out_path, clips_folder)
 
 
 def label(
@@ -132,40 +206,83 @@ def label(
     queries: str | Sequence[str] = (),
     columns: ColumnNames = None,
     **settings: Any,
-) -> dict[str, Any]:
-    """Writes a model's labels for videos, or for the rows of `data` that have none, and returns what became of them."""
-    options, asked = (
-        InferenceOptions(**settings),
-        [queries] if isinstance(queries, str) else list(queries),
+) -> LabelReport:
+    """Write a model's labels for videos, or for the rows of `data` that have none."""
+    request = make_label_request(
+        _path(out),
+        InferenceOptions.from_flat(**settings),
+        _optional_path(videos),
+        _reusable(data),
+        _as_list(queries),
+        columns,
     )
-    from video_opd.labelling.label import label as run
+    name = _located(model)
 
-    return run(
-        model_name(model), _path(videos), _data(data), asked, _paths(out)[0], options, columns
-    )
+    from video_opd.labelling.label import run_labelling
+
+    return run_labelling(name, request)
 
 
 def write_report(folders: Any, videos: PathLike | None = None) -> Path:
-    """Writes report.html, about one folder or several, into the first. What `train` returned stands for its run."""
-    from video_opd.report.page import write_report as write
+    """Write report.html, about one folder or several, into the first, and return its path.
 
-    each = folders if isinstance(folders, list | tuple) else [folders]
-    return write(
-        _paths([Path(model_name(f)).parent if isinstance(f, Mapping) else f for f in each]),
-        _path(videos),
-    )
+    What `train` returned stands for its run.
+    """
+    from video_opd.report.page import write_report as write_page
 
-
-def _data(data: DataSource | None) -> DataSource | None:
-    return InMemory.of(data) if data is not None and InMemory.holds(data) else data
+    paths = []
+    for folder in folders if isinstance(folders, list | tuple) else [folders]:
+        paths.append(Path(model_name(folder)).parent if isinstance(folder, Mapping) else folder)
+    return write_page(_paths(paths), _optional_path(videos))
 
 
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else _paths(path)[0]
+def _selection_settings(stored: JsonObject) -> JsonObject:
+    """Return a file's settings for `select`. From a training recipe, its selection is taken."""
+    training_only = RunConfig.flat_fields().keys() - SelectConfig.flat_fields().keys()
+    if not stored.keys() & training_only:
+        return stored
+
+    dropped = training_only | {"out"}  # which is the run's folder
+    settings = {name: value for name, value in stored.items() if name not in dropped}
+    if stored.get("select"):
+        settings.setdefault("count", stored["select"])
+    return settings
 
 
-def _paths(given: Any) -> list[Path]:
-    each = given if isinstance(given, list | tuple) and given else [given]
-    if others := [path for path in each if not isinstance(path, str | os.PathLike)]:
-        raise UserError(f"A path is needed here, and not a {type(others[0]).__name__}.")
-    return [Path(path).expanduser() for path in each]
+def _located(model: Any) -> str:
+    """Return a model's name, after raising if it looks like a folder and is none."""
+    name = model_name(model)
+    if not is_url(name):
+        locate_model(name)
+    return name
+
+
+def _require_videos(rows: Sequence[Sample]) -> None:
+    require_videos(group_by_video(row for row in rows if not row.problem))
+
+
+def _reusable(data: DataSource | None) -> DataSource | None:
+    """Return data that can be read twice, which an iterator of rows cannot."""
+    if data is not None and InMemory.holds(data):
+        return InMemory.of(data)
+    return data
+
+
+def _as_list(queries: str | Sequence[str]) -> list[str]:
+    return [queries] if isinstance(queries, str) else list(queries)
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"A path is needed here, and not a {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
+def _optional_path(path: object) -> Path | None:
+    return None if path is None else _path(path)
+
+
+def _paths(paths: object) -> list[Path]:
+    if isinstance(paths, list | tuple) and paths:
+        return [_path(path) for path in paths]
+    return [_path(paths)]

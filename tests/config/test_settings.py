@@ -4,7 +4,7 @@ import re
 import pytest
 
 from video_opd import TrainConfig
-from video_opd.config.groups import BatchOptions
+from video_opd.config.training import BatchOptions
 from video_opd.config.settings import panels
 from video_opd.curriculum.config import SelectConfig
 

@@ -34,7 +34,7 @@ def run(demo, pool, tmp_path):
             "data": pool,
             "out": tmp_path / "chosen.jsonl",
         }
-        report = select(SelectConfig(**basics | settings, count=count, device="cpu", workers=0))
+        report = select(SelectConfig.from_flat(**basics | settings, count=count, device="cpu", workers=0))
         return report, tiny.read_rows(tmp_path / "chosen.jsonl")
 
     return run

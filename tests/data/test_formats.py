@@ -97,7 +97,7 @@ def test_multiple_choice_files_are_read(tmp_path):
         "Count",
         "order",
     ]
-    assert (samples[1].clip, samples[1].frame_rate, samples[1].where) == (
+    assert (samples[1].clip, samples[1].frame_rate, samples[1].location) == (
         (1, 4),
         3,
         "b_task.json, line 1",

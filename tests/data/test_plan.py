@@ -7,7 +7,8 @@ import pytest
 import tiny
 
 from video_opd import check, split
-from video_opd.config.model import InputOptions, InputSpec
+from video_opd.config.inputs import InputOptions
+from video_opd.config.inputs import InputSpec
 from video_opd.data.filters import as_occurrences
 from video_opd.data.plan import ModelLimits, make_plan
 from video_opd.data.samples import Sample

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from video_opd import load_samples
-from video_opd.config.groups import OptimizerOptions
+from video_opd.config.training import OptimizerOptions
 from video_opd.engine.session import Completion
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.tuning import make_trainable

@@ -6,7 +6,7 @@ from PIL import Image
 
 from video_opd import evaluate, read_video, train
 from video_opd.demo.videos import write_video
-from video_opd.engine.session import Session
+from video_opd.engine.session import LocalSession
 from video_opd.evaluation.score import score
 from video_opd.models.files import ModelFiles
 from video_opd.utils.errors import UserError
@@ -19,7 +19,7 @@ def asked(monkeypatch):
     class Asked(list):
         limit = None
 
-    seen, answer = Asked(), Session.answer
+    seen, answer = Asked(), LocalSession.answer
 
     def spy(session, queries, *how):
         if len(seen) == seen.limit:
@@ -27,7 +27,7 @@ def asked(monkeypatch):
         seen.append(queries)
         return answer(session, queries, *how)
 
-    monkeypatch.setattr(Session, "answer", spy)
+    monkeypatch.setattr(LocalSession, "answer", spy)
     return seen
 
 

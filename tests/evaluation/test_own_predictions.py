@@ -8,7 +8,7 @@ import tiny
 
 from video_opd.data.samples import Sample
 from video_opd.data.video_lookup import folders_of
-from video_opd.evaluation.predictions import Prediction
+from video_opd.inference.prediction import Prediction
 from video_opd.evaluation.score import _Waiting, score
 from video_opd.utils.errors import UserError
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from video_opd.data.samples import Sample
-from video_opd.evaluation.predictions import Prediction
+from video_opd.inference.prediction import Prediction
 from video_opd.evaluation.summary import overall
 from video_opd.evaluation.verdict import (
     balanced_interval,
@@ -63,6 +63,6 @@ def test_a_partial_label_does_not_judge_a_span_elsewhere(partial, kept):
 
 
 def test_a_wrong_none_is_a_miss_and_is_not_unparsed():
-    scores = overall([Prediction.from_answer(PRESENT[0], "none")], sets=True)
+    scores = overall([Prediction.from_text(PRESENT[0], "none")], sets=True)
     assert scores["unparsed"] == 0
     assert scores["wrong_none"] == 1

@@ -130,7 +130,7 @@ def test_a_quantised_teacher_is_smaller_and_scores_nearly_alike(demo, watch, pai
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_weights_that_wait_to_be_sharded_are_only_mapped(demo):
-    options = ModelOptions(device="cpu", dtype="bfloat16")
+    options = ModelOptions.from_flat(device="cpu", dtype="bfloat16")
     (model,) = load_models(
         [ModelFiles(str(demo.teacher), options)], options.runtime, [Placement(sharded=True)]
     )

@@ -12,7 +12,7 @@ FAMILIES = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
 
 
 def planned_size(folder, **settings):
-    return ModelFiles(str(folder), ModelOptions(**settings)).prompt_builder.plan(4, (640, 360)).size
+    return ModelFiles(str(folder), ModelOptions.from_flat(**settings)).prompt_builder.plan(4, (640, 360)).size
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from video_opd import evaluate, train
-from video_opd.config.model import InputSpec, ModelOptions
+from video_opd.config.inputs import InputSpec
+from video_opd.config.model import ModelOptions
 from video_opd.models.files import ModelFiles
 from video_opd.processing.geometry import Geometry
 
@@ -54,7 +55,7 @@ def test_timelens_warns_below_its_floor_and_gets_no_full_stop(random_model, copy
     folder = copy(random_model("qwen3_vl"))
     name = str(folder.rename(folder.with_name("TimeLens-8B")))
     floored, plain, legacy = (
-        ModelFiles(name, ModelOptions(**how)).prompt_builder
+        ModelFiles(name, ModelOptions.from_flat(**how)).prompt_builder
         for how in ({"min_frame_tokens": 64}, {}, {"legacy_inputs": True})
     )
     assert floored.geometry.frame_tokens(floored.plan(384, (1280, 720))) == 66 and not caplog.text
@@ -78,15 +79,15 @@ def test_timelens_warns_below_its_floor_and_gets_no_full_stop(random_model, copy
 
 
 def test_a_model_keeps_the_frames_that_it_was_trained_on(random_model, demo, tmp_path, caplog):
-    assert ModelFiles(str(demo.student), ModelOptions()).spec.legacy_inputs
+    assert ModelFiles(str(demo.student), ModelOptions.from_flat()).spec.legacy_inputs
     run = train(
         student=demo.student, method="sft", data=demo.one, steps=1, min_frame_tokens=9, out=tmp_path
     )
-    assert ModelFiles(run["model"], ModelOptions()).prompt_builder.plan(8, (64, 64)).size == (
+    assert ModelFiles(run["model"], ModelOptions.from_flat()).prompt_builder.plan(8, (64, 64)).size == (
         96,
         96,
     )
-    ModelFiles(run["model"], ModelOptions(min_frame_tokens=4)).prompt_builder.plan(8, (64, 64))
+    ModelFiles(run["model"], ModelOptions.from_flat(min_frame_tokens=4)).prompt_builder.plan(8, (64, 64))
     assert "needs at least 9 tokens" in caplog.text
 
 
@@ -101,7 +102,7 @@ def test_folders_of_the_first_release_go_on_with_its_frames(random_model, demo, 
     train(**how, steps=1, legacy_inputs=True)
     config = tmp_path / "run" / "config.yaml"
     config.write_text(config.read_text().replace("legacy_inputs: true\n", ""))
-    assert ModelFiles(train(**how, steps=2)["model"], ModelOptions()).spec.legacy_inputs
+    assert ModelFiles(train(**how, steps=2)["model"], ModelOptions.from_flat()).spec.legacy_inputs
     job = {
         "model": how["student"],
         "data": demo.one,

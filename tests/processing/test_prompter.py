@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from video_opd import parse_spans
-from video_opd.config.model import InputSpec
+from video_opd.config.inputs import InputSpec
 from video_opd.engine.prefill import prefill
 from video_opd.engine.session import Completion
 from video_opd.processing.geometry import Geometry

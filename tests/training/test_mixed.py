@@ -15,14 +15,14 @@ from tiny import flags, metrics, weights
 from video_opd import Grounder, TrainConfig, load_samples, read_video, train
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.demo.videos import COLOURS
-from video_opd.engine.session import Session
+from video_opd.engine.session import LocalSession
 from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.files import ModelFiles
 from video_opd.report.page import write_report
 from video_opd.training.augmentation import Draw, load_for_step
 from video_opd.training.dry_run import dry_run
-from video_opd.training.rounds import Round
+from video_opd.training.batches import Round
 from video_opd.utils.errors import UserError
 
 
@@ -66,7 +66,7 @@ def run(demo, data, tmp_path):
 @pytest.fixture
 def stuck(demo, monkeypatch):
     """The teacher answers each video's first query with one fixed span, wherever its square is."""
-    answer, first = Session.answer, {(row["query"]) for row in tiny.read_rows(demo.test)[:12:4]}
+    answer, first = LocalSession.answer, {(row["query"]) for row in tiny.read_rows(demo.test)[:12:4]}
 
     def fixed(session, queries, *how):
         branches = answer(session, queries, *how)
@@ -78,7 +78,7 @@ def stuck(demo, monkeypatch):
             for branch in branches
         ]
 
-    monkeypatch.setattr(Session, "answer", fixed)
+    monkeypatch.setattr(LocalSession, "answer", fixed)
     return sum(row["query"] in first for row in tiny.read_rows(demo.test)[:12])
 
 

@@ -3,8 +3,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from video_opd.config.groups import OptimizerOptions
-from video_opd.training.optimizer import Optimizer, default_learning_rate, rate_at
+from video_opd.config.training import OptimizerOptions
+from video_opd.training.optimizer import Optimizer, default_learning_rate, learning_rate_at
 from video_opd.utils.errors import UserError
 
 
@@ -40,14 +40,14 @@ def test_bf16_gradients_add_up_in_fp32():
 
 
 def test_warm_up_and_schedules():
-    cosine = [rate_at(step, 6, settings(warmup=1 / 3)) for step in range(1, 7)]
+    cosine = [learning_rate_at(step, 6, settings(warmup=1 / 3)) for step in range(1, 7)]
     assert cosine == pytest.approx([0.5, 1, 1, 0.85355, 0.5, 0.14645], abs=1e-5)
-    assert [rate_at(step, 3, settings(warmup=0, schedule="constant")) for step in (1, 2, 3)] == [
+    assert [learning_rate_at(step, 3, settings(warmup=0, schedule="constant")) for step in (1, 2, 3)] == [
         1,
         1,
         1,
     ]
-    assert rate_at(1, 1, settings()) == 1
+    assert learning_rate_at(1, 1, settings()) == 1
 
 
 def test_weight_decay_spares_vectors():

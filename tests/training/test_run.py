@@ -20,7 +20,7 @@ from video_opd.engine.session import Completion
 from video_opd.models.files import ModelFiles
 from video_opd.models.saving import save_model
 from video_opd.models.tuning import make_trainable
-from video_opd.training.rounds import Round
+from video_opd.training.batches import Round
 from video_opd.training.validation import Validation
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import lock_dir
@@ -422,7 +422,7 @@ def test_trackers_get_each_step_once_across_a_stop(run, tmp_path, monkeypatch):
         "wandb": "project",
     }
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("video_opd.training.trainer.rate_at", lambda step, *_: 1e-4 + 0 / (4 - step))
+        patch.setattr("video_opd.training.trainer.learning_rate_at", lambda step, *_: 1e-4 + 0 / (4 - step))
         run(**settings)
     losses = metrics(run(**settings), "loss")
     wandb.teardown()

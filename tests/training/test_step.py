@@ -13,7 +13,8 @@ from video_opd.curriculum.select import select
 from video_opd.data.samples import group_by_video
 from video_opd.engine.attention import Recorder
 from video_opd.engine.language import LanguageModel
-from video_opd.engine.session import Completion, Session
+from video_opd.engine.session import Completion
+from video_opd.engine.session import LocalSession
 from video_opd.engine.shared import SharedSession
 from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet
@@ -22,7 +23,7 @@ from video_opd.models.files import ModelFiles
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.method import Method
 from video_opd.training.optimizer import Optimizer
-from video_opd.training.trainer import train_step
+from video_opd.training.step import train_step
 from video_opd.video.container import Container
 
 MORE = {
@@ -136,7 +137,7 @@ def test_each_method_gives_its_formulas_gradient_in_plain_torch(
     )  # IoU 1, 0.5 and 0
     answers = [(*student.prompt_builder.answer(text), end) for text in texts]
     monkeypatch.setattr(
-        Session, "answer", lambda *_: [Completion(sample.query, answer) for answer in answers]
+        LocalSession, "answer", lambda *_: [Completion(sample.query, answer) for answer in answers]
     )
     for answer, advantage in zip(answers, [1, 0, -1], strict=False):
         ours, theirs = (
@@ -192,7 +193,7 @@ def test_grpo_earns_the_reward_that_is_set(changes, reward, demo, load, groups, 
         Completion(sample.query, tuple(student.prompt_builder.answer(text)))
         for text in ("2-4", "so 2-4")
     ]
-    monkeypatch.setattr(Session, "answer", lambda *_: branches)
+    monkeypatch.setattr(LocalSession, "answer", lambda *_: branches)
     record, grad = gradient(
         [student, None], [[sample]], settings(method="grpo", rollouts=2, **changes)
     )
@@ -289,7 +290,7 @@ def test_each_video_is_paid_for_once(family, rollouts, random_model, demo, count
 def test_selection_and_grpo_pay_once_too(demo, counts, tmp_path):
     pair = {"student": str(demo.student), "teacher": str(demo.teacher)}
     report = select(
-        SelectConfig(**pair, data=demo.test, out=tmp_path / "a", count=2, sampler="dsus", workers=0)
+        SelectConfig.from_flat(**pair, data=demo.test, out=tmp_path / "a", count=2, sampler="dsus", workers=0)
     )
     assert counts == {"decode": 4} | {
         (part, name): 4 for part in ("vision", "prefix") for name in pair.values()

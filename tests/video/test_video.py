@@ -13,7 +13,8 @@ import tiny
 from PIL import Image
 
 from video_opd import load_samples, read_video
-from video_opd.data.loading import FailureTracker, load_ahead
+from video_opd.data.failures import FailureTracker
+from video_opd.data.loading import load_ahead
 from video_opd.data.samples import group_by_video
 from video_opd.utils.errors import VideoError
 from video_opd.video.clip_ref import ClipRef

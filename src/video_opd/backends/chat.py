@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
+from video_opd.backends.protocols import KnownFeatures, SharedInputs
 from video_opd.backends.server import Server, ServerError
-from video_opd.config.groups import TeacherOptions
-from video_opd.config.model import InputSpec
-from video_opd.engine.session import Completion
+from video_opd.config.inputs import InputSpec
+from video_opd.config.teachers import TeacherOptions
+from video_opd.engine.session import Completion, Seeds
 from video_opd.grounding.prompts import DEFAULT_PROMPT, QUERY
 from video_opd.processing.geometry import Geometry
+from video_opd.storage.cache import CacheSettings
 from video_opd.video.decoding import FramePlan, Video
 
 _MOST_FRAMES, _FRAME_TOKENS = (
@@ -43,7 +46,9 @@ class ChatPromptBuilder:
         return bytes(tokens).decode()
 
 
-class ChatModel:
+class ChatBackend:
+    local_model = None
+
     def __init__(self, url: str, options: TeacherOptions, student: InputSpec) -> None:
         """The student's prompt may be terse, since it is trained on it, so this one gets TimeLens's."""
         frames = options.teacher_max_frames or _MOST_FRAMES
@@ -57,6 +62,7 @@ class ChatModel:
             ChatPromptBuilder(spec),
             options.teacher_model,
         )
+        self.api_url = url
         self._server = Server(url, options.teacher_timeout, options.teacher_retries, chat=True)
         self.requests = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="teacher")
         self._at_once, blank = 8, [_picture(np.zeros((32, 32, 3), np.uint8))]
@@ -66,11 +72,18 @@ class ChatModel:
         except ServerError:  # some refuse to give several answers to one request
             self._at_once = 1
 
-    def cache_settings(self) -> dict[str, Any]:
+    def cache_settings(self) -> CacheSettings:
         return {"weights": self._id, "dtype": "chat", **self.prompt_builder.spec.cache_settings()}
 
-    def prepare(self, video: Video) -> "ChatSession":
+    def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> "ChatSession":
+        """Encode the video's frames as pictures."""
         return ChatSession(self, video)
+
+    def open_session(
+        self, prepared: "ChatSession", *, train: bool, known_features: KnownFeatures | None
+    ) -> "ChatSession":
+        """Return the session that `prepare` opened."""
+        return prepared
 
     def ask(
         self,
@@ -107,7 +120,7 @@ class ChatModel:
 
 
 class ChatSession:
-    def __init__(self, model: ChatModel, video: Video) -> None:
+    def __init__(self, model: ChatBackend, video: Video) -> None:
         self._model, self.prompt_builder, self.passes = model, model.prompt_builder, 0
         self._frames: list[Any] = [
             {"type": "text", "text": f"These are frames of a video of {video.duration:.1f} s."}
@@ -116,20 +129,40 @@ class ChatSession:
             self._frames += [{"type": "text", "text": f"At {time:.1f} seconds:"}, _picture(frame)]
 
     def answer(
-        self, queries: Sequence[str], temperature: float = 0, seeds: Sequence[str] = ()
+        self, queries: Sequence[str], temperature: float = 0, seeds: Seeds = ()
     ) -> list[Completion]:
-        def one(asked: tuple[str, int]) -> list[Completion]:
-            texts = self._model.ask(
-                self._frames, asked[0], temperature, asked[1] if temperature else 1
-            )
-            return [
-                Completion(asked[0], tuple(text.encode(errors="replace")))
-                for text in texts * (asked[1] // len(texts))
-            ]
+        """Return one answer for each query. A chat API takes no seed, so a seed only means sample."""
+        temperatures = [0.0] * len(queries)
+        if temperature:
+            temperatures = [0.0 if seed is None else temperature for seed in seeds]
 
-        asked = [(query, len(list(repeats))) for query, repeats in groupby(queries)]
-        self.passes += len(asked)
-        return [branch for branches in self._model.requests.map(one, asked) for branch in branches]
+        # Repeats of one query go into one request, which sends the frames once.
+        requests = []
+        for (query, own_temperature), repeats in groupby(zip(queries, temperatures, strict=True)):
+            count = len(list(repeats))
+            requests.append(self._model.requests.submit(self._ask, query, own_temperature, count))
+        self.passes += len(requests)
+
+        completions = []
+        for request in requests:
+            completions += request.result()
+        return completions
+
+    def expect(self, completion: Completion) -> None:
+        """Do nothing, since a chat API scores no tokens."""
+
+    def log_probs(self, completions: Sequence[Completion], temperature: float = 1) -> Tensor:
+        """Raise, since the settings allow a chat API only where no token is scored."""
+        raise AssertionError("A chat API scores no tokens.")
+
+    token_log_probs = log_probs
+
+    def _ask(self, query: str, temperature: float, count: int) -> list[Completion]:
+        if temperature:
+            texts = self._model.ask(self._frames, query, temperature, count)
+        else:
+            texts = self._model.ask(self._frames, query, 0, 1) * count
+        return [Completion(query, tuple(text.encode(errors="replace"))) for text in texts]
 
 
 def _picture(frame: np.ndarray) -> dict[str, Any]:

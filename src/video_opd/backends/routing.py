@@ -4,18 +4,14 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from video_opd.backends.chat import ChatModel
-from video_opd.backends.vllm import ServedModel
-from video_opd.config.groups import TeacherOptions, is_url
 from video_opd.config.model import ModelOptions
+from video_opd.config.teachers import TeacherOptions
+from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
 from video_opd.models.files import ModelFiles
-from video_opd.models.model import Model
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
-
-Teacher = Model | ServedModel | ChatModel
 
 
 class Routes(NamedTuple):

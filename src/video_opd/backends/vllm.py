@@ -3,29 +3,30 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 
+from video_opd.backends.protocols import KnownFeatures, SharedInputs
 from video_opd.backends.server import Refusal, Server
-from video_opd.backends.vllm_session import ServedSession
-from video_opd.config.groups import check_url, is_url
+from video_opd.backends.vllm_session import Endpoint, VllmSession
 from video_opd.config.model import ModelOptions, ServedOptions
 from video_opd.config.settings import warn_of_unused
+from video_opd.config.values import check_url, is_url
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.engine.session import Completion
-from video_opd.models.files import SPEC_FILE, ModelFiles, short_name, weights_hash
+from video_opd.models.files import SPEC_FILE, ModelFiles
 from video_opd.models.repairs import lacks_interleaving, normalises_images_otherwise
 from video_opd.processing.vocabulary import Vocabulary
+from video_opd.storage.cache import CacheSettings
+from video_opd.storage.model_folder import short_name, weights_hash
 from video_opd.utils.errors import UserError
 from video_opd.video.decoding import FramePlan, Video
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 _REQUESTS_AT_ONCE = 64
 _TIMEOUT, _RETRIES = 600.0, 8  # a teacher's are settings
@@ -87,11 +88,14 @@ class ServedFiles(ModelFiles):
 def open_model_files(name: str, options: ModelOptions, served: ServedOptions) -> ModelFiles:
     if is_url(name):
         return ServedFiles(name, options, served.model_files)
-    warn_of_unused(served.changed("model_files"), "for a model that is not served")
+    warn_of_unused(served.non_default("model_files"), "for a model that is not served")
     return ModelFiles(name, options)
 
 
-class ServedModel:
+class VllmBackend:
+    local_model = None
+    api_url = None
+
     def __init__(
         self,
         server: Server,
@@ -116,18 +120,24 @@ class ServedModel:
             self._probe(scores)
             self._probe_room(samples)
 
-    def cache_settings(self) -> dict[str, Any]:
+    def cache_settings(self) -> CacheSettings:
         own = isinstance(self.files, ServedFiles)
         weights = self.files.hash if own else f"{self.id} from {self.server.card.get('root')}"
         return {"weights": weights, "dtype": "served", **self.files.spec.cache_settings()}
 
-    def prepare(self, video: Video, scores: bool = False) -> ServedSession:
-        return ServedSession(self, video, scores)
+    def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> VllmSession:
+        """Send the video to the server, and return when it has been read."""
+        return self._send(video, for_scoring)
 
-    def in_flight(self, works: list[list[Callable[[], Result]]]) -> list[list[Result]]:
-        """The requests of several videos at once, so that the server can batch them."""
-        sent = [[self.requests.submit(work) for work in its] for its in works]
-        return [[future.result() for future in its] for its in sent]
+    def open_session(
+        self, prepared: VllmSession, *, train: bool, known_features: KnownFeatures | None
+    ) -> VllmSession:
+        """Return the session that `prepare` opened."""
+        return prepared
+
+    def _send(self, video: Video, scores: bool = False) -> VllmSession:
+        endpoint = Endpoint(self.server, self.id, self.files, self.vocabulary, self.requests)
+        return VllmSession(endpoint, video, scores)
 
     def _probe(self, scores: bool) -> None:
         """Uneven times show whether the server keeps ours."""
@@ -135,7 +145,7 @@ class ServedModel:
             FramePlan((0.0, 1.0, 8.0, 9.0), self.prompt_builder.plan(10.0, (64, 64)).size)
         )
         session, markers = (
-            self.prepare(video, scores),
+            self._send(video, scores),
             self.files.token_ids("vision_start", "vision_end"),
         )
         prompts = session.prefix, self.prompt_builder.prefix(video).inputs["input_ids"][0].tolist()
@@ -189,9 +199,7 @@ class ServedModel:
             remedy = "Raise its --max-model-len, or lower --video-tokens."
             return f"takes {context} tokens, and a long video needs {tokens}. {remedy}"
         try:
-            self.prepare(
-                _blank(max(plans, key=lambda plan: len(plan.times) * math.prod(plan.size)))
-            )
+            self._send(_blank(max(plans, key=lambda plan: len(plan.times) * math.prod(plan.size))))
         except Refusal as refusal:
             reason = str(refusal).partition("answered 400 ")[2]
             return f"refuses a long video {reason} Raise its --max-num-batched-tokens, or lower --video-tokens."

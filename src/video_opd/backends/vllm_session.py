@@ -9,26 +9,27 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from video_opd.backends.server import Refusal
+from video_opd.backends.server import Refusal, Server
 from video_opd.engine.session import Completion, Seeds
+from video_opd.models.files import ModelFiles
+from video_opd.processing.prompt_builder import PromptBuilder
+from video_opd.processing.vocabulary import Vocabulary
 from video_opd.utils.batching import batched_call
 from video_opd.video.decoding import Video
-
-if TYPE_CHECKING:
-    from video_opd.backends.vllm import ServedModel
 
 _CHAT, _RENDER, _GENERATE = (
     "/v1/chat/completions",
@@ -45,10 +46,37 @@ _AS_IS = {
 }  # whatever the model's files say
 
 
-class ServedSession:
+@dataclass(frozen=True)
+class Endpoint:
+    """A served model, as a session needs it."""
+
+    server: Server
+    id: str  # the model's name on the server
+    files: ModelFiles
+    vocabulary: Vocabulary
+    requests: ThreadPoolExecutor
+
+    @property
+    def prompt_builder(self) -> PromptBuilder:
+        """How the model's prompts are made."""
+        return self.files.prompt_builder
+
+
+Request = Callable[[], list[Completion]]
+
+
+def _send_together(
+    requests_by_video: list[list[Request]], pool: ThreadPoolExecutor
+) -> list[list[list[Completion]]]:
+    """Send the requests of several videos at once, so that the server can batch them."""
+    sent = [[pool.submit(request) for request in requests] for requests in requests_by_video]
+    return [[future.result() for future in futures] for futures in sent]
+
+
+class VllmSession:
     """What a `Session` does without a gradient or the whole vocabulary."""
 
-    def __init__(self, model: "ServedModel", video: Video, scores: bool) -> None:
+    def __init__(self, model: Endpoint, video: Video, scores: bool) -> None:
         """Returns when the server has read the video, by the route for `scores` or by that for answers."""
         self._model, self.prompt_builder, self.duration, self.passes = (
             model,
@@ -95,7 +123,9 @@ class ServedSession:
                 seed = zlib.crc32(some[0].encode())
                 works.append(partial(self._write, query, temperature=heat, seed=seed, n=len(some)))
         return [
-            branch for branches in batched_call(self._model.in_flight, works) for branch in branches
+            branch
+            for branches in batched_call(_send_together, works, self._model.requests)
+            for branch in branches
         ]
 
     def log_probs(self, branches: Sequence[Completion], temperature: float = 1) -> Tensor:

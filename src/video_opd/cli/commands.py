@@ -9,13 +9,12 @@ import typer
 from video_opd import api
 from video_opd.cli import show
 from video_opd.cli.options import Checked, WithPanels, given, with_flags
-from video_opd.config.groups import RowOptions
-from video_opd.config.model import InferenceOptions
+from video_opd.config.data import RowOptions
+from video_opd.config.model import EvalOptions, InferenceOptions
 from video_opd.config.yaml_files import read_config
 from video_opd.curriculum.config import SelectConfig
 from video_opd.distributed.launch import refuse_torchrun
-from video_opd.evaluation.config import EvalOptions
-from video_opd.training.config import TrainConfig
+from video_opd.training.config import RunConfig
 from video_opd.utils.errors import UserError, printable
 from video_opd.utils.progress import console
 
@@ -66,7 +65,7 @@ def demo(
 
 
 @app.command(cls=WithPanels)
-@with_flags(TrainConfig)
+@with_flags(RunConfig)
 def train(
     config: Config = None,
     dry_run: Annotated[
@@ -98,11 +97,7 @@ def train(
         raise UserError(
             "--gpu, --gpus and --gpu-gb are for --dry-run. To train on several GPUs, start with torchrun."
         )
-    if not chosen.get("continue_from"):
-        TrainConfig(**chosen)  # a mistake shows before torch loads
-    from video_opd.training.run import train
-
-    summary = train(chosen)
+    summary = api.train(chosen)
     _print(json.dumps(summary) if as_json else show.training(summary))
     _report(Path(summary["model"]).parent)
 
@@ -116,7 +111,7 @@ def select(config: Config = None, as_json: AsJson = False, **settings: Any) -> N
 
 
 @app.command(cls=WithPanels)
-@with_flags(TrainConfig, without=["method", "seed", "val_metric"])
+@with_flags(RunConfig, without=["method", "seed", "val_metric"])
 def compare(
     config: Config = None,
     methods: Annotated[
@@ -154,9 +149,7 @@ def evaluate(
     **settings: Any,
 ) -> None:
     """Score a model. After a stop, the same command goes on."""
-    from video_opd.evaluation.evaluate import evaluate
-
-    scores = evaluate(model, data, videos, out, **given(settings))
+    scores = api.evaluate(model, data, videos, out, **given(settings))
     _print(json.dumps(scores) if as_json else show.scores(scores))
     _report(out)
 

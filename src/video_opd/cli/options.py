@@ -11,7 +11,7 @@ import typer
 from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
-from video_opd.config.settings import FIRST_RUN, Settings, panels
+from video_opd.config.settings import FIRST_RUN_PANEL, CommandConfig
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class WithPanels(Checked):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         from rich import console, panel, table  # only --help needs them
 
-        own, rows = "This command", dict[str, list[tuple[str, str]]]({FIRST_RUN: []})
+        own, rows = "This command", dict[str, list[tuple[str, str]]]({FIRST_RUN_PANEL: []})
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
                 rows.setdefault(getattr(parameter, "rich_help_panel", None) or own, []).append(
@@ -64,7 +64,7 @@ class WithPanels(Checked):
 
 
 def with_flags(
-    settings: type[Settings], without: Collection[str] = ()
+    settings: type[CommandConfig], without: Collection[str] = ()
 ) -> Callable[[Command], Command]:
     """The command's `**settings` receives each flag: None if it was not given, else its text.
 
@@ -75,11 +75,11 @@ def with_flags(
         *own, _ = inspect.signature(command).parameters.values()
         placed = (
             (name, panel)
-            for panel, names in panels(settings).items()
+            for panel, names in settings.panels().items()
             for name in names
             if name not in without
         )
-        flags = [_flag(name, settings.model_fields[name], panel) for name, panel in placed]
+        flags = [_flag(name, settings.flat_fields()[name], panel) for name, panel in placed]
         command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
         return command
 

@@ -7,8 +7,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from video_opd.curriculum.dropped import DROPPED
-from video_opd.curriculum.verdicts import describe
+from video_opd.curriculum.candidates import DROP_REASONS
+from video_opd.curriculum.check_report import describe_check
 from video_opd.data.plan import describe_plan
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 from video_opd.utils.errors import printable
@@ -53,7 +53,7 @@ def training(summary: dict[str, Any]) -> str:
                 "No step was better than the start and than a blind guess, so the model is the start."
             )
     if check := summary.get("teacher_check"):
-        lines.append(describe(check))
+        lines.append(describe_check(check))
     if summary["bad_videos"]:
         lines.append(
             f"Videos that could not be used: {len(summary['bad_videos'])}. summary.json lists them."
@@ -115,11 +115,15 @@ def dry_run(plan: dict[str, Any]) -> str:
 
 def selection(report: dict[str, Any]) -> str:
     chosen = f"Wrote {report['chosen']} of {report['pool']} samples, from {report['videos']} videos, to {report['out']}"
-    chosen += "\n" + describe(report["teacher_check"]) if "teacher_check" in report else ""
+    chosen += "\n" + describe_check(report["teacher_check"]) if "teacher_check" in report else ""
     return "\n".join(
         [
             chosen,
-            *(f"{count:>8} {DROPPED[why]}" for why, count in report["dropped"].items() if count),
+            *(
+                f"{count:>8} {DROP_REASONS[why]}"
+                for why, count in report["dropped"].items()
+                if count
+            ),
         ]
     )
 

@@ -2,63 +2,69 @@
 
 from pydantic import Field
 
-from video_opd.config.groups import (
-    CheckOptions,
-    LabelOptions,
-    RowOptions,
-    SamplingOptions,
-    SelectionOptions,
-    StudentOptions,
-    TeacherOptions,
-    is_url,
-)
-from video_opd.config.model import InputOptions, ModelOptions, ServedOptions
-from video_opd.config.settings import Part, Settings, UserPath, composed
+from video_opd.config.data import JobOptions, LabelOptions, RowOptions
+from video_opd.config.inputs import InputOptions
+from video_opd.config.model import ModelOptions, ServedOptions
+from video_opd.config.selection import SelectionOptions
+from video_opd.config.settings import CommandConfig
+from video_opd.config.teachers import CheckKind, CheckOptions, TeacherOptions
+from video_opd.config.training import SamplingOptions
+from video_opd.config.values import UserPath, is_url
 
 
-@composed
-class SelectConfig(Settings):
+class SelectJobOptions(JobOptions):
+    """What `select` chooses from, and where its choice goes."""
+
     out: UserPath = Field(description="The JSON Lines file to write.")
-    count: int = Field(2500, gt=0, description="Samples to choose.")
+    count: int = Field(default=2500, gt=0, description="The number of samples to choose.")
 
-    basics = Part(StudentOptions)
-    rows = Part(RowOptions)
-    labels = Part(LabelOptions)
-    selection = Part(SelectionOptions)
-    check = Part(CheckOptions)
-    teachers = Part(TeacherOptions)
-    sampling = Part(SamplingOptions)
-    model = Part(ModelOptions)
-    served = Part(ServedOptions)
+
+class SelectConfig(CommandConfig):
+    """Every setting of `select`."""
+
+    job: SelectJobOptions
+    rows: RowOptions
+    labels: LabelOptions
+    selection: SelectionOptions
+    check: CheckOptions
+    teachers: TeacherOptions
+    sampling: SamplingOptions
+    model: ModelOptions
+    served: ServedOptions
 
     @property
-    def check_kind(self) -> str:
+    def check_kind(self) -> CheckKind:
+        """The teacher check, which by default is none."""
         return self.check.teacher_check or "none"
 
     def unused_settings(self) -> list[str]:
-        """Those that were given and that this selection has no use for."""
-        measures, checks = self.selection.measures, self.check_kind != "none"
-        idle = ["answer_format", "describe_prompt"]
-        idle += [] if "teacher_iou" in measures else ["teacher_predictions"]
-        idle += [] if measures else ["temperature"]
-        if not (measures or checks):  # no model is asked anything
-            idle += [
-                *TeacherOptions.model_fields,
-                *(n for n in InputOptions.model_fields if n not in ("window", "sets")),
-                "score_cache",
-                "feature_cache",
-            ]
-        return self.changed(" ".join(dict.fromkeys(idle))) + self.model.unused_settings()
+        """Return the settings that were given and that this selection has no use for."""
+        measures = self.selection.measures
+        unused = {"answer_format", "describe_prompt"}
+        if "teacher_iou" not in measures:
+            unused.add("teacher_predictions")
+        if not measures:
+            unused.add("temperature")
 
-    def _check_fit(self) -> None:
-        self.selection.check_switches(self.check_kind != "none")
-        self.selection.check_teachers(self.teachers, self.sampling.temperature)
-        if is_url(self.basics.student) and "kl" in self.selection.measures:
+        asks_no_model = not measures and self.check_kind == "none"
+        if asks_no_model:
+            unused |= {*TeacherOptions.model_fields, "score_cache", "feature_cache"}
+            unused |= InputOptions.model_fields.keys() - {"window", "sets"}
+
+        in_order = [name for name in self.flat_fields() if name in unused]
+        return self.non_default(*in_order) + self.model.unused_settings()
+
+    def _validate(self) -> None:
+        checks_teacher = self.check_kind != "none"
+        self.selection.validate_switches(checks_teacher=checks_teacher)
+        self.selection.validate_teachers(self.teachers, self.sampling.temperature)
+        if is_url(self.job.student) and "kl" in self.selection.measures:
             raise ValueError(
                 "--disagreement kl needs the whole vocabulary, which a served student does not send"
             )
-        self.refuse_changes("teacher_hint teacher_average", "in select")
-        if self.check_kind == "none":
-            self.refuse_changes("check_threshold", "without --teacher-check")
+
+        self.teachers.refuse_non_default("teacher_hint", "teacher_average", when="in select")
+        if not checks_teacher:
+            self.check.refuse_non_default("check_threshold", when="without --teacher-check")
         elif not self.teachers.names:
             raise ValueError("--teacher-check needs a teacher: give --teacher")

@@ -1,5 +1,7 @@
-"""Ways to take `count` of a pool. Each gets the disagreements from the largest down, and returns places
-in that order."""
+"""The paper's ways to take `count` of a pool.
+
+Each is given the candidates' disagreements, from the largest down, and returns indices into those.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,63 +9,84 @@ from random import Random
 
 from video_opd.grounding.rewards import FAILED, SOLVED
 
-_BUCKETS = 5
-_CENTRE, _WIDTH = 0.9, 0.2
+_BUCKET_COUNT = 5
+_GAUSSIAN_CENTRE = 0.9
+_GAUSSIAN_WIDTH = 0.2
 _SOLVED_SHARE = 0.1
 
 
-def top_k(deltas: Sequence[float], count: int, rng: Random) -> list[int]:
+def top_k(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
+    """Take the largest disagreements."""
     return list(range(count))
 
 
-def dsus(deltas: Sequence[float], count: int, rng: Random) -> list[int]:
-    """Evenly along the order."""
-    return _evenly(range(len(deltas)), count)
+def dsus(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
+    """Take candidates evenly along the order (difference-sorted uniform sampling)."""
+    return _evenly_spaced(range(len(disagreements)), count)
 
 
-def bbds(deltas: Sequence[float], count: int, rng: Random) -> list[int]:
-    """An equal share from each of five equally wide buckets. What a short one lacks, the others make up."""
-    width = (deltas[0] - deltas[-1]) / _BUCKETS or 1.0
-    buckets: list[list[int]] = [[] for _ in range(_BUCKETS)]
-    for place, delta in enumerate(deltas):
-        buckets[min(int((deltas[0] - delta) / width + 1e-9), _BUCKETS - 1)].append(place)
-    shares = [0] * _BUCKETS
+def bbds(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
+    """Take an equal share from five equally wide buckets (bucket-balanced difference sampling)."""
+    largest = disagreements[0]
+    bucket_width = (largest - disagreements[-1]) / _BUCKET_COUNT or 1.0
+
+    buckets: list[list[int]] = [[] for _ in range(_BUCKET_COUNT)]
+    for index, disagreement in enumerate(disagreements):
+        bucket_number = int((largest - disagreement) / bucket_width + 1e-9)
+        buckets[min(bucket_number, _BUCKET_COUNT - 1)].append(index)
+
+    # Dealing one at a time lets the other buckets make up for a short one.
+    shares = [0] * _BUCKET_COUNT
     for _ in range(count):
-        shares[
-            min((i for i in range(_BUCKETS) if shares[i] < len(buckets[i])), key=shares.__getitem__)
-        ] += 1
-    return [
-        place
-        for bucket, share in zip(buckets, shares, strict=True)
-        for place in _evenly(bucket, share)
-    ]
+        with_room = [
+            number for number, bucket in enumerate(buckets) if shares[number] < len(bucket)
+        ]
+        shares[min(with_room, key=lambda number: shares[number])] += 1
+
+    indices = []
+    for bucket, share in zip(buckets, shares, strict=True):
+        indices += _evenly_spaced(bucket, share)
+    return indices
 
 
-def gwds(deltas: Sequence[float], count: int, rng: Random) -> list[int]:
-    """Draws without replacement, with Gaussian weights around 0.9."""
-    # In a race of exponential clocks whose rates are the weights, the order of arrival is such a draw.
-    log_arrivals = [
-        math.log(rng.expovariate(1) or 1e-300) + (d - _CENTRE) ** 2 / (2 * _WIDTH**2)
-        for d in deltas
-    ]
-    return sorted(sorted(range(len(deltas)), key=log_arrivals.__getitem__)[:count])
+def gwds(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
+    """Draw without replacement, with Gaussian weights around 0.9 (Gaussian-weighted sampling)."""
+    # In a race of exponential clocks whose rates are the weights, the order of arrival is such a
+    # draw. Logarithms keep tiny weights from rounding to zero.
+    log_arrival_times = []
+    for disagreement in disagreements:
+        log_weight = -((disagreement - _GAUSSIAN_CENTRE) ** 2) / (2 * _GAUSSIAN_WIDTH**2)
+        log_arrival_times.append(math.log(rng.expovariate(1) or 1e-300) - log_weight)
+
+    by_arrival = sorted(range(len(disagreements)), key=lambda index: log_arrival_times[index])
+    return sorted(by_arrival[:count])
 
 
 def coupled(student_ious: Sequence[float], count: int) -> list[int]:
-    """A tenth that the student solves and the rest that it fails, each in the given order. If either runs
-    short, the failed ones come first, then those in between, then the solved."""
-    kinds = [0 if iou < FAILED else 1 if iou < SOLVED else 2 for iou in student_ious]
-    solved = set(
-        [place for place, kind in enumerate(kinds) if kind == 2][: round(_SOLVED_SHARE * count)]
-    )
-    return sorted(
-        sorted(range(len(kinds)), key=lambda place: (place not in solved, kinds[place]))[:count]
-    )
+    """Take a tenth that the student solves, and otherwise those that it fails, in the given order.
+
+    If either runs short, the failed ones come first, then those in between, then the solved.
+    """
+    failed = []
+    in_between = []
+    solved = []
+    for index, iou in enumerate(student_ious):
+        if iou < FAILED:
+            failed.append(index)
+        elif iou < SOLVED:
+            in_between.append(index)
+        else:
+            solved.append(index)
+
+    solved_count = round(_SOLVED_SHARE * count)
+    by_preference = solved[:solved_count] + failed + in_between + solved[solved_count:]
+    return sorted(by_preference[:count])
 
 
-def _evenly(places: Sequence[int], count: int) -> list[int]:
-    """With the first and the last among them."""
-    return [places[index * (len(places) - 1) // max(1, count - 1)] for index in range(count)]
+def _evenly_spaced(indices: Sequence[int], count: int) -> list[int]:
+    """Return `count` of the indices, the first and the last among them."""
+    gap_count = max(1, count - 1)
+    return [indices[number * (len(indices) - 1) // gap_count] for number in range(count)]
 
 
 SAMPLERS: dict[str, Callable[[Sequence[float], int, Random], list[int]]] = {

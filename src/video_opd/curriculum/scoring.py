@@ -1,215 +1,231 @@
-"""Measuring candidates. All queries of a video, and all of the teacher's predictions, share one prefix."""
+"""Measuring candidates. All queries of a video, and all the teacher's answers, share one prefix."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from video_opd.backends.routing import Teacher
-from video_opd.config.groups import SelectionOptions
-from video_opd.curriculum.store import ScoreStore
-from video_opd.data.loading import FailureTracker
-from video_opd.data.samples import Sample, VideoSamples
-from video_opd.distributed import world
+from video_opd.backends.protocols import Backend
+from video_opd.config.selection import Measure, SelectionOptions
+from video_opd.curriculum.candidates import Candidate, Scores, is_teacher_reliable
+from video_opd.curriculum.score_cache import score_key, stored_score
+from video_opd.data.failures import FailureTracker
+from video_opd.data.samples import Sample
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.grounding.answers import parse_answer
-from video_opd.grounding.rewards import SOLVED
-from video_opd.inference.generation import Reply, answer
-from video_opd.inference.loaded_video import LoadedVideo
+from video_opd.inference.generation import Generation, generate
+from video_opd.inference.loaded_video import LoadedVideo, PassCounts, load_video
 from video_opd.inference.model_set import ModelSet
+from video_opd.inference.runner import run_over_videos
 from video_opd.objectives.losses import reverse_kl
-from video_opd.utils.errors import VideoError
+from video_opd.storage.cache import ResultCache
 
-MEASURES = ("teacher_iou", "student_iou", "kl")  # in the order in which they are taken
+VideoCandidates = list[Candidate]  # those of one video
 
-
-@dataclass(slots=True)
-class Candidate:
-    sample: Sample
-    luck: float  # settles ties, and is the order when nothing else is
-    scores: dict[str, float] = field(default_factory=dict)
-    readable: bool = True
-    fate: str = "passed_over"  # or "chosen", or why it was dropped
-
-
-CandidateGroup = list[Candidate]  # those of one video
+# The teacher comes first, because a sample that it gets wrong needs no other score.
+_MEASURING_ORDER: tuple[Measure, ...] = ("teacher_iou", "student_iou", "kl")
 
 
 @dataclass
-class Scorer:
+class ScoreCache:
+    """The `SampleCache` of TVDF's scores. Each measure has a file for each teacher."""
+
     models: ModelSet
     options: SelectionOptions
     temperature: float
     folder: Path
-    bad: FailureTracker
-    trained: bool = (
-        False  # the student is then no longer what its files hold, and its scores are not stored
-    )
-    passes: Counter[str] = field(
-        default_factory=lambda: Counter(student_passes=0, teacher_passes=0)
-    )
-    _stores: dict[tuple[str, Teacher | None], ScoreStore] = field(default_factory=dict)
+    student_is_trained: bool = False  # it then differs from its files, and its scores are not kept
+    _caches: dict[tuple[Measure, Backend | None], ResultCache] = field(default_factory=dict)
 
-    def unreliable(self, candidate: Candidate) -> bool:
-        options = self.options
-        threshold = (
-            SOLVED if options.coupling else options.teacher_threshold if options.trpv else 0.0
-        )
-        judged_by_label = candidate.sample.labelled
-        return not candidate.sample.trusted or (
-            judged_by_label and candidate.scores.get("teacher_iou", 1) < threshold
+    def known_scores(self, sample: Sample) -> Scores:
+        """Return those of the sample's scores that are stored."""
+        scores: Scores = {}
+        for measure in self._kept_measures():
+            score = stored_score(self._cache_of(measure, sample), sample, with_label=True)
+            if score is not None:
+                scores[measure] = score
+        return scores
+
+    def load(self, sample: Sample) -> Scores | None:
+        """Return the sample's scores if all that selection needs are stored."""
+        scores = self.known_scores(sample)
+        return scores if scores.keys() == self.options.measures else None
+
+    def save(self, samples: Sequence[Sample], results: Sequence[Scores]) -> None:
+        """Store the new scores of one video's samples."""
+        for sample, scores in zip(samples, results, strict=True):
+            key = score_key(sample, with_label=True)
+            for measure in scores.keys() & self._kept_measures():
+                self._cache_of(measure, sample).add({key: scores[measure]})
+
+    def _kept_measures(self) -> set[Measure]:
+        measures = self.options.measures
+        return measures & {"teacher_iou"} if self.student_is_trained else measures
+
+    def _cache_of(self, measure: Measure, sample: Sample) -> ResultCache:
+        teacher = None if measure == "student_iou" else self.models.teacher_of(sample)
+        if (measure, teacher) in self._caches:
+            return self._caches[measure, teacher]
+
+        settings: list[object] = []
+        if measure != "teacher_iou":
+            settings.append(self.models.student.cache_settings())
+        if teacher:
+            teacher_sampling = [self.temperature, self.options.teacher_predictions]
+            settings += [teacher.cache_settings(), *teacher_sampling]
+        if self.models.sets:
+            settings.append("sets")
+
+        cache = ResultCache.for_settings(self.folder, measure, settings)
+        self._caches[measure, teacher] = cache
+        return cache
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The `VideoWork` that gives samples the scores that they lack."""
+
+    models: ModelSet
+    options: SelectionOptions
+    temperature: float
+    measures: Collection[Measure]
+    known_scores: dict[str, Scores]  # by the sample's key
+
+    @property
+    def needs_student(self) -> bool:
+        """Whether the student is asked."""
+        return "student_iou" in self.measures or "kl" in self.measures
+
+    @property
+    def needs_teacher(self) -> bool:
+        """Whether the teacher is asked."""
+        return "teacher_iou" in self.measures or "kl" in self.measures
+
+    @property
+    def title(self) -> str:
+        """What the progress bar says."""
+        if self.needs_student and self.needs_teacher:
+            return "Scoring"
+        return "Scoring the student" if self.needs_student else "Scoring the teacher"
+
+    def load(self, samples: Sequence[Sample]) -> LoadedVideo:
+        """Decode the samples' video for the models that are asked."""
+        return load_video(
+            self.models, samples, for_student=self.needs_student, for_teachers=self.needs_teacher
         )
 
-    def lacking(self, group: CandidateGroup, measure: str) -> CandidateGroup:
-        """Nothing more need be known of a sample that the teacher gets wrong."""
-        return [
-            c for c in group if c.readable and measure not in c.scores and not self.unreliable(c)
-        ]
+    def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[Scores]:
+        """Return each sample's new scores."""
+        new_scores: dict[str, Scores] = {sample.key: {} for sample in samples}
+        for measure in _MEASURING_ORDER:
+            lacking = [
+                sample for sample in samples if self._lacks(sample, measure, new_scores[sample.key])
+            ]
+            values = self._measure(measure, video, lacking)
+            for sample, value in zip(lacking, values, strict=True):
+                new_scores[sample.key][measure] = value
+        return [new_scores[sample.key] for sample in samples]
 
-    def recall(self, groups: Sequence[CandidateGroup]) -> None:
-        known = world.run_on_rank0_and_broadcast(
-            lambda: [[self._stored(candidate.sample) for candidate in group] for group in groups]
-        )
-        for group, scores in zip(groups, known, strict=True):
-            for candidate, its in zip(group, scores, strict=True):
-                sample = candidate.sample
-                # With no label, the teacher's span stands for one, and the check's score for the teacher's IoU.
-                unlabelled = not sample.labelled and sample.confidence is not None
-                candidate.scores = its | (
-                    {"teacher_iou": sample.confidence or 0.0} if unlabelled else {}
-                )
-            if any(scores):
-                self.bad.record(
-                    group[0].sample, None
-                )  # or a second run would try the bad videos alone, and stop
+    def _lacks(self, sample: Sample, measure: Measure, new_scores: Scores) -> bool:
+        scores = self.known_scores[sample.key] | new_scores
+        is_wanted = measure in self.measures and measure not in scores
+        return is_wanted and is_teacher_reliable(sample, scores, self.options)
+
+    def _measure(self, measure: Measure, video: LoadedVideo, samples: list[Sample]) -> list[float]:
+        if measure == "teacher_iou":
+            return self._teacher_ious(video, samples)
+
+        student_answers = generate(video, samples)
+        if measure == "student_iou":
+            return [self._iou(answer) for answer in student_answers]
+        return [self._reverse_kl(video, answer) for answer in student_answers]
+
+    def _teacher_ious(self, video: LoadedVideo, samples: Sequence[Sample]) -> list[float]:
+        """Return the mean IoU of several sampled answers to each sample."""
+        draws = self.options.teacher_predictions
+        repeated_samples = []
+        seeds = []
+        for sample in samples:
+            repeated_samples += [sample] * draws
+            # The run's own seed is left out, so that every run can reuse the score.
+            seeds += [f"{sample.clip_ref.path.name} {sample.query} {draw}" for draw in range(draws)]
+
+        answers = generate(video, repeated_samples, "teacher", self.temperature, seeds)
+        ious = [self._iou(answer) for answer in answers]
+        return [fmean(ious[start : start + draws]) for start in range(0, len(ious), draws)]
+
+    def _iou(self, answer: Generation) -> float:
+        sets = self.models.sets
+        return answer.sample.score(parse_answer(answer.text, sets), sets=sets)
+
+    def _reverse_kl(self, video: LoadedVideo, answer: Generation) -> float:
+        completions = [answer.completion]
+        student = video.session(self.models.student).log_probs(completions, self.temperature)
+        teacher = video.teacher_session(answer.sample).log_probs(completions, self.temperature)
+        return reverse_kl(student, teacher).sum().item()
+
+
+@dataclass
+class Scorer:
+    """Fills in candidates' scores: from the cache where it can, and otherwise from the models."""
+
+    cache: ScoreCache
+    failures: FailureTracker
+    passes: PassCounts = field(default_factory=PassCounts)
+
+    def recall(self, candidates: Sequence[Candidate]) -> None:
+        """Give the candidates the scores that are known without a model."""
+        stored = self._stored_scores([candidate.sample for candidate in candidates])
+        for candidate, scores in zip(candidates, stored, strict=True):
+            sample = candidate.sample
+            candidate.scores = scores
+            if scores:  # or a second run would try only the bad videos, and stop
+                self.failures.record(sample, None)
+
+            # With no label, the teacher's span stands for one, and its check for its IoU.
+            if not sample.labelled and sample.verdict.score is not None:
+                candidate.scores["teacher_iou"] = sample.verdict.score
 
     def score(
         self,
-        groups: Sequence[CandidateGroup],
-        measures: Collection[str],
-        enough: Callable[[CandidateGroup], bool] = lambda _: False,
-    ) -> Iterator[CandidateGroup]:
-        """Fills in what the groups lack, in their order, yielding each, until `enough` says so of the next."""
-        groups = [
-            group for group in groups if any(self.lacking(group, measure) for measure in measures)
-        ]
-        if not groups or enough(groups[0]):
-            return
-        student, teachers = (
-            bool({"student_iou", "kl"} & {*measures}),
-            bool({"teacher_iou", "kl"} & {*measures}),
-        )
-        group_of = {group[0].sample.key: group for group in groups}
+        videos: Sequence[VideoCandidates],
+        measures: Collection[Measure],
+        can_stop_before: Callable[[VideoCandidates], bool] = lambda _: False,
+    ) -> Iterator[VideoCandidates]:
+        """Measure what each video's candidates lack, in order, and yield those that were scored."""
+        videos = [candidates for candidates in videos if _lacking(candidates, measures)]
 
-        def work(samples: VideoSamples, video: LoadedVideo) -> tuple[CandidateGroup, Counter[str]]:
-            # On copies: a process may run ahead of where the scoring stops, and must not know more than the others.
-            copies = [
-                replace(candidate, scores=dict(candidate.scores))
-                for candidate in group_of[samples[0].key]
-            ]
-            self._measure(video, copies, measures)
-            return copies, video.close()
+        samples = []
+        known_scores = {}
+        for candidates in videos:
+            for candidate in _lacking(candidates, measures):
+                samples.append(candidate.sample)
+                known_scores[candidate.sample.key] = dict(candidate.scores)
 
-        title = (
-            "Scoring"
-            if student and teachers
-            else "Scoring the student"
-            if student
-            else "Scoring the teacher"
-        )
-        videos = [[candidate.sample for candidate in group] for group in groups]
-        with closing(
-            self.models.map_videos(title, videos, work, self.bad, student, teachers)
-        ) as results:
-            for group in groups:
-                if enough(group):
+        cache = self.cache
+        work = Measurement(cache.models, cache.options, cache.temperature, measures, known_scores)
+        with closing(run_over_videos(work.title, samples, work, self.failures, cache)) as results:
+            for candidates in videos:
+                if can_stop_before(candidates):
                     return
-                _, result = next(results)
-                if isinstance(result, VideoError):
-                    for candidate in group:
-                        candidate.readable = False
+
+                result = next(results)
+                self.passes.add(result.passes)
+                if result.error:
+                    for candidate in candidates:
+                        candidate.is_readable = False
                 else:
-                    world.run_on_rank0(self._keep, group, result[0])
-                    for candidate, measured in zip(group, result[0], strict=True):
-                        candidate.scores = measured.scores
-                    self.passes.update(result[1])
-                yield group
+                    measured = zip(_lacking(candidates, measures), result.results, strict=True)
+                    for candidate, new_scores in measured:
+                        candidate.scores |= new_scores
+                yield candidates
 
-    def _measure(
-        self, video: LoadedVideo, group: CandidateGroup, measures: Collection[str]
-    ) -> None:
-        for measure in (measure for measure in MEASURES if measure in measures):
-            lacking = self.lacking(group, measure)
-            values = getattr(self, f"_{measure}")(
-                video, [candidate.sample for candidate in lacking]
-            )
-            for candidate, value in zip(lacking, values, strict=True):
-                candidate.scores[measure] = value
+    @on_rank0_and_broadcast
+    def _stored_scores(self, samples: Sequence[Sample]) -> list[Scores]:
+        return [self.cache.known_scores(sample) for sample in samples]
 
-    def _teacher_iou(self, video: LoadedVideo, samples: VideoSamples) -> list[float]:
-        """The seeds leave out the run's own, so that every run can use the result."""
-        k = self.options.teacher_predictions
-        seeds = [f"{s.clip_ref.path.name} {s.query} {index}" for s in samples for index in range(k)]
-        ious = self._ious(
-            answer(
-                video, [s for s in samples for _ in range(k)], "teacher", self.temperature, seeds
-            )
-        )
-        return [fmean(ious[start : start + k]) for start in range(0, len(ious), k)]
 
-    def _student_iou(self, video: LoadedVideo, samples: VideoSamples) -> list[float]:
-        return self._ious(answer(video, samples))
-
-    def _kl(self, video: LoadedVideo, samples: VideoSamples) -> list[float]:
-        def divergence(reply: Reply) -> float:
-            sessions = video.student, video.teacher(reply.sample)
-            return (
-                reverse_kl(*(each.log_probs([reply.branch], self.temperature) for each in sessions))
-                .sum()
-                .item()
-            )
-
-        return list(map(divergence, answer(video, samples)))
-
-    def _ious(self, replies: list[Reply]) -> list[float]:
-        return [
-            reply.sample.score(parse_answer(reply.text, self.models.sets), self.models.sets)
-            for reply in replies
-        ]
-
-    def _keep(self, group: CandidateGroup, measured: CandidateGroup) -> None:
-        new: dict[ScoreStore, list[tuple[Sample, float]]] = defaultdict(list)
-        for candidate, copy in zip(group, measured, strict=True):
-            for measure in copy.scores.keys() - candidate.scores.keys():
-                if store := self._store(measure, candidate.sample):
-                    new[store].append((candidate.sample, copy.scores[measure]))
-        for store, scores in new.items():
-            store.add(scores)
-
-    def _stored(self, sample: Sample) -> dict[str, float]:
-        stores = {
-            measure: self._store(measure, sample)
-            for measure in MEASURES
-            if measure in self.options.measures
-        }
-        return {
-            m: score
-            for m, store in stores.items()
-            if store and (score := store.get(sample)) is not None
-        }
-
-    def _store(self, measure: str, sample: Sample) -> ScoreStore | None:
-        if self.trained and measure != "teacher_iou":
-            return None
-        teacher = None if measure == "student_iou" else self.models.teacher_of(sample)
-        if (measure, teacher) not in self._stores:
-            student = None if measure == "teacher_iou" else self.models.student
-            protocol: list[object] = [
-                model.cache_settings() for model in (student, teacher) if model
-            ]
-            if teacher:
-                protocol += [self.temperature, self.options.teacher_predictions]
-            protocol += ["sets"] * self.models.sets
-            self._stores[measure, teacher] = ScoreStore(self.folder, measure, protocol)
-        return self._stores[measure, teacher]
+def _lacking(candidates: VideoCandidates, measures: Collection[Measure]) -> VideoCandidates:
+    """Return the candidates that still need one of these scores."""
+    return [candidate for candidate in candidates if any(map(candidate.lacks, measures))]

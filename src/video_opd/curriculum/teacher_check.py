@@ -1,229 +1,245 @@
-"""The check: which queries a model can be trusted with. The teacher's is worked out once, and kept with the scores."""
+"""The teacher check, which finds the queries that a model can be trusted with."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from video_opd.backends.chat import ChatModel
-from video_opd.backends.routing import Teacher
-from video_opd.curriculum.store import ScoreStore
+from video_opd.backends.protocols import Backend
+from video_opd.curriculum.check_report import CheckReport, StudentCheckReport
+from video_opd.curriculum.score_cache import score_key, stored_score
 from video_opd.curriculum.verdicts import (
-    LOOKS,
-    Finding,
+    CheckConfig,
+    CheckedAnswer,
+    Judgement,
     Overruling,
-    Rule,
-    Verdict,
     judge,
-    said,
     summarize,
 )
-from video_opd.data.loading import FailureTracker
-from video_opd.data.samples import Sample, VideoSamples, group_by_video
-from video_opd.distributed import world
-from video_opd.grounding.spans import Span
-from video_opd.inference import consistency
-from video_opd.inference.generation import Role
-from video_opd.inference.loaded_video import LoadedVideo
-from video_opd.inference.model_set import ModelSet
-from video_opd.utils.errors import VideoError
+from video_opd.data.failures import FailureTracker
+from video_opd.data.samples import Sample, Spans, TeacherVerdict, group_by_video
+from video_opd.grounding.spans import spans_from_json
+from video_opd.inference.checks import CHECKS, Check
+from video_opd.inference.consistency import NUM_RESAMPLES, answer_with_confidence, is_inside_video
+from video_opd.inference.loaded_video import LoadedVideo, load_video
+from video_opd.inference.model_set import ModelSet, Role
+from video_opd.inference.prediction import Prediction
+from video_opd.inference.predictor import Predictor
+from video_opd.inference.runner import run_over_videos
+from video_opd.storage.cache import ResultCache
+from video_opd.utils.files import JsonObject
 
-_AUDITED_VIDEOS = 200  # labelled ones that are checked only to see how well the check does
+_MAX_AUDITED_VIDEOS = 200  # labelled ones that are checked only to see how well the check works
 _NO_OVERRULING = Overruling()
 
 
-class Checked(NamedTuple):
-    samples: list[Sample]  # all, each with what was found
-    report: dict[str, Any]
+@dataclass(frozen=True)
+class CheckedSamples:
+    """All the samples, each with its verdict, and the check's report."""
+
+    samples: list[Sample]
+    report: CheckReport
+
+
+@dataclass(frozen=True)
+class PseudoLabels:
+    """The student's answers that passed the check, by their samples' keys."""
+
+    spans: dict[str, Spans]
+    report: StudentCheckReport
+
+
+@dataclass(frozen=True)
+class TeacherCheck:
+    """The `VideoWork` that has each sample's teacher answer it, and checks the answer."""
+
+    models: ModelSet
+    config: CheckConfig
+
+    def load(self, samples: Sequence[Sample]) -> LoadedVideo:
+        """Decode the samples' video. A teacher gets its hint, so it is judged as it will teach."""
+        return load_video(self.models, samples, for_student=False, keep_features=True, hints=True)
+
+    def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[CheckedAnswer]:
+        """Return each sample's checked answer."""
+        batches = defaultdict(list)
+        for sample in samples:
+            batches[self.models.teacher_of(sample), self.config.checks_for(sample)].append(sample)
+
+        answers = {}
+        for (_, checks), batch in batches.items():
+            sets = self.models.sets
+            for prediction in answer_with_confidence(video, batch, checks, "teacher", sets=sets):
+                answers[prediction.sample.key] = _checked_answer(prediction, checks)
+        return [answers[sample.key] for sample in samples]
+
+
+@dataclass
+class CheckCache:
+    """The `SampleCache` of the teacher check.
+
+    An answer depends on no label, unless that is its hint. So it stays when a sample gets a label.
+    """
+
+    models: ModelSet
+    config: CheckConfig
+    folder: Path
+    _caches: dict[tuple[Backend, str | None], ResultCache] = field(default_factory=dict)
+
+    def load(self, sample: Sample) -> CheckedAnswer | None:
+        """Return the sample's stored answer, if it has had all the checks that are wanted."""
+        stored = self._stored(sample)
+        checks = self.config.checks_for(sample)
+        if not stored or not all(check in stored for check in checks):
+            return None
+        scores = {check: stored[check] for check in checks}
+        return CheckedAnswer(sample, spans_from_json(stored["spans"]), scores)
+
+    def save(self, samples: Sequence[Sample], results: Sequence[CheckedAnswer]) -> None:
+        """Store the answers, beside the scores of any other checks that they have had."""
+        for sample, answer in zip(samples, results, strict=True):
+            stored = self._stored(sample) | {"spans": answer.spans}
+            stored.update(answer.scores.items())
+            key = score_key(sample, with_label=bool(self._hint_for(sample)))
+            self._cache_of(sample).add({key: stored})
+
+    def _stored(self, sample: Sample) -> JsonObject:
+        with_label = bool(self._hint_for(sample))
+        return stored_score(self._cache_of(sample), sample, with_label=with_label) or {}
+
+    def _hint_for(self, sample: Sample) -> str | None:
+        return self.models.hint if sample.spans else None
+
+    def _cache_of(self, sample: Sample) -> ResultCache:
+        teacher = self.models.teacher_of(sample)
+        hint = self._hint_for(sample)
+        if (teacher, hint) not in self._caches:
+            sets = self.models.sets
+            settings = [teacher.cache_settings(), NUM_RESAMPLES, teacher.api_url, hint, sets]
+            cache = ResultCache.for_settings(self.folder, "teacher_check", settings)
+            self._caches[teacher, hint] = cache
+        return self._caches[teacher, hint]
 
 
 def check_teacher(
     models: ModelSet,
     samples: Sequence[Sample],
-    rule: Rule,
-    folder: Path,
-    bad: FailureTracker,
-    labelled: bool = True,
+    config: CheckConfig,
+    cache_folder: Path,
+    failures: FailureTracker,
+    *,
+    supervises_labelled: bool = True,
     overruling: Overruling = _NO_OVERRULING,
-) -> Checked:
-    """`labelled` says whether the teacher is to teach labelled samples too."""
-    started, passes = time.perf_counter(), Counter[str]()
-    usable = [
-        sample
-        for sample in samples
-        if sample.path and not sample.problem and models.has_teacher(sample)
-    ]
-    ruled_out = [
-        sample for sample in usable if overruling.rules_out(sample) and not sample.labelled
-    ]
-    usable = [sample for sample in usable if not overruling.rules_out(sample)]
-    groups = group_by_video(sample for sample in usable if labelled or not sample.labelled)
-    audit = (
-        group_by_video(sample for sample in usable if sample.labelled)
-        if LOOKS[rule.kind] and not labelled
-        else []
-    )
-    asked = [
-        sample for group in groups + audit[:: 1 + len(audit) // _AUDITED_VIDEOS] for sample in group
-    ]
-    rule = rule._replace(hinted=bool(models.hint), sets=models.sets)
-    stores = _Stores(models, folder)
-    found: dict[str, Finding] = world.run_on_rank0_and_broadcast(
-        lambda: {sample.key: stores.recall(sample) for sample in asked}
-    )
+) -> CheckedSamples:
+    """Give each sample the teacher's verdict. Its answers are cached, so this is paid for once."""
+    started = time.perf_counter()
+    config = replace(config, hinted=bool(models.hint), sets=models.sets)
 
-    def work(group: VideoSamples, video: LoadedVideo) -> tuple[dict[str, Finding], Counter[str]]:
-        alike: dict[tuple[Teacher, frozenset[str]], VideoSamples] = defaultdict(list)
-        for sample in group:
-            alike[models.teacher_of(sample), rule.looks(sample)].append(sample)
-        findings = (_look(video, its, looks, "teacher") for (_, looks), its in alike.items())
-        return {key: finding for some in findings for key, finding in some.items()}, video.close()
+    askable = []
+    judgements = []
+    for sample in samples:
+        if not sample.path or sample.problem or not models.has_teacher(sample):
+            continue
+        if not overruling.rules_out(sample):
+            askable.append(sample)
+        elif not sample.labelled:
+            judgements.append(Judgement(sample, None, None, "no help"))
+    if not supervises_labelled:
+        askable = _unlabelled_and_audit(askable, config)
 
-    for sample in (sample for sample in asked if found[sample.key]):
-        bad.record(sample, None)  # or a second run would try the bad videos alone, and stop
-    waiting = group_by_video(
-        sample for sample in asked if not rule.looks(sample) <= found[sample.key].keys()
-    )
-    results = models.map_videos(
-        "Checking the teacher", waiting, work, bad, student=False, windows=True, hints=True
-    )
-    for group, result in results:
-        if not isinstance(result, VideoError):
-            world.run_on_rank0(stores.keep, group, result[0])
-            found |= result[0]
-            passes += result[1]
+    answers = []
+    teacher_passes = 0
+    work = TeacherCheck(models, config)
+    cache = CheckCache(models, config, cache_folder)
+    for video in run_over_videos("Checking the teacher", askable, work, failures, cache):
+        teacher_passes += video.passes.teacher
+        for answer in video.results:
+            answers.append(replace(answer, spans=overruling.corrected(answer.sample, answer.spans)))
+    judgements = judge(answers, config) + judgements
 
-    corrected = []
-    for sample in asked:
-        finding = found[sample.key]
-        if rule.looks(sample) <= finding.keys():
-            corrected.append(
-                (sample, finding | {"spans": overruling.corrected(sample, said(finding))})
-            )
-    verdicts = judge(corrected, rule) + [
-        Verdict(sample, None, None, "no help") for sample in ruled_out
-    ]
-    report = summarize(
-        [verdict for verdict in verdicts if labelled or not verdict.sample.labelled], verdicts, rule
-    )
-    report |= {
-        "teacher_passes": passes["teacher_passes"],
-        "seconds": round(time.perf_counter() - started, 3),
-    }
-    marked = {
-        v.sample.key: replace(v.sample, guess=v.guess, trusted=v.passed, confidence=v.score)
-        for v in verdicts
-    }
-    unseen = (replace(sample, trusted=sample.labelled and not labelled) for sample in samples)
-    return Checked([marked.get(sample.key, sample) for sample in unseen], report)
+    deciding = judgements
+    if not supervises_labelled:
+        deciding = [judgement for judgement in judgements if not judgement.sample.labelled]
+    report = summarize(deciding, judgements, config)
+    report["teacher_passes"] = teacher_passes
+    report["seconds"] = round(time.perf_counter() - started, 3)
 
-
-def ask(
-    models: ModelSet, samples: Sequence[Sample], rule: Rule, role: Role, bad: FailureTracker
-) -> list[tuple[Sample, Finding]]:
-    """Return each sample, with its video's duration, and what the rule's checks find. Nothing is cached."""
-    checks = frozenset(LOOKS[rule.kind])
-
-    def work(group: VideoSamples, video: LoadedVideo) -> tuple[dict[str, Finding], float]:
-        return _look(video, group, checks, role), video.duration
-
-    is_student = role == "student"
-    title = f"Measuring the {role}"
-    results = models.map_videos(
-        title, group_by_video(samples), work, bad, is_student, not is_student, windows=True
-    )
-
-    findings = []
-    for group, result in results:
-        if not isinstance(result, VideoError):
-            findings_by_key, duration = result
-            findings += [
-                (replace(sample, duration=duration), findings_by_key[sample.key])
-                for sample in group
-            ]
-    return findings
+    checked = _with_verdicts(samples, judgements, supervises_labelled=supervises_labelled)
+    return CheckedSamples(checked, report)
 
 
 def check_student(
-    models: ModelSet, samples: Sequence[Sample], rule: Rule, bad: FailureTracker
-) -> tuple[dict[str, tuple[Span, ...]], dict[str, Any]]:
-    """The student's answers that pass, by their samples' keys, and a report."""
-    started, passes, findings = time.perf_counter(), 0, []
+    models: ModelSet, samples: Sequence[Sample], config: CheckConfig, failures: FailureTracker
+) -> PseudoLabels:
+    """Return the student's own answers that pass the teacher's check."""
+    started = time.perf_counter()
+    checks = CHECKS[config.kind]
+    predictor = Predictor(models, checks, sets=models.sets)
 
-    def work(group: VideoSamples, video: LoadedVideo) -> tuple[dict[str, Finding], int]:
-        found = _look(video, group, rule.looks(group[0]), "student")
-        inside = {key: its for key, its in found.items() if consistency.is_inside(said(its), video)}
-        return inside, video.close()["student_passes"]
+    answers = []
+    student_passes = 0
+    for video in run_over_videos("Checking the student", samples, predictor, failures):
+        student_passes += video.passes.student
+        for prediction in filter(is_inside_video, video.results):
+            answers.append(_checked_answer(prediction, checks))
 
-    results = models.map_videos(
-        "Checking the student", group_by_video(samples), work, bad, teachers=False, windows=True
+    judgements = judge(answers, replace(config, sets=models.sets))
+    spans = {
+        judgement.sample.key: judgement.spans or () for judgement in judgements if judgement.passed
+    }
+    report = StudentCheckReport(
+        samples=len(samples),
+        passed=len(spans),
+        student_passes=student_passes,
+        seconds=round(time.perf_counter() - started, 3),
     )
-    for group, result in results:
-        if not isinstance(result, VideoError):
-            findings += [
-                (sample, result[0][sample.key]) for sample in group if sample.key in result[0]
-            ]
-            passes += result[1]
-    passed = {
-        v.sample.key: v.guess or ()
-        for v in judge(findings, rule._replace(sets=models.sets))
-        if v.passed
-    }
-    seconds = round(time.perf_counter() - started, 3)
-    return passed, {
-        "samples": len(samples),
-        "passed": len(passed),
-        "student_passes": passes,
-        "seconds": seconds,
-    }
+    return PseudoLabels(spans, report)
 
 
-def _look(
-    video: LoadedVideo, samples: VideoSamples, looks: frozenset[str], by: Role
-) -> dict[str, Finding]:
-    sets = video.models.sets
-    answers = consistency.greedy(video, samples, by, sets)
-    columns: dict[str, Sequence[Any]] = {"spans": answers}
-    if "agreement" in looks:
-        columns["agreement"] = consistency.agreement(video, samples, by, sets)
-    if "shift" in looks:
-        columns["shift"] = consistency.shift(video, samples, answers, by, sets)
-    return {
-        s.key: {look: column[at] for look, column in columns.items()}
-        for at, s in enumerate(samples)
-    }
+def checked_answers(
+    models: ModelSet, samples: Sequence[Sample], kind: str, role: Role
+) -> list[CheckedAnswer]:
+    """Return one model's answers with no hint and no cache. Their samples get their durations."""
+    checks = CHECKS[kind]
+    predictor = Predictor(models, checks, role, sets=models.sets)
+    failures = FailureTracker(group_by_video(samples))
+
+    answers = []
+    for video in run_over_videos(f"Measuring the {role}", samples, predictor, failures):
+        for prediction in video.results:
+            sample = replace(prediction.sample, duration=prediction.duration)
+            answers.append(replace(_checked_answer(prediction, checks), sample=sample))
+    return answers
 
 
-class _Stores:
-    """What a teacher says does not depend on a label, unless that is its hint, so it stays when a sample gets one."""
+def _checked_answer(prediction: Prediction, checks: Sequence[Check]) -> CheckedAnswer:
+    scores: dict[Check, float | None] = {}
+    if "agreement" in checks:
+        scores["agreement"] = prediction.checks.agreement
+    if "shift" in checks:
+        scores["shift"] = prediction.checks.shift if is_inside_video(prediction) else 0.0
+    return CheckedAnswer(prediction.sample, prediction.answer_spans, scores)
 
-    def __init__(self, models: ModelSet, folder: Path) -> None:
-        self._models, self._folder = models, folder
-        self._open: dict[tuple[Teacher, str | None], ScoreStore] = {}
 
-    def recall(self, sample: Sample) -> Finding:
-        return self._of(sample).get(sample) or {}
+def _unlabelled_and_audit(samples: Sequence[Sample], config: CheckConfig) -> list[Sample]:
+    """Return the unlabelled samples, and some labelled ones that show how well the check works."""
+    chosen = [sample for sample in samples if not sample.labelled]
+    if CHECKS[config.kind]:
+        labelled_videos = group_by_video(sample for sample in samples if sample.labelled)
+        for video in labelled_videos[:: 1 + len(labelled_videos) // _MAX_AUDITED_VIDEOS]:
+            chosen += video
+    return chosen
 
-    def keep(self, samples: VideoSamples, findings: dict[str, Finding]) -> None:
-        for sample in samples:
-            self._of(sample).add([(sample, self.recall(sample) | findings[sample.key])])
 
-    def _of(self, sample: Sample) -> ScoreStore:
-        teacher, hint = self._models.teacher_of(sample), self._models.hint if sample.spans else None
-        if (teacher, hint) not in self._open:
-            address = (
-                teacher.name if isinstance(teacher, ChatModel) else None
-            )  # its name alone could be any model's
-            protocol = [
-                teacher.cache_settings(),
-                consistency.DRAWS,
-                address,
-                hint,
-                self._models.sets,
-            ]
-            self._open[teacher, hint] = ScoreStore(
-                self._folder, "teacher_check", protocol, by_label=bool(hint)
-            )
-        return self._open[teacher, hint]
+def _with_verdicts(
+    samples: Sequence[Sample], judgements: Sequence[Judgement], *, supervises_labelled: bool
+) -> list[Sample]:
+    verdicts = {judgement.sample.key: judgement.to_verdict() for judgement in judgements}
+
+    checked = []
+    for sample in samples:
+        # A sample that was not checked passes only if the teacher has no part in it.
+        default = TeacherVerdict(passed=sample.labelled and not supervises_labelled)
+        checked.append(replace(sample, verdict=verdicts.get(sample.key, default)))
+    return checked

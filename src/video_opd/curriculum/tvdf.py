@@ -1,207 +1,216 @@
 """One round of TVDF: score as little as will do, drop what the teacher gets wrong, and choose."""
 
 import heapq
-import math
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from random import Random
-from typing import Any, NamedTuple
+from typing import TypedDict
 
-from video_opd.config.groups import SamplingOptions, SelectionOptions
-from video_opd.curriculum.dropped import DROPPED, explain
+from video_opd.config.plugins import Function, load_plugin, plugin_name
+from video_opd.config.selection import SelectionOptions
+from video_opd.curriculum.candidates import Candidate, SelectionReport, explain_drops, make_pool
 from video_opd.curriculum.samplers import SAMPLERS, coupled
-from video_opd.curriculum.scoring import Candidate, CandidateGroup, Scorer
-from video_opd.curriculum.store import scores_folder
-from video_opd.data.loading import FailureTracker
+from video_opd.curriculum.scoring import ScoreCache, Scorer, VideoCandidates
+from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, group_by_video
-from video_opd.inference.model_set import ModelSet
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.utils.errors import UserError
 
-Rank = tuple[float, float]  # the disagreement, then luck
+_IOU_BINS = 20  # of the pool's histogram, which so stays small for any pool
 
 
-class Selection(NamedTuple):
+class PoolCell(TypedDict):
+    """How many candidates had one status at one pair of IoUs, for the report's plot."""
+
+    fate: str
+    teacher_iou: float | None
+    student_iou: float | None
+    samples: int
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What one round of TVDF chose."""
+
     chosen: list[Candidate]
-    others: list[Candidate]  # the other teacher-reliable queries of the chosen videos
-    report: dict[str, Any]
-    pool: list[dict[str, Any]]  # how many samples had each fate at each pair of IoUs
+    others: list[Candidate]  # the chosen videos' other queries that the teacher gets right
+    report: SelectionReport
+    histogram: list[PoolCell]
 
 
 def choose(
-    models: ModelSet,
-    samples: Sequence[Sample],
-    count: int,
-    options: SelectionOptions,
-    sampling: SamplingOptions,
-    out: Path,
-    bad: FailureTracker,
-    round_: int = 1,
-    trained: bool = False,  # whether the student has left the weights of its files, even in the first round
+    samples: Sequence[Sample], count: int, cache: ScoreCache, failures: FailureTracker, seed: str
 ) -> Selection:
+    """Choose `count` samples, with the models and the options that the cache belongs to."""
     started = time.perf_counter()
-    pool, dropped = eligible(samples, count, options)
-    groups = [
-        [
-            Candidate(s, Random(f"{sampling.seed} {round_} {s.video} {s.line} {s.query}").random())
-            for s in its
-        ]
-        for its in group_by_video(pool)
-    ]
-    folder = scores_folder(options.score_cache, out)
-    scorer = Scorer(
-        models, options, sampling.temperature, folder, bad, trained=trained or round_ > 1
-    )
-    scorer.recall(groups)
-    if _takes_the_top(options):
-        _score_until_settled(scorer, groups, count, options)
-    else:
-        deque(scorer.score(groups, options.measures), maxlen=0)
+    options = cache.options
+    pool = make_pool(samples, count, options)
 
-    ranked = []
-    for candidate in (candidate for group in groups for candidate in group):
-        if not candidate.readable or scorer.unreliable(candidate):
-            candidate.fate = "unreliable" if candidate.readable else "bad_video"
-        elif not options.measures <= candidate.scores.keys():
-            candidate.fate = "skipped"
-        else:
-            ranked.append(candidate)
-    dropped.update(c.fate for group in groups for c in group if c.fate != "passed_over")
+    videos = [_candidates(group, options, seed) for group in group_by_video(pool.samples)]
+    candidates = []
+    for video in videos:
+        candidates += video
+
+    scorer = Scorer(cache, failures)
+    scorer.recall(candidates)
+    if _can_stop_early(options):
+        _score_until_settled(scorer, videos, count)
+    else:
+        list(scorer.score(videos, options.measures))
+
+    ranked = _rank(candidates, pool.dropped)
     if len(ranked) < count:
+        remedy = "Ask for fewer, lower" if ranked else "Lower"
         raise UserError(
-            f"Only {len(ranked)} of {len(samples)} samples can be chosen, and {count} are asked for: "
-            f"{explain(dropped)}. {'Ask for fewer, lower' if ranked else 'Lower'} --teacher-threshold, or check the "
+            f"Only {len(ranked)} of {len(samples)} samples can be chosen, and {count} are asked "
+            f"for: {explain_drops(pool.dropped)}. {remedy} --teacher-threshold, or check the "
             "teacher and its prompt with eval. The scores are kept."
         )
-    ranked.sort(key=lambda candidate: _rank(candidate, options), reverse=True)
-    places = set(_places(ranked, count, options, Random(f"{sampling.seed} {round_}")))
-    chosen = [ranked[place] for place in sorted(places)]
+
+    chosen = [ranked[index] for index in sorted(_sample(ranked, count, options, Random(seed)))]
     for candidate in chosen:
-        candidate.fate = "chosen"
-    loaded = {candidate.sample.clip_ref for candidate in chosen}
+        candidate.status = "chosen"
+    pool.dropped["passed_over"] = len(ranked) - len(chosen)
+
+    # A chosen video is paid for anyway, so its other queries come almost free.
+    chosen_clips = {candidate.sample.clip_ref for candidate in chosen}
     others = [
-        c for place, c in enumerate(ranked) if place not in places and c.sample.clip_ref in loaded
+        candidate
+        for candidate in ranked
+        if candidate.status != "chosen" and candidate.sample.clip_ref in chosen_clips
     ]
-    dropped["passed_over"] = len(ranked) - count
-    report: dict[str, Any] = {
-        "pool": len(samples),
-        "chosen": count,
-        "videos": len(loaded),
-        "dropped": dict(dropped),
-        **scorer.passes,
-    }
-    report["seconds"] = round(time.perf_counter() - started, 3)
-    return Selection(chosen, others, report, _pool(groups))
 
-
-def _pool(groups: list[CandidateGroup]) -> list[dict[str, Any]]:
-    """IoUs go to the nearest 0.05, so this stays small for any pool."""
-    axes = ("teacher_iou", "student_iou")
-    cells = Counter(
-        (c.fate, *(round(20 * c.scores[axis]) / 20 if axis in c.scores else None for axis in axes))
-        for group in groups
-        for c in group
-        if c.readable and c.scores.keys() & {*axes}
+    report = SelectionReport(
+        pool=len(samples),
+        chosen=len(chosen),
+        videos=len(chosen_clips),
+        dropped=dict(pool.dropped),
+        student_passes=scorer.passes.student,
+        teacher_passes=scorer.passes.teacher,
+        seconds=round(time.perf_counter() - started, 3),
     )
-    return [
-        dict(zip(("fate", *axes), cell, strict=True), samples=count)
-        for cell, count in cells.items()
-    ]
+    return Selection(chosen, others, report, _histogram(candidates))
 
 
-def eligible(
-    samples: Sequence[Sample], count: int, options: SelectionOptions, looks: bool = False
-) -> tuple[list[Sample], Counter[str]]:
-    """Those that could be chosen, as far as can be told without a model. `looks` check the teacher with no label."""
-    pool, dropped = [], Counter(dict.fromkeys(DROPPED, 0))
+def _candidates(samples: Sequence[Sample], options: SelectionOptions, seed: str) -> VideoCandidates:
+    candidates = []
     for sample in samples:
-        unlabelled = (
-            not (sample.labelled or looks or sample.confidence is not None)
-            and "teacher_iou" in options.measures
-        )
-        reason = (
-            "faulty"
-            if sample.problem
-            else "unlabelled"
-            if unlabelled
-            else None
-            if sample.path
-            else "bad_video"
-        )
-        if reason:
-            dropped[reason] += 1
-        else:
-            pool.append(sample)
-    if len(pool) < count:
-        why = f": {explain(dropped)}" if dropped.total() else ""
-        remedy = "Ask for fewer." if pool else "Without labels, give --teacher-check both."
-        raise UserError(
-            f"{count} samples are asked for, and the data has {len(pool)} to choose from{why}. {remedy}"
-        )
-    return pool, dropped
+        rng = Random(f"{seed} {sample.video} {sample.line} {sample.query}")
+        candidates.append(Candidate(sample, options, tie_breaker=rng.random()))
+    return candidates
 
 
-def disagreement(candidate: Candidate, options: SelectionOptions) -> float:
-    """δ. Until the teacher has answered, this is the most that δ can be: 1 − σ."""
-    if not options.dbtp or options.coupling:
-        return 0.0
-    scores = candidate.scores
-    if options.disagreement == "kl":
-        return scores.get("kl", math.inf)
-    return scores.get("teacher_iou", 1.0) - scores.get("student_iou", 0.0)
+def _can_stop_early(options: SelectionOptions) -> bool:
+    """Return whether the choice is the top of an order that the teacher's score can only lower."""
+    ranks_by_teacher_iou = "teacher_iou" in options.measures and "kl" not in options.measures
+    return ranks_by_teacher_iou and options.sampler == "top-k" and not options.coupling
 
 
-def _rank(candidate: Candidate, options: SelectionOptions) -> Rank:
-    return disagreement(candidate, options), candidate.luck
+def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], count: int) -> None:
+    """Have the student score everything, and the teacher only what could still be chosen.
 
+    The teacher takes the most promising videos first. It stops when the next could not enter the
+    top even if it answered perfectly, so the choice is the same as with no stop.
+    """
+    list(scorer.score(videos, scorer.cache.options.measures - {"teacher_iou"}))
+    top_ranks: list[tuple[float, float]] = []  # a heap, with the lowest first
 
-def _takes_the_top(options: SelectionOptions) -> bool:
-    """Whether the choice is the top of an order in which the teacher's score can only lower a sample."""
-    return (
-        "teacher_iou" in options.measures
-        and "kl" not in options.measures
-        and (options.sampler == "top-k" and not options.coupling)
-    )
+    def add_to_top(candidates: VideoCandidates) -> None:
+        for candidate in candidates:
+            if candidate.is_eligible:
+                heapq.heappush(top_ranks, candidate.rank)
+            if len(top_ranks) > count:
+                heapq.heappop(top_ranks)
 
+    def upper_bound(candidates: VideoCandidates) -> tuple[float, float]:
+        return max(candidate.rank for candidate in candidates)
 
-def _score_until_settled(
-    scorer: Scorer, groups: list[CandidateGroup], count: int, options: SelectionOptions
-) -> None:
-    """The student scores everything. The teacher then takes the most promising videos first, and stops when
-    the next could not enter the top even if it answered perfectly. The choice is the same as with no stop."""
-    deque(scorer.score(groups, options.measures - {"teacher_iou"}), maxlen=0)
-    top: list[Rank] = []
-
-    def admit(group: CandidateGroup) -> None:
-        for candidate in group:
-            if candidate.readable and not scorer.unreliable(candidate):
-                (heapq.heappush if len(top) < count else heapq.heappushpop)(
-                    top, _rank(candidate, options)
-                )
-
-    def promise(group: CandidateGroup) -> Rank:
-        return max(_rank(candidate, options) for candidate in group)
+    def cannot_enter_top(candidates: VideoCandidates) -> bool:
+        return len(top_ranks) == count and upper_bound(candidates) < top_ranks[0]
 
     pending = []
-    for group in groups:
-        if scorer.lacking(group, "teacher_iou"):
-            pending.append(group)
+    for candidates in videos:
+        if any(candidate.lacks("teacher_iou") for candidate in candidates):
+            pending.append(candidates)
         else:
-            admit(group)
-    pending.sort(key=promise, reverse=True)
-    for group in scorer.score(
-        pending, {"teacher_iou"}, lambda group: len(top) == count and promise(group) < top[0]
-    ):
-        admit(group)
+            add_to_top(candidates)
+
+    pending.sort(key=upper_bound, reverse=True)
+    for candidates in scorer.score(pending, {"teacher_iou"}, cannot_enter_top):
+        add_to_top(candidates)
 
 
-def _places(
-    ranked: list[Candidate], count: int, options: SelectionOptions, rng: Random
+def _rank(candidates: Sequence[Candidate], dropped: Counter[str]) -> list[Candidate]:
+    """Return the candidates that can be chosen, best first. The others are marked and counted."""
+    ranked = []
+    for candidate in candidates:
+        if not candidate.is_readable:
+            candidate.status = "bad_video"
+        elif not candidate.is_eligible:
+            candidate.status = "unreliable"
+        elif any(candidate.lacks(measure) for measure in candidate.options.measures):
+            candidate.status = "skipped"
+        else:
+            ranked.append(candidate)
+            continue
+        dropped[candidate.status] += 1
+    return sorted(ranked, key=lambda candidate: candidate.rank, reverse=True)
+
+
+def _sample(
+    ranked: Sequence[Candidate], count: int, options: SelectionOptions, rng: Random
 ) -> list[int]:
+    """Return the indices of the candidates that the sampler picks."""
     if options.coupling:
         return coupled([candidate.scores["student_iou"] for candidate in ranked], count)
-    deltas = [disagreement(candidate, options) for candidate in ranked]
+    if not (isinstance(options.sampler, str) and options.sampler in SAMPLERS):
+        return _sample_with_plugin(options.sampler, ranked, count)
+
+    disagreements = [candidate.disagreement for candidate in ranked]
     if options.disagreement == "kl":  # GWDS's centre of 0.9 is meant for a scale that ends at 1
-        deltas = [delta / (deltas[0] or 1) for delta in deltas]
-    return SAMPLERS[options.sampler](deltas, count, rng)
+        largest = disagreements[0] or 1
+        disagreements = [disagreement / largest for disagreement in disagreements]
+    return SAMPLERS[options.sampler](disagreements, count, rng)
+
+
+@on_rank0_and_broadcast  # since a user's sampler may be random
+def _sample_with_plugin(
+    plugin: str | Function, ranked: Sequence[Candidate], count: int
+) -> list[int]:
+    setting = f"--sampler {plugin_name(plugin)}"
+    sampler = load_plugin(plugin, "--sampler")
+    try:
+        picked = list(sampler(list(ranked), count))
+    except Exception as error:
+        raise UserError(f"{setting} raised {error!r:.200}. The scores are kept.") from error
+
+    index_of = {id(candidate): index for index, candidate in enumerate(ranked)}
+    if not all(id(candidate) in index_of for candidate in picked):
+        raise UserError(f"{setting} must return some of the candidates that it is given.")
+
+    indices = [index_of[id(candidate)] for candidate in picked]
+    if len(set(indices)) < len(indices):
+        raise UserError(f"{setting} picked a candidate twice. Each can be chosen once.")
+    if not 0 < len(indices) <= count:
+        raise UserError(f"{setting} picked {len(indices)} candidates. It must pick 1 to {count}.")
+    return indices
+
+
+def _histogram(candidates: Sequence[Candidate]) -> list[PoolCell]:
+    counts: Counter[tuple[str, float | None, float | None]] = Counter()
+    for candidate in candidates:
+        has_an_iou = candidate.teacher_iou is not None or candidate.student_iou is not None
+        if candidate.is_readable and has_an_iou:
+            teacher_bin = _binned(candidate.teacher_iou)
+            counts[candidate.status, teacher_bin, _binned(candidate.student_iou)] += 1
+
+    return [
+        PoolCell(fate=status, teacher_iou=teacher_iou, student_iou=student_iou, samples=count)
+        for (status, teacher_iou, student_iou), count in counts.items()
+    ]
+
+
+def _binned(iou: float | None) -> float | None:
+    return None if iou is None else round(_IOU_BINS * iou) / _IOU_BINS

@@ -1,238 +1,215 @@
-"""From what the teacher check found to who passes, and a summary of that."""
+"""From a teacher's checked answers to where it passes, and a summary of that. No torch."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
 
+from video_opd.config.teachers import CheckKind
+from video_opd.curriculum.check_report import (
+    FAILURE_REASONS,
+    CheckReport,
+    DetectionMetrics,
+    FailureExample,
+    PassRate,
+)
 from video_opd.data.filters import normalize_query
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, Spans, TeacherVerdict
 from video_opd.grounding.metrics import roc_auc
-from video_opd.grounding.spans import Span, spans_from_json
-from video_opd.utils.errors import quote_names
+from video_opd.inference.checks import CHECKS, Check
 
-Finding = dict[str, Any]  # the teacher's greedy `spans`, and the score of each look that was taken
-
-LOOKS = {
-    "agreement": ["agreement"],
-    "shift": ["shift"],
-    "both": ["agreement", "shift"],
-    "label": [],
-    "none": [],
-}
-REASONS = {
-    "no span": "it gives no span",
-    "agreement": "its answers disagree with each other",
-    "shift": "its answer does not follow the moved video",
-    "too long": "its span covers most of the video, so that no move can test it",
-    "label": "it contradicts the label",
-    "same query": "it is wrong on most labelled samples of the same query",
-    "no label": "there is no label to check it by",
-    "no help": "the labels alone teach the student better",
-}
-_WITNESSES = 3  # labelled samples of a query, before they speak for its unlabelled ones
-_EXAMPLES = 4  # for each reason
+_MIN_LABELS_PER_QUERY = 3  # before a query's labelled samples speak for its unlabelled ones
+_EXAMPLES_PER_REASON = 4
 
 
-class Rule(NamedTuple):
-    kind: str
-    threshold: float  # for the looks
-    label_threshold: float
-    experts: Collection[str] = ()
+@dataclass(frozen=True)
+class CheckedAnswer:
+    """A model's greedy answer to a sample, and its score in each check that was made."""
+
+    sample: Sample
+    spans: Spans | None  # None if the answer could not be read
+    # A shift score of None means that the span is too long for any shift to test.
+    scores: dict[Check, float | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckConfig:
+    """Which checks are made, and what it takes to pass them."""
+
+    kind: CheckKind
+    threshold: float  # for the consistency checks
+    label_threshold: float  # the IoU with a label
+    experts: Collection[str] = ()  # the routes that have a teacher of their own
     hinted: bool = False
     sets: bool = False
 
-    def looks(self, sample: Sample) -> frozenset[str]:
-        """A teacher that is shown the label is judged as it will teach, and second looks would tell nothing."""
-        return frozenset(["spans", *(() if self.hinted and sample.spans else LOOKS[self.kind])])
+    def checks_for(self, sample: Sample) -> tuple[Check, ...]:
+        """Return the consistency checks to make. They tell nothing of a teacher that saw the label."""
+        return () if self.hinted and sample.spans else CHECKS[self.kind]
+
+    def is_consistent(self, answer: CheckedAnswer) -> bool:
+        """Return whether an answer would pass if its sample had no label."""
+        scores = [answer.scores[check] or 0.0 for check in CHECKS[self.kind]]
+        return answer.spans is not None and all(score >= self.threshold for score in scores)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Whether the teacher passed on one sample, and if not, why."""
+
+    sample: Sample
+    spans: Spans | None
+    score: float | None  # the lowest consistency score, whether or not that decided
+    failure: str | None  # a key of `FAILURE_REASONS`
+
+    @property
+    def passed(self) -> bool:
+        """Whether the teacher may supervise the sample."""
+        return self.failure is None
+
+    def to_verdict(self) -> TeacherVerdict:
+        """Return what the sample carries into training."""
+        return TeacherVerdict(self.passed, self.spans, self.score)
 
 
 class Overruling:
-    """What labels have shown of a teacher before it is checked. This base class has seen none, and changes nothing."""
+    """What labels have shown of a teacher before its check. This base class changes nothing."""
 
     def rules_out(self, sample: Sample) -> bool:
         """Return whether the teacher is not to be asked about this sample."""
         return False
 
-    def corrected(self, sample: Sample, spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
+    def corrected(self, sample: Sample, spans: Spans | None) -> Spans | None:
         """Return the teacher's answer as it is to supervise, or None if it is not to."""
         return spans
 
 
-class Verdict(NamedTuple):
-    sample: Sample
-    guess: tuple[Span, ...] | None
-    score: float | None  # the lowest of the looks, whether or not they decided
-    reason: str | None  # why it failed
+def judge(answers: Sequence[CheckedAnswer], config: CheckConfig) -> list[Judgement]:
+    """Decide on each answer: by its label if it has one, and otherwise by its consistency."""
+    judgements = [_judge_alone(answer, config) for answer in answers]
+    mistaken_queries = _mistaken_queries(judgements, config)
 
-    @property
-    def passed(self) -> bool:
-        return self.reason is None
-
-
-def judge(findings: Sequence[tuple[Sample, Finding]], rule: Rule) -> list[Verdict]:
-    verdicts = [_verdict(sample, finding, rule) for sample, finding in findings]
-    # A teacher that takes one thing for another passes every look. Labels show that it does so for a query.
-    witnesses: dict[tuple[str, str], list[bool]] = defaultdict(list)
-    for verdict in verdicts:
-        if (
-            verdict.sample.labelled
-            and verdict.score is not None
-            and verdict.score >= rule.threshold
-        ):
-            witnesses[_topic(verdict.sample, rule)].append(verdict.passed)
-    mistaken = {
-        topic
-        for topic, right in witnesses.items()
-        if len(right) >= _WITNESSES and 2 * sum(right) < len(right)
-    }
-    return [
-        v._replace(reason="same query")
-        if v.passed and not v.sample.labelled and _topic(v.sample, rule) in mistaken
-        else v
-        for v in verdicts
-    ]
+    for index, judgement in enumerate(judgements):
+        is_unproven = judgement.passed and not judgement.sample.labelled
+        if is_unproven and _query_key(judgement.sample, config) in mistaken_queries:
+            judgements[index] = replace(judgement, failure="same query")
+    return judgements
 
 
 def summarize(
-    verdicts: Sequence[Verdict], everything: Sequence[Verdict], rule: Rule
-) -> dict[str, Any]:
-    """`verdicts` are those that decide what is taught. `everything` may hold further labelled samples."""
-    by_source, failed = defaultdict(list), defaultdict(list)
-    for verdict in verdicts:
-        by_source[verdict.sample.source].append(verdict)
-        failed[verdict.reason].append(verdict)
+    deciding: Sequence[Judgement], all_judgements: Sequence[Judgement], config: CheckConfig
+) -> CheckReport:
+    """Return the report on the judgements that decide what is trained on.
+
+    `all_judgements` may hold further labelled samples, which show how well the check works.
+    """
+    by_source = defaultdict(list)
+    by_failure = defaultdict(list)
+    for judgement in deciding:
+        by_source[judgement.sample.source].append(judgement)
+        by_failure[judgement.failure].append(judgement)
+
+    reasons = [reason for reason in FAILURE_REASONS if by_failure[reason]]
+    examples = []
+    for reason in reasons:
+        examples += _examples(by_failure[reason], reason)
+
+    sources = sorted(source for source in by_source if source)
     return {
-        "check": rule.kind,
-        **_share(verdicts),
-        "by_source": {source: _share(its) for source, its in sorted(by_source.items()) if source},
-        "failed": {reason: len(failed[reason]) for reason in REASONS if failed[reason]},
-        "examples": [
-            {
-                "video": v.sample.video,
-                "query": v.sample.query,
-                "spans": v.guess or (),
-                "score": v.score,
-                "reason": reason,
-            }
-            for reason in REASONS
-            for v in failed[reason][:: 1 + len(failed[reason]) // _EXAMPLES]
-        ],
-        "on_labels": _foretold(
-            [v for v in everything if v.sample.labelled and v.score is not None], rule
-        ),
+        "check": config.kind,
+        **_pass_rate(deciding),
+        "by_source": {source: _pass_rate(by_source[source]) for source in sources},
+        "failed": {reason: len(by_failure[reason]) for reason in reasons},
+        "examples": examples,
+        "on_labels": _detection_metrics(all_judgements, config),
     }
 
 
-def verdicts_of(samples: Sequence[Sample]) -> dict[str, Any]:
-    return {s.key: [s.trusted, s.confidence, s.guess] for s in samples}
+def _judge_alone(answer: CheckedAnswer, config: CheckConfig) -> Judgement:
+    scores = {check: answer.scores[check] or 0.0 for check in config.checks_for(answer.sample)}
+    lowest_score = min(scores.values(), default=None)
+    return Judgement(answer.sample, answer.spans, lowest_score, _failure(answer, scores, config))
 
 
-def with_verdicts(samples: Sequence[Sample], stored: dict[str, Any]) -> list[Sample]:
-    each = ((sample, stored.get(sample.key, (False, None, None))) for sample in samples)
-    return [replace(s, trusted=t, confidence=c, guess=spans_from_json(g)) for s, (t, c, g) in each]
-
-
-def said(finding: Finding) -> tuple[Span, ...] | None:
-    return spans_from_json(finding["spans"])
-
-
-def is_consistent(finding: Finding, rule: Rule) -> bool:
-    """Return whether an answer would pass the check if its sample had no label."""
-    scores = [finding[look] or 0.0 for look in LOOKS[rule.kind]]
-    return said(finding) is not None and all(score >= rule.threshold for score in scores)
-
-
-def describe_vetting(verdict: dict[str, Any]) -> str:
-    """Return what the labels showed of one teacher, in a few sentences."""
-    sentences = [
-        f"On {verdict['audit_samples']:,} held-out labels, {verdict['name']} scores {verdict['miou_before']:.1f} mIoU."
-    ]
-    if verdict["remedy"] == "fine-tuned":
-        sentences.append(f"Fine-tuned on the other labels, it scores {verdict['miou_after']:.1f}.")
-    elif verdict["remedy"] == "corrected":
-        moves = "its starts moved by {start:+g} s and its ends by {end:+g} s".format_map(
-            verdict["offsets"]
-        )
-        sentences.append(f"With {moves}, it scores {verdict['miou_after']:.1f}.")
-
-    if verdict["sample_count"]:
-        sentences.append(
-            f"Its {verdict['sample_count']:,} consistent answers score {verdict['teacher_miou']:.1f}, "
-            f"and the student scores {verdict['student_miou']:.1f} on those after a short training on the labels."
-        )
-    else:
-        sentences.append("None of its answers is consistent.")
-
-    if not verdict["helps"]:
-        sentences.append("So the teacher is not used.")
-    elif verdict["weak_queries"]:
-        sentences.append(
-            f"It is not used for {quote_names(verdict['weak_queries'])}, where the student is better."
-        )
-    return " ".join(sentences)
-
-
-def describe(report: dict[str, Any]) -> str:
-    text = "".join(
-        f"{describe_vetting(verdict)} " for verdict in report.get("vetting", {}).get("teachers", ())
-    )
-    text += (
-        f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
-    )
-    text += "".join(
-        f" On {count:,}, {REASONS[reason]}." for reason, count in report["failed"].items()
-    )
-    if (labels := report["on_labels"]) and labels["wrong"]:
-        text += f" It is wrong on {labels['wrong']:,} of {labels['samples']:,} labelled queries"
-        text += f"; without their labels, the check finds {labels['caught']:,}."
-        text += " Try it with ground, or take another." * (2 * labels["wrong"] > labels["samples"])
-    return text
-
-
-def _verdict(sample: Sample, finding: Finding, rule: Rule) -> Verdict:
-    guess = said(finding)
-    scores = {look: finding[look] or 0.0 for look in LOOKS[rule.kind] if look in rule.looks(sample)}
-    if rule.kind == "none":
-        reason = None
-    elif guess is None:
-        reason = "no span"
-    elif sample.labelled:
-        reason = "label" if sample.score(guess, rule.sets) < rule.label_threshold else None
-    else:
-        reason = next(
-            (look for look, score in scores.items() if score < rule.threshold),
-            None if scores else "no label",
-        )
-    reason = "too long" if reason == "shift" and finding["shift"] is None else reason
-    return Verdict(sample, guess, min(scores.values(), default=None), reason)
-
-
-def _topic(sample: Sample, rule: Rule) -> tuple[str, str]:
-    """One expert's mistakes say nothing of another's."""
-    return normalize_query(sample.query), sample.route if sample.route in rule.experts else ""
-
-
-def _share(verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    passed = sum(verdict.passed for verdict in verdicts)
-    return {
-        "samples": len(verdicts),
-        "passed": passed,
-        "share": passed / len(verdicts) if verdicts else None,
-    }
-
-
-def _foretold(labelled: Sequence[Verdict], rule: Rule) -> dict[str, Any] | None:
-    """How well the looks, which never see a label, tell where the teacher is wrong."""
-    if not labelled:
+def _failure(answer: CheckedAnswer, scores: dict[Check, float], config: CheckConfig) -> str | None:
+    """Return why an answer fails, or None if it passes."""
+    if config.kind == "none":
         return None
-    right, scores = [v.passed for v in labelled], [v.score or 0.0 for v in labelled]
-    pairs = [
-        (is_right, score >= rule.threshold) for is_right, score in zip(right, scores, strict=True)
-    ]
-    counts = {
-        "wrong": right.count(False),
-        "caught": pairs.count((False, False)),
-        "lost": pairs.count((True, False)),
+    if answer.spans is None:
+        return "no span"
+    if answer.sample.labelled:
+        iou = answer.sample.score(answer.spans, sets=config.sets)
+        return "label" if iou < config.label_threshold else None
+    if not scores:
+        return "no label"
+
+    for check, score in scores.items():
+        if score < config.threshold:
+            return "too long" if answer.scores[check] is None else check
+    return None
+
+
+def _mistaken_queries(judgements: Sequence[Judgement], config: CheckConfig) -> set[tuple[str, str]]:
+    """Return the queries on which the teacher is mostly consistent and wrong.
+
+    A teacher that takes one thing for another passes every consistency check. Only labels show it.
+    """
+    labelled_outcomes = defaultdict(list)
+    for judgement in judgements:
+        is_consistent = judgement.score is not None and judgement.score >= config.threshold
+        if judgement.sample.labelled and is_consistent:
+            labelled_outcomes[_query_key(judgement.sample, config)].append(judgement.passed)
+
+    return {
+        query
+        for query, outcomes in labelled_outcomes.items()
+        if len(outcomes) >= _MIN_LABELS_PER_QUERY and 2 * sum(outcomes) < len(outcomes)
     }
-    return {"samples": len(labelled), **counts, "auc": roc_auc(right, scores)}
+
+
+def _query_key(sample: Sample, config: CheckConfig) -> tuple[str, str]:
+    """Return the query with its expert, since one expert's mistakes say nothing of another's."""
+    expert = sample.route if sample.route in config.experts else ""
+    return normalize_query(sample.query), expert
+
+
+def _pass_rate(judgements: Sequence[Judgement]) -> PassRate:
+    passed_count = sum(judgement.passed for judgement in judgements)
+    share = passed_count / len(judgements) if judgements else None
+    return PassRate(samples=len(judgements), passed=passed_count, share=share)
+
+
+def _examples(judgements: Sequence[Judgement], reason: str) -> list[FailureExample]:
+    stride = 1 + len(judgements) // _EXAMPLES_PER_REASON
+    return [
+        FailureExample(
+            video=judgement.sample.video,
+            query=judgement.sample.query,
+            spans=judgement.spans or (),
+            score=judgement.score,
+            reason=reason,
+        )
+        for judgement in judgements[::stride]
+    ]
+
+
+def _detection_metrics(
+    judgements: Sequence[Judgement], config: CheckConfig
+) -> DetectionMetrics | None:
+    are_right = []
+    scores = []
+    for judgement in judgements:
+        if judgement.sample.labelled and judgement.score is not None:
+            are_right.append(judgement.passed)
+            scores.append(judgement.score)
+    if not scores:
+        return None
+
+    pairs = zip(are_right, scores, strict=True)
+    rejected_are_right = [is_right for is_right, score in pairs if score < config.threshold]
+    return DetectionMetrics(
+        samples=len(scores),
+        wrong=are_right.count(False),
+        caught=rejected_are_right.count(False),
+        lost=rejected_are_right.count(True),
+        auc=roc_auc(are_right, scores),
+    )

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from video_opd.config.model import InputOptions
+from video_opd.config.inputs import InputOptions
 from video_opd.data.filters import as_occurrences, duplicate_rows, is_unsure
 from video_opd.data.plan import ModelLimits, make_plan
 from video_opd.data.readers import (
@@ -51,7 +51,7 @@ def check(
     for first, *rest in duplicate_rows(sample for sample in samples if not sample.published):
         same = (
             f"{first.query[:60]!r} comes again"
-            if first.where == rest[0].where or name == "elan"
+            if first.location == rest[0].location or name == "elan"
             else f"the same video and query as line {first.line}"
         )
         remark = f"{same}; with --no-join-rows, each row is a sample"
@@ -59,7 +59,7 @@ def check(
     if videos is not None:
         problems += _video_problems(samples, ambiguous)
     usable = [sample for sample in samples if not sample.problem]
-    problems.sort(key=lambda problem: (problem[0].file, problem[0].sheet, problem[0].line))
+    problems.sort(key=lambda problem: problem[0].location)
     return {
         "format": name,
         "videos": len({sample.path or sample.video for sample in samples} - {""}),
@@ -72,13 +72,13 @@ def check(
         "plan": _default_plan(usable),
         "problems": [
             {
-                "file": s.file or paths[0].name or describe_data(data),
+                "file": s.location.file or paths[0].name or describe_data(data),
                 "line": s.line,
                 "video": s.video,
                 "message": message,
                 "kept": kept,
             }
-            | ({"sheet": s.sheet} if s.sheet else {})
+            | ({"sheet": s.location.sheet} if s.location.sheet else {})
             for s, message, kept in problems
         ],
     }
@@ -129,7 +129,7 @@ def _video_problems(
 
 def _length(group: list[Sample]) -> tuple[float, list[str]] | str:
     """The footage's duration and its flaws, or why it cannot be read."""
-    from video_opd.data import container  # FFmpeg loads only when there are videos to open
+    from video_opd.video import container  # FFmpeg loads only when there are videos to open
     from video_opd.video.decoding import open_clip
 
     if group[0].path is None:

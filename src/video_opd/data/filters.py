@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 
-from video_opd.config.groups import LabelOptions, RowOptions
+from video_opd.config.data import LabelOptions, RowOptions
 from video_opd.data.readers import DataSource, describe_data
 from video_opd.data.samples import BY_GUESS, Sample, group_by_video
 from video_opd.grounding.sets import merge_spans
@@ -59,7 +59,7 @@ def mark_partial(samples: Sequence[Sample], exhaustive: bool) -> list[Sample]:
 
 def drop_invalid(samples: Sequence[Sample], files: DataSource) -> list[Sample]:
     if flawed := [sample for sample in samples if sample.problem]:
-        told = (len(flawed), describe_data(files), flawed[0].where, flawed[0].problem)
+        told = (len(flawed), describe_data(files), flawed[0].location, flawed[0].problem)
         log.warning("Leaving out %d samples of %s (`video-opd check` lists them); %s: %s.", *told)
     return [sample for sample in samples if not sample.problem]
 

@@ -38,7 +38,7 @@ def plain_rows(rows: Sequence[Any]) -> tuple[list[Any], dict[str, Path]]:
         if isinstance(value, list | tuple):
             return list(map(plain, value))
         if isinstance(value, Sample):
-            return plain(value.row())
+            return plain(value.to_row())
         if type(value).__name__ in ("NAType", "NaTType"):
             return None
         if getattr(value, "ndim", 0) > 2:

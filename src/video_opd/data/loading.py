@@ -2,74 +2,23 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, VideoSamples, group_by_video
 from video_opd.utils import signals
-from video_opd.utils.errors import Stopped, UserError, VideoError
+from video_opd.utils.errors import Stopped, VideoError
 from video_opd.utils.progress import progress
-from video_opd.video.clip_ref import ClipRef
-from video_opd.video.decoding import duration_of, open_clip
+from video_opd.video.decoding import duration_of
 from video_opd.video.fingerprints import UNREADABLE, fingerprint
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_ENOUGH_TO_JUDGE = 10
 _THREADS = 16  # a network's file system answers many requests as quickly as one
-
-
-class FailureTracker:
-    """A job goes on past a bad video, and stops early when most are bad."""
-
-    def __init__(self, groups: Sequence[VideoSamples]) -> None:
-        """Looks for every file and opens a few, so that a wrong folder shows before a model loads."""
-        self.reasons: dict[str, str] = {}
-        self.news: list[tuple[Sample, VideoError | None]] = []  # since it was last cleared
-        self._tried: dict[ClipRef, bool] = {}
-        missing = [group[0] for group in groups if group[0].path is None]
-        if 2 * len(missing) > len(groups):
-            raise UserError(
-                f"{len(missing)} of {len(groups)} videos were not found, such as {missing[0].video!r}. "
-                "Give the folder that holds them with --videos."
-            )
-        for sample in missing:
-            self.reasons[sample.video] = f"The video {sample.video!r} was not found."
-        if missing:
-            log.warning(
-                "%d of %d videos were not found, such as %r.",
-                len(missing),
-                len(groups),
-                missing[0].video,
-            )
-        found = [group[0] for group in groups if group[0].path is not None]
-        for sample in found[:: max(1, len(found) // _ENOUGH_TO_JUDGE)]:
-            try:
-                open_clip(sample.clip_ref).close()
-                self.record(sample, None)
-            except VideoError as error:
-                self.record(sample, error)
-        self.stop_if_most_are_bad()
-
-    def record(self, sample: Sample, error: VideoError | None) -> None:
-        if sample.path is None or self._tried.get(sample.clip_ref) == (error is None):
-            return
-        self._tried[sample.clip_ref] = error is None
-        self.news.append((sample, error))
-        if error:
-            self.reasons[sample.video] = str(error)
-            log.warning("%s", error)
-
-    def stop_if_most_are_bad(self) -> None:
-        bad = len(self._tried) - sum(self._tried.values())
-        if 2 * bad > len(self._tried):
-            raise Stopped(
-                f"{bad} of the {len(self._tried)} videos tried cannot be read, so this stops. "
-                f"The last: {list(self.reasons.values())[-1]}"
-            )
 
 
 def measure_durations(samples: Iterable[Sample]) -> dict[str, float]:

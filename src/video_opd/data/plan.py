@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from video_opd.config.model import InputOptions, InputSpec
+from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.data.filters import WINDOW_SLACK
 from video_opd.data.samples import Sample, group_by_video
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +12,17 @@ from typing import NamedTuple
 from video_opd.grounding.sets import mean_match, set_iou
 from video_opd.grounding.spans import Span, best_match, iou
 from video_opd.utils.errors import UserError, is_text
+from video_opd.utils.files import JsonObject
 from video_opd.video.clip_ref import ClipRef
 
 MAX_QUERY = 10_000  # characters
-MIN_CONFIDENCE = 0.5  # a confidence
-BY_MODEL, BY_GUESS = (
-    "model:",
-    "guess",
-)  # what `labelled_by` begins with, for labels that are no person's
+MIN_CONFIDENCE = 0.5  # from which a model's span is taken seriously
+
+# What `labelled_by` begins with, for labels that no person made.
+BY_MODEL = "model:"
+BY_GUESS = "guess"
+
+Spans = tuple[Span, ...]  # an empty one says that the query does not occur
 
 
 class Choice(NamedTuple):
@@ -30,169 +33,220 @@ class Choice(NamedTuple):
     categories: dict[str, str]  # such as {"category": "speed"}
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class SourceLocation:
+    """Where a sample's row stands in the user's annotation files."""
+
+    file: str = ""  # only when several files were read
+    sheet: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        parts = [self.file] if self.file else []
+        if self.sheet:
+            parts.append(f"sheet {self.sheet}")
+        parts.append(f"line {self.line}")
+        return ", ".join(parts)
+
+
+@dataclass(frozen=True, slots=True)
+class TeacherVerdict:
+    """What the teacher check found for a sample. The defaults stand for no check at all."""
+
+    passed: bool = True
+    spans: Spans | None = None  # the teacher's own answer, if it gave one
+    score: float | None = None  # its lowest consistency score
+
+
+_NO_LOCATION = SourceLocation()
+_UNCHECKED = TeacherVerdict()
+
+
 @dataclass(slots=True)
 class Sample:
+    """A query about a video, with its label if it has one."""
+
+    # What is asked
     video: str  # as the annotation file names it
     query: str
-    spans: tuple[Span, ...] = ()  # the labelled windows, counted from the clip's start
+    spans: Spans = ()  # the labelled occurrences, counted from the clip's start
     clip: Span | None = None  # the part of the video that the model sees
     duration: float | None = None  # of what the model sees, as the file states it
-    source: str = ""
-    route: str = ""  # the value of the field that names its expert teacher
-    id: str | None = None
-    frame_rate: float | None = None
-    best_of: int = 1  # how many of the windows count towards a score
+    frame_rate: float | None = None  # if the video is a folder of frames
     choice: Choice | None = None
-    file: str = ""  # the annotation file's name, when a folder of them was read
-    line: int = 0
-    sheet: str = ""
-    problem: str | None = None  # why it is unfit for training; evaluation still counts it
-    path: Path | None = None  # where the video was found
-    fingerprint: str = ""  # of that video, when the job began
-    repeat: int = 0  # how many earlier rows say just the same
-    absent: bool = False  # labelled as not occurring; with neither this nor spans, it is unlabelled
+
+    # What its label means
+    absent: bool = False  # the query does not occur; with neither this nor spans, it is unlabelled
     partial: bool = False  # the query may also occur where no span is labelled
-    published: bool = (
-        False  # it is from a published set, whose official scores count each row by itself
-    )
+    best_of: int = 1  # how many of the spans count towards a score
     labelled_by: str = ""
-    confidence: float | None = None  # of the model that labelled it, or of the teacher in its check
-    cut_out: str = ""  # the name that its clip has where a set also ships that as a file
-    others: dict[str, object] | None = (
-        None  # its row's other columns, for the commands that write it again
-    )
-    # What the teacher check found. An answer without spans says that the query does not occur.
-    guess: tuple[Span, ...] | None = None  # the teacher's own answer
-    trusted: bool = True
-    own: tuple[Span, ...] | None = (
-        None  # the student's answer, which teaches where the teacher failed
-    )
+    confidence: float | None = None  # of the model that labelled it
+
+    # Where its row came from
+    location: SourceLocation = _NO_LOCATION
+    source: str = ""  # the data set
+    published: bool = False  # a published set's official scores count each row by itself
+    id: str | None = None
+    route: str = ""  # the value of the field that names its expert teacher
+    repeat: int = 0  # how many earlier rows say exactly the same
+    problem: str | None = None  # why it is unfit for training; evaluation still counts it
+    extra_columns: dict[str, object] | None = None  # for the commands that write the row again
+
+    # Where its video is
+    path: Path | None = None
+    fingerprint: str = ""  # of the video's content when the job began
+    clip_file: str = ""  # the clip's own name, where a set also ships it as a file
+
+    # What training has added
+    verdict: TeacherVerdict = _UNCHECKED
+    pseudo_label: Spans | None = None  # the student's answer, where the teacher failed its check
+
+    @property
+    def line(self) -> int:
+        """The line of its row in the annotation file."""
+        return self.location.line
 
     @property
     def labelled(self) -> bool:
+        """Whether it has spans, or is labelled as not occurring."""
         return bool(self.spans) or self.absent
 
     @property
     def by_model(self) -> bool:
+        """Whether a model wrote its label."""
         return self.labelled_by.startswith(BY_MODEL)
 
     @property
-    def target(self) -> tuple[Span, ...]:
-        """The best that is known of when it happens."""
-        return self.spans if self.labelled else (self.guess if self.own is None else self.own) or ()
+    def scorable(self) -> bool:
+        """Whether an evaluation counts it. A broken label counts, as a miss."""
+        return bool(self.labelled or self.choice or self.problem)
 
     @property
     def rejected(self) -> bool:
-        """It has no label, and the teacher failed its check."""
-        return not (self.labelled or self.trusted)
+        """Whether it has no label, and the teacher failed its check."""
+        return not (self.labelled or self.verdict.passed)
+
+    @property
+    def target(self) -> Spans:
+        """The best that is known of when it happens: its label, or else a checked answer."""
+        if self.labelled:
+            return self.spans
+        if self.pseudo_label is not None:
+            return self.pseudo_label
+        return self.verdict.spans or ()
 
     @property
     def key(self) -> str:
-        """Tells it from the data's other samples, in any process, and wherever its row stands."""
-        said = (
+        """A hash that tells it from the data's other samples, wherever its row stands."""
+        label = self.absent or self.spans
+        content = (
             self.video,
             self.query,
-            self.absent or self.spans,
+            label,
             self.clip,
             self.frame_rate,
             self.best_of,
             self.choice,
         )
-        return hashlib.sha256(
-            ascii((said, self.source, self.route, self.id, self.repeat)).encode()
-        ).hexdigest()[:24]
+        identity = (content, self.source, self.route, self.id, self.repeat)
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
 
     @property
     def clip_ref(self) -> ClipRef:
+        """What to decode for it. Its video must have been found."""
         assert self.path is not None
         return ClipRef(self.path, self.clip, self.frame_rate)
 
     @property
     def video_name(self) -> str:
-        """Joined files may each have an a.mp4 of their own."""
-        return f"{self.video} in {self.file}" if self.file else self.video
+        """Its video's name, told apart from the same name in another annotation file."""
+        if self.location.file:
+            return f"{self.video} in {self.location.file}"
+        return self.video
 
     @property
     def clip_id(self) -> str:
-        return (
-            f"{self.video_name} from {self.clip.start} to {self.clip.end} s"
-            if self.clip
-            else self.video_name
-        )
-
-    @property
-    def where(self) -> str:
-        return ", ".join(
-            filter(None, (self.file, self.sheet and f"sheet {self.sheet}", f"line {self.line}"))
-        )
-
-    @property
-    def scorable(self) -> bool:
-        """False for a sample that is simply unlabelled. One with a broken label counts, as a miss."""
-        return bool(self.labelled or self.choice or self.problem)
+        """A name for the part of the video that the model sees."""
+        if self.clip:
+            return f"{self.video_name} from {self.clip.start} to {self.clip.end} s"
+        return self.video_name
 
     def iou(self, predicted: Sequence[Span]) -> float:
+        """Return the IoU of the first predicted span with the labelled span that suits it best."""
         return best_match(predicted, self.spans, self.best_of)
 
     def score(
         self,
         answer: Sequence[Span] | None,
+        *,
         sets: bool,
         measure: Callable[[Span, Span], float] | None = None,
     ) -> float:
-        """How well an answer meets the target, from 0 to 1: as a set, or else by its first span. By default, in IoU."""
+        """Return how well an answer meets the target, from 0 to 1. None is an unreadable answer.
+
+        With `sets` all its spans count, and otherwise the first. `measure` replaces the IoU.
+        """
         if not (answer and self.target):
             return set_iou(answer, self.target)
         if not sets or self.best_of > 1:
             return best_match(answer, self.target, self.best_of, measure or iou)
-        return mean_match(answer, self.target, measure) if measure else set_iou(answer, self.target)
+        if measure:
+            return mean_match(answer, self.target, measure)
+        return set_iou(answer, self.target)
 
-    def row(self, route_by: str = "source") -> dict[str, object]:
-        """As our own files hold it. video_path lets such a file be read from any folder."""
-        row: dict[str, object] = {"video": self.video, "query": self.query}
-        row |= (
-            self.spans[0]._asdict()
-            if len(self.spans) == 1
-            else {"spans": self.spans}
-            if self.labelled
-            else {}
-        )
-        row |= (
-            {"confidence": self.confidence} if self.by_model and self.confidence is not None else {}
-        )
-        row |= {"clip_start": self.clip.start, "clip_end": self.clip.end} if self.clip else {}
-        more: dict[str, object] = {
+    def to_row(self, route_by: str = "source") -> JsonObject:
+        """Return the sample as a row of our own files."""
+        row: JsonObject = {"video": self.video, "query": self.query}
+        if len(self.spans) == 1:
+            row |= self.spans[0]._asdict()
+        elif self.labelled:
+            row["spans"] = self.spans
+        if self.by_model and self.confidence is not None:
+            row["confidence"] = self.confidence
+        if self.clip:
+            row |= {"clip_start": self.clip.start, "clip_end": self.clip.end}
+
+        optional_fields = {
             "labelled_by": self.labelled_by,
             route_by: self.route,
             "source": self.source,
             "id": self.id,
-        }
-        more |= {"published_set": self.published}
-        numbers = {
+            "published_set": self.published,
             "duration": self.duration,
             "fps": self.frame_rate,
-            "best_of": self.best_of > 1 and self.best_of,
+            "best_of": self.best_of if self.best_of > 1 else None,
+            # With the full path, the file can be read from any folder.
+            "video_path": str(self.path.absolute()) if self.path else None,
         }
-        path = {"video_path": self.path and str(self.path.absolute())}
-        row |= {name: value for name, value in {**more, **numbers, **path}.items() if value}
-        written = set(map(normalize_column_name, row)) if self.others else set()
-        return row | {
-            name: value
-            for name, value in (self.others or {}).items()
-            if normalize_column_name(name) not in written
-        }
+        row |= {name: value for name, value in optional_fields.items() if value}
+
+        if self.extra_columns:
+            taken_names = {normalize_column_name(name) for name in row}
+            for name, value in self.extra_columns.items():
+                if normalize_column_name(name) not in taken_names:
+                    row[name] = value
+        return row
 
 
-VideoSamples = list[Sample]  # the samples of one video
+VideoSamples = list[Sample]  # the samples of one video, or of one clip of it
+
+
+def group_by_video(samples: Iterable[Sample]) -> list[VideoSamples]:
+    """Group the samples that show the same footage, in the order of their first appearance."""
+    groups: dict[object, VideoSamples] = defaultdict(list)
+    for sample in samples:
+        groups[sample.path or sample.video, sample.clip, sample.frame_rate].append(sample)
+    return list(groups.values())
 
 
 def normalize_column_name(name: str) -> str:
-    """A column's name, whatever its case and punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name[:80]).lower())
+    """Return a column's name without its case and punctuation."""
+    lower_case = unicodedata.normalize("NFC", name[:80]).lower()
+    return re.sub(r"[\W_]", "", lower_case)
 
 
 def check_queries(queries: Iterable[str]) -> None:
-    """For those that come from no annotation file."""
+    """Raise if a query that came from no annotation file cannot be put to a model."""
     for query in queries:
         if not isinstance(query, str):
             raise UserError(f"A query is text, and not a {type(query).__name__}.")
@@ -204,40 +258,29 @@ def check_queries(queries: Iterable[str]) -> None:
             )
         if not is_text(query):
             raise UserError(
-                f"The query {query[:80]!a} is not valid UTF-8. Put it in a file, and give --queries."
+                f"The query {query[:80]!a} is not valid UTF-8. "
+                "Put it in a file, and give --queries."
             )
 
 
 def samples_digest(samples: Iterable[Sample]) -> str:
-    """Changes when what is asked or what counts as right does."""
-    asked = hashlib.sha256()
-    for s in samples:
-        asked.update(
-            ascii(
-                (s.video, s.query, s.clip, s.frame_rate, s.spans, s.choice and s.choice[:2])
-            ).encode()
-        )
-    return asked.hexdigest()[:16]
-
-
-def number_repeats(samples: Iterable[Sample]) -> None:
-    """Two rows that say the same are two samples, so their keys must differ."""
-    groups: dict[str, list[Sample]] = {}
+    """Return a hash that changes when what is asked, or what counts as right, does."""
+    digest = hashlib.sha256()
     for sample in samples:
-        groups.setdefault(sample.video, []).append(sample)
-    for group in groups.values():
-        asked, seen = Counter(sample.query for sample in group), Counter[str]()
-        for sample in (sample for sample in group if asked[sample.query] > 1):
+        choice = (sample.choice.options, sample.choice.correct) if sample.choice else None
+        content = (sample.video, sample.query, sample.clip, sample.frame_rate, sample.spans, choice)
+        digest.update(ascii(content).encode())
+    return digest.hexdigest()[:16]
+
+
+def number_repeats(samples: Sequence[Sample]) -> None:
+    """Number the rows that say exactly the same, so that each sample has a key of its own."""
+    question_counts = Counter((sample.video, sample.query) for sample in samples)
+
+    repeats: Counter[str] = Counter()
+    for sample in samples:
+        if question_counts[sample.video, sample.query] > 1:  # a key is too slow to make for all
             sample.repeat = 0
-            sample.repeat = seen[key := sample.key]
-            seen[key] += 1
-
-
-def group_by_video(samples: Iterable[Sample]) -> list[list[Sample]]:
-    """Groups the samples that show the same footage, in the order of their first appearance."""
-    groups: dict[object, list[Sample]] = {}
-    for sample in samples:
-        groups.setdefault((sample.path or sample.video, sample.clip, sample.frame_rate), []).append(
-            sample
-        )
-    return list(groups.values())
+            first_key = sample.key
+            sample.repeat = repeats[first_key]
+            repeats[first_key] += 1

@@ -48,9 +48,9 @@ def split(
         load_queries(data, videos, ReaderOptions(columns, by or "source", others=True)), data
     )
     if by and (lacking := [sample for sample in samples if not sample.route]):
-        others = f" Its further columns: {listed(lacking[0].others or ())}."
+        others = f" Its further columns: {listed(lacking[0].extra_columns or ())}."
         which = f"{len(lacking)} of {len(samples)} samples of {describe_data(data)}"
-        raise UserError(f"{which} have no {by!r}, such as {lacking[0].where}.{others}")
+        raise UserError(f"{which} have no {by!r}, such as {lacking[0].location}.{others}")
     names = video_names(samples)
     groups = [" ".join(sample.route.casefold().split()) for sample in samples] if by else names
     scorable = [group for group, sample in zip(groups, samples, strict=True) if sample.labelled]
@@ -78,10 +78,10 @@ def split(
         )
     folder, column = Path(out).expanduser(), by if by and not fields_of([by]) else "source"
     files = {
-        folder / f"{part}.jsonl": json_lines(LABELS.with_version(s.row(column)) for s in its)
+        folder / f"{part}.jsonl": json_lines(LABELS.with_version(s.to_row(column)) for s in its)
         for part, its in parts.items()
     }
-    with (journal := Journal(folder / "split")).held(files, annotation_files(data)):
+    with (journal := Journal(folder / "split")).locked(files, annotation_files(data)):
         journal.write(files)
     counts = {
         part: {

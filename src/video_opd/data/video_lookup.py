@@ -54,8 +54,8 @@ def find_videos(
                 )
     for sample in samples:
         sample.path = found.get(sample.video)
-    if whole := [sample for sample in samples if sample.cut_out and not sample.path]:
-        find_videos(clips := [Sample(sample.cut_out, "") for sample in whole], data, videos)
+    if whole := [sample for sample in samples if sample.clip_file and not sample.path]:
+        find_videos(clips := [Sample(sample.clip_file, "") for sample in whole], data, videos)
         for sample, clip in zip(whole, clips, strict=True):
             if clip.path:
                 sample.video, sample.path, sample.clip = clip.video, clip.path, None

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 import typer
 
+from video_opd.api import train
 from video_opd.demo.blank import ANSWER, PROMPT, save_blank
 from video_opd.demo.videos import SECONDS, make_videos
-from video_opd.training.run import train
 from video_opd.utils.files import atomic, write_jsonl
 
 SIZES = {"teacher": {"width": 96, "layers": 3}, "student": {"width": 64, "layers": 2}}
@@ -56,7 +56,6 @@ def _build_one(role: str, folder: Path, out: Path, steps: int) -> None:
             prompt=PROMPT,
             answer_format=ANSWER,
             max_new_tokens=8,
-            legacy_inputs=True,  # as the shipped ones have
             steps=count,
             learning_rate=1.5e-3,
             weight_decay=0.05,

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
+from video_opd.api import evaluate, train
 from video_opd.demo.videos import make_videos
-from video_opd.evaluation.evaluate import evaluate
 from video_opd.training.model_card import add_scores
-from video_opd.training.run import train
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import write_jsonl, write_text
 

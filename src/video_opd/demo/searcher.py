@@ -15,8 +15,8 @@ import torch
 import typer
 
 from video_opd import read_video
-from video_opd.config.groups import OptimizerOptions
 from video_opd.config.model import ModelOptions
+from video_opd.config.training import OptimizerOptions
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, make_footage
 from video_opd.engine.prefill import load_models, prefill
@@ -27,7 +27,7 @@ from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.losses import cross_entropy
-from video_opd.training.optimizer import Optimizer, rate_at
+from video_opd.training.optimizer import Optimizer, learning_rate_at
 from video_opd.utils.files import atomic
 from video_opd.utils.progress import progress
 from video_opd.video.decoding import Video
@@ -47,7 +47,7 @@ Shown = list[str | None]  # the query whose square is on screen, for each frame
 def build(out: Path, videos: int = 200, steps: int = 4000) -> None:
     """Writes the model to OUT."""
     torch.set_num_threads(1)
-    rng, options = Random(0), ModelOptions(**_SETTINGS)
+    rng, options = Random(0), ModelOptions.from_flat(**_SETTINGS)
     with tempfile.TemporaryDirectory() as folder:
         footage = [_footage(Path(folder), index, rng) for index in range(videos)]
     (model,) = load_models([ModelFiles(str(MODELS / "teacher"), options)], options.runtime)
@@ -57,7 +57,7 @@ def build(out: Path, videos: int = 200, steps: int = 4000) -> None:
     with progress("Training", steps) as advance:
         for step in range(1, steps + 1):
             loss = sum(_learn(model, *_window(*rng.choice(footage), rng)) for _ in range(_BATCH))
-            optimizer.step(rate_at(step, steps, settings), _BATCH)
+            optimizer.step(learning_rate_at(step, steps, settings), _BATCH)
             advance(f"loss {loss / _BATCH:.3f}")
     with atomic(out) as scratch:
         model.files.save(scratch, model.network, model.network.state_dict(), model.vocabulary.ends)

@@ -2,33 +2,33 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import chain, islice, tee
 from typing import TypeVar
 
-from video_opd.data.loading import FailureTracker, fingerprints, load_ahead
+from video_opd.data.failures import FailureTracker
+from video_opd.data.loading import fingerprints, load_ahead, measure_durations
 from video_opd.data.samples import Sample, VideoSamples, samples_digest
 from video_opd.distributed import world
-from video_opd.utils.batching import run_batched
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.utils.errors import UserError, VideoError
-from video_opd.utils.progress import progress
 
 Loaded = TypeVar("Loaded")
-Result = TypeVar("Result")
 Cost = Callable[[VideoSamples], int]
 
-_BRANCH_TOKENS = 60
-_VIDEOS_A_TURN = (
-    4  # for each rank, between two exchanges of results; more would lose more in a kill
-)
+_COMPLETION_TOKENS = 60
 
 
 def attach_fingerprints(samples: Sequence[Sample]) -> dict[str, str]:
-    """Gives each sample its video's fingerprint, and returns them by the videos' names."""
-    found = world.run_on_rank0_and_broadcast(fingerprints, samples)
+    """Give each sample its video's fingerprint, and return the fingerprints by video name."""
+    fingerprint_of = on_rank0_and_broadcast(fingerprints)(samples)
     for sample in samples:
-        sample.fingerprint = found.get(sample.video_name, "")
-    return found
+        sample.fingerprint = fingerprint_of.get(sample.video_name, "")
+    return fingerprint_of
+
+
+def shared_durations(samples: Sequence[Sample]) -> dict[str, float]:
+    """Return the seconds of each readable clip by its `clip_id`, measured once for all ranks."""
+    return on_rank0_and_broadcast(measure_durations)(samples)
 
 
 def shard_batches(
@@ -45,49 +45,12 @@ def shard_batches(
             yield islice(videos, len(share))
 
 
-def map_videos(
-    title: str,
-    groups: Sequence[VideoSamples],
-    cost: Cost,
-    load: Callable[[VideoSamples], Loaded],
-    work: Callable[[VideoSamples, Loaded], Result],
-    workers: int,
-    bad: FailureTracker,
-    at_once: int,
-) -> Generator[tuple[VideoSamples, Result | VideoError]]:
-    """Every video's result, in order, on every rank. A rank's videos share their passes, `at_once` at a time."""
-
-    def attempt(group: VideoSamples, video: Loaded | VideoError) -> tuple[str, Result | VideoError]:
-        try:
-            return group[0].key, video if isinstance(video, VideoError) else work(group, video)
-        except VideoError as error:  # a long video is still being read
-            bad.record(group[0], error)
-            return group[0].key, error
-
-    at_once = min(world.gather(at_once))
-    width = max(_VIDEOS_A_TURN, at_once) * world.size() if world.size() > 1 else at_once
-    turns = [list(groups[at : at + width]) for at in range(0, len(groups), width)]
-    with (
-        closing(shard_batches(turns, cost, load, workers, bad)) as shares,
-        progress(title, len(groups)) as advance,
-    ):
-        for turn, share in zip(turns, shares, strict=True):
-            mine = dict(run_batched((partial(attempt, *each) for each in share), at_once))
-            results = {
-                key: result for theirs in world.gather(mine) for key, result in theirs.items()
-            }
-            sync_bad_videos(bad)
-            for group in turn:
-                advance("")
-                yield group, results[group[0].key]
-
-
 def sync_bad_videos(bad: FailureTracker) -> None:
     """A rank's own videos are no fair sample: bad ones cost nothing, so the idlest gets them all."""
-    news = [item for theirs in world.gather(bad.news) for item in theirs]
+    news = [item for theirs in world.gather(bad.unshared) for item in theirs]
     for sample, error in news:
         bad.record(sample, error)
-    bad.news.clear()
+    bad.unshared.clear()
     if any(error for _, error in news):
         bad.stop_if_most_are_bad()
 
@@ -103,4 +66,4 @@ def token_costs(groups: Sequence[VideoSamples], video_tokens: Cost) -> Cost:
         )
     mine = {group[0].key: video_tokens(group) for group in groups[world.rank() :: world.size()]}
     tokens = {key: count for theirs in world.gather(mine) for key, count in theirs.items()}
-    return lambda group: tokens[group[0].key] + _BRANCH_TOKENS * len(group)
+    return lambda group: tokens[group[0].key] + _COMPLETION_TOKENS * len(group)

@@ -10,21 +10,21 @@ Other packages never ask which rank they are. They use `joined`, `together`, `on
 import atexit
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from video_opd.distributed.launch import processes
+from video_opd.distributed.rank0 import Peers, working_with
 from video_opd.distributed.watchdog import GONE, end, watched
 from video_opd.utils.errors import Stopped, UserError
 
 log = logging.getLogger(__name__)
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _FAILED, _NOTHING = (
@@ -60,8 +60,11 @@ def process_group(device: torch.device) -> Iterator[None]:
         )
         atexit.register(dist.destroy_process_group)
     try:
-        with watched() if size() > 1 else nullcontext(), propagate_errors():
+        if size() == 1:
             yield
+        else:
+            with watched(), working_with(Peers(is_main_process(), gather)), propagate_errors():
+                yield
     finally:
         _collectives.clear()
 
@@ -113,22 +116,6 @@ def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
         if idlest == rank():
             mine.append(item)
     return mine
-
-
-def run_on_rank0_and_broadcast(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
-    """Done by one, for what must be the same everywhere, such as reading a folder that is being written to."""
-    return gather([work(*arguments, **named)] if is_main_process() else [])[0][0]
-
-
-def run_on_rank0(work: Callable[P, object], *arguments: P.args, **named: P.kwargs) -> None:
-    """Done by one, and the others do not wait for it."""
-    if is_main_process():
-        work(*arguments, **named)
-
-
-def rank0_context(resource: AbstractContextManager[T]) -> AbstractContextManager[T | None]:
-    """Entered by the one that writes."""
-    return resource if is_main_process() else nullcontext()
 
 
 def describe(device: torch.device) -> str:

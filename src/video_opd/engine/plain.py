@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
-from video_opd.engine.session import Completion, Session
+from video_opd.engine.session import Completion, LocalSession
 from video_opd.models.model import Model
 from video_opd.processing.prompt_builder import PER_TOKEN, Prefix
 from video_opd.processing.vocabulary import GREEDY
 
 
-class PlainSession(Session):
+class PlainSession(LocalSession):
     answered_at_once = 1
     scored_at_once = 1
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from video_opd.config.model import RuntimeOptions
 from video_opd.config.settings import warn_of_unused
 from video_opd.engine.plain import PlainSession
-from video_opd.engine.session import Session
+from video_opd.engine.session import LocalSession
 from video_opd.engine.shared import SharedSession
 from video_opd.models.feature_cache import FeatureCache
 from video_opd.models.files import ModelFiles, shared_vocabulary
@@ -48,7 +48,7 @@ def load_models(
 
 def prefill(
     model: Model, prefix: Prefix, train: bool = False, known: dict[int, Tensor] | None = None
-) -> Session:
+) -> LocalSession:
     """Pays for the video. `train` alone decides whether there will be a gradient, whatever torch's mode is."""
     if not model.family:
         return PlainSession(model, prefix, train)

@@ -31,7 +31,7 @@ class Completion(NamedTuple):
     answer: tuple[int, ...]  # with the end token, unless it was cut at the length cap
 
 
-class Session(ABC):
+class LocalSession(ABC):
     # How many branches go through the model together. This bounds memory and changes no result.
     answered_at_once: int
     scored_at_once: int

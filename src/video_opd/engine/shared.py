@@ -11,7 +11,7 @@ from video_opd.distributed.devices import to_device
 from video_opd.engine.attention import Branches, Recorder
 from video_opd.engine.decoding import DecodeRequest, decoder_of
 from video_opd.engine.language import LanguageModel
-from video_opd.engine.session import Completion, Session
+from video_opd.engine.session import Completion, LocalSession
 from video_opd.models.model import Model
 from video_opd.processing.prompt_builder import Prefix
 from video_opd.utils.batching import batched_call
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     predictors: Tensor  # for each answer token, the index of the token before it
 
 
-class SharedSession(Session):
+class SharedSession(LocalSession):
     answered_at_once = 64
     scored_at_once = 16
 

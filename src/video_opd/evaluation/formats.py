@@ -9,8 +9,7 @@ from video_opd.data.readers import ColumnNames, cells, read_each, read_rows
 from video_opd.data.readers.formats.sets import tempcompass_entries
 from video_opd.data.readers.recognition import published_format
 from video_opd.data.readers.records import read_document
-from video_opd.data.samples import Choice, Sample
-from video_opd.evaluation.predictions import STATUSES, Prediction
+from video_opd.data.samples import Choice, Sample, SourceLocation
 from video_opd.evaluation.tables import (
     predicted_columns,
     refuse_two_readings,
@@ -18,6 +17,7 @@ from video_opd.evaluation.tables import (
     without_confidences,
 )
 from video_opd.grounding.spans import Span
+from video_opd.inference.prediction import Prediction, Status, scored
 from video_opd.storage.schemas import PREDICTIONS
 from video_opd.utils.errors import UserError
 
@@ -69,7 +69,7 @@ def _from_table(path: Path, columns: ColumnNames) -> PredictionFile:
         table = None
     predictions, faults = table_predictions(path, table) if table else ([], [])
     if not any(
-        prediction.spans or prediction.answer or prediction.status != "unparsed"
+        prediction.spans or prediction.text or prediction.status != "unparsed"
         for prediction in predictions
     ):
         raise UserError(
@@ -111,41 +111,34 @@ def _ours(row: Row, key: str | None) -> Iterator[Prediction]:
         source=cells.name(row.get("source")),
         id=cells.name(row.get("id")) or None,
         best_of=max(1, int(cells.time(row.get("best_of", 1)))),
-        file=cells.name(row.get("file")),
-        line=int(cells.time(row.get("line", 0))),
+        location=SourceLocation(
+            file=cells.name(row.get("file")), line=int(cells.time(row.get("line", 0)))
+        ),
         absent=row.get("absent") is True if stored_by_us else cells.says_none(row.get("labels")),
         labelled_by=cells.name(row.get("labels_by")),
     )
     if stored_by_us and "correct" in row:
         categories = {name: cells.text(value) for name, value in row["categories"].items()}
         sample.choice = Choice(tuple(map(cells.text, row["options"])), row["correct"], categories)
-    if stored_by_us and row.get("status") in STATUSES:
+    if stored_by_us and row.get("status") in list(Status):
         sample.path = Path(cells.name(row["video_path"])) if row.get("video_path") else None
         sample.frame_rate = cells.time(row["fps"]) if row.get("fps") else None
         sample.problem = (
             None if sample.scorable or "labelled_by" in row else "it has no readable label"
         )
         option = row.get("option") if row["status"] == "ok" else None
-        found = Prediction(
+        confidences = [cells.time(confidence) for confidence in row.get("confidences", ())]
+        prediction = Prediction(
             sample,
-            row["status"],
+            Status(row["status"]),
             row.get("answer"),
-            _spans(row.get("spans")),
-            option,
-            row.get("error"),
-        )
-        found.confidences, found.confidence = (
-            [*map(cells.time, row.get("confidences", ()))],
+            scored(_spans(row.get("spans")), confidences),
             row.get("confidence"),
+            searched=bool(row.get("searched")),
+            option=option,
+            error=row.get("error"),
         )
-        if (
-            row.get("searched") and found.spans
-        ):  # `ground` lists them by time, and scores take them as ranked
-            ranked = sorted(
-                zip(found.spans, found.confidences, strict=True), key=lambda pair: -pair[1]
-            )
-            found.spans, found.confidences = zip(*ranked, strict=True)
-        yield found
+        yield prediction.ranked()  # `ground` lists spans by time, and scores take them as ranked
     else:
         yield _spans_or_answer(sample, row, "spans", "answer")
 
@@ -173,7 +166,7 @@ def _timechat(row: Row, key: str | None) -> Iterator[Prediction]:
 
 def _tempcompass(row: Row, key: str | None) -> Iterator[Prediction]:
     for entry, sample in tempcompass_entries(row, key):
-        yield Prediction.from_answer(
+        yield Prediction.from_text(
             sample, cells.name(entry.get("prediction", entry.get("video-llm-prediction")))
         )
 
@@ -184,7 +177,7 @@ def _spans_or_answer(sample: Sample, row: Row, spans: str, answer: str) -> Predi
     text = cells.name(row.get(answer))
     if row.get(spans) is not None:
         return Prediction.from_spans(sample, _spans(row[spans]), text or None)
-    return Prediction.from_answer(sample, text)
+    return Prediction.from_text(sample, text)
 
 
 def _spans(value: Any) -> tuple[Span, ...]:

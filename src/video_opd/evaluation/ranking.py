@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.metrics import roc_auc
 from video_opd.grounding.sets import match_spans
+from video_opd.inference.prediction import Prediction
 
 _POINTS = 20
 

@@ -19,8 +19,8 @@ from video_opd.data.readers import (
 from video_opd.data.samples import Sample
 from video_opd.data.video_lookup import folders_of, video_id
 from video_opd.evaluation.formats import PredictionFile, read_predictions
-from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import are_sets, difference, summarize
+from video_opd.inference.prediction import Prediction, Status
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -157,9 +157,9 @@ def _matched(path: Path, file: PredictionFile, samples: Sequence[Sample]) -> lis
 
 def _about(sample: Sample, prediction: Prediction | None) -> Prediction:
     if prediction is None:
-        return Prediction(sample, "missing")
+        return Prediction(sample, Status.MISSING)
     if sample.choice and not prediction.sample.choice:  # only now are the options known
-        return Prediction.from_answer(sample, prediction.answer or "")
+        return Prediction.from_text(sample, prediction.text or "")
     if sample.duration is None and prediction.sample.duration:
         sample = replace(sample, duration=prediction.sample.duration)
     return replace(prediction, sample=sample)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from video_opd.data.samples import BY_GUESS, BY_MODEL, Sample
-from video_opd.evaluation.predictions import UNPARSED, Prediction
 from video_opd.evaluation.ranking import ranking
 from video_opd.grounding.metrics import Columns, grounding_columns, intervals, means
 from video_opd.grounding.sets import set_iou, set_scores
+from video_opd.inference.prediction import UNREADABLE_STATUSES, Prediction
 from video_opd.utils.errors import UserError
 
 _LENGTHS = {  # each bin's upper end, in seconds; the moments' are QVHighlights'
@@ -104,13 +104,13 @@ def remarks(predictions: Sequence[Prediction]) -> list[str]:
 def overall(predictions: Sequence[Prediction], sets: bool) -> dict[str, Any]:
     scores = _scores(_columns(predictions, sets), _videos(predictions))
     more = (
-        set_scores([p.pair for p in predictions], any(p.confidences for p in predictions))
+        set_scores([p.set_pair for p in predictions], any(p.confidences for p in predictions))
         if sets
         else {}
     )
     more |= {"confidence": ranked} if (ranked := ranking(predictions)) else {}
     misses = {
-        "unparsed": sum(prediction.status in UNPARSED for prediction in predictions),
+        "unparsed": sum(prediction.status in UNREADABLE_STATUSES for prediction in predictions),
         "wrong_none": sum(
             prediction.is_miss and prediction.status == "absent" for prediction in predictions
         ),
@@ -130,7 +130,8 @@ def are_sets(*files: Sequence[Prediction]) -> bool:
     """DiDeMo's windows are no set, but its labellers' opinions of one moment."""
     every = [prediction for file in files for prediction in file]
     found = any(
-        p.sample.absent or max(len(p.spans or p.stated), len(p.sample.spans)) > 1 for p in every
+        p.sample.absent or max(len(p.spans or p.stated_spans), len(p.sample.spans)) > 1
+        for p in every
     )
     return found and all(p.sample.best_of == 1 for p in every)
 
@@ -140,7 +141,7 @@ def _columns(predictions: Sequence[Prediction], sets: bool) -> Columns:
     if asks_questions([prediction.sample for prediction in predictions]):
         return {"accuracy": np.array(scores)}
     return grounding_columns(scores) | (
-        {"set_iou": np.array([set_iou(*p.pair) for p in predictions])} if sets else {}
+        {"set_iou": np.array([set_iou(*p.set_pair) for p in predictions])} if sets else {}
     )
 
 
@@ -176,7 +177,7 @@ def _examples(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
     for p in (p for p in predictions if p.is_miss):
         seen[p.status] += 1
         if seen[p.status] <= _EXAMPLES:
-            detail = str(p.error or p.answer or "")[:300]
+            detail = str(p.error or p.text or "")[:300]
             examples.append(
                 {
                     "status": p.status,

@@ -11,9 +11,9 @@ from video_opd.data.readers import Rows, cells
 from video_opd.data.readers.columns import recognise
 from video_opd.data.readers.rows import sample_from
 from video_opd.data.samples import Sample, normalize_column_name
-from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.answers import parse_spans
 from video_opd.grounding.spans import Span, iou
+from video_opd.inference.prediction import Prediction
 from video_opd.utils.errors import UserError
 
 Row = dict[str, Any]
@@ -147,7 +147,7 @@ def _prediction(row: Row, guesses: Columns, labels: Columns, mark: str | None) -
     said = next((row.get(name) for name, rest in guesses.items() if not rest), None)
     times = {rest: row.get(name) for name, rest in guesses.items() if rest}
     if not times and not isinstance(said, list | dict):
-        return Prediction.from_answer(sample, cells.name(said))
+        return Prediction.from_text(sample, cells.name(said))
     times = {name: without_confidences(value) for name, value in (times or {"spans": said}).items()}
     return _taken_from(sample, sample_from(about | times, mark))
 

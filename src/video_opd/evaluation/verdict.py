@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from video_opd.data.samples import Sample
-from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.metrics import resampled_totals
 from video_opd.grounding.sets import set_iou
 from video_opd.grounding.spans import Span, overlaps_any
+from video_opd.inference.prediction import Prediction
 
 _MAX_CANDIDATE_TIMES = 200
 _MIN_ABSENT = 5  # with fewer, one answer would swing the whole score
@@ -101,8 +101,9 @@ def without_unlabelled_detections(prediction: Prediction) -> Prediction:
     if not prediction.sample.partial:
         return prediction
 
-    judged = [span for span in prediction.spans if overlaps_any(span, prediction.sample.spans)]
-    return replace(prediction, spans=judged) if judged else prediction
+    labels = prediction.sample.spans
+    judged = [scored for scored in prediction.scored_spans if overlaps_any(scored.span, labels)]
+    return replace(prediction, scored_spans=judged) if judged else prediction
 
 
 def _candidate_times(times: np.ndarray) -> np.ndarray:
@@ -114,7 +115,7 @@ def _candidate_times(times: np.ndarray) -> np.ndarray:
 
 def _terms(predictions: Sequence[Prediction]) -> np.ndarray:
     """Return a row for each argument of `balanced_iou`, with a column for each prediction."""
-    scores = np.array([set_iou(*prediction.pair) for prediction in predictions])
+    scores = np.array([set_iou(*prediction.set_pair) for prediction in predictions])
     is_absent = np.array([prediction.sample.absent for prediction in predictions])
     return np.stack(
         [np.where(is_absent, 0, scores), ~is_absent, np.where(is_absent, scores, 0), is_absent]

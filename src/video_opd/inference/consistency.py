@@ -1,172 +1,209 @@
-"""An answer that can be trusted survives a second look: asked again, or with the video moved, the model repeats it.
+"""Consistency checks, which give an answer a confidence without any label.
 
-Neither look needs a label. Neither sees a model that takes one thing for another, since that agrees with itself.
+- Agreement: the model is sampled again, and should repeat its greedy answer.
+- Shift: the video is shifted in time, and the answer should shift with it.
+
+Neither notices a model that takes one thing for another, since such a model agrees with itself.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import NamedTuple
 
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, Spans
 from video_opd.grounding.answers import parse_answer
 from video_opd.grounding.sets import set_iou
 from video_opd.grounding.spans import Span, iou
-from video_opd.inference.generation import Role, answer
+from video_opd.inference.checks import Check
+from video_opd.inference.generation import generate
 from video_opd.inference.loaded_video import LoadedVideo
+from video_opd.inference.model_set import Role
+from video_opd.inference.prediction import ConsistencyScores, Prediction, Status, scored
 from video_opd.processing.time_shift import TimeShift, cyclic_shifts
 
-DRAWS = 8
-_TELLING = 0.5  # a move shows an answer that stays where it was only if it leaves the spans less IoU than this
-_MOST_WINDOWS = 32  # to choose among
+NUM_RESAMPLES = 8
 
-Spans = tuple[Span, ...]
-Said = Spans | None  # as `answered` gives it
+# A shift exposes an answer that stays put only if it leaves the spans less IoU than this.
+_MAX_IOU_AFTER_SHIFT = 0.5
+_MAX_CANDIDATE_SHIFTS = 32
 
 
-class Moved(NamedTuple):
-    """Both in the moved video's time."""
+@dataclass(frozen=True)
+class Retry:
+    """The spans that a model should repeat, and what it answered when it was asked again."""
 
     expected: Spans
-    said: Said
+    answers: Sequence[Spans | None]  # None is an answer that could not be parsed
+
+    def span_score(self, index: int) -> float:
+        """Return the mean, over the answers, of their best IoU with one expected span."""
+        return fmean(_best_iou(self.expected[index], answer) for answer in self.answers)
+
+    def answer_score(self) -> float:
+        """Return the mean set IoU of the answers with all the expected spans."""
+        return fmean(set_iou(self.expected, answer) for answer in self.answers)
 
 
-class Sure(NamedTuple):
-    """A greedy answer, and how well it survived: the lowest of the looks that were taken, from 0 to 1."""
+def answer_with_confidence(
+    video: LoadedVideo,
+    samples: Sequence[Sample],
+    checks: Collection[Check],
+    role: Role = "student",
+    *,
+    sets: bool = True,
+) -> list[Prediction]:
+    """Answer each sample greedily, and score how consistently the model repeats that answer.
 
-    text: str
-    confidences: list[float]  # of each of its spans
-    confidence: float | None  # of all that it says, which may be "none"
+    One model must take all the samples. Without `sets`, only an answer's first span counts.
+    """
+    num_resamples = NUM_RESAMPLES if "agreement" in checks else 0
+    texts_by_sample = _generate(video, samples, role, num_resamples)
+
+    predictions = []
+    for sample, texts in zip(samples, texts_by_sample, strict=True):
+        prediction = Prediction.from_text(sample, texts[0], video.duration)
+        predictions.append(prediction if sets else _first_span_only(prediction))
+    if not checks:
+        return predictions
+
+    shift_retries = {}
+    if "shift" in checks:
+        shift_retries = _answer_on_shifted_videos(video, predictions, role, sets=sets)
+
+    results = []
+    for index, prediction in enumerate(predictions):
+        agreement = None
+        if num_resamples:
+            resampled = [parse_answer(text, sets) for text in texts_by_sample[index][1:]]
+            agreement = Retry(prediction.answer_spans or (), resampled)
+        results.append(with_confidence(prediction, agreement, shift_retries.get(index)))
+    return results
 
 
 def with_confidence(
-    video: LoadedVideo, samples: Sequence[Sample], looks: Collection[str]
-) -> list[Sure]:
-    """The further answers are drawn in the greedy one's passes, so `agreement` costs no pass over the video."""
-    each = 1 + DRAWS * ("agreement" in looks)
-    seeds = [f"{s.query} again {draw}" if draw else None for s in samples for draw in range(each)]
-    texts = [
-        r.text
-        for r in answer(
-            video, [s for s in samples for _ in range(each)], "student", float(each > 1), seeds
-        )
-    ]
-    if not looks:
-        return [Sure(text, [], None) for text in texts]
-    answers = list(map(parse_answer, texts))
-    firsts = answers[::each]
-    moves = moved(video, samples, firsts, "student") if "shift" in looks else [None] * len(samples)
-    found = []
-    for at, (first, move) in enumerate(zip(firsts, moves, strict=True)):
-        seconds = [(first or (), answers[at * each + 1 : (at + 1) * each])] if each > 1 else []
-        seconds += [(move.expected, [move.said])] if move else []
-        scores = [
-            [fmean(_best(span, other) for other in others) for span in spans]
-            for spans, others in seconds
-        ]
-        whole = min(
-            (fmean(set_iou(spans, other) for other in others) for spans, others in seconds),
-            default=0.0,
-        )
-        lowest = [min(its) for its in zip(*scores, strict=True)] or [0.0] * len(first or ())
-        inside = [
-            round(score, 3) * (span.start < video.duration)
-            for span, score in zip(first or (), lowest, strict=True)
-        ]
-        found.append(
-            Sure(texts[at * each], inside, 0.0 if first is None or 0 in inside else round(whole, 3))
-        )
-    return found
+    prediction: Prediction, agreement: Retry | None, shift: Retry | None
+) -> Prediction:
+    """Return the prediction with its lowest score over the retries, for each span and as a whole.
 
-
-def greedy(video: LoadedVideo, samples: Sequence[Sample], by: Role, sets: bool) -> list[Said]:
-    return [parse_answer(reply.text, sets) for reply in answer(video, samples, by)]
-
-
-def agreement(video: LoadedVideo, samples: Sequence[Sample], by: Role, sets: bool) -> list[float]:
-    """Of eight answers at temperature 1, the highest mean IoU of one with the other seven."""
-    seeds = [
-        f"{s.clip_ref.path.name} {s.query} again {draw}" for s in samples for draw in range(DRAWS)
-    ]
-    replies = answer(video, [sample for sample in samples for _ in range(DRAWS)], by, 1.0, seeds)
-    answers = [parse_answer(reply.text, sets) for reply in replies]
-    return [_consensus(answers[at : at + DRAWS]) for at in range(0, len(answers), DRAWS)]
-
-
-def shift(
-    video: LoadedVideo, samples: Sequence[Sample], answers: Sequence[Said], by: Role, sets: bool
-) -> list[float | None]:
-    """The IoU of each answer, moved, with the answer on the moved video.
-
-    Spans that cover most of the video cannot move far enough to tell, and get None.
+    A span too long to shift has no shift retry. With no retry at all, it gets no confidence.
     """
-    each = zip(answers, moved(video, samples, answers, by, sets), strict=True)
-    return [
-        set_iou(*move) if move else None if is_inside(first, video) else 0.0 for first, move in each
-    ]
+    retries = [retry for retry in (agreement, shift) if retry]
+    checks = ConsistencyScores(
+        agreement=agreement.answer_score() if agreement else None,
+        shift=shift.answer_score() if shift else None,
+    )
+
+    span_confidences = []
+    for index, span in enumerate(prediction.spans):
+        lowest = min((retry.span_score(index) for retry in retries), default=0.0)
+        starts_inside_video = span.start < (prediction.duration or 0.0)
+        span_confidences.append(round(lowest, 3) if starts_inside_video else 0.0)
+
+    confidence = 0.0
+    if prediction.answer_spans is not None and 0.0 not in span_confidences:
+        confidence = round(min((retry.answer_score() for retry in retries), default=0.0), 3)
+
+    scored_spans = scored(prediction.spans, span_confidences)
+    return replace(prediction, scored_spans=scored_spans, confidence=confidence, checks=checks)
 
 
-def moved(
-    video: LoadedVideo,
-    samples: Sequence[Sample],
-    answers: Sequence[Said],
-    by: Role,
-    sets: bool = True,
-) -> list[Moved | None]:
-    """One window serves all the answers that it holds."""
-    found: list[Moved | None] = [None] * len(answers)
-    if not (
-        waiting := {
-            place: spans or () for place, spans in enumerate(answers) if is_inside(spans, video)
-        }
-    ):
-        return found
-    model = video.models.student if by == "student" else video.models.teacher_of(samples[0])
-    windows = cyclic_shifts(video.videos[model], model.prompt_builder.geometry.temporal_patch_size)
-    for window, places in cover(windows[:: 1 + len(windows) // _MOST_WINDOWS], waiting):
-        shown = video.window(window)
-        for place, said in zip(
-            places, greedy(shown, [samples[place] for place in places], by, sets), strict=True
-        ):
-            found[place] = Moved(window.spans_in_local_time(waiting[place]), said)
-        shown.close()
-    return found
+def is_inside_video(prediction: Prediction) -> bool:
+    """Return whether a prediction is an answer, and each of its spans covers some of the video."""
+    spans = prediction.answer_spans
+    duration = prediction.duration or 0.0
+    return spans is not None and all(span.start < min(span.end, duration) for span in spans)
 
 
-def cover(
-    windows: Sequence[TimeShift], answers: dict[int, Spans]
-) -> list[tuple[TimeShift, list[int]]]:
-    """Few windows, each with the answers that it is to test. Of equals, it takes the nearest to a third."""
-    suited = {}
-    for place, spans in answers.items():
-        holding = (window for window in windows if window.holds(spans))
-        if telling := {
-            w
-            for w in holding
-            if not spans or set_iou(spans, w.spans_in_local_time(spans)) < _TELLING
-        }:
-            suited[place] = telling
-    chosen = []
-    while suited:
-        best = max(
-            windows,
-            key=lambda w: (
-                sum(w in its for its in suited.values()),
-                -abs(w.start - w.duration / 3),
-            ),
-        )
-        chosen.append((best, [place for place, its in suited.items() if best in its]))
-        suited = {place: its for place, its in suited.items() if best not in its}
+def choose_shifts(
+    shifts: Sequence[TimeShift], answers: dict[int, Spans]
+) -> dict[TimeShift, list[int]]:
+    """Choose few shifts that between them test all the answers, and return each one's answers.
+
+    Each shift costs a pass over the video, so this is a greedy set cover.
+    """
+    suitable_shifts = {}
+    for index, spans in answers.items():
+        suitable = {shift for shift in shifts if _can_test(shift, spans)}
+        if suitable:
+            suitable_shifts[index] = suitable
+
+    def merit(shift: TimeShift) -> tuple[int, float]:
+        answer_count = sum(shift in suitable for suitable in suitable_shifts.values())
+        distance_from_a_third = abs(shift.start - shift.duration / 3)
+        return answer_count, -distance_from_a_third
+
+    chosen = {}
+    while suitable_shifts:
+        best = max(shifts, key=merit)
+        chosen[best] = [index for index, suitable in suitable_shifts.items() if best in suitable]
+        for index in chosen[best]:
+            del suitable_shifts[index]
     return chosen
 
 
-def is_inside(spans: Said, video: LoadedVideo) -> bool:
-    return spans is not None and all(span.start < min(span.end, video.duration) for span in spans)
+def _generate(
+    video: LoadedVideo, samples: Sequence[Sample], role: Role, num_resamples: int
+) -> list[list[str]]:
+    """Return each sample's greedy answer, followed by its sampled ones.
+
+    They are generated in one batch, so agreement costs no further pass over the video.
+    """
+    answers_per_sample = 1 + num_resamples
+    repeated_samples = []
+    seeds: list[str | None] = []
+    for sample in samples:
+        repeated_samples += [sample] * answers_per_sample
+        seeds.append(None)
+        seeds += [f"{sample.query} again {draw}" for draw in range(1, answers_per_sample)]
+
+    temperature = 1.0 if num_resamples else 0.0
+    generations = generate(video, repeated_samples, role, temperature, seeds)
+
+    texts = [generation.text for generation in generations]
+    starts = range(0, len(texts), answers_per_sample)
+    return [texts[start : start + answers_per_sample] for start in starts]
 
 
-def _consensus(answers: Sequence[Said]) -> float:
-    others = ((one, [*answers[:at], *answers[at + 1 :]]) for at, one in enumerate(answers))
-    return max(fmean(set_iou(one, other) for other in rest) for one, rest in others)
+def _first_span_only(prediction: Prediction) -> Prediction:
+    """Return the prediction as a model that must give one span means it. It cannot say none."""
+    if prediction.status == Status.ABSENT:
+        return replace(prediction, status=Status.UNPARSED)
+    return replace(prediction, scored_spans=prediction.scored_spans[:1])
 
 
-def _best(span: Span, others: Said) -> float:
+def _answer_on_shifted_videos(
+    video: LoadedVideo, predictions: Sequence[Prediction], role: Role, *, sets: bool
+) -> dict[int, Retry]:
+    """Return a retry for each prediction that a shift can test, by the prediction's index."""
+    answers = {}
+    for index, prediction in enumerate(predictions):
+        if is_inside_video(prediction):
+            answers[index] = tuple(prediction.spans)
+    if not answers:
+        return {}
+
+    backend = video.models.backend_for(role, predictions[0].sample)
+    frames_per_group = backend.prompt_builder.geometry.temporal_patch_size
+    shifts = cyclic_shifts(video.videos[backend], frames_per_group)
+    candidates = shifts[:: 1 + len(shifts) // _MAX_CANDIDATE_SHIFTS]
+
+    retries = {}
+    for shift, indices in choose_shifts(candidates, answers).items():
+        shifted_video = video.shifted(shift)
+        samples = [predictions[index].sample for index in indices]
+        for index, generation in zip(indices, generate(shifted_video, samples, role), strict=True):
+            expected = shift.spans_in_local_time(answers[index])
+            retries[index] = Retry(expected, [parse_answer(generation.text, sets)])
+        shifted_video.close()
+    return retries
+
+
+def _can_test(shift: TimeShift, spans: Spans) -> bool:
+    """Return whether a shift keeps the spans whole, and moves them far enough to tell."""
+    if not shift.holds(spans):
+        return False
+    return not spans or set_iou(spans, shift.spans_in_local_time(spans)) < _MAX_IOU_AFTER_SHIFT
+
+
+def _best_iou(span: Span, others: Spans | None) -> float:
     return max((iou(span, other) for other in others or ()), default=0.0)

@@ -1,48 +1,65 @@
-"""Putting samples to a model that has their video."""
+"""Generating answers to samples from a model that has their video."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
 
 from video_opd.data.samples import Sample
 from video_opd.engine.session import Completion, Seeds
 from video_opd.grounding.choices import write_question
 from video_opd.inference.loaded_video import LoadedVideo
+from video_opd.inference.model_set import Role
 
-Role = Literal["student", "teacher"]
 
+@dataclass(frozen=True)
+class Generation:
+    """One answer, as tokens that can be scored and as text."""
 
-class Reply(NamedTuple):
     sample: Sample
-    branch: Completion
+    completion: Completion
     text: str
 
 
-def answer(
+def generate(
     video: LoadedVideo,
     samples: Sequence[Sample],
-    by: Role = "student",
+    role: Role = "student",
     temperature: float = 0,
     seeds: Seeds = (),
-) -> list[Reply]:
-    """A reply for each entry, greedy at temperature 0. Repeat a sample, each time with another seed, for more."""
-    asked: dict[object, list[int]] = defaultdict(list)
-    for place, sample in enumerate(samples):
-        hint = sample.target if video.is_hinted(sample) else None
-        asked[(video.models.teacher_of(sample), hint) if by == "teacher" else None].append(place)
-    replies = {}
-    for places in asked.values():
-        session = video.teacher(samples[places[0]]) if by == "teacher" else video.student
-        queries = [_question(samples[place]) for place in places]
-        branches = session.answer(
-            queries, temperature, [seeds[place] for place in places] if seeds else ()
-        )
-        for place, branch in zip(places, branches, strict=True):
-            replies[place] = Reply(
-                samples[place], branch, session.prompt_builder.text(list(branch.answer))
-            )
-    return [replies[place] for place in range(len(samples))]
+) -> list[Generation]:
+    """Return one answer for each sample, greedy at temperature 0 or with a seed of None.
+
+    To get several answers to a sample, repeat it with a different seed each time.
+    """
+    generations: dict[int, Generation] = {}
+    for indices in _indices_by_session(video, samples, role):
+        first = samples[indices[0]]
+        backend = video.models.backend_for(role, first)
+        session = video.teacher_session(first) if role == "teacher" else video.session(backend)
+
+        questions = [question_of(samples[index]) for index in indices]
+        own_seeds = [seeds[index] for index in indices] if seeds else ()
+        completions = session.answer(questions, temperature, own_seeds)
+
+        for index, completion in zip(indices, completions, strict=True):
+            text = backend.prompt_builder.text(list(completion.answer))
+            generations[index] = Generation(samples[index], completion, text)
+    return [generations[index] for index in range(len(samples))]
 
 
-def _question(sample: Sample) -> str:
-    return write_question(sample.query, sample.choice.options) if sample.choice else sample.query
+def question_of(sample: Sample) -> str:
+    """Return the text that takes the query's place in the prompt."""
+    if sample.choice:
+        return write_question(sample.query, sample.choice.options)
+    return sample.query
+
+
+def _indices_by_session(
+    video: LoadedVideo, samples: Sequence[Sample], role: Role
+) -> list[list[int]]:
+    """Group the samples that one session answers: those with the same model and the same hint."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for index, sample in enumerate(samples):
+        hint = sample.target if role == "teacher" and video.is_hinted(sample) else None
+        groups[video.models.backend_for(role, sample), hint].append(index)
+    return list(groups.values())

@@ -1,129 +1,223 @@
-"""One decoded video before a job's models, and windows of it."""
+"""One video, decoded once for all the models of a job, and their sessions on it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from torch import Tensor
+from video_opd.backends.protocols import Backend, KnownFeatures, Session, SharedInputs
+from video_opd.data.samples import Sample, Spans
+from video_opd.engine.session import LocalSession
+from video_opd.grounding.spans import hull
+from video_opd.inference.model_set import ModelSet
+from video_opd.processing.time_shift import TimeShift, marked, zoomed_plan
+from video_opd.video.decoding import FramePlanner, Video, decode
 
-from video_opd.backends.routing import Teacher
-from video_opd.backends.vllm import ServedModel
-from video_opd.data.samples import Sample
-from video_opd.engine.prefill import prefill
-from video_opd.engine.session import Session
-from video_opd.grounding.spans import Span
-from video_opd.models.model import Model
-from video_opd.processing.time_shift import TimeShift, marked
-from video_opd.video.decoding import Video
+Hint = tuple[Backend, Spans]  # a teacher, and the spans that it is shown
 
-if TYPE_CHECKING:
-    from video_opd.inference.model_set import ModelSet
+
+@dataclass
+class PassCounts:
+    """How often the student and the other models have read a video, or a part of one."""
+
+    student: int = 0
+    teacher: int = 0
+
+    def add(self, other: "PassCounts") -> None:
+        """Add another video's counts to these."""
+        self.student += other.student
+        self.teacher += other.teacher
 
 
 @dataclass
 class LoadedVideo:
-    """A model is prefilled when it is first asked, so one that is not needed costs nothing."""
+    """A model reads the video when it is first asked, so one that is not needed costs nothing."""
 
-    models: "ModelSet"
-    videos: dict[Teacher, Video]
+    models: ModelSet
+    videos: dict[Backend, Video]  # the frames that each model is shown
     samples: Sequence[Sample]
-    trains: bool
-    hinted: bool = False
-    windows: bool = False
-    zooms: dict[tuple[Teacher, tuple[Span, ...]], Video] = field(default_factory=dict)
-    prefixes: dict[Teacher, Any] = field(default_factory=dict)
-    _sessions: dict[object, Any] = field(default_factory=dict)
-    # A video and its windows share these.
-    features: dict[Teacher, dict[int, Tensor]] = field(default_factory=lambda: defaultdict(dict))
-    _passes: Counter[str] = field(
-        default_factory=lambda: Counter(student_passes=0, teacher_passes=0)
-    )
+    trains: bool = False
+    hinted: bool = False  # whether teachers are shown where each sample's event is
+    keeps_features: bool = False  # for the shifted copies or windows that will follow
+    zooms: dict[Hint, Video] = field(default_factory=dict)
+
+    # A video shares these two with its shifted copies.
+    features: dict[Backend, KnownFeatures] = field(default_factory=lambda: defaultdict(dict))
+    passes: PassCounts = field(default_factory=PassCounts)
 
     def __post_init__(self) -> None:
         self.duration = next(iter(self.videos.values())).duration
+        self.prepared: dict[Backend, Any] = {}
+        self._sessions: dict[Backend, Session] = {}
+        self._hinted_sessions: dict[Hint, Session] = {}
 
-    def prepared(self) -> "LoadedVideo":
-        """Does now what needs no model, so that a loading thread can."""
-        made: dict[object, Any] = {}  # two sizes of one model take the same tensors
-        for model, video in self.videos.items():
-            if model is self.models.student or not all(map(self.is_hinted, self.samples)):
-                if isinstance(model, Model):
-                    need = (model.prompt_builder.signature, video.frames.shape, *video.times)
-                    self.prefixes[model] = made[need] = model.prepare(video, made.get(need))
-                elif isinstance(model, ServedModel):
-                    self.prefixes[model] = model.prepare(video, scores=self.trains)
-                else:
-                    self.prefixes[model] = model.prepare(video)
+    def prepare(self) -> "LoadedVideo":
+        """Do now what needs no GPU, so that a loading thread can, and return the video."""
+        shared: SharedInputs = {}
+        is_all_hinted = all(self.is_hinted(sample) for sample in self.samples)
+
+        for backend, video in self.videos.items():
+            if backend == self.models.student or not is_all_hinted:
+                prepared = backend.prepare(video, for_scoring=self.trains, shared=shared)
+                self.prepared[backend] = prepared
         return self
 
-    def window(self, window: TimeShift) -> "LoadedVideo":
-        """With the samples whose moments it holds, in its own time. Samples with no known moment all stay."""
-
-        def inward(spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
-            return spans and (window.spans_in_local_time(spans) or None)
-
+    def shifted(self, shift: TimeShift) -> "LoadedVideo":
+        """Return the video shifted in time, without the samples whose events that cuts in two."""
         samples = [
-            replace(
-                s,
-                spans=window.spans_in_local_time(s.spans),
-                guess=inward(s.guess),
-                own=inward(s.own),
-            )
-            for s in self.samples
-            if window.holds(s.target)
+            _shifted_sample(sample, shift) for sample in self.samples if shift.holds(sample.target)
         ]
-        videos = {
-            model: window.cut(video, model.prompt_builder.geometry.temporal_patch_size)
-            for model, video in self.videos.items()
-        }
-        return replace(self, videos=videos, samples=samples, prefixes={}, _sessions={})
 
-    def session(self, model: Teacher) -> Any:
-        if model not in self._sessions:
-            self._sessions[model] = self._open(
-                model, self.prefixes.get(model) or model.prepare(self.videos[model])
-            )
-        return self._sessions[model]
-
-    @property
-    def student(self) -> Session:
-        return self.session(self.models.student)
+        videos = {}
+        for backend, video in self.videos.items():
+            videos[backend] = shift.cut(video, backend.prompt_builder.geometry.temporal_patch_size)
+        return replace(self, videos=videos, samples=samples)
 
     def is_hinted(self, sample: Sample) -> bool:
+        """Return whether the teacher is shown where this sample's event is."""
         return bool(self.hinted and sample.target)
 
-    def teacher(self, sample: Sample) -> Any:
-        """A hinted sample has a session of its own. Only the latest is kept, so that memory does not grow."""
-        model = self.models.teacher_of(sample)
+    def session(self, backend: Backend) -> Session:
+        """Return a model's session on this video, and open it if this is its first use."""
+        if backend not in self._sessions:
+            prepared = self.prepared.get(backend)
+            if prepared is None:
+                prepared = backend.prepare(self.videos[backend], for_scoring=False, shared={})
+            self._sessions[backend] = self._open(backend, prepared)
+        return self._sessions[backend]
+
+    def student_session(self) -> LocalSession:
+        """Return the session of a student whose weights are here, which can backpropagate."""
+        session = self.session(self.models.student)
+        assert isinstance(session, LocalSession)
+        return session
+
+    def teacher_session(self, sample: Sample) -> Session:
+        """Return the session of this sample's teacher. A hinted sample has one of its own."""
+        teacher = self.models.teacher_of(sample)
         if not self.is_hinted(sample):
-            return self.session(model)
-        if (key := (model, sample.target)) not in self._sessions:
-            for earlier in [earlier for earlier in self._sessions if isinstance(earlier, tuple)]:
-                self._end(earlier)
-            shown = self.zooms.get(key) or marked(
-                self.videos[model], *self.models.moments(sample.target)
-            )
-            self._sessions[key] = self._open(model, model.prepare(shown))
-        return self._sessions[key]
+            return self.session(teacher)
 
-    def close(self) -> Counter[str]:
-        """Frees the pixels, keys and values before the next video takes their room. Tells how often the student and the
-        others have read the video or a window of it."""
-        for key in list(self._sessions):
-            self._end(key)
-        self.prefixes, self.videos, self.zooms, self.features = {}, {}, {}, {}
-        return self._passes
+        hint = (teacher, sample.target)
+        if hint not in self._hinted_sessions:
+            self._close_hinted_sessions()  # so that memory does not grow with the samples
+            video = self.zooms.get(hint)
+            if video is None:
+                video = marked(self.videos[teacher], *self.models.spans_that_count(sample.target))
+            prepared = teacher.prepare(video, for_scoring=False, shared={})
+            self._hinted_sessions[hint] = self._open(teacher, prepared)
+        return self._hinted_sessions[hint]
 
-    def _open(self, model: Teacher, prefix: Any) -> Any:
-        if not isinstance(model, Model):
-            return prefix  # a server has read it already
-        is_student = model is self.models.student
-        again = self.windows or (self.hinted and not is_student)
-        return prefill(
-            model, prefix, self.trains and is_student, self.features[model] if again else None
+    def close(self) -> PassCounts:
+        """Free the pixels, keys and values for the next video, and return the passes so far."""
+        for backend, session in self._sessions.items():
+            if backend == self.models.student:
+                self.passes.student += session.passes
+            else:
+                self.passes.teacher += session.passes
+        self._close_hinted_sessions()
+
+        self._sessions = {}
+        self.prepared = {}
+        self.videos = {}
+        self.zooms = {}
+        self.features = {}
+        return self.passes
+
+    def _open(self, backend: Backend, prepared: Any) -> Session:
+        is_student = backend == self.models.student
+        sees_frames_again = self.keeps_features or (self.hinted and not is_student)
+        return backend.open_session(
+            prepared,
+            train=self.trains and is_student,
+            known_features=self.features[backend] if sees_frames_again else None,
         )
 
-    def _end(self, key: object) -> None:
-        whose = "student_passes" if key is self.models.student else "teacher_passes"
-        self._passes[whose] += self._sessions.pop(key).passes
+    def _close_hinted_sessions(self) -> None:
+        self.passes.teacher += sum(session.passes for session in self._hinted_sessions.values())
+        self._hinted_sessions = {}
+
+
+def load_video(
+    models: ModelSet,
+    samples: Sequence[Sample],
+    *,
+    for_student: bool = True,
+    for_teachers: bool = True,
+    train: bool = False,
+    keep_features: bool = False,
+    hints: bool = False,
+) -> LoadedVideo:
+    """Decode the samples' video and prepare it for each model. This is safe in a loading thread."""
+    video = decode_video(
+        models,
+        samples,
+        for_student=for_student,
+        for_teachers=for_teachers,
+        train=train,
+        hints=hints,
+    )
+    video.keeps_features = keep_features
+    return video.prepare()
+
+
+def decode_video(
+    models: ModelSet,
+    samples: Sequence[Sample],
+    *,
+    for_student: bool = True,
+    for_teachers: bool = True,
+    train: bool = False,
+    hints: bool = False,
+) -> LoadedVideo:
+    """Decode the samples' video once, into the frames that each model wants.
+
+    Teachers get the run's hint in training, or with `hints`.
+    """
+    backends: list[Backend] = []
+    if for_student:
+        backends.append(models.student)
+    if for_student and train and models.reference:
+        backends.append(models.reference)
+
+    taught = [sample for sample in samples if for_teachers and models.has_teacher(sample)]
+    backends += dict.fromkeys(models.teacher_of(sample) for sample in taught)
+
+    hinted = bool(models.hint and (train or hints))
+    zoom_planners = _zoom_planners(models, taught) if hinted and models.hint == "zoom" else {}
+
+    planners: list[FramePlanner] = [backend.prompt_builder.plan for backend in backends]
+    decoded = decode(samples[0].clip_ref, [*planners, *zoom_planners.values()])
+    videos = dict(zip(backends, decoded[: len(backends)], strict=True))
+    zooms = dict(zip(zoom_planners, decoded[len(backends) :], strict=True))
+    return LoadedVideo(models, videos, samples, trains=train, hinted=hinted, zooms=zooms)
+
+
+def _zoom_planners(models: ModelSet, samples: Sequence[Sample]) -> dict[Hint, FramePlanner]:
+    """Return, for each known event, a planner that spends its teacher's token budget near it."""
+    planners: dict[Hint, FramePlanner] = {}
+    for sample in samples:
+        if sample.target:
+            teacher = models.teacher_of(sample)
+            event = hull(models.spans_that_count(sample.target))
+            planners[teacher, sample.target] = partial(
+                zoomed_plan, teacher.prompt_builder.plan, event
+            )
+    return planners
+
+
+def _shifted_sample(sample: Sample, shift: TimeShift) -> Sample:
+    """Return the sample with all of its spans in the shifted video's time."""
+
+    def shifted_answer(spans: Spans | None) -> Spans | None:
+        if not spans:
+            return spans
+        return shift.spans_in_local_time(spans) or None  # a lost span must not come to mean "none"
+
+    return replace(
+        sample,
+        spans=shift.spans_in_local_time(sample.spans),
+        verdict=replace(sample.verdict, spans=shifted_answer(sample.verdict.spans)),
+        pseudo_label=shifted_answer(sample.pseudo_label),
+    )

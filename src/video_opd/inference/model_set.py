@@ -1,247 +1,225 @@
 """The models of one job: a student, its teachers, and perhaps its own start as a reference."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Literal
 
-from video_opd.backends.chat import ChatModel
-from video_opd.backends.routing import Teacher, route
+from video_opd.backends.chat import ChatBackend
+from video_opd.backends.local import LocalBackend
+from video_opd.backends.protocols import Backend, StudentBackend
+from video_opd.backends.routing import Routes, route
 from video_opd.backends.server import Server
-from video_opd.backends.vllm import ServedFiles, ServedModel
-from video_opd.config.groups import TeacherOptions
+from video_opd.backends.vllm import ServedFiles, VllmBackend
 from video_opd.config.model import ModelOptions
-from video_opd.data.loading import FailureTracker
-from video_opd.data.samples import Sample, VideoSamples
-from video_opd.distributed.devices import explain_out_of_memory, free_memory_gb
+from video_opd.config.teachers import TeacherOptions
+from video_opd.data.samples import Sample
+from video_opd.distributed.devices import free_memory_gb
 from video_opd.distributed.sharding import Shards, can_shard
-from video_opd.distributed.videos import map_videos, token_costs
 from video_opd.engine.decoding import release_decoder
 from video_opd.engine.prefill import load_models
-from video_opd.grounding.spans import Span, hull
-from video_opd.inference.loaded_video import LoadedVideo
+from video_opd.grounding.spans import Span
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
 from video_opd.models.model import Model, Placement
-from video_opd.utils.errors import UserError, VideoError
-from video_opd.video.decoding import FramePlanner, decode
+from video_opd.utils.errors import UserError
 
-Result = TypeVar("Result")
+Role = Literal["student", "teacher"]
 
-_MOST_AT_ONCE, _SHARE = 8, 0.6  # of a GPU's free memory
+_MAX_VIDEOS_AT_ONCE = 8
+_USABLE_MEMORY_SHARE = 0.6  # of what a GPU has free
+# A video's keys and values are held by its session, by the decoder, and by a consistency check.
+_KV_COPIES = 3
 
 
 @dataclass(frozen=True)
 class ModelSet:
-    student: Model | ServedModel  # or the only model
-    teacher: Teacher | None = None  # for the samples that no expert takes
-    experts: dict[str, Teacher] = field(default_factory=dict)  # by a sample's route
-    reference: Model | None = None
+    """The backends that a job asks, and how videos are fed to them."""
+
+    student: StudentBackend  # or the only model
+    teacher: Backend | None = None  # for the samples that no expert takes
+    experts: dict[str, Backend] = field(default_factory=dict)  # by a sample's route
+    reference: Backend | None = None
     workers: int = 0  # threads that load videos ahead
-    hint: str | None = None  # how teachers are shown each sample's moment in training
-    chosen_at_once: int | None = None
+    hint: str | None = None  # how teachers are shown each sample's event in training
+    videos_at_once: int | None = None  # the user's choice of `batch_size()`
 
     @property
     def trainable_student(self) -> Model:
-        """The student of a job that trains it, and so has its weights."""
-        assert isinstance(self.student, Model)
-        return self.student
+        """The student's weights, in a job that trains it."""
+        assert self.student.local_model
+        return self.student.local_model
 
     @property
     def sets(self) -> bool:
-        """Whether the job takes labels and answers as sets. The student decides, since it is to write them."""
+        """Whether labels and answers are sets of spans. The student decides, since it writes them."""
         return self.student.prompt_builder.spec.sets
 
     @property
-    def teachers(self) -> list[Teacher]:
-        """Return the teacher and the experts, each once."""
-        return [
-            teacher for teacher in dict.fromkeys([self.teacher, *self.experts.values()]) if teacher
-        ]
-
-    def moments(self, spans: Sequence[Span]) -> Sequence[Span]:
-        return spans if self.sets else spans[:1]
+    def teachers(self) -> list[Backend]:
+        """The teacher and the experts, each once."""
+        teachers = dict.fromkeys([self.teacher, *self.experts.values()])
+        return [teacher for teacher in teachers if teacher]
 
     def has_teacher(self, sample: Sample) -> bool:
+        """Return whether some teacher takes this sample."""
         return bool(self.teacher) or sample.route in self.experts
 
-    def teacher_of(self, sample: Sample) -> Teacher:
+    def teacher_of(self, sample: Sample) -> Backend:
+        """Return the expert for this sample, or else the teacher."""
         teacher = self.experts.get(sample.route, self.teacher)
         assert teacher is not None
         return teacher
 
-    def load(
-        self,
-        samples: Sequence[Sample],
-        student: bool = True,
-        teachers: bool = True,
-        train: bool = False,
-        windows: bool = False,
-        hints: bool = False,
-        move: Callable[[LoadedVideo], LoadedVideo] | None = None,
-    ) -> LoadedVideo:
-        """Decodes the samples' video once, and gives it to each model as that wants it. Safe in another thread.
+    def backend_for(self, role: Role, sample: Sample) -> Backend:
+        """Return the model that answers this sample in this role."""
+        return self.student if role == "student" else self.teacher_of(sample)
 
-        With `windows`, vision features are kept for those to come. `move` picks a window to take the video's place.
-        Teachers get their hints in training, or with `hints`.
-        """
-        wanted: list[Teacher | None] = (
-            [self.student, self.reference if train else None] if student else []
-        )
-        taught = [sample for sample in samples if self.has_teacher(sample)] if teachers else []
-        models = [
-            model for model in dict.fromkeys([*wanted, *map(self.teacher_of, taught)]) if model
-        ]
-        hinted = bool(self.hint and (train or hints))
-        zooms = {
-            (self.teacher_of(s), s.target): None
-            for s in taught
-            if s.target and hinted and self.hint == "zoom"
-        }
-        plans: list[FramePlanner] = [
-            *(model.prompt_builder.plan for model in models),
-            *(partial(cast(Model, m).prompt_builder.zoom, hull(self.moments(s))) for m, s in zooms),
-        ]
-        videos = decode(samples[0].clip_ref, plans)
-        whole, close = (
-            dict(zip(models, videos, strict=False)),
-            dict(zip(zooms, videos[len(models) :], strict=True)),
-        )
-        loaded = LoadedVideo(self, whole, samples, train, hinted, windows, close)
-        return move(loaded).prepared() if move else loaded.prepared()
+    def spans_that_count(self, spans: Sequence[Span]) -> Sequence[Span]:
+        """Return all of a label's spans if answers are sets, and otherwise the first."""
+        return spans if self.sets else spans[:1]
 
-    def map_videos(
-        self,
-        title: str,
-        groups: Sequence[VideoSamples],
-        work: Callable[[VideoSamples, LoadedVideo], Result],
-        bad: FailureTracker,
-        student: bool = True,
-        teachers: bool = True,
-        **how: Any,
-    ) -> Generator[tuple[VideoSamples, Result | VideoError]]:
-        def careful(group: VideoSamples, video: LoadedVideo) -> Result:
-            with explain_out_of_memory(group[0].video):
-                result = work(group, video)
-            video.close()
-            return result
+    def batch_size(self) -> int:
+        """Return how many videos, or windows of one, generate their answers together."""
+        if self.videos_at_once:
+            return self.videos_at_once
 
-        load = partial(self.load, student=student, teachers=teachers, **how)
-        return self.map_loaded(title, groups, load, careful, bad)
-
-    def map_loaded(
-        self,
-        title: str,
-        groups: Sequence[VideoSamples],
-        load: Callable[[VideoSamples], Any],
-        work: Callable[[VideoSamples, Any], Result],
-        bad: FailureTracker,
-    ) -> Generator[tuple[VideoSamples, Result | VideoError]]:
-        cost = token_costs(groups, self.student.prompt_builder.video_tokens)
-        try:
-            yield from map_videos(
-                title, groups, cost, load, work, self.workers, bad, self.at_once()
-            )
-        finally:
-            for model in self._local:
-                release_decoder(model)
-
-    def at_once(self) -> int:
-        """How many videos, or windows of one, to decode in the same passes."""
-        if self.chosen_at_once or not self._local:
-            return self.chosen_at_once or _MOST_AT_ONCE
-        if not all(model.family and model.device.type == "cuda" for model in self._local):
+        local_models = self._local_models()
+        if not local_models:
+            return _MAX_VIDEOS_AT_ONCE
+        if not all(model.family and model.device.type == "cuda" for model in local_models):
             return 1
-        # A video's keys and values are there three times: its own, the decoder's, and those of a second look.
-        each = 3 * sum(
-            Footprint.of(m.files).keys_and_values(m.dtype.itemsize) * m.prompt_builder.longest
-            for m in self._local
-        )
-        return min(
-            max(int(_SHARE * 1e9 * free_memory_gb(self._local[0].device) / each), 1), _MOST_AT_ONCE
-        )
 
-    @property
-    def _local(self) -> list[Model]:
-        return [
-            model
-            for model in {self.student, self.teacher, *self.experts.values()}
-            if isinstance(model, Model)
-        ]
+        bytes_per_video = 0
+        for model in local_models:
+            bytes_per_token = Footprint.of(model.files).keys_and_values(model.dtype.itemsize)
+            bytes_per_video += _KV_COPIES * bytes_per_token * model.prompt_builder.longest
+        usable_bytes = _USABLE_MEMORY_SHARE * 1e9 * free_memory_gb(local_models[0].device)
+        return min(max(int(usable_bytes / bytes_per_video), 1), _MAX_VIDEOS_AT_ONCE)
+
+    def release_decoders(self) -> None:
+        """Free the memory that batched generation has reserved."""
+        for model in self._local_models():
+            release_decoder(model)
+
+    def _local_models(self) -> list[Model]:
+        backends = dict.fromkeys([self.student, *self.teachers])
+        return [backend.local_model for backend in backends if backend.local_model]
 
 
-def load_model(source: ModelFiles, options: ModelOptions) -> ModelSet:
+def load_model(files: ModelFiles, options: ModelOptions) -> ModelSet:
+    """Load or connect to a single model, for a job that has no teacher."""
     runtime = options.runtime
-    if isinstance(source, ServedFiles):
-        model: Model | ServedModel = ServedModel(source.server, source, shared_vocabulary(source))
+
+    backend: StudentBackend
+    if isinstance(files, ServedFiles):
+        backend = VllmBackend(files.server, files, shared_vocabulary(files))
     else:
-        (model,) = load_models([source], runtime)
-    return ModelSet(model, workers=runtime.workers, chosen_at_once=runtime.videos_at_once)
+        (model,) = load_models([files], runtime)
+        backend = LocalBackend(model)
+    return ModelSet(backend, workers=runtime.workers, videos_at_once=runtime.videos_at_once)
 
 
 def load_model_set(
-    student: str | ModelFiles,
-    teachers: TeacherOptions,
+    student_files: ModelFiles,
+    teacher_options: TeacherOptions,
     options: ModelOptions,
     samples: Sequence[Sample],
-    reference: bool = False,
+    *,
+    with_reference: bool = False,
     shard_student: bool = False,
     paired: bool = True,
     prepare_teacher: Callable[[Model], None] | None = None,
 ) -> ModelSet:
-    """Teachers that no sample needs stay unloaded. Unless `paired`, they only answer, and may be of any family.
+    """Load a student and the teachers that these samples need.
 
-    `prepare_teacher` may give a local teacher weights to train, which has to happen before it is sharded.
+    Teachers that are `paired` score the student's tokens, and so must share its tokenizer. Others
+    only answer. `prepare_teacher` can give a local teacher weights to train, before it is sharded.
     """
-    source = ModelFiles(student, options) if isinstance(student, str) else student
-    teacher, experts, local, urls = route(teachers, samples, source, options)
-    named: dict[str, Teacher] = {}
-    for url in urls:  # before the slow loading
-        like = ModelFiles(source.location, teachers.applied_to(options))
-        if teachers.teacher_model:
-            named[url] = ChatModel(url, teachers, like.spec)
-        else:
-            server = Server(url, teachers.teacher_timeout, teachers.teacher_retries)
-            vocabulary = shared_vocabulary(source, *(local.values() if paired else ()))
-            its = [sample for sample in samples if experts.get(sample.route, teacher) == url]
-            named[url] = ServedModel(server, like, vocabulary, its, scores=paired)
-    if teachers.teacher_hint == "zoom" and not all(
-        s.prompt_builder.geometry.reads_times for s in local.values() or [source]
-    ):
-        raise UserError(
-            "--teacher-hint zoom needs a teacher that is told each frame's time, as Qwen3-VL is. Use marks."
+    routes = route(teacher_options, samples, student_files, options)
+    _check_hint(teacher_options, list(routes.local.values()) or [student_files])
+
+    # Servers come first, so that a wrong address shows before the slow loading.
+    teachers: dict[str, Backend] = {}
+    for url in routes.urls:
+        teachers[url] = _connect(
+            url, routes, student_files, teacher_options, options, samples, paired=paired
         )
-    placements = [Placement(teachers.shard_teacher and can_shard(), teachers.teacher_bits)] * len(
-        local
-    )
-    first: Model | ServedModel
-    if isinstance(source, ServedFiles):
-        first = ServedModel(source.server, source, shared_vocabulary(source), samples)
-        rest = (
-            load_models([*local.values()], options.runtime, placements, paired=False)
-            if local
-            else []
-        )
+
+    teacher_files = list(routes.local.values())
+    is_teacher_sharded = teacher_options.shard_teacher and can_shard()
+    placements = [Placement(is_teacher_sharded, teacher_options.teacher_bits)] * len(teacher_files)
+
+    student: StudentBackend
+    reference = None
+    if isinstance(student_files, ServedFiles):
+        vocabulary = shared_vocabulary(student_files)
+        student = VllmBackend(student_files.server, student_files, vocabulary, samples)
+        teacher_models = []
+        if teacher_files:
+            teacher_models = load_models(teacher_files, options.runtime, placements, paired=False)
     else:
-        placements = [
-            Placement(shard_student and can_shard()),
-            *placements,
-            *[Placement()] * reference,
-        ]
-        sources = [source, *local.values(), *[source] * reference]
-        first, *rest = load_models(sources, options.runtime, placements, paired)
-    for name, model in zip(local, rest, strict=False):
-        named[name] = model
-        if prepare_teacher:
-            prepare_teacher(model)
-        if model.placement.sharded and not model.shards:
-            model.shards = Shards(model.network, model.device, model.dtype)
+        all_files = [student_files, *teacher_files]
+        placements.insert(0, Placement(shard_student and can_shard()))
+        if with_reference:
+            all_files.append(student_files)
+            placements.append(Placement())
+
+        student_model, *teacher_models = load_models(all_files, options.runtime, placements, paired)
+        student = LocalBackend(student_model)
+        if with_reference:
+            reference = LocalBackend(teacher_models.pop())
+
+    for name, model in zip(routes.local, teacher_models, strict=True):
+        teachers[name] = _local_teacher(model, prepare_teacher)
+
     return ModelSet(
-        student=first,
-        teacher=named[teacher] if teacher else None,
-        experts={its_route: named[name] for its_route, name in experts.items()},
-        reference=rest[-1] if reference else None,
+        student=student,
+        teacher=teachers[routes.teacher] if routes.teacher else None,
+        experts={sample_route: teachers[name] for sample_route, name in routes.experts.items()},
+        reference=reference,
         workers=options.runtime.workers,
-        hint=teachers.teacher_hint,
-        chosen_at_once=options.runtime.videos_at_once,
+        hint=teacher_options.teacher_hint,
+        videos_at_once=options.runtime.videos_at_once,
     )
+
+
+def _check_hint(options: TeacherOptions, teacher_files: Sequence[ModelFiles]) -> None:
+    if options.teacher_hint != "zoom":
+        return
+    if not all(files.prompt_builder.geometry.reads_times for files in teacher_files):
+        raise UserError(
+            "--teacher-hint zoom needs a teacher that is told each frame's time, as Qwen3-VL is. "
+            "Use marks."
+        )
+
+
+def _connect(
+    url: str,
+    routes: Routes,
+    student_files: ModelFiles,
+    teacher_options: TeacherOptions,
+    options: ModelOptions,
+    samples: Sequence[Sample],
+    *,
+    paired: bool,
+) -> Backend:
+    """Return the backend for a teacher's URL. It borrows the student's processor."""
+    files = ModelFiles(student_files.location, teacher_options.applied_to(options))
+    if teacher_options.teacher_model:
+        return ChatBackend(url, teacher_options, files.spec)
+
+    server = Server(url, teacher_options.teacher_timeout, teacher_options.teacher_retries)
+    paired_teachers = list(routes.local.values()) if paired else []
+    vocabulary = shared_vocabulary(student_files, *paired_teachers)
+    own_samples = [
+        sample for sample in samples if routes.experts.get(sample.route, routes.teacher) == url
+    ]
+    return VllmBackend(server, files, vocabulary, own_samples, scores=paired)
+
+
+def _local_teacher(model: Model, prepare: Callable[[Model], None] | None) -> LocalBackend:
+    if prepare:
+        prepare(model)
+    if model.placement.sharded and not model.shards:
+        model.shards = Shards(model.network, model.device, model.dtype)
+    return LocalBackend(model)

@@ -1,4 +1,8 @@
-"""Searching a long video in windows that overlap by half, with every query on each window's prefix."""
+"""Searching a long video in windows that overlap by half, with every query on each window.
+
+The windows give detections. A detection that the neighbouring windows do not confirm is then
+refined: the model is asked again on a window centred on it. Finally all the windows vote.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -6,214 +10,275 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import Any
 
-from torch import Tensor
-
+from video_opd.backends.protocols import Backend, KnownFeatures
 from video_opd.data.samples import Sample
-from video_opd.grounding.answers import read_answer
 from video_opd.grounding.spans import ScoredSpan, Span, intersection
 from video_opd.grounding.voting import WindowVote, is_confirmed, vote_on_spans
-from video_opd.inference.consistency import Sure, with_confidence
+from video_opd.inference.checks import Check
+from video_opd.inference.consistency import answer_with_confidence
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import ModelSet
+from video_opd.inference.prediction import Prediction, Status
+from video_opd.inference.window_results import Detection, Refinement, WindowLog, WindowResult
 from video_opd.utils.batching import run_batched
 from video_opd.utils.progress import progress
 from video_opd.video.decoding import VideoReader, open_clip, warn_of_damage
 from video_opd.video.stream import Grid, Stream
 
-# What one window adds, as JSON can hold it: `hits` as [query, start, end, confidence], the `closer` looks at earlier
-# hits as [query, start, end, hits], and the queries whose answer was `unread`.
-Step = dict[str, list[Any]]
+_DEFAULT_REFINEMENT_SECONDS = 32.0  # for a model that stores no window
+_MIN_CONFIDENCE_TO_REFINE = 0.25
 
-_CLOSER = 32.0  # seconds of a closer look, for a model that stores no window
-_WORTH_A_LOOK = 0.25  # a hit's confidence
+WindowAnswers = dict[int, Prediction]  # by the query's index, in the window's own time
 
 
 def search(
     models: ModelSet,
     samples: Sequence[Sample],
-    window: float,
-    looks: Collection[str],
-    done: Sequence[Step] = (),
-    keep: Callable[[Step], None] = lambda _: None,
-) -> list[list[ScoredSpan] | None]:
-    """Each query's moments, or None if no answer to it could be read. It goes on after the steps that are `done`."""
-    with closing(open_clip(samples[0].clip_ref)) as source:
-        job = _Search(models, samples, source, window, looks, done)
-        with progress("Searching", len(job.firsts), len(done)) as advance:
-            for step in job.steps_to_do():
-                keep(step)
+    window_seconds: float,
+    checks: Collection[Check],
+    window_log: WindowLog | None = None,
+) -> list[Prediction]:
+    """Return every occurrence of each query in one video. With a log, a stopped search resumes."""
+    finished = window_log.load(samples) if window_log else []
+
+    with closing(open_clip(samples[0].clip_ref)) as reader:
+        scan = _Scan(models, samples, reader, window_seconds, checks, finished)
+        with progress("Searching", len(scan.window_starts), len(finished)) as advance:
+            for index, result in enumerate(scan.scan_remaining_windows(), len(finished)):
+                if window_log:
+                    window_log.save(samples, index, result)
                 advance(samples[0].video)
-    warn_of_damage(source)
-    return [job.moments_of(query) for query in range(len(samples))]
+    warn_of_damage(reader)
+
+    return [
+        Prediction.from_search(sample, scan.occurrences_of(query_index), reader.duration)
+        for query_index, sample in enumerate(samples)
+    ]
 
 
-class _Search:
+class _Scan:
+    """One pass through a video. A window is named by the index of its first frame in its grid."""
+
     def __init__(
         self,
         models: ModelSet,
         samples: Sequence[Sample],
-        source: VideoReader,
-        window: float,
-        looks: Collection[str],
-        done: Sequence[Step],
+        reader: VideoReader,
+        window_seconds: float,
+        checks: Collection[Check],
+        finished: Sequence[WindowResult],
     ) -> None:
-        self._models, self._samples, self._looks, self._steps = models, samples, looks, list(done)
-        prompt_builder = models.student.prompt_builder
-        at_full_rate = (
-            prompt_builder.geometry.max_frames(prompt_builder.spec) / prompt_builder.spec.fps
-        )
-        closer = min(window, models.student.files.own_window or _CLOSER, max(1.0, at_full_rate))
-        self._wide, self._close = (
-            Grid.of(source, length, prompt_builder.plan) for length in (window, closer)
-        )
-        self.firsts = [*range(0, self._wide.last, self._half(self._wide.frames)), self._wide.last]
-        since = self._wide.span(self.firsts[max(0, len(done) - 1)]).start - 2 * closer
-        self._at_once = models.at_once()
-        held = (self._at_once + 3) / 2 * window + 2 * closer
-        self._stream = Stream(source, [*{self._wide, self._close}], since, held=held)
-        self._features: dict[Any, dict[int, Tensor]] = defaultdict(dict)
-        self._decoder = ThreadPoolExecutor(1, thread_name_prefix="decode")
+        self._models = models
+        self._samples = samples
+        self._checks = set(checks)
+        self._results = list(finished)
+        self._batch_size = models.batch_size()
+        self._features: dict[Backend, KnownFeatures] = defaultdict(dict)
+        self._decode_pool = ThreadPoolExecutor(1, thread_name_prefix="decode")
 
-    def steps_to_do(self) -> Iterator[Step]:
-        """A window's hits get their closer look when the next window has had its say."""
-        todo, last = range(len(self._steps), len(self.firsts)), len(self.firsts) - 1
-        with self._decoder:
-            for index, answers in zip(
-                todo, run_batched(self._first_looks(todo), self._at_once), strict=True
-            ):
-                window = self._wide.span(self.firsts[index])
-                hits = [
-                    [query, *span, its]
-                    for query, sure in answers.items()
-                    for span, its in _hits(sure, window)
-                ]
-                unread = [
-                    query
-                    for query, sure in answers.items()
-                    if read_answer(sure.text).verdict == "unparsed"
-                ]
-                step: Step = {"hits": hits, "unread": unread}
-                self._steps.append(step)
-                step["closer"] = self._look_closer(
-                    [index - 1] * (index > 0) + [index] * (index == last)
-                )
-                yield step
+        plan_frames = models.student.prompt_builder.plan
+        refinement_seconds = self._refinement_seconds(window_seconds)
+        self._coarse_grid = Grid.of(reader, window_seconds, plan_frames)
+        self._fine_grid = Grid.of(reader, refinement_seconds, plan_frames)
 
-    def _first_looks(self, todo: range) -> Iterator[Callable[[], dict[int, Sure]]]:
-        ahead = (self._decoder.submit(self._load, self._wide, self.firsts[index]) for index in todo)
-        coming = next(ahead, None)
-        for index in todo:
-            assert coming
-            video, coming = coming.result(), next(ahead, None)
-            # The overlap is a shift already, but for the video's two ends.
-            is_end = bool(self._looks) and index in (0, len(self.firsts) - 1)
-            looks = {*self._looks} - {"shift"} | ({"shift"} if is_end else set())
-            yield partial(self._ask, video, range(len(self._samples)), looks)
+        stride = self._half_of(self._coarse_grid.frames)
+        self.window_starts = [*range(0, self._coarse_grid.last, stride), self._coarse_grid.last]
 
-    def moments_of(self, query: int) -> list[ScoredSpan] | None:
-        if all(query in step["unread"] for step in self._steps):
+        # The last finished window has yet to be refined, and a refinement can reach back from it.
+        last_finished = self._window_span(max(0, len(finished) - 1))
+        decode_from = last_finished.start - 2 * refinement_seconds
+        seconds_held = (self._batch_size + 3) / 2 * window_seconds + 2 * refinement_seconds
+        grids = list({self._coarse_grid, self._fine_grid})
+        self._stream = Stream(reader, grids, decode_from, held=seconds_held)
+
+    def scan_remaining_windows(self) -> Iterator[WindowResult]:
+        """Answer every query on each window that is not done, and yield the results in order."""
+        remaining = range(len(self._results), len(self.window_starts))
+        with self._decode_pool:
+            answers_by_window = run_batched(self._coarse_tasks(remaining), self._batch_size)
+            for index, answers in zip(remaining, answers_by_window, strict=True):
+                result = self._parse_window(index, answers)
+                self._results.append(result)
+                result.refinements = self._refine(self._ready_to_refine(index))
+                yield result
+
+    def occurrences_of(self, query_index: int) -> list[ScoredSpan] | None:
+        """Return the spans that win the windows' vote, or None if no answer could be read."""
+        if all(query_index in result.unparsed_queries for result in self._results):
             return None
-        closer = (
-            WindowVote(
-                Span(start, end),
-                [ScoredSpan(Span(*span), confidence) for span, confidence in hits],
-                closer=True,
-            )
-            for step in self._steps
-            for its, start, end, hits in step["closer"]
-            if its == query
-        )
-        return vote_on_spans(
-            [*(self._look(at, query) for at in range(len(self._steps))), *closer], self._is_coarse
-        )
+
+        votes = [self._vote_of(index, query_index) for index in range(len(self._results))]
+        for result in self._results:
+            for refinement in result.refinements:
+                if refinement.query_index == query_index:
+                    votes.append(refinement.vote)
+        return vote_on_spans(votes, self._is_coarse)
 
     @property
     def _is_coarse(self) -> bool:
-        return self._wide != self._close
+        """Whether the search's windows show less detail than a refinement does."""
+        return self._coarse_grid != self._fine_grid
 
-    def _look(self, index: int, query: int) -> WindowVote:
-        hits = [
-            ScoredSpan(Span(start, end), sure)
-            for its, start, end, sure in self._steps[index]["hits"]
-            if its == query
-        ]
-        return WindowVote(self._wide.span(self.firsts[index]), hits)
+    def _refinement_seconds(self, window_seconds: float) -> float:
+        """Return a length that the model knows, and that it can see at its full frame rate."""
+        student = self._models.student
+        spec = student.prompt_builder.spec
+        seconds_at_full_rate = student.prompt_builder.geometry.max_frames(spec) / spec.fps
+        known_seconds = student.files.own_window or _DEFAULT_REFINEMENT_SECONDS
+        return min(window_seconds, known_seconds, max(1.0, seconds_at_full_rate))
 
-    def _look_closer(self, indices: Sequence[int]) -> list[Any]:
-        """At every hit of a coarse search, and else at those that the windows disagree on. Queries share them."""
-        targets: dict[int, list[tuple[int, Span]]] = defaultdict(list)
+    def _coarse_tasks(self, indices: range) -> Iterator[Callable[[], WindowAnswers]]:
+        """Yield a task for each window, while the window after it is decoded."""
+        decodes = (
+            self._decode_pool.submit(self._load, self._coarse_grid, self.window_starts[index])
+            for index in indices
+        )
+        next_decode = next(decodes, None)
+        all_queries = range(len(self._samples))
+
         for index in indices:
-            for query, start, end, confidence in self._steps[index]["hits"]:
-                hit, beside = ScoredSpan(Span(start, end), confidence), (index - 1, index + 1)
-                others = [self._look(at, query) for at in beside if 0 <= at < len(self._steps)]
-                settled = not self._is_coarse and is_confirmed(
-                    hit, self._look(index, query), others
-                )
-                for first in (
-                    self._windows_on(hit.span)
-                    if confidence >= _WORTH_A_LOOK and not settled
-                    else ()
-                ):
-                    targets[first].append((query, hit.span))
-        works = (partial(self._closer_look, first, its) for first, its in sorted(targets.items()))
-        return [look for looks in run_batched(works, self._at_once) for look in looks]
+            assert next_decode
+            video = next_decode.result()
+            next_decode = next(decodes, None)
 
-    def _closer_look(self, first: int, targets: list[tuple[int, Span]]) -> list[Any]:
-        video, window = (
-            self._decoder.submit(self._load, self._close, first).result(),
-            self._close.span(first),
+            # Overlapping windows are a shift check already, except at the video's two ends.
+            checks = self._checks - {"shift"}
+            if self._checks and index in (0, len(self.window_starts) - 1):
+                checks.add("shift")
+            yield partial(self._answer, video, all_queries, checks)
+
+    def _parse_window(self, index: int, answers: WindowAnswers) -> WindowResult:
+        """Return a window's answers as detections, in the whole video's time."""
+        window = self._window_span(index)
+        result = WindowResult()
+        for query_index, prediction in answers.items():
+            if prediction.status == Status.UNPARSED:
+                result.unparsed_queries.append(query_index)
+            for scored_span in _spans_in_video_time(prediction, window):
+                result.detections.append(Detection(query_index, scored_span))
+        return result
+
+    def _ready_to_refine(self, index: int) -> list[int]:
+        """Return the windows whose neighbours have all been answered, now that `index` has."""
+        ready = []
+        if index > 0:
+            ready.append(index - 1)
+        if index == len(self.window_starts) - 1:
+            ready.append(index)
+        return ready
+
+    def _refine(self, indices: Sequence[int]) -> list[Refinement]:
+        """Refine the doubtful detections of these windows. Queries share a refinement's pass."""
+        detections_by_start = defaultdict(list)
+        for index in indices:
+            for detection in self._results[index].detections:
+                if self._needs_refinement(index, detection):
+                    for start in self._refinement_starts(detection.scored_span.span):
+                        detections_by_start[start].append(detection)
+
+        tasks = [
+            partial(self._refine_on_window, start, detections_by_start[start])
+            for start in sorted(detections_by_start)
+        ]
+        refinements = []
+        for window_refinements in run_batched(tasks, self._batch_size):
+            refinements += window_refinements
+        return refinements
+
+    def _needs_refinement(self, index: int, detection: Detection) -> bool:
+        if (detection.scored_span.confidence or 0.0) < _MIN_CONFIDENCE_TO_REFINE:
+            return False
+        if self._is_coarse:
+            return True
+
+        neighbours = [other for other in (index - 1, index + 1) if 0 <= other < len(self._results)]
+        own_vote = self._vote_of(index, detection.query_index)
+        other_votes = [self._vote_of(other, detection.query_index) for other in neighbours]
+        return not is_confirmed(detection.scored_span, own_vote, other_votes)
+
+    def _refinement_starts(self, span: Span) -> list[int]:
+        """Return the windows on which to refine a span: on its middle, and if long, on its edges."""
+        grid = self._fine_grid
+        stride = self._half_of(grid.frames)
+        # They lie between the search's own windows, so that an answer that stays put shows.
+        offset = self._half_of(stride) % stride
+
+        centres = [(span.start + span.end) / 2]
+        if span.length > grid.length / 2:
+            centres += [span.start, span.end]
+
+        starts = set()
+        for centre in centres:
+            ideal_start = (centre - grid.length / 2) / grid.step
+            nearest_start = offset + stride * round((ideal_start - offset) / stride)
+            starts.add(min(max(nearest_start, 0), grid.last))
+        return [start for start in starts if intersection(span, grid.span(start))]
+
+    def _refine_on_window(self, start: int, detections: Sequence[Detection]) -> list[Refinement]:
+        video = self._decode_pool.submit(self._load, self._fine_grid, start).result()
+        query_indices = sorted({detection.query_index for detection in detections})
+        answers = self._answer(video, query_indices, self._checks - {"shift"})
+
+        window = self._fine_grid.span(start)
+        refinements = []
+        for detection in detections:
+            spans = _spans_in_video_time(answers[detection.query_index], window)
+            vote = WindowVote.at(detection.scored_span.span, window, spans)
+            refinements.append(Refinement(detection.query_index, vote))
+        return refinements
+
+    def _vote_of(self, index: int, query_index: int) -> WindowVote:
+        spans = [
+            detection.scored_span
+            for detection in self._results[index].detections
+            if detection.query_index == query_index
+        ]
+        return WindowVote(self._window_span(index), spans)
+
+    def _window_span(self, index: int) -> Span:
+        return self._coarse_grid.span(self.window_starts[index])
+
+    def _half_of(self, frame_count: int) -> int:
+        """Return half the frames, in whole groups if it can be, so that windows share features."""
+        group_size = self._models.student.prompt_builder.geometry.temporal_patch_size
+        half = frame_count // 2
+        in_whole_groups = half - half % group_size
+        return in_whole_groups or max(1, half)
+
+    def _load(self, grid: Grid, start: int) -> LoadedVideo:
+        video = LoadedVideo(
+            self._models,
+            videos={self._models.student: self._stream.window(grid, start)},
+            samples=(),
+            keeps_features=True,
+            features=self._features,
         )
-        answers = self._ask(
-            video, sorted({query for query, _ in targets}), {*self._looks} - {"shift"}
-        )
-        looks = (
-            (query, WindowVote.at(target, window, _hits(answers[query], window)))
-            for query, target in targets
-        )
-        return [[query, *look.window, look.hits] for query, look in looks]
+        return video.prepare()
 
-    def _windows_on(self, span: Span) -> set[int]:
-        """They lie between the search's own, so that an answer that stays where it was shows."""
-        grid, middle = self._close, (span.start + span.end) / 2
-        stride = self._half(grid.frames)
-        offset, found = self._half(stride) % stride, set()
-        for time in [middle] if span.length <= grid.length / 2 else [span.start, middle, span.end]:
-            centred = (time - grid.length / 2) / grid.step
-            found.add(min(max(offset + stride * round((centred - offset) / stride), 0), grid.last))
-        return {first for first in found if intersection(span, grid.span(first))}
-
-    def _half(self, frames: int) -> int:
-        """In whole groups of frames where it can be, so that windows share their vision features."""
-        group = self._models.student.prompt_builder.geometry.temporal_patch_size
-        return frames // 2 // group * group or max(1, frames // 2)
-
-    def _load(self, grid: Grid, first: int) -> LoadedVideo:
-        videos: Any = {self._models.student: self._stream.window(grid, first)}
-        return LoadedVideo(
-            self._models, videos, (), False, windows=True, features=self._features
-        ).prepared()
-
-    def _ask(
-        self, video: LoadedVideo, queries: Sequence[int], looks: Collection[str]
-    ) -> dict[int, Sure]:
-        answers = with_confidence(video, [self._samples[query] for query in queries], looks)
+    def _answer(
+        self, video: LoadedVideo, query_indices: Sequence[int], checks: Collection[Check]
+    ) -> WindowAnswers:
+        samples = [self._samples[index] for index in query_indices]
+        predictions = answer_with_confidence(video, samples, checks)
         video.close()
-        known, most = (
-            self._features[self._models.student],
-            (1 + self._at_once) * (self._wide.frames + self._close.frames),
-        )
-        for name in list(islice(known, max(0, len(known) - most))):
-            del known[name]
-        return dict(zip(queries, answers, strict=True))
+        self._forget_old_features()
+        return dict(zip(query_indices, predictions, strict=True))
+
+    def _forget_old_features(self) -> None:
+        """Keep only the latest vision features, so that memory does not grow with the video."""
+        features = self._features[self._models.student]
+        capacity = (1 + self._batch_size) * (self._coarse_grid.frames + self._fine_grid.frames)
+        oldest = list(islice(features, max(0, len(features) - capacity)))
+        for frames_hash in oldest:
+            del features[frames_hash]
 
 
-def _hits(sure: Sure, window: Span) -> list[ScoredSpan]:
-    spans = read_answer(sure.text).spans
-    each = zip(spans, sure.confidences or [1.0] * len(spans), strict=True)
-    return [
-        ScoredSpan(inside, its)
-        for span, its in each
-        if (inside := intersection(span.shifted(window.start), window))
-    ]
+def _spans_in_video_time(prediction: Prediction, window: Span) -> list[ScoredSpan]:
+    """Return a window's spans in the whole video's time, cut to the window."""
+    scored_spans = []
+    for span, confidence in prediction.scored_spans:
+        inside = intersection(span.shifted(window.start), window)
+        if inside:
+            scored_spans.append(ScoredSpan(inside, 1.0 if confidence is None else confidence))
+    return scored_spans

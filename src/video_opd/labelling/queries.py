@@ -1,6 +1,5 @@
-"""Videos and queries as a command line gives them. No torch, so that a mistake shows at once."""
+"""Making samples from the videos and queries that `ground` and `label` are given. No torch."""
 
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -10,34 +9,55 @@ from video_opd.data.samples import Sample, check_queries
 from video_opd.data.video_lookup import videos_in
 from video_opd.utils.errors import UserError
 
-log = logging.getLogger(__name__)
-
-_CLIP = re.compile(r"s_[\da-f]{8}\.mp4$")  # how our clips' names end
+_CLIP_NAME_END = re.compile(r"s_[\da-f]{8}\.mp4$")  # of the files that --clips writes
 
 
-def each_video(paths: Sequence[Path], clips: Path | None = None) -> list[Path]:
-    """With each folder's videos in its place, and none twice. Those that were cut out into `clips` are no footage."""
-    cut = clips and clips.expanduser().resolve()
-    found: dict[str, Path] = {}
-    for path in (path.expanduser() for path in paths):
-        if not path.exists():
-            raise UserError(f"There is no video file at {path}. Only local files are read.")
-        if not (files := videos_in(path) if path.is_dir() else [path]):
-            raise UserError(f"The folder {path} holds no video file, at any depth.")
-        for file in (
-            f
-            for f in files
-            if f == path or not (f.resolve().parent == cut and _CLIP.search(f.name))
-        ):
-            found.setdefault(os.path.realpath(file), file)
-    return list(found.values())
+def video_files(paths: Sequence[Path], clips_folder: Path | None = None) -> list[Path]:
+    """Return the given files and the videos in the given folders, each once.
+
+    The clips that were cut into `clips_folder` are left out, since they are results.
+    """
+    files_by_real_path: dict[str, Path] = {}
+    for path in paths:
+        for file in _videos_at(path.expanduser(), clips_folder):
+            files_by_real_path.setdefault(os.path.realpath(file), file)
+    return list(files_by_real_path.values())
 
 
-def asked_of(
-    videos: Sequence[Path], queries: Sequence[str], within: Path | None = None
+def samples_for(
+    videos: Sequence[Path], queries: Sequence[str], relative_to: Path | None = None
 ) -> list[Sample]:
+    """Return a sample for every query in every video."""
     check_queries(queries)
-    names = {
-        video: video.relative_to(within).as_posix() if within else str(video) for video in videos
-    }
-    return [Sample(name, query, path=video) for video, name in names.items() for query in queries]
+
+    samples = []
+    for video in videos:
+        name = video.relative_to(relative_to).as_posix() if relative_to else str(video)
+        samples += [Sample(name, query, path=video) for query in queries]
+    return samples
+
+
+def samples_for_folder(videos: Path, queries: Sequence[str]) -> list[Sample]:
+    """Return a sample for every query in every video of a folder, named relative to that."""
+    folder = videos.expanduser()
+    if not folder.is_dir():
+        raise UserError(f"--videos {videos} is not a folder.")
+    return samples_for(video_files([folder]), queries, relative_to=folder)
+
+
+def _videos_at(path: Path, clips_folder: Path | None) -> list[Path]:
+    if not path.exists():
+        raise UserError(f"There is no video file at {path}. Only local files are read.")
+    if not path.is_dir():
+        return [path]
+
+    files = videos_in(path)
+    if not files:
+        raise UserError(f"The folder {path} holds no video file, at any depth.")
+    return [file for file in files if not _is_our_clip(file, clips_folder)]
+
+
+def _is_our_clip(file: Path, clips_folder: Path | None) -> bool:
+    if clips_folder is None or not _CLIP_NAME_END.search(file.name):
+        return False
+    return file.resolve().parent == clips_folder.expanduser().resolve()

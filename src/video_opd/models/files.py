@@ -1,10 +1,9 @@
 """A model on disk or on the hub: its small files first, its weights only when they are needed."""
 
-import hashlib
 import json
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property, partial
@@ -23,18 +22,19 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
-from video_opd.config.model import AS_FIRST_RELEASED, InputSpec, ModelOptions
+from video_opd.config.inputs import InputSpec
+from video_opd.config.model import ModelOptions
 from video_opd.data.plan import ModelLimits
 from video_opd.models.families import family_of
 from video_opd.models.repairs import lacks_interleaving, repair_4_bits, repair_chat, repair_time
 from video_opd.models.stock import as_trained
 from video_opd.processing.prompt_builder import ModelInfo, PromptBuilder
 from video_opd.processing.vocabulary import Vocabulary
+from video_opd.storage.model_folder import locate_model, short_name, weights_hash
 from video_opd.storage.schemas import INPUT_SPEC
 from video_opd.utils.errors import UserError, first_line
 
 SPEC_FILE = "video_opd.json"
-_BLOCK = 1 << 16
 _TIMELENS, _TIMELENS_FLOOR = re.compile(r"timelens-\d+b", re.IGNORECASE), 64
 
 
@@ -43,7 +43,7 @@ class ModelFiles:
 
     def __init__(self, name: str, options: ModelOptions, fallback: InputSpec | None = None) -> None:
         """The spec is the model's own, else `fallback`, with the user's changes on top."""
-        self.name = self.location = locate(name)
+        self.name = self.location = locate_model(name)
         self._given = options.inputs
         self._trust = {"trust_remote_code": options.runtime.trust_remote_code}
         with self._loading():
@@ -52,7 +52,7 @@ class ModelFiles:
             stored, generation = self._read(SPEC_FILE), self._read("generation_config.json")
         stored = INPUT_SPEC.upgrade(stored, name)
         try:
-            own = InputSpec(**AS_FIRST_RELEASED | stored) if stored else fallback or InputSpec()
+            own = InputSpec(**stored) if stored else fallback or InputSpec()
         except UserError as error:
             raise UserError(f"In {SPEC_FILE} of {name}: {error}") from None
         self.spec, self.own_window = own.overridden_by(options.inputs), own.window
@@ -147,7 +147,7 @@ class ModelFiles:
             names.append("frame_size")
         if not self.rounds_times:
             names.append("subsecond_times")
-        return self._given.changed(" ".join(names))
+        return self._given.non_default(*names)
 
     def token_ids(self, *kinds: str) -> set[int]:
         """The ids that the configuration gives to special tokens of these kinds, such as "video"."""
@@ -198,7 +198,7 @@ class ModelFiles:
             network.generation_config = generation
         generation.to_json_file(folder / "generation_config.json")
         as_trained(self.processor, self.spec, self.prompt_builder.geometry).save_pretrained(folder)
-        INPUT_SPEC.write(folder / SPEC_FILE, self.saved_spec.stored())
+        INPUT_SPEC.write(folder / SPEC_FILE, self.saved_spec.to_json())
 
     def blank(self) -> Any:
         """The network with shapes and no weights."""
@@ -247,23 +247,6 @@ class ModelFiles:
             ) from error
 
 
-def weights_hash(name: str, kinds: Collection[str] = (".safetensors", ".json", ".jinja")) -> str:
-    """Changes when the model does: the hub's commit, or a hash of blocks from all over its files."""
-    if not (folder := Path(locate(name))).is_dir():
-        try:
-            return Path(cached_file(name, "config.json")).parent.name[:16]
-        except (OSError, ValueError) as error:
-            raise UserError(f"Cannot find the model {name}: {first_line(error)}") from error
-    digest = hashlib.sha256()
-    for path in sorted(p for p in folder.iterdir() if p.suffix in kinds):
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for offset in range(0, size, max(_BLOCK, size // 256)):
-                file.seek(offset)
-                digest.update(file.read(_BLOCK))
-    return digest.hexdigest()[:16]
-
-
 def shared_vocabulary(student: ModelFiles, *teachers: ModelFiles) -> Vocabulary:
     """Refuses a teacher to which the student's token ids would mean something else."""
     models = [student, *teachers]
@@ -292,33 +275,3 @@ def shared_vocabulary(student: ModelFiles, *teachers: ModelFiles) -> Vocabulary:
         *(model.token_ids("video", "image", "vision_start", "vision_end") for model in models)
     )
     return Vocabulary(size, ends, sorted(token for token in banned - set(ends) if token < size))
-
-
-def short_name(name: str) -> str:
-    """For what gets shared, so with no path. A run's model goes by the run's name."""
-    if not (path := Path(name).expanduser().resolve()).exists():
-        return name
-    return next(
-        (
-            part
-            for part in path.parts[::-1]
-            if not re.fullmatch(r"model|checkpoints|step-\d+", part)
-        ),
-        "",
-    )
-
-
-def locate(name: str) -> str:
-    """A mistyped folder should fail at once, not after a trip to the hub."""
-    path = Path(name).expanduser()
-    if (path / "config.json").is_file():
-        return str(path)
-    if (path / "model" / "config.json").is_file():  # a run folder stands for its model
-        return str(path / "model")
-    if path.exists():
-        raise UserError(f"{name} is not a model folder: it has no config.json.")
-    if name.startswith((".", "/", "~")) or len(path.parts) > 2:
-        raise UserError(
-            f"There is no model folder at {name}. Give a folder, or a hub name like owner/model."
-        )
-    return name

@@ -5,7 +5,7 @@ import logging
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import transformers
@@ -20,6 +20,7 @@ from video_opd.models.kernels import Pointwise, compiled
 from video_opd.models.repairs import allow_instead, embed_patches_linearly
 from video_opd.processing.prompt_builder import Prefix
 from video_opd.processing.vocabulary import Vocabulary
+from video_opd.storage.cache import CacheSettings
 from video_opd.version import ANSWERS_AS_IN
 from video_opd.video.decoding import Video
 
@@ -103,7 +104,7 @@ class Model:
         twin.files, twin.prompt_builder = source, source.prompt_builder
         return twin
 
-    def cache_settings(self) -> dict[str, Any]:
+    def cache_settings(self) -> CacheSettings:
         """What its answers depend on, as long as it has not been trained."""
         precision = str(self.dtype) + (
             f" in {self.placement.bits} bits" if self.placement.bits else ""

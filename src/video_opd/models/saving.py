@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from video_opd.distributed import world
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.distributed.tensors import whole_weights
 from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
@@ -18,18 +18,17 @@ from video_opd.utils.files import atomic, write_text
 
 
 def save_model(model: Model, folder: Path, card: str) -> None:
-    world.run_on_rank0_and_broadcast(
-        _write, model, whole_weights(model.network, model.dtype), folder, card
-    )
+    _write(model, whole_weights(model.network, model.dtype), folder, card)
     if model.shards:
         model.shards.gather_ends()  # listing its weights made FSDP2 drop them
 
 
 def save_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> None:
     """Write the model as it began, from the files of `start`."""
-    world.run_on_rank0_and_broadcast(_write_untrained, model, start, folder, card)
+    _write_untrained(model, start, folder, card)
 
 
+@on_rank0_and_broadcast
 def _write_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> None:
     untrained = copy(model)
     untrained.files = start
@@ -37,6 +36,7 @@ def _write_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -
     _write(untrained, untrained.network.state_dict(), folder, card)
 
 
+@on_rank0_and_broadcast
 def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
     try:
         with atomic(folder) as scratch:

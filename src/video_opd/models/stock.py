@@ -4,7 +4,7 @@ import math
 from copy import copy
 from typing import Any
 
-from video_opd.config.model import InputSpec
+from video_opd.config.inputs import InputSpec
 from video_opd.models.repairs import normalises_images_otherwise
 from video_opd.processing.geometry import MIN_FRAMES, Geometry
 from video_opd.processing.shapes import shape_with_side

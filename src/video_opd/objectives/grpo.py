@@ -1,53 +1,79 @@
 """GRPO: of a query's answers, those with more reward than the rest become likelier."""
 
+from __future__ import annotations
+
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
+from video_opd.config.plugins import Function, is_plugin
 from video_opd.grounding.answers import parse_answer
 from video_opd.grounding.prompts import is_well_formed
 from video_opd.grounding.rewards import REWARDS
-from video_opd.objectives.imitation import EXACT, teacher_term
+from video_opd.objectives.custom import custom_reward
+from video_opd.objectives.imitation import EXACT_REVERSE_KL, TeacherLoss, teacher_term
 from video_opd.objectives.losses import policy_gradient
-from video_opd.objectives.method import Answer, Objective
-from video_opd.objectives.own_reward import own_reward
+from video_opd.objectives.method import Answer, LossInputs, Objective
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_DEFAULT_ROLLOUTS = 8
+_MIN_DEVIATION = 1e-9
 
 
 def grpo(
-    reward: str,
+    *,
+    reward: str | Function,
     format_reward: float,
     reference_kl: float,
     teacher_weight: float | None,
-    teacher_loss: str | None,
+    teacher_loss: TeacherLoss,
     estimator: str,
 ) -> list[Objective]:
     """GRPO's own loss stays near 0 whatever is learned, so look at the reward."""
     policy = Objective(
-        lambda s: policy_gradient(s.student, s.tokens),
-        samples="labelled" if reward in REWARDS else "all",
+        _policy_loss,
+        samples="all" if is_plugin(reward) else "labelled",  # a custom reward may need no label
         reward=partial(span_reward, reward, format_reward),
         advantages=group_advantages,
-        rollouts=8,
+        rollouts=_DEFAULT_ROLLOUTS,
     )
-    anchor = replace(EXACT, scored_by="reference", samples=policy.samples, weight=reference_kl)
-    teacher = replace(teacher_term(teacher_loss, estimator), weight=teacher_weight or 0.0)
-    return [objective for objective in (policy, anchor, teacher) if objective.weight]
+    anchor = replace(
+        EXACT_REVERSE_KL, scored_by="reference", samples=policy.samples, weight=reference_kl
+    )
+    distillation = replace(teacher_term(teacher_loss, estimator), weight=teacher_weight or 0.0)
+    return [objective for objective in (policy, anchor, distillation) if objective.weight]
 
 
-def span_reward(name: str, format_reward: float, answer: Answer) -> float:
-    text, sample, duration, spec = answer
-    spans = parse_answer(text, spec.sets)
-    well_formed = spans is not None and is_well_formed(
-        text, spec.answer_format, spec.thinking, spec.sets
-    )
-    if name not in REWARDS:
-        return own_reward(name)(answer) + format_reward * well_formed
-    measure = None if name == "iou" else partial(REWARDS[name], duration=duration)
-    return sample.score(spans, spec.sets, measure) + format_reward * well_formed
+def span_reward(reward: str | Function, format_reward: float, answer: Answer) -> float:
+    """Return an answer's reward for its spans, plus `format_reward` if it is well formed."""
+    spec = answer.spec
+    spans = parse_answer(answer.text, spec.sets)
+
+    if isinstance(reward, str) and reward in REWARDS:
+        measure = None if reward == "iou" else partial(REWARDS[reward], duration=answer.duration)
+        total = answer.sample.score(spans, sets=spec.sets, measure=measure)
+    else:
+        total = custom_reward(reward, answer)
+
+    if spans is not None and is_well_formed(
+        answer.text, spec.answer_format, spec.thinking, spec.sets
+    ):
+        total += format_reward
+    return total
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:
-    """(r − mean) / deviation. Answers that are all equally good teach nothing."""
-    mean, deviation = statistics.fmean(rewards), statistics.stdev(rewards)
-    return [(reward - mean) / deviation if deviation > 1e-9 else 0.0 for reward in rewards]
+    """Return (reward − mean) / deviation for each answer, or zeros if all are equally good."""
+    mean = statistics.fmean(rewards)
+    deviation = statistics.stdev(rewards)
+    if deviation <= _MIN_DEVIATION:
+        return [0.0] * len(rewards)
+    return [(reward - mean) / deviation for reward in rewards]
+
+
+def _policy_loss(inputs: LossInputs) -> Tensor:
+    return policy_gradient(inputs.student_log_probs, inputs.token_ids)

@@ -1,77 +1,110 @@
-"""Imitating: a teacher's scores of the student's answers or of the labels, or the labels themselves."""
+"""The methods that imitate a teacher's scores, a teacher's spans, or the labels."""
+
+from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from video_opd.grounding.answers import parse_answer
+from video_opd.config.plugins import Function, is_plugin
 from video_opd.grounding.rewards import SOLVED
-from video_opd.objectives.losses import (
-    cross_entropy,
-    forward_kl,
-    jensen_shannon,
-    reverse_kl,
-    sampled_reverse_kl,
-)
-from video_opd.objectives.method import Answer, Objective
+from video_opd.objectives import losses
+from video_opd.objectives.custom import custom_loss
+from video_opd.objectives.method import Answer, LossInputs, Objective
 
-EXACT = Objective(lambda s: reverse_kl(s.student, s.target), scored_by="teacher")
-SAMPLED = replace(
-    EXACT, loss=lambda s: sampled_reverse_kl(s.student, s.target, s.tokens), whole_vocabulary=False
-)
-LABELS = Objective(lambda s: cross_entropy(s.student, s.tokens), answers="label")
-_TEACHER_LOSSES = {
-    "forward-kl": replace(EXACT, loss=lambda s: forward_kl(s.student, s.target)),
-    "jensen-shannon": replace(EXACT, loss=lambda s: jensen_shannon(s.student, s.target)),
-    "spans": replace(LABELS, answers="teacher"),
+if TYPE_CHECKING:
+    from torch import Tensor
+
+TeacherLoss = str | Function | None
+
+
+def _reverse_kl(inputs: LossInputs) -> Tensor:
+    return losses.reverse_kl(inputs.student_log_probs, inputs.teacher_log_probs)
+
+
+def _sampled_reverse_kl(inputs: LossInputs) -> Tensor:
+    return losses.sampled_reverse_kl(
+        inputs.student_log_probs, inputs.teacher_log_probs, inputs.token_ids
+    )
+
+
+def _forward_kl(inputs: LossInputs) -> Tensor:
+    return losses.forward_kl(inputs.student_log_probs, inputs.teacher_log_probs)
+
+
+def _jensen_shannon(inputs: LossInputs) -> Tensor:
+    return losses.jensen_shannon(inputs.student_log_probs, inputs.teacher_log_probs)
+
+
+def _cross_entropy(inputs: LossInputs) -> Tensor:
+    return losses.cross_entropy(inputs.student_log_probs, inputs.token_ids)
+
+
+EXACT_REVERSE_KL = Objective(_reverse_kl, scored_by="teacher")
+_SAMPLED_REVERSE_KL = Objective(_sampled_reverse_kl, scored_by="teacher", whole_vocabulary=False)
+_FORWARD_KL = Objective(_forward_kl, scored_by="teacher")
+_LABELS = Objective(_cross_entropy, answers="label")
+
+_OTHER_TEACHER_TERMS = {
+    "forward-kl": _FORWARD_KL,
+    "jensen-shannon": Objective(_jensen_shannon, scored_by="teacher"),
+    "spans": Objective(_cross_entropy, answers="teacher"),
 }
 
 
-def teacher_term(teacher_loss: str | None, estimator: str) -> Objective:
-    return _TEACHER_LOSSES.get(teacher_loss or "") or (EXACT if estimator == "exact" else SAMPLED)
+def teacher_term(teacher_loss: TeacherLoss, estimator: str) -> Objective:
+    """Return the objective that --teacher-loss names, which is by default the reverse KL."""
+    if teacher_loss and is_plugin(teacher_loss):
+        return Objective(custom_loss(teacher_loss), scored_by="teacher")
+    if isinstance(teacher_loss, str) and teacher_loss in _OTHER_TEACHER_TERMS:
+        return _OTHER_TEACHER_TERMS[teacher_loss]
+    return EXACT_REVERSE_KL if estimator == "exact" else _SAMPLED_REVERSE_KL
 
 
 def mixed(
+    *,
     has_teacher: bool,
-    teacher_loss: str | None,
+    teacher_loss: TeacherLoss,
     estimator: str,
     teacher_weight: float | None,
     self_teaching: bool,
 ) -> list[Objective]:
-    """The loss is the cross-entropy of the label, or by default of the teacher's span where that passed the check."""
+    """The loss is the cross-entropy of the label, or by default of the teacher's checked span."""
     weight = 1.0 if teacher_weight is None else teacher_weight
-    taught = replace(
-        teacher_term(teacher_loss or "spans", estimator),
-        samples="unlabelled",
-        weight=weight,
-        checked=True,
-    )
-    # A query that nobody teaches would drift as the others are learned.
-    own = [replace(LABELS, answers="own", weight=weight)] if self_teaching else []
-    return [LABELS, taught, *own] if has_teacher and weight else [LABELS]
+    if not (has_teacher and weight):
+        return [_LABELS]
+
+    distillation = teacher_term(teacher_loss or "spans", estimator)
+    objectives = [_LABELS, replace(distillation, samples="unlabelled", weight=weight, checked=True)]
+
+    # A query that nothing supervises would drift while the others are learned.
+    if self_teaching:
+        objectives.append(Objective(_cross_entropy, answers="pseudo_label", weight=weight))
+    return objectives
 
 
 def sft() -> list[Objective]:
     """The loss is the cross-entropy, summed over the label's tokens."""
-    return [LABELS]
+    return [_LABELS]
 
 
-def opd(teacher_loss: str | None, estimator: str, coupling: bool) -> list[Objective]:
+def opd(*, teacher_loss: TeacherLoss, estimator: str, coupling: bool) -> list[Objective]:
     """The loss is the distance to the teacher, by default the reverse KL, summed over an answer."""
     objective = teacher_term(teacher_loss, estimator)
-    return [replace(objective, samples="labelled", skips=_is_solved) if coupling else objective]
+    if coupling:
+        objective = replace(objective, samples="labelled", skips=_is_solved)
+    return [objective]
 
 
 def op_rkd() -> list[Objective]:
     """The loss is the student's log-probability of the label, less the teacher's."""
-    return [replace(SAMPLED, answers="label")]
+    return [replace(_SAMPLED_REVERSE_KL, answers="label")]
 
 
 def op_fkd() -> list[Objective]:
     """The loss is the forward KL from the teacher, summed over the label's tokens."""
-    return [replace(_TEACHER_LOSSES["forward-kl"], answers="label")]
+    return [replace(_FORWARD_KL, answers="label")]
 
 
 def _is_solved(answer: Answer) -> bool:
-    """Coupling spends nothing on an answer that is good already."""
-    return (
-        answer.sample.score(parse_answer(answer.text, answer.spec.sets), answer.spec.sets) >= SOLVED
-    )
+    """Return whether an answer is good enough for coupling to spend nothing on it."""
+    return (answer.iou or 0.0) >= SOLVED

@@ -1,67 +1,69 @@
-"""The methods that `--method` names.
+"""The methods that --method names.
 
-A preset is a function that returns objectives. Its parameters are the settings that it is given, so a setting that
-it does not name draws a warning. Its docstring tells the report's reader what the loss is.
+A preset is a function that returns objectives. It is given the settings that its parameters name,
+so giving any other objective setting logs a warning. The report shows its docstring's first
+paragraph under the loss curve.
 """
 
 import inspect
-import pkgutil
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
+from video_opd.config.training import ObjectiveOptions
+from video_opd.objectives import imitation
+from video_opd.objectives.grpo import grpo
 from video_opd.objectives.method import Method, Objective
 
-PRESETS = {  # as module:function, in this package
-    "mixed": "imitation:mixed",
-    "opd": "imitation:opd",
-    "grpo": "grpo:grpo",
-    "sft": "imitation:sft",
-    "op-rkd": "imitation:op_rkd",
-    "op-fkd": "imitation:op_fkd",
+PRESETS: dict[str, Callable[..., list[Objective]]] = {
+    "mixed": imitation.mixed,
+    "opd": imitation.opd,
+    "grpo": grpo,
+    "sft": imitation.sft,
+    "op-rkd": imitation.op_rkd,
+    "op-fkd": imitation.op_fkd,
 }
-COMPARED = ("opd", "grpo", "sft", "op-rkd", "op-fkd")  # unless compare is told otherwise
+PAPER_METHODS = ("opd", "grpo", "sft", "op-rkd", "op-fkd")  # what `compare` runs by default
+DISTILLATION_METHODS = ("opd", "mixed")  # the others are baselines, to which TVDF does not belong
 
 
-def preset(name: str, settings: Mapping[str, Any], served: bool = False) -> Method:
-    """A `served` teacher scores only the tokens that were written, which leaves the sampled estimator."""
-    settings = {**settings, "has_teacher": bool(settings.get("teacher") or settings.get("experts"))}
-    settings |= {"estimator": "sampled"} if served else {}
-    settings |= (
-        {"teacher_loss": settings["teacher_loss"] or "spans"}
-        if settings.get("teacher_model")
-        else {}
-    )
-    settings["self_teaching"] = settings.get("self_teaching") and settings["teacher_check"] not in (
-        "none",
-        "label",
-    )
-    objectives = _function(name)(**{setting: settings[setting] for setting in settings_of(name)})
-    return Method(
-        objectives,
-        settings["rollouts"] or max(each.rollouts for each in objectives),
-        settings["temperature"],
-    )
+@dataclass(frozen=True)
+class MethodContext:
+    """What shapes a method, other than the objective settings."""
+
+    temperature: float
+    has_teacher: bool = True
+    teacher_is_served: bool = False
+    teacher_is_chat: bool = False
+    checks_consistency: bool = True
+    coupling: bool = False
 
 
-def divergence(rollouts: int | None, temperature: float, served: bool) -> Method:
-    """How validation measures the distance to the teacher, whatever the run trains on."""
-    settings = {
-        "teacher_loss": None,
-        "estimator": "exact",
-        "coupling": False,
-        "rollouts": rollouts,
-        "temperature": temperature,
-    }
-    return preset("opd", settings, served)
+def build_method(name: str, options: ObjectiveOptions, context: MethodContext) -> Method:
+    """Return the named method, as these settings shape it."""
+    available = options.to_flat()
+    available["has_teacher"] = context.has_teacher
+    available["coupling"] = context.coupling
+
+    if context.teacher_is_served:  # it scores only the tokens that were written
+        available["estimator"] = "sampled"
+    if context.teacher_is_chat and not options.teacher_loss:  # it scores none at all
+        available["teacher_loss"] = "spans"
+    if not context.checks_consistency:  # so nothing could vouch for the student's own answers
+        available["self_teaching"] = False
+
+    objectives = PRESETS[name](**{setting: available[setting] for setting in settings_of(name)})
+    default_rollouts = max(objective.rollouts for objective in objectives)
+    return Method(objectives, options.rollouts or default_rollouts, context.temperature)
 
 
 def settings_of(name: str) -> list[str]:
-    return list(inspect.signature(_function(name)).parameters)
+    """Return the names of the settings that a preset takes."""
+    return list(inspect.signature(PRESETS[name]).parameters)
 
 
 def describe_loss(name: str) -> str:
-    return (inspect.getdoc(_function(name)) or "").partition("\n\n")[0] if name in PRESETS else ""
-
-
-def _function(name: str) -> Callable[..., list[Objective]]:
-    return pkgutil.resolve_name(f"{__package__}.{PRESETS[name]}")
+    """Return a sentence that says what a method's loss is, or nothing for an unknown method."""
+    if name not in PRESETS:
+        return ""
+    docstring = inspect.getdoc(PRESETS[name]) or ""
+    return docstring.partition("\n\n")[0]

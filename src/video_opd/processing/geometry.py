@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from video_opd.config.model import MIN_FRAME_TOKENS, InputSpec
-from video_opd.processing.shapes import best_shape, cheapest, rounded_shape, shape_with_side
+from video_opd.config.inputs import InputSpec
+from video_opd.processing.shapes import best_shape, cheapest, shape_with_side
 from video_opd.utils.errors import UserError
 from video_opd.video.decoding import FramePlan, frame_count
 
@@ -41,11 +41,7 @@ class Geometry:
                 shape_with_side(aspect or 1.0, spec.frame_size, self.pixels_per_token_side)
             )
         elif self.pixels_per_token_side:
-            least = (
-                cheapest(aspect, spec.min_frame_tokens)
-                if aspect and not spec.legacy_inputs
-                else spec.min_frame_tokens
-            )
+            least = cheapest(aspect, spec.min_frame_tokens) if aspect else spec.min_frame_tokens
             least = min(least, self.most_tokens(spec, 1), spec.video_tokens) or 1
         if spec.video_tokens < least:
             raise UserError(
@@ -133,12 +129,6 @@ class Geometry:
         aspect = max(size) / min(size)
         if spec.frame_size:
             long, short = shape_with_side(aspect, spec.frame_size, self.pixels_per_token_side)
-        elif spec.legacy_inputs:
-            long, short = rounded_shape(
-                aspect,
-                min(max(width * height / self.pixels_per_token_side**2, MIN_FRAME_TOKENS), tokens),
-                tokens,
-            )
         else:
             own = max(
                 round(width / self.pixels_per_token_side)

@@ -9,7 +9,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -18,12 +18,10 @@ import numpy as np
 import torch
 from transformers.video_utils import VideoMetadata
 
-from video_opd.config.model import MIN_FRAME_TOKENS, InputSpec
+from video_opd.config.inputs import MIN_FRAME_TOKENS, InputSpec
 from video_opd.data.samples import Sample
 from video_opd.grounding.prompts import DESCRIBE, QUERY, THINKING
-from video_opd.grounding.spans import Span
 from video_opd.processing.geometry import Geometry
-from video_opd.processing.time_shift import around
 from video_opd.utils.errors import UserError, VideoError
 from video_opd.video.decoding import FramePlan, Video, open_clip
 
@@ -82,7 +80,7 @@ class PromptBuilder:
             THINKING if self.spec.thinking and not asks_itself else ""
         )
         # TimeLens was trained with no full stop inside its prompt's quotes.
-        self.strips_stops = f"'{QUERY}'" in self._prompt and not spec.legacy_inputs
+        self.strips_stops = f"'{QUERY}'" in self._prompt
         # Some templates open the reasoning for the model.
         self._opened = "<think>" if self._tail.rstrip().endswith("<think>") else ""
         if self._opened and not self.spec.thinking:
@@ -161,12 +159,6 @@ class PromptBuilder:
             + _QUERY_TOKENS
             + self.spec.max_new_tokens
         )
-
-    def zoom(self, span: Span, duration: float, size: tuple[int, int]) -> FramePlan:
-        """The whole budget, spent near one span. Frames keep the video's times, so that an answer means the same."""
-        window = around(span, duration)
-        plan = self.plan(window.length, size)
-        return replace(plan, times=tuple(window.start + time for time in plan.times))
 
     def video_tokens(self, samples: Sequence[Sample]) -> int:
         """Of the samples' video, without decoding it. 0 if it cannot be opened."""

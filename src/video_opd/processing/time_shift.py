@@ -1,12 +1,13 @@
 """A window of a video: a part of one decode, with its times counted from its own start."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from video_opd.grounding.spans import Span
-from video_opd.video.decoding import Video
+from video_opd.video.decoding import FramePlan, FramePlanner, Video
 
 _ROUNDING = 0.06  # seconds; a frame may stand for a time that is 50 ms before it
 _MARK = (255, 0, 0)
@@ -67,6 +68,18 @@ def around(span: Span, duration: float) -> TimeShift:
     margin = max(1.0, (span.end - span.start) / 2)
     start = max(0.0, min(span.start, duration) - margin)
     return TimeShift(start, min(span.end + margin, duration) - start, duration)
+
+
+def zoomed_plan(
+    plan_frames: FramePlanner, span: Span, duration: float, size: tuple[int, int]
+) -> FramePlan:
+    """Return a plan that spends the whole token budget near one span.
+
+    Frames keep the video's own times, so that an answer means the same as without the zoom.
+    """
+    window = around(span, duration)
+    plan = plan_frames(window.length, size)
+    return replace(plan, times=tuple(window.start + time for time in plan.times))
 
 
 def marked(video: Video, *spans: Span) -> Video:

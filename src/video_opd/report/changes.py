@@ -9,8 +9,8 @@ import numpy as np
 
 from video_opd.data.filters import normalize_query
 from video_opd.data.samples import Sample
-from video_opd.evaluation.predictions import Prediction
 from video_opd.grounding.sets import set_iou
+from video_opd.inference.prediction import Prediction
 
 LISTED = 20  # of the samples that got worse, and of a breakdown's rows
 _HIT, _SAME = 0.5, 0.01  # in IoU
@@ -27,7 +27,7 @@ class Pair(NamedTuple):
 
 def scored(before: Sequence[Prediction], after: Sequence[Prediction], sets: bool) -> list[Pair]:
     def score(prediction: Prediction) -> float:
-        return set_iou(*prediction.pair) if sets else prediction.score
+        return set_iou(*prediction.set_pair) if sets else prediction.score
 
     return [
         Pair(b.sample if b.sample.duration else a.sample, score(a), score(b))

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import are_sets
 from video_opd.grounding.sets import set_iou
+from video_opd.inference.prediction import Prediction
 from video_opd.report.changes import LISTED
 from video_opd.report.sources import Answers
 from video_opd.utils.errors import VideoError
@@ -40,7 +40,7 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
     sets = are_sets(*(answers.predictions for answers in test))
 
     def score(prediction: Prediction | None) -> float:
-        return 0 if not prediction else set_iou(*prediction.pair) if sets else prediction.score
+        return 0 if not prediction else set_iou(*prediction.set_pair) if sets else prediction.score
 
     # Among equal failures, those that the teacher gets right come first: they are the ones to be learned.
     each = [
@@ -65,9 +65,10 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
         s = (ours := its["student"]).sample
         footage = s.clip_ref if s.path else None
         duration = films[footage][1] if footage and footage in films else s.duration
-        said = ours.error or ours.answer or ""
+        said = ours.error or ours.text or ""
         answers = [
-            [p.pair[0] if sets else p.spans[:1] or None, round(score(p), 3)] for p in its.values()
+            [p.set_pair[0] if sets else p.spans[:1] or None, round(score(p), 3)]
+            for p in its.values()
         ]
         rows.append(
             [
@@ -76,7 +77,7 @@ def failures(test: Sequence[Answers]) -> dict[str, Any]:
                 said[:_LONGEST_ANSWER],
                 duration,
                 footage and numbers.get(footage),
-                ours.pair[1],
+                ours.set_pair[1],
                 answers,
             ]
         )

@@ -10,9 +10,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from video_opd.comparison import plot, summary
-from video_opd.config.model import InputSpec
-from video_opd.curriculum.dropped import explain
-from video_opd.curriculum.verdicts import REASONS, describe_vetting
+from video_opd.config.inputs import InputSpec
+from video_opd.curriculum.candidates import explain_drops
+from video_opd.curriculum.check_report import FAILURE_REASONS, describe_vetting
 from video_opd.evaluation.summary import are_sets, remarks
 from video_opd.grounding.metrics import FEW_VIDEOS
 from video_opd.objectives.presets import describe_loss
@@ -72,7 +72,7 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
         runs=[_run(run) for run in sources.runs],
         failures=failures(grounded) if grounded else None,
         strips=STRIPS,
-        reasons=REASONS,
+        reasons=FAILURE_REASONS,
     )
     write_text(path, [page.encode(errors="replace").decode()])  # JSON allows half a character
     return path
@@ -158,7 +158,9 @@ def _run(run: Run) -> dict[str, Any]:
         "curves": charts.curves(run),
         "time": _time(run),
         "selections": [
-            s | {"why": explain(s["dropped"])} for row in run.steps if (s := row.get("selection"))
+            s | {"why": explain_drops(s["dropped"])}
+            for row in run.steps
+            if (s := row.get("selection"))
         ],
         "check": run.check
         if run.check and (run.check["check"] != "none" or "vetting" in run.check)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from video_opd.evaluation.predictions import Prediction
 from video_opd.evaluation.summary import difference, overall
 from video_opd.evaluation.verdict import (
     balanced_interval,
@@ -12,6 +11,7 @@ from video_opd.evaluation.verdict import (
     has_both_kinds,
 )
 from video_opd.grounding.metrics import METRICS
+from video_opd.inference.prediction import Prediction
 
 # The last of these that a table has is its headline.
 SCORE_TITLES = METRICS | {"balanced_iou": "balanced IoU"}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from video_opd.data.video_lookup import find_videos
 from video_opd.evaluation.formats import read_predictions
-from video_opd.evaluation.predictions import Prediction
+from video_opd.inference.prediction import Prediction
 from video_opd.storage.schemas import COMPARISON, POOL, RUN_SUMMARY, SCORES, TEACHER_CHECK
 from video_opd.training.run_folder import RunFolder
 from video_opd.utils.errors import UserError

@@ -1,39 +1,39 @@
-"""What a stored result belongs to. Nothing here is a path or a date, so it survives a copy or a move."""
+"""What a stored result belongs to. Nothing here is a path or a date, so a folder can be moved."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
-Fingerprints = Mapping[str, str]  # the fingerprint of each video that was found, by its name
+Fingerprints = Mapping[str, str]  # of each video that was found, by its name
 
 
-class RunSignature(NamedTuple):
-    settings: Mapping[str, Any]
-    weights: Mapping[str, Any]  # by whose they are, such as "the student's"
+@dataclass(frozen=True)
+class RunSignature:
+    """Everything that makes two runs, or two evaluations, the same one."""
+
+    settings: Mapping[str, object]
+    hashes: Mapping[str, str]  # by what they are of, such as "the student's weights"
     samples: str  # a digest
-    videos: Fingerprints | None  # None in a folder from before there were fingerprints
 
     def differences(self, stored: "RunSignature") -> list[str]:
-        """In words, and without the videos, since a job may be able to go on past those."""
-        names = [
-            name for name, value in self.settings.items() if value != stored.settings.get(name)
-        ]
-        found = [
-            f"{n} (there: {was})" if isinstance(was := stored.settings.get(n), int | float) else n
-            for n in names
-        ]
-        found += [
-            f"{whose} weights"
-            for whose, its in stored.weights.items()
-            if self.weights.get(whose, its) != its
-        ]
-        return found + ["the samples"] * (self.samples != stored.samples)
+        """Return, in words, where this differs from a stored signature."""
+        differences = []
+        for name, value in self.settings.items():
+            stored_value = stored.settings.get(name)
+            if value == stored_value:
+                continue
+            is_short = isinstance(stored_value, int | float)
+            differences.append(f"{name} (there: {stored_value})" if is_short else name)
 
-    def changed_videos(self, stored: "RunSignature") -> list[str]:
-        """Those that hold something else now, or have come or gone."""
-        if self.videos is None or stored.videos is None:
-            return []
-        return [
-            name
-            for name in {**stored.videos, **self.videos}
-            if self.videos.get(name) != stored.videos.get(name)
-        ]
+        for name, stored_hash in stored.hashes.items():
+            if self.hashes.get(name, stored_hash) != stored_hash:
+                differences.append(name)
+
+        if self.samples != stored.samples:
+            differences.append("the samples")
+        return differences
+
+
+def changed_videos(current: Fingerprints, stored: Fingerprints) -> set[str]:
+    """Return the names of the videos that hold something else now, or have come or gone."""
+    names = current.keys() | stored.keys()
+    return {name for name in names if current.get(name) != stored.get(name)}

@@ -1,17 +1,18 @@
-"""Random windows: a video is shown from a random time on, so that its moments come at other times."""
+"""Loading a video for a training step, perhaps shifted so that its events come at other times."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from random import Random
 
-from video_opd.data.samples import Sample
-from video_opd.inference.loaded_video import LoadedVideo
+from video_opd.config.training import BatchOptions
+from video_opd.data.samples import Sample, VideoSamples
+from video_opd.inference.loaded_video import LoadedVideo, decode_video
 from video_opd.inference.model_set import ModelSet
 from video_opd.objectives.method import Method
 from video_opd.processing.time_shift import cyclic_shifts
 
 
-class Draw(list[Sample]):
-    """A video's samples in one step. Videos load ahead of their step, so each brings its seed along."""
+class SeededSamples(list[Sample]):
+    """A video's samples in one step. Videos load ahead of their step, so each brings its seed."""
 
     def __init__(self, samples: Iterable[Sample], seed: str) -> None:
         super().__init__(samples)
@@ -19,24 +20,32 @@ class Draw(list[Sample]):
 
 
 def load_for_step(
-    models: ModelSet, method: Method, share: float, samples: list[Sample]
+    models: ModelSet, method: Method, options: BatchOptions, samples: VideoSamples
 ) -> LoadedVideo:
-    assert isinstance(samples, Draw)
+    """Decode a video for the models that this step needs, and augment it at random."""
+    assert isinstance(samples, SeededSamples)
     rng = Random(f"{samples.seed} {samples[0].key}")
 
-    def move(video: LoadedVideo) -> LoadedVideo:
-        """A sample whose moment the window cuts in two sits the step out. No window is taken that would leave none."""
-        windows = cyclic_shifts(
-            video.videos[models.student], models.student.prompt_builder.geometry.temporal_patch_size
-        )
-        windows = [window for window in windows if any(window.holds(s.target) for s in samples)]
-        return video.window(rng.choice(windows)) if windows else video
+    video = decode_video(models, samples, for_teachers=_needs_teacher(method, samples), train=True)
+    if rng.random() < options.random_windows:
+        video = _shift_at_random(video, rng)
+    return video.prepare()
 
-    teachers = any(
-        objective.scored_by == "teacher" and objective.teaches(s)
-        for objective in method.objectives
-        for s in samples
-    )
-    return models.load(
-        samples, teachers=teachers, train=True, move=move if rng.random() < share else None
-    )
+
+def _needs_teacher(method: Method, samples: Sequence[Sample]) -> bool:
+    for objective in method.objectives:
+        if objective.scored_by == "teacher" and any(map(objective.supervises, samples)):
+            return True
+    return False
+
+
+def _shift_at_random(video: LoadedVideo, rng: Random) -> LoadedVideo:
+    """Return the video from a random time on. A sample whose event that cuts sits the step out."""
+    student = video.models.student
+    frames_per_group = student.prompt_builder.geometry.temporal_patch_size
+
+    shifts = []
+    for shift in cyclic_shifts(video.videos[student], frames_per_group):
+        if any(shift.holds(sample.target) for sample in video.samples):
+            shifts.append(shift)
+    return video.shifted(rng.choice(shifts)) if shifts else video

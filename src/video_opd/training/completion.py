@@ -9,22 +9,20 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
 
+from video_opd.data.failures import FailureTracker
 from video_opd.data.filters import normalize_query
-from video_opd.data.loading import FailureTracker
-from video_opd.data.samples import MIN_CONFIDENCE, Sample, VideoSamples, group_by_video
-from video_opd.grounding.answers import parse_answer
-from video_opd.grounding.spans import Span, overlaps_any, spans_from_json
-from video_opd.inference.consistency import with_confidence
-from video_opd.inference.loaded_video import LoadedVideo
+from video_opd.data.samples import MIN_CONFIDENCE, Sample, Spans
+from video_opd.grounding.spans import Span, overlaps_any
+from video_opd.inference.checks import CHECKS
 from video_opd.inference.model_set import ModelSet
-from video_opd.utils.errors import VideoError
+from video_opd.inference.prediction import Prediction, Status
+from video_opd.inference.predictor import Predictor
+from video_opd.inference.runner import run_over_videos
+from video_opd.training.records import LabelCheckReport
 
 MIN_RECALL = 0.8  # of the labelled events, for a model's silence to count
 _MIN_EVENTS = 3  # a query with fewer also needs a high recall over all queries
-
-Spans = tuple[Span, ...]
 
 
 @dataclass(frozen=True)
@@ -52,9 +50,9 @@ class LabelCompletion:
     occupied: set[
         str
     ]  # the unlabelled samples with a detection, which no earlier completion may call empty
-    report: dict[str, Any]
+    report: LabelCheckReport
 
-    def after(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    def after(self, earlier: Mapping[str, Spans]) -> dict[str, Spans]:
         """Return an earlier completion's spans, brought up to date."""
         return {
             key: spans for key, spans in earlier.items() if key not in self.occupied
@@ -62,29 +60,32 @@ class LabelCompletion:
 
 
 def complete_labels(
-    models: ModelSet, samples: Sequence[Sample], bad: FailureTracker
+    models: ModelSet, samples: Sequence[Sample], failures: FailureTracker
 ) -> LabelCompletion:
     """Ask the student about each partial sample, and return the labels that its answers complete."""
     started = time.perf_counter()
     partial_samples = [sample for sample in samples if sample.partial]
 
-    detections: list[Detections] = []
-    passes = 0
-    groups = group_by_video(partial_samples)
-    for _, result in models.map_videos(
-        "Checking unlabelled footage", groups, _detect, bad, teachers=False, windows=True
+    predictor = Predictor(models, CHECKS["both"])
+
+    detections = []
+    student_passes = 0
+    for video in run_over_videos(
+        "Checking unlabelled footage", partial_samples, predictor, failures
     ):
-        if not isinstance(result, VideoError):
-            detections += result[0]
-            passes += result[1]
+        student_passes += video.passes.student
+        for prediction in video.results:
+            # An answer that cannot be read says nothing of an unlabelled window.
+            if prediction.answer_spans is not None or prediction.sample.labelled:
+                detections.append(_confident_detections(prediction))
 
     spans = completed_spans(detections)
-    report = {
-        "unknown": sum(not sample.labelled for sample in partial_samples),
-        "empty": sum(not completed for completed in spans.values()),
-        "student_passes": passes,
-        "seconds": round(time.perf_counter() - started, 3),
-    }
+    report = LabelCheckReport(
+        unknown=sum(not sample.labelled for sample in partial_samples),
+        empty=sum(not completed for completed in spans.values()),
+        student_passes=student_passes,
+        seconds=round(time.perf_counter() - started, 3),
+    )
     occupied = {
         result.sample.key for result in detections if result.spans and not result.sample.labelled
     }
@@ -131,33 +132,24 @@ def completed_spans(detections: Sequence[Detections]) -> dict[str, Spans]:
     return completed
 
 
-def with_completion(sample: Sample, completed: Mapping[str, Any]) -> Sample:
+def with_completion(sample: Sample, completed: Mapping[str, Spans]) -> Sample:
     """Return the sample with its completed label, unless a teacher supervises it."""
     if not sample.partial or sample.key not in completed:
         return sample
-    if not sample.labelled and sample.trusted and sample.guess is not None:
+    if not sample.labelled and sample.verdict.passed and sample.verdict.spans is not None:
         return sample
 
-    spans = spans_from_json(completed[sample.key]) or ()
+    spans = completed[sample.key]
     return replace(sample, spans=spans, absent=not spans)
 
 
-def _detect(samples: VideoSamples, video: LoadedVideo) -> tuple[list[Detections], int]:
-    answers = with_confidence(video, samples, ("agreement", "shift"))
-
-    detections = []
-    for sample, answer in zip(samples, answers, strict=True):
-        spans = parse_answer(answer.text)
-        if (
-            spans is None and not sample.labelled
-        ):  # an answer that cannot be read says nothing of the window
-            continue
-
-        scored_spans = zip(spans or (), answer.confidences, strict=True)
-        repeated_spans = [span for span, confidence in scored_spans if confidence >= MIN_CONFIDENCE]
-        is_sure_of_none = spans == () and (answer.confidence or 0) >= MIN_CONFIDENCE
-        detections.append(Detections(sample, repeated_spans, is_sure_of_none))
-    return detections, video.close()["student_passes"]
+def _confident_detections(prediction: Prediction) -> Detections:
+    spans = [
+        span for span, confidence in prediction.scored_spans if (confidence or 0) >= MIN_CONFIDENCE
+    ]
+    is_confident = (prediction.confidence or 0) >= MIN_CONFIDENCE
+    is_sure_of_none = prediction.status == Status.ABSENT and is_confident
+    return Detections(prediction.sample, spans, is_sure_of_none)
 
 
 def _reliable_queries(detections: Sequence[Detections]) -> set[str]:

@@ -1,242 +1,301 @@
-"""The one configuration of a training run, from Python, a YAML file or the command line."""
+"""The configuration of a training run, from Python, a YAML file or the command line."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from video_opd.config import groups
-from video_opd.config.model import InputOptions, ModelOptions, RuntimeOptions
-from video_opd.config.settings import Part, Settings, UserPath, composed
-from video_opd.curriculum.verdicts import Rule
+from video_opd.config.data import JobOptions, LabelOptions, RowOptions
+from video_opd.config.model import ModelOptions
+from video_opd.config.plugins import Function, is_plugin, load_plugin
+from video_opd.config.selection import RoundOptions, SelectionOptions
+from video_opd.config.settings import CommandConfig, flat_model
+from video_opd.config.teachers import CheckKind, CheckOptions, TeacherOptions
+from video_opd.config.training import (
+    BatchOptions,
+    MemoryOptions,
+    ObjectiveOptions,
+    OptimizerOptions,
+    OutputOptions,
+    SamplingOptions,
+    ValidationOptions,
+)
+from video_opd.config.values import UserPath, is_url
+from video_opd.curriculum.verdicts import CheckConfig
 from video_opd.data.readers import ReaderOptions
+from video_opd.inference.checks import CHECKS
 from video_opd.objectives.method import Method
-from video_opd.objectives.presets import PRESETS, preset, settings_of
+from video_opd.objectives.presets import PRESETS, MethodContext, build_method, settings_of
+from video_opd.utils.errors import UserError
 
-_METHODS = "mixed learns from labels where there are any, and from a checked teacher elsewhere. opd only distils."
-_OWN_LABELS = "labels.jsonl"
-_SELECTION = "trpv teacher_predictions dbtp disagreement sampler rounds other_queries"
-# How a run is carried out, which may change when it goes on.
-_CIRCUMSTANCES = """out videos columns device engine compile workers feature_cache feature_cache_gb score_cache
-trust_remote_code videos_at_once shard_student shard_teacher teacher_timeout teacher_retries
-activation_checkpointing save_every keep_checkpoints tensorboard wandb"""
-
-if TYPE_CHECKING:  # a type checker cannot follow `composed`
-
-    class _Learning(
-        groups.BatchOptions, groups.OptimizerOptions, groups.MemoryOptions, groups.ObjectiveOptions
-    ): ...
-
-    class _Choosing(
-        groups.TeacherOptions, groups.CheckOptions, groups.SelectionOptions, groups.RoundOptions
-    ): ...
-
-    class _Running(
-        InputOptions, RuntimeOptions, groups.ValidationOptions, groups.OutputOptions
-    ): ...
-
-    class _Data(groups.StudentOptions, groups.RowOptions, groups.LabelOptions): ...
-
-    class _Flat(_Data, groups.SamplingOptions, _Learning, _Choosing, _Running): ...
-else:
-    _Flat = Settings
+_GENERATED_LABELS = "labels.jsonl"
+_SELECTION_ONLY_SETTINGS = (
+    "trpv",
+    "teacher_predictions",
+    "dbtp",
+    "disagreement",
+    "sampler",
+    "rounds",
+    "other_queries",
+)
 
 
-@composed
-class TrainConfig(_Flat):
-    """Every setting of `train`. The command line has a flag for each."""
+class TrainJobOptions(JobOptions):
+    """What a run trains, how, and where it goes."""
 
     out: UserPath = Field(
-        description="A folder for the run. After a stop, the same command goes on in it."
+        description="A folder for the run. After a stop, the same command resumes in it."
     )
-    method: Literal[*PRESETS] = Field("opd", description=_METHODS)  # type: ignore[valid-type]
+    method: Literal[*PRESETS] = Field(  # type: ignore[valid-type]
+        default="opd",
+        description="mixed trains on labels where there are any, and on a checked teacher "
+        "elsewhere. opd only distils.",
+    )
 
-    basics = Part(groups.StudentOptions)
-    rows = Part(groups.RowOptions)
-    labels = Part(groups.LabelOptions)
-    batches = Part(groups.BatchOptions)
-    optimizer = Part(groups.OptimizerOptions)
-    memory = Part(groups.MemoryOptions)
-    validation = Part(groups.ValidationOptions)
-    objective = Part(groups.ObjectiveOptions)
-    sampling = Part(groups.SamplingOptions)
-    teachers = Part(groups.TeacherOptions)
-    check = Part(groups.CheckOptions)
-    curriculum = Part(groups.RoundOptions)
-    selection = Part(groups.SelectionOptions)
-    model = Part(ModelOptions)
-    output = Part(groups.OutputOptions)
+    @property
+    def generated_labels(self) -> Path | None:
+        """The file that the teacher writes the data to, if the run was given only videos."""
+        path = self.out / _GENERATED_LABELS
+        return path if self.videos and self.data == path else None
 
-    @model_validator(mode="before")
+
+class RunConfig(CommandConfig):
+    """Every setting of `train`, in groups."""
+
+    job: TrainJobOptions
+    rows: RowOptions
+    labels: LabelOptions
+    batches: BatchOptions
+    optimizer: OptimizerOptions
+    memory: MemoryOptions
+    validation: ValidationOptions
+    objective: ObjectiveOptions
+    sampling: SamplingOptions
+    teachers: TeacherOptions
+    check: CheckOptions
+    curriculum: RoundOptions
+    selection: SelectionOptions
+    model: ModelOptions
+    output: OutputOptions
+
     @classmethod
-    def _data_of_bare_videos(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if (
-            given.get("data") is not None
-            or not given.get("videos")
-            or not isinstance(given.get("out"), str | Path)
-        ):
-            return given
-        if not given.get("teacher") or groups.is_url(str(given["teacher"])):
-            raise ValueError(
-                "Without --data, a --teacher that is a hub name or a folder labels the videos. Give one"
-            )
-        return given | {"data": Path(given["out"], _OWN_LABELS)}
+    def from_flat(cls, **settings: Any) -> Self:
+        """Sort flat settings into groups. With videos and no data, the teacher is to label them."""
+        has_only_videos = settings.get("data") is None and settings.get("videos")
+        if has_only_videos and isinstance(settings.get("out"), str | Path):
+            settings["data"] = Path(settings["out"], _GENERATED_LABELS)
+            teacher = settings.get("teacher")
+            if not teacher or is_url(str(teacher)):
+                raise UserError(
+                    "Without --data, a --teacher that is a hub name or a folder labels the videos. "
+                    "Give one."
+                )
+        return super().from_flat(**settings)
 
     @property
-    def labels_itself(self) -> bool:
-        """Whether it was given bare videos, for which the teacher writes the data."""
-        return bool(self.videos) and self.data == self.out / _OWN_LABELS
+    def resolved_method(self) -> Method:
+        """The objectives that --method names, as the other settings shape them."""
+        return build_method(self.job.method, self.objective, self.method_context)
 
     @property
-    def learning(self) -> Method:
-        """The objectives that `method` names, as these settings shape them."""
-        return preset(self.method, dict(self), self.teachers.served)
+    def method_context(self) -> MethodContext:
+        """What shapes the method, other than the objective settings."""
+        return MethodContext(
+            temperature=self.sampling.temperature,
+            has_teacher=bool(self.teachers.names),
+            teacher_is_served=self.teachers.served,
+            teacher_is_chat=bool(self.teachers.teacher_model),
+            checks_consistency=self.check.teacher_check not in ("none", "label"),
+            coupling=self.selection.coupling,
+        )
 
     @property
-    def check_kind(self) -> str:
-        return self.teacher_check or (
-            "both" if any(each.checked for each in self.learning.objectives) else "none"
+    def check_kind(self) -> CheckKind:
+        """The teacher check that was asked for, or else the method's default."""
+        if self.check.teacher_check:
+            return self.check.teacher_check
+        return "both" if self.resolved_method.has_checked_teacher else "none"
+
+    @property
+    def check_config(self) -> CheckConfig:
+        """What it takes to pass the teacher check."""
+        return CheckConfig(
+            kind=self.check_kind,
+            threshold=self.check.check_threshold,
+            label_threshold=self.selection.teacher_threshold,
+            experts=self.teachers.experts,
         )
 
     @property
     def vets_teacher(self) -> bool:
-        """Return whether labels may overrule the teacher. An averaged teacher follows the student, and needs none."""
-        return (
-            any(objective.checked for objective in self.learning.objectives)
-            and not self.teacher_average
-        )
-
-    @property
-    def rule(self) -> Rule:
-        return Rule(self.check_kind, self.check_threshold, self.teacher_threshold, self.experts)
+        """Whether labels may overrule the teacher. An averaged one only follows the student."""
+        return self.resolved_method.has_checked_teacher and not self.teachers.teacher_average
 
     @property
     def checks_teacher(self) -> bool:
-        """Even with no check, an objective or a hint may need the teacher's own answers."""
-        needs_answers = (
-            self.learning.needs("teacher answers") or bool(self.teacher_hint) or self.vets_teacher
-        )
-        return self.check_kind != "none" or needs_answers
+        """Whether the teacher answers before training: for a check, for its spans, or for a hint."""
+        needs_spans = self.resolved_method.needs_teacher_spans or bool(self.teachers.teacher_hint)
+        return self.check_kind != "none" or needs_spans or self.vets_teacher
 
-    # Short ways to what the parts know.
-    on_policy = property(lambda self: self.learning.needs("student answers"))
-    distils = property(lambda self: self.learning.needs("teacher"))
-    answers_per_query = property(lambda self: self.learning.rollouts)
-    measures = property(lambda self: self.selection.measures)
-    teacher_names = property(lambda self: self.teachers.names)
-    served = property(lambda self: self.teachers.served)
+    @property
+    def pairs_tokenizers(self) -> bool:
+        """Whether a teacher scores the student's tokens, and so must have the same tokenizer."""
+        selects_by_kl = bool(self.curriculum.select) and "kl" in self.selection.measures
+        return self.resolved_method.needs_teacher_scores or selects_by_kl
 
-    def for_teachers(self) -> Self:
-        return self.teachers.applied_to(self)
+    @property
+    def reader_options(self) -> ReaderOptions:
+        """How the run's annotation files are read."""
+        return ReaderOptions(self.rows.columns, self.teachers.route_by)
 
-    def checkpoints_activations(self, device_type: str) -> bool:
-        asked = self.memory.activation_checkpointing
-        return device_type == "cuda" if asked is None else asked
-
-    def defining(self) -> dict[str, Any]:
-        """The settings that make two runs the same run. Files count by what they hold, and a server may move."""
-        settings = self.model_dump(
-            mode="json", exclude={*_CIRCUMSTANCES.split(), "student", "data", "experts"}
-        )
-        teachers = {"": self.teacher, **self.experts}
-        served = {route: groups.is_url(name) for route, name in teachers.items() if name}
-        files = {name: bool(getattr(self, name)) or None for name in ("val_data", "continue_from")}
-        return settings | files | {"teacher": served}
-
-    def reading(self) -> ReaderOptions:
-        return ReaderOptions(self.columns, self.route_by)
+    def load_plugins(self) -> dict[str, Function]:
+        """Import the user's own functions that this run uses, and return them by their flags."""
+        choices = {
+            "--reward": self.objective.reward,
+            "--teacher-loss": self.objective.teacher_loss,
+            "--sampler": self.selection.sampler,
+        }
+        return {
+            flag: load_plugin(choice, flag)
+            for flag, choice in choices.items()
+            if choice and is_plugin(choice)
+        }
 
     def unused_settings(self) -> list[str]:
-        """Those that were given and that this run has no use for, as when only --method was changed."""
-        method, selects = self.learning, bool(self.select and self.selection.measures)
-        named, samples = settings_of(self.method), method.needs("student answers")
-        distils, scores = method.needs("teacher"), method.needs("teacher's scores")
-        used = dict.fromkeys(
-            [*groups.TeacherOptions.model_fields, "teacher_check"], distils or selects
-        )
-        used |= {name: name in named for name in groups.ObjectiveOptions.model_fields}
-        used |= {"rollouts": samples, "epochs": not self.steps, "label_share": method.mixes}
-        used |= {"temperature": samples or selects, "coupling": "coupling" in named or selects}
-        used |= dict.fromkeys(["teacher_hint", "teacher_average"], scores)
-        used["check_threshold"] = used["teacher_check"] and self.check_kind not in ("none", "label")
-        used["estimator"] &= scores and self.teacher_loss in (None, "reverse-kl")
-        used["teacher_loss"] &= distils
-        used["describe_prompt"] = False  # only for labelling, which is over when the run begins
-        used["teacher_predictions"] = "teacher_iou" in self.selection.measures
-        used["feature_cache_gb"] = bool(self.feature_cache)
-        used["teacher_weight"] &= bool(self.teacher_names)
-        used["self_teaching"] &= (
-            distils and self.check_kind not in ("none", "label") and not self.select
-        )
-        if self.teacher_check and not (distils or self.select):  # they go with the check
-            used |= {"teacher_threshold": False, "score_cache": False}
-        return self.changed(" ".join(name for name, is_used in used.items() if not is_used))
+        """Return the settings that were given and do nothing, as when only --method was changed."""
+        is_used = self._use_of_teacher_settings() | self._use_of_objective_settings()
+        is_used["epochs"] = not self.batches.steps
+        is_used["describe_prompt"] = False  # it is for labelling, which ends before the run begins
+        is_used["feature_cache_gb"] = bool(self.model.runtime.feature_cache)
+        return self.non_default(*(name for name, used in is_used.items() if not used))
 
-    def without_unused_settings(self) -> "TrainConfig":
-        return TrainConfig(**self.model_dump(exclude=set(self.unused_settings())))
+    def without_unused_settings(self) -> Self:
+        """Return the configuration with the settings that do nothing back at their defaults."""
+        return self.without(self.unused_settings())
 
-    def _check_fit(self) -> None:
-        method, teachers, steps, rounds = (
-            self.learning,
-            self.teachers,
-            self.batches.steps,
-            self.curriculum.rounds,
-        )
-        if self.teacher == "" and "has_teacher" in settings_of(self.method):
-            raise ValueError(
-                "--teacher is empty. Give a model, or leave it out to learn from the labels alone"
-            )
-        if method.needs("teacher") and not teachers.names:
-            raise ValueError(
-                f"{self.method} needs a teacher: give --teacher, or learn the labels with --method sft"
-            )
-        if method.needs("teacher's vocabulary") and teachers.served and not self.teacher_model:
-            remedy = "Leave --teacher-loss out" if self.teacher_loss else "Use op-rkd"
-            raise ValueError(
-                f"{self.method} needs the whole vocabulary, which a served teacher does not send. {remedy}"
-            )
-        if groups.is_url(self.student):
+    @property
+    def _scores_samples(self) -> bool:
+        return bool(self.curriculum.select and self.selection.measures)
+
+    def _use_of_teacher_settings(self) -> dict[str, bool]:
+        method = self.resolved_method
+        asks_teacher = method.needs_teacher or self._scores_samples
+
+        is_used = dict.fromkeys([*TeacherOptions.model_fields, "teacher_check"], asks_teacher)
+        is_used["teacher_hint"] = method.needs_teacher_scores
+        is_used["teacher_average"] = method.needs_teacher_scores
+        is_used["check_threshold"] = asks_teacher and bool(CHECKS[self.check_kind])
+        is_used["teacher_predictions"] = "teacher_iou" in self.selection.measures
+
+        if self.check.teacher_check and not (method.needs_teacher or self.curriculum.select):
+            is_used |= {"teacher_threshold": False, "score_cache": False}  # they go with the check
+        return is_used
+
+    def _use_of_objective_settings(self) -> dict[str, bool]:
+        method = self.resolved_method
+        preset_settings = settings_of(self.job.method)
+        is_reverse_kl = self.objective.teacher_loss in (None, "reverse-kl")
+        checks_student = bool(CHECKS[self.check_kind]) and not self.curriculum.select
+
+        is_used = {name: name in preset_settings for name in ObjectiveOptions.model_fields}
+        is_used["rollouts"] = method.is_on_policy
+        is_used["estimator"] &= method.needs_teacher_scores and is_reverse_kl
+        is_used["teacher_loss"] &= method.needs_teacher
+        is_used["teacher_weight"] &= bool(self.teachers.names)
+        is_used["self_teaching"] &= method.needs_teacher and checks_student
+        is_used["label_share"] = method.mixes
+        is_used["temperature"] = method.is_on_policy or self._scores_samples
+        is_used["coupling"] = "coupling" in preset_settings or self._scores_samples
+        return is_used
+
+    def _validate(self) -> None:
+        method = self.resolved_method
+        self._validate_teacher(method)
+        self._validate_selection()
+        self._validate_hint_and_average()
+
+        name = self.job.method
+        if is_url(self.job.student):
             raise ValueError(
                 "A served model cannot be trained. Give --student a hub name or a folder"
             )
         if method.rollouts < 2 and any(objective.rollouts > 1 for objective in method.objectives):
             raise ValueError(
-                f"{self.method} compares a query's answers with each other: give --rollouts 2 or more"
+                f"{name} compares a query's answers with each other: give --rollouts 2 or more"
             )
-        if steps and steps < rounds:
-            raise ValueError(f"{steps} steps cannot be shared among {rounds} rounds. Raise --steps")
-        if self.curriculum.select:
-            self.selection.check_teachers(teachers, self.temperature)
-        else:
-            self.refuse_changes(_SELECTION, "without --select")
-        self.selection.check_switches(self.check_kind != "none")
-        if self.teacher_hint == "zoom" and self.random_windows:
+        if self.validation.val_metric == "kl" and not method.needs_teacher_scores:
+            raise ValueError(f"{name} cannot validate by kl. Use --val-metric miou")
+
+        earlier_run = self.output.continue_from
+        if earlier_run and earlier_run.resolve() == self.job.out.resolve():
             raise ValueError(
-                "A zoom cannot follow --random-windows. Leave them out, or give --teacher-hint marks"
+                "--continue-from is for a new --out. "
+                "In its own folder, a run resumes with more --steps"
             )
-        if self.val_metric == "kl" and (self.teacher_hint or self.teacher_average):
+
+    def _validate_teacher(self, method: Method) -> None:
+        name = self.job.method
+        teachers = self.teachers
+        if teachers.teacher == "" and "has_teacher" in settings_of(name):
             raise ValueError(
-                "The kl to a hinted or averaged teacher says nothing of progress. Use --val-metric miou"
+                "--teacher is empty. Give a model, or leave it out to learn from the labels alone"
             )
-        if not (self.select or self.checks_teacher):
-            self.refuse_changes(
-                "teacher_threshold score_cache", "without --select or --teacher-check"
+        if method.needs_teacher and not teachers.names:
+            raise ValueError(
+                f"{name} needs a teacher: give --teacher, or learn the labels with --method sft"
             )
-        if self.teacher_model and method.needs("teacher's scores"):
+        if method.needs_teacher_scores and teachers.teacher_model:
             raise ValueError(
                 "A chat API scores no tokens, so only its spans can teach. Use --method mixed"
             )
-        if self.teacher_average and (
-            self.teacher != self.student or self.rounds > 1 or self.shard_student
+        if method.needs_teacher_vocabulary and teachers.served:
+            remedy = "Leave --teacher-loss out" if self.objective.teacher_loss else "Use op-rkd"
+            raise ValueError(
+                f"{name} needs the whole vocabulary, which a served teacher does not send. {remedy}"
+            )
+
+    def _validate_selection(self) -> None:
+        steps = self.batches.steps
+        rounds = self.curriculum.rounds
+        if steps and steps < rounds:
+            raise ValueError(f"{steps} steps cannot be shared among {rounds} rounds. Raise --steps")
+
+        if self.curriculum.select:
+            self.selection.validate_teachers(self.teachers, self.sampling.temperature)
+        else:
+            self.refuse_non_default(*_SELECTION_ONLY_SETTINGS, when="without --select")
+        self.selection.validate_switches(checks_teacher=self.check_kind != "none")
+
+        if not (self.curriculum.select or self.checks_teacher):
+            self.selection.refuse_non_default(
+                "teacher_threshold", "score_cache", when="without --select or --teacher-check"
+            )
+
+    def _validate_hint_and_average(self) -> None:
+        teachers = self.teachers
+        if teachers.teacher_hint == "zoom" and self.batches.random_windows:
+            raise ValueError(
+                "A zoom cannot follow --random-windows. "
+                "Leave them out, or give --teacher-hint marks"
+            )
+        if self.validation.val_metric == "kl" and not teachers.is_fixed:
+            raise ValueError(
+                "The kl to a hinted or averaged teacher says nothing of progress. "
+                "Use --val-metric miou"
+            )
+
+        is_simple_run = self.curriculum.rounds == 1 and not self.memory.shard_student
+        if teachers.teacher_average and not (
+            teachers.teacher == self.job.student and is_simple_run
         ):
             raise ValueError(
-                "--teacher-average needs the --student as --teacher, one round, and no --shard-student"
+                "--teacher-average needs the --student as --teacher, one round, "
+                "and no --shard-student"
             )
-        if not self.memory.lora_rank:
-            self.refuse_changes("lora_alpha", "without --lora-rank")
-        if self.continue_from and self.continue_from.resolve() == self.out.resolve():
-            raise ValueError(
-                "--continue-from is for a new --out. In its own folder, a run goes on with more --steps"
-            )
-        if self.validation.val_metric == "kl" and not method.needs("teacher's scores"):
-            raise ValueError(f"{self.method} cannot validate by kl. Use --val-metric miou")
+
+
+class TrainConfig(flat_model(RunConfig)):  # type: ignore[misc]
+    """Every setting of `train`, flat, as programs give and read them: `TrainConfig(steps=9).steps`."""
+
+    def __init__(self, /, **settings: Any) -> None:
+        super().__init__(**RunConfig.from_flat(**settings).to_flat())

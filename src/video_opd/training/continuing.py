@@ -1,126 +1,144 @@
-"""A run that is made longer in its own folder, or is the start of a new one."""
+"""A run that is resumed or made longer in its own folder, or is the start of a new one. No torch."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
-from video_opd.config.yaml_files import read_settings
-from video_opd.models.files import weights_hash
-from video_opd.storage.schemas import RUN_SUMMARY
-from video_opd.training.checkpoints import damage
-from video_opd.training.config import TrainConfig
+from video_opd.config.settings import Settings
+from video_opd.config.yaml_files import settings_from
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
+from video_opd.storage.model_folder import weights_hash
+from video_opd.training.checkpoint_files import find_damage
+from video_opd.training.config import RunConfig
 from video_opd.training.run_folder import RunFolder
 from video_opd.utils.errors import UserError
-from video_opd.utils.files import read_log
+from video_opd.utils.files import JsonObject, read_log
 
-LENGTH = {"steps", "epochs", "patience"}
-_ITS_OWN = {
-    *LENGTH,
+LENGTH_SETTINGS = {"steps", "epochs", "patience"}
+
+# A run that continues from another inherits its settings, except for its length and its data's.
+_NOT_INHERITED = LENGTH_SETTINGS | {
     "out",
+    "continue_from",
     "data",
     "videos",
+    "join_rows",
+    "exhaustive_labels",
     "val_data",
     "val_share",
     "val_every",
     "val_metric",
-    "continue_from",
 }
-_ITS_OWN |= {"join_rows", "exhaustive_labels"}  # they speak of its data
-_PLANNED = ("window", "fps", "sets", "subsecond_times", "join_rows", "exhaustive_labels")
+# A resumed run keeps what it began with for these, unless the user gives them.
+_KEPT_ON_RESUME = ("window", "fps", "sets", "subsecond_times", "join_rows", "exhaustive_labels")
 
 
-def begun_with(folder: RunFolder) -> TrainConfig:
-    settings = read_settings(folder.config)
-    settings.setdefault("legacy_inputs", True)
-    settings.setdefault("join_rows", False)
-    settings.setdefault(
-        "exhaustive_labels", True
-    )  # a run that does not store it took every label for complete
-    return TrainConfig(**settings)
+def resolve_config(config: Any, overrides: dict[str, Any]) -> RunConfig:
+    """Return the configuration from a file, a recipe or a mapping, with the keywords on top.
+
+    With `continue_from`, the earlier run's settings lie under both.
+    """
+    settings = settings_from(config) | overrides
+    earlier_run = settings.get("continue_from")
+
+    # A `TrainConfig` has a value for every setting, so there is nothing left for it to inherit.
+    if isinstance(earlier_run, str | os.PathLike) and not isinstance(config, Settings):
+        earlier_path = Path(earlier_run).expanduser()
+        # Once a run has its own checkpoints, it can resume without the earlier folder.
+        if earlier_path.exists() or "student" not in settings:
+            settings = _inherited_settings(RunFolder(earlier_path)) | settings
+    return RunConfig.from_flat(**settings)
 
 
-def as_begun(config: TrainConfig) -> TrainConfig:
-    """Return the configuration with what its folder's run chose for the settings that were left open."""
-    folder = RunFolder(config.out)
+def as_begun(config: RunConfig) -> RunConfig:
+    """Return the configuration with what its folder's run chose for the settings left open."""
+    folder = RunFolder(config.job.out)
     if not folder.has_steps():
         return config
 
-    stored = begun_with(folder)
-    kept = {name: getattr(stored, name) for name in _PLANNED if not config.changed(name)}
-    if stored.legacy_inputs and not config.changed("legacy_inputs min_frame_tokens"):
-        kept["legacy_inputs"] = True
-    return config.model_copy(update=kept)
+    stored = folder.stored_config().to_flat()
+    left_open = set(_KEPT_ON_RESUME) - set(config.non_default(*_KEPT_ON_RESUME))
+    return config.with_changes(**{name: stored[name] for name in left_open})
 
 
-def planned_before(config: TrainConfig) -> list[str]:
-    """Return the settings that a plan chose for this run when it began, or for the run that it continues."""
-    for path in filter(None, (config.out, config.continue_from)):
-        folder = RunFolder(path)
-        if folder.has_steps():
-            planned = folder.settings()["resolved"].get("planned", {})
-            return [name for name, value in planned.items() if getattr(config, name) == value]
+def planned_before(config: RunConfig) -> list[str]:
+    """Return the settings that a plan chose when this run began, or the run that it continues."""
+    settings = config.to_flat()
+    for path in (config.job.out, config.output.continue_from):
+        if path and RunFolder(path).has_steps():
+            planned = RunFolder(path).settings()["resolved"].get("planned", {})
+            return [name for name, value in planned.items() if settings[name] == value]
     return []
 
 
-def has_new_length(folder: RunFolder, config: TrainConfig) -> bool:
-    """More steps or epochs, or more patience. A stopped run of one round may also end sooner than it was to."""
-    was, is_finished = begun_with(folder), folder.summary.exists()
-    if (config.steps, config.epochs) == (was.steps, was.epochs):
-        is_new = (config.patience or math.inf) > (was.patience or math.inf)
-    elif not config.steps:
-        is_new = not was.steps and config.epochs > was.epochs
-    elif is_finished or was.rounds > 1:
-        is_new = config.steps > (was.steps or sum(1 for _ in read_log(folder.metrics)))
+@on_rank0_and_broadcast
+def has_new_length(folder: RunFolder, config: RunConfig) -> bool:
+    """Return whether the folder's run is given more steps, epochs or patience.
+
+    A stopped run of one round may also be given fewer steps than it began with.
+    """
+    stored = folder.stored_config()
+    steps = config.batches.steps
+    epochs = config.batches.epochs
+
+    if (steps, epochs) == (stored.batches.steps, stored.batches.epochs):
+        stored_patience = stored.validation.patience or math.inf
+        is_new = (config.validation.patience or math.inf) > stored_patience
+    elif not steps:
+        is_new = not stored.batches.steps and epochs > stored.batches.epochs
+    elif folder.is_finished() or stored.curriculum.rounds > 1:
+        logged_steps = sum(1 for _ in read_log(folder.metrics))
+        is_new = steps > (stored.batches.steps or logged_steps)
     else:
-        is_new = config.steps >= folder.last_checkpoint()
-    if is_new and is_finished:
-        _need_last_state(folder, "Give it as --student, with another --out.")
+        is_new = steps >= folder.last_checkpoint()
+
+    if is_new and folder.is_finished():
+        _require_last_checkpoint(folder, "Give it as --student, with another --out.")
     return is_new
 
 
-def inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """An earlier run's settings, but for its data and its length."""
-    was = _earlier(RunFolder(run))
-    names = set(was.changed(" ".join(TrainConfig.model_fields))) - _ITS_OWN
-    return was.model_dump(
-        include=names - {"legacy_inputs"} if given.get("min_frame_tokens") else names
-    )
+@on_rank0_and_broadcast
+def check_can_continue(earlier: RunFolder, config: RunConfig) -> None:
+    """Raise unless a new run can start from the earlier run's last checkpoint."""
+    stored = _config_of_earlier_run(earlier)
+    _require_last_checkpoint(earlier, "Give it as --student instead.")
 
+    # A checkpoint holds only the weights that were trained, so all the others must be the same.
+    differences = []
+    if stored.memory.lora_rank != config.memory.lora_rank:
+        differences.append("lora_rank")
+    if stored.memory.lora_alpha != config.memory.lora_alpha:
+        differences.append("lora_alpha")
+    if weights_hash(config.job.student) != earlier.settings()["resolved"]["student"]["weights"]:
+        differences.append("student")
 
-def check_start(config: TrainConfig) -> None:
-    """A checkpoint holds only the weights that were trained, so the rest must be the same."""
-    assert config.continue_from
-    folder = RunFolder(config.continue_from)
-    was = _earlier(folder)
-    _need_last_state(folder, "Give it as --student instead.")
-    differing = [
-        name for name in ("lora_rank", "lora_alpha") if getattr(was, name) != getattr(config, name)
-    ]
-    differing += ["student"] * (
-        weights_hash(config.student) != folder.settings()["resolved"]["student"]["weights"]
-    )
-    if differing:
+    if differences:
         raise UserError(
-            f"To continue from {folder.path}, {' and '.join(differing)} must be as there. Leave that out."
+            f"To continue from {earlier.path}, {' and '.join(differences)} must be as there. "
+            "Leave that out."
         )
 
 
-def _earlier(folder: RunFolder) -> TrainConfig:
-    if not folder.has_steps():
+def _inherited_settings(earlier: RunFolder) -> JsonObject:
+    stored = _config_of_earlier_run(earlier)
+    settings = stored.to_flat()
+    changed_names = stored.non_default(*settings)
+    return {name: settings[name] for name in changed_names if name not in _NOT_INHERITED}
+
+
+def _config_of_earlier_run(earlier: RunFolder) -> RunConfig:
+    if not earlier.has_steps():
         raise UserError(
-            f"--continue-from {folder.path} holds no run. Give the --out of an earlier train."
+            f"--continue-from {earlier.path} holds no run. Give the --out of an earlier train."
         )
-    return begun_with(folder)
+    return earlier.stored_config()
 
 
-def _need_last_state(folder: RunFolder, remedy: str) -> None:
-    """The first release kept none at a run's end."""
-    last = (
-        RUN_SUMMARY.read(folder.summary)["steps"]
-        if folder.summary.exists()
-        else folder.last_checkpoint()
-    )
-    if damage(folder.checkpoint(last)):
+def _require_last_checkpoint(folder: RunFolder, remedy: str) -> None:
+    last_step = folder.read_summary()["steps"] if folder.is_finished() else folder.last_checkpoint()
+    if find_damage(folder.checkpoint(last_step)):
         raise UserError(
-            f"{folder.path} has no whole checkpoint of its last step, and so no optimizer to go on with. {remedy}"
+            f"{folder.path} has no whole checkpoint of its last step, "
+            f"and so no optimizer to resume with. {remedy}"
         )

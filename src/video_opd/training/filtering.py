@@ -1,8 +1,8 @@
-"""Which of the data's rows a run can learn from."""
+"""Which of the data's rows a run can train on."""
 
 import logging
+from collections.abc import Sequence
 
-from video_opd.config.model import InputSpec
 from video_opd.data.filters import (
     apply_row_options,
     drop_invalid,
@@ -11,53 +11,48 @@ from video_opd.data.filters import (
 )
 from video_opd.data.readers import describe_data
 from video_opd.data.samples import BY_GUESS, BY_MODEL, Sample
-from video_opd.training.config import TrainConfig
+from video_opd.training.config import RunConfig
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
 
-def usable(samples: list[Sample], config: TrainConfig, spec: InputSpec) -> list[Sample]:
-    path, method = describe_data(config.data), config.learning
-    if config.negatives and not spec.sets:
+def trainable_samples(rows: Sequence[Sample], config: RunConfig, *, sets: bool) -> list[Sample]:
+    """Return the samples that the run's method can use. `sets` says how the student answers."""
+    method = config.resolved_method
+    coupling = config.selection.coupling
+    if config.rows.negatives and not sets:
         raise UserError(
             "--negatives teaches the answer none, which only a model for sets gives. Add --sets."
         )
-    kept = apply_row_options(
-        filter_by_confidence(drop_invalid(samples, config.data), config.labels), config.rows
-    )
+
+    samples = drop_invalid(rows, config.job.data)
+    samples = filter_by_confidence(samples, config.labels)
+    samples = apply_row_options(samples, config.rows)
     if method.mixes or config.checks_teacher:
-        kept = _without_shadows(kept)
-    uses_labels = config.coupling or method.uses_labels
-    if uses_labels:
-        kept = _for_sets(kept) if spec.sets else _for_one_span(kept)
-    labelled = [sample for sample in kept if sample.labelled]
-    if config.coupling or (method.needs("labels") and not method.mixes):
-        if kept and not labelled:
-            what = "Coupling" if config.coupling else f"The method {config.method}"
-            remedy = "Add start and end, or give a --teacher and use mixed or plain opd."
-            raise UserError(f"{what} needs labels, and {path} has none. {remedy}")
-        if len(labelled) < len(kept):
-            log.warning(
-                "Leaving out %d samples of %s that have no label.", len(kept) - len(labelled), path
-            )
-        kept = labelled
-    elif not (uses_labels or config.select or config.checks_teacher) and (
-        unused := sum(
-            not sample.labelled_by.startswith((BY_MODEL, BY_GUESS)) for sample in labelled
-        )
-    ):
-        log.warning(
-            "%s leaves %d labels unused. --method mixed learns from them.", config.method, unused
-        )
-    if not kept:
-        raise UserError(f"{path} has no sample that can be trained on.")
-    return kept
+        samples = drop_unlabelled_duplicates(samples)
+
+    if coupling or method.uses_labels:
+        samples = _for_sets(samples) if sets else _for_one_span(samples)
+    elif not (config.curriculum.select or config.checks_teacher):
+        _warn_of_unused_labels(samples, config.job.method)
+
+    if coupling or (method.needs_labels and not method.mixes):
+        samples = _only_labelled(samples, config)
+    if not samples:
+        raise UserError(f"{describe_data(config.job.data)} has no sample that can be trained on.")
+    return samples
 
 
-def _without_shadows(samples: list[Sample]) -> list[Sample]:
-    known = {(s.path or s.video, s.clip, s.query) for s in samples if s.labelled}
-    kept = [s for s in samples if s.labelled or (s.path or s.video, s.clip, s.query) not in known]
+def drop_unlabelled_duplicates(samples: Sequence[Sample]) -> list[Sample]:
+    """Drop the unlabelled samples that another row has a label for, since a label overrules."""
+    labelled_questions = {_question(sample) for sample in samples if sample.labelled}
+    kept = [
+        sample
+        for sample in samples
+        if sample.labelled or _question(sample) not in labelled_questions
+    ]
+
     if len(kept) < len(samples):
         log.info(
             "Leaving out %d unlabelled samples that another row has a label for.",
@@ -66,39 +61,84 @@ def _without_shadows(samples: list[Sample]) -> list[Sample]:
     return kept
 
 
+def _question(sample: Sample) -> tuple[object, ...]:
+    return sample.path or sample.video, sample.clip, sample.query
+
+
+def _only_labelled(samples: Sequence[Sample], config: RunConfig) -> list[Sample]:
+    data_name = describe_data(config.job.data)
+    labelled = [sample for sample in samples if sample.labelled]
+
+    if samples and not labelled:
+        subject = "Coupling" if config.selection.coupling else f"The method {config.job.method}"
+        raise UserError(
+            f"{subject} needs labels, and {data_name} has none. "
+            "Add start and end, or give a --teacher and use mixed or plain opd."
+        )
+    if len(labelled) < len(samples):
+        unlabelled_count = len(samples) - len(labelled)
+        log.warning("Leaving out %d samples of %s that have no label.", unlabelled_count, data_name)
+    return labelled
+
+
+def _warn_of_unused_labels(samples: Sequence[Sample], method_name: str) -> None:
+    human_label_count = sum(
+        sample.labelled and not sample.labelled_by.startswith((BY_MODEL, BY_GUESS))
+        for sample in samples
+    )
+    if human_label_count:
+        log.warning(
+            "%s leaves %d labels unused. --method mixed learns from them.",
+            method_name,
+            human_label_count,
+        )
+
+
 def _for_sets(samples: list[Sample]) -> list[Sample]:
-    if clashing := [
-        rows
-        for rows in duplicate_rows(samples)
-        if len({row.spans for row in rows if row.labelled}) > 1
-    ]:
-        harm = "%d queries have several rows for one video, as in %s, and each is taken for the whole answer."
-        log.warning(f"{harm} --join-rows makes them one.", len(clashing), clashing[0][1].where)
+    conflicts = _conflicting_rows(samples)
+    if conflicts:
+        log.warning(
+            "%d queries have several rows for one video, as in %s, and each is taken for the whole "
+            "answer. --join-rows makes them one.",
+            len(conflicts),
+            conflicts[0][1].location,
+        )
     return samples
 
 
 def _for_one_span(samples: list[Sample]) -> list[Sample]:
-    if several := sum(len(sample.spans) > 1 and sample.best_of == 1 for sample in samples):
+    """Return the samples that a student which answers with one span can learn from."""
+    multi_span_count = sum(len(sample.spans) > 1 and sample.best_of == 1 for sample in samples)
+    if multi_span_count:
         log.warning(
             "%d labels have several spans, and only the first teaches. Give --sets to learn all.",
-            several,
+            multi_span_count,
         )
-    clashing = [
-        rows
-        for rows in duplicate_rows(samples)
-        if len({row.spans for row in rows if row.labelled}) > 1
-    ]
-    if 10 * sum(map(len, clashing)) > len(samples):
-        harm = (
-            "%d queries have several rows for one video, as in %s, which teach against each other."
-        )
+
+    # Published sets have a few such rows, which are not worth a warning.
+    conflicts = _conflicting_rows(samples)
+    if sum(len(rows) for rows in conflicts) > len(samples) / 10:
         log.warning(
-            f"{harm} To learn all occurrences, give --join-rows --sets.",
-            len(clashing),
-            clashing[0][1].where,
+            "%d queries have several rows for one video, as in %s, which teach against each other. "
+            "To learn all occurrences, give --join-rows --sets.",
+            len(conflicts),
+            conflicts[0][1].location,
         )
-    if absent := sum(sample.absent for sample in samples):
+
+    absent_count = sum(sample.absent for sample in samples)
+    if absent_count:
         log.warning(
-            "Leaving out %d samples whose query does not occur. Give --sets to learn them.", absent
+            "Leaving out %d samples whose query does not occur. Give --sets to learn them.",
+            absent_count,
         )
     return [sample for sample in samples if not sample.absent]
+
+
+def _conflicting_rows(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """Return the groups of rows that give different labels for one video and query."""
+    conflicts = []
+    for rows in duplicate_rows(samples):
+        labels = {row.spans for row in rows if row.labelled}
+        if len(labels) > 1:
+            conflicts.append(rows)
+    return conflicts

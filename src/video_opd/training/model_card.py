@@ -10,13 +10,14 @@ from typing import Any
 import transformers
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from video_opd.config.groups import is_url
-from video_opd.config.model import MIN_FRAME_TOKENS
+from video_opd.config.inputs import MIN_FRAME_TOKENS
+from video_opd.config.values import is_url
 from video_opd.data.readers import data_paths
-from video_opd.models.files import ModelFiles, short_name
+from video_opd.models.files import ModelFiles
 from video_opd.processing import shapes
 from video_opd.processing.geometry import MIN_FRAMES
-from video_opd.training.config import TrainConfig
+from video_opd.storage.model_folder import short_name
+from video_opd.training.config import RunConfig
 from video_opd.utils.files import write_text
 from video_opd.version import VERSION
 
@@ -33,7 +34,7 @@ _TEMPLATES = Environment(
 
 
 def model_card(
-    config: TrainConfig, source: ModelFiles, step: int, start: Scores, scores: Scores
+    config: RunConfig, source: ModelFiles, step: int, start: Scores, scores: Scores
 ) -> str:
     """`scores` are these weights' own, if they were validated. Cards get shared, so it names no path or host."""
     header = {
@@ -41,9 +42,13 @@ def model_card(
         "pipeline_tag": "video-text-to-text",
         "tags": ["temporal-grounding"],
     }
-    header |= {} if Path(config.student).expanduser().exists() else {"base_model": config.student}
+    header |= (
+        {} if Path(config.job.student).expanduser().exists() else {"base_model": config.job.student}
+    )
     held_out = (
-        _named(str(config.val_data)) if config.val_data else "videos that were held out of its data"
+        _named(str(config.validation.val_data))
+        if config.validation.val_data
+        else "videos that were held out of its data"
     )
     where = f"{held_out}, which the run was validated on and chose its best step by"
     spec, prompt_builder, geometry = (
@@ -53,23 +58,23 @@ def model_card(
     )
     return _TEMPLATES.get_template("model_card.md").render(
         header=header,
-        student=_named(config.student),
+        student=_named(config.job.student),
         step=step,
-        method=config.method,
-        data=[_named(str(file)) for file in data_paths(config.data)] or ["its samples"],
-        continues=bool(config.continue_from),
+        method=config.job.method,
+        data=[_named(str(file)) for file in data_paths(config.job.data)] or ["its samples"],
+        continues=bool(config.output.continue_from),
         functions=[inspect.getsource(function).rstrip() for function in _snippet_functions(source)],
         timed_images=bool(prompt_builder.timed_images),
         strips=prompt_builder.strips_stops,
         teachers=list(map(_named, config.teachers.names))
-        if config.learning.needs("teacher")
+        if config.resolved_method.needs_teacher
         else [],
         version=VERSION,
         transformers=transformers.__version__,
-        lora=config.lora_rank,
+        lora=config.memory.lora_rank,
         scores=_table(where, start, scores) if scores else _NO_SCORES,
         spec=spec,
-        settings={name: json.dumps(value) for name, value in spec.stored().items()},
+        settings={name: json.dumps(value) for name, value in spec.to_json().items()},
         geometry=geometry,
         fps=min(spec.fps, 1e9),
         least=MIN_FRAMES,
@@ -90,8 +95,6 @@ def _snippet_functions(source: ModelFiles) -> list[Callable[..., Any]]:
         return []
     if source.spec.frame_size:
         return [shapes.shape_with_side]
-    if source.spec.legacy_inputs:
-        return [shapes.rounded_shape]
     return [shapes.rounded_shape, shapes.true_shapes, shapes.cheapest, shapes.best_shape]
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from video_opd.config.groups import OptimizerOptions
+from video_opd.config.training import OptimizerOptions
 from video_opd.distributed import world
 from video_opd.distributed.tensors import local_part, sum_gradients, total_norm
 from video_opd.models.model import Model
@@ -24,7 +24,7 @@ def default_learning_rate(width: int, lora: bool) -> float:
     return float(f"{max(1e-4, 4 * full) if lora else full:.1e}")
 
 
-def rate_at(step: int, steps: int, config: OptimizerOptions) -> float:
+def learning_rate_at(step: int, steps: int, config: OptimizerOptions) -> float:
     """The learning rate of one of a round's steps, counted from 1. No step has a rate of zero."""
     assert config.learning_rate
     warmup = math.ceil(config.warmup * steps)

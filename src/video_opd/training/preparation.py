@@ -1,30 +1,27 @@
 """All that can be settled or refused before any weights load, for `train` and for its dry run."""
 
 import logging
-import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from video_opd.config.groups import TeacherOptions
+from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.config.model import ModelOptions
+from video_opd.config.plugins import is_plugin
 from video_opd.config.settings import warn_of_unused
-from video_opd.config.yaml_files import settings_from
-from video_opd.curriculum.tvdf import eligible
-from video_opd.curriculum.verdicts import LOOKS
+from video_opd.config.teachers import TeacherOptions
+from video_opd.curriculum.candidates import make_pool
 from video_opd.data.filters import as_occurrences, mark_partial, split_into_windows
 from video_opd.data.plan import TrainingPlan, make_plan
-from video_opd.data.readers import load_queries
 from video_opd.data.samples import Sample
 from video_opd.grounding.prompts import is_readable, write_answer
-from video_opd.grounding.rewards import REWARDS
 from video_opd.grounding.spans import Span
+from video_opd.inference.checks import CHECKS
 from video_opd.models.files import ModelFiles
-from video_opd.objectives.own_reward import asked_for
-from video_opd.training.config import TrainConfig
-from video_opd.training.continuing import inherited, planned_before
-from video_opd.training.filtering import usable
-from video_opd.training.held_out import hold_out
+from video_opd.objectives.custom import reward_arguments
+from video_opd.training.config import RunConfig
+from video_opd.training.continuing import planned_before
+from video_opd.training.filtering import trainable_samples
+from video_opd.training.held_out import RunRows
 from video_opd.training.rounds import split_pool
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.validation import Validation
@@ -32,168 +29,166 @@ from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_PLAIN = "'{start} - {end} seconds'"
-_FOR_LABELLING = (
-    "teacher teacher_fps teacher_video_tokens teacher_max_frames teacher_frame_size describe_prompt"
+# These go when a run turns out to need no teacher.
+_TEACHER_SETTINGS = (
+    *TeacherOptions.model_fields,
+    "teacher_check",
+    "teacher_threshold",
+    "score_cache",
+    "val_metric",
 )
 
 
-class Prepared(NamedTuple):
-    config: TrainConfig  # as the data and the teacher settle it
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run that is ready for its models to be loaded."""
+
+    config: RunConfig  # as the data and the plan have settled it
     student: ModelFiles
     samples: list[Sample]
     validation: Validation | None
     plan: TrainingPlan
-    planned: list[str]  # the settings in `config` that are a plan's choices, and not the user's
-
-    @property
-    def teacher_options(self) -> ModelOptions:
-        """Return what teachers are loaded with. A trained teacher keeps its own rate, whatever the plan chose."""
-        return self.config.model.model_copy(update={"fps": None} if "fps" in self.planned else {})
-
-    def start(self) -> ModelFiles:
-        """Return the model that the run starts from, as it was before a plan changed what it is shown."""
-        options = self.config.model.model_copy(update=dict.fromkeys(self.planned))
-        if not self.config.continue_from:
-            return ModelFiles(self.config.student, options)
-
-        earlier = RunFolder(self.config.continue_from)
-        return ModelFiles(str(earlier.checkpoint(earlier.last_checkpoint())), options)
+    planned_settings: list[str]  # those in `config` that are the plan's choices, and not the user's
 
     @property
     def held_out(self) -> list[Sample]:
+        """The samples that validation asks about."""
         return self.validation.samples if self.validation else []
 
+    @property
+    def model_options(self) -> ModelOptions:
+        """What the models are loaded with. A trained teacher keeps its own rate over the plan's."""
+        if "fps" in self.planned_settings:
+            return self.config.model.with_changes(fps=None)
+        return self.config.model
+
+    def open_start(self) -> ModelFiles:
+        """Return the model that the run starts from, as it was before the plan changed its inputs."""
+        options = self.config.model.with_changes(**dict.fromkeys(self.planned_settings))
+        if not self.config.output.continue_from:
+            return ModelFiles(self.config.job.student, options)
+
+        earlier = RunFolder(self.config.output.continue_from)
+        return ModelFiles(str(earlier.checkpoint(earlier.last_checkpoint())), options)
+
     def in_windows(
-        self, durations: Mapping[str, float], held_out: Mapping[str, float]
-    ) -> "Prepared":
-        """With the long videos cut."""
-        if not (window := self.student.training_window):
-            return self
-        sets, validation = self.student.spec.sets, self.validation
-        if not (samples := split_into_windows(window, self.samples, durations, sets)):
+        self, durations: Mapping[str, float], held_out_durations: Mapping[str, float]
+    ) -> "PreparedRun":
+        """Return the run with its long videos cut into windows."""
+        window = self.student.training_window
+        sets = self.student.spec.sets
+
+        samples = split_into_windows(window, self.samples, durations, sets)
+        if not samples:
             raise UserError(
                 f"No window of {window:g} s holds a label. Check the labels against their videos."
             )
-        validation = validation and Validation(
-            split_into_windows(window, validation.rows, held_out, sets), self.config, sets
-        )
-        return self._replace(samples=samples, validation=validation)
+        if not self.validation:
+            return replace(self, samples=samples)
+
+        held_out = split_into_windows(window, self.validation.rows, held_out_durations, sets)
+        validation = Validation(held_out, self.config, sets=sets)
+        return replace(self, samples=samples, validation=validation)
 
 
-def configured(config: Any, settings: dict[str, Any]) -> TrainConfig:
-    given = settings_from(config) | settings
-    if isinstance(earlier := given.get("continue_from"), str | os.PathLike) and not isinstance(
-        config, TrainConfig
-    ):
-        folder = Path(earlier).expanduser()
-        given = (
-            inherited(folder, given) if folder.exists() or "student" not in given else {}
-        ) | given
-    return TrainConfig(**given)
+def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
+    """Make the plan, choose the samples, and refuse whatever can be known to fail."""
+    planned_settings = planned_before(config)
+    student = ModelFiles(config.job.student, config.model)
+    occurrences = as_occurrences(rows.train, config.rows.join_rows)
+    plan = make_plan(occurrences, student.limits, config.model.inputs)
 
+    if RunFolder(config.job.out).has_steps():
+        plan = plan.as_resumed(student.spec, student.training_window)
+    elif plan.settings():
+        planned_settings += plan.settings()
+        config = config.with_changes(**plan.settings())
+        student = ModelFiles(config.job.student, config.model)
+    _check_answer_format(config.model.inputs, student.spec)
 
-def in_use(config: TrainConfig) -> TrainConfig:
-    idle, labelling = config.unused_settings(), _FOR_LABELLING.split() * config.labels_itself
-    warn_of_unused([name for name in idle if name not in labelling], f"in this {config.method} run")
-    return config.without_unused_settings() if idle else config
+    sets = student.spec.sets
+    exhaustive = config.labels.exhaustive_labels
+    samples = mark_partial(trainable_samples(rows.train, config, sets=sets), exhaustive)
+    config = _fit_to_samples(config, samples, student.spec, plan)
+    _check_reward(config)
 
-
-def is_paired(config: TrainConfig) -> bool:
-    """Whether a teacher scores the student's tokens, and so must have the same."""
-    return config.learning.needs("teacher's scores") or bool(
-        config.select and "kl" in config.measures
-    )
-
-
-def prepare(config: TrainConfig, rows: list[Sample] | None = None) -> Prepared:
-    """`rows` stand in for the data."""
-    rows = rows or load_queries(config.data, config.videos, config.reading())
-    rows, held_out = hold_out(rows, config)
-    planned = planned_before(config)
-    config, student, plan = _planned(config, rows)
-    planned += plan.settings()
-    spec = student.spec
-    if (config.answer_format or config.sets) and not is_readable(spec.answer_format, spec.sets):
-        spans = [Span(12, 34), Span(56, 78)][: 1 + spec.sets]
-        meant = " and ".join(f"{start} to {end} s" for start, end in spans)
-        text = write_answer(spec.answer_format, spans)
-        raise UserError(
-            f"--answer-format writes {meant} as {text!r}, which is not read back as that. Try {_PLAIN}."
-        )
-    samples = mark_partial(usable(rows, config, spec), config.exhaustive_labels)
-    if config.learning.mixes and len({sample.labelled for sample in samples}) == 1:
-        warn_of_unused(config.changed("label_share"), "unless only some samples have labels")
-    # In windows, a partial label leaves footage that only a teacher can speak for.
-    if not (plan.cuts_videos and spec.sets and any(sample.partial for sample in samples)):
-        config = _settled(config, samples)
-    if (
-        config.reward not in REWARDS
-        and "video" in asked_for(config.reward)
-        and config.random_windows
-    ):
-        raise UserError(
-            "A reward that takes the video would not know how far --random-windows moved it. Drop one."
-        )
     # With no video found, a wrong --videos is the likelier fault. Windows will add to the samples.
-    if config.select and any(sample.path for sample in samples) and not student.training_window:
-        eligible(
-            split_pool(samples, config)[0],
-            config.select,
-            config.selection,
-            bool(LOOKS[config.check_kind]),
-        )
-    written = [each for each in config.learning.objectives if each.answers != "student"]
-    learns_spans = any(
-        each.answers == "teacher" or each.teaches(s) for each in written for s in samples
+    if any(sample.path for sample in samples) and not student.training_window:
+        _check_enough_to_select(config, samples)
+
+    validation = None
+    if rows.validation:
+        held_out = mark_partial(as_occurrences(rows.validation, config.rows.join_rows), exhaustive)
+        validation = Validation(held_out, config, sets=sets)
+    return PreparedRun(config, student, samples, validation, plan, planned_settings)
+
+
+def _fit_to_samples(
+    config: RunConfig, samples: Sequence[Sample], spec: InputSpec, plan: TrainingPlan
+) -> RunConfig:
+    """Return the configuration without the parts of its method that these samples do not need."""
+    has_both_kinds = len({sample.labelled for sample in samples}) > 1
+    if config.resolved_method.mixes and not has_both_kinds:
+        warn_of_unused(config.non_default("label_share"), "unless only some samples have labels")
+
+    # In windows, a partial label leaves footage that only a teacher can speak for.
+    has_unknown_windows = (
+        plan.cuts_videos and spec.sets and any(sample.partial for sample in samples)
     )
-    if written and spec.thinking:
-        if learns_spans:
-            raise UserError(
-                f"{config.method} learns spans, which hold no reasoning. Give --no-thinking, or use opd."
-            )
-        config = config.model_copy(update={"self_teaching": False})
-    if not held_out:
-        return Prepared(config, student, samples, None, plan, planned)
-
-    held_out = mark_partial(as_occurrences(held_out, config.join_rows), config.exhaustive_labels)
-    return Prepared(
-        config, student, samples, Validation(held_out, config, spec.sets), plan, planned
-    )
-
-
-def _planned(
-    config: TrainConfig, rows: list[Sample]
-) -> tuple[TrainConfig, ModelFiles, TrainingPlan]:
-    """Return the configuration and the student with the plan's choices, and the plan."""
-    student = ModelFiles(config.student, config.model)
-    plan = make_plan(as_occurrences(rows, config.join_rows), student.limits, config.model.inputs)
-    if RunFolder(config.out).has_steps():
-        return config, student, plan.as_resumed(student.spec, student.training_window)
-    if not plan.settings():
-        return config, student, plan
-
-    config = config.model_copy(update=plan.settings())
-    return config, ModelFiles(config.student, config.model), plan
-
-
-def _settled(config: TrainConfig, samples: list[Sample]) -> TrainConfig:
-    """A method that takes whatever there is may find that it needs no teacher."""
-    distilling = [each for each in config.learning.objectives if "teacher" in each.needs]
-    if not distilling or not all(each.checked for each in distilling):
-        return config
-    if (
-        all(each.samples == "unlabelled" for each in distilling)
-        and all(s.labelled for s in samples)
-        and not config.select
-    ):
+    if not has_unknown_windows and _teacher_is_needless(config, samples):
         log.info("Every sample has a label, so the teacher is not needed.")
-        spare = {
-            *TeacherOptions.model_fields,
-            "teacher_check",
-            "teacher_threshold",
-            "score_cache",
-            "val_metric",
-        }
-        return TrainConfig(**config.model_dump(exclude=spare)).without_unused_settings()
-    return config
+        config = config.without(_TEACHER_SETTINGS).without_unused_settings()
+
+    return _fit_to_thinking(config, samples) if spec.thinking else config
+
+
+def _teacher_is_needless(config: RunConfig, samples: Sequence[Sample]) -> bool:
+    """Return whether the teacher would supervise only unlabelled samples, and there are none."""
+    method = config.resolved_method
+    if not method.has_checked_teacher or method.teacher_supervises_labelled:
+        return False
+    return not config.curriculum.select and all(sample.labelled for sample in samples)
+
+
+def _fit_to_thinking(config: RunConfig, samples: Sequence[Sample]) -> RunConfig:
+    """Refuse to train a reasoning model on bare spans, which would teach it not to reason."""
+    objectives = config.resolved_method.objectives
+    span_objectives = [objective for objective in objectives if objective.answers != "student"]
+    if not span_objectives:
+        return config
+
+    for objective in span_objectives:
+        if objective.answers == "teacher" or any(map(objective.supervises, samples)):
+            raise UserError(
+                f"{config.job.method} learns spans, which hold no reasoning. "
+                "Give --no-thinking, or use opd."
+            )
+    return config.with_changes(self_teaching=False)
+
+
+def _check_answer_format(given: InputOptions, spec: InputSpec) -> None:
+    if not (given.answer_format or given.sets) or is_readable(spec.answer_format, spec.sets):
+        return
+
+    spans = [Span(12, 34), Span(56, 78)] if spec.sets else [Span(12, 34)]
+    meaning = " and ".join(f"{start} to {end} s" for start, end in spans)
+    raise UserError(
+        f"--answer-format writes {meaning} as {write_answer(spec.answer_format, spans)!r}, "
+        "which is not read back as that. Try '{start} - {end} seconds'."
+    )
+
+
+def _check_reward(config: RunConfig) -> None:
+    reward = config.objective.reward
+    if is_plugin(reward) and "video" in reward_arguments(reward) and config.batches.random_windows:
+        raise UserError(
+            "A reward that takes the video would not know how far --random-windows moved it. "
+            "Drop one."
+        )
+
+
+def _check_enough_to_select(config: RunConfig, samples: Sequence[Sample]) -> None:
+    if config.curriculum.select:
+        candidates = split_pool(samples, config.resolved_method).candidates
+        will_check = bool(CHECKS[config.check_kind])
+        make_pool(candidates, config.curriculum.select, config.selection, will_check=will_check)

@@ -1,72 +1,80 @@
-"""Training on bare videos: the teacher labels them first, into the run's folder."""
+"""Training on unlabelled videos with no queries: the teacher labels them first."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
-from video_opd.config.model import InferenceOptions, ModelOptions
+from video_opd.config.model import InferenceOptions
 from video_opd.data.samples import BY_MODEL, Sample
-from video_opd.distributed import world
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.grounding.spans import Span
-from video_opd.labelling.label import label, windows_to_describe
-from video_opd.models.files import ModelFiles, weights_hash
+from video_opd.labelling.label import run_labelling, windows_to_describe
+from video_opd.labelling.label_request import make_label_request
+from video_opd.labelling.queries import samples_for_folder
+from video_opd.models.files import ModelFiles
 from video_opd.storage.journal import Journal
-from video_opd.training.config import TrainConfig
-from video_opd.training.resume import refuse, refuse_strangers
+from video_opd.storage.model_folder import weights_hash
+from video_opd.training.config import RunConfig
+from video_opd.training.held_out import read_rows
+from video_opd.training.preparation import prepare
+from video_opd.training.resume import refuse_if_different, require_empty_dir
 from video_opd.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def label_videos(
-    config: TrainConfig, vet: Callable[[TrainConfig, list[Sample] | None], object]
-) -> None:
-    """Labels that a step has used, or that someone has corrected, stay as they are."""
-    if world.run_on_rank0_and_broadcast(_needs_labels, config):
-        weights_hash(config.student)  # mistakes show before hours of labelling
-        logging.disable(logging.WARNING)  # what is said of stand-ins is not true of the labels
-        try:
-            vet(config.model_copy(update={"select": None}), stand_ins(config))
-        finally:
-            logging.disable(logging.NOTSET)
-        label(
-            str(config.teacher),
-            config.videos,
-            None,
-            [],
-            cast(Path, config.data),
-            InferenceOptions(**dict(_options(config))),
-        )
-    else:
-        log.info("Using the labels in %s.", config.data)
+def label_videos(config: RunConfig, labels: Path) -> None:
+    """Have the teacher write the run's labels, unless a step has used them or a user edited them."""
+    if not _needs_labels(config, labels):
+        log.info("Using the labels in %s.", labels)
+        return
+
+    _rehearse(config)
+    request = make_label_request(labels, _labelling_options(config), config.job.videos)
+    run_labelling(str(config.teachers.teacher), request)
 
 
-def stand_ins(config: TrainConfig) -> list[Sample] | None:
-    """For a dry run before there are labels: one query for each window."""
-    if (
-        not (config.labels_itself and config.videos and config.teacher)
-        or cast(Path, config.data).exists()
-    ):
+def stand_in_rows(config: RunConfig) -> list[Sample] | None:
+    """Return one made-up row for each window, if the run's labels have yet to be written."""
+    labels = config.job.generated_labels
+    if not (labels and config.job.videos and config.teachers.teacher) or labels.exists():
         return None
-    windows = windows_to_describe(
-        config.videos, ModelFiles(str(config.teacher), _options(config)).spec
-    )
-    return [replace(each, query="?", spans=(Span(0, 1),), labelled_by=BY_MODEL) for each in windows]
+
+    teacher = ModelFiles(config.teachers.teacher, _labelling_options(config).model)
+    windows = windows_to_describe(samples_for_folder(config.job.videos, ["?"]), teacher.spec)
+    return [
+        replace(window, query="?", spans=(Span(0, 1),), labelled_by=BY_MODEL) for window in windows
+    ]
 
 
-def _needs_labels(config: TrainConfig) -> bool:
-    folder, labels = RunFolder(config.out), cast(Path, config.data)
+@on_rank0_and_broadcast
+def _needs_labels(config: RunConfig, labels: Path) -> bool:
+    folder = RunFolder(config.job.out)
     if folder.has_steps():
-        refuse(folder, ["the samples"] * (not labels.exists()))
+        if not labels.exists():
+            refuse_if_different(folder, ["the samples"])
         return False
-    if labels.exists() and not (config.teacher and Journal(labels).wrote(labels)):
+
+    has_teacher = bool(config.teachers.teacher)
+    if labels.exists() and not (has_teacher and Journal(labels).wrote(labels)):
         return False
-    refuse_strangers(folder, config)
-    return bool(config.teacher)
+    require_empty_dir(config)
+    return has_teacher
 
 
-def _options(config: TrainConfig) -> ModelOptions:
-    """As the teacher is shown videos in training. It answers in its own format."""
-    return config.teachers.applied_to(config.model).model_copy(update={"answer_format": None})
+def _rehearse(config: RunConfig) -> None:
+    """Prepare the run on stand-in rows, so that its mistakes show before hours of labelling."""
+    weights_hash(config.job.student)
+    logging.disable(
+        logging.WARNING
+    )  # what would be said of the stand-ins is not true of the labels
+    try:
+        prepare(config.with_changes(select=None), read_rows(config, stand_in_rows(config)))
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _labelling_options(config: RunConfig) -> InferenceOptions:
+    """Return options that show the teacher videos as training will. It keeps its answer format."""
+    teacher_options = config.teachers.applied_to(config.model).with_changes(answer_format=None)
+    return InferenceOptions.from_flat(**teacher_options.to_flat())

@@ -1,212 +1,232 @@
 """Whether a folder may take a run: it is new, or it holds this very run."""
 
 import logging
-from collections.abc import Sequence
-from hashlib import sha256
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from video_opd.config.groups import is_url
-from video_opd.data.readers import annotation_files, data_paths
-from video_opd.data.samples import Sample, samples_digest
-from video_opd.models.files import weights_hash
+from video_opd.config.plugins import source_hash
+from video_opd.config.values import is_url
+from video_opd.data.readers import annotation_files
+from video_opd.data.samples import Sample
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
+from video_opd.storage.cache import CacheSettings
 from video_opd.storage.journal import Journal
-from video_opd.storage.overwrite import check_overwrite
-from video_opd.storage.schemas import INPUTS, RUN_SUMMARY
-from video_opd.storage.signatures import Fingerprints, RunSignature
-from video_opd.training.config import TrainConfig
-from video_opd.training.continuing import LENGTH, begun_with, has_new_length
+from video_opd.storage.migrations import UNKNOWN_FINGERPRINT
+from video_opd.storage.model_folder import weights_hash
+from video_opd.storage.overwrite import PathLike, check_overwrite
+from video_opd.storage.signatures import RunSignature, changed_videos
+from video_opd.training.config import RunConfig
+from video_opd.training.continuing import LENGTH_SETTINGS, has_new_length
+from video_opd.training.inputs import RunInputs
 from video_opd.training.run_folder import RunFolder
 from video_opd.utils.errors import UserError, quote_names
-from video_opd.utils.files import LOCK
+from video_opd.utils.files import LOCK, JsonObject
 from video_opd.video.fingerprints import UNREADABLE
 
 log = logging.getLogger(__name__)
 
-_HELD_OUT = " (validation)"
-_UNKNOWN = (
-    "unknown"  # the fingerprint of a video that was away when a run of an earlier release went on
-)
+# These say how a run is carried out, and may change when it resumes.
+RUNTIME_ONLY_SETTINGS = {
+    "out",
+    "videos",
+    "columns",
+    "device",
+    "engine",
+    "compile",
+    "workers",
+    "videos_at_once",
+    "feature_cache",
+    "feature_cache_gb",
+    "score_cache",
+    "trust_remote_code",
+    "shard_student",
+    "shard_teacher",
+    "teacher_timeout",
+    "teacher_retries",
+    "activation_checkpointing",
+    "save_every",
+    "keep_checkpoints",
+    "tensorboard",
+    "wandb",
+}
+_STUDENT_WEIGHTS = "the student's weights"
 
 
-class Inputs(NamedTuple):
-    """What a run began with, as inputs.json holds it. The rest of its identity is in config.yaml."""
-
-    videos: Fingerprints
-    samples: str  # a digest of the keys of those whose videos were found, and of the held-out ones
-    lines: list[int]  # where those stood, which seeds their random draws
-    lost: list[str]  # the videos that it has gone on without
-    # Of the data's videos and of the held-out ones, if they are cut into windows. A lost one keeps its windows.
-    durations: tuple[dict[str, float], dict[str, float]] | None = None
-
-    @classmethod
-    def of(
-        cls,
-        samples: Sequence[Sample],
-        held_out: Sequence[Sample],
-        videos: Fingerprints | None = None,
-    ) -> "Inputs":
-        """Of the samples of these `videos`, or else of all that were found."""
-        found = {s.video_name: s.fingerprint for s in samples if s.path}
-        found |= {s.video_name + _HELD_OUT: s.fingerprint for s in held_out if s.path}
-        members = _members(samples, held_out, found if videos is None else videos)
-        keys = sha256(" ".join(sample.key for sample in members).encode()).hexdigest()[:24]
-        return cls(found, keys, [sample.line for sample in members], [])
-
-    def restore(self, samples: Sequence[Sample], held_out: Sequence[Sample], videos: Path) -> str:
-        """Makes the samples what they were, so that the order and the draws are too. Returns their digest."""
-        members = _members(samples, held_out, self.videos)
-        for sample, line in zip(members, self.lines, strict=True):
-            sample.line = line
-        lost = set(self.lost)
-        for sample in (sample for sample in samples if sample.video_name in lost):
-            sample.path, sample.fingerprint = (
-                sample.path or videos / sample.video,
-                "",
-            )  # it keeps its turn, and fails
-        return samples_digest(members)
-
-
-def admit(
-    folder: RunFolder, config: TrainConfig, samples: Sequence[Sample], held_out: Sequence[Sample]
-) -> Inputs:
-    """Refuses a folder that holds anything but this run, or the remains of one that finished no step."""
-    data = [
-        file
-        for files in (config.data, config.val_data)
-        if files
-        for file in annotation_files(files)
-    ]
-    models = [
-        Path(name, part)
-        for name in (config.student, *config.teachers.names)
-        for part in ("", "model")
-    ]
-    check_overwrite(folder.outputs(), [*models, *data, config.videos], ours=True)
+@on_rank0_and_broadcast
+def check_can_resume(
+    config: RunConfig, samples: Sequence[Sample], held_out: Sequence[Sample]
+) -> RunInputs:
+    """Return the run's inputs, after refusing a folder that holds anything but this run."""
+    folder = RunFolder(config.job.out)
+    check_overwrite(folder.outputs(), _input_paths(config), ours=True)
     if not folder.has_steps():
-        refuse_strangers(folder, config)
-        return Inputs.of(samples, held_out)
-    record, was = folder.settings()["resolved"], begun_with(folder)
-    began = _began(folder, record["data_hash"], samples, held_out)
-    stored = RunSignature(
-        was.defining(), _recorded_weights(was, record), began.samples, began.videos
-    )
-    now = Inputs.of(samples, held_out, began.videos)
-    weights = {
-        whose: weights_hash(name)
-        for whose, name in _local_models(config).items()
-        if whose in stored.weights
-    }
-    longer = has_new_length(folder, config)
-    settings = {
-        name: value for name, value in config.defining().items() if not (longer and name in LENGTH)
-    }
-    ours = RunSignature(settings, weights, now.samples, now.videos)
-    differing, changed = ours.differences(stored), set(ours.changed_videos(stored))
-    lost = {
-        name
-        for name in changed
-        if name in began.videos and now.videos.get(name, UNREADABLE) == UNREADABLE
-    }
-    # A stopped run goes on without the lost.
-    unlike = {name for name in changed - lost if began.videos.get(name) != _UNKNOWN}
-    if (
-        folder.summary.exists() and not longer
-    ):  # a finished one must lack just those that it went without
-        unlike |= lost ^ set(began.lost)
-    if "the samples" in differing:  # their videos come and go with them
-        unlike &= now.videos.keys() & began.videos.keys()
-    refuse(folder, differing + [f"the videos ({quote_names(unlike)})"] * bool(unlike))
-    if folder.summary.exists():
-        _check_model(folder)
-    if lost and (longer or not folder.summary.exists()):
-        log.warning("Going on without videos that have gone: %s.", quote_names(lost))
-    return began._replace(lost=sorted(lost))
+        require_empty_dir(config)
+        return RunInputs.of(samples, held_out)
+
+    began = RunInputs.read(folder, samples, held_out)
+    current = RunInputs.of(samples, held_out, began.videos)
+    is_extended = has_new_length(folder, config)
+    will_train = is_extended or not folder.is_finished()
+
+    stored_signature = _stored_signature(folder, began)
+    signature = _signature(config, current, stored_signature, ignores_length=is_extended)
+    differences = signature.differences(stored_signature)
+
+    lost = _lost_videos(began, current)
+    replaced = _replaced_videos(began, current, lost, will_train=will_train)
+    if replaced:
+        differences.append(f"the videos ({quote_names(replaced)})")
+    refuse_if_different(folder, differences)
+
+    if folder.is_finished():
+        _require_unchanged_model(folder)
+    if lost and will_train:
+        log.warning("Resuming without videos that have gone: %s.", quote_names(lost))
+    return replace(began, lost=sorted(lost))
 
 
-def refuse_strangers(folder: RunFolder, config: TrainConfig) -> None:
-    labels = data_paths(config.data) * config.labels_itself
-    ours = {folder.path / LOCK, *labels, *(Journal(file).folder for file in labels)}
-    if (
-        any(path not in ours and path.suffix != ".part" for path in folder.path.glob("*"))
-        and not folder.is_ours()
-    ):
+def require_empty_dir(config: RunConfig) -> None:
+    """Refuse a folder that holds files, unless they are the remains of a run that took no step."""
+    folder = RunFolder(config.job.out)
+    own_paths = {folder.path / LOCK}
+    labels = config.job.generated_labels
+    if labels:
+        own_paths |= {labels, Journal(labels).folder}
+
+    others = [path for path in folder.path.glob("*") if path not in own_paths]
+    if any(path.suffix != ".part" for path in others) and not folder.is_ours():
         raise UserError(
             f"{folder.path} already holds files, and nothing is overwritten. Give another --out."
         )
 
 
-def admit_servers(folder: RunFolder, teachers: dict[str, Any]) -> None:
-    """What a server holds is known only once it has been asked."""
-    if folder.has_steps():
-        both = (teachers, folder.settings()["resolved"]["teachers"])
-        ours, theirs = (
-            sorted(its["weights"] for name, its in each.items() if is_url(name)) for each in both
-        )
-        refuse(folder, ["the served teacher's weights"] * (ours != theirs))
+def check_served_teachers(folder: RunFolder, teachers: Mapping[str, CacheSettings]) -> None:
+    """Refuse to resume if a server holds other weights now, which shows only once it is asked."""
+    if not folder.has_steps():
+        return
+    stored_teachers = folder.settings()["resolved"]["teachers"]
+    if _served_weights(teachers) != _served_weights(stored_teachers):
+        refuse_if_different(folder, ["the served teacher's weights"])
 
 
-def refuse(folder: RunFolder, differing: list[str]) -> None:
-    if differing:
+def refuse_if_different(folder: RunFolder, differences: Sequence[str]) -> None:
+    """Raise if there are differences between the folder's run and the one that is asked for."""
+    if differences:
         raise UserError(
-            f"{folder.path} already holds a run that differs in {', '.join(differing)}, and nothing is overwritten. "
-            "To go on, give what it began with, or more --steps. For other data or settings, give another --out, "
-            "and this one as --continue-from."
+            f"{folder.path} already holds a run that differs in {', '.join(differences)}, and "
+            "nothing is overwritten. To resume it, give what it began with, or more --steps. For "
+            "other data or settings, give another --out, and this one as --continue-from."
         )
 
 
-def _members(
-    samples: Sequence[Sample], held_out: Sequence[Sample], videos: Fingerprints
-) -> list[Sample]:
-    return [*(sample for sample in samples if sample.video_name in videos), *held_out]
+def plugin_hashes(config: RunConfig) -> dict[str, str]:
+    """Return a hash of the source of each of the user's own functions, by its flag."""
+    return {flag: source_hash(function) for flag, function in config.load_plugins().items()}
 
 
-def _began(
-    folder: RunFolder, data_hash: str, samples: Sequence[Sample], held_out: Sequence[Sample]
-) -> Inputs:
-    if folder.inputs.exists():
-        return Inputs(**INPUTS.read(folder.inputs))
-    log.warning(
-        "%s is from an earlier release, and cannot tell a video that was replaced since.",
-        folder.path,
-    )
-    now = Inputs.of(samples, held_out)
-    absent = {
-        name: _UNKNOWN for s in held_out if (name := s.video_name + _HELD_OUT) not in now.videos
-    }
-    # Its digest was of the samples whose videos it found: the ones that are found now, or all.
-    for videos in (
-        now.videos,
-        {sample.video_name: _UNKNOWN for sample in samples} | dict(now.videos),
-    ):
-        if samples_digest(_members(samples, held_out, videos)) == data_hash:
-            return Inputs.of(samples, held_out, videos)._replace(
-                videos={**absent, **videos}, lost=list(absent)
-            )
-    return now._replace(samples=data_hash)  # which is then unlike theirs
+def defining_settings(config: RunConfig) -> JsonObject:
+    """Return the settings that make two runs the same. Files count by their content instead."""
+    ignored = RUNTIME_ONLY_SETTINGS | {"student", "data", "experts"}
+    settings = config.to_flat("json")
+    settings = {name: value for name, value in settings.items() if name not in ignored}
+
+    # Of these, only whether they are given counts. A server may move to another address.
+    for name in ("val_data", "continue_from"):
+        settings[name] = True if settings[name] else None
+    teachers = {"": config.teachers.teacher, **config.teachers.experts}
+    settings["teacher"] = {route: is_url(name) for route, name in teachers.items() if name}
+    return settings
 
 
-def _local_models(config: TrainConfig) -> dict[str, str]:
-    names = {"the student's": config.student, "the teacher's": config.teacher}
-    names |= {f"the {route!r} expert's": name for route, name in config.experts.items()}
-    return {whose: name for whose, name in names.items() if name and not is_url(name)}
+def _input_paths(config: RunConfig) -> list[PathLike | None]:
+    paths: list[PathLike | None] = []
+    for name in (config.job.student, *config.teachers.names):
+        paths += [Path(name), Path(name, "model")]
+    for data in (config.job.data, config.validation.val_data):
+        if data:
+            paths += annotation_files(data)
+    return [*paths, config.job.videos]
 
 
-def _recorded_weights(config: TrainConfig, record: dict[str, Any]) -> dict[str, str]:
-    """Of the models that were loaded. A run folder that was given for one is recorded as its model/."""
-    teachers = {Path(name): its["weights"] for name, its in record["teachers"].items()}
-    found = {}
-    for whose, name in _local_models(config).items():
+def _signature(
+    config: RunConfig, inputs: RunInputs, stored: RunSignature, *, ignores_length: bool
+) -> RunSignature:
+    settings = defining_settings(config)
+    if ignores_length:
+        settings = {name: value for name, value in settings.items() if name not in LENGTH_SETTINGS}
+
+    hashes = _with_source_names(plugin_hashes(config))
+    for description, name in _local_models(config).items():
+        if description in stored.hashes:  # a teacher that was never loaded need not exist
+            hashes[description] = weights_hash(name)
+    return RunSignature(settings, hashes, inputs.samples)
+
+
+def _stored_signature(folder: RunFolder, inputs: RunInputs) -> RunSignature:
+    config = folder.stored_config()
+    resolved = folder.settings()["resolved"]
+    teachers = resolved["teachers"]
+    weights_by_path = {Path(name): settings["weights"] for name, settings in teachers.items()}
+
+    hashes = {_STUDENT_WEIGHTS: resolved["student"]["weights"]}
+    for description, name in _local_models(config).items():
+        # A run's folder that was given as a teacher is recorded as its model/.
         path = Path(name).expanduser()
-        found[whose] = teachers.get(path) or teachers.get(path / "model")
-    found["the student's"] = record["student"]["weights"]
-    return {whose: weights for whose, weights in found.items() if weights}
+        weights = weights_by_path.get(path) or weights_by_path.get(path / "model")
+        if weights:
+            hashes.setdefault(description, weights)
+
+    hashes |= _with_source_names(resolved.get("plugins", {}))
+    return RunSignature(defining_settings(config), hashes, inputs.samples)
 
 
-def _check_model(folder: RunFolder) -> None:
-    written, there = RUN_SUMMARY.read(folder.summary).get("model_hash"), folder.model_hash()
-    if not there or written not in (None, there):
-        what = "has changed since" if there else "is gone"
-        raise UserError(
-            f"The run in {folder.path} has finished, but its model/ {what}. Put it back, or give another --out."
-        )
+def _with_source_names(hashes_by_flag: Mapping[str, str]) -> dict[str, str]:
+    return {f"the source of {flag}": value for flag, value in hashes_by_flag.items()}
+
+
+def _local_models(config: RunConfig) -> dict[str, str]:
+    """Return the name of each model that is no server, by a description of its weights."""
+    names = {_STUDENT_WEIGHTS: config.job.student, "the teacher's weights": config.teachers.teacher}
+    for route, name in config.teachers.experts.items():
+        names[f"the {route!r} expert's weights"] = name
+    return {description: name for description, name in names.items() if name and not is_url(name)}
+
+
+def _served_weights(teachers: Mapping[str, CacheSettings]) -> list[str]:
+    return sorted(str(settings["weights"]) for name, settings in teachers.items() if is_url(name))
+
+
+def _lost_videos(began: RunInputs, current: RunInputs) -> set[str]:
+    """Return the run's videos that have gone, or can no longer be read."""
+    changed = changed_videos(current.videos, began.videos) & began.videos.keys()
+    return {name for name in changed if current.videos.get(name, UNREADABLE) == UNREADABLE}
+
+
+def _replaced_videos(
+    began: RunInputs, current: RunInputs, lost: set[str], *, will_train: bool
+) -> set[str]:
+    """Return the videos whose change makes this another run."""
+    changed = changed_videos(current.videos, began.videos) - lost
+    replaced = {name for name in changed if began.videos.get(name) != UNKNOWN_FINGERPRINT}
+
+    # A run can train on without lost videos. A finished one must lack just those it went without.
+    if not will_train:
+        replaced |= lost ^ set(began.lost)
+    # If the samples differ, that says it all for the videos that came and went with them.
+    if current.samples != began.samples:
+        replaced &= current.videos.keys() & began.videos.keys()
+    return replaced
+
+
+def _require_unchanged_model(folder: RunFolder) -> None:
+    written_hash = folder.read_summary().get("model_hash")
+    current_hash = folder.model_hash()
+    if current_hash and written_hash in (None, current_hash):
+        return
+
+    problem = "has changed since" if current_hash else "is gone"
+    raise UserError(
+        f"The run in {folder.path} has finished, but its model/ {problem}. "
+        "Put it back, or give another --out."
+    )

@@ -1,267 +1,274 @@
-"""`train`: the quick checks first, then the slow loading, then the loop."""
+"""A training run from start to end: the quick checks, then the slow loading, then the loop."""
 
 import logging
-from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from video_opd.config.groups import is_url
-from video_opd.data.loading import FailureTracker, measure_durations
+from video_opd.config.values import is_url
+from video_opd.data.failures import FailureTracker
 from video_opd.data.plan import describe_plan
 from video_opd.data.readers import data_paths
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed import world
 from video_opd.distributed.devices import explain_out_of_memory, pick_device
-from video_opd.distributed.videos import attach_fingerprints
+from video_opd.distributed.rank0 import rank0_context
+from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.inference.model_set import ModelSet, load_model_set
-from video_opd.models.files import weights_hash
 from video_opd.models.model import Model
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.presets import settings_of
-from video_opd.storage.schemas import RUN_SUMMARY
-from video_opd.training.checkpoints import load_latest, load_start
-from video_opd.training.config import TrainConfig
-from video_opd.training.continuing import as_begun, check_start, has_new_length
+from video_opd.storage.model_folder import weights_hash
+from video_opd.training.checkpoints import resume_from_latest, start_from_run
+from video_opd.training.config import RunConfig
+from video_opd.training.continuing import as_begun, check_can_continue, has_new_length
 from video_opd.training.ema import EmaTeacher
-from video_opd.training.held_out import warn_of_leaks
+from video_opd.training.held_out import read_rows, warn_of_leaks
+from video_opd.training.inputs import RunInputs
 from video_opd.training.optimizer import Optimizer, default_learning_rate
-from video_opd.training.preparation import Prepared, configured, in_use, is_paired, prepare
+from video_opd.training.preparation import PreparedRun, prepare
 from video_opd.training.pseudo_labelling import label_videos
-from video_opd.training.resume import Inputs, admit, admit_servers
-from video_opd.training.rounds import rounds
+from video_opd.training.records import TrainSummary
+from video_opd.training.request import TrainRequest
+from video_opd.training.resume import check_can_resume, check_served_teachers, plugin_hashes
 from video_opd.training.run_folder import RunFolder
-from video_opd.training.teacher_check import check_run, teaches_labelled
-from video_opd.training.trackers import check_trackers, trackers
-from video_opd.training.trainer import Loop
+from video_opd.training.state import TrainState
+from video_opd.training.teacher_check import check_run
+from video_opd.training.trackers import OnStep, trackers
+from video_opd.training.trainer import Trainer
 from video_opd.training.vetting.tuning import add_lora
 from video_opd.training.vetting.vet import split_labels
 from video_opd.utils import signals
-from video_opd.utils.files import lock_dir
 
 log = logging.getLogger(__name__)
 
 
-OnStep = Callable[[dict[str, Any]], object]
+def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainSummary:
+    """Train, resume or extend the run in the request's folder, and return its summary."""
+    config = request.config
+    folder = RunFolder(config.job.out)
 
-
-def train(config: Any = None, *, on_step: OnStep | None = None, **settings: Any) -> dict[str, Any]:
-    """Trains a student, and returns what it writes to summary.json: `model` is the folder to load.
-
-    `config` is a `TrainConfig`, a mapping, a YAML file or a recipe's name, and keywords change it. `on_step` gets
-    each step's metrics. After a stop, the same call goes on. Under torchrun, every process makes it.
-    """
-    config = configured(config, settings)
-    given, config = config, in_use(config)
-    check_trackers(config)
     with world.process_group(pick_device(config.model.runtime.device)):
-        world.warn_of_waste(
-            config.batches.batch_size, config.memory.shard_student or config.teachers.shard_teacher
-        )
-        if config.labels_itself:
-            label_videos(given, prepare)
-        job = prepare(as_begun(config))
-        config, bad, folder = (
-            job.config,
-            FailureTracker(group_by_video(job.samples)),
-            RunFolder(config.out),
-        )
-        with world.rank0_context(lock_dir(config.out)):
-            inputs = _admit(job)
-            longer = world.run_on_rank0_and_broadcast(
-                lambda: folder.has_steps() and has_new_length(folder, config)
-            )
-            if world.run_on_rank0_and_broadcast(folder.summary.exists) and not longer:
+        shards = config.memory.shard_student or config.teachers.shard_teacher
+        world.warn_of_waste(config.batches.batch_size, shards)
+        if config.job.generated_labels:
+            label_videos(request.given_config, config.job.generated_labels)
+
+        run = prepare(as_begun(config), request.rows or read_rows(config))
+        failures = FailureTracker(group_by_video(run.samples))
+
+        with folder.locked():
+            inputs = _check_inputs(run)
+            is_extended = folder.has_steps() and has_new_length(folder, run.config)
+            if folder.is_finished() and not is_extended:
                 log.info(
-                    "The run in %s has already finished. With more --steps, it goes on.", config.out
+                    "The run in %s has already finished. With more --steps, it resumes.",
+                    folder.path,
                 )
             else:
-                with explain_out_of_memory(
-                    "the weights and their optimizer", "Train a LoRA with --lora-rank, or shard"
-                ):
-                    _run(job, inputs, bad, on_step)
-            return RUN_SUMMARY.with_version(
-                world.run_on_rank0_and_broadcast(RUN_SUMMARY.read, folder.summary)
-                | {"model": str(folder.model)}
-            )
+                remedy = "Train a LoRA with --lora-rank, or shard"
+                with explain_out_of_memory("the weights and their optimizer", remedy):
+                    _train(run, inputs, failures, on_step)
+            return folder.read_summary()
 
 
-def vet(config: TrainConfig) -> None:
-    """Raises what `train` would before it loads any weights, and writes nothing."""
-    job = prepare(as_begun(config))
-    for name in (name for name in (config.student, *config.teachers.names) if not is_url(name)):
-        weights_hash(name)
-    if config.out.exists():
-        _admit(job)
+def validate_run(config: RunConfig) -> None:
+    """Raise what `train` would before it loads any weights, and write nothing."""
+    run = prepare(as_begun(config), read_rows(config))
+    for name in (config.job.student, *config.teachers.names):
+        if not is_url(name):
+            weights_hash(name)
+    if config.job.out.exists():
+        _check_inputs(run)
 
 
-def _admit(job: Prepared) -> Inputs:
-    attach_fingerprints(job.samples)
-    attach_fingerprints(job.held_out)
-    warn_of_leaks(job.samples, job.held_out)
-    return world.run_on_rank0_and_broadcast(
-        admit, RunFolder(job.config.out), job.config, job.samples, job.held_out
-    )
+def _check_inputs(run: PreparedRun) -> RunInputs:
+    attach_fingerprints(run.samples)
+    attach_fingerprints(run.held_out)
+    warn_of_leaks(run.samples, run.held_out)
+    return check_can_resume(run.config, run.samples, run.held_out)
 
 
-def _run(job: Prepared, inputs: Inputs, bad: FailureTracker, on_step: OnStep | None) -> None:
-    config, folder = job.config, RunFolder(job.config.out)
-    log.info("%s", describe_plan(job.plan.to_json()))
-    beside = next((file.parent for file in data_paths(config.data)), Path())
-    data_hash = inputs.restore(job.samples, job.held_out, config.videos or beside)
-    if config.continue_from and not world.run_on_rank0_and_broadcast(folder.checkpoints):
-        world.run_on_rank0_and_broadcast(check_start, config)
-    if job.student.training_window:
-        known = inputs.durations or (
-            world.run_on_rank0_and_broadcast(measure_durations, job.samples),
-            world.run_on_rank0_and_broadcast(measure_durations, job.held_out),
-        )
-        job, inputs = job.in_windows(*known), inputs._replace(measure_durations=known)
-    samples, validation = job.samples, job.validation
-    taught = samples + (validation.samples if validation and validation.measures_kl else [])
-    if not teaches_labelled(config):  # so they need no expert
-        taught = [s for s in samples if not s.labelled] + taught[len(samples) :] or samples
-    how = {"reference": config.learning.needs("reference"), "shard_student": config.shard_student}
-    prepare_teacher = (
-        partial(add_lora, config=config) if split_labels(samples, job.held_out, config) else None
-    )
-    models = load_model_set(
-        job.student,
-        config.teachers,
-        job.teacher_options,
-        taught,
-        **how,
-        paired=is_paired(config),
-        prepare_teacher=prepare_teacher,
-    )
-    student = models.trainable_student
-    defaults = _defaults(config, student)
-    _warn_of_sets(models, samples, config)
-    teachers = {model.name: model.cache_settings() for model in models.teachers}
-    record = defaults | {
-        "student": student.cache_settings(),
-        "teachers": teachers,
-        "data_hash": data_hash,
-    }
-    record["plan"] = job.plan.to_json()
-    record["planned"] = {name: getattr(config, name) for name in job.planned}
-    world.run_on_rank0_and_broadcast(admit_servers, folder, teachers)
-    world.run_on_rank0_and_broadcast(folder.begin, config, record, inputs._asdict())
-    config = config.model_copy(update=defaults)
+def _train(
+    run: PreparedRun, inputs: RunInputs, failures: FailureTracker, on_step: OnStep | None
+) -> None:
+    folder = RunFolder(run.config.job.out)
+    log.info("%s", describe_plan(run.plan.to_json()))
+    data_hash = inputs.restore(run.samples, run.held_out, _videos_folder(run.config))
+    if run.config.output.continue_from and not folder.checkpoints():
+        check_can_continue(RunFolder(run.config.output.continue_from), run.config)
 
-    optimizer = _make_optimizer(models, config)
-    state = load_latest(folder, optimizer)
-    if state.step:
-        log.info("Going on after step %d.", state.step)
-    elif config.continue_from:
-        state = load_start(RunFolder(config.continue_from), optimizer)
-        if not validation:
-            log.info("This run has no validation. For one, give --val-data or --val-share.")
+    if run.student.training_window:
+        if not inputs.durations:
+            durations = (shared_durations(run.samples), shared_durations(run.held_out))
+            inputs = replace(inputs, durations=durations)
+        assert inputs.durations
+        run = run.in_windows(*inputs.durations)
 
-    checked = check_run(models, optimizer, job._replace(config=config), state.step, bad)
+    models = _load_models(run)
+    defaults = _model_dependent_defaults(run.config, models.trainable_student)
+    _warn_of_sets(models, run)
+    _begin_folder(run, models, defaults, inputs, data_hash)
+    run = replace(run, config=run.config.with_changes(**defaults))
 
-    if config.select and checked.rules_out_every_teacher:
+    optimizer = _make_optimizer(models, run.config)
+    state = _load_state(run, optimizer)
+    checked = check_run(run, models, optimizer, state.step, failures)
+    if run.config.curriculum.select and checked.rules_out_every_teacher:
         log.info("With no teacher there is nothing to select by, so the run trains on all samples.")
-        config = config.model_copy(update={"select": None, "rounds": 1})
+        run = replace(run, config=run.config.with_changes(select=None, rounds=1))
 
-    logged = state.step - bool(state.unlogged)
-    world.run_on_rank0_and_broadcast(folder.rewind, state.step, logged)
-    with (
-        world.rank0_context(trackers(config, logged + 1, on_step)) as track,
-        signals.defer_signals(),
-    ):
-        loop = Loop(
-            models,
-            optimizer,
-            bad,
-            validation,
-            folder,
-            state,
-            track,
-            config,
-            job.start,
-            checked.report,
-        )
-        outcome = loop.run(
-            rounds(models, checked.samples, config, bad, folder, state), checked.warm_weights
-        )
-        saved = world.run_on_rank0_and_broadcast(folder.model_hash)
-        world.run_on_rank0(
-            RUN_SUMMARY.write,
-            folder.summary,
-            {"model": str(folder.model), **outcome, "model_hash": saved},
-        )
+    logged_steps = state.step - 1 if state.unlogged else state.step
+    folder.rewind(state.step, logged_steps)
+    tracking = rank0_context(trackers(run.config, logged_steps + 1, on_step))
+    with tracking as track, signals.defer_signals():
+        trainer = Trainer(run, models, optimizer, state, failures, track)
+        folder.write_summary(trainer.train(checked))
 
 
-def _make_optimizer(models: ModelSet, config: TrainConfig) -> Optimizer:
-    """Make the student trainable, and a teacher that is its moving average too."""
-    student, memory = models.trainable_student, config.memory
-    torch.manual_seed(config.sampling.seed)
-    make_trainable(
-        student, memory.lora_rank, memory.lora_alpha or 0, bool(memory.activation_checkpointing)
+def _videos_folder(config: RunConfig) -> Path:
+    """Return where a video that was not found would be."""
+    if config.job.videos:
+        return config.job.videos
+    data_files = data_paths(config.job.data)
+    return data_files[0].parent if data_files else Path()
+
+
+def _load_models(run: PreparedRun) -> ModelSet:
+    config = run.config
+    vets_teacher = split_labels(run.samples, run.held_out, config) is not None
+    return load_model_set(
+        run.student,
+        config.teachers,
+        run.model_options,
+        _samples_for_teachers(run),
+        with_reference=config.resolved_method.needs_reference,
+        shard_student=config.memory.shard_student,
+        paired=config.pairs_tokenizers,
+        prepare_teacher=partial(add_lora, config=config) if vets_teacher else None,
     )
 
-    weights = f"{sum(p.numel() for p in student.trainable):,} {'LoRA weights' if memory.lora_rank else 'weights'}"
-    precision, path = (
+
+def _samples_for_teachers(run: PreparedRun) -> list[Sample]:
+    """Return the samples that a teacher will be asked about, since the others need no expert."""
+    samples = run.samples
+    if not run.config.resolved_method.teacher_supervises_labelled:
+        samples = [sample for sample in samples if not sample.labelled]
+    if run.validation and run.validation.measures_kl:
+        samples = samples + run.validation.samples
+    return samples or run.samples
+
+
+def _model_dependent_defaults(config: RunConfig, student: Model) -> dict[str, object]:
+    """Return values for the settings that were left open and depend on the models."""
+    memory = config.memory
+    defaults: dict[str, object] = {}
+    if config.optimizer.learning_rate is None:
+        lr = default_learning_rate(student.files.width, lora=bool(memory.lora_rank))
+        defaults["learning_rate"] = lr
+    if memory.lora_alpha is None:
+        defaults["lora_alpha"] = 2.0 * memory.lora_rank or None
+    if memory.activation_checkpointing is None:
+        defaults["activation_checkpointing"] = memory.checkpoints_activations(student.device.type)
+
+    method_name = config.job.method
+    is_scored_by_server = config.teachers.served and config.resolved_method.needs_teacher_scores
+    if is_scored_by_server and "estimator" in settings_of(method_name):
+        log.info(
+            "A served teacher scores only the tokens written, so %s uses the sampled estimator.",
+            method_name,
+        )
+        defaults["estimator"] = "sampled"
+        if config.sampling.temperature != 1:
+            log.warning(
+                "vLLM scores at temperature 1, and the student is at %g. "
+                "For the same loss as with a local teacher, give --temperature 1.",
+                config.sampling.temperature,
+            )
+    return defaults
+
+
+def _warn_of_sets(models: ModelSet, run: PreparedRun) -> None:
+    config = run.config
+    if not models.sets:
+        if any(teacher.prompt_builder.spec.sets for teacher in models.teachers):
+            log.warning(
+                "The teacher answers with sets of spans, and the student is asked for one. "
+                "Give --sets."
+            )
+        return
+
+    has_only_events = all(sample.spans for sample in run.samples)
+    if config.model.inputs.sets and has_only_events and not config.resolved_method.needs_teacher:
+        log.warning(
+            "No query is labelled absent, so the student will not learn to say none. "
+            "See --negatives."
+        )
+
+
+def _begin_folder(
+    run: PreparedRun,
+    models: ModelSet,
+    defaults: dict[str, object],
+    inputs: RunInputs,
+    data_hash: str,
+) -> None:
+    """Record in the run's folder what its defaults, its models and its plan came to."""
+    folder = RunFolder(run.config.job.out)
+    teachers = {teacher.name: teacher.cache_settings() for teacher in models.teachers}
+    check_served_teachers(folder, teachers)
+
+    settings = run.config.to_flat()
+    resolved = defaults | {
+        "student": models.student.cache_settings(),
+        "teachers": teachers,
+        "plugins": plugin_hashes(run.config),
+        "data_hash": data_hash,
+        "plan": run.plan.to_json(),
+        "planned": {name: settings[name] for name in run.planned_settings},
+    }
+    folder.begin(run.config, resolved, asdict(inputs))
+
+
+def _make_optimizer(models: ModelSet, config: RunConfig) -> Optimizer:
+    """Make the student trainable, and a teacher that is its moving average too."""
+    student = models.trainable_student
+    rank = config.memory.lora_rank
+    alpha = config.memory.lora_alpha or 0
+    torch.manual_seed(config.sampling.seed)
+    make_trainable(student, rank, alpha, checkpointing=bool(config.memory.activation_checkpointing))
+
+    log.info(
+        "Training %s %s with %s (%s, %s, %s path).",
+        f"{sum(weight.numel() for weight in student.trainable):,}",
+        "LoRA weights" if rank else "weights",
+        config.job.method,
+        world.describe(student.device),
         str(student.dtype).removeprefix("torch."),
         "fast" if student.family else "plain",
     )
-    where = world.describe(student.device)
-    log.info(
-        "Training %s with %s (%s, %s, %s path).", weights, config.method, where, precision, path
-    )
 
-    average = None
-    if config.teacher_average and isinstance(models.teacher, Model):
-        make_trainable(models.teacher, memory.lora_rank, memory.lora_alpha or 0, False)
-        average = EmaTeacher(models.teacher, student, config.teacher_average)
-        if (
-            config.continue_from
-        ):  # it is about to get that run's average, so its cached answers do not hold
-            models.teacher.tuned_on = world.run_on_rank0_and_broadcast(
-                RunFolder(config.continue_from).model_hash
-            )
-    return Optimizer(student, config.optimizer, average)
+    teacher = models.teacher.local_model if models.teacher else None
+    if not (teacher and config.teachers.teacher_average):
+        return Optimizer(student, config.optimizer)
+
+    make_trainable(teacher, rank, alpha, checkpointing=False)
+    if config.output.continue_from:  # it gets that run's average, so cached answers do not hold
+        teacher.tuned_on = RunFolder(config.output.continue_from).model_hash()
+    ema = EmaTeacher(teacher, student, config.teachers.teacher_average)
+    return Optimizer(student, config.optimizer, ema)
 
 
-def _warn_of_sets(models: ModelSet, samples: list[Sample], config: TrainConfig) -> None:
-    teachers = [model.prompt_builder.spec.sets for model in models.teachers]
-    if any(teachers) and not models.sets:
-        log.warning(
-            "The teacher answers with sets of spans, and the student is asked for one. Give --sets."
-        )
-    elif (
-        models.sets
-        and config.sets
-        and all(sample.spans for sample in samples)
-        and not config.distils
-    ):
-        log.warning(
-            "No query is labelled absent, so the student will not learn to say none. See --negatives."
-        )
+def _load_state(run: PreparedRun, optimizer: Optimizer) -> TrainState:
+    """Load the run's latest checkpoint, or else that of the run that it continues from."""
+    state = resume_from_latest(RunFolder(run.config.job.out), optimizer, run.samples)
+    earlier_run = run.config.output.continue_from
+    if state.step or not earlier_run:
+        return state
 
-
-def _defaults(config: TrainConfig, student: Model) -> dict[str, Any]:
-    """The settings that were left open and depend on the model."""
-    defaults: dict[str, Any] = {
-        "learning_rate": default_learning_rate(student.files.width, bool(config.memory.lora_rank)),
-        "lora_alpha": 2.0 * config.memory.lora_rank or None,
-        "activation_checkpointing": config.checkpoints_activations(student.device.type),
-    }
-    defaults = {name: value for name, value in defaults.items() if getattr(config, name) is None}
-    if (
-        config.teachers.served
-        and config.learning.needs("teacher's scores")
-        and "estimator" in settings_of(config.method)
-    ):
-        log.info(
-            "A served teacher scores only the tokens written, so %s uses the sampled estimator.",
-            config.method,
-        )
-        defaults["estimator"] = "sampled"
-        if (heat := config.sampling.temperature) != 1:
-            remedy = "For the same loss as with a local teacher, give --temperature 1."
-            log.warning("vLLM scores at temperature 1, and the student is at %g. %s", heat, remedy)
-    return defaults
+    state = start_from_run(RunFolder(earlier_run), optimizer)
+    if not run.validation:
+        log.info("This run has no validation. For one, give --val-data or --val-share.")
+    return state

@@ -1,111 +1,235 @@
-"""The run folder: config.yaml, metrics.jsonl, summary.json, selections/, validation/, checkpoints/ and model/."""
+"""A run's folder. Under torchrun every rank calls its methods, and only the first touches it."""
 
 import re
-from itertools import count, islice
+import shutil
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import yaml
 
-from video_opd.models.files import weights_hash
-from video_opd.storage.schemas import INPUTS, RUN, TEACHER_CHECK
-from video_opd.training.config import TrainConfig
+from video_opd.config.yaml_files import read_settings
+from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast, rank0_context
+from video_opd.storage.model_folder import weights_hash
+from video_opd.storage.schemas import (
+    BEST_VALIDATION,
+    INPUTS,
+    POOL,
+    RUN,
+    RUN_SUMMARY,
+    TEACHER_CHECK,
+)
+from video_opd.training.checkpoint_files import STATE_FOLDER
+from video_opd.training.config import RunConfig
+from video_opd.training.records import StepMetrics, TrainSummary, ValidationScores, VideoSums
 from video_opd.utils.errors import UserError
-from video_opd.utils.files import read_log, remove_temp_files, write_text
+from video_opd.utils.files import (
+    JsonObject,
+    append_jsonl,
+    lock_dir,
+    read_log,
+    remove_temp_files,
+    write_text,
+)
 
-STATE = Path("state", "progress.json")  # inside a checkpoint
+_CHECKPOINT_NAME = re.compile(r"step-(\d+)")
 
 
 class RunFolder:
+    """The paths of a run's files, and the reading and writing of the small ones."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config, self.metrics = path / "config.yaml", path / "metrics.jsonl"
-        self.model, self.summary = path / "model", path / "summary.json"
-        self.inputs, self.check = path / "inputs.json", path / "teacher-check.json"
+        self.config = path / "config.yaml"
+        self.inputs = path / "inputs.json"
+        self.metrics = path / "metrics.jsonl"
+        self.summary = path / "summary.json"
+        self.check = path / "teacher-check.json"
+        self.model = path / "model"
         self.teacher_loras = path / "teacher-loras"
-        self.best = path / "validation" / "best.json"  # the scores of model/
+
+        self._checkpoints = path / "checkpoints"
+        self._selections = path / "selections"
+        self._validations = path / "validation"
+        self.best = self._validations / "best.json"  # the scores of model/
+
+    # Paths
 
     def checkpoint(self, step: int) -> Path:
-        return self.path / "checkpoints" / f"step-{step}"
+        """Return the folder of the checkpoint after this step."""
+        return self._checkpoints / f"step-{step}"
 
-    def checkpoints(self) -> list[Path]:
-        """Those that have a state to go on from, oldest first."""
-        return [path for _, path in self._numbered() if (path / STATE).parent.exists()]
+    def selection(self, round_number: int) -> Path:
+        """Return the file of a round's selected samples."""
+        return self._selections / f"round-{round_number}.jsonl"
 
-    def last_checkpoint(self) -> int:
-        """Its step, or 0."""
-        return max(
-            (step for step, path in self._numbered() if (path / STATE).parent.exists()), default=0
-        )
-
-    def selection(self, round_: int) -> Path:
-        return self.path / "selections" / f"round-{round_}.jsonl"
-
-    def pool(self, round_: int) -> Path:
-        return self.path / "selections" / f"pool-{round_}.json"
+    def pool(self, round_number: int) -> Path:
+        """Return the file of the histogram of a round's candidates."""
+        return self._selections / f"pool-{round_number}.json"
 
     def validation(self, role: str) -> Path:
-        """The predictions of the model `before` or `after`, or of the `teacher`."""
-        return self.path / "validation" / f"{role}.jsonl"
+        """Return the file of the predictions of the student `before` or `after`, or the `teacher`."""
+        return self._validations / f"{role}.jsonl"
 
-    def begin(self, config: TrainConfig, resolved: dict[str, Any], inputs: dict[str, Any]) -> None:
-        """`resolved` is what the defaults came to. It is only a record, so the file can be used with changes."""
+    def outputs(self) -> list[Path]:
+        """Return every file and folder that a run may replace."""
+        files = [self.config, self.inputs, self.metrics, self.summary, self.check]
+        folders = [self._checkpoints, self._selections, self._validations]
+        return [*files, self.model, self.teacher_loras, *folders]
+
+    # Reading
+
+    @on_rank0_and_broadcast
+    def is_ours(self) -> bool:
+        """Return whether the folder has a config.yaml that a run wrote."""
+        try:
+            return self.settings()["resolved"]["student"] is not None
+        except UserError:
+            raise  # it is ours, but from a later release
+        except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError):
+            return False
+
+    @on_rank0_and_broadcast
+    def has_steps(self) -> bool:
+        """Return whether the folder holds a run that has trained. Until then, another may take it."""
+        has_logs = any(read_log(self.metrics)) or self.summary.exists()
+        has_weights = bool(self._checkpoints_by_step()) or self.model.exists()
+        return (has_logs or has_weights) and self.is_ours()
+
+    @on_rank0_and_broadcast
+    def is_finished(self) -> bool:
+        """Return whether the run has reached its end."""
+        return self.summary.exists()
+
+    @on_rank0_and_broadcast
+    def has_model(self) -> bool:
+        """Return whether model/ exists."""
+        return self.model.exists()
+
+    @on_rank0_and_broadcast
+    def settings(self) -> JsonObject:
+        """Return config.yaml. Under `resolved`, it records what the run's defaults came to."""
+        return RUN.upgrade(yaml.safe_load(self.config.read_bytes()), self.config)
+
+    @on_rank0_and_broadcast
+    def stored_config(self) -> RunConfig:
+        """Return the configuration that the run began with."""
+        return RunConfig.from_flat(**read_settings(self.config))
+
+    @on_rank0_and_broadcast
+    def read_summary(self) -> TrainSummary:
+        """Return the finished run's summary, with the path that its model has now."""
+        summary = RUN_SUMMARY.read(self.summary) | {"model": str(self.model)}
+        return cast(TrainSummary, RUN_SUMMARY.with_version(summary))
+
+    @on_rank0_and_broadcast
+    def read_check(self) -> JsonObject | None:
+        """Return the teacher check that the run began with, if it has begun."""
+        if self.has_steps() and self.check.exists():
+            return TEACHER_CHECK.read(self.check)
+        return None
+
+    @on_rank0_and_broadcast
+    def read_best(self) -> tuple[ValidationScores, VideoSums] | None:
+        """Return the scores of model/ and their sums by video, if it has been validated."""
+        if not self.best.exists():
+            return None
+        scores = BEST_VALIDATION.read(self.best)
+        sums = scores.pop("videos", {})
+        return scores, sums
+
+    @on_rank0_and_broadcast
+    def checkpoints(self) -> dict[int, Path]:
+        """Return the checkpoints that have a state to resume from, by their steps, oldest first."""
+        checkpoints = self._checkpoints_by_step().items()
+        return {step: path for step, path in checkpoints if (path / STATE_FOLDER).exists()}
+
+    def last_checkpoint(self) -> int:
+        """Return the latest checkpoint's step, or 0."""
+        return max(self.checkpoints(), default=0)
+
+    @on_rank0_and_broadcast
+    def model_hash(self) -> str | None:
+        """Return a hash of model/'s weights alone, since a user may add files, or None if it is gone."""
+        if (self.model / "config.json").is_file() and any(self.model.glob("*.safetensors")):
+            return weights_hash(str(self.model), [".safetensors"])
+        return None
+
+    # Writing
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Return a context that keeps other jobs out of the folder."""
+        return rank0_context(lock_dir(self.path))
+
+    @on_rank0_and_broadcast
+    def begin(
+        self, config: RunConfig, resolved: Mapping[str, object], inputs: Mapping[str, object]
+    ) -> None:
+        """Record what the run begins or resumes with, and clear what a kill has left behind."""
         if not self.has_steps():
-            self.check.unlink(missing_ok=True)
+            self.check.unlink(missing_ok=True)  # it may be that of a run with other settings
         self.summary.unlink(missing_ok=True)  # a finished run is being made longer
-        settings = RUN.with_version({**config.model_dump(mode="json"), "resolved": resolved})
+
+        # `resolved` is only a record, so the file can serve as another run's configuration.
+        settings = RUN.with_version(config.to_flat("json") | {"resolved": resolved})
         write_text(self.config, [yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)])
         INPUTS.write(self.inputs, inputs)
         self.metrics.touch()
-        for folder in (self.path, self.checkpoint(0).parent, self.selection(1).parent):
+
+        for folder in (self.path, self._checkpoints, self._selections):
             remove_temp_files(folder)
 
-    def rewind(self, step: int, logged: int) -> None:
-        """Sets aside what came after a checkpoint, since it is about to be done again."""
+    @on_rank0_and_broadcast
+    def rewind(self, step: int, logged_steps: int) -> None:
+        """Set aside what came after a checkpoint, since it is about to be done again."""
         with self.metrics.open(encoding="utf-8") as lines:
-            write_text(self.metrics, islice(lines, logged))
-        for number, path in self._numbered():
-            if number > step:  # it could not be gone on from, and its model may still be of use
-                names = (path.with_name(f"incomplete-{path.name}{'+' * more}") for more in count())
-                path.rename(next(name for name in names if not name.exists()))
+            write_text(self.metrics, islice(lines, logged_steps))
 
-    def stored_check(self) -> dict[str, Any] | None:
-        """Until there is a step, the folder may pass to a run with other settings."""
-        return TEACHER_CHECK.read(self.check) if self.has_steps() and self.check.exists() else None
+        # A later checkpoint could not be resumed from, but its model may still be of use.
+        for later_step, path in self._checkpoints_by_step().items():
+            if later_step > step:
+                new_path = path.with_name(f"incomplete-{path.name}")
+                while new_path.exists():
+                    new_path = new_path.with_name(f"{new_path.name}+")
+                path.rename(new_path)
 
-    def settings(self) -> dict[str, Any]:
-        return RUN.upgrade(yaml.safe_load(self.config.read_bytes()), self.config)
+    @on_rank0
+    def log_step(self, metrics: StepMetrics) -> None:
+        """Append one step's metrics."""
+        append_jsonl(self.metrics, [dict(metrics)])
 
-    def is_ours(self) -> bool:
-        try:
-            return self.settings()["resolved"]["student"] is not None
-        except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
-            if isinstance(error, UserError):
-                raise
-            return False
+    @on_rank0
+    def write_pool(self, round_number: int, cells: object) -> None:
+        """Store the histogram of a round's candidates."""
+        POOL.write(self.pool(round_number), {"cells": cells})
 
-    def has_steps(self) -> bool:
-        trained = (
-            any(read_log(self.metrics))
-            or self._numbered()
-            or self.model.exists()
-            or self.summary.exists()
-        )
-        return bool(trained) and self.is_ours()
+    @on_rank0
+    def write_check(self, check: Mapping[str, object]) -> None:
+        """Store the teacher check's report and verdicts."""
+        TEACHER_CHECK.write(self.check, check)
 
-    def model_hash(self) -> str | None:
-        """Of the weights alone, since the user may add files. None if there is no model."""
-        there = (self.model / "config.json").is_file() and any(self.model.glob("*.safetensors"))
-        return weights_hash(str(self.model), [".safetensors"]) if there else None
+    @on_rank0_and_broadcast
+    def write_best(self, scores: ValidationScores, sums: VideoSums) -> None:
+        """Store the scores of model/."""
+        BEST_VALIDATION.write(self.best, {**scores, "videos": sums})
 
-    def outputs(self) -> list[Path]:
-        folders = (path.parent for path in (self.checkpoint(0), self.selection(1), self.best))
-        files = [self.config, self.inputs, self.metrics, self.summary, self.check]
-        return [*files, self.model, self.teacher_loras, *folders]
+    @on_rank0_and_broadcast
+    def write_summary(self, summary: TrainSummary) -> None:
+        """Mark the run as finished, and record the model that it leaves."""
+        RUN_SUMMARY.write(self.summary, {**summary, "model_hash": self.model_hash()})
 
-    def _numbered(self) -> list[tuple[int, Path]]:
-        found = (
-            (re.fullmatch(r"step-(\d+)", path.name), path)
-            for path in self.checkpoint(0).parent.glob("step-*")
-        )
-        return sorted((int(match[1]), path) for match, path in found if match)
+    @on_rank0_and_broadcast
+    def remove_teacher_loras(self) -> None:
+        """Remove the fine-tuned teachers that a run with no finished step has left."""
+        if self.teacher_loras.exists():
+            shutil.rmtree(self.teacher_loras)
+
+    def _checkpoints_by_step(self) -> dict[int, Path]:
+        checkpoints = {}
+        for path in self._checkpoints.glob("step-*"):
+            match = _CHECKPOINT_NAME.fullmatch(path.name)
+            if match:
+                checkpoints[int(match[1])] = path
+        return dict(sorted(checkpoints.items()))

@@ -1,85 +1,107 @@
-"""What is noted of a step beside its loss. No gradient depends on it, and the host never waits for it."""
+"""What is noted of a step beside its loss. No gradient depends on it, and no GPU waits for it."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from video_opd.data.samples import Sample
-from video_opd.engine.session import Completion
 from video_opd.objectives.losses import gather_log_probs
-from video_opd.objectives.method import Scored
+from video_opd.objectives.method import LossInputs
 from video_opd.processing.prompt_builder import PromptBuilder
+from video_opd.training.records import Objection, StepMetrics
+from video_opd.training.rollouts import Rollout
+
+
+@dataclass(frozen=True)
+class RankStats:
+    """What one rank noted of a step."""
+
+    longest_video: float
+    seconds_by_phase: dict[str, float]
+    objection: Objection | None
 
 
 class StepStats:
+    """Times the phases of a step, and finds the answer that the teacher likes least."""
+
     def __init__(self, device: torch.device) -> None:
-        self._device, self.longest_video = device, 0.0
-        self._laps: list[tuple[str, Any]] = []
-        self._rewards: list[tuple[Sequence[tuple[Sample, Completion]], Tensor, PromptBuilder]] = []
+        self.longest_video = 0.0
+        self._device = device
+        self._laps: list[tuple[str, Any]] = []  # each phase, with a time or a CUDA event at its end
+        self._token_rewards: list[tuple[Sequence[Rollout], Tensor]] = []
+        self._prompt_builder: PromptBuilder | None = None
         self.lap("")
 
     def lap(self, phase: str) -> None:
-        """The time since the last lap went to this phase. A GPU notes when it gets here."""
-        on_gpu = self._device.type == "cuda"
-        event = (
-            torch.cuda.current_stream(self._device).record_event(torch.cuda.Event(True))
-            if on_gpu
-            else None
-        )
-        self._laps.append((phase, event or time.perf_counter()))
+        """Count the time since the last lap towards this phase."""
+        if (
+            self._device.type == "cuda"
+        ):  # the GPU notes when it gets here, so the host need not wait
+            event = torch.cuda.Event(enable_timing=True)
+            torch.cuda.current_stream(self._device).record_event(event)
+            self._laps.append((phase, event))
+        else:
+            self._laps.append((phase, time.perf_counter()))
 
-    def note_objection(
-        self,
-        answers: Sequence[tuple[Sample, Completion]],
-        scores: Scored,
-        prompt_builder: PromptBuilder,
+    def note_teacher_scores(
+        self, rollouts: Sequence[Rollout], inputs: LossInputs, prompt_builder: PromptBuilder
     ) -> None:
-        """For the answer that the teacher likes least, with each token's reward."""
-        tokens, student, teacher = scores
-        teacher = gather_log_probs(teacher, tokens) if teacher.ndim > 1 else teacher
-        rewards = teacher - gather_log_probs(student.detach(), tokens)
-        self._rewards.append((answers, rewards.to("cpu", non_blocking=True), prompt_builder))
+        """Keep each token's reward: the teacher's log-probability of it, less the student's."""
+        teacher = inputs.teacher_log_probs
+        if teacher.ndim > 1:
+            teacher = gather_log_probs(teacher, inputs.token_ids)
+        student = gather_log_probs(inputs.student_log_probs.detach(), inputs.token_ids)
 
-    def noted(self) -> dict[str, Any]:
-        """Once the last video's loss has been read, by when all of this has arrived."""
-        seconds: Counter[Any] = Counter()
+        self._token_rewards.append((rollouts, (teacher - student).to("cpu", non_blocking=True)))
+        self._prompt_builder = prompt_builder
+
+    def collect(self) -> RankStats:
+        """Return the notes. Call it after the last loss has been read, when all have arrived."""
+        seconds_by_phase: dict[str, float] = defaultdict(float)
         for (_, start), (phase, end) in pairwise(self._laps):
-            seconds.update(
-                {phase: end - start if isinstance(end, float) else start.elapsed_time(end) / 1000}
+            is_host_time = isinstance(end, float)
+            seconds_by_phase[phase] += (
+                end - start if is_host_time else start.elapsed_time(end) / 1e3
             )
-        each = (
-            (sample, branch, its.tolist(), prompt_builder)
-            for answers, rewards, prompt_builder in self._rewards
-            for (sample, branch), its in zip(
-                answers, rewards.split([len(b.answer) for _, b in answers]), strict=True
-            )
+        return RankStats(self.longest_video, dict(seconds_by_phase), self._worst_objection())
+
+    def _worst_objection(self) -> Objection | None:
+        worst = min(self._rewards_by_rollout(), key=lambda pair: sum(pair[1]), default=None)
+        if worst is None or self._prompt_builder is None:
+            return None
+
+        rollout, rewards = worst
+        return Objection(
+            video=rollout.answer.sample.video,
+            query=rollout.answer.sample.query,
+            tokens=self._prompt_builder.pieces(rollout.completion.answer),
+            rewards=[round(reward, 2) for reward in rewards],
         )
-        noted = {"longest_video": self.longest_video, "time": seconds}
-        if worst := min(each, key=lambda found: sum(found[2]), default=None):
-            sample, branch, rewards, prompt_builder = worst
-            scored = {
-                "tokens": prompt_builder.pieces(branch.answer),
-                "rewards": [round(value, 2) for value in rewards],
-            }
-            noted["objection"] = {"video": sample.video, "query": sample.query, **scored}
-        return noted
+
+    def _rewards_by_rollout(self) -> Iterator[tuple[Rollout, list[float]]]:
+        for rollouts, token_rewards in self._token_rewards:
+            lengths = [len(rollout.completion.answer) for rollout in rollouts]
+            for rollout, rewards in zip(rollouts, token_rewards.split(lengths), strict=True):
+                yield rollout, rewards.tolist()
 
 
-def summary(everyones: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """For the step's line of metrics, from what each process has `noted`. Times are their mean."""
-    seconds: Counter[Any] = sum((noted["time"] for noted in everyones), Counter())
-    objections = [noted["objection"] for noted in everyones if "objection" in noted]
-    worst = (
-        {"objection": min(objections, key=lambda each: sum(each["rewards"]))} if objections else {}
+def summarize_stats(ranks: Sequence[RankStats]) -> StepMetrics:
+    """Return all ranks' notes as a part of the step's metrics. Times are the ranks' mean."""
+    total_seconds: dict[str, float] = defaultdict(float)
+    for rank in ranks:
+        for phase, seconds in rank.seconds_by_phase.items():
+            total_seconds[phase] += seconds
+
+    metrics = StepMetrics(
+        longest_video=max(rank.longest_video for rank in ranks),
+        time={phase: round(total / len(ranks), 4) for phase, total in total_seconds.items()},
     )
-    times = {phase: round(total / len(everyones), 4) for phase, total in seconds.items()}
-    return {
-        "longest_video": max(noted["longest_video"] for noted in everyones),
-        "time": times,
-        **worst,
-    }
+    objections = [rank.objection for rank in ranks if rank.objection]
+    if objections:
+        metrics["objection"] = min(objections, key=lambda objection: sum(objection["rewards"]))
+    return metrics

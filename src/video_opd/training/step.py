@@ -1,180 +1,225 @@
-"""What a method does with one video: get its objectives' answers, and learn from their losses."""
+"""One training step: for each video, get the answers, score them and backpropagate; then update."""
 
-from collections import Counter
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from itertools import groupby
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from video_opd.data.samples import Sample
-from video_opd.distributed.devices import to_device
-from video_opd.engine.session import Completion
-from video_opd.grounding.prompts import write_answer
-from video_opd.inference.generation import Reply, answer
+from video_opd.backends.protocols import Session
+from video_opd.data.samples import Sample, VideoSamples
+from video_opd.distributed import world
+from video_opd.distributed.devices import explain_out_of_memory, to_device
 from video_opd.inference.loaded_video import LoadedVideo
-from video_opd.objectives.method import Answer, Method, Objective, Scored
-from video_opd.training.stats import StepStats
+from video_opd.objectives.method import LossInputs, Method, Objective
+from video_opd.training.optimizer import Optimizer
+from video_opd.training.records import StepMetrics
+from video_opd.training.rollouts import Rollout, collect_rollouts
+from video_opd.training.stats import StepStats, summarize_stats
+from video_opd.utils.errors import UserError, VideoError
+
+LoadedBatch = Iterable[tuple[VideoSamples, LoadedVideo | VideoError]]
+
+_MEMORY_REMEDY = "Lower --video-tokens, or train a LoRA with --lora-rank"
 
 
-class Rollout(NamedTuple):
-    sample: Sample
-    branch: Completion
-    temperature: float
-    factors: dict[Objective, float]  # for the loss of each objective that learns from it
+@dataclass
+class Totals:
+    """Sums over the answers of one video, or of a whole step."""
+
+    loss: float = 0.0
+    reward: float = 0.0
+    rewarded: int = 0  # the answers that have a reward
+    videos: int = 0
+    answers: int = 0
+    trained: int = 0  # the answers that have a loss
+    cut: int = 0  # the answers that reached max_new_tokens
+    answer_tokens: int = 0
+    student_passes: int = 0
+    teacher_passes: int = 0
+
+    def add(self, other: "Totals") -> None:
+        """Add the other sums to these."""
+        for field in fields(self):
+            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
 
 
-def learn(
+def train_step(
+    batch: LoadedBatch, optimizer: Optimizer, method: Method, seed: int, step: int, lr: float
+) -> StepMetrics:
+    """Add up the gradient over the videos, and apply its mean over all answers, skipped ones too."""
+    started = time.perf_counter()
+    stats = StepStats(optimizer.device)
+
+    local_totals = Totals()
+    for samples, video in batch:
+        if isinstance(video, VideoError):
+            continue
+        with explain_out_of_memory(samples[0].video, _MEMORY_REMEDY):
+            video_totals = forward_backward(video, video.samples, method, f"{seed} {step}", stats)
+        if not math.isfinite(video_totals.loss):
+            raise UserError(
+                f"The loss on {samples[0].video} in step {step} is not finite. "
+                "Lower --learning-rate."
+            )
+
+        passes = video.close()
+        local_totals.add(video_totals)
+        local_totals.add(
+            Totals(videos=1, student_passes=passes.student, teacher_passes=passes.teacher)
+        )
+        stats.longest_video = max(stats.longest_video, video.duration)
+        optimizer.end_video()
+
+    totals = Totals()
+    stats_by_rank = []
+    for rank_totals, rank_stats in world.gather((local_totals, stats.collect())):
+        totals.add(rank_totals)
+        stats_by_rank.append(rank_stats)
+
+    metrics = StepMetrics(step=step, loss=_mean(totals.loss, totals.answers))
+    if method.has_reward:
+        metrics["reward"] = _mean(totals.reward, totals.rewarded)
+    metrics["grad_norm"] = optimizer.step(lr, totals.answers) if totals.trained else None
+    metrics["learning_rate"] = lr
+    metrics.update(_counts(totals))
+    metrics["seconds"] = round(time.perf_counter() - started, 4)
+    metrics.update(summarize_stats(stats_by_rank))
+    return metrics
+
+
+def forward_backward(
     video: LoadedVideo,
     samples: Sequence[Sample],
     method: Method,
     seed: str,
     stats: StepStats | None = None,
-) -> Counter[Any]:
-    """Returns sums over the video's answers, the loss among them. If it was loaded to train, this backpropagates."""
+) -> Totals:
+    """Return the method's loss on one video, and backpropagate it if the video is to train on."""
+    if not any(method.supervises(sample) for sample in samples):
+        return Totals()
     stats = stats or StepStats(video.models.trainable_student.device)
-    sums: Counter[Any] = Counter()
-    if not any(map(method.teaches, samples)):
-        return sums
     stats.lap("videos")
-    rollouts = [
-        rollout for rollout in _rollouts(video, samples, method, seed, sums) if rollout.factors
-    ]
+
+    student = video.student_session()
+    collected = collect_rollouts(video, samples, method, seed)
+    rollouts = [rollout for rollout in collected.rollouts if rollout.weights]
     stats.lap("student")
-    if method.needs("teacher's scores"):
-        for rollout in (
-            r for r in rollouts if any(objective.scored_by == "teacher" for objective in r.factors)
-        ):
-            if not video.is_hinted(rollout.sample):
-                video.teacher(rollout.sample).expect(rollout.branch)
+
+    if method.needs_teacher_scores:
+        _announce_to_teachers(video, rollouts)
         stats.lap("teacher")
 
-    def loss(some: slice, student: Tensor) -> Tensor:
-        used = (
-            each
-            for each in method.objectives
-            if any(each in rollout.factors for rollout in rollouts[some])
-        )
-        return torch.stack(
-            [_loss(video, objective, rollouts[some], student, stats) for objective in used]
-        ).sum()
+    # The session scores a few rollouts at a time, so that their logits fit in memory.
+    def loss_of_chunk(chunk: slice, student_log_probs: Tensor) -> Tensor:
+        losses = []
+        for objective in method.objectives:
+            if any(objective in rollout.weights for rollout in rollouts[chunk]):
+                losses.append(_loss(video, objective, rollouts[chunk], student_log_probs, stats))
+        return torch.stack(losses).sum()
 
-    total = video.student.backward if video.trains else video.student.total
-    summed = total(loss, [r.branch for r in rollouts], [r.temperature for r in rollouts])
+    sum_losses = student.backward if video.trains else student.total
+    completions = [rollout.completion for rollout in rollouts]
+    loss = sum_losses(loss_of_chunk, completions, [rollout.temperature for rollout in rollouts])
     stats.lap("learning")
-    sums.update({"loss": summed.item(), "trained": len(rollouts)})
-    return sums
 
-
-def _rollouts(
-    video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str, sums: Counter[Any]
-) -> list[Rollout]:
-    """Objectives whose answers come from the same place share them."""
-    student, rollouts = video.student, []
-    for source in dict.fromkeys(objective.answers for objective in method.objectives):
-        objectives = [objective for objective in method.objectives if objective.answers == source]
-        taught = [
-            sample
-            for sample in samples
-            if any(objective.teaches(sample) for objective in objectives)
-        ]
-        if source == "student":
-            count, temperature, replies = (
-                method.rollouts,
-                method.temperature,
-                _sampled(video, taught, method, seed),
-            )
-        else:
-            count, temperature, replies = (
-                1,
-                1.0,
-                [_written(video, sample, source) for sample in taught],
-            )
-        for group in (replies[at : at + count] for at in range(0, len(replies), count)):
-            new = [Rollout(reply.sample, reply.branch, temperature, {}) for reply in group]
-            answers = [
-                Answer(reply.text, reply.sample, video.duration, student.prompt_builder.spec)
-                for reply in group
-            ]
-            weight = (
-                method.rollouts // count if method.needs("student answers") else 1
-            )  # each query weighs the same
-            for objective in objectives:
-                factors, rewards = objective.factors(answers)
-                sums.update({"reward": sum(rewards), "rewarded": len(rewards)})
-                for rollout, factor in zip(new, factors, strict=True):
-                    rollout.factors.update({objective: weight * factor} if factor else {})
-            rollouts += new
-    cut = sum(rollout.branch.answer[-1] not in student.vocabulary.ends for rollout in rollouts)
-    sums.update(
-        answers=len(rollouts), answer_tokens=sum(len(r.branch.answer) for r in rollouts), cut=cut
+    all_tokens = [rollout.completion.answer for rollout in collected.rollouts]
+    return Totals(
+        loss=loss.item(),
+        reward=sum(collected.rewards),
+        rewarded=len(collected.rewards),
+        answers=len(all_tokens),
+        trained=len(rollouts),
+        cut=sum(tokens[-1] not in student.vocabulary.ends for tokens in all_tokens),
+        answer_tokens=sum(len(tokens) for tokens in all_tokens),
     )
-    return rollouts
 
 
-def _sampled(
-    video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str
-) -> list[Reply]:
-    asked = [(sample, index) for sample in samples for index in range(method.rollouts)]
-    # Randomness belongs to the sample and the step, so it is the same however the work is divided.
-    seeds = [f"{seed} {s.video} {s.line} {s.query} {index}" for s, index in asked]
-    return answer(video, [sample for sample, _ in asked], "student", method.temperature, seeds)
-
-
-def _written(video: LoadedVideo, sample: Sample, source: str) -> Reply:
-    """The label or an earlier answer, as the student would write it: in the order of time, or only its first span."""
-    prompt_builder, end = video.student.prompt_builder, video.student.vocabulary.ends[0]
-    spans = {"label": sample.spans, "teacher": sample.guess, "own": sample.own}[source] or ()
-    as_set = prompt_builder.spec.sets and sample.best_of == 1
-    text = write_answer(prompt_builder.spec.answer_format, sorted(spans) if as_set else spans[:1])
-    return Reply(sample, Completion(sample.query, (*prompt_builder.answer(text), end)), text)
+def _announce_to_teachers(video: LoadedVideo, rollouts: Sequence[Rollout]) -> None:
+    """Have the teachers read the video, and let a server start on all its scores at once."""
+    for rollout in rollouts:
+        sample = rollout.answer.sample
+        is_teacher_scored = any(objective.scored_by == "teacher" for objective in rollout.weights)
+        if is_teacher_scored and not video.is_hinted(sample):  # only one hinted session is kept
+            video.teacher_session(sample).expect(rollout.completion)
 
 
 def _loss(
     video: LoadedVideo,
     objective: Objective,
     rollouts: Sequence[Rollout],
-    student: Tensor,
+    student_log_probs: Tensor,  # tokens of all the rollouts × vocabulary
     stats: StepStats,
 ) -> Tensor:
-    """`student` has a row for each token of `rollouts`, of which the objective may take only some."""
-    device, taken = (
-        student.device,
-        [rollout for rollout in rollouts if objective in rollout.factors],
-    )
+    """Return one objective's weighted loss, summed over the tokens of the rollouts that it takes."""
+    device = student_log_probs.device
+
+    taken: list[Rollout] = []
+    rows: list[int] = []
+    token_ids: list[int] = []
+    answer_indices: list[int] = []
+    first_row = 0
+    for rollout in rollouts:
+        tokens = rollout.completion.answer
+        if objective in rollout.weights:
+            rows += range(first_row, first_row + len(tokens))
+            token_ids += tokens
+            answer_indices += [len(taken)] * len(tokens)
+            taken.append(rollout)
+        first_row += len(tokens)
+
     if len(taken) < len(rollouts):
-        owners = (rollout for rollout in rollouts for _ in rollout.branch.answer)
-        student = student[
-            to_device([row for row, r in enumerate(owners) if objective in r.factors], device)
-        ]
-    tokens = to_device([token for rollout in taken for token in rollout.branch.answer], device)
-    scored = Scored(
-        tokens, student, _target(video, objective, taken) if objective.scored_by else torch.empty(0)
+        student_log_probs = student_log_probs[to_device(rows, device)]
+    inputs = LossInputs(
+        token_ids=to_device(token_ids, device),
+        student_log_probs=student_log_probs,
+        teacher_log_probs=_target_log_probs(video, objective, taken),
+        answer_indices=to_device(answer_indices, device),
+        answers=[rollout.answer for rollout in taken],
     )
     if objective.scored_by == "teacher":
-        stats.note_objection(
-            [(rollout.sample, rollout.branch) for rollout in taken],
-            scored,
-            video.student.prompt_builder,
-        )
-    factors = to_device(
-        [rollout.factors[objective] for rollout in taken for _ in rollout.branch.answer], device
-    )
-    return (objective.loss(scored) * factors).sum()
+        stats.note_teacher_scores(taken, inputs, video.models.student.prompt_builder)
+
+    token_weights = [taken[index].weights[objective] for index in answer_indices]
+    return (objective.loss(inputs) * to_device(token_weights, device)).sum()
 
 
-def _target(video: LoadedVideo, objective: Objective, rollouts: Sequence[Rollout]) -> Tensor:
-    models, parts = video.models, []
-    reference = models.reference if objective.scored_by == "reference" else None
-    for session, its in groupby(
-        rollouts, lambda r: video.session(reference) if reference else video.teacher(r.sample)
-    ):
+def _target_log_probs(
+    video: LoadedVideo, objective: Objective, rollouts: Sequence[Rollout]
+) -> Tensor:
+    """Return the scores that the teacher or the reference gives to the rollouts' tokens."""
+    if not objective.scored_by:
+        return torch.empty(0)
+
+    def session_of(rollout: Rollout) -> Session:
+        if objective.scored_by == "reference":
+            assert video.models.reference
+            return video.session(video.models.reference)
+        return video.teacher_session(rollout.answer.sample)
+
+    parts = []
+    for session, own_rollouts in groupby(rollouts, session_of):
         score = session.log_probs if objective.whole_vocabulary else session.token_log_probs
-        parts.append(
-            to_device(
-                score([r.branch for r in its], rollouts[0].temperature),
-                models.trainable_student.device,
-            )
-        )
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+        completions = [rollout.completion for rollout in own_rollouts]
+        log_probs = score(completions, rollouts[0].temperature)
+        parts.append(to_device(log_probs, video.models.trainable_student.device))
+    return torch.cat(parts) if len(parts) > 1 else parts[0]  # `cat` would copy a large tensor
+
+
+def _mean(total: float, count: int) -> float | None:
+    return total / count if count else None
+
+
+def _counts(totals: Totals) -> StepMetrics:
+    return StepMetrics(
+        videos=totals.videos,
+        answers=totals.answers,
+        trained=totals.trained,
+        cut=totals.cut,
+        answer_tokens=totals.answer_tokens,
+        student_passes=totals.student_passes,
+        teacher_passes=totals.teacher_passes,
+    )

@@ -1,24 +1,24 @@
-"""What a run does with its teacher before the first step: vet it against the labels, and check each of its answers."""
+"""What a run does with its teacher before the first step: vet it, and check each of its answers."""
 
 import logging
-import shutil
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
 
 from torch import Tensor
 
-from video_opd.curriculum.store import scores_folder
+from video_opd.curriculum.check_report import CheckReport, describe_check
+from video_opd.curriculum.score_cache import scores_folder
 from video_opd.curriculum.teacher_check import check_teacher
-from video_opd.curriculum.verdicts import Overruling, describe, verdicts_of, with_verdicts
-from video_opd.data.loading import FailureTracker
-from video_opd.data.samples import Sample
-from video_opd.distributed import world
+from video_opd.curriculum.verdicts import Overruling
+from video_opd.data.failures import FailureTracker
+from video_opd.data.samples import Sample, TeacherVerdict
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
+from video_opd.grounding.spans import spans_from_json
 from video_opd.inference.model_set import ModelSet
-from video_opd.storage.schemas import TEACHER_CHECK
-from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer
-from video_opd.training.preparation import Prepared
+from video_opd.training.preparation import PreparedRun
+from video_opd.training.records import CheckCost
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.vetting.tuning import load_lora, save_lora
 from video_opd.training.vetting.vet import (
@@ -28,6 +28,7 @@ from video_opd.training.vetting.vet import (
     warm_up_student,
 )
 from video_opd.utils.errors import UserError
+from video_opd.utils.files import JsonObject
 
 log = logging.getLogger(__name__)
 
@@ -37,78 +38,125 @@ class CheckedRun:
     """What a run goes into its first step with."""
 
     samples: list[Sample]  # with the teacher's verdicts
-    report: dict[str, Any] | None = None
-    warm_weights: list[Tensor] | None = (
-        None  # the student's, if it was trained on the labels to vet the teacher
-    )
+    report: CheckReport | None = None
+    warm_weights: list[Tensor] | None = None  # the student's, if vetting trained it on the labels
 
     @property
     def rules_out_every_teacher(self) -> bool:
-        """Return whether vetting found no teacher that helps."""
-        verdicts = (self.report or {}).get("vetting", {}).get("teachers", [])
-        return bool(verdicts) and not any(verdict["helps"] for verdict in verdicts)
+        """Whether vetting found no teacher that helps."""
+        if not self.report or "vetting" not in self.report:
+            return False
+        teachers = self.report["vetting"]["teachers"]
+        return bool(teachers) and not any(teacher["helps"] for teacher in teachers)
+
+    @property
+    def cost(self) -> CheckCost | None:
+        """What the check and the vetting cost together."""
+        if not self.report:
+            return None
+        seconds = self.report["seconds"]
+        if "vetting" in self.report:
+            seconds += self.report["vetting"]["seconds"]
+        return CheckCost(seconds=seconds, teacher_passes=self.report["teacher_passes"])
 
 
 def check_run(
-    models: ModelSet, optimizer: Optimizer, job: Prepared, step: int, bad: FailureTracker
+    run: PreparedRun, models: ModelSet, optimizer: Optimizer, step: int, failures: FailureTracker
 ) -> CheckedRun:
-    """Vet and check the teacher. A run that is resumed, after `step` steps, keeps the verdicts that it began with."""
-    config, samples, folder = job.config, job.samples, RunFolder(job.config.out)
+    """Vet and check the teacher. A run that resumes after `step` steps keeps its first verdicts."""
+    config = run.config
     if not config.checks_teacher:
-        return CheckedRun(samples)
+        return CheckedRun(run.samples)
 
-    labels = split_labels(samples, job.held_out, config)
-    stored = world.run_on_rank0_and_broadcast(folder.stored_check)
+    folder = RunFolder(config.job.out)
+    labels = split_labels(run.samples, run.held_out, config)
+    stored = folder.read_check()
     if stored:
-        _restore_teachers(models, folder, stored.get("loras", {}))
-        samples = with_verdicts(samples, stored.pop("verdicts"))
+        checked = _restore(stored, run.samples, models, folder)
         if labels and "vetting" in stored and not step:  # it stopped before its first checkpoint
-            return CheckedRun(
-                samples, stored, warm_up_student(models, optimizer, labels, bad).weights
-            )
-        return CheckedRun(samples, stored)
+            student = warm_up_student(models, optimizer, labels, failures)
+            return replace(checked, warm_weights=student.weights)
+        return checked
 
-    vetting, warm_weights = None, None
-    if labels:
-        student = warm_up_student(models, optimizer, labels, bad)
-        vetting = vet_teachers(models, samples, labels, student, bad)
-        warm_weights = None if step else student.weights
+    if not labels:
+        checked = _check(run, models, failures, Overruling())
+    else:
+        student = warm_up_student(models, optimizer, labels, failures)
+        vetting = vet_teachers(models, run.samples, labels, student, failures)
+        checked = _check(run, models, failures, vetting)
+        checked = replace(checked, warm_weights=None if step else student.weights)
 
-    scores = scores_folder(config.score_cache, config.out)
-    overruling = vetting or Overruling()
-    samples, report = check_teacher(
-        models, samples, config.rule, scores, bad, teaches_labelled(config), overruling
-    )
-    if not any(sample.path and config.learning.teaches(sample) for sample in samples):
-        remedy = "Try the teacher and its prompt with ground."
-        raise UserError(f"{describe(report)} Nothing is left to learn from. {remedy}")
-
-    if vetting:
-        report["vetting"] = vetting.to_json()
+        assert checked.report
+        checked.report["vetting"] = vetting.to_json()
         # Otherwise the teacher's work is done once its spans are stored.
-        if config.learning.needs("teacher's scores") or config.select:
-            report["loras"] = _save_teachers(models, folder)
+        if config.resolved_method.needs_teacher_scores or config.curriculum.select:
+            checked.report["loras"] = _save_teachers(models, folder)
 
-    log.log(logging.INFO if report["passed"] else logging.WARNING, "%s", describe(report))
-    world.run_on_rank0(
-        TEACHER_CHECK.write, folder.check, report | {"verdicts": verdicts_of(samples)}
+    _store(checked, folder)
+    return checked
+
+
+def _check(
+    run: PreparedRun, models: ModelSet, failures: FailureTracker, overruling: Overruling
+) -> CheckedRun:
+    config = run.config
+    method = config.resolved_method
+    checked = check_teacher(
+        models,
+        run.samples,
+        config.check_config,
+        scores_folder(config.selection.score_cache, config.job.out),
+        failures,
+        supervises_labelled=method.teacher_supervises_labelled,
+        overruling=overruling,
     )
-    return CheckedRun(samples, report, warm_weights)
+
+    if not any(sample.path and method.supervises(sample) for sample in checked.samples):
+        raise UserError(
+            f"{describe_check(checked.report)} Nothing is left to learn from. "
+            "Try the teacher and its prompt with ground."
+        )
+    return CheckedRun(checked.samples, checked.report)
 
 
-def teaches_labelled(config: TrainConfig) -> bool:
-    """Return whether the teacher supervises the samples that have a label, too."""
-    if not config.learning.mixes:
-        return True
-    teacher_terms = [
-        objective for objective in config.learning.objectives if "teacher" in objective.needs
-    ]
-    return any(objective.samples != "unlabelled" for objective in teacher_terms)
+def _store(checked: CheckedRun, folder: RunFolder) -> None:
+    """Log the report, and store it with every sample's verdict."""
+    assert checked.report
+    level = logging.INFO if checked.report["passed"] else logging.WARNING
+    log.log(level, "%s", describe_check(checked.report))
+
+    verdicts = {}
+    for sample in checked.samples:
+        verdicts[sample.key] = [sample.verdict.passed, sample.verdict.score, sample.verdict.spans]
+    folder.write_check({**checked.report, "verdicts": verdicts})
+
+
+def _restore(
+    stored: JsonObject, samples: Sequence[Sample], models: ModelSet, folder: RunFolder
+) -> CheckedRun:
+    """Return the check that `_store` stored, and give the teachers their fine-tuning back."""
+    for number, signature in stored.get("loras", {}).items():
+        path = folder.teacher_loras / number
+        if not on_rank0_and_broadcast(path.is_dir)():
+            raise UserError(
+                f"The fine-tuned teacher in {path} is gone. Put it back, or give another --out."
+            )
+        teacher = tunable_teachers(models)[int(number)]
+        load_lora(teacher, path)
+        teacher.tuned_on = signature
+
+    verdicts = stored.pop("verdicts")
+    checked_samples = []
+    for sample in samples:
+        passed, score, spans = verdicts.get(sample.key, (False, None, None))
+        verdict = TeacherVerdict(passed, spans_from_json(spans), score)
+        checked_samples.append(replace(sample, verdict=verdict))
+    return CheckedRun(checked_samples, cast(CheckReport, stored))
 
 
 def _save_teachers(models: ModelSet, folder: RunFolder) -> dict[str, str]:
     """Store each fine-tuned teacher's LoRA, and return their signatures by the teachers' numbers."""
-    world.run_on_rank0_and_broadcast(_remove, folder.teacher_loras)
+    folder.remove_teacher_loras()
 
     signatures = {}
     for number, teacher in enumerate(tunable_teachers(models)):
@@ -116,22 +164,3 @@ def _save_teachers(models: ModelSet, folder: RunFolder) -> dict[str, str]:
             save_lora(teacher, folder.teacher_loras / str(number))
             signatures[str(number)] = teacher.tuned_on
     return signatures
-
-
-def _restore_teachers(models: ModelSet, folder: RunFolder, signatures: dict[str, str]) -> None:
-    for number, signature in signatures.items():
-        path = folder.teacher_loras / number
-        if not world.run_on_rank0_and_broadcast(path.is_dir):
-            raise UserError(
-                f"The fine-tuned teacher in {path} is gone. Put it back, or give another --out."
-            )
-
-        teacher = tunable_teachers(models)[int(number)]
-        load_lora(teacher, path)
-        teacher.tuned_on = signature
-
-
-def _remove(folder: Path) -> None:
-    """Remove what a run that finished no step left there."""
-    if folder.exists():
-        shutil.rmtree(folder)

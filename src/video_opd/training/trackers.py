@@ -1,75 +1,89 @@
-"""Copies of the metrics, for TensorBoard and W&B."""
+"""Copies of each step's metrics, for TensorBoard, W&B and the caller's own function."""
 
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
 
-from video_opd.training.config import TrainConfig
+from video_opd.config.training import OutputOptions
+from video_opd.training.config import RunConfig
+from video_opd.training.records import StepMetrics
 from video_opd.utils.errors import UserError, first_line
 from video_opd.utils.files import write_text
 
-Track = Callable[[dict[str, Any]], None]
+OnStep = Callable[[StepMetrics], object]
 
 
-def check_trackers(config: TrainConfig) -> None:
-    for name in ("tensorboard", "wandb"):
-        if getattr(config, name) and not find_spec(name):
-            raise UserError(f"--{name} needs its package: pip install {name}")
+def require_tracker_packages(options: OutputOptions) -> None:
+    """Raise if a tracker is asked for and its package is not installed."""
+    is_wanted = {"tensorboard": options.tensorboard, "wandb": options.wandb}
+    for package, wanted in is_wanted.items():
+        if wanted and not find_spec(package):
+            raise UserError(f"--{package} needs its package: pip install {package}")
 
 
 @contextmanager
 def trackers(
-    config: TrainConfig, first_step: int, on_step: Callable[[dict[str, Any]], object] | None = None
-) -> Iterator[Track]:
-    """Yields a function that takes a line of metrics. A run that goes on keeps its curves."""
+    config: RunConfig, first_step: int, on_step: OnStep | None = None
+) -> Iterator[Callable[[StepMetrics], None]]:
+    """Yield a function that takes one step's metrics. A resumed run continues its curves."""
     with ExitStack() as stack:
-        board = run = None
+        receivers: list[OnStep] = []
         if config.output.tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            board = stack.enter_context(
-                closing(SummaryWriter(str(config.out / "tensorboard"), purge_step=first_step))
-            )
+            receivers.append(stack.enter_context(_tensorboard(config.job.out, first_step)))
         if config.output.wandb:
-            run = stack.enter_context(_wandb_run(config))
+            receivers.append(stack.enter_context(_wandb(config)))
+        if on_step:
+            receivers.append(on_step)
 
-        def track(record: dict[str, Any]) -> None:
-            numbers = {
-                name: value for name, value in record.items() if isinstance(value, int | float)
-            }
-            if run:
-                run.log(numbers)
-            for name in numbers.keys() - {"step"} if board else ():
-                assert board
-                board.add_scalar(name, numbers[name], record["step"])
-            if on_step:
-                on_step(dict(record))
+        def track(metrics: StepMetrics) -> None:
+            for receive in receivers:
+                receive(metrics.copy())
 
         yield track
 
 
-def _wandb_run(config: TrainConfig) -> Any:
-    import wandb
+@contextmanager
+def _tensorboard(out: Path, first_step: int) -> Iterator[OnStep]:
+    from torch.utils.tensorboard import SummaryWriter  # an optional dependency
 
-    folder = config.out / "wandb"
-    folder.mkdir(exist_ok=True)
-    if not (name := folder / "run-id").exists():
-        write_text(name, [uuid.uuid4().hex[:12]])
+    def write(metrics: StepMetrics) -> None:
+        for name, value in _numbers(metrics).items():
+            if name != "step":
+                writer.add_scalar(name, value, metrics["step"])
+
+    with closing(SummaryWriter(str(out / "tensorboard"), purge_step=first_step)) as writer:
+        yield write
+
+
+@contextmanager
+def _wandb(config: RunConfig) -> Iterator[OnStep]:
+    import wandb  # an optional dependency
+
+    out = config.job.out
+    id_file = out / "wandb" / "run-id"
+    if not id_file.exists():
+        write_text(id_file, [uuid.uuid4().hex[:12]])
+
     try:
-        settings = config.model_dump(mode="json")
         run = wandb.init(
             project=config.output.wandb,
-            id=name.read_text(),
+            id=id_file.read_text(),
             resume="allow",
-            name=config.out.name,
-            dir=config.out,
+            name=out.name,
+            dir=out,
         )
     except wandb.Error as error:
         raise UserError(
             f"W&B did not start: {first_line(error)} Run `wandb login`, or set WANDB_MODE=offline."
         ) from error
-    run.config.update(settings, allow_val_change=True)
-    run.define_metric("*", step_metric="step")  # its own counter cannot go back to a checkpoint
-    return run
+
+    with run:
+        run.config.update(config.to_flat("json"), allow_val_change=True)
+        run.define_metric("*", step_metric="step")  # its own counter cannot go back to a checkpoint
+        yield lambda metrics: run.log(_numbers(metrics))
+
+
+def _numbers(metrics: StepMetrics) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if isinstance(value, int | float)}

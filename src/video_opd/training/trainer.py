@@ -3,377 +3,288 @@
 import logging
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
-from random import Random
-from typing import Any
+from itertools import islice
 
-from torch import Tensor
-
-from video_opd.curriculum.teacher_check import check_student
-from video_opd.data.loading import FailureTracker
-from video_opd.data.samples import VideoSamples
+from video_opd.data.failures import FailureTracker
 from video_opd.distributed import world
-from video_opd.distributed.devices import explain_out_of_memory, peak_memory_gb
+from video_opd.distributed.devices import peak_memory_gb
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.distributed.videos import shard_batches, sync_bad_videos, token_costs
-from video_opd.grounding.spans import spans_from_json
-from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import ModelSet
-from video_opd.models.files import ModelFiles
 from video_opd.models.saving import save_model
-from video_opd.objectives.method import Method
-from video_opd.training.augmentation import Draw, load_for_step
-from video_opd.training.best_model import Best
-from video_opd.training.checkpoints import TrainState, save_checkpoint, save_state
-from video_opd.training.completion import complete_labels, with_completion, with_evidence
-from video_opd.training.config import TrainConfig
+from video_opd.training.augmentation import load_for_step
+from video_opd.training.batches import Round
+from video_opd.training.best_model import BestModelTracker
+from video_opd.training.checkpoints import save_checkpoint, save_state
 from video_opd.training.model_card import model_card
-from video_opd.training.optimizer import Optimizer, rate_at
-from video_opd.training.rounds import Round, is_self_taught
+from video_opd.training.optimizer import Optimizer, learning_rate_at
+from video_opd.training.preparation import PreparedRun
+from video_opd.training.records import CheckCost, StepMetrics, TrainSummary
+from video_opd.training.rounds import Curriculum
 from video_opd.training.run_folder import RunFolder
-from video_opd.training.stats import StepStats, summary
-from video_opd.training.step import learn
-from video_opd.training.trackers import Track
-from video_opd.training.validation import Validation
-from video_opd.utils.errors import Stopped, UserError, VideoError
-from video_opd.utils.files import append_jsonl
+from video_opd.training.self_training import SelfTraining
+from video_opd.training.state import TrainState
+from video_opd.training.step import LoadedBatch, train_step
+from video_opd.training.teacher_check import CheckedRun
+from video_opd.utils.errors import Stopped
 from video_opd.utils.progress import progress
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30 * 60  # unless save_every is given
+_VALIDATIONS_PER_ROUND = 5  # unless val_every is given
 
 
-def train_step(
-    batch: Iterable[tuple[VideoSamples, LoadedVideo | VideoError]],
-    optimizer: Optimizer,
-    method: Method,
-    seed: int,
-    step: int,
-    rate: float,
-) -> dict[str, Any]:
-    """Adds up the gradient over the videos, and applies its mean over all answers, the skipped ones too."""
-    started, stats = time.perf_counter(), StepStats(optimizer.device)
-    mine: Counter[Any] = Counter()
-    for samples, video in batch:
-        if isinstance(video, VideoError):
-            continue
-        with explain_out_of_memory(
-            samples[0].video, "Lower --video-tokens, or train a LoRA with --lora-rank"
-        ):
-            mine.update(learn(video, video.samples, method, f"{seed} {step}", stats))
-        mine.update(video.close(), videos=1)
-        stats.longest_video = max(stats.longest_video, video.duration)
-        if not math.isfinite(mine["loss"]):
-            raise UserError(
-                f"The loss on {samples[0].video} in step {step} is not finite. Lower --learning-rate."
+class Trainer:
+    """Takes a run from its state to its end: it steps, validates, logs and saves."""
+
+    def __init__(
+        self,
+        run: PreparedRun,
+        models: ModelSet,
+        optimizer: Optimizer,
+        state: TrainState,
+        failures: FailureTracker,
+        track: Callable[[StepMetrics], None] | None = None,
+    ) -> None:
+        self._run = run
+        self._config = run.config
+        self._method = run.config.resolved_method
+        self._folder = RunFolder(run.config.job.out)
+        self._models = models
+        self._student = models.trainable_student
+        self._optimizer = optimizer
+        self._state = state
+        self._failures = failures
+        self._track = track
+
+        self._best = None
+        if run.validation:
+            self._best = BestModelTracker(
+                run.validation, models, optimizer, self._folder, state, self._card, run.open_start
             )
-        optimizer.end_video()
-    everyones = world.gather((mine, stats.noted()))
-    sums: Counter[Any] = Counter()
-    for theirs, _ in everyones:
-        sums.update(theirs)  # unlike +, this keeps what is below zero
-    means = {"loss": "answers"} | ({"reward": "rewarded"} if method.needs("reward") else {})
-    counts = (
-        "videos",
-        "answers",
-        "trained",
-        "cut",
-        "answer_tokens",
-        "student_passes",
-        "teacher_passes",
-    )
-    return {
-        "step": step,
-        **{
-            name: sums[name] / sums[count] if sums[count] else None for name, count in means.items()
-        },
-        "grad_norm": optimizer.step(rate, sums["answers"]) if sums["trained"] else None,
-        "learning_rate": rate,
-        **{name: sums[name] for name in counts},
-        "seconds": round(time.perf_counter() - started, 4),
-        **summary([noted for _, noted in everyones]),
-    }
 
+        self._started_at = time.perf_counter() - state.seconds
+        self._saved_at = time.perf_counter()
+        self._saved_step = state.step
+        self._check_cost: CheckCost | None = None
+        self._needs_completed_nones = False  # whether nothing else can teach the answer none
+        self._student.files.longest_video = state.longest_video
 
-@dataclass
-class Loop:
-    models: ModelSet
-    optimizer: Optimizer
-    bad: FailureTracker
-    validation: Validation | None
-    folder: RunFolder
-    state: TrainState
-    track: Track | None
-    config: TrainConfig
-    start: Callable[[], ModelFiles]  # opens the model that the run started from
-    check: dict[str, Any] | None = None  # what the teacher check found
-    _needs_nones: bool = False  # whether only completed labels can teach the answer none
-
-    def run(
-        self, rounds: Iterator[Round], warm_weights: list[Tensor] | None = None
-    ) -> dict[str, Any]:
-        """Train the student, and leave the best model, or without validation the last, in the folder.
-
-        `warm_weights` replace the student's once its start has been validated.
-        """
-        self._started, self._saved_at = (
-            time.perf_counter() - self.state.seconds,
-            time.perf_counter(),
+    def train(self, checked: CheckedRun) -> TrainSummary:
+        """Train the student, and leave the best model, or without validation the last, in model/."""
+        self._check_cost = checked.cost
+        curriculum = Curriculum(
+            self._models, checked.samples, self._config, self._failures, self._state
         )
-        self._saved_step, self.models.trainable_student.files.longest_video = (
-            self.state.step,
-            self.state.longest_video,
-        )
-        self._best = self.validation and Best(
-            self.validation,
-            self.models,
-            self.optimizer,
-            self.folder,
-            self.state,
-            self._card,
-            self.start,
-        )
+
         try:
             with world.propagate_errors():
                 if self._best:
                     self._best.begin()
-                if warm_weights:
-                    self.optimizer.set_weights(warm_weights)
-                    warm_weights.clear()  # they are as large as the model
-                for round_ in rounds:
-                    self._train(round_)
-                    if self._has_waited:
+                # The start has been validated, so the weights that vetting trained can replace it.
+                if checked.warm_weights:
+                    self._optimizer.set_weights(checked.warm_weights)
+                    checked.warm_weights.clear()  # they are as large as the model
+
+                for round_ in curriculum.rounds():
+                    self._train_round(round_)
+                    if self._should_stop_early:
                         break
         except Stopped:  # it comes between videos, so the weights are those of the last whole step
-            self._save()
+            self._save_checkpoint()
             raise
-        return self._finish()
 
-    def _train(self, round_: Round) -> None:
-        config, at = self.config, self.state
-        self._needs_nones = round_.has_only_unknown_negatives()
-        if at.unlogged:
-            self._close_step(at.unlogged, round_)
-        if (
-            at.step and not at.done
-        ):  # a round ends in a checkpoint, which now learns of the next one's selection
-            save_state(self.folder.checkpoint(at.step), at)
-        cost = token_costs(round_.groups, self.models.trainable_student.prompt_builder.video_tokens)
-        load = partial(load_for_step, self.models, config.learning, config.random_windows)
-        labelled_groups = (
-            round_.labelled_groups() if round_.student_checks or round_.label_checks else []
-        )
-        while (
-            at.done < round_.steps and not self._has_waited
-        ):  # a part at a time, so that no video loads ahead with a stale answer
-            if at.done in round_.student_checks:
-                self._check_student(round_)
-            if at.done in round_.label_checks:
-                self._complete_labels(round_)
-            steps = enumerate(
-                islice(round_.batches(config, at.done), round_.next_check(at.done) - at.done),
-                at.step + 1,
-            )
-            draws = (self._draws(batch, step, labelled_groups) for step, batch in steps)
-            with closing(
-                shard_batches(draws, cost, load, self.models.workers, self.bad)
-            ) as batches:
-                self._take_steps(batches, round_)
-
-    def _take_steps(
-        self,
-        batches: Iterable[Iterable[tuple[VideoSamples, LoadedVideo | VideoError]]],
-        round_: Round,
-    ) -> None:
-        config, at, method = self.config, self.state, self.config.learning
-        with progress("Training", round_.steps, at.done) as advance:
-            for batch in batches:
-                rate = rate_at(at.done + 1, round_.steps, config.optimizer)
-                record = train_step(batch, self.optimizer, method, config.seed, at.step + 1, rate)
-                record |= {"student_check": at.student_check} if at.student_check else {}
-                record |= {"label_check": at.label_check} if at.label_check else {}
-                at.step, at.done, at.unlogged = at.step + 1, at.done + 1, record
-                at.student_check = at.label_check = None
-                at.longest_video = max(at.longest_video, record["longest_video"])
-                self.models.trainable_student.files.longest_video = at.longest_video
-                self._close_step(record, round_)
-                sync_bad_videos(self.bad)
-                advance(
-                    next(
-                        (
-                            f"{name} {record[name]:.3f}"
-                            for name in ("reward", "loss")
-                            if record.get(name)
-                        ),
-                        "",
-                    )
-                )
-                if self._has_waited:
-                    break
+        summary = self._finish()
+        if checked.report:
+            summary["teacher_check"] = checked.report
+        return summary
 
     @property
-    def _has_waited(self) -> bool:
-        return self.state.waited >= (self.config.patience or math.inf)
+    def _should_stop_early(self) -> bool:
+        patience = self._config.validation.patience or math.inf
+        return self._state.validations_since_best >= patience
 
-    def _check_student(self, round_: Round) -> None:
-        """Its answers before the first step are unchecked. They only keep it from drifting until the first check."""
-        at, rejected = (
-            self.state,
-            [sample for group in round_.groups for sample in group if is_self_taught(sample)],
-        )
-        rule = self.config.rule if at.done else self.config.rule._replace(kind="none")
-        passed, at.student_check = check_student(self.models, rejected, rule, self.bad)
-        earlier = at.own if at.done > round_.student_checks.step else {}
-        at.own = earlier | passed
-        what = "passed its own check on" if at.done else "is held to its first answer on"
-        log.info(
-            "The student %s %d of the %d queries that the teacher failed.",
-            what,
-            len(passed),
-            len(rejected),
-        )
+    def _train_round(self, round_: Round) -> None:
+        state = self._state
+        self._needs_completed_nones = round_.has_only_unknown_negatives()
+        if state.unlogged:  # the run was stopped while it validated this step
+            self._finish_step(state.unlogged, round_)
+        if state.step and not state.round_step:
+            # The last round ended in a checkpoint, which now learns of this one's selection.
+            save_state(self._folder.checkpoint(state.step), state)
 
-    def _complete_labels(self, round_: Round) -> None:
-        """Have the student complete the partial labels of the videos that come before its next check."""
-        state = self.state
-        batches = islice(round_.batches(self.config, state.done), round_.label_checks.step)
-        groups = {group[0].key: group for group in chain.from_iterable(batches)}
-        samples = with_evidence(
-            list(chain.from_iterable(groups.values())), list(chain.from_iterable(round_.groups))
+        self_training = SelfTraining(
+            self._models,
+            round_,
+            self._method,
+            self._config.check_config,
+            self._config.sampling.seed,
+            self._failures,
+            state,
         )
-        completion = complete_labels(self.models, samples, self.bad)
+        cost = token_costs(round_.videos, self._student.prompt_builder.video_tokens)
+        load = partial(load_for_step, self._models, self._method, self._config.batches)
 
-        state.completed = completion.after(state.completed)
-        state.label_check = completion.report
-        if completion.report["unknown"]:
-            counts = (completion.report["empty"], completion.report["unknown"])
-            log.info(
-                "The student is sure that %d of %d unlabelled windows do not hold their query.",
-                *counts,
+        # Videos load ahead only as far as the next check, which may change their targets.
+        while state.round_step < round_.steps and not self._should_stop_early:
+            self_training.run_due_checks()
+            step_count = round_.next_check(state.round_step) - state.round_step
+            batches = round_.batches(self._config.sampling.seed, state.round_step)
+            supervised_batches = (
+                self_training.supervise(batch, step)
+                for step, batch in enumerate(islice(batches, step_count), state.step + 1)
             )
 
-    def _draws(
-        self, batch: list[VideoSamples], step: int, labelled_groups: list[VideoSamples]
-    ) -> list[Draw]:
-        """Return a step's videos. One that nothing supervises yet gives its place to a labelled one."""
-        seed = f"{self.config.seed} {step}"
-        method = self.config.learning
-        groups = [self._supervised(group) for group in batch]
-        kept = [group for group in groups if any(map(method.teaches, group))]
+            workers = self._models.workers
+            loaded = shard_batches(supervised_batches, cost, load, workers, self._failures)
+            with closing(loaded):
+                self._take_steps(loaded, round_)
 
-        if labelled_groups and len(kept) < len(groups):
-            spare = Random(seed).sample(labelled_groups, min(len(labelled_groups), len(groups)))
-            in_batch = {group[0].key for group in batch}
-            spare = [group for group in spare if group[0].key not in in_batch]
-            groups = kept + [self._supervised(group) for group in spare[: len(groups) - len(kept)]]
-        return [Draw(group, seed) for group in groups]
+    def _take_steps(self, batches: Iterator[LoadedBatch], round_: Round) -> None:
+        state = self._state
+        seed = self._config.sampling.seed
 
-    def _supervised(self, group: VideoSamples) -> VideoSamples:
-        """Return the samples with what the student's checks have added to them."""
-        own_answers = self.state.own
+        with progress("Training", round_.steps, state.round_step) as advance:
+            for batch in batches:
+                lr = learning_rate_at(state.round_step + 1, round_.steps, self._config.optimizer)
+                metrics = train_step(batch, self._optimizer, self._method, seed, state.step + 1, lr)
+                self._count_step(metrics)
+                self._finish_step(metrics, round_)
 
-        samples = []
-        for sample in group:
-            if sample.rejected and sample.key in own_answers:
-                samples.append(replace(sample, own=spans_from_json(own_answers[sample.key])))
-            else:
-                samples.append(with_completion(sample, self.state.completed))
-        return samples
+                sync_bad_videos(self._failures)
+                advance(_progress_note(metrics))
+                if self._should_stop_early:
+                    break
 
-    def _close_step(self, record: dict[str, Any], round_: Round) -> None:
-        """Validates, logs and saves, as each is due."""
-        config, at = self.config, self.state
-        ends_round = at.done == round_.steps
-        if at.step == 1 and 2 * record["cut"] > record["answers"]:
+    def _count_step(self, metrics: StepMetrics) -> None:
+        """Advance the state by a step, and add to its metrics what was done before it."""
+        state = self._state
+        state.step += 1
+        state.round_step += 1
+        state.longest_video = max(state.longest_video, metrics["longest_video"])
+        self._student.files.longest_video = state.longest_video
+
+        if state.student_check:
+            metrics["student_check"] = state.student_check
+        if state.label_check:
+            metrics["label_check"] = state.label_check
+        state.student_check = None
+        state.label_check = None
+
+        if state.step == 1 and self._check_cost:
+            metrics["teacher_check"] = self._check_cost
+        if state.step == 1 and 2 * metrics["cut"] > metrics["answers"]:
             log.warning(
-                "Most answers were cut before their end. If they need the room, raise --max-new-tokens."
+                "Most answers were cut before their end. "
+                "If they need the room, raise --max-new-tokens."
             )
-        if at.step == 1 and self.check:
-            record["teacher_check"] = {
-                name: self.check[name] for name in ("seconds", "teacher_passes")
-            }
-            record["teacher_check"]["seconds"] += self.check.get("vetting", {}).get("seconds", 0)
-        if at.selection:
-            record |= {"round": at.round} | ({"selection": at.selection} if at.done == 1 else {})
-        if self._best and (
-            ends_round
-            or at.done % (config.validation.val_every or math.ceil(round_.steps / 5)) == 0
-        ):
-            record |= self._best.validate()
-        world.run_on_rank0(append_jsonl, self.folder.metrics, [record])
-        if self.track:
-            self.track(record)
-        at.unlogged, every = None, config.output.save_every
-        overdue = world.run_on_rank0_and_broadcast(
-            lambda: time.perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-        )
-        if (at.step % every == 0 if every else overdue) or (
-            ends_round and at.round < config.curriculum.rounds
-        ):
-            self._save()
+        state.unlogged = metrics
 
-    def _save(self) -> None:
-        if self.state.step > self._saved_step:
-            self.optimizer.check_weights()
-            self._take_stock()
-            keep = self.config.output.keep_checkpoints
-            save_checkpoint(
-                self.folder,
-                self.models.trainable_student,
-                self.optimizer,
-                self.state,
-                self._card(self.state.step),
-                keep,
-            )
-            self._saved_step, self._saved_at = self.state.step, time.perf_counter()
+    def _finish_step(self, metrics: StepMetrics, round_: Round) -> None:
+        """Validate, log and save the latest step, as each is due."""
+        state = self._state
+        if state.selection:
+            metrics["round"] = state.round
+            if state.round_step == 1:
+                metrics["selection"] = state.selection
+
+        ends_round = state.round_step == round_.steps
+        default_interval = math.ceil(round_.steps / _VALIDATIONS_PER_ROUND)
+        interval = self._config.validation.val_every or default_interval
+        if self._best and (ends_round or state.round_step % interval == 0):
+            metrics.update(self._best.validate())
+
+        self._folder.log_step(metrics)
+        if self._track:
+            self._track(metrics)
+        state.unlogged = None
+
+        is_between_rounds = ends_round and state.round < self._config.curriculum.rounds
+        if self._is_checkpoint_due() or is_between_rounds:
+            self._save_checkpoint()
+
+    @on_rank0_and_broadcast  # since the ranks' clocks differ
+    def _is_checkpoint_due(self) -> bool:
+        save_every = self._config.output.save_every
+        if save_every:
+            return self._state.step % save_every == 0
+        return time.perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+
+    def _save_checkpoint(self) -> None:
+        state = self._state
+        if state.step <= self._saved_step:
+            return
+
+        self._optimizer.check_weights()
+        self._sync_stats()
+        card = self._card(state.step)
+        keep = self._config.output.keep_checkpoints
+        save_checkpoint(self._folder, self._student, self._optimizer, state, card, keep)
+
+        self._saved_step = state.step
+        self._saved_at = time.perf_counter()
 
     def _card(self, step: int) -> str:
         """Return the model card of the weights after this step."""
-        state = self.state
-        scores = next(
-            (scores for scores in (state.latest, state.start) if scores.get("step") == step), {}
-        )
-        source = self.models.trainable_student.files if step else self.start()
-        return model_card(self.config, source, step, state.start, scores)
+        state = self._state
+        scores = {}
+        for validated in (state.start, state.latest):
+            if validated.get("step") == step:
+                scores = validated
 
-    def _take_stock(self) -> None:
-        self.state.seconds = round(time.perf_counter() - self._started, 2)
-        for reasons in world.gather(
-            self.bad.reasons | (self.validation.bad_videos if self.validation else {})
-        ):
-            self.state.bad_videos |= reasons
+        files = self._student.files if step else self._run.open_start()
+        return model_card(self._config, files, step, state.start, scores)
 
-    def _warn_if_none_was_never_taught(self) -> None:
-        if self._needs_nones and all(self.state.completed.values()):
+    def _sync_stats(self) -> None:
+        """Bring the state's time and its list of bad videos up to date, from all ranks."""
+        self._state.seconds = round(time.perf_counter() - self._started_at, 2)
+
+        bad_videos = dict(self._failures.reasons)
+        if self._run.validation:
+            bad_videos |= self._run.validation.bad_videos
+        for rank_bad_videos in world.gather(bad_videos):
+            self._state.bad_videos |= rank_bad_videos
+
+    def _finish(self) -> TrainSummary:
+        """Write the model and the last checkpoint, and return the summary."""
+        state = self._state
+        self._optimizer.check_weights()
+        if self._needs_completed_nones and all(state.completed_labels.values()):
             log.warning(
-                "The student found too few of the labelled events to be trusted with the unlabelled footage, "
-                "so it has not learned to say none. Give more --steps, or --exhaustive-labels if every "
-                "occurrence is labelled."
+                "The student found too few of the labelled events to be trusted with the "
+                "unlabelled footage, so it has not learned to say none. Give more --steps, or "
+                "--exhaustive-labels if every occurrence is labelled."
             )
 
-    def _finish(self) -> dict[str, Any]:
-        at, student = self.state, self.models.trainable_student
-        scores: dict[str, Any] = {"teacher_check": self.check} if self.check else {}
-        self.optimizer.check_weights()
-        self._warn_if_none_was_never_taught()
-        if self._best:
-            scores |= self._best.outcome() | ({"stopped_early": True} if self._has_waited else {})
-        else:
-            save_model(student, self.folder.model, self._card(at.step))
-        at.waited = 0  # for a run that is made longer, and goes on from this checkpoint
-        self._save()
-        save_state(self.folder.checkpoint(at.step), at)
-        self._take_stock()
-        peak = max(world.gather(peak_memory_gb(student.device)), key=lambda gb: gb or 0)
+        outcome = self._best.finish() if self._best else None
+        if outcome is None:
+            save_model(self._student, self._folder.model, self._card(state.step))
+        elif self._should_stop_early:
+            outcome["stopped_early"] = True
+
+        state.validations_since_best = 0  # for a run that is made longer from this checkpoint
+        self._save_checkpoint()
+        save_state(self._folder.checkpoint(state.step), state)
+        self._sync_stats()
+
+        peaks = world.gather(peak_memory_gb(self._student.device))
         return {
-            "steps": at.step,
-            "seconds": at.seconds,
-            "peak_memory_gb": peak,
-            **scores,
-            "bad_videos": at.bad_videos,
+            "model": str(self._folder.model),
+            "steps": state.step,
+            "seconds": state.seconds,
+            "peak_memory_gb": max(peaks, key=lambda gigabytes: gigabytes or 0),
+            **(outcome or {}),
+            "bad_videos": state.bad_videos,
         }
+
+
+def _progress_note(metrics: StepMetrics) -> str:
+    if metrics.get("reward"):
+        return f"reward {metrics['reward']:.3f}"
+    if metrics["loss"]:
+        return f"loss {metrics['loss']:.3f}"
+    return ""

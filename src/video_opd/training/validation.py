@@ -1,17 +1,16 @@
 """Measuring the student on held-out videos while it trains."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from video_opd.data.loading import FailureTracker
+from video_opd.config.training import ObjectiveOptions
+from video_opd.data.failures import FailureTracker
 from video_opd.data.readers import describe_data
 from video_opd.data.samples import Sample, group_by_video
-from video_opd.distributed import world
-from video_opd.evaluation.predictions import Prediction
+from video_opd.distributed.rank0 import on_rank0
+from video_opd.evaluation.prediction_rows import prediction_row
 from video_opd.evaluation.summary import remarks
 from video_opd.evaluation.verdict import (
     balanced_iou,
@@ -19,58 +18,151 @@ from video_opd.evaluation.verdict import (
     has_both_kinds,
     without_unlabelled_detections,
 )
-from video_opd.inference.generation import Reply, Role, answer
-from video_opd.inference.loaded_video import LoadedVideo
-from video_opd.inference.model_set import ModelSet
-from video_opd.objectives.presets import divergence
-from video_opd.training.config import TrainConfig
+from video_opd.inference.generation import generate
+from video_opd.inference.loaded_video import LoadedVideo, load_video
+from video_opd.inference.model_set import ModelSet, Role
+from video_opd.inference.prediction import Prediction, Status
+from video_opd.inference.runner import run_over_videos
+from video_opd.objectives.method import Method
+from video_opd.objectives.presets import MethodContext, build_method
+from video_opd.training.config import RunConfig
+from video_opd.training.records import ValidationScores, VideoSums
 from video_opd.training.run_folder import RunFolder
-from video_opd.training.step import learn
-from video_opd.utils.errors import Stopped, UserError, VideoError, quote_names
-from video_opd.utils.files import read_log, write_jsonl
+from video_opd.training.step import Totals, forward_backward
+from video_opd.utils.errors import UserError
+from video_opd.utils.files import write_jsonl
 
 log = logging.getLogger(__name__)
-
-Answers = dict[Role, dict[str, Prediction]]  # by the sample's key
-# By the video's name: over its samples, the `iou`, the right `nones`, and the `kl` with the `answers` that it is of.
-Sums = dict[str, Any]
 
 _ROUNDING = 1e-6
 
 
+@dataclass(frozen=True)
+class ValidatedSample:
+    """What validation found for one sample."""
+
+    predictions: dict[Role, Prediction]  # empty if it has no label to score by
+    divergence: Totals  # the reverse KL of its whole video, on the video's first sample only
+
+
+@dataclass(frozen=True)
+class ValidationWork:
+    """The `VideoWork` of validation: greedy answers, and the KL to the teacher on the same read."""
+
+    models: ModelSet
+    roles: Sequence[Role]
+    sets: bool
+    divergence: Method | None
+    seed: str
+
+    def load(self, samples: Sequence[Sample]) -> LoadedVideo:
+        """Decode the samples' video."""
+        return load_video(self.models, samples, for_teachers=self.divergence is not None)
+
+    def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[ValidatedSample]:
+        """Return each sample's predictions."""
+        scorable = [
+            replace(sample, duration=video.duration)
+            for sample in samples
+            if _has_scorable_label(sample, sets=self.sets)
+        ]
+        predictions: dict[str, dict[Role, Prediction]] = defaultdict(dict)
+        for role in self.roles:
+            for generation in generate(video, scorable, role):
+                prediction = Prediction.from_text(generation.sample, generation.text)
+                if self.sets:
+                    prediction = without_unlabelled_detections(prediction)
+                predictions[generation.sample.key][role] = prediction
+
+        results = [ValidatedSample(predictions[sample.key], Totals()) for sample in samples]
+        if self.divergence:
+            results[0].divergence.add(forward_backward(video, samples, self.divergence, self.seed))
+        return results
+
+
 class Validation:
-    def __init__(self, samples: Sequence[Sample], config: TrainConfig, sets: bool) -> None:
-        """Only a student that answers with `sets` is held to all of a label's spans, and to queries that are absent."""
-        self.rows, self._sets = samples, sets
-        sampling, self._metric = config.sampling, config.validation.val_metric
-        self._divergence = divergence(
-            config.objective.rollouts, sampling.temperature, config.teachers.served
-        )
-        self._seed = f"{sampling.seed} 0"  # always the same draws, so that only the model differs between measures
-        is_fixed = not (
-            config.teacher_hint or config.teacher_average
-        )  # else the start may be the nearest to it
-        self.measures_kl = (
-            is_fixed and config.learning.needs("teacher's scores") and self._metric != "miou"
-        )
-        self.samples = [sample for sample in samples if sample.video and sample.query]
-        self._groups = group_by_video(self.samples)
-        self._bad = FailureTracker(self._groups)
-        self._scorable = (
-            [s for s in samples if self._counts(s) or s.problem]
-            if any(map(self._counts, samples))
-            else []
-        )
-        self._answers: Answers = {}
+    """A run's held-out samples, and the rule by which one step's scores beat another's."""
+
+    def __init__(self, rows: Sequence[Sample], config: RunConfig, *, sets: bool) -> None:
+        """Take the held-out rows. Only a student with `sets` is scored on all spans and on none."""
+        self.rows = rows
+        self.samples = [row for row in rows if row.video and row.query]
+        self._sets = sets
+        self._metric = config.validation.val_metric
+        self._failures = FailureTracker(group_by_video(self.samples))
+        self._predictions: dict[Role, dict[str, Prediction]] = {}  # the latest, by sample's key
+
+        # The draws are always the same, so that only the model differs between validations.
+        self._seed = f"{config.sampling.seed} 0"
+        self._divergence = _divergence_method(config)
+
+        # A row with a broken label counts as a miss, but cannot make up a validation by itself.
+        self._scorable = []
+        if any(_has_scorable_label(row, sets=sets) for row in rows):
+            self._scorable = [
+                row for row in rows if _has_scorable_label(row, sets=sets) or row.problem
+            ]
+        if not (self._scorable or self._divergence):
+            data = describe_data(config.validation.val_data or config.job.data)
+            raise UserError(f"{data} has no labels, so it gives no mIoU. Add start and end.")
+
         self._is_balanced = has_both_kinds(self._scorable)
         self.baselines = self._baseline_scores()
-        if not self._scorable and not self.measures_kl:
-            raise UserError(
-                f"{describe_data(config.val_data or config.data)} has no labels, so it gives no mIoU. Add start and end."
+
+    @property
+    def measures_kl(self) -> bool:
+        """Whether the teacher reads the held-out videos too."""
+        return self._divergence is not None
+
+    @property
+    def bad_videos(self) -> dict[str, str]:
+        """Why each held-out video that could not be read failed."""
+        return self._failures.reasons
+
+    def measure(self, models: ModelSet, *, is_first: bool = False) -> VideoSums:
+        """Return each video's sums. The first time, a teacher that reads it anyway answers too."""
+        roles: list[Role] = ["student", "teacher"] if is_first and self.measures_kl else ["student"]
+        work = ValidationWork(models, roles, self._sets, self._divergence, self._seed)
+        self._predictions = {role: {} for role in roles}
+
+        results_by_video = defaultdict(list)
+        for video in run_over_videos("Validating", self.samples, work, self._failures):
+            for result in video.results:
+                results_by_video[video.samples[0].video_name].append(result)
+                for role, prediction in result.predictions.items():
+                    self._predictions[role][prediction.sample.key] = prediction
+
+        for remark in remarks(list(self._predictions["student"].values())):
+            log.warning("%s", remark)
+        return {name: self._video_sums(results) for name, results in results_by_video.items()}
+
+    def scores(self, sums: VideoSums, lost_videos: Collection[str] = ()) -> ValidationScores:
+        """Return the IoU scores of the greedy answers, and the reverse KL over a sampled answer."""
+        kept_sums = [video_sums for name, video_sums in sums.items() if name not in lost_videos]
+        samples = [sample for sample in self._scorable if sample.video_name not in lost_videos]
+
+        def total(name: str) -> float:
+            return sum(video_sums.get(name, 0) for video_sums in kept_sums)
+
+        scores = {}
+        if self._scorable:
+            scores["miou"] = 100 * total("iou") / max(len(samples), 1)
+
+        if self._is_balanced and all("nones" in video_sums for video_sums in kept_sums):
+            absent_count = sum(sample.absent for sample in samples)
+            present_count = len(samples) - absent_count
+            present_iou = total("iou") - total("nones")
+            scores["event_miou"] = 100 * present_iou / max(present_count, 1)
+            scores["balanced_iou"] = balanced_iou(
+                present_iou, present_count, total("nones"), absent_count
             )
 
-    def beats(self, scores: dict[str, float], rival: dict[str, float]) -> bool:
-        """Return whether the first scores are better than the second, and than a model's that never looks."""
+        if total("answers"):
+            scores["kl"] = total("kl") / total("answers")
+        return scores
+
+    def beats(self, scores: ValidationScores, rival: ValidationScores) -> bool:
+        """Return whether the first scores are better than the second, and than a blind guess's."""
         metric = self._deciding_metric(scores, rival)
         if metric != "kl":
             blind_score = max(baseline.get(metric, 0.0) for baseline in self.baselines.values())
@@ -78,89 +170,26 @@ class Validation:
                 return False
         return self.is_better(scores, rival)
 
-    def is_better(self, scores: dict[str, float], rival: dict[str, float]) -> bool:
-        """Return whether the first scores are better than the second. KL settles a tie."""
+    def is_better(self, scores: ValidationScores, rival: ValidationScores) -> bool:
+        """Return whether the first scores are better than the second. The KL settles a tie."""
         metric = self._deciding_metric(scores, rival)
         if metric == "kl" or scores[metric] == rival[metric]:
             return scores.get("kl", 0.0) < rival.get("kl", 0.0)
         return scores[metric] > rival[metric]
 
-    @property
-    def bad_videos(self) -> dict[str, str]:
-        return self._bad.reasons
+    @on_rank0
+    def write_predictions(self, folder: RunFolder, student_role: str) -> None:
+        """Write the latest predictions for the report, the student's as `before` or `after`."""
+        for role, predictions in self._predictions.items():
+            if not predictions:
+                continue
+            rows = [
+                prediction_row(predictions.get(sample.key) or Prediction(sample, Status.FAILED))
+                for sample in self._scorable
+            ]
+            write_jsonl(folder.validation(student_role if role == "student" else role), rows)
 
-    def measure(self, models: ModelSet, first: bool = False) -> Sums:
-        """The `first` time, a teacher that has to read the video anyway answers too."""
-        sums: Sums = defaultdict(Counter)
-        self._answers = (
-            {"student": {}, "teacher": {}} if first and self.measures_kl else {"student": {}}
-        )
-        work = partial(self._sums, list(self._answers))
-        for group, result in models.map_videos(
-            "Validating", self._groups, work, self._bad, teachers=self.measures_kl
-        ):
-            if not isinstance(result, VideoError):
-                sums[group[0].video_name].update(self._label_sums(result[1]["student"].values()))
-                sums[group[0].video_name].update(
-                    {"kl": result[0]["loss"], "answers": result[0]["answers"]}
-                )
-                for role, predictions in result[1].items():
-                    self._answers[role] |= predictions
-        for remark in remarks(list(self._answers["student"].values())):
-            log.warning("%s", remark)
-        return {name: dict(its) for name, its in sums.items()}
-
-    def scores(self, sums: Sums, lost: Collection[str] = ()) -> dict[str, float]:
-        """Return `miou` and `balanced_iou` of greedy answers, and `kl`, the reverse KL over a sampled answer."""
-        kept = [video_sums for name, video_sums in sums.items() if name not in lost]
-        totals: Counter[Any] = Counter()
-        for video_sums in kept:
-            totals.update(video_sums)
-        samples = [sample for sample in self._scorable if sample.video_name not in lost]
-
-        scores = {}
-        if self._scorable:
-            scores["miou"] = 100 * totals["iou"] / max(len(samples), 1)
-        if self._is_balanced and all("nones" in video_sums for video_sums in kept):
-            absent_count = sum(sample.absent for sample in samples)
-            present_iou = totals["iou"] - totals["nones"]
-            scores["event_miou"] = 100 * present_iou / max(len(samples) - absent_count, 1)
-            scores["balanced_iou"] = balanced_iou(
-                present_iou, len(samples) - absent_count, totals["nones"], absent_count
-            )
-        if totals["answers"]:
-            scores["kl"] = totals["kl"] / totals["answers"]
-        return scores
-
-    def refuse_losses(self, folder: RunFolder) -> None:
-        """For a run of an earlier release, which kept no sums to score its earlier validations anew."""
-        answered = {
-            row["video"]
-            for row in read_log(folder.validation("before"))
-            if row["status"] != "failed"
-        }
-        if lost := answered & self._bad.reasons.keys():
-            raise Stopped(
-                f"Validation has lost {quote_names(lost)}, and cannot be compared with the earlier. Put it back."
-            )
-
-    def write(self, folder: RunFolder, student_as: str) -> None:
-        """The last measure's predictions, for the report."""
-        for role, answers in self._answers.items():
-            if answers:
-                predictions = (
-                    answers.get(sample.key) or Prediction(sample, "failed")
-                    for sample in self._scorable
-                )
-                path = folder.validation(student_as if role == "student" else role)
-                world.run_on_rank0(
-                    write_jsonl, path, (prediction.row() for prediction in predictions)
-                )
-
-    def _counts(self, sample: Sample) -> bool:
-        return sample.labelled if self._sets else bool(sample.spans)
-
-    def _deciding_metric(self, scores: dict[str, float], rival: dict[str, float]) -> str:
+    def _deciding_metric(self, scores: ValidationScores, rival: ValidationScores) -> str:
         if self._metric == "kl" or "miou" not in scores:
             return "kl"
         if "balanced_iou" not in scores or "balanced_iou" not in rival:
@@ -168,46 +197,50 @@ class Validation:
         # Of two models that never say none, the better is the one that places events better.
         return "balanced_iou" if scores["balanced_iou"] or rival["balanced_iou"] else "event_miou"
 
-    def _baseline_scores(self) -> dict[str, dict[str, float]]:
+    def _baseline_scores(self) -> dict[str, ValidationScores]:
         if not self._scorable:
             return {}
         blind = baselines(self._scorable)
-        answers = {"always_none": blind.always_none, "same_span": blind.same_span}
+        predictions_by_name = {"always_none": blind.always_none, "same_span": blind.same_span}
 
         scores = {}
-        for name, predictions in answers.items():
+        for name, predictions in predictions_by_name.items():
             if predictions:
-                scores[name] = self.scores({name: self._label_sums(predictions)})
+                scores[name] = self.scores({name: self._iou_sums(predictions)})
         return scores
 
-    def _label_sums(self, predictions: Collection[Prediction]) -> dict[str, float]:
-        nones = [prediction for prediction in predictions if prediction.sample.absent]
-        return {
-            "iou": sum(map(self._overlap, predictions)),
-            "nones": sum(map(self._overlap, nones)),
+    def _video_sums(self, results: Sequence[ValidatedSample]) -> dict[str, float]:
+        predictions = [result.predictions["student"] for result in results if result.predictions]
+        return self._iou_sums(predictions) | {
+            "kl": sum(result.divergence.loss for result in results),
+            "answers": sum(result.divergence.answers for result in results),
         }
 
-    def _prediction(self, reply: Reply) -> Prediction:
-        prediction = Prediction.from_answer(reply.sample, reply.text)
-        return without_unlabelled_detections(prediction) if self._sets else prediction
+    def _iou_sums(self, predictions: Iterable[Prediction]) -> dict[str, float]:
+        """Return the sum of all IoUs, and the part of it that comes from right answers of none."""
+        sums = {"iou": 0.0, "nones": 0.0}
+        for prediction in predictions:
+            sample = prediction.sample
+            iou = (
+                sample.score(prediction.answer_spans, sets=True) if self._sets else prediction.score
+            )
+            sums["iou"] += iou
+            if sample.absent:
+                sums["nones"] += iou
+        return sums
 
-    def _overlap(self, prediction: Prediction) -> float:
-        return (
-            prediction.sample.score(prediction.pair[0], sets=True)
-            if self._sets
-            else prediction.score
-        )
 
-    def _sums(
-        self, roles: list[Role], samples: list[Sample], video: LoadedVideo
-    ) -> tuple[Counter[Any], Answers]:
-        labelled = [
-            replace(sample, duration=video.duration) for sample in samples if self._counts(sample)
-        ]
-        answers = {
-            role: {r.sample.key: self._prediction(r) for r in answer(video, labelled, role)}
-            for role in roles
-        }
-        return learn(
-            video, samples, self._divergence, self._seed
-        ) if self.measures_kl else Counter(), answers
+def _has_scorable_label(sample: Sample, *, sets: bool) -> bool:
+    return sample.labelled if sets else bool(sample.spans)
+
+
+def _divergence_method(config: RunConfig) -> Method | None:
+    """Return the method whose loss is the reverse KL to the teacher, if the run measures that."""
+    if not config.resolved_method.needs_teacher_scores or config.validation.val_metric == "miou":
+        return None
+    if not config.teachers.is_fixed:  # the start may then be the nearest to the teacher
+        return None
+
+    options = ObjectiveOptions(rollouts=config.objective.rollouts)
+    context = MethodContext(config.sampling.temperature, teacher_is_served=config.teachers.served)
+    return build_method("opd", options, context)

@@ -11,6 +11,10 @@ from typing import Any
 
 from video_opd.utils.errors import UserError
 
+JsonObject = dict[
+    str, Any
+]  # an object as a JSON or YAML file holds it, before it is parsed further
+
 LOCK = ".lock"
 _SCRATCH = ".*." + "[0-9a-f]" * 8
 
@@ -87,7 +91,7 @@ def write_text(path: Path, pieces: Iterable[str]) -> None:
         os.fsync(file.fileno())
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, [json.dumps(value, indent=2, allow_nan=False), "\n"])
 
 

@@ -4,12 +4,13 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from video_opd.config.settings import InMemory
+from video_opd.config.values import InMemory
 from video_opd.data.in_memory import plain_rows
 from video_opd.data.readers import cells
 from video_opd.data.readers.columns import Columns
@@ -17,7 +18,7 @@ from video_opd.data.readers.own import OwnRows
 from video_opd.data.readers.recognition import is_one_record, tables_in
 from video_opd.data.readers.records import Document, Record, read_document
 from video_opd.data.readers.rows import Place, sample_from
-from video_opd.data.samples import Sample, normalize_column_name, number_repeats
+from video_opd.data.samples import Sample, SourceLocation, normalize_column_name, number_repeats
 from video_opd.data.video_lookup import find_videos
 from video_opd.utils.errors import UserError
 
@@ -167,7 +168,8 @@ def _found(
 
 def _name_after(file: Path, samples: list[Sample]) -> None:
     for sample in samples:
-        sample.file, sample.source = sample.file or file.name, sample.source or file.stem
+        sample.location = replace(sample.location, file=sample.location.file or file.name)
+        sample.source = sample.source or file.stem
 
 
 def read_annotations(path: Path, reading: ReaderOptions = ReaderOptions()) -> Annotations:  # noqa: B008 (it cannot change)
@@ -262,14 +264,11 @@ def _read(
             sample = Sample("", "", problem=made) if isinstance(made, str) else made
             sample = sample if isinstance(sample, Sample) else sample_from(sample)
             sample.published |= kind not in ROW_FORMATS
-            sample.line, sample.sheet, sample.source = (
-                record.line,
-                record.sheet,
-                sample.source or record.sheet,
-            )
+            sample.location = SourceLocation(sheet=record.sheet, line=record.line)
+            sample.source = sample.source or record.sheet
             if reading.route_by != "source":
                 sample.route = _value_of(reading.route_by, record.value) or _value_of(
-                    reading.route_by, sample.others
+                    reading.route_by, sample.extra_columns
                 )
             sample.video = names.setdefault(
                 sample.video, sample.video

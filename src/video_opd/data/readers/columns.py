@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
-from video_opd.config.groups import ColumnOptions
+from video_opd.config.data import ColumnOptions
 from video_opd.data.samples import normalize_column_name
 from video_opd.utils.errors import UserError
 

@@ -91,7 +91,7 @@ class OwnRows:
     def samples(self, value: Any, at: Place, others: bool = False) -> Iterator[Sample]:
         for row in self.rows(value, at.key):
             sample = sample_from(row, self.mark, zeros_are_none=True)
-            sample.others = _others(row) if others else None
+            sample.extra_columns = _others(row) if others else None
             yield sample
 
     def _unnested(self, value: Any) -> list[Any]:

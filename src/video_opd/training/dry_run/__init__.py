@@ -14,13 +14,16 @@ from video_opd.distributed.devices import pick_device, total_memory_gb
 from video_opd.distributed.launch import processes
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
-from video_opd.training.config import TrainConfig
+from video_opd.training.batches import plan_round, steps_of_round
+from video_opd.training.config import RunConfig
 from video_opd.training.continuing import as_begun
 from video_opd.training.dry_run.costs import disk_gb, gpu_named, hours
 from video_opd.training.dry_run.memory import Job, Load, advice, gigabytes
-from video_opd.training.preparation import in_use, is_paired, prepare
-from video_opd.training.pseudo_labelling import stand_ins
-from video_opd.training.rounds import Round, split_pool
+from video_opd.training.held_out import read_rows
+from video_opd.training.preparation import prepare
+from video_opd.training.pseudo_labelling import stand_in_rows
+from video_opd.training.request import TrainRequest
+from video_opd.training.rounds import split_pool
 from video_opd.training.vetting.vet import split_labels
 
 log = logging.getLogger(__name__)
@@ -29,8 +32,8 @@ _VIDEOS_OPENED = 100
 _USUAL_GPU_GB = 85.0  # 80 GiB
 
 
-def dry_run(
-    config: TrainConfig,
+def estimate_run(
+    request: TrainRequest,
     gpus: int | None = None,
     gpu_gb: float | None = None,
     gpu: str | None = None,
@@ -38,13 +41,14 @@ def dry_run(
     """For this machine, or with any of the last three for another. A `gpu`'s name also gives the hours."""
     named = gpu_named(gpu) if gpu else None
     gpu_gb = gpu_gb or (named and named.gb)
-    guessed = stand_ins(config)
-    prepared = prepare(as_begun(in_use(config)), guessed)
+    guessed = stand_in_rows(request.given_config)
+    rows = request.rows or read_rows(request.config, guessed)
+    prepared = prepare(as_begun(request.config), rows)
     if prepared.student.training_window:
         prepared = prepared.in_windows(measure_durations(prepared.samples), {})
     config, student, samples = prepared.config, prepared.student, prepared.samples
-    teachers = route(config.teachers, samples, student, prepared.teacher_options).local.values()
-    shared_vocabulary(student, *teachers if is_paired(config) else ())
+    teachers = route(config.teachers, samples, student, prepared.model_options).local.values()
+    shared_vocabulary(student, *teachers if config.pairs_tokenizers else ())
     steps, videos, answers = _work(samples, config)
 
     device = torch.device("cuda") if gpus or gpu_gb else pick_device(config.model.runtime.device)
@@ -78,7 +82,9 @@ def dry_run(
         "disk_gb": round(disk_gb(job, steps), 2),
         "gpu": gpu,
         "hours": named
-        and round(hours(job, named, videos, scored, checked, tuning_steps * config.batch_size), 2),
+        and round(
+            hours(job, named, videos, scored, checked, tuning_steps * config.batches.batch_size), 2
+        ),
         "device": job.device,
         "devices": job.devices,
         "gb": {name: round(gb, 2) for name, gb in parts.items()},
@@ -111,20 +117,29 @@ def _load(samples: Sequence[Sample], source: ModelFiles) -> Load:
     )
 
 
-def _work(samples: Sequence[Sample], config: TrainConfig) -> tuple[int, int, int]:
+def _work(samples: Sequence[Sample], config: RunConfig) -> tuple[int, int, int]:
     """Steps, passes over a video, and the most answers for one."""
     taken = [sample for sample in samples if sample.path] or list(samples)
-    plan, method = config.curriculum, config.learning
-    taken, kept = split_pool(taken, config) if plan.select else (taken, [])
+    plan, method = config.curriculum, config.resolved_method
+    kept = []
+    if plan.select:
+        pool = split_pool(taken, method)
+        taken, kept = pool.candidates, pool.always_kept
     if plan.select:  # the most work is when the chosen samples are all about different videos
         largest = sorted(group_by_video(taken), key=len, reverse=True)[: plan.select]
         spare = [sample for group in largest for sample in group[1:]]
         taken = [group[0] for group in largest] + spare[
             : None if plan.other_queries else plan.select - len(largest)
         ]
-    rounds = [Round.over(taken + kept, number, config) for number in range(1, plan.rounds + 1)]
-    videos = sum(round_.videos(config.batch_size) for round_ in rounds)
-    answers = max(map(len, rounds[0].groups)) * (
-        method.rollouts if method.needs("student answers") else 1
-    )
+    rounds = [
+        plan_round(
+            taken + kept,
+            config.batches,
+            method,
+            steps_of_round(config.batches.steps, number, plan.rounds),
+        )
+        for number in range(1, plan.rounds + 1)
+    ]
+    videos = sum(round_.video_passes for round_ in rounds)
+    answers = max(map(len, rounds[0].videos)) * (method.rollouts if method.is_on_policy else 1)
     return sum(round_.steps for round_ in rounds), videos, answers

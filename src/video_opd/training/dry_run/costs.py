@@ -64,13 +64,14 @@ def hours(job: Job, gpu: Gpu, trained: int, scored: int, checked: int, tuned: in
     teacher_answers = teacher_reads + max(map(write, job.teachers), default=0.0)
     step = read(
         job.student,
-        (2 if config.memory.lora_rank else 3) + config.checkpoints_activations(job.device),
+        (2 if config.memory.lora_rank else 3) + config.memory.checkpoints_activations(job.device),
     )
-    step += write(job.student) * config.learning.needs("student answers")
-    step += teacher_reads * config.learning.needs("teacher's scores") + read(
-        job.student
-    ) * config.learning.needs("reference")
+    step += write(job.student) * config.resolved_method.is_on_policy
+    step += (
+        teacher_reads * config.resolved_method.needs_teacher_scores
+        + read(job.student) * config.resolved_method.needs_reference
+    )
     scoring = read(job.student) + write(job.student) + teacher_answers
-    tuning = step + teacher_reads * (2 + config.checkpoints_activations(job.device))
+    tuning = step + teacher_reads * (2 + config.memory.checkpoints_activations(job.device))
     seconds = trained * step + scored * scoring + checked * 2 * teacher_answers + tuned * tuning
     return seconds / job.devices / 3600

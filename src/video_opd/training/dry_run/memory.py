@@ -1,5 +1,6 @@
 """What a run holds on each device, and the mildest settings that make it fit."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -7,9 +8,9 @@ import torch
 from video_opd.distributed.devices import pick_dtype
 from video_opd.engine.session import LOGITS_AT_ONCE
 from video_opd.models.footprint import Footprint
-from video_opd.objectives.presets import preset
+from video_opd.objectives.presets import build_method
 from video_opd.processing.prompt_builder import PromptBuilder
-from video_opd.training.config import TrainConfig
+from video_opd.training.config import RunConfig
 from video_opd.training.vetting.tuning import TEACHER_LORA_RANK
 
 _RUNTIME_GB = {"cpu": 0.7, "cuda": 1.5}  # Python with torch; CUDA's context and buffers
@@ -39,7 +40,7 @@ class Load(NamedTuple):
 class Job(NamedTuple):
     """All that memory and time depend on."""
 
-    config: TrainConfig
+    config: RunConfig
     student: Load
     teachers: list[Load]
     answer_tokens: int  # the most for one video
@@ -59,7 +60,7 @@ class Job(NamedTuple):
 
 def gigabytes(job: Job) -> dict[str, float]:
     weights, state, in_passing = _student(job)
-    reference = job.student.size.weights * job.bytes * job.config.learning.needs("reference")
+    reference = job.student.size.weights * job.bytes * job.config.resolved_method.needs_reference
     parts = {
         "student": weights,
         "optimizer and gradient": state,
@@ -110,7 +111,7 @@ def _tuning(job: Job, teacher: Load) -> float:
     """Return the bytes of a teacher's LoRA optimizer and of its longest video's backward pass."""
     memory = {"lora_rank": TEACHER_LORA_RANK, "shard_student": False}
     as_student = job._replace(
-        config=job.config.model_copy(update=memory), student=teacher, teachers=[]
+        config=job.config.with_changes(**memory), student=teacher, teachers=[]
     )
     _, optimizer_bytes, _ = _student(as_student)
     return optimizer_bytes + _video(as_student)
@@ -118,10 +119,12 @@ def _tuning(job: Job, teacher: Load) -> float:
 
 def _video(job: Job) -> float:
     config, student, tokens, size = job.config, job.student.size, job.student.longest, job.bytes
-    others = job.teachers + [job.student] * config.learning.needs("reference")
+    others = job.teachers + [job.student] * config.resolved_method.needs_reference
     # The student's keys and values are copied for sampling, and later have a gradient as large. A GPU keeps the copy.
     copies = (1 + (job.device == "cuda")) * student.keys_and_values(size)
-    kept = tokens * (student.activations(size, config.checkpoints_activations(job.device)) + copies)
+    kept = tokens * (
+        student.activations(size, config.memory.checkpoints_activations(job.device)) + copies
+    )
     kept += sum(each.longest * each.size.keys_and_values(size) for each in others)
     pixels = (
         tokens
@@ -144,16 +147,18 @@ def advice(job: Job, available: float) -> str:
     """Remedies from the mildest on, each on top of the last, until the job fits."""
 
     def changed(**settings: Any) -> Job:
-        return job._replace(config=job.config.model_copy(update=settings))
+        return job._replace(config=job.config.with_changes(**settings))
 
     def halved(*settings: str) -> Job:
         student, *teachers = (each.with_half(*settings) for each in (job.student, *job.teachers))
         return job._replace(student=student, teachers=teachers)
 
-    served = preset(job.config.method, dict(job.config), served=True)
-    servable = (
-        not served.needs("teacher's vocabulary") and "kl" not in job.config.selection.measures
+    served = build_method(
+        job.config.job.method,
+        job.config.objective,
+        replace(job.config.method_context, teacher_is_served=True),
     )
+    servable = not served.needs_teacher_vocabulary and "kl" not in job.config.selection.measures
     was_sharded = job.config.teachers.shard_teacher
     remedies = {
         "--activation-checkpointing": lambda: changed(activation_checkpointing=True),

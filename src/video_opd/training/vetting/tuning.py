@@ -10,8 +10,9 @@ from pathlib import Path
 
 import torch
 
-from video_opd.config.groups import OptimizerOptions
-from video_opd.data.loading import FailureTracker
+from video_opd.backends.local import LocalBackend
+from video_opd.config.training import OptimizerOptions
+from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.tensors import load_tensors, save_tensors
 from video_opd.distributed.videos import shard_batches, sync_bad_videos, token_costs
@@ -20,12 +21,12 @@ from video_opd.models.model import Model
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.imitation import sft
 from video_opd.objectives.method import Method
-from video_opd.training.augmentation import Draw, load_for_step
+from video_opd.training.augmentation import SeededSamples, load_for_step
+from video_opd.training.batches import Round, split_by_video
 from video_opd.training.completion import complete_labels, with_completion
-from video_opd.training.config import TrainConfig
-from video_opd.training.optimizer import Optimizer, default_learning_rate, rate_at
-from video_opd.training.rounds import Round
-from video_opd.training.trainer import train_step
+from video_opd.training.config import RunConfig
+from video_opd.training.optimizer import Optimizer, default_learning_rate, learning_rate_at
+from video_opd.training.step import train_step
 from video_opd.utils.progress import progress
 
 TEACHER_LORA_RANK = 16
@@ -39,7 +40,7 @@ class Course:
     """The labels that a model is fine-tuned on, and the run whose batches, windows and seed the course takes."""
 
     samples: list[Sample]
-    config: TrainConfig
+    config: RunConfig
     run_steps: int
 
     @property
@@ -47,15 +48,20 @@ class Course:
         """Return enough steps to learn the labels' conventions, and no more than a quarter of the run's."""
         video_count = len(group_by_video(sample for sample in self.samples if sample.labelled))
         video_passes = min(_MAX_EPOCHS * video_count, _MAX_VIDEO_PASSES)
-        return math.ceil(min(video_passes / self.config.batch_size, self.run_steps / 4))
+        return math.ceil(min(video_passes / self.config.batches.batch_size, self.run_steps / 4))
 
     def signature(self, learning_rate: float) -> str:
         """Return a hash of all that a model's weights after the course depend on."""
         config = self.config
         samples = [(sample.key, sample.fingerprint, sample.partial) for sample in self.samples]
-        schedule = (self.steps, learning_rate, config.batch_size, config.queries_per_video)
+        schedule = (
+            self.steps,
+            learning_rate,
+            config.batches.batch_size,
+            config.batches.queries_per_video,
+        )
         return sha256(
-            ascii((samples, schedule, config.random_windows, config.seed)).encode()
+            ascii((samples, schedule, config.batches.random_windows, config.sampling.seed)).encode()
         ).hexdigest()[:16]
 
 
@@ -64,60 +70,57 @@ def fine_tune(
     optimizer: Optimizer,
     learning_rate: float,
     course: Course,
-    bad: FailureTracker,
+    failures: FailureTracker,
 ) -> None:
     """Train the student of `models` on the course's labels."""
-    config = course.config
-    groups = Round.over(_supervised_samples(models, course.samples, bad), 1, config).groups
-    if not groups:
+    options = course.config.batches
+    seed = course.config.sampling.seed
+    samples = _supervised_samples(models, course.samples, failures)
+    videos = split_by_video(samples, options.queries_per_video)
+    if not videos:
         return
 
-    schedule = OptimizerOptions.model_validate({"learning_rate": learning_rate})
-    draws = []
-    for step, batch in enumerate(Round(groups, course.steps).batches(config), 1):
-        draws.append([Draw(group, f"{config.seed} {step} tuning") for group in batch])
+    batches = []
+    for step, batch in enumerate(Round(videos, course.steps, options.batch_size).batches(seed), 1):
+        batches.append([SeededSamples(video, f"{seed} {step} tuning") for video in batch])
 
-    cost = token_costs(groups, models.trainable_student.prompt_builder.video_tokens)
-    load = partial(load_for_step, models, _SUPERVISED, config.random_windows)
-    title = f"Fine-tuning {models.trainable_student.files.short_name}"
-    with (
-        closing(shard_batches(draws, cost, load, models.workers, bad)) as batches,
-        progress(title, course.steps) as advance,
-    ):
-        for step, videos in enumerate(batches, 1):
-            train_step(
-                videos,
-                optimizer,
-                _SUPERVISED,
-                config.seed,
-                step,
-                rate_at(step, course.steps, schedule),
-            )
-            sync_bad_videos(bad)
+    cost = token_costs(videos, models.student.prompt_builder.video_tokens)
+    load = partial(load_for_step, models, _SUPERVISED, options)
+    loaded_batches = shard_batches(batches, cost, load, models.workers, failures)
+
+    schedule = OptimizerOptions(learning_rate=learning_rate)
+    title = f"Fine-tuning {models.student.files.short_name}"
+    with closing(loaded_batches), progress(title, course.steps) as advance:
+        for step, loaded_batch in enumerate(loaded_batches, 1):
+            lr = learning_rate_at(step, course.steps, schedule)
+            train_step(loaded_batch, optimizer, _SUPERVISED, seed, step, lr)
+            sync_bad_videos(failures)
             advance("")
 
 
-def tune_teacher(teacher: Model, models: ModelSet, course: Course, bad: FailureTracker) -> None:
+def tune_teacher(
+    teacher: Model, models: ModelSet, course: Course, failures: FailureTracker
+) -> None:
     """Train the LoRA that `add_lora` gave the teacher."""
     learning_rate = _teacher_learning_rate(teacher, models.trainable_student, course.config)
-    optimizer = Optimizer(
-        teacher, OptimizerOptions.model_validate({"learning_rate": learning_rate})
+    optimizer = Optimizer(teacher, OptimizerOptions(learning_rate=learning_rate))
+    teacher_as_student = ModelSet(
+        LocalBackend(teacher), workers=models.workers, videos_at_once=models.videos_at_once
     )
-    alone = ModelSet(teacher, workers=models.workers, chosen_at_once=models.chosen_at_once)
-    fine_tune(alone, optimizer, learning_rate, course, bad)
+    fine_tune(teacher_as_student, optimizer, learning_rate, course, failures)
 
     optimizer.close()
     teacher.tuned_on = course.signature(learning_rate)
 
 
-def add_lora(teacher: Model, config: TrainConfig) -> None:
+def add_lora(teacher: Model, config: RunConfig) -> None:
     """Give the teacher a LoRA, which changes nothing until it is trained."""
     if (
         teacher.prompt_builder.spec.thinking
     ):  # a label holds no reasoning, so it would teach the teacher not to think
         return
-    torch.manual_seed(config.seed)
-    checkpointing = config.checkpoints_activations(teacher.device.type)
+    torch.manual_seed(config.sampling.seed)
+    checkpointing = config.memory.checkpoints_activations(teacher.device.type)
     make_trainable(teacher, TEACHER_LORA_RANK, 2.0 * TEACHER_LORA_RANK, checkpointing)
 
 
@@ -146,21 +149,21 @@ def _lora_weights(teacher: Model) -> dict[str, torch.Tensor]:
 
 
 def _supervised_samples(
-    models: ModelSet, samples: Sequence[Sample], bad: FailureTracker
+    models: ModelSet, samples: Sequence[Sample], failures: FailureTracker
 ) -> list[Sample]:
     if not models.sets:
         return [sample for sample in samples if sample.spans]
 
     # Trained only on windows that hold an event, a model would forget how to say none.
     if any(sample.partial for sample in samples):
-        completion = complete_labels(models, samples, bad)
+        completion = complete_labels(models, samples, failures)
         samples = [with_completion(sample, completion.spans) for sample in samples]
     return [sample for sample in samples if sample.labelled]
 
 
-def _teacher_learning_rate(teacher: Model, student: Model, config: TrainConfig) -> float:
+def _teacher_learning_rate(teacher: Model, student: Model, config: RunConfig) -> float:
     """Return the teacher's default rate, scaled as the student's rate is to its own default."""
-    assert config.learning_rate
-    student_default = default_learning_rate(student.files.width, lora=bool(config.lora_rank))
+    assert config.optimizer.learning_rate
+    student_default = default_learning_rate(student.files.width, lora=bool(config.memory.lora_rank))
     teacher_default = default_learning_rate(teacher.files.width, lora=True)
-    return teacher_default * config.learning_rate / student_default
+    return teacher_default * config.optimizer.learning_rate / student_default

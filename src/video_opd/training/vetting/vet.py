@@ -7,26 +7,26 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from random import Random
-from typing import Any
+from typing import cast
 
 from torch import Tensor
 
-from video_opd.backends.routing import Teacher
-from video_opd.curriculum.teacher_check import ask
-from video_opd.curriculum.verdicts import Overruling, Rule, is_consistent, said
+from video_opd.backends.protocols import Backend
+from video_opd.curriculum.check_report import VettedTeacher, VettingReport
+from video_opd.curriculum.teacher_check import checked_answers
+from video_opd.curriculum.verdicts import CheckConfig, Overruling
+from video_opd.data.failures import FailureTracker
 from video_opd.data.filters import normalize_query
-from video_opd.data.loading import FailureTracker, measure_durations
 from video_opd.data.samples import Sample, group_by_video
-from video_opd.distributed import world
-from video_opd.evaluation.predictions import Prediction
+from video_opd.distributed.videos import shared_durations
 from video_opd.evaluation.verdict import without_unlabelled_detections
 from video_opd.grounding.spans import Span
-from video_opd.inference.generation import Role
-from video_opd.inference.model_set import ModelSet
+from video_opd.inference.model_set import ModelSet, Role
+from video_opd.inference.prediction import Prediction
 from video_opd.models.model import Model
-from video_opd.training.config import TrainConfig
+from video_opd.training.batches import plan_round
+from video_opd.training.config import RunConfig
 from video_opd.training.optimizer import Optimizer
-from video_opd.training.rounds import Round
 from video_opd.training.vetting.comparison import Answer, Comparison, compare, mean_iou
 from video_opd.training.vetting.correction import Offsets, fit_offsets
 from video_opd.training.vetting.tuning import Course, fine_tune, tune_teacher, undo_tuning
@@ -54,7 +54,7 @@ class WarmStudent:
 
 
 @dataclass(frozen=True)
-class TeacherVerdict:
+class VettingVerdict:
     """What the labels showed of one teacher."""
 
     name: str
@@ -65,11 +65,11 @@ class TeacherVerdict:
     offsets: Offsets
     comparison: Comparison
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> VettedTeacher:
         """Return the verdict as a run's summary holds it."""
         fields = asdict(self)
         comparison = fields.pop("comparison")
-        return fields | comparison | {"helps": self.comparison.helps}
+        return cast(VettedTeacher, fields | comparison | {"helps": self.comparison.helps})
 
 
 @dataclass
@@ -78,8 +78,8 @@ class Vetting(Overruling):
 
     models: ModelSet
     warm_up_steps: int
-    verdicts: dict[Teacher, TeacherVerdict] = field(default_factory=dict)
-    measure_durations: dict[str, float] = field(default_factory=dict)
+    verdicts: dict[Backend, VettingVerdict] = field(default_factory=dict)
+    durations: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
 
     def rules_out(self, sample: Sample) -> bool:
@@ -105,12 +105,12 @@ class Vetting(Overruling):
         duration = self.durations.get(sample.clip_id)
         return tuple(verdict.offsets.corrected(span, duration) for span in spans)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> VettingReport:
         """Return what was found, as a run's summary holds it."""
         teachers = [verdict.to_json() for verdict in self.verdicts.values()]
         return {"teachers": teachers, "warm_up_steps": self.warm_up_steps, "seconds": self.seconds}
 
-    def _verdict(self, sample: Sample) -> TeacherVerdict | None:
+    def _verdict(self, sample: Sample) -> VettingVerdict | None:
         return (
             self.verdicts.get(self.models.teacher_of(sample))
             if self.models.has_teacher(sample)
@@ -119,7 +119,7 @@ class Vetting(Overruling):
 
 
 def split_labels(
-    samples: Sequence[Sample], held_out: Sequence[Sample], config: TrainConfig
+    samples: Sequence[Sample], held_out: Sequence[Sample], config: RunConfig
 ) -> LabelSplit | None:
     """Return how the labels are to be used, or None if this run does not vet its teacher."""
     if not config.vets_teacher:
@@ -144,7 +144,11 @@ def split_labels(
 
     groups = group_by_video(sample for sample in audit if not sample.problem)
     groups = Random(0).sample(groups, min(len(groups), _MAX_AUDIT_VIDEOS))
-    run_steps = config.steps or config.rounds * Round.over(usable, 1, config).steps
+    run_steps = (
+        config.batches.steps
+        or config.curriculum.rounds
+        * plan_round(usable, config.batches, config.resolved_method).steps
+    )
     return LabelSplit(
         Course(evidence, config, run_steps), [sample for group in groups for sample in group]
     )
@@ -152,22 +156,23 @@ def split_labels(
 
 def tunable_teachers(models: ModelSet) -> list[Model]:
     """Return the teachers that have a LoRA."""
-    return [
-        teacher for teacher in models.teachers if isinstance(teacher, Model) and teacher.trainable
-    ]
+    local_models = [teacher.local_model for teacher in models.teachers]
+    return [model for model in local_models if model and model.trainable]
 
 
 def warm_up_student(
-    models: ModelSet, optimizer: Optimizer, labels: LabelSplit, bad: FailureTracker
+    models: ModelSet, optimizer: Optimizer, labels: LabelSplit, failures: FailureTracker
 ) -> WarmStudent:
     """Return what the student learns from the labels alone. Its weights are put back, for the first validation."""
     started = time.perf_counter()
     config = labels.course.config
-    assert config.learning_rate
+    assert config.optimizer.learning_rate
 
     with optimizer.trial():
-        fine_tune(models, optimizer, config.learning_rate, labels.course, bad)
-        answers = _measure(models, labels.audit, config.rule._replace(kind="none"), "student")
+        fine_tune(models, optimizer, config.optimizer.learning_rate, labels.course, failures)
+        answers = _measure(
+            models, labels.audit, replace(config.check_config, kind="none"), "student"
+        )
         weights = optimizer.copy_weights()
     return WarmStudent(weights, answers, labels.course.steps, time.perf_counter() - started)
 
@@ -177,7 +182,7 @@ def vet_teachers(
     samples: Sequence[Sample],
     labels: LabelSplit,
     student: WarmStudent,
-    bad: FailureTracker,
+    failures: FailureTracker,
 ) -> Vetting:
     """Measure each teacher against the labels and against the student."""
     started = time.perf_counter()
@@ -190,58 +195,57 @@ def vet_teachers(
                 labels.course, samples=_samples_of(teacher, models, labels.course.samples)
             )
             vetting.verdicts[teacher] = _vet(
-                teacher, models, LabelSplit(course, audit), student.answers, bad
+                teacher, models, LabelSplit(course, audit), student.answers, failures
             )
 
     if any(verdict.remedy == "corrected" for verdict in vetting.verdicts.values()):
-        vetting.durations = world.run_on_rank0_and_broadcast(measure_durations, samples)
+        vetting.durations = shared_durations(samples)
     vetting.seconds = round(student.seconds + time.perf_counter() - started, 3)
     return vetting
 
 
 def _vet(
-    teacher: Teacher,
+    teacher: Backend,
     models: ModelSet,
     labels: LabelSplit,
     student_answers: list[Answer],
-    bad: FailureTracker,
-) -> TeacherVerdict:
+    failures: FailureTracker,
+) -> VettingVerdict:
     config = labels.course.config
-    before = _measure(models, labels.audit, config.rule, "teacher")
+    before = _measure(models, labels.audit, config.check_config, "teacher")
     after, remedy, offsets = before, None, Offsets()
 
-    if isinstance(teacher, Model) and teacher.trainable and labels.course.steps:
-        tune_teacher(teacher, models, labels.course, bad)
-        tuned = _measure(models, labels.audit, config.rule, "teacher")
+    model = teacher.local_model
+    if model and model.trainable and labels.course.steps:
+        tune_teacher(model, models, labels.course, failures)
+        tuned = _measure(models, labels.audit, config.check_config, "teacher")
         if mean_iou(tuned) >= mean_iou(before):
             after, remedy = tuned, "fine-tuned"
         else:
-            undo_tuning(teacher)
+            undo_tuning(model)
 
     # Offsets move a teacher's spans. They cannot move its scores of the student's tokens.
-    if not remedy and config.learning.needs("teacher answers"):
+    if not remedy and config.resolved_method.needs_teacher_spans:
         fitted = fit_offsets([(answer.sample, answer.spans or ()) for answer in before])
         corrected = [_corrected(answer, fitted, models.sets) for answer in before]
         if mean_iou(corrected) > mean_iou(before):
             after, remedy, offsets = corrected, "corrected", fitted
 
-    name = teacher.files.short_name if isinstance(teacher, Model) else "the served teacher"
+    name = model.files.short_name if model else "the served teacher"
     comparison = compare(after, student_answers)
-    return TeacherVerdict(
+    return VettingVerdict(
         name, len(before), mean_iou(before), mean_iou(after), remedy, offsets, comparison
     )
 
 
-def _measure(models: ModelSet, samples: list[Sample], rule: Rule, role: Role) -> list[Answer]:
-    """Return the model's answers to labelled samples. It gets no hint, as it gets none on unlabelled ones."""
+def _measure(
+    models: ModelSet, samples: list[Sample], check: CheckConfig, role: Role
+) -> list[Answer]:
+    """Return the model's answers to labelled samples. It gets no hint, as on unlabelled ones."""
     answers = []
-    for sample, finding in ask(
-        models, samples, rule, role, FailureTracker(group_by_video(samples))
-    ):
-        spans = said(finding)
-        answers.append(
-            Answer(sample, spans, _iou(sample, spans, models.sets), is_consistent(finding, rule))
-        )
+    for checked in checked_answers(models, samples, check.kind, role):
+        iou = _iou(checked.sample, checked.spans, models.sets)
+        answers.append(Answer(checked.sample, checked.spans, iou, check.is_consistent(checked)))
     return answers
 
 
@@ -255,12 +259,12 @@ def _corrected(answer: Answer, offsets: Offsets, sets: bool) -> Answer:
 def _iou(sample: Sample, spans: Sequence[Span] | None, sets: bool) -> float:
     if spans and sets:
         spans = without_unlabelled_detections(Prediction.from_spans(sample, spans)).spans
-    return sample.score(spans, sets)
+    return sample.score(spans, sets=sets)
 
 
-def _samples_of(teacher: Teacher, models: ModelSet, samples: Sequence[Sample]) -> list[Sample]:
+def _samples_of(teacher: Backend, models: ModelSet, samples: Sequence[Sample]) -> list[Sample]:
     return [
         sample
         for sample in samples
-        if models.has_teacher(sample) and models.teacher_of(sample) is teacher
+        if models.has_teacher(sample) and models.teacher_of(sample) == teacher
     ]

@@ -106,7 +106,7 @@ def _ego4d(whole: Row, at: Place) -> Iterator[Sample]:
         ):
             label = {"start": asked.get("clip_start_sec"), "end": asked.get("clip_end_sec")}
             sample = sample_from(shown | label | {"query": asked["query"]})
-            sample.cut_out = cells.name(clip["clip_uid"])
+            sample.clip_file = cells.name(clip["clip_uid"])
             yield sample
 
 

@@ -1,0 +1,164 @@
+"""What a model is shown and asked: the frames, the prompt and the answer's format."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field
+
+from video_opd.config.settings import Settings
+from video_opd.grounding.prompts import (
+    DEFAULT_ANSWER,
+    DEFAULT_PROMPT,
+    DESCRIBE_PROMPT,
+    SETS_PROMPT,
+    check_answer_format,
+    check_prompt,
+)
+from video_opd.storage.cache import CacheSettings
+from video_opd.utils.files import JsonObject
+
+MIN_FRAME_TOKENS = 4
+MAX_FRAME_SIZE = 8192
+_THINKING_TOKENS = 1024
+_MAX_SET_TOKENS = 256
+
+# These settings are left out of stored files and cache keys while they have their defaults. So a
+# new setting belongs here, or adding it would change the key of every stored result.
+_OMITTED_AT_DEFAULT = ("min_frame_tokens", "frame_size", "subsecond_times")
+# These do not change a model's answer to a given prompt on given frames.
+_NOT_IN_CACHE_KEY = ("sets", "window", "describe_prompt")
+
+
+def _check_window(seconds: float) -> float:
+    if seconds and seconds < 1:
+        raise ValueError("It is 1 second or more, or 0 for the whole video")
+    return seconds
+
+
+WindowSeconds = Annotated[float, AfterValidator(_check_window)]
+Prompt = Annotated[str, AfterValidator(check_prompt)]
+AnswerFormat = Annotated[str, AfterValidator(check_answer_format)]
+
+
+class InputSpec(Settings):
+    """What a model is shown and asked. A saved model keeps this, because it was trained on it."""
+
+    prompt: Prompt = DEFAULT_PROMPT
+    answer_format: AnswerFormat = DEFAULT_ANSWER
+    fps: float = Field(default=2.0, gt=0)
+    video_tokens: int = Field(default=8192, gt=0)
+    max_frames: int = Field(default=768, gt=0)
+    max_frame_tokens: int = Field(default=768, gt=0)
+    min_frame_tokens: int = Field(default=MIN_FRAME_TOKENS, gt=0, le=2**14)
+    frame_size: int | None = Field(default=None, gt=0, le=MAX_FRAME_SIZE)  # of the longer side
+    subsecond_times: bool = False  # for a model whose own prompt gives frames whole seconds
+    max_new_tokens: int = Field(default=64, gt=0)
+    thinking: bool = False
+    sets: bool = False  # whether an answer lists every occurrence, or says none
+    window: WindowSeconds | None = None  # the seconds of video that it was shown at a time
+    describe_prompt: str = DESCRIBE_PROMPT
+
+    def to_json(self) -> JsonObject:
+        """Return the spec as a model's video_opd.json holds it."""
+        omitted = self._at_default(*_OMITTED_AT_DEFAULT, *_NOT_IN_CACHE_KEY)
+        return self.model_dump(exclude=omitted)
+
+    def cache_settings(self) -> CacheSettings:
+        """Return the settings that a model's answers in a single pass depend on."""
+        omitted = self._at_default(*_OMITTED_AT_DEFAULT) | {"answer_format", *_NOT_IN_CACHE_KEY}
+        return self.model_dump(exclude=omitted)
+
+    def overridden_by(self, options: "InputOptions") -> Self:
+        """Return the spec with the user's changes, and with the changes that those imply."""
+        implied: dict[str, object] = {}
+        if options.sets and not self.sets:
+            # A list of spans is longer than one span, and has to be asked for.
+            room_for_sets = min(4 * self.max_new_tokens, _MAX_SET_TOKENS)
+            implied["max_new_tokens"] = max(self.max_new_tokens, room_for_sets)
+            if self.prompt == DEFAULT_PROMPT:
+                implied["prompt"] = SETS_PROMPT
+        if options.min_frame_tokens or options.max_frame_tokens:
+            implied["frame_size"] = None
+        if options.thinking and not self.thinking:
+            implied["max_new_tokens"] = _THINKING_TOKENS
+
+        return self.with_changes(**implied | options.model_dump(exclude_none=True))
+
+    def _at_default(self, *names: str) -> set[str]:
+        return set(names) - set(self.non_default(*names))
+
+
+def _override_of(name: str, description: str, **limits: Any) -> Any:
+    """Return the declaration of a setting that overrides the `InputSpec` field of this name."""
+    default = InputSpec.model_fields[name].default
+    shown_default = "TimeLens's" if isinstance(default, str) else f"{default:g}"
+    description += f" Default: the model's own, else {shown_default}."
+    return Field(default=None, description=description, **limits)
+
+
+class InputOptions(Settings, title="Video and prompt"):
+    """The user's changes to a model's stored `InputSpec`. None leaves a field as it is."""
+
+    prompt: Prompt | None = _override_of("prompt", "The text after the video, with {query} in it.")
+    answer_format: AnswerFormat | None = _override_of(
+        "answer_format", "How a label is written as an answer, with {start} and {end} in it."
+    )
+    fps: float | None = _override_of("fps", "Frames to take per second.", gt=0)
+    video_tokens: int | None = _override_of(
+        "video_tokens", "The maximum number of visual tokens for a video.", gt=0
+    )
+    max_frames: int | None = _override_of(
+        "max_frames", "The maximum number of frames for a video.", gt=0
+    )
+    max_frame_tokens: int | None = _override_of(
+        "max_frame_tokens",
+        "The maximum number of tokens for a frame, in models that take any frame size.",
+        gt=0,
+    )
+    min_frame_tokens: int | None = _override_of(
+        "min_frame_tokens",
+        "The minimum number of tokens for a frame. Frames are dropped rather than made smaller. "
+        "TimeLens needs 64.",
+        gt=0,
+        le=2**14,
+    )
+    frame_size: int | None = Field(
+        default=None,
+        gt=0,
+        le=MAX_FRAME_SIZE,
+        description="Pixels along a frame's longer side. "
+        "Default: the model's own, else what the token budget allows.",
+    )
+    subsecond_times: bool | None = Field(
+        default=None,
+        description="Tell SmolVLM2 each frame's time in fractions of a second. "
+        "Default: the model's own; train turns it on above 1 fps.",
+    )
+    max_new_tokens: int | None = _override_of(
+        "max_new_tokens", "The maximum number of tokens in an answer.", gt=0
+    )
+    thinking: bool | None = Field(
+        default=None,
+        description="Ask for reasoning before the answer. Default: the model's own, else off.",
+    )
+    sets: bool | None = Field(
+        default=None,
+        description="Ask for every occurrence, or for none. Default: the model's own, else off.",
+    )
+    window: WindowSeconds | None = Field(
+        default=None,
+        description="The seconds of a long video that the model sees at a time; 0 for all of it.",
+    )
+    describe_prompt: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The prompt that asks a model to list the events in an unlabelled video. "
+        "Default: the model's own, else ours.",
+    )
+
+    def _validate(self) -> None:
+        if self.frame_size:
+            self.refuse_non_default(
+                "min_frame_tokens", "max_frame_tokens", when="with --frame-size"
+            )
+        if self.max_frame_tokens and (self.min_frame_tokens or 0) > self.max_frame_tokens:
+            raise ValueError("--min-frame-tokens is above --max-frame-tokens")

@@ -1,0 +1,155 @@
+"""The settings of the teachers, and of the check that decides where they are trusted."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from video_opd.config.inputs import MAX_FRAME_SIZE
+from video_opd.config.model import ModelOptions
+from video_opd.config.settings import Settings
+from video_opd.config.values import ModelName, check_url, is_url
+
+CheckKind = Literal["agreement", "shift", "both", "label", "none"]
+
+
+def _parse_bits(bits: Any) -> Any:
+    return int(bits) if isinstance(bits, str) and bits.isdecimal() else bits
+
+
+def _parse_experts(experts: Any) -> dict[str, Any]:
+    if isinstance(experts, str):
+        pairs = [pair.partition("=") for pair in experts.split(",")]
+        experts = {route: model for route, _, model in pairs}
+
+    if not isinstance(experts, dict) or not all(experts.values()):
+        raise ValueError("It needs the form charades=MODEL,didemo=MODEL")
+    return {str(route).strip(): model for route, model in experts.items()}
+
+
+class TeacherOptions(Settings, title="Teachers"):
+    """Who the teachers are, what they are shown, and how they are loaded."""
+
+    teacher: ModelName | None = Field(
+        default=None,
+        description="The frozen model that scores the student's answers, or a vLLM server's URL.",
+    )
+    experts: Annotated[dict[str, ModelName], BeforeValidator(_parse_experts)] = Field(
+        default={},
+        description="Teachers for some samples, as charades=MODEL,didemo=MODEL. "
+        "The teacher takes the rest.",
+    )
+    route_by: str = Field(
+        default="source", description="The field of a sample that names its expert."
+    )
+    teacher_fps: float | None = Field(
+        default=None, gt=0, description="The teachers' fps, if it is not the student's."
+    )
+    teacher_video_tokens: int | None = Field(
+        default=None, gt=0, description="The teachers' video_tokens, if it is not the student's."
+    )
+    teacher_max_frames: int | None = Field(
+        default=None, gt=0, description="The teachers' max_frames, if it is not the student's."
+    )
+    teacher_frame_size: int | None = Field(
+        default=None,
+        gt=0,
+        le=MAX_FRAME_SIZE,
+        description="The teachers' frame_size. "
+        "Default: a trained teacher's own, else the student's.",
+    )
+    teacher_model: str | None = Field(
+        default=None,
+        description="The model's name, if the teacher's URL is an OpenAI-compatible chat API.",
+    )
+    teacher_hint: Literal["zoom", "marks"] | None = Field(
+        default=None,
+        description="Spend the teacher's whole token budget near each event, "
+        "or mark the frames inside it.",
+    )
+    teacher_average: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        description="Make the teacher a moving average of the student, "
+        "which moves this share towards it in each step.",
+    )
+    teacher_bits: Annotated[Literal[4, 8] | None, BeforeValidator(_parse_bits)] = Field(
+        default=None,
+        description="Quantise the teachers' language model to 8 or 4 bits. Needs bitsandbytes.",
+    )
+    shard_teacher: bool = Field(
+        default=False, description="Under torchrun, give each rank only a part of the teachers."
+    )
+    teacher_timeout: float = Field(
+        default=120.0, gt=0, le=10**6, description="Seconds to wait for a served teacher's reply."
+    )
+    teacher_retries: int = Field(
+        default=8,
+        ge=0,
+        description="Retries of a request, at growing intervals, before a run saves and stops.",
+    )
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the teacher and of the experts."""
+        return [name for name in (self.teacher, *self.experts.values()) if name]
+
+    @property
+    def served(self) -> bool:
+        """Whether any teacher is a server."""
+        return any(is_url(name) for name in self.names)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the teacher is neither hinted nor averaged, and so is a yardstick for progress."""
+        return not (self.teacher_hint or self.teacher_average)
+
+    def applied_to(self, student_options: ModelOptions) -> ModelOptions:
+        """Return the options that teachers are loaded with: the student's, with their own on top."""
+        own_limits = {
+            "fps": self.teacher_fps,
+            "video_tokens": self.teacher_video_tokens,
+            "max_frames": self.teacher_max_frames,
+        }
+        changes: dict[str, object] = {name: value for name, value in own_limits.items() if value}
+
+        # A teacher that was trained at one size is poor at another, so the student's size and
+        # style of timestamps must not override those that it stores.
+        changes["frame_size"] = self.teacher_frame_size
+        changes["subsecond_times"] = None
+        if self.teacher_frame_size:
+            changes |= {"min_frame_tokens": None, "max_frame_tokens": None}
+        return student_options.with_changes(**changes)
+
+    def _validate(self) -> None:
+        if not self.experts:
+            self.refuse_non_default("route_by", when="without --experts")
+        if self.names and not self.served:
+            server_settings = ("teacher_timeout", "teacher_retries", "teacher_model")
+            self.refuse_non_default(*server_settings, when="without a served teacher")
+
+        local_settings = ("teacher_bits", "shard_teacher")
+        if self.served and all(is_url(name) for name in self.names):
+            self.refuse_non_default(*local_settings, when="to a served teacher")
+        if self.teacher_average:
+            self.refuse_non_default("experts", *local_settings, when="with --teacher-average")
+        if self.teacher_bits and self.shard_teacher:
+            raise ValueError(
+                "A quantised teacher cannot be sharded. Give --teacher-bits or --shard-teacher"
+            )
+
+        for name in self.names:
+            check_url(name)
+
+
+class CheckOptions(Settings, title="Teacher check"):
+    """How a teacher's answers are checked before they supervise the student."""
+
+    teacher_check: CheckKind | None = Field(
+        default=None,
+        description="Distil a query only if the teacher's answers agree, follow a shifted video, "
+        "or both. A label decides where there is one. Default: both for mixed, else none.",
+    )
+    check_threshold: float = Field(
+        default=0.6, ge=0, le=1, description="The IoU at which the teacher passes with no label."
+    )

@@ -1,0 +1,149 @@
+"""What the teacher check and the vetting report, as JSON and in words. No torch."""
+
+from typing import NotRequired, TypedDict
+
+from video_opd.data.samples import Spans
+from video_opd.utils.errors import quote_names
+
+FAILURE_REASONS = {
+    "no span": "it gives no span",
+    "agreement": "its answers disagree with each other",
+    "shift": "its answer does not follow the shifted video",
+    "too long": "its span covers most of the video, so that no shift can test it",
+    "label": "it contradicts the label",
+    "same query": "it is wrong on most labelled samples of the same query",
+    "no label": "there is no label to check it by",
+    "no help": "the labels alone teach the student better",
+}
+
+
+class PassRate(TypedDict):
+    """How many of some samples the teacher passed on."""
+
+    samples: int
+    passed: int
+    share: float | None
+
+
+class FailureExample(TypedDict):
+    """One sample on which the teacher failed."""
+
+    video: str
+    query: str
+    spans: Spans
+    score: float | None
+    reason: str
+
+
+class DetectionMetrics(TypedDict):
+    """How well the consistency checks, which see no label, tell where the teacher is wrong."""
+
+    samples: int
+    wrong: int
+    caught: int  # of the wrong answers
+    lost: int  # right answers that the checks would have rejected
+    auc: float | None
+
+
+class VettedTeacher(TypedDict):
+    """What the labels showed of one teacher. Scores are mIoU in percent."""
+
+    name: str
+    audit_samples: int
+    miou_before: float
+    miou_after: float
+    remedy: str | None  # "fine-tuned" or "corrected"
+    offsets: dict[str, float]
+    sample_count: int  # of its consistent answers, which the next two are on
+    teacher_miou: float
+    student_miou: float
+    weak_queries: list[str]
+    finds_events: bool
+    missed_queries: list[str]
+    helps: bool
+
+
+class VettingReport(TypedDict):
+    """What the labels showed of a run's teachers."""
+
+    teachers: list[VettedTeacher]
+    warm_up_steps: int
+    seconds: float
+
+
+class CheckReport(PassRate):
+    """What the teacher check found."""
+
+    check: str
+    by_source: dict[str, PassRate]
+    failed: dict[str, int]  # by the keys of `FAILURE_REASONS`
+    examples: list[FailureExample]
+    on_labels: DetectionMetrics | None
+    teacher_passes: NotRequired[int]
+    seconds: NotRequired[float]
+    vetting: NotRequired[VettingReport]
+    loras: NotRequired[dict[str, str]]  # the signature of each stored LoRA, by its teacher's number
+
+
+class StudentCheckReport(TypedDict):
+    """What checking the student's own answers found and cost."""
+
+    samples: int
+    passed: int
+    student_passes: int
+    seconds: float
+
+
+def describe_check(report: CheckReport) -> str:
+    """Return what the check found, in a few sentences."""
+    sentences = []
+    if "vetting" in report:
+        sentences += [describe_vetting(teacher) for teacher in report["vetting"]["teachers"]]
+
+    sentences.append(
+        f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
+    )
+    for reason, count in report["failed"].items():
+        sentences.append(f"On {count:,}, {FAILURE_REASONS[reason]}.")
+
+    on_labels = report["on_labels"]
+    if on_labels and on_labels["wrong"]:
+        sentences.append(
+            f"It is wrong on {on_labels['wrong']:,} of {on_labels['samples']:,} labelled queries; "
+            f"without their labels, the check finds {on_labels['caught']:,}."
+        )
+        if 2 * on_labels["wrong"] > on_labels["samples"]:
+            sentences.append("Try it with ground, or take another.")
+    return " ".join(sentences)
+
+
+def describe_vetting(teacher: VettedTeacher) -> str:
+    """Return what the labels showed of one teacher, in a few sentences."""
+    sentences = [
+        f"On {teacher['audit_samples']:,} held-out labels, "
+        f"{teacher['name']} scores {teacher['miou_before']:.1f} mIoU."
+    ]
+    if teacher["remedy"] == "fine-tuned":
+        sentences.append(f"Fine-tuned on the other labels, it scores {teacher['miou_after']:.1f}.")
+    elif teacher["remedy"] == "corrected":
+        offsets = teacher["offsets"]
+        sentences.append(
+            f"With its starts moved by {offsets['start']:+g} s and its ends by "
+            f"{offsets['end']:+g} s, it scores {teacher['miou_after']:.1f}."
+        )
+
+    if teacher["sample_count"]:
+        sentences.append(
+            f"Its {teacher['sample_count']:,} consistent answers score "
+            f"{teacher['teacher_miou']:.1f}, and the student scores {teacher['student_miou']:.1f} "
+            "on those after a short training on the labels."
+        )
+    else:
+        sentences.append("None of its answers is consistent.")
+
+    if not teacher["helps"]:
+        sentences.append("So the teacher is not used.")
+    elif teacher["weak_queries"]:
+        weak_queries = quote_names(teacher["weak_queries"])
+        sentences.append(f"It is not used for {weak_queries}, where the student is better.")
+    return " ".join(sentences)

@@ -1,0 +1,83 @@
+"""Keeping count of the videos that cannot be read."""
+
+import logging
+from collections.abc import Sequence
+
+from video_opd.data.samples import Sample, VideoSamples
+from video_opd.utils.errors import Stopped, UserError, VideoError
+from video_opd.video.clip_ref import ClipRef
+from video_opd.video.decoding import open_clip
+
+log = logging.getLogger(__name__)
+
+_VIDEOS_PROBED = 10  # about so many are opened before any work
+
+
+def require_videos(groups: Sequence[VideoSamples]) -> None:
+    """Raise if most of the videos were not found, since their folder is then probably wrong."""
+    missing = [group[0] for group in groups if group[0].path is None]
+    if 2 * len(missing) > len(groups):
+        raise UserError(
+            f"{len(missing)} of {len(groups)} videos were not found, such as {missing[0].video!r}. "
+            "Give the folder that holds them with --videos."
+        )
+
+
+class FailureTracker:
+    """Lets a job continue past a bad video, and stops it early when most are bad."""
+
+    def __init__(self, groups: Sequence[VideoSamples]) -> None:
+        """Look for every file and open a few, so that a wrong folder shows before a model loads."""
+        self.reasons: dict[str, str] = {}  # why each bad video failed, by its name
+        self.unshared: list[tuple[Sample, VideoError | None]] = []  # not yet told to other ranks
+        self._is_readable: dict[ClipRef, bool] = {}
+
+        require_videos(groups)
+        self._note_missing([group[0] for group in groups])
+        self._probe([group[0] for group in groups if group[0].path is not None])
+        self.stop_if_most_are_bad()
+
+    def record(self, sample: Sample, error: VideoError | None) -> None:
+        """Note that a sample's video was read, or why it could not be."""
+        is_readable = error is None
+        if sample.path is None or self._is_readable.get(sample.clip_ref) == is_readable:
+            return
+
+        self._is_readable[sample.clip_ref] = is_readable
+        self.unshared.append((sample, error))
+        if error:
+            self.reasons[sample.video] = str(error)
+            log.warning("%s", error)
+
+    def stop_if_most_are_bad(self) -> None:
+        """Raise `Stopped` if over half of the videos that were tried could not be read."""
+        tried_count = len(self._is_readable)
+        bad_count = tried_count - sum(self._is_readable.values())
+        if 2 * bad_count > tried_count:
+            last_reason = list(self.reasons.values())[-1]
+            raise Stopped(
+                f"{bad_count} of the {tried_count} videos tried cannot be read, so this stops. "
+                f"The last: {last_reason}"
+            )
+
+    def _note_missing(self, samples: Sequence[Sample]) -> None:
+        missing = [sample.video for sample in samples if sample.path is None]
+        for video in missing:
+            self.reasons[video] = f"The video {video!r} was not found."
+        if missing:
+            log.warning(
+                "%d of %d videos were not found, such as %r.",
+                len(missing),
+                len(samples),
+                missing[0],
+            )
+
+    def _probe(self, samples: Sequence[Sample]) -> None:
+        stride = max(1, len(samples) // _VIDEOS_PROBED)
+        for sample in samples[::stride]:
+            try:
+                open_clip(sample.clip_ref).close()
+            except VideoError as error:
+                self.record(sample, error)
+            else:
+                self.record(sample, None)

@@ -1,0 +1,48 @@
+"""Keeping each sample's result in a `ResultCache`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from video_opd.data.samples import Sample
+from video_opd.inference.prediction import Prediction
+from video_opd.storage.cache import ResultCache, cache_key
+
+Result = TypeVar("Result")
+
+
+class SampleCache(Protocol[Result]):
+    """Where `run_over_videos` finds and stores one kind of result. Only the first rank uses it."""
+
+    def load(self, sample: Sample) -> Result | None:
+        """Return the sample's stored result, or None if it has yet to be worked out."""
+
+    def save(self, samples: Sequence[Sample], results: Sequence[Result]) -> None:
+        """Store the results of one video's samples."""
+
+
+def sample_key(sample: Sample) -> str:
+    """Return a key for what a model is asked: the video's content and the question.
+
+    It holds no path and no label, so a result survives a move, a rename and a new label.
+    """
+    video = (sample.fingerprint or sample.video_name, sample.clip, sample.frame_rate)
+    options = sample.choice.options if sample.choice else None
+    return cache_key([video, sample.query, options])
+
+
+@dataclass(frozen=True)
+class PredictionCache:
+    """The `SampleCache` of one model's predictions."""
+
+    cache: ResultCache
+
+    def load(self, sample: Sample) -> Prediction | None:
+        """Return the sample's stored prediction, if it has one."""
+        stored = self.cache.get(sample_key(sample))
+        return None if stored is None else Prediction.from_json(sample, stored)
+
+    def save(self, samples: Sequence[Sample], results: Sequence[Prediction]) -> None:
+        """Store each sample's prediction."""
+        pairs = zip(samples, results, strict=True)
+        self.cache.add({sample_key(sample): prediction.to_json() for sample, prediction in pairs})

@@ -1,0 +1,14 @@
+"""The names of the consistency checks, which settings can refer to without loading torch."""
+
+from typing import Literal
+
+Check = Literal["agreement", "shift"]
+
+# The checks that each value of --confidence and of --teacher-check stands for.
+CHECKS: dict[str, tuple[Check, ...]] = {
+    "agreement": ("agreement",),
+    "shift": ("shift",),
+    "both": ("agreement", "shift"),
+    "label": (),
+    "none": (),
+}

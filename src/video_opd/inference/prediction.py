@@ -1,0 +1,203 @@
+"""A model's answer to one sample. Every command that predicts or scores uses this one shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import zip_longest
+from typing import Self
+
+from video_opd.data.samples import MIN_CONFIDENCE, Sample, Spans
+from video_opd.grounding.answers import read_answer
+from video_opd.grounding.choices import match_option
+from video_opd.grounding.prompts import write_answer
+from video_opd.grounding.sets import Pair
+from video_opd.grounding.spans import ScoredSpan, Span
+from video_opd.utils.files import JsonObject
+
+_SEARCH_ANSWER_FORMAT = "{start:.2f} - {end:.2f} seconds"
+
+
+class Status(StrEnum):
+    """Whether a prediction has spans, and if not, why."""
+
+    OK = "ok"
+    ABSENT = "absent"  # the model says that the query does not occur
+    UNPARSED = "unparsed"  # its answer holds no span, no "none" and no option
+    REVERSED = "reversed"  # its first span ends before it starts
+    FAILED = "failed"  # the video or the sample is bad
+    MISSING = "missing"  # a file of predictions has none for this sample
+
+
+UNREADABLE_STATUSES = (Status.UNPARSED, Status.REVERSED)
+
+
+@dataclass(frozen=True, slots=True)
+class ConsistencyScores:
+    """How well a whole answer was repeated, in IoU. None is a check that was not made."""
+
+    agreement: float | None = None  # by further samples
+    shift: float | None = None  # on the video shifted in time
+
+
+_UNCHECKED = ConsistencyScores()
+
+
+def scored(spans: Sequence[Span], confidences: Sequence[float] = ()) -> list[ScoredSpan]:
+    """Return the spans, each with its confidence, or with None if there are no confidences."""
+    pairs = zip_longest(spans, confidences[: len(spans)])
+    return [ScoredSpan(span, confidence) for span, confidence in pairs]
+
+
+@dataclass(frozen=True, slots=True, eq=False)  # two predictions that say the same are still two
+class Prediction:
+    """What a model said of one sample, and how far that can be trusted."""
+
+    sample: Sample
+    status: Status
+    text: str | None = None  # as the model wrote it; after a search, the spans as text
+    scored_spans: Sequence[ScoredSpan] = ()
+    confidence: float | None = None  # of the whole answer, which may be "none"
+    checks: ConsistencyScores = _UNCHECKED
+    duration: float | None = None  # of the video
+    searched: bool = False  # whether it comes from sliding windows
+    best_dropped: float | None = None  # the highest confidence of the spans under the threshold
+    option: int | None = None  # the answer to a multiple-choice question
+    error: str | None = None  # why it failed
+    stated_spans: Sequence[Span] = ()  # a file's spans whose first is reversed, for set scores
+
+    @classmethod
+    def from_text(cls, sample: Sample, text: str, duration: float | None = None) -> Self:
+        """Return the prediction that an answer's text gives."""
+        if sample.choice:
+            option = match_option(text, sample.choice.options)
+            status = Status.UNPARSED if option is None else Status.OK
+            return cls(sample, status, text, duration=duration, option=option)
+
+        spans, verdict = read_answer(text)
+        return cls(sample, Status(verdict), text, scored(spans), duration=duration)
+
+    @classmethod
+    def from_spans(
+        cls, sample: Sample, spans: Sequence[Span] | None, text: str | None = None
+    ) -> Self:
+        """Return the prediction that a file's spans give.
+
+        An empty list says that the query does not occur, unless it stands for an unreadable text.
+        """
+        if spans and spans[0].start <= spans[0].end:
+            return cls(sample, Status.OK, text, scored(spans))
+        if spans:
+            return cls(sample, Status.REVERSED, text, stated_spans=spans)
+
+        says_none = spans is not None and (not text or read_answer(text).verdict == "absent")
+        return cls(sample, Status.ABSENT if says_none else Status.UNPARSED, text)
+
+    @classmethod
+    def from_search(
+        cls, sample: Sample, detections: Sequence[ScoredSpan] | None, duration: float | None
+    ) -> Self:
+        """Return a search's result. None means that no window's answer could be read."""
+        if detections is None:
+            return cls(sample, Status.UNPARSED, "", (), 0.0, duration=duration, searched=True)
+
+        text = write_answer(_SEARCH_ANSWER_FORMAT, [detection.span for detection in detections])
+        status = Status.OK if detections else Status.ABSENT
+        confidence = min((detection.confidence or 0.0 for detection in detections), default=1.0)
+        return cls(sample, status, text, detections, confidence, duration=duration, searched=True)
+
+    @classmethod
+    def from_json(cls, sample: Sample, stored: JsonObject) -> Self:
+        """Return the prediction that `to_json` stored."""
+        duration = stored.get("duration")
+        if stored.get("confidence") is None:  # then its text is all that there is to it
+            return cls.from_text(sample, stored["answer"], duration)
+
+        spans = [Span(*span) for span in stored["spans"]]
+        return cls(
+            sample,
+            Status(stored["status"]),
+            stored["answer"],
+            scored(spans, stored["confidences"]),
+            stored["confidence"],
+            duration=duration,
+            searched=stored.get("searched", False),
+        )
+
+    def to_json(self) -> JsonObject:
+        """Return what a result cache keeps of it."""
+        return {
+            "answer": self.text,
+            "status": self.status,
+            "spans": self.spans,
+            "confidences": self.confidences,
+            "confidence": self.confidence,
+            "duration": self.duration,
+            "searched": self.searched,
+        }
+
+    @property
+    def spans(self) -> list[Span]:
+        """Its spans, without their confidences."""
+        return [scored_span.span for scored_span in self.scored_spans]
+
+    @property
+    def confidences(self) -> list[float]:
+        """The confidence of each span, or nothing if none was measured."""
+        return [confidence for _, confidence in self.scored_spans if confidence is not None]
+
+    @property
+    def answer_spans(self) -> Spans | None:
+        """Its spans, which are empty for the answer "none". None if it is no answer at all."""
+        spans = self.spans or self.stated_spans
+        if spans or self.status == Status.ABSENT:
+            return tuple(spans)
+        return None
+
+    @property
+    def set_pair(self) -> Pair:
+        """Its answer and its label, as the scores for sets take them."""
+        label = self.sample.spans if self.sample.labelled else None
+        return self.answer_spans, label
+
+    @property
+    def is_miss(self) -> bool:
+        """Whether it gives no span and no option, and is not right to."""
+        is_right_none = self.status == Status.ABSENT and self.sample.absent
+        return self.status != Status.OK and not is_right_none
+
+    @property
+    def score(self) -> float:
+        """Its IoU, or for a question whether it gives the right option."""
+        if self.sample.absent:
+            return float(self.status == Status.ABSENT)
+        if self.sample.choice:
+            return float(self.option == self.sample.choice.correct)
+        return self.sample.iou(self.spans)
+
+    def above_threshold(self, min_confidence: float | None) -> "Prediction":
+        """Return the prediction without its unsure spans. By default only a search drops any."""
+        if min_confidence is None:
+            min_confidence = MIN_CONFIDENCE if self.searched else 0.0
+        dropped = [confidence for confidence in self.confidences if confidence < min_confidence]
+        if not dropped:
+            return self
+
+        kept = [span for span in self.scored_spans if (span.confidence or 0.0) >= min_confidence]
+        remainder = self.from_search(self.sample, kept, self.duration)
+
+        # A span that only just fell short leaves the rest of the answer in doubt.
+        margin = 1 - max(dropped) / min_confidence
+        return replace(
+            remainder,
+            text=remainder.text if self.searched else self.text,
+            confidence=round(min(margin, remainder.confidence or 0.0), 3),
+            searched=self.searched,
+            best_dropped=max(dropped),
+        )
+
+    def ranked(self) -> "Prediction":
+        """Return a search's spans surest first, as scores take them. A model's order is kept."""
+        if not self.searched:
+            return self
+        by_confidence = sorted(self.scored_spans, key=lambda span: -(span.confidence or 0.0))
+        return replace(self, scored_spans=by_confidence)

@@ -1,0 +1,90 @@
+"""What each window adds to a search, and the log from which a stopped search resumes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from video_opd.data.samples import Sample
+from video_opd.grounding.spans import ScoredSpan, Span
+from video_opd.grounding.voting import WindowVote
+from video_opd.inference.caching import sample_key
+from video_opd.storage.cache import ResultCache, cache_key
+from video_opd.utils.files import JsonObject
+
+
+@dataclass(frozen=True)
+class Detection:
+    """A span that one window gave for one query, in the whole video's time."""
+
+    query_index: int
+    scored_span: ScoredSpan
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """What the model said of a detection when it was asked again, on a window centred on it."""
+
+    query_index: int
+    vote: WindowVote
+
+
+@dataclass
+class WindowResult:
+    """What one window adds to a search."""
+
+    detections: list[Detection] = field(default_factory=list)
+    unparsed_queries: list[int] = field(default_factory=list)
+    refinements: list[Refinement] = field(default_factory=list)  # of the windows before it
+
+    def to_json(self) -> JsonObject:
+        """Return the result as it is stored."""
+        hits = []
+        for detection in self.detections:
+            span, confidence = detection.scored_span
+            hits.append([detection.query_index, span.start, span.end, confidence])
+
+        closer = []
+        for refinement in self.refinements:
+            vote = refinement.vote
+            closer.append([refinement.query_index, vote.window.start, vote.window.end, vote.hits])
+        return {"hits": hits, "unread": self.unparsed_queries, "closer": closer}
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> Self:
+        """Return the result that `to_json` stored."""
+        result = cls(unparsed_queries=stored["unread"])
+        for query_index, start, end, confidence in stored["hits"]:
+            scored_span = ScoredSpan(Span(start, end), confidence)
+            result.detections.append(Detection(query_index, scored_span))
+
+        for query_index, start, end, hits in stored["closer"]:
+            spans = [ScoredSpan(Span(*span), confidence) for span, confidence in hits]
+            vote = WindowVote(Span(start, end), spans, closer=True)
+            result.refinements.append(Refinement(query_index, vote))
+        return result
+
+
+@dataclass(frozen=True)
+class WindowLog:
+    """The finished windows of each search. A search is known by its video and all its queries."""
+
+    cache: ResultCache
+
+    def load(self, samples: Sequence[Sample]) -> list[WindowResult]:
+        """Return windows 0, 1, 2... up to the first that is missing."""
+        # Each window builds on the one before it, so nothing after a gap can be reused.
+        search_key = _search_key(samples)
+        results: list[WindowResult] = []
+        while True:
+            stored = self.cache.get(f"{search_key} {len(results)}")
+            if stored is None:
+                return results
+            results.append(WindowResult.from_json(stored))
+
+    def save(self, samples: Sequence[Sample], index: int, result: WindowResult) -> None:
+        """Store one window's result."""
+        self.cache.add({f"{_search_key(samples)} {index}": result.to_json()})
+
+
+def _search_key(samples: Sequence[Sample]) -> str:
+    return cache_key([sample_key(sample) for sample in samples])

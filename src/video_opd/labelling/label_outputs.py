@@ -1,0 +1,169 @@
+"""Turning predictions into labels: the rows that `label` writes, and the labels that it doubts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
+from video_opd.data.samples import Sample, Spans
+from video_opd.data.writers import exports
+from video_opd.data.writers.text import json_lines, short_names, table
+from video_opd.grounding.spans import Span, iou
+from video_opd.inference.prediction import Prediction, Status
+from video_opd.storage.schemas import LABELS
+from video_opd.utils.files import JsonObject
+
+_MIN_CONFIDENCE_TO_CONTRADICT = 0.8
+_MIN_IOU_OF_SAME_EVENT = 0.5
+_TABLE_COLUMNS = ("video", "query", "start", "end", "spans", "confidence", "labelled_by")
+_RANK_OF_HUMAN_LABELS = 2.0  # above any confidence, so that they come last
+
+
+class Contradiction(TypedDict):
+    """An existing label that the model is confident is wrong."""
+
+    file: str
+    line: int
+    video: str
+    query: str
+    label: Spans
+    spans: list[Span]
+    confidence: float | None
+
+
+class LabelReport(TypedDict):
+    """What `label` wrote."""
+
+    out: str
+    setup: NotRequired[str]  # Label Studio's labelling interface
+    videos: int
+    samples: int
+    labelled: int
+    absent: int
+    unsure: int
+    contradicted: list[Contradiction]
+    bad_videos: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Label:
+    """One sample as it is written, with the prediction that labelled or doubts it."""
+
+    sample: Sample
+    prediction: Prediction
+    is_contradicted: bool
+
+    @classmethod
+    def of(cls, prediction: Prediction, labelled_by: str, *, sets: bool) -> "Label":
+        """Label the prediction's sample. A label that is there already stays."""
+        sample = prediction.sample
+        if not (sample.labelled or prediction.status == Status.FAILED):
+            sample = replace(
+                sample,
+                spans=tuple(prediction.spans),
+                absent=prediction.status == Status.ABSENT,
+                labelled_by=labelled_by,
+                confidence=prediction.confidence or 0.0,
+            )
+        return cls(sample, prediction, _contradicts_label(prediction, sets=sets))
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the model has just given the sample its label."""
+        return self.sample.labelled and not self.prediction.sample.labelled
+
+    def review_order(self) -> float:
+        """Return a key that sorts contradicted labels first, then the model's least sure ones."""
+        if self.is_contradicted:
+            return -(self.prediction.confidence or 0.0)
+        if self.sample.by_model and self.sample.confidence is not None:
+            return self.sample.confidence
+        return _RANK_OF_HUMAN_LABELS
+
+    def to_row(self) -> JsonObject:
+        """Return the sample's row, with the model's own answer if that contradicts it."""
+        row = self.sample.to_row()
+        if self.is_contradicted:
+            row["model_spans"] = self.prediction.spans
+            row["model_confidence"] = self.prediction.confidence
+        return row
+
+    def to_contradiction(self) -> Contradiction:
+        """Return the label and the model's answer side by side."""
+        return Contradiction(
+            file=self.sample.location.file,
+            line=self.sample.location.line,
+            video=self.sample.video,
+            query=self.sample.query,
+            label=self.sample.spans,
+            spans=self.prediction.spans,
+            confidence=self.prediction.confidence,
+        )
+
+
+class LabelFiles:
+    """The files that one --out stands for, in the format that its suffix names."""
+
+    def __init__(self, out: Path, samples: Sequence[Sample]) -> None:
+        self._out = out
+        self._suffix = out.suffix.lower()
+        self._elan_files = _elan_files(out, samples) if self._suffix == ".eaf" else {}
+        self.setup = out.with_suffix(".xml") if self._suffix == ".json" else None
+
+    @property
+    def paths(self) -> list[Path]:
+        """All the files that will be written."""
+        if self._elan_files:
+            return list(self._elan_files.values())
+        return [self._out, self.setup] if self.setup else [self._out]
+
+    @property
+    def display_name(self) -> str:
+        """The output's name, as a pattern if there is a file for each video."""
+        if len(self._elan_files) > 1:
+            return str(self._out.with_stem(f"{self._out.stem}-*"))
+        return str(self._out)
+
+    def holds(self, label: Label) -> bool:
+        """Return whether the format has room for this label. Annotation tools know only spans."""
+        return bool(label.sample.spans) or self._suffix not in (".eaf", ".json")
+
+    def texts(self, labels: Sequence[Label]) -> dict[Path, str]:
+        """Return each file's text, with the labels that most need a review first."""
+        labels = sorted(labels, key=Label.review_order)
+        if self._suffix == ".eaf":
+            return exports.elan([label.sample for label in labels], self._elan_files)
+        if self._suffix == ".json":
+            return exports.label_studio([label.sample for label in labels], self._out)
+
+        rows = [label.to_row() for label in labels]
+        if self._suffix == ".csv":
+            return {self._out: table(rows, _TABLE_COLUMNS)}
+        return {self._out: json_lines(LABELS.with_version(row) for row in rows)}
+
+
+def _elan_files(out: Path, samples: Sequence[Sample]) -> dict[Path, Path]:
+    """Return the file for each video, since an ELAN file holds one."""
+    videos = dict.fromkeys(str(sample.path.absolute()) for sample in samples if sample.path)
+    names = short_names(list(videos))
+    if len(names) == 1:
+        return {Path(video): out for video in names}
+    return {Path(video): out.with_stem(f"{out.stem}-{name}") for video, name in names.items()}
+
+
+def _contradicts_label(prediction: Prediction, *, sets: bool) -> bool:
+    """Return whether a confident prediction misses its sample's label.
+
+    Finding more than the label has is no contradiction, since many sets label one occurrence.
+    """
+    sample = prediction.sample
+    if not sample.labelled or (prediction.confidence or 0.0) < _MIN_CONFIDENCE_TO_CONTRADICT:
+        return False
+    if sample.absent:  # a model that must give a span says nothing by giving one
+        can_say_none = sets or prediction.searched
+        return bool(prediction.spans) and can_say_none
+
+    for span in prediction.spans:
+        if any(iou(span, label) >= _MIN_IOU_OF_SAME_EVENT for label in sample.spans):
+            return False
+    return True

@@ -1,0 +1,184 @@
+"""What `ground` and `label` share: predicting on users' videos, and resuming from a journal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from video_opd.config.model import InferenceOptions
+from video_opd.data.failures import FailureTracker
+from video_opd.data.samples import Sample, group_by_video
+from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast
+from video_opd.distributed.videos import attach_fingerprints
+from video_opd.grounding.prompts import DESCRIBE, read_queries
+from video_opd.inference.caching import PredictionCache, sample_key
+from video_opd.inference.generation import generate
+from video_opd.inference.loaded_video import LoadedVideo, load_video
+from video_opd.inference.model_set import ModelSet, load_model
+from video_opd.inference.prediction import Prediction, Status
+from video_opd.inference.predictor import Predictor, choose_checks
+from video_opd.inference.runner import run_over_videos
+from video_opd.inference.window_results import WindowLog, WindowResult
+from video_opd.models.files import ModelFiles
+from video_opd.storage.cache import ResultCache
+from video_opd.storage.journal import Journal
+from video_opd.storage.migrations import EarlierJournal
+from video_opd.version import ANSWERS_AS_IN
+
+
+@dataclass(frozen=True)
+class Describer:
+    """The `VideoWork` that has a model write a video's queries and then find each, in one read."""
+
+    predictor: Predictor
+
+    @property
+    def models(self) -> ModelSet:
+        """The model that describes and finds."""
+        return self.predictor.models
+
+    def load(self, samples: Sequence[Sample]) -> LoadedVideo:
+        """Decode the samples' video, which is no longer than a window."""
+        return load_video(self.models, samples, keep_features="shift" in self.predictor.checks)
+
+    def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[list[Prediction]]:
+        """Return, for each sample, a prediction for every query that the model wrote."""
+        results = []
+        for description in generate(video, samples):
+            last_token = description.completion.answer[-1]
+            is_complete = last_token in self.models.student.vocabulary.ends
+            queries = read_queries(description.text, is_complete)
+
+            described = [replace(description.sample, query=query) for query in queries]
+            results.append(self.predictor.run(described, video) if described else [])
+        return results
+
+
+@dataclass(frozen=True)
+class DescriptionCache:
+    """The `SampleCache` of a `Describer`."""
+
+    cache: ResultCache
+
+    def load(self, sample: Sample) -> list[Prediction] | None:
+        """Return the stored predictions for the queries that the model wrote for this video."""
+        stored = self.cache.get(sample_key(sample))
+        if stored is None:
+            return None
+        return [Prediction.from_json(replace(sample, query=query), row) for query, row in stored]
+
+    def save(self, samples: Sequence[Sample], results: Sequence[list[Prediction]]) -> None:
+        """Store each written query with its prediction."""
+        for sample, predictions in zip(samples, results, strict=True):
+            rows = [(prediction.sample.query, prediction.to_json()) for prediction in predictions]
+            self.cache.add({sample_key(sample): rows})
+
+
+class PredictionJob:
+    """One model's predictions on some videos. What the journal holds is not asked again."""
+
+    def __init__(
+        self,
+        files: ModelFiles,
+        options: InferenceOptions,
+        failures: FailureTracker,
+        journal: Journal | None = None,
+    ) -> None:
+        self._files = files
+        self._options = options
+        self._failures = failures
+        self._journal = journal
+
+        self._answers: ResultCache | None = None
+        self._window_log: WindowLog | None = None
+        if journal:
+            folder = journal.cache_folder
+            settings = self._cache_settings()
+            self._answers = ResultCache.for_settings(folder, "predictions", settings)
+            # A search can take hours, so each rank stores its windows as it goes.
+            windows = ResultCache.for_settings(folder, "windows", settings, many_writers=True)
+            self._window_log = WindowLog(windows)
+
+    def predict(self, samples: Sequence[Sample]) -> list[Prediction]:
+        """Return a prediction for each sample, video by video. A bad video's have failed."""
+        self._begin(samples)
+        cache = PredictionCache(self._answers) if self._answers else None
+
+        predictions: list[Prediction] = []
+        for video in run_over_videos("Grounding", samples, self._predictor, self._failures, cache):
+            if video.error:
+                predictions += [
+                    Prediction(sample, Status.FAILED, error=str(video.error))
+                    for sample in video.samples
+                ]
+            predictions += video.results
+        return self._finish(predictions)
+
+    def describe_and_predict(self, samples: Sequence[Sample]) -> list[Prediction]:
+        """Return a prediction for each query that the model writes for these samples' videos."""
+        self._begin(samples)
+        cache = DescriptionCache(self._answers) if self._answers else None
+
+        def make_describer() -> Describer:
+            return Describer(self._predictor())
+
+        predictions: list[Prediction] = []
+        for video in run_over_videos("Grounding", samples, make_describer, self._failures, cache):
+            for described in video.results:
+                predictions += described
+        return self._finish(predictions)
+
+    def _predictor(self) -> Predictor:
+        models = load_model(self._files, self._options.model)
+        checks = choose_checks(models, self._options.confidence_options.confidence)
+        return Predictor(models, checks, searches=True, window_log=self._window_log)
+
+    def _cache_settings(self) -> list[object]:
+        """Return what stored answers depend on. The threshold is applied after they are read."""
+        return [
+            self._files.hash,
+            ANSWERS_AS_IN,
+            self._files.spec.to_json(),
+            self._options.confidence_options.confidence,
+            self._options.model.runtime.dtype,
+        ]
+
+    def _begin(self, samples: Sequence[Sample]) -> None:
+        attach_fingerprints(samples)
+        if self._journal:
+            self._import_earlier_journal(self._journal, samples)
+
+    def _finish(self, predictions: Sequence[Prediction]) -> list[Prediction]:
+        # The windows of a video that failed half way are still of use to the next call.
+        if self._window_log and not self._failures.reasons:
+            on_rank0(self._window_log.cache.delete)()
+
+        threshold = self._options.confidence_options.threshold
+        return [prediction.above_threshold(threshold) for prediction in predictions]
+
+    @on_rank0_and_broadcast
+    def _import_earlier_journal(self, journal: Journal, samples: Sequence[Sample]) -> None:
+        """Copy into the caches what an earlier release kept in the journal itself."""
+        assert self._answers
+        assert self._window_log
+        earlier = EarlierJournal(
+            journal.folder,
+            self._files.hash,
+            self._files.spec.to_flat(),
+            self._options.confidence_options.confidence,
+            self._options.model.runtime.dtype,
+        )
+
+        for group in group_by_video(samples):
+            first = group[0]
+            if self._answers.get(sample_key(first)) is not None:
+                continue
+            footage = (first.fingerprint, first.clip, first.frame_rate)
+            video = earlier.video(footage, [sample.query for sample in group])
+
+            if video.predictions is None:
+                for index, window in video.windows.items():
+                    self._window_log.save(group, index, WindowResult.from_json(window))
+            elif first.query == DESCRIBE:
+                self._answers.add({sample_key(first): video.predictions})
+            else:
+                pairs = zip(group, video.predictions, strict=True)
+                self._answers.add({sample_key(sample): row for sample, (_, row) in pairs})

@@ -1,0 +1,99 @@
+"""Calling a user's own reward or teacher loss, with a clear message when it misbehaves."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from video_opd.config.plugins import Function, load_plugin, plugin_name
+from video_opd.grounding.answers import parse_spans
+from video_opd.objectives.method import Answer, LossInputs
+from video_opd.utils.errors import UserError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# What a reward can ask for, by the name of its parameter.
+_REWARD_ARGUMENTS: dict[str, Callable[[Answer], object]] = {
+    "answer": lambda answer: answer.text,
+    "spans": lambda answer: parse_spans(answer.text),
+    "labels": lambda answer: list(answer.sample.spans),
+    "absent": lambda answer: answer.sample.absent,
+    "query": lambda answer: answer.sample.query,
+    "video": lambda answer: answer.sample.video,
+    "duration": lambda answer: answer.duration,
+}
+
+
+def reward_arguments(plugin: str | Function) -> list[str]:
+    """Return the names of the arguments that a custom reward asks for."""
+    parameters = inspect.signature(load_plugin(plugin, "--reward")).parameters.values()
+
+    names = []
+    for parameter in parameters:
+        if parameter.kind == parameter.VAR_KEYWORD:
+            return list(_REWARD_ARGUMENTS)
+        if parameter.name in _REWARD_ARGUMENTS:
+            names.append(parameter.name)
+        elif parameter.default is parameter.empty:
+            raise UserError(
+                f"--reward {plugin_name(plugin)} asks for {parameter.name!r}. "
+                f"Its parameters may be {', '.join(_REWARD_ARGUMENTS)}."
+            )
+    return names
+
+
+def custom_reward(plugin: str | Function, answer: Answer) -> float:
+    """Return what a user's reward gives for an answer."""
+    function = load_plugin(plugin, "--reward")
+    arguments = {name: _REWARD_ARGUMENTS[name](answer) for name in reward_arguments(plugin)}
+    setting = f"--reward {plugin_name(plugin)}"
+    subject = f"the answer {answer.text[:80]!r} to {answer.sample.query[:80]!r}"
+
+    try:
+        reward = function(**arguments)
+    except Exception as error:
+        raise UserError(f"{setting} raised {error!r:.200} on {subject}.") from error
+
+    if not (isinstance(reward, numbers.Real) and math.isfinite(reward)):
+        raise UserError(
+            f"{setting} gave {reward!r:.80} for {subject}. It must give a finite number."
+        )
+    return float(reward)
+
+
+def custom_loss(plugin: str | Function) -> Callable[[LossInputs], Tensor]:
+    """Return a user's teacher loss as an objective's loss. It is imported on its first use."""
+    setting = f"--teacher-loss {plugin_name(plugin)}"
+
+    def loss(inputs: LossInputs) -> Tensor:
+        import torch  # checking the settings must not load it
+
+        function = load_plugin(plugin, "--teacher-loss")
+        try:
+            token_losses = function(inputs)
+        except torch.OutOfMemoryError:
+            raise  # for which the step has better advice
+        except Exception as error:
+            raise UserError(f"{setting} raised {error!r:.200}.") from error
+
+        if not isinstance(token_losses, torch.Tensor):
+            raise UserError(
+                f"{setting} returned a {type(token_losses).__name__}. "
+                "It must return a tensor with one loss for each token."
+            )
+        if token_losses.shape != inputs.token_ids.shape:
+            raise UserError(
+                f"{setting} returned the shape {tuple(token_losses.shape)} for "
+                f"{len(inputs.token_ids)} tokens. It must return one loss for each token."
+            )
+        if inputs.student_log_probs.requires_grad and not token_losses.requires_grad:
+            raise UserError(
+                f"{setting} returned a loss with no gradient. Compute it from student_log_probs."
+            )
+        return token_losses
+
+    return loss

@@ -1,0 +1,85 @@
+"""The one store of finished work, from which a stopped job resumes and a later one reuses results."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from video_opd.storage import migrations
+from video_opd.storage.schemas import RESULT_CACHE
+from video_opd.utils.files import read_log
+
+# Everything that a result depends on other than its sample, such as a hash of a model's weights.
+CacheSettings = Mapping[str, object]
+
+
+def cache_key(parts: object) -> str:
+    """Return a short hash of any value that JSON can hold."""
+    text = json.dumps(parts, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+class ResultCache:
+    """JSON values by key, in a file that is only appended to, so that a kill loses one line at most.
+
+    Each line is an object from keys to values, and a later line wins.
+    """
+
+    def __init__(self, path: Path, *, many_writers: bool = False) -> None:
+        """Open the cache at `path`. With `many_writers`, each process appends to its own file."""
+        self.path = path
+        self._own_file = path
+        if many_writers:  # appends from several machines can interleave on a network file system
+            self._own_file = path.with_stem(f"{path.stem}-{uuid.uuid4().hex}")
+
+    @classmethod
+    def for_settings(
+        cls, folder: Path, name: str, settings: list[object], *, many_writers: bool = False
+    ) -> "ResultCache":
+        """Open the cache in `folder` that belongs to these settings. Others have other files."""
+
+        def path_for(parts: list[object]) -> Path:
+            return folder / f"{name}-{cache_key([RESULT_CACHE.version, parts])}.jsonl"
+
+        path = path_for(settings)
+        earlier_path = path_for(migrations.earlier_cache_settings(settings))
+        if earlier_path.exists() and not path.exists():
+            path = earlier_path
+        return cls(path, many_writers=many_writers)
+
+    def get(self, key: str) -> Any:
+        """Return the stored value, or None if there is none."""
+        return self._values.get(key)
+
+    def add(self, values: Mapping[str, object]) -> None:
+        """Store the values, all of them or none."""
+        if not values:
+            return
+        self._values.update(values)
+
+        # The line break comes first, so that the half line that a kill leaves spoils no other.
+        line = "\n" + json.dumps(values)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._own_file.open("a", encoding="utf-8") as file:
+            file.write(line)
+
+    def delete(self) -> None:
+        """Remove the cache's files."""
+        for path in self._files():
+            path.unlink(missing_ok=True)
+        self._values.clear()
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        values = {}
+        for path in self._files():
+            for line in read_log(path):
+                values.update(line)
+        return values
+
+    def _files(self) -> list[Path]:
+        writers_files = self.path.parent.glob(f"{self.path.stem}-{'[0-9a-f]' * 32}.jsonl")
+        return [self.path, *sorted(writers_files)]

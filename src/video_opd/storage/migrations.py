@@ -1,0 +1,215 @@
+"""Everything that is known of how earlier releases stored things, and how to read that today.
+
+No other module may know of an earlier format. These functions take and return plain stored values,
+and none of them writes a file.
+"""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from video_opd.utils.errors import Stopped, UserError, quote_names
+from video_opd.utils.files import JsonObject, read_log
+
+log = logging.getLogger(__name__)
+
+# The fingerprint of a video that was away when a run that had stored no fingerprints resumed.
+UNKNOWN_FINGERPRINT = "unknown"
+
+# A setting, now gone, that made models size frames as the first release did.
+_REMOVED_SETTING = "legacy_inputs"
+
+
+# Models
+
+
+def input_spec_v2(spec: JsonObject) -> JsonObject:
+    """Upgrade a model's video_opd.json."""
+    return _without_removed_setting(spec)
+
+
+# Runs
+
+
+def run_settings_v2(settings: JsonObject) -> JsonObject:
+    """Upgrade a run's config.yaml, so that the run reads its rows as it did when it began."""
+    earlier_behaviour = {"join_rows": False, "exhaustive_labels": True}
+    return earlier_behaviour | _without_removed_setting(settings)
+
+
+def train_state_v2(state: JsonObject) -> JsonObject:
+    """Upgrade a checkpoint's state, which held its selection as indices among the samples.
+
+    Keys cannot be made without the samples, so `selected_keys` finishes this upgrade.
+    """
+    return state | {"taken": None, "places": state["taken"]}
+
+
+def selected_keys(
+    state: JsonObject, samples: Iterable[tuple[str, str, str]], selection_file: Path
+) -> list[str] | None:
+    """Return the keys of a state's selection. Each sample is given as (key, video, query)."""
+    indices = state.get("places")
+    if not indices:
+        return state["taken"]
+
+    # An index means another sample once a row has come or gone, which the selection's file shows.
+    listed = list(samples)
+    selected = [listed[index] for index in indices if index < len(listed)]
+    are_all_there = len(selected) == len(indices)
+    pairs = zip(selected, read_log(selection_file), strict=False)
+    are_the_same = all(sample[1:] == (row["video"], row["query"]) for sample, row in pairs)
+    if not (are_all_there and are_the_same):
+        raise UserError(
+            f"Rows have come or gone since {selection_file} was chosen. "
+            "Restore the data, or give another --out."
+        )
+    return [key for key, _, _ in selected]
+
+
+def videos_of_first_release_run(
+    folder: Path,
+    found_videos: Mapping[str, str],
+    named_videos: Iterable[str],
+    is_trained_on: Callable[[Mapping[str, str]], bool],
+) -> dict[str, str] | None:
+    """Return the videos that a run began with, if it stored only a digest of their samples.
+
+    `is_trained_on` tests a guess against that digest. None means that the samples have changed.
+    """
+    _warn_of_no_fingerprints(folder)
+
+    # The run began either with the videos that are found now, or with all that its data names.
+    all_videos = dict.fromkeys(named_videos, UNKNOWN_FINGERPRINT) | dict(found_videos)
+    for videos in (dict(found_videos), all_videos):
+        if is_trained_on(videos):
+            return videos
+    return None
+
+
+def require_validated_videos(first_validation: Path, lost_videos: Collection[str]) -> None:
+    """Stop a run that has lost a validation video, and kept no scores by video to make up for it."""
+    rows = read_log(first_validation)
+    validated = {row["video"] for row in rows if row["status"] != "failed"}
+    lost = validated.intersection(lost_videos)
+    if lost:
+        raise Stopped(
+            f"Validation has lost {quote_names(lost)}, "
+            "and cannot be compared with the earlier. Put it back."
+        )
+
+
+# Evaluations
+
+
+def evaluation_v2(protocol: JsonObject) -> JsonObject:
+    """Upgrade an evaluation's protocol.json."""
+    return {"answers_as_in": "0.1.0"} | _without_removed_setting(protocol)
+
+
+def evaluation_settings(stored: JsonObject, current: JsonObject) -> JsonObject:
+    """Return a stored protocol with what it could not yet record taken to be as it is now."""
+    return {"confidence": current["confidence"]} | stored
+
+
+def evaluation_answers(log_path: Path) -> list[JsonObject]:
+    """Return the answers of a stopped evaluation that logged each with its sample's index."""
+    return [row for row in read_log(log_path) if "index" in row]
+
+
+def videos_of_first_release_evaluation(
+    folder: Path, paths: Mapping[str, Path], fingerprint_at: Callable[[Path], str | None]
+) -> dict[str, str]:
+    """Return what can still be told of the videos of an evaluation that stored no fingerprints.
+
+    That is the fingerprint of each video that still lies at the path where it was answered.
+    """
+    _warn_of_no_fingerprints(folder)
+    fingerprints = {name: fingerprint_at(path) for name, path in paths.items()}
+    return {name: fingerprint for name, fingerprint in fingerprints.items() if fingerprint}
+
+
+# Result caches
+
+
+def earlier_cache_settings(settings: list[object]) -> list[object]:
+    """Return a cache's settings as they were hashed while models had the removed setting."""
+    earlier: list[object] = []
+    for part in settings:
+        is_model = isinstance(part, dict) and "weights" in part
+        earlier.append(part | {_REMOVED_SETTING: False} if is_model else part)  # type: ignore[operator]
+    return earlier
+
+
+def video_identity_by_date(name: str, path: Path) -> tuple[object, ...] | None:
+    """Return how the score cache knew a video before there were fingerprints."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return name, status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class JournalledVideo:
+    """What `ground` or `label` had found in one video, when its journal held the answers too."""
+
+    predictions: list[tuple[str, JsonObject]] | None  # each with its query; None if unfinished
+    windows: dict[int, JsonObject]  # of an unfinished search, by their index
+
+
+class EarlierJournal:
+    """The answers in a journal from before they moved to the result cache."""
+
+    # The fields of a model's spec, in the order in which they were hashed.
+    _FIELDS_BEFORE = (
+        "prompt",
+        "answer_format",
+        "fps",
+        "video_tokens",
+        "max_frames",
+        "max_frame_tokens",
+        "min_frame_tokens",
+    )
+    _FIELDS_AFTER = ("max_new_tokens", "thinking", "sets", "window", "describe_prompt")
+
+    def __init__(
+        self, folder: Path, model_hash: str, spec: JsonObject, confidence: str, dtype: str
+    ) -> None:
+        self._predictions: dict[str, list[tuple[str, JsonObject]]] = {}
+        self._windows: dict[str, dict[int, JsonObject]] = defaultdict(dict)
+        for path in sorted(folder.glob("*.jsonl")):
+            for row in read_log(path):
+                if "result" in row:
+                    self._predictions[row["key"]] = row["result"]
+                elif "step" in row:
+                    self._windows[row["key"]][row["at"]] = row["step"]
+
+        self._protocols = []
+        if not (spec["frame_size"] or spec["subsecond_times"]):  # which did not exist then
+            for was_on in (False, True):
+                fields = {name: spec[name] for name in self._FIELDS_BEFORE}
+                fields[_REMOVED_SETTING] = was_on
+                fields |= {name: spec[name] for name in self._FIELDS_AFTER}
+                self._protocols.append(ascii((model_hash, "0.1.0", (fields, confidence, dtype))))
+
+    def video(self, footage: tuple[object, ...], queries: list[str]) -> JournalledVideo:
+        """Return what is stored for these queries on (fingerprint, clip, frame rate)."""
+        for protocol in self._protocols:
+            key = hashlib.sha256(ascii((protocol, footage, queries)).encode()).hexdigest()[:24]
+            if key in self._predictions or key in self._windows:
+                return JournalledVideo(self._predictions.get(key), self._windows[key])
+        return JournalledVideo(None, {})
+
+
+def _without_removed_setting(stored: JsonObject) -> JsonObject:
+    return {name: value for name, value in stored.items() if name != _REMOVED_SETTING}
+
+
+def _warn_of_no_fingerprints(folder: Path) -> None:
+    log.warning(
+        "%s is from an earlier release, and cannot tell a video that was replaced since.", folder
+    )

@@ -1,0 +1,68 @@
+"""Finding, naming and hashing a model's folder. None of this needs torch."""
+
+import hashlib
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from video_opd.utils.errors import UserError, first_line
+
+_BLOCK_BYTES = 1 << 16
+_MAX_BLOCKS = 256  # that are read of one file
+_GENERIC_FOLDER = re.compile(r"model|checkpoints|step-\d+")
+
+
+def locate_model(name: str) -> str:
+    """Return a model's folder, or its hub name. A mistyped folder fails before a trip to the hub."""
+    path = Path(name).expanduser()
+    if (path / "config.json").is_file():
+        return str(path)
+    if (path / "model" / "config.json").is_file():  # a run's folder stands for its model
+        return str(path / "model")
+    if path.exists():
+        raise UserError(f"{name} is not a model folder: it has no config.json.")
+
+    if name.startswith((".", "/", "~")) or len(path.parts) > 2:
+        raise UserError(
+            f"There is no model folder at {name}. Give a folder, or a hub name like owner/model."
+        )
+    return name
+
+
+def weights_hash(name: str, suffixes: Collection[str] = (".safetensors", ".json", ".jinja")) -> str:
+    """Return a hash that changes when the model does: its hub commit, or blocks of its files."""
+    folder = Path(locate_model(name))
+    if not folder.is_dir():
+        return _hub_commit(name)[:16]
+
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix not in suffixes:
+            continue
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(_BLOCK_BYTES, size // _MAX_BLOCKS)):
+                file.seek(offset)
+                digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()[:16]
+
+
+def short_name(name: str) -> str:
+    """Return a model's name with no path, for what is shared. A run's model takes the run's name."""
+    path = Path(name).expanduser().resolve()
+    if not path.exists():
+        return name
+
+    for part in reversed(path.parts):
+        if not _GENERIC_FOLDER.fullmatch(part):
+            return part
+    return ""
+
+
+def _hub_commit(name: str) -> str:
+    from transformers.utils import cached_file  # slow to import
+
+    try:
+        return Path(cached_file(name, "config.json")).parent.name
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot find the model {name}: {first_line(error)}") from error

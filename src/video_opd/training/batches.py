@@ -1,0 +1,152 @@
+"""Planning a round: how many steps it has, and which videos each step takes. No torch."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, count, islice
+from random import Random
+
+from video_opd.config.training import BatchOptions
+from video_opd.data.samples import Sample, VideoSamples, group_by_video
+from video_opd.objectives.method import Method
+
+Batch = list[VideoSamples]
+
+_PARTS_PER_ROUND = 4  # with a check of the student between them
+_NEVER = range(0)
+
+
+@dataclass(frozen=True)
+class Round:
+    """The videos of one round, and its steps."""
+
+    videos: list[VideoSamples]
+    steps: int
+    batch_size: int
+    label_share: float = 0.0  # of each batch, if labelled videos are too few to fill it otherwise
+    # The steps after which the student answers the queries that the teacher failed.
+    student_checks: range = _NEVER
+    # The steps after which the student completes the partial labels of the steps to come.
+    label_checks: range = _NEVER
+
+    @property
+    def samples(self) -> list[Sample]:
+        """The samples of all its videos."""
+        return list(chain.from_iterable(self.videos))
+
+    @property
+    def labelled_videos(self) -> list[VideoSamples]:
+        """The videos that have a label."""
+        return [video for video in self.videos if _has_label(video)]
+
+    @property
+    def video_passes(self) -> int:
+        """The number of videos in all of its steps together."""
+        if self.label_share:
+            return self.steps * self.batch_size
+        steps_per_epoch = math.ceil(len(self.videos) / self.batch_size)
+        epochs, further_steps = divmod(self.steps, steps_per_epoch)
+        return epochs * len(self.videos) + further_steps * self.batch_size
+
+    def with_label_checks(self) -> "Round":
+        """Return the round with a completion of partial labels before each of its parts."""
+        part_length = math.ceil(self.steps / _PARTS_PER_ROUND)
+        return replace(self, label_checks=range(0, self.steps, part_length))
+
+    def next_check(self, steps_done: int) -> int:
+        """Return the step after which the next check comes, or else the round's last."""
+        checks = (*self.student_checks, *self.label_checks)
+        return min((step for step in checks if step > steps_done), default=self.steps)
+
+    def has_only_unknown_negatives(self) -> bool:
+        """Return whether there is unlabelled footage to complete, and nothing else that says none."""
+        samples = self.samples
+        has_unknown = any(sample.partial and not sample.labelled for sample in samples)
+        has_none = any(_says_none(sample) for sample in samples)
+        return bool(self.label_checks) and has_unknown and not has_none
+
+    def batches(self, seed: int, steps_done: int = 0) -> Iterator[Batch]:
+        """Yield the videos of each step after `steps_done`."""
+        endless = self._mixed_batches(seed) if self.label_share else self._epoch_batches(seed)
+        return islice(endless, steps_done, self.steps)
+
+    def _epoch_batches(self, seed: int) -> Iterator[Batch]:
+        """Yield batches for ever. Every epoch has its own order, and its last batch may be short."""
+        for order in _shuffles(self.videos, seed):
+            for start in range(0, len(order), self.batch_size):
+                yield order[start : start + self.batch_size]
+
+    def _mixed_batches(self, seed: int) -> Iterator[Batch]:
+        """Yield batches for ever, in which labelled videos repeat as often as their share takes."""
+        unlabelled_videos = [video for video in self.videos if not _has_label(video)]
+        unlabelled = chain.from_iterable(_shuffles(unlabelled_videos, seed))
+        labelled = chain.from_iterable(_shuffles(self.labelled_videos, seed))
+
+        share = self.label_share
+        batch = []
+        for index in count():
+            is_label_due = math.ceil((index + 1) * share) > math.ceil(index * share)
+            batch.append(next(labelled if is_label_due else unlabelled))
+            if len(batch) == self.batch_size:
+                yield batch
+                batch = []
+
+
+def plan_round(
+    samples: Sequence[Sample], options: BatchOptions, method: Method, steps: int | None = None
+) -> Round:
+    """Return a round over these samples: of `steps`, or else of the epochs that are asked for."""
+    videos = split_by_video(samples, options.queries_per_video)
+    labelled_count = sum(_has_label(video) for video in videos) if method.mixes else 0
+
+    label_share = 0.0
+    videos_per_epoch: float = len(videos)
+    if 0 < labelled_count < options.label_share * len(videos):
+        # An epoch is then one pass over the unlabelled videos, with labelled ones mixed in.
+        label_share = options.label_share
+        videos_per_epoch = (len(videos) - labelled_count) / (1 - label_share)
+    steps_per_epoch = math.ceil(videos_per_epoch / options.batch_size)
+    if steps is None:
+        steps = options.epochs * steps_per_epoch
+
+    student_checks = _NEVER
+    if method.needs_pseudo_labels and any(is_self_taught(sample) for sample in samples):
+        interval = max(steps_per_epoch, math.ceil(steps / _PARTS_PER_ROUND))
+        # With no labels, the student's first answers keep it from drifting until the first check.
+        first_check = interval if labelled_count else 0
+        student_checks = range(first_check, steps, interval)
+    return Round(videos, steps, options.batch_size, label_share, student_checks)
+
+
+def steps_of_round(total_steps: int | None, number: int, round_count: int) -> int | None:
+    """Return a round's even share of --steps, if that is given. Rounds count from 1."""
+    if total_steps is None:
+        return None
+    return (total_steps + round_count - number) // round_count
+
+
+def split_by_video(samples: Sequence[Sample], max_queries: int | None) -> list[VideoSamples]:
+    """Group the samples by video. A video with more than `max_queries` counts as several."""
+    videos = []
+    for group in group_by_video(samples):
+        size = max_queries or len(group)
+        videos += [group[start : start + size] for start in range(0, len(group), size)]
+    return videos
+
+
+def is_self_taught(sample: Sample) -> bool:
+    """Return whether the student's own answer may supervise it. A partial label is completed."""
+    return sample.rejected and not sample.partial
+
+
+def _has_label(video: VideoSamples) -> bool:
+    return any(sample.labelled for sample in video)
+
+
+def _says_none(sample: Sample) -> bool:
+    return sample.absent or (sample.verdict.passed and sample.verdict.spans == ())
+
+
+def _shuffles(videos: list[VideoSamples], seed: int) -> Iterator[list[VideoSamples]]:
+    for epoch in count():
+        yield Random(f"{seed} {epoch}").sample(videos, len(videos))

@@ -1,0 +1,93 @@
+"""The videos and samples that a run began with, as inputs.json holds them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+
+from video_opd.data.samples import Sample, samples_digest
+from video_opd.storage import migrations
+from video_opd.storage.schemas import INPUTS
+from video_opd.storage.signatures import Fingerprints
+from video_opd.training.run_folder import RunFolder
+
+_HELD_OUT_SUFFIX = " (validation)"  # tells a held-out video from a training video of the same name
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    """What a resumed run must find again. The field names are the keys of inputs.json."""
+
+    videos: Fingerprints
+    samples: str  # a digest of the keys of the member samples
+    lines: list[int]  # where those stood in their files, which seeds their random draws
+    lost: list[str]  # the videos that the run has resumed without
+    # Of the training clips and of the held-out ones, if they are cut into windows. So a lost video
+    # keeps its windows, and with them its place in the order.
+    durations: tuple[dict[str, float], dict[str, float]] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        samples: Sequence[Sample],
+        held_out: Sequence[Sample],
+        member_videos: Fingerprints | None = None,
+    ) -> Self:
+        """Return today's inputs. The members are the samples of these videos, or of all found."""
+        found = {sample.video_name: sample.fingerprint for sample in samples if sample.path}
+        for sample in held_out:
+            if sample.path:
+                found[sample.video_name + _HELD_OUT_SUFFIX] = sample.fingerprint
+
+        members = _members(samples, held_out, found if member_videos is None else member_videos)
+        digest = sha256(" ".join(sample.key for sample in members).encode()).hexdigest()[:24]
+        return cls(found, digest, [sample.line for sample in members], lost=[])
+
+    @classmethod
+    def read(cls, folder: RunFolder, samples: Sequence[Sample], held_out: Sequence[Sample]) -> Self:
+        """Return the inputs that the folder's run began with."""
+        if folder.inputs.exists():
+            return cls(**INPUTS.read(folder.inputs))
+
+        stored_digest = folder.settings()["resolved"]["data_hash"]
+        current = cls.of(samples, held_out)
+        videos = migrations.videos_of_first_release_run(
+            folder.path,
+            current.videos,
+            (sample.video_name for sample in samples),
+            lambda guess: samples_digest(_members(samples, held_out, guess)) == stored_digest,
+        )
+        if videos is None:
+            return replace(current, samples=stored_digest)  # which then differs from today's
+
+        held_out_names = dict.fromkeys(sample.video_name + _HELD_OUT_SUFFIX for sample in held_out)
+        lost = [name for name in held_out_names if name not in current.videos]
+        all_videos = dict.fromkeys(lost, migrations.UNKNOWN_FINGERPRINT) | videos
+        return replace(cls.of(samples, held_out, videos), videos=all_videos, lost=lost)
+
+    def restore(
+        self, samples: Sequence[Sample], held_out: Sequence[Sample], videos_folder: Path
+    ) -> str:
+        """Make the samples what they were, so that their order and draws are too.
+
+        Returns a digest of what they ask.
+        """
+        members = _members(samples, held_out, self.videos)
+        for sample, line in zip(members, self.lines, strict=True):
+            sample.location = replace(sample.location, line=line)
+
+        # A lost video keeps its turn in each epoch, and fails when that comes.
+        lost = set(self.lost)
+        for sample in samples:
+            if sample.video_name in lost:
+                sample.path = sample.path or videos_folder / sample.video
+                sample.fingerprint = ""
+        return samples_digest(members)
+
+
+def _members(
+    samples: Sequence[Sample], held_out: Sequence[Sample], videos: Fingerprints
+) -> list[Sample]:
+    """Return the samples that belong to a run: those of its videos, and all the held-out ones."""
+    return [*(sample for sample in samples if sample.video_name in videos), *held_out]

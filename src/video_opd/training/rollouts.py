@@ -1,0 +1,115 @@
+"""The answers that a method trains on: sampled from the student, or written from known spans."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from video_opd.data.samples import Sample
+from video_opd.engine.session import Completion
+from video_opd.grounding.prompts import write_answer
+from video_opd.inference.generation import Generation, generate
+from video_opd.inference.loaded_video import LoadedVideo
+from video_opd.objectives.method import Answer, AnswerSource, Method, Objective
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One answer, and how much each objective learns from it."""
+
+    answer: Answer
+    completion: Completion
+    temperature: float  # at which it is scored
+    weights: dict[Objective, float] = field(default_factory=dict)  # without those of weight 0
+
+
+@dataclass(frozen=True)
+class VideoRollouts:
+    """All the answers for one video, and the rewards of those that were rewarded."""
+
+    rollouts: list[Rollout] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+
+
+def collect_rollouts(
+    video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str
+) -> VideoRollouts:
+    """Return the answers for a video's samples. Objectives with one source share their answers."""
+    collected = VideoRollouts()
+    for source in dict.fromkeys(objective.answers for objective in method.objectives):
+        objectives = [objective for objective in method.objectives if objective.answers == source]
+        supervised = [sample for sample in samples if _any_supervises(objectives, sample)]
+
+        if source == "student":
+            answers_by_query = _sample_answers(video, supervised, method, seed)
+            temperature = method.temperature
+            multiplier = 1
+        else:
+            answers_by_query = [[_write_spans(video, sample, source)] for sample in supervised]
+            temperature = 1.0
+            # One written answer stands against several sampled ones, so each query weighs the same.
+            multiplier = method.rollouts if method.is_on_policy else 1
+
+        for generations in answers_by_query:
+            rollouts = [_to_rollout(video, generation, temperature) for generation in generations]
+            collected.rewards.extend(_assign_weights(rollouts, objectives, multiplier))
+            collected.rollouts.extend(rollouts)
+    return collected
+
+
+def _any_supervises(objectives: Sequence[Objective], sample: Sample) -> bool:
+    return any(objective.supervises(sample) for objective in objectives)
+
+
+def _sample_answers(
+    video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str
+) -> list[list[Generation]]:
+    """Return the student's sampled answers to each sample."""
+    count = method.rollouts
+    repeated_samples = []
+    seeds = []
+    for sample in samples:
+        repeated_samples += [sample] * count
+        # Randomness belongs to the sample and the step, so it is the same on any number of ranks.
+        seeds += [f"{seed} {sample.video} {sample.line} {sample.query} {n}" for n in range(count)]
+
+    generations = generate(video, repeated_samples, "student", method.temperature, seeds)
+    return [generations[start : start + count] for start in range(0, len(generations), count)]
+
+
+def _write_spans(video: LoadedVideo, sample: Sample, source: AnswerSource) -> Generation:
+    """Return a label or an earlier answer as the student would write it."""
+    spans_by_source = {
+        "label": sample.spans,
+        "teacher": sample.verdict.spans,
+        "pseudo_label": sample.pseudo_label,
+    }
+    spans = spans_by_source[source] or ()
+
+    student = video.models.student
+    spec = student.prompt_builder.spec
+    is_a_set = spec.sets and sample.best_of == 1  # otherwise they are opinions of one event
+    text = write_answer(spec.answer_format, sorted(spans) if is_a_set else spans[:1])
+
+    tokens = (*student.prompt_builder.answer(text), student.vocabulary.ends[0])
+    return Generation(sample, Completion(sample.query, tokens), text)
+
+
+def _to_rollout(video: LoadedVideo, generation: Generation, temperature: float) -> Rollout:
+    spec = video.models.student.prompt_builder.spec
+    answer = Answer(generation.text, generation.sample, video.duration, spec)
+    return Rollout(answer, generation.completion, temperature)
+
+
+def _assign_weights(
+    rollouts: Sequence[Rollout], objectives: Sequence[Objective], multiplier: int
+) -> list[float]:
+    """Fill in the weights of one query's rollouts, and return their rewards."""
+    answers = [rollout.answer for rollout in rollouts]
+
+    rewards = []
+    for objective in objectives:
+        weighed = objective.weigh(answers)
+        rewards += weighed.rewards
+        for rollout, weight in zip(rollouts, weighed.weights, strict=True):
+            if weight:
+                rollout.weights[objective] = multiplier * weight
+    return rewards

@@ -1,0 +1,114 @@
+"""What the student's own answers add to a round: pseudo-labels, and completions of partial labels."""
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from random import Random
+
+from video_opd.curriculum.teacher_check import check_student
+from video_opd.curriculum.verdicts import CheckConfig
+from video_opd.data.failures import FailureTracker
+from video_opd.data.samples import Sample, VideoSamples
+from video_opd.inference.model_set import ModelSet
+from video_opd.objectives.method import Method
+from video_opd.training.augmentation import SeededSamples
+from video_opd.training.batches import Batch, Round, is_self_taught
+from video_opd.training.completion import complete_labels, with_completion, with_evidence
+from video_opd.training.state import TrainState
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class SelfTraining:
+    """Runs a round's checks of the student, and gives each batch what they have found."""
+
+    models: ModelSet
+    round: Round
+    method: Method
+    check_config: CheckConfig
+    seed: int
+    failures: FailureTracker
+    state: TrainState
+
+    def __post_init__(self) -> None:
+        has_checks = self.round.student_checks or self.round.label_checks
+        self._spare_videos = self.round.labelled_videos if has_checks else []
+
+    def run_due_checks(self) -> None:
+        """Check the student, if the round has reached a step where that is due."""
+        if self.state.round_step in self.round.student_checks:
+            self._update_pseudo_labels()
+        if self.state.round_step in self.round.label_checks:
+            self._complete_labels()
+
+    def supervise(self, batch: Batch, step: int) -> list[SeededSamples]:
+        """Return a step's videos. One that nothing supervises yet gives way to a labelled one."""
+        seed = f"{self.seed} {step}"
+        videos = [self._with_targets(video) for video in batch]
+        supervised = [video for video in videos if any(map(self.method.supervises, video))]
+
+        if self._spare_videos and len(supervised) < len(videos):
+            substitutes = self._substitutes(batch, seed)[: len(videos) - len(supervised)]
+            videos = supervised + [self._with_targets(video) for video in substitutes]
+        return [SeededSamples(video, seed) for video in videos]
+
+    def _substitutes(self, batch: Batch, seed: str) -> Batch:
+        """Return some labelled videos at random, none of which is in the batch."""
+        count = min(len(self._spare_videos), len(batch))
+        keys_in_batch = {video[0].key for video in batch}
+        drawn = Random(seed).sample(self._spare_videos, count)
+        return [video for video in drawn if video[0].key not in keys_in_batch]
+
+    def _with_targets(self, video: VideoSamples) -> VideoSamples:
+        return [self._with_target(sample) for sample in video]
+
+    def _with_target(self, sample: Sample) -> Sample:
+        if sample.rejected and sample.key in self.state.pseudo_labels:
+            return replace(sample, pseudo_label=self.state.pseudo_labels[sample.key])
+        return with_completion(sample, self.state.completed_labels)
+
+    def _update_pseudo_labels(self) -> None:
+        """Have the student answer the queries that the teacher failed, and keep what passes."""
+        state = self.state
+        samples = [sample for sample in self.round.samples if is_self_taught(sample)]
+
+        # Answers from before the first step are not checked. They only keep the student from
+        # drifting, and are dropped at the first real check.
+        is_before_training = state.round_step == 0
+        config = (
+            replace(self.check_config, kind="none") if is_before_training else self.check_config
+        )
+        result = check_student(self.models, samples, config, self.failures)
+
+        has_checked_labels = state.round_step > self.round.student_checks.step
+        earlier_labels = state.pseudo_labels if has_checked_labels else {}
+        state.pseudo_labels = earlier_labels | result.spans
+        state.student_check = result.report
+
+        log.info(
+            "The student %s %d of the %d queries that the teacher failed.",
+            "is held to its first answer on" if is_before_training else "passed its own check on",
+            len(result.spans),
+            len(samples),
+        )
+
+    def _complete_labels(self) -> None:
+        """Have the student complete the partial labels of the videos up to its next check."""
+        state = self.state
+        remaining_batches = self.round.batches(self.seed, state.round_step)
+        upcoming = chain.from_iterable(islice(remaining_batches, self.round.label_checks.step))
+        distinct_videos = {video[0].key: video for video in upcoming}
+        samples = list(chain.from_iterable(distinct_videos.values()))
+
+        samples = with_evidence(samples, self.round.samples)
+        completion = complete_labels(self.models, samples, self.failures)
+        state.completed_labels = completion.after(state.completed_labels)
+        state.label_check = completion.report
+
+        if completion.report["unknown"]:
+            log.info(
+                "The student is sure that %d of %d unlabelled windows do not hold their query.",
+                completion.report["empty"],
+                completion.report["unknown"],
+            )
