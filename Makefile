@@ -2,7 +2,7 @@ PYTHON ?= python3
 VLLM ?= vllm
 BIN := .venv/bin
 
-.PHONY: install demo test lint pytest format bench gpu-check vllm-check
+.PHONY: install demo test test-quick docs lint pytest format bench gpu-check vllm-check
 
 install: .venv/.installed
 
@@ -20,10 +20,18 @@ test: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 pytest: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The tests that run no model and start no process.
+test-quick: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+docs: install
+	$(BIN)/mkdocs build --strict --quiet
 
 format: install
 	$(BIN)/ruff check --fix --quiet --exit-zero .

@@ -20,8 +20,8 @@ from safetensors.torch import load_file
 from benchmarks.speed.job import ANSWER_TOKENS, QUERIES, TOKENS_A_PAIR, Job
 from benchmarks.speed.shapes import SHAPES, save_model, save_video
 from video_opd import load_samples
-from video_opd.config.teachers import TeacherOptions
 from video_opd.config.model import ModelOptions
+from video_opd.config.teachers import TeacherOptions
 from video_opd.data.samples import group_by_video
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos

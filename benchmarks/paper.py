@@ -235,7 +235,7 @@ def variance(out: Path, shared: Settings, draws: int = 24) -> str:
         for name, way in ways.items():
             config = TrainConfig(**shared, **way, out=out)
             models = load_model_set(config.student, config.teachers, config.model, samples)
-            parameters = make_trainable(models.student, 0, 0, False)
+            parameters = make_trainable(models.student, 0, 0, checkpointing=False)
             gradients = []
             for draw in range(draws):
                 models.student.network.zero_grad()

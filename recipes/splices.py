@@ -22,8 +22,8 @@ import numpy as np
 import typer
 
 from video_opd import evaluate, load_samples, read_video, train
-from video_opd.config.teachers import TeacherOptions
 from video_opd.config.model import ModelOptions
+from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.teacher_check import check_teacher
 from video_opd.curriculum.verdicts import Rule
 from video_opd.data.failures import FailureTracker

@@ -52,3 +52,4 @@ def speed_up():
         "c10d-NullHandler-dcp_logger"
     ).disabled = True  # two lines a tensor, which pytest would keep
     torch.set_num_threads(1)  # the models are too small for more
+    torch.backends.cudnn.allow_tf32 = False  # so that fp32 on a GPU is fp32

@@ -7,11 +7,12 @@ from pathlib import Path
 from random import Random
 from signal import SIGKILL
 
+import helpers
 import pytest
-import tiny
 import torch
+from helpers import metrics
 from processes import finish, launch
-from tiny import metrics, weights
+from tiny import weights
 
 from video_opd import evaluate, train
 from video_opd.report.sources import read_sources
@@ -32,7 +33,7 @@ def project(demo, tmp_path):
     for role in ("student", "teacher"):
         shutil.copytree(getattr(demo, role), folder / role)
     for name in ("train", "test"):
-        tiny.write_rows(folder / f"{name}.jsonl", tiny.read_rows(getattr(demo, name))[:16:2])
+        helpers.write_rows(folder / f"{name}.jsonl", helpers.read_rows(getattr(demo, name))[:16:2])
     with chdir(folder):
         yield folder
 
@@ -133,7 +134,7 @@ def test_a_checkpoint_whose_records_are_damaged_is_passed_over(file, caplog):
 
 def test_the_score_cache_survives_a_copy_and_knows_a_replaced_video(cli):
     def passes():
-        job = tiny.flags(**PAIR, count=2, sampler="dsus", out="chosen.jsonl")
+        job = helpers.flags(**PAIR, count=2, sampler="dsus", out="chosen.jsonl")
         return json.loads(cli("select", *job, "--json").out)["student_passes"]
 
     assert passes() == 4
@@ -176,11 +177,11 @@ def test_a_finished_run_names_what_differs_and_survives_a_move(project):
 
 
 def test_a_run_goes_on_with_what_it_chose_after_a_missing_videos_row_is_deleted():
-    rows, job = tiny.read_rows(Path("train.jsonl")), RUN | {"select": 4, "other_queries": False}
-    tiny.write_rows(Path("train.jsonl"), [rows[0] | {"video": "absent.mp4"}, *rows])
+    rows, job = helpers.read_rows(Path("train.jsonl")), RUN | {"select": 4, "other_queries": False}
+    helpers.write_rows(Path("train.jsonl"), [rows[0] | {"video": "absent.mp4"}, *rows])
     train(**job, out="whole")
     stop_after(2, **job, out="run")
-    tiny.write_rows(Path("train.jsonl"), rows)
+    helpers.write_rows(Path("train.jsonl"), rows)
     train(**job, out="run")
     same_weights("run", "whole")
 
@@ -220,7 +221,7 @@ def test_validations_are_compared_on_the_videos_that_all_of_them_had():
     stop_after(2, **job, out="run")
     Path("videos/test-0003.mp4").unlink()
     summary = train(**job, out="run")
-    tiny.write_rows(Path("test.jsonl"), tiny.read_rows(Path("test.jsonl"))[:6])
+    helpers.write_rows(Path("test.jsonl"), helpers.read_rows(Path("test.jsonl"))[:6])
     without = train(**job, out="without")
     assert all(summary[name] == pytest.approx(without[name]) for name in ("start", "best"))
     assert list(summary["bad_videos"]) == ["videos/test-0003.mp4"]
@@ -240,7 +241,7 @@ def test_a_best_model_that_was_taken_away_is_replaced():
 
 
 def test_a_checkpoint_that_lost_a_shard_is_passed_over(cli):
-    job = ["train", *tiny.flags(**RUN | {"save_every": 2}), "--shard-student", "--out"]
+    job = ["train", *helpers.flags(**RUN | {"save_every": 2}), "--shard-student", "--out"]
     finish(*job, "whole", ranks=2)
     for out, gone in {"listed": [], "unlisted": ["files.json"]}.items():
         shutil.copytree("whole", out, ignore=shutil.ignore_patterns("summary.json", "model", *gone))
@@ -268,7 +269,7 @@ def test_compare_goes_on_shares_a_cache_and_scores_changed_videos_again(cli):
     job = [
         "compare",
         "a.yaml",
-        *tiny.flags(**RUN | more | {"steps": 2}, seeds=1, lora_alpha=2, out="out"),
+        *helpers.flags(**RUN | more | {"steps": 2}, seeds=1, lora_alpha=2, out="out"),
         "--json",
     ]
     killed = launch(*job, fault=("training.loop.train_step", 4, SIGKILL))
@@ -351,7 +352,7 @@ def test_what_the_user_adds_to_our_folders_stays(cli):
     for path in mine:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
-    done = cli("train", *tiny.flags(**job), report=True)
+    done = cli("train", *helpers.flags(**job), report=True)
     remove_temp_files(Path("run"))
     assert done.code == 0 and "report.html exists and is not ours" in done.err
     assert json.loads(Path("run/summary.json").read_text())["best"]["step"] > 1
@@ -384,16 +385,16 @@ def test_a_result_is_that_of_a_fresh_run_or_nothing_changes(seed, cli):
     )
 
     def select(out):
-        done = cli("select", *tiny.flags(**PAIR, count=2, teacher_threshold=0, out=out))
+        done = cli("select", *helpers.flags(**PAIR, count=2, teacher_threshold=0, out=out))
         return (
-            [row | {"video_path": None} for row in tiny.read_rows(Path(out))]
+            [row | {"video_path": None} for row in helpers.read_rows(Path(out))]
             if done.code == 0
             else done.err
         )
 
     def edit_a_row():
-        rows = tiny.read_rows(Path("train.jsonl"))
-        tiny.write_rows(
+        rows = helpers.read_rows(Path("train.jsonl"))
+        helpers.write_rows(
             Path("train.jsonl"), [rows[0] | {"query": rows[0]["query"][::-1]}, *rows[1:]]
         )
 

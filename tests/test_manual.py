@@ -12,9 +12,9 @@ import zipfile
 from itertools import pairwise
 from pathlib import Path
 
+import helpers
 import openpyxl
 import pytest
-import tiny
 from hatchling.builders.wheel import WheelBuilder
 from processes import finish
 from stand_in import StandIn
@@ -44,9 +44,9 @@ def workplace(demo, tmp_path, monkeypatch):
     shutil.copytree(demo.folder / "videos", "videos")
     for name in ("videos/kitchen.mp4", "video.mp4"):
         shutil.copy(demo.video, name)
-    rows = [row | {"video": Path(row["video"]).name} for row in tiny.read_rows(demo.test)[:12:2]]
+    rows = [row | {"video": Path(row["video"]).name} for row in helpers.read_rows(demo.test)[:12:2]]
     for name in ("train", "val", "test", "pool", "more", "their_predictions", "timelens-100k"):
-        tiny.write_rows(tmp_path / f"{name}.jsonl", rows)
+        helpers.write_rows(tmp_path / f"{name}.jsonl", rows)
     for name in ("labels", "train", "val", "test"):
         Path(f"{name}.csv").write_text(
             "video,query,start,end\n" + "".join(",".join(map(str, r.values())) + "\n" for r in rows)
@@ -54,7 +54,7 @@ def workplace(demo, tmp_path, monkeypatch):
     book = openpyxl.Workbook()
     for row in (
         ["Clip", "What happens", "From", "To"],
-        *([*row.values()] for row in tiny.read_rows(demo.test)[::2]),
+        *([*row.values()] for row in helpers.read_rows(demo.test)[::2]),
     ):
         book.active.append(row)
     book.save("labels.xlsx")

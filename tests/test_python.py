@@ -3,10 +3,10 @@
 import logging
 
 import datasets
+import helpers
 import numpy as np
 import pandas as pd
 import pytest
-import tiny
 import torch
 from PIL import Image
 
@@ -22,7 +22,7 @@ def teacher(demo):
 
 @pytest.fixture
 def rows(demo):
-    return [row | {"video": str(demo.video)} for row in tiny.read_rows(demo.one)]
+    return [row | {"video": str(demo.video)} for row in helpers.read_rows(demo.one)]
 
 
 def essentials(samples):
@@ -60,7 +60,7 @@ def essentials(samples):
 def test_rows_in_memory_are_those_of_a_file(holder, rows, tmp_path):
     rows.append(rows[0] | {"query": "unlabelled", "start": None, "end": None})
     assert essentials(load_samples(holder(rows))) == essentials(
-        load_samples(tiny.write_rows(tmp_path / "a.jsonl", rows))
+        load_samples(helpers.write_rows(tmp_path / "a.jsonl", rows))
     )
 
 
@@ -122,13 +122,15 @@ def test_a_run_on_samples_in_memory_is_the_run_on_their_file(teacher, demo, tmp_
         run["model_hash"]
         == train(teacher=demo.teacher, data=demo.test, out=tmp_path / "b", **how)["model_hash"]
     )
-    assert [step["loss"] for step in seen] == tiny.metrics(tmp_path / "a", "loss")
+    assert [step["loss"] for step in seen] == helpers.metrics(tmp_path / "a", "loss")
     assert train(teacher=teacher, data=load_samples(demo.test), out=tmp_path / "a", **how) == run
     with pytest.raises(UserError, match="differs in the samples"):
         train(teacher=teacher, data=load_samples(demo.one), out=tmp_path / "a", **how)
     evaluate(run, pd.read_json(demo.one, lines=True), demo.folder, tmp_path / "a" / "eval")
     assert video_opd.write_report(run) == tmp_path / "a" / "report.html"
-    assert video_opd.score(tmp_path / "a" / "eval", data=tiny.read_rows(demo.one))["missing"] == 0
+    assert (
+        video_opd.score(tmp_path / "a" / "eval", data=helpers.read_rows(demo.one))["missing"] == 0
+    )
 
 
 def test_a_configuration_is_an_object_a_mapping_a_file_or_a_recipe(demo, tmp_path):

@@ -3,8 +3,8 @@
 import shutil
 from statistics import fmean
 
+import helpers
 import pytest
-import tiny
 import torch
 
 from benchmarks.real import __main__ as benchmark
@@ -35,13 +35,13 @@ def dataset(tmp_path_factory):
                 "group": group,
             }
         )
-    tiny.write_rows(data / "squares" / "labels.jsonl", rows)
+    helpers.write_rows(data / "squares" / "labels.jsonl", rows)
     return prepare_dataset(data, "squares", tmp_path_factory.mktemp("out"))
 
 
 def test_no_group_is_in_two_parts(dataset):
     parts = [
-        {row["group"] for row in tiny.read_rows(dataset.file(part))}
+        {row["group"] for row in helpers.read_rows(dataset.file(part))}
         for part in ("train", "val", "test")
     ]
     assert sum(map(len, parts)) == len(set.union(*parts)) == 10
@@ -49,7 +49,7 @@ def test_no_group_is_in_two_parts(dataset):
 
 def test_the_quarter_keeps_every_video_and_a_quarter_of_the_labels(dataset):
     train_count = len(dataset.labelled("train"))
-    assert len(tiny.read_rows(dataset.file("quarter"))) == train_count
+    assert len(helpers.read_rows(dataset.file("quarter"))) == train_count
     assert len(dataset.labelled("quarter")) == round(train_count / 4)
 
 

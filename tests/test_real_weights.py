@@ -1,7 +1,7 @@
 """The engine on a published checkpoint, with its real tokenizer and chat template."""
 
+import helpers
 import pytest
-import tiny
 import torch
 from huggingface_hub import snapshot_download
 
@@ -22,11 +22,11 @@ def smolvlm2():
 
 def test_smolvlm2_sees_the_video_and_both_paths_agree(smolvlm2, load, watch, tmp_path):
     def blue(_, size):
-        frame = tiny.numbered(0, size)
+        frame = helpers.numbered(0, size)
         frame[:] = (20, 40, 230)
         return frame
 
-    video = tiny.steady(tmp_path / "blue.mp4", 1, 5, draw=blue)
+    video = helpers.steady(tmp_path / "blue.mp4", 1, 5, draw=blue)
     seen, chances = [], []
 
     def loss(_, log_probs):

@@ -4,8 +4,8 @@ import json
 import runpy
 from pathlib import Path
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import TrainConfig
 from video_opd.config.yaml_files import read_settings
@@ -37,7 +37,7 @@ def test_a_recipe_runs(recipe, cli, demo, tmp_path):
     done = cli("train", recipe, *small, "--json")
     assert (done.code, json.loads(done.out)["steps"]) == (0, 2 * stored.rounds)
     if stored.select:  # as in the paper, a batch counts samples and no others are trained on
-        answers = [row["answers"] for row in tiny.read_rows(tmp_path / "run" / "metrics.jsonl")]
+        answers = [row["answers"] for row in helpers.read_rows(tmp_path / "run" / "metrics.jsonl")]
         assert answers == [2 * stored.answers_per_query, stored.answers_per_query] * stored.rounds
 
 
@@ -57,11 +57,11 @@ def test_select_takes_a_training_recipe(cli, demo, tmp_path):
 
 def test_the_splices_show_what_their_labels_say(random_model, tmp_path):
     for index, name in enumerate(("red_thing", "b", "c")):
-        tiny.steady(
+        helpers.steady(
             tmp_path / f"{name}.mp4",
             4,
             5,
-            draw=lambda i, size, index=index: tiny.numbered(100 * index + i, size),
+            draw=lambda i, size, index=index: helpers.numbered(100 * index + i, size),
         )
     splices = runpy.run_path(str(RECIPES / "splices.py"))
     splices["main"](
@@ -80,14 +80,14 @@ def test_the_splices_show_what_their_labels_say(random_model, tmp_path):
     ]["samples"] == 12
     assert all(
         row.keys() == {"video", "query"}
-        for row in tiny.read_rows(tmp_path / "out" / "distil.jsonl")
+        for row in helpers.read_rows(tmp_path / "out" / "distil.jsonl")
     )
     for split, late in (("teach", False), ("test", True)):
-        for row in tiny.read_rows(tmp_path / "out" / f"{split}.jsonl"):
+        for row in helpers.read_rows(tmp_path / "out" / f"{split}.jsonl"):
             frames = splices["read_video"](tmp_path / "out" / row["video"], fps=1).frames[
                 row["start"] : row["end"]
             ]
-            shown = {divmod(tiny.number_of(frame), 100) for frame in frames}
+            shown = {divmod(helpers.number_of(frame), 100) for frame in frames}
             assert {(clip, at >= 15) for clip, at in shown} == {
                 (["red thing", "b", "c"].index(row["query"]), late)
             }

@@ -1,10 +1,5 @@
-"""Small random models of the real classes, and small real video files."""
+"""Small random models of the real classes."""
 
-import json
-from fractions import Fraction
-
-import av
-import numpy as np
 import torch
 import transformers as hf
 from safetensors.torch import load_file
@@ -178,10 +173,6 @@ def _save(kind, config, folder, seed):
     kind(config).save_pretrained(folder)
 
 
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
 def edit_network(folder, change):
     network = hf.AutoModelForImageTextToText.from_pretrained(folder)
     with torch.no_grad():
@@ -189,71 +180,5 @@ def edit_network(folder, change):
     network.save_pretrained(folder)
 
 
-def write_rows(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
-
-
-def read_rows(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def numbered(index, size=(64, 64)):
-    """A frame whose upper half shows `index` in twelve black and white bars; see `number_of`."""
-    width, height = size
-    frame = np.full((height, width, 3), (200, 40, 40), np.uint8)
-    bits = (index >> (np.arange(width) * 12 // width)) & 1
-    frame[: height // 2] = 255 * bits[None, :, None]
-    return frame
-
-
-def number_of(frame):
-    height, width, _ = frame.shape
-    return sum(
-        int(frame[height // 4, int((bit + 0.5) * width / 12)].mean() > 127) << bit
-        for bit in range(12)
-    )
-
-
-def write_clip(
-    path, times, size=(64, 64), draw=numbered, codec="libx264", rate=30, options=None, **container
-):
-    """A real video whose frame i appears at times[i]. `prepare` may change the stream before encoding."""
-    prepare = container.pop("prepare", lambda stream: None)
-    with av.open(str(path), "w", **container) as file:
-        stream = file.add_stream(codec, rate, options or {})
-        stream.codec_context.width, stream.codec_context.height = size
-        stream.codec_context.time_base = tick = Fraction(
-            1, 1000 if path.suffix in (".mp4", ".mkv") else rate
-        )
-        prepare(stream)
-        for index, time in enumerate(times):
-            frame = av.VideoFrame.from_ndarray(draw(index, size), "rgb24")
-            frame.pts, frame.time_base = round(time / tick), tick
-            file.mux(stream.encode(frame))
-        file.mux(stream.encode())
-    return path
-
-
-def steady(path, seconds, rate, **more):
-    return write_clip(path, np.arange(round(seconds * rate)) / rate, rate=rate, **more)
-
-
 def weights(folder):
     return load_file(folder / "model.safetensors")
-
-
-def metrics(out, name):
-    return [row.get(name) for row in read_rows(out / "metrics.jsonl")]
-
-
-def flags(**settings):
-    """The command line for these settings."""
-    pairs = (
-        (f"--{name.replace('_', '-')}", value)
-        for name, value in settings.items()
-        if value is not None
-    )
-    return [
-        str(part) for flag, value in pairs for part in ([flag] if value is True else [flag, value])
-    ]

@@ -157,7 +157,7 @@ def score(
     from video_opd.evaluation.score import score as score_files
 
     paths = _paths([predictions, other] if other else predictions)
-    return score_files(paths, _reusable(data), join_rows, columns)
+    return score_files(paths, _reusable(data), join_rows=join_rows, columns=columns)
 
 
 def ground(

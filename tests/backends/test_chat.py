@@ -7,9 +7,9 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import helpers
 import numpy as np
 import pytest
-import tiny
 import torch
 from PIL import Image
 from tiny import weights
@@ -77,12 +77,12 @@ def test_its_checked_spans_teach_as_labels_would_and_are_paid_for_once(
     monkeypatch.setenv("VLLM_API_KEY", "another server's")
     rows = [
         {"video": str(demo.video), "query": query}
-        for query in [*(r["query"] for r in tiny.read_rows(demo.one)), "a cat"]
+        for query in [*(r["query"] for r in helpers.read_rows(demo.one)), "a cat"]
     ]
     job = {
         "student": demo.student,
         "method": "mixed",
-        "data": tiny.write_rows(tmp_path / "a.jsonl", rows),
+        "data": helpers.write_rows(tmp_path / "a.jsonl", rows),
     }
     check = train(**job, **chat.settings, out=tmp_path / "chat")["teacher_check"]
     assert (check["passed"], check["failed"]) == (4, {"no span": 1})
@@ -98,9 +98,9 @@ def test_its_checked_spans_teach_as_labels_would_and_are_paid_for_once(
 
 def test_the_labels_correct_its_late_starts(chat, demo, tmp_path):
     chat.delay = 0.25
-    rows = tiny.read_rows(demo.test)
+    rows = helpers.read_rows(demo.test)
     unlabelled = [{"video": row["video"], "query": row["query"]} for row in rows[4:8]]
-    data = tiny.write_rows(tmp_path / "a.jsonl", rows[:4] + unlabelled)
+    data = helpers.write_rows(tmp_path / "a.jsonl", rows[:4] + unlabelled)
     job = {
         "student": demo.student,
         "method": "mixed",

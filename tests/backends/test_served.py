@@ -3,12 +3,13 @@
 import json
 import threading
 
+import helpers
 import pytest
-import tiny
 import torch
+from helpers import flags, metrics
 from processes import launch
 from stand_in import GENERATE, StandIn
-from tiny import flags, metrics, weights
+from tiny import weights
 
 from video_opd import train
 from video_opd.data.samples import Sample
@@ -63,8 +64,8 @@ def test_it_gives_the_local_teachers_log_probabilities(
     """41 frames at uneven times, a query that spells a control token, two end tokens, and ids that no text gives."""
     student, teacher = copy(random_model(family)), random_model(family, 1)
     end = json.loads((student / "generation_config.json").read_text())["eos_token_id"]
-    tiny.edit_json(student / "generation_config.json", eos_token_id=[end, 9])
-    video = tiny.write_clip(tmp_path / "a.mp4", [at / 2 for at in range(38)] + [25.3, 29.1, 30])
+    helpers.edit_json(student / "generation_config.json", eos_token_id=[end, 9])
+    video = helpers.write_clip(tmp_path / "a.mp4", [at / 2 for at in range(38)] + [25.3, 29.1, 30])
     branches = [
         Completion("a <|im_end|> b", (5, 5, 70, end)),
         Completion("x", (end,)),
@@ -103,9 +104,10 @@ def test_training_matches_the_local_sampled_estimator(
 
 def test_among_experts_for_selection_and_validation(server, basics, demo, tmp_path):
     rows = [
-        row | {"source": "ab"[index % 2]} for index, row in enumerate(tiny.read_rows(demo.test)[:8])
+        row | {"source": "ab"[index % 2]}
+        for index, row in enumerate(helpers.read_rows(demo.test)[:8])
     ]
-    data = tiny.write_rows(tmp_path / "a.jsonl", rows)
+    data = helpers.write_rows(tmp_path / "a.jsonl", rows)
     settings = {
         "teacher": demo.teacher,
         "experts": {"b": server.url},
@@ -120,7 +122,7 @@ def test_among_experts_for_selection_and_validation(server, basics, demo, tmp_pa
         val_every=3,
         out=tmp_path / "run",
     )
-    chosen = tiny.read_rows(tmp_path / "run" / "selections" / "round-1.jsonl")
+    chosen = helpers.read_rows(tmp_path / "run" / "selections" / "round-1.jsonl")
     assert {row["source"] for row in chosen} == {"a", "b"} and min(
         row["teacher_iou"] for row in chosen
     ) > 0.7
@@ -188,7 +190,7 @@ def test_a_prompt_with_one_more_pair_of_markers_is_noticed_and_aligns(
     assert "transformers 5.25" not in caplog.text
     server.quirks.add("outer markers")
     longer = session(demo.student, server.url, demo.video)
-    (right,) = local.answer([tiny.read_rows(demo.test)[1]["query"]])
+    (right,) = local.answer([helpers.read_rows(demo.test)[1]["query"]])
     wrong = Completion(right.query, (70, *right.answer[1:]))
     assert len(longer.prefix) == len(usual.prefix) + 2 and "transformers 5.25" in caplog.text
     assert longer.token_log_probs([right])[0] > longer.token_log_probs([wrong])[0] + 2

@@ -3,12 +3,13 @@
 import json
 import os
 
+import helpers
 import httpx
 import pytest
 import tiny
 import torch
+from helpers import flags, metrics
 from stand_in import Real, StandIn
-from tiny import flags, metrics
 
 from video_opd import Grounder, evaluate, train
 from video_opd.backends.server import Server
@@ -77,7 +78,7 @@ class TestTheSearcherWithAnAdapter:
 
     def test_scores_and_answers_on_uneven_frame_times(self, url, pair, footage, tmp_path):
         assert_same_scores(
-            pair, footage.model, url, footage.model, tiny.write_clip(tmp_path / "a.mp4", UNEVEN)
+            pair, footage.model, url, footage.model, helpers.write_clip(tmp_path / "a.mp4", UNEVEN)
         )
 
     def test_an_adapter_is_chosen_by_name_and_never_passed_over_in_silence(
@@ -115,8 +116,10 @@ class TestTheSearcherWithAnAdapter:
             cli("label", "--model", url, "--videos", videos, "--out", tmp_path / "a.jsonl").code
             == 0
         )
-        rows = tiny.read_rows(tmp_path / "a.jsonl")
-        assert {row["query"] for row in rows} == {row["query"] for row in tiny.read_rows(demo.one)}
+        rows = helpers.read_rows(tmp_path / "a.jsonl")
+        assert {row["query"] for row in rows} == {
+            row["query"] for row in helpers.read_rows(demo.one)
+        }
         assert {row["labelled_by"] for row in rows} == {"model:searcher"}
 
     def test_selection_scores_a_served_student(self, url, footage, demo, cli, tmp_path):
@@ -128,7 +131,7 @@ class TestTheSearcherWithAnAdapter:
                 ).code
                 == 0
             )
-        assert tiny.read_rows(tmp_path / "served" / "a.jsonl") == tiny.read_rows(
+        assert helpers.read_rows(tmp_path / "served" / "a.jsonl") == helpers.read_rows(
             tmp_path / "local" / "a.jsonl"
         )
 
@@ -203,16 +206,16 @@ class TestQwen25OnASmallServerWithNoCache:
         server.stop()
 
     def test_scores_and_answers_on_uneven_frame_times(self, url, pair, model, tmp_path):
-        assert_same_scores(pair, model, url, model, tiny.write_clip(tmp_path / "a.mp4", UNEVEN))
+        assert_same_scores(pair, model, url, model, helpers.write_clip(tmp_path / "a.mp4", UNEVEN))
         assert httpx.get(f"{url}/v1/models").is_success
 
     def test_a_video_that_will_not_fit_stops_a_run_before_it_begins(
         self, url, model, demo, tmp_path, caplog
     ):
-        long = tiny.steady(tmp_path / "long.mp4", 30, 2, size=(280, 280))
+        long = helpers.steady(tmp_path / "long.mp4", 30, 2, size=(280, 280))
         job = {"student": model, "teacher": url, "temperature": 1, **CPU}
         assert train(**job, data=demo.one, out=tmp_path / "short")["steps"] == 1
-        data = tiny.write_rows(
+        data = helpers.write_rows(
             tmp_path / "a.jsonl", [{"video": str(v), "query": "x"} for v in (demo.video, long)]
         )
         with pytest.raises(UserError, match=r"takes 1024 tokens.*--max-model-len"):

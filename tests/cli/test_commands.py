@@ -3,8 +3,8 @@ import shutil
 import subprocess
 import sys
 
+import helpers
 import pytest
-import tiny
 import yaml
 
 import video_opd
@@ -23,7 +23,8 @@ def test_train_takes_a_file_with_flags_on_top_and_its_config_runs_again(cli, dem
     again = cli("train", tmp_path / "a" / "config.yaml", "--out", tmp_path / "b")
     assert str(tmp_path / "b" / "model") in again.out
     losses = [
-        [row["loss"] for row in tiny.read_rows(tmp_path / name / "metrics.jsonl")] for name in "ab"
+        [row["loss"] for row in helpers.read_rows(tmp_path / name / "metrics.jsonl")]
+        for name in "ab"
     ]
     assert losses[0] == losses[1]
 
@@ -44,7 +45,7 @@ def test_eval_prints_the_scores_that_it_stores(cli, demo, tmp_path):
 
 
 def test_ground_prints_each_querys_span(cli, demo):
-    rows = tiny.read_rows(demo.test)[:2]
+    rows = helpers.read_rows(demo.test)[:2]
     arguments = ["ground", demo.video, *(row["query"] for row in rows), "--model", demo.teacher]
     assert json.loads(cli(*arguments, "--json").out) == [
         {"query": query, "answer": f"{start}-{end}", "spans": [[start, end]], "status": "ok"}
@@ -58,7 +59,7 @@ def test_ground_prints_each_querys_span(cli, demo):
 
 
 def test_ground_takes_a_file_and_draws_a_timeline(cli, demo, tmp_path):
-    rows = tiny.read_rows(demo.test)[:4]
+    rows = helpers.read_rows(demo.test)[:4]
     (tmp_path / "q.txt").write_text(
         "\r\n\r\n".join(row["query"] for row in rows[1:]), encoding="utf-16"
     )
@@ -160,7 +161,9 @@ def test_a_mistake_exits_2_with_its_cause(arguments, settings, message, cli, tmp
 
 
 def test_check_and_score_load_no_torch(demo, tmp_path):
-    predictions = tiny.write_rows(tmp_path / "a.jsonl", [{"a>>>x>>>[1, 2]": {"answers": "1 - 2"}}])
+    predictions = helpers.write_rows(
+        tmp_path / "a.jsonl", [{"a>>>x>>>[1, 2]": {"answers": "1 - 2"}}]
+    )
     for arguments in (["check", demo.test, "--videos", demo.folder], ["score", predictions]):
         command = [sys.executable, "-X", "importtime", "-m", "video_opd", *arguments]
         imported = subprocess.run(
@@ -196,8 +199,8 @@ def test_data_that_is_given_several_times_is_joined(cli, demo, tmp_path):
     for name, video, rows in [("a", demo.video, slice(4)), ("b", demo.other_video, slice(4, 7))]:
         (tmp_path / name).mkdir()
         shutil.copy(video, tmp_path / name / "video.mp4")  # one name, and two videos
-        its = [row | {"video": "video.mp4"} for row in tiny.read_rows(demo.test)[rows]]
-        files += ["--data", tiny.write_rows(tmp_path / name / f"{name}.jsonl", its)]
+        its = [row | {"video": "video.mp4"} for row in helpers.read_rows(demo.test)[rows]]
+        files += ["--data", helpers.write_rows(tmp_path / name / f"{name}.jsonl", its)]
     assert (
         cli(
             "train", "--student", demo.student, "--method", "sft", *files, "--out", tmp_path / "run"
@@ -205,7 +208,10 @@ def test_data_that_is_given_several_times_is_joined(cli, demo, tmp_path):
         == 0
     )
     assert cli("train", tmp_path / "run" / "config.yaml", "--out", tmp_path / "again").code == 0
-    assert [tiny.metrics(tmp_path / "again", name) for name in ("videos", "answers")] == [[2], [7]]
+    assert [helpers.metrics(tmp_path / "again", name) for name in ("videos", "answers")] == [
+        [2],
+        [7],
+    ]
     scores = json.loads(
         cli("eval", "--model", demo.teacher, *files, "--out", tmp_path / "eval", "--json").out
     )

@@ -3,9 +3,9 @@
 import json
 from typing import get_args
 
+import helpers
 import pytest
-import tiny
-from tiny import flags
+from helpers import flags
 
 from video_opd import Grounder, TrainConfig, load_samples, read_video
 from video_opd.config.yaml_files import read_settings
@@ -53,7 +53,7 @@ def test_compare_refuses_questions_before_it_trains(job, demo, cli, tmp_path, no
     questions = {
         "test-0000": {"speed": [{"question": "Which?\nA. up\nB. down", "answer": "A. up"}]}
     }
-    test = tiny.write_rows(tmp_path / "questions.json", [questions])
+    test = helpers.write_rows(tmp_path / "questions.json", [questions])
     assert (
         "only eval takes"
         in cli("compare", *flags(**job, val_data=demo.one, test_data=test, videos=demo.folder)).err
@@ -191,7 +191,7 @@ def test_no_number_however_large_or_small_ends_in_a_traceback(job, demo, cli, tm
         (n, 10**30) for n in numbers(int)
     ]
     job = job | {
-        "data": tiny.write_rows(demo.folder / "first.jsonl", tiny.read_rows(demo.one)[:1]),
+        "data": helpers.write_rows(demo.folder / "first.jsonl", helpers.read_rows(demo.one)[:1]),
         "max_frames": 2,
     }
     for place, (name, value) in enumerate(cases):
@@ -217,7 +217,7 @@ def test_a_dry_run_of_a_billion_steps_answers_at_once(job, cli):
 
 
 def test_a_video_whose_frames_would_not_fit_in_memory_is_refused(tmp_path):
-    path = tiny.write_clip(
+    path = helpers.write_clip(
         tmp_path / "a.mkv", [0, 500_000], size=(3840, 2160), options={"preset": "ultrafast"}
     )
     with pytest.raises(
@@ -229,10 +229,13 @@ def test_a_video_whose_frames_would_not_fit_in_memory_is_refused(tmp_path):
 def test_no_control_character_reaches_the_terminal(job, demo, cli, tmp_path):
     odd = "\x1b]0;title\x07\x9b2J\u202e"
     rows = [
-        row | {"query": row["query"] + odd, "source": odd} for row in tiny.read_rows(demo.test)[:9]
+        row | {"query": row["query"] + odd, "source": odd}
+        for row in helpers.read_rows(demo.test)[:9]
     ]
     (tmp_path / f"{odd}.mp4").touch()
-    data = tiny.write_rows(tmp_path / f"a{odd}.jsonl", [*rows, rows[0] | {"video": f"{odd}.mp4"}])
+    data = helpers.write_rows(
+        tmp_path / f"a{odd}.jsonl", [*rows, rows[0] | {"video": f"{odd}.mp4"}]
+    )
     files = {"data": data, "videos": demo.folder, "out": tmp_path / odd}
     for command in [
         ["check", data, "--videos", tmp_path],

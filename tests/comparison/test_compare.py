@@ -1,7 +1,7 @@
 import json
 
+import helpers
 import pytest
-import tiny
 from PIL import Image
 
 from video_opd.comparison.summary import estimate
@@ -42,7 +42,7 @@ def test_compare_counts_each_runs_cost_and_reuses_only_its_own_runs(
         [4, 4],
     ]
     for seed in (0, 1):  # each run pays for its own selection: 6 videos through both models
-        rows = tiny.read_rows(out / "tvdf" / f"seed-{seed}" / "metrics.jsonl")
+        rows = helpers.read_rows(out / "tvdf" / f"seed-{seed}" / "metrics.jsonl")
         final = {name: value["values"][seed] for name, value in variants["tvdf"]["final"].items()}
         assert final["passes"] == 12 + 2 * sum(row["videos"] for row in rows)
         assert final["seconds"] == pytest.approx(

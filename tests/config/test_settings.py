@@ -4,8 +4,8 @@ import re
 import pytest
 
 from video_opd import TrainConfig
-from video_opd.config.training import BatchOptions
 from video_opd.config.settings import panels
+from video_opd.config.training import BatchOptions
 from video_opd.curriculum.config import SelectConfig
 
 CONFIG = TrainConfig(student="s", teacher="t", data="d", out="o", steps=9, teacher_fps=4)

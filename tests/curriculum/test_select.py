@@ -1,8 +1,8 @@
 import json
 import shutil
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import evaluate, load_samples, train
 from video_opd.curriculum.config import SelectConfig
@@ -22,7 +22,7 @@ def pool(tmp_path_factory):
         row |= (
             {"start": 0, "end": row["start"]} if row["start"] else {"start": row["end"], "end": 8}
         )
-    return tiny.write_rows(folder / "pool.jsonl", rows)
+    return helpers.write_rows(folder / "pool.jsonl", rows)
 
 
 @pytest.fixture
@@ -34,8 +34,10 @@ def run(demo, pool, tmp_path):
             "data": pool,
             "out": tmp_path / "chosen.jsonl",
         }
-        report = select(SelectConfig.from_flat(**basics | settings, count=count, device="cpu", workers=0))
-        return report, tiny.read_rows(tmp_path / "chosen.jsonl")
+        report = select(
+            SelectConfig.from_flat(**basics | settings, count=count, device="cpu", workers=0)
+        )
+        return report, helpers.read_rows(tmp_path / "chosen.jsonl")
 
     return run
 
@@ -45,7 +47,7 @@ def names(rows):
 
 
 def test_trpv_drops_the_wrong_labels(run, pool):
-    wrong = set(names(tiny.read_rows(pool)[::3]))
+    wrong = set(names(helpers.read_rows(pool)[::3]))
     report, rows = run(30, sampler="dsus")
     assert wrong.isdisjoint(names(rows))
     assert 16 <= report["dropped"]["unreliable"] <= 18
@@ -58,7 +60,7 @@ def test_the_scores_in_the_file(run, demo, pool, tmp_path):
     evaluate(demo.student, pool, out=tmp_path / "eval")
     ious = {
         (p["video"], p["query"]): p["iou"]
-        for p in tiny.read_rows(tmp_path / "eval" / "predictions.jsonl")
+        for p in helpers.read_rows(tmp_path / "eval" / "predictions.jsonl")
     }
     assert [row["student_iou"] for row in rows] == [ious[name] for name in names(rows)]
     deltas = [row["teacher_iou"] - row["student_iou"] for row in rows]
@@ -93,9 +95,9 @@ def test_each_switch_and_sampler_changes_the_choice(run):
 
 
 def test_disagreement_by_kl_needs_no_labels(run, pool, demo, tmp_path):
-    blind = tiny.write_rows(
+    blind = helpers.write_rows(
         tmp_path / "a.jsonl",
-        [dict(zip(("video", "query"), n, strict=True)) for n in names(tiny.read_rows(pool))],
+        [dict(zip(("video", "query"), n, strict=True)) for n in names(helpers.read_rows(pool))],
     )
     settings = {"data": blind, "videos": pool.parent, "disagreement": "kl", "trpv": False}
     divergences = [row["kl"] for row in run(5, **settings)[1]]
@@ -138,7 +140,7 @@ def test_a_stopped_scoring_goes_on_and_scores_are_reused(
 def test_a_second_run_is_not_stopped_by_the_bad_videos_that_are_left(run, demo, tmp_path):
     for index in range(30):
         (tmp_path / f"{index}.mp4").write_bytes(demo.video.read_bytes() if index < 18 else b"")
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path / "a.jsonl", [{"video": i, "query": "x", "start": 0, "end": 1} for i in range(30)]
     )
     for _ in range(2):
@@ -152,7 +154,7 @@ def test_a_pool_that_is_too_small_says_why(run, pool, tmp_path, monkeypatch):
     ):
         run(40)
     assert len(run(40, teacher_threshold=0)[1]) == 40
-    wrong = tiny.write_rows(tmp_path / "a.jsonl", tiny.read_rows(pool)[::3])
+    wrong = helpers.write_rows(tmp_path / "a.jsonl", helpers.read_rows(pool)[::3])
     with pytest.raises(UserError, match="Only 0 of 16"):
         run(1, data=wrong, videos=pool.parent)
     monkeypatch.setattr(ModelFiles, "load_weights", lambda *_: pytest.fail("loaded weights"))
@@ -163,7 +165,7 @@ def test_a_pool_that_is_too_small_says_why(run, pool, tmp_path, monkeypatch):
 
 
 def test_select_writes_a_file_that_train_reads_from_anywhere(cli, demo, pool, tmp_path):
-    rows = tiny.read_rows(pool)[:8]
+    rows = helpers.read_rows(pool)[:8]
     rows[1] |= {
         "spans": [[rows[1].pop("start"), rows[1].pop("end")], [20, 21]],
         "clip_start": 0,
@@ -174,7 +176,7 @@ def test_select_writes_a_file_that_train_reads_from_anywhere(cli, demo, pool, tm
         {"video": rows[0]["video"], "query": "x"},
         rows[0] | {"video": "absent"},
     ]
-    data, out = tiny.write_rows(tmp_path / "a.jsonl", rows + extra), tmp_path / "far" / "b.jsonl"
+    data, out = helpers.write_rows(tmp_path / "a.jsonl", rows + extra), tmp_path / "far" / "b.jsonl"
     pair = ["--student", demo.student, "--teacher", demo.teacher]
     done = cli("select", *pair, "--data", data, "--videos", pool.parent, "--out", out, "--count", 5)
     assert all(
@@ -187,7 +189,7 @@ def test_select_writes_a_file_that_train_reads_from_anywhere(cli, demo, pool, tm
     )
     assert len(after) == 5 and after < before and any(clip for *_, clip in after)
     assert cli("train", *pair, "--data", out, "--out", tmp_path / "run").code == 0
-    assert tiny.read_rows(tmp_path / "run" / "metrics.jsonl")[0]["answers"] == 5
+    assert helpers.read_rows(tmp_path / "run" / "metrics.jsonl")[0]["answers"] == 5
 
 
 def test_rounds_are_scored_with_the_current_student(demo, pool, tmp_path):
@@ -199,16 +201,16 @@ def test_rounds_are_scored_with_the_current_student(demo, pool, tmp_path):
         "sampler": "dsus",
     }
     train(**settings, out=tmp_path / "run", rounds=2, steps=7, save_every=4, learning_rate=2e-3)
-    metrics = tiny.read_rows(tmp_path / "run" / "metrics.jsonl")
+    metrics = helpers.read_rows(tmp_path / "run" / "metrics.jsonl")
     assert [row["round"] for row in metrics] == [1, 1, 1, 1, 2, 2, 2]
     assert [row["selection"]["teacher_passes"] for row in metrics if "selection" in row] == [12, 0]
     first, second = (
-        tiny.read_rows(tmp_path / "run" / "selections" / f"round-{n}.jsonl") for n in (1, 2)
+        helpers.read_rows(tmp_path / "run" / "selections" / f"round-{n}.jsonl") for n in (1, 2)
     )
     evaluate(tmp_path / "run" / "checkpoints" / "step-4", pool, out=tmp_path / "eval")
     ious = {
         (p["video"], p["query"]): p["iou"]
-        for p in tiny.read_rows(tmp_path / "eval" / "predictions.jsonl")
+        for p in helpers.read_rows(tmp_path / "eval" / "predictions.jsonl")
     }
     assert [row["student_iou"] for row in second] == [ious[name] for name in names(second)]
     assert [row["student_iou"] for row in first] != [ious[name] for name in names(first)]
@@ -219,13 +221,13 @@ def test_rounds_are_scored_with_the_current_student(demo, pool, tmp_path):
         row["teacher_iou"] >= 0.5 and row["video"] in {c["video"] for c in chosen} for row in others
     )
     train(**settings, out=tmp_path / "alone", other_queries=False)
-    assert tiny.read_rows(tmp_path / "alone" / "metrics.jsonl")[0]["answers"] == 6
+    assert helpers.read_rows(tmp_path / "alone" / "metrics.jsonl")[0]["answers"] == 6
 
 
 @pytest.mark.parametrize("field", ["source", "camera"])
 def test_experts_are_routed_by_a_field(field, cli, run, demo, pool, tmp_path):
-    rows = [row | {field: "ab"[index % 2]} for index, row in enumerate(tiny.read_rows(pool)[:8])]
-    data = tiny.write_rows(tmp_path / "a.jsonl", rows)
+    rows = [row | {field: "ab"[index % 2]} for index, row in enumerate(helpers.read_rows(pool)[:8])]
+    data = helpers.write_rows(tmp_path / "a.jsonl", rows)
     settings = {
         "data": data,
         "videos": pool.parent,
@@ -248,7 +250,7 @@ def test_experts_are_routed_by_a_field(field, cli, run, demo, pool, tmp_path):
             data,
         ]
         assert cli("train", *common, *flags).code == 0
-        return tiny.read_rows(tmp_path / name / "metrics.jsonl")[0]
+        return helpers.read_rows(tmp_path / name / "metrics.jsonl")[0]
 
     both = step(
         "both",
@@ -266,7 +268,7 @@ def test_experts_are_routed_by_a_field(field, cli, run, demo, pool, tmp_path):
         UserError, match=f"No sample goes to any of the experts. The samples' {field} is 'b'"
     ):
         run(1, **settings)
-    tiny.write_rows(data, rows)
+    helpers.write_rows(data, rows)
     with pytest.raises(UserError, match=f"No expert takes the samples whose {field} is 'b'"):
         run(1, **settings, teacher=None)
 
@@ -281,7 +283,7 @@ def test_a_model_can_be_its_own_teacher_with_more_frames(demo, tmp_path):
             fps=1,
             **settings,
         )
-        return tiny.read_rows(tmp_path / name / "metrics.jsonl")[0]["loss"]
+        return helpers.read_rows(tmp_path / name / "metrics.jsonl")[0]["loss"]
 
     assert loss("same") == 0
     assert loss("more", teacher_fps=2) > 1

@@ -1,6 +1,6 @@
 import json
 
-import tiny
+import helpers
 
 from video_opd import check
 
@@ -19,7 +19,7 @@ twice,x,1,2,
 def test_check_lists_each_problem_with_its_line(cli, tmp_path):
     (tmp_path / "a.csv").write_text(TABLE)
     for name in ("good.mp4", "longer.mp4", "twice.mp4", "twice.mkv"):
-        tiny.steady(tmp_path / name, 4, 5)
+        helpers.steady(tmp_path / name, 4, 5)
     (tmp_path / "broken.mp4").touch()
     alone = json.loads(cli("check", tmp_path / "a.csv", "--json").out)
     assert [alone[name] for name in ("format", "videos", "samples", "total", "labelled")] == [

@@ -2,8 +2,8 @@
 
 import json
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import load_samples
 from video_opd.utils.errors import UserError
@@ -101,14 +101,14 @@ def test_beside_an_end_a_duration_is_the_videos(tmp_path):
     rows = [
         {"video": "a", "query": "x", "start": 2, "duration": 30} | more for more in ({"end": 6}, {})
     ]
-    whole, half = load_samples(tiny.write_rows(tmp_path / "a.jsonl", rows))
+    whole, half = load_samples(helpers.write_rows(tmp_path / "a.jsonl", rows))
     assert (whole.spans, whole.duration, half.problem) == (((2, 6),), 30, "the end is missing")
 
 
 def test_every_command_that_reads_annotations_takes_them(demo, cli, tmp_path):
     rows = [
         [demo.folder / r["video"], r["query"], r["start"], r["end"]]
-        for r in tiny.read_rows(demo.test)[::4]
+        for r in helpers.read_rows(demo.test)[::4]
     ]
     (data := tmp_path / "own.csv").write_text(
         "Aufnahme,Handlung,Von,Bis\n" + "".join(f"{a},{b},{c},{d}\n" for a, b, c, d in rows)

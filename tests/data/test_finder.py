@@ -1,5 +1,5 @@
+import helpers
 import pytest
-import tiny
 
 from video_opd import load_samples
 from video_opd.utils.errors import UserError
@@ -11,7 +11,7 @@ def find(tmp_path):
         for file in files:
             (tmp_path / "videos" / file).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "videos" / file).touch()
-        data = tiny.write_rows(
+        data = helpers.write_rows(
             tmp_path / "a.jsonl", [{"video": name, "query": "x"} for name in names]
         )
         return [

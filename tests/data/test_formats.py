@@ -2,10 +2,10 @@
 
 import json
 
+import helpers
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import tiny
 from published import QUERY, RECORDS
 
 from video_opd import load_samples
@@ -17,7 +17,7 @@ from video_opd.data.readers import read_annotations
 def test_a_format_is_known_by_its_content(name, records, fields, layout, tmp_path):
     path = tmp_path / "labels.txt"
     if layout == "lines":
-        tiny.write_rows(path, (records if isinstance(records, list) else [records]) * 2)
+        helpers.write_rows(path, (records if isinstance(records, list) else [records]) * 2)
     else:
         path.write_text(json.dumps(records, indent=2 if layout == "indented" else None))
     found, samples = read_annotations(path)

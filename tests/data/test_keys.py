@@ -2,7 +2,7 @@ import pickle
 import subprocess
 import sys
 
-import tiny
+import helpers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,7 +23,7 @@ def test_keys_differ_and_stay_when_other_rows_come(rows, others, tmp_path_factor
     folder = tmp_path_factory.mktemp("keys")
 
     def keys(rows):
-        return [s.key for s in load_samples(tiny.write_rows(folder / "keys.jsonl", rows))]
+        return [s.key for s in load_samples(helpers.write_rows(folder / "keys.jsonl", rows))]
 
     others = [row for row in others if row not in rows]
     assert len(set(keys(rows))) == len(rows)
@@ -33,7 +33,7 @@ def test_keys_differ_and_stay_when_other_rows_come(rows, others, tmp_path_factor
 def test_a_key_is_the_same_in_another_process_and_wherever_the_videos_lie(demo, tmp_path):
     samples = load_samples(demo.test)
     program = "import sys, video_opd; print(*(s.key for s in video_opd.load_samples(sys.argv[1])))"
-    moved = tiny.write_rows(tmp_path / "moved.jsonl", tiny.read_rows(demo.test))
+    moved = helpers.write_rows(tmp_path / "moved.jsonl", helpers.read_rows(demo.test))
     assert subprocess.check_output([sys.executable, "-c", program, moved], text=True).split() == [
         s.key for s in samples
     ]
@@ -43,5 +43,5 @@ def test_a_key_is_the_same_in_another_process_and_wherever_the_videos_lie(demo, 
 def test_a_users_own_format_version_is_not_taken_for_ours(tmp_path):
     row = {"format_version": "2.1", "chosen": True, "video_path": "a", "query": "x"}
     assert [
-        sample.query for sample in load_samples(tiny.write_rows(tmp_path / "a.jsonl", [row]))
+        sample.query for sample in load_samples(helpers.write_rows(tmp_path / "a.jsonl", [row]))
     ] == ["x"]

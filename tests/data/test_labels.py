@@ -2,9 +2,9 @@ import json
 from itertools import pairwise
 from pathlib import Path
 
+import helpers
 import numpy as np
 import pytest
-import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,7 +40,7 @@ def test_an_empty_list_and_a_window_of_zeros_are_absent(tmp_path):
         {"video": "a", "query": "x", "spans": spans}
         for spans in ([[1, 2], [5, 6]], [], [[0, 0]], None)
     ]
-    samples = load_samples(tiny.write_rows(tmp_path / "a.jsonl", rows))
+    samples = load_samples(helpers.write_rows(tmp_path / "a.jsonl", rows))
     assert [(len(s.spans), s.absent, s.problem) for s in samples] == [
         (2, False, None),
         *[(0, True, None)] * 2,

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from random import Random
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import check, split
-from video_opd.config.inputs import InputOptions
-from video_opd.config.inputs import InputSpec
+from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.data.filters import as_occurrences
 from video_opd.data.plan import ModelLimits, make_plan
 from video_opd.data.samples import Sample
@@ -111,20 +110,20 @@ def test_rows_are_occurrences_except_in_a_published_set(published, join_rows, co
     rows = [
         Sample("a.mp4", "x", (Span(start, start + 1),), published=published) for start in (1, 5)
     ]
-    assert len(as_occurrences(rows, join_rows)) == count
+    assert len(as_occurrences(rows, join_rows=join_rows)) == count
 
 
 def test_check_prints_the_plan_from_the_labels_alone(cli, tmp_path):
     rows = [
         {"video": "a.mp4", "query": "x", "start": start, "end": start + 3} for start in (100, 3000)
     ]
-    data = tiny.write_rows(tmp_path / "a.jsonl", rows)
+    data = helpers.write_rows(tmp_path / "a.jsonl", rows)
     assert "windows of 8 s" in cli("check", data).out
 
 
 def test_check_plans_from_the_videos_lengths(tmp_path):
-    tiny.steady(tmp_path / "a.mp4", 200, 1)
-    data = tiny.write_rows(
+    helpers.steady(tmp_path / "a.mp4", 200, 1)
+    data = helpers.write_rows(
         tmp_path / "a.jsonl", [{"video": "a.mp4", "query": "x", "start": 1, "end": 4}]
     )
     assert check(data, tmp_path)["plan"]["window"] == 8
@@ -137,7 +136,7 @@ def test_a_published_sets_rows_stay_apart_after_a_split(tmp_path):
     (tmp_path / "charades.txt").write_text("".join(lines))
     split(tmp_path / "charades.txt", tmp_path / "parts", val=0.2, test=0.2)
     train = tmp_path / "parts" / "train.jsonl"
-    assert check(train)["samples"] == len(tiny.read_rows(train))
+    assert check(train)["samples"] == len(helpers.read_rows(train))
 
 
 def test_a_model_that_learns_sets_is_cut_to_the_window_that_it_stores():

@@ -1,7 +1,7 @@
 import json
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import load_samples, split, train
 from video_opd.utils.errors import UserError
@@ -15,19 +15,19 @@ ROWS = [
 
 def parts(folder, field="video"):
     return {
-        part: {row[field] for row in tiny.read_rows(folder / f"{part}.jsonl")}
+        part: {row[field] for row in helpers.read_rows(folder / f"{part}.jsonl")}
         for part in ("train", "val", "test")
     }
 
 
 def test_no_video_is_in_two_parts_and_no_row_is_lost(cli, tmp_path):
-    data = tiny.write_rows(tmp_path / "all.jsonl", ROWS)
+    data = helpers.write_rows(tmp_path / "all.jsonl", ROWS)
     result = json.loads(cli("split", data, "--out", tmp_path / "a", "--val", 0.2, "--json").out)
     sizes = [len(videos) for videos in parts(tmp_path / "a").values()]
     assert sum(sizes) == 300 and sizes == pytest.approx([210, 60, 30], abs=21) == [
         its["videos"] for its in result.values()
     ]
-    back = [row for its in result.values() for row in tiny.read_rows(tmp_path / its["out"])]
+    back = [row for its in result.values() for row in helpers.read_rows(tmp_path / its["out"])]
     assert sorted([row[name] for name in ROWS[0]] for row in back) == sorted(
         [*row.values()] for row in ROWS
     )
@@ -96,15 +96,15 @@ def test_it_replaces_only_what_it_wrote(tmp_path):
 def test_train_holds_out_labelled_videos_and_warns_of_shared_ones(demo, tmp_path, caplog):
     rows = [
         row if at < 8 else {"video": row["video"], "query": row["query"]}
-        for at, row in enumerate(tiny.read_rows(demo.test))
+        for at, row in enumerate(helpers.read_rows(demo.test))
     ]
     how = {"student": demo.student, "method": "sft", "videos": demo.folder, "steps": 1}
     summary = train(data=rows, val_share=0.1, out=tmp_path / "a", **how)
     (held,) = {
-        row["video"] for row in tiny.read_rows(tmp_path / "a" / "validation" / "before.jsonl")
+        row["video"] for row in helpers.read_rows(tmp_path / "a" / "validation" / "before.jsonl")
     }
     assert held in {row["video"] for row in rows[:8]} and "miou" in summary["best"]
-    assert tiny.metrics(tmp_path / "a", "videos") == [1] and "share videos" not in caplog.text
+    assert helpers.metrics(tmp_path / "a", "videos") == [1] and "share videos" not in caplog.text
     (tmp_path / "copy.mp4").write_bytes(demo.video.read_bytes())
     train(
         data=rows, val_data=[rows[0] | {"video": tmp_path / "copy.mp4"}], out=tmp_path / "b", **how

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import av
+import helpers
 import pytest
-import tiny
 
 from video_opd import Grounder, read_video
 from video_opd.demo import searcher
@@ -28,7 +28,8 @@ def test_a_short_demo_gains_15_points_on_held_out_videos(cli, tmp_path, monkeypa
         and "not validated" not in card
     )
     trained, tested = (
-        {row["video"] for row in tiny.read_rows(tmp_path / f"{n}.jsonl")} for n in ("train", "test")
+        {row["video"] for row in helpers.read_rows(tmp_path / f"{n}.jsonl")}
+        for n in ("train", "test")
     )
     assert not {(tmp_path / v).read_bytes() for v in trained} & {
         (tmp_path / v).read_bytes() for v in tested
@@ -45,7 +46,7 @@ def test_a_demo_replaces_only_a_demo(tmp_path):
 
 
 def test_labels_say_what_the_videos_show(demo):
-    for row in tiny.read_rows(demo.test):
+    for row in helpers.read_rows(demo.test):
         video, colour = read_video(demo.folder / row["video"]), COLOURS[row["query"].split()[1]]
         shown = [abs(frame[32, 32].astype(int) - colour).max() < 30 for frame in video.frames]
         assert shown == [row["start"] <= time < row["end"] for time in video.times]

@@ -4,12 +4,13 @@ import json
 import time
 from signal import SIGKILL, SIGSEGV, SIGTERM
 
+import helpers
 import pytest
-import tiny
 import torch
 import transformers as hf
+from helpers import flags, metrics
 from processes import finish, launch, torchrun
-from tiny import flags, metrics, weights
+from tiny import weights
 
 from video_opd import train
 from video_opd.distributed import world
@@ -24,10 +25,10 @@ def basics(demo):
     """Three videos with unequal numbers of queries, and a fourth that cannot be read."""
     (demo.folder / "unreadable.mp4").write_text("not a video")
     rows = [
-        *tiny.read_rows(demo.train)[3:10],
+        *helpers.read_rows(demo.train)[3:10],
         {"video": "unreadable.mp4", "query": "x", "start": 1, "end": 2},
     ]
-    data = tiny.write_rows(demo.folder / "uneven.jsonl", rows)
+    data = helpers.write_rows(demo.folder / "uneven.jsonl", rows)
     return {
         "student": demo.student,
         "teacher": demo.teacher,
@@ -102,7 +103,7 @@ def test_two_cuda_ranks_train_as_one(how, basics, tmp_path):
 def test_sharded_experts_of_another_family_size(basics, random_model, demo, tmp_path):
     rows = [
         row | {"source": "ab"[index % 3 % 2]}
-        for index, row in enumerate(tiny.read_rows(basics["data"]))
+        for index, row in enumerate(helpers.read_rows(basics["data"]))
     ]
     settings = basics | {
         "student": random_model("smolvlm"),
@@ -111,7 +112,7 @@ def test_sharded_experts_of_another_family_size(basics, random_model, demo, tmp_
     }
     settings |= {
         "experts": f"b={random_model('smolvlm', 2)}",
-        "data": tiny.write_rows(tmp_path / "a.jsonl", rows),
+        "data": helpers.write_rows(tmp_path / "a.jsonl", rows),
     }
     settings |= {"videos": demo.folder, "max_frames": 2, "prompt": "{query}"}
     train(**settings, out=tmp_path / "one")
@@ -121,10 +122,10 @@ def test_sharded_experts_of_another_family_size(basics, random_model, demo, tmp_
 
 @pytest.mark.parametrize("how", [{}, SHARDED], ids=["replicated", "sharded"])
 def test_a_rank_whose_rollouts_are_all_skipped(how, basics, demo, tmp_path):
-    rows = tiny.read_rows(demo.train)
-    data = tiny.write_rows(
+    rows = helpers.read_rows(demo.train)
+    data = helpers.write_rows(
         tmp_path / "a.jsonl",
-        [*rows[:4], rows[4] | {"start": 50, "end": 60}, *tiny.read_rows(basics["data"])[-1:]],
+        [*rows[:4], rows[4] | {"start": 50, "end": 60}, *helpers.read_rows(basics["data"])[-1:]],
     )
     # The teacher answers rightly, so it plays the student.
     settings = basics | {
@@ -219,7 +220,8 @@ def test_work_is_shared_by_cost(monkeypatch):
 
 def test_bad_videos_that_fall_to_one_rank_do_not_stop_the_run(demo, tmp_path):
     good = [
-        row | {"video": str(demo.folder / row["video"])} for row in tiny.read_rows(demo.train)[::4]
+        row | {"video": str(demo.folder / row["video"])}
+        for row in helpers.read_rows(demo.train)[::4]
     ]
     rows = [row | {"clip_start": 0, "clip_end": 8 - cut} for cut in range(4) for row in good]
     for index in range(23):
@@ -228,7 +230,7 @@ def test_bad_videos_that_fall_to_one_rank_do_not_stop_the_run(demo, tmp_path):
     job = flags(
         student=demo.student,
         method="sft",
-        data=tiny.write_rows(tmp_path / "a.jsonl", rows),
+        data=helpers.write_rows(tmp_path / "a.jsonl", rows),
         batch_size=47,
     )
     summary = json.loads(finish("train", *job, "--out", tmp_path / "run", "--json", ranks=3).out)

@@ -20,7 +20,7 @@ def loss(_, log_probs):
 @pytest.fixture(params=["auto", "plain"])
 def model(request, demo, load):
     (model,) = load(demo.student, engine=request.param)
-    make_trainable(model, 0, 0, False)
+    make_trainable(model, 0, 0, checkpointing=False)
     return model
 
 
@@ -75,6 +75,6 @@ def test_a_model_must_be_made_trainable_before_it_reads_the_video(demo, load, wa
     frozen, early = (watch(model, demo.video, train=True) for _ in range(2))
     with pytest.raises(RuntimeError, match="does not require grad"):
         frozen.backward(loss, BRANCHES)
-    make_trainable(model, 0, 0, False)
+    make_trainable(model, 0, 0, checkpointing=False)
     with pytest.raises(RuntimeError, match="weights have changed"):
         early.backward(loss, BRANCHES)

@@ -1,7 +1,7 @@
 """The fast path against the plain one, and the plain one against transformers used directly."""
 
+import helpers
 import pytest
-import tiny
 import torch
 import transformers as hf
 from transformers.video_utils import VideoMetadata
@@ -28,7 +28,7 @@ def close(ours, theirs):
 
 def trainable(model, lora, checkpointing):
     torch.manual_seed(0)
-    parameters = make_trainable(model, lora, 8, checkpointing)
+    parameters = make_trainable(model, lora, 8, checkpointing=checkpointing)
     if lora:  # half of a new LoRA is zero, which would hide the other half's gradient
         for parameter in parameters:
             torch.nn.init.normal_(parameter, std=0.05)
@@ -215,7 +215,7 @@ def test_bf16_follows_fp32(family, device, random_model, demo, load, watch):
 
 @pytest.mark.parametrize("engine", ["auto", "plain"])
 def test_earlier_videos_leave_no_state(engine, random_model, demo, load, watch, tmp_path):
-    wide = tiny.steady(tmp_path / "wide.mp4", 2, 10, size=(160, 96))
+    wide = helpers.steady(tmp_path / "wide.mp4", 2, 10, size=(160, 96))
     (used,), (fresh,) = (load(random_model("qwen3_vl"), engine=engine) for _ in range(2))
     earlier = watch(used, wide)
     earlier.log_probs(earlier.answer(["x"] * 8, 1.0, list("abcdefgh"))[:1])

@@ -2,8 +2,8 @@
 
 from functools import partial
 
+import helpers
 import pytest
-import tiny
 import torch
 from torch.nn import functional
 
@@ -92,7 +92,11 @@ def test_any_draft_gives_the_tokens_of_plain_sampling(
 def test_videos_side_by_side_share_passes_and_answer_as_alone(
     family, random_model, demo, fast, plain, watch, passes, tmp_path
 ):
-    videos = [demo.video, tiny.steady(tmp_path / "a.mp4", 3, 5, size=(160, 96)), demo.other_video]
+    videos = [
+        demo.video,
+        helpers.steady(tmp_path / "a.mp4", 3, 5, size=(160, 96)),
+        demo.other_video,
+    ]
     (ours,), (theirs,) = (how(random_model(family), prompt="{query}") for how in (fast, plain))
 
     def work(model, index):
@@ -190,7 +194,7 @@ def test_the_towers_attention_calls_do_not_grow_with_the_frames(
         lambda *a, **k: calls.append(1) or attend(*a, **k),
     )
     for seconds in (2, 5):
-        video = tiny.steady(
+        video = helpers.steady(
             tmp_path / f"{seconds}.mp4", seconds, 5, size=(280, 168)
         )  # windows of several sizes
         calls.clear()

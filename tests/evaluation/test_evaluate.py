@@ -1,5 +1,6 @@
 import json
 
+import helpers
 import pytest
 import tiny
 from PIL import Image
@@ -34,9 +35,9 @@ def asked(monkeypatch):
 def test_the_folder_holds_the_protocol_and_scores_the_same_again(demo, tmp_path):
     rows = [
         row | {"spans": [[20, 21], [row.pop("start"), row.pop("end")]]}
-        for row in tiny.read_rows(demo.test)
+        for row in helpers.read_rows(demo.test)
     ]
-    data = tiny.write_rows(tmp_path / "a.jsonl", rows)
+    data = helpers.write_rows(tmp_path / "a.jsonl", rows)
     result = evaluate(demo.student, data, demo.folder, tmp_path / "out", video_tokens=99)
     protocol = json.loads((tmp_path / "out" / "scores.json").read_text())["protocol"]
     assert (protocol["prompt"], protocol["fps"], protocol["video_tokens"]) == (
@@ -92,11 +93,11 @@ def test_another_evaluations_folder_is_refused(demo, copy, tmp_path):
 
 
 def test_bad_videos_and_samples_are_misses(cli, demo, tmp_path):
-    rows = tiny.read_rows(demo.test)
+    rows = helpers.read_rows(demo.test)
     good = evaluate(demo.teacher, demo.test)["miou"]
     (tmp_path / "broken.mp4").touch()
     faults = [{"video": "broken.mp4"}, {"video": "absent.mp4"}, {"query": ""}, {"end": 0}]
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path / "a.jsonl", [*rows, *(rows[0] | f for f in faults), {"video": "v", "query": "x"}]
     )
     arguments = [
@@ -128,7 +129,7 @@ def test_bad_videos_and_samples_are_misses(cli, demo, tmp_path):
 def test_it_stops_early_when_most_videos_are_bad(demo, asked, tmp_path):
     for index in range(100):  # the few that are opened beforehand are good
         (tmp_path / f"{index}.mp4").write_bytes(b"" if index % 10 else demo.video.read_bytes())
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path / "a.jsonl", [{"video": i, "query": "x", "start": 0, "end": 1} for i in range(100)]
     )
     with pytest.raises(UserError, match=r"videos tried cannot be read.*not a video"):
@@ -148,12 +149,12 @@ def test_clips_of_a_longer_video_and_of_a_folder_of_frames(demo, tmp_path):
         rows = [
             row
             | {"video": video, "clip_start": 8 * (i // 4), "clip_end": 8 * (i // 4) + 8, "fps": 2}
-            for i, row in enumerate(tiny.read_rows(demo.test)[:8])
+            for i, row in enumerate(helpers.read_rows(demo.test)[:8])
         ]
-        data = tiny.write_rows(tmp_path / "a.jsonl", rows)
+        data = helpers.write_rows(tmp_path / "a.jsonl", rows)
         assert evaluate(demo.teacher, data)["miou"] > 90
         train(student=demo.student, teacher=demo.teacher, data=data, out=tmp_path / f"run-{video}")
-        assert tiny.read_rows(tmp_path / f"run-{video}" / "metrics.jsonl")[0]["videos"] == 2
+        assert helpers.read_rows(tmp_path / f"run-{video}" / "metrics.jsonl")[0]["videos"] == 2
 
 
 def test_multiple_choice_on_the_same_engine(cli, demo, asked, tmp_path):
@@ -167,7 +168,7 @@ def test_multiple_choice_on_the_same_engine(cli, demo, asked, tmp_path):
         {"video": str(demo.video), "query": f"Which?{' A. up' * n}", "start": 1, "end": 2}
         for n in range(0, 24, 4)
     ]
-    data = tiny.write_rows(tmp_path / "a.jsonl", rows)
+    data = helpers.write_rows(tmp_path / "a.jsonl", rows)
     model = train(
         student=demo.student, method="sft", data=data, out=tmp_path / "run", steps=60, **settings
     )["model"]
@@ -178,7 +179,7 @@ def test_multiple_choice_on_the_same_engine(cli, demo, asked, tmp_path):
     questions = {
         "test-0000": {"speed": [entry("B. down")], "order": [entry("A. up"), entry("B. down")]}
     }
-    data = tiny.write_rows(tmp_path / "questions.json", [questions])
+    data = helpers.write_rows(tmp_path / "questions.json", [questions])
     result = evaluate(model, data, demo.folder, tmp_path / "out")
     assert asked == [["Which?\nA. up\nB. down"] * 3]
     assert "letter" in result["protocol"]["prompt"]

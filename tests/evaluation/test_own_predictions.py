@@ -3,13 +3,13 @@
 import json
 from random import Random
 
+import helpers
 import pytest
-import tiny
 
 from video_opd.data.samples import Sample
 from video_opd.data.video_lookup import folders_of
-from video_opd.inference.prediction import Prediction
 from video_opd.evaluation.score import _Waiting, score
+from video_opd.inference.prediction import Prediction
 from video_opd.utils.errors import UserError
 
 LABELS = [
@@ -25,7 +25,7 @@ def text(span):
 
 @pytest.fixture
 def labels(tmp_path):
-    return tiny.write_rows(tmp_path / "labels.jsonl", LABELS)
+    return helpers.write_rows(tmp_path / "labels.jsonl", LABELS)
 
 
 @pytest.fixture(params=["csv", "jsonl"])
@@ -38,7 +38,7 @@ def table(request, tmp_path):
             for row, guess in zip(LABELS, GUESSES, strict=True)
         ]
         if request.param == "jsonl":
-            return tiny.write_rows(tmp_path / "p.jsonl", rows)
+            return helpers.write_rows(tmp_path / "p.jsonl", rows)
         lines = [
             rows[0],
             *([v if isinstance(v, str) else json.dumps(v) for v in row.values()] for row in rows),

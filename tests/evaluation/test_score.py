@@ -1,7 +1,7 @@
 import json
 
+import helpers
 import pytest
-import tiny
 
 from video_opd.evaluation.score import score
 from video_opd.utils.errors import UserError
@@ -49,11 +49,11 @@ def data(tmp_path):
         }
         for i, (v, q, label) in enumerate(LABELS)
     ]
-    return tiny.write_rows(tmp_path / "labels.jsonl", rows)
+    return helpers.write_rows(tmp_path / "labels.jsonl", rows)
 
 
 def saved(path, content):
-    return tiny.write_rows(path, content[::-1] if isinstance(content, list) else [content])
+    return helpers.write_rows(path, content[::-1] if isinstance(content, list) else [content])
 
 
 @pytest.mark.parametrize("form", FILES)
@@ -99,7 +99,7 @@ def test_samples_that_share_a_query_keep_their_own_predictions(field, values, tm
     clips = [
         dict(zip(("clip_start", "clip_end"), row.get("clip", ()), strict=False)) for row in rows
     ]
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path / "d", [row | clip for row, clip in zip(rows, clips, strict=True)]
     )
     assert score([saved(tmp_path / "p", rows)], data, join_rows=False)["miou"] == 100
@@ -110,13 +110,14 @@ def test_samples_that_share_a_query_keep_their_own_predictions(field, values, tm
 
 def test_a_retry_replaces_the_first_try_and_other_fields_do_not_matter(data, tmp_path):
     row = {"video": "a", "query": "A dog.", "status": "ok", "correct": True}
-    tries = tiny.write_rows(
+    tries = helpers.write_rows(
         tmp_path / "p", [row | {"answer": ""}, row | {"answer": [[0, 40, 0.9]]}]
     )
     assert score([tries], data)["miou"] == 25
     ours = {"format_version": 1, "index": 0, "labels": [[0, 40]], "spans": [[0, 40]]}
     assert (
-        score([tiny.write_rows(tmp_path / "p", [FILES["video-opd"][1] | ours] * 2)])["samples"] == 1
+        score([helpers.write_rows(tmp_path / "p", [FILES["video-opd"][1] | ours] * 2)])["samples"]
+        == 1
     )
 
 

@@ -6,7 +6,6 @@ from random import Random
 import pytest
 
 from video_opd.data.samples import Sample
-from video_opd.inference.prediction import Prediction
 from video_opd.evaluation.summary import overall
 from video_opd.evaluation.verdict import (
     balanced_interval,
@@ -16,6 +15,7 @@ from video_opd.evaluation.verdict import (
     without_unlabelled_detections,
 )
 from video_opd.grounding.spans import Span
+from video_opd.inference.prediction import Prediction
 
 PRESENT = [Sample(f"{start}.mp4", "x", (Span(start, start + 2),)) for start in range(3)]
 ABSENT = [Sample(f"{index}.mp4", "y", absent=True) for index in range(9)]

@@ -26,8 +26,8 @@ SETS = (
 def test_a_set_is_read_back_in_every_format(spans, answer_format):
     text = write_answer(answer_format, spans)
     assert parse_spans(text) == spans and read_answer(text).verdict == ("ok" if spans else "absent")
-    assert is_well_formed(text, answer_format, False, sets=True)
-    assert is_well_formed(text, answer_format, False) == (len(spans) == 1)
+    assert is_well_formed(text, answer_format, thinking=False, sets=True)
+    assert is_well_formed(text, answer_format, thinking=False) == (len(spans) == 1)
 
 
 @pytest.mark.parametrize(
@@ -45,4 +45,4 @@ def test_a_set_is_read_back_in_every_format(spans, answer_format):
     ],
 )
 def test_a_description_gives_its_events(text, whole, queries):
-    assert read_queries(text, whole) == queries
+    assert read_queries(text, whole=whole) == queries

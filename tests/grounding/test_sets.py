@@ -1,7 +1,7 @@
 import json
 
+import helpers
 import pytest
-import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,7 +36,7 @@ def test_vue_tr_widens_predictions_and_leaves_empty_ones_out_of_precision():
 def test_set_scores_come_where_there_are_sets(label, scored, cli, tmp_path):
     row = {"query_id": 1, "video_id": "a", "query": "x"}
     job = [
-        tiny.write_rows(tmp_path / name, [row | more])
+        helpers.write_rows(tmp_path / name, [row | more])
         for name, more in {"p": {"answer": [[0, 2]]}, "l": {"gt": label}}.items()
     ]
     result = json.loads(cli("score", job[0], "--data", job[1], "--json").out)

@@ -97,7 +97,7 @@ def test_a_window_reuses_the_vision_features_and_equals_the_plain_path(
     )
     for engine in ("auto", "plain"):
         (model,) = load(random_model(family), engine=engine)
-        make_trainable(model, 0, 0, False)
+        make_trainable(model, 0, 0, checkpointing=False)
         video = ModelSet(model).load([sample], train=True, windows=True)
         whole = video.student.log_probs(branches)
         monkeypatch.setattr(

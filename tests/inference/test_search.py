@@ -1,7 +1,7 @@
 import json
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import Grounder, evaluate
 from video_opd.demo.videos import make_footage
@@ -94,8 +94,8 @@ def test_a_coarse_hit_gets_a_closer_look(footage, monkeypatch):
 
 
 def test_eval_scores_the_same_search_and_how_well_confidence_ranks(footage, cli, tmp_path, caplog):
-    rows = [row | {"video": str(footage.a)} for row in tiny.read_rows(footage.data)[:3]]
-    data, out = tiny.write_rows(tmp_path / "a.jsonl", rows), tmp_path / "out"
+    rows = [row | {"video": str(footage.a)} for row in helpers.read_rows(footage.data)[:3]]
+    data, out = helpers.write_rows(tmp_path / "a.jsonl", rows), tmp_path / "out"
     result = json.loads(
         cli(
             "eval", "--model", footage.model, "--data", data, "--out", out, "--window", 8, "--json"
@@ -110,7 +110,7 @@ def test_eval_scores_the_same_search_and_how_well_confidence_ranks(footage, cli,
         and json.loads(cli("score", out, "--json").out)["set_iou"] == result["set_iou"]
     )
     searched = Grounder(footage.model).ground(footage.a, [row["query"] for row in rows])
-    stored = tiny.read_rows(out / "predictions.jsonl")
+    stored = helpers.read_rows(out / "predictions.jsonl")
     assert [sorted(map(tuple, row["spans"])) for row in stored] == [each.spans for each in searched]
     assert evaluate(footage.model, data)["set_iou"] == result["set_iou"]
     assert evaluate(footage.model, data, window=0)["set_iou"] < 50
@@ -118,13 +118,15 @@ def test_eval_scores_the_same_search_and_how_well_confidence_ranks(footage, cli,
 
 def test_confidence_ranks_right_answers_first_and_the_report_draws_it(demo, cli, tmp_path):
     """Some queries ask for a colour that is not there, and the demo's teacher must name a span."""
-    rows = [row | {"video": str(demo.folder / row["video"])} for row in tiny.read_rows(demo.test)]
+    rows = [
+        row | {"video": str(demo.folder / row["video"])} for row in helpers.read_rows(demo.test)
+    ]
     shown = {(row["video"], row["query"]) for row in rows}
     asked = {(video, query) for video, _ in shown for _, query in shown}
     rows += [
         {"video": video, "query": query, "spans": []} for video, query in sorted(asked - shown)
     ]
-    data, out = tiny.write_rows(tmp_path / "a.jsonl", rows), tmp_path / "out"
+    data, out = helpers.write_rows(tmp_path / "a.jsonl", rows), tmp_path / "out"
     done = cli("eval", "--model", demo.teacher, "--data", data, "--out", out, "--json", report=True)
     ranked = json.loads(done.out)["confidence"]
     assert ranked["auc"] > 0.8 and ranked["curve"][0]["kept"] == 100 > ranked["curve"][-1]["kept"]

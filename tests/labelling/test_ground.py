@@ -4,9 +4,9 @@ import shutil
 from fractions import Fraction
 
 import av
+import helpers
 import numpy as np
 import pytest
-import tiny
 
 from video_opd import load_samples, read_video
 from video_opd.cli.arguments import videos_and_queries
@@ -121,8 +121,8 @@ def test_a_stopped_search_goes_on_to_the_same_result_and_a_finished_one_loads_no
         (3, False),
         (0, True),
     ]
-    labels = tiny.write_rows(
-        tmp_path / "l.jsonl", [tiny.read_rows(footage.data)[at] for at in (0, 5)]
+    labels = helpers.write_rows(
+        tmp_path / "l.jsonl", [helpers.read_rows(footage.data)[at] for at in (0, 5)]
     )
     assert (
         json.loads(cli("score", tmp_path / "whole.jsonl", "--data", labels, "--json").out)[
@@ -134,7 +134,7 @@ def test_a_stopped_search_goes_on_to_the_same_result_and_a_finished_one_loads_no
 
 def test_a_changed_video_is_searched_again_and_an_edited_output_stays(demo, ground, tmp_path):
     video, out = shutil.copy(demo.video, tmp_path / "a.mp4"), tmp_path / "found.csv"
-    queries = [row["query"] for row in tiny.read_rows(demo.one)]
+    queries = [row["query"] for row in helpers.read_rows(demo.one)]
     first = ground(video, *queries, "--out", out).out
     shutil.copy(demo.other_video, video)
     assert first != ground(video, *queries, "--out", out).out == ground(video, *queries).out
@@ -162,7 +162,7 @@ def test_each_video_gets_subtitles_that_ffmpeg_reads_and_clips_of_its_moments(
     for folder in "xy":
         (tmp_path / folder).mkdir()
         shutil.copy(demo.video, tmp_path / folder / "a.mp4")
-    row = tiny.read_rows(demo.one)[1]
+    row = helpers.read_rows(demo.one)[1]
     for _ in range(2):
         ground(
             tmp_path / "x",
@@ -257,9 +257,9 @@ def test_a_span_that_is_held_back_is_not_called_a_denial_and_a_path_as_a_query_i
 
 def test_a_search_scores_the_same_from_ground_as_from_eval(footage, demo, cli, tmp_path):
     """A weak model, so that the order of time is not that of confidence."""
-    rows = [row | {"video": str(footage.a)} for row in tiny.read_rows(footage.data)[:3]]
+    rows = [row | {"video": str(footage.a)} for row in helpers.read_rows(footage.data)[:3]]
     data, how = (
-        tiny.write_rows(tmp_path / "a.jsonl", rows),
+        helpers.write_rows(tmp_path / "a.jsonl", rows),
         ["--window", 8, "--min-confidence", 0.1, "--json"],
     )
     cli(
@@ -274,14 +274,14 @@ def test_a_search_scores_the_same_from_ground_as_from_eval(footage, demo, cli, t
     )
     assert any(
         row["confidences"] != sorted(row["confidences"])[::-1]
-        for row in tiny.read_rows(tmp_path / "b.jsonl")
+        for row in helpers.read_rows(tmp_path / "b.jsonl")
     )
     scored = json.loads(cli("score", tmp_path / "b.jsonl", "--data", data, "--json").out)
     evaluated = json.loads(
         cli("eval", "--model", demo.student, "--data", data, *how, "--out", tmp_path / "c").out
     )
     assert all(scored[name] == evaluated[name] for name in ("miou", "map", "vue_tr"))
-    nothing = tiny.write_rows(tmp_path / "none.jsonl", [row | {"spans": []} for row in rows])
+    nothing = helpers.write_rows(tmp_path / "none.jsonl", [row | {"spans": []} for row in rows])
     assert "always answering none would score 33.3" in cli("score", nothing, "--data", data).err
 
 

@@ -1,8 +1,8 @@
 import json
 import shutil
 
+import helpers
 import pytest
-import tiny
 from processes import finish
 
 from video_opd import load_samples
@@ -53,12 +53,12 @@ def test_given_queries_are_searched_for_and_two_ranks_write_the_same(footage, cl
 
 
 def test_labels_stay_and_the_contradicted_are_listed(demo, footage, cli, tmp_path):
-    rows = [row | {"video": str(demo.video)} for row in tiny.read_rows(demo.one)]
+    rows = [row | {"video": str(demo.video)} for row in helpers.read_rows(demo.one)]
     true = [Span(row["start"], row["end"]) for row in rows]
     rows[0] |= {"start": true[3].start, "end": true[3].end}
     rows[1] |= {"start": None, "end": None}
     rows[2] |= {"start": "none", "end": "none"}
-    data, out = tiny.write_rows(tmp_path / "mine.jsonl", rows), tmp_path / "out.jsonl"
+    data, out = helpers.write_rows(tmp_path / "mine.jsonl", rows), tmp_path / "out.jsonl"
     job = ["label", "--model", footage.model, "--data", data, "--out", out]
     listed = json.loads(cli(*job, "--json").out)["contradicted"]
     assert [(each["line"], each["spans"]) for each in listed] == [

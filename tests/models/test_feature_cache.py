@@ -1,5 +1,6 @@
 """The feature cache is never stale, never half-written, and never over its size."""
 
+import helpers
 import pytest
 import tiny
 import torch
@@ -47,15 +48,15 @@ def encoded(folder, cache, load, watch, monkeypatch):
 
 def test_frames_are_known_by_content(encoded, tmp_path):
     lossless = {"options": {"crf": "0"}}
-    assert encoded(tiny.steady(tmp_path / "a.mp4", 2, 2, **lossless)) == 4
+    assert encoded(helpers.steady(tmp_path / "a.mp4", 2, 2, **lossless)) == 4
     assert encoded(tmp_path / "a.mp4") == 0
-    assert encoded(tiny.steady(tmp_path / "longer.mp4", 3, 2, **lossless)) == 2
+    assert encoded(helpers.steady(tmp_path / "longer.mp4", 3, 2, **lossless)) == 2
 
 
 def test_a_changed_video_setting_or_model_misses(encoded, folder, tmp_path):
-    video = tiny.steady(tmp_path / "a.mp4", 2, 2)
+    video = helpers.steady(tmp_path / "a.mp4", 2, 2)
     assert encoded(video) == 4
-    tiny.steady(video, 2, 2, draw=lambda index, size: tiny.numbered(99 - index, size))
+    helpers.steady(video, 2, 2, draw=lambda index, size: helpers.numbered(99 - index, size))
     assert encoded(video) == 4
     assert encoded(video, dtype="bfloat16") == 4
     stored = folder / "processor_config.json"
@@ -70,7 +71,7 @@ def test_a_changed_video_setting_or_model_misses(encoded, folder, tmp_path):
 
 
 def test_a_half_written_entry_is_not_read(encoded, cache, tmp_path):
-    video = tiny.steady(tmp_path / "a.mp4", 2, 2)
+    video = helpers.steady(tmp_path / "a.mp4", 2, 2)
     encoded(video)
     for entry in cache.iterdir():
         entry.write_bytes(entry.read_bytes()[:-10])
@@ -79,9 +80,9 @@ def test_a_half_written_entry_is_not_read(encoded, cache, tmp_path):
 
 
 def test_the_oldest_entries_go_and_other_files_stay(encoded, cache, tmp_path):
-    old = tiny.steady(tmp_path / "old.mp4", 2, 2)
-    new = tiny.steady(
-        tmp_path / "new.mp4", 2, 2, draw=lambda index, size: tiny.numbered(99 - index, size)
+    old = helpers.steady(tmp_path / "old.mp4", 2, 2)
+    new = helpers.steady(
+        tmp_path / "new.mp4", 2, 2, draw=lambda index, size: helpers.numbered(99 - index, size)
     )
     encoded(old)
     limit = 1.2 * sum(entry.stat().st_size for entry in cache.iterdir())

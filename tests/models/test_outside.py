@@ -2,8 +2,8 @@
 
 import re
 
+import helpers
 import pytest
-import tiny
 import torch
 import transformers as hf
 from transformers.video_utils import load_video
@@ -73,7 +73,7 @@ def test_the_cards_snippet_gives_our_prompt_and_our_answers(
         ("long", 20, 3, (90, 160)),
         ("short", 1, 2, (64, 64)),
     ]:
-        video = tiny.steady(tmp_path / f"{name}.mp4", seconds, rate, size=size, draw=smooth)
+        video = helpers.steady(tmp_path / f"{name}.mp4", seconds, rate, size=size, draw=smooth)
         answer, names = run_snippet(model, video, "a door", capsys)
         student = grounder._models.student
         ours = grounder._models.load([Sample("", "", path=video)]).prefixes[student].inputs
@@ -112,7 +112,7 @@ def test_the_saved_processor_has_the_trainings_rate_and_sizes(family, random_mod
     )
     videos, grounder = hf.AutoProcessor.from_pretrained(model).video_processor, Grounder(model)
     for seconds, side in [(8, 64), (16, 640), (8, 640)]:
-        path = tiny.steady(
+        path = helpers.steady(
             tmp_path / f"{seconds}-{side}.mp4", seconds, 2, size=(side, side), draw=smooth
         )
         frames, metadata = load_video(str(path), backend="pyav")
@@ -128,7 +128,7 @@ def test_a_frame_size_is_stored_and_gives_the_same_answer_outside(
 ):
     settings = {"frame_size": 96, "fps": 4, "max_new_tokens": 5}
     model = trained(random_model(family), demo, tmp_path / "run", **settings)
-    video = tiny.steady(tmp_path / "wide.mp4", 1.5, 20, size=(320, 180), draw=smooth)
+    video = helpers.steady(tmp_path / "wide.mp4", 1.5, 20, size=(320, 180), draw=smooth)
     answer, names = run_snippet(model, video, "a door", capsys)
 
     grounder = Grounder(model)

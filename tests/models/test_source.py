@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+import helpers
 import pytest
-import tiny
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -38,7 +38,7 @@ def test_a_spec_is_the_models_own_then_the_students_then_the_default(demo, rando
 
 def test_broken_folders_name_what_is_wrong(demo, copy, load):
     folder = copy(demo.student)
-    tiny.edit_json(folder / "video_opd.json", prompt="When is {} shown?")
+    helpers.edit_json(folder / "video_opd.json", prompt="When is {} shown?")
     with pytest.raises(UserError, match=r"In video_opd\.json.*needs \{query\}"):
         load(folder)
     folder = copy(demo.student)
@@ -81,7 +81,9 @@ def test_a_models_own_code_runs_only_when_asked(demo, copy, load, tmp_path, monk
     (folder / "own.py").write_text(
         f"open({str(ran)!r}, 'w').close()\nraise ImportError('that is all')\n"
     )
-    tiny.edit_json(folder / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
+    helpers.edit_json(
+        folder / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"}
+    )
     with pytest.raises(UserError, match="add --trust-remote-code"):
         load(folder)
     assert not ran.exists()
@@ -92,7 +94,7 @@ def test_a_models_own_code_runs_only_when_asked(demo, copy, load, tmp_path, monk
 
 def test_settings_from_a_later_release_are_refused(demo, copy, load):
     folder = copy(demo.student)
-    tiny.edit_json(folder / "video_opd.json", format_version=99)
+    helpers.edit_json(folder / "video_opd.json", format_version=99)
     with pytest.raises(UserError, match="format version 99"):
         load(folder)
 

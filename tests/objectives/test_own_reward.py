@@ -1,11 +1,11 @@
 import sys
 
+import helpers
 import pytest
-import tiny
-from tiny import flags, metrics
+from helpers import flags, metrics
+from video_opd.objectives.own_reward import _load
 
 from video_opd.models.files import ModelFiles
-from video_opd.objectives.own_reward import _load
 
 REWARDS = """
 def overlap(spans, labels, spare=1):
@@ -37,7 +37,7 @@ def test_a_plain_function_gets_what_it_names_and_needs_no_labels(run, demo, tmp_
         assert metrics(tmp_path / "lap", name) == pytest.approx(metrics(tmp_path / "iou", name))
     run(
         "my_rewards:everything",
-        tiny.write_rows(tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "square"}]),
+        helpers.write_rows(tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "square"}]),
     )
     assert metrics(tmp_path / "ing", "reward") == [7 + 8 + 1]
 

@@ -1,8 +1,8 @@
 """What holds for every method, those added later too."""
 
+import helpers
 import pytest
-import tiny
-from tiny import flags, metrics
+from helpers import flags, metrics
 
 from video_opd import TrainConfig
 from video_opd.objectives.presets import PRESETS
@@ -21,14 +21,16 @@ CHANGES = {
 def test_a_method_plans_and_trains_with_only_what_it_says_it_needs(method, demo, cli, tmp_path):
     config = TrainConfig(student="s", teacher="t", data="d", out="o", method=method)
     needs = config.learning.needs
-    labelled = tiny.read_rows(demo.train)[:4]
-    bare = [{"video": row["video"], "query": row["query"]} for row in tiny.read_rows(demo.one)]
+    labelled = helpers.read_rows(demo.train)[:4]
+    bare = [{"video": row["video"], "query": row["query"]} for row in helpers.read_rows(demo.one)]
     rows = labelled + bare if config.learning.mixes else labelled if needs("labels") else bare
     job = flags(
         student=demo.student, teacher=demo.teacher if needs("teacher") else None, method=method
     )
     job += flags(
-        data=tiny.write_rows(tmp_path / "a.jsonl", rows), videos=demo.folder, out=tmp_path / "run"
+        data=helpers.write_rows(tmp_path / "a.jsonl", rows),
+        videos=demo.folder,
+        out=tmp_path / "run",
     )
     assert "It should fit" in cli("train", *job, "--dry-run").out
     assert "Warning" not in cli("train", *job).err

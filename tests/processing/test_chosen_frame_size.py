@@ -1,7 +1,7 @@
 """--frame-size for every family, and SmolVLM2's times in fractions of a second."""
 
+import helpers
 import pytest
-import tiny
 import torch
 
 from video_opd.config.model import ModelOptions
@@ -12,7 +12,11 @@ FAMILIES = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
 
 
 def planned_size(folder, **settings):
-    return ModelFiles(str(folder), ModelOptions.from_flat(**settings)).prompt_builder.plan(4, (640, 360)).size
+    return (
+        ModelFiles(str(folder), ModelOptions.from_flat(**settings))
+        .prompt_builder.plan(4, (640, 360))
+        .size
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -34,7 +38,7 @@ def test_the_teacher_has_a_size_of_its_own(family, random_model, pair):
 
 def test_smolvlm_is_told_each_frames_time_in_tenths(random_model, load, prefix, tmp_path):
     (model,) = load(random_model("smolvlm"), fps=5, subsecond_times=True)
-    ids = prefix(model, tiny.steady(tmp_path / "a.mp4", 1, 10)).inputs["input_ids"][0]
+    ids = prefix(model, helpers.steady(tmp_path / "a.mp4", 1, 10)).inputs["input_ids"][0]
     text = model.files.tokenizer.decode(ids)
     assert [time for time in ("0.0s", "0.2s", "0.4s", "0.6s", "0.8s") if time not in text] == []
 

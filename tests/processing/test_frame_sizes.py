@@ -1,7 +1,7 @@
 """How a budget is divided between the number of frames and their size."""
 
+import helpers
 import pytest
-import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -83,11 +83,15 @@ def test_a_model_keeps_the_frames_that_it_was_trained_on(random_model, demo, tmp
     run = train(
         student=demo.student, method="sft", data=demo.one, steps=1, min_frame_tokens=9, out=tmp_path
     )
-    assert ModelFiles(run["model"], ModelOptions.from_flat()).prompt_builder.plan(8, (64, 64)).size == (
+    assert ModelFiles(run["model"], ModelOptions.from_flat()).prompt_builder.plan(
+        8, (64, 64)
+    ).size == (
         96,
         96,
     )
-    ModelFiles(run["model"], ModelOptions.from_flat(min_frame_tokens=4)).prompt_builder.plan(8, (64, 64))
+    ModelFiles(run["model"], ModelOptions.from_flat(min_frame_tokens=4)).prompt_builder.plan(
+        8, (64, 64)
+    )
     assert "needs at least 9 tokens" in caplog.text
 
 
@@ -113,4 +117,4 @@ def test_folders_of_the_first_release_go_on_with_its_frames(random_model, demo, 
     assert evaluate(**job, legacy_inputs=True) == evaluate(**job)
     with pytest.raises(ValueError, match=r"differs in .*min_frame_tokens"):
         evaluate(**job, min_frame_tokens=9)
-    assert tiny.metrics(tmp_path / "run", "step") == [1, 2]
+    assert helpers.metrics(tmp_path / "run", "step") == [1, 2]

@@ -2,6 +2,7 @@
 
 import re
 
+import helpers
 import numpy as np
 import pytest
 import tiny
@@ -48,14 +49,14 @@ def test_the_last_marker_is_near_the_end(
     family, seconds, frames, last, random_model, load, prefix, tmp_path
 ):
     (model,) = load(random_model(family), max_frames=frames)
-    times = markers(model, prefix(model, tiny.steady(tmp_path / "a.mp4", seconds, 10)))
+    times = markers(model, prefix(model, helpers.steady(tmp_path / "a.mp4", seconds, 10)))
     assert times[0] < 5
     assert times[-1] == pytest.approx(last, abs=0.11)
 
 
 def test_markers_of_uneven_frames(random_model, load, prefix, tmp_path):
     (model,) = load(random_model("qwen3_vl"))
-    assert markers(model, prefix(model, tiny.write_clip(tmp_path / "a.mp4", [0, 1, 8, 9]))) == [
+    assert markers(model, prefix(model, helpers.write_clip(tmp_path / "a.mp4", [0, 1, 8, 9]))) == [
         0.5,
         8.5,
     ]
@@ -63,7 +64,7 @@ def test_markers_of_uneven_frames(random_model, load, prefix, tmp_path):
 
 def test_frames_are_not_sampled_or_resized_again(random_model, load):
     (model,) = load(random_model("qwen3_vl"))
-    frames = np.stack([tiny.numbered(index, (96, 32)) for index in range(32)])
+    frames = np.stack([helpers.numbered(index, (96, 32)) for index in range(32)])
     prefix = model.prompt_builder.prefix(Video(frames, [index / 10 for index in range(32)], 3.2))
     assert prefix.inputs["video_grid_thw"].tolist() == [[16, 2, 6]]
 
@@ -75,11 +76,11 @@ def test_frames_are_not_sampled_or_resized_again(random_model, load):
 )
 def test_the_budget_holds(family, size, seconds, random_model, load, prefix, tmp_path):
     (model,) = load(random_model(family), video_tokens=50)
-    seen = prefix(model, tiny.steady(tmp_path / "a.mp4", seconds, 5, size=size))
+    seen = prefix(model, helpers.steady(tmp_path / "a.mp4", seconds, 5, size=size))
     assert 4 <= visual_tokens(model, seen) <= 50
     assert len(prefill(model, seen).answer(["x"])) == 1
     if size[0] > 100:  # wide enough to read
-        assert tiny.number_of(seen.frames[-1, -1]) >= seconds * 5 - 3
+        assert helpers.number_of(seen.frames[-1, -1]) >= seconds * 5 - 3
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "smolvlm"])
@@ -89,7 +90,7 @@ def test_a_short_context_thins_the_frames(family, random_model, copy, load, pref
         folder, lambda network: network.config.text_config.update({"max_position_embeddings": 800})
     )
     (model,) = load(folder, prompt="{query}")
-    seen = prefix(model, tiny.steady(tmp_path / "a.mp4", 120, 2))
+    seen = prefix(model, helpers.steady(tmp_path / "a.mp4", 120, 2))
     assert (
         400 < seen.inputs["input_ids"].shape[1] + len(model.prompt_builder.question("x")) + 6 <= 800
     )
@@ -97,7 +98,7 @@ def test_a_short_context_thins_the_frames(family, random_model, copy, load, pref
 
 
 def test_max_frame_tokens_and_fps(random_model, load, prefix, tmp_path):
-    video = tiny.steady(tmp_path / "a.mp4", 4, 10, size=(320, 192))
+    video = helpers.steady(tmp_path / "a.mp4", 4, 10, size=(320, 192))
     for settings, grid in [({}, [4, 12, 20]), ({"max_frame_tokens": 15, "fps": 1}, [2, 6, 10])]:
         (model,) = load(random_model("qwen3_vl"), **settings)
         assert prefix(model, video).inputs["video_grid_thw"].tolist() == [grid]
@@ -130,7 +131,7 @@ def test_qwen2_5_positions_follow_the_rate(
     engine, fps, stride, random_model, load, prefix, tmp_path, monkeypatch
 ):
     (model,) = load(random_model("qwen2_5_vl"), fps=fps, engine=engine)
-    seen = prefix(model, tiny.steady(tmp_path / "a.mp4", 12, 8))
+    seen = prefix(model, helpers.steady(tmp_path / "a.mp4", 12, 8))
     positions, while_sampling, choose = [], [], Vocabulary.choose
     model.network.get_decoder().rotary_emb.register_forward_pre_hook(
         lambda _, given: positions.append(given[1])
@@ -155,8 +156,8 @@ def test_qwen2_5_positions_follow_the_rate(
 
 def test_a_model_that_knows_only_the_rate_gets_even_frames(random_model, load, prefix, tmp_path):
     (model,) = load(random_model("qwen2_5_vl"), fps=1)
-    seen = prefix(model, tiny.write_clip(tmp_path / "a.mp4", [0, 1, 8, 9, 9.5], size=(112, 56)))
-    assert [tiny.number_of(frame) for group in seen.frames for frame in group] == [
+    seen = prefix(model, helpers.write_clip(tmp_path / "a.mp4", [0, 1, 8, 9, 9.5], size=(112, 56)))
+    assert [helpers.number_of(frame) for group in seen.frames for frame in group] == [
         0,
         1,
         1,

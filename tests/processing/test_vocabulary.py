@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from random import Random
 
+import helpers
 import pytest
 import tiny
 import torch
@@ -58,7 +59,7 @@ def test_heads_that_differ_by_padding_rows(demo, copy, tmp_path):
     for student, teacher in [(demo.teacher, padded), (padded, demo.teacher)]:
         out = tmp_path / student.name
         train(student=student, teacher=teacher, data=demo.one, out=out, steps=1)
-        assert tiny.read_rows(out / "metrics.jsonl")[0]["loss"] == pytest.approx(0, abs=1e-5)
+        assert helpers.read_rows(out / "metrics.jsonl")[0]["loss"] == pytest.approx(0, abs=1e-5)
 
 
 def test_different_ids_are_refused_before_weights_load(demo, copy, load, monkeypatch):
@@ -83,8 +84,8 @@ def test_a_teacher_with_more_control_tokens(demo, copy, load):
 @pytest.mark.parametrize("engine", ["auto", "plain"])
 def test_the_end_token_counts_once_and_padding_never(engine, demo, copy, load, watch):
     folder = copy(demo.teacher)
-    tiny.edit_json(folder / "tokenizer_config.json", pad_token="<|im_end|>")
-    query = tiny.read_rows(demo.test)[0]["query"]
+    helpers.edit_json(folder / "tokenizer_config.json", pad_token="<|im_end|>")
+    query = helpers.read_rows(demo.test)[0]["query"]
     for cap, length, stops in [(8, 4, 1), (4, 4, 1), (2, 2, 0)]:  # an answer is like "0-3"
         (model,) = load(folder, engine=engine, max_new_tokens=cap)
         session, (end,) = watch(model, demo.video), model.vocabulary.ends
@@ -107,7 +108,7 @@ def test_a_teacher_that_stops_with_another_token(demo, copy, load, tmp_path):
 
     teacher = copy(demo.teacher)
     tiny.edit_network(teacher, swap_ends)
-    tiny.edit_json(teacher / "tokenizer_config.json", eos_token="<|endoftext|>")
+    helpers.edit_json(teacher / "tokenizer_config.json", eos_token="<|endoftext|>")
     summary = train(
         student=demo.teacher,
         teacher=teacher,
@@ -116,7 +117,7 @@ def test_a_teacher_that_stops_with_another_token(demo, copy, load, tmp_path):
         steps=4,
         learning_rate=1e-5,
     )
-    for row in tiny.read_rows(tmp_path / "metrics.jsonl"):
+    for row in helpers.read_rows(tmp_path / "metrics.jsonl"):
         assert row["loss"] < 0.01
         assert row["answer_tokens"] == 4 * row["answers"]
     assert load(summary["model"])[0].network.generation_config.eos_token_id == [ours, theirs]
@@ -134,7 +135,7 @@ def test_stored_generation_settings_do_not_touch_rollouts(
         "temperature": 0.1,
         "no_repeat_ngram_size": 1,
     }
-    tiny.edit_json(
+    helpers.edit_json(
         folder / "generation_config.json",
         do_sample=True,
         suppress_tokens=list(range(200)),

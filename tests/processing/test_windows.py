@@ -1,6 +1,6 @@
+import helpers
 import numpy as np
 import pytest
-import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,13 +10,15 @@ from video_opd.processing.time_shift import TimeShift, cyclic_shifts, marked
 from video_opd.video.decoding import Video
 
 VIDEO = Video(
-    np.stack([tiny.numbered(index) for index in range(16)]), [index / 2 for index in range(16)], 8.0
+    np.stack([helpers.numbered(index) for index in range(16)]),
+    [index / 2 for index in range(16)],
+    8.0,
 )
 HALVES = st.integers(0, 16).map(lambda halves: halves / 2)
 
 
 def numbers(video):
-    return [tiny.number_of(frame) for frame in video.frames]
+    return [helpers.number_of(frame) for frame in video.frames]
 
 
 def test_a_window_counts_from_its_own_start():
@@ -65,7 +67,7 @@ def test_a_span_holds_the_same_frames_in_a_window_as_in_the_video(start, length,
 
 
 def test_frames_that_are_a_little_late_stay_with_their_spans(tmp_path):
-    video = read_video(tiny.write_clip(tmp_path / "a.mp4", np.arange(240) / 29.97))
+    video = read_video(helpers.write_clip(tmp_path / "a.mp4", np.arange(240) / 29.97))
     window = cyclic_shifts(video, 2)[2]
     assert (
         window.start > 3

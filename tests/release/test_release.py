@@ -6,9 +6,9 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 
+import helpers
 import processes
 import pytest
-import tiny
 from pydantic import TypeAdapter
 from release import record
 
@@ -53,7 +53,7 @@ def same_libraries(released):
     """An evaluation goes on only with the libraries that began it, and those here may be newer."""
     for file in Path().glob("*evaluated/protocol.json"):
         stored = json.loads(file.read_text())["versions"]
-        tiny.edit_json(
+        helpers.edit_json(
             file,
             versions=stored | {name: version(name) for name in ("transformers", "torch", "av")},
         )
@@ -118,7 +118,7 @@ def test_a_finished_run_opens_and_its_model_trains_on(released, cli):
         text in page
         for text in ("From before to after", "kept 6 of 21", "evaluated (before)", "image/jpeg")
     )
-    first = tiny.read_rows(Path("finished/validation/after.jsonl"))[0]
+    first = helpers.read_rows(Path("finished/validation/after.jsonl"))[0]
     assert Grounder("finished").ground(first["video"], first["query"])[0].answer == first["answer"]
     assert (
         record.run("train finished/config.yaml --student finished --steps 1 --out further")["steps"]
@@ -146,23 +146,23 @@ def test_a_stopped_run_goes_on_without_a_video_and_stops_for_one_that_validation
 
 
 def test_a_stopped_runs_selection_is_not_taken_for_other_samples(released, cli):
-    rows = tiny.read_rows(Path("train.jsonl"))
-    tiny.write_rows(Path("train.jsonl"), [rows[0] | {"video": "absent.mp4"}, *rows])
+    rows = helpers.read_rows(Path("train.jsonl"))
+    helpers.write_rows(Path("train.jsonl"), [rows[0] | {"video": "absent.mp4"}, *rows])
     assert "Rows have come or gone" in cli(*record.JOBS["stopped"].split()).err
 
 
 def test_a_selection_is_read_and_trained_on(released):
-    stored, samples = tiny.read_rows(Path("selection.jsonl")), load_samples("selection.jsonl")
+    stored, samples = helpers.read_rows(Path("selection.jsonl")), load_samples("selection.jsonl")
     assert [(s.path.name, s.query) for s in samples] == [
         (Path(row["video"]).name, row["query"]) for row in stored
     ]
     record.run("train --student student --method sft --data selection.jsonl --out chosen")
-    assert tiny.metrics(Path("chosen"), "answers") == [5]
+    assert helpers.metrics(Path("chosen"), "answers") == [5]
 
 
 def test_the_score_cache_spares_all_scoring(released, upgraded):
     def choice():
-        return [row | {"video_path": None} for row in tiny.read_rows(Path("selection.jsonl"))]
+        return [row | {"video_path": None} for row in helpers.read_rows(Path("selection.jsonl"))]
 
     before, report = choice(), record.run(record.JOBS["selection"])
     assert (report["student_passes"], report["teacher_passes"], choice()) == (0, 0, before)

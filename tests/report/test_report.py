@@ -7,12 +7,12 @@ import os
 import re
 import shutil
 
+import helpers
 import numpy as np
 import pytest
-import tiny
+from helpers import flags
 from PIL import Image
 from selenium import webdriver
-from tiny import flags
 
 from video_opd import evaluate, train
 from video_opd.demo.videos import COLOURS
@@ -109,7 +109,7 @@ def test_a_run_answers_the_six_questions(run, page, browser):
     ]
     ious = [float(text.split()[-1]) for text in texts(".track:has(.student) + small")]
     assert len(ious) == 10 and ious == sorted(ious)
-    objection = tiny.metrics(run, "objection")[0]
+    objection = helpers.metrics(run, "objection")[0]
     assert texts(".tokens")[0] == "".join(objection["tokens"]) and min(objection["rewards"]) < -1
     assert browser.execute_script(
         "return [...document.images].every(image => image.naturalWidth > 100)"
@@ -134,7 +134,7 @@ def test_what_got_worse_is_counted_broken_down_and_listed(page, browser, tmp_pat
             row | {"spans": row["labels"] if right else [[98, 99]]}
             for row, right in zip(rows, is_right, strict=True)
         ]
-        tiny.write_rows(
+        helpers.write_rows(
             folder / "predictions.jsonl", [{"format_version": 1} | row for row in answers]
         )
         for file in ("scores.json", "protocol.json"):
@@ -227,7 +227,7 @@ def test_a_model_with_one_answer_to_everything_is_called_out(demo, cli, tmp_path
 
 def test_users_text_stays_text(demo, cli, page, browser, tmp_path):
     query = HOSTILE.replace("\ud83d ", "")
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path / "<b>.jsonl", [{"video": str(demo.video), "query": query, "start": 1, "end": 2}]
     )
     out = tmp_path / "<i>run"
@@ -248,13 +248,13 @@ def test_users_text_stays_text(demo, cli, page, browser, tmp_path):
 def test_20000_samples_with_moved_videos(demo, cli, page, browser, tmp_path):
     cli("eval", "--model", demo.student, "--data", demo.test, "--out", tmp_path, report=True)
     assert len(page(tmp_path / "report.html")(".sample img")) == 10
-    rows = tiny.read_rows(tmp_path / "predictions.jsonl")
+    rows = helpers.read_rows(tmp_path / "predictions.jsonl")
     many = [
         rows[i % 16]
         | {"query": f"event {i}!", "index": i, "video_path": "/gone.mp4", "answer": HOSTILE}
         for i in range(20_000)
     ]
-    tiny.write_rows(tmp_path / "predictions.jsonl", many)
+    helpers.write_rows(tmp_path / "predictions.jsonl", many)
     assert cli("report", tmp_path, "--videos", demo.folder).out.strip() == str(
         tmp_path / "report.html"
     )
@@ -275,9 +275,9 @@ def test_a_run_that_is_unfinished_or_lacks_the_optional_records(run, page, tmp_p
     shutil.copy(run / "config.yaml", tmp_path)
     rows = [
         {name: row[name] for name in ("step", "loss", "seconds")}
-        for row in tiny.read_rows(run / "metrics.jsonl")
+        for row in helpers.read_rows(run / "metrics.jsonl")
     ]
-    with tiny.write_rows(tmp_path / "metrics.jsonl", rows).open("a") as file:
+    with helpers.write_rows(tmp_path / "metrics.jsonl", rows).open("a") as file:
         file.write('{"step": 5, "lo')
     texts = page(write_report([tmp_path]))
     assert (

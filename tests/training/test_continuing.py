@@ -1,9 +1,10 @@
 """Runs that are made longer, that stop early, and that start from another."""
 
+import helpers
 import pytest
-import tiny
 import torch
-from tiny import flags, metrics, weights
+from helpers import flags, metrics
+from tiny import weights
 
 from video_opd import train
 from video_opd.utils.errors import UserError
@@ -84,7 +85,7 @@ def test_without_its_last_checkpoint_a_run_stays_as_it_is(steady, tmp_path):
 
 
 def test_patience_stops_a_run_that_no_longer_gains_and_more_lets_it_go_on(steady, demo, tmp_path):
-    held_out = tiny.write_rows(demo.folder / "held-out.jsonl", tiny.read_rows(demo.train)[:4])
+    held_out = helpers.write_rows(demo.folder / "held-out.jsonl", helpers.read_rows(demo.train)[:4])
     how = steady | {
         "val_data": held_out,
         "val_every": 2,
@@ -133,7 +134,7 @@ def test_a_continued_run_has_its_own_videos_and_its_own_scores(demo, tmp_path):
     train(**job, data=demo.one, videos=demo.folder, out=tmp_path / "a")
     train(continue_from=tmp_path / "a", data=demo.one, out=tmp_path / "b")
     first, second = (
-        [r["student_iou"] for r in tiny.read_rows(tmp_path / n / "selections/round-1.jsonl")[:2]]
+        [r["student_iou"] for r in helpers.read_rows(tmp_path / n / "selections/round-1.jsonl")[:2]]
         for n in "ab"
     )
     assert (

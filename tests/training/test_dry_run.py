@@ -3,10 +3,10 @@
 import json
 from unittest import mock
 
+import helpers
 import pytest
-import tiny
 import torch
-from tiny import flags, metrics
+from helpers import flags, metrics
 
 from benchmarks.speed.shapes import SHAPES, save_model
 from video_opd import TrainConfig, train
@@ -50,7 +50,7 @@ def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix
     (model,) = load(tmp_path, dtype=dtype)
     size, seen = Footprint.of(model.files), prefix(model, demo.video)
     assert size.weights == sum(parameter.numel() for parameter in model.network.parameters())
-    assert sum(p.numel() for p in make_trainable(model, lora, 8, False)) == (
+    assert sum(p.numel() for p in make_trainable(model, lora, 8, checkpointing=False)) == (
         lora * size.lora or size.language
     )
     kept = {}
@@ -64,7 +64,9 @@ def test_the_footprint_is_what_a_real_pass_holds(dtype, lora, demo, load, prefix
     held = sum(
         tensor.untyped_storage().nbytes() for place, tensor in kept.items() if place not in weights
     )
-    estimate = seen.inputs["input_ids"].shape[1] * size.activations(model.dtype.itemsize, False)
+    estimate = seen.inputs["input_ids"].shape[1] * size.activations(
+        model.dtype.itemsize, checkpointing=False
+    )
     assert (
         0.75 * estimate < held < (1.1 if dtype == "float32" else 1.2) * estimate
     )  # a CPU's norms keep more in fp32
@@ -76,7 +78,7 @@ def test_advice_for_the_papers_models(tmp_path, monkeypatch):
     )  # it takes no GPU memory
     for name in ("2B", "8B", "32B"):
         save_model(tmp_path / name, SHAPES[name], 0, weights=False)
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path / "a.jsonl",
         [
             {"video": "absent.mp4", "query": "x", "start": 1, "end": 2},
@@ -118,7 +120,7 @@ def test_advice_for_the_papers_models(tmp_path, monkeypatch):
     labelled = [
         {"video": f"absent-{index}.mp4", "query": "x", "start": 1, "end": 2} for index in range(4)
     ]
-    more = tiny.write_rows(tmp_path / "b.jsonl", labelled + tiny.read_rows(data))
+    more = helpers.write_rows(tmp_path / "b.jsonl", labelled + helpers.read_rows(data))
     vetted = dry_run(
         TrainConfig(**readme | {"teacher_bits": 4}, method="mixed", data=more, out="."), 1, 24
     )
@@ -132,7 +134,7 @@ def test_advice_for_the_papers_models(tmp_path, monkeypatch):
 def test_no_prompt_is_longer_than_the_longest(seconds, budget, demo, load, prefix, tmp_path):
     (model,) = load(demo.student, video_tokens=budget)
     real = (
-        prefix(model, tiny.steady(tmp_path / "a.mp4", seconds, 2, size=(256, 256)))
+        prefix(model, helpers.steady(tmp_path / "a.mp4", seconds, 2, size=(256, 256)))
         .inputs["input_ids"]
         .shape[1]
     )

@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import partial
 from signal import SIGKILL
 
+import helpers
 import pytest
 import tiny
 import torch
+from helpers import flags, metrics
 from processes import finish, launch
-from tiny import flags, metrics, weights
+from tiny import weights
 
 from video_opd import Grounder, TrainConfig, load_samples, read_video, train
 from video_opd.data.samples import Sample, group_by_video
@@ -21,8 +23,8 @@ from video_opd.inference.model_set import ModelSet
 from video_opd.models.files import ModelFiles
 from video_opd.report.page import write_report
 from video_opd.training.augmentation import Draw, load_for_step
-from video_opd.training.dry_run import dry_run
 from video_opd.training.batches import Round
+from video_opd.training.dry_run import dry_run
 from video_opd.utils.errors import UserError
 
 
@@ -37,10 +39,11 @@ def data(demo, tmp_path_factory):
     """Three videos of four queries. In `some`, the first video has its labels."""
     folder = tmp_path_factory.mktemp("mixed")
     rows = [
-        row | {"source": "ab"[at % 4 > 0]} for at, row in enumerate(tiny.read_rows(demo.test)[:12])
+        row | {"source": "ab"[at % 4 > 0]}
+        for at, row in enumerate(helpers.read_rows(demo.test)[:12])
     ]
     files = {"all": rows, "none": bare(rows), "some": rows[:4] + bare(rows[4:])}
-    return {name: tiny.write_rows(folder / f"{name}.jsonl", its) for name, its in files.items()}
+    return {name: helpers.write_rows(folder / f"{name}.jsonl", its) for name, its in files.items()}
 
 
 @pytest.fixture
@@ -66,7 +69,10 @@ def run(demo, data, tmp_path):
 @pytest.fixture
 def stuck(demo, monkeypatch):
     """The teacher answers each video's first query with one fixed span, wherever its square is."""
-    answer, first = LocalSession.answer, {(row["query"]) for row in tiny.read_rows(demo.test)[:12:4]}
+    answer, first = (
+        LocalSession.answer,
+        {(row["query"]) for row in helpers.read_rows(demo.test)[:12:4]},
+    )
 
     def fixed(session, queries, *how):
         branches = answer(session, queries, *how)
@@ -79,7 +85,7 @@ def stuck(demo, monkeypatch):
         ]
 
     monkeypatch.setattr(LocalSession, "answer", fixed)
-    return sum(row["query"] in first for row in tiny.read_rows(demo.test)[:12])
+    return sum(row["query"] in first for row in helpers.read_rows(demo.test)[:12])
 
 
 def same_weights(*runs):
@@ -171,7 +177,7 @@ def test_with_no_labels_the_students_first_answers_hold_what_the_teacher_fails(
         spans = guess if trusted else student.ground(sample.path, sample.query)[0].spans
         rows.append({"video": sample.video, "query": sample.query, "spans": spans})
     labels = run(
-        "b", "none", data=tiny.write_rows(tmp_path / "a.jsonl", rows), teacher=None, method="sft"
+        "b", "none", data=helpers.write_rows(tmp_path / "a.jsonl", rows), teacher=None, method="sft"
     )
     assert metrics(held, "loss") == pytest.approx(metrics(labels, "loss")) and metrics(
         held, "answers"
@@ -299,7 +305,7 @@ def test_selection_uses_the_check_where_there_is_no_label(run, stuck, cli, demo,
     assert "--teacher-check both" in cli("select", *job, "--count", 3).err
     assert "passed its check" in cli("select", *job, "--count", 3, "--teacher-check", "both").out
     labels = {(sample.video, sample.query): sample.spans[0] for sample in load_samples(data["all"])}
-    chosen = tiny.read_rows(tmp_path / "x")
+    chosen = helpers.read_rows(tmp_path / "x")
     assert all(
         tuple(row["teacher_span"]) == labels[row["video"], row["query"]] and "start" not in row
         for row in chosen
@@ -432,12 +438,12 @@ def test_labelled_samples_need_no_expert_and_no_audit_to_be_chosen(
 ):
     rows = [
         row | {"source": "mine" if "start" in row else "web"}
-        for row in tiny.read_rows(data["some"])
+        for row in helpers.read_rows(data["some"])
     ]
     out = run(
         "a",
         "some",
-        data=tiny.write_rows(tmp_path / "a.jsonl", rows),
+        data=helpers.write_rows(tmp_path / "a.jsonl", rows),
         teacher=None,
         experts={"web": demo.teacher},
     )

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import helpers
 import pytest
 import tiny
 import torch
@@ -16,8 +17,8 @@ from video_opd.training.validation import Validation
 @pytest.fixture(scope="module")
 def harmful(demo, tmp_path_factory):
     """Settings that teach the demo's teacher one span for every query."""
-    rows = [row | {"start": 0, "end": 8} for row in tiny.read_rows(demo.train)]
-    data = tiny.write_rows(tmp_path_factory.mktemp("harmful") / "rows.jsonl", rows)
+    rows = [row | {"start": 0, "end": 8} for row in helpers.read_rows(demo.train)]
+    data = helpers.write_rows(tmp_path_factory.mktemp("harmful") / "rows.jsonl", rows)
     job = {
         "student": demo.teacher,
         "method": "sft",
@@ -56,7 +57,7 @@ def test_the_summary_names_the_start_as_the_best(ruined):
 
 
 def test_the_command_says_so_beside_both_baselines(ruined, harmful, cli):
-    printed = cli("train", *tiny.flags(**harmful, out=ruined)).out
+    printed = cli("train", *helpers.flags(**harmful, out=ruined)).out
     assert "so the model is the start" in printed
     assert "always none" in printed
     assert "always the same span" in printed
@@ -111,9 +112,9 @@ def test_a_model_that_never_says_none_is_judged_by_its_events(demo):
 
 
 def test_the_start_is_measured_and_kept_at_its_own_frame_rate(harmful, ruined, demo, tmp_path):
-    brief = tiny.write_rows(
+    brief = helpers.write_rows(
         tmp_path / "brief.jsonl",
-        [row | {"end": row["start"] + 0.3} for row in tiny.read_rows(demo.one)],
+        [row | {"end": row["start"] + 0.3} for row in helpers.read_rows(demo.one)],
     )
     summary = train(**harmful | {"data": brief, "steps": 1}, out=tmp_path / "run")
 

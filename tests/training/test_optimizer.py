@@ -42,7 +42,9 @@ def test_bf16_gradients_add_up_in_fp32():
 def test_warm_up_and_schedules():
     cosine = [learning_rate_at(step, 6, settings(warmup=1 / 3)) for step in range(1, 7)]
     assert cosine == pytest.approx([0.5, 1, 1, 0.85355, 0.5, 0.14645], abs=1e-5)
-    assert [learning_rate_at(step, 3, settings(warmup=0, schedule="constant")) for step in (1, 2, 3)] == [
+    assert [
+        learning_rate_at(step, 3, settings(warmup=0, schedule="constant")) for step in (1, 2, 3)
+    ] == [
         1,
         1,
         1,
@@ -67,9 +69,9 @@ def test_a_gradient_that_is_not_finite_changes_nothing():
 
 
 def test_the_default_rate_follows_the_width():
-    assert [default_learning_rate(width, False) for width in (4096, 2048, 64)] == [
+    assert [default_learning_rate(width, lora=False) for width in (4096, 2048, 64)] == [
         1e-6,
         2.8e-6,
         5.1e-4,
     ]
-    assert default_learning_rate(4096, True) == 1e-4
+    assert default_learning_rate(4096, lora=True) == 1e-4

@@ -1,7 +1,7 @@
 """Footage that nobody labelled is unknown, not empty."""
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import train
 from video_opd.data.filters import mark_partial, window_samples
@@ -32,9 +32,9 @@ def labelled_detections(found, missed, query="x"):
 def first_events(footage, tmp_path):
     """Only the first event of each colour in each video is labelled."""
     rows = [
-        row | {"spans": row["spans"][:1]} for row in tiny.read_rows(footage.data) if row["spans"]
+        row | {"spans": row["spans"][:1]} for row in helpers.read_rows(footage.data) if row["spans"]
     ]
-    return tiny.write_rows(tmp_path / "first.jsonl", rows)
+    return helpers.write_rows(tmp_path / "first.jsonl", rows)
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def run(footage, data, out, **settings):
 
 @pytest.mark.parametrize("exhaustive", [False, True])
 def test_a_window_with_no_label_is_absent_only_if_labels_are_exhaustive(exhaustive):
-    samples = mark_partial([Sample("a.mp4", "x", (LABEL,))], exhaustive)
+    samples = mark_partial([Sample("a.mp4", "x", (LABEL,))], exhaustive=exhaustive)
     _, second = window_samples(samples, 8, {"a.mp4": 16})
     assert second.absent == exhaustive
 
@@ -155,13 +155,13 @@ def test_validation_does_not_punish_finding_an_unlabelled_event(footage, first_e
     )
     absent = [
         row
-        for row in tiny.read_rows(tmp_path / "exhaustive/validation/before.jsonl")
+        for row in helpers.read_rows(tmp_path / "exhaustive/validation/before.jsonl")
         if row.get("absent")
     ]
 
     assert any(row["spans"] for row in absent)
     assert not any(
-        row.get("absent") for row in tiny.read_rows(tmp_path / "partial/validation/before.jsonl")
+        row.get("absent") for row in helpers.read_rows(tmp_path / "partial/validation/before.jsonl")
     )
     assert partial["start"]["miou"] > exhaustive["start"]["balanced_iou"]
 

@@ -2,8 +2,8 @@
 
 import json
 
+import helpers
 import pytest
-import tiny
 import yaml
 
 from video_opd import dry_run, evaluate, score, train
@@ -20,7 +20,7 @@ def occurrences(tmp_path_factory):
         {"video": "a.mp4", "query": red["query"], "start": start, "end": end}
         for start, end in red["spans"]
     ]
-    return tiny.write_rows(folder / "rows.jsonl", rows)
+    return helpers.write_rows(folder / "rows.jsonl", rows)
 
 
 @pytest.fixture
@@ -45,11 +45,11 @@ def test_the_model_stores_the_planned_window_and_sets(job):
 
 
 def test_train_prints_the_plan(job, cli):
-    assert "windows of 8 s" in cli("train", *tiny.flags(**job)).err
+    assert "windows of 8 s" in cli("train", *helpers.flags(**job)).err
 
 
 def test_the_dry_run_prints_the_plan(job, cli):
-    assert "windows of 8 s" in cli("train", *tiny.flags(**job), "--dry-run").out
+    assert "windows of 8 s" in cli("train", *helpers.flags(**job), "--dry-run").out
 
 
 def test_a_resumed_run_keeps_its_own_plan(job):
@@ -73,7 +73,7 @@ def test_a_run_from_before_partial_labels_resumes_with_its_negatives(job):
     config.write_text(yaml.safe_dump(settings))
 
     train(**job | {"steps": 2})
-    first, second = tiny.read_rows(job["out"] / "metrics.jsonl")
+    first, second = helpers.read_rows(job["out"] / "metrics.jsonl")
     assert second["answers"] == first["answers"]
     assert "label_check" not in second
 
@@ -86,13 +86,13 @@ def test_eval_searches_with_the_models_window_and_joins_the_rows(footage, occurr
 
 
 def test_a_perfect_model_scores_100_on_a_row_for_each_occurrence(occurrences, tmp_path):
-    rows = tiny.read_rows(occurrences)
+    rows = helpers.read_rows(occurrences)
     answer = {
         "video": "a.mp4",
         "query": rows[0]["query"],
         "spans": [[row["start"], row["end"]] for row in rows],
     }
-    scores = score(tiny.write_rows(tmp_path / "predictions.jsonl", [answer]), data=occurrences)
+    scores = score(helpers.write_rows(tmp_path / "predictions.jsonl", [answer]), data=occurrences)
     assert scores["miou"] == scores["set_iou"] == 100
 
 
@@ -100,12 +100,12 @@ def test_a_perfect_model_scores_100_on_a_row_for_each_occurrence(occurrences, tm
 def test_a_trained_teacher_keeps_its_frame_rate(steps, demo, tmp_path):
     rows = [
         row | {"video": str(demo.video), "end": row["start"] + 0.3}
-        for row in tiny.read_rows(demo.one)
+        for row in helpers.read_rows(demo.one)
     ]
     job = {
         "student": demo.student,
         "teacher": demo.teacher,
-        "data": tiny.write_rows(tmp_path / "a.jsonl", rows),
+        "data": helpers.write_rows(tmp_path / "a.jsonl", rows),
     }
     for count in steps:
         train(**job, steps=count, out=tmp_path / "run")

@@ -6,11 +6,13 @@ import re
 import shutil
 from signal import SIGINT, SIGKILL, SIGTERM
 
+import helpers
 import pytest
 import tiny
 import torch
+from helpers import flags, metrics
 from processes import finish, launch
-from tiny import flags, metrics, weights
+from tiny import weights
 
 from video_opd import Grounder, train
 from video_opd.utils.errors import UserError
@@ -131,7 +133,7 @@ def test_the_summary_names_the_model_that_is_there(settings, unbroken, tmp_path)
         {"step": 7, "miou": 100.0, "kl": 0.0},
         {"videos/test-0000.mp4": {"iou": 4, "kl": 0, "answers": 4}},
     )
-    tiny.edit_json(out / "validation" / "best.json", **best, videos=sums)
+    helpers.edit_json(out / "validation" / "best.json", **best, videos=sums)
     assert train(**settings, out=out)["best"] == best
 
 
@@ -228,7 +230,7 @@ def test_a_folder_is_refused_to_a_second_process_and_to_other_runs(
     tiny.edit_network(teacher, lambda network: network.get_decoder().norm.weight.mul_(2))
     with pytest.raises(UserError, match="differs in the teacher's weights"):
         train(**own)
-    tiny.write_rows(tmp_path / "test.jsonl", tiny.read_rows(demo.test)[1:])
+    helpers.write_rows(tmp_path / "test.jsonl", helpers.read_rows(demo.test)[1:])
     with pytest.raises(UserError, match="weights, the samples"):
         train(**own)
     assert before == {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}

@@ -5,14 +5,16 @@ import shutil
 from functools import partial
 from unittest.mock import Mock
 
+import helpers
 import peft
 import pytest
 import tiny
 import torch
 import transformers as hf
 import yaml
+from helpers import metrics
 from huggingface_hub import ModelCard
-from tiny import metrics, weights
+from tiny import weights
 
 from video_opd import Grounder, TrainConfig, evaluate, load_samples, train
 from video_opd.config.yaml_files import read_settings
@@ -52,8 +54,9 @@ def changed(before, after):
 
 
 def unlabelled(source, target):
-    return tiny.write_rows(
-        target, [{"video": row["video"], "query": row["query"]} for row in tiny.read_rows(source)]
+    return helpers.write_rows(
+        target,
+        [{"video": row["video"], "query": row["query"]} for row in helpers.read_rows(source)],
     )
 
 
@@ -163,7 +166,7 @@ def test_distillation_lowers_the_kl_on_held_out_videos(settings, run, demo):
 def test_every_family_trains_saves_and_evaluates(family, lora, random_model, run, demo, tmp_path):
     student, data = (
         random_model(family),
-        tiny.write_rows(tmp_path / "a.jsonl", tiny.read_rows(demo.train)[3:5]),
+        helpers.write_rows(tmp_path / "a.jsonl", helpers.read_rows(demo.train)[3:5]),
     )
     settings = {
         "max_new_tokens": 3,
@@ -188,7 +191,7 @@ def test_every_family_trains_saves_and_evaluates(family, lora, random_model, run
 def test_a_saved_lora_scores_as_the_one_in_training(demo, load, watch, tmp_path):
     (model,), branch = load(demo.student), [Completion("the red square", (5, 6))]
     start = watch(model, demo.video).log_probs(branch)
-    for parameter in make_trainable(model, 4, 12, False):
+    for parameter in make_trainable(model, 4, 12, checkpointing=False):
         torch.nn.init.normal_(parameter, std=0.05)
     trained = watch(model, demo.video).log_probs(branch)
     save_model(model, tmp_path / "model", "")
@@ -228,7 +231,7 @@ def test_lora_alpha_scales_the_change(run, demo):
 
 
 def test_sft_learns_to_write_labels_in_the_answer_format(run, demo, tmp_path):
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "x", "start": 1.25, "end": 3}]
     )
     settings = {
@@ -283,7 +286,7 @@ def test_bad_videos_and_samples_are_left_out_and_listed(run, demo, tmp_path, cap
     more = [{"video": name, "query": "x"} for name in ("broken.mp4", "absent.mp4")]
     more.append({"video": "videos/train-0000.mp4", "query": "x", "start": 5, "end": 2})
     out = run(
-        data=tiny.write_rows(tmp_path / "a.jsonl", tiny.read_rows(demo.train) + more),
+        data=helpers.write_rows(tmp_path / "a.jsonl", helpers.read_rows(demo.train) + more),
         steps=7,
         batch_size=1,
     )
@@ -308,7 +311,7 @@ def test_mistakes_show_before_weights_load(run, demo, tmp_path, monkeypatch):
         ),
         (
             {
-                "data": tiny.write_rows(
+                "data": helpers.write_rows(
                     tmp_path / "a.jsonl", [{"video": "broken.mp4", "query": "x"}]
                 )
             },
@@ -422,7 +425,9 @@ def test_trackers_get_each_step_once_across_a_stop(run, tmp_path, monkeypatch):
         "wandb": "project",
     }
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("video_opd.training.trainer.learning_rate_at", lambda step, *_: 1e-4 + 0 / (4 - step))
+        patch.setattr(
+            "video_opd.training.trainer.learning_rate_at", lambda step, *_: 1e-4 + 0 / (4 - step)
+        )
         run(**settings)
     losses = metrics(run(**settings), "loss")
     wandb.teardown()

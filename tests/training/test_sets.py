@@ -3,8 +3,8 @@
 import json
 import shutil
 
+import helpers
 import pytest
-import tiny
 
 from video_opd import load_samples, train
 from video_opd.inference.model_set import ModelSet
@@ -37,7 +37,7 @@ def sets(demo, tmp_path):
         {"query": "y", "spans": []},
         {"query": "z", "spans": [[3, 4]]},
     ]
-    return tiny.write_rows(
+    return helpers.write_rows(
         tmp_path / "sets.jsonl", [row | {"video": str(demo.video)} for row in rows]
     )
 
@@ -86,9 +86,9 @@ def test_long_videos_are_cut_and_validated_as_sets(method, footage, tmp_path, mo
         "load",
         lambda self, samples, **how: seen.extend(samples) or load(self, samples, **how),
     )
-    rows = [row | {"video": str(footage.a)} for row in tiny.read_rows(footage.data)[:2]]
+    rows = [row | {"video": str(footage.a)} for row in helpers.read_rows(footage.data)[:2]]
     data, teacher = (
-        tiny.write_rows(tmp_path / "a.jsonl", rows),
+        helpers.write_rows(tmp_path / "a.jsonl", rows),
         {} if "reward" in method else {"teacher": footage.model},
     )
     summary = train(
@@ -111,8 +111,8 @@ def test_a_stopped_run_on_windows_goes_on_without_a_lost_video(
 ):
     folder, run = copy(footage.data.parent), tmp_path / "run"
     shutil.copy(folder / "videos" / "a.mp4", folder / "videos" / "c.mp4")
-    rows = tiny.read_rows(footage.data)
-    data = tiny.write_rows(
+    rows = helpers.read_rows(footage.data)
+    data = helpers.write_rows(
         folder / "three.jsonl", [rows[0], rows[6], rows[0] | {"video": "videos/c.mp4"}]
     )
     job = {
@@ -172,7 +172,7 @@ def test_bare_videos_are_labelled_once_and_trained_on(
     assert {(s.query, s.spans) for s in load_samples(run / "labels.jsonl")} == {
         (s.query, s.spans) for s in load_samples(demo.one)
     }
-    assert tiny.read_rows(run / "metrics.jsonl")[0]["answers"] == 4
+    assert helpers.read_rows(run / "metrics.jsonl")[0]["answers"] == 4
     monkeypatch.setattr(
         "video_opd.training.pseudo_labelling.label", lambda *_: pytest.fail("labelled again")
     )
@@ -198,7 +198,7 @@ def test_unsure_model_labels_are_left_out(demo, taught, tmp_path, caplog):
     job = {
         "student": demo.student,
         "method": "sft",
-        "data": tiny.write_rows(tmp_path / "a.jsonl", rows),
+        "data": helpers.write_rows(tmp_path / "a.jsonl", rows),
     }
     train(**job, out=tmp_path / "a")
     assert sorted(taught) == ["0-8", "2-8", "3-8"] and "Leaving out 1 model-labelled" in caplog.text

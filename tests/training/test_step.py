@@ -13,8 +13,7 @@ from video_opd.curriculum.select import select
 from video_opd.data.samples import group_by_video
 from video_opd.engine.attention import Recorder
 from video_opd.engine.language import LanguageModel
-from video_opd.engine.session import Completion
-from video_opd.engine.session import LocalSession
+from video_opd.engine.session import Completion, LocalSession
 from video_opd.engine.shared import SharedSession
 from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet
@@ -49,7 +48,7 @@ def gradient(pair, groups, config, method=None):
     """The step's record, and the gradient that AdamW is given, if it is called. The teacher is the reference too."""
     (student, teacher), method = pair, method or config.learning
     models = ModelSet(student, teacher, {}, teacher)
-    make_trainable(student, 0, 0, False)
+    make_trainable(student, 0, 0, checkpointing=False)
     optimizer, seen = Optimizer(student, config.optimizer), []
     optimizer._adam.register_step_pre_hook(
         lambda *_: seen.extend(m.grad.flatten().clone() for m in optimizer.masters)
@@ -131,7 +130,7 @@ def test_each_method_gives_its_formulas_gradient_in_plain_torch(
         groups[0][0], spans=(Span(2, 6), Span(7, 8))
     )  # of several windows, the first is taught
     student, teacher = load(demo.student, demo.teacher, engine="plain")
-    parameters, end = make_trainable(student, 0, 0, False), student.vocabulary.ends[0]
+    parameters, end = make_trainable(student, 0, 0, checkpointing=False), student.vocabulary.ends[0]
     texts = (
         ["2-6", "2-4", "never"] if method in ("opd", "grpo", *MORE) else ["2-6"]
     )  # IoU 1, 0.5 and 0
@@ -290,7 +289,9 @@ def test_each_video_is_paid_for_once(family, rollouts, random_model, demo, count
 def test_selection_and_grpo_pay_once_too(demo, counts, tmp_path):
     pair = {"student": str(demo.student), "teacher": str(demo.teacher)}
     report = select(
-        SelectConfig.from_flat(**pair, data=demo.test, out=tmp_path / "a", count=2, sampler="dsus", workers=0)
+        SelectConfig.from_flat(
+            **pair, data=demo.test, out=tmp_path / "a", count=2, sampler="dsus", workers=0
+        )
     )
     assert counts == {"decode": 4} | {
         (part, name): 4 for part in ("vision", "prefix") for name in pair.values()

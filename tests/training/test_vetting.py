@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import helpers
 import pytest
 import tiny
 import torch
@@ -30,9 +31,9 @@ def verdict_of(summary):
 @pytest.fixture(scope="module")
 def job(demo, tmp_path_factory):
     """Four of the six videos have their labels."""
-    rows = tiny.read_rows(demo.train)
+    rows = helpers.read_rows(demo.train)
     unlabelled = [{"video": row["video"], "query": row["query"]} for row in rows[16:]]
-    data = tiny.write_rows(
+    data = helpers.write_rows(
         tmp_path_factory.mktemp("vetting") / "rows.jsonl", rows[:16] + unlabelled
     )
     models = {"student": demo.student, "teacher": demo.teacher, "method": "mixed"}
@@ -43,8 +44,8 @@ def job(demo, tmp_path_factory):
 def late_teacher(demo, tmp_path_factory):
     """The demo's teacher, after it has been taught to end every span at the video's end."""
     folder = tmp_path_factory.mktemp("late")
-    data = tiny.write_rows(
-        folder / "rows.jsonl", [row | {"end": 8} for row in tiny.read_rows(demo.train)]
+    data = helpers.write_rows(
+        folder / "rows.jsonl", [row | {"end": 8} for row in helpers.read_rows(demo.train)]
     )
     lesson = {
         "method": "sft",
@@ -90,9 +91,9 @@ def test_opd_leaves_its_teacher_as_it_is(job, tmp_path):
 def test_a_models_labels_do_not_overrule_the_teacher(job, demo, tmp_path):
     rows = [
         row | {"labelled_by": "model:m"} if "start" in row else row
-        for row in tiny.read_rows(job["data"])
+        for row in helpers.read_rows(job["data"])
     ]
-    data = tiny.write_rows(tmp_path / "rows.jsonl", rows)
+    data = helpers.write_rows(tmp_path / "rows.jsonl", rows)
     assert dry_run(**job | {"data": data})["warm_up_steps"] == 0
 
 
@@ -123,12 +124,12 @@ def test_a_resumed_run_has_the_same_fine_tuned_teacher_and_warm_student(lost_ste
 def test_two_sharded_ranks_vet_as_one_process(job, tmp_path):
     settings = job | {"teacher_loss": "reverse-kl", "batch_size": 6, "device": "cpu"}
     one = train(**settings, out=tmp_path / "one")
-    flags = tiny.flags(**settings, shard_student=True, shard_teacher=True, out=tmp_path / "two")
+    flags = helpers.flags(**settings, shard_student=True, shard_teacher=True, out=tmp_path / "two")
     two = json.loads(finish("train", *flags, "--json", ranks=2).out)
 
     assert verdict_of(two) == verdict_of(one)
-    assert tiny.metrics(tmp_path / "two", "loss") == pytest.approx(
-        tiny.metrics(tmp_path / "one", "loss"), rel=1e-2
+    assert helpers.metrics(tmp_path / "two", "loss") == pytest.approx(
+        helpers.metrics(tmp_path / "one", "loss"), rel=1e-2
     )
 
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
+import helpers
 import numpy as np
 import pytest
-import tiny
 from PIL import Image
 
 from video_opd import load_samples, read_video
@@ -23,12 +23,12 @@ from video_opd.video.decoding import FramePlan, decode
 
 
 def numbers(video):
-    return [tiny.number_of(frame) for frame in video.frames]
+    return [helpers.number_of(frame) for frame in video.frames]
 
 
 @pytest.mark.parametrize("rate", [6, 24, 30])
 def test_frames_at_a_rate(rate, tmp_path):
-    video = read_video(tiny.steady(tmp_path / "a.mp4", 3, rate, size=(96, 64)))
+    video = read_video(helpers.steady(tmp_path / "a.mp4", 3, rate, size=(96, 64)))
     assert (video.frames.shape, video.frames.dtype) == ((6, 64, 96, 3), np.uint8)
     assert video.times == [0, 0.5, 1, 1.5, 2, 2.5]
     assert numbers(video) == [index * rate // 2 for index in range(6)]
@@ -36,14 +36,14 @@ def test_frames_at_a_rate(rate, tmp_path):
 
 
 def test_times_are_the_frames_own_and_none_comes_twice(tmp_path):
-    video = read_video(tiny.write_clip(tmp_path / "a.mp4", [0, 0.7, 0.9, 3.2, 3.51]), fps=2)
+    video = read_video(helpers.write_clip(tmp_path / "a.mp4", [0, 0.7, 0.9, 3.2, 3.51]), fps=2)
     assert (numbers(video), video.times) == ([0, 2, 4], [0, 0.9, 3.51])
 
 
 def test_one_decode_serves_different_plans(tmp_path):
     plans = [FramePlan((0, 1, 2), (48, 16)), FramePlan((0.5, 1), (96, 96))]
     small, large = decode(
-        ClipRef(tiny.steady(tmp_path / "a.mp4", 3, 10)), [lambda *_, p=p: p for p in plans]
+        ClipRef(helpers.steady(tmp_path / "a.mp4", 3, 10)), [lambda *_, p=p: p for p in plans]
     )
     assert (numbers(small), small.frames.shape) == ([0, 10, 20], (3, 16, 48, 3))
     assert (numbers(large), large.frames.shape) == ([5, 10], (2, 96, 96, 3))
@@ -69,20 +69,20 @@ def test_videos_load_ahead_but_only_a_few(demo):
 
 def test_a_rate_that_changes(tmp_path):
     times = [index / 30 for index in range(60)] + [2 + index / 2 for index in range(16)]
-    video = read_video(tiny.write_clip(tmp_path / "a.mp4", times))
+    video = read_video(helpers.write_clip(tmp_path / "a.mp4", times))
     assert video.times == [index / 2 for index in range(20)]
     assert numbers(video) == [0, 15, 30, 45, *range(60, 76)]
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
 def test_a_start_above_zero(name, tmp_path):
-    video = read_video(tiny.write_clip(tmp_path / name, 7 + np.arange(30) / 10, rate=10))
+    video = read_video(helpers.write_clip(tmp_path / name, 7 + np.arange(30) / 10, rate=10))
     assert (numbers(video), video.times) == ([0, 5, 10, 15, 20, 25], [0, 0.5, 1, 1.5, 2, 2.5])
     assert video.duration == pytest.approx(3)
 
 
 def test_an_edit_list_hides_the_first_second(tmp_path):
-    video = read_video(tiny.write_clip(tmp_path / "a.mp4", np.arange(30) / 10 - 1, rate=10))
+    video = read_video(helpers.write_clip(tmp_path / "a.mp4", np.arange(30) / 10 - 1, rate=10))
     assert b"elst" in (tmp_path / "a.mp4").read_bytes()
     assert (numbers(video), video.times, video.duration) == ([10, 15, 20, 25], [0, 0.5, 1, 1.5], 2)
 
@@ -120,7 +120,7 @@ def test_hdr_footage_has_the_colours_of_plain_footage(transfer, tmp_path, cli, m
     assert read_video(tmp_path / "a.mp4").frames[0, 32, 32].tolist() == pytest.approx(
         [200, 40, 40], abs=15
     )
-    data = tiny.write_rows(tmp_path / "a.jsonl", [{"video": "a.mp4", "query": "x"}])
+    data = helpers.write_rows(tmp_path / "a.jsonl", [{"video": "a.mp4", "query": "x"}])
     assert "HDR" not in cli("check", data, "--videos", tmp_path).out
     monkeypatch.setattr("video_opd.video.container.MAPS_TONES", False)
     assert "is HDR" in cli("check", data, "--videos", tmp_path).out
@@ -133,11 +133,11 @@ def test_all_eight_orientations_come_upright(degrees, mirrored, tmp_path):
         index, _
     ):  # the tag says how far to turn it anticlockwise, and whether to mirror it then
         return np.ascontiguousarray(
-            np.rot90(tiny.numbered(index, (96, 48))[:, :: -1 if mirrored else 1], -degrees // 90)
+            np.rot90(helpers.numbered(index, (96, 48))[:, :: -1 if mirrored else 1], -degrees // 90)
         )
 
     size = stored(0, None).shape[1::-1]
-    path = tiny.steady(
+    path = helpers.steady(
         tmp_path / "a.mp4",
         2,
         4,
@@ -151,7 +151,7 @@ def test_all_eight_orientations_come_upright(degrees, mirrored, tmp_path):
 
 
 def test_pixels_that_are_not_square(tmp_path):
-    wide = tiny.steady(
+    wide = helpers.steady(
         tmp_path / "a.mp4",
         1,
         4,
@@ -195,7 +195,7 @@ def test_codecs_and_containers(name, codec, pixels, more, tmp_path):
         1
     ) as apart:  # as root, AV1's encoder gives its thread real-time priority for good
         writing = apart.submit(
-            tiny.steady,
+            helpers.steady,
             tmp_path / name,
             12,
             25,
@@ -234,7 +234,7 @@ def test_high_definition_colours(tmp_path):
     ("name", "layout"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})]
 )
 def test_a_cut_off_file_whose_header_says_more(name, layout, tmp_path, caplog):
-    path = tiny.steady(tmp_path / name, 40, 10, container_options=layout, options={"g": "10"})
+    path = helpers.steady(tmp_path / name, 40, 10, container_options=layout, options={"g": "10"})
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     video = read_video(path, fps=1)
     assert 10 < video.duration < 35
@@ -243,9 +243,9 @@ def test_a_cut_off_file_whose_header_says_more(name, layout, tmp_path, caplog):
 
 
 def test_joined_streams_whose_times_start_over(tmp_path, caplog):
-    part = tiny.steady(tmp_path / "a.ts", 6, 10).read_bytes()
-    other = tiny.steady(
-        tmp_path / "b.ts", 6, 10, draw=lambda index, size: tiny.numbered(999, size)
+    part = helpers.steady(tmp_path / "a.ts", 6, 10).read_bytes()
+    other = helpers.steady(
+        tmp_path / "b.ts", 6, 10, draw=lambda index, size: helpers.numbered(999, size)
     ).read_bytes()
     (tmp_path / "a.ts").write_bytes(part + other)
     assert numbers(read_video(tmp_path / "a.ts", fps=1)) == [0, 10, 20, 30, 40, 50]
@@ -253,7 +253,7 @@ def test_joined_streams_whose_times_start_over(tmp_path, caplog):
 
 
 def test_files_without_video(tmp_path):
-    whole = tiny.steady(tmp_path / "whole.mp4", 2, 10).read_bytes()
+    whole = helpers.steady(tmp_path / "whole.mp4", 2, 10).read_bytes()
     for name, content in {
         "empty.mp4": b"",
         "text.mp4": b"Not found" * 99,
@@ -273,7 +273,7 @@ def test_files_without_video(tmp_path):
 def test_damage_anywhere_gives_frames_or_a_message(tmp_path):
     rng, outcomes = np.random.default_rng(0), set()
     for name in ("a.mp4", "a.mkv", "a.ts"):
-        whole = np.frombuffer(tiny.steady(tmp_path / name, 3, 10).read_bytes(), np.uint8)
+        whole = np.frombuffer(helpers.steady(tmp_path / name, 3, 10).read_bytes(), np.uint8)
         for _ in range(40):
             damaged = whole.copy()
             damaged[rng.integers(len(whole), size=12)] = rng.integers(256, size=12)
@@ -290,7 +290,7 @@ def test_damage_anywhere_gives_frames_or_a_message(tmp_path):
 
 
 def test_two_hours_cost_the_frames_kept(tmp_path, monkeypatch):
-    path = tiny.write_clip(
+    path = helpers.write_clip(
         tmp_path / "a.mp4", range(0, 7200, 2), rate=1, options={"g": "10", "preset": "ultrafast"}
     )
     decoded, frames = [], Container._decode
@@ -312,7 +312,7 @@ def test_two_hours_cost_the_frames_kept(tmp_path, monkeypatch):
 
 def test_a_folder_of_frames(tmp_path):
     for index in range(12):
-        Image.fromarray(tiny.numbered(index)).save(tmp_path / f"{index + 1}.jpg")
+        Image.fromarray(helpers.numbered(index)).save(tmp_path / f"{index + 1}.jpg")
     video = read_video(tmp_path, fps=1, frame_rate=3)
     assert (numbers(video), video.times, video.duration) == ([0, 3, 6, 9], [0, 1, 2, 3], 4)
     assert numbers(read_video(tmp_path, fps=3, frame_rate=3, clip=(3, 9))) == [9, 10, 11]
@@ -321,7 +321,7 @@ def test_a_folder_of_frames(tmp_path):
 
 
 def test_nothing_is_fetched(tmp_path):
-    tiny.steady(tmp_path / "real.ts", 1, 10)
+    helpers.steady(tmp_path / "real.ts", 1, 10)
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"
         playlist = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"
@@ -337,7 +337,7 @@ def test_nothing_is_fetched(tmp_path):
 
 
 def test_a_name_that_looks_like_a_protocol(tmp_path, monkeypatch):
-    tiny.steady(tmp_path / "data:00:39%d.mp4", 1, 10)
+    helpers.steady(tmp_path / "data:00:39%d.mp4", 1, 10)
     monkeypatch.chdir(tmp_path)
     assert numbers(read_video("data:00:39%d.mp4")) == [0, 5]
 
@@ -355,7 +355,7 @@ def test_frames_that_are_not_decoded_change_nothing(suffix, side, tmp_path, monk
         np.random.default_rng(0).choice([0.01, 0.033, 0.2], 200, p=[0.2, 0.7, 0.1])
     ).round(3)
     options = {"x264-params": "bframes=3:b-adapt=0:scenecut=0:keyint=60"}
-    path = tiny.write_clip(tmp_path / f"a.{suffix}", times, (side, side), options=options)
+    path = helpers.write_clip(tmp_path / f"a.{suffix}", times, (side, side), options=options)
     decode, decoded = Container._decode, []
     monkeypatch.setattr(
         Container, "_decode", lambda self: (decoded.append(1) or frame for frame in decode(self))

@@ -56,4 +56,4 @@ class LocalBackend:
         self, prepared: Prefix, *, train: bool, known_features: KnownFeatures | None
     ) -> LocalSession:
         """Run the model over the video's tokens."""
-        return prefill(self.local_model, prepared, train, known_features)
+        return prefill(self.local_model, prepared, train=train, known=known_features)

@@ -157,7 +157,7 @@ class Measurement:
 
     def _iou(self, answer: Generation) -> float:
         sets = self.models.sets
-        return answer.sample.score(parse_answer(answer.text, sets), sets=sets)
+        return answer.sample.score(parse_answer(answer.text, sets=sets), sets=sets)
 
     def _reverse_kl(self, video: LoadedVideo, answer: Generation) -> float:
         completions = [answer.completion]

@@ -44,10 +44,10 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
 
         student = _planned_student(config, samples)
         if student.training_window:
-            samples = mark_partial(samples, config.labels.exhaustive_labels)
+            samples = mark_partial(samples, exhaustive=config.labels.exhaustive_labels)
             durations = shared_durations(samples)
             window = student.training_window
-            samples = split_into_windows(window, samples, durations, student.spec.sets)
+            samples = split_into_windows(window, samples, durations, sets=student.spec.sets)
 
         pool = make_pool(samples, job.count, options, will_check=bool(CHECKS[config.check_kind]))
         paired = "kl" in options.measures

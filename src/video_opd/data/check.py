@@ -46,7 +46,7 @@ def check(
         ambiguous |= find_videos(
             [sample for sample in part.samples if not sample.path], path, videos
         )
-    samples = as_occurrences(samples, join_rows)
+    samples = as_occurrences(samples, join_rows=join_rows)
     problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
     for first, *rest in duplicate_rows(sample for sample in samples if not sample.published):
         same = (

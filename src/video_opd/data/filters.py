@@ -84,7 +84,7 @@ def filter_by_confidence(samples: Sequence[Sample], options: LabelOptions) -> li
 
 
 def apply_row_options(samples: Sequence[Sample], options: RowOptions) -> list[Sample]:
-    samples = as_occurrences(samples, options.join_rows)
+    samples = as_occurrences(samples, join_rows=options.join_rows)
     return with_negatives(samples, options.negatives) if options.negatives else list(samples)
 
 

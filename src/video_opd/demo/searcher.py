@@ -51,7 +51,7 @@ def build(out: Path, videos: int = 200, steps: int = 4000) -> None:
     with tempfile.TemporaryDirectory() as folder:
         footage = [_footage(Path(folder), index, rng) for index in range(videos)]
     (model,) = load_models([ModelFiles(str(MODELS / "teacher"), options)], options.runtime)
-    make_trainable(model, 0, 0, False)
+    make_trainable(model, 0, 0, checkpointing=False)
     settings = OptimizerOptions.model_validate({"learning_rate": 1.5e-3, "weight_decay": 0.05})
     optimizer = Optimizer(model, settings)
     with progress("Training", steps) as advance:

@@ -79,7 +79,7 @@ def score(
     return {
         "first": results[0],
         "second": results[1],
-        "difference": difference(matched[0], matched[1], sets),
+        "difference": difference(matched[0], matched[1], sets=sets),
     }
 
 

@@ -50,7 +50,7 @@ def summarize(predictions: Sequence[Prediction], sets: bool = False) -> dict[str
         "videos": len(set(videos) - {""}),
         "failed": statuses["failed"],
         "missing": statuses["missing"],
-        **overall(predictions, sets),
+        **overall(predictions, sets=sets),
         "by": {
             aspect: {
                 label: {
@@ -104,7 +104,9 @@ def remarks(predictions: Sequence[Prediction]) -> list[str]:
 def overall(predictions: Sequence[Prediction], sets: bool) -> dict[str, Any]:
     scores = _scores(_columns(predictions, sets), _videos(predictions))
     more = (
-        set_scores([p.set_pair for p in predictions], any(p.confidences for p in predictions))
+        set_scores(
+            [p.set_pair for p in predictions], by_confidence=any(p.confidences for p in predictions)
+        )
         if sets
         else {}
     )

@@ -74,7 +74,7 @@ def answer_with_confidence(
     for index, prediction in enumerate(predictions):
         agreement = None
         if num_resamples:
-            resampled = [parse_answer(text, sets) for text in texts_by_sample[index][1:]]
+            resampled = [parse_answer(text, sets=sets) for text in texts_by_sample[index][1:]]
             agreement = Retry(prediction.answer_spans or (), resampled)
         results.append(with_confidence(prediction, agreement, shift_retries.get(index)))
     return results
@@ -193,7 +193,7 @@ def _answer_on_shifted_videos(
         samples = [predictions[index].sample for index in indices]
         for index, generation in zip(indices, generate(shifted_video, samples, role), strict=True):
             expected = shift.spans_in_local_time(answers[index])
-            retries[index] = Retry(expected, [parse_answer(generation.text, sets)])
+            retries[index] = Retry(expected, [parse_answer(generation.text, sets=sets)])
         shifted_video.close()
     return retries
 

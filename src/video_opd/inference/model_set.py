@@ -164,7 +164,9 @@ def load_model_set(
             all_files.append(student_files)
             placements.append(Placement())
 
-        student_model, *teacher_models = load_models(all_files, options.runtime, placements, paired)
+        student_model, *teacher_models = load_models(
+            all_files, options.runtime, placements, paired=paired
+        )
         student = LocalBackend(student_model)
         if with_reference:
             reference = LocalBackend(teacher_models.pop())

@@ -113,7 +113,7 @@ class _Scan:
             for refinement in result.refinements:
                 if refinement.query_index == query_index:
                     votes.append(refinement.vote)
-        return vote_on_spans(votes, self._is_coarse)
+        return vote_on_spans(votes, coarse=self._is_coarse)
 
     @property
     def _is_coarse(self) -> bool:

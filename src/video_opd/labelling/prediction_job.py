@@ -45,7 +45,7 @@ class Describer:
         for description in generate(video, samples):
             last_token = description.completion.answer[-1]
             is_complete = last_token in self.models.student.vocabulary.ends
-            queries = read_queries(description.text, is_complete)
+            queries = read_queries(description.text, whole=is_complete)
 
             described = [replace(description.sample, query=query) for query in queries]
             results.append(self.predictor.run(described, video) if described else [])

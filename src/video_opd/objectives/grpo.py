@@ -51,7 +51,7 @@ def grpo(
 def span_reward(reward: str | Function, format_reward: float, answer: Answer) -> float:
     """Return an answer's reward for its spans, plus `format_reward` if it is well formed."""
     spec = answer.spec
-    spans = parse_answer(answer.text, spec.sets)
+    spans = parse_answer(answer.text, sets=spec.sets)
 
     if isinstance(reward, str) and reward in REWARDS:
         measure = None if reward == "iou" else partial(REWARDS[reward], duration=answer.duration)
@@ -60,7 +60,7 @@ def span_reward(reward: str | Function, format_reward: float, answer: Answer) ->
         total = custom_reward(reward, answer)
 
     if spans is not None and is_well_formed(
-        answer.text, spec.answer_format, spec.thinking, spec.sets
+        answer.text, spec.answer_format, thinking=spec.thinking, sets=spec.sets
     ):
         total += format_reward
     return total

@@ -33,7 +33,7 @@ class Answer:
         sample = self.sample
         if not (sample.labelled or sample.target or sample.verdict.spans is not None):
             return None
-        return sample.score(parse_answer(self.text, self.spec.sets), sets=self.spec.sets)
+        return sample.score(parse_answer(self.text, sets=self.spec.sets), sets=self.spec.sets)
 
 
 @dataclass(frozen=True)

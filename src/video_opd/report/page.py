@@ -50,7 +50,7 @@ _OBJECTIONS = 8
 
 def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
     sources, path = read_sources(folders, videos), folders[0] / "report.html"
-    check_overwrite([path], [], _is_report(path))
+    check_overwrite([path], [], ours=_is_report(path))
     grounded = next(
         (test for test in sources.tests if any(p.sample.labelled for p in test[0].predictions)),
         None,

@@ -22,7 +22,7 @@ Row = dict[str, Any]
 
 def scores(predictions: Sequence[Prediction], sets: bool) -> Row:
     """Return a model's scores, with the balanced IoU where some queries are absent."""
-    row = overall(predictions, sets)
+    row = overall(predictions, sets=sets)
     if _is_balanced(predictions):
         row["balanced_iou"] = balanced_score(predictions)
         row["intervals"]["balanced_iou"] = balanced_interval(predictions)
@@ -31,7 +31,7 @@ def scores(predictions: Sequence[Prediction], sets: bool) -> Row:
 
 def change(first: Sequence[Prediction], second: Sequence[Prediction], sets: bool) -> Row:
     """Return the second model's scores minus the first's."""
-    row = difference(first, second, sets)
+    row = difference(first, second, sets=sets)
     if _is_balanced(first):
         row["balanced_iou"] = balanced_score(second) - balanced_score(first)
         row["intervals"]["balanced_iou"] = balanced_interval(second, minus=first)

@@ -78,7 +78,7 @@ class PreparedRun:
         window = self.student.training_window
         sets = self.student.spec.sets
 
-        samples = split_into_windows(window, self.samples, durations, sets)
+        samples = split_into_windows(window, self.samples, durations, sets=sets)
         if not samples:
             raise UserError(
                 f"No window of {window:g} s holds a label. Check the labels against their videos."
@@ -86,7 +86,7 @@ class PreparedRun:
         if not self.validation:
             return replace(self, samples=samples)
 
-        held_out = split_into_windows(window, self.validation.rows, held_out_durations, sets)
+        held_out = split_into_windows(window, self.validation.rows, held_out_durations, sets=sets)
         validation = Validation(held_out, self.config, sets=sets)
         return replace(self, samples=samples, validation=validation)
 
@@ -95,7 +95,7 @@ def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
     """Make the plan, choose the samples, and refuse whatever can be known to fail."""
     planned_settings = planned_before(config)
     student = ModelFiles(config.job.student, config.model)
-    occurrences = as_occurrences(rows.train, config.rows.join_rows)
+    occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
     plan = make_plan(occurrences, student.limits, config.model.inputs)
 
     if RunFolder(config.job.out).has_steps():
@@ -108,7 +108,7 @@ def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
 
     sets = student.spec.sets
     exhaustive = config.labels.exhaustive_labels
-    samples = mark_partial(trainable_samples(rows.train, config, sets=sets), exhaustive)
+    samples = mark_partial(trainable_samples(rows.train, config, sets=sets), exhaustive=exhaustive)
     config = _fit_to_samples(config, samples, student.spec, plan)
     _check_reward(config)
 
@@ -118,7 +118,9 @@ def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
 
     validation = None
     if rows.validation:
-        held_out = mark_partial(as_occurrences(rows.validation, config.rows.join_rows), exhaustive)
+        held_out = mark_partial(
+            as_occurrences(rows.validation, join_rows=config.rows.join_rows), exhaustive=exhaustive
+        )
         validation = Validation(held_out, config, sets=sets)
     return PreparedRun(config, student, samples, validation, plan, planned_settings)
 
@@ -167,7 +169,7 @@ def _fit_to_thinking(config: RunConfig, samples: Sequence[Sample]) -> RunConfig:
 
 
 def _check_answer_format(given: InputOptions, spec: InputSpec) -> None:
-    if not (given.answer_format or given.sets) or is_readable(spec.answer_format, spec.sets):
+    if not (given.answer_format or given.sets) or is_readable(spec.answer_format, sets=spec.sets):
         return
 
     spans = [Span(12, 34), Span(56, 78)] if spec.sets else [Span(12, 34)]

@@ -52,7 +52,7 @@ def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainS
 
     with world.process_group(pick_device(config.model.runtime.device)):
         shards = config.memory.shard_student or config.teachers.shard_teacher
-        world.warn_of_waste(config.batches.batch_size, shards)
+        world.warn_of_waste(config.batches.batch_size, shards=shards)
         if config.job.generated_labels:
             label_videos(request.given_config, config.job.generated_labels)
 

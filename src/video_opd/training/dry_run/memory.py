@@ -123,7 +123,8 @@ def _video(job: Job) -> float:
     # The student's keys and values are copied for sampling, and later have a gradient as large. A GPU keeps the copy.
     copies = (1 + (job.device == "cuda")) * student.keys_and_values(size)
     kept = tokens * (
-        student.activations(size, config.memory.checkpoints_activations(job.device)) + copies
+        student.activations(size, checkpointing=config.memory.checkpoints_activations(job.device))
+        + copies
     )
     kept += sum(each.longest * each.size.keys_and_values(size) for each in others)
     pixels = (

@@ -121,7 +121,7 @@ def add_lora(teacher: Model, config: RunConfig) -> None:
         return
     torch.manual_seed(config.sampling.seed)
     checkpointing = config.memory.checkpoints_activations(teacher.device.type)
-    make_trainable(teacher, TEACHER_LORA_RANK, 2.0 * TEACHER_LORA_RANK, checkpointing)
+    make_trainable(teacher, TEACHER_LORA_RANK, 2.0 * TEACHER_LORA_RANK, checkpointing=checkpointing)
 
 
 @torch.no_grad()

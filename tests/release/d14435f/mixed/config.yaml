@@ -1,0 +1,123 @@
+format_version: 1
+out: mixed
+method: mixed
+student: student
+data: train.jsonl
+videos: null
+columns: {}
+join_rows: false
+negatives: 0.0
+min_confidence: 0.5
+steps: 4
+epochs: 1
+batch_size: 2
+queries_per_video: null
+label_share: 0.25
+random_windows: 0.0
+learning_rate: null
+warmup: 0.03
+schedule: cosine
+weight_decay: 0.0
+max_grad_norm: 1.0
+lora_rank: 2
+lora_alpha: null
+activation_checkpointing: null
+shard_student: false
+val_data: test.jsonl
+val_share: 0.0
+patience: null
+val_every: 2
+val_metric: auto
+estimator: exact
+rollouts: null
+teacher_loss: null
+teacher_weight: null
+reward: iou
+format_reward: 0.0
+reference_kl: 0.0
+self_teaching: true
+temperature: 0.9
+seed: 0
+teacher: teacher
+experts: {}
+route_by: source
+teacher_fps: null
+teacher_video_tokens: null
+teacher_max_frames: null
+teacher_model: null
+teacher_hint: null
+teacher_average: null
+teacher_bits: null
+shard_teacher: false
+teacher_timeout: 120.0
+teacher_retries: 8
+teacher_check: null
+check_threshold: 0.6
+select: null
+rounds: 1
+other_queries: true
+trpv: true
+teacher_predictions: 4
+teacher_threshold: 0.5
+dbtp: true
+disagreement: iou
+sampler: top-k
+coupling: false
+score_cache: null
+prompt: null
+answer_format: null
+fps: null
+video_tokens: null
+max_frames: null
+max_frame_tokens: null
+min_frame_tokens: null
+legacy_inputs: null
+max_new_tokens: null
+thinking: null
+sets: null
+window: null
+describe_prompt: null
+device: cpu
+dtype: auto
+engine: auto
+compile: null
+videos_at_once: null
+workers: 2
+feature_cache: null
+feature_cache_gb: 20.0
+trust_remote_code: false
+continue_from: null
+save_every: null
+keep_checkpoints: 2
+tensorboard: false
+wandb: null
+resolved:
+  learning_rate: 0.002
+  lora_alpha: 4.0
+  activation_checkpointing: false
+  student:
+    weights: 4eee6388518d9b77
+    dtype: torch.float32
+    prompt: When is {query} shown?
+    fps: 2.0
+    video_tokens: 8192
+    max_frames: 768
+    max_frame_tokens: 768
+    legacy_inputs: false
+    max_new_tokens: 8
+    thinking: false
+    video-opd: 0.1.0
+  teachers:
+    teacher:
+      weights: 10d8f96e5a93fb50
+      dtype: torch.float32
+      prompt: When is {query} shown?
+      fps: 2.0
+      video_tokens: 8192
+      max_frames: 768
+      max_frame_tokens: 768
+      legacy_inputs: false
+      max_new_tokens: 8
+      thinking: false
+      video-opd: 0.1.0
+  data_hash: 22957e96d74aebed
