@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/video-opd demo
 
 test: install
-	$(MAKE) --jobs 2 lint pytest
+	$(MAKE) --jobs 2 lint docs pytest
 
 lint: install
 	$(BIN)/ruff check .

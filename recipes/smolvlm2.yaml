@@ -1,4 +1,4 @@
-# SmolVLM2-500M into SmolVLM2-256M, on real footage, small enough for a CPU. docs/results.md has the result.
+# SmolVLM2-500M into SmolVLM2-256M, on real footage, small enough for a CPU. docs/benchmarks.md has the result.
 #
 #   video-opd train smolvlm2 --videos FOOTAGE --val-data HELD_OUT --val-every 18
 #

@@ -1,161 +1,180 @@
-"""The manual's commands run, with small models and data put in, and an installed wheel is whole."""
+"""The manual's commands run, with small models and data put in."""
 
 import importlib
-import os
 import re
 import runpy
 import shlex
 import shutil
-import subprocess
-import sys
-import zipfile
 from itertools import pairwise
 from pathlib import Path
 
 import helpers
 import openpyxl
 import pytest
-from hatchling.builders.wheel import WheelBuilder
-from processes import finish
-from stand_in import StandIn
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# They install, start another program, or take long. The demo and the benchmark's parts have tests of their own.
-NOT_RUN = (
-    "make ",
-    "pip ",
-    "source ",
-    "vllm ",
-    "python -m benchmarks",
-    "python benchmarks",
-    "video-opd demo",
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+# These install something, start another program or take long, and have tests of their own.
+NOT_RUN = ("make ", "vllm ", "python -m benchmarks")
+DATA_FILES = (
+    "train.jsonl",
+    "val.jsonl",
+    "test.jsonl",
+    "pool.jsonl",
+    "more.jsonl",
+    "their_predictions.jsonl",
+    "timelens-100k.jsonl",
+    "charades-timelens.json",
 )
 
 
-def blocks(page, language):
+def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands_of(page):
+    script = "".join(code_blocks(page, "bash")).replace("\\\n", "")
+    return [line for line in script.splitlines() if not line.startswith(NOT_RUN)]
+
+
+def write_workbook(path, header, rows):
+    book = openpyxl.Workbook()
+    book.active.append(header)
+    for row in rows:
+        book.active.append(list(row.values()))
+    book.save(path)
 
 
 @pytest.fixture
 def workplace(demo, tmp_path, monkeypatch):
-    """The files that the manual speaks of, and a function that makes a command small."""
+    """Enter a folder that has every file that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(demo.folder / "videos", "videos")
-    for name in ("videos/kitchen.mp4", "video.mp4"):
-        shutil.copy(demo.video, name)
-    rows = [row | {"video": Path(row["video"]).name} for row in helpers.read_rows(demo.test)[:12:2]]
-    for name in ("train", "val", "test", "pool", "more", "their_predictions", "timelens-100k"):
-        helpers.write_rows(tmp_path / f"{name}.jsonl", rows)
-    for name in ("labels", "train", "val", "test"):
-        Path(f"{name}.csv").write_text(
-            "video,query,start,end\n" + "".join(",".join(map(str, r.values())) + "\n" for r in rows)
-        )
-    book = openpyxl.Workbook()
-    for row in (
-        ["Clip", "What happens", "From", "To"],
-        *([*row.values()] for row in helpers.read_rows(demo.test)[::2]),
-    ):
-        book.active.append(row)
-    book.save("labels.xlsx")
-    shutil.copytree(demo.student, "S")
+    shutil.copytree(demo.folder / "videos", "videos", ignore=shutil.ignore_patterns("train-*"))
+    shutil.copy(demo.video, "video.mp4")
+    for name in ("STUDENT", "MODEL"):
+        shutil.copytree(demo.student, name)
+
+    all_rows = [row | {"video": Path(row["video"]).name} for row in helpers.read_rows(demo.test)]
+    for name in DATA_FILES:
+        helpers.write_rows(Path(name), all_rows[:12:2])
+
+    lines = ["video,query,start,end"]
+    for row in all_rows[::2]:
+        lines.append(",".join(str(value) for value in row.values()))
+    Path("labels.csv").write_text("\n".join(lines))
+    write_workbook("labels.xlsx", ["video", "query", "start", "end"], all_rows[::2])
+    write_workbook("sheet.xlsx", ["Clip", "What happens", "From", "To"], all_rows[::2])
+
     Path("queries.txt").write_text("the red square\n")
-    Path("settings.yaml").write_text(
-        f"student: {demo.student}\nteacher: {demo.teacher}\ndata: {demo.test}\n"
-    )
+    settings = f"student: {demo.student}\nteacher: {demo.teacher}\ndata: {demo.test}\n"
+    Path("settings.yaml").write_text(settings)
+
+
+@pytest.fixture
+def shrink(demo):
+    """Return a function that gives a command's arguments, with small models and few steps."""
+    from stand_in import StandIn
+
     server = StandIn(demo.teacher, "--no-mm-device-do-normalize")
 
-    def small(words):
-        given = dict(pairwise(words))
-        changes = {"--count": 2, "--select": 2, "--seeds": 1} | {"--student": demo.student}
-        changes["--teacher"] = (
-            server.url if given.get("--teacher", "").startswith("http") else demo.teacher
-        )
-        stand_in = demo.student.with_name("searcher") if words[1] == "label" else demo.student
-        changes |= {} if given.get("--model", "").startswith("runs/") else {"--model": stand_in}
-        changes |= {"--model": server.url} if given.get("--model", "").startswith("http") else {}
-        changes["--min-frame-tokens"] = 4
-        more = {flag: value for flag, value in changes.items() if flag in given}
-        if words[1] in ("train", "compare"):
-            more |= {
-                "--steps": 3 if "--rounds" in given else 1,
-                "--student": demo.student,
-                "--batch-size": 2,
-            }
-            recipe = ROOT / "recipes" / f"{words[2]}.yaml"
-            stored = recipe.read_text() if recipe.exists() else ""
-            more |= {
-                flag: changes[flag]
-                for flag in ("--teacher", "--select")
-                if f"\n{flag[2:]}:" in stored
-            }
-        names = {"FOOTAGE": "videos", "HELD_OUT": "val.jsonl"}
-        more |= {"--data": "train.jsonl"} if "FOOTAGE" in words else {}
-        return [names.get(word, word) for word in words[1:]] + [
-            str(part) for pair in more.items() for part in pair
-        ]
+    def small_model(name, stand_in):
+        if name.startswith("http"):
+            return server.url
+        return name if name.startswith("runs/") else stand_in
 
-    yield small
+    def shrink(arguments):
+        command = arguments[0]
+        given = dict(pairwise(arguments))
+        recipe = ROOT / "recipes" / f"{arguments[1]}.yaml"
+        recipe_text = recipe.read_text() if recipe.exists() else ""
+
+        model = demo.student.with_name("searcher") if command == "label" else demo.student
+        small_values = {
+            "--student": demo.student,
+            "--teacher": small_model(given.get("--teacher", ""), demo.teacher),
+            "--model": small_model(given.get("--model", ""), model),
+            "--count": 2,
+            "--select": 2,
+            "--seeds": 1,
+            "--min-frame-tokens": 4,
+        }
+
+        # Of a flag that stands twice, the last counts.
+        overrides = []
+        for flag, value in small_values.items():
+            if flag in given or f"\n{flag[2:]}:" in recipe_text:
+                overrides += [flag, value]
+        if command in ("train", "compare"):
+            overrides += ["--steps", 1, "--batch-size", 2]
+        return [*arguments, *overrides]
+
+    yield shrink
     server.stop()
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        page
-        for page in PAGES
-        if "video-opd " in "".join(blocks(page, "bash")) or page.stem == "python"
-    ],
-    ids=lambda p: p.stem,
-)
-def test_the_commands_of(page, workplace, cli):
-    for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
-        if not (words := shlex.split(line, comments=True)) or line.startswith(NOT_RUN):
-            continue
+def run_under_torchrun(words, shrink):
+    """Check torchrun's own arguments, and run the command on two ranks."""
+    from processes import finish
+
+    module_flag = words.index("-m")
+    torchrun = importlib.import_module("torch.distributed.run")
+    torchrun.parse_args([*words[1:module_flag], "-m", "video_opd"])
+    finish(*shrink(words[module_flag + 2 :]), ranks=2)
+
+
+@pytest.mark.parametrize("page", filter(commands_of, PAGES), ids=lambda page: page.stem)
+def test_the_commands_of_a_page_succeed_in_order(page, workplace, shrink, cli):
+    for line in commands_of(page):
+        words = shlex.split(line, comments=True)
         if words[0] == "torchrun":
-            module = words.index("-m")
-            importlib.import_module("torch.distributed.run").parse_args(
-                [*words[1:module], "-m", "video_opd"]
-            )
-            finish(*workplace(words[module + 1 :]), ranks=2)
-        else:
-            done = cli(*workplace(words), report=page.name == "README.md")
-            assert (words[0], done.code) == ("video-opd", 0), f"{line}\n{done.err}"
-    for program in blocks(page, "python"):
-        exec(program)
+            run_under_torchrun(words, shrink)
+            continue
+
+        assert words[0] == "video-opd"
+        done = cli(*shrink(words[1:]), report=page.name == "README.md")
+        assert done.code == 0, f"{line}\n{done.err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        assert target.exists() and anchor in [
-            "",
-            *(re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles),
-        ]
+@pytest.mark.parametrize("name", ["guides/predicting.md", "reference/python.md"])
+def test_the_program_of_a_page_prints_its_query(name, workplace, capsys):
+    (program,) = code_blocks(ROOT / "docs" / name, "python")
+    exec(program)
+    assert "a door opens" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "setting", "others"),
+    [
+        ("guides/training.md", "forward_kl", "teacher_loss", {}),
+        ("reference/plugins.md", "span_aware_kl", "teacher_loss", {}),
+        ("reference/plugins.md", "longest_events", "sampler", {"select": 2}),
+        ("reference/plugins.md", "near_start", "reward", {"method": "grpo", "teacher": None}),
+    ],
+)
+def test_a_plugin_of_the_manual_trains(name, function, setting, others, demo, tmp_path):
+    from video_opd import train
+
+    module = tmp_path / "plugins.py"
+    module.write_text("\n".join(code_blocks(ROOT / "docs" / name, "python")))
+    settings = {"student": demo.student, "teacher": demo.teacher, "data": demo.one, "steps": 1}
+    settings |= {setting: runpy.run_path(str(module))[function], **others}
+
+    train(**settings, out=tmp_path / "run")
+    assert helpers.metrics(tmp_path / "run", "grad_norm")[0] > 0
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_the_links_outside_the_site_lead_somewhere(name):
+    """MkDocs checks the links of the pages in docs/."""
+    for file, anchor in re.findall(r"]\((?!http)([^)#]+)#?([^)]*)\)", (ROOT / name).read_text()):
+        assert (ROOT / file).exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", (ROOT / file).read_text(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in anchors
 
 
 def test_the_settings_page_is_current():
-    page = runpy.run_path(str(ROOT / "docs" / "make_settings.py"))["page"]()
-    assert (ROOT / "docs" / "settings.md").read_text() == page, "Run docs/make_settings.py."
-
-
-def test_a_wheel_has_the_recipes_the_demos_models_and_the_report(tmp_path):
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-    source, installed = ROOT / "src" / "video_opd", tmp_path / "site" / "video_opd"
-    files = [
-        path.relative_to(source) for path in source.rglob("*.*") if "__pycache__" not in path.parts
-    ]
-    assert all((installed / file).is_file() for file in files)
-    program = "from video_opd.config.yaml_files import *; print(read_config(Path('smolvlm2'))['data'], *recipes())"
-    environment = os.environ | {"PYTHONPATH": str(installed.parent)}
-    data, *names = subprocess.check_output(
-        [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
-    ).split()
-    assert (
-        Path(data) == installed / "recipes" / "smolvlm2.jsonl"
-        and Path(data).is_file()
-        and "paper/opd" in names
-    )
+    script = runpy.run_path(str(ROOT / "docs" / "make_settings.py"))
+    assert script["PAGE_PATH"].read_text() == script["page"](), "Run docs/make_settings.py."

@@ -2,6 +2,8 @@
 #   torchrun --nproc-per-node 8 -m video_opd train paper/grpo --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-8B-Instruct
 method: grpo
+reward: aligned-iou # with the format reward, this is Time-R1's, as in the paper
+format_reward: 1
 # 2,500 samples at random
 select: 2500
 other_queries: false

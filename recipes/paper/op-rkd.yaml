@@ -1,7 +1,7 @@
 # The off-policy baseline with the reverse KL.
 #   torchrun --nproc-per-node 8 -m video_opd train paper/op-rkd --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-8B-Instruct
-teacher: runs/paper/teacher/model # what teacher.yaml trains
+teacher: williamljz/Video-opd-teacher-Qwen3-VL-32B-GRPO # the authors' own
 method: op-rkd
 # 2,500 samples at random
 select: 2500

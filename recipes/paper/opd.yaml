@@ -1,7 +1,7 @@
 # Video-OPD with one round of TVDF: 79 steps.
 #   torchrun --nproc-per-node 8 -m video_opd train paper/opd --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-8B-Instruct
-teacher: runs/paper/teacher/model # what teacher.yaml trains
+teacher: williamljz/Video-opd-teacher-Qwen3-VL-32B-GRPO # the authors' own
 method: opd
 estimator: sampled
 temperature: 0.9

@@ -1,7 +1,10 @@
-# The teacher: Qwen3-VL-32B after GRPO. How much data it had is this project's choice.
+# Trains a teacher of your own with GRPO. The other recipes use the one that the authors published.
+# How much data theirs had is not known, so that is this project's choice.
 #   torchrun --nproc-per-node 8 -m video_opd train paper/teacher --data timelens-100k.jsonl --videos VIDEOS
 student: Qwen/Qwen3-VL-32B-Instruct
 method: grpo
+reward: aligned-iou # with the format reward, this is Time-R1's, as in the paper
+format_reward: 1
 # 2,500 samples at random
 select: 2500
 other_queries: false
