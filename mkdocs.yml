@@ -3,12 +3,10 @@ site_description: Teach a video language model when things happen, by on-policy 
 exclude_docs: "*.py"
 
 theme:
-  name: material
-  font: false # so that the site loads nothing from another host
+  name: readthedocs
+  highlightjs: false # so that the site loads nothing from another host
 
 markdown_extensions:
-  - tables
-  - pymdownx.superfences
   - toc:
       permalink: true
 
