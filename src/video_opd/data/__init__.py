@@ -1,1 +1,1 @@
-"""Samples and videos, without torch."""
+"""This package reads, checks, filters, splits and writes samples. It loads no torch."""

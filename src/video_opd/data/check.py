@@ -1,14 +1,15 @@
-"""`check`: what a file holds, and what is wrong with it."""
+"""`check` tells what an annotation file holds, and what is wrong with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from video_opd.config.inputs import InputOptions
 from video_opd.data.filters import as_occurrences, duplicate_rows, is_unsure
-from video_opd.data.plan import ModelLimits, make_plan
+from video_opd.data.plan import ModelLimits, PlanJson, make_plan
 from video_opd.data.readers import (
     ColumnNames,
     DataSource,
@@ -17,129 +18,246 @@ from video_opd.data.readers import (
     describe_data,
     read_each_file,
 )
-from video_opd.data.samples import MIN_CONFIDENCE, Sample, group_by_video
-from video_opd.data.video_lookup import find_videos
+from video_opd.data.samples import MIN_CONFIDENCE, Sample, VideoSamples, group_by_video
+from video_opd.data.video_lookup import find_videos, is_local_name
 from video_opd.storage.overwrite import PathLike
 from video_opd.utils.errors import VideoError
 from video_opd.utils.progress import progress
 
-_SLACK = 1.0  # seconds by which labels and files may differ unremarked; a sound track often runs that much longer
+# Labels and files may differ by this much unremarked. A sound track often runs that much longer.
+_TOLERANCE_SECONDS = 1.0
+_DURATION_TOLERANCE = 0.01  # as a share of the duration, where that is more
+
+_OPENING_THREADS = 4
+
+
+class DataProblem(TypedDict):
+    """One thing that is wrong with a row, or with its video."""
+
+    file: str
+    line: int
+    video: str
+    message: str
+    kept: bool  # whether the sample is usable all the same
+    sheet: NotRequired[str]
+
+
+class DataReport(TypedDict):
+    """What `check` found. The counts from `labelled` to `unlabelled` are of the usable samples."""
+
+    format: str
+    videos: int
+    samples: int  # the usable ones
+    total: int
+    labelled: int
+    absent: int
+    unsure: int  # labelled by a model, below the default confidence threshold
+    unlabelled: int
+    plan: PlanJson | None  # None if there is no query to ground
+    problems: list[DataProblem]
+
+
+@dataclass(frozen=True, slots=True)
+class _Problem:
+    sample: Sample
+    message: str
+    kept: bool
+
+    def to_json(self, default_file: str) -> DataProblem:
+        """Return the problem as the report lists it."""
+        location = self.sample.location
+        problem = DataProblem(
+            file=location.file or default_file,
+            line=location.line,
+            video=self.sample.video,
+            message=self.message,
+            kept=self.kept,
+        )
+        if location.sheet:
+            problem["sheet"] = location.sheet
+        return problem
+
+
+@dataclass(frozen=True)
+class _VideoProbe:
+    """What opening a video showed."""
+
+    duration: float = 0.0
+    flaws: Sequence[str] = ()  # which leave it usable
+    error: str | None = None  # why it cannot be read
 
 
 def check(
     data: DataSource,
     videos: PathLike | None = None,
-    join_rows: bool | None = None,
+    join_rows: bool | None = None,  # noqa: FBT001 (the public API takes it by position)
     columns: ColumnNames = None,
-) -> dict[str, Any]:
-    """What the data holds, and its problems. Videos are looked at only if `videos` is given."""
-    parts, paths, ambiguous = (
-        read_each_file(data, ReaderOptions(columns)),
-        data_paths(data) or [Path()],
-        dict[str, str](),
-    )
-    name, samples = (
-        " + ".join(dict.fromkeys(p.format for p in parts)),
-        [s for part in parts for s in part.samples],
-    )
-    for path, part in zip(paths, parts, strict=True) if videos is not None else ():
-        ambiguous |= find_videos(
-            [sample for sample in part.samples if not sample.path], path, videos
-        )
-    samples = as_occurrences(samples, join_rows=join_rows)
-    problems = [(sample, sample.problem, False) for sample in samples if sample.problem]
-    for first, *rest in duplicate_rows(sample for sample in samples if not sample.published):
-        same = (
-            f"{first.query[:60]!r} comes again"
-            if first.location == rest[0].location or name == "elan"
-            else f"the same video and query as line {first.line}"
-        )
-        remark = f"{same}; with --no-join-rows, each row is a sample"
-        problems.append((rest[0], remark, True))
+) -> DataReport:
+    """Return what the data holds, and its problems. Videos are opened only if `videos` is given."""
+    files = read_each_file(data, ReaderOptions(columns))
+    format_name = " + ".join(dict.fromkeys(file.format for file in files))
+
+    # Rows in memory have no file, so their videos are looked for from the current folder.
+    paths = data_paths(data) or [Path()]
+
+    # Videos are found before rows are joined, since two names can turn out to be one file.
+    rows: list[Sample] = []
+    ambiguities: dict[str, str] = {}
+    for path, file in zip(paths, files, strict=True):
+        rows += file.samples
+        if videos is not None:
+            pathless = [sample for sample in file.samples if not sample.path]
+            ambiguities |= find_videos(pathless, path, videos)
+    samples = as_occurrences(rows, join_rows=join_rows)
+
+    problems = list(_row_problems(samples, format_name))
     if videos is not None:
-        problems += _video_problems(samples, ambiguous)
-    usable = [sample for sample in samples if not sample.problem]
-    problems.sort(key=lambda problem: problem[0].location)
-    return {
-        "format": name,
-        "videos": len({sample.path or sample.video for sample in samples} - {""}),
-        "samples": len(usable),
-        "total": len(samples),
-        "labelled": sum(sample.scorable for sample in usable),
-        "absent": sum(sample.absent for sample in usable),
-        "unsure": sum(is_unsure(sample, MIN_CONFIDENCE) for sample in usable),
-        "unlabelled": sum(not sample.scorable for sample in usable),
-        "plan": _default_plan(usable),
-        "problems": [
-            {
-                "file": s.location.file or paths[0].name or describe_data(data),
-                "line": s.line,
-                "video": s.video,
-                "message": message,
-                "kept": kept,
-            }
-            | ({"sheet": s.location.sheet} if s.location.sheet else {})
-            for s, message, kept in problems
-        ],
-    }
+        problems += _check_videos(samples, ambiguities)
+    problems.sort(key=lambda problem: problem.sample.location)
+
+    # A sample knows its file only if several were read.
+    default_file = paths[0].name or describe_data(data)
+    return _report(format_name, samples, [problem.to_json(default_file) for problem in problems])
 
 
-def _default_plan(samples: list[Sample]) -> dict[str, Any] | None:
-    """Return the plan for a model with the default settings, or None if no sample is a query to ground."""
+def _report(format_name: str, samples: Sequence[Sample], problems: list[DataProblem]) -> DataReport:
+    """Count the samples of each kind, and plan for the usable ones."""
+    videos = set()
+    usable = []
+    for sample in samples:
+        # Going by the path, one file under two names counts once.
+        if sample.path or sample.video:
+            videos.add(sample.path or sample.video)
+        if not sample.problem:
+            usable.append(sample)
+
+    labelled_count = 0
+    absent_count = 0
+    unsure_count = 0
+    for sample in usable:
+        # A multiple-choice question has no span, but its right option is a label too.
+        if sample.scorable:
+            labelled_count += 1
+        if sample.absent:
+            absent_count += 1
+        if is_unsure(sample, MIN_CONFIDENCE):
+            unsure_count += 1
+
+    return DataReport(
+        format=format_name,
+        videos=len(videos),
+        samples=len(usable),
+        total=len(samples),
+        labelled=labelled_count,
+        absent=absent_count,
+        unsure=unsure_count,
+        unlabelled=len(usable) - labelled_count,
+        plan=_default_plan(usable),
+        problems=problems,
+    )
+
+
+def _default_plan(samples: Sequence[Sample]) -> PlanJson | None:
+    """Return the plan for a model with the default settings, if there is a query to ground."""
     if all(sample.choice for sample in samples):
         return None
-    return make_plan(samples, ModelLimits.default(), InputOptions.model_validate({})).to_json()
+    no_overrides = InputOptions.model_validate({})
+    return make_plan(samples, ModelLimits.default(), no_overrides).to_json()
 
 
-def _video_problems(
-    samples: list[Sample], ambiguous: dict[str, str]
-) -> Iterator[tuple[Sample, str, bool]]:
-    """Each with whether the sample stays usable. A fault of the video is told once, at its first line."""
-    groups = group_by_video(
-        sample for sample in samples if sample.video and "://" not in sample.video
-    )
-    with ThreadPoolExecutor(4) as pool, progress("Opening videos", len(groups)) as advance:
-        for group, length in zip(groups, pool.map(_length, groups), strict=True):
+def _row_problems(samples: Sequence[Sample], format_name: str) -> Iterator[_Problem]:
+    """Yield the problems that show without opening a video."""
+    own_rows = []
+    for sample in samples:
+        if sample.problem:
+            yield _Problem(sample, sample.problem, kept=False)
+        # In a published set, duplicates are meant.
+        if not sample.published:
+            own_rows.append(sample)
+
+    # Duplicates are left only if --no-join-rows kept them apart. Each group is told of once.
+    for first, second, *_ in duplicate_rows(own_rows):
+        # A line tells nothing if both rows are on it, or if people edit the file in ELAN.
+        if first.location == second.location or format_name == "elan":
+            repetition = f"{first.query[:60]!r} comes again"
+        else:
+            repetition = f"the same video and query as line {first.line}"
+        message = f"{repetition}; with --no-join-rows, each row is a sample"
+        yield _Problem(second, message, kept=True)
+
+
+def _check_videos(samples: Sequence[Sample], ambiguities: Mapping[str, str]) -> list[_Problem]:
+    """Open every video and return the problems. An unreadable one makes its samples unusable."""
+    groups = group_by_video(sample for sample in samples if is_local_name(sample.video))
+
+    problems: list[_Problem] = []
+    with (
+        ThreadPoolExecutor(_OPENING_THREADS) as pool,
+        progress("Opening videos", len(groups)) as advance,
+    ):
+        for group, probe in zip(groups, pool.map(_probe_video, groups), strict=True):
             advance("")
-            first = group[0]
-            if isinstance(length, str):
-                yield first, ambiguous.get(first.video, length), False
-                for sample in group:
-                    sample.problem = sample.problem or length
+            if probe.error is None:
+                problems += _readable_video_problems(group, probe)
                 continue
-            seconds, flaws = length
-            yield from ((first, f"{first.path} {flaw}", True) for flaw in flaws)
-            if first.duration and abs(first.duration - seconds) > max(_SLACK, 0.01 * seconds):
-                yield (
-                    first,
-                    f"{first.video} is {seconds:.1f} s long, and the file says {first.duration:.1f} s",
-                    True,
-                )
+
+            # The video's fault is told once, at its first row.
+            message = ambiguities.get(group[0].video, probe.error)
+            problems.append(_Problem(group[0], message, kept=False))
             for sample in group:
-                for start, end in sample.spans:
-                    if start >= seconds or end > seconds + _SLACK:
-                        which = f"starts at {start:g}" if start >= seconds else f"ends at {end:g}"
-                        yield (
-                            sample,
-                            f"the label {which} s, after the end of {sample.video} at {seconds:.1f} s",
-                            True,
-                        )
-                        break
+                sample.problem = sample.problem or probe.error
+    return problems
 
 
-def _length(group: list[Sample]) -> tuple[float, list[str]] | str:
-    """The footage's duration and its flaws, or why it cannot be read."""
-    from video_opd.video import container  # FFmpeg loads only when there are videos to open
+def _probe_video(group: VideoSamples) -> _VideoProbe:
+    # FFmpeg loads only when there are videos to open.
+    from video_opd.video import container
     from video_opd.video.decoding import open_clip
 
-    if group[0].path is None:
-        return f"the video {group[0].video!r} was not found"
+    sample = group[0]
+    if sample.path is None:
+        return _VideoProbe(error=f"the video {sample.video!r} was not found")
+
     try:
-        with closing(open_clip(group[0].clip_ref)) as source:
-            flaws = [f"is damaged or cut off: {source.damage}"] if source.damage else []
-            flat = source.is_hdr and not container.MAPS_TONES
-            return source.duration, flaws + [
-                "is HDR, which FFmpeg maps to plain colours only from version 8"
-            ] * flat
+        with closing(open_clip(sample.clip_ref)) as source:
+            flaws = []
+            if source.damage:
+                flaws.append(f"is damaged or cut off: {source.damage}")
+            if source.is_hdr and not container.MAPS_TONES:
+                flaws.append("is HDR, which FFmpeg maps to plain colours only from version 8")
+            return _VideoProbe(source.duration, flaws)
     except VideoError as error:
-        return str(error)
+        return _VideoProbe(error=str(error))
+
+
+def _readable_video_problems(group: VideoSamples, probe: _VideoProbe) -> Iterator[_Problem]:
+    """Yield a video's flaws, and where its rows disagree with its real duration."""
+    first = group[0]
+    for flaw in probe.flaws:
+        yield _Problem(first, f"{first.path} {flaw}", kept=True)
+
+    tolerance = max(_TOLERANCE_SECONDS, _DURATION_TOLERANCE * probe.duration)
+    if first.duration and abs(first.duration - probe.duration) > tolerance:
+        message = (
+            f"{first.video} is {probe.duration:.1f} s long, "
+            f"and the file says {first.duration:.1f} s"
+        )
+        yield _Problem(first, message, kept=True)
+
+    for sample in group:
+        late_edge = _late_edge(sample, probe.duration)
+        if late_edge:
+            message = (
+                f"the label {late_edge}, after the end of {sample.video} at {probe.duration:.1f} s"
+            )
+            yield _Problem(sample, message, kept=True)
+
+
+def _late_edge(sample: Sample, duration: float) -> str | None:
+    """Describe the label's first edge that lies past the video's end, as in "ends at 9 s"."""
+    for span in sample.spans:
+        if span.start >= duration:
+            return f"starts at {span.start:g} s"
+        if span.end > duration + _TOLERANCE_SECONDS:
+            return f"ends at {span.end:g} s"
+    return None

@@ -1,4 +1,4 @@
-"""Keeping count of the videos that cannot be read."""
+"""A job keeps count of the videos that it cannot read, and stops if they are the majority."""
 
 import logging
 from collections.abc import Sequence
@@ -27,20 +27,35 @@ class FailureTracker:
     """Lets a job continue past a bad video, and stops it early when most are bad."""
 
     def __init__(self, groups: Sequence[VideoSamples]) -> None:
-        """Look for every file and open a few, so that a wrong folder shows before a model loads."""
+        """Look for every file and open a few, so that a wrong folder shows before models load."""
         self.reasons: dict[str, str] = {}  # why each bad video failed, by its name
         self.unshared: list[tuple[Sample, VideoError | None]] = []  # not yet told to other ranks
         self._is_readable: dict[ClipRef, bool] = {}
 
         require_videos(groups)
-        self._note_missing([group[0] for group in groups])
-        self._probe([group[0] for group in groups if group[0].path is not None])
+
+        # The samples of a group share their video, so the first stands for them all.
+        missing = []
+        present = []
+        for group in groups:
+            if group[0].path is None:
+                missing.append(group[0].video)
+            else:
+                present.append(group[0])
+
+        self._note_missing(missing, len(groups))
+        self._probe(present)
         self.stop_if_most_are_bad()
 
     def record(self, sample: Sample, error: VideoError | None) -> None:
         """Note that a sample's video was read, or why it could not be."""
+        # Missing videos were noted at the start, and do not count as tried.
+        if sample.path is None:
+            return
+
+        # Training reads a video in every epoch, and only a change is worth a warning.
         is_readable = error is None
-        if sample.path is None or self._is_readable.get(sample.clip_ref) == is_readable:
+        if self._is_readable.get(sample.clip_ref) == is_readable:
             return
 
         self._is_readable[sample.clip_ref] = is_readable
@@ -52,27 +67,29 @@ class FailureTracker:
     def stop_if_most_are_bad(self) -> None:
         """Raise `Stopped` if over half of the videos that were tried could not be read."""
         tried_count = len(self._is_readable)
-        bad_count = tried_count - sum(self._is_readable.values())
-        if 2 * bad_count > tried_count:
+        failed_count = tried_count - sum(self._is_readable.values())
+        if 2 * failed_count > tried_count:
             last_reason = list(self.reasons.values())[-1]
             raise Stopped(
-                f"{bad_count} of the {tried_count} videos tried cannot be read, so this stops. "
+                f"{failed_count} of the {tried_count} videos tried cannot be read, so this stops. "
                 f"The last: {last_reason}"
             )
 
-    def _note_missing(self, samples: Sequence[Sample]) -> None:
-        missing = [sample.video for sample in samples if sample.path is None]
+    def _note_missing(self, missing: Sequence[str], video_count: int) -> None:
         for video in missing:
             self.reasons[video] = f"The video {video!r} was not found."
+
+        # There can be thousands, so they share one warning.
         if missing:
             log.warning(
                 "%d of %d videos were not found, such as %r.",
                 len(missing),
-                len(samples),
+                video_count,
                 missing[0],
             )
 
     def _probe(self, samples: Sequence[Sample]) -> None:
+        """Open some of the samples' videos, spread evenly, and record how that went."""
         stride = max(1, len(samples) // _VIDEOS_PROBED)
         for sample in samples[::stride]:
             try:

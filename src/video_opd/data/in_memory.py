@@ -1,138 +1,243 @@
-"""Rows and frames that a program holds. Frames go into a lossless file, and are from then on a video like any other."""
+"""These functions take the rows and frames that a program holds in memory.
+
+Frames are written to a lossless file, and are from then on a video like any other.
+"""
 
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from video_opd.data.samples import Sample
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import atomic
 
-_TICKS = 90_000  # in a second
+if TYPE_CHECKING:
+    import numpy as np
+
+_TICKS_PER_SECOND = 90_000  # MPEG's clock, on which the usual frame rates fall exactly
+_MIN_FRAME_SECONDS = 1e-3
+_MAX_SECONDS = 1e6
+_HASH_LENGTH = 16  # hexadecimal digits in a file's name
+
+# pandas' missing values are known by name, so that pandas need not be imported.
+_MISSING_VALUE_TYPES = ("NAType", "NaTType")
 
 
 def plain_rows(rows: Sequence[Any]) -> tuple[list[Any], dict[str, Path]]:
-    """As JSON would hold them; and by the names that they are given, the files of the videos that were in memory."""
-    files: dict[int, Path] = {}
+    """Return the rows as JSON would hold them, and the files of the videos that were in memory.
 
-    def plain(value: Any) -> Any:
+    In the rows, such a video is replaced with its file's name, by which the files are keyed.
+    """
+    converter = _JsonConverter()
+    converted_rows = [converter.convert(row) for row in rows]
+    return converted_rows, converter.files_by_name
+
+
+class _JsonConverter:
+    """Turns the values of numpy, pandas and `datasets` into those of JSON."""
+
+    def __init__(self) -> None:
+        self.files_by_name: dict[str, Path] = {}
+
+        # By the video's identity, so that one that many rows share is hashed and written once.
+        self._file_names: dict[int, str] = {}
+
+    def convert(self, value: Any) -> Any:
+        """Return the value as JSON would hold it, at every depth."""
         if isinstance(value, str | int | float | None):
             return value
-        if are_frames(value) or (
-            isinstance(value, Mapping) and isinstance(value.get("bytes"), bytes)
-        ):
-            if id(value) not in files:
-                files[id(value)] = video_file(value, Path(_scratch().name))
-            return files[id(value)].name
-        if isinstance(value, Mapping):  # a dataset holds a video as its bytes or its path
-            return (
-                value["path"]
-                if value.keys() == {"bytes", "path"}
-                else {str(n): plain(v) for n, v in value.items()}
-            )
+        if are_frames(value) or _is_encoded_video(value):
+            return self._file_name(value)
+        if isinstance(value, Mapping):
+            return self._convert_mapping(value)
         if isinstance(value, list | tuple):
-            return list(map(plain, value))
+            return [self.convert(item) for item in value]
         if isinstance(value, Sample):
-            return plain(value.to_row())
-        if type(value).__name__ in ("NAType", "NaTType"):
+            return self.convert(value.to_row())
+        return self._convert_library_value(value)
+
+    def _convert_mapping(self, mapping: Mapping[Any, Any]) -> Any:
+        # A Hugging Face dataset holds a video as {"bytes": ..., "path": ...}, with one of them set.
+        if mapping.keys() == {"bytes", "path"}:
+            return mapping["path"]
+
+        # A DataFrame's columns can be numbers, and JSON's keys cannot.
+        converted = {}
+        for name, value in mapping.items():
+            converted[str(name)] = self.convert(value)
+        return converted
+
+    def _convert_library_value(self, value: Any) -> Any:
+        if type(value).__name__ in _MISSING_VALUE_TYPES:
             return None
-        if getattr(value, "ndim", 0) > 2:
+        if _is_array_of_pixels(value):
             raise UserError(
                 "Frames need their times. Give (frames, times), or what read_video returns."
             )
-        return (
-            os.fspath(value)
-            if isinstance(value, os.PathLike)
-            else plain(value.tolist())
-            if hasattr(value, "tolist")
-            else value
-        )
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
 
-    return list(map(plain, rows)), {path.name: path for path in files.values()}
+        # The arrays and scalars of numpy and torch all have this method.
+        if hasattr(value, "tolist"):
+            return self.convert(value.tolist())
+        return value
+
+    def _file_name(self, video: Any) -> str:
+        """Return the name of the video's file, which is written when it is first met."""
+        if id(video) not in self._file_names:
+            path = video_file(video, Path(_scratch_folder().name))
+            self.files_by_name[path.name] = path
+            self._file_names[id(video)] = path.name
+        return self._file_names[id(video)]
 
 
 def are_frames(video: Any) -> bool:
-    """What `read_video` returns, or a pair of frames and their times."""
-    if isinstance(video, tuple | list) and len(video) == 2:
-        first = video[0][0] if isinstance(video[0], list | tuple) and video[0] else video[0]
-        return getattr(first, "ndim", 0) > 2 or hasattr(first, "getpixel")
-    return hasattr(video, "frames") and hasattr(video, "times")
+    """Return whether this is what `read_video` returns, or a pair of frames and their times."""
+    is_pair = isinstance(video, tuple | list) and len(video) == 2
+    if not is_pair:
+        return hasattr(video, "frames") and hasattr(video, "times")
+
+    # The frames are one array, or a list of arrays or of PIL images.
+    pixels = video[0]
+    if isinstance(pixels, list | tuple) and pixels:
+        pixels = pixels[0]
+    return _is_array_of_pixels(pixels) or hasattr(pixels, "getpixel")
 
 
 def video_file(video: Any, folder: Path) -> Path:
-    """Named for its content, so that a run that goes on meets the same video."""
-    if isinstance(video, Mapping):
-        (path := folder / f"video-{hashlib.sha256(video['bytes']).hexdigest()[:16]}").write_bytes(
-            video["bytes"]
-        )
-        return path
-    import av
+    """Write frames, or a dataset's encoded video, into the folder, and return the file.
 
-    frames, ticks = _checked(video)
+    The file is named for its content, so that a run that resumes meets the same video.
+    """
+    if isinstance(video, Mapping):
+        content_hash = hashlib.sha256(video["bytes"]).hexdigest()
+        path = folder / f"video-{content_hash[:_HASH_LENGTH]}"
+        path.write_bytes(video["bytes"])
+        return path
+
+    frames, times = _as_arrays(video)
+    frames = _checked_frames(frames)
+    _check_times(times, len(frames))
+    ticks = _frame_boundaries(times, getattr(video, "duration", None))
+
+    # The same pixels at other times are another video.
     digest = hashlib.sha256(ascii((frames.shape, ticks)).encode())
     digest.update(frames.data)
-    if (path := folder / f"frames-{digest.hexdigest()[:16]}.mov").exists():
-        return path
-    with atomic(path) as scratch, av.open(str(scratch), "w", format="mov") as file:
-        size = {
-            "width": frames.shape[2],
-            "height": frames.shape[1],
-            "pix_fmt": "rgb24",
-            "time_base": Fraction(1, _TICKS),
-        }
-        stream: Any = file.add_stream("png", None, {"compression_level": "1"}, **size)
-        for pixels, start, end in zip(frames, ticks, ticks[1:], strict=False):
-            (packet,) = stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24"))
-            packet.pts, packet.dts, packet.duration, packet.time_base = (
-                start,
-                start,
-                end - start,
-                size["time_base"],
-            )
-            file.mux(packet)
+    path = folder / f"frames-{digest.hexdigest()[:_HASH_LENGTH]}.mov"
+    if not path.exists():
+        _write_lossless(path, frames, ticks)
     return path
 
 
-def _checked(video: Any) -> tuple[Any, list[int]]:
-    """The frames, and when each appears and the last goes. The first is shown from 0."""
+def _is_encoded_video(value: Any) -> bool:
+    return isinstance(value, Mapping) and isinstance(value.get("bytes"), bytes)
+
+
+def _is_array_of_pixels(value: Any) -> bool:
+    # A list of spans has two dimensions, and a single frame three.
+    return getattr(value, "ndim", 0) > 2
+
+
+def _as_arrays(video: Any) -> tuple["np.ndarray", "np.ndarray"]:
+    """Return a video's frames and their times."""
     import numpy as np
 
-    given, times = video if isinstance(video, tuple | list) else (video.frames, video.times)
+    if isinstance(video, tuple | list):
+        frames, times = video
+    else:
+        frames = video.frames
+        times = video.times
+
     try:
-        frames, times = np.asarray(given), np.asarray(times, float)
+        return np.asarray(frames), np.asarray(times, float)
     except (ValueError, TypeError):
         raise UserError(
             "Frames must be of one size and on the CPU, and their times must be numbers."
         ) from None
-    if frames.ndim == 4 and frames.shape[1] == 3 != frames.shape[3]:  # as torch has them
+
+
+def _checked_frames(frames: "np.ndarray") -> "np.ndarray":
+    """Return the frames as one contiguous [N, height, width, 3] array of uint8, or raise."""
+    import numpy as np
+
+    # torch has them as [N, 3, height, width].
+    if frames.ndim == 4 and frames.shape[1] == 3 and frames.shape[3] != 3:
         frames = frames.transpose(0, 2, 3, 1)
-    if frames.ndim != 4 or frames.shape[3] != 3 or frames.dtype != np.uint8 or not frames.size:
+
+    is_rgb = frames.ndim == 4 and frames.shape[3] == 3
+    if not is_rgb or frames.dtype != np.uint8 or not frames.size:
         raise UserError(
-            f"Frames are N × height × width × 3, RGB in uint8, and not {frames.shape} in {frames.dtype}."
+            "Frames are N × height × width × 3, RGB in uint8, "
+            f"and not {frames.shape} in {frames.dtype}."
         )
-    if (
-        times.shape != frames.shape[:1]
-        or not ((times >= 0) & (times < 1e6)).all()
-        or (np.diff(times) < 1e-3).any()
-    ):
+    return np.ascontiguousarray(frames)
+
+
+def _check_times(times: "np.ndarray", frame_count: int) -> None:
+    import numpy as np
+
+    # NaN fails both comparisons, and so is out of range.
+    are_in_range = ((times >= 0) & (times < _MAX_SECONDS)).all()
+    is_one_per_frame = times.shape == (frame_count,)
+    if not (is_one_per_frame and are_in_range and (np.diff(times) >= _MIN_FRAME_SECONDS).all()):
         raise UserError(
-            f"{len(frames)} frames need as many times, in seconds from 0, each later than the last."
+            f"{frame_count} frames need as many times, in seconds from 0, each later than the last."
         )
-    gaps = np.diff(times) if len(times) > 1 else np.array([1.0])
-    if times[0] > gaps.max():
+
+    # A late start suggests the times of a longer video that these frames were cut from.
+    if times[0] > _frame_gaps(times).max():
         raise UserError(
             f"Times count from the first frame, and these start at {times[0]:g} s. Subtract that."
         )
-    end = max(getattr(video, "duration", None) or times[-1] + gaps[-1], times[-1] + 1e-3)
-    return np.ascontiguousarray(frames), [0, *(round(time * _TICKS) for time in [*times[1:], end])]
+
+
+def _frame_gaps(times: "np.ndarray") -> "np.ndarray":
+    """Return the seconds from each frame to the next. A single frame is taken to last a second."""
+    import numpy as np
+
+    return np.diff(times) if len(times) > 1 else np.array([1.0])
+
+
+def _frame_boundaries(times: "np.ndarray", duration: float | None) -> list[int]:
+    """Return the tick at which each frame appears, and then the one at which the last ends."""
+    # With no duration stated, the last frame lasts as long as the one before it.
+    end = duration or times[-1] + _frame_gaps(times)[-1]
+    end = max(end, times[-1] + _MIN_FRAME_SECONDS)
+
+    ticks = [0]  # the first frame is shown from the start, whatever its time
+    for seconds in [*times[1:], end]:
+        ticks.append(round(seconds * _TICKS_PER_SECOND))
+    return ticks
+
+
+def _write_lossless(path: Path, frames: "np.ndarray", ticks: Sequence[int]) -> None:
+    """Write the frames as PNG images in a QuickTime file, each shown between two ticks."""
+    import av
+
+    _, height, width, _ = frames.shape
+    time_base = Fraction(1, _TICKS_PER_SECOND)
+    layout = {"width": width, "height": height, "pix_fmt": "rgb24", "time_base": time_base}
+
+    with atomic(path) as scratch, av.open(str(scratch), "w", format="mov") as file:
+        # The file is temporary, so speed matters more than size.
+        stream: Any = file.add_stream("png", None, {"compression_level": "1"}, **layout)
+        for pixels, (start, end) in zip(frames, pairwise(ticks), strict=True):
+            # PNG encodes each frame by itself, so its one packet comes out at once.
+            (packet,) = stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24"))
+            packet.pts = start
+            packet.dts = start
+            packet.duration = end - start
+            packet.time_base = time_base
+            file.mux(packet)
 
 
 @cache
-def _scratch() -> TemporaryDirectory[str]:
-    """It lasts as long as the process."""
+def _scratch_folder() -> TemporaryDirectory[str]:
+    """Return a temporary folder. The cache keeps it alive until the process ends."""
     return TemporaryDirectory(prefix="video-opd-")

@@ -1,6 +1,5 @@
-"""Getting videos to the model: checked early, decoded ahead, and the bad ones counted."""
+"""These functions read many videos in threads: their frames, durations or fingerprints."""
 
-import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,100 +13,127 @@ from video_opd.utils.progress import progress
 from video_opd.video.decoding import duration_of
 from video_opd.video.fingerprints import UNREADABLE, fingerprint
 
-log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
-T = TypeVar("T")
+_OPENING_THREADS = 4
 
-_THREADS = 16  # a network's file system answers many requests as quickly as one
-
-
-def measure_durations(samples: Iterable[Sample]) -> dict[str, float]:
-    """Of the footage that can be read, by its name."""
-
-    def measure(group: VideoSamples) -> dict[str, float]:
-        try:
-            return dict.fromkeys(
-                (sample.clip_id for sample in group), duration_of(group[0].clip_ref)
-            )
-        except VideoError:
-            return {}
-
-    groups, found = group_by_video(sample for sample in samples if sample.path), dict[str, float]()
-    with progress("Opening videos", len(groups)) as advance:
-        for _, its in _map_ahead(measure, groups, 4):
-            found |= its
-            advance("")
-    return found
+# A network file system answers many requests as quickly as one.
+_FINGERPRINT_THREADS = 16
 
 
 def load_ahead(
     groups: Iterable[VideoSamples],
-    load: Callable[[VideoSamples], T],
+    load: Callable[[VideoSamples], Result],
     workers: int,
-    bad: FailureTracker,
-) -> Generator[tuple[VideoSamples, T | VideoError]]:
-    """Each group with its loaded video, or with the reason why there is none, in order."""
+    failures: FailureTracker,
+) -> Generator[tuple[VideoSamples, Result | VideoError]]:
+    """Yield each group, in order, with its loaded video or with the reason why it has none."""
 
-    def attempt(group: VideoSamples) -> T | VideoError:
+    def try_to_load(group: VideoSamples) -> Result | VideoError:
         if group[0].path is None:
-            return VideoError(bad.reasons[group[0].video])
+            return VideoError(failures.reasons[group[0].video])
         try:
             return load(group)
         except VideoError as error:
             return error
-        finally:  # afterwards, since a file that goes in mid read looks like one that is cut off
+        finally:
+            # This comes afterwards, since a file that goes in mid read looks as if it is cut off.
             _stop_if_changed(group[0])
 
-    for group, loaded in _map_ahead(attempt, groups, workers):
-        signals.raise_if_interrupted()  # every long job comes by here, between two videos
-        bad.record(group[0], loaded if isinstance(loaded, VideoError) else None)
+    for group, loaded in _map_ahead(try_to_load, groups, workers):
+        # Every long job passes here between two videos, which makes it the place to stop.
+        signals.raise_if_interrupted()
+
+        error = loaded if isinstance(loaded, VideoError) else None
+        failures.record(group[0], error)
         yield group, loaded
 
 
-def _stop_if_changed(sample: Sample) -> None:
-    if (
-        sample.path
-        and sample.fingerprint
-        and (now := fingerprint(sample.path)) != sample.fingerprint
-    ):
-        if now == UNREADABLE:
-            raise Stopped(
-                f"{sample.path} can no longer be read. The same command goes on, with or without it."
-            )
-        raise Stopped(
-            f"{sample.path} has changed since this job began. A run goes on once it is put back or removed."
-        )
+def measure_durations(samples: Iterable[Sample]) -> dict[str, float]:
+    """Return the seconds of each clip that can be read, by its `clip_id`."""
+    groups = group_by_video(sample for sample in samples if sample.path)
 
-
-def _map_ahead(
-    work: Callable[[VideoSamples], T], groups: Iterable[VideoSamples], workers: int
-) -> Generator[tuple[VideoSamples, T]]:
-    """Threads are enough, because FFmpeg and torch release the interpreter's lock."""
-    if not workers:
-        yield from ((group, work(group)) for group in groups)
-        return
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="decode")
-    queue: deque[tuple[VideoSamples, Future[T]]] = deque()
-    try:
-        for group in groups:
-            queue.append((group, pool.submit(work, group)))
-            if len(queue) > workers:  # a decoded video is large, so only so many may wait
-                yield queue[0][0], queue.popleft()[1].result()
-        while queue:
-            yield queue[0][0], queue.popleft()[1].result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    durations = {}
+    with progress("Opening videos", len(groups)) as advance:
+        for group, duration in _map_ahead(_duration_if_readable, groups, _OPENING_THREADS):
+            if duration is not None:
+                # The rows of a group may call its file by several names.
+                for sample in group:
+                    durations[sample.clip_id] = duration
+            advance("")
+    return durations
 
 
 def fingerprints(samples: Iterable[Sample]) -> dict[str, str]:
-    """Of each video that was found, by its name."""
-    paths = {sample.video_name: sample.path for sample in samples if sample.path}
-    each = list(paths.items())
+    """Return the fingerprint of each video that was found, by its name, in the names' order."""
+    path_of_video = {}
+    for sample in samples:
+        if sample.path:
+            path_of_video[sample.video_name] = sample.path
+    videos = list(path_of_video.items())
 
-    def share(first: int) -> dict[str, str]:
-        return {name: fingerprint(path) for name, path in each[first::_THREADS]}
+    # Each thread gets one task, since a task for each video would cost more than its hash.
+    def fingerprint_shard(shard: int) -> dict[str, str]:
+        return {name: fingerprint(path) for name, path in videos[shard::_FINGERPRINT_THREADS]}
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return dict(
-            sorted(item for found in pool.map(share, range(_THREADS)) for item in found.items())
+    fingerprint_of: dict[str, str] = {}
+    with ThreadPoolExecutor(_FINGERPRINT_THREADS) as pool:
+        for shard_fingerprints in pool.map(fingerprint_shard, range(_FINGERPRINT_THREADS)):
+            fingerprint_of |= shard_fingerprints
+    return dict(sorted(fingerprint_of.items()))
+
+
+def _duration_if_readable(group: VideoSamples) -> float | None:
+    try:
+        return duration_of(group[0].clip_ref)
+    except VideoError:
+        return None
+
+
+def _stop_if_changed(sample: Sample) -> None:
+    """Raise `Stopped` if the sample's video is not what it was when the job began."""
+    if not (sample.path and sample.fingerprint):
+        return
+
+    current_fingerprint = fingerprint(sample.path)
+    if current_fingerprint == sample.fingerprint:
+        return
+    if current_fingerprint == UNREADABLE:
+        raise Stopped(
+            f"{sample.path} can no longer be read. The same command resumes, with or without it."
         )
+    raise Stopped(
+        f"{sample.path} has changed since this job began. "
+        "A run resumes once it is put back or removed."
+    )
+
+
+def _map_ahead(
+    work: Callable[[VideoSamples], Result], groups: Iterable[VideoSamples], workers: int
+) -> Generator[tuple[VideoSamples, Result]]:
+    """Yield each group with its result, in order, while `workers` threads work on the next ones."""
+    if not workers:
+        for group in groups:
+            yield group, work(group)
+        return
+
+    # Threads are enough, because FFmpeg and torch release the interpreter's lock.
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="decode")
+    pending: deque[tuple[VideoSamples, Future[Result]]] = deque()
+
+    # As a function, this leaves no variable that would keep a yielded video in memory.
+    def pop_oldest() -> tuple[VideoSamples, Result]:
+        group, future = pending.popleft()
+        return group, future.result()
+
+    try:
+        for group in groups:
+            pending.append((group, pool.submit(work, group)))
+            # A decoded video is large, so only so many may wait.
+            if len(pending) > workers:
+                yield pop_oldest()
+        while pending:
+            yield pop_oldest()
+    finally:
+        # A caller that stops early waits only for the videos that are being read already.
+        pool.shutdown(cancel_futures=True)

@@ -16,6 +16,7 @@ from video_opd.utils.files import JsonObject
 from video_opd.video.clip_ref import ClipRef
 
 MAX_QUERY = 10_000  # characters
+_MAX_COLUMN_NAME = 80  # the characters that count; a "name" can be a whole line of some other file
 MIN_CONFIDENCE = 0.5  # from which a model's span is taken seriously
 
 # What `labelled_by` begins with, for labels that no person made.
@@ -138,6 +139,7 @@ class Sample:
     @property
     def key(self) -> str:
         """A hash that tells it from the data's other samples, wherever its row stands."""
+        # Checkpoints store these keys, so the fields and their order must not change.
         label = self.absent or self.spans
         content = (
             self.video,
@@ -186,8 +188,11 @@ class Sample:
 
         With `sets` all its spans count, and otherwise the first. `measure` replaces the IoU.
         """
+        # Where either side has no span, only "none" for "none" scores.
         if not (answer and self.target):
             return set_iou(answer, self.target)
+
+        # With best_of, the target's spans are opinions of one event, and so are no set.
         if not sets or self.best_of > 1:
             return best_match(answer, self.target, self.best_of, measure or iou)
         if measure:
@@ -197,16 +202,19 @@ class Sample:
     def to_row(self, route_by: str = "source") -> JsonObject:
         """Return the sample as a row of our own files."""
         row: JsonObject = {"video": self.video, "query": self.query}
+
+        # One span is written as start and end. Several, or none at all, are written as a list.
         if len(self.spans) == 1:
             row |= self.spans[0]._asdict()
         elif self.labelled:
             row["spans"] = self.spans
+
         if self.by_model and self.confidence is not None:
             row["confidence"] = self.confidence
         if self.clip:
             row |= {"clip_start": self.clip.start, "clip_end": self.clip.end}
 
-        optional_fields = {
+        optional_fields: dict[str, object] = {
             "labelled_by": self.labelled_by,
             route_by: self.route,
             "source": self.source,
@@ -218,8 +226,11 @@ class Sample:
             # With the full path, the file can be read from any folder.
             "video_path": str(self.path.absolute()) if self.path else None,
         }
-        row |= {name: value for name, value in optional_fields.items() if value}
+        for name, value in optional_fields.items():
+            if value:
+                row[name] = value
 
+        # A user's "Query" beside our "query" would make the file ambiguous to read back.
         if self.extra_columns:
             taken_names = {normalize_column_name(name) for name in row}
             for name, value in self.extra_columns.items():
@@ -235,13 +246,17 @@ def group_by_video(samples: Iterable[Sample]) -> list[VideoSamples]:
     """Group the samples that show the same footage, in the order of their first appearance."""
     groups: dict[object, VideoSamples] = defaultdict(list)
     for sample in samples:
-        groups[sample.path or sample.video, sample.clip, sample.frame_rate].append(sample)
+        # The path comes first, since two names can mean one file.
+        video = sample.path or sample.video
+        groups[video, sample.clip, sample.frame_rate].append(sample)
     return list(groups.values())
 
 
 def normalize_column_name(name: str) -> str:
-    """Return a column's name without its case and punctuation."""
-    lower_case = unicodedata.normalize("NFC", name[:80]).lower()
+    """Return a column's name without its case and punctuation: "Start (s)" gives "starts"."""
+    lower_case = unicodedata.normalize("NFC", name[:_MAX_COLUMN_NAME]).lower()
+
+    # Only letters and digits stay.
     return re.sub(r"[\W_]", "", lower_case)
 
 
@@ -267,6 +282,7 @@ def samples_digest(samples: Iterable[Sample]) -> str:
     """Return a hash that changes when what is asked, or what counts as right, does."""
     digest = hashlib.sha256()
     for sample in samples:
+        # A question's categories only sort its score, so they are left out.
         choice = (sample.choice.options, sample.choice.correct) if sample.choice else None
         content = (sample.video, sample.query, sample.clip, sample.frame_rate, sample.spans, choice)
         digest.update(ascii(content).encode())
@@ -279,8 +295,12 @@ def number_repeats(samples: Sequence[Sample]) -> None:
 
     repeats: Counter[str] = Counter()
     for sample in samples:
-        if question_counts[sample.video, sample.query] > 1:  # a key is too slow to make for all
-            sample.repeat = 0
-            first_key = sample.key
-            sample.repeat = repeats[first_key]
-            repeats[first_key] += 1
+        # A key is too slow to make for every sample.
+        if question_counts[sample.video, sample.query] == 1:
+            continue
+
+        # Equal rows are those that would have the same key if each were the first.
+        sample.repeat = 0
+        first_key = sample.key
+        sample.repeat = repeats[first_key]
+        repeats[first_key] += 1

@@ -1,154 +1,274 @@
-"""Finding a video by its id, whatever its extension or subfolder."""
+"""These functions find a video by its id, whatever its extension or subfolder."""
 
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from video_opd.data.samples import Sample
 from video_opd.utils.errors import UserError
 from video_opd.video.frame_folder import IMAGE_SUFFIXES
 
-_CONTAINERS = """mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts flv f4v wmv asf 3gp 3g2 ogv gif mxf vob y4m h264 hevc dv
-rm rmvb"""
-VIDEO_SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
-_DEPTH = 6  # folders that are compared
+_SUFFIXES = """
+    .mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .flv .f4v .wmv .asf .3gp .3g2 .ogv
+    .gif .mxf .vob .y4m .h264 .hevc .dv .rm .rmvb
+"""
+VIDEO_SUFFIXES = frozenset(_SUFFIXES.split())
 
-# The video files and folders of frames: by (is it a file, id), and by that with each further folder around it.
-Index = dict[tuple[object, ...], list[Path]]
+_MAX_FOLDERS_COMPARED = 6
+
+
+class _VideoOnDisk(NamedTuple):
+    path: Path
+    is_file: bool  # or else a folder of frames
+
+
+class _Candidates(NamedTuple):
+    """The videos that a name could mean."""
+
+    paths: list[Path]
+    shared_folders: int  # how many of the name's folders they lie in, from the innermost
+
+
+class _Claim(NamedTuple):
+    """A name's claim to a file. Claims compare by their strength first."""
+
+    strength: float  # the number of shared folders, or infinity for the file's exact path
+    name: str
+
+
+class _VideoIndex:
+    """The video files and folders of frames under one folder, for looking up by name."""
+
+    def __init__(self, root: Path) -> None:
+        # The file day/cam/a.mp4 is listed under (True, "a"), (True, "a", "cam"), and so on.
+        self._paths: dict[tuple[object, ...], list[Path]] = defaultdict(list)
+        for path, is_file in _walk(root):
+            own_id = video_id(path.name)
+            folders = folders_of(str(path))
+            for depth in range(len(folders) + 1):
+                self._paths[is_file, own_id, *folders[:depth]].append(path)
+
+    def candidates(self, name: str) -> _Candidates | None:
+        """Return the videos with the name's id whose folders agree best with the name's."""
+        key = self._key_of_id(video_id(name))
+        if key is None:
+            return None
+
+        # Each folder of the name narrows the candidates, for as long as any is left.
+        shared_folders = 0
+        for folder in folders_of(name):
+            if (*key, folder) not in self._paths:
+                break
+            key = (*key, folder)
+            shared_folders += 1
+
+        # The same extension settles a tie.
+        paths = self._paths[key]
+        file_name = name.replace("\\", "/").rpartition("/")[2]
+        exact_paths = [path for path in paths if path.name == file_name]
+        return _Candidates(_first_two_files(exact_paths or paths), shared_folders)
+
+    def _key_of_id(self, name_id: str) -> tuple[object, ...] | None:
+        # ActivityNet's ids begin with "v_", which downloads of its videos often lack.
+        for variant in (name_id, name_id.removeprefix("v_"), "v_" + name_id):
+            # A video file is preferred to a folder of its frames.
+            for is_file in (True, False):
+                if (is_file, variant) in self._paths:
+                    return is_file, variant
+        return None
 
 
 def video_id(name: str) -> str:
-    """The last part of a path, without video extensions. Other dots stay, as in "NUsG9_210.0_360.0"."""
+    """Return the last part of a path, without video extensions.
+
+    "clips/a.avi.mp4" gives "a". Other dots stay, as in "NUsG9_210.0_360.0".
+    """
     stem = name.replace("\\", "/").rstrip("/.").rpartition("/")[2]
-    while (dot := stem.rfind(".")) > 0 and stem[dot:].lower() in VIDEO_SUFFIXES:
+    dot = stem.rfind(".")
+    while dot > 0 and stem[dot:].lower() in VIDEO_SUFFIXES:
         stem = stem[:dot].rstrip(".")
+        dot = stem.rfind(".")
     return stem
+
+
+def folders_of(name: str) -> list[str]:
+    """Return a path's folders from the innermost outwards: "day/cam/a.mp4" gives cam, then day."""
+    # The name may have been written on Windows.
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    folders = parts[:-1]
+    folders.reverse()
+    return folders[:_MAX_FOLDERS_COMPARED]
+
+
+def is_local_name(name: str) -> bool:
+    """Return whether a row's video can be looked for on disk, being neither empty nor a URL."""
+    return bool(name) and "://" not in name
+
+
+def videos_in(folder: Path) -> list[Path]:
+    """Return the video files at any depth, sorted. Of several links to one file, the first."""
+    path_of_file: dict[str, Path] = {}
+    for path, is_file in _walk(folder):
+        if is_file:
+            path_of_file.setdefault(os.path.realpath(path), path)
+    return sorted(path_of_file.values())
 
 
 def find_videos(
     samples: Sequence[Sample], data: Path, videos: str | os.PathLike[str] | None
 ) -> dict[str, str]:
-    """Sets each sample's path, where its video is found. Returns a message for each name that fits several."""
-    roots = [data if data.is_dir() else data.parent]
-    if videos is not None:
-        roots.insert(0, Path(videos).expanduser())
-        if not roots[0].is_dir():
-            raise UserError(f"--videos {videos} is not a folder.")
-    names = dict.fromkeys(
-        sample.video for sample in samples if sample.video and "://" not in sample.video
-    )
-    found = {name: path for name in names if (path := _as_written(name, roots))}
-    ambiguous = {}
-    if len(found) < len(names):
-        index = _index(roots[0])
-        for name, paths in _by_id(
-            [name for name in names if name not in found], found, index
-        ).items():
+    """Set each sample's path, and return a message for each name that fits several videos.
+
+    Videos are looked for under `videos`, or else beside the annotation file `data`.
+    """
+    roots = _search_roots(data, videos)
+
+    path_of_name = {}
+    unresolved_names = []
+    for name in dict.fromkeys(sample.video for sample in samples):
+        if not is_local_name(name):
+            continue
+        path = _as_written(name, roots)
+        if path:
+            path_of_name[name] = path
+        else:
+            unresolved_names.append(name)
+
+    # Walking the folder is slow, so it is done only for names that are not paths as they stand.
+    ambiguities = {}
+    if unresolved_names:
+        paths_by_name = _look_up_by_id(unresolved_names, path_of_name, _VideoIndex(roots[0]))
+        for name, paths in paths_by_name.items():
             if len(paths) == 1:
-                found[name] = paths[0]
+                path_of_name[name] = paths[0]
             else:
-                ambiguous[name] = (
-                    f"The video {name!r} could be {paths[0]} or {paths[1]}. Name it fully, or move one."
+                ambiguities[name] = (
+                    f"The video {name!r} could be {paths[0]} or {paths[1]}. "
+                    "Name it fully, or move one."
                 )
+
     for sample in samples:
-        sample.path = found.get(sample.video)
-    if whole := [sample for sample in samples if sample.clip_file and not sample.path]:
-        find_videos(clips := [Sample(sample.clip_file, "") for sample in whole], data, videos)
-        for sample, clip in zip(whole, clips, strict=True):
-            if clip.path:
-                sample.video, sample.path, sample.clip = clip.video, clip.path, None
-    return ambiguous
+        sample.path = path_of_name.get(sample.video)
+    _use_clip_files(samples, data, videos)
+    return ambiguities
+
+
+def _search_roots(data: Path, videos: str | os.PathLike[str] | None) -> list[Path]:
+    """Return the folders that a relative path may start from. Only the first is searched by id."""
+    data_folder = data if data.is_dir() else data.parent
+    if videos is None:
+        return [data_folder]
+
+    videos_folder = Path(videos).expanduser()
+    if not videos_folder.is_dir():
+        raise UserError(f"--videos {videos} is not a folder.")
+    return [videos_folder, data_folder]
 
 
 def _as_written(name: str, roots: Sequence[Path]) -> Path | None:
+    """Return the file that has exactly this path under one of the roots, if there is one."""
     for root in roots:
-        path = root / os.path.expanduser(name)  # noqa: PTH111 (Path's raises on an unknown user)
-        if os.path.isfile(path):  # noqa: PTH113 (Path's raises on a name that is too long)
+        # Path's own methods raise on an unknown user, and on a name that is too long.
+        path = root / os.path.expanduser(name)  # noqa: PTH111
+        if os.path.isfile(path):  # noqa: PTH113
             return path
     return None
 
 
-def _same_folders(one: str, other: str) -> bool:
-    """Whether two names' folders agree, counted from the end, as far as both have any."""
-    return all(a == b for a, b in zip(folders_of(one), folders_of(other), strict=False))
+def _use_clip_files(
+    samples: Sequence[Sample], data: Path, videos: str | os.PathLike[str] | None
+) -> None:
+    """Where a whole video is missing, use the file of the sample's clip, which some sets ship."""
+    pathless = []
+    clips = []
+    for sample in samples:
+        if sample.clip_file and not sample.path:
+            pathless.append(sample)
+            clips.append(Sample(sample.clip_file, ""))
+    if not clips:
+        return
+
+    # The stand-ins have no clip files of their own, so this recurses only once.
+    find_videos(clips, data, videos)
+    for sample, clip in zip(pathless, clips, strict=True):
+        if clip.path:
+            sample.video = clip.video
+            sample.path = clip.path
+            sample.clip = None  # the file is the clip
 
 
-def _by_id(names: list[str], found: dict[str, Path], index: Index) -> dict[str, list[Path]]:
-    """The candidates whose folders agree best with each name. The same extension settles a tie."""
-    candidates = {}
-    best_claim = {path: (math.inf, name) for name, path in found.items()}
+def _look_up_by_id(
+    names: Sequence[str], exact_paths: Mapping[str, Path], index: _VideoIndex
+) -> dict[str, list[Path]]:
+    """Return the one or two files that each name could mean, unless they are another name's."""
+    # No match by id outranks a name that is the file's own path.
+    best_claims = {}
+    for name, path in exact_paths.items():
+        best_claims[path] = _Claim(math.inf, name)
+
+    candidates_by_name = {}
     for name in names:
-        key, folders = video_id(name), folders_of(name)
-        # ActivityNet's ids have a "v_" that downloads of its videos often lack.
-        ids = [
-            (is_file, each)
-            for each in (key, key.removeprefix("v_"), "v_" + key)
-            for is_file in (True, False)
-        ]
-        if start := next((each for each in ids if each in index), None):
-            fit = max(
-                depth for depth in range(len(folders) + 1) if (*start, *folders[:depth]) in index
-            )
-            paths = index[*start, *folders[:fit]]
-            paths = [
-                path for path in paths if path.name == name.replace("\\", "/").rpartition("/")[2]
-            ] or paths
-            real = os.path.realpath(paths[0])  # links to one file are one candidate
-            rival = next((path for path in paths if os.path.realpath(path) != real), None)
-            candidates[name] = fit, [paths[0], rival] if rival else paths[:1]
-            best_claim[paths[0]] = max(best_claim.get(paths[0], (-1, "")), (fit, name))
-    # If cam1/a.mp4 is missing and cam2/a.mp4 is another sample's video, that file is not the first one's.
-    return {
-        name: paths
-        for name, (fit, paths) in candidates.items()
-        if fit >= best_claim[paths[0]][0] or _same_folders(name, best_claim[paths[0]][1])
-    }
-
-
-def folders_of(name: str) -> list[str]:
-    """From the innermost outwards."""
-    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")][-2::-1][
-        :_DEPTH
-    ]
-
-
-def videos_in(folder: Path) -> list[Path]:
-    """The video files at any depth, in order, each once."""
-    files = [path for is_file, path in _walk(folder) if is_file]
-    return sorted({os.path.realpath(path): path for path in reversed(files)}.values())
-
-
-def _index(root: Path) -> Index:
-    index: Index = defaultdict(list)
-    for is_file, path in _walk(root):
-        key, folders = video_id(path.name), folders_of(str(path))
-        for depth in range(len(folders) + 1):
-            index[is_file, key, *folders[:depth]].append(path)
-    return index
-
-
-def _walk(root: Path) -> Iterator[tuple[bool, Path]]:
-    """Video files and folders of frames, each with whether it is a file."""
-    seen = set()
-    for folder, inner, files in os.walk(root, followlinks=True):
-        real = os.path.realpath(folder)
-        inner[:] = (
-            [] if real in seen else sorted(name for name in inner if not name.startswith("."))
-        )
-        if real in seen:  # a link back into the tree
+        candidates = index.candidates(name)
+        if candidates is None:
             continue
-        seen.add(real)
-        suffixes = {
-            name: name[name.rfind(".") :].lower()
-            for name in sorted(files)
-            if not name.startswith(".")
-        }
-        yield from (
-            (True, Path(folder, name))
-            for name, suffix in suffixes.items()
-            if suffix in VIDEO_SUFFIXES
-        )
-        if not IMAGE_SUFFIXES.isdisjoint(suffixes.values()):
-            yield False, Path(folder)
+        candidates_by_name[name] = candidates
+
+        claim = _Claim(candidates.shared_folders, name)
+        path = candidates.paths[0]
+        best_claims[path] = max(best_claims.get(path, claim), claim)
+
+    # If cam1/a.mp4 is missing and cam2/a.mp4 is another sample's, the first must not borrow it.
+    paths_by_name = {}
+    for name, candidates in candidates_by_name.items():
+        best_claim = best_claims[candidates.paths[0]]
+        has_best_claim = candidates.shared_folders >= best_claim.strength
+        if has_best_claim or _folders_agree(name, best_claim.name):
+            paths_by_name[name] = candidates.paths
+    return paths_by_name
+
+
+def _first_two_files(paths: Sequence[Path]) -> list[Path]:
+    """Return the first path, with the next that is not just a link to the same file, if any."""
+    first_file = os.path.realpath(paths[0])
+    for path in paths[1:]:
+        if os.path.realpath(path) != first_file:
+            return [paths[0], path]
+    return [paths[0]]
+
+
+def _folders_agree(name: str, other_name: str) -> bool:
+    """Return whether two names' folders agree, from the innermost, as far as both have any."""
+    pairs = zip(folders_of(name), folders_of(other_name), strict=False)
+    return all(folder == other_folder for folder, other_folder in pairs)
+
+
+def _walk(root: Path) -> Iterator[_VideoOnDisk]:
+    """Yield the video files and folders of frames in a fixed order, without the hidden ones."""
+    visited = set()
+    for folder, subfolders, file_names in os.walk(root, followlinks=True):
+        # A link can lead back into the tree. os.walk enters only what is left in `subfolders`.
+        real_folder = os.path.realpath(folder)
+        if real_folder in visited:
+            subfolders.clear()
+            continue
+        visited.add(real_folder)
+        subfolders[:] = _visible(subfolders)
+
+        has_images = False
+        for name in _visible(file_names):
+            # A Path for every file would be slow among millions of frames.
+            suffix = name[name.rfind(".") :].lower()
+            if suffix in VIDEO_SUFFIXES:
+                yield _VideoOnDisk(Path(folder, name), is_file=True)
+            if suffix in IMAGE_SUFFIXES:
+                has_images = True
+        if has_images:
+            yield _VideoOnDisk(Path(folder), is_file=False)
+
+
+def _visible(names: Sequence[str]) -> list[str]:
+    """Return the names that are not hidden, sorted."""
+    return sorted(name for name in names if not name.startswith("."))

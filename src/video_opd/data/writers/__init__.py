@@ -1,1 +1,1 @@
-"""Writing labels and detections in the formats that people and other tools open."""
+"""These modules write labels and detections in the formats that people and other tools open."""

@@ -1,4 +1,4 @@
-"""Findings as the text of a file: a table, JSON Lines or subtitles."""
+"""These functions give rows and spans as the text of a file: a table, JSON Lines or subtitles."""
 
 import csv
 import io
@@ -9,84 +9,134 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from video_opd.grounding.spans import Span
 from video_opd.utils.errors import UserError
 
-Row = Mapping[str, Any]
+# Excel runs a cell as a formula if it begins with one of these.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
-_MARKUP = str.maketrans(
-    "<>{}\\", "‹›()∖"
-)  # players take these for tags, and know no way to escape them
+# Players take these signs for tags and know no way to escape them, so they get look-alikes.
+_SUBTITLE_MARKUP = str.maketrans("<>{}\\", "‹›()∖")
+
+# Most file systems allow 255 bytes for a name, and a name can have several slugs in it.
+_MAX_SLUG_BYTES = 80
+
+
+class _Caption(NamedTuple):
+    """A line of text, and when it is shown, in milliseconds."""
+
+    start: int
+    end: int
+    text: str
 
 
 def kind_of(out: Path, kinds: Sequence[str]) -> str:
-    if (kind := out.suffix.lower()) not in kinds:
+    """Return the output's suffix in lower case, or raise if it is none of `kinds`."""
+    suffix = out.suffix.lower()
+    if suffix not in kinds:
         raise UserError(
-            f"--out {out} must end in {', '.join(kinds[:-1])} or {kinds[-1]}, which tells what to write."
+            f"--out {out} must end in {', '.join(kinds[:-1])} or {kinds[-1]}, "
+            "which tells what to write."
         )
-    return kind
+    return suffix
 
 
-def json_lines(rows: Iterable[Row]) -> str:
+def json_lines(rows: Iterable[Mapping[str, object]]) -> str:
+    """Return the rows as JSON Lines."""
     return "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
-def table(rows: Sequence[Row], first: Sequence[str]) -> str:
-    """With the mark by which Excel knows UTF-8, and no cell that it would take for a formula."""
+def table(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str]) -> str:
+    """Return the rows as CSV that Excel opens safely. Further columns follow `first_columns`."""
+    columns = dict.fromkeys(first_columns)
+    for row in rows:
+        columns.update(dict.fromkeys(row))
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-        return json.dumps(value) if isinstance(value, list | tuple) else value
-
-    writer = csv.DictWriter(
-        text := io.StringIO(), dict.fromkeys([*first, *(name for row in rows for name in row)])
-    )
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns)
     writer.writeheader()
-    writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
+    for row in rows:
+        writer.writerow({name: _cell(value) for name, value in row.items()})
+
+    # Without the mark, Excel does not take the file for UTF-8.
     return "\N{BYTE ORDER MARK}" + text.getvalue()
 
 
+def _cell(value: object) -> object:
+    """Return a value as a table holds it: a list as JSON, and no text as a formula."""
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return "'" + value
+    if isinstance(value, list | tuple):
+        return json.dumps(value)
+    return value
+
+
 def subtitles(moments: Sequence[tuple[Span, str]]) -> str:
-    """SubRip. Many players show one cue at a time, so moments that overlap share theirs."""
-    timed = sorted(
-        (round(1000 * start), round(1000 * end), " ".join(text.split()))
-        for (start, end), text in moments
-    )
-    coming, cues = timed[::-1], list[str]()
-    showing: list[tuple[int, int, str]] = []
-    for start, end in pairwise(sorted({time for each in timed for time in each[:2]})):
-        while coming and coming[-1][0] <= start:
-            showing.append(coming.pop())
-        if showing := [each for each in showing if each[1] > start]:
-            lines = "\n".join(text.translate(_MARKUP) for *_, text in showing)
-            cues.append(f"{len(cues) + 1}\n{_clock(start)} --> {_clock(end)}\n{lines}\n\n")
+    """Return a SubRip file that shows each text during its span."""
+    captions = []
+    boundaries: set[int] = set()
+    for (start, end), text in moments:
+        # A blank line in the text would end its cue.
+        caption = _Caption(round(1000 * start), round(1000 * end), " ".join(text.split()))
+        captions.append(caption)
+        boundaries.update((caption.start, caption.end))
+
+    # Many players show one cue at a time. So time is cut wherever a caption starts or ends, and
+    # each piece gets one cue with all the captions that are showing.
+    upcoming = sorted(captions, reverse=True)
+    showing: list[_Caption] = []
+    cues: list[str] = []
+    for start, end in pairwise(sorted(boundaries)):
+        while upcoming and upcoming[-1].start <= start:
+            showing.append(upcoming.pop())
+        showing = [caption for caption in showing if caption.end > start]
+        if showing:
+            cues.append(_cue(len(cues) + 1, start, end, showing))
     return "".join(cues)
 
 
+def _cue(number: int, start: int, end: int, captions: Sequence[_Caption]) -> str:
+    lines = [str(number), f"{_timestamp(start)} --> {_timestamp(end)}"]
+    for caption in captions:
+        lines.append(caption.text.translate(_SUBTITLE_MARKUP))
+    return "\n".join(lines) + "\n\n"
+
+
+def _timestamp(total_milliseconds: int) -> str:
+    """Return a time as SubRip writes it, as in 01:02:03,450."""
+    total_seconds, milliseconds = divmod(total_milliseconds, 1000)
+    total_minutes, seconds = divmod(total_seconds, 60)
+    hours, minutes = divmod(total_minutes, 60)
+    return f"{hours:02}:{minutes:02}:{seconds:02},{milliseconds:03}"
+
+
 def slug(text: str) -> str:
-    """A part of a file's name that every system takes."""
-    return (
-        re.sub(r"[\W_]+", "-", text).strip("-").encode(errors="ignore")[:80].decode(errors="ignore")
-    )
+    """Return the text as a part of a file's name that every system takes."""
+    # Each run of anything but letters and digits becomes one hyphen.
+    hyphenated = re.sub(r"[\W_]+", "-", text).strip("-")
+
+    # The cut can fall inside a character, whose first bytes are then dropped.
+    return hyphenated.encode(errors="ignore")[:_MAX_SLUG_BYTES].decode(errors="ignore")
 
 
 def short_names(videos: Sequence[str]) -> dict[str, str]:
-    """Their stems, told apart where two are alike."""
-    stems = {video: slug(Path(video).stem) for video in videos}
-    counts = Counter(stem.casefold() for stem in stems.values())
-    return {
-        video: stem if counts[stem.casefold()] == 1 else f"{stem}-{tag(video)}"
-        for video, stem in stems.items()
-    }
+    """Return a name for each video's files: its stem, with a tag if another has the same one."""
+    stems = {}
+    stem_counts: Counter[str] = Counter()
+    for video in dict.fromkeys(videos):
+        stems[video] = slug(Path(video).stem)
+        # Some file systems ignore case.
+        stem_counts[stems[video].casefold()] += 1
+
+    names = {}
+    for video, stem in stems.items():
+        is_unique = stem_counts[stem.casefold()] == 1
+        names[video] = stem if is_unique else f"{stem}-{tag(video)}"
+    return names
 
 
-def tag(*what: object) -> str:
-    return sha256(ascii(what).encode()).hexdigest()[:8]
-
-
-def _clock(milliseconds: int) -> str:
-    seconds, rest = divmod(milliseconds, 1000)
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02},{rest:03}"
+def tag(*values: object) -> str:
+    """Return a short hash of the values, to tell two files' names apart."""
+    return sha256(ascii(values).encode()).hexdigest()[:8]
