@@ -1,1 +1,1 @@
-"""Predictions and their scores."""
+"""This package evaluates models, reads files of predictions, and scores them against labels."""

@@ -1,13 +1,13 @@
-"""`evaluate`: a model's greedy answers to labelled samples, and their scores."""
+"""`evaluate` has a model answer labelled samples greedily, and scores its answers."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from video_opd.backends.vllm import open_model_files
-from video_opd.config.data import RowOptions
 from video_opd.config.model import EvalOptions
 from video_opd.config.settings import warn_of_unused
 from video_opd.data.failures import FailureTracker
@@ -19,6 +19,7 @@ from video_opd.distributed.devices import pick_device
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.evaluation.folder import EvalFolder
 from video_opd.evaluation.protocol import make_protocol
+from video_opd.evaluation.records import EvalProtocol, Scores
 from video_opd.evaluation.score import scorable
 from video_opd.evaluation.summary import asks_questions, summarize
 from video_opd.grounding.choices import CHOICE_PROMPT
@@ -46,7 +47,7 @@ class EvalJob:
     grounder: Grounder | None = None  # which has the model loaded already
 
 
-def run_evaluation(job: EvalJob) -> JsonObject:
+def run_evaluation(job: EvalJob) -> Scores:
     """Return the scores, and write them with the predictions if the job has a folder."""
     with world.process_group(pick_device(job.options.model.runtime.device)):
         folder = EvalFolder(job.out) if job.out else None
@@ -54,25 +55,23 @@ def run_evaluation(job: EvalJob) -> JsonObject:
 
         samples = _samples_to_score(job, stored_protocol)
         options = _for_questions(job.options) if asks_questions(samples) else job.options
+
+        # This comes before the model is opened, so that a wrong --videos fails at once.
         askable = [sample for sample in samples if _can_be_asked(sample)]
         failures = FailureTracker(group_by_video(askable))
 
+        # These read the model's configuration and the videos' hashes, and load no weights.
         files = open_model_files(job.model, options.model, options.served)
         window = _search_window(files, options, samples, stored_protocol)
         protocol = make_protocol(files, job.data, samples, options, window)
         fingerprints = attach_fingerprints(samples)
 
+        # The runner calls this only if an answer is missing, so a finished job loads no weights.
         def make_predictor() -> Predictor:
-            may_be_absent = bool(window) or any(sample.absent for sample in samples)
-            if job.grounder and job.grounder.options.model == options.model:
-                models = job.grounder.models
-            else:
-                models = load_model(files, options.model)
-            setting = options.confidence_options.confidence
-            checks = choose_checks(models, setting, may_be_absent=may_be_absent)
-            return Predictor(models, checks, searches=bool(window))
+            return _load_predictor(job, files, options, samples, window)
 
         with folder.locked() if folder else nullcontext():
+            # Without a folder nothing is stored, and a stopped evaluation starts again.
             cache = None
             if folder:
                 inputs = [Path(files.name), *annotation_files(job.data)]
@@ -87,21 +86,45 @@ def run_evaluation(job: EvalJob) -> JsonObject:
     return scores
 
 
+def _load_predictor(
+    job: EvalJob,
+    files: ModelFiles,
+    options: EvalOptions,
+    samples: Sequence[Sample],
+    window: float | None,
+) -> Predictor:
+    """Return the predictor, on the job's `Grounder` if that has the model with these settings."""
+    if job.grounder and job.grounder.options.model == options.model:
+        models = job.grounder.models
+    else:
+        models = load_model(files, options.model)
+
+    # In a search, most windows do not hold the event, whatever the label says.
+    may_be_absent = bool(window) or any(sample.absent for sample in samples)
+    setting = options.confidence_options.confidence
+    checks = choose_checks(models, setting, may_be_absent=may_be_absent)
+    return Predictor(models, checks, searches=bool(window))
+
+
 def _samples_to_score(job: EvalJob, stored_protocol: JsonObject | None) -> list[Sample]:
     """Return the samples. An evaluation that began with a sample for each row resumes that way."""
-    row_options: RowOptions = job.options.rows
+    row_options = job.options.rows
     samples = scorable(apply_row_options(job.rows, row_options), job.data)
     if not stored_protocol or row_options.join_rows is not None:
         return samples
     if samples_digest(samples) == stored_protocol["data_hash"]:
         return samples
 
+    # The protocol does not record --join-rows, but its hash of the samples shows it.
     unjoined = apply_row_options(job.rows, row_options.with_changes(join_rows=False))
     unjoined = [sample for sample in unjoined if sample.scorable]
-    return unjoined if samples_digest(unjoined) == stored_protocol["data_hash"] else samples
+    if samples_digest(unjoined) == stored_protocol["data_hash"]:
+        return unjoined
+    return samples
 
 
 def _can_be_asked(sample: Sample) -> bool:
+    """Return whether a model is given the sample. Any other counts as failed."""
     return bool(sample.video and sample.query and (sample.labelled or sample.choice))
 
 
@@ -110,7 +133,8 @@ def _for_questions(options: EvalOptions) -> EvalOptions:
     unused = options.non_default("window", "confidence", "min_confidence")
     warn_of_unused(unused, "for multiple-choice questions")
 
-    prompt = options.model.inputs.prompt or CHOICE_PROMPT  # a model's own asks for a span
+    # A model's own prompt asks for a span.
+    prompt = options.model.inputs.prompt or CHOICE_PROMPT
     return options.with_changes(window=None, confidence="none", min_confidence=None, prompt=prompt)
 
 
@@ -124,43 +148,54 @@ def _search_window(
 
     A model that stores none is scored in a single pass, as the published benchmarks are.
     """
-    given_window = options.model.inputs.window
-    if given_window is not None:
-        return given_window or None
+    window_override = options.model.inputs.window
+    if window_override is not None:
+        return window_override or None  # --window 0 asks for a single pass
     if not model.own_window or asks_questions(samples):
         return None
+
+    # A resumed evaluation keeps its choice, even if its one long video has come or gone since.
     if stored_protocol and stored_protocol.get("window") in (None, model.own_window):
-        return stored_protocol.get("window")  # a resumed evaluation keeps its own
+        return stored_protocol.get("window")
 
     longest = max(shared_durations(samples).values(), default=0.0)
-    return model.own_window if longest > WINDOW_SLACK * model.own_window else None
+    if longest > WINDOW_SLACK * model.own_window:
+        return model.own_window
+    return None
 
 
 def _in_order(
     samples: Sequence[Sample], videos: Iterable[VideoResult[Prediction]], threshold: float | None
 ) -> Iterator[Prediction]:
     """Yield each sample's prediction as it is scored, or a failure where it has none."""
+    # The runner yields by video, and under torchrun with copies of the samples, so keys link them.
     predictions = {}
     errors: dict[str, str] = {}
     for video in videos:
         for prediction in video.results:
             predictions[prediction.sample.key] = prediction
         if video.error:
-            errors |= {sample.key: str(video.error) for sample in video.samples}
+            for sample in video.samples:
+                errors[sample.key] = str(video.error)
 
     for sample in samples:
-        if sample.key in predictions:
-            prediction = predictions[sample.key].above_threshold(threshold).ranked()
+        key = sample.key
+        if key in predictions:
+            prediction = predictions[key].above_threshold(threshold).ranked()
+
+            # The scores by video length need a duration, which many annotation files leave out.
             with_duration = replace(sample, duration=sample.duration or prediction.duration)
             yield replace(prediction, sample=with_duration)
         elif sample.problem:
             yield Prediction(sample, Status.FAILED, error=f"{sample.location}: {sample.problem}")
         else:
-            yield Prediction(sample, Status.FAILED, error=errors.get(sample.key))
+            yield Prediction(sample, Status.FAILED, error=errors.get(key))
 
 
-def _score(predictions: Sequence[Prediction], protocol: JsonObject) -> JsonObject:
-    scores = SCORES.with_version({**summarize(predictions), "protocol": protocol})
+def _score(predictions: Sequence[Prediction], protocol: EvalProtocol) -> Scores:
+    """Return the scores as scores.json holds them, and log their remarks."""
+    scores = summarize(predictions)
+    scores["protocol"] = protocol
     for remark in scores["remarks"]:
         log.warning("%s", remark)
-    return scores
+    return cast(Scores, SCORES.with_version(scores))

@@ -1,13 +1,15 @@
-"""An evaluation's folder. Answers are stored video by video, so that the same command resumes."""
+"""An evaluation's folder stores the answers video by video, so that the same command resumes."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from video_opd.data.samples import Sample
 from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast, rank0_context
 from video_opd.evaluation.prediction_rows import prediction_row, timelens_row
+from video_opd.evaluation.records import EvalProtocol, Scores
 from video_opd.inference.caching import PredictionCache, sample_key
 from video_opd.inference.prediction import Prediction
 from video_opd.storage import migrations
@@ -21,7 +23,7 @@ from video_opd.video.fingerprints import UNREADABLE, fingerprint
 
 log = logging.getLogger(__name__)
 
-# These name the model and the data, which may move. Their hashes are compared instead.
+# The model and the data may move, so their hashes are compared and not their names.
 _NOT_SETTINGS = ("model", "model_hash", "data", "data_hash", "answers_as_in")
 
 
@@ -30,9 +32,13 @@ class EvalFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+        # What a stopped evaluation resumes from
         self._protocol = path / "protocol.json"
         self._videos = path / "videos.json"
         self._answers = path / "answers.partial.jsonl"
+
+        # What a finished one leaves
         self._predictions = path / "predictions.jsonl"
         self._timelens = path / "timelens.jsonl"
         self._scores = path / "scores.json"
@@ -56,55 +62,64 @@ class EvalFolder:
     @on_rank0_and_broadcast
     def begin(
         self,
-        protocol: JsonObject,
+        protocol: EvalProtocol,
         samples: Sequence[Sample],
         fingerprints: Fingerprints,
         inputs: Iterable[PathLike],
     ) -> None:
-        """Refuse a folder that belongs to another evaluation, and keep the answers that still hold."""
-        self._check_belongs_to(protocol, inputs)
+        """Refuse another evaluation's folder, and put the answers that still hold in the cache."""
+        self._check_belongs_to(dict(protocol), inputs)
         answered_rows = self._answered_rows()
         stale_videos = self._stale_videos(answered_rows, samples, fingerprints)
+        if stale_videos:
+            log.warning(
+                "Videos have changed or gone, and their earlier answers do not count: %s.",
+                quote_names(stale_videos),
+            )
 
+        # The protocol's hash of the samples matched, so each row's index still means its sample.
         kept_answers = {}
         for row in answered_rows:
             sample = samples[row["index"]]
             if sample.video_name not in stale_videos:
                 kept_answers[sample_key(sample)] = Prediction.from_json(sample, row).to_json()
 
+        # The cache's own lines can all stay, since a changed video no longer has their keys.
+        cache_lines = [line for line in read_log(self._answers) if "index" not in line]
+        if kept_answers:
+            cache_lines.insert(0, kept_answers)
+
         # In this order, a kill leaves no stale answer under a new fingerprint.
         EVALUATION.write(self._protocol, protocol)
-        stored_lines = [line for line in read_log(self._answers) if "index" not in line]
-        write_jsonl(self._answers, filter(None, [kept_answers, *stored_lines]))
+        write_jsonl(self._answers, cache_lines)
         if stale_videos:
             for path in (self._scores, self._timelens, self._predictions):
                 path.unlink(missing_ok=True)
         INPUTS.write(self._videos, {"videos": fingerprints})
 
     def cache(self) -> PredictionCache:
-        """Return the answers so far. Call it after `begin`."""
+        """Return the answers so far. After `begin`, those of a finished evaluation are too."""
         return PredictionCache(ResultCache(self._answers))
 
     @on_rank0
-    def finish(self, predictions: Sequence[Prediction], scores: Mapping[str, object]) -> None:
+    def finish(self, predictions: Sequence[Prediction], scores: Scores) -> None:
         """Write the predictions and the scores, which then take the cache's place."""
-        rows = (
-            prediction_row(prediction) | {"index": index}
-            for index, prediction in enumerate(predictions)
-        )
-        write_jsonl(self._predictions, rows)
+        write_jsonl(self._predictions, _indexed_rows(predictions))
+
+        # TimeLens's script scores spans, which multiple-choice questions do not have.
         if "miou" in scores:
             write_jsonl(self._timelens, (timelens_row(prediction) for prediction in predictions))
         write_json(self._scores, scores)
         self._answers.unlink(missing_ok=True)
 
     def _check_belongs_to(self, protocol: JsonObject, inputs: Iterable[PathLike]) -> None:
+        """Raise if writing here would replace an input, a user's file or another evaluation."""
         results = [self._predictions, self._timelens, self._scores]
         files = [self._protocol, self._videos, self._answers, *results]
         check_overwrite(files, inputs, ours=is_stored_json(self._protocol, "model_hash"))
 
-        has_answers = any(read_log(self._answers))
-        if not (has_answers or self._predictions.exists() or self._scores.exists()):
+        # An evaluation that never got an answer has nothing to lose, so any other may replace it.
+        if not (self._has_partial_answers() or self._predictions.exists() or self._scores.exists()):
             return
 
         stored = migrations.evaluation_settings(EVALUATION.read(self._protocol), protocol)
@@ -115,48 +130,76 @@ class EvalFolder:
                 "Give another --out."
             )
 
+    def _has_partial_answers(self) -> bool:
+        return any(read_log(self._answers))
+
     def _answered_rows(self) -> list[JsonObject]:
         """Return the stored rows that have a sample's index and an answer. Failures are retried."""
-        rows = [PREDICTIONS.upgrade(row, self.path) for row in read_log(self._predictions)]
+        rows = []
+        for row in read_log(self._predictions):
+            rows.append(PREDICTIONS.upgrade(row, self.path))
         rows += migrations.evaluation_answers(self._answers)
         return [row for row in rows if row.get("answer") is not None]
 
     def _stale_videos(
         self, rows: Sequence[JsonObject], samples: Sequence[Sample], fingerprints: Fingerprints
     ) -> set[str]:
-        """Return the videos that these rows answered, and that have changed or gone since."""
-        if not rows:
+        """Return the videos that these rows or the cache answer, and that have changed or gone."""
+        if not (rows or self._has_partial_answers()):
             return set()
 
-        if self._videos.exists():
-            changed = changed_videos(fingerprints, INPUTS.read(self._videos)["videos"])
-        else:
-            paths = {}
-            for row in rows:
-                if "video_path" in row:
-                    paths[samples[row["index"]].video_name] = Path(row["video_path"])
-            known = migrations.videos_of_first_release_evaluation(
-                self.path, paths, _fingerprint_if_readable
-            )
-            changed = changed_videos(fingerprints, known) & known.keys()
+        answered = {samples[row["index"]].video_name for row in rows}
+        if not self._videos.exists():
+            return answered & self._changed_at_their_paths(rows, samples, fingerprints)
 
-        stale = changed & {samples[row["index"]].video_name for row in rows}
-        if stale:
-            log.warning(
-                "Videos have changed or gone, and their earlier answers do not count: %s.",
-                quote_names(stale),
-            )
-        return stale
+        stored_fingerprints = INPUTS.read(self._videos)["videos"]
+        changed = changed_videos(fingerprints, stored_fingerprints)
+
+        # The cache knows a video by its content, so it is asked about the content that was stored.
+        cache = self.cache()
+        for sample in samples:
+            name = sample.video_name
+            if name in changed and name in stored_fingerprints:
+                as_stored = replace(sample, fingerprint=stored_fingerprints[name])
+                if cache.load(as_stored) is not None:
+                    answered.add(name)
+        return answered & changed
+
+    def _changed_at_their_paths(
+        self, rows: Sequence[JsonObject], samples: Sequence[Sample], fingerprints: Fingerprints
+    ) -> set[str]:
+        """Return the videos that differ from the file at the path where they were answered.
+
+        That is all that can be told of a folder without videos.json.
+        """
+        paths = {}
+        for row in rows:
+            if "video_path" in row:
+                paths[samples[row["index"]].video_name] = Path(row["video_path"])
+
+        known_fingerprints = migrations.videos_of_first_release_evaluation(
+            self.path, paths, _fingerprint_if_readable
+        )
+        return changed_videos(fingerprints, known_fingerprints) & known_fingerprints.keys()
+
+
+def _indexed_rows(predictions: Iterable[Prediction]) -> Iterator[JsonObject]:
+    """Yield each prediction's row with its sample's index, by which a later call reuses it."""
+    for index, prediction in enumerate(predictions):
+        yield prediction_row(prediction) | {"index": index}
 
 
 def _signature(protocol: JsonObject) -> RunSignature:
+    """Return the parts of a protocol that make two evaluations the same one."""
     settings = {name: value for name, value in protocol.items() if name not in _NOT_SETTINGS}
+
     # A new release of ours can resume an evaluation, as long as it gives the same answers.
     settings["versions"] = protocol["versions"] | {"video-opd": protocol["answers_as_in"]}
 
     # These are recorded only when they are set, so their absence has to be compared too.
     for name in ("min_frame_tokens", "frame_size", "subsecond_times"):
         settings.setdefault(name, None)
+
     hashes = {"the model's weights": protocol["model_hash"]}
     return RunSignature(settings, hashes, protocol["data_hash"])
 

@@ -1,7 +1,8 @@
-"""The two forms in which `eval` writes a prediction."""
+"""`eval` writes each prediction in two forms: our own, and that of TimeLens's scoring script."""
 
 import json
 
+from video_opd.evaluation.formats import TIMELENS_SEPARATOR
 from video_opd.grounding.spans import Span, iou
 from video_opd.inference.prediction import Prediction
 from video_opd.storage.schemas import PREDICTIONS
@@ -9,7 +10,7 @@ from video_opd.utils.files import JsonObject
 
 
 def prediction_row(prediction: Prediction) -> JsonObject:
-    """Return a line of predictions.jsonl. It holds the label too, so `score` needs no other file."""
+    """Return a line of predictions.jsonl. It has the label, so `score` needs no other file."""
     sample = prediction.sample
     row: JsonObject = {
         "video": sample.video,
@@ -17,6 +18,7 @@ def prediction_row(prediction: Prediction) -> JsonObject:
         "answer": prediction.text,
         "status": prediction.status.value,
     }
+
     if sample.choice:
         row |= {"option": prediction.option, "right": bool(prediction.score)}
         row |= sample.choice._asdict()
@@ -40,7 +42,9 @@ def prediction_row(prediction: Prediction) -> JsonObject:
         "video_path": str(sample.path.absolute()) if sample.path else None,
         "fps": sample.frame_rate,
     }
-    row |= {name: value for name, value in optional_fields.items() if value}
+    for name, value in optional_fields.items():
+        if value:
+            row[name] = value
     return PREDICTIONS.with_version(row)
 
 
@@ -53,8 +57,10 @@ def timelens_row(prediction: Prediction) -> JsonObject:
     label = max(sample.spans, key=lambda span: iou(first_span, span), default=Span(0.0, 0.0))
 
     video = sample.path.name if sample.path else sample.video
+
+    # The script splits the key at every separator, so no part may hold one.
     key_parts = (video, sample.query, json.dumps(label))
-    key = ">>>".join(part.replace(">>", "> > ") for part in key_parts)
+    key = TIMELENS_SEPARATOR.join(part.replace(">>", "> > ") for part in key_parts)
     entry = {
         "timestamps": prediction.spans,
         "answers": prediction.text or "",

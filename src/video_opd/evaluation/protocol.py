@@ -1,17 +1,19 @@
-"""An evaluation's protocol: all that its scores depend on, as protocol.json records it."""
+"""An evaluation's protocol is all that its scores depend on, as protocol.json records it."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import cast
 
 from video_opd.backends.vllm import ServedFiles
 from video_opd.config.model import EvalOptions
 from video_opd.data.readers import DataSource, describe_data
 from video_opd.data.samples import Sample, samples_digest
 from video_opd.distributed.devices import pick_device, pick_dtype
+from video_opd.evaluation.records import EvalProtocol
 from video_opd.models.files import ModelFiles
-from video_opd.utils.files import JsonObject
 from video_opd.version import ANSWERS_AS_IN, VERSION
 
+# A new release of one of these can change a frame or a logit, and so an answer.
 _LIBRARIES = ("transformers", "torch", "av")
 
 
@@ -21,13 +23,18 @@ def make_protocol(
     samples: Sequence[Sample],
     options: EvalOptions,
     window: float | None,
-) -> JsonObject:
+) -> EvalProtocol:
     """Return the protocol. The same model gives very different figures under another one."""
     runtime = options.model.runtime
     dtype = str(pick_dtype(runtime.dtype, pick_device(runtime.device))).removeprefix("torch.")
-    library_versions = {name: version(name) for name in _LIBRARIES}
+    if isinstance(model, ServedFiles):
+        dtype = "served"  # the server has chosen its own
 
-    return {
+    versions = {"video-opd": VERSION}
+    for library in _LIBRARIES:
+        versions[library] = version(library)
+
+    protocol = {
         "model": model.name,
         "model_hash": model.hash,
         "data": describe_data(data),
@@ -35,7 +42,8 @@ def make_protocol(
         **model.spec.cache_settings(),
         "window": window,
         **options.confidence_options.to_flat(),
-        "dtype": "served" if isinstance(model, ServedFiles) else dtype,
+        "dtype": dtype,
         "answers_as_in": ANSWERS_AS_IN,
-        "versions": {"video-opd": VERSION, **library_versions},
+        "versions": versions,
     }
+    return cast(EvalProtocol, protocol)

@@ -1,191 +1,318 @@
-"""From predictions to scores: overall, with intervals, and part by part."""
+"""These functions turn predictions into scores: overall, with intervals, and subset by subset."""
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from video_opd.data.samples import BY_GUESS, BY_MODEL, Sample
-from video_opd.evaluation.ranking import ranking
+from video_opd.evaluation.ranking import confidence_scores
+from video_opd.evaluation.records import MeanScores, Miss, OverallScores, Scores, SubsetScores
 from video_opd.grounding.metrics import Columns, grounding_columns, intervals, means
 from video_opd.grounding.sets import set_iou, set_scores
-from video_opd.inference.prediction import UNREADABLE_STATUSES, Prediction
+from video_opd.inference.prediction import UNREADABLE_STATUSES, Prediction, Status
 from video_opd.utils.errors import UserError
 
-_LENGTHS = {  # each bin's upper end, in seconds; the moments' are QVHighlights'
-    "video_length": {
-        "up to 30 s": 30,
-        "30 s to 2 min": 120,
-        "2 to 10 min": 600,
-        "over 10 min": np.inf,
-    },
-    "moment_length": {"up to 10 s": 10, "10 to 30 s": 30, "over 30 s": np.inf},
+# Each bin's name and its upper end, in seconds. The bins for moments are those of QVHighlights.
+_VIDEO_LENGTH_BINS = {
+    "up to 30 s": 30,
+    "30 s to 2 min": 120,
+    "2 to 10 min": 600,
+    "over 10 min": math.inf,
 }
-_EXAMPLES = 3  # of each kind of miss
+_MOMENT_LENGTH_BINS = {"up to 10 s": 10, "10 to 30 s": 30, "over 30 s": math.inf}
+
+_EXAMPLES_PER_STATUS = 3
+_MAX_DETAIL_LENGTH = 300  # characters
+_MIN_DISTINCT_LABELS = 3  # with fewer, one span for all may simply be right
+
+
+class _Subset(NamedTuple):
+    """Some of the samples, such as ("video_length", 0, "up to 30 s")."""
+
+    aspect: str
+    rank: int  # its place among the aspect's subsets; those of one rank go by name
+    name: str
 
 
 def asks_questions(samples: Sequence[Sample]) -> bool:
-    """Whether these are multiple-choice questions, and not queries to ground."""
-    questions = any(sample.choice for sample in samples)
-    if questions and any(sample.labelled for sample in samples):
+    """Return whether these are multiple-choice questions, and not queries. A mix is an error."""
+    has_questions = False
+    has_queries = False
+    for sample in samples:
+        if sample.choice:
+            has_questions = True
+        if sample.labelled:
+            has_queries = True
+
+    if has_questions and has_queries:
         raise UserError(
             "The data mixes multiple-choice questions with queries to ground. Give them separately."
         )
-    return questions
+    return has_questions
 
 
-def summarize(predictions: Sequence[Prediction], sets: bool = False) -> dict[str, Any]:
-    """The scores for sets come where labels or answers are sets, or with `sets`."""
+def are_sets(*files: Sequence[Prediction]) -> bool:
+    """Return whether any label or answer calls for the scores of sets."""
+    has_sets = False
+    for prediction in chain.from_iterable(files):
+        sample = prediction.sample
+
+        # DiDeMo's spans are no set, but its labellers' opinions of one moment.
+        if sample.best_of != 1:
+            return False
+
+        predicted_spans = prediction.scored_spans or prediction.stated_spans
+        if sample.absent or len(sample.spans) > 1 or len(predicted_spans) > 1:
+            has_sets = True
+    return has_sets
+
+
+def summarize(predictions: Sequence[Prediction], *, sets: bool = False) -> Scores:
+    """Return all the scores. Those of sets come with `sets`, or if labels or answers are sets."""
     sets = sets or are_sets(predictions)
-    columns, videos = _columns(predictions, sets), _videos(predictions)
     statuses = Counter(prediction.status for prediction in predictions)
-    parts: dict[str, dict[tuple[int, str], list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, prediction in enumerate(predictions):
-        for aspect, rank, label in _parts_of(prediction.sample):
-            parts[aspect][rank, label].append(index)
+    videos = _videos(predictions)
+
     return {
         "samples": len(predictions),
         "videos": len(set(videos) - {""}),
-        "failed": statuses["failed"],
-        "missing": statuses["missing"],
+        "failed": statuses[Status.FAILED],
+        "missing": statuses[Status.MISSING],
         **overall(predictions, sets=sets),
-        "by": {
-            aspect: {
-                label: {
-                    "samples": len(rows),
-                    **_scores({n: c[rows] for n, c in columns.items()}, videos[rows]),
-                }
-                for (_, label), rows in sorted(part.items())
-            }
-            for aspect, part in parts.items()
-        },
-        "misses": _examples(predictions),
+        "by": _scores_by_subset(predictions, sets=sets),
+        "misses": _example_misses(predictions),
         "remarks": remarks(predictions),
     }
 
 
-def remarks(predictions: Sequence[Prediction]) -> list[str]:
-    """Signs that a score does not mean what it seems to."""
-    answered, found = [prediction for prediction in predictions if prediction.spans], []
-    # A model that has learned only the answer's form still scores, since any span overlaps some labels.
-    if len({p.spans[0] for p in answered}) == 1 and len({p.sample.spans for p in answered}) >= 3:
-        span = "{:g} - {:g} s".format(*answered[0].spans[0])
-        found.append(
-            f"All {len(answered)} spans are {span}, so this score owes nothing to the video or the query."
-        )
-    later_labels = sum(label.end > 1 for p in answered for label in p.sample.spans[:1])
-    if all(p.spans[0].end <= 1 for p in answered) and 2 * later_labels > len(answered):
-        found.append(
-            "All spans lie under 1 s, like fractions of the video's length. Times are scored as seconds."
-        )
-    timed = [(p.spans[0].end, p.sample.duration) for p in answered if p.sample.duration]
-    if 2 * (late := sum(end > 1.1 * duration + 1 for end, duration in timed)) > len(timed):
-        kinds = "like frames, milliseconds or percent"
-        found.append(
-            f"{late} of {len(timed)} spans lie past the video's end, {kinds}. Times are scored as seconds."
-        )
-    if (absent := sum(p.sample.absent for p in predictions)) and sum(
-        p.score for p in predictions
-    ) <= absent:
-        share = 100 * absent / len(predictions)
-        found.append(
-            f"{absent} queries are absent, so always answering none would score {share:.1f}, which is no less."
-        )
-    for origin, what in ((BY_MODEL, "a model's"), (BY_GUESS, "guesses that a query is absent")):
-        if count := sum(
-            prediction.sample.labelled_by.startswith(origin) for prediction in predictions
-        ):
-            found.append(f"{count} of the {len(predictions)} labels are {what}, and may be wrong.")
-    return found
+def overall(predictions: Sequence[Prediction], *, sets: bool) -> OverallScores:
+    """Return the scores of all the predictions together."""
+    unparsed_count = 0
+    wrong_none_count = 0
+    has_confidences = False
+    for prediction in predictions:
+        if prediction.confidences:
+            has_confidences = True
+        if prediction.status in UNREADABLE_STATUSES:
+            unparsed_count += 1
+        elif prediction.status == Status.ABSENT and prediction.is_miss:
+            wrong_none_count += 1
 
+    scores: dict[str, object] = {"unparsed": unparsed_count, "wrong_none": wrong_none_count}
+    scores.update(_mean_scores(_columns(predictions, sets=sets), _videos(predictions)))
 
-def overall(predictions: Sequence[Prediction], sets: bool) -> dict[str, Any]:
-    scores = _scores(_columns(predictions, sets), _videos(predictions))
-    more = (
-        set_scores(
-            [p.set_pair for p in predictions], by_confidence=any(p.confidences for p in predictions)
-        )
-        if sets
-        else {}
-    )
-    more |= {"confidence": ranked} if (ranked := ranking(predictions)) else {}
-    misses = {
-        "unparsed": sum(prediction.status in UNREADABLE_STATUSES for prediction in predictions),
-        "wrong_none": sum(
-            prediction.is_miss and prediction.status == "absent" for prediction in predictions
-        ),
-    }
-    return {**misses, **scores, **more}
+    if sets:
+        pairs = [prediction.set_pair for prediction in predictions]
+        scores.update(set_scores(pairs, by_confidence=has_confidences))
+
+    confidence = confidence_scores(predictions)
+    if confidence:
+        scores["confidence"] = confidence
+    return cast(OverallScores, scores)
 
 
 def difference(
-    first: Sequence[Prediction], second: Sequence[Prediction], sets: bool
-) -> dict[str, Any]:
-    """Second minus first, on the same samples. Each resample draws the same videos for both."""
-    before, after = _columns(first, sets), _columns(second, sets)
-    return _scores({name: after[name] - before[name] for name in before}, _videos(first))
+    first: Sequence[Prediction], second: Sequence[Prediction], *, sets: bool
+) -> MeanScores:
+    """Return the second model's means minus the first's, on the same samples."""
+    first_columns = _columns(first, sets=sets)
+    second_columns = _columns(second, sets=sets)
+
+    # Subtracting sample by sample pairs the intervals: each resample has the same videos for both.
+    changes = {}
+    for name in first_columns:
+        changes[name] = second_columns[name] - first_columns[name]
+    return _mean_scores(changes, _videos(first))
 
 
-def are_sets(*files: Sequence[Prediction]) -> bool:
-    """DiDeMo's windows are no set, but its labellers' opinions of one moment."""
-    every = [prediction for file in files for prediction in file]
-    found = any(
-        p.sample.absent or max(len(p.spans or p.stated_spans), len(p.sample.spans)) > 1
-        for p in every
-    )
-    return found and all(p.sample.best_of == 1 for p in every)
-
-
-def _columns(predictions: Sequence[Prediction], sets: bool) -> Columns:
+def _columns(predictions: Sequence[Prediction], *, sets: bool) -> Columns:
+    """Return each metric's value for each prediction."""
     scores = [prediction.score for prediction in predictions]
     if asks_questions([prediction.sample for prediction in predictions]):
         return {"accuracy": np.array(scores)}
-    return grounding_columns(scores) | (
-        {"set_iou": np.array([set_iou(*p.set_pair) for p in predictions])} if sets else {}
-    )
+
+    columns = grounding_columns(scores)
+    if sets:
+        columns["set_iou"] = np.array([set_iou(*prediction.set_pair) for prediction in predictions])
+    return columns
 
 
 def _videos(predictions: Sequence[Prediction]) -> np.ndarray:
+    # As objects, the names take no more room than they have. As text, each takes the longest's.
     return np.array([prediction.sample.video for prediction in predictions], dtype=object)
 
 
-def _scores(columns: Columns, videos: np.ndarray) -> dict[str, Any]:
-    return {**means(columns), "intervals": intervals(columns, videos.tolist())}
+def _mean_scores(columns: Columns, videos: np.ndarray) -> MeanScores:
+    return cast(MeanScores, {**means(columns), "intervals": intervals(columns, videos.tolist())})
 
 
-def _parts_of(sample: Sample) -> Iterator[tuple[str, int, str]]:
-    """(aspect, rank, label) for each part that the sample counts in."""
+def _scores_by_subset(
+    predictions: Sequence[Prediction], *, sets: bool
+) -> dict[str, dict[str, SubsetScores]]:
+    """Return the means of each subset, by its aspect and then by its name."""
+    columns = _columns(predictions, sets=sets)
+    videos = _videos(predictions)
+
+    # Aspects stand in the order in which they appear, and the subsets of each are sorted.
+    scores: dict[str, dict[str, SubsetScores]] = {}
+    indices_by_subset = defaultdict(list)
+    for index, prediction in enumerate(predictions):
+        for subset in _subsets_of(prediction.sample):
+            scores.setdefault(subset.aspect, {})
+            indices_by_subset[subset].append(index)
+
+    for subset, indices in sorted(indices_by_subset.items()):
+        subset_columns = {name: values[indices] for name, values in columns.items()}
+        mean_scores = _mean_scores(subset_columns, videos[indices])
+        scores[subset.aspect][subset.name] = {"samples": len(indices), **mean_scores}
+    return scores
+
+
+def _subsets_of(sample: Sample) -> Iterator[_Subset]:
+    """Yield each subset that the sample counts in."""
     if sample.choice:
-        yield from ((aspect, 0, label) for aspect, label in sample.choice.categories.items())
+        for aspect, category in sample.choice.categories.items():
+            yield _Subset(aspect, 0, category)
         return
+
     if sample.source:
-        yield "source", 0, sample.source
-    windows = [span.end - span.start for span in sample.spans]
-    lengths = {
-        "video_length": sample.duration,
-        "moment_length": sum(windows) / len(windows) if windows else None,
-    }
-    for aspect, length in lengths.items():
-        if length is not None:
-            rank = bisect_left(list(_LENGTHS[aspect].values()), round(length, 6))
-            yield aspect, rank, list(_LENGTHS[aspect])[rank]
+        yield _Subset("source", 0, sample.source)
+    if sample.duration is not None:
+        yield _length_bin("video_length", sample.duration, _VIDEO_LENGTH_BINS)
+
+    # A query that occurs several times counts once, by the mean length of its spans.
+    if sample.spans:
+        mean_length = sum(span.length for span in sample.spans) / len(sample.spans)
+        yield _length_bin("moment_length", mean_length, _MOMENT_LENGTH_BINS)
 
 
-def _examples(predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
-    seen: Counter[str] = Counter()
+def _length_bin(aspect: str, seconds: float, bins: Mapping[str, float]) -> _Subset:
+    # Rounding keeps 16.1 - 6.1, which is a little over 10, in the bin up to 10.
+    rank = bisect_left(list(bins.values()), round(seconds, 6))
+    return _Subset(aspect, rank, list(bins)[rank])
+
+
+def _example_misses(predictions: Sequence[Prediction]) -> list[Miss]:
+    """Return the first few misses of each status."""
+    status_counts: Counter[Status] = Counter()
     examples = []
-    for p in (p for p in predictions if p.is_miss):
-        seen[p.status] += 1
-        if seen[p.status] <= _EXAMPLES:
-            detail = str(p.error or p.text or "")[:300]
-            examples.append(
-                {
-                    "status": p.status,
-                    "video": p.sample.video,
-                    "query": p.sample.query,
-                    "detail": detail,
-                }
-            )
+    for prediction in predictions:
+        if not prediction.is_miss:
+            continue
+        status_counts[prediction.status] += 1
+        if status_counts[prediction.status] > _EXAMPLES_PER_STATUS:
+            continue
+
+        # Another tool's file can hold anything under these two names.
+        detail = str(prediction.error or prediction.text or "")
+        example = Miss(
+            status=str(prediction.status),
+            video=prediction.sample.video,
+            query=prediction.sample.query,
+            detail=detail[:_MAX_DETAIL_LENGTH],
+        )
+        examples.append(example)
     return examples
+
+
+def remarks(predictions: Sequence[Prediction]) -> list[str]:
+    """Return the signs that a score does not mean what it seems to."""
+    answered = [prediction for prediction in predictions if prediction.scored_spans]
+    candidates = [
+        _remark_on_constant_span(answered),
+        _remark_on_fractions(answered),
+        _remark_on_late_spans(answered),
+        _remark_on_always_none(predictions),
+        _remark_on_labeller(predictions, BY_MODEL, "a model's"),
+        _remark_on_labeller(predictions, BY_GUESS, "guesses that a query is absent"),
+    ]
+    return [remark for remark in candidates if remark]
+
+
+def _remark_on_constant_span(answered: Sequence[Prediction]) -> str | None:
+    # A model that has learnt only the answer's form still scores, since any span meets some labels.
+    first_spans = set()
+    labels = set()
+    for prediction in answered:
+        first_spans.add(prediction.spans[0])
+        labels.add(prediction.sample.spans)
+    if len(first_spans) != 1 or len(labels) < _MIN_DISTINCT_LABELS:
+        return None
+
+    start, end = answered[0].spans[0]
+    return (
+        f"All {len(answered)} spans are {start:g} - {end:g} s, "
+        "so this score owes nothing to the video or the query."
+    )
+
+
+def _remark_on_fractions(answered: Sequence[Prediction]) -> str | None:
+    """Remark if every answer ends within the first second, and most labels do not."""
+    later_label_count = 0
+    for prediction in answered:
+        if prediction.spans[0].end > 1:
+            return None
+        label = prediction.sample.spans
+        if label and label[0].end > 1:
+            later_label_count += 1
+
+    if 2 * later_label_count <= len(answered):
+        return None
+    return (
+        "All spans lie under 1 s, like fractions of the video's length. "
+        "Times are scored as seconds."
+    )
+
+
+def _remark_on_late_spans(answered: Sequence[Prediction]) -> str | None:
+    """Remark if most answers end well after their video does."""
+    timed_count = 0
+    late_count = 0
+    for prediction in answered:
+        duration = prediction.sample.duration
+        if not duration:
+            continue
+        timed_count += 1
+
+        # A model that answers in seconds may overshoot too, by about a tenth and a second.
+        if prediction.spans[0].end > 1.1 * duration + 1:
+            late_count += 1
+
+    if 2 * late_count <= timed_count:
+        return None
+    return (
+        f"{late_count} of {timed_count} spans lie past the video's end, "
+        "like frames, milliseconds or percent. Times are scored as seconds."
+    )
+
+
+def _remark_on_always_none(predictions: Sequence[Prediction]) -> str | None:
+    # Always answering none scores 1 on each absent query, and 0 on the others.
+    absent_count = sum(prediction.sample.absent for prediction in predictions)
+    if not absent_count or sum(prediction.score for prediction in predictions) > absent_count:
+        return None
+
+    always_none_score = 100 * absent_count / len(predictions)
+    return (
+        f"{absent_count} queries are absent, "
+        f"so always answering none would score {always_none_score:.1f}, which is no less."
+    )
+
+
+def _remark_on_labeller(
+    predictions: Sequence[Prediction], labeller_prefix: str, description: str
+) -> str | None:
+    """Remark if some labels were made by this kind of labeller, which is no person."""
+    count = 0
+    for prediction in predictions:
+        if prediction.sample.labelled_by.startswith(labeller_prefix):
+            count += 1
+
+    if not count:
+        return None
+    return f"{count} of the {len(predictions)} labels are {description}, and may be wrong."

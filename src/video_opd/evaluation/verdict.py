@@ -1,4 +1,7 @@
-"""A score that answering without looking cannot win, and the two baselines that answer so."""
+"""The balanced IoU is a score that a model cannot win without looking at the video.
+
+This module also has the two baselines that answer without looking.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +14,10 @@ from video_opd.grounding.sets import set_iou
 from video_opd.grounding.spans import Span, overlaps_any
 from video_opd.inference.prediction import Prediction
 
-_MAX_CANDIDATE_TIMES = 200
+_MAX_CANDIDATE_TIMES = 200  # for each edge of the best fixed span
 _MIN_ABSENT = 5  # with fewer, one answer would swing the whole score
 _MIN_DISTINCT_LABELS = 3  # with fewer, one span is simply the right answer
+_TERM_COUNT = 4  # the arguments of `balanced_iou`
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,9 @@ class Baselines:
 def balanced_iou(
     iou_sum: float, present_count: float, right_nones: float, absent_count: float
 ) -> float:
-    """Return, in percent, the harmonic mean of the mIoU where the event occurs and the share of right nones.
+    """Return the harmonic mean of the present queries' mIoU and the absent ones' recall.
 
-    Always none has no IoU, and always a span has no right none, so both score 0.
+    It is in percent. Always none has no IoU, and always a span has no right none, so both score 0.
     """
     if not (iou_sum > 0 and right_nones > 0):
         return 0.0
@@ -41,72 +45,93 @@ def balanced_iou(
 
 def has_both_kinds(samples: Sequence[Sample]) -> bool:
     """Return whether some queries occur and enough are absent, as the balanced IoU needs."""
-    return sum(sample.absent for sample in samples) >= _MIN_ABSENT and any(
-        sample.spans for sample in samples
-    )
+    absent_count = sum(sample.absent for sample in samples)
+    return absent_count >= _MIN_ABSENT and any(sample.spans for sample in samples)
 
 
 def balanced_score(predictions: Sequence[Prediction]) -> float:
     """Return the balanced IoU of these predictions."""
-    return balanced_iou(*_terms(predictions).sum(axis=1))
+    totals = _terms(predictions).sum(axis=1)
+    return balanced_iou(*totals)
 
 
 def balanced_interval(
     predictions: Sequence[Prediction], minus: Sequence[Prediction] | None = None
 ) -> list[float] | None:
-    """Return the 95% bootstrap interval of the balanced IoU, or of its difference from another model's."""
+    """Return the 95% bootstrap interval of the balanced IoU, or None if there is only one video.
+
+    With `minus`, another model's predictions for the same samples, it is that of the difference.
+    """
+    # Both models' terms are resampled together, so that each draw has the same videos for both.
     terms = np.concatenate([_terms(predictions), _terms(minus or predictions)])
-    totals = resampled_totals(list(terms), [prediction.sample.video for prediction in predictions])
+    videos = [prediction.sample.video for prediction in predictions]
+    totals = resampled_totals(list(terms), videos)  # [draws, 2 * terms]
     if totals is None:
         return None
 
-    scores = np.array([balanced_iou(*draw[:4]) for draw in totals])
-    if minus:
-        scores -= np.array([balanced_iou(*draw[4:]) for draw in totals])
+    scores = []
+    for draw in totals:
+        score = balanced_iou(*draw[:_TERM_COUNT])
+        if minus:
+            score -= balanced_iou(*draw[_TERM_COUNT:])
+        scores.append(score)
     return np.percentile(scores, [2.5, 97.5]).tolist()
 
 
 def baselines(samples: Sequence[Sample]) -> Baselines:
     """Return what always none and always the best single span would answer."""
-    always_none = [Prediction.from_spans(sample, []) for sample in samples]
     span = best_fixed_span(samples)
-    same_span = [Prediction.from_spans(sample, [span]) for sample in samples] if span else []
+
+    always_none = []
+    same_span = []
+    for sample in samples:
+        always_none.append(Prediction.from_spans(sample, []))
+        if span:
+            same_span.append(Prediction.from_spans(sample, [span]))
     return Baselines(always_none, same_span, span)
 
 
 def best_fixed_span(samples: Sequence[Sample]) -> Span | None:
-    """Return the one span with the largest total IoU with these labels. Its edges are among the labels' own."""
-    labels = np.array([sample.spans[0] for sample in samples if sample.spans])
+    """Return the one span with the largest total IoU with the samples' first labelled spans."""
+    labels = np.array([sample.spans[0] for sample in samples if sample.spans])  # [labels, 2]
     if len(np.unique(labels, axis=0)) < _MIN_DISTINCT_LABELS:
         return None
 
+    # The best span's edges are among the labels' own, so only those are tried.
     label_starts, label_ends = labels.T
-    ends = _candidate_times(label_ends)[:, None]
+    ends = _candidate_times(label_ends)[:, None]  # [ends, 1]
 
-    best_total, best_span = 0.0, None
+    best_total = 0.0
+    best_span = None
     for start in _candidate_times(label_starts):
-        intersections = (np.minimum(ends, label_ends) - np.maximum(start, label_starts)).clip(min=0)
-        hulls = (np.maximum(ends, label_ends) - np.minimum(start, label_starts)).clip(min=1e-9)
-        totals = (intersections / hulls).sum(axis=1)
+        # Both are [ends, labels]. Where two spans overlap, their hull is their union.
+        overlaps = np.minimum(ends, label_ends) - np.maximum(start, label_starts)
+        hulls = np.maximum(ends, label_ends) - np.minimum(start, label_starts)
+        ious = overlaps.clip(min=0) / hulls.clip(min=1e-9)
+
+        totals = ious.sum(axis=1)
         if totals.max() > best_total:
-            best_total, best_span = (
-                totals.max(),
-                Span(float(start), float(ends[totals.argmax(), 0])),
-            )
+            best_total = totals.max()
+            best_span = Span(float(start), float(ends[totals.argmax(), 0]))
     return best_span
 
 
 def without_unlabelled_detections(prediction: Prediction) -> Prediction:
-    """Return the prediction without the spans that a partial label can call neither right nor wrong."""
+    """Return the prediction without the spans that a partial label cannot call right or wrong."""
     if not prediction.sample.partial:
         return prediction
 
     labels = prediction.sample.spans
     judged = [scored for scored in prediction.scored_spans if overlaps_any(scored.span, labels)]
-    return replace(prediction, scored_spans=judged) if judged else prediction
+
+    # A prediction that misses every labelled span stays whole, and counts as the miss that it is.
+    if not judged:
+        return prediction
+    return replace(prediction, scored_spans=judged)
 
 
 def _candidate_times(times: np.ndarray) -> np.ndarray:
+    """Return the distinct times, or evenly spread quantiles of them if there are too many."""
     distinct = np.unique(times)
     if len(distinct) <= _MAX_CANDIDATE_TIMES:
         return distinct
@@ -115,8 +140,12 @@ def _candidate_times(times: np.ndarray) -> np.ndarray:
 
 def _terms(predictions: Sequence[Prediction]) -> np.ndarray:
     """Return a row for each argument of `balanced_iou`, with a column for each prediction."""
-    scores = np.array([set_iou(*prediction.set_pair) for prediction in predictions])
-    is_absent = np.array([prediction.sample.absent for prediction in predictions])
-    return np.stack(
-        [np.where(is_absent, 0, scores), ~is_absent, np.where(is_absent, scores, 0), is_absent]
-    )
+    terms = np.zeros((_TERM_COUNT, len(predictions)))
+    for index, prediction in enumerate(predictions):
+        # For an absent query, the set IoU is 1 for the answer "none" and 0 for any other.
+        score = set_iou(*prediction.set_pair)
+        if prediction.sample.absent:
+            terms[:, index] = (0, 0, score, 1)
+        else:
+            terms[:, index] = (score, 1, 0, 0)
+    return terms
