@@ -1,4 +1,4 @@
-"""Reading one value of a record. What cannot be read raises `Unreadable`, which names it."""
+"""These functions read one value of a record. What they cannot read raises `Unreadable`."""
 
 import datetime
 import json
@@ -13,143 +13,242 @@ from video_opd.grounding.spans import Span
 from video_opd.grounding.times import TIME, seconds
 from video_opd.utils.errors import UserError
 
-_NEVER = {
-    "[]",
-    "[ ]",
-    "none",
-    "n/a",
-    "absent",
-    "never",
-    "does not occur",
-}  # as a label; elsewhere, they are blank
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
-_TIME = re.compile(TIME)
-_TO = re.compile(r"-+>?|[–—~]| to ")
-_PLAIN = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,2})?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ ,.'’])\d{3})(?:\1\d{3}){0,3}(?:(?!\1)[.,]\d{1,20})?")
-_MARK = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,20})(?![\d.,])|(?:^0|\d{4}|:\d\d)([.,])\d{3}")
+# What people write for "does not occur". In a label's cell, it overrules the meaning "blank".
+_ABSENT_WORDS = {"[]", "[ ]", "none", "n/a", "absent", "never", "does not occur"}
+
+# What people and programs write for a missing value. \N is a database's.
+_BLANK_WORDS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
+
+# No time is this large. The bound also keeps out infinity, NaN, and integers too long for a float.
+_MAX_NUMBER = 1e12
+
+# Only this many characters of a cell are examined, so that a huge cell costs no time.
+_MAX_TIME_LENGTH = 200
+_MAX_MARK_SEARCH_LENGTH = 64
+
+# A time as an answer would have it, such as "1:05.5" or "1 min 5 s".
+_WRITTEN_TIME = re.compile(TIME)
+
+# A number that can mean only one thing. With three decimals, its point might separate thousands.
+_PLAIN_NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,2})?")
+
+# A number that may be in groups of thousands, such as 1,250 or 1.200.000 or 1 250,25.
+_GROUPED_NUMBER = re.compile(
+    r"[1-9]\d{0,2}"
+    r"(?:([ ,.'’])\d{3})"  # group 1 is the separator
+    r"(?:\1\d{3}){0,3}"
+    r"(?:(?!\1)[.,]\d{1,20})?"  # decimals follow another mark than the separator
+)
+
+# A point or a comma that cannot separate thousands.
+_SURE_DECIMAL_MARK = re.compile(
+    r"\d([.,])(?:\d{1,2}|\d{4,20})(?![\d.,])"  # other than three digits follow it: 1,5
+    r"|(?:^0|\d{4}|:\d\d)([.,])\d{3}"  # or it follows no leading group: 0,250, 1200,500, 1:05,500
+)
+
+# What stands between a start and an end: "1-2", "1 --> 2", "1~2" or "1 to 2".
+_RANGE_SEPARATOR = re.compile(r"-+>?|[–—~]| to ")
+
+# What stands between two spans: "1-2; 5-9", "1-2 | 5-9" or "1-2 and 5-9".
+_SPAN_SEPARATOR = re.compile(r"[;|\n]| and ")
+
+# The innermost brackets, and what separates two times in them. pandas writes an array as [1. 2.].
+_BRACKETED = re.compile(r"[\[(]([^\[\]()]*)[\])]")
+_SEPARATOR_IN_BRACKETS = re.compile(r"\s*[,;–-]\s*|\s+")
 
 
 class Unreadable(ValueError):
-    """One record is faulty. The file goes on, and the sample keeps the message."""
+    """One record is faulty. The rest of the file is read, and the sample keeps the message."""
 
 
 class Incomplete(UserError):
-    """No record of the file can be read, until the user gives what the message asks for."""
+    """No record of the file can be read until the user gives what the message asks for."""
 
 
 def is_blank(value: Any) -> bool:
+    """Return whether a value is missing, or stands for a missing one."""
     if isinstance(value, str):
-        return value.strip().lower() in _BLANKS
-    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+        return value.strip().lower() in _BLANK_WORDS
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or value == []
 
 
 def says_none(value: Any) -> bool:
-    """What people write for "does not occur", and not what programs write for a missing value."""
-    return value.strip().rstrip(".").lower() in _NEVER if isinstance(value, str) else value == []
+    """Return whether a value says "does not occur", which a program's missing value does not."""
+    if isinstance(value, str):
+        return value.strip().rstrip(".").lower() in _ABSENT_WORDS
+    return value == []
 
 
 def text(value: Any) -> str:
-    """With single spaces, as the benchmarks' own loaders give queries."""
+    """Return a value as text with single spaces, as the benchmarks' own loaders give queries."""
     return " ".join(name(value).split())
 
 
 def name(value: Any) -> str:
+    """Return a value as a name or an id, with the spaces inside it as they are."""
+    # Nearly every cell takes this way.
     if isinstance(value, str) and value.isascii():
         return value.strip()
+
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    if value is None or value != value:  # pandas writes NaN for nothing
+
+    # pandas writes NaN, which does not equal itself, for nothing, and the id 7 as 7.0.
+    if value is None or value != value:
         return ""
-    if isinstance(value, float) and value.is_integer():  # and an id as a float
+    if isinstance(value, float) and value.is_integer():
         value = int(value)
+
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise Unreadable(f"expected text, not {reprlib.repr(value)}")
+
     # Half of a surrogate pair, which JSON can spell, cannot be written or tokenized.
     return str(value).strip().encode(errors="replace").decode()
 
 
 def decimal_mark(value: Any) -> str | None:
-    """The decimal mark that a time surely has: 1,5 has one, and 1,500 may not."""
-    match = _MARK.search(value[:64]) if isinstance(value, str) else None
-    return (match[1] or match[2]) if match else None
+    """Return the decimal mark that a time surely has: 1,5 has one, and 1,500 may not."""
+    if not isinstance(value, str):
+        return None
+
+    match = _SURE_DECIMAL_MARK.search(value[:_MAX_MARK_SEARCH_LENGTH])
+    if not match:
+        return None
+    return match[1] or match[2]
 
 
 def time(value: Any, unit: float = 1.0, mark: str | None = None) -> float:
-    """In seconds. `mark` holds the file's decimal marks, where they are known."""
-    if isinstance(value, str) and _PLAIN.fullmatch(value):  # nearly every cell of a CSV file
+    """Return a time in seconds.
+
+    A bare number counts units of `unit` seconds. `mark` holds the file's decimal marks, if known.
+    """
+    # Nearly every cell of a CSV file takes this way.
+    if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
         value = float(value)
-    if (
-        isinstance(value, int | float | Decimal)
-        and not isinstance(value, bool)
-        and -1e12 < value < 1e12
-    ):
-        return float(value) if unit == 1 else round(float(value) * unit, 9)
+
+    is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    if is_number and -_MAX_NUMBER < value < _MAX_NUMBER:
+        if unit == 1:
+            return float(value)
+        # Rounding to nanoseconds removes the error of multiplying by a unit such as 0.001.
+        return round(float(value) * unit, 9)
+
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if isinstance(value, str | datetime.time):
-        return _written_time(str(value), unit, mark)
+        return _parse_time(str(value), unit, mark)
     raise Unreadable(f"{reprlib.repr(value)} is not a time")
 
 
+def _parse_time(cell: str, unit: float, mark: str | None) -> float:
+    """Return the seconds of a time as a person or a spreadsheet wrote it."""
+    # NFKC turns wide digits and non-breaking spaces into plain ones.
+    written = unicodedata.normalize("NFKC", cell[:_MAX_TIME_LENGTH]).lower().replace("−", "-")
+    written = " ".join(written.split())
+
+    # An apostrophe in front is how a spreadsheet is told to keep a cell as text.
+    written = written.removeprefix("'").removeprefix("+")
+
+    written = _without_thousands_separators(written, cell, unit, mark)
+    written = written.replace(",", ".")
+
+    try:
+        return time(float(written), unit)
+    except ValueError:
+        if _WRITTEN_TIME.fullmatch(written):
+            return seconds(written, unit)
+    raise Unreadable(
+        f"{reprlib.repr(cell)} is not a time; write seconds, or a clock time such as 1:05.5"
+    )
+
+
+def _without_thousands_separators(written: str, cell: str, unit: float, mark: str | None) -> str:
+    """Return 1,250 as 1250, unless its separator is a decimal mark. Raise if it may be either."""
+    grouped = _GROUPED_NUMBER.fullmatch(written)
+    if not grouped:
+        return written
+
+    separator = grouped[1]
+    ungrouped = written.replace(separator, "")
+
+    # Milliseconds and frames come whole, and no number has two decimal marks.
+    is_whole = unit < 1
+    has_several_marks = written.count(".") + written.count(",") > 1
+    may_be_decimal_mark = separator in (mark or ".,")
+    if is_whole or has_several_marks or not may_be_decimal_mark:
+        return ungrouped
+
+    # Where nothing settles it, a point is a decimal mark, and a comma is anyone's guess.
+    if separator == "," and mark is None:
+        as_decimal = written.replace(",", ".")
+        raise Unreadable(
+            f"{cell!r} could be {as_decimal} or {ungrouped} seconds; write it as one of those"
+        )
+    return written
+
+
 def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Span, ...]:
-    """[1, 2], [[1, 2], [5, 9]], {"start": 1, "end": 2}, or any of them as text, or "1-2; 5-9"."""
+    """Return the spans of a cell, in seconds.
+
+    It may be [1, 2], [[1, 2], [5, 9]], {"start": 1, "end": 2}, any of those as text, or "1-2; 5-9".
+    """
     if isinstance(value, str):
         try:
             value = json.loads(value)
         except (ValueError, RecursionError):
-            value = _written_windows(value)
-    if isinstance(value, dict) or (
-        isinstance(value, list) and value and not isinstance(value[0], list | dict)
-    ):
+            value = _split_spans(value)
+
+    if _is_single_span(value):
         value = [value]
     if not isinstance(value, list):
         raise Unreadable(f"{reprlib.repr(value)} is not a start and a later end")
-    pairs = [
-        [pair.get("start"), pair.get("end")] if isinstance(pair, dict) else pair for pair in value
-    ]
-    if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-        raise Unreadable(f"{reprlib.repr(value)} is not a list of starts and ends")
-    return tuple(Span(time(start, unit, mark), time(end, unit, mark)) for start, end in pairs)
+
+    # A fault in the shape is reported before one in a time.
+    pairs = []
+    for pair in value:
+        if isinstance(pair, dict):
+            pair = [pair.get("start"), pair.get("end")]
+        if not isinstance(pair, list) or len(pair) != 2:
+            raise Unreadable(f"{reprlib.repr(value)} is not a list of starts and ends")
+        pairs.append(pair)
+
+    spans = []
+    for start, end in pairs:
+        spans.append(Span(time(start, unit, mark), time(end, unit, mark)))
+    return tuple(spans)
 
 
-def _written_windows(value: str) -> list[list[str]]:
-    """Every part must be a window. Unlike an answer, a label is never searched for what looks like one."""
-    if bracketed := re.findall(
-        r"[\[(]([^\[\]()]*)[\])]", value
-    ):  # "[1. 2.]" is how pandas writes an array
-        return [re.split(r"\s*[,;–-]\s*|\s+", part.strip(), maxsplit=2) for part in bracketed]
-    parts = re.split(r"[;|\n]| and ", value)
-    parts = [
-        piece
-        for part in parts
-        for piece in (part.split(",") if len(_TO.findall(part)) > 1 else [part])
-    ]
-    return [
-        (_TO.split(part) if _TO.search(part) else re.split("[, ]+", part.strip()))
-        for part in parts
-        if part.strip()
-    ]
+def _is_single_span(value: Any) -> bool:
+    """Return whether a value is like [1, 2] or {"start": 1, "end": 2}, and not a list of such."""
+    if isinstance(value, list) and value:
+        return not isinstance(value[0], list | dict)
+    return isinstance(value, dict)
 
 
-def _written_time(value: str, unit: float, mark: str | None) -> float:
-    written = " ".join(unicodedata.normalize("NFKC", value[:200]).lower().replace("−", "-").split())
-    written = written.removeprefix("'").removeprefix("+")
-    if grouped := _GROUPED.fullmatch(written):
-        whole = written.replace(grouped[1], "")
-        if unit < 1 or grouped[1] not in (mark or ".,") or len(re.findall("[.,]", written)) > 1:
-            written = whole  # milliseconds and frames come whole
-        elif grouped[1] == "," and mark is None:
-            small = written.replace(",", ".")
-            raise Unreadable(
-                f"{value!r} could be {small} or {whole} seconds; write it as one of those"
-            )
-    written = written.replace(",", ".")
-    try:
-        return time(float(written), unit)
-    except ValueError:
-        if _TIME.fullmatch(written):
-            return seconds(written, unit)
-    raise Unreadable(
-        f"{reprlib.repr(value)} is not a time; write seconds, or a clock time such as 1:05.5"
-    )
+def _split_spans(cell: str) -> list[list[str]]:
+    """Return the times of each span in a text that is not JSON.
+
+    Every part must be a span. Unlike an answer, a label is never searched for what looks like one.
+    """
+    bracketed = _BRACKETED.findall(cell)
+    if bracketed:
+        return [_SEPARATOR_IN_BRACKETS.split(part.strip(), maxsplit=2) for part in bracketed]
+
+    # A comma separates spans in "1-2,5-9". In "1,5-2,5" it is a decimal mark.
+    parts: list[str] = []
+    for part in _SPAN_SEPARATOR.split(cell):
+        if len(_RANGE_SEPARATOR.findall(part)) > 1:
+            parts += part.split(",")
+        else:
+            parts.append(part)
+
+    pairs = []
+    for part in parts:
+        if _RANGE_SEPARATOR.search(part):
+            pairs.append(_RANGE_SEPARATOR.split(part))
+        elif part.strip():
+            # As in "1, 2" or "1 2".
+            pairs.append(re.split("[, ]+", part.strip()))
+    return pairs

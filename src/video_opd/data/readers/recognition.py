@@ -1,97 +1,191 @@
-"""Telling from a file's first records which format it is in."""
+"""A file's first records tell which format it is in, and so which reader it gets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from video_opd.data.readers.columns import Columns
-from video_opd.data.readers.formats import chats, sets, tools
-from video_opd.data.readers.own import OwnRows
-from video_opd.data.readers.records import Document, Record
-from video_opd.data.readers.rows import Format
-from video_opd.data.readers.tables import csv_records
+from video_opd.data.readers.base import AnnotationFormat, Record
+from video_opd.data.readers.column_overrides import ColumnOverrides
+from video_opd.data.readers.csv_files import read_csv
+from video_opd.data.readers.formats import (
+    boris,
+    charades,
+    chats,
+    ego4d,
+    elan,
+    epic_kitchens,
+    label_studio,
+    next_gqa,
+    sets,
+    subtitles,
+    via,
+)
+from video_opd.data.readers.records import Document
+from video_opd.data.readers.user_rows import UserRowReader, infer_reader
 from video_opd.storage.schemas import SELECTION
+from video_opd.utils.files import JsonObject
 
-_FORMATS = [*sets.SETS, chats.CHAT, *tools.EXPORTS, *tools.TABLES]
-_ENOUGH_TO_RECOGNISE = 1000  # records
+# The formats that come as a CSV file or as a sheet.
+_TABLE_FORMATS = (*boris.FORMATS, epic_kitchens.FORMAT, via.TABLE_FORMAT)
+
+# The formats whose records have so many objects in them that they look like {video: record}.
+_NESTED_FORMATS = (ego4d.FORMAT, chats.FORMAT, via.PROJECT_FORMAT, label_studio.FORMAT)
+
+# A record is taken to be in the first of these that it fits.
+_ALL_FORMATS = (*sets.FORMATS, next_gqa.FORMAT, *_NESTED_FORMATS, *_TABLE_FORMATS)
+
+_RECORDS_TO_RECOGNISE = 1000
+_LINES_OF_OPENING = 20  # in which an ELAN or a subtitle file shows what it is
 
 
-class Table(NamedTuple):
-    """A file, or a sheet of one."""
+@dataclass(frozen=True)
+class RecognisedTable:
+    """A file, or one sheet of a workbook, with the reader for its records."""
 
-    name: str
+    format_name: str
     records: Iterator[Record]
-    reader: Format | OwnRows
+    reader: AnnotationFormat | UserRowReader
 
 
-def published_format(row: Any) -> Format | None:
-    return (
-        next((known for known in _FORMATS if known.fits(row)), None)
-        if isinstance(row, dict)
-        else None
-    )
+def published_format(row: Any) -> AnnotationFormat | None:
+    """Return the set's or the tool's format that a record's value is in, if it is in one."""
+    if not isinstance(row, dict):
+        return None
+    return _first_fitting(_ALL_FORMATS, row)
 
 
-def is_one_record(row: Any) -> bool:
-    """Though most of its values are objects, as in {video: record}."""
-    return any(known.fits(row) for known in (sets.EGO4D, chats.CHAT, *tools.EXPORTS))
+def is_one_record(value: JsonObject) -> bool:
+    """Return whether an object is one record, though it may look like {video: record}."""
+    return _first_fitting(_NESTED_FORMATS, value) is not None
 
 
-def tables_in(path: Path, document: Document, columns: Columns, labels: bool) -> Iterator[Table]:
-    kind, records = document
-    first = list(islice(records, _ENOUGH_TO_RECOGNISE))
-    records = chain(first, records)
-    lines = [record.value for record in first if record.value.strip()] if kind == "text" else []
-    if kind == "workbook":
-        from video_opd.data.readers.workbooks import sheets
+def tables_in(
+    path: Path, document: Document, overrides: ColumnOverrides, *, expects_labels: bool
+) -> Iterator[RecognisedTable]:
+    """Yield a document's tables. Only a workbook has more than one.
 
-        yield from (
-            _recognised(path, kind, iter(its), columns, labels)
-            for its in sheets(path, first[0].value, columns)
-        )
-    elif kind != "text":
-        if first and _is_selection(first[0].value):
-            records = (
-                r._replace(value=SELECTION.upgrade(r.value, path)) if _is_selection(r.value) else r
-                for r in records
-            )
-        yield _recognised(path, kind, records, columns, labels)
-    elif 2 * sum(bool(sets.CHARADES_LINE.fullmatch(line)) for line in lines) >= max(1, len(lines)):
-        yield Table(
-            sets.CHARADES.name,
-            (record for record in records if record.value.strip()),
-            sets.CHARADES,
-        )
-    elif whole := tools.whole_file(path, "".join(lines[:20]), records):
-        yield Table(*whole, OwnRows(Columns()))
+    With `expects_labels`, a warning is logged for a user's file whose labels seem to be overlooked.
+    """
+    recogniser = _Recogniser(path, overrides, expects_labels)
+    if document.kind == "workbook":
+        yield from recogniser.workbook_tables(next(document.records).value)
+    elif document.kind == "text":
+        yield recogniser.text_table(document.records)
     else:
-        delimiter, records = csv_records(path, records, columns)
-        mark = ".," if delimiter == ";" else None  # semicolons are there to free the comma
-        yield _recognised(path, "csv", records, columns, labels, mark)
+        yield recogniser.object_table(document.kind, document.records)
 
 
-def _recognised(
-    path: Path,
-    kind: str,
-    records: Iterator[Record],
-    columns: Columns,
-    labels: bool,
-    mark: str | None = None,
-) -> Table:
-    first = list(islice(records, _ENOUGH_TO_RECOGNISE))
-    for row in (record.value for record in first if isinstance(record.value, dict)):
-        if columns.applies_to(tuple(row)):
-            break
-        tables = (known for known in tools.TABLES if known.fits(row))
-        if known := next(tables, None) if kind in ("csv", "workbook") else published_format(row):
-            return Table(known.name, chain(first, records), known)
-    return Table(kind, chain(first, records), OwnRows.of(path, first, columns, mark, labels))
+@dataclass(frozen=True)
+class _Recogniser:
+    """It chooses the readers for one file."""
+
+    path: Path
+    overrides: ColumnOverrides
+    expects_labels: bool
+
+    def workbook_tables(self, content: bytes) -> Iterator[RecognisedTable]:
+        """Yield a table for each sheet that has a header."""
+        # Only a workbook needs the library that this imports.
+        from video_opd.data.readers.workbooks import read_sheets
+
+        for records in read_sheets(self.path, content, self.overrides, _TABLE_FORMATS):
+            yield self._choose_reader("workbook", iter(records), _TABLE_FORMATS)
+
+    def text_table(self, lines: Iterator[Record]) -> RecognisedTable:
+        """Return the table of a text that is not JSON. Failing any other format, it is CSV."""
+        first_lines, lines = _peek(lines)
+        filled_lines = [line.value for line in first_lines if line.value.strip()]
+
+        if charades.are_charades_lines(filled_lines):
+            records = (line for line in lines if line.value.strip())
+            return RecognisedTable(charades.FORMAT.name, records, charades.FORMAT)
+
+        # These two give rows under our own names, to which --columns does not apply.
+        opening = "".join(filled_lines[:_LINES_OF_OPENING])
+        plain_reader = UserRowReader(ColumnOverrides())
+        if elan.is_elan(opening):
+            return RecognisedTable("elan", elan.read_records(self.path, lines), plain_reader)
+
+        subtitle_kind = subtitles.kind_of(opening)
+        if subtitle_kind:
+            cues = subtitles.read_records(self.path, subtitle_kind, lines)
+            return RecognisedTable(subtitle_kind, cues, plain_reader)
+
+        # Semicolons are there to free the comma, so with them it may be a decimal mark.
+        table = read_csv(self.path, lines, self.overrides, _TABLE_FORMATS)
+        default_marks = ".," if table.delimiter == ";" else None
+        return self._choose_reader("csv", table.records, _TABLE_FORMATS, default_marks)
+
+    def object_table(self, kind: str, records: Iterator[Record]) -> RecognisedTable:
+        """Return the table of JSON, JSON Lines, Parquet or rows in memory."""
+        first_records, records = _peek(records)
+        if first_records and _is_selection_row(first_records[0].value):
+            records = _upgrade_selection(self.path, records)
+        return self._choose_reader(kind, records, _ALL_FORMATS)
+
+    def _choose_reader(
+        self,
+        kind: str,
+        records: Iterator[Record],
+        formats: Sequence[AnnotationFormat],
+        default_marks: str | None = None,
+    ) -> RecognisedTable:
+        """Return the records with the format that they fit, or else as a user's own rows."""
+        first_records, records = _peek(records)
+
+        for record in first_records:
+            if not isinstance(record.value, dict):
+                continue
+
+            # What the user says of a file's columns overrules a format that it happens to fit.
+            if self.overrides.applies_to(tuple(record.value)):
+                break
+
+            known_format = _first_fitting(formats, record.value)
+            if known_format:
+                return RecognisedTable(known_format.name, records, known_format)
+
+        reader = infer_reader(
+            self.path,
+            first_records,
+            self.overrides,
+            default_marks,
+            expects_labels=self.expects_labels,
+        )
+        return RecognisedTable(kind, records, reader)
 
 
-def _is_selection(row: Any) -> bool:
-    return (
-        isinstance(row, dict)
-        and {"chosen", "video_path"} <= row.keys()
-        and type(row.get("format_version")) is int
-    )
+def _peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+    """Return the first records, and an iterator that still gives all of them."""
+    first_records = list(islice(records, _RECORDS_TO_RECOGNISE))
+    return first_records, chain(first_records, records)
+
+
+def _first_fitting(
+    formats: Sequence[AnnotationFormat], value: JsonObject
+) -> AnnotationFormat | None:
+    for candidate in formats:
+        if candidate.fits(value):
+            return candidate
+    return None
+
+
+def _is_selection_row(value: Any) -> bool:
+    """Return whether a record's value is a row that `select` wrote."""
+    if not isinstance(value, dict):
+        return False
+
+    # `isinstance` would take true for an integer.
+    has_version = type(value.get("format_version")) is int
+    return has_version and "chosen" in value and "video_path" in value
+
+
+def _upgrade_selection(path: Path, records: Iterator[Record]) -> Iterator[Record]:
+    """Yield the records of a selection in the current version of its schema."""
+    for record in records:
+        if _is_selection_row(record.value):
+            yield replace(record, value=SELECTION.upgrade(record.value, path))
+        else:
+            yield record

@@ -1,177 +1,265 @@
-"""A row as a sample. Every format turns its records into such rows."""
+"""A row becomes a sample here. Every format turns its records into such rows."""
 
 import re
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
 
 from video_opd.data.readers import cells
+from video_opd.data.readers.base import AnnotationRow
 from video_opd.data.readers.cells import Unreadable
-from video_opd.data.readers.columns import Columns, recognise
+from video_opd.data.readers.columns import recognise
 from video_opd.data.samples import MAX_QUERY, Sample
 from video_opd.grounding.spans import Span
 
-Row = dict[str, Any]
+# A scheme and its slashes, as in "https://".
+_URL_START = re.compile(r"\w{2,10}://")
 
-
-class Place(NamedTuple):
-    """Where a record stands."""
-
-    key: str | None  # in a file that is one object, such as {video: record}
-    path: Path
-    columns: Columns
-
-
-class Format(NamedTuple):
-    name: str
-    fits: Callable[[Row], bool]  # whether a record is of this format
-    rows: Callable[[Any, Place], Iterable[Row | Sample]]  # a sample, where a row cannot say it all
-
-
-def has(*keys: str) -> Callable[[Any], bool]:
-    """In "a/b", b is a key of a, or of the first in its list."""
-
-    def holds(value: Any, key: str) -> bool:
-        outer, _, inner = key.partition("/")
-        value = value[0] if isinstance(value, list) and value else value
-        return (
-            isinstance(value, dict) and outer in value and (not inner or holds(value[outer], inner))
-        )
-
-    return lambda record: all(holds(record, key) for key in keys)
+# The apostrophe that we write before "=", "-", "+" or "@", or a spreadsheet would see a formula.
+_FORMULA_GUARD = re.compile(r"^'(?=[-=+@])")
 
 
 def sample_from(
-    row: dict[str, Any], mark: str | None = None, zeros_are_none: bool = False
+    row: AnnotationRow, mark: str | None = None, *, zeros_are_none: bool = False
 ) -> Sample:
-    """Never fails for a faulty value: the sample keeps what could be read, and its first problem."""
-    columns = recognise(tuple(row))
-    sample = Sample("", "")
-    given = {
-        field: value
-        for field, column in columns.items()
-        if not cells.is_blank(value := row[column.name])
-    }.get
+    """Return a row's sample. If a value is faulty, it has what was read, and its first problem.
 
-    def unit(field: str) -> float:
-        if (seconds := columns[field].unit) is not None:
-            return seconds
-        if not sample.frame_rate:
-            raise Unreadable(
-                f"{columns[field].name!r} counts frames, which needs an fps column, or --columns fps=RATE"
-            )
-        return 1 / sample.frame_rate
-
-    def span(start: str, end: str) -> Span | None:
-        if given(start) is None and given(end) is None:
-            return None
-        if given(start) is None or given(end) is None:
-            raise Unreadable(
-                f"the {(end if given(end) is None else start).replace('_', ' ')} is missing"
-            )
-        return Span(
-            cells.time(given(start), unit(start), mark), cells.time(given(end), unit(end), mark)
-        )
-
+    `mark` holds the file's decimal marks, if known. With `zeros_are_none`, the spans [[0, 0]] say
+    that the query does not occur.
+    """
+    parser = _RowParser(row, mark)
     try:
-        sample.video = cells.name(row[columns["video"].name]) if "video" in columns else ""
-        sample.query = cells.text(row[columns["query"].name]) if "query" in columns else ""
-        sample.source, sample.id = (
-            _optional(cells.name, given("source")) or "",
-            _optional(cells.name, given("id")),
-        )
-        sample.published = str(given("published_set")).lower() in ("true", "1")
-        sample.best_of = max(1, int(_optional(cells.time, given("best_of")) or 1))
-        sample.frame_rate = _positive(_optional(cells.time, given("fps"), 1.0, mark))
-        if given("duration") is not None and columns["duration"].unit:
-            sample.duration = _positive(
-                _optional(cells.time, given("duration"), unit("duration"), mark)
-            )
-        if clip := span("clip_start", "clip_end"):
-            sample.clip = _checked(clip, "the clip")
-            sample.duration = round(clip.end - clip.start, 6)
-        label_cells = [
-            row[columns[field].name] for field in ("start", "end", "spans") if field in columns
-        ]
-        if any(map(cells.says_none, label_cells)) and all(
-            cells.says_none(c) or cells.is_blank(c) for c in label_cells
-        ):
+        # The label comes after the frame rate, since its times may count frames.
+        parser.read_video_and_query()
+        parser.read_metadata()
+        parser.read_clip()
+        parser.read_label(zeros_are_none=zeros_are_none)
+        parser.read_labeller()
+        _validate(parser.sample)
+    except Unreadable as error:
+        parser.sample.problem = str(error)
+    return parser.sample
+
+
+class _RowParser:
+    """It fills in a sample from a row, step by step."""
+
+    __slots__ = ("_columns", "_filled", "_mark", "_row", "sample")
+
+    def __init__(self, row: AnnotationRow, mark: str | None) -> None:
+        self.sample = Sample("", "")
+        self._row = row
+        self._mark = mark
+        self._columns = recognise(tuple(row))
+
+        # The cells that are not blank, by their fields.
+        self._filled = {}
+        for field, column in self._columns.items():
+            value = row[column.name]
+            if not cells.is_blank(value):
+                self._filled[field] = value
+
+    def read_video_and_query(self) -> None:
+        """Read what is asked."""
+        # These are taken even if they look blank, because a query may well be "None".
+        if "video" in self._columns:
+            self.sample.video = cells.name(self._cell("video"))
+        if "query" in self._columns:
+            self.sample.query = cells.text(self._cell("query"))
+
+    def read_metadata(self) -> None:
+        """Read the optional fields, which never make a sample faulty."""
+        sample = self.sample
+        filled = self._filled
+
+        if "source" in filled:
+            sample.source = self._optional_name("source") or ""
+        if "id" in filled:
+            sample.id = self._optional_name("id")
+        if "published_set" in filled:
+            sample.published = str(filled["published_set"]).lower() in ("true", "1")
+        if "best_of" in filled:
+            best_of = self._optional_number("best_of") or 1
+            sample.best_of = max(1, int(best_of))
+
+        if "fps" in filled:
+            sample.frame_rate = _if_positive(self._optional_number("fps", mark=self._mark))
+        if "duration" in filled:
+            # A duration that counts frames has no unit, and is not read.
+            unit = self._columns["duration"].unit
+            if unit:
+                sample.duration = _if_positive(self._optional_number("duration", unit, self._mark))
+
+    def read_clip(self) -> None:
+        """Read the part of the video that the model sees, whose length is then the duration."""
+        clip = self._span("clip_start", "clip_end")
+        if clip:
+            _validate_span(clip, "the clip")
+            self.sample.clip = clip
+            self.sample.duration = round(clip.end - clip.start, 6)
+
+    def read_label(self, *, zeros_are_none: bool) -> None:
+        """Read the spans, or that the query does not occur. A row may have neither."""
+        sample = self.sample
+        if self._says_absent():
             sample.absent = True
-        elif isinstance(starts := given("start"), list) and isinstance(ends := given("end"), list):
+            return
+
+        # A start, with its end or its length, overrules a column of spans.
+        spans = self._spans_from_starts()
+        if spans:
+            sample.spans = spans
+        elif "spans" in self._filled:
+            sample.spans = cells.windows(self._filled["spans"], self._unit("spans"), self._mark)
+            if zeros_are_none and sample.spans == (Span(0, 0),):
+                sample.spans = ()
+                sample.absent = True
+        else:
+            sample.spans = self._nested_spans()
+
+    def read_labeller(self) -> None:
+        """Read who made the label. The files that say so are those that we wrote."""
+        if "labelled_by" not in self._columns:
+            return
+
+        sample = self.sample
+        sample.labelled_by = self._optional_name("labelled_by") or ""
+        if sample.labelled and sample.by_model:
+            # A confidence has no thousands, so either mark is a decimal one.
+            sample.confidence = self._optional_number("confidence", mark=".,")
+
+        sample.query = _FORMULA_GUARD.sub("", sample.query)
+        sample.video = _FORMULA_GUARD.sub("", sample.video)
+
+    def _says_absent(self) -> bool:
+        """Return whether one of the label's cells says "none", and no other holds anything."""
+        is_absent = False
+        for field in ("start", "end", "spans"):
+            if field not in self._columns:
+                continue
+            if cells.says_none(self._cell(field)):
+                is_absent = True
+            elif field in self._filled:
+                return False
+        return is_absent
+
+    def _spans_from_starts(self) -> tuple[Span, ...]:
+        """Return the spans that the start column gives, with the end or with the event's length."""
+        # A list in each of the two cells: [1, 5] and [2, 9].
+        starts = self._filled.get("start")
+        ends = self._filled.get("end")
+        if isinstance(starts, list) and isinstance(ends, list):
             if len(starts) != len(ends):
                 raise Unreadable("there are not as many starts as ends")
-            sample.spans = cells.windows(
-                [list(pair) for pair in zip(starts, ends, strict=True)], unit("start"), mark
+            pairs = [list(pair) for pair in zip(starts, ends, strict=True)]
+            return cells.windows(pairs, self._unit("start"), self._mark)
+
+        # A start and a length.
+        if "event_length" in self._columns and "end" not in self._columns:
+            start_and_length = self._span("start", "event_length")
+            if not start_and_length:
+                return ()
+            start, length = start_and_length
+            return (Span(start, round(start + length, 9)),)
+
+        # A start and an end.
+        span = self._span("start", "end")
+        if not span:
+            return ()
+
+        # We never write both, so someone corrected our file by hand, and either may be the label.
+        if "labelled_by" in self._columns and self._has_spans_label():
+            raise Unreadable("there is a start and an end, and spans too; empty one or the other")
+        return (span,)
+
+    def _has_spans_label(self) -> bool:
+        if "spans" not in self._columns:
+            return False
+        return bool(self._filled.get("spans")) or cells.says_none(self._cell("spans"))
+
+    def _nested_spans(self) -> tuple[Span, ...]:
+        """Return the span of the first cell, under any name, like {"start": 1, "end": 2}."""
+        for value in self._row.values():
+            if isinstance(value, dict) and "start" in value and "end" in value:
+                return cells.windows(value, 1.0, self._mark)
+        return ()
+
+    def _span(self, start_field: str, end_field: str) -> Span | None:
+        """Return the times of two fields, or None if both are blank. Raise if only one is."""
+        start = self._filled.get(start_field)
+        end = self._filled.get(end_field)
+        if start is None and end is None:
+            return None
+        if start is None or end is None:
+            blank_field = end_field if end is None else start_field
+            raise Unreadable(f"the {blank_field.replace('_', ' ')} is missing")
+
+        start_seconds = cells.time(start, self._unit(start_field), self._mark)
+        end_seconds = cells.time(end, self._unit(end_field), self._mark)
+        return Span(start_seconds, end_seconds)
+
+    def _unit(self, field: str) -> float:
+        """Return the seconds in one unit of a field's column."""
+        column = self._columns[field]
+        if column.unit is not None:
+            return column.unit
+
+        if not self.sample.frame_rate:
+            raise Unreadable(
+                f"{column.name!r} counts frames, which needs an fps column, or --columns fps=RATE"
             )
-        elif (
-            "event_length" in columns
-            and "end" not in columns
-            and (lasting := span("start", "event_length"))
-        ):
-            sample.spans = (Span(lasting.start, round(lasting.start + lasting.end, 9)),)
-        elif label := span("start", "end"):
-            said = row[columns["spans"].name] if "spans" in columns else None
-            if "labelled_by" in columns and (
-                given("spans") or cells.says_none(said)
-            ):  # ours, corrected by hand
-                raise Unreadable(
-                    "there is a start and an end, and spans too; empty one or the other"
-                )
-            sample.spans = (label,)
-        elif given("spans") is not None:
-            sample.spans = cells.windows(given("spans"), unit("spans"), mark)
-            if zeros_are_none and sample.spans == (Span(0, 0),):
-                sample.spans, sample.absent = (), True
-        elif nested := [
-            v for v in row.values() if isinstance(v, dict) and {"start", "end"} <= v.keys()
-        ]:
-            sample.spans = cells.windows(nested[0], 1.0, mark)
-        sample.labelled_by = _optional(cells.name, given("labelled_by")) or ""
-        if sample.labelled and sample.by_model:
-            sample.confidence = _optional(cells.time, given("confidence"), 1.0, ".,")
-        if (
-            "labelled_by" in columns
-        ):  # we wrote it, and kept a spreadsheet from taking text for a formula
-            sample.query, sample.video = (
-                re.sub(r"^'(?=[-=+@])", "", text) for text in (sample.query, sample.video)
-            )
-        _check(sample)
-    except Unreadable as error:
-        sample.problem = str(error)
-    return sample
+        return 1 / self.sample.frame_rate
+
+    def _cell(self, field: str) -> object:
+        return self._row[self._columns[field].name]
+
+    # A column that only shares its name with an optional field must not cost the sample, so these
+    # two give None for what they cannot read.
+    def _optional_name(self, field: str) -> str | None:
+        if field not in self._filled:
+            return None
+        try:
+            return cells.name(self._filled[field])
+        except Unreadable:
+            return None
+
+    def _optional_number(
+        self, field: str, unit: float = 1.0, mark: str | None = None
+    ) -> float | None:
+        if field not in self._filled:
+            return None
+        try:
+            return cells.time(self._filled[field], unit, mark)
+        except Unreadable:
+            return None
 
 
-def _check(sample: Sample) -> None:
+def _if_positive(number: float | None) -> float | None:
+    if number is not None and number > 0:
+        return number
+    return None
+
+
+def _validate(sample: Sample) -> None:
+    """Raise if a sample cannot be put to a model, or has a label that makes no sense."""
     if not sample.video:
         raise Unreadable("the video is missing")
     if not sample.query:
         raise Unreadable("the query is missing")
-    if len(sample.query) > MAX_QUERY:
-        length, sample.query = len(sample.query), ""
-        raise Unreadable(f"the query has {length:,} characters; the limit is {MAX_QUERY:,}")
-    if re.match(r"\w{2,10}://", sample.video):
+
+    query_length = len(sample.query)
+    if query_length > MAX_QUERY:
+        # An evaluation still counts a faulty sample, so the query must not stay in it.
+        sample.query = ""
+        raise Unreadable(f"the query has {query_length:,} characters; the limit is {MAX_QUERY:,}")
+
+    if _URL_START.match(sample.video):
         raise Unreadable("the video is a URL; download it, since nothing is fetched")
     for span in sample.spans:
-        _checked(span, "the label")
+        _validate_span(span, "the label")
 
 
-def _checked(span: Span, what: str) -> Span:
+def _validate_span(span: Span, subject: str) -> None:
     if span.start >= span.end:
         raise Unreadable(
-            f"{what} starts at {span.start:g} s, which is not before its end at {span.end:g} s"
+            f"{subject} starts at {span.start:g} s, which is not before its end at {span.end:g} s"
         )
     if span.start < 0:
-        raise Unreadable(f"{what} starts at {span.start:g} s, before the video does")
-    return span
-
-
-def _optional(read: Any, value: Any, *arguments: Any) -> Any:
-    """A column that only shares a name with one of ours must not cost the sample."""
-    try:
-        return None if value is None else read(value, *arguments)
-    except Unreadable:
-        return None
-
-
-def _positive(value: float | None) -> float | None:
-    return value if value and value > 0 else None
+        raise Unreadable(f"{subject} starts at {span.start:g} s, before the video does")

@@ -1,1 +1,5 @@
-"""Other people's formats. Each is a test for its records, and a few lines that turn one into rows."""
+"""These are the formats of published sets and of labelling tools.
+
+Most are an `AnnotationFormat`: a test for their records, and a function that turns one record into
+rows. `recognition` lists them in the order in which they are tried.
+"""

@@ -1,176 +1,263 @@
-"""Conversations about a video, as fine-tuning and GRPO sets hold them. The query is inside the user's turn."""
+"""Fine-tuning and GRPO sets hold conversations about a video. Each user's turn is a sample."""
 
 import json
-import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from video_opd.data.readers import cells
+from video_opd.data.readers.base import (
+    AnnotationFormat,
+    AnnotationRow,
+    RecordContext,
+    first_filled,
+    has_keys,
+)
 from video_opd.data.readers.cells import Unreadable
-from video_opd.data.readers.columns import LABEL, fields_of
-from video_opd.data.readers.rows import Format, Place, Row, has, sample_from
+from video_opd.data.readers.columns import LABEL_FIELDS, field_of, fields_of
+from video_opd.data.readers.formats.chat_queries import extract_query
+from video_opd.data.readers.rows import sample_from
 from video_opd.data.samples import Sample, normalize_column_name
 from video_opd.grounding.answers import parse_answer
+from video_opd.utils.files import JsonObject
 from video_opd.video.frame_folder import IMAGE_SUFFIXES, frames_in
 
-_TURNS = ("messages", "conversations", "conversation", "prompt", "problem")
-_SOLUTIONS = ("solution", "ground_truth", "answer")
-_ROLES = {"human": "user", "gpt": "assistant"}
-_QUOTED = r"""(?:"([^"]{1,2000})"|“([^”]{1,2000})”|'(.{1,2000}?)'(?!\w))"""
-_QUERIES = [  # the surest first. Other words in quotes may be only a part of the query
-    re.compile(r"described by the sentence '(.{0,10000})', determining its", re.DOTALL),
-    re.compile(
-        r"""(?:sentence|event|query|description|activity)\b[:\s]{0,3}(['"“])(.{1,2000}?)(?:\1|”)(?=[,.?]?(?:\s+[a-zA-Z]{2}|\s*$))"""
-        r"""(?![^']{0,2000}[\w.]'(?!\w))"""  # in "the kids' toys fall'", the first is an apostrophe
-        r"""|\b(?:query|event|sentence|description):[ ]{0,3}([^\n]{1,2000})""",
-        re.IGNORECASE | re.DOTALL,
-    ),
-    re.compile(
-        rf"\b(?:when|find|locate|moment|segment|happens?|occurs?)\b[^.?!:\"\n]{{0,200}}:\s{{0,3}}{_QUOTED}"
-        r"(?= *(?:[.?!\n]|$))",
-        re.IGNORECASE,
-    ),
-    re.compile(
-        rf"^\s*(?:and|what about|how about|find|locate|when (?:does|did|is)) {_QUOTED}"
-        r"(?: happen| occur| in the video){0,2}(?:[.?]|\s*$)",
-        re.IGNORECASE,
-    ),
-]
+# The keys under which different trainers keep the same thing.
+_TURN_KEYS = ("messages", "conversations", "conversation", "prompt", "problem")
+_SOLUTION_KEYS = ("solution", "ground_truth", "answer")
+_VIDEO_KEYS_OF_RECORD = ("videos", "video", "video_path", "path")
+_VIDEO_KEYS_OF_PART = ("video", "video_url", "path", "url")
+
+# A turn is {"role": "user", "content": ...}, or as ShareGPT has it, {"from": "human", "value": ...}
+_has_openai_turns = has_keys("role", "content")
+_has_sharegpt_turns = has_keys("from", "value")
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+
+_MAX_QUOTED_ANSWER = 60  # characters in a message
 
 
-def _is_chat(row: Row) -> bool:
-    """A table may hold a prompt too, beside a query of its own or with no solution."""
-    if {"messages", "videos"} <= row.keys():
+@dataclass(slots=True)
+class _Turn:
+    """What one speaker says."""
+
+    role: str
+    content: Any  # a text, or a list of parts such as {"type": "text", "text": ...}
+
+    def text(self) -> str:
+        """Return its text, or that of all of its parts."""
+        if isinstance(self.content, str | None):
+            return cells.name(self.content)
+
+        texts = []
+        for part in self.content:
+            texts.append(part.get("text") or "")
+        return cells.name(" ".join(texts))
+
+
+def _is_chat(record: JsonObject) -> bool:
+    if "messages" in record and "videos" in record:
         return True
-    turns = _unpacked(next((row[name] for name in _TURNS if row.get(name) is not None), None))
-    is_dialogue = isinstance(turns, list) and (
-        has("role", "content")(turns) or has("from", "value")(turns)
-    )
-    return (
-        is_dialogue or (isinstance(turns, str) and _solution(row) is not None)
-    ) and "query" not in fields_of(row)
+
+    # A user's own table may hold a prompt too, but with no solution, or beside a query.
+    raw_turns = _raw_turns(record)
+    if isinstance(raw_turns, list):
+        has_turns = _has_openai_turns(raw_turns) or _has_sharegpt_turns(raw_turns)
+    else:
+        has_turns = isinstance(raw_turns, str) and _solution(record) is not None
+    return has_turns and "query" not in fields_of(record)
 
 
-def _chat(row: Row, at: Place) -> Iterator[Sample]:
-    """A sample for each of the user's turns. Its label is the next turn, or for the last, the record's own."""
-    turns = _turns(row)
-    if not (asked := [place for place, (role, _) in enumerate(turns) if role == "user"]):
+def _read_chat(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
+    turns = _parse_turns(record)
+    user_indices = [index for index, turn in enumerate(turns) if turn.role == "user"]
+    if not user_indices:
         raise Unreadable("there is no user turn")
-    about = _video(row, turns, at) | {"source": row.get("source")}
-    for place in asked:
-        role, reply = turns[place + 1] if place + 1 < len(turns) else ("", "")
-        answer = _text(reply) * (role == "assistant") or (
-            _solution(row) if place == asked[-1] else None
-        )
-        spans = parse_answer(answer) if isinstance(answer, str) else answer
-        label = {"spans": [list(span) for span in spans] if isinstance(spans, tuple) else spans}
-        if answer is None and len(asked) == 1:
-            label = {name: value for name, value in row.items() if fields_of([name]) & LABEL}
-        sample = sample_from(about | {"query": _query(_text(turns[place][1]))} | label)
-        if answer and spans is None:
-            sample.problem = sample.problem or f"the answer {answer[:60]!r} holds no span"
+
+    shared_fields = _video_fields(record, turns, context) | {"source": record.get("source")}
+
+    for index in user_indices:
+        # The answer is the next turn. A GRPO set has none after the last, but has a solution.
+        answer = _reply_to(turns, index)
+        if answer is None and index == user_indices[-1]:
+            answer = _solution(record)
+        spans = _spans_in(answer)
+
+        # A single question with no answer may have its label in the record's own columns.
+        label = {"spans": spans}
+        if answer is None and len(user_indices) == 1:
+            label = _label_columns(record)
+
+        query = extract_query(turns[index].text())
+        sample = sample_from(shared_fields | {"query": query} | label)
+        if answer and spans is None and not sample.problem:
+            sample.problem = f"the answer {answer[:_MAX_QUOTED_ANSWER]!r} holds no span"
         yield sample
 
 
-def _turns(row: Row) -> list[tuple[str, Any]]:
-    """Who speaks, and a text or a list of parts."""
-    turns = _unpacked(next((row[name] for name in _TURNS if row.get(name) is not None), None))
-    if isinstance(turns, str):
-        return [("user", turns)]
-    said = (
-        (turn["from"], turn["value"]) if "from" in turn else (turn["role"], turn["content"])
-        for turn in turns
-    )
-    named = (
-        (normalize_column_name(unicodedata.normalize("NFKC", str(role))), content)
-        for role, content in said
-    )
-    return [(_ROLES.get(role, role), content) for role, content in named]
+def _raw_turns(record: JsonObject) -> Any:
+    """Return the conversation as the record has it, or None if it has none."""
+    for key in _TURN_KEYS:
+        if record.get(key) is not None:
+            return _parse_if_json_list(record[key])
+    return None
 
 
-def _unpacked(value: Any) -> Any:
-    """Parquet and CSV files often hold a list as its JSON."""
+def _parse_if_json_list(value: Any) -> Any:
+    # Parquet and CSV files often hold a list as its JSON.
+    if not isinstance(value, str) or not value.lstrip().startswith("["):
+        return value
+
     try:
-        return (
-            json.loads(value)
-            if isinstance(value, str) and value.lstrip().startswith("[")
-            else value
-        )
+        return json.loads(value)
     except (ValueError, RecursionError):
         return value
 
 
-def _text(content: Any) -> str:
-    return cells.name(
-        content
-        if isinstance(content, str | None)
-        else " ".join(p.get("text") or "" for p in content)
-    )
+def _parse_turns(record: JsonObject) -> list[_Turn]:
+    raw_turns = _raw_turns(record)
+    if isinstance(raw_turns, str):
+        return [_Turn("user", raw_turns)]
+
+    turns = []
+    for raw_turn in raw_turns:
+        if "from" in raw_turn:
+            turns.append(_Turn(_standard_role(raw_turn["from"]), raw_turn["value"]))
+        else:
+            turns.append(_Turn(_standard_role(raw_turn["role"]), raw_turn["content"]))
+    return turns
 
 
-def _query(turn: str) -> str:
-    turn = re.sub("<video>|<image>", " ", turn)
-    found = next(filter(None, (pattern.search(turn) for pattern in _QUERIES)), None)
-    return found[found.lastindex or 0] if found else turn
+def _standard_role(speaker: object) -> str:
+    """Return a role in OpenAI's words, whatever its case: "Human " is "user"."""
+    role = normalize_column_name(unicodedata.normalize("NFKC", str(speaker)))
+    return _SHAREGPT_ROLES.get(role, role)
 
 
-def _solution(row: Row) -> Any:
-    inner = row.get("reward_model")  # where verl keeps it
-    holders = [row, inner] if isinstance(inner, dict) else [row]
-    found = next(
-        (its[name] for its in holders for name in _SOLUTIONS if its.get(name) is not None), None
-    )
-    if found is row.get("answer") and isinstance(found, str) and parse_answer(found) is None:
-        return None  # to a question that is not about time
-    return found.strip() if isinstance(found, str) else found
+def _reply_to(turns: list[_Turn], index: int) -> Any:
+    """Return the text of the next turn, if that is the assistant's and has any."""
+    if index + 1 == len(turns):
+        return None
+
+    next_turn = turns[index + 1]
+    text = next_turn.text()
+    if text and next_turn.role == "assistant":
+        return text
+    return None
 
 
-def _video(row: Row, turns: list[tuple[str, Any]], at: Place) -> Row:
-    """The fields that name it, from the record or from a turn's part."""
-    parts = [part for _, content in turns if isinstance(content, list) for part in content]
-    given = next(
-        (
-            _unpacked(row[name])
-            for name in ("videos", "video", "video_path", "path")
-            if row.get(name)
-        ),
-        None,
-    )
-    video = given[0] if isinstance(given, list) and len(given) == 1 else given
-    holder = (
-        video
-        if isinstance(video, dict)
-        else next((p for p in parts if "video" in p.get("type", "")), {})
-    )
-    if video is None or video is holder:
-        video = next(
-            (holder[name] for name in ("video", "video_url", "path", "url") if holder.get(name)),
-            None,
-        )
-    video = video.get("url") if isinstance(video, dict) else video
-    fields = {
-        f"clip_{end}": holder.get(f"video_{end}", row.get(f"video_{end}"))
-        for end in ("start", "end")
+def _solution(record: JsonObject) -> Any:
+    """Return the record's own answer to its last question, or None if it has none about time."""
+    solution = _first_solution(record)
+
+    # This is where verl keeps it.
+    reward_model = record.get("reward_model")
+    if solution is None and isinstance(reward_model, dict):
+        solution = _first_solution(reward_model)
+
+    if not isinstance(solution, str):
+        return solution
+
+    # An "answer" with no span in it belongs to a question that is not about time.
+    is_from_answer = solution is record.get("answer")
+    if is_from_answer and parse_answer(solution) is None:
+        return None
+    return solution.strip()
+
+
+def _first_solution(mapping: JsonObject) -> Any:
+    # An empty list counts, since it says that the query does not occur.
+    for key in _SOLUTION_KEYS:
+        if mapping.get(key) is not None:
+            return mapping[key]
+    return None
+
+
+def _label_columns(record: JsonObject) -> AnnotationRow:
+    columns = {}
+    for key, value in record.items():
+        if field_of(key) in LABEL_FIELDS:
+            columns[key] = value
+    return columns
+
+
+def _spans_in(answer: Any) -> Any:
+    """Return an answer as a cell of spans, or None if it is a text that holds none."""
+    spans = answer
+    if isinstance(answer, str):
+        spans = parse_answer(answer)
+
+    # A cell holds lists, as JSON does.
+    if isinstance(spans, tuple):
+        return [list(span) for span in spans]
+    return spans
+
+
+def _video_fields(record: JsonObject, turns: list[_Turn], context: RecordContext) -> AnnotationRow:
+    """Return the fields that name the video and its clip, from the record or from a turn's part."""
+    video = _parse_if_json_list(first_filled(record, _VIDEO_KEYS_OF_RECORD))
+    if isinstance(video, list) and len(video) == 1:
+        video = video[0]
+
+    # A part is like {"type": "video", "video": "a.mp4", "fps": 2}. The record may hold one itself.
+    part = video if isinstance(video, dict) else _first_video_part(turns)
+    if video is None or video is part:
+        video = first_filled(part, _VIDEO_KEYS_OF_PART)
+
+    # OpenAI's parts nest once more: {"video_url": {"url": "file://a.mp4"}}.
+    if isinstance(video, dict):
+        video = video.get("url")
+
+    clip = {
+        "clip_start": part.get("video_start", record.get("video_start")),
+        "clip_end": part.get("video_end", record.get("video_end")),
     }
-    if not (
-        isinstance(video, list)
-        and video
-        and PurePosixPath(video[0]).suffix.lower() in IMAGE_SUFFIXES
-    ):
-        return fields | {
-            "video": video.removeprefix("file://") if isinstance(video, str) else video
-        }
-    folder, *others = {str(PurePosixPath(frame.removeprefix("file://")).parent) for frame in video}
-    there = at.path.parent / folder
-    if others or (there.is_dir() and len(frames_in(there)) != len(video)):
+    if _is_list_of_frames(video):
+        fps = first_filled(part, ("sample_fps", "fps")) or record.get("fps")
+        return clip | _frame_folder_fields(video, fps, context)
+
+    if isinstance(video, str):
+        video = video.removeprefix("file://")
+    return clip | {"video": video}
+
+
+def _first_video_part(turns: list[_Turn]) -> JsonObject:
+    for turn in turns:
+        if not isinstance(turn.content, list):
+            continue
+        for part in turn.content:
+            # Its type is "video" or "video_url".
+            if "video" in part.get("type", ""):
+                return part
+    return {}
+
+
+def _is_list_of_frames(video: Any) -> bool:
+    if not isinstance(video, list) or not video:
+        return False
+    return PurePosixPath(video[0]).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _frame_folder_fields(frames: list[str], fps: Any, context: RecordContext) -> AnnotationRow:
+    """Return the fields of a video that is given as a list of image files."""
+    folders = set()
+    for frame in frames:
+        folders.add(str(PurePosixPath(frame.removeprefix("file://")).parent))
+    folder = folders.pop()
+
+    # The whole folder will be the video, so the list must be neither more nor less than that.
+    folder_path = context.path.parent / folder
+    if folders or (folder_path.is_dir() and len(frames_in(folder_path)) != len(frames)):
         raise Unreadable("the frames that are listed are not all those of one folder")
-    if not (
-        fps := holder.get("sample_fps") or holder.get("fps") or row.get("fps") or at.columns.fps
-    ):
+
+    fps = fps or context.overrides.fps
+    if not fps:
         raise Unreadable("a list of frames needs its rate; give --columns fps=RATE")
-    return fields | {"video": folder, "fps": fps, "duration": len(video) / (cells.time(fps) or 1)}
+
+    # A rate that is written as "0" has passed the test above, and must not divide by zero.
+    duration = len(frames) / (cells.time(fps) or 1)
+    return {"video": folder, "fps": fps, "duration": duration}
 
 
-CHAT = Format("messages", _is_chat, _chat)
+FORMAT = AnnotationFormat("messages", _is_chat, _read_chat)

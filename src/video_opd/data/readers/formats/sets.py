@@ -1,237 +1,252 @@
-"""The published sets. Each is known by its keys, and turns a record into rows."""
+"""These are the published sets whose records are small objects. Each is known by its keys."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from video_opd.data.readers import cells
+from video_opd.data.readers.base import AnnotationFormat, AnnotationRow, RecordContext, has_keys
 from video_opd.data.readers.cells import Unreadable
-from video_opd.data.readers.columns import Columns
-from video_opd.data.readers.records import read_document
-from video_opd.data.readers.rows import Format, Place, Row, has, sample_from
-from video_opd.data.readers.tables import csv_records
+from video_opd.data.readers.rows import sample_from
 from video_opd.data.samples import Choice, Sample
 from video_opd.grounding.choices import LETTERS, match_option, split_question, without_letters
+from video_opd.utils.files import JsonObject
 
-CHARADES_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(.*)", re.DOTALL)
-_DIDEMO_CHUNK = 5  # seconds
+# DiDeMo's labellers chose among chunks of 5 s, and its scores count the 3 labels that fit best.
+_DIDEMO_CHUNK_SECONDS = 5
+_DIDEMO_BEST_OF = 3
+
+# Two numbers and a dash, as in "5-10.0".
 _PLAIN_RANGE = re.compile(r"\s*([\d.]+)\s*-\s*([\d.]+)\s*")
 
+_TEMPCOMPASS_ASPECTS = {"action", "direction", "speed", "order", "attribute_change"}
 
-def _charades(line: str, at: Place) -> Iterator[Row]:
-    if not (match := CHARADES_LINE.fullmatch(line)):
-        raise Unreadable("expected 'ID start end##query'")
-    yield dict(zip(("video", "start", "end", "query"), match.groups(), strict=True))
+_MAX_QUOTED_ANSWER = 60  # characters in a message
 
 
-def _per_video(row: Row, at: Place, queries: Any, labels: Any, duration: Any) -> Iterator[Row]:
-    if not isinstance(queries, list) or not isinstance(labels, list) or len(queries) != len(labels):
-        raise Unreadable("there are not as many labels as queries")
-    for query, label in zip(queries, labels, strict=True):
-        yield {"video": at.key or _video(row), "query": query, "spans": label, "duration": duration}
+# Sets with a record for each video
 
 
-def _timelens_bench(row: Row, at: Place) -> Iterator[Row]:
-    return _per_video(row, at, row["queries"], row["spans"], row.get("duration"))
-
-
-def _activitynet(row: Row, at: Place) -> Iterator[Row]:
-    return _per_video(row, at, row["sentences"], row["timestamps"], row.get("duration"))
-
-
-def _tacos(row: Row, at: Place) -> Iterator[Row]:
-    fps = cells.time(row["fps"])
-    if fps <= 0:
-        raise Unreadable("fps must be above 0")
-    labels = [[cells.time(frame) / fps for frame in label] for label in row["timestamps"]]
-    return _per_video(row, at, row["sentences"], labels, cells.time(row["num_frames"]) / fps)
-
-
-def _timelens_100k(row: Row, at: Place) -> Iterator[Row]:
-    video = {name: value for name, value in row.items() if name != "events"}
-    return (video | event for event in row["events"])
-
-
-def _didemo(row: Row, at: Place) -> Iterator[Row]:
-    """A pair of inclusive chunks from each labeller. The commonest comes first, for training."""
-    votes = Counter(cells.windows(row["times"])).most_common()
-    spans = [
-        [_DIDEMO_CHUNK * first, _DIDEMO_CHUNK * (last + 1)]
-        for (first, last), n in votes
-        for _ in range(n)
-    ]
-    yield {
-        "video": row["video"],
-        "query": row["description"],
-        "spans": spans,
-        "id": row.get("annotation_id"),
-        "best_of": 3,
-    }
-
-
-def _time_r1(row: Row, at: Place) -> Iterator[Row]:
-    yield row | {"source": str(row.get("qid")).split("|")[1:2]}  # "my|didemo|ID|query"
-
-
-def _tvgbench(row: Row, at: Place) -> Iterator[Row]:
-    """Its start and end are the clip's, and its answer is the label."""
-    label = _PLAIN_RANGE.fullmatch(str(row["answer"]))
-    yield {
-        "video": row["path"],
-        "query": row["question"],
-        "spans": list(label.groups()) if label else row["answer"],
-        "clip_start": row.get("start"),
-        "clip_end": row.get("end"),
-        "duration": row["duration"],
-        "source": row.get("dataset_name") or (row.get("bins") or {}).get("dataset"),
-    }
-
-
-def _ego4d(whole: Row, at: Place) -> Iterator[Sample]:
-    """Some of its entries have no query, and its test set has no times."""
-    for video, clip in ((each, clip) for each in whole["videos"] for clip in each["clips"]):
-        shown = {
-            "video": video["video_uid"],
-            "clip_start": clip["video_start_sec"],
-            "clip_end": clip["video_end_sec"],
-        }
-        for asked in (
-            asked
-            for each in clip.get("annotations", ())
-            for asked in each["language_queries"]
-            if asked.get("query")
-        ):
-            label = {"start": asked.get("clip_start_sec"), "end": asked.get("clip_end_sec")}
-            sample = sample_from(shown | label | {"query": asked["query"]})
-            sample.clip_file = cells.name(clip["clip_uid"])
-            yield sample
-
-
-def _next_gqa(row: Row, at: Place) -> Iterator[Row]:
-    """gsub_val.json has the spans, of which a few start before 0, and val.csv the questions."""
-    if not (table := at.path.with_name(f"{at.path.stem.removeprefix('gsub_')}.csv")).is_file():
-        raise cells.Incomplete(
-            f"{at.path} holds NExT-GQA's spans. Put {table.name}, which has their questions, beside it."
-        )
-    questions = _next_questions(table, table.stat().st_mtime_ns)
-    for number, spans in row["location"].items():
-        label = [[max(0, start), end] for start, end in spans]
-        yield {
-            "video": at.key,
-            "query": questions.get((at.key, number)),
-            "spans": label,
-            "duration": row["duration"],
-        }
-
-
-@lru_cache(maxsize=1)
-def _next_questions(table: Path, changed: int) -> dict[tuple[Any, Any], str]:
-    _, records = csv_records(table, read_document(table).records, Columns())
-    return {
-        (r.value.get("video_id", r.value.get("video")), r.value["qid"]): r.value["question"]
-        for r in records
-    }
-
-
-def _video(row: Row) -> str:
-    return sample_from(
-        {name: value for name, value in row.items() if isinstance(value, str | int)}
-    ).video
-
-
-def question(row: Row, options: Any, answer: Any, **categories: Any) -> Sample:
-    """A multiple-choice sample. Its answer is an option's text or its letter."""
-    sample = sample_from(row)
-    texts, right = without_letters([cells.text(option) for option in options]), cells.text(answer)
-    correct = texts.index(right) if right in texts else match_option(right, texts)
-    if correct is None or not 2 <= len(texts) <= len(LETTERS):
-        sample.problem = (
-            sample.problem or f"the answer {right[:60]!r} is not one of 2 to 26 options"
-        )
-    else:
-        sample.choice = Choice(
-            tuple(texts), correct, {k: cells.text(v) for k, v in categories.items() if v}
-        )
-    return sample
-
-
-def _mvbench(row: Row, at: Place) -> Iterator[Sample]:
-    clip = {"clip_start": row.get("start"), "clip_end": row.get("end"), "fps": row.get("fps")}
-    basics = {"video": row["video"], "query": row["question"], **clip}
-    yield question(basics, row["candidates"], row["answer"], category=row.get("task_type"))
-
-
-def _video_mme(row: Row, at: Place) -> Iterator[Sample]:
-    basics = {"video": row["videoID"], "query": row["question"], "id": row.get("question_id")}
-    categories = {
-        "category": row.get("task_type"),
-        "duration": row.get("duration"),
-        "domain": row.get("domain"),
-    }
-    yield question(basics, row["options"], row["answer"], **categories)
-
-
-def tempcompass_entries(row: Row, key: str | None) -> Iterator[tuple[Row, Sample]]:
-    """{aspect: [entry]} under each video's id. The options are the question's last lines."""
-    for aspect, entries in row.items():
-        for entry in entries:
-            asked, options = split_question(entry["question"])
-            answer = entry.get("answer", entry.get("gt-answer"))
-            yield entry, question({"video": key, "query": asked}, options, answer, category=aspect)
-
-
-def _tempcompass(row: Row, at: Place) -> Iterator[Sample]:
-    return (sample for _, sample in tempcompass_entries(row, at.key))
-
-
-def _tempcompass_rows(row: Row, at: Place) -> Iterator[Sample]:
-    """The same, as the hub's Parquet file has it."""
-    return _tempcompass({row["dim"]: [row]}, at._replace(key=row["video_id"]))
-
-
-def _is_tempcompass(row: Row) -> bool:
-    return (
-        bool(row)
-        and row.keys() <= _ASPECTS
-        and all(isinstance(entries, list) for entries in row.values())
+def _read_timelens_bench(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    return _rows_of_video(
+        record, context, record["queries"], record["spans"], record.get("duration")
     )
 
 
-def _qvhighlights(row: Row, at: Place) -> Iterator[Sample]:
-    """Sets with negatives come in this format too, and some write those as [[0, 0]]."""
-    yield sample_from(row, zeros_are_none=True)
+def _read_activitynet(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    return _rows_of_video(
+        record, context, record["sentences"], record["timestamps"], record.get("duration")
+    )
 
 
-_ASPECTS = {"action", "direction", "speed", "order", "attribute_change"}
-CHARADES = Format("charades-sta", has(), _charades)
-EGO4D = Format("ego4d-nlq", has("videos/video_uid", "videos/clips"), _ego4d)
-SETS = [
-    Format("tempcompass", _is_tempcompass, _tempcompass),
-    Format("timelens-bench", has("queries", "spans"), _timelens_bench),
-    Format("timelens-100k", has("video_path", "events"), _timelens_100k),
-    Format("tacos", has("sentences", "timestamps", "fps", "num_frames"), _tacos),
-    Format("activitynet", has("sentences", "timestamps"), _activitynet),
-    Format("qvhighlights", has("qid", "vid", "query"), _qvhighlights),
-    Format(
-        "vue-tr",
-        has("query_id", "video_id", "query", "gt"),
-        lambda row, _: [row | {"spans": row["gt"]}],
+def _read_tacos(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    # It is shaped like ActivityNet, but counts frames.
+    fps = cells.time(record["fps"])
+    if fps <= 0:
+        raise Unreadable("fps must be above 0")
+
+    labels = []
+    for frames in record["timestamps"]:
+        labels.append([cells.time(frame) / fps for frame in frames])
+
+    queries = record["sentences"]
+    duration = cells.time(record["num_frames"]) / fps
+    return _rows_of_video(record, context, queries, labels, duration)
+
+
+def _rows_of_video(
+    record: JsonObject, context: RecordContext, queries: Any, labels: Any, duration: Any
+) -> Iterator[AnnotationRow]:
+    """Yield the rows of a record that has a list of queries, and a list of their labels."""
+    are_lists = isinstance(queries, list) and isinstance(labels, list)
+    if not are_lists or len(queries) != len(labels):
+        raise Unreadable("there are not as many labels as queries")
+
+    # The published files are {video: record}. In a list of records, each names its own video.
+    for query, label in zip(queries, labels, strict=True):
+        video = context.key or _video_named_in(record)
+        yield {"video": video, "query": query, "spans": label, "duration": duration}
+
+
+def _video_named_in(record: JsonObject) -> str:
+    names_and_ids = {}
+    for key, value in record.items():
+        if isinstance(value, str | int):
+            names_and_ids[key] = value
+    return sample_from(names_and_ids).video
+
+
+def _read_timelens_100k(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    video_fields = record.copy()
+    events = video_fields.pop("events")
+    for event in events:
+        yield video_fields | event
+
+
+# Sets with a record for each query
+
+
+def _read_qvhighlights(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
+    # Sets with absent queries come in this format too, and some write those as [[0, 0]].
+    yield sample_from(record, zeros_are_none=True)
+
+
+def _read_vue_tr(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    yield record | {"spans": record["gt"]}
+
+
+def _read_didemo(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    # Each labeller gave a first and a last chunk. The commonest pair comes first, for training.
+    votes = Counter(cells.windows(record["times"]))
+    spans = []
+    for (first_chunk, last_chunk), num_votes in votes.most_common():
+        span = [_DIDEMO_CHUNK_SECONDS * first_chunk, _DIDEMO_CHUNK_SECONDS * (last_chunk + 1)]
+        spans += [span] * num_votes
+
+    yield {
+        "video": record["video"],
+        "query": record["description"],
+        "spans": spans,
+        "id": record.get("annotation_id"),
+        "best_of": _DIDEMO_BEST_OF,
+    }
+
+
+def _read_time_r1(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    # The id is like "my|didemo|ID|query", and its second part is the source, if it has one.
+    id_parts = str(record.get("qid")).split("|")
+    yield record | {"source": id_parts[1:2]}
+
+
+def _read_tvgbench(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    # Its answer is the label, and its start and end are the clip's.
+    label = record["answer"]
+    plain_range = _PLAIN_RANGE.fullmatch(str(label))
+    if plain_range:
+        label = list(plain_range.groups())
+
+    yield {
+        "video": record["path"],
+        "query": record["question"],
+        "spans": label,
+        "clip_start": record.get("start"),
+        "clip_end": record.get("end"),
+        "duration": record["duration"],
+        "source": record.get("dataset_name") or (record.get("bins") or {}).get("dataset"),
+    }
+
+
+# Sets of multiple-choice questions
+
+
+def _read_mvbench(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
+    row = {
+        "clip_start": record.get("start"),
+        "clip_end": record.get("end"),
+        "fps": record.get("fps"),
+        "video": record["video"],
+        "query": record["question"],
+    }
+    categories = {"category": record.get("task_type")}
+    yield _question_sample(row, record["candidates"], record["answer"], categories)
+
+
+def _read_video_mme(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
+    row = {"video": record["videoID"], "query": record["question"], "id": record.get("question_id")}
+
+    # Its duration is a category: short, medium or long.
+    categories = {
+        "category": record.get("task_type"),
+        "duration": record.get("duration"),
+        "domain": record.get("domain"),
+    }
+    yield _question_sample(row, record["options"], record["answer"], categories)
+
+
+def _is_tempcompass(record: JsonObject) -> bool:
+    if not record or not record.keys() <= _TEMPCOMPASS_ASPECTS:
+        return False
+    return all(isinstance(entries, list) for entries in record.values())
+
+
+def _read_tempcompass(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
+    for _, sample in tempcompass_entries(record, context.key):
+        yield sample
+
+
+def _read_flat_tempcompass(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
+    # The hub's Parquet file has a row for each entry, which names its aspect and its video.
+    for _, sample in tempcompass_entries({record["dim"]: [record]}, record["video_id"]):
+        yield sample
+
+
+def tempcompass_entries(row: JsonObject, key: str | None) -> Iterator[tuple[JsonObject, Sample]]:
+    """Yield each entry of {aspect: [entry]} with its sample, which is about the video `key`."""
+    for aspect, entries in row.items():
+        for entry in entries:
+            # The options are the question's last lines.
+            question, options = split_question(entry["question"])
+            answer = entry.get("answer", entry.get("gt-answer"))
+
+            question_row = {"video": key, "query": question}
+            yield entry, _question_sample(question_row, options, answer, {"category": aspect})
+
+
+def _question_sample(
+    row: AnnotationRow, options: Any, answer: Any, categories: JsonObject
+) -> Sample:
+    """Return a multiple-choice sample. The answer is an option's text or its letter."""
+    sample = sample_from(row)
+    option_texts = without_letters([cells.text(option) for option in options])
+    answer_text = cells.text(answer)
+
+    # An exact match comes first, since an option such as "A" would also pass for a letter.
+    if answer_text in option_texts:
+        correct: int | None = option_texts.index(answer_text)
+    else:
+        correct = match_option(answer_text, option_texts)
+
+    if correct is None or not 2 <= len(option_texts) <= len(LETTERS):
+        problem = f"the answer {answer_text[:_MAX_QUOTED_ANSWER]!r} is not one of 2 to 26 options"
+        sample.problem = sample.problem or problem
+        return sample
+
+    category_texts = {}
+    for name, value in categories.items():
+        if value:
+            category_texts[name] = cells.text(value)
+    sample.choice = Choice(tuple(option_texts), correct, category_texts)
+    return sample
+
+
+# They are tried in this order, so TACoS comes before ActivityNet, whose keys it has too.
+FORMATS = (
+    AnnotationFormat("tempcompass", _is_tempcompass, _read_tempcompass),
+    AnnotationFormat("timelens-bench", has_keys("queries", "spans"), _read_timelens_bench),
+    AnnotationFormat("timelens-100k", has_keys("video_path", "events"), _read_timelens_100k),
+    AnnotationFormat(
+        "tacos", has_keys("sentences", "timestamps", "fps", "num_frames"), _read_tacos
     ),
-    Format("didemo", has("video", "description", "times", "num_segments"), _didemo),
-    Format("time-r1", has("video", "sentence", "timestamp", "video_start"), _time_r1),
-    Format("mvbench", has("video", "question", "candidates", "answer"), _mvbench),
-    Format("video-mme", has("videoID", "question", "options", "answer"), _video_mme),
-    Format("tempcompass", has("video_id", "question", "answer", "dim"), _tempcompass_rows),
-    Format("tvgbench", has("path", "question", "answer", "duration"), _tvgbench),
-    Format(
-        "next-gqa",
-        lambda row: (
-            isinstance(row.get("location"), dict) and row.keys() <= {"location", "duration", "fps"}
-        ),
-        _next_gqa,
+    AnnotationFormat("activitynet", has_keys("sentences", "timestamps"), _read_activitynet),
+    AnnotationFormat("qvhighlights", has_keys("qid", "vid", "query"), _read_qvhighlights),
+    AnnotationFormat("vue-tr", has_keys("query_id", "video_id", "query", "gt"), _read_vue_tr),
+    AnnotationFormat(
+        "didemo", has_keys("video", "description", "times", "num_segments"), _read_didemo
     ),
-    EGO4D,
-]
+    AnnotationFormat(
+        "time-r1", has_keys("video", "sentence", "timestamp", "video_start"), _read_time_r1
+    ),
+    AnnotationFormat(
+        "mvbench", has_keys("video", "question", "candidates", "answer"), _read_mvbench
+    ),
+    AnnotationFormat(
+        "video-mme", has_keys("videoID", "question", "options", "answer"), _read_video_mme
+    ),
+    AnnotationFormat(
+        "tempcompass", has_keys("video_id", "question", "answer", "dim"), _read_flat_tempcompass
+    ),
+    AnnotationFormat(
+        "tvgbench", has_keys("path", "question", "answer", "duration"), _read_tvgbench
+    ),
+)

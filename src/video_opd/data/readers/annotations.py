@@ -1,0 +1,226 @@
+"""Files, folders and rows in memory are read into samples here. No video is looked for yet."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from video_opd.config.values import InMemory
+from video_opd.data.in_memory import plain_rows
+from video_opd.data.readers.base import AnnotationRow, Record, RecordContext, read_each
+from video_opd.data.readers.column_overrides import ColumnNames, ColumnOverrides
+from video_opd.data.readers.columns import find_column
+from video_opd.data.readers.recognition import RecognisedTable, is_one_record, tables_in
+from video_opd.data.readers.records import Document, read_document
+from video_opd.data.readers.rows import sample_from
+from video_opd.data.readers.sources import (
+    PRIMARY_SUFFIXES,
+    SECONDARY_SUFFIXES,
+    DataSource,
+    annotation_files_in,
+    data_paths,
+    describe_data,
+    files_with_suffixes,
+)
+from video_opd.data.readers.user_rows import UserRowReader
+from video_opd.data.samples import Sample, SourceLocation
+from video_opd.utils.errors import UserError
+
+log = logging.getLogger(__name__)
+
+# In these, the rows of one video and query are its occurrences. Every other format counts as a
+# published set, in which each row stays a sample.
+_UNPUBLISHED_FORMATS = {
+    "csv",
+    "json",
+    "jsonl",
+    "parquet",
+    "workbook",
+    "rows",
+    "boris",
+    "elan",
+    "label-studio",
+    "via",
+}
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """What one file or folder holds."""
+
+    format: str  # several are joined with " + "
+    samples: list[Sample]  # a faulty record is a sample too, with its `problem`
+
+
+@dataclass(frozen=True)
+class ReaderOptions:
+    """How a command reads its files."""
+
+    columns: ColumnNames = None
+    route_by: str = "source"  # the field whose value becomes each sample's route
+    others: bool = False  # whether samples carry their rows' other columns
+
+
+_DEFAULT_OPTIONS = ReaderOptions()
+
+
+def read_each_file(data: DataSource, reading: ReaderOptions) -> list[Annotations]:
+    """Return the annotations of each file or folder that the data names, or of its rows."""
+    if InMemory.holds(data):
+        return [_read_memory(InMemory.of(data).rows, reading)]
+
+    paths = data_paths(data)
+    distinct_paths = {path.resolve() for path in paths}
+    if len(distinct_paths) < len(paths):
+        raise UserError(
+            f"{describe_data(data)} names a file twice, which would count its samples twice. "
+            "Leave one out."
+        )
+
+    annotations_by_file = []
+    for path in paths:
+        annotations = read_annotations(path, reading)
+        if len(paths) > 1:
+            _note_file(path, annotations.samples)
+        annotations_by_file.append(annotations)
+    return annotations_by_file
+
+
+def read_annotations(path: Path, options: ReaderOptions = _DEFAULT_OPTIONS) -> Annotations:
+    """Return the annotations of one file or folder, which must hold at least one sample."""
+    if path.is_dir():
+        return _require_samples(path, _read_folder(path, options))
+    return _require_samples(path, _read_file(path, options))
+
+
+def _require_samples(path: Path, annotations: Annotations) -> Annotations:
+    if not annotations.samples:
+        raise UserError(f"{path} holds no samples.")
+    return annotations
+
+
+def _read_folder(folder: Path, options: ReaderOptions) -> Annotations:
+    files = annotation_files_in(folder)
+    if not files:
+        suffixes = ", ".join(sorted(PRIMARY_SUFFIXES | SECONDARY_SUFFIXES))
+        raise UserError(f"{folder} holds no annotation file ({suffixes}).")
+
+    secondary_files = files_with_suffixes(folder, SECONDARY_SUFFIXES)
+    skipped_files = [file for file in secondary_files if file not in files]
+    if skipped_files:
+        log.warning(
+            "Passing over %d files such as %s, since their folder has others. Give them by name.",
+            len(skipped_files),
+            skipped_files[0],
+        )
+
+    # One of a folder's files may be empty, as long as not all are.
+    format_names = []
+    samples = []
+    for file in files:
+        annotations = _read_file(file, options)
+        _note_file(file, annotations.samples)
+        format_names.append(annotations.format)
+        samples += annotations.samples
+    return Annotations(_join_distinct(format_names), samples)
+
+
+def _read_file(path: Path, options: ReaderOptions) -> Annotations:
+    return _read_samples(path, read_document(path, is_one_record), options)
+
+
+def _read_memory(rows: list[Any], options: ReaderOptions) -> Annotations:
+    # Samples that were loaded before stay as they are. They are copied, since jobs change theirs.
+    if rows and all(isinstance(row, Sample) for row in rows):
+        return Annotations("rows", [copy(sample) for sample in rows])
+
+    # Frames in memory are written to temporary videos, which the rows then name.
+    json_rows, temporary_videos = plain_rows(rows)
+    records = (Record(number, row) for number, row in enumerate(json_rows, 1))
+
+    path = Path(InMemory.NAME)
+    annotations = _read_samples(path, Document("rows", records), options)
+    for sample in annotations.samples:
+        sample.path = temporary_videos.get(sample.video)
+    return _require_samples(path, annotations)
+
+
+def _note_file(file: Path, samples: list[Sample]) -> None:
+    """Record which of several files the samples come from. It is also their default source."""
+    for sample in samples:
+        if not sample.location.file:
+            sample.location = replace(sample.location, file=file.name)
+        if not sample.source:
+            sample.source = file.stem
+
+
+def _join_distinct(format_names: Iterable[str]) -> str:
+    return " + ".join(dict.fromkeys(format_names))
+
+
+def _read_samples(path: Path, document: Document, options: ReaderOptions) -> Annotations:
+    """Return the samples of all of a document's tables, each with its location and its route."""
+    overrides = ColumnOverrides(options.columns)
+    format_names = []
+    samples = []
+    video_names: dict[str, str] = {}
+
+    for table in tables_in(path, document, overrides, expects_labels=True):
+        format_names.append(table.format_name)
+        is_published = table.format_name not in _UNPUBLISHED_FORMATS
+
+        for record, sample in _samples_of_table(path, table, overrides, options):
+            sample.published |= is_published
+            sample.location = SourceLocation(sheet=record.sheet, line=record.line)
+            sample.source = sample.source or record.sheet
+            if options.route_by != "source":
+                sample.route = _route_of(record, sample, options.route_by)
+
+            # The many samples of a video share one string, which saves memory in a large file.
+            sample.video = video_names.setdefault(sample.video, sample.video)
+
+            # MVBench has a file for each category, and its records do not name theirs.
+            if sample.choice and not sample.choice.categories:
+                sample.choice.categories["category"] = path.stem.removeprefix("mvbench_")
+            samples.append(sample)
+
+    return Annotations(_join_distinct(format_names), samples)
+
+
+def _samples_of_table(
+    path: Path, table: RecognisedTable, overrides: ColumnOverrides, options: ReaderOptions
+) -> Iterator[tuple[Record, Sample]]:
+    """Yield each sample with its record. A faulty record gives one that has only a problem."""
+    reader = table.reader
+
+    def read_record(value: Any, key: str | None) -> Iterable[AnnotationRow | Sample]:
+        if isinstance(reader, UserRowReader):
+            return reader.samples(value, key, keep_extra_columns=options.others)
+        return reader.read(value, RecordContext(key, path, overrides))
+
+    for record, outcome in read_each(table.records, read_record):
+        if isinstance(outcome, Sample):
+            yield record, outcome
+        elif isinstance(outcome, str):
+            yield record, Sample("", "", problem=outcome)
+        else:
+            yield record, sample_from(outcome)
+
+
+def _route_of(record: Record, sample: Sample, route_by: str) -> str:
+    """Return the value of the field that routes a sample, or "" if it has none."""
+    # In a nested record, the field may stand in the sample's own row, among its extra columns.
+    return _cell_text(record.value, route_by) or _cell_text(sample.extra_columns, route_by)
+
+
+def _cell_text(row: object, name: str) -> str:
+    """Return what a row has under a name, however that is spelled, or "" if it has nothing."""
+    if not isinstance(row, dict):
+        return ""
+
+    column = find_column(name, row)
+    if column is None or row[column] is None:
+        return ""
+    return str(row[column])

@@ -1,0 +1,66 @@
+"""BORIS, a tool for logging behaviour, exports its events as a table."""
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from video_opd.data.readers import cells
+from video_opd.data.readers.base import AnnotationRow, RecordContext
+from video_opd.data.readers.formats.table_format import table_format
+from video_opd.utils.files import JsonObject
+
+
+def _read_aggregated_event(event: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    if event.get("behaviortype") == "POINT":
+        raise cells.Unreadable("a point event has no length")
+
+    video = event.get("mediafilename") or event.get("mediafile")
+    video_start = _start_of_video(event, video)
+
+    # These are the columns "Start (s)" and "Stop (s)".
+    start = round(_seconds(event["starts"]) - video_start, 6)
+    end = round(_seconds(event["stops"]) - video_start, 6)
+    yield {"video": video, "query": event["behavior"], "start": start, "end": end}
+
+
+def _start_of_video(event: JsonObject, video: Any) -> float:
+    """Return the time on BORIS's clock at which a video begins.
+
+    The clock starts at the observation's offset, and runs through all of the first player's files.
+    """
+    # The source is like "player #1:b.mp4;a.mp4|player #2:c.mp4", and the durations "30;20|9".
+    first_player = str(event.get("source", "")).split("|")[0]
+    files = first_player.removeprefix("player #1:").split(";")
+    durations = str(event.get("mediadurations")).split("|")[0].split(";")
+
+    earlier_durations = []
+    if video in files:
+        earlier_durations = durations[: files.index(video)]
+
+    offset = event.get("timeoffsets") or 0
+    return sum(map(_seconds, [offset, *earlier_durations]))
+
+
+def _seconds(value: Any) -> float:
+    # BORIS writes no thousands, so either mark is a decimal one.
+    return cells.time(value, mark=".,")
+
+
+def _refuse_unpaired_events(event: JsonObject, context: RecordContext) -> NoReturn:
+    raise cells.Incomplete(
+        f"{context.path} has BORIS's starts and stops in rows of their own. "
+        "Export aggregated events instead."
+    )
+
+
+_EVENT_COLUMNS = ("Behavior", "Start (s)", "Stop (s)")
+
+FORMATS = (
+    table_format("boris", (*_EVENT_COLUMNS, "Media file name"), _read_aggregated_event),
+    # The same export, up to version 7.
+    table_format(
+        "boris", (*_EVENT_COLUMNS, "Media file", "Observation id"), _read_aggregated_event
+    ),
+    # The other export is recognised only to tell the user which one to make.
+    table_format("boris", ("Behavior", "Time", "Behavior type"), _refuse_unpaired_events),
+    table_format("boris", ("Behavior", "Time", "Media file path"), _refuse_unpaired_events),
+)

@@ -1,0 +1,79 @@
+"""Loading is reading a command's samples, and then finding their videos."""
+
+import logging
+from pathlib import Path
+
+from video_opd.data.readers.annotations import ReaderOptions, read_each_file
+from video_opd.data.readers.column_overrides import ColumnNames
+from video_opd.data.readers.sources import DataSource, FileName, data_paths, describe_data
+from video_opd.data.samples import Sample, number_repeats
+from video_opd.data.video_lookup import find_videos
+from video_opd.utils.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def load_samples(
+    path: DataSource, videos: FileName | None = None, columns: ColumnNames = None
+) -> list[Sample]:
+    """Return every sample of a file, a list of files, a folder, or rows in memory.
+
+    A sample's `path` is set where its video was found. Videos are looked for under `videos`, and
+    then beside their annotation file. `columns` names other headers, as in {"video": "Film"}.
+    """
+    return _load(path, videos, ReaderOptions(columns))
+
+
+def load_queries(path: DataSource, videos: FileName | None, reading: ReaderOptions) -> list[Sample]:
+    """Return samples to train on or to select from, which cannot be multiple-choice questions."""
+    samples = _load(path, videos, reading)
+    if any(sample.choice for sample in samples):
+        raise UserError(
+            f"{describe_data(path)} holds multiple-choice questions, which only eval takes. "
+            "Give queries to ground."
+        )
+    return samples
+
+
+def _load(data: DataSource, videos: FileName | None, options: ReaderOptions) -> list[Sample]:
+    """Return the data's samples, each with its video's path, its route and a key of its own."""
+    annotations_by_file = read_each_file(data, options)
+
+    # The videos of rows in memory are looked for in the current folder.
+    paths = data_paths(data) or [Path()]
+
+    samples = []
+    for path, annotations in zip(paths, annotations_by_file, strict=True):
+        without_path = [sample for sample in annotations.samples if not sample.path]
+        ambiguities = find_videos(without_path, path, videos)
+        if ambiguities:
+            first_message = next(iter(ambiguities.values()))
+            raise UserError(first_message)
+        samples += annotations.samples
+
+    if videos:
+        _warn_if_folder_is_unused(videos, samples, data)
+
+    # Any other field was read from the rows. The source may also be a file's or a sheet's name.
+    if options.route_by == "source":
+        for sample in samples:
+            sample.route = sample.source
+
+    number_repeats(samples)
+    return samples
+
+
+def _warn_if_folder_is_unused(videos: FileName, samples: list[Sample], data: DataSource) -> None:
+    """Log a warning if videos were found, but none of them in the folder that the user gave."""
+    video_paths = [sample.path for sample in samples if sample.path]
+    if not video_paths:
+        return
+
+    folder = Path(videos).expanduser()
+    for path in video_paths:
+        if path.is_relative_to(folder) or path.resolve().is_relative_to(folder.resolve()):
+            return
+
+    log.warning(
+        "--videos %s does nothing for %s, whose videos lie elsewhere.", videos, describe_data(data)
+    )
