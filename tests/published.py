@@ -1,27 +1,37 @@
-"""A made-up record in each published format, with the fields that it should give."""
+"""A made-up record in each published format, with the sample that it should give."""
+
+from dataclasses import dataclass, field
 
 from video_opd.grounding.prompts import DEFAULT_PROMPT
 
 QUERY = "A man's door opens."
 
 
-def turns(asked, answer="The event happens in 5.0 - 10.0 seconds"):
-    said = {"system": "Be brief.", "user": asked, "assistant": answer}
-    return [
-        {
-            "messages": [{"role": role, "content": text} for role, text in said.items()],
-            "videos": ["a"],
-        }
+@dataclass(frozen=True)
+class PublishedFile:
+    """A file with one sample: QUERY about the video "a" from 5 to 10 s, apart from `fields`."""
+
+    format: str
+    content: dict | list  # {"a": record}, or [record]
+    fields: dict = field(default_factory=dict)
+
+
+def _chat(question, answer="The event happens in 5.0 - 10.0 seconds"):
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": question},
+        {"role": "assistant", "content": answer},
     ]
+    return [{"messages": messages, "videos": ["a"]}]
 
 
-RECORDS = [
-    (
+PUBLISHED_FILES = [
+    PublishedFile(
         "timelens-bench",
         {"a": {"duration": 31.0, "spans": [[5, 10]], "queries": [QUERY]}},
         {"duration": 31},
     ),
-    (
+    PublishedFile(
         "timelens-100k",
         [
             {
@@ -33,17 +43,16 @@ RECORDS = [
         ],
         {"source": "s", "duration": 40.2},
     ),
-    (
+    PublishedFile(
         "activitynet",
         {"a": {"duration": 9, "timestamps": [[5, 10]], "sentences": [" A man's\ndoor opens."]}},
-        {},
     ),
-    (
+    PublishedFile(
         "tacos",
         {"a": {"timestamps": [[100, 200]], "sentences": [QUERY], "fps": 20, "num_frames": 400}},
         {"duration": 20},
     ),
-    (
+    PublishedFile(
         "qvhighlights",
         [
             {
@@ -56,7 +65,7 @@ RECORDS = [
         ],
         {"id": "7", "spans": ((5, 10), (20, 22))},
     ),
-    (
+    PublishedFile(
         "didemo",
         [
             {
@@ -68,7 +77,7 @@ RECORDS = [
         ],
         {"spans": ((5, 10), (5, 10), (0, 15)), "best_of": 3},
     ),
-    (
+    PublishedFile(
         "time-r1",
         [
             {
@@ -82,7 +91,7 @@ RECORDS = [
         ],
         {"clip": (60, 90), "source": "s", "duration": 30},
     ),
-    (
+    PublishedFile(
         "tvgbench",
         [
             {
@@ -97,21 +106,19 @@ RECORDS = [
         ],
         {"clip": (0, 30), "source": ""},
     ),
-    ("messages", turns("<video>" + DEFAULT_PROMPT.replace("{query}", QUERY)), {}),
-    (
+    PublishedFile("messages", _chat("<video>" + DEFAULT_PROMPT.replace("{query}", QUERY))),
+    PublishedFile(
         "messages",
-        turns(f'<video>\nTo pinpoint the event "{QUERY}" in the video, give "start to end".'),
-        {},
+        _chat(f'<video>\nTo pinpoint the event "{QUERY}" in the video, give "start to end".'),
     ),
-    (
+    PublishedFile(
         "messages",
-        turns(f"<video>Find the moment.\nQuery: {QUERY}\nUse seconds.", "<answer>5 to 10</answer>"),
-        {},
+        _chat(f"<video>Find the moment.\nQuery: {QUERY}\nUse seconds.", "<answer>5 to 10</answer>"),
     ),
-    (
+    PublishedFile(
         "messages",
-        turns("Find the event 'the kids' toys fall' in the video."),
+        _chat("Find the event 'the kids' toys fall' in the video."),
         {"query": "the kids' toys fall"},
     ),
-    ("messages", turns([{"type": "video"}, {"type": "text", "text": QUERY}]), {}),
+    PublishedFile("messages", _chat([{"type": "video"}, {"type": "text", "text": QUERY}])),
 ]

@@ -1,152 +1,224 @@
-"""A user's own headers."""
+"""With `--columns`, a file is read under any headers. Without it, the refusal suggests the flag."""
 
 import json
 
 import helpers
 import pytest
+from user_files import essentials
 
 from video_opd import load_samples
 from video_opd.utils.errors import UserError
 
-FLAG = "video=Aufnahme,query=Handlung,start=Von,end=Bis"
-OWN = "Aufnahme,Handlung,Von,Bis\na.mp4,a door opens,2,6\n"
-RIGHT = [("a.mp4", "a door opens", ((2, 6),), None)]
+GERMAN_HEADER = "Aufnahme,Handlung,Von,Bis"
+GERMAN_FILE = f"{GERMAN_HEADER}\na.mp4,a door opens,2,6\n"
+GERMAN_COLUMNS = "video=Aufnahme,query=Handlung,start=Von,end=Bis"
+NESTED_RECORD = {"Aufnahme": "a.mp4", "x": [{"Handlung": "a door opens", "Von": 2, "Bis": 6}]}
+
+# Each is a file, and the value of --columns with which it gives the same sample.
+READABLE_FILES = {
+    "the flag's text": (GERMAN_FILE, GERMAN_COLUMNS),
+    "a mapping, in any case": (
+        GERMAN_FILE,
+        {"video": "aufnahme", "query": " HANDLUNG", "start": "Von", "end": "Bis"},
+    ),
+    "under a title": ("Mein Projekt;;\n\n" + GERMAN_FILE.replace(",", ";"), GERMAN_COLUMNS),
+    "beside rivals that we know": (
+        "Aufnahme,Description,Handlung,From,Von,Bis\na.mp4,a visit,a door opens,Ann,2,6",
+        GERMAN_COLUMNS,
+    ),
+    "the exact case first": (
+        "video,query,Query,start,end\na.mp4,x,a door opens,2,6",
+        "query=Query",
+    ),
+    "a unit and a comma in names": (
+        "video;query;Von (ms);Bis, ca.\na.mp4;a door opens;2000;6",
+        "start=Von (ms),end=Bis, ca.",
+    ),
+    "a unit in the flag": (
+        "video,query,Von,Bis\na.mp4,a door opens,50,150",
+        "start_frame=Von,end_frame=Bis,fps=25",
+    ),
+    "a unit in camel case": (
+        "video,query,startMs,bisMs\na.mp4,a door opens,2000,6000",
+        "start=startMs,end=bisMs",
+    ),
+    "frames at a fraction's rate": (
+        "video,query,startframe,EndFrame\na.mp4,a door opens,25,75",
+        "start=startframe,end=EndFrame,fps=25/2",
+    ),
+    "a named duration overrules an end": (
+        "video,query,Von,Dauer,To\na.mp4,a door opens,2,4,Ann",
+        "start=Von,duration=Dauer",
+    ),
+    "a duration needs no flag": ("video,query,start,duration\na.mp4,a door opens,2,4", None),
+    "named spans overrule a start and an end": (
+        "video,query,Zeit,start,end\na.mp4,a door opens,2-6,0,30",
+        "spans=Zeit",
+    ),
+    "nested json": (json.dumps([NESTED_RECORD]), GERMAN_COLUMNS),
+    "our own names, as split writes them": (
+        "video,query,start,end\na.mp4,a door opens,2,6",
+        GERMAN_COLUMNS,
+    ),
+}
+
+LONG_HEADER = ",".join(f"a long heading {number}" for number in range(20)) + ",Handlung"
+
+# Each is a file, the value of --columns, and a pattern for the message.
+REFUSED_FILES = {
+    "no flag": (
+        GERMAN_FILE,
+        None,
+        "for video, query, start, end; .*'Aufnahme', 'Handlung', 'Von', 'Bis'.* "
+        "--columns video=NAME,",
+    ),
+    "one unknown name under a title": (
+        "Titel\n\nvideo;Handlung;start;end\na;x;2;6",
+        None,
+        "for query; .*'Handlung'.* --columns query=NAME$",
+    ),
+    "a long header": (LONG_HEADER, None, "heading 19', 'Handlung'"),
+    "a start without an end": ("video,query,start,spans\na,x,1,", None, "no column for end;"),
+    "a flag that names too few": (
+        GERMAN_FILE,
+        "video=Aufnahme",
+        "--columns video=Aufnahme,query=NAME,start=NAME,end=NAME",
+    ),
+    "a misspelled query": (
+        GERMAN_FILE,
+        GERMAN_COLUMNS.replace("Handlung", "Handlng"),
+        "no column 'Handlng', which --columns gives for the query",
+    ),
+    "a misspelled end": (GERMAN_FILE, GERMAN_COLUMNS.replace("Bis", "Bisx"), "no column 'Bisx'"),
+    "an unknown field": (GERMAN_FILE, "film=Aufnahme", "knows no 'film'"),
+    "no field": (GERMAN_FILE, "Aufnahme", "needs the form"),
+    "an unknown clock": (GERMAN_FILE, GERMAN_COLUMNS + ",clock=ss", "mm:ss or hh:mm"),
+}
 
 
 @pytest.fixture
 def read(tmp_path):
+    """Return a function that gives the samples of a file with this text."""
+
     def read(text, columns=None):
         (tmp_path / "a.csv").write_text(text)
-        return [
-            (s.video, s.query, s.spans, s.problem)
-            for s in load_samples(tmp_path / "a.csv", columns=columns)
-        ]
+        return load_samples(tmp_path / "a.csv", columns=columns)
 
     return read
 
 
-@pytest.mark.parametrize(
-    ("text", "columns"),
-    [
-        (OWN, FLAG),
-        (OWN, {"video": "aufnahme", "query": " HANDLUNG", "start": "Von", "end": "Bis"}),
-        ("Mein Projekt;;\n\n" + OWN.replace(",", ";"), FLAG),
-        ("Aufnahme,Description,Handlung,From,Von,Bis\na.mp4,a visit,a door opens,Ann,2,6", FLAG),
-        ("video,query,Query,start,end\na.mp4,x,a door opens,2,6", "query=Query"),
-        ("video;query;Von (ms);Bis, ca.\na.mp4;a door opens;2000;6", "start=Von (ms),end=Bis, ca."),
-        ("video,query,Von,Bis\na.mp4,a door opens,50,150", "start_frame=Von,end_frame=Bis,fps=25"),
-        ("video,query,Von,Dauer,To\na.mp4,a door opens,2,4,Ann", "start=Von,duration=Dauer"),
-        ("video,query,startMs,bisMs\na.mp4,a door opens,2000,6000", "start=startMs,end=bisMs"),
-        (
-            "video,query,startframe,EndFrame\na.mp4,a door opens,25,75",
-            "start=startframe,end=EndFrame,fps=25/2",
-        ),
-        ("video,query,start,duration\na.mp4,a door opens,2,4", None),
-        ("video,query,Zeit,start,end\na.mp4,a door opens,2-6,0,30", "spans=Zeit"),
-        (
-            json.dumps(
-                [{"Aufnahme": "a.mp4", "x": [{"Handlung": "a door opens", "Von": 2, "Bis": 6}]}]
-            ),
-            FLAG,
-        ),
-        ("video,query,start,end\na.mp4,a door opens,2,6", FLAG),  # such as what split wrote
-    ],
-)
-def test_any_headers_are_read(text, columns, read, caplog):
-    assert read(text, columns) == RIGHT and not caplog.text
+@pytest.mark.parametrize("name", READABLE_FILES)
+def test_any_headers_are_read_without_a_warning(name, read, caplog):
+    text, columns = READABLE_FILES[name]
+
+    samples = read(text, columns)
+
+    assert essentials(samples) == [("a.mp4", "a door opens", ((2, 6),))]
+    assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    ("text", "columns", "message"),
-    [
-        (
-            OWN,
-            None,
-            "for video, query, start, end; .*'Aufnahme', 'Handlung', 'Von', 'Bis'.* --columns video=NAME,",
-        ),
-        (
-            "Titel\n\nvideo;Handlung;start;end\na;x;2;6",
-            None,
-            "for query; .*'Handlung'.* --columns query=NAME$",
-        ),
-        (
-            ",".join(f"a long heading {n}" for n in range(20)) + ",Handlung",
-            None,
-            "heading 19', 'Handlung'",
-        ),
-        (OWN, "video=Aufnahme", "--columns video=Aufnahme,query=NAME,start=NAME,end=NAME"),
-        (
-            OWN,
-            FLAG.replace("Handlung", "Handlng"),
-            "no column 'Handlng', which --columns gives for the query",
-        ),
-        (OWN, FLAG + "x", "no column 'Bisx'"),
-        ("video,query,start,spans\na,x,1,", None, "no column for end;"),
-        (OWN, "film=Aufnahme", "knows no 'film'"),
-        (OWN, "Aufnahme", "needs the form"),
-        (OWN, FLAG + ",clock=ss", "mm:ss or hh:mm"),
-    ],
-)
-def test_a_refusal_names_what_is_missing_and_the_flag(text, columns, message, read):
+@pytest.mark.parametrize("name", REFUSED_FILES)
+def test_a_refusal_names_what_is_missing_and_the_flag(name, read):
+    text, columns, message = REFUSED_FILES[name]
+
     with pytest.raises(UserError, match=message):
         read(text, columns)
 
 
-def test_a_name_that_fits_nothing_is_remarked(read, caplog):
+def test_a_flag_that_fits_no_column_logs_a_warning(read, caplog):
     read("file,text,start,end\na,x,1,2", "query=Txet")
+
     assert "--columns does nothing" in caplog.text
 
 
-def test_beside_an_end_a_duration_is_the_videos(tmp_path):
-    rows = [
-        {"video": "a", "query": "x", "start": 2, "duration": 30} | more for more in ({"end": 6}, {})
-    ]
-    whole, half = load_samples(helpers.write_rows(tmp_path / "a.jsonl", rows))
-    assert (whole.spans, whole.duration, half.problem) == (((2, 6),), 30, "the end is missing")
+def test_in_a_file_with_ends_a_duration_is_the_videos(tmp_path):
+    row = {"video": "a", "query": "x", "start": 2, "duration": 30}
+    path = helpers.write_rows(tmp_path / "a.jsonl", [row | {"end": 6}, row])
+
+    with_end, without_end = load_samples(path)
+
+    assert with_end.spans == ((2, 6),)
+    assert with_end.duration == 30
+    assert without_end.problem == "the end is missing"
 
 
-def test_every_command_that_reads_annotations_takes_them(demo, cli, tmp_path):
-    rows = [
-        [demo.folder / r["video"], r["query"], r["start"], r["end"]]
-        for r in helpers.read_rows(demo.test)[::4]
-    ]
-    (data := tmp_path / "own.csv").write_text(
-        "Aufnahme,Handlung,Von,Bis\n" + "".join(f"{a},{b},{c},{d}\n" for a, b, c, d in rows)
+# Every command that reads annotations takes the flag.
+
+
+@pytest.fixture
+def german_data(demo, tmp_path):
+    """Return a CSV file under German headers, with one query about each of four demo videos."""
+    lines = [GERMAN_HEADER]
+    for row in helpers.read_rows(demo.test)[::4]:
+        lines.append(f"{demo.folder / row['video']},{row['query']},{row['start']},{row['end']}")
+
+    path = tmp_path / "german.csv"
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+@pytest.fixture
+def assert_needs_the_flag(cli):
+    """Return a function that runs a command without --columns, and then with it."""
+
+    def assert_needs_the_flag(*command):
+        refused = cli(*command)
+        assert refused.code == 2
+        assert "--columns video=NAME" in refused.err
+
+        accepted = cli(*command, "--columns", GERMAN_COLUMNS)
+        assert accepted.code == 0, accepted.err
+
+    return assert_needs_the_flag
+
+
+def test_check_takes_the_flag(german_data, assert_needs_the_flag):
+    assert_needs_the_flag("check", german_data)
+
+
+def test_split_takes_the_flag(german_data, assert_needs_the_flag, tmp_path):
+    assert_needs_the_flag("split", german_data, "--out", tmp_path / "split")
+
+
+def test_train_takes_the_flag_for_both_of_its_files(
+    demo, german_data, assert_needs_the_flag, tmp_path
+):
+    flags = helpers.flags(
+        student=demo.student,
+        data=german_data,
+        val_data=german_data,
+        method="sft",
+        steps=1,
+        out=tmp_path / "run",
     )
-    student, model = (
-        ["--student", demo.student, "--data", data],
-        ["--model", demo.teacher, "--data", data],
+
+    assert_needs_the_flag("train", *flags)
+
+
+def test_select_takes_the_flag(demo, german_data, assert_needs_the_flag, tmp_path):
+    flags = helpers.flags(
+        student=demo.student,
+        data=german_data,
+        no_trpv=True,
+        no_dbtp=True,
+        count=1,
+        out=tmp_path / "chosen.jsonl",
     )
-    for command in (
-        ["check", data],
-        ["split", data, "--out", tmp_path / "split"],
-        [
-            "train",
-            *student,
-            "--method",
-            "sft",
-            "--val-data",
-            data,
-            "--steps",
-            1,
-            "--out",
-            tmp_path / "run",
-        ],
-        [
-            "select",
-            *student,
-            "--no-trpv",
-            "--no-dbtp",
-            "--count",
-            1,
-            "--out",
-            tmp_path / "chosen.jsonl",
-        ],
-        ["eval", *model, "--confidence", "none", "--out", tmp_path / "eval"],
-        ["score", tmp_path / "eval", "--data", data],
-        ["label", *model, "--out", tmp_path / "labels.csv"],
-    ):
-        refused, done = cli(*command), cli(*command, "--columns", FLAG)
-        assert (refused.code, "--columns video=NAME" in refused.err, done.code) == (2, True, 0), (
-            done.err
-        )
+
+    assert_needs_the_flag("select", *flags)
+
+
+def test_eval_and_the_score_of_its_folder_take_the_flag(
+    demo, german_data, assert_needs_the_flag, tmp_path
+):
+    out = tmp_path / "eval"
+    flags = helpers.flags(model=demo.teacher, data=german_data, confidence="none", out=out)
+
+    assert_needs_the_flag("eval", *flags)
+    assert_needs_the_flag("score", out, "--data", german_data)
+
+
+def test_label_takes_the_flag(demo, german_data, assert_needs_the_flag, tmp_path):
+    flags = helpers.flags(model=demo.teacher, data=german_data, out=tmp_path / "labels.csv")
+
+    assert_needs_the_flag("label", *flags)

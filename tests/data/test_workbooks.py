@@ -1,4 +1,4 @@
-"""Workbooks, as other libraries write them."""
+"""Excel and OpenDocument workbooks are read. Other libraries write them for these tests."""
 
 import zipfile
 from datetime import time, timedelta
@@ -6,191 +6,257 @@ from datetime import time, timedelta
 import openpyxl
 import pytest
 from odf import opendocument, table, text
+from user_files import essentials
 
 from video_opd import check, load_samples
 from video_opd.utils.errors import UserError
 
 HEADER = ["Video", "Query", "Start", "End"]
-ROWS = [[7, "a door opens", 2, 65.5], ["b.mp4", "a dog barks", None, None]]
-RIGHT = [("7", "a door opens", ((2, 65.5),), None), ("b.mp4", "a dog barks", (), None)]
+DOOR_ROW = [7, "a door opens", 2, 65.5]
+DOG_ROW = ["b.mp4", "a dog barks", None, None]
+TABLE = [HEADER, DOOR_ROW, DOG_ROW]
+
+DOOR = ("7", "a door opens", ((2, 65.5),))
+DOG = ("b.mp4", "a dog barks", ())
+
+# Each has the rows of its sheets, by their names.
+WORKBOOKS = {
+    "plain": {"a": TABLE},
+    "read-me": {
+        "Read me": [["Fill in video, query, start and end"], ["video", "its file"]],
+        "a": TABLE,
+        "b": [],
+    },
+    "title": {
+        "a": [
+            [],
+            [None, "Labels of May"],
+            [],
+            [None, *HEADER],
+            [None, *DOOR_ROW],
+            [None],
+            [None, *DOG_ROW],
+        ]
+    },
+    "time-cells": {
+        "a": [HEADER, [7, "a door opens", time(0, 0, 2), time(0, 1, 5, 500_000)], DOG_ROW]
+    },
+    "duration-cells": {
+        "a": [HEADER, [7, "a door opens", timedelta(seconds=2), timedelta(seconds=65.5)], DOG_ROW]
+    },
+    "text": {"a": [HEADER, [" 7", "a door opens ", "0:02", "1:05,5"], DOG_ROW]},
+    "notes": {
+        "a": [
+            HEADER,
+            [*DOOR_ROW, None, "a note"],
+            DOG_ROW,
+            ["Total", None, 2, 65.5],
+            [None, None, None, None, None, "another"],
+        ]
+    },
+    "code-book": {"a": TABLE, "codes": [["ID", "Description"], [1, "a door opens"]]},
+    "two-headers": {"a": [["Video", "Query", "Time"], *TABLE]},
+    "two-sheets": {
+        "Monday": [HEADER, DOOR_ROW],
+        "Tuesday": [["File", "Description"], ["b.mp4", "a dog barks"]],
+    },
+}
+
+
+def make_workbook(rows_by_sheet):
+    workbook = openpyxl.Workbook()
+    workbook.remove(workbook.active)
+    for name, rows in rows_by_sheet.items():
+        sheet = workbook.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return workbook
 
 
 @pytest.fixture
-def save(tmp_path):
-    def save(sheets, change=lambda book: None):
-        book = openpyxl.Workbook()
-        book.remove(book.active)
-        for name, rows in sheets.items():
-            sheet = book.create_sheet(name)
-            for row in rows:
-                sheet.append(row)
-        change(book)
-        book.save(tmp_path / "labels.xlsx")
-        return tmp_path / "labels.xlsx"
-
-    return save
+def path(tmp_path):
+    return tmp_path / "labels.xlsx"
 
 
-def essentials(path, columns=None):
-    return [(s.video, s.query, s.spans, s.problem) for s in load_samples(path, columns=columns)]
+@pytest.fixture
+def read(path):
+    """Return a function that saves these sheets as a workbook, and gives its samples."""
+
+    def read(rows_by_sheet, columns=None):
+        make_workbook(rows_by_sheet).save(path)
+        return load_samples(path, columns=columns)
+
+    return read
 
 
-@pytest.mark.parametrize(
-    "sheets",
-    [
-        {"a": [HEADER, *ROWS]},
-        {
-            "Read me": [["Fill in video, query, start and end"], ["video", "its file"]],
-            "a": [HEADER, *ROWS],
-            "b": [],
-        },
-        {
-            "a": [
-                [],
-                [None, "Labels of May"],
-                [],
-                *([None, *row] for row in (HEADER, ROWS[0], [], ROWS[1])),
-            ]
-        },
-        {"a": [HEADER, [7, "a door opens", time(0, 0, 2), time(0, 1, 5, 500_000)], ROWS[1]]},
-        {
-            "a": [
-                HEADER,
-                [7, "a door opens", timedelta(seconds=2), timedelta(seconds=65.5)],
-                ROWS[1],
-            ]
-        },
-        {"a": [HEADER, [" 7", "a door opens ", "0:02", "1:05,5"], ROWS[1]]},
-        {
-            "a": [
-                HEADER,
-                [*ROWS[0], None, "a note"],
-                ROWS[1],
-                ["Total", None, 2, 65.5],
-                [*[None] * 5, "another"],
-            ]
-        },
-        {"a": [HEADER, *ROWS], "codes": [["ID", "Description"], [1, "a door opens"]]},
-        {"a": [["Video", "Query", "Time"], HEADER, *ROWS]},
-        {"Monday": [HEADER, ROWS[0]], "Tuesday": [["File", "Description"], ROWS[1][:2]]},
-    ],
-    ids=[
-        "plain",
-        "read-me",
-        "title",
-        "time-cells",
-        "duration-cells",
-        "text",
-        "notes",
-        "code-book",
-        "two-headers",
-        "two-sheets",
-    ],
-)
-def test_a_workbook_gives_the_clean_files_samples(sheets, save):
-    assert essentials(save(sheets)) == RIGHT
+@pytest.mark.parametrize("name", WORKBOOKS)
+def test_a_workbook_gives_the_clean_files_samples(name, read):
+    assert essentials(read(WORKBOOKS[name])) == [DOOR, DOG]
 
 
-def test_open_document(tmp_path):
-    book, sheet = opendocument.OpenDocumentSpreadsheet(), table.Table(name="a")
-    for row in (
+def open_document_cell(value):
+    # A time is stored as an ISO 8601 duration.
+    if value.startswith("PT"):
+        cell = table.TableCell(valuetype="time", timevalue=value)
+    else:
+        cell = table.TableCell(valuetype="string")
+    cell.addElement(text.P(text=value))
+    return cell
+
+
+def test_an_open_document_gives_the_clean_files_samples(tmp_path):
+    rows = [
         ["Labels"],
         HEADER,
         ["7", "a door opens", "PT00H00M02S", "PT00H01M05.5S"],
-        ROWS[1][:2],
-    ):
-        sheet.addElement(cells := table.TableRow())
-        for value in row:
-            kind = (
-                {"valuetype": "time", "timevalue": value}
-                if value.startswith("PT")
-                else {"valuetype": "string"}
-            )
-            cells.addElement(cell := table.TableCell(**kind))
-            cell.addElement(text.P(text=value))
-    book.spreadsheet.addElement(sheet)
-    book.save(tmp_path / "a.ods")
-    assert essentials(tmp_path / "a.ods") == RIGHT
-
-
-def test_sheets_are_sources_a_hidden_one_is_not_read_and_a_fault_is_placed(save):
-    def change(book):
-        book["old"].sheet_state = "hidden"
-        book["Monday"].merge_cells("A2:A3")
-
-    monday = [HEADER, ["a", "x", 1, 2], [None, "y", 3, 4]]
-    path = save(
-        {
-            "Monday": monday,
-            "old": [HEADER, *ROWS],
-            "Tuesday": [["Title"], HEADER, ["b", "z", 5, 1]],
-        },
-        change,
-    )
-    assert [(s.video, s.source) for s in load_samples(path)] == [
-        ("a", "Monday"),
-        ("a", "Monday"),
-        ("b", "Tuesday"),
+        ["b.mp4", "a dog barks"],
     ]
-    assert [(problem["sheet"], problem["line"]) for problem in check(path)["problems"]] == [
-        ("Tuesday", 3)
-    ]
+    sheet = table.Table(name="a")
+    for values in rows:
+        row = table.TableRow()
+        for value in values:
+            row.addElement(open_document_cell(value))
+        sheet.addElement(row)
+
+    document = opendocument.OpenDocumentSpreadsheet()
+    document.spreadsheet.addElement(sheet)
+    document.save(tmp_path / "a.ods")
+
+    assert essentials(load_samples(tmp_path / "a.ods")) == [DOOR, DOG]
 
 
-def test_a_typed_clock_time_is_asked_about(save):
-    path = save(
-        {
-            "a": [
-                HEADER,
-                ["a", "x", time(0, 2), time(1, 5)],
-                ["a", "y", time(0, 0, 3, 500_000), timedelta(hours=25.5)],
-            ]
-        }
-    )
-    with pytest.raises(
-        UserError, match=r"0:02 in row 2 are stored as hours and minutes.* clock=mm:ss"
-    ):
-        load_samples(path)
-    assert [spans for _, _, spans, _ in essentials(path, "clock=mm:ss")] == [
-        ((2, 65),),
-        ((3.5, 1530),),
-    ]
-    assert essentials(path, "clock=hh:mm")[0][2] == ((120, 3900),)
-    exact = [["a", "x", time(0, 0, 2), time(0, 1)]] * 3
-    assert essentials(save({"a": [HEADER, *exact]}))[0][2] == ((2, 60),)
-    with pytest.raises(UserError, match="0:07 in row 5"):
-        load_samples(save({"a": [HEADER, *exact, ["a", "y", time(0, 7), time(0, 9)]]}))
+# Sheets and cells
 
 
-def test_own_headers_are_shown_from_the_sheet_that_has_them(save):
-    path = save(
-        {
-            "Info": [["Bitte lesen"]],
-            "Daten": [["Mai"], ["Aufnahme", "Handlung", "Von", "Bis"], *ROWS],
-        }
-    )
+def test_each_of_several_sheets_is_a_source(read):
+    samples = read({"Monday": TABLE, "Tuesday": [HEADER, DOOR_ROW]})
+
+    assert [sample.source for sample in samples] == ["Monday", "Monday", "Tuesday"]
+
+
+def test_a_hidden_sheet_is_not_read(path):
+    workbook = make_workbook({"Monday": [HEADER, DOOR_ROW], "old": [HEADER, DOG_ROW]})
+    workbook["old"].sheet_state = "hidden"
+    workbook.save(path)
+
+    assert essentials(load_samples(path)) == [DOOR]
+
+
+def test_a_cell_that_is_merged_downwards_holds_for_each_row(path):
+    workbook = make_workbook({"Monday": [HEADER, ["a", "x", 1, 2], [None, "y", 3, 4]]})
+    workbook["Monday"].merge_cells("A2:A3")
+    workbook.save(path)
+
+    assert essentials(load_samples(path)) == [("a", "x", ((1, 2),)), ("a", "y", ((3, 4),))]
+
+
+def test_a_faulty_row_is_named_by_its_sheet_and_its_number(path):
+    make_workbook({"Monday": TABLE, "Tuesday": [["Title"], HEADER, ["b", "z", 5, 1]]}).save(path)
+
+    (problem,) = check(path)["problems"]
+
+    assert problem["sheet"] == "Tuesday"
+    assert problem["line"] == 3
+
+
+GERMAN_SHEETS = {
+    "Info": [["Bitte lesen"]],
+    "Daten": [["Mai"], ["Aufnahme", "Handlung", "Von", "Bis"], DOOR_ROW, DOG_ROW],
+}
+
+
+def test_unknown_headers_are_listed_from_the_sheet_that_has_them(read):
     with pytest.raises(UserError, match="'Aufnahme', 'Handlung', 'Von', 'Bis'"):
-        load_samples(path)
-    assert essentials(path, "video=Aufnahme,query=Handlung,start=Von,end=Bis") == RIGHT
+        read(GERMAN_SHEETS)
 
 
-def test_what_is_cut_off_or_too_large_is_refused(save, monkeypatch):
-    path = save({"a": [HEADER, *ROWS]})
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="unpacks to more than"):
-        patch.setattr("video_opd.data.readers.workbooks.MAX_BYTES", 1000)
-        load_samples(path)
+def test_the_columns_flag_applies_to_sheets(read):
+    samples = read(GERMAN_SHEETS, "video=Aufnahme,query=Handlung,start=Von,end=Bis")
+
+    assert essentials(samples) == [DOOR, DOG]
+
+
+# Clock times. A spreadsheet stores a typed 1:05 as an hour and five minutes.
+
+TYPED_TIMES = [
+    HEADER,
+    ["a", "x", time(0, 2), time(1, 5)],
+    ["a", "y", time(0, 0, 3, 500_000), timedelta(hours=25.5)],
+]
+ROW_WITH_SECONDS = ["a", "x", time(0, 0, 2), time(0, 1)]
+
+
+def test_times_in_whole_minutes_are_refused_until_the_clock_is_named(read):
+    message = r"0:02 in row 2 are stored as hours and minutes.* clock=mm:ss"
+    with pytest.raises(UserError, match=message):
+        read({"a": TYPED_TIMES})
+
+
+def test_with_mm_ss_only_the_times_in_whole_minutes_are_corrected(read):
+    samples = read({"a": TYPED_TIMES}, "clock=mm:ss")
+
+    assert [sample.spans for sample in samples] == [((2, 65),), ((3.5, 1530),)]
+
+
+def test_with_hh_mm_times_are_taken_as_stored(read):
+    samples = read({"a": TYPED_TIMES}, "clock=hh:mm")
+
+    assert [sample.spans for sample in samples] == [((120, 3900),), ((3.5, 91800),)]
+
+
+def test_a_whole_minute_beside_a_time_with_seconds_is_taken_as_stored(read):
+    (sample,) = read({"a": [HEADER, ROW_WITH_SECONDS]})
+
+    assert sample.spans == ((2, 60),)
+
+
+def test_seconds_in_other_rows_do_not_settle_a_row_in_whole_minutes(read):
+    rows = [HEADER, *[ROW_WITH_SECONDS] * 3, ["a", "y", time(0, 7), time(0, 9)]]
+
+    with pytest.raises(UserError, match="0:07 in row 5"):
+        read({"a": rows})
+
+
+# Files that are refused
+
+
+def test_a_workbook_that_unpacks_beyond_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr("video_opd.data.readers.workbooks.MAX_BYTES", 1000)
+
+    with pytest.raises(UserError, match="unpacks to more than"):
+        read({"a": TABLE})
+
+
+def test_a_workbook_that_is_cut_off_is_refused(path):
+    make_workbook({"a": TABLE}).save(path)
     path.write_bytes(path.read_bytes()[:-40])
+
     with pytest.raises(UserError, match="not a workbook that can be read"):
         load_samples(path)
+
+
+def test_another_zip_archive_is_refused_with_the_remedy(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("a.csv", "video,query")
+
     with pytest.raises(UserError, match="unpack it"):
         load_samples(path)
 
 
-def test_in_a_folder_a_workbook_is_not_read_beside_its_export(save, tmp_path, caplog):
-    save({"a": [HEADER, *ROWS]})
-    (tmp_path / "~$labels.xlsx").write_bytes(b"lock")
-    assert essentials(tmp_path) == RIGHT
-    (tmp_path / "labels.csv").write_text("video,query\nb.mp4,a dog barks")
-    assert essentials(tmp_path) == RIGHT[1:] and "Passing over 1 files" in caplog.text
+# Folders
+
+
+def test_in_a_folder_the_lock_file_of_an_open_workbook_is_ignored(path):
+    make_workbook({"a": TABLE}).save(path)
+    path.with_name("~$labels.xlsx").write_bytes(b"lock")
+
+    assert essentials(load_samples(path.parent)) == [DOOR, DOG]
+
+
+def test_in_a_folder_a_workbook_beside_a_csv_file_is_skipped_with_a_warning(path, caplog):
+    make_workbook({"a": TABLE}).save(path)
+    path.with_name("~$labels.xlsx").write_bytes(b"lock")
+    path.with_name("labels.csv").write_text("video,query\nb.mp4,a dog barks")
+
+    assert essentials(load_samples(path.parent)) == [DOG]
+    assert "Passing over 1 files" in caplog.text
