@@ -3,6 +3,8 @@
 A name is imported only when the function is needed, so opening a stored run executes no code.
 """
 
+import ast
+import dis
 import functools
 import hashlib
 import inspect
@@ -10,6 +12,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Annotated, Any
@@ -18,8 +21,9 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from video_opd.utils.errors import UserError, first_line
 
-# Angle brackets come from functions that were given directly, as in "__main__:<lambda>".
-_PLUGIN_NAME = re.compile(r"[\w.]+:[\w.<>]+")
+# MODULE:FUNCTION, where both may hold dots. A function that was given directly is stored under a
+# name of this form too, which is where angle brackets come from: "__main__:main.<locals>.<lambda>".
+_PLUGIN_NAME = re.compile(r"[\w.<>-]+:[\w.<>]+")
 _CONSTANT_TYPES = (bool, int, float, str, type(None))
 
 Function = Callable[..., Any]
@@ -32,10 +36,12 @@ def plugin_name(choice: str | Function) -> str:
     if isinstance(choice, functools.partial):
         return plugin_name(choice.func)
 
+    # An object with `__call__` has no name of its own, so its class names it.
     named = choice if hasattr(choice, "__qualname__") else type(choice)
     return f"{named.__module__}:{named.__qualname__}"
 
 
+# The type of a setting that takes a plug-in. It holds the function, and is stored as its name.
 Choice = Annotated[str | Function, PlainSerializer(plugin_name, when_used="json")]
 
 
@@ -46,6 +52,7 @@ def built_in_or_plugin(built_in: Collection[str]) -> BeforeValidator:
         is_known_name = isinstance(choice, str) and choice in built_in
         if is_known_name or is_plugin(choice):
             return choice
+        # `Settings` turns this into a message that names the setting too.
         raise ValueError(f"It is one of {', '.join(built_in)}, or package.module:function")
 
     return BeforeValidator(validate)
@@ -67,6 +74,7 @@ def load_plugin(choice: str | Function, flag: str) -> Function:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
+        # Importing runs the user's module, which can raise anything.
         function = pkgutil.resolve_name(choice)
     except Exception as error:
         raise UserError(
@@ -84,6 +92,7 @@ def source_hash(function: Function) -> str:
 
     The rest of its file is left out, so a script can raise `steps` and still resume its run.
     """
+    # `seen` keeps helpers that call each other from being followed forever.
     text = "\n".join(_source_parts(function, seen=set()))
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
@@ -93,7 +102,9 @@ def _source_parts(value: Any, seen: set[int]) -> Iterator[str]:
     if _is_constant(value):
         yield repr(value)
         return
-    if id(value) in seen or not callable(value):  # such as a list, which may change as a run goes
+
+    # The content of a list or a dict is left out, since a plug-in may keep a log or a cache in it.
+    if id(value) in seen or not callable(value):
         return
     seen.add(id(value))
 
@@ -106,7 +117,8 @@ def _source_parts(value: Any, seen: set[int]) -> Iterator[str]:
 def _referenced_values(function: Any) -> list[Any]:
     """Return what a callable's behaviour depends on, other than its own text."""
     if isinstance(function, functools.partial):
-        return [function.func, *function.args, *function.keywords.values()]
+        keywords = function.keywords
+        return [function.func, *function.args, *keywords.keys(), *keywords.values()]
     if inspect.ismethod(function):
         return [function.__func__, *getattr(function.__self__, "__dict__", {}).values()]
     if isinstance(function, type):
@@ -114,35 +126,120 @@ def _referenced_values(function: Any) -> list[Any]:
     if not isinstance(function, FunctionType):  # an object with `__call__`
         return [type(function), *getattr(function, "__dict__", {}).values()]
 
-    values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    values += inspect.getclosurevars(function).nonlocals.values()
-    for name in _names_used(function.__code__):
-        value = function.__globals__.get(name)
-        if _is_constant(value) or getattr(value, "__module__", None) == function.__module__:
-            values.append(value)
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return defaults + _closure_values(function) + _global_values(function)
+
+
+def _closure_values(function: FunctionType) -> list[Any]:
+    """Return the values that a function takes from the functions around it."""
+    code = function.__code__
+
+    # A variable that the function assigns to, such as a count of its calls, is no constant.
+    assigned_names = _names_in(code, "STORE_DEREF")
+
+    values = []
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if name not in assigned_names:
+            with suppress(ValueError):  # the variable has not been given a value yet
+                values.append(cell.cell_contents)
     return values
 
 
-def _names_used(code: CodeType) -> Iterator[str]:
-    """Yield the names that a function looks up, in its comprehensions and inner functions too."""
-    yield from code.co_names
+def _global_values(function: FunctionType) -> list[Any]:
+    """Return the constants and helpers that a function takes from its own module."""
+    assigned_names = _names_in(function.__code__, "STORE_GLOBAL")
+
+    values = []
+    for name in _names_in(function.__code__, "LOAD_GLOBAL"):
+        if name not in function.__globals__:  # a built-in
+            continue
+        value = function.__globals__[name]
+
+        # What was imported is a library, whose new release should not stop a run from resuming.
+        is_own_helper = callable(value) and (
+            isinstance(value, functools.partial)
+            or getattr(value, "__module__", None) == function.__module__
+        )
+        if is_own_helper or (_is_constant(value) and name not in assigned_names):
+            values.append(value)
+        else:
+            # A value that can change as the run goes counts by the statement that first made it.
+            values += _assignments_to(name, function)
+    return values
+
+
+def _names_in(code: CodeType, operation: str) -> list[str]:
+    """Return the variables that a bytecode operation is applied to, in inner functions too."""
+    names = []
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == operation:
+            names.append(instruction.argval)
+
+    # The code of an inner function or a comprehension is one of the outer code's constants.
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_used(constant)
+            names += _names_in(constant, operation)
+    return list(dict.fromkeys(names))
+
+
+def _assignments_to(name: str, function: FunctionType) -> list[str]:
+    """Return the statements such as `WEIGHTS = {...}` at the top level of a function's file."""
+    statements = []
+    for statement in _parse_file_of(function).body:
+        targets: list[ast.expr] = []
+        if isinstance(statement, ast.Assign):
+            targets = statement.targets
+        elif isinstance(statement, ast.AnnAssign):
+            targets = [statement.target]
+
+        for target in targets:
+            if isinstance(target, ast.Name) and target.id == name:
+                statements.append(ast.unparse(statement))
+    return statements
 
 
 def _source_text(definition: FunctionType | type) -> str:
+    """Return the text of a function or a class, or the best that stands in for it."""
+    if isinstance(definition, FunctionType) and definition.__code__.co_name == "<lambda>":
+        return _lambda_text(definition) or _bytecode_text(definition)
+
     try:
         return inspect.getsource(definition)
-    except (OSError, TypeError):  # it was typed at a prompt, and only its bytecode is left
-        code = getattr(definition, "__code__", None)
-        if code is None:
-            return definition.__qualname__
-        constants = [value for value in code.co_consts if _is_constant(value)]
-        return repr((code.co_code, code.co_names, constants))
+    except (OSError, TypeError):  # it was typed at a prompt
+        if isinstance(definition, FunctionType):
+            return _bytecode_text(definition)
+        return definition.__qualname__
+
+
+def _lambda_text(function: FunctionType) -> str:
+    """Return the lambdas on a lambda's line, or nothing if its file cannot be read."""
+    # `inspect.getsource` gives the whole line, as in `train(reward=lambda spans: 1, steps=9)`.
+    texts = []
+    for node in ast.walk(_parse_file_of(function)):
+        if isinstance(node, ast.Lambda) and node.lineno == function.__code__.co_firstlineno:
+            texts.append(ast.unparse(node))
+    return "\n".join(texts)
+
+
+def _bytecode_text(function: FunctionType) -> str:
+    """Return a function's bytecode with the names and constants that it refers to."""
+    code = function.__code__
+    # Inner functions' code is left out, since its `repr` holds a memory address.
+    constants = [value for value in code.co_consts if _is_constant(value)]
+    return repr((code.co_code, code.co_names, constants))
+
+
+def _parse_file_of(function: FunctionType) -> ast.Module:
+    """Return the syntax tree of a function's file, which is empty if there is no such file."""
+    try:
+        lines, _ = inspect.findsource(function.__code__)
+        return ast.parse("".join(lines))
+    except (OSError, SyntaxError):
+        return ast.parse("")
 
 
 def _is_constant(value: Any) -> bool:
+    """Return whether a value cannot change, and has a `repr` that is the same in every process."""
     if isinstance(value, tuple):
         return all(_is_constant(item) for item in value)
     return isinstance(value, _CONSTANT_TYPES)

@@ -1,1 +1,1 @@
-"""TVDF: scoring a pool of samples, and choosing those that the teacher gets right and the student wrong."""
+"""The teacher check, and TVDF: choosing samples that the teacher gets right and the student not."""

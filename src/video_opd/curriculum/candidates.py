@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
@@ -14,6 +14,7 @@ from video_opd.utils.errors import UserError
 
 Scores = dict[Measure, float]
 
+# Each text completes a sentence that begins with a count, as in "3 are faulty".
 DROP_REASONS = {
     "faulty": "are faulty",
     "unlabelled": "have no label to check the teacher by",
@@ -63,10 +64,12 @@ class Candidate:
     @property
     def disagreement(self) -> float:
         """The paper's δ. Until the teacher has answered, it is the most that δ can be."""
+        # With no disagreement to rank by, the tie breaker alone makes the order random.
         if not self.options.dbtp or self.options.coupling:
             return 0.0
         if self.options.disagreement == "kl":
             return self.scores.get("kl", math.inf)
+        # δ = τ − σ, the teacher's IoU less the student's.
         return self.scores.get("teacher_iou", 1.0) - self.scores.get("student_iou", 0.0)
 
     @property
@@ -79,15 +82,17 @@ class Candidate:
         """Whether its video can be read, and the teacher is not known to get it wrong."""
         return self.is_readable and is_teacher_reliable(self.sample, self.scores, self.options)
 
-    def lacks(self, measure: Measure) -> bool:
-        """Return whether it still needs this score. One that is dropped needs no more."""
-        return self.is_eligible and measure not in self.scores
+    def lacks(self, measures: Collection[Measure]) -> bool:
+        """Return whether it still needs any of these scores. One that is dropped needs no more."""
+        return self.is_eligible and not self.scores.keys() >= set(measures)
 
 
 def is_teacher_reliable(sample: Sample, scores: Scores, options: SelectionOptions) -> bool:
     """Return whether the teacher passed its check, and is right as far as the scores tell."""
     if not sample.verdict.passed:
         return False
+
+    # Without a label, the check that it has passed is all the evidence there is.
     if not sample.labelled:
         return True
 
@@ -96,6 +101,8 @@ def is_teacher_reliable(sample: Sample, scores: Scores, options: SelectionOption
         threshold = SOLVED
     elif options.trpv:
         threshold = options.teacher_threshold
+
+    # A teacher that has not been scored yet gets the benefit of the doubt.
     return scores.get("teacher_iou", 1.0) >= threshold
 
 
@@ -114,6 +121,7 @@ def make_pool(
 
     `will_check` says that a consistency check has yet to score the unlabelled samples.
     """
+    # Every reason is listed from the start, so that a report has all the keys in one order.
     pool = Pool([], Counter(dict.fromkeys(DROP_REASONS, 0)))
     for sample in samples:
         can_be_judged = sample.labelled or will_check or sample.verdict.score is not None
@@ -127,7 +135,9 @@ def make_pool(
             pool.samples.append(sample)
 
     if len(pool.samples) < count:
-        reasons = f": {explain_drops(pool.dropped)}" if pool.dropped.total() else ""
+        reasons = ""
+        if pool.dropped.total():
+            reasons = f": {explain_drops(pool.dropped)}"
         remedy = "Ask for fewer." if pool.samples else "Without labels, give --teacher-check both."
         raise UserError(
             f"{count} samples are asked for, and the data has {len(pool.samples)} to choose "
@@ -138,6 +148,8 @@ def make_pool(
 
 def explain_drops(dropped: Mapping[str, int]) -> str:
     """Return how many samples were dropped for each reason, in words."""
-    return "; ".join(
-        f"{count} {DROP_REASONS[reason]}" for reason, count in dropped.items() if count
-    )
+    phrases = []
+    for reason, count in dropped.items():
+        if count:
+            phrases.append(f"{count} {DROP_REASONS[reason]}")
+    return "; ".join(phrases)

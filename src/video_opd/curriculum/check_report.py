@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 from video_opd.data.samples import Spans
 from video_opd.utils.errors import quote_names
 
+# Each text completes a sentence about the teacher, as in "On 12, it gives no span."
 FAILURE_REASONS = {
     "no span": "it gives no span",
     "agreement": "its answers disagree with each other",
@@ -98,7 +99,8 @@ def describe_check(report: CheckReport) -> str:
     """Return what the check found, in a few sentences."""
     sentences = []
     if "vetting" in report:
-        sentences += [describe_vetting(teacher) for teacher in report["vetting"]["teachers"]]
+        for teacher in report["vetting"]["teachers"]:
+            sentences.append(describe_vetting(teacher))
 
     sentences.append(
         f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
@@ -112,6 +114,7 @@ def describe_check(report: CheckReport) -> str:
             f"It is wrong on {on_labels['wrong']:,} of {on_labels['samples']:,} labelled queries; "
             f"without their labels, the check finds {on_labels['caught']:,}."
         )
+        # Wrong on most labels, the teacher or its prompt is probably unfit for this data.
         if 2 * on_labels["wrong"] > on_labels["samples"]:
             sentences.append("Try it with ground, or take another.")
     return " ".join(sentences)
@@ -132,6 +135,7 @@ def describe_vetting(teacher: VettedTeacher) -> str:
             f"{offsets['end']:+g} s, it scores {teacher['miou_after']:.1f}."
         )
 
+    # The teacher is compared only on the answers that would pass its check.
     if teacher["sample_count"]:
         sentences.append(
             f"Its {teacher['sample_count']:,} consistent answers score "

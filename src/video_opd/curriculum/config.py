@@ -40,6 +40,8 @@ class SelectConfig(CommandConfig):
     def unused_settings(self) -> list[str]:
         """Return the settings that were given and that this selection has no use for."""
         measures = self.selection.measures
+
+        # Selection writes no label as an answer, and has no video described.
         unused = {"answer_format", "describe_prompt"}
         if "teacher_iou" not in measures:
             unused.add("teacher_predictions")
@@ -49,12 +51,15 @@ class SelectConfig(CommandConfig):
         asks_no_model = not measures and self.check_kind == "none"
         if asks_no_model:
             unused |= {*TeacherOptions.model_fields, "score_cache", "feature_cache"}
+            # These two still decide how long videos are cut into samples.
             unused |= InputOptions.model_fields.keys() - {"window", "sets"}
 
+        # A set has no stable order, and the warning lists them as they are declared.
         in_order = [name for name in self.flat_fields() if name in unused]
         return self.non_default(*in_order) + self.model.unused_settings()
 
     def _validate(self) -> None:
+        """Raise a `ValueError` if the settings do not fit together."""
         checks_teacher = self.check_kind != "none"
         self.selection.validate_switches(checks_teacher=checks_teacher)
         self.selection.validate_teachers(self.teachers, self.sampling.temperature)
@@ -63,6 +68,7 @@ class SelectConfig(CommandConfig):
                 "--disagreement kl needs the whole vocabulary, which a served student does not send"
             )
 
+        # Hints and averaging shape a teacher during training, which `select` does not do.
         self.teachers.refuse_non_default("teacher_hint", "teacher_average", when="in select")
         if not checks_teacher:
             self.check.refuse_non_default("check_threshold", when="without --teacher-check")

@@ -10,9 +10,10 @@ from random import Random
 from video_opd.grounding.rewards import FAILED, SOLVED
 
 _BUCKET_COUNT = 5
+# GWDS weighs a disagreement δ by exp(−(δ − centre)² / (2 × width²)).
 _GAUSSIAN_CENTRE = 0.9
 _GAUSSIAN_WIDTH = 0.2
-_SOLVED_SHARE = 0.1
+_SOLVED_SHARE = 0.1  # of what coupling chooses
 
 
 def top_k(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
@@ -28,19 +29,23 @@ def dsus(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
 def bbds(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
     """Take an equal share from five equally wide buckets (bucket-balanced difference sampling)."""
     largest = disagreements[0]
+
+    # If all the disagreements are equal, any width puts them into the first bucket.
     bucket_width = (largest - disagreements[-1]) / _BUCKET_COUNT or 1.0
 
     buckets: list[list[int]] = [[] for _ in range(_BUCKET_COUNT)]
     for index, disagreement in enumerate(disagreements):
+        # The 1e-9 keeps rounding from pushing a value on a boundary into the bucket before.
         bucket_number = int((largest - disagreement) / bucket_width + 1e-9)
         buckets[min(bucket_number, _BUCKET_COUNT - 1)].append(index)
 
     # Dealing one at a time lets the other buckets make up for a short one.
     shares = [0] * _BUCKET_COUNT
     for _ in range(count):
-        with_room = [
-            number for number, bucket in enumerate(buckets) if shares[number] < len(bucket)
-        ]
+        with_room = []
+        for number, bucket in enumerate(buckets):
+            if shares[number] < len(bucket):
+                with_room.append(number)
         shares[min(with_room, key=lambda number: shares[number])] += 1
 
     indices = []
@@ -56,7 +61,8 @@ def gwds(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
     log_arrival_times = []
     for disagreement in disagreements:
         log_weight = -((disagreement - _GAUSSIAN_CENTRE) ** 2) / (2 * _GAUSSIAN_WIDTH**2)
-        log_arrival_times.append(math.log(rng.expovariate(1) or 1e-300) - log_weight)
+        unit_time = rng.expovariate(1) or 1e-300  # a draw of exactly 0 has no logarithm
+        log_arrival_times.append(math.log(unit_time) - log_weight)
 
     by_arrival = sorted(range(len(disagreements)), key=lambda index: log_arrival_times[index])
     return sorted(by_arrival[:count])
@@ -78,6 +84,7 @@ def coupled(student_ious: Sequence[float], count: int) -> list[int]:
         else:
             solved.append(index)
 
+    # The solved tenth goes first, so that it keeps its place however many have failed.
     solved_count = round(_SOLVED_SHARE * count)
     by_preference = solved[:solved_count] + failed + in_between + solved[solved_count:]
     return sorted(by_preference[:count])
@@ -86,7 +93,13 @@ def coupled(student_ious: Sequence[float], count: int) -> list[int]:
 def _evenly_spaced(indices: Sequence[int], count: int) -> list[int]:
     """Return `count` of the indices, the first and the last among them."""
     gap_count = max(1, count - 1)
-    return [indices[number * (len(indices) - 1) // gap_count] for number in range(count)]
+    last_position = len(indices) - 1
+
+    # For example, 3 of 9 are those at positions 0, 4 and 8.
+    chosen = []
+    for number in range(count):
+        chosen.append(indices[number * last_position // gap_count])
+    return chosen
 
 
 SAMPLERS: dict[str, Callable[[Sequence[float], int, Random], list[int]]] = {

@@ -18,6 +18,8 @@ def score_key(sample: Sample, *, with_label: bool, video: tuple[object, ...] | N
     # The file's name is in the key, because it seeds the teacher's sampled answers.
     video = video or (sample.clip_ref.path.name, sample.fingerprint)
     parts: list[object] = [(*video, sample.clip, sample.frame_rate), sample.query]
+
+    # An IoU is measured against the label, so a new label needs a new score.
     if with_label:
         parts += [sample.target, sample.best_of]
     return cache_key(parts)
@@ -25,11 +27,14 @@ def score_key(sample: Sample, *, with_label: bool, video: tuple[object, ...] | N
 
 def stored_score(cache: ResultCache, sample: Sample, *, with_label: bool) -> Any:
     """Return what the cache holds for a sample, or None."""
+    # Without a fingerprint, nothing shows that the video is the one that was scored.
     if not sample.fingerprint:
         return None
+
     score = cache.get(score_key(sample, with_label=with_label))
     if score is not None:
         return score
 
+    # The cache may know the video by its size and date instead.
     earlier_identity = migrations.video_identity_by_date(sample.video, sample.clip_ref.path)
     return cache.get(score_key(sample, with_label=with_label, video=earlier_identity))

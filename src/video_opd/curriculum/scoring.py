@@ -1,5 +1,6 @@
 """Measuring candidates. All queries of a video, and all the teacher's answers, share one prefix."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -12,12 +13,12 @@ from video_opd.curriculum.candidates import Candidate, Scores, is_teacher_reliab
 from video_opd.curriculum.score_cache import score_key, stored_score
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample
-from video_opd.distributed.rank0 import on_rank0_and_broadcast
+from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast
 from video_opd.grounding.answers import parse_answer
 from video_opd.inference.generation import Generation, generate
 from video_opd.inference.loaded_video import LoadedVideo, PassCounts, load_video
 from video_opd.inference.model_set import ModelSet
-from video_opd.inference.runner import run_over_videos
+from video_opd.inference.runner import VideoResult, run_over_videos
 from video_opd.objectives.losses import reverse_kl
 from video_opd.storage.cache import ResultCache
 
@@ -29,7 +30,7 @@ _MEASURING_ORDER: tuple[Measure, ...] = ("teacher_iou", "student_iou", "kl")
 
 @dataclass
 class ScoreCache:
-    """The `SampleCache` of TVDF's scores. Each measure has a file for each teacher."""
+    """TVDF's stored scores, for these models and options. A measure has a file for each teacher."""
 
     models: ModelSet
     options: SelectionOptions
@@ -47,33 +48,41 @@ class ScoreCache:
                 scores[measure] = score
         return scores
 
-    def load(self, sample: Sample) -> Scores | None:
-        """Return the sample's scores if all that selection needs are stored."""
-        scores = self.known_scores(sample)
-        return scores if scores.keys() == self.options.measures else None
-
     def save(self, samples: Sequence[Sample], results: Sequence[Scores]) -> None:
         """Store the new scores of one video's samples."""
+        kept_measures = self._kept_measures()
+
+        # They are sorted by file first, so that each file is opened once for the video.
+        scores_by_cache: dict[ResultCache, dict[str, float]] = defaultdict(dict)
         for sample, scores in zip(samples, results, strict=True):
             key = score_key(sample, with_label=True)
-            for measure in scores.keys() & self._kept_measures():
-                self._cache_of(measure, sample).add({key: scores[measure]})
+            for measure in scores.keys() & kept_measures:
+                scores_by_cache[self._cache_of(measure, sample)][key] = scores[measure]
+
+        for cache, scores_by_key in scores_by_cache.items():
+            cache.add(scores_by_key)
 
     def _kept_measures(self) -> set[Measure]:
-        measures = self.options.measures
-        return measures & {"teacher_iou"} if self.student_is_trained else measures
+        """Return the measures that the models' files and settings alone decide."""
+        if self.student_is_trained:
+            return self.options.measures & {"teacher_iou"}
+        return self.options.measures
 
     def _cache_of(self, measure: Measure, sample: Sample) -> ResultCache:
+        """Return the file that holds this measure for the sample's teacher."""
         teacher = None if measure == "student_iou" else self.models.teacher_of(sample)
         if (measure, teacher) in self._caches:
             return self._caches[measure, teacher]
 
+        # A file depends only on the models that its measure asks, so that a new student reuses
+        # the teacher's scores. The order of these parts is in the file's name.
         settings: list[object] = []
         if measure != "teacher_iou":
             settings.append(self.models.student.cache_settings())
         if teacher:
             teacher_sampling = [self.temperature, self.options.teacher_predictions]
             settings += [teacher.cache_settings(), *teacher_sampling]
+        # With sets, the same answer gets another IoU, since all of its spans count.
         if self.models.sets:
             settings.append("sets")
 
@@ -117,29 +126,40 @@ class Measurement:
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[Scores]:
         """Return each sample's new scores."""
-        new_scores: dict[str, Scores] = {sample.key: {} for sample in samples}
+        new_scores: list[Scores] = [{} for _ in samples]
         for measure in _MEASURING_ORDER:
-            lacking = [
-                sample for sample in samples if self._lacks(sample, measure, new_scores[sample.key])
-            ]
-            values = self._measure(measure, video, lacking)
-            for sample, value in zip(lacking, values, strict=True):
-                new_scores[sample.key][measure] = value
-        return [new_scores[sample.key] for sample in samples]
+            # This is decided anew for each measure, since the last may have ruled a sample out.
+            lacking_samples = []
+            lacking_scores = []
+            for sample, scores in zip(samples, new_scores, strict=True):
+                if self._lacks(sample, measure, scores):
+                    lacking_samples.append(sample)
+                    lacking_scores.append(scores)
+
+            values = self._measure(measure, video, lacking_samples)
+            for scores, value in zip(lacking_scores, values, strict=True):
+                scores[measure] = value
+        return new_scores
 
     def _lacks(self, sample: Sample, measure: Measure, new_scores: Scores) -> bool:
+        """Return whether a sample has yet to get this score, and could still be chosen."""
         scores = self.known_scores[sample.key] | new_scores
         is_wanted = measure in self.measures and measure not in scores
         return is_wanted and is_teacher_reliable(sample, scores, self.options)
 
     def _measure(self, measure: Measure, video: LoadedVideo, samples: list[Sample]) -> list[float]:
+        """Return one measure of each sample."""
         if measure == "teacher_iou":
             return self._teacher_ious(video, samples)
 
-        student_answers = generate(video, samples)
-        if measure == "student_iou":
-            return [self._iou(answer) for answer in student_answers]
-        return [self._reverse_kl(video, answer) for answer in student_answers]
+        # Both other measures are of the student's greedy answer.
+        values = []
+        for answer in generate(video, samples):
+            if measure == "student_iou":
+                values.append(self._iou(answer))
+            else:
+                values.append(self._reverse_kl(video, answer))
+        return values
 
     def _teacher_ious(self, video: LoadedVideo, samples: Sequence[Sample]) -> list[float]:
         """Return the mean IoU of several sampled answers to each sample."""
@@ -148,19 +168,28 @@ class Measurement:
         seeds = []
         for sample in samples:
             repeated_samples += [sample] * draws
+
             # The run's own seed is left out, so that every run can reuse the score.
-            seeds += [f"{sample.clip_ref.path.name} {sample.query} {draw}" for draw in range(draws)]
+            for draw in range(draws):
+                seeds.append(f"{sample.clip_ref.path.name} {sample.query} {draw}")
 
         answers = generate(video, repeated_samples, "teacher", self.temperature, seeds)
         ious = [self._iou(answer) for answer in answers]
-        return [fmean(ious[start : start + draws]) for start in range(0, len(ious), draws)]
+
+        mean_ious = []
+        for start in range(0, len(ious), draws):
+            mean_ious.append(fmean(ious[start : start + draws]))
+        return mean_ious
 
     def _iou(self, answer: Generation) -> float:
         sets = self.models.sets
         return answer.sample.score(parse_answer(answer.text, sets=sets), sets=sets)
 
     def _reverse_kl(self, video: LoadedVideo, answer: Generation) -> float:
+        """Return KL(student ‖ teacher), summed over the tokens of the student's answer."""
         completions = [answer.completion]
+
+        # Both are tokens × vocabulary.
         student = video.session(self.models.student).log_probs(completions, self.temperature)
         teacher = video.teacher_session(answer.sample).log_probs(completions, self.temperature)
         return reverse_kl(student, teacher).sum().item()
@@ -180,12 +209,19 @@ class Scorer:
         for candidate, scores in zip(candidates, stored, strict=True):
             sample = candidate.sample
             candidate.scores = scores
-            if scores:  # or a second run would try only the bad videos, and stop
+
+            # Otherwise a second run would try only the bad videos, and stop because most are bad.
+            if scores:
                 self.failures.record(sample, None)
 
             # With no label, the teacher's span stands for one, and its check for its IoU.
             if not sample.labelled and sample.verdict.score is not None:
                 candidate.scores["teacher_iou"] = sample.verdict.score
+
+    def score_all(self, videos: Sequence[VideoCandidates], measures: Collection[Measure]) -> None:
+        """Measure all that the candidates lack."""
+        for _ in self.score(videos, measures):
+            pass
 
     def score(
         self,
@@ -193,39 +229,58 @@ class Scorer:
         measures: Collection[Measure],
         can_stop_before: Callable[[VideoCandidates], bool] = lambda _: False,
     ) -> Iterator[VideoCandidates]:
-        """Measure what each video's candidates lack, in order, and yield those that were scored."""
-        videos = [candidates for candidates in videos if _lacking(candidates, measures)]
+        """Measure what each video's candidates lack, in order, and yield those that were scored.
 
+        `can_stop_before` is asked before each video, and ends the scoring by returning true.
+        """
+        pending_videos = []
         samples = []
         known_scores = {}
         for candidates in videos:
-            for candidate in _lacking(candidates, measures):
+            lacking = _lacking(candidates, measures)
+            if lacking:
+                pending_videos.append(candidates)
+            for candidate in lacking:
                 samples.append(candidate.sample)
                 known_scores[candidate.sample.key] = dict(candidate.scores)
 
         cache = self.cache
         work = Measurement(cache.models, cache.options, cache.temperature, measures, known_scores)
-        with closing(run_over_videos(work.title, samples, work, self.failures, cache)) as results:
-            for candidates in videos:
+
+        # The runner is given no cache. It works a batch ahead of the stop, and storing those
+        # scores would make later rounds' reports depend on the batch size and on the ranks.
+        with closing(run_over_videos(work.title, samples, work, self.failures)) as results:
+            for candidates in pending_videos:
                 if can_stop_before(candidates):
                     return
-
-                result = next(results)
-                self.passes.add(result.passes)
-                if result.error:
-                    for candidate in candidates:
-                        candidate.is_readable = False
-                else:
-                    measured = zip(_lacking(candidates, measures), result.results, strict=True)
-                    for candidate, new_scores in measured:
-                        candidate.scores |= new_scores
+                self._take(next(results), candidates, measures)
                 yield candidates
+
+    def _take(
+        self,
+        result: VideoResult[Scores],
+        candidates: VideoCandidates,
+        measures: Collection[Measure],
+    ) -> None:
+        """Store one video's new scores and give them to its candidates, or mark it as bad."""
+        if result.error:
+            for candidate in candidates:
+                candidate.is_readable = False
+            return
+
+        on_rank0(self.cache.save)(result.samples, result.results)
+        self.passes.add(result.passes)
+
+        measured = _lacking(candidates, measures)
+        for candidate, new_scores in zip(measured, result.results, strict=True):
+            candidate.scores |= new_scores
 
     @on_rank0_and_broadcast
     def _stored_scores(self, samples: Sequence[Sample]) -> list[Scores]:
+        """Return what the cache holds for each sample. All ranks must know exactly the same."""
         return [self.cache.known_scores(sample) for sample in samples]
 
 
 def _lacking(candidates: VideoCandidates, measures: Collection[Measure]) -> VideoCandidates:
     """Return the candidates that still need one of these scores."""
-    return [candidate for candidate in candidates if any(map(candidate.lacks, measures))]
+    return [candidate for candidate in candidates if candidate.lacks(measures)]

@@ -42,6 +42,7 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
         failures = FailureTracker(group_by_video(valid_samples))
         attach_fingerprints(samples)
 
+        # Long videos are cut as `train` would cut them, so that the scores are of what it sees.
         student = _planned_student(config, samples)
         if student.training_window:
             samples = mark_partial(samples, exhaustive=config.labels.exhaustive_labels)
@@ -49,10 +50,14 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
             window = student.training_window
             samples = split_into_windows(window, samples, durations, sets=student.spec.sets)
 
+        # Too small a pool is refused here, before the models load.
         pool = make_pool(samples, job.count, options, will_check=bool(CHECKS[config.check_kind]))
+
+        # Only the KL compares tokens. For IoUs, the teacher may have any tokenizer.
         paired = "kl" in options.measures
         models = load_model_set(student, config.teachers, config.model, pool.samples, paired=paired)
 
+        # The check comes before the scoring, since its spans stand in for missing labels.
         checked = None
         if config.check_kind != "none":
             check = CheckConfig(
@@ -84,5 +89,6 @@ def _planned_student(config: SelectConfig, samples: list[Sample]) -> ModelFiles:
         return student
 
     log.info("%s", describe_plan(plan.to_json()))
+    # A model's spec is fixed when its files are opened, so they are opened again.
     planned_options = config.model.with_changes(**plan.settings())
     return open_model_files(config.job.student, planned_options, config.served)

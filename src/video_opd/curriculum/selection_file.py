@@ -12,25 +12,37 @@ from video_opd.utils.files import JsonObject, write_jsonl
 @on_rank0
 def write_selection(path: Path, candidates: Iterable[Candidate], route_by: str) -> None:
     """Write each candidate as a sample's row, with its scores."""
-    write_jsonl(path, (_to_row(candidate, route_by) for candidate in candidates))
+    rows = []
+    for candidate in candidates:
+        rows.append(_to_row(candidate, route_by))
+    write_jsonl(path, rows)
 
 
 def is_selection(path: Path) -> bool:
     """Return whether a file is one of our selections, with no row of the user's in it."""
     if not path.is_file():
         return False
+
+    # The lines are read as bytes, since a user's file can hold anything.
     with path.open("rb") as lines:
-        return all(_is_our_row(line) for line in lines if line.strip())
+        for line in lines:
+            if line.strip() and not _is_selection_row(line):
+                return False
+    return True
 
 
-def _is_our_row(line: bytes) -> bool:
+def _is_selection_row(line: bytes) -> bool:
+    # Every row that `_to_row` makes begins as {"format_version": 1, "chosen": true, ...
     return line.startswith(b'{"format_version"') and b'"chosen"' in line[:64]
 
 
 def _to_row(candidate: Candidate, route_by: str) -> JsonObject:
+    """Return a candidate as a sample's row, with what the teacher said and with its scores."""
+    # A run's file also lists the chosen videos' other queries, which "chosen" tells apart.
     row: JsonObject = {"chosen": candidate.status == "chosen", **candidate.sample.to_row(route_by)}
 
     teacher_spans = candidate.sample.verdict.spans
+    # One span is written as [start, end], and none or several as a list of those.
     if teacher_spans is not None:
         row["teacher_span"] = teacher_spans[0] if len(teacher_spans) == 1 else teacher_spans
 

@@ -63,6 +63,7 @@ class TeacherCheck:
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[CheckedAnswer]:
         """Return each sample's checked answer."""
+        # Samples are answered together if they have the same teacher and need the same checks.
         batches = defaultdict(list)
         for sample in samples:
             batches[self.models.teacher_of(sample), self.config.checks_for(sample)].append(sample)
@@ -91,9 +92,13 @@ class CheckCache:
         """Return the sample's stored answer, if it has had all the checks that are wanted."""
         stored = self._stored(sample)
         checks = self.config.checks_for(sample)
-        if not stored or not all(check in stored for check in checks):
+        if not stored or not stored.keys() >= set(checks):
             return None
-        scores = {check: stored[check] for check in checks}
+
+        # The scores of checks that this run does not ask for must not count.
+        scores = {}
+        for check in checks:
+            scores[check] = stored[check]
         return CheckedAnswer(sample, spans_from_json(stored["spans"]), scores)
 
     def save(self, samples: Sequence[Sample], results: Sequence[CheckedAnswer]) -> None:
@@ -105,17 +110,21 @@ class CheckCache:
             self._cache_of(sample).add({key: stored})
 
     def _stored(self, sample: Sample) -> JsonObject:
+        """Return the sample's stored "spans", and a score under the name of each check made."""
         with_label = bool(self._hint_for(sample))
         return stored_score(self._cache_of(sample), sample, with_label=with_label) or {}
 
     def _hint_for(self, sample: Sample) -> str | None:
+        # The check's hint is the label, so an unlabelled sample has none.
         return self.models.hint if sample.spans else None
 
     def _cache_of(self, sample: Sample) -> ResultCache:
+        """Return the file for the sample's teacher and hint."""
         teacher = self.models.teacher_of(sample)
         hint = self._hint_for(sample)
         if (teacher, hint) not in self._caches:
             sets = self.models.sets
+            # The thresholds are left out. They apply to the stored scores, so they can change.
             settings = [teacher.cache_settings(), NUM_RESAMPLES, teacher.api_url, hint, sets]
             cache = ResultCache.for_settings(self.folder, "teacher_check", settings)
             self._caches[teacher, hint] = cache
@@ -132,7 +141,10 @@ def check_teacher(
     supervises_labelled: bool = True,
     overruling: Overruling = _NO_OVERRULING,
 ) -> CheckedSamples:
-    """Give each sample the teacher's verdict. Its answers are cached, so this is paid for once."""
+    """Give each sample the teacher's verdict. Its answers are cached, so this is paid for once.
+
+    `supervises_labelled` says whether the teacher is to supervise labelled samples too.
+    """
     started = time.perf_counter()
     config = replace(config, hinted=bool(models.hint), sets=models.sets)
 
@@ -141,6 +153,8 @@ def check_teacher(
     for sample in samples:
         if not sample.path or sample.problem or not models.has_teacher(sample):
             continue
+
+        # Where the labels have ruled the teacher out, it fails without being asked.
         if not overruling.rules_out(sample):
             askable.append(sample)
         elif not sample.labelled:
@@ -155,12 +169,16 @@ def check_teacher(
     for video in run_over_videos("Checking the teacher", askable, work, failures, cache):
         teacher_passes += video.passes.teacher
         for answer in video.results:
+            # The cache holds the teacher's own spans, since a correction belongs to one run.
             answers.append(replace(answer, spans=overruling.corrected(answer.sample, answer.spans)))
     judgements = judge(answers, config) + judgements
 
-    deciding = judgements
-    if not supervises_labelled:
-        deciding = [judgement for judgement in judgements if not judgement.sample.labelled]
+    # The audited labels show how well the check works, and are not in the pass rate.
+    deciding = []
+    for judgement in judgements:
+        if supervises_labelled or not judgement.sample.labelled:
+            deciding.append(judgement)
+
     report = summarize(deciding, judgements, config)
     report["teacher_passes"] = teacher_passes
     report["seconds"] = round(time.perf_counter() - started, 3)
@@ -181,13 +199,16 @@ def check_student(
     student_passes = 0
     for video in run_over_videos("Checking the student", samples, predictor, failures):
         student_passes += video.passes.student
-        for prediction in filter(is_inside_video, video.results):
-            answers.append(_checked_answer(prediction, checks))
+        for prediction in video.results:
+            # A span beyond the video's end must never become a label, however consistent.
+            if is_inside_video(prediction):
+                answers.append(_checked_answer(prediction, checks))
 
-    judgements = judge(answers, replace(config, sets=models.sets))
-    spans = {
-        judgement.sample.key: judgement.spans or () for judgement in judgements if judgement.passed
-    }
+    spans = {}
+    for judgement in judge(answers, replace(config, sets=models.sets)):
+        if judgement.passed:
+            spans[judgement.sample.key] = judgement.spans or ()
+
     report = StudentCheckReport(
         samples=len(samples),
         passed=len(spans),
@@ -214,28 +235,45 @@ def checked_answers(
 
 
 def _checked_answer(prediction: Prediction, checks: Sequence[Check]) -> CheckedAnswer:
+    """Return a prediction's spans, with its score in each of these checks."""
     scores: dict[Check, float | None] = {}
     if "agreement" in checks:
         scores["agreement"] = prediction.checks.agreement
     if "shift" in checks:
+        # None means that a span is too long to shift. One outside the video simply fails.
         scores["shift"] = prediction.checks.shift if is_inside_video(prediction) else 0.0
     return CheckedAnswer(prediction.sample, prediction.answer_spans, scores)
 
 
 def _unlabelled_and_audit(samples: Sequence[Sample], config: CheckConfig) -> list[Sample]:
     """Return the unlabelled samples, and some labelled ones that show how well the check works."""
-    chosen = [sample for sample in samples if not sample.labelled]
-    if CHECKS[config.kind]:
-        labelled_videos = group_by_video(sample for sample in samples if sample.labelled)
-        for video in labelled_videos[:: 1 + len(labelled_videos) // _MAX_AUDITED_VIDEOS]:
-            chosen += video
+    chosen = []
+    labelled_samples = []
+    for sample in samples:
+        if sample.labelled:
+            labelled_samples.append(sample)
+        else:
+            chosen.append(sample)
+
+    # With no consistency check, there is nothing to audit.
+    if not CHECKS[config.kind]:
+        return chosen
+
+    # The audited videos are spread evenly, since a file's first rows are often of one kind.
+    labelled_videos = group_by_video(labelled_samples)
+    stride = 1 + len(labelled_videos) // _MAX_AUDITED_VIDEOS
+    for video in labelled_videos[::stride]:
+        chosen += video
     return chosen
 
 
 def _with_verdicts(
     samples: Sequence[Sample], judgements: Sequence[Judgement], *, supervises_labelled: bool
 ) -> list[Sample]:
-    verdicts = {judgement.sample.key: judgement.to_verdict() for judgement in judgements}
+    """Return a copy of every sample that carries its verdict."""
+    verdicts = {}
+    for judgement in judgements:
+        verdicts[judgement.sample.key] = judgement.to_verdict()
 
     checked = []
     for sample in samples:

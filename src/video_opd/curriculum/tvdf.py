@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import TypedDict
@@ -18,7 +18,8 @@ from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.utils.errors import UserError
 
-_IOU_BINS = 20  # of the pool's histogram, which so stays small for any pool
+# The pool's histogram rounds IoUs to the nearest 0.05, so that it stays small for any pool.
+_IOU_BINS = 20
 
 
 class PoolCell(TypedDict):
@@ -48,17 +49,20 @@ def choose(
     options = cache.options
     pool = make_pool(samples, count, options)
 
-    videos = [_candidates(group, options, seed) for group in group_by_video(pool.samples)]
+    videos = []
     candidates = []
-    for video in videos:
-        candidates += video
+    for group in group_by_video(pool.samples):
+        video_candidates = _candidates(group, options, seed)
+        videos.append(video_candidates)
+        candidates += video_candidates
 
+    # Stored scores come first, so that the models are asked only for the rest.
     scorer = Scorer(cache, failures)
     scorer.recall(candidates)
     if _can_stop_early(options):
         _score_until_settled(scorer, videos, count)
     else:
-        list(scorer.score(videos, options.measures))
+        scorer.score_all(videos, options.measures)
 
     ranked = _rank(candidates, pool.dropped)
     if len(ranked) < count:
@@ -69,18 +73,21 @@ def choose(
             "teacher and its prompt with eval. The scores are kept."
         )
 
-    chosen = [ranked[index] for index in sorted(_sample(ranked, count, options, Random(seed)))]
-    for candidate in chosen:
+    # The chosen ones stay in the order of their ranks, whatever order the sampler gives.
+    chosen = []
+    chosen_clips = set()
+    for index in sorted(_sample(ranked, count, options, Random(seed))):
+        candidate = ranked[index]
         candidate.status = "chosen"
+        chosen.append(candidate)
+        chosen_clips.add(candidate.sample.clip_ref)
     pool.dropped["passed_over"] = len(ranked) - len(chosen)
 
     # A chosen video is paid for anyway, so its other queries come almost free.
-    chosen_clips = {candidate.sample.clip_ref for candidate in chosen}
-    others = [
-        candidate
-        for candidate in ranked
-        if candidate.status != "chosen" and candidate.sample.clip_ref in chosen_clips
-    ]
+    others = []
+    for candidate in ranked:
+        if candidate.status != "chosen" and candidate.sample.clip_ref in chosen_clips:
+            others.append(candidate)
 
     report = SelectionReport(
         pool=len(samples),
@@ -95,8 +102,10 @@ def choose(
 
 
 def _candidates(samples: Sequence[Sample], options: SelectionOptions, seed: str) -> VideoCandidates:
+    """Return a candidate with no scores for each sample."""
     candidates = []
     for sample in samples:
+        # Each sample has a generator of its own, so its draw does not depend on the other rows.
         rng = Random(f"{seed} {sample.video} {sample.line} {sample.query}")
         candidates.append(Candidate(sample, options, tie_breaker=rng.random()))
     return candidates
@@ -104,6 +113,7 @@ def _candidates(samples: Sequence[Sample], options: SelectionOptions, seed: str)
 
 def _can_stop_early(options: SelectionOptions) -> bool:
     """Return whether the choice is the top of an order that the teacher's score can only lower."""
+    # The KL has no upper bound, and the other samplers look at the whole order.
     ranks_by_teacher_iou = "teacher_iou" in options.measures and "kl" not in options.measures
     return ranks_by_teacher_iou and options.sampler == "top-k" and not options.coupling
 
@@ -114,8 +124,10 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
     The teacher takes the most promising videos first. It stops when the next could not enter the
     top even if it answered perfectly, so the choice is the same as with no stop.
     """
-    list(scorer.score(videos, scorer.cache.options.measures - {"teacher_iou"}))
-    top_ranks: list[tuple[float, float]] = []  # a heap, with the lowest first
+    scorer.score_all(videos, scorer.cache.options.measures - {"teacher_iou"})
+
+    # The best `count` ranks of fully scored candidates. It is a heap, with the lowest first.
+    top_ranks: list[tuple[float, float]] = []
 
     def add_to_top(candidates: VideoCandidates) -> None:
         for candidate in candidates:
@@ -125,18 +137,21 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
                 heapq.heappop(top_ranks)
 
     def upper_bound(candidates: VideoCandidates) -> tuple[float, float]:
+        # A rank assumes a perfect teacher until the teacher is scored.
         return max(candidate.rank for candidate in candidates)
 
     def cannot_enter_top(candidates: VideoCandidates) -> bool:
         return len(top_ranks) == count and upper_bound(candidates) < top_ranks[0]
 
+    # The videos whose scores were all stored set the bar that the others must reach.
     pending = []
     for candidates in videos:
-        if any(candidate.lacks("teacher_iou") for candidate in candidates):
+        if any(candidate.lacks(["teacher_iou"]) for candidate in candidates):
             pending.append(candidates)
         else:
             add_to_top(candidates)
 
+    # In this order, once one video cannot enter the top, no later one can.
     pending.sort(key=upper_bound, reverse=True)
     for candidates in scorer.score(pending, {"teacher_iou"}, cannot_enter_top):
         add_to_top(candidates)
@@ -146,11 +161,12 @@ def _rank(candidates: Sequence[Candidate], dropped: Counter[str]) -> list[Candid
     """Return the candidates that can be chosen, best first. The others are marked and counted."""
     ranked = []
     for candidate in candidates:
+        # A candidate counts under the first reason that applies to it.
         if not candidate.is_readable:
             candidate.status = "bad_video"
         elif not candidate.is_eligible:
             candidate.status = "unreliable"
-        elif any(candidate.lacks(measure) for measure in candidate.options.measures):
+        elif candidate.lacks(candidate.options.measures):
             candidate.status = "skipped"
         else:
             ranked.append(candidate)
@@ -168,29 +184,42 @@ def _sample(
     if not (isinstance(options.sampler, str) and options.sampler in SAMPLERS):
         return _sample_with_plugin(options.sampler, ranked, count)
 
-    disagreements = [candidate.disagreement for candidate in ranked]
-    if options.disagreement == "kl":  # GWDS's centre of 0.9 is meant for a scale that ends at 1
-        largest = disagreements[0] or 1
-        disagreements = [disagreement / largest for disagreement in disagreements]
+    # GWDS's centre of 0.9 is meant for a scale that ends at 1, which the KL's does not.
+    scale = 1.0
+    if options.disagreement == "kl":
+        scale = ranked[0].disagreement or 1.0
+
+    disagreements = [candidate.disagreement / scale for candidate in ranked]
     return SAMPLERS[options.sampler](disagreements, count, rng)
 
 
-@on_rank0_and_broadcast  # since a user's sampler may be random
+# A user's sampler may be random, and all ranks must train on the same choice.
+@on_rank0_and_broadcast
 def _sample_with_plugin(
     plugin: str | Function, ranked: Sequence[Candidate], count: int
 ) -> list[int]:
+    """Return the indices of the candidates that a user's sampler picks."""
     setting = f"--sampler {plugin_name(plugin)}"
     sampler = load_plugin(plugin, "--sampler")
     try:
-        picked = list(sampler(list(ranked), count))
+        # It gets a copy, which it may sort or shuffle.
+        picked = sampler(list(ranked), count)
+        if isinstance(picked, Iterable):
+            picked = list(picked)  # a generator's code runs only here
     except Exception as error:
         raise UserError(f"{setting} raised {error!r:.200}. The scores are kept.") from error
 
-    index_of = {id(candidate): index for index, candidate in enumerate(ranked)}
-    if not all(id(candidate) in index_of for candidate in picked):
-        raise UserError(f"{setting} must return some of the candidates that it is given.")
+    if not isinstance(picked, list):
+        raise UserError(f"{setting} returned {picked!r:.80}. It must return a list of candidates.")
 
-    indices = [index_of[id(candidate)] for candidate in picked]
+    # Identity is used, since what the sampler returns need not be hashable.
+    index_of = {id(candidate): index for index, candidate in enumerate(ranked)}
+    indices = []
+    for candidate in picked:
+        if id(candidate) not in index_of:
+            raise UserError(f"{setting} must return some of the candidates that it is given.")
+        indices.append(index_of[id(candidate)])
+
     if len(set(indices)) < len(indices):
         raise UserError(f"{setting} picked a candidate twice. Each can be chosen once.")
     if not 0 < len(indices) <= count:
@@ -199,6 +228,7 @@ def _sample_with_plugin(
 
 
 def _histogram(candidates: Sequence[Candidate]) -> list[PoolCell]:
+    """Return how many of the scored candidates had each status at each pair of IoUs."""
     counts: Counter[tuple[str, float | None, float | None]] = Counter()
     for candidate in candidates:
         has_an_iou = candidate.teacher_iou is not None or candidate.student_iou is not None
@@ -206,11 +236,15 @@ def _histogram(candidates: Sequence[Candidate]) -> list[PoolCell]:
             teacher_bin = _binned(candidate.teacher_iou)
             counts[candidate.status, teacher_bin, _binned(candidate.student_iou)] += 1
 
-    return [
-        PoolCell(fate=status, teacher_iou=teacher_iou, student_iou=student_iou, samples=count)
-        for (status, teacher_iou, student_iou), count in counts.items()
-    ]
+    cells = []
+    for (status, teacher_iou, student_iou), count in counts.items():
+        cells.append(
+            PoolCell(fate=status, teacher_iou=teacher_iou, student_iou=student_iou, samples=count)
+        )
+    return cells
 
 
 def _binned(iou: float | None) -> float | None:
-    return None if iou is None else round(_IOU_BINS * iou) / _IOU_BINS
+    if iou is None:
+        return None
+    return round(_IOU_BINS * iou) / _IOU_BINS

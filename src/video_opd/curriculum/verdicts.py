@@ -39,17 +39,22 @@ class CheckConfig:
     threshold: float  # for the consistency checks
     label_threshold: float  # the IoU with a label
     experts: Collection[str] = ()  # the routes that have a teacher of their own
-    hinted: bool = False
-    sets: bool = False
+    hinted: bool = False  # whether the teacher is shown a labelled sample's spans
+    sets: bool = False  # whether all of an answer's spans count, or only the first
 
     def checks_for(self, sample: Sample) -> tuple[Check, ...]:
-        """Return the consistency checks to make. They tell nothing of a teacher that saw the label."""
-        return () if self.hinted and sample.spans else CHECKS[self.kind]
+        """Return the consistency checks to make on a sample's answer."""
+        # A teacher that is shown the label is consistent whatever it knows.
+        if self.hinted and sample.spans:
+            return ()
+        return CHECKS[self.kind]
 
     def is_consistent(self, answer: CheckedAnswer) -> bool:
         """Return whether an answer would pass if its sample had no label."""
-        scores = [answer.scores[check] or 0.0 for check in CHECKS[self.kind]]
-        return answer.spans is not None and all(score >= self.threshold for score in scores)
+        for check in CHECKS[self.kind]:
+            if (answer.scores[check] or 0.0) < self.threshold:
+                return False
+        return answer.spans is not None
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ def judge(answers: Sequence[CheckedAnswer], config: CheckConfig) -> list[Judgeme
     judgements = [_judge_alone(answer, config) for answer in answers]
     mistaken_queries = _mistaken_queries(judgements, config)
 
+    # Consistency alone is no proof for a query that the labels show to be mistaken.
     for index, judgement in enumerate(judgements):
         is_unproven = judgement.passed and not judgement.sample.labelled
         if is_unproven and _query_key(judgement.sample, config) in mistaken_queries:
@@ -108,24 +114,36 @@ def summarize(
         by_source[judgement.sample.source].append(judgement)
         by_failure[judgement.failure].append(judgement)
 
-    reasons = [reason for reason in FAILURE_REASONS if by_failure[reason]]
+    failure_counts = {}
     examples = []
-    for reason in reasons:
-        examples += _examples(by_failure[reason], reason)
+    for reason in FAILURE_REASONS:
+        if by_failure[reason]:
+            failure_counts[reason] = len(by_failure[reason])
+            examples += _examples(by_failure[reason], reason)
 
-    sources = sorted(source for source in by_source if source)
+    # Samples that name no source count only in the total.
+    pass_rates = {}
+    for source in sorted(by_source):
+        if source:
+            pass_rates[source] = _pass_rate(by_source[source])
+
     return {
         "check": config.kind,
         **_pass_rate(deciding),
-        "by_source": {source: _pass_rate(by_source[source]) for source in sources},
-        "failed": {reason: len(by_failure[reason]) for reason in reasons},
+        "by_source": pass_rates,
+        "failed": failure_counts,
         "examples": examples,
         "on_labels": _detection_metrics(all_judgements, config),
     }
 
 
 def _judge_alone(answer: CheckedAnswer, config: CheckConfig) -> Judgement:
-    scores = {check: answer.scores[check] or 0.0 for check in config.checks_for(answer.sample)}
+    """Decide on one answer, without regard to the others."""
+    # A span that no shift can test scores 0, so that "all of the video" does not pass.
+    scores = {}
+    for check in config.checks_for(answer.sample):
+        scores[check] = answer.scores[check] or 0.0
+
     lowest_score = min(scores.values(), default=None)
     return Judgement(answer.sample, answer.spans, lowest_score, _failure(answer, scores, config))
 
@@ -136,6 +154,8 @@ def _failure(answer: CheckedAnswer, scores: dict[Check, float], config: CheckCon
         return None
     if answer.spans is None:
         return "no span"
+
+    # A label is better evidence than consistency, so it decides alone.
     if answer.sample.labelled:
         iou = answer.sample.score(answer.spans, sets=config.sets)
         return "label" if iou < config.label_threshold else None
@@ -155,15 +175,17 @@ def _mistaken_queries(judgements: Sequence[Judgement], config: CheckConfig) -> s
     """
     labelled_outcomes = defaultdict(list)
     for judgement in judgements:
+        # An inconsistent answer would have failed anyway, so its being wrong tells nothing new.
         is_consistent = judgement.score is not None and judgement.score >= config.threshold
         if judgement.sample.labelled and is_consistent:
             labelled_outcomes[_query_key(judgement.sample, config)].append(judgement.passed)
 
-    return {
-        query
-        for query, outcomes in labelled_outcomes.items()
-        if len(outcomes) >= _MIN_LABELS_PER_QUERY and 2 * sum(outcomes) < len(outcomes)
-    }
+    mistaken = set()
+    for query, outcomes in labelled_outcomes.items():
+        is_mostly_wrong = outcomes.count(False) > outcomes.count(True)
+        if len(outcomes) >= _MIN_LABELS_PER_QUERY and is_mostly_wrong:
+            mistaken.add(query)
+    return mistaken
 
 
 def _query_key(sample: Sample, config: CheckConfig) -> tuple[str, str]:
@@ -173,39 +195,51 @@ def _query_key(sample: Sample, config: CheckConfig) -> tuple[str, str]:
 
 
 def _pass_rate(judgements: Sequence[Judgement]) -> PassRate:
-    passed_count = sum(judgement.passed for judgement in judgements)
+    passed_count = 0
+    for judgement in judgements:
+        if judgement.passed:
+            passed_count += 1
+
     share = passed_count / len(judgements) if judgements else None
     return PassRate(samples=len(judgements), passed=passed_count, share=share)
 
 
 def _examples(judgements: Sequence[Judgement], reason: str) -> list[FailureExample]:
+    """Return a few of the failures, spread evenly over the data."""
     stride = 1 + len(judgements) // _EXAMPLES_PER_REASON
-    return [
-        FailureExample(
+
+    examples = []
+    for judgement in judgements[::stride]:
+        example = FailureExample(
             video=judgement.sample.video,
             query=judgement.sample.query,
             spans=judgement.spans or (),
             score=judgement.score,
             reason=reason,
         )
-        for judgement in judgements[::stride]
-    ]
+        examples.append(example)
+    return examples
 
 
 def _detection_metrics(
     judgements: Sequence[Judgement], config: CheckConfig
 ) -> DetectionMetrics | None:
+    """Return how well consistency alone would have told right answers from wrong ones."""
     are_right = []
     scores = []
+    rejected_are_right = []
     for judgement in judgements:
-        if judgement.sample.labelled and judgement.score is not None:
-            are_right.append(judgement.passed)
-            scores.append(judgement.score)
+        if not judgement.sample.labelled or judgement.score is None:
+            continue
+
+        # On a labelled sample, passing means that the answer matches the label.
+        are_right.append(judgement.passed)
+        scores.append(judgement.score)
+        if judgement.score < config.threshold:
+            rejected_are_right.append(judgement.passed)
+
     if not scores:
         return None
-
-    pairs = zip(are_right, scores, strict=True)
-    rejected_are_right = [is_right for is_right, score in pairs if score < config.threshold]
     return DetectionMetrics(
         samples=len(scores),
         wrong=are_right.count(False),

@@ -27,6 +27,7 @@ def sample_key(sample: Sample) -> str:
     It holds no path and no label, so a result survives a move, a rename and a new label.
     """
     video = (sample.fingerprint or sample.video_name, sample.clip, sample.frame_rate)
+    # A multiple-choice question's options are part of its prompt.
     options = sample.choice.options if sample.choice else None
     return cache_key([video, sample.query, options])
 
@@ -40,9 +41,15 @@ class PredictionCache:
     def load(self, sample: Sample) -> Prediction | None:
         """Return the sample's stored prediction, if it has one."""
         stored = self.cache.get(sample_key(sample))
-        return None if stored is None else Prediction.from_json(sample, stored)
+        if stored is None:
+            return None
+        return Prediction.from_json(sample, stored)
 
     def save(self, samples: Sequence[Sample], results: Sequence[Prediction]) -> None:
         """Store each sample's prediction."""
-        pairs = zip(samples, results, strict=True)
-        self.cache.add({sample_key(sample): prediction.to_json() for sample, prediction in pairs})
+        rows = {}
+        for sample, prediction in zip(samples, results, strict=True):
+            rows[sample_key(sample)] = prediction.to_json()
+
+        # In one call, so that a kill leaves all of a video's new answers or none.
+        self.cache.add(rows)

@@ -9,6 +9,6 @@ CHECKS: dict[str, tuple[Check, ...]] = {
     "agreement": ("agreement",),
     "shift": ("shift",),
     "both": ("agreement", "shift"),
-    "label": (),
+    "label": (),  # compares with labels alone
     "none": (),
 }

@@ -25,6 +25,7 @@ NUM_RESAMPLES = 8
 
 # A shift exposes an answer that stays put only if it leaves the spans less IoU than this.
 _MAX_IOU_AFTER_SHIFT = 0.5
+# A long video has hundreds of possible shifts, and neighbouring ones test the same answers.
 _MAX_CANDIDATE_SHIFTS = 32
 
 
@@ -32,11 +33,13 @@ _MAX_CANDIDATE_SHIFTS = 32
 class Retry:
     """The spans that a model should repeat, and what it answered when it was asked again."""
 
-    expected: Spans
-    answers: Sequence[Spans | None]  # None is an answer that could not be parsed
+    # In both, None is an answer that could not be parsed. Nothing agrees with one.
+    expected: Spans | None
+    answers: Sequence[Spans | None]
 
     def span_score(self, index: int) -> float:
         """Return the mean, over the answers, of their best IoU with one expected span."""
+        assert self.expected
         return fmean(_best_iou(self.expected[index], answer) for answer in self.answers)
 
     def answer_score(self) -> float:
@@ -62,10 +65,13 @@ def answer_with_confidence(
     predictions = []
     for sample, texts in zip(samples, texts_by_sample, strict=True):
         prediction = Prediction.from_text(sample, texts[0], video.duration)
-        predictions.append(prediction if sets else _first_span_only(prediction))
+        if not sets:
+            prediction = _first_span_only(prediction)
+        predictions.append(prediction)
     if not checks:
         return predictions
 
+    # The shifts are chosen for all the answers at once, so that they can share a pass.
     shift_retries = {}
     if "shift" in checks:
         shift_retries = _answer_on_shifted_videos(video, predictions, role, sets=sets)
@@ -74,8 +80,9 @@ def answer_with_confidence(
     for index, prediction in enumerate(predictions):
         agreement = None
         if num_resamples:
-            resampled = [parse_answer(text, sets=sets) for text in texts_by_sample[index][1:]]
-            agreement = Retry(prediction.answer_spans or (), resampled)
+            sampled_texts = texts_by_sample[index][1:]
+            resampled = [parse_answer(text, sets=sets) for text in sampled_texts]
+            agreement = Retry(prediction.answer_spans, resampled)
         results.append(with_confidence(prediction, agreement, shift_retries.get(index)))
     return results
 
@@ -95,13 +102,16 @@ def with_confidence(
 
     span_confidences = []
     for index, span in enumerate(prediction.spans):
-        lowest = min((retry.span_score(index) for retry in retries), default=0.0)
-        starts_inside_video = span.start < (prediction.duration or 0.0)
-        span_confidences.append(round(lowest, 3) if starts_inside_video else 0.0)
+        # A model can repeat a time beyond the video's end with perfect consistency.
+        lowest = 0.0
+        if retries and span.start < (prediction.duration or 0.0):
+            lowest = min(retry.span_score(index) for retry in retries)
+        span_confidences.append(round(lowest, 3))
 
+    # One span with no support at all discredits the whole answer.
     confidence = 0.0
-    if prediction.answer_spans is not None and 0.0 not in span_confidences:
-        confidence = round(min((retry.answer_score() for retry in retries), default=0.0), 3)
+    if retries and 0.0 not in span_confidences:
+        confidence = round(min(retry.answer_score() for retry in retries), 3)
 
     scored_spans = scored(prediction.spans, span_confidences)
     return replace(prediction, scored_spans=scored_spans, confidence=confidence, checks=checks)
@@ -110,8 +120,11 @@ def with_confidence(
 def is_inside_video(prediction: Prediction) -> bool:
     """Return whether a prediction is an answer, and each of its spans covers some of the video."""
     spans = prediction.answer_spans
+    if spans is None:
+        return False
+
     duration = prediction.duration or 0.0
-    return spans is not None and all(span.start < min(span.end, duration) for span in spans)
+    return all(span.start < min(span.end, duration) for span in spans)
 
 
 def choose_shifts(
@@ -121,23 +134,26 @@ def choose_shifts(
 
     Each shift costs a pass over the video, so this is a greedy set cover.
     """
-    suitable_shifts = {}
-    for index, spans in answers.items():
-        suitable = {shift for shift in shifts if _can_test(shift, spans)}
-        if suitable:
-            suitable_shifts[index] = suitable
+    # An answer that no shift can test never enters `untested`, so the loop below ends.
+    untested: set[int] = set()
+    answers_by_shift: dict[TimeShift, set[int]] = {}
+    for shift in shifts:
+        answers_by_shift[shift] = set()
+        for index, spans in answers.items():
+            if _can_test(shift, spans):
+                answers_by_shift[shift].add(index)
+                untested.add(index)
 
     def merit(shift: TimeShift) -> tuple[int, float]:
-        answer_count = sum(shift in suitable for suitable in suitable_shifts.values())
+        # Of the shifts that test equally many answers, the nearest to a third of the video wins.
         distance_from_a_third = abs(shift.start - shift.duration / 3)
-        return answer_count, -distance_from_a_third
+        return len(answers_by_shift[shift] & untested), -distance_from_a_third
 
     chosen = {}
-    while suitable_shifts:
+    while untested:
         best = max(shifts, key=merit)
-        chosen[best] = [index for index, suitable in suitable_shifts.items() if best in suitable]
-        for index in chosen[best]:
-            del suitable_shifts[index]
+        chosen[best] = sorted(answers_by_shift[best] & untested)
+        untested -= answers_by_shift[best]
     return chosen
 
 
@@ -153,15 +169,21 @@ def _generate(
     seeds: list[str | None] = []
     for sample in samples:
         repeated_samples += [sample] * answers_per_sample
+
+        # A seed of None asks for the greedy answer. The others are the same in every run.
         seeds.append(None)
-        seeds += [f"{sample.query} again {draw}" for draw in range(1, answers_per_sample)]
+        for draw in range(1, answers_per_sample):
+            seeds.append(f"{sample.query} again {draw}")
 
     temperature = 1.0 if num_resamples else 0.0
     generations = generate(video, repeated_samples, role, temperature, seeds)
 
+    # The answers are in one flat list, with each sample's next to each other.
     texts = [generation.text for generation in generations]
-    starts = range(0, len(texts), answers_per_sample)
-    return [texts[start : start + answers_per_sample] for start in starts]
+    texts_by_sample = []
+    for start in range(0, len(texts), answers_per_sample):
+        texts_by_sample.append(texts[start : start + answers_per_sample])
+    return texts_by_sample
 
 
 def _first_span_only(prediction: Prediction) -> Prediction:
@@ -175,6 +197,7 @@ def _answer_on_shifted_videos(
     video: LoadedVideo, predictions: Sequence[Prediction], role: Role, *, sets: bool
 ) -> dict[int, Retry]:
     """Return a retry for each prediction that a shift can test, by the prediction's index."""
+    # An unreadable answer, or a span outside the video, has nowhere to be shifted to.
     answers = {}
     for index, prediction in enumerate(predictions):
         if is_inside_video(prediction):
@@ -182,9 +205,11 @@ def _answer_on_shifted_videos(
     if not answers:
         return {}
 
+    # Shifts keep groups of frames whole, so the vision tower need not run again.
     backend = video.models.backend_for(role, predictions[0].sample)
     frames_per_group = backend.prompt_builder.geometry.temporal_patch_size
     shifts = cyclic_shifts(video.videos[backend], frames_per_group)
+    # Taking every n-th shift spreads the candidates over the whole video.
     candidates = shifts[:: 1 + len(shifts) // _MAX_CANDIDATE_SHIFTS]
 
     retries = {}
@@ -192,6 +217,7 @@ def _answer_on_shifted_videos(
         shifted_video = video.shifted(shift)
         samples = [predictions[index].sample for index in indices]
         for index, generation in zip(indices, generate(shifted_video, samples, role), strict=True):
+            # A model that watches the video moves its answer by just as much.
             expected = shift.spans_in_local_time(answers[index])
             retries[index] = Retry(expected, [parse_answer(generation.text, sets=sets)])
         shifted_video.close()
@@ -202,8 +228,13 @@ def _can_test(shift: TimeShift, spans: Spans) -> bool:
     """Return whether a shift keeps the spans whole, and moves them far enough to tell."""
     if not shift.holds(spans):
         return False
+
+    # The answer "none" has nothing to move, and should survive any shift.
     return not spans or set_iou(spans, shift.spans_in_local_time(spans)) < _MAX_IOU_AFTER_SHIFT
 
 
 def _best_iou(span: Span, others: Spans | None) -> float:
-    return max((iou(span, other) for other in others or ()), default=0.0)
+    """Return a span's IoU with the nearest of an answer's spans, or 0 if that has none."""
+    if not others:
+        return 0.0
+    return max(iou(span, other) for other in others)

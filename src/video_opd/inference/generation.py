@@ -37,13 +37,21 @@ def generate(
         backend = video.models.backend_for(role, first)
         session = video.teacher_session(first) if role == "teacher" else video.session(backend)
 
-        questions = [question_of(samples[index]) for index in indices]
-        own_seeds = [seeds[index] for index in indices] if seeds else ()
-        completions = session.answer(questions, temperature, own_seeds)
+        questions = []
+        session_seeds = []
+        for index in indices:
+            questions.append(question_of(samples[index]))
+            if seeds:
+                session_seeds.append(seeds[index])
+
+        # One call for all, so that the answers are decoded in the same forward passes.
+        completions = session.answer(questions, temperature, session_seeds)
 
         for index, completion in zip(indices, completions, strict=True):
             text = backend.prompt_builder.text(list(completion.answer))
             generations[index] = Generation(samples[index], completion, text)
+
+    # The sessions took the samples out of their order.
     return [generations[index] for index in range(len(samples))]
 
 
@@ -60,6 +68,9 @@ def _indices_by_session(
     """Group the samples that one session answers: those with the same model and the same hint."""
     groups: dict[object, list[int]] = defaultdict(list)
     for index, sample in enumerate(samples):
-        hint = sample.target if role == "teacher" and video.is_hinted(sample) else None
+        # A hint changes the frames, so samples with different hints cannot share a pass.
+        hint = None
+        if role == "teacher" and video.is_hinted(sample):
+            hint = sample.target
         groups[video.models.backend_for(role, sample), hint].append(index)
     return list(groups.values())

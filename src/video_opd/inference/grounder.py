@@ -41,6 +41,7 @@ class Grounder:
         Keywords are the settings of `ground`, such as `window`, `min_confidence` and `device`.
         """
         self._name = model_name(model)
+        # `evaluate` starts from these when it is given a `Grounder`.
         self.settings = settings
         self.options = InferenceOptions.from_flat(**settings)
         warn_of_unused(self.options.unused_settings(), "in grounding")
@@ -66,29 +67,34 @@ class Grounder:
         The video is a file, a folder of pictures with their `frame_rate`, what `read_video`
         returned, or a pair of frames and their times.
         """
+        # Frames in memory become a file, so that they take the same path as any other video.
         if are_frames(video):
             with TemporaryDirectory(prefix="video-opd-") as folder:
                 return self.ground(video_file(video, Path(folder)), queries)
         _check_video(video, frame_rate)
 
+        # A string is a sequence too, and would be taken for one query for each letter.
         queries = [queries] if isinstance(queries, str) else list(queries)
         check_queries(queries)
         if not queries:
             return []
 
-        samples = [
-            Sample(os.fspath(video), query, path=Path(video), frame_rate=frame_rate)
-            for query in queries
-        ]
-        return [_to_grounding(prediction) for prediction in self._predict(samples)]
+        samples = []
+        for query in queries:
+            samples.append(Sample(os.fspath(video), query, path=Path(video), frame_rate=frame_rate))
+        return self._ground_samples(samples)
 
-    def _predict(self, samples: Sequence[Sample]) -> list[Prediction]:
+    def _ground_samples(self, samples: Sequence[Sample]) -> list[Grounding]:
         from video_opd.inference.predictor import Predictor, choose_checks
 
         options = self.options.confidence_options
         checks = choose_checks(self.models, options.confidence)
-        predictions = Predictor(self.models, checks, searches=True).predict(samples)
-        return [prediction.above_threshold(options.threshold) for prediction in predictions]
+        predictor = Predictor(self.models, checks, searches=True)
+
+        groundings = []
+        for prediction in predictor.predict(samples):
+            groundings.append(_to_grounding(prediction.above_threshold(options.threshold)))
+        return groundings
 
 
 def _check_video(video: object, frame_rate: float | None) -> None:
@@ -97,6 +103,7 @@ def _check_video(video: object, frame_rate: float | None) -> None:
             f"A video cannot be a {type(video).__name__}. "
             "Give a path, or a pair of frames and their times."
         )
+    # Pictures carry no times, so their rate must be given.
     if Path(video).is_dir() and not (frame_rate and frame_rate > 0):
         raise UserError(
             f"{video} is a folder. If it holds a video's frames, give their frame_rate."

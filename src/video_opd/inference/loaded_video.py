@@ -32,32 +32,37 @@ class PassCounts:
 
 @dataclass
 class LoadedVideo:
-    """A model reads the video when it is first asked, so one that is not needed costs nothing."""
+    """One video's frames for each model of a job, and the sessions that are open on them.
+
+    A model reads the video when it is first asked, so one that is not needed costs nothing.
+    """
 
     models: ModelSet
     videos: dict[Backend, Video]  # the frames that each model is shown
     samples: Sequence[Sample]
-    trains: bool = False
+    trains: bool = False  # whether the student's session keeps its graph for a backward pass
     hinted: bool = False  # whether teachers are shown where each sample's event is
     keeps_features: bool = False  # for the shifted copies or windows that will follow
-    zooms: dict[Hint, Video] = field(default_factory=dict)
+    zooms: dict[Hint, Video] = field(default_factory=dict)  # the frames of --teacher-hint zoom
 
     # A video shares these two with its shifted copies.
     features: dict[Backend, KnownFeatures] = field(default_factory=lambda: defaultdict(dict))
     passes: PassCounts = field(default_factory=PassCounts)
 
     def __post_init__(self) -> None:
+        # These are no fields, so that a shifted copy starts without them.
         self.duration = next(iter(self.videos.values())).duration
         self.prepared: dict[Backend, Any] = {}
         self._sessions: dict[Backend, Session] = {}
         self._hinted_sessions: dict[Hint, Session] = {}
 
     def prepare(self) -> "LoadedVideo":
-        """Do now what needs no GPU, so that a loading thread can, and return the video."""
+        """Do the work that needs no GPU, so that a loading thread can, and return the video."""
         shared: SharedInputs = {}
         is_all_hinted = all(self.is_hinted(sample) for sample in self.samples)
 
         for backend, video in self.videos.items():
+            # A teacher that sees only hinted frames has no use for the plain ones.
             if backend == self.models.student or not is_all_hinted:
                 prepared = backend.prepare(video, for_scoring=self.trains, shared=shared)
                 self.prepared[backend] = prepared
@@ -65,9 +70,10 @@ class LoadedVideo:
 
     def shifted(self, shift: TimeShift) -> "LoadedVideo":
         """Return the video shifted in time, without the samples whose events that cuts in two."""
-        samples = [
-            _shifted_sample(sample, shift) for sample in self.samples if shift.holds(sample.target)
-        ]
+        samples = []
+        for sample in self.samples:
+            if shift.holds(sample.target):
+                samples.append(_shifted_sample(sample, shift))
 
         videos = {}
         for backend, video in self.videos.items():
@@ -82,7 +88,7 @@ class LoadedVideo:
         """Return a model's session on this video, and open it if this is its first use."""
         if backend not in self._sessions:
             prepared = self.prepared.get(backend)
-            if prepared is None:
+            if prepared is None:  # as for a shifted copy, which no loading thread has seen
                 prepared = backend.prepare(self.videos[backend], for_scoring=False, shared={})
             self._sessions[backend] = self._open(backend, prepared)
         return self._sessions[backend]
@@ -102,6 +108,8 @@ class LoadedVideo:
         hint = (teacher, sample.target)
         if hint not in self._hinted_sessions:
             self._close_hinted_sessions()  # so that memory does not grow with the samples
+
+            # A zoom was decoded along with the video. Marks are drawn on the frames at hand.
             video = self.zooms.get(hint)
             if video is None:
                 video = marked(self.videos[teacher], *self.models.spans_that_count(sample.target))
@@ -118,6 +126,7 @@ class LoadedVideo:
                 self.passes.teacher += session.passes
         self._close_hinted_sessions()
 
+        # These are replaced and not cleared, since other copies still use the shared features.
         self._sessions = {}
         self.prepared = {}
         self.videos = {}
@@ -127,6 +136,9 @@ class LoadedVideo:
 
     def _open(self, backend: Backend, prepared: Any) -> Session:
         is_student = backend == self.models.student
+
+        # Vision features take memory, so they are kept only if the same frames will come again:
+        # in a shifted copy, in an overlapping window, or around another sample's marks.
         sees_frames_again = self.keeps_features or (self.hinted and not is_student)
         return backend.open_session(
             prepared,
@@ -135,7 +147,8 @@ class LoadedVideo:
         )
 
     def _close_hinted_sessions(self) -> None:
-        self.passes.teacher += sum(session.passes for session in self._hinted_sessions.values())
+        for session in self._hinted_sessions.values():
+            self.passes.teacher += session.passes
         self._hinted_sessions = {}
 
 
@@ -178,15 +191,24 @@ def decode_video(
     backends: list[Backend] = []
     if for_student:
         backends.append(models.student)
+    # The reference only scores the student's answers, which is needed only in training.
     if for_student and train and models.reference:
         backends.append(models.reference)
 
-    taught = [sample for sample in samples if for_teachers and models.has_teacher(sample)]
-    backends += dict.fromkeys(models.teacher_of(sample) for sample in taught)
+    # Only the teachers that these samples are routed to get frames.
+    taught_samples = []
+    for sample in samples:
+        if for_teachers and models.has_teacher(sample):
+            taught_samples.append(sample)
+            backends.append(models.teacher_of(sample))
+    backends = list(dict.fromkeys(backends))
 
     hinted = bool(models.hint and (train or hints))
-    zoom_planners = _zoom_planners(models, taught) if hinted and models.hint == "zoom" else {}
+    zoom_planners = {}
+    if hinted and models.hint == "zoom":
+        zoom_planners = _zoom_planners(models, taught_samples)
 
+    # One pass through the file serves every plan, and gives a video for each, in their order.
     planners: list[FramePlanner] = [backend.prompt_builder.plan for backend in backends]
     decoded = decode(samples[0].clip_ref, [*planners, *zoom_planners.values()])
     videos = dict(zip(backends, decoded[: len(backends)], strict=True))
@@ -200,6 +222,7 @@ def _zoom_planners(models: ModelSet, samples: Sequence[Sample]) -> dict[Hint, Fr
     for sample in samples:
         if sample.target:
             teacher = models.teacher_of(sample)
+            # Several occurrences get one zoom, which reaches from the first to the last.
             event = hull(models.spans_that_count(sample.target))
             planners[teacher, sample.target] = partial(
                 zoomed_plan, teacher.prompt_builder.plan, event

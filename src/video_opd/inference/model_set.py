@@ -51,14 +51,18 @@ class ModelSet:
 
     @property
     def sets(self) -> bool:
-        """Whether labels and answers are sets of spans. The student decides, since it writes them."""
+        """Whether labels and answers are sets of spans. The student's spec decides for all."""
         return self.student.prompt_builder.spec.sets
 
     @property
     def teachers(self) -> list[Backend]:
         """The teacher and the experts, each once."""
-        teachers = dict.fromkeys([self.teacher, *self.experts.values()])
-        return [teacher for teacher in teachers if teacher]
+        # One model can be the expert for several routes, and the teacher as well.
+        teachers = []
+        for teacher in (self.teacher, *self.experts.values()):
+            if teacher and teacher not in teachers:
+                teachers.append(teacher)
+        return teachers
 
     def has_teacher(self, sample: Sample) -> bool:
         """Return whether some teacher takes this sample."""
@@ -72,7 +76,9 @@ class ModelSet:
 
     def backend_for(self, role: Role, sample: Sample) -> Backend:
         """Return the model that answers this sample in this role."""
-        return self.student if role == "student" else self.teacher_of(sample)
+        if role == "student":
+            return self.student
+        return self.teacher_of(sample)
 
     def spans_that_count(self, spans: Sequence[Span]) -> Sequence[Span]:
         """Return all of a label's spans if answers are sets, and otherwise the first."""
@@ -83,18 +89,25 @@ class ModelSet:
         if self.videos_at_once:
             return self.videos_at_once
 
+        # A server manages its own memory.
         local_models = self._local_models()
         if not local_models:
             return _MAX_VIDEOS_AT_ONCE
-        if not all(model.family and model.device.type == "cuda" for model in local_models):
-            return 1
 
+        # Batching pays only on a GPU, and needs the fast path of a known model family.
+        for model in local_models:
+            if not model.family or model.device.type != "cuda":
+                return 1
+
+        # Every video is assumed to fill its model's token budget.
         bytes_per_video = 0
         for model in local_models:
             bytes_per_token = Footprint.of(model.files).keys_and_values(model.dtype.itemsize)
             bytes_per_video += _KV_COPIES * bytes_per_token * model.prompt_builder.longest
+
         usable_bytes = _USABLE_MEMORY_SHARE * 1e9 * free_memory_gb(local_models[0].device)
-        return min(max(int(usable_bytes / bytes_per_video), 1), _MAX_VIDEOS_AT_ONCE)
+        fitting_videos = int(usable_bytes / bytes_per_video)
+        return min(max(fitting_videos, 1), _MAX_VIDEOS_AT_ONCE)
 
     def release_decoders(self) -> None:
         """Free the memory that batched generation has reserved."""
@@ -102,6 +115,7 @@ class ModelSet:
             release_decoder(model)
 
     def _local_models(self) -> list[Model]:
+        """Return the models in this process that generate answers, which the reference does not."""
         backends = dict.fromkeys([self.student, *self.teachers])
         return [backend.local_model for backend in backends if backend.local_model]
 
@@ -136,7 +150,10 @@ def load_model_set(
     only answer. `prepare_teacher` can give a local teacher weights to train, before it is sharded.
     """
     routes = route(teacher_options, samples, student_files, options)
-    _check_hint(teacher_options, list(routes.local.values()) or [student_files])
+    teacher_files = list(routes.local.values())
+
+    # With no local teacher, a served one is taken to be of the student's family.
+    _check_hint(teacher_options, teacher_files or [student_files])
 
     # Servers come first, so that a wrong address shows before the slow loading.
     teachers: dict[str, Backend] = {}
@@ -145,19 +162,20 @@ def load_model_set(
             url, routes, student_files, teacher_options, options, samples, paired=paired
         )
 
-    teacher_files = list(routes.local.values())
     is_teacher_sharded = teacher_options.shard_teacher and can_shard()
     placements = [Placement(is_teacher_sharded, teacher_options.teacher_bits)] * len(teacher_files)
 
     student: StudentBackend
     reference = None
     if isinstance(student_files, ServedFiles):
+        # A served student is only asked for answers, so no teacher needs its tokenizer.
         vocabulary = shared_vocabulary(student_files)
         student = VllmBackend(student_files.server, student_files, vocabulary, samples)
         teacher_models = []
         if teacher_files:
             teacher_models = load_models(teacher_files, options.runtime, placements, paired=False)
     else:
+        # The models load together, since paired ones get one vocabulary. The reference is last.
         all_files = [student_files, *teacher_files]
         placements.insert(0, Placement(shard_student and can_shard()))
         if with_reference:
@@ -174,10 +192,14 @@ def load_model_set(
     for name, model in zip(routes.local, teacher_models, strict=True):
         teachers[name] = _local_teacher(model, prepare_teacher)
 
+    experts = {}
+    for sample_route, name in routes.experts.items():
+        experts[sample_route] = teachers[name]
+
     return ModelSet(
         student=student,
         teacher=teachers[routes.teacher] if routes.teacher else None,
-        experts={sample_route: teachers[name] for sample_route, name in routes.experts.items()},
+        experts=experts,
         reference=reference,
         workers=options.runtime.workers,
         hint=teacher_options.teacher_hint,
@@ -186,13 +208,17 @@ def load_model_set(
 
 
 def _check_hint(options: TeacherOptions, teacher_files: Sequence[ModelFiles]) -> None:
+    """Raise if a teacher cannot follow the hint."""
     if options.teacher_hint != "zoom":
         return
-    if not all(files.prompt_builder.geometry.reads_times for files in teacher_files):
-        raise UserError(
-            "--teacher-hint zoom needs a teacher that is told each frame's time, as Qwen3-VL is. "
-            "Use marks."
-        )
+
+    # A zoom starts in the middle of the video, which a model that only counts frames cannot know.
+    for files in teacher_files:
+        if not files.prompt_builder.geometry.reads_times:
+            raise UserError(
+                "--teacher-hint zoom needs a teacher that is told each frame's time, "
+                "as Qwen3-VL is. Use marks."
+            )
 
 
 def _connect(
@@ -207,19 +233,26 @@ def _connect(
 ) -> Backend:
     """Return the backend for a teacher's URL. It borrows the student's processor."""
     files = ModelFiles(student_files.location, teacher_options.applied_to(options))
+    # Only a chat API needs a model's name beside its URL.
     if teacher_options.teacher_model:
         return ChatBackend(url, teacher_options, files.spec)
 
     server = Server(url, teacher_options.teacher_timeout, teacher_options.teacher_retries)
+
+    # All the models that score one answer must agree on the tokens that it may hold.
     paired_teachers = list(routes.local.values()) if paired else []
     vocabulary = shared_vocabulary(student_files, *paired_teachers)
-    own_samples = [
-        sample for sample in samples if routes.experts.get(sample.route, routes.teacher) == url
-    ]
-    return VllmBackend(server, files, vocabulary, own_samples, scores=paired)
+
+    routed_samples = []
+    for sample in samples:
+        if routes.experts.get(sample.route, routes.teacher) == url:
+            routed_samples.append(sample)
+    return VllmBackend(server, files, vocabulary, routed_samples, scores=paired)
 
 
 def _local_teacher(model: Model, prepare: Callable[[Model], None] | None) -> LocalBackend:
+    """Return a loaded teacher's backend, with its weights sharded if they are to be."""
+    # Weights cannot be added to a model once it is sharded.
     if prepare:
         prepare(model)
     if model.placement.sharded and not model.shards:

@@ -14,6 +14,7 @@ from video_opd.grounding.sets import Pair
 from video_opd.grounding.spans import ScoredSpan, Span
 from video_opd.utils.files import JsonObject
 
+# A search has no single answer from the model, so its text is its spans written like this.
 _SEARCH_ANSWER_FORMAT = "{start:.2f} - {end:.2f} seconds"
 
 
@@ -39,13 +40,16 @@ class ConsistencyScores:
     shift: float | None = None  # on the video shifted in time
 
 
+# It is frozen, so all unchecked predictions can share it.
 _UNCHECKED = ConsistencyScores()
 
 
 def scored(spans: Sequence[Span], confidences: Sequence[float] = ()) -> list[ScoredSpan]:
     """Return the spans, each with its confidence, or with None if there are no confidences."""
-    pairs = zip_longest(spans, confidences[: len(spans)])
-    return [ScoredSpan(span, confidence) for span, confidence in pairs]
+    scored_spans = []
+    for span, confidence in zip_longest(spans, confidences[: len(spans)]):
+        scored_spans.append(ScoredSpan(span, confidence))
+    return scored_spans
 
 
 @dataclass(frozen=True, slots=True, eq=False)  # two predictions that say the same are still two
@@ -89,6 +93,7 @@ class Prediction:
         if spans:
             return cls(sample, Status.REVERSED, text, stated_spans=spans)
 
+        # Some tools write an empty list for any answer that they cannot read, so the text decides.
         says_none = spans is not None and (not text or read_answer(text).verdict == "absent")
         return cls(sample, Status.ABSENT if says_none else Status.UNPARSED, text)
 
@@ -100,17 +105,27 @@ class Prediction:
         if detections is None:
             return cls(sample, Status.UNPARSED, "", (), 0.0, duration=duration, searched=True)
 
-        text = write_answer(_SEARCH_ANSWER_FORMAT, [detection.span for detection in detections])
+        spans = []
+        confidence = 1.0  # which stays if every window says none
+        for span, span_confidence in detections:
+            spans.append(span)
+            confidence = min(confidence, span_confidence or 0.0)
+
+        text = write_answer(_SEARCH_ANSWER_FORMAT, spans)
         status = Status.OK if detections else Status.ABSENT
-        confidence = min((detection.confidence or 0.0 for detection in detections), default=1.0)
         return cls(sample, status, text, detections, confidence, duration=duration, searched=True)
 
     @classmethod
     def from_json(cls, sample: Sample, stored: JsonObject) -> Self:
         """Return the prediction that `to_json` stored."""
         duration = stored.get("duration")
-        if stored.get("confidence") is None:  # then its text is all that there is to it
-            return cls.from_text(sample, stored["answer"], duration)
+        confidence = stored.get("confidence")
+        searched = stored.get("searched", False)
+
+        # An unchecked answer is all in its text, and so is the option that answers a question.
+        if sample.choice or (confidence is None and not searched):
+            prediction = cls.from_text(sample, stored["answer"], duration)
+            return replace(prediction, confidence=confidence)
 
         spans = [Span(*span) for span in stored["spans"]]
         return cls(
@@ -118,9 +133,9 @@ class Prediction:
             Status(stored["status"]),
             stored["answer"],
             scored(spans, stored["confidences"]),
-            stored["confidence"],
+            confidence,
             duration=duration,
-            searched=stored.get("searched", False),
+            searched=searched,
         )
 
     def to_json(self) -> JsonObject:
@@ -176,14 +191,22 @@ class Prediction:
 
     def above_threshold(self, min_confidence: float | None) -> "Prediction":
         """Return the prediction without its unsure spans. By default only a search drops any."""
+        # A search turns up a guess in many a window, so its weak spans are mostly noise.
         if min_confidence is None:
             min_confidence = MIN_CONFIDENCE if self.searched else 0.0
-        dropped = [confidence for confidence in self.confidences if confidence < min_confidence]
+
+        kept_spans = []
+        dropped = []
+        for scored_span in self.scored_spans:
+            if scored_span.confidence is not None and scored_span.confidence < min_confidence:
+                dropped.append(scored_span.confidence)
+            else:
+                kept_spans.append(scored_span)
         if not dropped:
             return self
 
-        kept = [span for span in self.scored_spans if (span.confidence or 0.0) >= min_confidence]
-        remainder = self.from_search(self.sample, kept, self.duration)
+        # What is left is judged like a search's result: absent if empty, else by its worst span.
+        remainder = self.from_search(self.sample, kept_spans, self.duration)
 
         # A span that only just fell short leaves the rest of the answer in doubt.
         margin = 1 - max(dropped) / min_confidence

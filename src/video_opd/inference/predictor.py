@@ -30,6 +30,8 @@ def search_window(spec: InputSpec, duration: float) -> float:
     """Return the seconds of the windows to search a video in, or 0 if it takes a single pass."""
     if spec.window is None:
         return _DEFAULT_WINDOW_SECONDS if duration > _MAX_SINGLE_PASS_SECONDS else 0.0
+
+    # A video that is only a little longer than the window is not worth a search.
     return spec.window if duration > WINDOW_SLACK * spec.window else 0.0
 
 
@@ -41,7 +43,9 @@ def choose_checks(models: ModelSet, setting: str, *, may_be_absent: bool = True)
     spec = models.student.prompt_builder.spec
     model = models.student.local_model
     is_on_plain_path = model is not None and not model.family
-    if is_on_plain_path or spec.thinking:  # eight more answers would be expensive
+
+    # Eight more answers are expensive if each reads the video again, or reasons at length.
+    if is_on_plain_path or spec.thinking:
         return CHECKS["shift"]
 
     # A model that must name a span repeats its guess at an absent query, until the video shifts.
@@ -83,6 +87,7 @@ class Predictor:
 
     def load(self, samples: Sequence[Sample]) -> LoadedVideo | LongVideo:
         """Decode the samples' video, unless it is to be searched."""
+        # With --window 0 nothing is searched, so the file need not be opened for its duration.
         if self.searches and self._spec.window != 0:
             window_seconds = search_window(self._spec, duration_of(samples[0].clip_ref))
             if window_seconds:
@@ -102,6 +107,7 @@ class Predictor:
             self._warn_if_frames_are_sparse(video.duration, samples[0].video)
             return answer_with_confidence(video, samples, self.checks, self.role, sets=self.sets)
 
+        # The user has not chosen this window, so it is announced.
         if self._spec.window is None:
             self._warn_once(
                 "The model stores no window, so long videos are searched "
@@ -115,12 +121,17 @@ class Predictor:
         return self.models.student.prompt_builder.spec
 
     def _warn_if_frames_are_sparse(self, duration: float, subject: str) -> None:
+        """Warn if the token budget leaves gaps between frames that an event could fall into."""
+        # The remedy includes a shorter window, which only a job that may search can take.
         if not self.searches:
             return
 
         frame_count = self.models.student.prompt_builder.geometry.max_frames(self._spec)
         gap = duration / frame_count
+
+        # A gap that the user's own --fps asks for is no surprise.
         if gap > max(_MAX_FRAME_GAP_SECONDS, 1 / self._spec.fps):
+            # The remedy is whichever limit the frames have run into.
             flag = "--max-frames" if frame_count == self._spec.max_frames else "--video-tokens"
             self._warn_once(
                 f"{subject} is so long that its {frame_count} frames are {gap:.1f} s apart, "

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
 
-# For each rank, between two exchanges of results. More would idle less, and lose more in a kill.
+# How many videos each rank works on between two exchanges of results. With more, ranks would wait
+# less for each other, and a kill would lose more work.
 _VIDEOS_PER_EXCHANGE = 4
 
 
@@ -69,15 +70,23 @@ def run_over_videos(
     `work` may be a function that makes it, so that no model is loaded if the cache has everything.
     """
     groups = group_by_video(samples)
-    stored = _load_stored(cache, groups) if cache else [{} for _ in groups]
-    _note_stored(groups, stored, failures)
+    stored: list[dict[int, Result]] = [{} for _ in groups]
+    if cache:
+        # One rank reads the cache for all, so that they agree on the work that is left.
+        stored = _load_stored(cache, groups)
+        _note_stored(groups, stored, failures)
 
+    # A partly stored video is read for its other samples alone. A missing one is not read at all.
     pending_groups = []
+    runnable_groups = []
     for group, known in zip(groups, stored, strict=True):
-        pending_groups.append([sample for index, sample in enumerate(group) if index not in known])
-    runnable = [pending for pending in pending_groups if pending and pending[0].path]
+        pending = [sample for index, sample in enumerate(group) if index not in known]
+        pending_groups.append(pending)
+        if pending and pending[0].path:
+            runnable_groups.append(pending)
 
-    with closing(_compute(title, runnable, work, failures, cache)) as computed:
+    # The new results come in the videos' order, so each is merged in when its turn comes.
+    with closing(_compute(title, runnable_groups, work, failures, cache)) as computed:
         for group, known, pending in zip(groups, stored, pending_groups, strict=True):
             if not pending:
                 new: VideoResult[Result] = VideoResult(pending)
@@ -97,7 +106,9 @@ def _load_stored(
     for group in groups:
         known = {}
         for index, sample in enumerate(group):
-            result = cache.load(sample) if sample.path else None
+            if not sample.path:
+                continue
+            result = cache.load(sample)
             if result is not None:
                 known[index] = result
         stored.append(known)
@@ -107,14 +118,18 @@ def _load_stored(
 def _note_stored(
     groups: Sequence[VideoSamples], stored: Sequence[dict[int, Result]], failures: FailureTracker
 ) -> None:
-    # Stored videos count as readable. Or a second call would try only the bad ones, and stop.
+    """Count the videos with stored results as readable, and log how much work they save."""
+    stored_count = 0
+    sample_count = 0
     for group, known in zip(groups, stored, strict=True):
+        stored_count += len(known)
+        sample_count += len(group)
+
+        # Otherwise a second call would try only the bad videos, and stop because most are bad.
         if known:
             failures.record(group[0], None)
 
-    stored_count = sum(len(known) for known in stored)
     if stored_count:
-        sample_count = sum(len(group) for group in groups)
         log.info("%d of %d answers are stored already.", stored_count, sample_count)
 
 
@@ -126,7 +141,12 @@ def _merged(
         return VideoResult(group, error=new.error)
 
     new_results = iter(new.results)
-    results = [known[index] if index in known else next(new_results) for index in range(len(group))]
+    results = []
+    for index in range(len(group)):
+        if index in known:
+            results.append(known[index])
+        else:
+            results.append(next(new_results))
     return VideoResult(group, results, passes=new.passes)
 
 
@@ -137,12 +157,16 @@ def _compute(
     failures: FailureTracker,
     cache: SampleCache[Result] | None,
 ) -> Generator[VideoResult[Result]]:
-    """Do the work on each video, and yield the results in order. Nothing runs before the first."""
+    """Do the work on each video, and yield the results in order.
+
+    As this is a generator, no model is loaded until the first result is asked for.
+    """
     if callable(work):
         work = work()
     models = work.models
     cost = token_costs(groups, models.student.prompt_builder.video_tokens)
 
+    # The ranks' free memory differs, and they must all cut the videos into the same chunks.
     batch_size = min(world.gather(models.batch_size()))
     chunks = _chunks(groups, batch_size)
     shares = shard_batches(chunks, cost, work.load, models.workers, failures)
@@ -150,8 +174,11 @@ def _compute(
     try:
         with closing(shares), progress(title, len(groups)) as advance:
             for chunk, own_videos in zip(chunks, shares, strict=True):
+                # The tasks are made lazily, so only as many decoded videos are held as are batched.
                 tasks = (partial(_attempt, work, failures, *loaded) for loaded in own_videos)
                 results = _exchange(list(run_batched(tasks, batch_size)), chunk)
+
+                # The results are stored first, since too many bad videos end the job.
                 if cache:
                     _store(cache, results)
                 sync_bad_videos(failures)
@@ -160,21 +187,27 @@ def _compute(
                     advance("")
                     yield result
     finally:
+        # This also runs when the caller stops early, and may need the memory to train in.
         models.release_decoders()
 
 
 def _chunks(groups: Sequence[VideoSamples], batch_size: int) -> list[Sequence[VideoSamples]]:
     """Divide the videos into the chunks after each of which the ranks exchange their results."""
+    # A single process has nobody to wait for, and stores its results after every batch.
     size = batch_size
     if world.size() > 1:
         size = max(_VIDEOS_PER_EXCHANGE, batch_size) * world.size()
-    return [groups[start : start + size] for start in range(0, len(groups), size)]
+
+    chunks = []
+    for start in range(0, len(groups), size):
+        chunks.append(groups[start : start + size])
+    return chunks
 
 
 def _attempt(
     work: VideoWork[Result], failures: FailureTracker, samples: VideoSamples, video: Any
 ) -> VideoResult[Result]:
-    """Do the work on one video. A video that turns out to be bad gives an error, and raises none."""
+    """Do the work on one video. If the video is bad, return its error instead of raising it."""
     if isinstance(video, VideoError):
         return VideoResult(samples, error=video)
 
@@ -191,6 +224,7 @@ def _exchange(
     own_results: list[VideoResult[Result]], chunk: Sequence[VideoSamples]
 ) -> list[VideoResult[Result]]:
     """Return all ranks' results, in the chunk's order."""
+    # Samples come back from other ranks as copies, so a video is known by its first sample's key.
     by_key = {}
     for rank_results in world.gather(own_results):
         for result in rank_results:
@@ -200,6 +234,7 @@ def _exchange(
 
 @on_rank0
 def _store(cache: SampleCache[Result], results: Sequence[VideoResult[Result]]) -> None:
+    """Store the results. A bad video leaves nothing, so that the next call tries it again."""
     for result in results:
         if not result.error:
             cache.save(result.samples, result.results)

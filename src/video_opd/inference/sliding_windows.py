@@ -6,7 +6,7 @@ refined: the model is asked again on a window centred on it. Finally all the win
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -27,7 +27,7 @@ from video_opd.video.decoding import VideoReader, open_clip, warn_of_damage
 from video_opd.video.stream import Grid, Stream
 
 _DEFAULT_REFINEMENT_SECONDS = 32.0  # for a model that stores no window
-_MIN_CONFIDENCE_TO_REFINE = 0.25
+_MIN_CONFIDENCE_TO_REFINE = 0.25  # a weaker detection is not worth a forward pass
 
 WindowAnswers = dict[int, Prediction]  # by the query's index, in the window's own time
 
@@ -51,14 +51,20 @@ def search(
                 advance(samples[0].video)
     warn_of_damage(reader)
 
-    return [
-        Prediction.from_search(sample, scan.occurrences_of(query_index), reader.duration)
-        for query_index, sample in enumerate(samples)
-    ]
+    predictions = []
+    for query_index, sample in enumerate(samples):
+        occurrences = scan.occurrences_of(query_index)
+        predictions.append(Prediction.from_search(sample, occurrences, reader.duration))
+    return predictions
 
 
 class _Scan:
-    """One pass through a video. A window is named by the index of its first frame in its grid."""
+    """One pass through a video.
+
+    The search's windows lie on the coarse grid of frames, and refinements on the fine one. A
+    window's `start` is the number of its first frame in its grid, and its `index` is its place
+    in `window_starts`.
+    """
 
     def __init__(
         self,
@@ -75,6 +81,8 @@ class _Scan:
         self._results = list(finished)
         self._batch_size = models.batch_size()
         self._features: dict[Backend, KnownFeatures] = defaultdict(dict)
+
+        # The stream only moves forward and is not thread-safe, so one thread does all decoding.
         self._decode_pool = ThreadPoolExecutor(1, thread_name_prefix="decode")
 
         plan_frames = models.student.prompt_builder.plan
@@ -82,13 +90,18 @@ class _Scan:
         self._coarse_grid = Grid.of(reader, window_seconds, plan_frames)
         self._fine_grid = Grid.of(reader, refinement_seconds, plan_frames)
 
+        # The last window ends with the video, so it may overlap the one before by more than half.
         stride = self._half_of(self._coarse_grid.frames)
         self.window_starts = [*range(0, self._coarse_grid.last, stride), self._coarse_grid.last]
 
         # The last finished window has yet to be refined, and a refinement can reach back from it.
         last_finished = self._window_span(max(0, len(finished) - 1))
         decode_from = last_finished.start - 2 * refinement_seconds
+
+        # Frames are held for a batch of half-overlapping windows, the one decoded ahead, the one
+        # that waits for its refinement, and that refinement's reach.
         seconds_held = (self._batch_size + 3) / 2 * window_seconds + 2 * refinement_seconds
+        # The two grids are one if the search already runs at the refinements' length.
         grids = list({self._coarse_grid, self._fine_grid})
         self._stream = Stream(reader, grids, decode_from, held=seconds_held)
 
@@ -99,6 +112,8 @@ class _Scan:
             answers_by_window = run_batched(self._coarse_tasks(remaining), self._batch_size)
             for index, answers in zip(remaining, answers_by_window, strict=True):
                 result = self._parse_window(index, answers)
+
+                # A refinement compares a window with its neighbours, so this one must be listed.
                 self._results.append(result)
                 result.refinements = self._refine(self._ready_to_refine(index))
                 yield result
@@ -108,7 +123,11 @@ class _Scan:
         if all(query_index in result.unparsed_queries for result in self._results):
             return None
 
-        votes = [self._vote_of(index, query_index) for index in range(len(self._results))]
+        votes = []
+        for index in range(len(self._results)):
+            votes.append(self._vote_of(index, query_index))
+
+        # Where a refinement has a vote, that overrules the windows'.
         for result in self._results:
             for refinement in result.refinements:
                 if refinement.query_index == query_index:
@@ -126,21 +145,20 @@ class _Scan:
         spec = student.prompt_builder.spec
         seconds_at_full_rate = student.prompt_builder.geometry.max_frames(spec) / spec.fps
         known_seconds = student.files.own_window or _DEFAULT_REFINEMENT_SECONDS
+        # No window is shorter than a second, however small the token budget.
         return min(window_seconds, known_seconds, max(1.0, seconds_at_full_rate))
 
     def _coarse_tasks(self, indices: range) -> Iterator[Callable[[], WindowAnswers]]:
         """Yield a task for each window, while the window after it is decoded."""
-        decodes = (
-            self._decode_pool.submit(self._load, self._coarse_grid, self.window_starts[index])
-            for index in indices
-        )
-        next_decode = next(decodes, None)
+        if not indices:
+            return
         all_queries = range(len(self._samples))
+        next_decode = self._decode(self._coarse_grid, self.window_starts[indices[0]])
 
         for index in indices:
-            assert next_decode
             video = next_decode.result()
-            next_decode = next(decodes, None)
+            if index + 1 in indices:
+                next_decode = self._decode(self._coarse_grid, self.window_starts[index + 1])
 
             # Overlapping windows are a shift check already, except at the video's two ends.
             checks = self._checks - {"shift"}
@@ -153,6 +171,7 @@ class _Scan:
         window = self._window_span(index)
         result = WindowResult()
         for query_index, prediction in answers.items():
+            # If no window's answer can be read, the query must not be reported as absent.
             if prediction.status == Status.UNPARSED:
                 result.unparsed_queries.append(query_index)
             for scored_span in _spans_in_video_time(prediction, window):
@@ -161,6 +180,7 @@ class _Scan:
 
     def _ready_to_refine(self, index: int) -> list[int]:
         """Return the windows whose neighbours have all been answered, now that `index` has."""
+        # A window waits for the one after it, which the last window does not have.
         ready = []
         if index > 0:
             ready.append(index - 1)
@@ -177,30 +197,37 @@ class _Scan:
                     for start in self._refinement_starts(detection.scored_span.span):
                         detections_by_start[start].append(detection)
 
-        tasks = [
-            partial(self._refine_on_window, start, detections_by_start[start])
-            for start in sorted(detections_by_start)
-        ]
+        tasks = []
+        for start in sorted(detections_by_start):
+            tasks.append(partial(self._refine_on_window, start, detections_by_start[start]))
+
         refinements = []
         for window_refinements in run_batched(tasks, self._batch_size):
             refinements += window_refinements
         return refinements
 
     def _needs_refinement(self, index: int, detection: Detection) -> bool:
+        """Return whether a detection of this window is plausible, and yet not settled."""
         if (detection.scored_span.confidence or 0.0) < _MIN_CONFIDENCE_TO_REFINE:
             return False
+
+        # Coarse windows can agree with each other and still be seconds off.
         if self._is_coarse:
             return True
 
-        neighbours = [other for other in (index - 1, index + 1) if 0 <= other < len(self._results)]
+        neighbour_votes = []
+        for neighbour in (index - 1, index + 1):
+            if 0 <= neighbour < len(self._results):
+                neighbour_votes.append(self._vote_of(neighbour, detection.query_index))
+
         own_vote = self._vote_of(index, detection.query_index)
-        other_votes = [self._vote_of(other, detection.query_index) for other in neighbours]
-        return not is_confirmed(detection.scored_span, own_vote, other_votes)
+        return not is_confirmed(detection.scored_span, own_vote, neighbour_votes)
 
     def _refinement_starts(self, span: Span) -> list[int]:
-        """Return the windows on which to refine a span: on its middle, and if long, on its edges."""
+        """Return the windows to refine a span on: at its middle, and if it is long, its edges."""
         grid = self._fine_grid
         stride = self._half_of(grid.frames)
+
         # They lie between the search's own windows, so that an answer that stays put shows.
         offset = self._half_of(stride) % stride
 
@@ -210,13 +237,19 @@ class _Scan:
 
         starts = set()
         for centre in centres:
+            # Starts snap to offset + n × stride, so that nearby detections share a window.
             ideal_start = (centre - grid.length / 2) / grid.step
             nearest_start = offset + stride * round((ideal_start - offset) / stride)
-            starts.add(min(max(nearest_start, 0), grid.last))
-        return [start for start in starts if intersection(span, grid.span(start))]
+            start = min(max(nearest_start, 0), grid.last)
+            if intersection(span, grid.span(start)):
+                starts.add(start)
+        return sorted(starts)
 
     def _refine_on_window(self, start: int, detections: Sequence[Detection]) -> list[Refinement]:
-        video = self._decode_pool.submit(self._load, self._fine_grid, start).result()
+        """Ask the detections' queries on one fine window, and return its vote on each detection."""
+        video = self._decode(self._fine_grid, start).result()
+
+        # This window is a shift of the one that gave the detection, so it needs no further one.
         query_indices = sorted({detection.query_index for detection in detections})
         answers = self._answer(video, query_indices, self._checks - {"shift"})
 
@@ -229,11 +262,11 @@ class _Scan:
         return refinements
 
     def _vote_of(self, index: int, query_index: int) -> WindowVote:
-        spans = [
-            detection.scored_span
-            for detection in self._results[index].detections
-            if detection.query_index == query_index
-        ]
+        """Return what one of the search's windows says of one query."""
+        spans = []
+        for detection in self._results[index].detections:
+            if detection.query_index == query_index:
+                spans.append(detection.scored_span)
         return WindowVote(self._window_span(index), spans)
 
     def _window_span(self, index: int) -> Span:
@@ -244,9 +277,15 @@ class _Scan:
         group_size = self._models.student.prompt_builder.geometry.temporal_patch_size
         half = frame_count // 2
         in_whole_groups = half - half % group_size
+        # A window of under two groups has no such half.
         return in_whole_groups or max(1, half)
 
+    def _decode(self, grid: Grid, start: int) -> Future[LoadedVideo]:
+        """Have the decoding thread load a window."""
+        return self._decode_pool.submit(self._load, grid, start)
+
     def _load(self, grid: Grid, start: int) -> LoadedVideo:
+        # All windows share their vision features, so a frame in two of them is encoded once.
         video = LoadedVideo(
             self._models,
             videos={self._models.student: self._stream.window(grid, start)},
@@ -259,6 +298,7 @@ class _Scan:
     def _answer(
         self, video: LoadedVideo, query_indices: Sequence[int], checks: Collection[Check]
     ) -> WindowAnswers:
+        """Answer some of the queries on one window, and free its memory."""
         samples = [self._samples[index] for index in query_indices]
         predictions = answer_with_confidence(video, samples, checks)
         video.close()
@@ -268,7 +308,10 @@ class _Scan:
     def _forget_old_features(self) -> None:
         """Keep only the latest vision features, so that memory does not grow with the video."""
         features = self._features[self._models.student]
+        # Enough for the batch of windows in hand and the one before, on both grids.
         capacity = (1 + self._batch_size) * (self._coarse_grid.frames + self._fine_grid.frames)
+
+        # A dictionary keeps the order of insertion, so its first keys are the earliest frames.
         oldest = list(islice(features, max(0, len(features) - capacity)))
         for frames_hash in oldest:
             del features[frames_hash]
@@ -280,5 +323,6 @@ def _spans_in_video_time(prediction: Prediction, window: Span) -> list[ScoredSpa
     for span, confidence in prediction.scored_spans:
         inside = intersection(span.shifted(window.start), window)
         if inside:
+            # With --confidence none, every span gets a full vote.
             scored_spans.append(ScoredSpan(inside, 1.0 if confidence is None else confidence))
     return scored_spans

@@ -38,11 +38,13 @@ class WindowResult:
 
     def to_json(self) -> JsonObject:
         """Return the result as it is stored."""
+        # A row of "hits" is [query, start, end, confidence].
         hits = []
         for detection in self.detections:
             span, confidence = detection.scored_span
             hits.append([detection.query_index, span.start, span.end, confidence])
 
+        # A row of "closer" is [query, start, end, spans], with the times that its vote covers.
         closer = []
         for refinement in self.refinements:
             vote = refinement.vote
@@ -58,7 +60,10 @@ class WindowResult:
             result.detections.append(Detection(query_index, scored_span))
 
         for query_index, start, end, hits in stored["closer"]:
-            spans = [ScoredSpan(Span(*span), confidence) for span, confidence in hits]
+            # JSON has turned the tuples into lists.
+            spans = []
+            for span, confidence in hits:
+                spans.append(ScoredSpan(Span(*span), confidence))
             vote = WindowVote(Span(start, end), spans, closer=True)
             result.refinements.append(Refinement(query_index, vote))
         return result
@@ -87,4 +92,5 @@ class WindowLog:
 
 
 def _search_key(samples: Sequence[Sample]) -> str:
+    # Stored windows name their queries by index, so they fit only the same list of queries.
     return cache_key([sample_key(sample) for sample in samples])

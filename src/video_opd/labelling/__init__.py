@@ -1,1 +1,1 @@
-"""`ground` and `label`: a model goes through the user's videos, and what it finds is written out."""
+"""`ground` and `label`: run a model over the user's videos, and write out what it finds."""

@@ -34,6 +34,7 @@ def run_grounding(
     clips: Path | None = None,
 ) -> list[GroundEntry]:
     """Return an entry for each sample. With `out`, a second call resumes the first."""
+    # A wrong folder of videos or a wrong model shows here, before any weights load.
     failures = FailureTracker(group_by_video(samples))
     files = open_model_files(model, options.model, options.served)
 
@@ -42,6 +43,8 @@ def run_grounding(
             predictions = _predict_and_write(files, samples, options, failures, out)
         else:
             predictions = PredictionJob(files, options, failures).predict(samples)
+
+        # The clips come last, so that a stop while cutting them loses no result.
         if clips:
             on_rank0(cut_clips)(predictions, clips)
     return [to_entry(prediction) for prediction in predictions]
@@ -54,15 +57,20 @@ def _predict_and_write(
     failures: FailureTracker,
     out: Path,
 ) -> list[Prediction]:
+    """Return the samples' predictions, and write them to the files that `out` stands for."""
     journal = Journal(out)
     paths = output_paths(out, samples)
     videos = {sample.clip_ref.path for sample in samples}
 
+    # Taking the lock refuses an output that is a video or the user's own file, before any work.
     with rank0_context(journal.locked(set(paths.values()), videos)):
         predictions = PredictionJob(files, options, failures, journal).predict(samples)
         texts = output_texts(predictions, paths, BY_MODEL + files.short_name)
         on_rank0(journal.write)(texts)
 
     first_path, *other_paths = texts
-    log.info("Wrote %s%s.", first_path, f" and {len(other_paths)} more" if other_paths else "")
+    if other_paths:
+        log.info("Wrote %s and %d more.", first_path, len(other_paths))
+    else:
+        log.info("Wrote %s.", first_path)
     return predictions

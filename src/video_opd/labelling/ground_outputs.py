@@ -59,6 +59,7 @@ def to_entry(prediction: Prediction) -> GroundEntry:
         entry["error"] = prediction.error
     else:
         entry["duration"] = prediction.duration
+    # With this, a span below the threshold is not mistaken for the model saying "none".
     if prediction.best_dropped is not None:
         entry["held_back"] = prediction.best_dropped
     return entry
@@ -67,9 +68,14 @@ def to_entry(prediction: Prediction) -> GroundEntry:
 def output_paths(out: Path, samples: Sequence[Sample]) -> dict[str, Path]:
     """Return the file for each video's results. It is `out`, but subtitles belong to one video."""
     names = short_names([sample.video for sample in samples])
-    if kind_of(out, _SUFFIXES) == ".srt" and len(names) > 1:
-        return {video: out.with_stem(f"{out.stem}-{name}") for video, name in names.items()}
-    return dict.fromkeys(names, out)
+    if kind_of(out, _SUFFIXES) != ".srt" or len(names) <= 1:
+        return dict.fromkeys(names, out)
+
+    # found.srt stands for found-a.srt, found-b.srt and so on.
+    paths = {}
+    for video, name in names.items():
+        paths[video] = out.with_stem(f"{out.stem}-{name}")
+    return paths
 
 
 def output_texts(
@@ -88,23 +94,25 @@ def output_texts(
         elif suffix == ".csv":
             texts[path] = _as_table(own_predictions, labelled_by)
         else:
-            texts[path] = json_lines(
-                _as_line(prediction, labelled_by) for prediction in own_predictions
-            )
+            lines = [_as_line(prediction, labelled_by) for prediction in own_predictions]
+            texts[path] = json_lines(lines)
     return texts
 
 
 def cut_clips(predictions: Sequence[Prediction], folder: Path) -> None:
-    """Cut each span out as a video. A clip's name follows from its content, so none is cut twice."""
+    """Cut each span out of its video, into a file of its own in the folder."""
     events = []
     for prediction in predictions:
-        events += [(prediction.sample, span) for span in prediction.spans if span.length > 0]
+        for span in prediction.spans:
+            if span.length > 0:
+                events.append((prediction.sample, span))
 
     clip_count = 0
     with progress("Cutting clips", len(events)) as advance:
         for sample, span in events:
             path = folder / _clip_name(sample, span)
             try:
+                # A clip's name follows from its content, so one that exists is up to date.
                 if not path.exists():
                     cut(sample.clip_ref.path, span, path)
                 clip_count += 1
@@ -115,17 +123,22 @@ def cut_clips(predictions: Sequence[Prediction], folder: Path) -> None:
 
 
 def _clip_name(sample: Sample, span: Span) -> str:
+    """Return a name such as beach_a-dog-jumps_12.5s_0f3a9c1e.mp4."""
+    # `queries.py` recognises our clips by the end of this name.
     video = slug(Path(sample.video).stem)
     content_hash = tag(sample.fingerprint, sample.query, span)
     return f"{video}_{slug(sample.query)}_{span.start:.1f}s_{content_hash}.mp4"
 
 
 def _as_subtitles(predictions: Sequence[Prediction]) -> str:
+    """Return subtitles that show each query, with its confidence, while it happens."""
     cues = []
     for prediction in predictions:
-        query = prediction.sample.query
         for span, confidence in prediction.scored_spans:
-            cues.append((span, query if confidence is None else f"{query} ({confidence:.2f})"))
+            text = prediction.sample.query
+            if confidence is not None:
+                text += f" ({confidence:.2f})"
+            cues.append((span, text))
     return subtitles(cues)
 
 
@@ -143,6 +156,7 @@ def _as_table(predictions: Sequence[Prediction], labelled_by: str) -> str:
             rows.append(shared_cells | span._asdict() | {"confidence": confidence})
 
         if not prediction.scored_spans:
+            # Read back as a label, "none" means absent, and a blank means unknown.
             time = NONE if prediction.status == Status.ABSENT else None
             cells = {"start": time, "end": time, "confidence": prediction.confidence}
             rows.append(shared_cells | cells)
@@ -150,6 +164,7 @@ def _as_table(predictions: Sequence[Prediction], labelled_by: str) -> str:
 
 
 def _as_line(prediction: Prediction, labelled_by: str) -> JsonObject:
+    """Return a prediction as a row of JSON Lines, which `score` and `train` can read."""
     line: JsonObject = dict(to_entry(prediction))
     if prediction.status != Status.FAILED:
         line |= {"confidence": prediction.confidence, "searched": prediction.searched}

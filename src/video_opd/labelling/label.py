@@ -30,11 +30,14 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
 
     with world.process_group(pick_device(options.model.runtime.device)):
         samples = request.samples
+
+        # A model describes only what it sees in one pass, so long videos are cut into windows.
         if request.describes:
             samples = windows_to_describe(samples, files.spec)
         failures = FailureTracker(group_by_video(samples))
         outputs = LabelFiles(request.out, samples)
 
+        # Taking the lock refuses an output that is an input or the user's own, before any work.
         with rank0_context(journal.locked(outputs.paths, request.input_files)):
             job = PredictionJob(files, options, failures, journal)
             if request.describes:
@@ -43,24 +46,25 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
                 predictions = job.predict(samples)
 
             labelled_by = BY_MODEL + files.short_name
-            labels = [
-                Label.of(prediction, labelled_by, sets=files.spec.sets)
-                for prediction in predictions
-            ]
+            labels = []
+            for prediction in predictions:
+                labels.append(Label.of(prediction, labelled_by, sets=files.spec.sets))
             on_rank0(journal.write)(outputs.texts(labels))
     return _report(labels, outputs, failures)
 
 
 def windows_to_describe(videos: Sequence[Sample], spec: InputSpec) -> list[Sample]:
-    """Return a sample that asks for a description of each video, or of each window of a long one."""
+    """Return samples that ask for a description of each video, or of each window of a long one."""
     duration_of_clip = shared_durations(videos)
 
     samples = []
     for video in videos:
+        # An unreadable video has no duration. It stays as one sample, which fails in its turn.
         duration = duration_of_clip.get(video.clip_id, 0.0)
         windows = tile_windows(duration, search_window(spec, duration))
         if len(windows) > 1:
-            samples += [replace(video, query=DESCRIBE, clip=window) for window in windows]
+            for window in windows:
+                samples.append(replace(video, query=DESCRIBE, clip=window))
         else:
             samples.append(replace(video, query=DESCRIBE))
     return samples
@@ -69,6 +73,7 @@ def windows_to_describe(videos: Sequence[Sample], spec: InputSpec) -> list[Sampl
 def _describe_and_find(
     job: PredictionJob, samples: Sequence[Sample], model: str
 ) -> list[Prediction]:
+    """Return a prediction for each query that the model writes, or raise if it writes none."""
     predictions = job.describe_and_predict(samples)
     if not predictions:
         raise UserError(
@@ -77,26 +82,40 @@ def _describe_and_find(
         )
 
     # A model that does not find what it has just described is wrong one way or the other.
-    return [
-        prediction if prediction.spans else replace(prediction, confidence=0.0)
-        for prediction in predictions
-    ]
+    for index, prediction in enumerate(predictions):
+        if not prediction.spans:
+            predictions[index] = replace(prediction, confidence=0.0)
+    return predictions
 
 
 def _report(labels: Sequence[Label], outputs: LabelFiles, failures: FailureTracker) -> LabelReport:
-    written = [label for label in labels if outputs.holds(label)]
-    new_labels = [label for label in written if label.is_new]
-
+    """Return how many labels were written, and which of the existing ones the model doubts."""
+    videos = {label.sample.path or label.sample.video_name for label in labels}
     report = LabelReport(
         out=outputs.display_name,
-        videos=len({label.sample.path or label.sample.video_name for label in labels}),
-        samples=len(written),
-        labelled=len(new_labels),
-        absent=sum(label.sample.absent for label in new_labels),
-        unsure=sum(is_unsure(label.sample, MIN_CONFIDENCE) for label in written),
-        contradicted=[label.to_contradiction() for label in labels if label.is_contradicted],
+        videos=len(videos),
+        samples=0,
+        labelled=0,
+        absent=0,
+        unsure=0,
+        contradicted=[],
         bad_videos=failures.reasons,
     )
     if outputs.setup:
         report["setup"] = str(outputs.setup)
+
+    for label in labels:
+        if label.is_contradicted:
+            report["contradicted"].append(label.to_contradiction())
+
+        # The counts describe the output, so a label that its format cannot hold is in none.
+        if not outputs.holds(label):
+            continue
+        report["samples"] += 1
+        if label.is_new:
+            report["labelled"] += 1
+        if label.is_new and label.sample.absent:
+            report["absent"] += 1
+        if is_unsure(label.sample, MIN_CONFIDENCE):
+            report["unsure"] += 1
     return report

@@ -13,6 +13,7 @@ from video_opd.inference.prediction import Prediction, Status
 from video_opd.storage.schemas import LABELS
 from video_opd.utils.files import JsonObject
 
+# A label is doubted if the model is this confident, and none of its spans is the same event.
 _MIN_CONFIDENCE_TO_CONTRADICT = 0.8
 _MIN_IOU_OF_SAME_EVENT = 0.5
 _TABLE_COLUMNS = ("video", "query", "start", "end", "spans", "confidence", "labelled_by")
@@ -57,6 +58,7 @@ class Label:
     def of(cls, prediction: Prediction, labelled_by: str, *, sets: bool) -> "Label":
         """Label the prediction's sample. A label that is there already stays."""
         sample = prediction.sample
+        # An unreadable answer gives neither spans nor absence, so its sample stays unlabelled.
         if not (sample.labelled or prediction.status == Status.FAILED):
             sample = replace(
                 sample,
@@ -70,10 +72,12 @@ class Label:
     @property
     def is_new(self) -> bool:
         """Whether the model has just given the sample its label."""
+        # The prediction still holds the sample as it was before the model answered.
         return self.sample.labelled and not self.prediction.sample.labelled
 
     def review_order(self) -> float:
         """Return a key that sorts contradicted labels first, then the model's least sure ones."""
+        # These are negative, with the surest contradiction lowest.
         if self.is_contradicted:
             return -(self.prediction.confidence or 0.0)
         if self.sample.by_model and self.sample.confidence is not None:
@@ -107,8 +111,14 @@ class LabelFiles:
     def __init__(self, out: Path, samples: Sequence[Sample]) -> None:
         self._out = out
         self._suffix = out.suffix.lower()
-        self._elan_files = _elan_files(out, samples) if self._suffix == ".eaf" else {}
-        self.setup = out.with_suffix(".xml") if self._suffix == ".json" else None
+        self._elan_files = {}
+        self.setup = None
+
+        # ELAN takes a file for each video. Label Studio takes its interface beside its tasks.
+        if self._suffix == ".eaf":
+            self._elan_files = _elan_files(out, samples)
+        elif self._suffix == ".json":
+            self.setup = out.with_suffix(".xml")
 
     @property
     def paths(self) -> list[Path]:
@@ -130,13 +140,18 @@ class LabelFiles:
 
     def texts(self, labels: Sequence[Label]) -> dict[Path, str]:
         """Return each file's text, with the labels that most need a review first."""
-        labels = sorted(labels, key=Label.review_order)
-        if self._suffix == ".eaf":
-            return exports.elan([label.sample for label in labels], self._elan_files)
-        if self._suffix == ".json":
-            return exports.label_studio([label.sample for label in labels], self._out)
+        samples = []
+        rows = []
+        for label in sorted(labels, key=Label.review_order):
+            samples.append(label.sample)
+            rows.append(label.to_row())
 
-        rows = [label.to_row() for label in labels]
+        # The annotation tools' formats have no place for the model's objection to a label.
+        if self._suffix == ".eaf":
+            return exports.elan(samples, self._elan_files)
+        if self._suffix == ".json":
+            return exports.label_studio(samples, self._out)
+
         if self._suffix == ".csv":
             return {self._out: table(rows, _TABLE_COLUMNS)}
         return {self._out: json_lines(LABELS.with_version(row) for row in rows)}
@@ -144,11 +159,17 @@ class LabelFiles:
 
 def _elan_files(out: Path, samples: Sequence[Sample]) -> dict[Path, Path]:
     """Return the file for each video, since an ELAN file holds one."""
-    videos = dict.fromkeys(str(sample.path.absolute()) for sample in samples if sample.path)
-    names = short_names(list(videos))
-    if len(names) == 1:
-        return {Path(video): out for video in names}
-    return {Path(video): out.with_stem(f"{out.stem}-{name}") for video, name in names.items()}
+    videos = []
+    for sample in samples:
+        if sample.path:
+            videos.append(str(sample.path.absolute()))
+    names = short_names(list(dict.fromkeys(videos)))
+
+    # With several videos, labels.eaf stands for labels-a.eaf, labels-b.eaf and so on.
+    files = {}
+    for video, name in names.items():
+        files[Path(video)] = out if len(names) == 1 else out.with_stem(f"{out.stem}-{name}")
+    return files
 
 
 def _contradicts_label(prediction: Prediction, *, sets: bool) -> bool:
@@ -159,11 +180,14 @@ def _contradicts_label(prediction: Prediction, *, sets: bool) -> bool:
     sample = prediction.sample
     if not sample.labelled or (prediction.confidence or 0.0) < _MIN_CONFIDENCE_TO_CONTRADICT:
         return False
-    if sample.absent:  # a model that must give a span says nothing by giving one
+
+    # A model that must give a span says nothing against an absence by giving one.
+    if sample.absent:
         can_say_none = sets or prediction.searched
         return bool(prediction.spans) and can_say_none
 
     for span in prediction.spans:
-        if any(iou(span, label) >= _MIN_IOU_OF_SAME_EVENT for label in sample.spans):
-            return False
+        for labelled_span in sample.spans:
+            if iou(span, labelled_span) >= _MIN_IOU_OF_SAME_EVENT:
+                return False
     return True

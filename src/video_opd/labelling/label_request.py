@@ -42,7 +42,7 @@ def make_label_request(
     columns: ColumnNames = None,
 ) -> LabelRequest:
     """Check the arguments of `label`, and read its samples."""
-    kind_of(out, _SUFFIXES)
+    kind_of(out, _SUFFIXES)  # which raises if the suffix names no format
     describes = not (data or queries)
     warn_of_unused(options.unused_settings(describes=describes), "in this labelling")
     if columns and not data:
@@ -50,6 +50,7 @@ def make_label_request(
     if data and queries:
         raise UserError("--data has its own queries. Give that or --queries.")
 
+    # `train` filters a model's labels by their confidence, and a reviewer sorts by it.
     confidence = options.confidence_options.confidence
     if confidence == "none":
         raise UserError("A model's label needs its confidence. Leave --confidence none out.")
@@ -57,6 +58,7 @@ def make_label_request(
         options = options.with_changes(confidence="both")
 
     if data:
+        # The user's other columns are read too, so that they are written out again.
         rows = load_queries(data, videos, ReaderOptions(columns, others=True))
         samples = drop_invalid(rows, data)
         if not samples:
@@ -65,5 +67,7 @@ def make_label_request(
 
     if not videos:
         raise UserError("There is nothing to label. Give --videos, or --data.")
+
+    # With no queries, a placeholder gives one sample for each video, to be described.
     distinct_queries = list(dict.fromkeys(queries)) or ["?"]
     return LabelRequest(samples_for_folder(videos, distinct_queries), describes, out, options)

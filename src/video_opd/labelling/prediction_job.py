@@ -43,10 +43,12 @@ class Describer:
         """Return, for each sample, a prediction for every query that the model wrote."""
         results = []
         for description in generate(video, samples):
+            # A description that ran into the length limit may end in the middle of a query.
             last_token = description.completion.answer[-1]
             is_complete = last_token in self.models.student.vocabulary.ends
             queries = read_queries(description.text, whole=is_complete)
 
+            # The video's session is still open, so finding the queries costs no further read.
             described = [replace(description.sample, query=query) for query in queries]
             results.append(self.predictor.run(described, video) if described else [])
         return results
@@ -63,12 +65,19 @@ class DescriptionCache:
         stored = self.cache.get(sample_key(sample))
         if stored is None:
             return None
-        return [Prediction.from_json(replace(sample, query=query), row) for query, row in stored]
+
+        # An empty list is a result too: the model wrote no query for this video.
+        predictions = []
+        for query, row in stored:
+            predictions.append(Prediction.from_json(replace(sample, query=query), row))
+        return predictions
 
     def save(self, samples: Sequence[Sample], results: Sequence[list[Prediction]]) -> None:
         """Store each written query with its prediction."""
         for sample, predictions in zip(samples, results, strict=True):
-            rows = [(prediction.sample.query, prediction.to_json()) for prediction in predictions]
+            rows = []
+            for prediction in predictions:
+                rows.append((prediction.sample.query, prediction.to_json()))
             self.cache.add({sample_key(sample): rows})
 
 
@@ -87,12 +96,14 @@ class PredictionJob:
         self._failures = failures
         self._journal = journal
 
+        # Without an output file there is no journal, and nothing is stored.
         self._answers: ResultCache | None = None
         self._window_log: WindowLog | None = None
         if journal:
             folder = journal.cache_folder
             settings = self._cache_settings()
             self._answers = ResultCache.for_settings(folder, "predictions", settings)
+
             # A search can take hours, so each rank stores its windows as it goes.
             windows = ResultCache.for_settings(folder, "windows", settings, many_writers=True)
             self._window_log = WindowLog(windows)
@@ -103,13 +114,13 @@ class PredictionJob:
         cache = PredictionCache(self._answers) if self._answers else None
 
         predictions: list[Prediction] = []
-        for video in run_over_videos("Grounding", samples, self._predictor, self._failures, cache):
-            if video.error:
-                predictions += [
-                    Prediction(sample, Status.FAILED, error=str(video.error))
-                    for sample in video.samples
-                ]
-            predictions += video.results
+        videos = run_over_videos("Grounding", samples, self._load_predictor, self._failures, cache)
+        for video in videos:
+            if not video.error:
+                predictions += video.results
+                continue
+            for sample in video.samples:
+                predictions.append(Prediction(sample, Status.FAILED, error=str(video.error)))
         return self._finish(predictions)
 
     def describe_and_predict(self, samples: Sequence[Sample]) -> list[Prediction]:
@@ -118,15 +129,17 @@ class PredictionJob:
         cache = DescriptionCache(self._answers) if self._answers else None
 
         def make_describer() -> Describer:
-            return Describer(self._predictor())
+            return Describer(self._load_predictor())
 
+        # A bad video has no queries to fail on, so it shows only among the failures.
         predictions: list[Prediction] = []
         for video in run_over_videos("Grounding", samples, make_describer, self._failures, cache):
             for described in video.results:
                 predictions += described
         return self._finish(predictions)
 
-    def _predictor(self) -> Predictor:
+    def _load_predictor(self) -> Predictor:
+        """Load the model. The runner calls this only if some answer is not stored."""
         models = load_model(self._files, self._options.model)
         checks = choose_checks(models, self._options.confidence_options.confidence)
         return Predictor(models, checks, searches=True, window_log=self._window_log)
@@ -142,21 +155,27 @@ class PredictionJob:
         ]
 
     def _begin(self, samples: Sequence[Sample]) -> None:
+        """Make the samples ready to be looked up in the caches."""
+        # Answers are stored by a video's content, so a replaced file is asked about again.
         attach_fingerprints(samples)
         if self._journal:
             self._import_earlier_journal(self._journal, samples)
 
     def _finish(self, predictions: Sequence[Prediction]) -> list[Prediction]:
+        """Drop the finished searches' windows, and return the predictions above the threshold."""
         # The windows of a video that failed half way are still of use to the next call.
         if self._window_log and not self._failures.reasons:
             on_rank0(self._window_log.cache.delete)()
 
         threshold = self._options.confidence_options.threshold
-        return [prediction.above_threshold(threshold) for prediction in predictions]
+        kept = []
+        for prediction in predictions:
+            kept.append(prediction.above_threshold(threshold))
+        return kept
 
     @on_rank0_and_broadcast
     def _import_earlier_journal(self, journal: Journal, samples: Sequence[Sample]) -> None:
-        """Copy into the caches what an earlier release kept in the journal itself."""
+        """Copy into the caches any answers that the journal holds in its older format."""
         assert self._answers
         assert self._window_log
         earlier = EarlierJournal(
@@ -167,6 +186,7 @@ class PredictionJob:
             self._options.model.runtime.dtype,
         )
 
+        # That format has one entry for a video with all its queries.
         for group in group_by_video(samples):
             first = group[0]
             if self._answers.get(sample_key(first)) is not None:
@@ -174,11 +194,14 @@ class PredictionJob:
             footage = (first.fingerprint, first.clip, first.frame_rate)
             video = earlier.video(footage, [sample.query for sample in group])
 
+            # An unfinished search has only windows. A described video's queries are its result.
             if video.predictions is None:
                 for index, window in video.windows.items():
                     self._window_log.save(group, index, WindowResult.from_json(window))
             elif first.query == DESCRIBE:
                 self._answers.add({sample_key(first): video.predictions})
             else:
-                pairs = zip(group, video.predictions, strict=True)
-                self._answers.add({sample_key(sample): row for sample, (_, row) in pairs})
+                rows = {}
+                for sample, (_, row) in zip(group, video.predictions, strict=True):
+                    rows[sample_key(sample)] = row
+                self._answers.add(rows)

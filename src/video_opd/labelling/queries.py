@@ -9,7 +9,8 @@ from video_opd.data.samples import Sample, check_queries
 from video_opd.data.video_lookup import videos_in
 from video_opd.utils.errors import UserError
 
-_CLIP_NAME_END = re.compile(r"s_[\da-f]{8}\.mp4$")  # of the files that --clips writes
+# How the files that --clips writes end: the "s" of the start time, and a hash of eight digits.
+_CLIP_NAME_END = re.compile(r"s_[\da-f]{8}\.mp4$")
 
 
 def video_files(paths: Sequence[Path], clips_folder: Path | None = None) -> list[Path]:
@@ -17,6 +18,7 @@ def video_files(paths: Sequence[Path], clips_folder: Path | None = None) -> list
 
     The clips that were cut into `clips_folder` are left out, since they are results.
     """
+    # A file that is reached twice, as through a link, keeps the name that it had first.
     files_by_real_path: dict[str, Path] = {}
     for path in paths:
         for file in _videos_at(path.expanduser(), clips_folder):
@@ -33,7 +35,8 @@ def samples_for(
     samples = []
     for video in videos:
         name = video.relative_to(relative_to).as_posix() if relative_to else str(video)
-        samples += [Sample(name, query, path=video) for query in queries]
+        for query in queries:
+            samples.append(Sample(name, query, path=video))
     return samples
 
 
@@ -46,6 +49,7 @@ def samples_for_folder(videos: Path, queries: Sequence[str]) -> list[Sample]:
 
 
 def _videos_at(path: Path, clips_folder: Path | None) -> list[Path]:
+    """Return a file itself, or the videos in a folder at any depth."""
     if not path.exists():
         raise UserError(f"There is no video file at {path}. Only local files are read.")
     if not path.is_dir():
@@ -58,6 +62,7 @@ def _videos_at(path: Path, clips_folder: Path | None) -> list[Path]:
 
 
 def _is_our_clip(file: Path, clips_folder: Path | None) -> bool:
+    # Both the name and the folder must match, so that no video of the user's is passed over.
     if clips_folder is None or not _CLIP_NAME_END.search(file.name):
         return False
     return file.resolve().parent == clips_folder.expanduser().resolve()

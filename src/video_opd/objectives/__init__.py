@@ -1,1 +1,1 @@
-"""What a student can be trained on, and the methods made of that. Importing these loads no torch."""
+"""The terms of a training loss, and the methods made of them. Importing these loads no torch."""

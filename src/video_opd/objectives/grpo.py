@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _DEFAULT_ROLLOUTS = 8
+# Equal rewards can differ by rounding, which dividing by their deviation would blow up.
 _MIN_DEVIATION = 1e-9
 
 
@@ -41,11 +42,20 @@ def grpo(
         advantages=group_advantages,
         rollouts=_DEFAULT_ROLLOUTS,
     )
+
+    # The KL to the initial student keeps the policy from drifting to exploit the reward.
     anchor = replace(
         EXACT_REVERSE_KL, scored_by="reference", samples=policy.samples, weight=reference_kl
     )
     distillation = replace(teacher_term(teacher_loss, estimator), weight=teacher_weight or 0.0)
-    return [objective for objective in (policy, anchor, distillation) if objective.weight]
+
+    # A term of weight 0 is left out, so that its model is never loaded.
+    objectives = [policy]
+    if anchor.weight:
+        objectives.append(anchor)
+    if distillation.weight:
+        objectives.append(distillation)
+    return objectives
 
 
 def span_reward(reward: str | Function, format_reward: float, answer: Answer) -> float:
@@ -54,11 +64,13 @@ def span_reward(reward: str | Function, format_reward: float, answer: Answer) ->
     spans = parse_answer(answer.text, sets=spec.sets)
 
     if isinstance(reward, str) and reward in REWARDS:
+        # With no other measure, a set of spans is scored by the IoU of its union.
         measure = None if reward == "iou" else partial(REWARDS[reward], duration=answer.duration)
         total = answer.sample.score(spans, sets=spec.sets, measure=measure)
     else:
         total = custom_reward(reward, answer)
 
+    # An answer in the right form that gives no readable span earns nothing for its form.
     if spans is not None and is_well_formed(
         answer.text, spec.answer_format, thinking=spec.thinking, sets=spec.sets
     ):
@@ -76,4 +88,5 @@ def group_advantages(rewards: Sequence[float]) -> list[float]:
 
 
 def _policy_loss(inputs: LossInputs) -> Tensor:
+    # The step multiplies this by each answer's weight, which holds its advantage.
     return policy_gradient(inputs.student_log_probs, inputs.token_ids)

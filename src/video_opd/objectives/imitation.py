@@ -1,4 +1,7 @@
-"""The methods that imitate a teacher's scores, a teacher's spans, or the labels."""
+"""The methods that imitate a teacher's scores, a teacher's spans, or the labels.
+
+A method's docstring is the sentence that the report shows under its loss curve.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from video_opd.objectives.method import Answer, LossInputs, Objective
 if TYPE_CHECKING:
     from torch import Tensor
 
+# The value of --teacher-loss: a built-in name, a plug-in, or None for the method's default.
 TeacherLoss = str | Function | None
 
 
@@ -44,6 +48,7 @@ _SAMPLED_REVERSE_KL = Objective(_sampled_reverse_kl, scored_by="teacher", whole_
 _FORWARD_KL = Objective(_forward_kl, scored_by="teacher")
 _LABELS = Objective(_cross_entropy, answers="label")
 
+# The reverse KL is not among these, since --estimator chooses between its two forms.
 _OTHER_TEACHER_TERMS = {
     "forward-kl": _FORWARD_KL,
     "jensen-shannon": Objective(_jensen_shannon, scored_by="teacher"),
@@ -54,6 +59,7 @@ _OTHER_TEACHER_TERMS = {
 def teacher_term(teacher_loss: TeacherLoss, estimator: str) -> Objective:
     """Return the objective that --teacher-loss names, which is by default the reverse KL."""
     if teacher_loss and is_plugin(teacher_loss):
+        # A plug-in gets both models' whole distributions, on the student's sampled answers.
         return Objective(custom_loss(teacher_loss), scored_by="teacher")
     if isinstance(teacher_loss, str) and teacher_loss in _OTHER_TEACHER_TERMS:
         return _OTHER_TEACHER_TERMS[teacher_loss]
@@ -70,9 +76,12 @@ def mixed(
 ) -> list[Objective]:
     """The loss is the cross-entropy of the label, or by default of the teacher's checked span."""
     weight = 1.0 if teacher_weight is None else teacher_weight
+
+    # With no teacher, or a weight of 0, this is plain fine-tuning on the labels.
     if not (has_teacher and weight):
         return [_LABELS]
 
+    # A label outranks the teacher, which so supervises only the samples that have none.
     distillation = teacher_term(teacher_loss or "spans", estimator)
     objectives = [_LABELS, replace(distillation, samples="unlabelled", weight=weight, checked=True)]
 
@@ -91,6 +100,7 @@ def opd(*, teacher_loss: TeacherLoss, estimator: str, coupling: bool) -> list[Ob
     """The loss is the distance to the teacher, by default the reverse KL, summed over an answer."""
     objective = teacher_term(teacher_loss, estimator)
     if coupling:
+        # Only a label can show that an answer is good already.
         objective = replace(objective, samples="labelled", skips=_is_solved)
     return [objective]
 

@@ -29,9 +29,12 @@ class Answer:
 
     @property
     def iou(self) -> float | None:
-        """Its IoU with the label, or else with the teacher's checked span. None if neither exists."""
+        """Its IoU with the label, or else with a checked answer. None if there is neither."""
         sample = self.sample
-        if not (sample.labelled or sample.target or sample.verdict.spans is not None):
+
+        # An empty checked answer says "none", which is something to compare with.
+        has_checked_answer = sample.verdict.spans is not None or sample.pseudo_label is not None
+        if not (sample.labelled or has_checked_answer):
             return None
         return sample.score(parse_answer(self.text, sets=self.spec.sets), sets=self.spec.sets)
 
@@ -89,10 +92,15 @@ class Objective:
 
     def supervises(self, sample: Sample) -> bool:
         """Return whether this objective trains on the sample."""
+        # Only a sample that nothing else supervises is ever given a pseudo-label.
         if self.answers == "pseudo_label":
             return sample.pseudo_label is not None
+
+        # A reward would take a window that nobody labelled for an empty one.
         if self.reward and sample.partial and not sample.labelled:
-            return False  # a reward would take the unknown window for an empty one
+            return False
+
+        # The teacher supervises only where it passed its check, and with a span only if it has one.
         if self.needs_teacher and not sample.verdict.passed:
             return False
         if self.answers == "teacher" and sample.verdict.spans is None:
@@ -107,6 +115,7 @@ class Objective:
         if not self.supervises(answers[0].sample):
             return AnswerWeights([0.0] * len(answers), [])
 
+        # Without a reward, every answer counts the same.
         rewards = []
         advantages: Sequence[float] = [1.0] * len(answers)
         if self.reward:
@@ -155,10 +164,10 @@ class Method:
     @property
     def needs_teacher_vocabulary(self) -> bool:
         """Whether it needs the teacher's whole distribution, which a server does not send."""
-        return any(
-            objective.scored_by == "teacher" and objective.whole_vocabulary
-            for objective in self.objectives
-        )
+        for objective in self.objectives:
+            if objective.scored_by == "teacher" and objective.whole_vocabulary:
+                return True
+        return False
 
     @property
     def needs_reference(self) -> bool:
@@ -193,6 +202,7 @@ class Method:
     @property
     def mixes(self) -> bool:
         """Whether labelled and unlabelled samples are supervised in different ways."""
+        # Some objectives train only on labels, and another can do without.
         all_need_labels = all(objective.needs_labels for objective in self.objectives)
         return self.needs_labels and not all_need_labels
 
@@ -201,10 +211,11 @@ class Method:
         """Whether the teacher is asked about the samples that have a label, too."""
         if not self.mixes:
             return True
-        return any(
-            objective.needs_teacher and objective.samples != "unlabelled"
-            for objective in self.objectives
-        )
+
+        for objective in self.objectives:
+            if objective.needs_teacher and objective.samples != "unlabelled":
+                return True
+        return False
 
     def _takes_answers_from(self, source: AnswerSource) -> bool:
         return any(objective.answers == source for objective in self.objectives)

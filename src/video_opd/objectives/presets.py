@@ -40,18 +40,25 @@ class MethodContext:
 
 def build_method(name: str, options: ObjectiveOptions, context: MethodContext) -> Method:
     """Return the named method, as these settings shape it."""
+    # These are all the values that a preset can ask for, by naming a parameter after one.
     available = options.to_flat()
     available["has_teacher"] = context.has_teacher
     available["coupling"] = context.coupling
 
-    if context.teacher_is_served:  # it scores only the tokens that were written
+    # A server scores only the tokens that were written, and a chat API scores none at all.
+    if context.teacher_is_served:
         available["estimator"] = "sampled"
-    if context.teacher_is_chat and not options.teacher_loss:  # it scores none at all
+    if context.teacher_is_chat and not options.teacher_loss:
         available["teacher_loss"] = "spans"
-    if not context.checks_consistency:  # so nothing could vouch for the student's own answers
+
+    # Without a consistency check, nothing could vouch for the student's own answers.
+    if not context.checks_consistency:
         available["self_teaching"] = False
 
-    objectives = PRESETS[name](**{setting: available[setting] for setting in settings_of(name)})
+    arguments = {setting: available[setting] for setting in settings_of(name)}
+    objectives = PRESETS[name](**arguments)
+
+    # The objectives share their rollouts, so the one that wants the most sets the default.
     default_rollouts = max(objective.rollouts for objective in objectives)
     return Method(objectives, options.rollouts or default_rollouts, context.temperature)
 
