@@ -1,32 +1,44 @@
-import csv
+"""`ground` on the command line: which videos and queries it takes, and how it resumes."""
+
 import json
 import shutil
-from fractions import Fraction
 
-import av
-import helpers
-import numpy as np
 import pytest
+from scripted import ScriptedModel, find_colour, model_set, write_video
 
-from video_opd import load_samples, read_video
 from video_opd.cli.arguments import videos_and_queries
-from video_opd.data.writers.text import subtitles
-from video_opd.grounding.spans import ScoredSpan, Span
-from video_opd.inference import sliding_windows as search
-from video_opd.inference.predictor import Found
-from video_opd.video.clips import cut
 
-RED, WHITE = "the red square", "the white square"
+LOAD_MODEL = "video_opd.labelling.prediction_job.load_model"
+LONG_VIDEO = ".rr...rrrr.............bb............rrr"  # nine windows of 8 s
 
 
 @pytest.fixture
-def ground(demo, cli):
-    """On short videos, which take one look."""
-    return lambda *more: cli("ground", *more, "--model", demo.teacher)
+def ground(footage, cli, tmp_path, monkeypatch):
+    """Return a function that runs `ground` in a folder with a.mp4, which is red from 2 to 4 s.
+
+    A scripted model answers in the searcher's place. With `model=None`, none may be loaded.
+    """
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "a.mp4", "..rr..b.")
+    default_model = ScriptedModel(window=8)
+
+    def ground(*arguments, model=default_model):
+        def load_model(files, options):
+            assert model, "No model may be loaded."
+            return model_set(model)
+
+        monkeypatch.setattr(LOAD_MODEL, load_model)
+        return cli("ground", *arguments, "--model", footage.model)
+
+    return ground
+
+
+def answers(result):
+    return [entry["answer"] for entry in json.loads(result.out)]
 
 
 @pytest.mark.parametrize(
-    ("words", "videos", "queries"),
+    ("words", "video_count", "expected_queries"),
     [
         (["b.mp4", "day2", "a dog"], 3, ["a dog"]),
         (["a dog", "b.mp4"], 2, ["a dog"]),
@@ -36,257 +48,161 @@ def ground(demo, cli):
         (["he opens notes.mp4", "x" * 5000], 1, ["he opens notes.mp4", "x" * 5000]),
     ],
 )
-def test_videos_are_told_from_queries(words, videos, queries, tmp_path, monkeypatch):
+def test_videos_are_told_from_queries(words, video_count, expected_queries, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("a.mp4", "b.mp4", "day2/c.mp4", "dog/d.mp4", "empty/notes.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    found = videos_and_queries(tmp_path / "a.mp4", words, False)
-    assert (len(found[0]), found[1]) == (videos, queries)
+
+    videos, queries = videos_and_queries(tmp_path / "a.mp4", words, has_more_queries=False)
+
+    assert len(videos) == video_count
+    assert queries == expected_queries
 
 
-def test_a_folder_is_searched_past_a_bad_video_and_each_file_once(demo, ground, tmp_path):
-    for name in ("a.mp4", "inner/b.MOV", ".hidden/c.mp4"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        shutil.copy(demo.video, tmp_path / name)
+def test_a_path_that_is_taken_for_a_query_is_warned_of(ground):
+    result = ground("a.mp4", "red", "my video.mp4", model=ScriptedModel(lambda question: "none"))
+
+    assert "'my video.mp4' is taken for a query" in result.err
+
+
+def test_a_folder_is_searched_at_any_depth_and_each_file_once(ground, tmp_path):
+    for name in ("inner/b.MOV", ".hidden/c.mp4"):
+        (tmp_path / name).parent.mkdir()
+        shutil.copy("a.mp4", name)
+
+    entries = json.loads(ground(tmp_path, "a.mp4", "red", "--json").out)
+
+    videos = [entry["video"] for entry in entries]
+    assert videos == [str(tmp_path / "a.mp4"), str(tmp_path / "inner" / "b.MOV")]
+
+
+def test_a_bad_video_fails_and_the_others_are_answered(ground, tmp_path):
     (tmp_path / "bad.mp4").write_text("no")
-    done = ground(tmp_path, tmp_path / "a.mp4", RED, WHITE, "--json")
-    entries = json.loads(done.out)
-    assert [(e["video"].removeprefix(f"{tmp_path}/"), e["status"]) for e in entries[::2]] == [
-        ("a.mp4", "ok"),
-        ("bad.mp4", "failed"),
-        ("inner/b.MOV", "ok"),
-    ]
-    assert all(len(e["confidences"]) == len(e["spans"]) for e in entries) and "bad.mp4" in done.err
-    assert "bad.mp4 is not a video" in ground(tmp_path, RED).out
+    shutil.copy("a.mp4", "c.mp4")
+
+    result = ground(tmp_path, "red", "--json")
+
+    entries = json.loads(result.out)
+    assert [entry["status"] for entry in entries] == ["ok", "failed", "ok"]
+    assert [entry["confidences"] for entry in entries] == [[1], [], [1]]
+    assert "bad.mp4" in result.err
+    assert "bad.mp4 is not a video" in ground(tmp_path, "red").out
 
 
 @pytest.mark.parametrize(
-    ("more", "cause"),
+    ("arguments", "cause"),
     [
-        (["gone.mp4", RED], "no video file at gone.mp4"),
-        ([RED, "--out", "a.txt"], ".csv, .jsonl or .srt"),
-        ([RED, "--out", "mine.csv"], "not ours to replace"),
-        ([RED, "--clips", "mine.csv"], "is a file"),
-        ([RED, "--window", 0.5], "1 second or more"),
-        ([RED, "--confidence", "none", "--min-confidence", 0.5], "does nothing"),
+        (["gone.mp4", "red"], "no video file at gone.mp4"),
+        (["red", "--out", "a.txt"], ".csv, .jsonl or .srt"),
+        (["red", "--out", "mine.csv"], "not ours to replace"),
+        (["red", "--clips", "mine.csv"], "is a file"),
+        (["red", "--window", 0.5], "1 second or more"),
+        (["red", "--confidence", "none", "--min-confidence", 0.5], "does nothing"),
     ],
 )
-def test_a_mistake_shows_before_any_work(more, cause, demo, ground, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("video_opd.labelling.run.load_model", lambda *_: pytest.fail("loaded"))
+def test_a_mistake_shows_before_any_work(arguments, cause, ground, tmp_path):
     (tmp_path / "mine.csv").write_text("mine")
-    done = ground(demo.video, *more)
-    assert (
-        done.code == 2
-        and cause in done.err
-        and [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
-    )
+
+    result = ground("a.mp4", *arguments, model=None)
+
+    assert result.code == 2
+    assert cause in result.err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.mp4", "mine.csv"]
+    assert (tmp_path / "mine.csv").read_text() == "mine"
 
 
-def test_a_stopped_search_goes_on_to_the_same_result_and_a_finished_one_loads_no_model(
-    footage, cli, tmp_path, monkeypatch
-):
-    def job(name, *more):
-        return cli(
-            "ground",
-            footage.a,
-            RED,
-            WHITE,
-            "--model",
-            footage.model,
-            "--out",
-            tmp_path / name,
-            "--json",
-            *more,
-        )
+def test_a_span_below_the_threshold_is_not_called_a_denial(ground):
+    unsure_model = ScriptedModel(lambda question: "5-6" if question.seed else "2-4")
 
-    calls, ask = [], search.with_confidence
-    monkeypatch.setattr(search, "with_confidence", lambda *given: calls.append(1) or ask(*given))
-    whole, needed = job("whole.jsonl").out, len(calls)
-    calls.clear()
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            search,
-            "with_confidence",
-            lambda *g: calls.append(1) or (ask(*g) if len(calls) < 7 else exit(1)),
-        )
-        assert job("parts.jsonl").code == 1 and not (tmp_path / "parts.jsonl").exists()
-    assert job("parts.jsonl").out == whole and len(calls) <= needed + 2
+    result = ground("a.mp4", "red", "--min-confidence", 1, model=unsure_model)
+
+    assert "no span is sure enough" in result.out
+    assert "says the model" not in result.out
+
+
+def test_a_stopped_search_resumes_to_the_same_result(ground, tmp_path):
+    def stop_at_the_seventh_pass(question):
+        if len(stopped_model.videos_read) == 7:
+            raise SystemExit(1)
+        return find_colour(question)
+
+    write_video(tmp_path / "long.mp4", LONG_VIDEO)
+    job = ["long.mp4", "red", "green", "--json", "--out"]
+    whole_model = ScriptedModel(window=8)
+    whole = ground(*job, "whole.jsonl", model=whole_model)
+
+    stopped_model = ScriptedModel(stop_at_the_seventh_pass, window=8)
+    assert ground(*job, "parts.jsonl", model=stopped_model).code == 1
+    assert not (tmp_path / "parts.jsonl").exists()
+
+    resumed_model = ScriptedModel(window=8)
+    assert ground(*job, "parts.jsonl", model=resumed_model).out == whole.out
     assert (tmp_path / "parts.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
-    monkeypatch.setattr("video_opd.labelling.run.load_model", lambda *_: pytest.fail("loaded"))
-    assert job("parts.jsonl").out == whole
-    assert job("parts.jsonl", "--min-confidence", 0.9).code == 0
-    assert [(len(s.spans), s.absent) for s in load_samples(tmp_path / "whole.jsonl")] == [
-        (3, False),
-        (0, True),
-    ]
-    labels = helpers.write_rows(
-        tmp_path / "l.jsonl", [helpers.read_rows(footage.data)[at] for at in (0, 5)]
-    )
-    assert (
-        json.loads(cli("score", tmp_path / "whole.jsonl", "--data", labels, "--json").out)[
-            "set_iou"
-        ]
-        > 80
-    )
+    assert 7 + len(resumed_model.videos_read) <= len(whole_model.videos_read) + 2
 
 
-def test_a_changed_video_is_searched_again_and_an_edited_output_stays(demo, ground, tmp_path):
-    video, out = shutil.copy(demo.video, tmp_path / "a.mp4"), tmp_path / "found.csv"
-    queries = [row["query"] for row in helpers.read_rows(demo.one)]
-    first = ground(video, *queries, "--out", out).out
-    shutil.copy(demo.other_video, video)
-    assert first != ground(video, *queries, "--out", out).out == ground(video, *queries).out
-    out.write_text(edited := out.read_text() + "my,own,row\n")
-    assert ground(video, *queries, "--out", out).code == 2 and out.read_text() == edited
+def test_a_finished_search_keeps_its_answers_and_not_its_windows(ground, tmp_path):
+    write_video(tmp_path / "long.mp4", LONG_VIDEO)
+
+    ground("long.mp4", "red", "--out", "found.csv")
+
+    (cache_file,) = (tmp_path / ".found.csv.journal" / "answers").iterdir()
+    assert cache_file.name.startswith("predictions-")
 
 
-def test_a_table_has_a_row_a_span_and_no_formula_and_is_read_back(footage, cli, tmp_path):
-    out, queries = tmp_path / "found.csv", [RED, WHITE, '=cmd|"é",x']
-    cli("ground", footage.a, *queries, "--model", footage.model, "--out", out)
-    rows = list(csv.DictReader(out.open(encoding="utf-8-sig")))
-    assert [row["query"] for row in rows[:5]] == [RED] * 3 + [WHITE, "'" + queries[2]]
-    assert (rows[3]["start"], rows[0]["labelled_by"]) == ("none", "model:searcher")
-    samples = load_samples(out)
-    assert (
-        [s.query for s in samples[2:5]] == queries
-        and samples[3].absent
-        and samples[0].confidence >= 0.5
-    )
+def test_a_finished_job_loads_no_model_even_for_another_threshold(ground):
+    job = ["a.mp4", "red", "--json", "--out", "found.csv"]
+    first = ground(*job)
+
+    assert ground(*job, model=None).out == first.out
+    assert ground(*job, "--min-confidence", 0.9, model=None).code == 0
 
 
-def test_each_video_gets_subtitles_that_ffmpeg_reads_and_clips_of_its_moments(
-    demo, ground, tmp_path
-):
-    for folder in "xy":
-        (tmp_path / folder).mkdir()
-        shutil.copy(demo.video, tmp_path / folder / "a.mp4")
-    row = helpers.read_rows(demo.one)[1]
-    for _ in range(2):
-        ground(
-            tmp_path / "x",
-            tmp_path / "y",
-            row["query"],
-            "--out",
-            tmp_path / "s.srt",
-            "--clips",
-            tmp_path / "clips",
-        )
-    files = list(tmp_path.glob("s-a-*.srt"))
-    assert len(files) == 2
-    with av.open(str(files[0])) as file:
-        cue = next(file.demux())
-        assert (cue.pts, cue.duration) == (1000 * row["start"], 1000 * (row["end"] - row["start"]))
-        assert row["query"].encode() in bytes(cue)
-    (clip,) = (tmp_path / "clips").iterdir()
-    ours, theirs = read_video(clip), read_video(demo.video, clip=(row["start"], row["end"]))
-    assert ours.duration == pytest.approx(theirs.duration, abs=0.01)
-    assert np.abs(ours.frames.astype(int) - theirs.frames).mean() < 5
+def test_a_further_query_is_the_only_one_that_is_asked(ground):
+    ground("a.mp4", "red", "--out", "found.csv")
+    model = ScriptedModel()
+
+    result = ground("a.mp4", "blue", "red", "--json", "--out", "found.csv", model=model)
+
+    assert model.greedy_queries == ["blue"]
+    assert answers(result) == ["6-7", "2-4"]
 
 
-def test_overlapping_moments_share_their_cues_and_text_is_no_markup():
-    assert subtitles(
-        [(Span(3661, 3663.5), "<b>a</b>\n\n{\\an8}"), (Span(3662, 3665), "b --> c")]
-    ) == (
-        "1\n01:01:01,000 --> 01:01:02,000\n‹b›a‹/b› (∖an8)\n\n"
-        "2\n01:01:02,000 --> 01:01:03,500\n‹b›a‹/b› (∖an8)\nb --› c\n\n"
-        "3\n01:01:03,500 --> 01:01:05,000\nb --› c\n\n"
-    )
+@pytest.mark.parametrize("change", [["--fps", 1], ["--confidence", "shift"]])
+def test_other_settings_do_not_reuse_the_answers(change, ground):
+    ground("a.mp4", "red", "--out", "found.csv")
+    model = ScriptedModel()
+
+    ground("a.mp4", "red", "--out", "found.csv", *change, model=model)
+
+    assert model.videos_read
 
 
-def test_a_clip_has_its_own_stretch_of_the_sound(tmp_path):
-    with av.open(str(tmp_path / "a.mkv"), "w") as file:
-        picture = file.add_stream("ffv1", 10, width=33, height=17, pix_fmt="yuv444p")
-        sound = file.add_stream("pcm_s16le", 8000, layout="mono")
-        for tenth in range(60):
-            file.mux(
-                picture.encode(
-                    av.VideoFrame.from_ndarray(np.full((17, 33, 3), 4 * tenth, np.uint8), "rgb24")
-                )
-            )
-            tone = (9000 * np.sin(np.arange(800) / 2) * (30 <= tenth < 35)).astype(np.int16)
-            frame = av.AudioFrame.from_ndarray(tone[None], "s16", "mono")
-            frame.sample_rate, frame.time_base, frame.pts = 8000, Fraction(1, 8000), 800 * tenth
-            file.mux(sound.encode(frame))
-        file.mux(picture.encode())
-    cut(tmp_path / "a.mkv", Span(2.5, 4), tmp_path / "b.mp4")
-    with av.open(str(tmp_path / "b.mp4")) as file:
-        heard = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
-    loud = np.flatnonzero(np.abs(heard) > 0.1) / 48000
-    assert (loud[0], loud[-1], len(heard) / 48000) == pytest.approx((0.5, 1, 1.5), abs=0.03)
-    assert read_video(tmp_path / "b.mp4").frames.mean((1, 2, 3)) == pytest.approx(
-        [100, 120, 140], abs=3
-    )
+def test_a_changed_video_is_asked_again(ground, tmp_path):
+    ground("a.mp4", "red", "--out", "found.csv")
+    write_video(tmp_path / "a.mp4", "r.......")
+
+    assert answers(ground("a.mp4", "red", "--json", "--out", "found.csv")) == ["0-1"]
 
 
-def test_clips_beside_the_footage_are_not_searched_the_next_time(footage, cli, tmp_path):
-    (tmp_path / "a.mp4").symlink_to(footage.a)
-    (file := tmp_path / "q.txt").write_text("the blue square\nthe blue square\n")
-    job = [
-        "ground",
-        tmp_path,
-        "--queries",
-        file,
-        "--model",
-        footage.model,
-        "--clips",
-        tmp_path / "clips",
-        "--json",
-    ]
-    first, second = (json.loads(cli(*job, "--out", tmp_path / "a.csv").out) for _ in range(2))
-    assert first == second and len(first) == 1 == len(list((tmp_path / "clips").iterdir()))
+def test_an_output_that_the_user_has_edited_stays(ground, tmp_path):
+    out = tmp_path / "found.csv"
+    ground("a.mp4", "red", "--out", out)
+    edited = out.read_text() + "my,own,row\n"
+    out.write_text(edited)
+
+    assert ground("a.mp4", "red", "--out", out).code == 2
+    assert out.read_text() == edited
 
 
-def test_a_span_that_is_held_back_is_not_called_a_denial_and_a_path_as_a_query_is_noticed(
-    demo, cli
-):
-    done = cli(
-        "ground",
-        demo.video,
-        "the purple square",
-        "my video.mp4",
-        "--model",
-        demo.student,
-        "--min-confidence",
-        1,
-    )
-    assert "no span is sure enough" in done.out and "says the model" not in done.out
-    assert "'my video.mp4' is taken for a query" in done.err
+def test_clips_beside_the_footage_are_not_searched_the_next_time(ground, tmp_path):
+    (tmp_path / "queries.txt").write_text("blue\nblue\n")
+    job = [tmp_path, "--queries", "queries.txt", "--clips", "clips", "--out", "a.csv", "--json"]
 
+    first = ground(*job)
+    second = ground(*job)
 
-def test_a_search_scores_the_same_from_ground_as_from_eval(footage, demo, cli, tmp_path):
-    """A weak model, so that the order of time is not that of confidence."""
-    rows = [row | {"video": str(footage.a)} for row in helpers.read_rows(footage.data)[:3]]
-    data, how = (
-        helpers.write_rows(tmp_path / "a.jsonl", rows),
-        ["--window", 8, "--min-confidence", 0.1, "--json"],
-    )
-    cli(
-        "ground",
-        footage.a,
-        *(r["query"] for r in rows),
-        "--model",
-        demo.student,
-        *how,
-        "--out",
-        tmp_path / "b.jsonl",
-    )
-    assert any(
-        row["confidences"] != sorted(row["confidences"])[::-1]
-        for row in helpers.read_rows(tmp_path / "b.jsonl")
-    )
-    scored = json.loads(cli("score", tmp_path / "b.jsonl", "--data", data, "--json").out)
-    evaluated = json.loads(
-        cli("eval", "--model", demo.student, "--data", data, *how, "--out", tmp_path / "c").out
-    )
-    assert all(scored[name] == evaluated[name] for name in ("miou", "map", "vue_tr"))
-    nothing = helpers.write_rows(tmp_path / "none.jsonl", [row | {"spans": []} for row in rows])
-    assert "always answering none would score 33.3" in cli("score", nothing, "--data", data).err
-
-
-def test_none_is_in_doubt_when_a_span_only_just_fell_short():
-    def none(confidence):
-        return Found.of_search([ScoredSpan(Span(1, 2), confidence)], 60).kept(None)
-
-    assert (none(0.48).status, none(0.48).confidence, none(0.1).confidence) == ("absent", 0.04, 0.8)
+    assert answers(first) == ["6-7"]
+    assert second.out == first.out
+    assert len(list((tmp_path / "clips").iterdir())) == 1

@@ -1,95 +1,183 @@
+"""`label` writes training data for unlabelled videos, and doubts the labels that look wrong."""
+
 import json
-import shutil
+from types import SimpleNamespace
 
 import helpers
 import pytest
 from processes import finish
+from scripted import ScriptedModel, find_colour, model_set, write_video
 
-from video_opd import load_samples
+from video_opd import label, load_samples
+from video_opd.grounding.prompts import DESCRIBE
 from video_opd.grounding.sets import set_iou
 from video_opd.grounding.spans import Span
 
+LOAD_MODEL = "video_opd.labelling.prediction_job.load_model"
 
-@pytest.mark.parametrize("kind", ["jsonl", "csv"])
-def test_bare_videos_get_true_queries_and_labels_least_sure_first(kind, footage, cli, tmp_path):
-    out = tmp_path / f"labels.{kind}"
-    result = json.loads(
-        cli(
-            "label", "--model", footage.model, "--videos", footage.videos, "--out", out, "--json"
-        ).out
-    )
-    samples = load_samples(out)
-    assert (result["videos"], result["samples"]) == (2, len(samples)) and len(samples) >= 7
-    assert [s.confidence for s in samples] == sorted(s.confidence for s in samples)
-    assert {(s.labelled_by, s.clip.length, s.problem) for s in samples} == {
-        ("model:searcher", 8, None)
-    }
-    for video, colour in (key for key, spans in footage.truth.items() if spans):
-        its = [s for s in samples if s.path.stem == video and colour in s.query]
-        spans = [span.shifted(s.clip.start) for s in its for span in s.spans]
-        assert set_iou(spans, [Span(*span) for span in footage.truth[video, colour]]) > 0.7
-    assert all(footage.truth[s.path.stem, s.query.split()[1]] for s in samples)
+
+@pytest.fixture(scope="module", params=["jsonl", "csv"])
+def described(request, footage, tmp_path_factory):
+    """Return the report and the samples from the searcher's labelling of the unlabelled footage."""
+    out = tmp_path_factory.mktemp("described") / f"labels.{request.param}"
+    report = label(footage.model, out, videos=footage.videos)
+    return SimpleNamespace(report=report, samples=load_samples(out))
+
+
+@pytest.fixture
+def run_label(footage, cli, tmp_path, monkeypatch):
+    """Return a function that runs `label` in a folder with a.mp4, and with a scripted model.
+
+    The video is red from 0 to 2 s, green to 4 s and blue to 6 s. With None, no model may be loaded.
+    """
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "a.mp4", "rrggbb..")
+
+    def run_label(script, *arguments):
+        def load_model(files, options):
+            assert script, "No model may be loaded."
+            return model_set(ScriptedModel(script))
+
+        monkeypatch.setattr(LOAD_MODEL, load_model)
+        return cli("label", "--model", footage.model, "--out", "out.jsonl", *arguments)
+
+    return run_label
+
+
+@pytest.fixture
+def doubtful_data(tmp_path):
+    """Return labels for a.mp4: a wrong one, a missing one, a wrong "none" and a right one."""
+    rows = [
+        {"video": "a.mp4", "query": "red", "start": 6, "end": 8},
+        {"video": "a.mp4", "query": "green", "start": None, "end": None},
+        {"video": "a.mp4", "query": "blue", "start": "none", "end": "none"},
+        {"video": "a.mp4", "query": "green", "start": 2, "end": 4, "clip_start": 0, "clip_end": 6},
+    ]
+    return helpers.write_rows(tmp_path / "mine.jsonl", rows)
+
+
+def describing(description):
+    """Return a script that describes any video in these words, and finds colours perfectly."""
+    return lambda question: description if question.query == DESCRIBE else find_colour(question)
+
+
+def test_the_report_counts_the_videos_and_the_samples(described):
+    assert described.report["videos"] == 2
+    assert described.report["samples"] == len(described.samples)
+    assert len(described.samples) >= 7
+
+
+def test_the_least_sure_labels_come_first(described):
+    confidences = [sample.confidence for sample in described.samples]
+
+    assert confidences == sorted(confidences)
+
+
+def test_each_label_is_a_valid_sample_on_one_window_that_names_its_model(described):
+    for sample in described.samples:
+        assert sample.labelled_by == "model:searcher"
+        assert sample.clip.length == 8
+        assert sample.problem is None
+
+
+def test_the_labels_cover_the_true_events(described, footage):
+    for (video, colour), true_spans in footage.truth.items():
+        spans = []
+        for sample in described.samples:
+            if sample.path.stem == video and colour in sample.query:
+                spans += [span.shifted(sample.clip.start) for span in sample.spans]
+
+        # For a colour that never occurs, this holds only if it has no span.
+        assert set_iou(spans, [Span(*span) for span in true_spans]) > 0.7
+
+
+def test_only_what_occurs_in_a_video_is_described(described, footage):
+    for sample in described.samples:
+        colour = sample.query.split()[1]
+        assert footage.truth[sample.path.stem, colour]
+
+
+def test_a_described_query_that_the_model_cannot_find_gets_no_confidence(run_label, tmp_path):
+    write_video(tmp_path / "a.mp4", "rr......")
+
+    run_label(describing("red; blue"), "--videos", ".")
+
+    rows = helpers.read_rows(tmp_path / "out.jsonl")
+    assert [(row["query"], row["confidence"]) for row in rows] == [("blue", 0), ("red", 1)]
+
+
+def test_descriptions_are_stored_so_that_a_second_call_loads_no_model(run_label, tmp_path):
+    run_label(describing("red; blue"), "--videos", ".")
+    first_text = (tmp_path / "out.jsonl").read_text()
+
+    assert run_label(None, "--videos", ".").code == 0
+    assert (tmp_path / "out.jsonl").read_text() == first_text
 
 
 def test_given_queries_are_searched_for_and_two_ranks_write_the_same(footage, cli, tmp_path):
-    (tmp_path / "q.txt").write_text("the blue square\nthe blue square\n")
-    job = [
-        "label",
-        "--model",
-        footage.model,
-        "--videos",
-        footage.videos,
-        "--queries",
-        tmp_path / "q.txt",
-        "--out",
-    ]
-    assert "labelled 2 of those, 1 as absent" in cli(*job, tmp_path / "one.jsonl").out
-    assert {s.path.name: len(s.spans) for s in load_samples(tmp_path / "one.jsonl")} == {
-        "a.mp4": 1,
-        "b.mp4": 0,
-    }
-    finish(*job, tmp_path / "two.jsonl", ranks=2)
-    assert (tmp_path / "one.jsonl").read_text() == (tmp_path / "two.jsonl").read_text()
+    queries = tmp_path / "queries.txt"
+    queries.write_text("the blue square\nthe blue square\n")
+    job = ["label", *helpers.flags(model=footage.model, videos=footage.videos, queries=queries)]
+
+    result = cli(*job, "--out", tmp_path / "one.jsonl")
+    finish(*job, "--out", tmp_path / "two.jsonl", ranks=2)
+
+    samples = load_samples(tmp_path / "one.jsonl")
+    assert "labelled 2 of those, 1 as absent" in result.out
+    assert {sample.path.name: len(sample.spans) for sample in samples} == {"a.mp4": 1, "b.mp4": 0}
+    assert (tmp_path / "two.jsonl").read_text() == (tmp_path / "one.jsonl").read_text()
 
 
-def test_labels_stay_and_the_contradicted_are_listed(demo, footage, cli, tmp_path):
-    rows = [row | {"video": str(demo.video)} for row in helpers.read_rows(demo.one)]
-    true = [Span(row["start"], row["end"]) for row in rows]
-    rows[0] |= {"start": true[3].start, "end": true[3].end}
-    rows[1] |= {"start": None, "end": None}
-    rows[2] |= {"start": "none", "end": "none"}
-    data, out = helpers.write_rows(tmp_path / "mine.jsonl", rows), tmp_path / "out.jsonl"
-    job = ["label", "--model", footage.model, "--data", data, "--out", out]
-    listed = json.loads(cli(*job, "--json").out)["contradicted"]
-    assert [(each["line"], each["spans"]) for each in listed] == [
-        (1, [[*true[0]]]),
-        (3, [[*true[2]]]),
+def test_contradicted_labels_are_listed_with_the_models_spans(run_label, doubtful_data):
+    report = json.loads(run_label(find_colour, "--data", doubtful_data, "--json").out)
+
+    contradictions = [(entry["line"], entry["spans"]) for entry in report["contradicted"]]
+    assert contradictions == [(1, [[0, 2]]), (3, [[4, 6]])]
+
+
+def test_a_contradiction_is_printed_with_its_line(run_label, doubtful_data):
+    result = run_label(find_colour, "--data", doubtful_data)
+
+    assert "line 3: a.mp4, 'blue' is labelled none, and the model says" in result.out
+
+
+def test_labels_stay_with_the_contradicted_first_and_the_confirmed_last(
+    run_label, doubtful_data, tmp_path
+):
+    run_label(find_colour, "--data", doubtful_data)
+
+    samples = load_samples(tmp_path / "out.jsonl")
+    assert [(sample.query, sample.spans, sample.by_model) for sample in samples] == [
+        ("red", (Span(6, 8),), False),
+        ("blue", (), False),
+        ("green", (Span(2, 4),), True),
+        ("green", (Span(2, 4),), False),
     ]
-    assert (
-        f"line 3: {demo.video}, {rows[2]['query']!r} is labelled none, and the model says"
-        in cli(*job).out
-    )
-    written = [(s.spans, s.by_model) for s in load_samples(out)]
-    assert sorted(written[:2]) == [((), False), ((true[3],), False)]
-    assert written[2:] == [((true[1],), True), ((true[3],), False)]
-    assert "would replace the input" in cli(*job[:-1], data).err
+
+
+def test_the_output_cannot_replace_the_data(run_label, doubtful_data):
+    result = run_label(None, "--data", doubtful_data, "--out", doubtful_data)
+
+    assert "would replace the input" in result.err
 
 
 @pytest.mark.parametrize(
-    ("more", "cause"),
+    ("arguments", "cause"),
     [
         ([], "nothing to label"),
         (["--videos", "empty"], "holds no video"),
-        (["--videos", "q.txt"], "not a folder"),
+        (["--videos", "queries.txt"], "not a folder"),
         (["--videos", ".", "--confidence", "none"], "needs its confidence"),
-        (["--data", "q.txt", "--queries", "q.txt"], "its own queries"),
+        (["--data", "queries.txt", "--queries", "queries.txt"], "its own queries"),
         (["--videos", "."], "wrote no query"),
     ],
 )
-def test_a_mistake_names_its_cause(more, cause, demo, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_mistake_names_its_cause(arguments, cause, run_label, tmp_path):
     (tmp_path / "empty").mkdir()
-    (tmp_path / "q.txt").write_text("x")
-    shutil.copy(demo.video, tmp_path)
-    done = cli("label", "--model", demo.teacher, "--out", "out.csv", *more)
-    assert done.code == 2 and cause in done.err and not (tmp_path / "out.csv").exists()
+    (tmp_path / "queries.txt").write_text("red")
+
+    result = run_label(describing("2-4"), *arguments)
+
+    assert result.code == 2
+    assert cause in result.err
+    assert not (tmp_path / "out.jsonl").exists()

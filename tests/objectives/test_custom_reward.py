@@ -1,64 +1,135 @@
-import sys
+"""`--reward` takes a user's own function, and gives it the arguments that it names."""
 
 import helpers
 import pytest
 from helpers import flags, metrics
-from video_opd.objectives.own_reward import _load
 
+from video_opd import train
 from video_opd.models.files import ModelFiles
 
 REWARDS = """
+WEIGHT = 2
+built_in = dict
+
+
 def overlap(spans, labels, spare=1):
-    (a, b), (c, d) = spans[0] if spans else (0, 0), labels[0]
-    return max(0, min(b, d) - max(a, c)) / (max(b, d) - min(a, c))
-def everything(**given): return len(given) + given["duration"] + ("square" in given["query"])
-def strange(completions): return 1
-def nothing(answer): return None
-def broken(answer): return 1 / 0
+    if not spans:
+        return 0
+    intersection = min(spans[0].end, labels[0].end) - max(spans[0].start, labels[0].start)
+    union = max(spans[0].end, labels[0].end) - min(spans[0].start, labels[0].start)
+    return max(0, intersection) / union
+
+
+def everything(**arguments):
+    return 1
+
+
+def unknown_parameter(completions):
+    return 1
+
+
+def nothing(answer):
+    return None
+
+
+def not_a_number(answer):
+    return float("nan")
+
+
+def broken(answer):
+    return 1 / 0
 """
 
 
 @pytest.fixture
-def run(cli, demo, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "my_rewards.py").write_text(REWARDS)
-    job = flags(student=demo.student, method="grpo", videos=demo.folder)
-    yield lambda reward, data=demo.one: cli(
-        "train", *job, "--data", data, "--reward", reward, "--out", reward[-3:]
-    )
-    sys.modules.pop("my_rewards", None)
-    _load.cache_clear()
+def run_grpo(cli, demo, write_plugins):
+    """Return a function that trains for a step with a reward, which may be one of the above."""
+    write_plugins(REWARDS)
+
+    def run_grpo(reward, out="run", **settings):
+        job = flags(student=demo.student, method="grpo", data=demo.one, out=out, **settings)
+        return cli("train", *job, "--reward", reward)
+
+    return run_grpo
 
 
-def test_a_plain_function_gets_what_it_names_and_needs_no_labels(run, demo, tmp_path):
-    assert (run("iou").code, run("my_rewards:overlap").code) == (0, 0)
+def test_a_users_iou_trains_as_the_built_in_one_does(run_grpo, tmp_path):
+    assert run_grpo("iou", out="built-in").code == 0
+    assert run_grpo("my_plugins:overlap", out="custom").code == 0
+
     for name in ("reward", "grad_norm"):
-        assert metrics(tmp_path / "lap", name) == pytest.approx(metrics(tmp_path / "iou", name))
-    run(
-        "my_rewards:everything",
-        helpers.write_rows(tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "square"}]),
-    )
-    assert metrics(tmp_path / "ing", "reward") == [7 + 8 + 1]
+        expected = metrics(tmp_path / "built-in", name)
+        assert metrics(tmp_path / "custom", name) == pytest.approx(expected)
 
 
-def test_a_reward_that_knows_its_video_gets_no_moved_times(run, cli, demo):
-    job = flags(student=demo.student, method="grpo", data=demo.one, random_windows=1, out="o")
-    assert "how far --random-windows" in cli("train", *job, "--reward", "my_rewards:everything").err
+def test_a_lambda_is_a_reward_and_its_run_resumes(demo, tmp_path):
+    settings = {"student": demo.student, "method": "grpo", "data": demo.one, "out": tmp_path}
+
+    train(**settings, steps=1, reward=lambda duration: duration / 2)
+    train(**settings, steps=2, reward=lambda duration: duration / 2)
+
+    assert metrics(tmp_path, "reward") == [4, 4]
+
+
+def test_a_reward_can_take_every_argument_and_needs_no_labels(demo, tmp_path):
+    calls = []
+
+    def record(**arguments):
+        calls.append(arguments)
+        return 1
+
+    data = helpers.write_rows(tmp_path / "a.jsonl", [{"video": str(demo.video), "query": "square"}])
+    train(student=demo.student, method="grpo", data=data, out=tmp_path / "run", reward=record)
+
+    arguments = calls[0]
+    assert len(calls) == 8
+    assert isinstance(arguments.pop("answer"), str)
+    assert isinstance(arguments.pop("spans"), list)
+    assert arguments == {
+        "labels": [],
+        "absent": False,
+        "query": "square",
+        "video": str(demo.video),
+        "duration": 8,
+    }
+
+
+def test_a_reward_that_takes_the_video_is_refused_with_random_windows(run_grpo):
+    assert "how far --random-windows" in run_grpo("my_plugins:everything", random_windows=1).err
 
 
 @pytest.mark.parametrize(
-    ("reward", "message", "early"),
+    ("reward", "message"),
     [
-        ("overlap", "package.module:function", True),
-        ("absent:overlap", "cannot be loaded: No module named 'absent'", True),
-        ("my_rewards:strange", "asks for 'completions'", True),
-        ("my_rewards:nothing", "gave None for the answer", False),
-        ("my_rewards:broken", "raised ZeroDivisionError", False),
+        ("overlap", "package.module:function"),
+        ("absent:overlap", "cannot be loaded: No module named 'absent'"),
+        ("my_plugins:absent", "cannot be loaded: module 'my_plugins' has no attribute 'absent'"),
+        ("my_plugins:WEIGHT", "is a int. Give a function"),
+        ("my_plugins:unknown_parameter", "asks for 'completions'"),
+        ("my_plugins:built_in", "does not name its parameters"),
     ],
 )
-def test_a_faulty_reward_is_named(reward, message, early, run, monkeypatch):
-    if early:
-        monkeypatch.setattr(ModelFiles, "load_weights", lambda *_: pytest.fail("loaded weights"))
-    done = run(reward)
-    assert done.code == 2 and message in done.err.splitlines()[-1]
+def test_a_reward_that_cannot_be_called_is_named_before_any_weights_load(
+    reward, message, run_grpo, monkeypatch
+):
+    monkeypatch.setattr(ModelFiles, "load_weights", lambda *_: pytest.fail("loaded weights"))
+
+    result = run_grpo(reward)
+
+    assert result.code == 2
+    assert message in result.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("reward", "message"),
+    [
+        ("my_plugins:nothing", "gave None for the answer"),
+        ("my_plugins:not_a_number", "gave nan for the answer"),
+        ("my_plugins:broken", "raised ZeroDivisionError"),
+    ],
+)
+def test_a_reward_that_misbehaves_is_named(reward, message, run_grpo):
+    result = run_grpo(reward)
+
+    assert result.code == 2
+    assert f"--reward {reward} {message}" in result.err.splitlines()[-1]

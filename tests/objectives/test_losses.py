@@ -1,3 +1,5 @@
+"""The losses, against values worked out by hand and against their definitions."""
+
 import math
 
 import pytest
@@ -14,50 +16,81 @@ from video_opd.objectives.losses import (
     sampled_reverse_kl,
 )
 
+# Two tokens of a vocabulary of two. The models differ on the first, and agree on the second.
 STUDENT = torch.tensor([[0.5, 0.5], [0.9, 0.1]]).log()
 TEACHER = torch.tensor([[0.25, 0.75], [0.9, 0.1]]).log()
+
+# One token of a vocabulary of five.
 LOGITS = st.lists(st.floats(-8, 8), min_size=5, max_size=5).map(
     lambda row: torch.tensor([row], dtype=torch.float64)
 )
 
 
-def test_values_worked_out_by_hand():
-    assert reverse_kl(STUDENT, TEACHER).tolist() == pytest.approx(
-        [0.5 * math.log(2) + 0.5 * math.log(2 / 3), 0]
-    )
-    sampled = sampled_reverse_kl(STUDENT, TEACHER[[0, 1], [1, 0]], torch.tensor([1, 0]))
-    assert sampled.tolist() == pytest.approx([math.log(2 / 3), 0])
-    assert cross_entropy(STUDENT, torch.tensor([0, 1])).tolist() == pytest.approx(
-        [math.log(2), math.log(10)]
-    )
-    assert forward_kl(STUDENT, TEACHER).tolist() == pytest.approx(
-        [0.25 * math.log(0.5) + 0.75 * math.log(1.5), 0]
-    )
+def entropy(probabilities):
+    return -(probabilities * probabilities.log()).sum(-1)
+
+
+def test_the_reverse_kl_weighs_by_the_students_probabilities():
+    expected = 0.5 * math.log(0.5 / 0.25) + 0.5 * math.log(0.5 / 0.75)
+
+    assert reverse_kl(STUDENT, TEACHER).tolist() == pytest.approx([expected, 0])
+
+
+def test_the_forward_kl_weighs_by_the_teachers_probabilities():
+    expected = 0.25 * math.log(0.25 / 0.5) + 0.75 * math.log(0.75 / 0.5)
+
+    assert forward_kl(STUDENT, TEACHER).tolist() == pytest.approx([expected, 0])
+
+
+def test_the_sampled_estimator_is_the_log_ratio_at_the_sampled_token():
+    tokens = torch.tensor([1, 0])
+    teacher_token_log_probs = TEACHER[[0, 1], tokens]
+
+    losses = sampled_reverse_kl(STUDENT, teacher_token_log_probs, tokens)
+
+    assert losses.tolist() == pytest.approx([math.log(0.5 / 0.75), 0])
+
+
+def test_the_cross_entropy_is_the_tokens_negative_log_probability():
+    losses = cross_entropy(STUDENT, torch.tensor([0, 1]))
+
+    assert losses.tolist() == pytest.approx([-math.log(0.5), -math.log(0.1)])
+
+
+def test_advantages_are_standardised_rewards():
     assert group_advantages([0, 0, 0, 0.8]) == pytest.approx([-0.5, -0.5, -0.5, 1.5])
+
+
+def test_equally_good_answers_have_no_advantage():
     assert group_advantages([0.1] * 3) == [0, 0, 0]
 
 
 @given(LOGITS, LOGITS)
-def test_the_sampled_estimators_mean_is_the_exact_one(student, teacher):
-    logits = student.clone().requires_grad_()
-    ours, theirs = logits.log_softmax(-1), teacher.log_softmax(-1)
-    exact = reverse_kl(ours, theirs)
-    mean = sum(
-        chance * sampled_reverse_kl(ours, theirs[:, token], torch.tensor([token]))
-        for token, chance in enumerate(ours[0].exp().tolist())
-    )
+def test_the_sampled_estimators_mean_value_and_gradient_are_the_exact_ones(
+    student_logits, teacher_logits
+):
+    student_logits = student_logits.clone().requires_grad_()
+    student = student_logits.log_softmax(-1)
+    teacher = teacher_logits.log_softmax(-1)
+
+    exact = reverse_kl(student, teacher)
+    mean = 0
+    for token, probability in enumerate(student[0].exp().tolist()):
+        mean += probability * sampled_reverse_kl(student, teacher[:, token], torch.tensor([token]))
+
+    exact_gradient = torch.autograd.grad(exact, student_logits, retain_graph=True)
+    mean_gradient = torch.autograd.grad(mean, student_logits)
     torch.testing.assert_close(mean, exact)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(loss, logits, retain_graph=True) for loss in (mean, exact))
-    )
+    torch.testing.assert_close(mean_gradient, exact_gradient)
 
 
 @given(LOGITS, LOGITS)
-def test_jensen_shannon_is_the_mixtures_entropy_less_the_mean_entropy(student, teacher):
-    def entropy(chances):
-        return -(chances * chances.log()).sum(-1)
+def test_jensen_shannon_is_the_mixtures_entropy_less_the_mean_entropy(
+    student_logits, teacher_logits
+):
+    student = student_logits.softmax(-1)
+    teacher = teacher_logits.softmax(-1)
 
-    p, q = student.softmax(-1), teacher.softmax(-1)
-    torch.testing.assert_close(
-        jensen_shannon(p.log(), q.log()), entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2
-    )
+    expected = entropy((student + teacher) / 2) - (entropy(student) + entropy(teacher)) / 2
+
+    torch.testing.assert_close(jensen_shannon(student.log(), teacher.log()), expected)

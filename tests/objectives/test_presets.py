@@ -1,14 +1,13 @@
-"""What holds for every method, those added later too."""
+"""What holds for every method: it says what it needs, and which settings it has no use for."""
 
 import helpers
 import pytest
 from helpers import flags, metrics
 
-from video_opd import TrainConfig
 from video_opd.objectives.presets import PRESETS
+from video_opd.training.config import RunConfig
 
-CHANGES = {
-    "teacher": "t",
+CHANGED_SETTINGS = {
     "estimator": "sampled",
     "rollouts": 3,
     "reference_kl": 1,
@@ -17,28 +16,42 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("method", PRESETS)
-def test_a_method_plans_and_trains_with_only_what_it_says_it_needs(method, demo, cli, tmp_path):
-    config = TrainConfig(student="s", teacher="t", data="d", out="o", method=method)
-    needs = config.learning.needs
-    labelled = helpers.read_rows(demo.train)[:4]
-    bare = [{"video": row["video"], "query": row["query"]} for row in helpers.read_rows(demo.one)]
-    rows = labelled + bare if config.learning.mixes else labelled if needs("labels") else bare
-    job = flags(
-        student=demo.student, teacher=demo.teacher if needs("teacher") else None, method=method
+def make_config(**settings):
+    return RunConfig.from_flat(
+        **{"student": "s", "teacher": "t", "data": "d", "out": "o"} | settings
     )
-    job += flags(
-        data=helpers.write_rows(tmp_path / "a.jsonl", rows),
+
+
+def rows_for(method, demo):
+    """Return labelled rows only if the method needs them, and unlabelled ones if it takes any."""
+    rows = []
+    if method.needs_labels:
+        rows += helpers.read_rows(demo.train)[:4]
+    if method.mixes or not method.needs_labels:
+        for row in helpers.read_rows(demo.one):
+            rows.append({"video": row["video"], "query": row["query"]})
+    return rows
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_method_plans_and_trains_with_only_what_it_says_it_needs(name, demo, cli, tmp_path):
+    method = make_config(method=name).resolved_method
+    job = flags(
+        method=name,
+        student=demo.student,
+        teacher=demo.teacher if method.needs_teacher else None,
+        data=helpers.write_rows(tmp_path / "a.jsonl", rows_for(method, demo)),
         videos=demo.folder,
         out=tmp_path / "run",
     )
+
     assert "It should fit" in cli("train", *job, "--dry-run").out
     assert "Warning" not in cli("train", *job).err
     assert metrics(tmp_path / "run", "grad_norm")[0] > 0
 
 
 @pytest.mark.parametrize(
-    ("method", "idle"),
+    ("method", "unused"),
     [
         ("opd", "reference_kl"),
         ("grpo", "teacher estimator coupling"),
@@ -47,15 +60,12 @@ def test_a_method_plans_and_trains_with_only_what_it_says_it_needs(method, demo,
         ("op-fkd", "estimator rollouts reference_kl temperature coupling"),
     ],
 )
-def test_settings_that_no_objective_uses_are_idle(method, idle):
-    assert (
-        TrainConfig(student="s", data="d", out="o", method=method, **CHANGES).unused_settings()
-        == idle.split()
-    )
+def test_a_setting_that_no_objective_takes_is_unused(method, unused):
+    assert make_config(method=method, **CHANGED_SETTINGS).unused_settings() == unused.split()
 
 
 @pytest.mark.parametrize(
-    ("settings", "idle"),
+    ("settings", "unused"),
     [
         (
             {"method": "mixed", "teacher_hint": "marks", "estimator": "sampled"},
@@ -72,13 +82,12 @@ def test_settings_that_no_objective_uses_are_idle(method, idle):
         ),
         (
             {"check_threshold": 0.9, "teacher_loss": "forward-kl", "estimator": "sampled"},
-            "estimator check_threshold",
+            "check_threshold estimator",
         ),
     ],
 )
-def test_a_setting_whose_part_is_not_in_the_run_is_idle_and_can_be_dropped(settings, idle):
-    config = TrainConfig(**{"student": "s", "teacher": "t", "data": "d", "out": "o"} | settings)
-    assert (
-        config.unused_settings() == idle.split()
-        and not config.without_unused_settings().unused_settings()
-    )
+def test_a_setting_whose_part_is_not_in_the_run_is_unused_and_can_be_dropped(settings, unused):
+    config = make_config(**settings)
+
+    assert config.unused_settings() == unused.split()
+    assert config.without_unused_settings().unused_settings() == []
