@@ -1,11 +1,18 @@
-"""Writing answers: those about several videos in the same passes, and several tokens of each where a draft holds."""
+"""Generating answers, with as much work in each pass as possible.
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+A pass over a few tokens costs about as much as a pass over one, since the time goes into reading
+the weights. So one pass serves:
+
+- several videos, each in its own row of the cache;
+- all the answers about a video, side by side in that row's slots (kv_cache.py);
+- several tokens of each answer: its latest token, and a draft of the next ones (drafts.py).
+
+The model's output at each of those tokens chooses the token after it. An answer keeps the choices
+up to the first that differs from its draft (sequences.py). Each step of an answer has its own
+random draw, so the result is exactly that of sampling one answer alone, token by token.
+"""
+
 from dataclasses import dataclass, field
-from itertools import count, islice, takewhile
-from random import Random
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -13,192 +20,202 @@ from torch import Tensor
 
 from video_opd.distributed.devices import to_device
 from video_opd.engine import session
-from video_opd.engine.attention import KeysAndValues
 from video_opd.engine.drafts import Drafter
 from video_opd.engine.graphs import Graphs
-from video_opd.engine.kv_cache import PADDING, KVCache, Token
+from video_opd.engine.kv_cache import PADDING, KVCache, Token, first_free_slot
 from video_opd.engine.language import LanguageModel
+from video_opd.engine.sequences import DecodeRequest, SequenceState, VideoRow
 from video_opd.models.model import Model
-from video_opd.processing.vocabulary import GREEDY
 
-_QUESTION_TOKENS = 512  # of a video in one pass, since the mask is as many rows of all keys
-_NARROWEST, _SLOTS_AT_A_TIME, _USUAL_ANSWER = 16, 512, 32
-
-
-class DecodeRequest(NamedTuple):
-    """What is asked about one video."""
-
-    prefix: KeysAndValues
-    position: int  # the first after the prefix
-    questions: list[tuple[int, ...]]  # one for each answer
-    rngs: list[Random | None]  # None is for a greedy answer
+# For one video in one pass, since the mask has a line over all slots for each of them.
+_MAX_QUESTION_TOKENS = 512
+# A static pass is padded to a power of two of tokens, and at least to this, so few shapes occur.
+_MIN_STATIC_WIDTH = 16
+# The cache grows by so many slots at a time, since each move costs a copy and new graphs.
+_SLOT_STEP = 512
 
 
 @dataclass
-class SequenceState:
-    first: Token  # its question's last, which it has a copy of
-    rng: Random | None
-    tokens: list[int] = field(default_factory=list)
-    draft: list[int] = field(default_factory=list)
-    _slots: list[int] = field(default_factory=list)
-    _draws: list[float] = field(default_factory=list)
+class _PassPlan:
+    """What one pass is fed, and where in its output tokens are to be chosen."""
 
-    def fed(self, free: Iterator[int]) -> list[tuple[Token, float]]:
-        """Its latest token and the draft, each with the draw for what follows. A place keeps its slot and its draw."""
-        at, ids = len(self.tokens), [self.tokens[-1] if self.tokens else self.first.id, *self.draft]
-        while len(self._slots) < at + len(ids):
-            self._slots.append(next(free))
-            self._draws.append(self.rng.random() if self.rng else GREEDY)
-        start, whose = self.first.position, self.first[3:]
-        return [
-            (Token(id_, start + n, self._slots[n], *whose), self._draws[n])
-            for n, id_ in enumerate(ids, at)
-        ]
+    tokens_by_row: list[list[Token]] = field(default_factory=list)
+    answers: list[SequenceState] = field(default_factory=list)
 
-    def accept(self, chosen: Sequence[int]) -> None:
-        """Each of `chosen` holds if the draft was right up to it."""
-        wrong = (
-            at
-            for at, (ours, drafted) in enumerate(zip(chosen, self.draft, strict=False))
-            if ours != drafted
-        )
-        self.tokens += chosen[: next(wrong, len(self.draft)) + 1]
-
-
-class _Row:
-    """One video's questions and answers. Equal questions share their tokens."""
-
-    def __init__(self, request: DecodeRequest) -> None:
-        self.free, owners = count(1 + request.prefix[0][0].shape[2]), count(1)
-        asked = dict(zip(dict.fromkeys(request.questions), owners, strict=False))
-        self.unread = deque(
-            Token(token, position, next(self.free), owner, owner)
-            for question, owner in asked.items()
-            for position, token in enumerate(question[:-1], request.position)
-        )
-        self.answers = self.open = [
-            SequenceState(
-                Token(
-                    question[-1],
-                    request.position + len(question) - 1,
-                    0,
-                    next(owners),
-                    asked[question],
-                ),
-                rng,
-            )
-            for question, rng in zip(request.questions, request.rngs, strict=True)
-        ]
-        self.likely_slots = (
-            1 + request.prefix[0][0].shape[2] + len(self.unread) + _USUAL_ANSWER * len(self.answers)
-        )
+    # Both have an entry for each token that those answers feed, in the answers' order.
+    cells: list[tuple[int, int]] = field(default_factory=list)  # its row and column
+    draws: list[float] = field(default_factory=list)
 
 
 class Decoder:
-    """With `static`, every pass has one of a few shapes, and the cache stays where it is for the next video."""
+    """Generates one model's answers.
+
+    If it is `static`, every pass has one of a few shapes, and the cache stays in place for the next
+    videos. On a GPU its passes are then replayed as CUDA graphs.
+    """
 
     def __init__(self, model: Model) -> None:
-        self._language, self._drafter = LanguageModel(model), Drafter(model.prompt_builder)
-        self._vocabulary, self._most, self._device = (
-            model.vocabulary,
-            model.prompt_builder.spec.max_new_tokens,
-            model.device,
-        )
-        # Collectives, experts, bitsandbytes and a RoPE that follows the length all ask the host during a pass.
-        follows = getattr(model.network.get_decoder().rotary_emb, "rope_type", None) in (
-            "dynamic",
-            "longrope",
-        )
-        is_regular = not (model.shards or model.placement.bits or model.has_experts or follows)
-        self.static, self._weights = model.compiles and is_regular, _addresses(model)
-        self._cache: KVCache | None = None
-        self._graphs, self._slots = Graphs(), 0
+        # The model itself is not kept, or `_decoders` would never let go of it.
+        self._language = LanguageModel(model)
+        self._drafter = Drafter(model.prompt_builder)
+        self._vocabulary = model.vocabulary
+        self._max_new_tokens = model.prompt_builder.spec.max_new_tokens
+        self._device = model.device
+        self._weight_addresses = _weight_addresses(model)
 
-    @torch.inference_mode(False)
+        self.static = model.compiles and not _asks_host_during_pass(model)
+        self._graphs = Graphs()
+        self._cache: KVCache | None = None
+        self._used_slots = 0  # in the fullest row
+
+    def is_stale(self, model: Model) -> bool:
+        """Return whether its graphs would read weights that the model has since replaced."""
+        return self.static and self._weight_addresses != _weight_addresses(model)
+
+    @torch.inference_mode(mode=False)
     @torch.no_grad()
     def decode(self, requests: list[DecodeRequest], temperature: float) -> list[list[list[int]]]:
-        """For each request, the tokens of each answer."""
-        rows, self._cache = list(map(_Row, requests)), self._cache or KVCache(requests[0].prefix)
+        """Return, for each request, the tokens of each of its answers."""
+        rows = [VideoRow(request) for request in requests]
+        if self._cache is None:
+            self._cache = KVCache(like=requests[0].prefix)
+
         try:
-            self._make_room(len(rows), max(row.likely_slots for row in rows))
-            for index, request in enumerate(requests):
-                self._cache.load(index, request.prefix)
-            self._slots = 1 + max(request.prefix[0][0].shape[2] for request in requests)
-            while any(row.open for row in rows):
+            self._make_room(len(rows), max(row.expected_slots for row in rows))
+            self._used_slots = 0
+            for row_index, request in enumerate(requests):
+                self._cache.load(row_index, request.prefix)
+                self._used_slots = max(self._used_slots, first_free_slot(request.prefix))
+
+            while any(row.unfinished for row in rows):
                 self._advance(rows, temperature)
         except BaseException:
-            self._cache = None  # it may hold what is not finite, which no mask hides
+            # The cache may hold values that are not finite, which no mask can hide.
+            self._cache = None
             raise
-        self._cache = self._cache if self.static else None
-        return [[answer.tokens for answer in row.answers] for row in rows]
+
+        if not self.static:
+            self._cache = None
+
+        tokens_by_request = []
+        for row in rows:
+            tokens_by_request.append([answer.tokens for answer in row.answers])
+        return tokens_by_request
 
     def step(self, tokens: Tensor) -> Tensor:
-        """One pass, from the fields of a `Token` × rows × tokens. It never waits for the device."""
+        """Run one pass, from the fields of `Token` × rows × tokens to rows × tokens × hidden size.
+
+        This is what a CUDA graph captures, so it must never wait for the device.
+        """
         assert self._cache is not None
-        attention = self._cache.take(tokens, None if self.static else self._slots)
-        return self._language.run_few(tokens[0], tokens[1], attention)
 
-    def _advance(self, rows: list[_Row], temperature: float) -> None:
-        fed = [
-            [row.unread.popleft() for _ in range(min(len(row.unread), _QUESTION_TOKENS))]
-            for row in rows
-        ]
-        writing, wanted, end = [], [], self._vocabulary.ends[0]
-        for index, row in enumerate(rows):
-            for answer in () if row.unread else row.open:
-                words = takewhile(lambda token: token != end, self._drafter.draft(answer.tokens))
-                answer.draft = [*islice(words, self._most - len(answer.tokens) - 1)]
-                writing.append(answer)
-                for token, draw in answer.fed(row.free):
-                    wanted.append((index, len(fed[index]), draw))
-                    fed[index].append(token)
-        hidden = self._run(fed)
-        chosen = self._choose(hidden, wanted, temperature)
-        for answer in writing:
-            answer.accept([*islice(chosen, 1 + len(answer.draft))])
+        # A static pass reads the unused slots too, so that its shape stays the same.
+        max_slots = None if self.static else self._used_slots
+        attention = self._cache.begin_pass(tokens, max_slots)
+
+        token_ids = tokens[0]
+        positions = tokens[1]
+        return self._language.run_few_tokens(token_ids, positions, attention)
+
+    def _advance(self, rows: list[VideoRow], temperature: float) -> None:
+        """Run one pass, which adds at least one token to each answer that it feeds."""
+        plan = self._plan_pass(rows)
+        hidden = self._run_pass(plan.tokens_by_row)
+        chosen = self._choose_tokens(hidden, plan, temperature)
+
+        start = 0
+        for answer in plan.answers:
+            end = start + 1 + len(answer.draft)
+            answer.accept(chosen[start:end])
+            start = end
+
         for row in rows:
-            row.open = [
-                answer
-                for answer in row.open
-                if answer.tokens[-1:] != [end] and len(answer.tokens) < self._most
-            ]
+            row.drop_finished(self._vocabulary.ends[0], self._max_new_tokens)
 
-    def _run(self, fed: list[list[Token]]) -> Tensor:
-        self._slots = max(self._slots, 1 + max(token.slot for row in fed for token in row))
-        self._make_room(len(fed), self._slots)
-        width = max(map(len, fed))
-        width = max(_NARROWEST, 1 << (width - 1).bit_length()) if self.static else width
-        padded = to_device(
-            [row + [PADDING] * (width - len(row)) for row in fed], self._device
-        ).permute(2, 0, 1)
-        return (
-            self._graphs.run(self.step, padded)
-            if self.static and padded.is_cuda
-            else self.step(padded)
-        )
+    def _plan_pass(self, rows: list[VideoRow]) -> _PassPlan:
+        plan = _PassPlan()
+        for row_index, row in enumerate(rows):
+            row_tokens = row.take_question_tokens(_MAX_QUESTION_TOKENS)
+            plan.tokens_by_row.append(row_tokens)
 
-    def _choose(
-        self, hidden: Tensor, wanted: list[tuple[int, int, float]], temperature: float
-    ) -> Iterator[int]:
-        head, at_once = (
-            self._language.head,
-            max(1, session.LOGITS_AT_ONCE[self._device.type] // self._vocabulary.size),
-        )
-        for some in (wanted[start : start + at_once] for start in range(0, len(wanted), at_once)):
-            rows = hidden.flatten(0, 1)[
-                to_device([row * hidden.shape[1] + at for row, at, _ in some], self._device)
-            ]
-            # For a few rows, a CPU is twice as fast the other way round.
-            logits = (
-                (head.weight @ rows.T).T.contiguous()
-                if rows.is_cpu and head.bias is None
-                else head(rows)
-            )
-            yield from self._vocabulary.choose(logits, temperature, [draw for *_, draw in some])
+            # A video's answers start in the pass that reads the last of its questions' tokens.
+            if row.unread_tokens:
+                continue
+
+            for answer in row.unfinished:
+                answer.draft = self._draft(answer.tokens)
+                inputs, draws = answer.next_inputs(row.free_slots)
+                plan.answers.append(answer)
+                plan.draws += draws
+                for token in inputs:
+                    plan.cells.append((row_index, len(row_tokens)))
+                    row_tokens.append(token)
+        return plan
+
+    def _draft(self, written: list[int]) -> list[int]:
+        """Return a draft that cannot carry an answer past its end token or its length limit."""
+        # A draft that is all correct adds one token more than its own length.
+        max_length = self._max_new_tokens - len(written) - 1
+        draft = self._drafter.draft(written)[:max_length]
+
+        end_token = self._vocabulary.ends[0]
+        if end_token in draft:
+            return draft[: draft.index(end_token)]
+        return draft
+
+    def _run_pass(self, tokens_by_row: list[list[Token]]) -> Tensor:
+        """Pad the rows to one width, and return their hidden states: rows × width × hidden size."""
+        for row_tokens in tokens_by_row:
+            if row_tokens:
+                last_slot = max(token.slot for token in row_tokens)
+                self._used_slots = max(self._used_slots, last_slot + 1)
+        self._make_room(len(tokens_by_row), self._used_slots)
+
+        width = max(map(len, tokens_by_row))
+        if self.static:
+            next_power_of_two = 1 << (width - 1).bit_length()
+            width = max(_MIN_STATIC_WIDTH, next_power_of_two)
+
+        padded_rows = []
+        for row_tokens in tokens_by_row:
+            padded_rows.append(row_tokens + [PADDING] * (width - len(row_tokens)))
+
+        # One upload takes all that the pass needs: the fields of `Token` × rows × width.
+        tokens = to_device(padded_rows, self._device).permute(2, 0, 1)
+        if self.static and tokens.is_cuda:
+            return self._graphs.run(self.step, tokens)
+        return self.step(tokens)
+
+    def _choose_tokens(self, hidden: Tensor, plan: _PassPlan, temperature: float) -> list[int]:
+        """Return the token that the model chooses at each of the plan's cells."""
+        width = hidden.shape[1]
+        flat_indices = [row * width + column for row, column in plan.cells]
+        chunk_size = max(1, session.LOGITS_AT_ONCE[self._device.type] // self._vocabulary.size)
+
+        chosen = []
+        for start in range(0, len(flat_indices), chunk_size):
+            chunk = slice(start, start + chunk_size)
+            # cells × hidden size
+            cell_states = hidden.flatten(0, 1)[to_device(flat_indices[chunk], self._device)]
+            logits = self._logits(cell_states)
+
+            # This is the only place where decoding waits for the device.
+            chosen += self._vocabulary.choose(logits, temperature, plan.draws[chunk])
+        return chosen
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        """Apply the output head, from cells × hidden size to cells × vocabulary."""
+        head = self._language.head
+        if hidden.is_cpu and head.bias is None:
+            # For a few rows, a CPU multiplies twice as fast in this order.
+            return (head.weight @ hidden.T).T.contiguous()
+        return head(hidden)
 
     def _make_room(self, rows: int, slots: int) -> None:
         assert self._cache is not None
-        if self._cache.grow(rows, slots, _SLOTS_AT_A_TIME):
+        has_moved = self._cache.grow(rows, slots, _SLOT_STEP)
+        if has_moved:
+            # The old graphs would still read and write the cache's old memory.
             self._graphs = Graphs()
 
 
@@ -206,21 +223,30 @@ _decoders: WeakKeyDictionary[Model, Decoder] = WeakKeyDictionary()
 
 
 def decoder_of(model: Model) -> Decoder:
-    """The same one while the weights lie where they did, so that its graphs serve video after video."""
-    kept = _decoders.get(model)
-    if kept is None or (kept.static and kept._weights != _addresses(model)):
-        kept = _decoders[model] = Decoder(model)
-    return kept
+    """Return the model's decoder. It is kept, so that its graphs serve one video after another."""
+    decoder = _decoders.get(model)
+    if decoder is None or decoder.is_stale(model):
+        decoder = Decoder(model)
+        _decoders[model] = decoder
+    return decoder
 
 
 def release_decoder(model: Model) -> None:
-    """Frees the cache, which has grown to the most videos that were decoded at once."""
+    """Free the decoder's cache, which has grown to the most videos that were decoded together."""
     _decoders.pop(model, None)
 
 
-def _addresses(model: Model) -> list[int]:
-    return (
-        []
-        if model.shards
-        else [weight.data_ptr() for weight in model.network.get_decoder().parameters()]
-    )
+def _asks_host_during_pass(model: Model) -> bool:
+    """Return whether a pass needs the CPU part way through, which rules out a CUDA graph."""
+    # These kinds of rotary embedding change their frequencies with the length of the sequence.
+    rope_type = getattr(model.network.get_decoder().rotary_emb, "rope_type", None)
+    rope_follows_length = rope_type in ("dynamic", "longrope")
+
+    # Collectives, bitsandbytes and the routing of experts ask the host as well.
+    return bool(model.shards or model.placement.bits or model.has_experts or rope_follows_length)
+
+
+def _weight_addresses(model: Model) -> list[int]:
+    if model.shards:
+        return []
+    return [weight.data_ptr() for weight in model.network.get_decoder().parameters()]

@@ -1,52 +1,85 @@
-"""Guessing an answer's next tokens from its format, whose words are most of it. A wrong guess changes nothing."""
+"""Guessing an answer's next tokens from its format, for speculative decoding with no second model.
+
+Most of an answer such as "The event happens in 1.5 - 2.5 seconds." is fixed by its format. Only
+the numbers are not. So after "The" the draft is " event happens in", and the decoder checks all of
+it in one pass. A wrong draft changes no token: it only fails to save passes.
+
+An answer is compared with an example of the format by *outline*: its tokens, with a single mark in
+place of each run of digits.
+"""
 
 from collections.abc import Sequence
-from itertools import groupby, takewhile
 
 from video_opd.grounding.prompts import write_answer
 from video_opd.grounding.spans import Span
 from video_opd.processing.prompt_builder import PromptBuilder
 
-_START, _NUMBER = -1, -2
-_MOST_DRAFTED, _MOST_MATCHED = 7, 4
+# The marks in an outline. They are negative, so that they are no token's id.
+_START = -1
+_NUMBER = -2
+
+_MAX_DRAFT_TOKENS = 7
+# How many of an outline's last entries are looked up in the example.
+_MAX_MATCH_LENGTH = 4
+# How many tokens are outlined to get those entries, since a number can be several tokens.
+_RECENT_TOKENS = 4 * _MAX_MATCH_LENGTH
+
+_Outline = tuple[int, ...]
 
 
 class Drafter:
+    """Drafts the fixed words of one model's answer format."""
+
     def __init__(self, prompt_builder: PromptBuilder) -> None:
-        self._prompter, spec = prompt_builder, prompt_builder.spec
-        self._kinds = {_START: _START}
-        spans = [Span(1.5, 2.5), Span(3.5, 4.5)][: 1 + spec.sets]
-        example = self._outline(
-            [_START, *prompt_builder.answer(write_answer(spec.answer_format, spans))]
-        )
-        self._after: dict[tuple[int, ...], list[int]] = {}
-        for end in range(len(example), 0, -1):  # so that the earliest stays
-            words = list(
-                takewhile(lambda token: token != _NUMBER, example[end : end + _MOST_DRAFTED])
-            )
-            self._after |= {
-                example[start:end]: words for start in range(max(0, end - _MOST_MATCHED), end)
-            }
+        self._prompt_builder = prompt_builder
+        # What stands for each token in an outline: the token itself, or _NUMBER.
+        self._entry_of_token = {_START: _START}
+
+        spec = prompt_builder.spec
+        example_spans = [Span(1.5, 2.5)]
+        if spec.sets:
+            # A second span shows the words that come between two spans.
+            example_spans.append(Span(3.5, 4.5))
+
+        example_tokens = prompt_builder.answer(write_answer(spec.answer_format, example_spans))
+        self._draft_after = _drafts_by_context(self._outline([_START, *example_tokens]))
 
     def draft(self, written: Sequence[int]) -> list[int]:
-        """The format's words up to its next number, from where it ends most like what has been written."""
-        tail = self._outline([_START, *written[-4 * _MOST_MATCHED :]][-4 * _MOST_MATCHED :])[
-            -_MOST_MATCHED:
-        ]
-        return next(
-            (
-                self._after[tail[start:]]
-                for start in range(len(tail))
-                if tail[start:] in self._after
-            ),
-            [],
-        )
+        """Return the tokens that probably follow `written`, up to the format's next number."""
+        recent_tokens = [_START, *written[-_RECENT_TOKENS:]][-_RECENT_TOKENS:]
+        context = self._outline(recent_tokens)[-_MAX_MATCH_LENGTH:]
 
-    def _outline(self, tokens: Sequence[int]) -> tuple[int, ...]:
-        """With one mark for a run of digits."""
-        for token in {*tokens} - self._kinds.keys():
-            self._kinds[token] = (
-                _NUMBER if self._prompter.pieces([token])[0].strip().isdigit() else token
-            )
-        runs = groupby(map(self._kinds.__getitem__, tokens))
-        return tuple(token for kind, run in runs for token in ([kind] if kind == _NUMBER else run))
+        # The longest ending that the example has too is the best guide.
+        for start in range(len(context)):
+            if context[start:] in self._draft_after:
+                return self._draft_after[context[start:]]
+        return []
+
+    def _outline(self, tokens: Sequence[int]) -> _Outline:
+        """Return the tokens, with one _NUMBER for each run of digits."""
+        for token in set(tokens) - self._entry_of_token.keys():
+            (text,) = self._prompt_builder.pieces([token])
+            self._entry_of_token[token] = _NUMBER if text.strip().isdigit() else token
+
+        outline = []
+        previous_entry = None
+        for token in tokens:
+            entry = self._entry_of_token[token]
+            if entry != _NUMBER or previous_entry != _NUMBER:
+                outline.append(entry)
+            previous_entry = entry
+        return tuple(outline)
+
+
+def _drafts_by_context(example: _Outline) -> dict[_Outline, list[int]]:
+    """Map each short stretch of the example to the words that follow it, up to the next number."""
+    drafts: dict[_Outline, list[int]] = {}
+    for end in range(1, len(example) + 1):
+        words = list(example[end : end + _MAX_DRAFT_TOKENS])
+        if _NUMBER in words:
+            words = words[: words.index(_NUMBER)]
+
+        for start in range(max(0, end - _MAX_MATCH_LENGTH), end):
+            # Of a stretch that occurs twice, the first occurrence counts.
+            drafts.setdefault(example[start:end], words)
+    return drafts

@@ -1,4 +1,16 @@
-"""The keys and values that decoding reads: a row for each video, in a store whose shape stays the same."""
+"""The keys and values that decoding reads, in a store whose shape seldom changes.
+
+The cache has a row for each video, and a row is a line of *slots*, each for one token's keys and
+values. Slots are handed out as tokens arrive, so those of different answers are interleaved:
+
+    slot     0         1 ... n     n+1  n+2     n+3  n+4  n+5  n+6     ...
+    holds    padding   the prefix  a question   answers A and B        nothing yet
+    owner    nobody    everybody   1    1       2    3    2    3       nobody
+
+What a token sees therefore follows from each slot's *owner* and position, and not from the order of
+the slots. It sees the prefix, and what its owner or its owner's question has at its own position
+or before. So nothing is ever moved, and the prefix is stored once for all of a video's answers.
+"""
 
 from typing import NamedTuple
 
@@ -6,78 +18,124 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from video_opd.engine.attention import KeysAndValues, mask_for, masked_attention
+from video_opd.engine.attention import (
+    KeysAndValues,
+    additive_mask,
+    masked_attention,
+    prefix_length,
+)
 
-_NOBODY, _EVERYBODY = -1, 0  # owners of slots: those that are free, and the prefix's
+# The owners of free slots and of the prefix's. Questions and answers are numbered from FIRST_OWNER.
+_NOBODY = -1
+_EVERYBODY = 0
+FIRST_OWNER = 1
 
 
 class Token(NamedTuple):
-    """It sees the prefix, and what its owner and its parent have at its own position or before."""
+    """A token that is fed to a decoding pass, with its place in its video's row."""
 
     id: int
     position: int
-    slot: int
-    owner: int  # a question or an answer, from 1 up
-    parent: int  # an answer's question
+    slot: int  # where its keys and values are written
+    owner: int  # the question or answer that it is part of
+    parent: int  # an answer's question; a question is its own parent
 
 
-PADDING = Token(0, 0, 0, _NOBODY, _NOBODY)  # slot 0 is for this alone
+# Fills the shorter rows of a pass. Slot 0 is for this alone, so no real token ever sees it.
+PADDING = Token(id=0, position=0, slot=0, owner=_NOBODY, parent=_NOBODY)
+
+
+def first_free_slot(prefix: KeysAndValues) -> int:
+    """Return the slot that follows the padding's and the prefix's."""
+    return 1 + prefix_length(prefix)
 
 
 class KVCache:
-    def __init__(self, like: KeysAndValues) -> None:
-        key = like[0][0]
-        self._layers = [key.new_zeros(2, 0, key.shape[1], 0, key.shape[3]) for _ in like]
-        self._marks = key.new_zeros(2, 0, 0, dtype=torch.long)  # each slot's owner and position
+    """A cache that starts with no rows, for prefixes with the layers, heads and dtype of `like`."""
 
-    def grow(self, rows: int, slots: int, step: int) -> bool:
-        """Whether it had to, and so has moved."""
-        more_rows, more_slots = (
-            max(0, rows - self._marks.shape[1]),
-            max(0, slots - self._marks.shape[2]),
-        )
-        if not (more_rows or more_slots):
+    def __init__(self, like: KeysAndValues) -> None:
+        key, _ = like[0]
+        _, key_heads, _, width = key.shape
+
+        # For each layer: (keys, values) × rows × key heads × slots × width
+        self._layers = [key.new_zeros(2, 0, key_heads, 0, width) for _ in like]
+        # (owners, positions) × rows × slots
+        self._slot_table = key.new_zeros(2, 0, 0, dtype=torch.long)
+
+    def grow(self, rows: int, slots: int, slot_step: int) -> bool:
+        """Make room for so many rows and slots, and return whether the cache has moved for that."""
+        _, current_rows, current_slots = self._slot_table.shape
+        new_rows = max(0, rows - current_rows)
+        new_slots = max(0, slots - current_slots)
+        if not (new_rows or new_slots):
             return False
-        more_slots += -more_slots % step
-        self._marks = pad(self._marks, (0, more_slots, 0, more_rows), value=_NOBODY)
+
+        # Round up to a multiple of the step.
+        new_slots += -new_slots % slot_step
+
+        # `pad` takes a pair of sizes for each dimension, from the last dimension to the first.
+        self._slot_table = pad(self._slot_table, (0, new_slots, 0, new_rows), value=_NOBODY)
+        # Replacing the layers one by one keeps just one of them in memory twice.
         for index, layer in enumerate(self._layers):
-            self._layers[index] = pad(layer, (0, 0, 0, more_slots, 0, 0, 0, more_rows))
+            self._layers[index] = pad(layer, (0, 0, 0, new_slots, 0, 0, 0, new_rows))
         return True
 
     def load(self, row: int, prefix: KeysAndValues) -> None:
-        taken = slice(1, 1 + prefix[0][0].shape[2])
-        self._marks[:, row] = _NOBODY
-        self._marks[0, row, taken] = _EVERYBODY
+        """Free all of a row's slots, and copy a video's prefix into it."""
+        prefix_slots = slice(1, first_free_slot(prefix))
+
+        # This also leaves the prefix's slots with position -1, which is before every token.
+        self._slot_table[:, row] = _NOBODY
+        self._slot_table[0, row, prefix_slots] = _EVERYBODY
+
         for layer, (keys, values) in zip(self._layers, prefix, strict=True):
-            layer[0, row, :, taken], layer[1, row, :, taken] = keys[0], values[0]
+            layer[0, row, :, prefix_slots] = keys[0]
+            layer[1, row, :, prefix_slots] = values[0]
 
-    def take(self, tokens: Tensor, slots: int | None) -> "CachedPass":
-        """`tokens` is the fields of a `Token` × rows × tokens. With `slots`, the pass reads only so many.
+    def begin_pass(self, tokens: Tensor, max_slots: int | None) -> "CachedPass":
+        """Enter tokens in their slots, and return the attention for a pass over them.
 
-        A draft that was turned down needs no clearing: it lies ahead of its answer, until that writes over it.
+        `tokens` is the fields of `Token` × rows × tokens. The pass reads the first `max_slots`
+        slots, or all of them if that is None.
         """
-        _, position, slot, owner, parent = tokens
-        owners, positions = self._marks[:, : len(slot), :slots]
-        owners, positions = (
-            owners.scatter_(1, slot, owner)[:, None],
-            positions.scatter_(1, slot, position)[:, None],
-        )
-        related = (
-            (owners == _EVERYBODY) | (owners == owner[..., None]) | (owners == parent[..., None])
-        )
-        layers = [layer[:, : len(slot), :, :slots] for layer in self._layers]
-        return CachedPass(layers, slot, related & (positions <= position[..., None]))
+        _, positions, slots, owners, parents = tokens
+        rows = len(slots)
+
+        # A rejected draft needs no clearing. Its positions lie ahead of its answer, which cannot
+        # see them until it has written over them.
+        slot_owners, slot_positions = self._slot_table[:, :rows, :max_slots]
+        slot_owners.scatter_(1, slots, owners)
+        slot_positions.scatter_(1, slots, positions)
+
+        # rows × 1 × slots, against rows × tokens × 1, gives rows × tokens × slots.
+        slot_owners = slot_owners[:, None]
+        slot_positions = slot_positions[:, None]
+        is_related = (slot_owners == _EVERYBODY) | (slot_owners == owners[..., None])
+        is_related = is_related | (slot_owners == parents[..., None])
+        visible = is_related & (slot_positions <= positions[..., None])
+
+        layers = [layer[:, :rows, :, :max_slots] for layer in self._layers]
+        return CachedPass(layers, slots, visible)
 
 
 class CachedPass:
+    """The attention of one decoding pass, which also stores the new tokens' keys and values."""
+
     def __init__(self, layers: list[Tensor], slots: Tensor, visible: Tensor) -> None:
-        self._layers, self._slots, self._visible = layers, slots[:, None, :, None], visible
-        self._mask: Tensor | None = None
+        self._layers = layers  # views of the cache
+        self._slots = slots[:, None, :, None]  # rows × 1 × tokens × 1
+        self._visible = visible  # rows × tokens × slots
+        self._mask: Tensor | None = None  # the first layer makes it, and the others reuse it
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        """Write the tokens' keys and values into their slots, and attend to the cache."""
         if self._mask is None:
-            self._mask = mask_for(self._visible, query, key)
-        keys, values, slots = *self._layers[layer], self._slots.expand_as(key)
-        return masked_attention(
-            query, keys.scatter_(2, slots, key), values.scatter_(2, slots, value), self._mask, scale
-        )
+            self._mask = additive_mask(self._visible, query, key)
+
+        # Both are rows × key heads × slots × width.
+        cached_keys, cached_values = self._layers[layer]
+        slots = self._slots.expand_as(key)
+        cached_keys.scatter_(2, slots, key)
+        cached_values.scatter_(2, slots, value)
+
+        return masked_attention(query, cached_keys, cached_values, self._mask, scale)

@@ -1,9 +1,16 @@
-"""A pass through the language model: transformers' own modules, with our attention and kernels between them."""
+"""One pass through the language model, with an attention of the caller's choosing.
+
+The weights and the matrix products are transformers' own modules. Between them run our attention
+and the kernels of models/kernels.py. Every family with a fast path has Llama's layer:
+
+    hidden = hidden + attention(norm(hidden))
+    hidden = hidden + mlp(norm(hidden))
+"""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -12,74 +19,126 @@ from video_opd.models.kernels import rms_norm
 from video_opd.models.model import Model
 
 
+class _Rotation(NamedTuple):
+    """The rotary position embedding of a pass. Both are (rows · tokens) × 1 × head width."""
+
+    cos: Tensor
+    sin: Tensor
+
+
 class LanguageModel:
+    """A model's text decoder, without its vision tower."""
+
     def __init__(self, model: Model) -> None:
         assert model.family
-        self._axes, self._pointwise, self._shards = model.family.AXES, model.pointwise, model.shards
-        self._decoder, self.head = (
-            model.network.get_decoder(),
-            model.network.get_output_embeddings(),
-        )
-        self.embed, self.layers = self._decoder.embed_tokens, self._decoder.layers
+        self._position_axes = model.family.AXES
+        self._pointwise = model.pointwise
+        self._shards = model.shards
+        self._decoder = model.network.get_decoder()
+
+        self.embed = self._decoder.embed_tokens
+        self.layers = self._decoder.layers
+        self.head = model.network.get_output_embeddings()
 
     def run(
         self,
         hidden: Tensor,
         positions: Tensor,
         attention: Attention,
-        visual: Tensor | None = None,
-        deeper: Sequence[Tensor] = (),
+        visual_indices: Tensor | None = None,
+        deep_features: Sequence[Tensor] = (),
     ) -> Tensor:
-        """Under the layers' hooks, which checkpoint activations and gather shards. After the first layers, `deeper` is
-        added at the `visual` places."""
+        """Return the final hidden states for embeddings of rows × tokens × hidden size.
+
+        `deep_features[n]` is added to the tokens at `visual_indices` after layer n, as Qwen3-VL's
+        DeepStack does.
+        """
         if self._shards:
             self._shards.begin_forward()
-        work = partial(self._layer, self._rotation(hidden, positions), attention)
+        run_layer = partial(self._run_layer, self._rotation(hidden, positions), attention)
+
         for index, layer in enumerate(self.layers):
-            if visual is not None and 0 < index <= len(deeper):
-                hidden = hidden.index_add(1, visual, deeper[index - 1][None])
-            hidden = layer(hidden, instead=work)
+            if visual_indices is not None and 0 < index <= len(deep_features):
+                hidden = hidden.index_add(1, visual_indices, deep_features[index - 1][None])
+
+            # Calling the module runs its hooks, which checkpoint activations and gather shards.
+            hidden = layer(hidden, instead=run_layer)
         return rms_norm(self._decoder.norm, hidden)
 
-    def run_few(self, tokens: Tensor, positions: Tensor, attention: Attention) -> Tensor:
-        """For few tokens and no gradient. It needs no hooks, since the tokens go to the shards."""
+    def run_few_tokens(self, tokens: Tensor, positions: Tensor, attention: Attention) -> Tensor:
+        """Return the final hidden states for a few token ids (rows × tokens), with no gradient.
+
+        This bypasses the layers' hooks. A sharded model sends the tokens to the ranks that hold
+        its weights, which costs far less than gathering the weights.
+        """
         hidden = self.embed(tokens)
         if self._shards and not self._shards.takes_tokens:
             return self.run(hidden, positions, attention)
+
         rotation = self._rotation(hidden, positions)
         with self._shards.taking(tokens.numel()) if self._shards else nullcontext():
             for layer in self.layers:
-                hidden = self._layer(rotation, attention, layer, hidden)
+                hidden = self._run_layer(rotation, attention, layer, hidden)
         return rms_norm(self._decoder.norm, hidden)
 
-    def _rotation(self, hidden: Tensor, positions: Tensor) -> list[Tensor]:
-        cos_and_sin = self._decoder.rotary_emb(hidden, positions.expand(*self._axes, -1, -1))
-        return [each.flatten(0, 1)[:, None] for each in cos_and_sin]
+    def _rotation(self, hidden: Tensor, positions: Tensor) -> _Rotation:
+        # Qwen's positions have three axes: time, height and width. For text all three are equal.
+        positions = positions.expand(*self._position_axes, -1, -1)
+        cos, sin = self._decoder.rotary_emb(hidden, positions)
+        return _Rotation(cos.flatten(0, 1)[:, None], sin.flatten(0, 1)[:, None])
 
-    def _layer(
-        self, rotation: list[Tensor], attention: Attention, layer: Any, hidden: Tensor
+    def _run_layer(
+        self, rotation: _Rotation, attention: Attention, layer: Any, hidden: Tensor
     ) -> Tensor:
-        """Llama's layer, as all fast families have it. Qwen3 also norms its heads, and may have experts."""
-        own, mlp, rows = layer.self_attn, layer.mlp, len(hidden)
+        """Do the work of a layer's own `forward`, on rows × tokens × hidden size."""
+        attended = self._attend(rotation, attention, layer, hidden)
+
+        # The prefill's last layer attends for its last token only.
+        token_count = attended.shape[1]
+        hidden = hidden[:, -token_count:] + layer.self_attn.o_proj(attended)
+
+        return hidden + self._feed_forward(layer, hidden)
+
+    def _attend(
+        self, rotation: _Rotation, attention: Attention, layer: Any, hidden: Tensor
+    ) -> Tensor:
+        """Return attention's output, before its projection: rows × tokens × (heads · width)."""
+        module = layer.self_attn
+        rows = len(hidden)
+
+        # (rows · tokens) × hidden size
         normed = rms_norm(layer.input_layernorm, hidden).flatten(0, 1)
-        query, key, value = (
-            w(normed).unflatten(1, (-1, own.head_dim)) for w in (own.q_proj, own.k_proj, own.v_proj)
-        )
-        if hasattr(own, "q_norm"):
-            query, key = rms_norm(own.q_norm, query), rms_norm(own.k_norm, key)
-        query, key = (
-            self._pointwise.rotate(query, *rotation),
-            self._pointwise.rotate(key, *rotation),
-        )
-        query, key, value = (
-            x.unflatten(0, (rows, -1)).transpose(1, 2) for x in (query, key, value)
-        )
-        attended = attention.attend(own.layer_idx, query, key, value, own.scaling).flatten(2)
-        hidden = hidden[:, -attended.shape[1] :] + own.o_proj(attended)
+
+        # (rows · tokens) × heads × width
+        head_shape = (-1, module.head_dim)
+        query = module.q_proj(normed).unflatten(1, head_shape)
+        key = module.k_proj(normed).unflatten(1, head_shape)
+        value = module.v_proj(normed).unflatten(1, head_shape)
+
+        # Qwen3 normalises each head.
+        if hasattr(module, "q_norm"):
+            query = rms_norm(module.q_norm, query)
+            key = rms_norm(module.k_norm, key)
+        query = self._pointwise.rotate(query, rotation.cos, rotation.sin)
+        key = self._pointwise.rotate(key, rotation.cos, rotation.sin)
+
+        # rows × heads × tokens × width
+        query = query.unflatten(0, (rows, -1)).transpose(1, 2)
+        key = key.unflatten(0, (rows, -1)).transpose(1, 2)
+        value = value.unflatten(0, (rows, -1)).transpose(1, 2)
+
+        return attention.attend(module.layer_idx, query, key, value, module.scaling).flatten(2)
+
+    def _feed_forward(self, layer: Any, hidden: Tensor) -> Tensor:
+        """Return the output of a layer's MLP, in the shape of `hidden`."""
+        mlp = layer.mlp
         normed = rms_norm(layer.post_attention_layernorm, hidden)
+
+        # A mixture of experts runs as transformers wrote it.
         if hasattr(mlp, "experts"):
-            return hidden + mlp(normed)
+            return mlp(normed)
+
         normed = normed.flatten(0, 1)
-        return hidden + mlp.down_proj(
-            self._pointwise.swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
-        ).view_as(hidden)
+        # (rows · tokens) × inner size. The two projections are freed as soon as this is done.
+        activated = self._pointwise.swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
+        return mlp.down_proj(activated).view_as(hidden)

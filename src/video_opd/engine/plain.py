@@ -1,6 +1,7 @@
-"""The plain path: the model's own `generate` and `forward`, one branch at a time.
+"""The plain path: the model's own `generate` and `forward`, for one completion at a time.
 
-It serves the families that have no fast path, and it is what the fast path is tested against.
+Every call runs the whole prompt again, video and all. This serves the families that have no fast
+path, and it is the reference that the fast path is tested against.
 """
 
 import inspect
@@ -20,67 +21,90 @@ from video_opd.processing.vocabulary import GREEDY
 
 
 class PlainSession(LocalSession):
+    """A session that keeps only the processor's output for its video."""
+
     answered_at_once = 1
     scored_at_once = 1
 
-    def __init__(self, model: Model, prefix: Prefix, train: bool) -> None:
-        super().__init__(model, train)
-        device = model.network.device
-        self._inputs = {
-            name: v.to(device) if isinstance(v, Tensor) else v for name, v in prefix.inputs.items()
-        }
+    def __init__(self, model: Model, prefix: Prefix, *, train: bool) -> None:
+        super().__init__(model, train=train)
 
-    def _logits(self, branches: Sequence[Completion]) -> Tensor:
-        ((query, answer),) = branches
-        inputs = self._followed_by([*self.prompt_builder.question(query), *answer[:-1]])
+        self._prefix_inputs = dict(prefix.inputs)
+        for name, value in prefix.inputs.items():
+            if isinstance(value, Tensor):
+                self._prefix_inputs[name] = value.to(model.network.device)
+
+    def _logits(self, completions: Sequence[Completion]) -> Tensor:
+        ((query, answer),) = completions
+
+        # An answer's last token predicts nothing, and the question's last predicts its first.
+        inputs = self._inputs_for_pass([*self.prompt_builder.question(query), *answer[:-1]])
         if "logits_to_keep" in inspect.signature(self.network.forward).parameters:
             inputs["logits_to_keep"] = len(answer)
-        return self.network(**inputs, use_cache=False).logits[0, -len(answer) :]
+
+        output = self.network(**inputs, use_cache=False)
+        return output.logits[0, -len(answer) :]
 
     def _answer(
-        self, queries: list[str], temperature: float, rngs: list[Random | None]
+        self, queries: Sequence[str], temperature: float, rngs: list[Random | None]
     ) -> list[list[int]]:
-        def choose(_: Tensor, logits: Tensor) -> Tensor:
-            only = torch.full_like(logits, -torch.inf)
-            only[
-                0, self.vocabulary.choose(logits, temperature, [rng.random() if rng else GREEDY])
-            ] = 0
-            return only
+        (query,) = queries
+        (rng,) = rngs
 
-        inputs, (rng,) = self._followed_by(self.prompt_builder.question(queries[0])), rngs
-        with self._running(), self._generating():
-            # Ranks need not stop together: a sharded teacher's passes wait for the others by themselves.
-            output = self.network.generate(
-                **inputs, logits_processor=LogitsProcessorList([choose]), synced_gpus=False
+        def force_choice(_input_ids: Tensor, logits: Tensor) -> Tensor:
+            """Choose a token as the fast path does, and leave `generate` no other to take."""
+            forced_logits = torch.full_like(logits, -torch.inf)
+            draw = rng.random() if rng else GREEDY
+            forced_logits[0, self.vocabulary.choose(logits, temperature, [draw])] = 0
+            return forced_logits
+
+        inputs = self._inputs_for_pass(self.prompt_builder.question(query))
+        with self._running(), self._neutral_generation():
+            # Ranks need not stop together, since a sharded teacher's passes wait for the others.
+            sequences = self.network.generate(
+                **inputs, logits_processor=LogitsProcessorList([force_choice]), synced_gpus=False
             )
-        return [output[0, inputs["input_ids"].shape[1] :].tolist()]
 
-    def _followed_by(self, tokens: list[int]) -> dict[str, Any]:
+        prompt_length = inputs["input_ids"].shape[1]
+        return [sequences[0, prompt_length:].tolist()]
+
+    def _inputs_for_pass(self, tokens: list[int]) -> dict[str, Any]:
+        """Count one more pass, and return its inputs: the prefix, followed by these tokens."""
         self.passes += 1
-        ids = self._inputs["input_ids"].new_tensor([tokens])
-        more = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        return self._inputs | {
-            name: torch.cat([value, more.get(name, torch.zeros_like(ids)).to(value.dtype)], 1)
-            for name, value in self._inputs.items()
-            if name in PER_TOKEN
-        }
+
+        # 1 × tokens
+        token_ids = self._prefix_inputs["input_ids"].new_tensor([tokens])
+        suffixes = {"input_ids": token_ids, "attention_mask": torch.ones_like(token_ids)}
+
+        inputs = dict(self._prefix_inputs)
+        for name, value in self._prefix_inputs.items():
+            if name in PER_TOKEN:
+                # The other inputs with a value for each token are token types, where 0 is text.
+                suffix = suffixes.get(name, torch.zeros_like(token_ids))
+                inputs[name] = torch.cat([value, suffix.to(value.dtype)], dim=1)
+        return inputs
 
     @contextmanager
-    def _generating(self) -> Iterator[None]:
-        """Sets aside the checkpoint's top-k, top-p and penalties, which the loss knows nothing of, and
-        activation checkpointing, under which layers drop their cache."""
-        stored, end = self.network.generation_config, self.vocabulary.ends[0]
-        training = [module for module in self.network.modules() if module.training]
+    def _neutral_generation(self) -> Iterator[None]:
+        """Set aside, for a while, the model's state that would disturb `generate`."""
+        stored_config = self.network.generation_config
+        training_modules = [module for module in self.network.modules() if module.training]
+
+        # In training mode, layers with activation checkpointing drop their cache.
         self.network.eval()
+
+        # The checkpoint may ask for top-k, top-p or penalties, which the loss knows nothing of.
+        end_token = self.vocabulary.ends[0]
         self.network.generation_config = GenerationConfig(
             max_new_tokens=self.prompt_builder.spec.max_new_tokens,
-            eos_token_id=end,
-            pad_token_id=end,
+            eos_token_id=end_token,
+            pad_token_id=end_token,
             use_cache=True,
         )
+
         try:
             yield
         finally:
-            self.network.generation_config = stored
-            for module in training:
+            self.network.generation_config = stored_config
+            for module in training_modules:
                 module.training = True

@@ -1,4 +1,4 @@
-"""The way into the engine: load models, and prefill each with a video."""
+"""The way into the engine: load models, and open a session of each on a video."""
 
 from collections.abc import Sequence
 
@@ -20,36 +20,55 @@ def load_models(
     sources: Sequence[ModelFiles],
     options: RuntimeOptions,
     placements: Sequence[Placement] = (),
+    *,
     paired: bool = True,
 ) -> list[Model]:
-    """A model, or a student and its teachers. Whatever can be checked is, before any weights load.
+    """Load one model, or a student and its teachers. All checks come before any weights load.
 
-    Models that are `paired` score each other's tokens, and so must share them.
+    Models that are `paired` score each other's tokens, and so must share a vocabulary.
     """
-    vocabularies = (
-        [shared_vocabulary(*sources)] * len(sources)
-        if paired
-        else list(map(shared_vocabulary, sources))
-    )
-    for source in sources:
-        _ = source.prompt_builder  # making it checks the template and the budget
-    if all(source.unused_settings for source in sources):
+    if paired:
+        vocabularies = [shared_vocabulary(*sources)] * len(sources)
+    else:
+        vocabularies = [shared_vocabulary(files) for files in sources]
+
+    for files in sources:
+        # Making the prompt builder checks the chat template and the token budget.
+        _ = files.prompt_builder
+    if all(files.unused_settings for files in sources):
         warn_of_unused(sources[0].unused_settings, "for this model's frames")
-    cache = None
-    if options.feature_cache:
-        if options.engine == "plain" or not any(source.family for source in sources):
-            raise UserError(
-                "--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out."
-            )
-        cache = FeatureCache(options.feature_cache, options.feature_cache_gb)
-    each = zip(sources, placements or [Placement()] * len(sources), vocabularies, strict=True)
-    return [Model(*parts, options, cache) for parts in each]
+
+    feature_cache = _open_feature_cache(sources, options)
+    placements = placements or [Placement()] * len(sources)
+
+    models = []
+    for files, placement, vocabulary in zip(sources, placements, vocabularies, strict=True):
+        models.append(Model(files, placement, vocabulary, options, feature_cache))
+    return models
 
 
 def prefill(
-    model: Model, prefix: Prefix, train: bool = False, known: dict[int, Tensor] | None = None
+    model: Model, prefix: Prefix, *, train: bool = False, known: dict[int, Tensor] | None = None
 ) -> LocalSession:
-    """Pays for the video. `train` alone decides whether there will be a gradient, whatever torch's mode is."""
+    """Open a session on a video, by the fast path if the model's family has one.
+
+    `train` alone decides whether there can be a gradient, whatever torch's grad mode is. `known`
+    keeps the vision features of frames, for other windows of the same video.
+    """
     if not model.family:
-        return PlainSession(model, prefix, train)
-    return SharedSession(model, prefix, model.features(prefix, known), train)
+        return PlainSession(model, prefix, train=train)
+    return SharedSession(model, prefix, model.features(prefix, known), train=train)
+
+
+def _open_feature_cache(
+    sources: Sequence[ModelFiles], options: RuntimeOptions
+) -> FeatureCache | None:
+    if not options.feature_cache:
+        return None
+
+    # On the plain path the model runs its own vision tower, so stored features have no way in.
+    if options.engine == "plain" or not any(files.family for files in sources):
+        raise UserError(
+            "--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out."
+        )
+    return FeatureCache(options.feature_cache, options.feature_cache_gb)

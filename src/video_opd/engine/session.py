@@ -1,14 +1,15 @@
-"""A model that has read one video, and can now answer and score any number of queries about it.
+"""A session is a model that has read one video, and can answer and score any queries about it.
 
-A wrong gradient is silent, so there is one way to get one: `backward`, once, on a session opened to train.
-Everything else gives values alone.
+A wrong gradient gives no sign of itself, so there is just one way to get a gradient: call
+`backward`, once, on a session that was opened to train. Every other method gives values alone,
+whatever torch's grad mode is.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,159 +17,192 @@ from torch import Tensor
 from video_opd.distributed.devices import to_device
 from video_opd.models.model import Model
 
-T = TypeVar("T")
-Temperature = float | Sequence[float]  # for all branches, or for each
-Seeds = Sequence[str | None]  # None is for a greedy answer, in the same passes as the sampled ones
-Loss = Callable[[slice, Tensor], Tensor]  # of a slice of the branches, from their `log_probs`
+# One for all completions, or one for each.
+Temperature = float | Sequence[float]
+# One for each answer. None gives a greedy answer, in the same passes as the sampled ones.
+Seeds = Sequence[str | None]
+# Takes a slice of the completions and the `log_probs` of that slice, and returns a scalar.
+Loss = Callable[[slice, Tensor], Tensor]
 
+# The most logits (tokens × vocabulary) to hold at one time, by the type of device.
 LOGITS_AT_ONCE = {"cpu": 1 << 25, "cuda": 1 << 26}
 
 
 class Completion(NamedTuple):
-    """A query and an answer. Each model renders the query itself; only the answer's ids are shared."""
+    """A query and an answer. Models share the answer's ids, but each words the query itself."""
 
     query: str
-    answer: tuple[int, ...]  # with the end token, unless it was cut at the length cap
+    answer: tuple[int, ...]  # with the end token, unless it was cut at the length limit
 
 
 class LocalSession(ABC):
-    # How many branches go through the model together. This bounds memory and changes no result.
+    """The part of a session that is the same on the fast path and on the plain one."""
+
+    # How many completions go through the model together. This bounds memory, and changes no result.
     answered_at_once: int
     scored_at_once: int
 
-    def __init__(self, model: Model, train: bool) -> None:
-        self.network, self.prompt_builder, self.vocabulary = (
-            model.network,
-            model.prompt_builder,
-            model.vocabulary,
-        )
-        self._model, self._revision, self.trains = model, model.revision, train
+    def __init__(self, model: Model, *, train: bool) -> None:
+        self.network = model.network
+        self.prompt_builder = model.prompt_builder
+        self.vocabulary = model.vocabulary
         self.passes = 0  # over the video's tokens
+
+        self._model = model
+        self._revision = model.revision
+        self._can_backward = train
 
     def answer(
         self, queries: Sequence[str], temperature: float = 0, seeds: Seeds = ()
     ) -> list[Completion]:
-        """One answer for each entry; repeat a query for more. Sampling takes a seed for each."""
-        rngs = (
-            [None if seed is None else Random(seed) for seed in seeds]
-            if temperature
-            else [None] * len(queries)
-        )
-        asked = list(zip(queries, rngs, strict=True))
-        self._refuse_if_stale()
-        answers = [
-            answer
-            for chunk in _chunks(asked, self.answered_at_once)
-            for answer in self._answer(
-                [query for query, _ in chunk], temperature, [rng for _, rng in chunk]
-            )
-        ]
-        return [
-            Completion(query, tuple(answer)) for query, answer in zip(queries, answers, strict=True)
-        ]
+        """Return one answer for each query. Repeat a query to get more.
 
-    def log_probs(self, branches: Sequence[Completion], temperature: Temperature = 1) -> Tensor:
-        """The distribution at every answer token, branch after branch: tokens × vocabulary."""
+        At temperature 0 all answers are greedy. Otherwise each query needs a seed, or None.
+        """
+        rngs: list[Random | None] = [None] * len(queries)
+        if temperature:
+            rngs = [None if seed is None else Random(seed) for seed in seeds]
+        if len(rngs) != len(queries):
+            raise ValueError(f"Sampling {len(queries)} answers needs as many seeds.")
+        self._require_current_weights()
+
+        completions = []
+        for chunk in _chunks(len(queries), self.answered_at_once):
+            answers = self._answer(queries[chunk], temperature, rngs[chunk])
+            for query, answer in zip(queries[chunk], answers, strict=True):
+                completions.append(Completion(query, tuple(answer)))
+        return completions
+
+    def log_probs(self, completions: Sequence[Completion], temperature: Temperature = 1) -> Tensor:
+        """Return the distribution at every answer token, in order: answer tokens × vocabulary."""
         with self._running():
-            return self._log_probs(branches, temperature)
+            return self._log_probs(completions, temperature)
 
-    def token_log_probs(self, branches: Sequence[Completion], temperature: float = 1) -> Tensor:
-        """Of the answers' own tokens alone."""
-        tokens = to_device(
-            [[token] for branch in branches for token in branch.answer], self.network.device
-        )
-        return self.log_probs(branches, temperature).gather(1, tokens)[:, 0]
+    def token_log_probs(self, completions: Sequence[Completion], temperature: float = 1) -> Tensor:
+        """Return the log-probability of each answer token itself."""
+        answer_tokens: list[int] = []
+        for completion in completions:
+            answer_tokens += completion.answer
 
-    def expect(self, branch: Completion) -> None:  # noqa: B027
-        """Notice of a branch that will be scored, for a teacher that works elsewhere."""
+        token_ids = to_device(answer_tokens, self.network.device)[:, None]
+        return self.log_probs(completions, temperature).gather(1, token_ids)[:, 0]
+
+    def expect(self, completion: Completion) -> None:  # noqa: B027
+        """Do nothing, since only a server can start to score a completion ahead of time."""
 
     def total(
-        self, loss: Loss, branches: Sequence[Completion], temperature: Temperature = 1
+        self, loss: Loss, completions: Sequence[Completion], temperature: Temperature = 1
     ) -> Tensor:
-        """Sums `loss` over slices of the branches."""
+        """Return the sum of `loss` over slices of the completions, without a gradient."""
         with self._running():
-            return self._sum(list(self._parts(loss, branches, temperature)))
+            return self._sum(list(self._slice_losses(loss, completions, temperature)))
 
     def backward(
-        self, loss: Loss, branches: Sequence[Completion], temperature: Temperature = 1
+        self, loss: Loss, completions: Sequence[Completion], temperature: Temperature = 1
     ) -> Tensor:
-        """Returns the `total`, and adds its gradient to the weights', through the video's pass too."""
-        if not self.trains:
+        """Return the `total`, and backpropagate it to the weights, through the prefill as well."""
+        if not self._can_backward:
             raise RuntimeError(
-                "backward needs a session from prefill(train=True), and takes all its losses at once."
+                "backward needs a session from prefill(train=True), "
+                "and takes all its losses at once."
             )
-        self.trains, values = False, []
+        # The prefill's graph is freed by the first backward pass through it.
+        self._can_backward = False
+
+        values = []
         with self._running(gradient=True):
-            for part in self._parts(loss, branches, temperature):
+            for slice_loss in self._slice_losses(loss, completions, temperature):
                 if self._model.shards:
                     self._model.shards.begin_backward()
-                part.backward()
-                values.append(part.detach())
-            self._backward_prefix()
+                slice_loss.backward()
+                values.append(slice_loss.detach())
+            self._backward_through_prefix()
         return self._sum(values)
 
-    def _sum(self, parts: list[Tensor]) -> Tensor:
-        return (
-            torch.stack(parts).sum(dtype=torch.float64)
-            if parts
-            else torch.zeros((), device=self._model.device)
-        )
+    @abstractmethod
+    def _answer(
+        self, queries: Sequence[str], temperature: float, rngs: list[Random | None]
+    ) -> list[list[int]]:
+        """Return the answer's tokens for each of at most `answered_at_once` queries."""
 
-    def _refuse_if_stale(self) -> None:
+    @abstractmethod
+    def _logits(self, completions: Sequence[Completion]) -> Tensor:
+        """Return answer tokens × vocabulary, for at most `scored_at_once` completions."""
+
+    def _backward_through_prefix(self) -> None:  # noqa: B027
+        """Finish the backward pass, in a session whose completions stop theirs at the prefix."""
+
+    @contextmanager
+    def _running(self, *, gradient: bool = False) -> Iterator[None]:
+        """Set torch's modes for a pass, whatever modes the caller is in."""
+        self._require_current_weights()
+        with torch.inference_mode(mode=False), torch.set_grad_enabled(gradient):
+            yield
+
+    def _require_current_weights(self) -> None:
         if self._revision != self._model.revision:
             raise RuntimeError(
                 "The model's weights have changed since it read this video. Prefill it again."
             )
 
-    @contextmanager
-    def _running(self, gradient: bool = False) -> Iterator[None]:
-        self._refuse_if_stale()
-        with torch.inference_mode(False), torch.set_grad_enabled(gradient):
-            yield
+    def _log_probs(self, completions: Sequence[Completion], temperature: Temperature) -> Tensor:
+        """Return `log_probs` in the current grad mode."""
+        chunk_logits = []
+        for chunk in _chunks(len(completions), self.scored_at_once):
+            chunk_logits.append(self._logits(completions[chunk]))
+        logits = torch.cat(chunk_logits) if len(chunk_logits) > 1 else chunk_logits[0]
 
-    def _log_probs(self, branches: Sequence[Completion], temperature: Temperature) -> Tensor:
-        parts = [self._logits(chunk) for chunk in _chunks(branches, self.scored_at_once)]
-        logits = torch.cat(parts) if len(parts) > 1 else parts[0]
-        each = temperature if isinstance(temperature, Sequence) else [temperature]
-        if len(set(each)) == 1:
-            return self.vocabulary.log_probs(logits, each[0])
-        column = [
-            [heat] for branch, heat in zip(branches, each, strict=True) for _ in branch.answer
-        ]
-        return self.vocabulary.log_probs(logits, to_device(column, logits.device, torch.float32))
+        if not isinstance(temperature, Sequence):
+            return self.vocabulary.log_probs(logits, temperature)
+        if len(set(temperature)) == 1:
+            return self.vocabulary.log_probs(logits, temperature[0])
 
-    def _parts(
-        self, loss: Loss, branches: Sequence[Completion], temperature: Temperature
+        token_temperatures = []
+        for completion, own_temperature in zip(completions, temperature, strict=True):
+            token_temperatures += [own_temperature] * len(completion.answer)
+
+        # answer tokens × 1
+        column = to_device(token_temperatures, logits.device, torch.float32)[:, None]
+        return self.vocabulary.log_probs(logits, column)
+
+    def _slice_losses(
+        self, loss: Loss, completions: Sequence[Completion], temperature: Temperature
     ) -> Iterator[Tensor]:
-        for some in self._slices(branches):
-            its = temperature[some] if isinstance(temperature, Sequence) else temperature
-            yield loss(some, self._log_probs(branches[some], its))
+        """Yield the loss of each slice, running the model only when that slice is asked for."""
+        for part in self._loss_slices(completions):
+            part_temperature = temperature
+            if isinstance(temperature, Sequence):
+                part_temperature = temperature[part]
 
-    def _slices(self, branches: Sequence[Completion]) -> Iterator[slice]:
-        """A loss holds several rows of the vocabulary for each token, so long answers go fewer at a time."""
-        room = LOGITS_AT_ONCE[self.network.device.type] // self.vocabulary.size
-        start = tokens = 0
-        for index, (_, answer) in enumerate(branches):
-            if index > start and (
-                tokens + len(answer) > room or index - start == self.scored_at_once
-            ):
+            # A variable for the log-probabilities would keep them in memory during the next slice.
+            yield loss(part, self._log_probs(completions[part], part_temperature))
+
+    def _loss_slices(self, completions: Sequence[Completion]) -> Iterator[slice]:
+        """Yield the slices of the completions whose losses are computed together."""
+        # A loss holds several rows of the vocabulary for each token, so long answers go in
+        # smaller slices.
+        max_tokens = LOGITS_AT_ONCE[self.network.device.type] // self.vocabulary.size
+
+        start = 0
+        token_count = 0
+        for index, completion in enumerate(completions):
+            is_full = index - start == self.scored_at_once
+            overflows = token_count + len(completion.answer) > max_tokens
+            if index > start and (is_full or overflows):
                 yield slice(start, index)
-                start, tokens = index, 0
-            tokens += len(answer)
-        if branches:
-            yield slice(start, len(branches))
+                start = index
+                token_count = 0
+            token_count += len(completion.answer)
 
-    def _backward_prefix(self) -> None:  # noqa: B027
-        """For a session whose branches stop their gradient at the prefix."""
+        if completions:
+            yield slice(start, len(completions))
 
-    @abstractmethod
-    def _answer(
-        self, queries: list[str], temperature: float, rngs: list[Random | None]
-    ) -> list[list[int]]: ...
-
-    @abstractmethod
-    def _logits(self, branches: Sequence[Completion]) -> Tensor: ...
+    def _sum(self, losses: list[Tensor]) -> Tensor:
+        if not losses:
+            return torch.zeros((), device=self._model.device)
+        return torch.stack(losses).sum(dtype=torch.float64)
 
 
-def _chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
+def _chunks(length: int, size: int) -> Iterator[slice]:
+    for start in range(0, length, size):
+        yield slice(start, start + size)
