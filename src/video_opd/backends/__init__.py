@@ -1,1 +1,1 @@
-"""Teachers: loaded here or served by vLLM, and each for the samples that are routed to it."""
+"""The ways to reach a model: in this process, on a vLLM server, or behind a chat API."""

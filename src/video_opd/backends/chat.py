@@ -1,15 +1,15 @@
-"""A teacher behind an OpenAI-compatible chat API. It scores no tokens, so only its spans can teach."""
+"""A teacher behind an OpenAI-compatible chat API.
 
-import base64
-import io
+It is sent a video as pictures, each with its time. It scores no tokens, so only the spans that it
+answers can supervise a student.
+"""
+
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
-from typing import Any
 
 import numpy as np
-from PIL import Image
 from torch import Tensor
 
 from video_opd.backends.protocols import KnownFeatures, SharedInputs
@@ -20,60 +20,65 @@ from video_opd.engine.session import Completion, Seeds
 from video_opd.grounding.prompts import DEFAULT_PROMPT, QUERY
 from video_opd.processing.geometry import Geometry
 from video_opd.storage.cache import CacheSettings
+from video_opd.utils.data_urls import jpeg_data_url
+from video_opd.utils.files import JsonObject
 from video_opd.video.decoding import FramePlan, Video
 
-_MOST_FRAMES, _FRAME_TOKENS = (
-    64,
-    256,
-)  # each frame is a picture that is paid for; 256 tokens are 512 × 512 pixels
-_REQUESTS_AT_ONCE = 4
+# Each frame is a picture that is paid for. 256 tokens are 512 × 512 pixels.
+_DEFAULT_MAX_FRAMES = 64
+_MAX_FRAME_TOKENS = 256
+_JPEG_QUALITY = 90
+
+_MAX_PARALLEL_REQUESTS = 4
+_MAX_ANSWERS_PER_REQUEST = 8
 
 
 class ChatPromptBuilder:
-    """An answer's "tokens" are the bytes of its text."""
+    """Plans a chat API's frames. With no tokenizer, an answer's "tokens" are its text's bytes."""
 
+    # The model is unknown, so it is taken to be like Qwen3-VL, with no limit to its context.
     geometry = Geometry(
-        1, 32, None, fixed_tokens=1, marker_tokens=0, reads_times=True, context=1 << 30
+        temporal_patch_size=1,
+        pixels_per_token_side=32,
+        fixed_size=None,
+        fixed_tokens=1,
+        marker_tokens=0,
+        reads_times=True,
+        context=1 << 30,
     )
 
     def __init__(self, spec: InputSpec) -> None:
         self.spec = spec
 
     def plan(self, duration: float, size: tuple[int, int]) -> FramePlan:
+        """Return the frames to take of a video with this duration, width and height."""
         return self.geometry.plan(self.spec, duration, size)
 
     def text(self, tokens: list[int]) -> str:
+        """Return an answer's bytes as text."""
         return bytes(tokens).decode()
 
 
 class ChatBackend:
+    """A model behind a chat API, which is tried as soon as the backend is made."""
+
     local_model = None
 
     def __init__(self, url: str, options: TeacherOptions, student: InputSpec) -> None:
-        """The student's prompt may be terse, since it is trained on it, so this one gets TimeLens's."""
-        frames = options.teacher_max_frames or _MOST_FRAMES
-        budget = options.teacher_video_tokens or frames * _FRAME_TOKENS
-        spec = InputSpec(
-            fps=student.fps, max_frames=frames, video_tokens=budget, max_frame_tokens=_FRAME_TOKENS
-        )
-        spec = spec.model_copy(update={"frame_size": options.teacher_frame_size})
-        self.name, self.prompt_builder, self._id = (
-            url,
-            ChatPromptBuilder(spec),
-            options.teacher_model,
-        )
+        self.name = url
         self.api_url = url
+        self.prompt_builder = ChatPromptBuilder(_teacher_spec(options, student))
+        self.request_pool = ThreadPoolExecutor(_MAX_PARALLEL_REQUESTS, thread_name_prefix="teacher")
+
+        self._model_name = options.teacher_model
         self._server = Server(url, options.teacher_timeout, options.teacher_retries, chat=True)
-        self.requests = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="teacher")
-        self._at_once, blank = 8, [_picture(np.zeros((32, 32, 3), np.uint8))]
-        self.ask(blank, "black", 0, 1, retries=1)  # before any weights load
-        try:
-            self.ask(blank, "black", 1, 2)
-        except ServerError:  # some refuse to give several answers to one request
-            self._at_once = 1
+        self._answers_per_request = _MAX_ANSWERS_PER_REQUEST
+        self._probe()
 
     def cache_settings(self) -> CacheSettings:
-        return {"weights": self._id, "dtype": "chat", **self.prompt_builder.spec.cache_settings()}
+        """Return all that its answers depend on, apart from its address."""
+        spec_settings = self.prompt_builder.spec.cache_settings()
+        return {"weights": self._model_name, "dtype": "chat", **spec_settings}
 
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> "ChatSession":
         """Encode the video's frames as pictures."""
@@ -87,65 +92,88 @@ class ChatBackend:
 
     def ask(
         self,
-        frames: list[Any],
+        video_parts: list[JsonObject],
         query: str,
         temperature: float,
         count: int,
         retries: int | None = None,
     ) -> list[str]:
-        """Some servers give one answer however many are asked for, so this asks until it has enough."""
-        turn = {
-            "role": "user",
-            "content": [*frames, {"type": "text", "text": DEFAULT_PROMPT.replace(QUERY, query)}],
-        }
+        """Return `count` answers to a query, about the video that these message parts show."""
+        # The student's own prompt may be terse, since it is trained on it. This is TimeLens's.
+        prompt = DEFAULT_PROMPT.replace(QUERY, query)
+        message = {"role": "user", "content": [*video_parts, _text_part(prompt)]}
+
+        # Some servers give one answer however many are asked for.
         texts: list[str] = []
-        while missing := count - len(texts):
+        while len(texts) < count:
+            missing_count = count - len(texts)
             body = {
-                "model": self._id,
-                "messages": [turn],
+                "model": self._model_name,
+                "messages": [message],
                 "temperature": temperature,
-                "n": min(missing, self._at_once),
+                "n": min(missing_count, self._answers_per_request),
             }
             reply = self._server.ask("/chat/completions", json.dumps(body).encode(), retries)
-            try:
-                first, *rest = (
-                    str(choice["message"].get("content") or "") for choice in reply["choices"]
-                )
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                raise self._server.error(
-                    f"sent a reply that is no chat completion ({error!r:.100})."
-                ) from error
-            texts += [first, *rest][:missing]
+            texts += self._answer_texts(reply)[:missing_count]
+        return texts
+
+    def _probe(self) -> None:
+        """Check that the API answers, before any weights load, and whether it takes `n` over 1."""
+        black_picture = [_picture_part(np.zeros((32, 32, 3), np.uint8))]
+        self.ask(black_picture, "black", temperature=0, count=1, retries=1)
+
+        try:
+            self.ask(black_picture, "black", temperature=1, count=2)
+        except ServerError:
+            # Some servers refuse to give several answers to one request.
+            self._answers_per_request = 1
+
+    def _answer_texts(self, reply: JsonObject) -> list[str]:
+        """Return the texts in a reply, of which there must be at least one."""
+        try:
+            texts = [str(choice["message"].get("content") or "") for choice in reply["choices"]]
+            if not texts:
+                raise ValueError("it has no choices")
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            problem = f"sent a reply that is no chat completion ({error!r:.100})."
+            raise self._server.error(problem) from error
         return texts
 
 
 class ChatSession:
-    def __init__(self, model: ChatBackend, video: Video) -> None:
-        self._model, self.prompt_builder, self.passes = model, model.prompt_builder, 0
-        self._frames: list[Any] = [
-            {"type": "text", "text": f"These are frames of a video of {video.duration:.1f} s."}
-        ]
+    """One video's pictures. The API keeps nothing, so every request sends them again."""
+
+    def __init__(self, backend: ChatBackend, video: Video) -> None:
+        self._backend = backend
+        self.passes = 0
+
+        self._video_parts = [_text_part(f"These are frames of a video of {video.duration:.1f} s.")]
         for frame, time in zip(video.frames, video.times, strict=True):
-            self._frames += [{"type": "text", "text": f"At {time:.1f} seconds:"}, _picture(frame)]
+            self._video_parts.append(_text_part(f"At {time:.1f} seconds:"))
+            self._video_parts.append(_picture_part(frame))
 
     def answer(
         self, queries: Sequence[str], temperature: float = 0, seeds: Seeds = ()
     ) -> list[Completion]:
-        """Return one answer for each query. A chat API takes no seed, so a seed only means sample."""
+        """Return one answer for each query.
+
+        A chat API takes no seed. So any seed asks for a sampled answer, and None for a greedy one.
+        """
         temperatures = [0.0] * len(queries)
         if temperature:
             temperatures = [0.0 if seed is None else temperature for seed in seeds]
 
         # Repeats of one query go into one request, which sends the frames once.
-        requests = []
+        pool = self._backend.request_pool
+        futures = []
         for (query, own_temperature), repeats in groupby(zip(queries, temperatures, strict=True)):
             count = len(list(repeats))
-            requests.append(self._model.requests.submit(self._ask, query, own_temperature, count))
-        self.passes += len(requests)
+            futures.append(pool.submit(self._ask, query, own_temperature, count))
+        self.passes += len(futures)
 
         completions = []
-        for request in requests:
-            completions += request.result()
+        for future in futures:
+            completions += future.result()
         return completions
 
     def expect(self, completion: Completion) -> None:
@@ -155,17 +183,34 @@ class ChatSession:
         """Raise, since the settings allow a chat API only where no token is scored."""
         raise AssertionError("A chat API scores no tokens.")
 
-    token_log_probs = log_probs
+    def token_log_probs(self, completions: Sequence[Completion], temperature: float = 1) -> Tensor:
+        """Raise, as `log_probs` does."""
+        return self.log_probs(completions, temperature)
 
     def _ask(self, query: str, temperature: float, count: int) -> list[Completion]:
         if temperature:
-            texts = self._model.ask(self._frames, query, temperature, count)
+            texts = self._backend.ask(self._video_parts, query, temperature, count)
         else:
-            texts = self._model.ask(self._frames, query, 0, 1) * count
+            # Greedy answers would all be the same, so only one is paid for.
+            texts = self._backend.ask(self._video_parts, query, temperature=0, count=1) * count
         return [Completion(query, tuple(text.encode(errors="replace"))) for text in texts]
 
 
-def _picture(frame: np.ndarray) -> dict[str, Any]:
-    Image.fromarray(frame).save(file := io.BytesIO(), "JPEG", quality=90)
-    url = "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
-    return {"type": "image_url", "image_url": {"url": url}}
+def _teacher_spec(options: TeacherOptions, student: InputSpec) -> InputSpec:
+    """Return how the API is shown videos: at the student's frame rate, within its own budget."""
+    max_frames = options.teacher_max_frames or _DEFAULT_MAX_FRAMES
+    spec = InputSpec(
+        fps=student.fps,
+        max_frames=max_frames,
+        video_tokens=options.teacher_video_tokens or max_frames * _MAX_FRAME_TOKENS,
+        max_frame_tokens=_MAX_FRAME_TOKENS,
+    )
+    return spec.model_copy(update={"frame_size": options.teacher_frame_size})
+
+
+def _text_part(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+def _picture_part(frame: np.ndarray) -> JsonObject:
+    return {"type": "image_url", "image_url": {"url": jpeg_data_url(frame, quality=_JPEG_QUALITY)}}

@@ -1,7 +1,7 @@
-"""Which teacher takes which samples, and opening those that are needed."""
+"""Deciding which teacher takes which samples, so that only the needed ones are opened."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from video_opd.config.model import ModelOptions
@@ -15,36 +15,66 @@ log = logging.getLogger(__name__)
 
 
 class Routes(NamedTuple):
-    teacher: str | None  # if any sample is left for it
-    experts: dict[str, str]  # those that some sample goes to
-    local: dict[str, ModelFiles]  # by name
-    urls: list[str]
+    """The teachers that some sample goes to. A teacher's name is its folder, hub name or URL."""
+
+    teacher: str | None  # takes the samples that no expert does, if there are any
+    experts: dict[str, str]  # a teacher's name, by a sample's route
+    local: dict[str, ModelFiles]  # those of all these teachers that are loaded here, by name
+    urls: list[str]  # the others
 
 
 def route(
     options: TeacherOptions, samples: Sequence[Sample], student: ModelFiles, model: ModelOptions
 ) -> Routes:
-    """A teacher has the `InputSpec` that it stores, else the student's."""
-    routes = {sample.route for sample in samples if sample.video}
-    experts = {route: name for route, name in options.experts.items() if route in routes}
-    others = sorted(routes - set(experts))
-    found = f"The samples' {options.route_by} is {', '.join(map(repr, sorted(routes)[:8]))}."
-    if options.experts and not experts:
+    """Return the teachers that these samples need, and raise if a sample is left without one."""
+    sample_routes = {sample.route for sample in samples if sample.video}
+    _check_experts(options, sample_routes)
+
+    experts = {}
+    for expert_route, name in options.experts.items():
+        if expert_route in sample_routes:
+            experts[expert_route] = name
+
+    has_other_samples = bool(sample_routes - experts.keys())
+    teacher = options.teacher if has_other_samples else None
+
+    local = {}
+    urls = []
+    # One model may serve several routes, and is opened once.
+    for teacher_name in dict.fromkeys([teacher, *experts.values()]):
+        if not teacher_name:
+            continue
+        if is_url(teacher_name):
+            urls.append(teacher_name)
+        else:
+            # A teacher is shown videos by the spec that it stores, or else by the student's.
+            local[teacher_name] = ModelFiles(teacher_name, options.applied_to(model), student.spec)
+    return Routes(teacher, experts, local, urls)
+
+
+def _check_experts(options: TeacherOptions, sample_routes: set[str]) -> None:
+    """Raise if the experts do not fit the samples' routes, and warn of an expert with no sample."""
+    if not options.experts:
+        return
+    routes_note = f"The samples' {options.route_by} is {_quoted(sorted(sample_routes)[:8])}."
+
+    if sample_routes.isdisjoint(options.experts):
         raise UserError(
-            f"No sample goes to any of the experts. {found} Correct --experts or --route-by."
+            f"No sample goes to any of the experts. {routes_note} Correct --experts or --route-by."
         )
-    if options.experts and others and not options.teacher:
+
+    routes_without_expert = sorted(sample_routes - options.experts.keys())
+    if routes_without_expert and not options.teacher:
         raise UserError(
-            f"No expert takes the samples whose {options.route_by} is {', '.join(map(repr, others[:5]))}. "
+            f"No expert takes the samples whose {options.route_by} is "
+            f"{_quoted(routes_without_expert[:5])}. "
             "Add them to --experts, or give a --teacher for the rest."
         )
-    if unused := sorted(options.experts.keys() - routes):
-        log.warning("No sample goes to the expert for %s. %s", ", ".join(map(repr, unused)), found)
-    teacher = options.teacher if others else None
-    names = [name for name in dict.fromkeys([teacher, *experts.values()]) if name]
-    local = {
-        name: ModelFiles(name, options.applied_to(model), student.spec)
-        for name in names
-        if not is_url(name)
-    }
-    return Routes(teacher, experts, local, list(filter(is_url, names)))
+
+    unused_routes = sorted(options.experts.keys() - sample_routes)
+    if unused_routes:
+        log.warning("No sample goes to the expert for %s. %s", _quoted(unused_routes), routes_note)
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,211 +1,159 @@
-"""A model that vLLM serves, as a teacher or in a local model's place, and the probes that come before any work."""
+"""A model that vLLM serves, as a teacher or in a local model's place."""
 
 import hashlib
 import logging
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from video_opd.backends.protocols import KnownFeatures, SharedInputs
-from video_opd.backends.server import Refusal, Server
-from video_opd.backends.vllm_session import Endpoint, VllmSession
+from video_opd.backends.server import ModelCard, Server
+from video_opd.backends.vllm_probes import probe_server
+from video_opd.backends.vllm_session import VllmSession
+from video_opd.backends.vllm_video import Endpoint
 from video_opd.config.model import ModelOptions, ServedOptions
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.values import check_url, is_url
-from video_opd.data.samples import Sample, group_by_video
-from video_opd.engine.session import Completion
+from video_opd.data.samples import Sample
 from video_opd.models.files import SPEC_FILE, ModelFiles
 from video_opd.models.repairs import lacks_interleaving, normalises_images_otherwise
 from video_opd.processing.vocabulary import Vocabulary
 from video_opd.storage.cache import CacheSettings
 from video_opd.storage.model_folder import short_name, weights_hash
 from video_opd.utils.errors import UserError
-from video_opd.video.decoding import FramePlan, Video
+from video_opd.video.decoding import Video
 
 log = logging.getLogger(__name__)
 
+_MAX_PARALLEL_REQUESTS = 64
 
-_REQUESTS_AT_ONCE = 64
-_TIMEOUT, _RETRIES = 600.0, 8  # a teacher's are settings
+# For a served --model or --student. A teacher's time-out and retries are settings.
+_TIMEOUT_SECONDS = 600.0
+_RETRIES = 8
 
 
 class ServedFiles(ModelFiles):
-    """The small files of a served model, read from where the server says that it has them."""
+    """The small files of a served model: its configuration, tokenizer and processor.
+
+    They are read from the folder or hub name `files`, or else from where the server has them.
+    """
 
     def __init__(self, url: str, options: ModelOptions, files: str | None) -> None:
         check_url(url)
-        self.server = Server(url, _TIMEOUT, _RETRIES)
-        card = self.server.card
-        beside = Path(str(card.get("root"))).parent  # of our own adapter, the model that holds it
-        own = str(
-            beside
-            if card.get("parent") and (beside / SPEC_FILE).is_file()
-            else card["base"].get("root")
-        )
+        self.server = Server(url, _TIMEOUT_SECONDS, _RETRIES)
+        served_location = _served_location(self.server.card)
+
         try:
-            super().__init__(files or own, options)
+            super().__init__(files or served_location, options)
         except UserError as error:
             if files:
                 raise
-            remedy = "Give its hub name, or a folder with all its files but the weights, with --model-files."
             raise self.server.error(
-                f"has its model from {own}, which cannot be read here. {remedy}"
+                f"has its model from {served_location}, which cannot be read here. Give its hub "
+                "name, or a folder with all its files but the weights, with --model-files."
             ) from error
+
         self.name = url
-        if lacks_interleaving(self.config):
-            remedy = 'Add "mrope_interleaved": true to its rope_parameters.'
-            log.warning(
-                "vLLM takes other positions than transformers from the config.json of %s. %s",
-                own,
-                remedy,
-            )
-        if normalises_images_otherwise(self.processor):
-            remedy = "Unless it was started with --no-mm-device-do-normalize, it sees other colours than transformers."
-            log.warning(
-                "vLLM normalises frames as images, and %s has other settings for those. %s",
-                own,
-                remedy,
-            )
+        self._warn_of_differences(served_location)
 
     @property
     def hash(self) -> str:
+        """A hash of what the server says that it serves, and of the files that were read here."""
         card = self.server.card
-        return hashlib.sha256(
-            f"{card['id']} {card.get('root')} {weights_hash(self.location)}".encode()
-        ).hexdigest()[:16]
+        description = f"{card.id} {card.root} {weights_hash(self.location)}"
+        return hashlib.sha256(description.encode()).hexdigest()[:16]
 
     @property
     def short_name(self) -> str:
-        name = self.server.card["id"]
-        return (
-            short_name(name) if Path(name).exists() or not name.startswith("/") else Path(name).name
-        )
+        """The model's name on the server, without the folders that lead to it."""
+        name = self.server.card.id
+        is_path_on_other_machine = name.startswith("/") and not Path(name).exists()
+        if is_path_on_other_machine:
+            return Path(name).name
+        return short_name(name)
+
+    def _warn_of_differences(self, served_location: str) -> None:
+        """Warn of the settings in the model's files that vLLM reads otherwise than transformers."""
+        if lacks_interleaving(self.config):
+            log.warning(
+                "vLLM takes other positions than transformers from the config.json of %s. "
+                'Add "mrope_interleaved": true to its rope_parameters.',
+                served_location,
+            )
+        if normalises_images_otherwise(self.processor):
+            log.warning(
+                "vLLM normalises frames as images, and %s has other settings for those. "
+                "Unless it was started with --no-mm-device-do-normalize, "
+                "it sees other colours than transformers.",
+                served_location,
+            )
+
+
+def _served_location(card: ModelCard) -> str:
+    """Return the folder or hub name that has a served model's small files, by its card."""
+    # An adapter that we trained lies inside a model folder, which has its prompt and frame rate.
+    enclosing_folder = Path(str(card.root)).parent
+    if card.is_adapter and (enclosing_folder / SPEC_FILE).is_file():
+        return str(enclosing_folder)
+    return str(card.base_root)
 
 
 def open_model_files(name: str, options: ModelOptions, served: ServedOptions) -> ModelFiles:
+    """Return the small files of the model that a folder, a hub name or a server's URL names."""
     if is_url(name):
         return ServedFiles(name, options, served.model_files)
+
     warn_of_unused(served.non_default("model_files"), "for a model that is not served")
     return ModelFiles(name, options)
 
 
 class VllmBackend:
+    """A model on a vLLM server, which is probed as soon as the backend is made.
+
+    `files` are the model's own, or those of a student that lends its processor. The probes check
+    that they fit, that the `samples`' videos fit, and with `scores` that the server scores tokens.
+    """
+
     local_model = None
-    api_url = None
+    api_url = None  # a run can resume with the same model at another address
 
     def __init__(
         self,
         server: Server,
-        like: ModelFiles,
+        files: ModelFiles,
         vocabulary: Vocabulary,
         samples: Sequence[Sample] = (),
+        *,
         scores: bool = False,
     ) -> None:
-        """`like` lends its processor, and the probe checks that it fits. `scores` has those routes tried too."""
-        self.server, self.vocabulary, self.prompt_builder, self.files = (
-            server,
-            vocabulary,
-            like.prompt_builder,
-            like,
-        )
-        self.name, self.id = (
-            server.url + f"#{server.wanted}" * bool(server.wanted),
-            server.card["id"],
-        )
-        self.requests = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="server")
-        with server.reading():
-            self._probe(scores)
-            self._probe_room(samples)
+        self.files = files
+        self.vocabulary = vocabulary
+        self.prompt_builder = files.prompt_builder
+        self._card = server.card
+
+        self.name = server.url
+        if server.requested_model:
+            self.name += f"#{server.requested_model}"
+
+        request_pool = ThreadPoolExecutor(_MAX_PARALLEL_REQUESTS, thread_name_prefix="server")
+        self._endpoint = Endpoint(server, files, vocabulary, request_pool)
+        probe_server(self._endpoint, samples, for_scoring=scores)
 
     def cache_settings(self) -> CacheSettings:
-        own = isinstance(self.files, ServedFiles)
-        weights = self.files.hash if own else f"{self.id} from {self.server.card.get('root')}"
+        """Return all that its answers depend on."""
+        if isinstance(self.files, ServedFiles):
+            weights = self.files.hash
+        else:
+            # Borrowed files say nothing of the server's weights.
+            weights = f"{self._card.id} from {self._card.root}"
         return {"weights": weights, "dtype": "served", **self.files.spec.cache_settings()}
 
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> VllmSession:
         """Send the video to the server, and return when it has been read."""
-        return self._send(video, for_scoring)
+        return VllmSession(self._endpoint, video, for_scoring=for_scoring)
 
     def open_session(
         self, prepared: VllmSession, *, train: bool, known_features: KnownFeatures | None
     ) -> VllmSession:
         """Return the session that `prepare` opened."""
         return prepared
-
-    def _send(self, video: Video, scores: bool = False) -> VllmSession:
-        endpoint = Endpoint(self.server, self.id, self.files, self.vocabulary, self.requests)
-        return VllmSession(endpoint, video, scores)
-
-    def _probe(self, scores: bool) -> None:
-        """Uneven times show whether the server keeps ours."""
-        video = _blank(
-            FramePlan((0.0, 1.0, 8.0, 9.0), self.prompt_builder.plan(10.0, (64, 64)).size)
-        )
-        session, markers = (
-            self._send(video, scores),
-            self.files.token_ids("vision_start", "vision_end"),
-        )
-        prompts = session.prefix, self.prompt_builder.prefix(video).inputs["input_ids"][0].tolist()
-        theirs, ours = ([token for token in prompt if token not in markers] for prompt in prompts)
-        if theirs != ours:
-            raise self.server.error(
-                "writes a video's prompt in other tokens. Serve a model of the student's family."
-            )
-        if prompts[0] != prompts[1]:
-            harm = "puts other markers around a video than we do, so its answers differ a little from a local model's"
-            log.warning("%s", self.server.error(f"{harm}. Give it transformers 5.25 or later."))
-        if scores:
-            rows = session.generate(
-                self.prompt_builder.question("x"), max_tokens=1, prompt_logprobs=5
-            )["prompt_logprobs"]
-            if any(
-                np.logaddexp.reduce([entry["logprob"] for entry in row.values()]) > 0.01
-                for row in rows
-                if row
-            ):
-                raise self.server.error("sends logits. Start it with --logprobs-mode raw_logprobs.")
-            session.token_log_probs(
-                [Completion("x", (*self.prompt_builder.answer("1 - 2"), self.vocabulary.ends[0]))]
-            )
-
-    def _probe_room(self, samples: Sequence[Sample]) -> None:
-        """For the most that the settings allow. Only if that is too much are the samples' videos opened."""
-        prompt_builder = self.prompt_builder
-        plans = [
-            prompt_builder.plan(2.0**power, size)
-            for power in range(13)
-            for size in ((4096, 4096), (3840, 2160))
-        ]
-        if not (lack := self._lack(prompt_builder.longest, plans)):
-            return
-        if not samples:
-            log.warning("%s", self.server.error(lack))
-        plans = [
-            plan for group in group_by_video(samples) if (plan := prompt_builder.plan_for(group))
-        ]
-        if plans and (
-            lack := self._lack(
-                max(map(prompt_builder.geometry.tokens, plans)) + prompt_builder.text_tokens, plans
-            )
-        ):
-            raise self.server.error(lack)
-
-    def _lack(self, tokens: int, plans: Sequence[FramePlan]) -> str | None:
-        """The size of its encoder's cache shows only when it is sent a video."""
-        if tokens > (context := self.server.card["base"].get("max_model_len") or math.inf):
-            remedy = "Raise its --max-model-len, or lower --video-tokens."
-            return f"takes {context} tokens, and a long video needs {tokens}. {remedy}"
-        try:
-            self._send(_blank(max(plans, key=lambda plan: len(plan.times) * math.prod(plan.size))))
-        except Refusal as refusal:
-            reason = str(refusal).partition("answered 400 ")[2]
-            return f"refuses a long video {reason} Raise its --max-num-batched-tokens, or lower --video-tokens."
-        return None
-
-
-def _blank(plan: FramePlan) -> Video:
-    frames = np.zeros((len(plan.times), *plan.size[::-1], 3), np.uint8)
-    return Video(frames, list(plan.times), plan.times[-1] + 1)

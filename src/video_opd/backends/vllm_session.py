@@ -1,250 +1,212 @@
-"""One video on a vLLM server, with our frames and their true times.
-
-Answers are asked for as chat, since only that route can name a video that the server has already. Scores need token
-ids, and that route takes the video's tensors with every request. Both find its keys and values in the prefix cache.
-"""
+"""A session on a vLLM server: answers and token scores, as a local model would give them."""
 
 import base64
-import hashlib
 import io
-import json
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, islice
-from threading import Lock
-from typing import Any
+from itertools import groupby
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from video_opd.backends.server import Refusal, Server
+from video_opd.backends.vllm_video import Endpoint, ServedVideo
 from video_opd.engine.session import Completion, Seeds
-from video_opd.models.files import ModelFiles
-from video_opd.processing.prompt_builder import PromptBuilder
-from video_opd.processing.vocabulary import Vocabulary
 from video_opd.utils.batching import batched_call
+from video_opd.utils.files import JsonObject
 from video_opd.video.decoding import Video
 
-_CHAT, _RENDER, _GENERATE = (
-    "/v1/chat/completions",
-    "/v1/chat/completions/render",
-    "/inference/v1/generate",
-)
+_MAX_ANSWERS_PER_REQUEST = 16
 _NOT_FINITE = -9999  # how vLLM writes minus infinity and NaN
-_MOST_CHOICES = 16
-_AS_IS = {
-    "top_k": 0,
-    "top_p": 1.0,
-    "min_p": 0.0,
-    "repetition_penalty": 1.0,
-}  # whatever the model's files say
+_BANNED_BIAS = -100  # the lowest logit bias that the API takes
 
+# These sample from the model's whole distribution, whatever its generation config says.
+_NEUTRAL_SAMPLING = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
 
-@dataclass(frozen=True)
-class Endpoint:
-    """A served model, as a session needs it."""
-
-    server: Server
-    id: str  # the model's name on the server
-    files: ModelFiles
-    vocabulary: Vocabulary
-    requests: ThreadPoolExecutor
-
-    @property
-    def prompt_builder(self) -> PromptBuilder:
-        """How the model's prompts are made."""
-        return self.files.prompt_builder
-
-
-Request = Callable[[], list[Completion]]
-
-
-def _send_together(
-    requests_by_video: list[list[Request]], pool: ThreadPoolExecutor
-) -> list[list[list[Completion]]]:
-    """Send the requests of several videos at once, so that the server can batch them."""
-    sent = [[pool.submit(request) for request in requests] for requests in requests_by_video]
-    return [[future.result() for future in futures] for futures in sent]
+_Request = Callable[[], list[Completion]]
 
 
 class VllmSession:
-    """What a `Session` does without a gradient or the whole vocabulary."""
+    """A `Session` without gradients, and with scores only for the answers' own tokens."""
 
-    def __init__(self, model: Endpoint, video: Video, scores: bool) -> None:
-        """Returns when the server has read the video, by the route for `scores` or by that for answers."""
-        self._model, self.prompt_builder, self.duration, self.passes = (
-            model,
-            model.prompt_builder,
-            video.duration,
-            1,
-        )
+    def __init__(self, endpoint: Endpoint, video: Video, *, for_scoring: bool) -> None:
+        self.video = ServedVideo(endpoint, video, for_scoring=for_scoring)
+        self.passes = 1
+
+        self._server = endpoint.server
+        self._prompt_builder = endpoint.prompt_builder
+        self._vocabulary = endpoint.vocabulary
+        self._request_pool = endpoint.request_pool
         self._scores: dict[Completion, Future[list[float]]] = {}
-        frames, timing = model.prompt_builder.timed_frames(video)
-        self._url = "data:video/jpeg;base64," + ",".join(
-            map(_png, frames)
-        )  # its name for pictures of any kind
-        self._uuid = hashlib.sha256(self._url.encode()).hexdigest()
-        # Left to itself, the server would cut the frames to 32, resize them, and take them for one a second.
-        self._view: dict[str, Any] = {"media_io_kwargs": {"video": {"num_frames": -1, **timing}}}
-        self._view |= {"mm_processor_kwargs": {"do_resize": False}}
-        self._features, self._rendering = b"", Lock()
-        with model.server.reading():
-            ids = (
-                self._render()
-                if scores
-                else self._ask(_CHAT, "x", self._url, max_tokens=1)["prompt_token_ids"]
-            )
-            visual, control = (
-                model.files.token_ids("video", "image"),
-                model.files.tokenizer.get_added_vocab().values(),
-            )
-            end = 1 + max(index for index, token in enumerate(ids) if token in visual)
-            self.prefix = ids[
-                : next(index for index in range(end, len(ids) + 1) if ids[index] not in control)
-            ]
-            if scores:
-                self.generate(ids[len(self.prefix) :], max_tokens=1)
 
     def answer(
         self, queries: Sequence[str], temperature: float = 0, seeds: Seeds = ()
     ) -> list[Completion]:
-        """Its draws are vLLM's, so sampled answers are not a local model's."""
-        asked = zip(queries, seeds if temperature else [None] * len(queries), strict=True)
-        works = []
-        for (query, is_greedy), equal in groupby(asked, lambda pair: (pair[0], pair[1] is None)):
-            heat, most = (0.0, 1) if is_greedy else (temperature, _MOST_CHOICES)
-            while some := [str(seed) for _, seed in islice(equal, most)]:
-                seed = zlib.crc32(some[0].encode())
-                works.append(partial(self._write, query, temperature=heat, seed=seed, n=len(some)))
-        return [
-            branch
-            for branches in batched_call(_send_together, works, self._model.requests)
-            for branch in branches
-        ]
+        """Return one answer for each query.
 
-    def log_probs(self, branches: Sequence[Completion], temperature: float = 1) -> Tensor:
+        The random draws are vLLM's, so sampled answers differ from those of a local model.
+        """
+        if not temperature:
+            seeds = [None] * len(queries)
+
+        # Sampled answers to the same query, one after another, can share a request.
+        requests: list[_Request] = []
+        for (query, is_greedy), group in groupby(zip(queries, seeds, strict=True), _request_key):
+            group_seeds = [str(seed) for _, seed in group]
+            own_temperature = 0.0 if is_greedy else temperature
+            max_answers = 1 if is_greedy else _MAX_ANSWERS_PER_REQUEST
+
+            for start in range(0, len(group_seeds), max_answers):
+                request_seeds = group_seeds[start : start + max_answers]
+                requests.append(
+                    partial(self._request_answers, query, own_temperature, request_seeds)
+                )
+
+        # Under `run_batched`, this waits for other videos' requests, and all are sent together.
+        return batched_call(_send_together, requests, self._request_pool)
+
+    def expect(self, completion: Completion) -> None:
+        """Have the server start to score a completion, while the student works."""
+        if completion not in self._scores:
+            self._scores[completion] = self._request_pool.submit(self._request_scores, completion)
+
+    def log_probs(self, completions: Sequence[Completion], temperature: float = 1) -> Tensor:
+        """Raise, since a server does not send the whole vocabulary's scores."""
         raise AssertionError(
             "The settings allow a served teacher only where single tokens are scored."
         )
 
-    def expect(self, branch: Completion) -> None:
-        if branch not in self._scores:
-            self._scores[branch] = self._model.requests.submit(self._score, branch)
+    def token_log_probs(self, completions: Sequence[Completion], temperature: float = 1) -> Tensor:
+        """Return the log-probability of each answer token itself.
 
-    def token_log_probs(self, branches: Sequence[Completion], temperature: float = 1) -> Tensor:
-        """Always at temperature 1: vLLM applies no other to a prompt."""
-        for branch in branches:
-            self.expect(branch)
-        return torch.tensor(
-            [score for branch in branches for score in self._scores[branch].result()]
-        )
+        The temperature is always 1, since vLLM applies no other to a prompt.
+        """
+        for completion in completions:
+            self.expect(completion)
 
-    def generate(self, tokens: list[int], **sampling: Any) -> dict[str, Any]:
-        with self._rendering:
-            if not self._features:
-                self._render()
-        body = {
-            "model": self._model.id,
-            "token_ids": self.prefix + tokens,
-            "return_token_ids": True,
+        scores = []
+        for completion in completions:
+            scores += self._scores[completion].result()
+        return torch.tensor(scores)
+
+    def _request_answers(
+        self, query: str, temperature: float, seeds: list[str]
+    ) -> list[Completion]:
+        """Return an answer to the query for each seed, from one request."""
+        end_tokens = self._vocabulary.ends
+        sampling = {
+            "temperature": temperature,
+            "seed": zlib.crc32(seeds[0].encode()),  # a request takes a single integer
+            "n": len(seeds),
+            **_NEUTRAL_SAMPLING,
+            "max_tokens": self._prompt_builder.spec.max_new_tokens,
+            "stop_token_ids": end_tokens,
+            "logit_bias": {str(token): _BANNED_BIAS for token in self._vocabulary.banned},
         }
-        body["sampling_params"] = {
-            "detokenize": False,
-            "skip_reading_prefix_cache": False,
-            **sampling,
-        }
-        rest = json.dumps(body).encode()[1:]
-        return self._model.server.ask(_GENERATE, b'{"features": %s, %s' % (self._features, rest))
+        question = self._prompt_builder.question(query)
 
-    def _write(self, query: str, **sampling: Any) -> list[Completion]:
-        """Where the server's tokens of our text are not ours, it gets ours."""
-        vocabulary, question, reply = (
-            self._model.vocabulary,
-            self.prompt_builder.question(query),
-            {},
-        )
-        sampling |= _AS_IS | {
-            "max_tokens": self.prompt_builder.spec.max_new_tokens,
-            "stop_token_ids": vocabulary.ends,
-        }
-        sampling["logit_bias"] = dict.fromkeys(map(str, vocabulary.banned), -100)
-        with self._model.server.reading():
-            if (text := self.prompt_builder.plain_text(query)) is not None:
-                with suppress(Refusal):  # it has dropped the video, or keeps none
-                    reply = self._ask(_CHAT, text, None, **sampling)
-                reply = reply or self._ask(_CHAT, text, self._url, **sampling)
-            if not reply or reply["prompt_token_ids"] != self.prefix + question:
-                reply = self.generate(question, **sampling)
-            written = (reply["choices"][index]["token_ids"] for index in range(sampling["n"]))
-            return [
-                Completion(
-                    query, tuple(vocabulary.ends[0] if t in vocabulary.ends else t for t in w)
-                )
-                for w in written
-            ]
+        completions = []
+        with self._server.parsing_replies():
+            choices = self._ask_question(query, question, sampling)["choices"]
+            for index in range(len(seeds)):
+                answer = []
+                for token in choices[index]["token_ids"]:
+                    # As in `Vocabulary`, the first end token stands for all of them.
+                    answer.append(end_tokens[0] if token in end_tokens else token)
+                completions.append(Completion(query, tuple(answer)))
+        return completions
 
-    def _render(self) -> list[int]:
-        rendered = self._ask(_RENDER, "x", self._url, max_tokens=1)
-        # Their hash alone would end a server that has no cache for them.
-        self._features = json.dumps(rendered["features"]).encode()
-        return rendered["token_ids"]
+    def _ask_question(self, query: str, question: list[int], sampling: JsonObject) -> JsonObject:
+        """Return the reply to exactly the `question` tokens, by chat if that gives the same."""
+        # There is no text if the server's tokenizer would find a control token in the query.
+        text = self._prompt_builder.plain_text(query)
+        if text is not None:
+            reply = self.video.chat(text, sampling)
+            if reply and reply["prompt_token_ids"] == self.video.prefix + question:
+                return reply
+        return self.video.generate(question, sampling)
 
-    def _ask(self, route: str, text: str, url: str | None, **sampling: Any) -> dict[str, Any]:
-        video = {"type": "video_url", "video_url": url and {"url": url}, "uuid": self._uuid}
-        body = {
-            "model": self._model.id,
-            "messages": [{"role": "user", "content": [video, {"type": "text", "text": text}]}],
-        }
-        body |= {
-            "chat_template_kwargs": self.prompt_builder.chat_switches,
-            "return_token_ids": True,
-            **self._view,
-        }
-        return self._model.server.ask(route, json.dumps(body | sampling).encode())
+    def _request_scores(self, completion: Completion) -> list[float]:
+        """Return the log-probability of each of an answer's tokens, from one request."""
+        query, answer = completion
+        question = self._prompt_builder.question(query)
+        special_tokens = self._vocabulary.ends + self._vocabulary.banned
 
-    def _score(self, branch: Completion) -> list[float]:
-        """As `Vocabulary` would: all ways to stop count as one, and the banned tokens' share goes to the rest."""
-        vocabulary, answer = self._model.vocabulary, branch.answer
-        question = self._model.prompt_builder.question(branch.query)
-        with self._model.server.reading():
-            reply = self.generate(
-                [*question, *answer],
-                max_tokens=1,
-                prompt_logprobs=0,
-                prompt_logprob_start=len(self.prefix) + len(question) - 1,
-                prompt_logprob_token_ids=[vocabulary.ends + vocabulary.banned] * len(answer),
-            )
-            rows = reply["prompt_logprobs"][-len(answer) :]
-            scored = [
-                token for token, row in zip(answer, rows, strict=True) if str(token) in (row or ())
-            ]
-            if not list(answer) == scored == reply["prompt_token_ids"][-len(answer) :]:
-                raise self._model.server.error("scored other tokens than the student wrote.")
-            own = np.array(
-                [row[str(token)]["logprob"] for token, row in zip(answer, rows, strict=True)], float
-            )
-            special = np.load(
-                io.BytesIO(base64.b64decode(reply["prompt_token_id_logprobs"])), allow_pickle=False
-            )
-            ends, banned = np.split(special.astype(float), [len(vocabulary.ends)], axis=1)
-            scores = np.where(
-                np.isin(answer, vocabulary.ends), np.logaddexp.reduce(ends, axis=1), own
-            )
-            scores -= np.log1p(-np.exp(banned).sum(axis=1))
-        if not (np.isfinite(scores) & (scores > _NOT_FINITE / 2)).all():
-            raise self._model.server.error(
-                f"gave a score that is not finite, for the query {branch.query!r}."
-            )
+        # The answer is sent as part of the prompt. At each of its positions the server scores the
+        # token that is there, and also the special tokens.
+        sampling = {
+            "max_tokens": 1,
+            "prompt_logprobs": 0,
+            "prompt_logprob_start": len(self.video.prefix) + len(question) - 1,
+            "prompt_logprob_token_ids": [special_tokens] * len(answer),
+        }
+        with self._server.parsing_replies():
+            reply = self.video.generate([*question, *answer], sampling)
+            answer_scores = self._answer_scores(reply, answer)
+            scores = self._in_our_vocabulary(answer, answer_scores, _special_scores(reply))
+
+        # The corrections move a score a little, so the mark is not compared exactly.
+        is_finite = np.isfinite(scores) & (scores > _NOT_FINITE / 2)
+        if not is_finite.all():
+            raise self._server.error(f"gave a score that is not finite, for the query {query!r}.")
         return scores.tolist()
 
+    def _answer_scores(self, reply: JsonObject, answer: tuple[int, ...]) -> np.ndarray:
+        """Return the server's log-probabilities of the answer, and raise if they are misaligned."""
+        # A row is None, or like {"1734": {"logprob": -0.2}}, with token ids as its keys.
+        rows = reply["prompt_logprobs"][-len(answer) :]
 
-def _png(frame: np.ndarray) -> str:
-    file = io.BytesIO()
-    Image.fromarray(frame).save(file, "PNG", compress_level=1)
-    return base64.b64encode(file.getvalue()).decode()
+        scores = []
+        for token, row in zip(answer, rows, strict=True):
+            if row and str(token) in row:
+                scores.append(row[str(token)]["logprob"])
+
+        if len(scores) < len(answer) or reply["prompt_token_ids"][-len(answer) :] != list(answer):
+            raise self._server.error("scored other tokens than the student wrote.")
+        return np.array(scores, float)
+
+    def _in_our_vocabulary(
+        self, answer: tuple[int, ...], answer_scores: np.ndarray, special_scores: np.ndarray
+    ) -> np.ndarray:
+        """Correct the server's log-probabilities to those that `Vocabulary.log_probs` gives."""
+        end_tokens = self._vocabulary.ends
+        end_scores, banned_scores = np.split(special_scores, [len(end_tokens)], axis=1)
+
+        # All ways to stop count as one.
+        stop_scores = np.logaddexp.reduce(end_scores, axis=1)
+        scores = np.where(np.isin(answer, end_tokens), stop_scores, answer_scores)
+
+        # The banned tokens' share goes to the rest: p / (1 - p(banned)).
+        scores -= np.log1p(-np.exp(banned_scores).sum(axis=1))
+        return scores
+
+
+def _request_key(query_and_seed: tuple[str, str | None]) -> tuple[str, bool]:
+    """Return the query, and whether its answer is to be greedy."""
+    query, seed = query_and_seed
+    return query, seed is None
+
+
+def _special_scores(reply: JsonObject) -> np.ndarray:
+    """Return answer tokens × special tokens, which the reply holds as a .npy file in base64."""
+    file = io.BytesIO(base64.b64decode(reply["prompt_token_id_logprobs"]))
+    return np.load(file, allow_pickle=False).astype(float)
+
+
+def _send_together(
+    requests_by_video: list[list[_Request]], pool: ThreadPoolExecutor
+) -> list[list[Completion]]:
+    """Send several videos' requests at once, so that the server can batch them."""
+    futures_by_video = []
+    for requests in requests_by_video:
+        futures_by_video.append([pool.submit(request) for request in requests])
+
+    completions_by_video = []
+    for futures in futures_by_video:
+        completions = []
+        for future in futures:
+            completions += future.result()
+        completions_by_video.append(completions)
+    return completions_by_video
