@@ -1,4 +1,4 @@
-"""A server on loopback that answers as vLLM 0.35 does, with a real small model in plain transformers."""
+"""A server on loopback that answers as vLLM 0.35 does, with a small model in plain transformers."""
 
 import base64
 import hashlib
@@ -11,65 +11,79 @@ import threading
 import time
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
 import httpx
 import numpy as np
+import safetensors.torch
 import torch
-import transformers as hf
+import transformers
 from peft import PeftModel
 from PIL import Image
 from processes import free_port
-from safetensors.torch import load, save
 from transformers.video_utils import VideoMetadata
 
 from video_opd.models.repairs import repair_chat, repair_time
 
-CHAT, GENERATE = "/v1/chat/completions", "/inference/v1/generate"
+CHAT = "/v1/chat/completions"
+GENERATE = "/inference/v1/generate"
+
+_MAX_PIXELS_TO_RUN = 10**7
+_VIDEO_TOKEN_TYPE = 2
 
 
 class Refusal(Exception):
-    """A status and a message."""
+    """An HTTP error, as the server sends it."""
+
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
 
 
 class StandIn:
+    """Serves the model in a folder until `stop`. It knows the few flags of vLLM's that it names.
+
+    A test makes it misbehave through these attributes:
+
+    - `flags`: remove one that a real server must be started with.
+    - `key`: the API key that it demands.
+    - `encoder_cache`: the most tokens that a video may have.
+    - `quirks`: any of "logits", "ignores times", "outer markers", "shifted" and "nan".
+    - `faults`: for the next requests to GENERATE, each a status, "slow", "cut", "abort" or None.
+    """
+
     def __init__(self, folder, *flags):
-        """It knows those of vLLM's flags that are named below."""
-        self.settings = dict(pairwise(flags))
-        self.processor = hf.AutoProcessor.from_pretrained(folder)
-        if "--no-mm-device-do-normalize" not in flags:
-            images, videos = self.processor.image_processor, self.processor.video_processor
-            videos.image_mean, videos.image_std = tuple(images.image_mean), tuple(images.image_std)
-        self.network = hf.AutoModelForImageTextToText.from_pretrained(folder).eval()
-        repair_time(self.network)
-        context = int(self.settings.get("--max-model-len", 32768))
-        self.cards = [
-            {"id": str(folder), "root": str(folder), "parent": None, "max_model_len": context}
-        ]
-        self.networks, self.videos, self.encoder_cache = {str(folder): self.network}, {}, 16384
-        if "--lora-modules" in self.settings:
-            name, path = self.settings["--lora-modules"].split("=")
-            self.cards.append(
-                {"id": name, "root": path, "parent": str(folder), "max_model_len": None}
-            )
-            self.networks[name] = PeftModel.from_pretrained(
-                deepcopy(self.network), path
-            ).merge_and_unload()
         self.flags = {"--enable-scale-out", "--trust-request-mm-kwargs"}
         self.key = None
+        self.encoder_cache = 16384
         self.quirks = set()
-        self.faults = []  # for the next requests to GENERATE: a status, "slow", "cut", "abort", or None for no fault
-        self.requests, self.port = [], 0
+        self.faults = []
+        self.requests = []  # the route and the body of each so far
+
+        self._processor = transformers.AutoProcessor.from_pretrained(folder)
+        if "--no-mm-device-do-normalize" not in flags:
+            # vLLM then normalises a video's frames with the settings for images.
+            image_processor = self._processor.image_processor
+            self._processor.video_processor.image_mean = tuple(image_processor.image_mean)
+            self._processor.video_processor.image_std = tuple(image_processor.image_std)
+
+        flag_values = dict(pairwise(flags))
+        self._load_models(str(folder), flag_values)
+        self._caches_videos = flag_values.get("--mm-processor-cache-gb") != "0"
+        self._cached_videos = {}
+
         self._lock = threading.Lock()
+        self._port = 0
         self.start()
 
     def start(self):
-        self._http = ThreadingHTTPServer(
-            ("127.0.0.1", self.port), type("Handler", (_Handler,), {"app": self})
-        )
-        self.port = self._http.server_port
-        self.url = f"http://127.0.0.1:{self.port}"
+        """Listen on a free port, or after a `stop` on the same port again."""
+        self._http = ThreadingHTTPServer(("127.0.0.1", self._port), _Handler)
+        self._http.stand_in = self
+        self._port = self._http.server_port
+        self.url = f"http://127.0.0.1:{self._port}"
         threading.Thread(target=self._http.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):
@@ -77,6 +91,7 @@ class StandIn:
         self._http.server_close()
 
     def answer(self, route, body, authorization):
+        """Return the reply to a request, or raise a `Refusal`."""
         self.requests.append((route, body))
         if self.key and authorization != f"Bearer {self.key}":
             raise Refusal(401, f"Unauthorized: {authorization}")
@@ -84,230 +99,280 @@ class StandIn:
             return {"data": self.cards}
         if route != CHAT and "--enable-scale-out" not in self.flags:
             raise Refusal(403, "Scale-out endpoints are disabled.")
+
         with self._lock, torch.no_grad():
-            return {GENERATE: self._generate, CHAT: self._chat}.get(route, self._render)(body)
+            if route == CHAT:
+                return self._chat(body)
+            if route == GENERATE:
+                return self._generate(body)
+            return self._render(body)
+
+    def _load_models(self, folder, flag_values):
+        network = transformers.AutoModelForImageTextToText.from_pretrained(folder).eval()
+        repair_time(network)
+        self._config = network.config
+        self._max_tokens = int(flag_values.get("--max-model-len", 32768))
+
+        self._networks = {folder: network}
+        self.cards = [
+            {"id": folder, "root": folder, "parent": None, "max_model_len": self._max_tokens}
+        ]
+
+        if "--lora-modules" in flag_values:
+            name, path = flag_values["--lora-modules"].split("=")
+            adapted = PeftModel.from_pretrained(deepcopy(network), path)
+            self._networks[name] = adapted.merge_and_unload()
+            self.cards.append({"id": name, "root": path, "parent": folder, "max_model_len": None})
 
     def _chat(self, body):
-        video = body["messages"][0]["content"][0]
-        name = json.dumps([video["uuid"], body["media_io_kwargs"]])
-        if not (video["video_url"] or name in self.videos):
+        video_part, text_part = body["messages"][0]["content"]
+        cache_key = json.dumps([video_part["uuid"], body["media_io_kwargs"]])
+        video_url = video_part["video_url"] or self._cached_videos.get(cache_key)
+        if not video_url:
             raise Refusal(400, "Cache miss for video at index 0 but data is not provided.")
-        video = video | {"video_url": video["video_url"] or self.videos[name]}
-        if self._pixels(video["video_url"]["url"]) > 10**7:
-            return self._only_measured(video["video_url"]["url"])
-        if self.settings.get("--mm-processor-cache-gb") != "0":
-            self.videos[name] = video["video_url"]
-        rendered = self._render(
-            body | {"messages": [{"content": [video, body["messages"][0]["content"][1]]}]}
-        )
-        asked = {
-            "model": body["model"],
-            "return_token_ids": body["return_token_ids"],
-            "sampling_params": body,
-        }
-        return self._generate(rendered | asked)
 
-    def _only_measured(self, url):
-        """The probe with the longest video would take seconds, and its reply is not used."""
-        self._refuse_if_over(
-            self._pixels(url) // 2 // (2 * self.processor.video_processor.patch_size) ** 2
-        )
-        return {"prompt_token_ids": [self.network.config.video_token_id, 0]}
+        pixel_count = _pixel_count(video_url["url"])
+        if pixel_count > _MAX_PIXELS_TO_RUN:
+            # The probe with the longest video would take seconds, and its reply is not used.
+            pixels_per_token = 2 * (2 * self._processor.video_processor.patch_size) ** 2
+            self._check_encoder_cache(pixel_count // pixels_per_token)
+            return {"prompt_token_ids": [self._config.video_token_id, 0]}
 
-    def _pixels(self, url):
-        pictures = url.split(",")[1:]
-        return len(pictures) * np.prod(Image.open(io.BytesIO(base64.b64decode(pictures[0]))).size)
+        if self._caches_videos:
+            self._cached_videos[cache_key] = video_url
 
-    def _refuse_if_over(self, tokens):
-        if tokens > self.encoder_cache:
-            raise Refusal(
-                400, f"The video exceeds the pre-allocated encoder cache size {self.encoder_cache}"
-            )
+        message = {"content": [video_part | {"video_url": video_url}, text_part]}
+        rendered = self._render(body | {"messages": [message]})
+        return self._generate(body | rendered | {"sampling_params": body})
 
     def _render(self, body):
-        if (
-            body.get("media_io_kwargs") or body.get("mm_processor_kwargs")
-        ) and "--trust-request-mm-kwargs" not in self.flags:
+        has_media_options = body.get("media_io_kwargs") or body.get("mm_processor_kwargs")
+        if has_media_options and "--trust-request-mm-kwargs" not in self.flags:
             raise Refusal(
                 400,
                 "Start the server with --trust-request-mm-kwargs only when clients are trusted.",
             )
-        video, text = body["messages"][0]["content"]
-        media = (
-            {}
-            if "ignores times" in self.quirks
-            else body.get("media_io_kwargs", {}).get("video", {})
-        )
-        pictures = video["video_url"]["url"].removeprefix("data:video/jpeg;base64,").split(",")
-        pictures = pictures if media.get("num_frames") == -1 else pictures[:32]
-        frames = np.stack(
-            [np.array(Image.open(io.BytesIO(base64.b64decode(picture)))) for picture in pictures]
-        )
-        timing = {
-            "fps": 1,
-            "frames_indices": list(range(len(frames))),
-            "total_num_frames": len(frames),
-        }
-        timing |= {name: value for name, value in media.items() if name != "num_frames"}
-        if not len(timing["frames_indices"]) == len(frames) <= timing["total_num_frames"]:
-            raise Refusal(400, "frames_indices length must match number of frames sent")
-        turn = {"role": "user", "content": [{"type": "video"}, text]}
-        inputs = self.processor(
-            text=[
-                repair_chat(
-                    self.processor,
-                    self.processor.apply_chat_template([turn], add_generation_prompt=True),
-                )
-            ],
+
+        video_part, text_part = body["messages"][0]["content"]
+        video_options = body.get("media_io_kwargs", {}).get("video", {})
+        if "ignores times" in self.quirks:
+            video_options = {}
+        frames, metadata = _read_video(video_part["video_url"]["url"], video_options)
+
+        message = {"role": "user", "content": [{"type": "video"}, text_part]}
+        chat = self._processor.apply_chat_template([message], add_generation_prompt=True)
+        inputs = self._processor(
+            text=[repair_chat(self._processor, chat)],
             videos=[[frames]],
-            video_metadata=[[VideoMetadata(**timing)]],
+            video_metadata=[[metadata]],
             do_sample_frames=False,
             return_tensors="pt",
             **body.get("mm_processor_kwargs", {}),
         )
-        ids, config = inputs.pop("input_ids")[0].tolist(), self.network.config
-        if "outer markers" in self.quirks:
-            ids = self._with_outer_markers(ids)
-        tensors = {
-            name: value
-            for name, value in inputs.items()
-            if name.startswith(("pixel", "video_grid", "second"))
-        }
-        name = hashlib.sha256(json.dumps([video, media]).encode()).hexdigest()
-        first, last = (at := np.flatnonzero(np.array(ids) == config.video_token_id))[0], at[-1]
-        data = {"video": [base64.b64encode(save(tensors)).decode()]}
-        places = {"video": [{"offset": int(first), "length": int(last - first + 1)}]}
-        return {
-            "token_ids": ids,
-            "features": {
-                "mm_hashes": {"video": [name]},
-                "mm_placeholders": places,
-                "kwargs_data": data,
-            },
-        }
 
-    def _with_outer_markers(self, ids):
-        """As with transformers before 5.25."""
-        config, ids = self.network.config, list(ids)
-        ids.insert(ids.index(self.processor.tokenizer.encode("<")[0]), config.vision_start_token_id)
-        ids.insert(
-            len(ids) - ids[::-1].index(config.vision_end_token_id), config.vision_end_token_id
-        )
-        return ids
+        token_ids = inputs["input_ids"][0].tolist()
+        if "outer markers" in self.quirks:
+            self._add_outer_markers(token_ids)
+
+        video_hash = hashlib.sha256(json.dumps([video_part, video_options]).encode()).hexdigest()
+        return {"token_ids": token_ids, "features": self._features(inputs, token_ids, video_hash)}
+
+    def _add_outer_markers(self, token_ids):
+        """Wrap the whole video in one more pair of markers, as transformers did before 5.25."""
+        # The video begins with its first time stamp, such as "<0.2 seconds>".
+        start = token_ids.index(self._processor.tokenizer.encode("<")[0])
+        token_ids.insert(start, self._config.vision_start_token_id)
+
+        end = len(token_ids) - token_ids[::-1].index(self._config.vision_end_token_id)
+        token_ids.insert(end, self._config.vision_end_token_id)
+
+    def _features(self, inputs, token_ids, video_hash):
+        """Return a video's tensors and its place in the prompt, in vLLM's form."""
+        tensors = {}
+        for name, value in inputs.items():
+            if name.startswith(("pixel", "video_grid", "second")):
+                tensors[name] = value
+
+        indices = np.flatnonzero(np.array(token_ids) == self._config.video_token_id).tolist()
+        placeholder = {"offset": indices[0], "length": indices[-1] - indices[0] + 1}
+        return {
+            "mm_hashes": {"video": [video_hash]},
+            "mm_placeholders": {"video": [placeholder]},
+            "kwargs_data": {"video": [base64.b64encode(safetensors.torch.save(tensors)).decode()]},
+        }
 
     def _generate(self, body):
-        features, asked, ids = (
-            body["features"],
-            body["sampling_params"],
-            torch.tensor([body["token_ids"]]),
-        )
-        if asked.get("temperature", 1) > 2:
+        prompt = body["token_ids"]
+        sampling = body["sampling_params"]
+        if sampling.get("temperature", 1) > 2:
             raise Refusal(400, "temperature must be in [0, 2]")
-        if ids.shape[1] + asked["max_tokens"] > self.cards[0]["max_model_len"]:
-            raise Refusal(
-                400,
-                f"This model's maximum context length is {self.cards[0]['max_model_len']} tokens",
-            )
-        self._refuse_if_over((ids == self.network.config.video_token_id).sum())
-        tensors = load(base64.b64decode(features["kwargs_data"]["video"][0]))
+        if len(prompt) + sampling["max_tokens"] > self._max_tokens:
+            raise Refusal(400, f"This model's maximum context length is {self._max_tokens} tokens")
+        self._check_encoder_cache(prompt.count(self._config.video_token_id))
 
-        def logits(ids):
-            kinds = 2 * (ids == self.network.config.video_token_id).int()
-            return self.networks[body["model"]](
-                input_ids=ids, mm_token_type_ids=kinds, **tensors, use_cache=False
-            ).logits[0]
+        (encoded_tensors,) = body["features"]["kwargs_data"]["video"]
+        video_tensors = safetensors.torch.load(base64.b64decode(encoded_tensors))
+        logits_of = partial(self._logits, body["model"], video_tensors)
 
-        reply = {"prompt_token_ids": body["token_ids"] if body.get("return_token_ids") else None}
-        if asked.get("prompt_logprobs") is not None:
-            return (
-                reply
-                | {"choices": [{"finish_reason": "length"}]}
-                | self._prompt_scores(body["token_ids"], logits(ids), asked)
-            )
-        rng = torch.Generator().manual_seed(asked.get("seed", 0))
-
-        def write():
-            written = []
-            while len(written) < asked["max_tokens"] and not set(written) & set(
-                asked["stop_token_ids"]
-            ):
-                scores = logits(torch.tensor([body["token_ids"] + written]))[-1]
-                for token, bias in asked.get("logit_bias", {}).items():
-                    scores[int(token)] += bias
-                written.append(
-                    int(
-                        (scores / (asked["temperature"] or 1e-4))
-                        .softmax(-1)
-                        .multinomial(1, generator=rng)
-                    )
-                )
-            return written
+        reply = {"prompt_token_ids": prompt if body.get("return_token_ids") else None}
+        if sampling.get("prompt_logprobs") is not None:
+            reply["choices"] = [{"finish_reason": "length"}]
+            return reply | self._prompt_scores(prompt, logits_of(prompt), sampling)
 
         # The one token of a request that only warms the cache is not worth a pass.
-        answers = (
-            [write() for _ in range(asked.get("n", 1))] if "stop_token_ids" in asked else [[0]]
-        )
-        return reply | {
-            "choices": [{"token_ids": written, "finish_reason": "stop"} for written in answers]
-        }
+        answers = [[0]]
+        if "stop_token_ids" in sampling:
+            rng = torch.Generator().manual_seed(sampling.get("seed", 0))
+            answer_count = sampling.get("n", 1)
+            answers = [_sample(logits_of, prompt, sampling, rng) for _ in range(answer_count)]
 
-    def _prompt_scores(self, ids, logits, asked):
-        scores = logits if "logits" in self.quirks else logits.log_softmax(-1)
-        start = asked.get("prompt_logprob_start") or 0
-        rows = [None] * (start + 1)
-        for row, token in zip(scores[start:-1], ids[start + 1 :], strict=True):
-            tokens = [token, *row.topk(asked["prompt_logprobs"]).indices.tolist()]
-            rows.append(
-                {
-                    str(t): {"logprob": -9999.0 if "nan" in self.quirks else row[t].item()}
-                    for t in tokens
-                }
-            )
-        reply = {"prompt_logprobs": [None, *rows[:-1]] if "shifted" in self.quirks else rows}
-        if chosen := asked.get("prompt_logprob_token_ids"):
-            if len(chosen) != len(ids) - 1 - start or len(chosen[0]) > 20:
-                raise Refusal(400, "prompt_logprob_token_ids has the wrong shape")
-            np.save(file := io.BytesIO(), scores[start:-1].gather(1, torch.tensor(chosen)).numpy())
-            reply["prompt_token_id_logprobs"] = base64.b64encode(file.getvalue()).decode()
+        reply["choices"] = [{"token_ids": answer, "finish_reason": "stop"} for answer in answers]
         return reply
+
+    def _logits(self, model_name, video_tensors, tokens):
+        token_ids = torch.tensor([tokens])
+        is_video = token_ids == self._config.video_token_id
+        token_types = torch.where(is_video, _VIDEO_TOKEN_TYPE, 0).int()
+
+        output = self._networks[model_name](
+            input_ids=token_ids, mm_token_type_ids=token_types, **video_tensors, use_cache=False
+        )
+        return output.logits[0]
+
+    def _prompt_scores(self, prompt, logits, sampling):
+        """Return the fields of a reply that score the prompt's own tokens."""
+        start = sampling.get("prompt_logprob_start") or 0
+        all_scores = logits if "logits" in self.quirks else logits.log_softmax(-1)
+        scores = all_scores[start:-1]
+
+        rows = [None] * (start + 1)
+        for distribution, next_token in zip(scores, prompt[start + 1 :], strict=True):
+            likeliest = distribution.topk(sampling["prompt_logprobs"]).indices.tolist()
+            row = {}
+            for token in [next_token, *likeliest]:
+                score = -9999.0 if "nan" in self.quirks else distribution[token].item()
+                row[str(token)] = {"logprob": score}
+            rows.append(row)
+
+        if "shifted" in self.quirks:
+            rows = [None, *rows[:-1]]
+        fields = {"prompt_logprobs": rows}
+
+        extra_tokens = sampling.get("prompt_logprob_token_ids")
+        if extra_tokens:
+            if len(extra_tokens) != len(scores) or len(extra_tokens[0]) > 20:
+                raise Refusal(400, "prompt_logprob_token_ids has the wrong shape")
+            file = io.BytesIO()
+            np.save(file, scores.gather(1, torch.tensor(extra_tokens)).numpy())
+            fields["prompt_token_id_logprobs"] = base64.b64encode(file.getvalue()).decode()
+        return fields
+
+    def _check_encoder_cache(self, video_tokens):
+        if video_tokens > self.encoder_cache:
+            raise Refusal(
+                400, f"The video exceeds the pre-allocated encoder cache size {self.encoder_cache}"
+            )
+
+
+def _pictures(video_url):
+    """Return the base64 text of each frame in a video's data URL."""
+    return video_url.removeprefix("data:video/jpeg;base64,").split(",")
+
+
+def _open_picture(text):
+    return Image.open(io.BytesIO(base64.b64decode(text)))
+
+
+def _pixel_count(video_url):
+    pictures = _pictures(video_url)
+    width, height = _open_picture(pictures[0]).size
+    return len(pictures) * width * height
+
+
+def _read_video(video_url, options):
+    """Return a video's frames and metadata. Unless told otherwise, it takes 32, at one a second."""
+    pictures = _pictures(video_url)
+    if options.get("num_frames") != -1:
+        pictures = pictures[:32]
+    frames = np.stack([np.array(_open_picture(picture)) for picture in pictures])
+
+    count = len(frames)
+    timing = {"fps": 1, "frames_indices": list(range(count)), "total_num_frames": count} | options
+    timing.pop("num_frames", None)
+    if len(timing["frames_indices"]) != count or timing["total_num_frames"] < count:
+        raise Refusal(400, "frames_indices length must match number of frames sent")
+    return frames, VideoMetadata(**timing)
+
+
+def _sample(logits_of, prompt, sampling, rng):
+    """Return the tokens of one answer."""
+    temperature = sampling["temperature"] or 1e-4  # as good as greedy
+
+    answer = []
+    while len(answer) < sampling["max_tokens"]:
+        logits = logits_of(prompt + answer)[-1]
+        for token, bias in sampling.get("logit_bias", {}).items():
+            logits[int(token)] += bias
+
+        probabilities = (logits / temperature).softmax(-1)
+        answer.append(int(probabilities.multinomial(1, generator=rng)))
+        if answer[-1] in sampling["stop_token_ids"]:
+            break
+    return answer
 
 
 class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        fault = self.app.faults.pop(0) if self.path == GENERATE and self.app.faults else None
-        if fault == "slow":
-            return time.sleep(1.5)
-        try:
-            if isinstance(fault, int):
-                raise Refusal(fault, "Not now")
-            status, reply = 200, self.app.answer(self.path, body, self.headers.get("Authorization"))
-        except Refusal as refusal:
-            status, reply = refusal.args[0], {"error": {"message": refusal.args[1]}}
-        if fault == "abort":
-            reply = {"choices": [{"token_ids": [], "finish_reason": "abort"}]}
-        data = json.dumps(reply).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
+    def do_GET(self):
+        self._send(*self._reply(body=None))
 
-    do_GET = do_POST
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        faults = self.server.stand_in.faults
+        fault = faults.pop(0) if self.path == GENERATE and faults else None
+
+        if fault == "slow":
+            time.sleep(1.5)
+        elif isinstance(fault, int):
+            self._send(fault, {"error": {"message": "Not now"}})
+        else:
+            status, reply = self._reply(body)
+            if fault == "abort":
+                reply = {"choices": [{"token_ids": [], "finish_reason": "abort"}]}
+            self._send(status, reply, cut_short=fault == "cut")
 
     def log_message(self, *_):
         pass
 
+    def _reply(self, body):
+        """Return the status and the JSON that answer a request."""
+        authorization = self.headers.get("Authorization")
+        try:
+            return 200, self.server.stand_in.answer(self.path, body, authorization)
+        except Refusal as refusal:
+            return refusal.status, {"error": {"message": str(refusal)}}
 
-class Real:
-    """vLLM itself, for `make vllm-check`."""
+    def _send(self, status, reply, *, cut_short=False):
+        content = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content[: len(content) // 2] if cut_short else content)
+
+
+class RealVllm:
+    """vLLM itself, started by the command in the variable VLLM, for `make vllm-check`."""
 
     def __init__(self, folder, *flags):
-        self.url = f"http://127.0.0.1:{(port := free_port())}"
-        fixed = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager"
-        fixed += " --enable-scale-out --trust-request-mm-kwargs --gpu-memory-utilization 0.2"
-        self._process = subprocess.Popen(
-            [*shlex.split(os.environ["VLLM"]), "serve", folder, *fixed.split(), *flags]
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+
+        fixed_flags = (
+            f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager "
+            "--enable-scale-out --trust-request-mm-kwargs --gpu-memory-utilization 0.2"
         )
+        command = [*shlex.split(os.environ["VLLM"]), "serve", folder, *fixed_flags.split(), *flags]
+        self._process = subprocess.Popen(command)
+
         while self._process.poll() is None:
             with suppress(httpx.TransportError):
                 if httpx.get(f"{self.url}/health", trust_env=False).is_success:

@@ -1,7 +1,12 @@
-"""A served model against the same one loaded here. `make vllm-check` runs these on vLLM, not on its stand-in."""
+"""A served model against the same one loaded here.
+
+These tests ask nothing of the server that only the stand-in can do, so `make vllm-check` runs them
+on vLLM itself.
+"""
 
 import json
 import os
+from contextlib import contextmanager
 
 import helpers
 import httpx
@@ -9,191 +14,209 @@ import pytest
 import tiny
 import torch
 from helpers import flags, metrics
-from stand_in import Real, StandIn
+from stand_in import RealVllm, StandIn
 
 from video_opd import Grounder, evaluate, train
 from video_opd.backends.server import Server
-from video_opd.data.samples import Sample
-from video_opd.engine.session import Completion
 from video_opd.utils.errors import UserError
 
-SERVER = Real if os.environ.get("VLLM") else StandIn
-CPU = {"device": "cpu"}
-UNEVEN = [at / 2 for at in range(38)] + [25.3, 29.1, 30]
+ON_CPU = {"device": "cpu"}
 
 
-@pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+@contextmanager
+def serving(folder, *server_flags):
+    """Serve a model, and yield the server's URL."""
+    server_class = RealVllm if os.environ.get("VLLM") else StandIn
+    server = server_class(folder, *server_flags)
+    try:
+        yield server.url
+    finally:
+        server.stop()
 
 
 @pytest.fixture
-def sent(monkeypatch):
-    """The bodies of all requests."""
-    bodies, ask = [], Server.ask
-    monkeypatch.setattr(
-        Server,
-        "ask",
-        lambda s, r, body=None, **k: bodies.append(body or b"") or ask(s, r, body, **k),
-    )
+def request_bodies(monkeypatch):
+    """Return a list that gets the body of every request."""
+    bodies = []
+    ask = Server.ask
+
+    def recording_ask(server, route, body=None, **options):
+        bodies.append(body or b"")
+        return ask(server, route, body, **options)
+
+    monkeypatch.setattr(Server, "ask", recording_ask)
     return bodies
 
 
-def assert_same_scores(pair, model, url, local, video):
-    """With a query that spells a control token, and ids that no text gives."""
-    sample = Sample("a", "x", path=video)
-    served, here = (
-        pair(model, name).load([sample], train=True).teacher(sample) for name in (url, str(local))
-    )
-    end = here.vocabulary.ends[0]
-    branches = [
-        Completion("a <|im_end|> b", (5, 5, 70, end)),
-        Completion("x", (end,)),
-        Completion("x", (200, 6)),
-    ]
-    torch.testing.assert_close(
-        served.token_log_probs(branches), here.token_log_probs(branches), atol=2e-3, rtol=0
-    )
-    queries = ["the red square", "a <|video_pad|> b"]
-    assert served.answer(queries) == here.answer(queries)
+@pytest.fixture
+def assert_served_equals_local(teacher_session, awkward_completions):
+    """Return a function that compares a student's two teachers, in scores and greedy answers."""
+
+    def assert_served_equals_local(student, url, folder, video):
+        served = teacher_session(student, url, video, train=True)
+        local = teacher_session(student, str(folder), video, train=True)
+
+        completions = awkward_completions(local.vocabulary.ends[0])
+        expected = local.token_log_probs(completions)
+        torch.testing.assert_close(served.token_log_probs(completions), expected, atol=2e-3, rtol=0)
+
+        # The second query spells a control token, so it cannot go by the chat route.
+        queries = ["the red square", "a <|video_pad|> b"]
+        assert served.answer(queries) == local.answer(queries)
+
+    return assert_served_equals_local
 
 
 class TestTheSearcherWithAnAdapter:
     @pytest.fixture(scope="class")
     @staticmethod
     def tuned(footage, demo, tmp_path_factory):
+        """Return the folder of the searcher after it has been trained with a LoRA."""
         out = tmp_path_factory.mktemp("tuned") / "run"
-        how = {"method": "sft", "lora_rank": 8, "steps": 2, "learning_rate": 0.01}
-        train(student=footage.model, data=demo.one, out=out, **how, **CPU)
+        settings = {"method": "sft", "lora_rank": 8, "steps": 2, "learning_rate": 0.01}
+        train(student=footage.model, data=demo.one, out=out, **settings, **ON_CPU)
         return out / "model"
 
     @pytest.fixture(scope="class")
     @staticmethod
     def url(footage, tuned):
-        server = SERVER(
-            footage.model, "--enable-lora", "--lora-modules", f"tuned={tuned / 'adapter'}"
-        )
-        yield server.url
-        server.stop()
+        adapter_flags = ["--enable-lora", "--lora-modules", f"tuned={tuned / 'adapter'}"]
+        with serving(footage.model, *adapter_flags) as url:
+            yield url
 
-    def test_scores_and_answers_on_uneven_frame_times(self, url, pair, footage, tmp_path):
-        assert_same_scores(
-            pair, footage.model, url, footage.model, helpers.write_clip(tmp_path / "a.mp4", UNEVEN)
-        )
-
-    def test_an_adapter_is_chosen_by_name_and_never_passed_over_in_silence(
-        self, url, tuned, pair, footage, demo, caplog
+    def test_it_equals_the_local_model_on_uneven_frame_times(
+        self, url, footage, uneven_video, assert_served_equals_local
     ):
-        assert_same_scores(pair, footage.model, f"{url}#tuned", tuned, demo.video)
+        assert_served_equals_local(footage.model, url, footage.model, uneven_video)
+
+    def test_the_adapter_is_chosen_by_its_name(
+        self, url, tuned, footage, demo, assert_served_equals_local, caplog
+    ):
+        assert_served_equals_local(footage.model, f"{url}#tuned", tuned, demo.video)
         assert "base model" not in caplog.text
+
+    def test_passing_over_the_adapter_logs_a_warning(self, url, caplog):
         Grounder(url)
         assert f"give {url}#tuned" in caplog.text
+
+    def test_an_unknown_name_is_refused_with_the_known_ones(self, url):
         with pytest.raises(UserError, match=r"no model 'other'.*'tuned'"):
             Grounder(f"{url}#other")
 
-    def test_eval_gives_the_local_scores_and_sends_each_video_once(self, url, footage, demo, sent):
-        ours, theirs = (
-            evaluate(name, demo.test, confidence="none", **CPU) for name in (url, footage.model)
-        )
-        assert (
-            ours.pop("protocol")["dtype"] == "served" and theirs.pop("protocol") and ours == theirs
-        )
-        assert (
-            sum(b"base64" in body for body in sent) == 2 + 4 and len(sent) > 16
-        )  # two are the probes'
+    def test_eval_gives_the_local_scores_and_sends_each_video_once(
+        self, url, footage, demo, request_bodies
+    ):
+        served = evaluate(url, demo.test, confidence="none", **ON_CPU)
+        local = evaluate(footage.model, demo.test, confidence="none", **ON_CPU)
 
-    def test_search_and_label(self, url, footage, demo, cli, tmp_path):
-        queries = ["the blue square", "the white square"]
-        ours, theirs = (
-            Grounder(name, confidence="shift", **CPU).ground(footage.a, queries)
-            for name in (url, footage.model)
-        )
-        assert [each.status for each in ours] == ["ok", "absent"]
-        assert ours[0].spans == [pytest.approx(span, abs=0.5) for span in theirs[0].spans]
-        (videos := tmp_path / "videos").mkdir()
+        assert served.pop("protocol")["dtype"] == "served"
+        del local["protocol"]
+        assert served == local
+
+        # The probes send 2 videos. The data has 4, with 16 queries.
+        bodies_with_frames = [body for body in request_bodies if b"base64" in body]
+        assert len(bodies_with_frames) == 2 + 4
+        assert len(request_bodies) > 16
+
+    def test_a_search_finds_what_the_local_model_does(self, url, footage):
+        def search(model):
+            grounder = Grounder(model, confidence="shift", **ON_CPU)
+            return grounder.ground(footage.a, ["the blue square", "the white square"])
+
+        blue, white = search(url)
+        local_blue, _ = search(footage.model)
+
+        assert blue.status == "ok"
+        assert blue.spans == [pytest.approx(span, abs=0.5) for span in local_blue.spans]
+        assert white.status == "absent"
+
+    def test_label_finds_the_events_and_names_the_served_model(self, url, demo, cli, tmp_path):
+        videos = tmp_path / "videos"
+        videos.mkdir()
         (videos / "a.mp4").symlink_to(demo.video)
-        assert (
-            cli("label", "--model", url, "--videos", videos, "--out", tmp_path / "a.jsonl").code
-            == 0
-        )
-        rows = helpers.read_rows(tmp_path / "a.jsonl")
-        assert {row["query"] for row in rows} == {
-            row["query"] for row in helpers.read_rows(demo.one)
-        }
+        out = tmp_path / "a.jsonl"
+
+        result = cli("label", *flags(model=url, videos=videos, out=out))
+
+        assert result.code == 0
+        rows = helpers.read_rows(out)
+        true_queries = {row["query"] for row in helpers.read_rows(demo.one)}
+        assert {row["query"] for row in rows} == true_queries
         assert {row["labelled_by"] for row in rows} == {"model:searcher"}
 
-    def test_selection_scores_a_served_student(self, url, footage, demo, cli, tmp_path):
-        pool = flags(teacher=demo.teacher, data=demo.one, count=2, **CPU)
-        for name, student in {"served": url, "local": footage.model}.items():
-            assert (
-                cli(
-                    "select", "--student", student, *pool, "--out", tmp_path / name / "a.jsonl"
-                ).code
-                == 0
-            )
-        assert helpers.read_rows(tmp_path / "served" / "a.jsonl") == helpers.read_rows(
-            tmp_path / "local" / "a.jsonl"
-        )
+    def test_select_chooses_the_same_for_a_served_student(self, url, footage, demo, cli, tmp_path):
+        def selected_rows(student, out):
+            options = flags(student=student, teacher=demo.teacher, data=demo.one, count=2, out=out)
+            assert cli("select", *options, *flags(**ON_CPU)).code == 0
+            return helpers.read_rows(out)
+
+        served = selected_rows(url, tmp_path / "served" / "a.jsonl")
+        local = selected_rows(footage.model, tmp_path / "local" / "a.jsonl")
+
+        assert served == local
 
     def test_training_matches_the_local_sampled_estimator(
         self, url, tuned, footage, demo, tmp_path
     ):
-        job = {
-            "student": tuned,
-            "data": demo.one,
-            "steps": 2,
-            "temperature": 1,
-            "learning_rate": 1e-6,
-            **CPU,
-        }
-        train(**job, teacher=footage.model, estimator="sampled", out=tmp_path / "local")
-        train(**job, teacher=url, out=tmp_path / "served")
-        for name, least in {
-            "loss": 1e-3,
-            "grad_norm": 1e-5,
-        }.items():  # two zeros would agree whatever the server said
-            served, local = (metrics(tmp_path / run, name) for run in ("served", "local"))
-            assert served == pytest.approx(local, rel=1e-2) and min(map(abs, local)) > least
+        settings = {"steps": 2, "temperature": 1, "learning_rate": 1e-6, **ON_CPU}
+        settings |= {"student": tuned, "data": demo.one}
+        train(**settings, teacher=footage.model, estimator="sampled", out=tmp_path / "local")
+        train(**settings, teacher=url, out=tmp_path / "served")
 
-    def test_a_temperature_that_it_refuses_is_refused_at_the_start(
-        self, url, pair, footage, demo, cli, tmp_path
-    ):
-        sample = Sample("a", "x", path=demo.video)
+        # Two zeros would agree whatever the server said, so each metric has a minimum size.
+        for name, min_size in [("loss", 1e-3), ("grad_norm", 1e-5)]:
+            local_values = metrics(tmp_path / "local", name)
+            assert metrics(tmp_path / "served", name) == pytest.approx(local_values, rel=1e-2)
+            assert min(abs(value) for value in local_values) > min_size
+
+    def test_the_server_refuses_a_temperature_over_2(self, url, teacher_session, footage, demo):
+        session = teacher_session(footage.model, url, demo.video)
+
         with pytest.raises(UserError, match=r"400.*temperature"):
-            pair(footage.model, url).load([sample]).teacher(sample).answer(["x"], 2.1, ["seed"])
-        job = flags(
-            student=footage.model,
-            teacher=url,
-            data=demo.one,
-            temperature=2.1,
-            out=tmp_path / "a.jsonl",
-        )
-        assert "--temperature of at most 2" in cli("select", *job).err
+            session.answer(["x"], 2.1, ["seed"])
+
+    def test_a_temperature_over_2_is_refused_at_the_start(self, url, footage, demo, cli, tmp_path):
+        options = flags(student=footage.model, teacher=url, data=demo.one, out=tmp_path / "a.jsonl")
+
+        result = cli("select", *options, "--temperature", 2.1)
+
+        assert "--temperature of at most 2" in result.err
 
 
-def test_a_model_that_we_saved_is_served_as_it_is_and_a_small_encoder_cache_is_found(
-    pair, demo, tmp_path, caplog
-):
-    """The demo's teacher has files that vLLM reads otherwise than transformers."""
-    train(student=demo.teacher, method="sft", data=demo.one, steps=1, out=tmp_path / "run", **CPU)
-    server = SERVER(model := tmp_path / "run" / "model")
-    try:
-        assert_same_scores(pair, model, server.url, model, demo.video)
-        Grounder(server.url)
+class TestAModelThatARunSaved:
+    """Its start is the demo's teacher, whose own files vLLM reads otherwise than transformers."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def model(demo, tmp_path_factory):
+        out = tmp_path_factory.mktemp("saved") / "run"
+        train(student=demo.teacher, method="sft", data=demo.one, steps=1, out=out, **ON_CPU)
+        return out / "model"
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def url(model):
+        with serving(model) as url:
+            yield url
+
+    def test_it_is_served_as_it_is(self, url, model, demo, assert_served_equals_local, caplog):
+        assert_served_equals_local(model, url, model, demo.video)
+
+        Grounder(url)
         assert "vLLM" not in caplog.text
-        Grounder(server.url, video_tokens=20_000, max_frame_tokens=768, max_frames=64)
+
+    def test_a_token_budget_beyond_the_encoder_cache_logs_a_warning(self, url, caplog):
+        Grounder(url, video_tokens=20_000, max_frame_tokens=768, max_frames=64)
         assert "--max-num-batched-tokens" in caplog.text
-    finally:
-        server.stop()
 
 
 class TestQwen25OnASmallServerWithNoCache:
     @pytest.fixture(scope="class")
     @staticmethod
     def model(tmp_path_factory):
-        tiny.qwen2_5_vl(
-            folder := tmp_path_factory.mktemp("wide"), 0, head=32
-        )  # vLLM has no narrower heads
+        folder = tmp_path_factory.mktemp("wide")
+        tiny.qwen2_5_vl(folder, 0, head=32)  # vLLM has no narrower heads
+
         spec = {"format_version": 1, "prompt": "{query}", "max_new_tokens": 4}
         (folder / "video_opd.json").write_text(json.dumps(spec))
         return folder
@@ -201,25 +224,36 @@ class TestQwen25OnASmallServerWithNoCache:
     @pytest.fixture(scope="class")
     @staticmethod
     def url(model):
-        server = SERVER(model, "--max-model-len", "1024", "--mm-processor-cache-gb", "0")
-        yield server.url
-        server.stop()
+        with serving(model, "--max-model-len", "1024", "--mm-processor-cache-gb", "0") as url:
+            yield url
 
-    def test_scores_and_answers_on_uneven_frame_times(self, url, pair, model, tmp_path):
-        assert_same_scores(pair, model, url, model, helpers.write_clip(tmp_path / "a.mp4", UNEVEN))
+    def test_it_equals_the_local_model_on_uneven_frame_times(
+        self, url, model, uneven_video, assert_served_equals_local
+    ):
+        assert_served_equals_local(model, url, model, uneven_video)
+
+        # A request with a video's hash but not its tensors would have crashed this server.
         assert httpx.get(f"{url}/v1/models").is_success
 
-    def test_a_video_that_will_not_fit_stops_a_run_before_it_begins(
-        self, url, model, demo, tmp_path, caplog
-    ):
-        long = helpers.steady(tmp_path / "long.mp4", 30, 2, size=(280, 280))
-        job = {"student": model, "teacher": url, "temperature": 1, **CPU}
-        assert train(**job, data=demo.one, out=tmp_path / "short")["steps"] == 1
-        data = helpers.write_rows(
-            tmp_path / "a.jsonl", [{"video": str(v), "query": "x"} for v in (demo.video, long)]
+    def test_a_run_on_videos_that_fit_its_context_trains(self, url, model, demo, tmp_path):
+        summary = train(
+            student=model, teacher=url, temperature=1, data=demo.one, out=tmp_path, **ON_CPU
         )
+        assert summary["steps"] == 1
+
+    def test_a_video_that_will_not_fit_stops_a_run_before_it_begins(
+        self, url, model, demo, tmp_path
+    ):
+        long_video = helpers.steady(tmp_path / "long.mp4", 30, 2, size=(280, 280))
+        rows = [{"video": str(video), "query": "x"} for video in (demo.video, long_video)]
+        data = helpers.write_rows(tmp_path / "a.jsonl", rows)
+        out = tmp_path / "run"
+
         with pytest.raises(UserError, match=r"takes 1024 tokens.*--max-model-len"):
-            train(**job, data=data, out=tmp_path / "long")
-        assert not (tmp_path / "long" / "metrics.jsonl").exists()
+            train(student=model, teacher=url, temperature=1, data=data, out=out, **ON_CPU)
+        assert not (out / "metrics.jsonl").exists()
+
+    @pytest.mark.slow
+    def test_with_no_videos_to_check_a_small_context_logs_a_warning(self, url, caplog):
         Grounder(url)
         assert "--max-model-len" in caplog.text

@@ -1,4 +1,4 @@
-"""Drafts, static shapes, fused kernels and videos side by side, each against the plain path."""
+"""Drafts, static shapes, fused kernels and batched videos, each against the plain path."""
 
 from functools import partial
 
@@ -8,198 +8,255 @@ import torch
 from torch.nn import functional
 
 from video_opd import evaluate
-from video_opd.engine.decoding import Decoder, SequenceState, decoder_of
+from video_opd.config.training import OptimizerOptions
+from video_opd.engine.decoding import Decoder, decoder_of
 from video_opd.engine.drafts import Drafter
+from video_opd.engine.sequences import SequenceState
 from video_opd.engine.session import Completion
 from video_opd.models import kernels
 from video_opd.models.tuning import make_trainable
-from video_opd.training.config import TrainConfig
 from video_opd.training.optimizer import Optimizer
 from video_opd.utils.batching import run_batched
 
-DENSE = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
+DENSE = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]  # the families with a fast path and no experts
 QUERIES = [
     "the red square",
     "the blue square",
     "a much longer query about what the green square does next",
 ]
-GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
 
 
 @pytest.fixture
-def fast(load, device, monkeypatch):
-    """With all that a GPU gets. On a CPU the compiler traces, but writes no kernels, which would take a minute."""
+def load_fast(load, device, monkeypatch):
+    """Return a function that loads models with all the shortcuts that a GPU gets."""
     if device == "cpu":
+        # The compiler then traces, but writes no kernels, which would take a minute.
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+
     yield partial(load, device=device, dtype="float32", compile=True)
+
+    # Past its limit of variants, the compiler would run the kernels uncompiled.
     kernels.compiled.cache_clear()
-    torch.compiler.reset()  # past its limit of variants, it would run them uncompiled
+    torch.compiler.reset()
 
 
 @pytest.fixture
-def plain(load, device):
+def load_plain(load, device):
     return partial(load, device=device, dtype="float32", engine="plain")
 
 
 @pytest.fixture
 def passes(monkeypatch):
-    seen, run = [], Decoder._run
-    monkeypatch.setattr(Decoder, "_run", lambda decoder, fed: seen.append(fed) or run(decoder, fed))
-    return seen
+    """Return a list that gets, for each decoding pass, the number of videos in it."""
+    video_counts = []
+    run_pass = Decoder._run_pass
+
+    def counted(decoder, tokens_by_row):
+        video_counts.append(len(tokens_by_row))
+        return run_pass(decoder, tokens_by_row)
+
+    monkeypatch.setattr(Decoder, "_run_pass", counted)
+    return video_counts
 
 
 @pytest.mark.parametrize("name", ["student", "searcher"])
-def test_drafts_save_passes_and_change_no_token(name, demo, fast, plain, watch, passes):
-    """At this temperature some answers leave the format."""
-    queries, seeds = QUERIES * 4, [None] * 3 + list("abcdefghi")
-    ours, theirs = (
-        watch(how(demo.student.with_name(name), max_new_tokens=24)[0], demo.video)
-        for how in (fast, plain)
-    )
-    assert ours.answer(queries, 1.6, seeds) == theirs.answer(queries, 1.6, seeds)
-    passes.clear()
-    assert len(ours.answer(QUERIES[:1])[0].answer) > len(passes) or name == "searcher"
+def test_the_formats_drafts_change_no_token(name, demo, load_fast, load_plain, watch):
+    folder = demo.student.with_name(name)
+    (fast_model,) = load_fast(folder, max_new_tokens=24)
+    (plain_model,) = load_plain(folder, max_new_tokens=24)
+
+    queries = QUERIES * 4
+    seeds = [None] * 3 + list("abcdefghi")
+    temperature = 1.6  # so high that some answers leave the format
+
+    expected = watch(plain_model, demo.video).answer(queries, temperature, seeds)
+    assert watch(fast_model, demo.video).answer(queries, temperature, seeds) == expected
+
+
+def test_the_formats_drafts_save_passes(demo, load, watch, passes, device):
+    (model,) = load(demo.student, device=device, dtype="float32", max_new_tokens=24)
+
+    (completion,) = watch(model, demo.video).answer(QUERIES[:1])
+
+    assert 0 < len(passes) < len(completion.answer)
 
 
 @pytest.mark.parametrize("family", DENSE)
 def test_any_draft_gives_the_tokens_of_plain_sampling(
-    family, random_model, demo, fast, plain, watch, monkeypatch
+    family, random_model, demo, load_fast, load_plain, watch, monkeypatch
 ):
-    """Each draft is right for a while, and then wrong."""
-    ours, theirs = (
-        watch(how(random_model(family), max_new_tokens=12)[0], demo.video) for how in (fast, plain)
-    )
-    expected, taken, accept = theirs.answer(QUERIES, 0.9, QUERIES), [], SequenceState.accept
+    (fast_model,) = load_fast(random_model(family), max_new_tokens=12)
+    (plain_model,) = load_plain(random_model(family), max_new_tokens=12)
+    expected = watch(plain_model, demo.video).answer(QUERIES, 0.9, QUERIES)
 
-    def draft(_, written):
-        at = len(written)
-        answer = next(branch.answer for branch in expected if list(branch.answer[:at]) == written)
-        return [*answer[at : at + (at + 2) % 4], 5, 6]
+    def partly_right_draft(_drafter, written):
+        """Return 0 to 3 of the tokens that will follow, and then two that will not."""
+        start = len(written)
+        right_count = (start + 2) % 4
+        for _, answer in expected:
+            if list(answer[:start]) == written:
+                return [*answer[start : start + right_count], 5, 6]
+        pytest.fail(f"No expected answer begins with {written}.")
 
-    def counted(answer, chosen):
-        before = len(answer.tokens)
+    accept = SequenceState.accept
+    accepted_counts = []
+
+    def counted_accept(answer, chosen):
+        length_before = len(answer.tokens)
         accept(answer, chosen)
-        taken.append(len(answer.tokens) - before)
+        accepted_counts.append(len(answer.tokens) - length_before)
 
-    monkeypatch.setattr(Drafter, "draft", draft)
-    monkeypatch.setattr(SequenceState, "accept", counted)
-    assert ours.answer(QUERIES, 0.9, QUERIES) == expected
-    assert min(taken) == 1 and max(taken) > 2
+    monkeypatch.setattr(Drafter, "draft", partly_right_draft)
+    monkeypatch.setattr(SequenceState, "accept", counted_accept)
 
-
-@pytest.mark.parametrize("family", DENSE)
-def test_videos_side_by_side_share_passes_and_answer_as_alone(
-    family, random_model, demo, fast, plain, watch, passes, tmp_path
-):
-    videos = [
-        demo.video,
-        helpers.steady(tmp_path / "a.mp4", 3, 5, size=(160, 96)),
-        demo.other_video,
-    ]
-    (ours,), (theirs,) = (how(random_model(family), prompt="{query}") for how in (fast, plain))
-
-    def work(model, index):
-        return watch(model, videos[index]).answer(QUERIES[index:], 0.9, QUERIES[index:])
-
-    together = list(run_batched((partial(work, ours, index) for index in range(3)), 3))
-    assert len(passes) <= 6 and {len(fed) for fed in passes} == {3}
-    assert together == [work(theirs, index) for index in range(3)]
-    assert work(ours, 1) == together[1]  # in a cache that the others have used
-
-
-def test_one_models_growing_cache_leaves_anothers_answers_alone(demo, fast, plain, watch):
-    (student, teacher), (stock,) = fast(demo.student, demo.teacher), plain(demo.teacher)
-    ours, right = watch(teacher, demo.video), watch(stock, demo.video).answer(QUERIES)
-    for videos in (1, 2, 3):
-        list(run_batched([partial(watch(student, demo.video).answer, QUERIES)] * videos, videos))
-        assert ours.answer(QUERIES) == right
-
-
-def test_a_search_is_the_same_with_windows_side_by_side(footage, device, passes):
-    how, found = {"device": device, "dtype": "float32", "window": 8}, []
-    for at_once in (1, 8):
-        passes.clear()
-        scores = evaluate(footage.model, footage.data, videos_at_once=at_once, **how)
-        found.append((scores, len(passes)))
-    assert found[0][0] == found[1][0] and found[1][1] < found[0][1] / 2
+    assert watch(fast_model, demo.video).answer(QUERIES, 0.9, QUERIES) == expected
+    assert min(accepted_counts) == 1
+    assert max(accepted_counts) > 2
 
 
 @pytest.mark.parametrize("family", DENSE)
-def test_a_decoding_pass_compiles_whole_and_once(
-    family, random_model, demo, load, plain, watch, device
+def test_batched_videos_share_passes_and_answer_as_they_would_alone(
+    family, random_model, demo, load_fast, load_plain, watch, passes, tmp_path
 ):
+    wide_video = helpers.steady(tmp_path / "a.mp4", 3, 5, size=(160, 96))
+    videos = [demo.video, wide_video, demo.other_video]
+    (fast_model,) = load_fast(random_model(family), prompt="{query}")
+    (plain_model,) = load_plain(random_model(family), prompt="{query}")
+
+    def answers(model, index):
+        queries = QUERIES[index:]  # a different number for each video
+        return watch(model, videos[index]).answer(queries, 0.9, seeds=queries)
+
+    tasks = [partial(answers, fast_model, index) for index in range(3)]
+    batched = list(run_batched(tasks, 3))
+
+    assert len(passes) <= 6
+    assert set(passes) == {3}
+    assert batched == [answers(plain_model, index) for index in range(3)]
+
+    # Alone, this video takes a row of the cache that another video has used.
+    assert answers(fast_model, 1) == batched[1]
+
+
+def test_one_models_growing_cache_leaves_anothers_answers_alone(demo, load_fast, load_plain, watch):
+    student, teacher = load_fast(demo.student, demo.teacher)
+    (plain_teacher,) = load_plain(demo.teacher)
+    teacher_session = watch(teacher, demo.video)
+    expected = watch(plain_teacher, demo.video).answer(QUERIES)
+
+    for batch_size in (1, 2, 3):
+        student_task = partial(watch(student, demo.video).answer, QUERIES)
+        list(run_batched([student_task] * batch_size, batch_size))
+
+        assert teacher_session.answer(QUERIES) == expected
+
+
+def test_batched_windows_give_the_same_scores_in_fewer_passes(footage, device, passes):
+    settings = {"device": device, "dtype": "float32", "window": 8}
+
+    unbatched_scores = evaluate(footage.model, footage.data, videos_at_once=1, **settings)
+    unbatched_passes = len(passes)
+
+    passes.clear()
+    batched_scores = evaluate(footage.model, footage.data, videos_at_once=8, **settings)
+
+    assert batched_scores == unbatched_scores
+    assert len(passes) < unbatched_passes / 2
+
+
+@pytest.mark.parametrize("family", DENSE)
+def test_a_decoding_pass_compiles_whole_and_serves_the_next_video(
+    family, random_model, demo, load, load_plain, watch, device
+):
+    folder = random_model(family)
+    (model,) = load(folder, device=device, dtype="float32", compile=False, prompt="{query}")
+    (plain_model,) = load_plain(folder, prompt="{query}")
     graphs = []
 
-    def backend(graph, _):
+    def record_graph(graph, _inputs):
         graphs.append(graph)
         return graph
 
-    (model,) = load(
-        random_model(family), device=device, dtype="float32", compile=False, prompt="{query}"
-    )
-    decoder, sessions = (
-        decoder_of(model),
-        [watch(model, video) for video in (demo.video, demo.other_video)],
-    )
-    decoder.static, decoder.step = (
-        True,
-        torch.compile(decoder.step, backend=backend, fullgraph=True, dynamic=False),
-    )
-    sessions[0].answer(["x"])
-    shapes, (theirs,) = len(graphs), plain(random_model(family), prompt="{query}")
-    assert sessions[1].answer(["y"]) == watch(theirs, demo.other_video).answer(["y"])
-    assert len(graphs) == shapes <= 2  # the pass with the question, and all the others
+    # A pass that compiles as one graph of fixed shapes can also be captured as a CUDA graph.
+    decoder = decoder_of(model)
+    decoder.static = True
+    decoder.step = torch.compile(decoder.step, backend=record_graph, fullgraph=True, dynamic=False)
+
+    watch(model, demo.video).answer(["x"])
+    first_video_graphs = len(graphs)
+    answers = watch(model, demo.other_video).answer(["y"])
     torch.compiler.reset()
 
+    assert answers == watch(plain_model, demo.other_video).answer(["y"])
+    # One is for the pass that reads the question, and one for all the others.
+    assert 0 < first_video_graphs <= 2
+    assert len(graphs) == first_video_graphs
 
-@pytest.mark.parametrize(("family", "lora"), [("qwen3_vl", 0), ("qwen2_5_vl", 4)])
-def test_fused_kernels_train_as_the_plain_path(
-    family, lora, random_model, demo, fast, plain, watch
+
+@pytest.mark.parametrize(("family", "lora_rank"), [("qwen3_vl", 0), ("qwen2_5_vl", 4)])
+def test_fused_kernels_train_as_the_plain_path_does(
+    family, lora_rank, random_model, demo, load_fast, load_plain, watch, flat_gradient
 ):
-    """The second step's answers show that a replayed pass reads the new weights."""
-    seen = []
-    for how in (fast, plain):
-        (model,) = how(random_model(family))
-        watch(model, demo.video).answer(QUERIES)  # before a LoRA is there
+    def train_two_steps(load_model):
+        """Return the answers and the gradient of each step."""
+        (model,) = load_model(random_model(family))
+        # The decoder is made before there is a LoRA, and must notice when one is added.
+        watch(model, demo.video).answer(QUERIES)
+
         torch.manual_seed(0)
-        weights = make_trainable(model, lora, 8, checkpointing=True)
-        optimizer = Optimizer(
-            model, TrainConfig(student="s", teacher="t", data="d", out="o").optimizer
-        )
-        found = []
+        weights = make_trainable(model, lora_rank, 8, checkpointing=True)
+        optimizer = Optimizer(model, OptimizerOptions())
+
+        answers = []
+        gradients = []
         for _ in range(2):
             session = watch(model, demo.video, train=True)
-            answers = session.answer(QUERIES, 0.9, QUERIES)
-            session.backward(lambda _, log_probs: log_probs[:, 7].sum(), answers)
-            found.append(
-                (answers, torch.cat([weight.grad.to_dense().flatten() for weight in weights]))
-            )
+            answers.append(session.answer(QUERIES, 0.9, QUERIES))
+            session.backward(lambda _, log_probs: log_probs[:, 7].sum(), answers[-1])
+            gradients.append(flat_gradient(weights))
             optimizer.step(0.01, 1)
-        seen.append(found)
-    (first, second), (plain_first, plain_second) = seen
-    assert (first[0], second[0]) == (plain_first[0], plain_second[0]) and first[0] != second[0]
-    torch.testing.assert_close(first[1], plain_first[1], atol=1e-4, rtol=1e-3)
+        return answers, gradients
+
+    fast_answers, fast_gradients = train_two_steps(load_fast)
+    plain_answers, plain_gradients = train_two_steps(load_plain)
+
+    assert fast_answers == plain_answers
+    # The second step's answers differ, so a replayed pass has read the new weights.
+    assert fast_answers[0] != fast_answers[1]
+    torch.testing.assert_close(fast_gradients[0], plain_gradients[0], atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "qwen2_5_vl"])
 def test_the_towers_attention_calls_do_not_grow_with_the_frames(
-    family, random_model, fast, plain, prefix, watch, tmp_path, monkeypatch
+    family, random_model, load_fast, load_plain, prefix, watch, tmp_path, monkeypatch
 ):
-    (model,), (stock,) = fast(random_model(family)), plain(random_model(family))
-    calls, attend, counts = [], functional.scaled_dot_product_attention, set()
-    monkeypatch.setattr(
-        functional,
-        "scaled_dot_product_attention",
-        lambda *a, **k: calls.append(1) or attend(*a, **k),
-    )
+    (fast_model,) = load_fast(random_model(family))
+    (plain_model,) = load_plain(random_model(family))
+    completions = [Completion("x", (5,))]
+
+    attend = functional.scaled_dot_product_attention
+    call_count = 0
+
+    def counted_attend(*arguments, **options):
+        nonlocal call_count
+        call_count += 1
+        return attend(*arguments, **options)
+
+    monkeypatch.setattr(functional, "scaled_dot_product_attention", counted_attend)
+
+    calls_by_seconds = {}
     for seconds in (2, 5):
-        video = helpers.steady(
-            tmp_path / f"{seconds}.mp4", seconds, 5, size=(280, 168)
-        )  # windows of several sizes
-        calls.clear()
-        model.features(prefix(model, video))
-        counts.add(len(calls))
-        scores = (watch(each, video).log_probs([Completion("x", (5,))]) for each in (model, stock))
-        torch.testing.assert_close(*scores, atol=1e-3, rtol=0)
-    assert len(counts) == 1
+        # Frames of this size have attention windows of several sizes.
+        video = helpers.steady(tmp_path / f"{seconds}.mp4", seconds, 5, size=(280, 168))
+        call_count = 0
+        fast_model.features(prefix(fast_model, video))
+        calls_by_seconds[seconds] = call_count
+
+        log_probs = watch(fast_model, video).log_probs(completions)
+        expected = watch(plain_model, video).log_probs(completions)
+        torch.testing.assert_close(log_probs, expected, atol=1e-3, rtol=0)
+
+    assert calls_by_seconds[5] == calls_by_seconds[2]
