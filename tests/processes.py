@@ -1,6 +1,10 @@
-"""The command line in real processes. They are forks, since importing torch takes longer than a small run."""
+"""The command line in real processes.
+
+They are forks, since importing torch takes longer than a small run.
+"""
 
 import importlib
+import itertools
 import multiprocessing
 import os
 import pkgutil
@@ -17,141 +21,175 @@ import pytest
 import torch
 
 from video_opd.cli import main
-from video_opd.distributed import launch as environment
+from video_opd.distributed import launch as launch_module
+
+_LOOPBACK = "127.0.0.1"
+_TIMEOUT_SECONDS = 120
+_STDOUT = 1
+_STDERR = 2
 
 # A fork is safe only on Linux, and before CUDA has started.
-_context = multiprocessing.get_context(
-    "fork" if sys.platform == "linux" and not torch.cuda.is_available() else "spawn"
-)
+_CAN_FORK = sys.platform == "linux" and not torch.cuda.is_available()
+_context = multiprocessing.get_context("fork" if _CAN_FORK else "spawn")
 
 
 def no_report():
+    """Return a context in which commands write no report, which takes longer than a small run."""
     return mock.patch("video_opd.cli.commands._report")
 
 
 def free_port():
+    """Return a port of the loopback interface that nothing listens on."""
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.bind((_LOOPBACK, 0))
         return probe.getsockname()[1]
 
 
 def launch(*arguments, ranks=1, fault=None):
-    """`fault` is (function, n, what): at the last rank's n-th call of it, a signal to send, an error to raise
-    or a dict to return."""
-    world = {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    """Run a command on some ranks, and return their exit `codes`, and their `out` and `err`.
+
+    `fault` is (function, n, what), with the function's dotted name inside video_opd. At the last
+    rank's n-th call of it, `what` is a signal to send, an error to raise or a dict to return.
+    """
+    command = [str(argument) for argument in arguments]
+    shared_variables = {
+        "WORLD_SIZE": str(ranks),
+        "MASTER_ADDR": _LOOPBACK,
+        "MASTER_PORT": str(free_port()),
+    }
+
     with tempfile.TemporaryDirectory() as logs:
-        jobs = [
-            _context.Process(
-                target=_main,
-                args=(
-                    [*map(str, arguments)],
-                    world | {"RANK": str(rank)},
-                    logs,
-                    fault if rank == ranks - 1 else None,
-                ),
-            )
-            for rank in range(ranks)
-        ]
-        for job in jobs:
-            job.start()
-        for job in jobs:
-            job.join(120)
-        hung = [job.kill() for job in jobs if job.is_alive()]
-        out, err = (
-            "".join(path.read_text() for path in sorted(Path(logs).glob(f"*.{fd}")))
-            for fd in (1, 2)
-        )
+        processes = []
+        for rank in range(ranks):
+            variables = shared_variables | {"RANK": str(rank)}
+            own_fault = fault if rank == ranks - 1 else None
+            process = _context.Process(target=_run_rank, args=(command, variables, logs, own_fault))
+            process.start()
+            processes.append(process)
+
+        for process in processes:
+            process.join(_TIMEOUT_SECONDS)
+        hung = [process for process in processes if process.is_alive()]
+        for process in hung:
+            process.kill()
+
+        out = _read_logs(logs, _STDOUT)
+        err = _read_logs(logs, _STDERR)
+
     if hung:
         pytest.fail(f"A rank hangs:\n{err}")
-    return SimpleNamespace(codes=[job.exitcode for job in jobs], out=out, err=err)
+    return SimpleNamespace(codes=[process.exitcode for process in processes], out=out, err=err)
 
 
 def finish(*arguments, **how):
-    done = launch(*arguments, **how)
-    assert set(done.codes) == {0}, done.err
-    return done
+    """Run a command as `launch` does, and check that every rank succeeds."""
+    result = launch(*arguments, **how)
+    assert set(result.codes) == {0}, result.err
+    return result
 
 
 def torchrun(*arguments):
-    """The real torchrun, with two ranks. Returns its exit code and what they printed."""
+    """Run a command on two ranks under the real torchrun. Return its exit code and their output."""
     with tempfile.TemporaryDirectory() as logs:
-        start = [
+        command = [
             "--nproc-per-node=2",
-            "--master-addr=127.0.0.1",
+            f"--master-addr={_LOOPBACK}",
             f"--master-port={free_port()}",
             "--start-method=fork",
+            "--run-path",
+            __file__,  # each rank runs the end of this file
+            logs,
         ]
-        job = _context.Process(
-            target=_torchrun, args=([*start, "--run-path", __file__, logs, *map(str, arguments)],)
-        )
-        job.start()
-        job.join(120)
-        job.kill()
-        return job.exitcode, "".join(path.read_text() for path in Path(logs).glob("*.1"))
+        command += [str(argument) for argument in arguments]
 
-
-def _torchrun(arguments):
-    importlib.import_module("torch.distributed.run").main(arguments)
-
-
-def _main(arguments, world, logs, fault):
-    os.environ.update(
-        world,
-        CUDA_VISIBLE_DEVICES="",
-        GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
-    )
-    importlib.reload(environment)
-    torch.set_num_threads(1)
-    for fd in (1, 2):
-        os.dup2(os.open(f"{logs}/{os.environ['RANK']}.{fd}", os.O_WRONLY | os.O_CREAT), fd)
-    sys.stdout, sys.stderr = (os.fdopen(fd, "w", buffering=1, closefd=False) for fd in (1, 2))
-    if fault:
-        _plant(*fault)
-    with no_report():
-        main(arguments)
+        process = _context.Process(target=_run_torchrun, args=(command,))
+        process.start()
+        process.join(_TIMEOUT_SECONDS)
+        process.kill()
+        return process.exitcode, _read_logs(logs, _STDOUT)
 
 
 class Forked:
     """Stands in for the benchmark's `Popen` of `python -m MODULE`."""
 
     def __init__(self, command, env, **_):
-        reading, writing = os.pipe()
-        self.args, self.stdin = command, os.fdopen(writing, "wb", buffering=0)
-        self._job = multiprocessing.get_context("fork").Process(
-            target=self._run, args=(env, reading)
-        )
-        self._job.start()
-        os.close(reading)
+        read_end, write_end = os.pipe()
+        self.args = command
+        self.stdin = os.fdopen(write_end, "wb", buffering=0)
 
-    def _run(self, env, reading):
-        self.stdin.close()
-        os.environ.update(env)
-        sys.stdin, sys.argv = os.fdopen(reading), self.args[2:]
-        runpy.run_module(self.args[2], run_name="__main__")
+        context = multiprocessing.get_context("fork")
+        self._process = context.Process(target=self._run, args=(env, read_end))
+        self._process.start()
+        os.close(read_end)
 
     def communicate(self):
+        """Close the process's input, and wait for it to end."""
         self.stdin.close()
-        self._job.join(120)
+        self._process.join(_TIMEOUT_SECONDS)
+
+    def _run(self, env, read_end):
+        # With the fork's own copy of the write end open, its input would never end.
+        self.stdin.close()
+        sys.stdin = os.fdopen(read_end)
+        os.environ.update(env)
+
+        _python, _flag, module, *arguments = self.args
+        sys.argv = [module, *arguments]
+        runpy.run_module(module, run_name="__main__")
 
 
-def _plant(function, at, what):
-    owner, _, name = f"video_opd.{function}".rpartition(".")
-    owner = pkgutil.resolve_name(owner)
-    original, calls = getattr(owner, name), []
+def _run_torchrun(command):
+    importlib.import_module("torch.distributed.run").main(command)
 
-    def faulty(*arguments, **named):
-        calls.append(1)
-        if len(calls) == at:
+
+def _run_rank(command, variables, logs, fault):
+    """Run the command line as one rank, on the CPU, with its output in the folder `logs`."""
+    loopback_interface = "lo" if sys.platform == "linux" else "lo0"
+    os.environ.update(variables, CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME=loopback_interface)
+    # That module reads the rank when it is imported, which was before the fork.
+    importlib.reload(launch_module)
+    torch.set_num_threads(1)
+
+    sys.stdout = _redirect(_STDOUT, logs)
+    sys.stderr = _redirect(_STDERR, logs)
+    if fault:
+        _plant_fault(*fault)
+    with no_report():
+        main(command)
+
+
+def _redirect(descriptor, logs):
+    """Send a file descriptor to this rank's log, so that a crash's output is kept too."""
+    log = os.open(f"{logs}/{os.environ['RANK']}.{descriptor}", os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, descriptor)
+    return os.fdopen(descriptor, "w", buffering=1, closefd=False)
+
+
+def _read_logs(logs, descriptor):
+    """Return what all ranks wrote to one file descriptor, in the order of the ranks."""
+    paths = sorted(Path(logs).glob(f"*.{descriptor}"))
+    return "".join(path.read_text() for path in paths)
+
+
+def _plant_fault(function, faulty_call, what):
+    """Replace a function with one that misbehaves at one call, as `launch` describes."""
+    owner_name, _, name = f"video_opd.{function}".rpartition(".")
+    owner = pkgutil.resolve_name(owner_name)
+    original = getattr(owner, name)
+    call_numbers = itertools.count(1)
+
+    def faulty(*arguments, **keywords):
+        if next(call_numbers) == faulty_call:
             if isinstance(what, BaseException):
                 raise what
             if isinstance(what, dict):
                 return what
             os.kill(os.getpid(), what)
-        return original(*arguments, **named)
+        return original(*arguments, **keywords)
 
     setattr(owner, name, faulty)
 
 
-if __name__ == "__main__":  # as a rank of `torchrun`
+if __name__ == "__main__":  # as a rank of `torchrun`, which has set the variables
     with suppress(SystemExit):
-        _main(sys.argv[2:], {}, sys.argv[1], None)
+        _run_rank(command=sys.argv[2:], variables={}, logs=sys.argv[1], fault=None)

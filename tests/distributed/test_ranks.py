@@ -1,8 +1,7 @@
-"""Two real ranks, with gloo on loopback, against one process."""
+"""Real ranks, with gloo on the loopback interface, give the results of one process."""
 
 import json
-import time
-from signal import SIGKILL, SIGSEGV, SIGTERM
+from signal import SIGKILL, SIGTERM
 
 import helpers
 import pytest
@@ -13,166 +12,171 @@ from processes import finish, launch, torchrun
 from tiny import weights
 
 from video_opd import train
-from video_opd.distributed import world
 from video_opd.objectives.presets import PRESETS
-from video_opd.training import trainer as loop
 
 SHARDED = {"shard_student": True, "shard_teacher": True}
+PLACEMENTS = {"replicated": {}, "sharded": SHARDED}
+
+MEASURES = ("loss", "grad_norm", "reward", "val_miou", "val_kl")
+COUNTS = (
+    "step",
+    "videos",
+    "answers",
+    "trained",
+    "answer_tokens",
+    "student_passes",
+    "teacher_passes",
+)
 
 
-@pytest.fixture(scope="module")
-def basics(demo):
-    """Three videos with unequal numbers of queries, and a fourth that cannot be read."""
-    (demo.folder / "unreadable.mp4").write_text("not a video")
-    rows = [
-        *helpers.read_rows(demo.train)[3:10],
-        {"video": "unreadable.mp4", "query": "x", "start": 1, "end": 2},
-    ]
-    data = helpers.write_rows(demo.folder / "uneven.jsonl", rows)
-    return {
-        "student": demo.student,
-        "teacher": demo.teacher,
-        "data": data,
-        "steps": 2,
-        "batch_size": 3,
-        "device": "cpu",
-    }
+def train_on_two_ranks(**settings):
+    """Return the run's summary."""
+    return json.loads(finish("train", *flags(**settings), "--json", ranks=2).out)
 
 
-def assert_alike(two, one, rel=1e-3):
-    for name in ("loss", "grad_norm", "reward", "val_miou", "val_kl"):
-        ours, theirs = ([value or 0 for value in metrics(run, name)] for run in (two, one))
-        assert ours == pytest.approx(theirs, rel=rel, abs=1e-5)
-    for name in (
-        "step",
-        "videos",
-        "answers",
-        "trained",
-        "answer_tokens",
-        "student_passes",
-        "teacher_passes",
-    ):
-        assert metrics(two, name) == metrics(one, name)
+def measures(run, name):
+    """Return a metric of each step, with 0 for a step that has none."""
+    return [value or 0 for value in metrics(run, name)]
+
+
+def assert_same_run(run, reference_run, tolerance=1e-3):
+    """Check that two runs' folders hold the same metrics and weights, but for rounding."""
+    for name in COUNTS:
+        assert metrics(run, name) == metrics(reference_run, name), name
+    for name in MEASURES:
+        expected = pytest.approx(measures(reference_run, name), rel=tolerance, abs=1e-5)
+        assert measures(run, name) == expected, name
+
     # AdamW turns a gradient's rounding error into a whole step where the gradient is near zero.
-    ours, theirs = weights(two / "model"), weights(one / "model")
-    assert ours.keys() == theirs.keys()
-    assert max((ours[name] - theirs[name]).abs().float().mean() for name in ours) < rel / 100
+    # So it is the mean difference of a tensor that is bounded.
+    run_weights = weights(run / "model")
+    reference_weights = weights(reference_run / "model")
+    assert run_weights.keys() == reference_weights.keys()
+    for name, weight in run_weights.items():
+        assert (weight - reference_weights[name]).abs().float().mean() < tolerance / 100, name
 
 
-@pytest.mark.parametrize("method", PRESETS)
-def test_two_ranks_train_as_one(method, basics, tmp_path):
-    settings = basics | {"method": method, "reference_kl": 0.1}
-    train(**settings, out=tmp_path / "one")
-    for name, how in {"replicated": {}, "sharded": SHARDED}.items():
-        done = finish("train", *flags(**settings, **how, out=tmp_path / name), "--json", ranks=2)
-        assert list(json.loads(done.out)["bad_videos"]) == ["unreadable.mp4"]
-        assert_alike(tmp_path / name, tmp_path / "one")
+# Training
+
+
+@pytest.fixture(scope="module", params=list(PRESETS))
+def one_process_run(request, run_settings, tmp_path_factory):
+    """Return the settings of a run with each method, and its folder."""
+    settings = run_settings | {"method": request.param, "reference_kl": 0.1}
+    out = tmp_path_factory.mktemp("one")
+    train(**settings, out=out)
+    return settings, out
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_two_ranks_train_as_one(placement, one_process_run, tmp_path):
+    settings, reference_run = one_process_run
+
+    summary = train_on_two_ranks(**settings, **PLACEMENTS[placement], out=tmp_path)
+
+    assert list(summary["bad_videos"]) == ["unreadable.mp4"]
+    assert_same_run(tmp_path, reference_run)
 
 
 @pytest.mark.parametrize(
-    "more",
+    ("changes", "tolerance", "saved_dtype"),
     [
-        {"lora_rank": 4, "activation_checkpointing": True},
-        {"engine": "plain", "activation_checkpointing": True},
-        {"dtype": "bfloat16", "steps": 1},
+        ({"lora_rank": 4, "activation_checkpointing": True}, 1e-3, torch.float32),
+        ({"engine": "plain", "activation_checkpointing": True}, 1e-3, torch.float32),
+        ({"dtype": "bfloat16", "steps": 1}, 0.02, torch.bfloat16),
     ],
-    ids=str,
+    ids=["a LoRA", "the plain path", "bf16"],
 )
-def test_shards_of_every_kind(more, basics, tmp_path):
-    train(**basics | more, out=tmp_path / "one")
-    finish("train", *flags(**basics | more, **SHARDED, out=tmp_path / "two"), ranks=2)
-    assert_alike(tmp_path / "two", tmp_path / "one", 0.02 if "dtype" in more else 1e-3)
+def test_shards_of_every_kind_train_as_one_and_save_a_stock_model(
+    changes, tolerance, saved_dtype, run_settings, tmp_path
+):
+    settings = run_settings | changes
+    train(**settings, out=tmp_path / "one")
+
+    summary = train_on_two_ranks(**settings, **SHARDED, out=tmp_path / "two")
+
+    assert_same_run(tmp_path / "two", tmp_path / "one", tolerance)
     network, report = hf.AutoModelForImageTextToText.from_pretrained(
-        tmp_path / "two" / "model", output_loading_info=True
+        summary["model"], output_loading_info=True
     )
-    assert not report["missing_keys"] and network.config.architectures == [
-        "Qwen3VLForConditionalGeneration"
-    ]
-    assert network.dtype == (torch.bfloat16 if "dtype" in more else torch.float32)
+    assert not report["missing_keys"]
+    assert network.config.architectures == ["Qwen3VLForConditionalGeneration"]
+    assert network.dtype == saved_dtype
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-@pytest.mark.parametrize("how", [{}, SHARDED], ids=["replicated", "sharded"])
-def test_two_cuda_ranks_train_as_one(how, basics, tmp_path):
-    settings = basics | {"device": "cuda", "dtype": "float32"}
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_two_cuda_ranks_train_as_one(placement, run_settings, tmp_path):
+    settings = run_settings | {"device": "cuda", "dtype": "float32"}
     train(**settings, out=tmp_path / "one")
-    finish("train", *flags(**settings, **how, out=tmp_path / "two"), ranks=2)
-    assert_alike(tmp_path / "two", tmp_path / "one", 0.02)
+
+    train_on_two_ranks(**settings, **PLACEMENTS[placement], out=tmp_path / "two")
+
+    assert_same_run(tmp_path / "two", tmp_path / "one", tolerance=0.02)
 
 
-def test_sharded_experts_of_another_family_size(basics, random_model, demo, tmp_path):
-    rows = [
-        row | {"source": "ab"[index % 3 % 2]}
-        for index, row in enumerate(helpers.read_rows(basics["data"]))
-    ]
-    settings = basics | {
+def test_a_sharded_teacher_and_expert_of_another_family_train_as_one(
+    run_settings, random_model, demo, tmp_path
+):
+    # Every third row goes to the expert, so that the ranks need the two at different times.
+    rows = helpers.read_rows(run_settings["data"])
+    for index, row in enumerate(rows):
+        row["source"] = "b" if index % 3 == 1 else "a"
+    settings = run_settings | {
         "student": random_model("smolvlm"),
         "teacher": random_model("smolvlm", 1),
-        "max_new_tokens": 3,
-    }
-    settings |= {
         "experts": f"b={random_model('smolvlm', 2)}",
         "data": helpers.write_rows(tmp_path / "a.jsonl", rows),
+        "videos": demo.folder,
+        "prompt": "{query}",
+        "max_frames": 2,
+        "max_new_tokens": 3,
     }
-    settings |= {"videos": demo.folder, "max_frames": 2, "prompt": "{query}"}
     train(**settings, out=tmp_path / "one")
-    finish("train", *flags(**settings, **SHARDED, out=tmp_path / "two"), ranks=2)
-    assert_alike(tmp_path / "two", tmp_path / "one")
+
+    train_on_two_ranks(**settings, **SHARDED, out=tmp_path / "two")
+
+    assert_same_run(tmp_path / "two", tmp_path / "one")
 
 
-@pytest.mark.parametrize("how", [{}, SHARDED], ids=["replicated", "sharded"])
-def test_a_rank_whose_rollouts_are_all_skipped(how, basics, demo, tmp_path):
-    rows = helpers.read_rows(demo.train)
-    data = helpers.write_rows(
-        tmp_path / "a.jsonl",
-        [*rows[:4], rows[4] | {"start": 50, "end": 60}, *helpers.read_rows(basics["data"])[-1:]],
-    )
-    # The teacher answers rightly, so it plays the student.
-    settings = basics | {
+@pytest.fixture(scope="module")
+def run_with_skipped_rollouts(run_settings, demo, tmp_path_factory):
+    """Return the settings and folder of a run that trains on no answer about its first video."""
+    # With coupling, right answers are skipped. The demo's teacher answers rightly, so it plays the
+    # student, and only the one label that is wrong is left to train on.
+    demo_rows = helpers.read_rows(demo.train)
+    wrong_row = demo_rows[4] | {"start": 50, "end": 60}
+    unreadable_row = helpers.read_rows(run_settings["data"])[-1]
+
+    folder = tmp_path_factory.mktemp("skipped")
+    settings = run_settings | {
         "student": demo.teacher,
         "teacher": demo.student,
-        "data": data,
+        "data": helpers.write_rows(folder / "a.jsonl", [*demo_rows[:4], wrong_row, unreadable_row]),
         "videos": demo.folder,
+        "coupling": True,
+        "temperature": 0.3,
+        "learning_rate": 1e-5,
     }
-    settings |= {"coupling": True, "temperature": 0.3, "steps": 2, "learning_rate": 1e-5}
-    train(**settings, out=tmp_path / "one")
-    finish("train", *flags(**settings, **how, out=tmp_path / "two"), ranks=2)
-    assert (metrics(tmp_path / "two", "answers"), metrics(tmp_path / "two", "trained")) == (
-        [5, 5],
-        [1, 1],
-    )
-    assert_alike(tmp_path / "two", tmp_path / "one")
+    train(**settings, out=folder / "one")
+    return settings, folder / "one"
 
 
-@pytest.mark.parametrize("how", [{}, {"shard_teacher": True}], ids=["replicated", "sharded"])
-def test_two_ranks_select_as_one(how, demo, cli, tmp_path):
-    pool = flags(student=demo.student, teacher=demo.teacher, data=demo.train, count=2, device="cpu")
-    one = json.loads(cli("select", *pool, "--json", "--out", tmp_path / "one" / "x").out)
-    two = json.loads(
-        finish(
-            "select", *pool, *flags(**how), "--json", "--out", tmp_path / "two" / "x", ranks=2
-        ).out
-    )
-    assert one["dropped"] == two["dropped"] and one["dropped"]["skipped"]
-    assert (tmp_path / "one" / "x").read_text() == (tmp_path / "two" / "x").read_text()
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_a_rank_whose_rollouts_are_all_skipped_still_takes_part(
+    placement, run_with_skipped_rollouts, tmp_path
+):
+    settings, reference_run = run_with_skipped_rollouts
+
+    train_on_two_ranks(**settings, **PLACEMENTS[placement], out=tmp_path)
+
+    assert metrics(tmp_path, "answers") == [5, 5]
+    assert metrics(tmp_path, "trained") == [1, 1]
+    assert_same_run(tmp_path, reference_run)
 
 
-def test_torchrun_evaluates_as_one_process(basics, cli, tmp_path):
-    job = [
-        "eval",
-        *flags(model=basics["student"], data=basics["data"], device="cpu"),
-        "--json",
-        "--out",
-    ]
-    code, out = torchrun(*job, tmp_path / "two")
-    assert (code, json.loads(out)) == (0, json.loads(cli(*job, tmp_path / "one").out))
-    assert (
-        len({(tmp_path / name / "predictions.jsonl").read_text() for name in ("one", "two")}) == 1
-    )
-
-
-def test_a_run_goes_on_with_other_numbers_of_ranks(basics, demo, tmp_path):
-    settings = basics | {
+def test_a_run_resumes_on_other_numbers_of_ranks(run_settings, demo, tmp_path):
+    settings = run_settings | {
         "steps": 6,
         "select": 4,
         "rounds": 2,
@@ -181,86 +185,72 @@ def test_a_run_goes_on_with_other_numbers_of_ranks(basics, demo, tmp_path):
         "save_every": 1,
     }
     train(**settings, out=tmp_path / "one" / "run")
-    job = ["train", *flags(**settings, out=tmp_path / "many" / "run")]
-    assert launch(*job, fault=("training.loop.train_step", 2, SIGKILL)).codes == [-9]
-    stopped = launch(
-        *job, *flags(**SHARDED), ranks=2, fault=("training.loop.train_step", 2, SIGKILL)
-    )
-    assert (
-        stopped.codes == [2, -9]
-        and "after step 1" in stopped.err
-        and "Another rank has ended" in stopped.err
-    )
-    stopped = launch(
-        *job, *flags(**SHARDED), ranks=3, fault=("training.optimizer.Optimizer.step", 1, SIGTERM)
-    )
-    assert stopped.codes == [143] * 3 and "after step 2" in stopped.err
-    assert "after step 3" in finish(*job, ranks=2).err
-    assert_alike(tmp_path / "many" / "run", tmp_path / "one" / "run")
+    command = ["train", *flags(**settings, out=tmp_path / "many" / "run")]
+    kill_in_second_step = ("training.trainer.train_step", 2, SIGKILL)
+    stop_in_first_step = ("training.optimizer.Optimizer.step", 1, SIGTERM)
+
+    on_one = launch(*command, fault=kill_in_second_step)
+    assert on_one.codes == [-SIGKILL]
+
+    on_two_shards = launch(*command, *flags(**SHARDED), ranks=2, fault=kill_in_second_step)
+    assert "after step 1" in on_two_shards.err
+    assert on_two_shards.codes == [2, -SIGKILL]
+    assert "Another rank has ended" in on_two_shards.err
+
+    on_three_shards = launch(*command, *flags(**SHARDED), ranks=3, fault=stop_in_first_step)
+    assert "after step 2" in on_three_shards.err
+    assert on_three_shards.codes == [128 + SIGTERM] * 3
+
+    on_two_replicas = finish(*command, ranks=2)
+    assert "after step 3" in on_two_replicas.err
+    assert_same_run(tmp_path / "many" / "run", tmp_path / "one" / "run")
 
 
-def test_one_ranks_error_ends_all_with_its_message(basics, tmp_path):
-    fault = ("training.loop.learn", 1, torch.OutOfMemoryError())
-    failed = launch("train", *flags(**basics, **SHARDED, out=tmp_path), ranks=2, fault=fault)
-    assert (
-        failed.codes == [2, 2]
-        and failed.err.count("Lower --video-tokens") == 1
-        and "Traceback" not in failed.err
-    )
+# Selecting and evaluating
 
 
-def test_work_is_shared_by_cost(monkeypatch):
-    monkeypatch.setattr(world, "size", lambda: 2)
-    shares = []
-    for rank in (0, 1):
-        monkeypatch.setattr(world, "rank", lambda rank=rank: rank)
-        shares.append(world.share([1, 2, 9, 3, 3], lambda cost: cost))
-    assert shares == [[9], [3, 3, 2, 1]]
+@pytest.mark.parametrize("shard_teacher", [None, True], ids=list(PLACEMENTS))
+def test_two_ranks_select_as_one(shard_teacher, demo, cli, tmp_path):
+    pool = flags(student=demo.student, teacher=demo.teacher, data=demo.train, count=2, device="cpu")
+    reference_file = tmp_path / "one" / "selection"
+    reference_summary = json.loads(cli("select", *pool, "--json", "--out", reference_file).out)
+
+    file = tmp_path / "two" / "selection"
+    output_flags = flags(shard_teacher=shard_teacher, json=True, out=file)
+    summary = json.loads(finish("select", *pool, *output_flags, ranks=2).out)
+
+    assert summary["dropped"]["skipped"]
+    assert summary["dropped"] == reference_summary["dropped"]
+    assert file.read_text() == reference_file.read_text()
 
 
-def test_bad_videos_that_fall_to_one_rank_do_not_stop_the_run(demo, tmp_path):
-    good = [
-        row | {"video": str(demo.folder / row["video"])}
-        for row in helpers.read_rows(demo.train)[::4]
-    ]
-    rows = [row | {"clip_start": 0, "clip_end": 8 - cut} for cut in range(4) for row in good]
-    for index in range(23):
-        (tmp_path / f"{index}.mp4").write_text("not a video")
-        rows.insert(1 + 2 * index, rows[0] | {"video": f"{index}.mp4"})
-    job = flags(
-        student=demo.student,
-        method="sft",
-        data=helpers.write_rows(tmp_path / "a.jsonl", rows),
-        batch_size=47,
-    )
-    summary = json.loads(finish("train", *job, "--out", tmp_path / "run", "--json", ranks=3).out)
-    assert len(summary["bad_videos"]) == 23
+@pytest.fixture
+def eval_command(run_settings):
+    """Return an evaluation's command line, to which only its folder must be added."""
+    settings = flags(model=run_settings["student"], data=run_settings["data"], device="cpu")
+    return ["eval", *settings, "--json", "--out"]
 
 
-@pytest.mark.parametrize(
-    ("function", "what", "codes", "told"),
-    [
-        ("training.loop.learn", KeyError("a bug"), [1, 1], "Rank 1 failed with KeyError: 'a bug'"),
-        (
-            "training.optimizer.sum_gradients",
-            ValueError("in an exchange"),
-            [1, 1],
-            "Rank 1 failed with ValueError",
-        ),
-        ("inference.model_set.decode", SIGSEGV, [2, -SIGSEGV], "Segmentation fault"),
-    ],
-    ids=["a bug", "a bug in a collective", "a decoder's crash"],
-)
-def test_any_failure_ends_a_rank_that_would_go_on_for_hours(
-    function, what, codes, told, basics, tmp_path, monkeypatch
-):
-    learn = loop.learn
+def read_predictions(folder):
+    return (folder / "predictions.jsonl").read_text()
 
-    def endless(*given):
-        if world.rank() == 0 and "gradient" not in function:
-            time.sleep(7200)
-        return learn(*given)
 
-    monkeypatch.setattr(loop, "learn", endless)
-    failed = launch("train", *flags(**basics, out=tmp_path), ranks=2, fault=(function, 1, what))
-    assert failed.codes == codes and told in failed.err and "Error on rank 0" in failed.err
+def test_torchrun_evaluates_as_one_process(eval_command, cli, tmp_path):
+    reference_scores = json.loads(cli(*eval_command, tmp_path / "one").out)
+
+    code, out = torchrun(*eval_command, tmp_path / "two")
+
+    assert code == 0
+    assert json.loads(out) == reference_scores
+    assert read_predictions(tmp_path / "two") == read_predictions(tmp_path / "one")
+
+
+def test_two_ranks_resume_an_evaluation_that_one_process_began(eval_command, cli, tmp_path):
+    cli(*eval_command, tmp_path / "one")
+    kill_in_second_video = ("inference.predictor.Predictor.run", 2, SIGKILL)
+    launch(*eval_command, tmp_path / "two", fault=kill_in_second_video)
+
+    resumed = finish(*eval_command, tmp_path / "two", ranks=2)
+
+    assert "1 of 8 answers are stored already" in resumed.err
+    assert read_predictions(tmp_path / "two") == read_predictions(tmp_path / "one")

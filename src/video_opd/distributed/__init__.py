@@ -1,1 +1,1 @@
-"""Everything that knows of ranks. The rest of the code is the same for one process and for many."""
+"""This package knows of ranks, so that the rest is the same for one process and for many."""

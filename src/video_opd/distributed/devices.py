@@ -9,42 +9,56 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from video_opd.distributed.launch import own_gpu
+from video_opd.distributed.launch import gpu_of_this_rank
 from video_opd.utils.errors import UserError
+
+_BYTES_PER_GB = 1e9
+_AMPERE = 8  # the first compute capability with bf16; earlier GPUs only emulate it, slowly
 
 
 def pick_device(name: str) -> torch.device:
+    """Return the device for a --device setting. A GPU always comes with its index."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if name != "cpu" and gpus:
-        name = own_gpu(name)
-    if name == "cuda" and gpus:
-        name = f"cuda:{torch.cuda.current_device()}"
-    if name != "cpu" and name not in gpus:
-        raise UserError(
-            f"There is no device {name!r} here. Give --device {' or '.join(['cpu', *gpus])}."
-        )
+    if gpus:
+        name = gpu_of_this_rank(name)
+        if name == "cuda":
+            name = f"cuda:{torch.cuda.current_device()}"
+
+    if name not in gpus:
+        choices = " or ".join(["cpu", *gpus])
+        raise UserError(f"There is no device {name!r} here. Give --device {choices}.")
     return torch.device(name)
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
-    """Before Ampere a GPU only emulates bf16, slowly. One that is planned for, and not here, is taken to have it."""
-    if name == "auto" and device.type == "cuda":
-        name = (
-            "float32"
-            if torch.cuda.is_available() and torch.cuda.get_device_capability(device)[0] < 8
-            else "bfloat16"
-        )
-    return torch.bfloat16 if name == "bfloat16" else torch.float32
+    """Return the dtype for a --dtype setting. "auto" is bf16 on a GPU that has it, else fp32."""
+    if name == "bfloat16":
+        return torch.bfloat16
+    if name == "auto" and device.type == "cuda" and _has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float32
+
+
+def _has_bfloat16(gpu: torch.device) -> bool:
+    # A dry run may plan for a GPU that is not here, which is taken to have it.
+    if not torch.cuda.is_available():
+        return True
+    major, _ = torch.cuda.get_device_capability(gpu)
+    return major >= _AMPERE
 
 
 def to_device(
     values: Tensor | Sequence[object], device: torch.device, dtype: torch.dtype | None = None
 ) -> Tensor:
-    """To the device, without waiting for the work that is queued there, as a copy from unpinned memory would."""
+    """Return the values as a tensor on the device, without waiting for the work queued there."""
     tensor = torch.as_tensor(values, dtype=dtype)
     if device.type == "cuda" and tensor.is_cpu:
+        # A copy from unpinned memory would wait.
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
@@ -52,18 +66,22 @@ def to_device(
 def upload(
     tensors: dict[str, Tensor], device: torch.device, dtype: torch.dtype | None = None
 ) -> dict[str, Tensor]:
-    """For a loading thread: the copy has a stream of its own, so it runs beside the model's work."""
+    """Copy tensors to the device from a loading thread, while the model works there."""
     if device.type != "cuda":
         return {name: tensor.to(device, dtype) for name, tensor in tensors.items()}
-    torch.cuda.set_device(device)  # a new thread starts on GPU 0, and would take memory there
+
+    # A new thread starts on GPU 0, and would take memory there.
+    torch.cuda.set_device(device)
+
+    # The copies have a stream of their own, so this thread waits for them and not for the model.
     stream = _upload_stream(device)
     with torch.cuda.stream(stream):
         uploaded = {name: to_device(tensor, device, dtype) for name, tensor in tensors.items()}
     stream.synchronize()
+
+    # Without this, a tensor's memory could be reused while the model's stream still reads it.
     for tensor in uploaded.values():
-        tensor.record_stream(
-            torch.cuda.default_stream(device)
-        )  # or its memory could be reused while still read
+        tensor.record_stream(torch.cuda.default_stream(device))
     return uploaded
 
 
@@ -73,46 +91,48 @@ def _upload_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 def total_memory_gb(device: torch.device) -> float | None:
+    """Return the size of the device's memory, or None if that cannot be known here."""
     if device.type == "cuda":
-        return (
-            torch.cuda.get_device_properties(device).total_memory / 1e9
-            if torch.cuda.is_available()
-            else None
-        )
-    return (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
-        if sys.platform != "win32"
-        else None
-    )
+        if not torch.cuda.is_available():
+            return None
+        return torch.cuda.get_device_properties(device).total_memory / _BYTES_PER_GB
+
+    if sys.platform == "win32":
+        return None
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / _BYTES_PER_GB
 
 
 def free_memory_gb(device: torch.device) -> float:
-    """Of a GPU, with what torch holds in reserve."""
-    reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return (torch.cuda.mem_get_info(device)[0] + reserve) / 1e9
+    """Return a GPU's free memory, including what torch has reserved and does not use."""
+    unused_reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    return (free_bytes + unused_reserve) / _BYTES_PER_GB
 
 
 def peak_memory_gb(device: torch.device) -> float | None:
-    """The most that this process has held on the device so far."""
+    """Return the most that this process has held on the device, or None if that is unknown."""
     if device.type == "cuda":
-        return round(torch.cuda.max_memory_allocated(device) / 1e9, 2)
+        return round(torch.cuda.max_memory_allocated(device) / _BYTES_PER_GB, 2)
     if sys.platform == "win32":
         return None
-    import resource
 
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 2)
+    import resource  # Windows has no such module
+
+    # macOS counts in bytes, and Linux in kibibytes.
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
+    return round(peak_bytes / _BYTES_PER_GB, 2)
 
 
 @contextmanager
 def explain_out_of_memory(what: object, remedy: str = "Lower --video-tokens") -> Iterator[None]:
+    """Turn a lack of memory into a user's error, which names `what` was too large."""
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise UserError(f"The GPU ran out of memory on {what}. {remedy}.") from error
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(
-            error
-        ):  # as torch has it on a CPU
+        # On a CPU, torch raises a plain RuntimeError, which only its text tells apart.
+        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):
             raise
         raise UserError(f"The machine ran out of memory on {what}. {remedy}.") from error

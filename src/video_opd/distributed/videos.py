@@ -1,4 +1,4 @@
-"""Dealing out videos, each to one rank, by what they cost."""
+"""Sharing videos among the ranks by what they cost, and sharing what each rank learns of them."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -15,7 +15,7 @@ from video_opd.utils.errors import UserError, VideoError
 Loaded = TypeVar("Loaded")
 Cost = Callable[[VideoSamples], int]
 
-_COMPLETION_TOKENS = 60
+_COMPLETION_TOKENS = 60  # of a usual query with its answer
 
 
 def attach_fingerprints(samples: Sequence[Sample]) -> dict[str, str]:
@@ -38,32 +38,62 @@ def shard_batches(
     workers: int,
     bad: FailureTracker,
 ) -> Generator[Iterator[tuple[VideoSamples, Loaded | VideoError]]]:
-    """This rank's videos of each batch, loaded ahead. Use up one batch before asking for the next."""
-    ahead, shares = tee(world.share(batch, cost) for batch in batches)
-    with closing(load_ahead(chain.from_iterable(ahead), load, workers, bad)) as videos:
+    """Yield this rank's videos of each batch, loaded ahead.
+
+    The caller must use up one batch before it asks for the next.
+    """
+    # Loading runs ahead across the ends of batches, so it reads its own copy of the shares.
+    shares_to_load, shares = tee(world.share(batch, cost) for batch in batches)
+    groups = chain.from_iterable(shares_to_load)
+
+    with closing(load_ahead(groups, load, workers, bad)) as loaded_videos:
         for share in shares:
-            yield islice(videos, len(share))
+            yield islice(loaded_videos, len(share))
 
 
 def sync_bad_videos(bad: FailureTracker) -> None:
-    """A rank's own videos are no fair sample: bad ones cost nothing, so the idlest gets them all."""
-    news = [item for theirs in world.gather(bad.unshared) for item in theirs]
-    for sample, error in news:
+    """Tell every rank which videos the others could read, and stop if most are bad.
+
+    A rank's own videos are no fair sample. Bad ones cost nothing, so the idlest rank gets them all.
+    """
+    outcomes = []
+    for rank_outcomes in world.gather(bad.unshared):
+        outcomes += rank_outcomes
+
+    for sample, error in outcomes:
         bad.record(sample, error)
+    # Recording has listed the other ranks' outcomes too, but every rank knows those by now.
     bad.unshared.clear()
-    if any(error for _, error in news):
+
+    if any(error for _, error in outcomes):
         bad.stop_if_most_are_bad()
 
 
 def token_costs(groups: Sequence[VideoSamples], video_tokens: Cost) -> Cost:
-    """The tokens of each of these groups, the same on all ranks. One rank alone has no need to look."""
+    """Return a function that gives the tokens of each of these groups, the same on all ranks."""
+    # A single rank takes every video whatever it costs, and so need not open any.
     if world.size() == 1:
         return len
-    found = [group[0] for group in groups if group[0].path]
-    if len(set(world.gather(samples_digest(found)))) > 1:
+    _check_same_videos(groups)
+
+    # Each rank opens a part of the videos.
+    own_groups = groups[world.rank() :: world.size()]
+    own_tokens = {group[0].key: video_tokens(group) for group in own_groups}
+    tokens_by_key = {}
+    for rank_tokens in world.gather(own_tokens):
+        tokens_by_key.update(rank_tokens)
+
+    def cost(group: VideoSamples) -> int:
+        return tokens_by_key[group[0].key] + _COMPLETION_TOKENS * len(group)
+
+    return cost
+
+
+def _check_same_videos(groups: Sequence[VideoSamples]) -> None:
+    """Raise unless all ranks have found the same videos, since each works out the shares itself."""
+    samples_with_video = [group[0] for group in groups if group[0].path]
+    digests = world.gather(samples_digest(samples_with_video))
+    if len(set(digests)) > 1:
         raise UserError(
             "The ranks find different videos or samples. Every node needs the same files."
         )
-    mine = {group[0].key: video_tokens(group) for group in groups[world.rank() :: world.size()]}
-    tokens = {key: count for theirs in world.gather(mine) for key, count in theirs.items()}
-    return lambda group: tokens[group[0].key] + _COMPLETION_TOKENS * len(group)

@@ -1,7 +1,7 @@
-"""Ends every rank within seconds of one's failure, even those that are stuck in a collective or busy.
+"""Ending every rank within seconds of one's failure, even if it is busy or stuck in a collective.
 
-A thread on each rank exchanges a few words a second with the others, over connections of its own. A rank that
-crashes closes them, and one that meets a bug tells of it.
+A thread on each rank exchanges its status with the others twice a second, over connections of its
+own. A rank that crashes closes them, and one that meets a bug reports it there.
 """
 
 import faulthandler
@@ -18,33 +18,46 @@ import torch.distributed as dist
 
 from video_opd.utils.errors import UserError, first_line, printable
 
-GONE = "Another rank has ended or does not answer, and its own output says why. Run the same command again."
+RANK_IS_GONE = (
+    "Another rank has ended or does not answer, and its own output says why. "
+    "Run the same command again."
+)
+EXIT_BUG = 1
+EXIT_USER_ERROR = 2
 
+# A rank's status is one of these two, or else the description of a bug.
+_RUNNING = ""
 _DONE = "done"
-_BEAT, _GRACE = 0.5, 3.0  # seconds; the latter for a rank to end in its own way
-_SILENCE = timedelta(minutes=5)  # of a machine that has frozen, and so closes nothing
+
+_HEARTBEAT_SECONDS = 0.5
+_GRACE_SECONDS = 3.0  # for a rank to end in its own way
+_MAX_SILENCE = timedelta(minutes=5)  # of a machine that has frozen, and so closes nothing
 
 
 @contextmanager
-def watched() -> Iterator[None]:
-    with suppress(OSError, ValueError):  # where standard error is no file
-        faulthandler.enable()  # a decoder's crash then shows where it was
-    dog = _Watchdog()
-    dog.start()
+def watch_ranks() -> Iterator[None]:
+    """End this rank if another fails meanwhile, and end the others if this one meets a bug."""
+    # With this, a decoder's crash shows where it was. It fails where standard error is no file.
+    with suppress(OSError, ValueError):
+        faulthandler.enable()
+
+    watchdog = _Watchdog()
+    watchdog.start()
     try:
         yield
+    except (UserError, OSError):
+        raise  # `propagate_errors` has raised these on every rank
     except Exception as error:
-        if isinstance(error, UserError | OSError):
-            raise
         traceback.print_exc()
-        dog.tell(f"Rank {dist.get_rank()} failed with {type(error).__name__}: {first_line(error)}")
-        end(None, 1)
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        watchdog.report(f"Rank {dist.get_rank()} failed with {cause}")
+        exit_at_once(None, EXIT_BUG)
     finally:
-        dog.tell(_DONE)
+        watchdog.report(_DONE)
 
 
-def end(message: str | None, code: int) -> NoReturn:
-    """An orderly exit would wait for ranks that are stuck."""
+def exit_at_once(message: str | None, code: int) -> NoReturn:
+    """End the process without cleaning up, which would wait for ranks that are stuck."""
     if message:
         print(f"Error on rank {dist.get_rank()}: {printable(message)}", file=sys.stderr)
     sys.stderr.flush()
@@ -52,27 +65,33 @@ def end(message: str | None, code: int) -> NoReturn:
 
 
 class _Watchdog(threading.Thread):
+    """Exchanges statuses with the other ranks until one of them is no longer running."""
+
     def __init__(self) -> None:
         super().__init__(name="watchdog", daemon=True)
-        self._group: Any = dist.new_group(backend="gloo", timeout=_SILENCE)
-        self._news, self._has_news = "", threading.Event()
+        self._process_group: Any = dist.new_group(backend="gloo", timeout=_MAX_SILENCE)
+        self._status = _RUNNING
+        self._has_ended = threading.Event()
 
-    def tell(self, news: str) -> None:
-        self._news = news
-        self._has_news.set()
-        self.join(_GRACE)
+    def report(self, status: str) -> None:
+        """Tell the other ranks how this one has ended, and wait briefly until they have heard."""
+        self._status = status
+        self._has_ended.set()
+        self.join(_GRACE_SECONDS)
 
     def run(self) -> None:
-        news: list[Any] = [""] * dist.get_world_size()
+        """Watch the other ranks, and end this process if one of them fails."""
+        statuses = [_RUNNING] * dist.get_world_size()
         try:
-            while not any(news):
-                self._has_news.wait(_BEAT)
-                dist.all_gather_object(news, self._news, self._group)
-            dist.destroy_process_group(self._group)
+            while all(status == _RUNNING for status in statuses):
+                self._has_ended.wait(_HEARTBEAT_SECONDS)
+                dist.all_gather_object(statuses, self._status, self._process_group)
+            dist.destroy_process_group(self._process_group)
         except RuntimeError:
-            if not self._has_news.wait(_GRACE):
-                end(GONE, 2)
-        if (
-            cause := next((each for each in news if each and each != _DONE), None)
-        ) and not self._news:
-            end(cause, 1)
+            # A connection has closed. This rank may be about to end with a better message.
+            if not self._has_ended.wait(_GRACE_SECONDS):
+                exit_at_once(RANK_IS_GONE, EXIT_USER_ERROR)
+
+        bugs = [status for status in statuses if status and status != _DONE]
+        if bugs and self._status == _RUNNING:
+            exit_at_once(bugs[0], EXIT_BUG)

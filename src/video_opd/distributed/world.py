@@ -1,10 +1,12 @@
 """The processes that torchrun starts. With only one, everything here is a plain call.
 
-Ranks do unequal work: other videos, answers of other lengths, a file that only one finds broken. So none
-enters a collective blindly. They first `rendezvous`, and say what they need. A rank that needs nothing helps with
-what another does, such as a pass through a sharded teacher, and a rank that has failed tells the rest.
+Ranks do unequal work: other videos, answers of other lengths, a file that only one finds broken. So
+none enters a collective blindly. They first meet in a `rendezvous`, and say what they need. A rank
+that needs nothing helps with what another does, such as a pass through a sharded teacher, and a
+rank that has failed tells the rest.
 
-Other packages never ask which rank they are. They use `joined`, `together`, `once`, `write`, `held_once` and `gather`.
+Other packages need not ask which rank they are. They use `process_group`, `propagate_errors` and
+`gather` from here, and the decorators in rank0.py.
 """
 
 import atexit
@@ -20,109 +22,147 @@ import torch.distributed as dist
 
 from video_opd.distributed.launch import processes
 from video_opd.distributed.rank0 import Peers, working_with
-from video_opd.distributed.watchdog import GONE, end, watched
+from video_opd.distributed.watchdog import EXIT_USER_ERROR, RANK_IS_GONE, exit_at_once, watch_ranks
 from video_opd.utils.errors import Stopped, UserError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+Value = TypeVar("Value")
 
-_FAILED, _NOTHING = (
-    -1,
-    1 << 30,
-)  # needs are met from the lowest up; between these lie the collectives
+# A rank's need is a number, and the lowest need of any rank is met first. The needs for registered
+# collectives lie between these two.
+_FAILED = -1
+_NOTHING = 1 << 30
+_NEEDS_PER_PRIORITY = 1 << 16
+
+# How a rank joins in each collective that another rank needs, by that need.
 _collectives: dict[int, Callable[[], None]] = {}
-_PATIENCE = timedelta(hours=2)  # for the slowest rank, which may be loading or saving a model
-_PATIENCE_AFTER_FAILING = timedelta(seconds=5)
+
+_TIMEOUT = timedelta(hours=2)  # for the slowest rank, which may be loading or saving a model
+_TIMEOUT_AFTER_FAILING = timedelta(seconds=5)
+
+# An error with this attribute has been raised on every rank, or cannot be, so it is not sent again.
+_PROPAGATED = "known_to_all"
 
 
 def size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    """Return the number of ranks, which is 1 until a process group has been started."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_world_size()
+    return 1
 
 
 def rank() -> int:
-    return dist.get_rank() if size() > 1 else 0
+    """Return this process's rank, from 0."""
+    if size() == 1:
+        return 0
+    return dist.get_rank()
 
 
 def is_main_process() -> bool:
-    """The first rank alone writes, but for its part of a checkpoint."""
+    """Return whether this is the first rank, which writes all but the others' checkpoint shards."""
     return rank() == 0
 
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    """Around a whole job."""
+    """Run a whole job together with the other ranks, if torchrun has started any."""
     if processes() > 1 and not dist.is_initialized():
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE
-        )
-        atexit.register(dist.destroy_process_group)
+        _connect(device)
+
     try:
         if size() == 1:
             yield
         else:
-            with watched(), working_with(Peers(is_main_process(), gather)), propagate_errors():
+            peers = Peers(is_main_process(), gather)
+            with watch_ranks(), working_with(peers), propagate_errors():
                 yield
     finally:
+        # They hold on to the job's sharded models.
         _collectives.clear()
 
 
 @contextmanager
 def propagate_errors() -> Iterator[None]:
-    """A user's error on one rank is raised on all."""
+    """Raise a user's error, or the system's, on all ranks if it happens on one."""
     try:
         yield
     except (UserError, OSError) as error:
-        if size() == 1 or hasattr(error, "known_to_all"):
+        if size() == 1 or hasattr(error, _PROPAGATED):
             raise
+
+        # A stop comes between videos and is followed by a checkpoint, so it is worth waiting for.
+        timeout = _TIMEOUT if isinstance(error, Stopped) else _TIMEOUT_AFTER_FAILING
         try:
-            _lowest(_FAILED, _PATIENCE if isinstance(error, Stopped) else _PATIENCE_AFTER_FAILING)
-        except UserError:  # the others are busy, or stuck in a pass that this rank has left
-            end(str(error), 2)
-        raise _first_failure(error) from error
+            _lowest_need(_FAILED, timeout)
+        except UserError:
+            # The others are busy, or stuck in a pass that this rank has left.
+            exit_at_once(str(error), EXIT_USER_ERROR)
+        raise _first_error_of_any_rank(error) from error
+
+    # Another rank may yet fail inside this block.
     rendezvous()
 
 
-def register_collective(collective: Callable[[], None], turn: int) -> Callable[[], None]:
-    """`collective` is how a rank joins in something that it does not need. Returns what to call before doing
-    that thing in earnest. All ranks must register the same ones in the same order. A lower `turn` goes first."""
-    _collectives[need := (turn << 16) + len(_collectives)] = collective
+def register_collective(join_in: Callable[[], None], priority: int) -> Callable[[], None]:
+    """Register how a rank joins in a collective that it has no need of itself.
+
+    This returns the function that a rank must call before it runs that collective in earnest. All
+    ranks must register the same collectives in the same order. A lower `priority` goes first.
+    """
+    need = priority * _NEEDS_PER_PRIORITY + len(_collectives)
+    _collectives[need] = join_in
     return partial(rendezvous, need)
 
 
 def rendezvous(need: int = _NOTHING) -> None:
-    while size() > 1 and (first := _lowest(need, _PATIENCE)) != need:
-        if first == _FAILED:
-            raise _first_failure(None)
-        _collectives[first]()
+    """Join in what the other ranks need, until this rank's own need is the first in line."""
+    if size() == 1:
+        return
+
+    while True:
+        lowest_need = _lowest_need(need, _TIMEOUT)
+        if lowest_need == need:
+            return
+        if lowest_need == _FAILED:
+            raise _first_error_of_any_rank(None)
+        join_in = _collectives[lowest_need]
+        join_in()
 
 
-def gather(value: T) -> list[T]:
-    """Every rank's value, on every rank."""
+def gather(value: Value) -> list[Value]:
+    """Return every rank's value, on every rank."""
+    if size() == 1:
+        return [value]
     rendezvous()
-    return _gather(value) if size() > 1 else [value]
+    return _all_gather(value)
 
 
-def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
-    """This rank's items. The dearest go first, each to the rank that has least so far."""
+def share(items: Sequence[Value], cost: Callable[[Value], int]) -> list[Value]:
+    """Return this rank's items, such that all ranks get about the same total cost."""
     if size() == 1:
         return list(items)
-    loads, mine = [0] * size(), []
+
+    # The most expensive go first, each to the rank that has the least so far.
+    total_costs = [0] * size()
+    own_items = []
     for item in sorted(items, key=cost, reverse=True):
-        idlest = loads.index(min(loads))
-        loads[idlest] += cost(item)
-        if idlest == rank():
-            mine.append(item)
-    return mine
+        idlest_rank = total_costs.index(min(total_costs))
+        total_costs[idlest_rank] += cost(item)
+        if idlest_rank == rank():
+            own_items.append(item)
+    return own_items
 
 
 def describe(device: torch.device) -> str:
-    return str(device) if size() == 1 else f"{size()} ranks on {device.type}"
+    """Return where the job runs, such as "cuda:0" or "4 ranks on cuda"."""
+    if size() == 1:
+        return str(device)
+    return f"{size()} ranks on {device.type}"
 
 
-def warn_of_waste(batch_size: int, shards: bool) -> None:
+def warn_of_waste(batch_size: int, *, shards: bool) -> None:
+    """Warn if the settings do not suit the number of ranks."""
     if size() == 1 and shards:
         log.warning("There is one process, so nothing is sharded. Start several with torchrun.")
     if size() > batch_size:
@@ -131,25 +171,41 @@ def warn_of_waste(batch_size: int, shards: bool) -> None:
         )
 
 
-def _lowest(need: int, patience: timedelta) -> int:
-    needs = torch.tensor(need)
+def _connect(device: torch.device) -> None:
+    """Start torch's process group, for as long as this process lives."""
+    backend = "gloo"
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        # Needs and other small values stay on the CPU, where they do not wait for the GPU.
+        backend = "cpu:gloo,cuda:nccl"
+
+    dist.init_process_group(backend, timeout=_TIMEOUT)
+    atexit.register(dist.destroy_process_group)
+
+
+def _lowest_need(own_need: int, timeout: timedelta) -> int:
+    """Return the lowest need of any rank, or raise if one of them does not answer."""
+    need = torch.tensor(own_need)
     try:
-        dist.all_reduce(needs, dist.ReduceOp.MIN, async_op=True).wait(patience)
+        exchange = dist.all_reduce(need, dist.ReduceOp.MIN, async_op=True)
+        exchange.wait(timeout)
     except RuntimeError as error:
-        raise _known(UserError(GONE)) from error
-    return int(needs)
+        raise _mark_as_propagated(UserError(RANK_IS_GONE)) from error
+    return int(need)
 
 
-def _gather(value: Any) -> list[Any]:
+def _all_gather(value: Any) -> list[Any]:
     values = [None] * size()
     dist.all_gather_object(values, value)
     return values
 
 
-def _first_failure(own: Exception | None) -> Exception:
-    return _known(next(error for error in _gather(own) if error))
+def _first_error_of_any_rank(own_error: Exception | None) -> Exception:
+    """Return the error of the lowest rank that has one. Every rank must call this."""
+    errors = [error for error in _all_gather(own_error) if error]
+    return _mark_as_propagated(errors[0])
 
 
-def _known(error: Exception) -> Exception:
-    vars(error)["known_to_all"] = True
+def _mark_as_propagated(error: Exception) -> Exception:
+    setattr(error, _PROPAGATED, True)
     return error
