@@ -2,6 +2,7 @@
 
 import logging
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,46 +11,61 @@ from zlib import crc32
 import torch
 import transformers
 
-from video_opd.models import files as source
+from video_opd.models import loading
 
-SMALL = 20_000_000  # bytes
+SMALL = 20_000_000  # bytes; a larger folder is not remembered
+
+
+@dataclass
+class _Memory:
+    """What is known of one way to load one folder's content."""
+
+    was_loaded: bool = False
+    original: object = None
 
 
 def remembering(loader):
-    """A small folder that comes again with the same bytes is copied from memory, in a third of the time."""
+    """Return a stand-in for one of transformers' Auto classes, which remembers what it has loaded.
+
+    A small folder that comes again with the same bytes is copied from memory, in a third of the
+    time.
+    """
 
     @lru_cache(16)
-    def memory(*key):
-        return []
+    def memory_for(*key):
+        return _Memory()
 
     def from_pretrained(name, **how):
         files = sorted(path for path in Path(name).glob("*") if path.is_file())
-        if (
-            not 0 < sum(path.stat().st_size for path in files) < SMALL
-            or "quantization_config" in how
-        ):
+        size = sum(path.stat().st_size for path in files)
+        if not 0 < size < SMALL or "quantization_config" in how:
             return loader.from_pretrained(name, **how)
-        loads = memory(name, repr(how), *((path.name, crc32(path.read_bytes())) for path in files))
-        if not loads:  # most folders come once
-            loads.append(None)
-            return loader.from_pretrained(name, **how)
-        loads[0] = loads[0] or loader.from_pretrained(name, **how)
-        return deepcopy(loads[0])
 
-    return SimpleNamespace(
-        from_pretrained=from_pretrained, from_config=getattr(loader, "from_config", None)
-    )
+        checksums = [(path.name, crc32(path.read_bytes())) for path in files]
+        memory = memory_for(name, repr(how), *checksums)
+
+        # Most folders come only once, so the first load is not worth a copy.
+        if not memory.was_loaded:
+            memory.was_loaded = True
+            return loader.from_pretrained(name, **how)
+        if memory.original is None:
+            memory.original = loader.from_pretrained(name, **how)
+        return deepcopy(memory.original)
+
+    from_config = getattr(loader, "from_config", None)
+    return SimpleNamespace(from_pretrained=from_pretrained, from_config=from_config)
 
 
 def speed_up():
+    """Set up torch and transformers for many runs of very small models."""
     for name in ("AutoConfig", "AutoProcessor", "AutoModelForImageTextToText"):
-        setattr(source, name, remembering(getattr(source, name)))
+        setattr(loading, name, remembering(getattr(loading, name)))
     transformers.logging.disable_progress_bar()
-    transformers.PreTrainedConfig.__repr__ = (
-        object.__repr__
-    )  # a third of a load, for a log line that is not shown
-    logging.getLogger(
-        "c10d-NullHandler-dcp_logger"
-    ).disabled = True  # two lines a tensor, which pytest would keep
+
+    # This takes a third of a load, for a log line that is not shown.
+    transformers.PreTrainedConfig.__repr__ = object.__repr__
+    # A checkpoint logs two lines for each tensor, which pytest would keep.
+    logging.getLogger("c10d-NullHandler-dcp_logger").disabled = True
+
     torch.set_num_threads(1)  # the models are too small for more
     torch.backends.cudnn.allow_tf32 = False  # so that fp32 on a GPU is fp32

@@ -1,6 +1,9 @@
 """The engine on a published checkpoint, with its real tokenizer and chat template."""
 
+from types import SimpleNamespace
+
 import helpers
+import numpy as np
 import pytest
 import torch
 from huggingface_hub import snapshot_download
@@ -8,9 +11,15 @@ from huggingface_hub import snapshot_download
 from video_opd.models.tuning import make_trainable
 
 NAME = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+QUESTION = "What color fills the frame? Answer in one word."
 
 
-@pytest.fixture
+def blue_frame(index, size):
+    width, height = size
+    return np.full((height, width, 3), (20, 40, 230), np.uint8)
+
+
+@pytest.fixture(scope="module")
 def smolvlm2():
     try:
         return snapshot_download(
@@ -20,27 +29,45 @@ def smolvlm2():
         pytest.skip(f"the hub cannot be reached: {error}")
 
 
-def test_smolvlm2_sees_the_video_and_both_paths_agree(smolvlm2, load, watch, tmp_path):
-    def blue(_, size):
-        frame = helpers.numbered(0, size)
-        frame[:] = (20, 40, 230)
-        return frame
+@pytest.fixture(scope="module")
+def outcomes(smolvlm2, load, watch, tmp_path_factory):
+    """Return, by engine, the answer about a blue video, its probabilities and a LoRA's gradient."""
+    video = helpers.steady(tmp_path_factory.mktemp("real") / "blue.mp4", 1, 5, draw=blue_frame)
 
-    video = helpers.steady(tmp_path / "blue.mp4", 1, 5, draw=blue)
-    seen, chances = [], []
-
-    def loss(_, log_probs):
-        chances.append(log_probs.detach().exp())
-        return log_probs.exp().square().sum()
-
-    for engine in ("auto", "plain"):
+    def answer_and_backpropagate(engine):
         (model,) = load(smolvlm2, engine=engine, max_frames=1, prompt="{query}", max_new_tokens=12)
         torch.manual_seed(0)
         parameters = make_trainable(model, 2, 4, checkpointing=False)
         session = watch(model, video, train=True)
-        branches = session.answer(["What color fills the frame? Answer in one word."])
-        session.backward(loss, branches)
-        seen.append((branches, chances.pop(), [parameter.grad for parameter in parameters]))
-    assert "blue" in model.prompt_builder.text(list(branches[0].answer)).lower()
-    assert seen[0][0] == seen[1][0]
-    torch.testing.assert_close(seen[0][1:], seen[1][1:], atol=1e-4, rtol=1e-3)
+        (completion,) = session.answer([QUESTION])
+
+        probabilities = []
+
+        def loss(chunk, log_probs):
+            probabilities.append(log_probs.detach().exp())
+            return log_probs.exp().square().sum()
+
+        session.backward(loss, [completion])
+        return SimpleNamespace(
+            completion=completion,
+            text=model.prompt_builder.text(list(completion.answer)),
+            probabilities=probabilities,
+            gradients=[parameter.grad for parameter in parameters],
+        )
+
+    return {engine: answer_and_backpropagate(engine) for engine in ("auto", "plain")}
+
+
+def test_smolvlm2_sees_the_video(outcomes):
+    assert "blue" in outcomes["plain"].text.lower()
+
+
+def test_both_paths_give_the_same_answer(outcomes):
+    assert outcomes["auto"].completion == outcomes["plain"].completion
+
+
+@pytest.mark.parametrize("name", ["probabilities", "gradients"])
+def test_both_paths_give_the_same_numbers(name, outcomes):
+    fast = getattr(outcomes["auto"], name)
+    plain = getattr(outcomes["plain"], name)
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)

@@ -1,4 +1,7 @@
-"""Small random models of the real classes."""
+"""Small random models of the real classes.
+
+Each function named for a family writes such a model, with its processor, into a folder.
+"""
 
 import torch
 import transformers as hf
@@ -11,123 +14,142 @@ TEXT = {
     "intermediate_size": 48,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
+    "num_hidden_layers": 2,
+    "initializer_range": 0.1,
 }
+_QWEN_VISION = {
+    "depth": 1,
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_heads": 2,
+    "out_hidden_size": 32,
+}
+_SIGLIP_VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+_ROPE = {"rope_type": "default", "rope_theta": 1e4}
 
 
 def qwen3_vl(folder, seed):
-    """Two DeepStack levels and an untied head, unlike the demo's models."""
+    """Write a Qwen3-VL with two DeepStack levels and an untied head, unlike the demo's models."""
     save_blank(folder, width=32, layers=3, seed=seed)
+
     config = hf.AutoConfig.from_pretrained(folder)
-    config.vision_config.depth, config.vision_config.deepstack_visual_indexes = 2, [0, 1]
+    config.vision_config.depth = 2
+    config.vision_config.deepstack_visual_indexes = [0, 1]
     config.tie_word_embeddings = False
-    _save(hf.Qwen3VLForConditionalGeneration, config, folder, seed)
+    _save_random(hf.Qwen3VLForConditionalGeneration, config, folder, seed)
 
 
 def qwen3_vl_moe(folder, seed):
+    """Write a Qwen3-VL whose layers are mixtures of four experts."""
     save_blank(folder, width=32, layers=2, seed=seed)
-    dense = hf.AutoConfig.from_pretrained(folder).to_dict()
-    text, vision = (dense.pop(part) for part in ("text_config", "vision_config"))
-    del dense["model_type"], dense["architectures"], text["model_type"], vision["model_type"]
+
+    # It takes the dense model's settings, without the names of that model's classes.
+    settings = hf.AutoConfig.from_pretrained(folder).to_dict()
+    text = settings.pop("text_config")
+    vision = settings.pop("vision_config")
+    del settings["architectures"]
+    for part in (settings, text, vision):
+        del part["model_type"]
+
     text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-    config = hf.Qwen3VLMoeConfig(text_config=text, vision_config=vision, **dense)
-    _save(hf.Qwen3VLMoeForConditionalGeneration, config, folder, seed)
+    config = hf.Qwen3VLMoeConfig(text_config=text, vision_config=vision, **settings)
+    _save_random(hf.Qwen3VLMoeForConditionalGeneration, config, folder, seed)
 
 
 def smolvlm(folder, seed):
-    control = [
-        "<image>",
-        "<video>",
-        "<fake_token_around_image>",
-        "<global-img>",
-        "<end_of_utterance>",
-    ]
-    tokenizer = small_tokenizer(control)
-    end = tokenizer.convert_tokens_to_ids("<end_of_utterance>")
+    """Write a SmolVLM2 whose frames are 64 pixels wide, and cost 4 tokens."""
+    tokenizer = small_tokenizer(
+        ["<image>", "<video>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+    )
     config = hf.SmolVLMConfig(
         text_config={
             **TEXT,
             "model_type": "llama",
-            "num_hidden_layers": 2,
             "vocab_size": len(tokenizer),
             "max_position_embeddings": 8192,
-            "eos_token_id": end,
-            "initializer_range": 0.1,
+            "eos_token_id": tokenizer.convert_tokens_to_ids("<end_of_utterance>"),
         },
-        vision_config={
-            "hidden_size": 16,
-            "intermediate_size": 32,
-            "num_hidden_layers": 1,
-            "num_attention_heads": 2,
-            "image_size": 64,
-            "patch_size": 16,
-        },
+        vision_config={**_SIGLIP_VISION, "image_size": 64, "patch_size": 16},
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=tokenizer.pad_token_id,
         scale_factor=2,
     )
-    _save(hf.SmolVLMForConditionalGeneration, config, folder, seed)
-    size = {"max_image_size": {"longest_edge": 64}}
-    videos = hf.SmolVLMVideoProcessor(**size, num_frames=64, fps=1)
-    processor = hf.SmolVLMProcessor(
-        hf.SmolVLMImageProcessor(**size), tokenizer, videos, image_seq_len=4
-    )
+    _save_random(hf.SmolVLMForConditionalGeneration, config, folder, seed)
+
+    size = {"longest_edge": 64}
+    image_processor = hf.SmolVLMImageProcessor(max_image_size=size)
+    video_processor = hf.SmolVLMVideoProcessor(max_image_size=size, num_frames=64, fps=1)
+    processor = hf.SmolVLMProcessor(image_processor, tokenizer, video_processor, image_seq_len=4)
     processor.save_pretrained(folder)
 
 
 def qwen2_5_vl(folder, seed, head=8):
+    """Write a Qwen2.5-VL with heads `head` wide. Its tower has a windowed layer and a full one."""
     tokenizer = small_tokenizer()
-    rope = {
-        "rope_type": "default",
-        "rope_theta": 1e4,
-        "mrope_section": [head // 4, head // 8, head // 8],
-    }
-    windows = {"depth": 2, "window_size": 28, "fullatt_block_indexes": [1], "tokens_per_second": 2}
+    width = TEXT["num_attention_heads"] * head
     config = hf.Qwen2_5_VLConfig(
-        text_config={**_text(tokenizer), "hidden_size": 4 * head, "rope_parameters": rope},
-        vision_config=_vision() | windows | {"out_hidden_size": 4 * head},
+        text_config={
+            **_text_config(tokenizer),
+            "hidden_size": width,
+            "rope_parameters": {**_ROPE, "mrope_section": [head // 4, head // 8, head // 8]},
+        },
+        vision_config={
+            **_QWEN_VISION,
+            "depth": 2,
+            "out_hidden_size": width,
+            "window_size": 28,
+            "fullatt_block_indexes": [1],
+            "tokens_per_second": 2,
+        },
         **token_ids(tokenizer),
     )
-    _save(hf.Qwen2_5_VLForConditionalGeneration, config, folder, seed)
-    parts = hf.Qwen2VLImageProcessor(), tokenizer, hf.Qwen2VLVideoProcessor()
-    hf.Qwen2_5_VLProcessor(*parts, chat_template=CHAT).save_pretrained(folder)
+    _save_random(hf.Qwen2_5_VLForConditionalGeneration, config, folder, seed)
+
+    processor = hf.Qwen2_5_VLProcessor(
+        hf.Qwen2VLImageProcessor(), tokenizer, hf.Qwen2VLVideoProcessor(), chat_template=CHAT
+    )
+    processor.save_pretrained(folder)
 
 
 def qwen3_5(folder, seed):
+    """Write a Qwen3.5, whose linear attention keeps it on the plain path."""
     tokenizer = small_tokenizer()
-    rope = {
-        "rope_type": "default",
-        "rope_theta": 1e4,
-        "mrope_section": [2, 1, 1],
-        "partial_rotary_factor": 0.5,
-    }
-    linear = {"key_head_dim": 8, "value_head_dim": 8, "num_key_heads": 2, "num_value_heads": 2}
     config = hf.Qwen3_5Config(
         text_config={
-            **_text(tokenizer),
-            **{f"linear_{name}": value for name, value in linear.items()},
+            **_text_config(tokenizer),
             "head_dim": 16,
             "layer_types": ["linear_attention", "full_attention"],
-            "rope_parameters": rope,
+            "linear_key_head_dim": 8,
+            "linear_value_head_dim": 8,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 2,
+            "rope_parameters": {**_ROPE, "mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5},
         },
-        vision_config={**_vision(), "num_position_embeddings": 16},
+        vision_config={**_QWEN_VISION, "num_position_embeddings": 16},
         **token_ids(tokenizer),
     )
-    _save(hf.Qwen3_5ForConditionalGeneration, config, folder, seed)
-    parts = hf.Qwen2VLImageProcessor(patch_size=16), tokenizer, hf.Qwen3VLVideoProcessor()
-    hf.Qwen3VLProcessor(*parts, chat_template=CHAT).save_pretrained(folder)
+    _save_random(hf.Qwen3_5ForConditionalGeneration, config, folder, seed)
+
+    image_processor = hf.Qwen2VLImageProcessor(patch_size=16)
+    processor = hf.Qwen3VLProcessor(
+        image_processor, tokenizer, hf.Qwen3VLVideoProcessor(), chat_template=CHAT
+    )
+    processor.save_pretrained(folder)
 
 
 def llava_onevision(folder, seed):
-    """A model whose processor sets the frame size, and whose prompt says nothing of time."""
+    """Write a model whose processor sets the frame size, and whose prompt says nothing of time."""
     tokenizer = small_tokenizer(["<image>", "<video>"])
     config = hf.LlavaOnevisionConfig(
-        text_config={**_text(tokenizer), "model_type": "qwen2"},
+        text_config={**_text_config(tokenizer), "model_type": "qwen2"},
         vision_config={
+            **_SIGLIP_VISION,
             "model_type": "siglip_vision_model",
-            "hidden_size": 16,
-            "intermediate_size": 32,
-            "num_hidden_layers": 1,
-            "num_attention_heads": 2,
             "image_size": 56,
             "patch_size": 14,
             "vision_use_head": False,
@@ -135,45 +157,22 @@ def llava_onevision(folder, seed):
         image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
         video_token_index=tokenizer.convert_tokens_to_ids("<video>"),
     )
-    _save(hf.LlavaOnevisionForConditionalGeneration, config, folder, seed)
+    _save_random(hf.LlavaOnevisionForConditionalGeneration, config, folder, seed)
+
     size = {"height": 56, "width": 56}
-    hf.LlavaOnevisionProcessor(
+    processor = hf.LlavaOnevisionProcessor(
         image_processor=hf.LlavaOnevisionImageProcessor(size=size),
         tokenizer=tokenizer,
         video_processor=hf.LlavaOnevisionVideoProcessor(size=size),
         num_image_tokens=16,
         vision_feature_select_strategy="full",
         chat_template=CHAT.replace("<|vision_start|><|video_pad|><|vision_end|>", "<video>\n"),
-    ).save_pretrained(folder)
-
-
-def _text(tokenizer):
-    ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
-    return {
-        **TEXT,
-        **ids,
-        "num_hidden_layers": 2,
-        "vocab_size": len(tokenizer),
-        "initializer_range": 0.1,
-    }
-
-
-def _vision():
-    return {
-        "depth": 1,
-        "hidden_size": 16,
-        "intermediate_size": 32,
-        "num_heads": 2,
-        "out_hidden_size": 32,
-    }
-
-
-def _save(kind, config, folder, seed):
-    torch.manual_seed(seed)
-    kind(config).save_pretrained(folder)
+    )
+    processor.save_pretrained(folder)
 
 
 def edit_network(folder, change):
+    """Apply `change` to the network in a folder, and save it there again."""
     network = hf.AutoModelForImageTextToText.from_pretrained(folder)
     with torch.no_grad():
         change(network)
@@ -181,4 +180,19 @@ def edit_network(folder, change):
 
 
 def weights(folder):
+    """Return a saved model's weights by their names."""
     return load_file(folder / "model.safetensors")
+
+
+def _text_config(tokenizer):
+    return {
+        **TEXT,
+        "vocab_size": len(tokenizer),
+        "eos_token_id": tokenizer.eos_token_id,
+        "bos_token_id": None,
+    }
+
+
+def _save_random(network_class, config, folder, seed):
+    torch.manual_seed(seed)
+    network_class(config).save_pretrained(folder)

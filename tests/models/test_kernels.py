@@ -1,4 +1,4 @@
-"""What is chosen, and what is said, on hardware that lacks something."""
+"""What is chosen, and what is logged, on hardware that lacks something."""
 
 from unittest import mock
 
@@ -7,54 +7,77 @@ import torch
 
 from video_opd.distributed.devices import pick_dtype
 from video_opd.models import kernels
-from video_opd.models.tuning import make_trainable
+
+TURING = (7, 5)
+AMPERE = (8, 0)
 
 
 @pytest.mark.parametrize(
-    ("capability", "dtype"), [((7, 5), torch.float32), ((8, 0), torch.bfloat16)]
+    ("setting", "capability", "dtype"),
+    [
+        ("auto", TURING, torch.float32),
+        ("auto", AMPERE, torch.bfloat16),
+        ("bfloat16", TURING, torch.bfloat16),
+        ("bfloat16", AMPERE, torch.bfloat16),
+    ],
 )
-def test_bf16_is_the_default_only_where_the_gpu_has_it(capability, dtype, monkeypatch):
+def test_bf16_is_the_default_only_where_the_gpu_has_it(setting, capability, dtype, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    assert pick_dtype("auto", torch.device("cuda")) == dtype
-    assert pick_dtype("bfloat16", torch.device("cuda")) == torch.bfloat16
+
+    assert pick_dtype(setting, torch.device("cuda")) == dtype
 
 
-@pytest.mark.parametrize("has_efficient", [True, False])
-def test_the_math_kernel_is_announced_and_keys_are_repeated_for_the_others(
-    has_efficient, monkeypatch, caplog
+@pytest.fixture
+def heads():
+    """Return a query of 4 heads, and a key and a value of 2."""
+    return torch.randn(1, 4, 5, 8), torch.randn(1, 2, 5, 8), torch.randn(1, 2, 5, 8)
+
+
+def attend_without_flash(heads, has_efficient_kernel):
+    """Return the attention's output as on a GPU that has no flash attention."""
+    kernels._warn_of_math_kernel.cache_clear()
+    with (
+        mock.patch.object(torch.Tensor, "is_cuda", True),
+        mock.patch.object(kernels.cuda, "can_use_flash_attention", return_value=False),
+        mock.patch.object(
+            kernels.cuda, "can_use_efficient_attention", return_value=has_efficient_kernel
+        ),
+    ):
+        return kernels.fused_attention(*heads, 0.3, causal=True)
+
+
+@pytest.mark.parametrize("has_efficient_kernel", [True, False])
+def test_attention_is_the_same_without_flash(has_efficient_kernel, heads):
+    expected = kernels.fused_attention(*heads, 0.3, causal=True)
+
+    torch.testing.assert_close(attend_without_flash(heads, has_efficient_kernel), expected)
+
+
+@pytest.mark.parametrize(("has_efficient_kernel", "warns"), [(True, False), (False, True)])
+def test_only_the_math_kernel_logs_a_warning(has_efficient_kernel, warns, heads, caplog):
+    attend_without_flash(heads, has_efficient_kernel)
+
+    assert ("math kernel" in caplog.text) == warns
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    failing_function = mock.Mock(side_effect=RuntimeError("no C++ compiler"))
+    monkeypatch.setattr(torch, "compile", mock.Mock(return_value=failing_function))
+
+    kernels.compiled.cache_clear()
+    yield
+    kernels.compiled.cache_clear()
+
+
+def test_with_no_compiler_a_model_runs_uncompiled_and_says_why(
+    no_compiler, load, watch, demo, caplog
 ):
-    query, key, value = torch.randn(1, 4, 5, 8), torch.randn(1, 2, 5, 8), torch.randn(1, 2, 5, 8)
-    expected = kernels.fused_attention(query, key, value, 0.3, causal=True)
-    monkeypatch.setattr(kernels.cuda, "can_use_flash_attention", lambda _: False)
-    monkeypatch.setattr(kernels.cuda, "can_use_efficient_attention", lambda _: has_efficient)
-    kernels._warn_of_math.cache_clear()
-    with mock.patch.object(torch.Tensor, "is_cuda", True):
-        torch.testing.assert_close(
-            kernels.fused_attention(query, key, value, 0.3, causal=True), expected
-        )
-    assert ("math kernel" in caplog.text) != has_efficient
+    (model,) = load(demo.teacher, compile=True)
+    (uncompiled_model,) = load(demo.teacher, compile=False)
 
+    answers = watch(model, demo.video).answer(["x"])
 
-def test_with_no_compiler_a_model_goes_on_and_says_so(load, watch, demo, monkeypatch, caplog):
-    monkeypatch.setattr(
-        torch, "compile", lambda *_, **__: mock.Mock(side_effect=RuntimeError("no C++ compiler"))
-    )
-    kernels.compiled.cache_clear()
-    answers = [
-        watch(load(demo.teacher, compile=how)[0], demo.video).answer(["x"]) for how in (True, False)
-    ]
-    kernels.compiled.cache_clear()
-    assert answers[0] == answers[1] and "no C++ compiler" in caplog.text
-
-
-def test_experts_train_in_full_and_a_lora_says_that_it_leaves_them(load, random_model, caplog):
-    for rank in (0, 4):
-        (model,) = load(random_model("qwen3_vl_moe"))
-        make_trainable(model, rank, 8, checkpointing=False)
-        experts = [
-            weight.requires_grad
-            for name, weight in model.network.named_parameters()
-            if ".experts." in name
-        ]
-        assert set(experts) == {not rank} and ("leaves its experts" in caplog.text) == bool(rank)
+    assert answers == watch(uncompiled_model, demo.video).answer(["x"])
+    assert "no C++ compiler" in caplog.text

@@ -1,1 +1,1 @@
-"""Loading, placing, tuning and saving models. Only this package knows a model family."""
+"""This package loads, places, tunes and saves models. No other one knows a model family."""

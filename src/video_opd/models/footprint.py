@@ -8,72 +8,115 @@ from torch import nn
 from video_opd.distributed.sharding import layers_of
 from video_opd.models.files import ModelFiles
 
+_FP32_BYTES = 4
+
 
 @dataclass(frozen=True)
 class Footprint:
-    """Counts of numbers, where not said otherwise."""
+    """How large a model is. In the methods, `size` is the bytes of one number."""
 
+    # Counts of weights
     weights: int
-    in_layers: int  # of those, in the language model's layers
-    experts: int  # of those, in a mixture's experts
-    active: int  # of those, the ones that a token passes through: not every expert's
-    tower: int  # the vision tower's, once for each patch of a token
-    language: int  # in the language model with its head: what trains without LoRA
-    lora: int  # for each unit of rank
+    in_layers: int  # of all the weights, those in the language model's layers
+    experts: int  # of those in the layers, the ones in a mixture's experts
+    active: int  # of those in the layers, the ones that a token passes through
+    tower: int  # the vision tower's, counted once for each patch of a token
+    language: int  # the language model's with its head, which are what trains without a LoRA
+    lora: int  # a LoRA's, for each unit of its rank
+
+    # Dimensions of the language model
     layers: int
     width: int
-    inner: int
-    queries: int  # a token's, in all heads
-    keys: int
+    inner: int  # of the MLP
+    queries: int  # a token's, over all heads
+    keys: int  # a token's, over all heads; it has as many values
     vocabulary: int
 
     @classmethod
     @lru_cache(8)
     def of(cls, source: ModelFiles) -> "Footprint":
-        network, text = source.blank(), source.config.get_text_config()
-        decoder, layers = network.get_decoder(), nn.ModuleList(layers_of(network))
-        head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        experts = sum(_count(m) for name, m in layers.named_modules() if name.endswith(".experts"))
-        unused = experts and experts - experts * text.num_experts_per_tok // text.num_experts
-        language = _count(nn.ModuleList([decoder, network.get_output_embeddings()]))
-        side = getattr(source.config, "scale_factor", None) or getattr(
-            source.processor.video_processor, "merge_size", 1
-        )
+        """Return a model's footprint, without reading its weights."""
+        network = source.blank()
+        config = source.config.get_text_config()
+        decoder = network.get_decoder()
+        layers = nn.ModuleList(layers_of(network))
+
+        # In one list, a head that is tied to the embedding counts once.
+        language_weights = _weight_count(nn.ModuleList([decoder, network.get_output_embeddings()]))
+        tower_weights = _weight_count(network) - language_weights
+
+        # A token passes through only a few of a layer's experts.
+        expert_weights = _expert_weight_count(layers)
+        active_weights = _weight_count(layers) - expert_weights
+        if expert_weights:
+            active_weights += expert_weights * config.num_experts_per_tok // config.num_experts
+
+        query_heads = config.num_attention_heads
+        key_heads = getattr(config, "num_key_value_heads", query_heads)
+        head_width = getattr(config, "head_dim", None) or config.hidden_size // query_heads
+
         return cls(
-            weights=_count(network),
-            in_layers=_count(layers),
-            experts=experts,
-            active=_count(layers) - unused,
-            tower=(_count(network) - language) * side**2,
-            language=language,
-            lora=sum(
-                m.in_features + m.out_features
-                for m in decoder.modules()
-                if isinstance(m, nn.Linear)
-            ),
+            weights=_weight_count(network),
+            in_layers=_weight_count(layers),
+            experts=expert_weights,
+            active=active_weights,
+            tower=tower_weights * _patches_per_token(source),
+            language=language_weights,
+            lora=_lora_weights_per_rank(decoder),
             layers=len(layers),
-            width=text.hidden_size,
-            inner=getattr(text, "intermediate_size", 4 * text.hidden_size),
-            queries=head * text.num_attention_heads,
-            keys=head * getattr(text, "num_key_value_heads", text.num_attention_heads),
-            vocabulary=text.vocab_size,
+            width=config.hidden_size,
+            inner=getattr(config, "intermediate_size", 4 * config.hidden_size),
+            queries=head_width * query_heads,
+            keys=head_width * key_heads,
+            vocabulary=config.vocab_size,
         )
 
     def keys_and_values(self, size: int) -> int:
-        """Bytes a token, at `size` bytes a number."""
+        """Return the bytes of one token's keys and values, in all layers."""
         return 2 * self.keys * self.layers * size
 
     def layer_activations(self, size: int) -> int:
-        """Bytes a token that one layer keeps for its backward pass. Norms work in fp32."""
-        norms = 2 * (4 + 2 * size) * self.width + (4 + size) * (self.queries + self.keys)
-        return norms + size * (2 * self.queries + 2 * self.keys + 4 * self.inner)
+        """Return the bytes that one layer keeps of each token for its backward pass."""
+        # A norm works in fp32, so it keeps such a copy beside those in the model's dtype.
+        layer_norms = 2 * (_FP32_BYTES + 2 * size) * self.width
+        head_norms = (_FP32_BYTES + size) * (self.queries + self.keys)
+        # Attention keeps its queries and its output, and its keys and values.
+        attention = size * (2 * self.queries + 2 * self.keys)
+        # The MLP keeps its gate, that gate's activation, its other projection, and their product.
+        mlp = size * 4 * self.inner
+        return layer_norms + head_norms + attention + mlp
 
-    def activations(self, size: int, checkpointing: bool) -> int:
-        """Bytes a token that the whole pass keeps."""
+    def activations(self, size: int, *, checkpointing: bool) -> int:
+        """Return the bytes that the whole forward pass keeps of each token."""
         if checkpointing:
-            return self.layers * self.width * size + self.keys_and_values(size)
+            layer_inputs = self.layers * self.width * size
+            return layer_inputs + self.keys_and_values(size)
         return self.layers * self.layer_activations(size)
 
 
-def _count(module: nn.Module) -> int:
+def _weight_count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _expert_weight_count(layers: nn.Module) -> int:
+    count = 0
+    for name, module in layers.named_modules():
+        if name.endswith(".experts"):
+            count += _weight_count(module)
+    return count
+
+
+def _lora_weights_per_rank(decoder: nn.Module) -> int:
+    count = 0
+    for module in decoder.modules():
+        if isinstance(module, nn.Linear):
+            count += module.in_features + module.out_features
+    return count
+
+
+def _patches_per_token(files: ModelFiles) -> int:
+    # A square of patches is merged into a token. SmolVLM and Qwen have other names for its side.
+    side = getattr(files.config, "scale_factor", None)
+    if not side:
+        side = getattr(files.processor.video_processor, "merge_size", 1)
+    return side**2

@@ -1,4 +1,4 @@
-"""The arithmetic between a layer's matrix products, each as one kernel of torch's or of its compiler's making."""
+"""The arithmetic between a layer's matrix products, each part of it as a single kernel."""
 
 import logging
 from collections.abc import Callable
@@ -15,87 +15,98 @@ from video_opd.utils.errors import first_line
 
 log = logging.getLogger(__name__)
 
-
-# Not cuDNN, which plans anew for each length, and so for each video.
-_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# These leave out cuDNN, which plans anew for each length, and so for each video.
+_ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def fused_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    query: Tensor,  # rows × heads × tokens × width
+    key: Tensor,  # rows × key heads × tokens × width
+    value: Tensor,  # as the keys
     scale: float,
     mask: Tensor | None = None,
+    *,
     causal: bool = False,
 ) -> Tensor:
-    """From rows × heads × tokens × width, to rows × tokens × heads × width."""
-    share = query.shape[1] // key.shape[1]
-    if (
-        query.is_cuda
-        and mask is None
-        and not _has(cuda.can_use_flash_attention, query, key, value, causal)
-    ):
-        # The one other fused kernel, which serves fp32 and older GPUs, wants a key head for each query head.
-        key, value, share = key.repeat_interleave(share, 1), value.repeat_interleave(share, 1), 1
-        if not _has(cuda.can_use_efficient_attention, query, key, value, causal):
-            _warn_of_math(query.dtype, query.shape[-1])
-    with sdpa_kernel(_ANY_SHAPE) if query.is_cuda else nullcontext():
-        attend = nn.functional.scaled_dot_product_attention
-        return attend(
-            query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=share > 1
-        ).transpose(1, 2)
+    """Return the attention's output, as rows × tokens × heads × width."""
+    heads_per_key = query.shape[1] // key.shape[1]
+
+    wants_flash = query.is_cuda and mask is None
+    if wants_flash and not cuda.can_use_flash_attention(_problem(query, key, value, causal=causal)):
+        # The one other fused kernel, which serves fp32 and older GPUs, needs a key head for each
+        # query head.
+        key = key.repeat_interleave(heads_per_key, 1)
+        value = value.repeat_interleave(heads_per_key, 1)
+        heads_per_key = 1
+        if not cuda.can_use_efficient_attention(_problem(query, key, value, causal=causal)):
+            _warn_of_math_kernel(query.dtype, query.shape[-1])
+
+    backends = sdpa_kernel(_ATTENTION_BACKENDS) if query.is_cuda else nullcontext()
+    with backends:
+        output = nn.functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=heads_per_key > 1
+        )
+    return output.transpose(1, 2)
 
 
-def _has(
-    kernel: Callable[[Any], bool], query: Tensor, key: Tensor, value: Tensor, causal: bool
-) -> bool:
-    return kernel(
-        cuda.SDPAParams(query, key, value, None, 0.0, causal, query.shape[1] != key.shape[1])
-    )
+def _problem(query: Tensor, key: Tensor, value: Tensor, *, causal: bool) -> cuda.SDPAParams:
+    """Return torch's description of an attention call, for asking which kernels can serve it."""
+    mask = None
+    dropout = 0.0
+    shares_key_heads = query.shape[1] != key.shape[1]
+    return cuda.SDPAParams(query, key, value, mask, dropout, causal, shares_key_heads)
 
 
-@cache
-def _warn_of_math(dtype: torch.dtype, width: int) -> None:
-    what = (
-        "This GPU has no fused attention for heads %d wide in %s, so torch takes its math kernel."
-    )
+@cache  # so that it warns once
+def _warn_of_math_kernel(dtype: torch.dtype, head_width: int) -> None:
     log.warning(
-        f"{what} Its memory grows with the square of --video-tokens.",
-        width,
+        "This GPU has no fused attention for heads %d wide in %s, so torch takes its math kernel. "
+        "Its memory grows with the square of --video-tokens.",
+        head_width,
         str(dtype).removeprefix("torch."),
     )
 
 
 def rms_norm(norm: Any, hidden: Tensor) -> Tensor:
+    """Apply one of transformers' RMSNorm modules, with torch's single kernel."""
     return nn.functional.rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon)
 
 
 def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """RoPE, on tokens × heads × width."""
-    first, second = heads.chunk(2, -1)
-    return torch.addcmul(heads * cos, torch.cat([-second, first], -1), sin).to(heads.dtype)
+    """Apply RoPE to tokens × heads × width. `cos` and `sin` are tokens × 1 × width."""
+    first_half, second_half = heads.chunk(2, -1)
+    # heads × cos + rotate_half(heads) × sin
+    rotated = torch.addcmul(heads * cos, torch.cat([-second_half, first_half], -1), sin)
+    return rotated.to(heads.dtype)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """Return the MLP's gated activation."""
     return nn.functional.silu(gate) * up
 
 
 class Pointwise(NamedTuple):
+    """The functions that torch.compile can fuse. By default they are the uncompiled ones."""
+
     rotate: Callable[[Tensor, Tensor, Tensor], Tensor] = rotate
     swiglu: Callable[[Tensor, Tensor], Tensor] = swiglu
 
 
 @cache
-@torch.inference_mode(False)
+@torch.inference_mode(mode=False)
 @torch.no_grad()
 def compiled(device: torch.device, dtype: torch.dtype) -> Pointwise:
-    """Each as one kernel, for any size. They are tried first, since a machine may lack a compiler."""
+    """Return the functions compiled for any size, or uncompiled if that fails on this machine."""
     fused = Pointwise(torch.compile(rotate, dynamic=True), torch.compile(swiglu, dynamic=True))
+
+    # Compiling happens at the first call, so only a trial shows that a compiler is missing.
     try:
-        fused.swiglu(*(torch.ones(24, 64, device=device, dtype=dtype) for _ in range(2)))
+        gate = torch.ones(24, 64, device=device, dtype=dtype)
+        up = torch.ones(24, 64, device=device, dtype=dtype)
+        fused.swiglu(gate, up)
     except RuntimeError as error:
         log.warning(
-            "torch.compile fails here, so this goes on without it, as --no-compile does: %s",
+            "torch.compile fails here, so this continues without it, as --no-compile does: %s",
             first_line(error),
         )
         return Pointwise()

@@ -5,8 +5,9 @@ import logging
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
@@ -14,11 +15,13 @@ from torch import Tensor, nn
 from video_opd.config.model import RuntimeOptions
 from video_opd.distributed.devices import explain_out_of_memory, pick_device, pick_dtype, upload
 from video_opd.distributed.sharding import Shards, layers_of
-from video_opd.models.feature_cache import FeatureCache, fingerprint
+from video_opd.models.families import Family
+from video_opd.models.feature_cache import EncodeGroups, FeatureCache, fingerprint
 from video_opd.models.files import ModelFiles
 from video_opd.models.kernels import Pointwise, compiled
-from video_opd.models.repairs import allow_instead, embed_patches_linearly
-from video_opd.processing.prompt_builder import Prefix
+from video_opd.models.repairs import allow_forward_override, embed_patches_linearly
+from video_opd.processing.frame_processor import ModelInputs
+from video_opd.processing.prompt_builder import Layout, Prefix
 from video_opd.processing.vocabulary import Vocabulary
 from video_opd.storage.cache import CacheSettings
 from video_opd.version import ANSWERS_AS_IN
@@ -30,11 +33,13 @@ log = logging.getLogger(__name__)
 class Placement(NamedTuple):
     """How a model's weights are kept."""
 
-    sharded: bool = False  # they then wait in their files, for distributed/sharding.py
-    bits: int | None = None
+    sharded: bool = False  # they then wait in their files until `Shards` divides them
+    bits: int | None = None  # 4 or 8, if they are quantised
 
 
 class Model:
+    """A network on its device, with all that the engine needs to run it on a video."""
+
     def __init__(
         self,
         source: ModelFiles,
@@ -43,75 +48,75 @@ class Model:
         options: RuntimeOptions,
         cache: FeatureCache | None,
     ) -> None:
-        self.files, self.prompt_builder, self.vocabulary, self._cache = (
-            source,
-            source.prompt_builder,
-            vocabulary,
-            cache,
-        )
-        self.name, self.placement = source.name, placement
+        self.files = source
+        self.name = source.name
+        self.prompt_builder = source.prompt_builder
+        self.vocabulary = vocabulary
+        self.placement = placement
+
+        # Training and sharding change these later.
         self.trainable: list[nn.Parameter] = []
         self.shards: Shards | None = None
-        self.tuned_on: str | None = (
-            None  # for a teacher, a hash of what has changed its weights since they loaded
-        )
+        self.tuned_on: str | None = None  # a hash of what has changed a teacher since it loaded
         self.revision = 0  # of the weights; what was computed with an earlier one is stale
+
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.dtype, self.device)
-        log.info("Loading %s.", self.name)
-        device, dtype = (
-            (torch.device("cpu"), "auto") if placement.sharded else (self.device, self.dtype)
-        )
-        with explain_out_of_memory(
-            f"the weights of {self.name}", "Choose a smaller model, or see `train --dry-run`"
-        ):
-            self.network = source.load_weights(device, dtype, placement.bits)
+        self.network = self._load_network()
         if placement.bits and self.has_experts:
             log.warning(
-                "--teacher-bits leaves the experts of %s as they are, and so saves little. Serve or shard it.",
+                "--teacher-bits leaves the experts of %s as they are, and so saves little. "
+                "Serve or shard it.",
                 self.name,
             )
-        self.family = source.family if options.engine == "auto" else None
+
+        # A model has a family only if it takes the fast path.
+        self.family: Family | None = None
+        self.compiles = False
         if options.engine == "auto":
             embed_patches_linearly(self.network)
+            self.family = source.family
         if self.family:
             self.family.speed_up(self.network)
             for layer in layers_of(self.network):
-                allow_instead(layer)
-        self.compiles = bool(self.family) and (
-            self.device.type == "cuda" if options.compile is None else options.compile
-        )
+                allow_forward_override(layer)
+            is_on_gpu = self.device.type == "cuda"
+            self.compiles = is_on_gpu if options.compile is None else options.compile
         self.pointwise = compiled(self.device, self.dtype) if self.compiles else Pointwise()
+
+        self._feature_cache = cache
         if self.family and cache:
-            tower = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
-            pixels = source.prompt_builder.pixel_settings
-            settings = json.dumps(
-                (pixels, tower, transformers.__version__, str(self.dtype)), sort_keys=True
-            )
-            self._vision = fingerprint(self.family.vision(self.network), settings)
+            self._tower_fingerprint = self._fingerprint_tower(self.family)
 
     @property
     def has_experts(self) -> bool:
-        return any(
-            hasattr(getattr(layer, "mlp", None), "experts") for layer in layers_of(self.network)
-        )
+        """Whether the language model is a mixture of experts."""
+        for layer in layers_of(self.network):
+            mlp = getattr(layer, "mlp", None)
+            if hasattr(mlp, "experts"):
+                return True
+        return False
 
     def shown_as(self, source: ModelFiles) -> "Model":
-        """Return this model with another source's prompt and frame rate. The two share their weights."""
+        """Return this model with the prompt and frames of other files. The two share weights."""
         if source.spec.cache_settings() == self.files.spec.cache_settings():
             return self
+
         twin = copy(self)
-        twin.files, twin.prompt_builder = source, source.prompt_builder
+        twin.files = source
+        twin.prompt_builder = source.prompt_builder
         return twin
 
     def cache_settings(self) -> CacheSettings:
-        """What its answers depend on, as long as it has not been trained."""
-        precision = str(self.dtype) + (
-            f" in {self.placement.bits} bits" if self.placement.bits else ""
-        )
-        weights = (
-            f"{self.files.hash} tuned on {self.tuned_on}" if self.tuned_on else self.files.hash
-        )
+        """Return what the model's answers depend on, as long as it has not been trained."""
+        weights = self.files.hash
+        if self.tuned_on:
+            weights += f" tuned on {self.tuned_on}"
+
+        precision = str(self.dtype)
+        if self.placement.bits:
+            precision += f" in {self.placement.bits} bits"
+
         return {
             "weights": weights,
             "dtype": precision,
@@ -120,48 +125,91 @@ class Model:
         }
 
     def prepare(self, video: Video, like: Prefix | None = None) -> Prefix:
-        """All that can be done for a video while the device works on another. `like` is from an equal prompt_builder."""
-        if (prefix := like) is None:
+        """Do all that can be done for a video while the device works on another.
+
+        `like` is this video's prefix from a model with an equal prompt builder, to be reused.
+        """
+        prefix = like
+        if prefix is None:
             prefix = self.prompt_builder.prefix(video)
-            pixels = {
-                name: value
-                for name, value in prefix.inputs.items()
-                if name.startswith("pixel_values")
-            }
-            prefix = replace(prefix, inputs=prefix.inputs | upload(pixels, self.device, self.dtype))
+            prefix = replace(prefix, inputs=self._with_uploaded_pixels(prefix.inputs))
+
         if not self.family:
             return prefix
-        layout = self.family.layout(self.network, prefix.inputs) | {
-            "input_ids": prefix.inputs["input_ids"]
-        }
-        sent = upload(
-            {name: value for name, value in layout.items() if not name.startswith("cu_")},
-            self.device,
-        )
-        after = int(layout["positions"][..., -1].max()) + 1  # a prefix ends in a text token
-        return replace(prefix, layout=layout | sent | {"next_position": after})
+        return replace(prefix, layout=self._uploaded_layout(self.family, prefix.inputs))
 
-    @torch.inference_mode(False)
+    @torch.inference_mode(mode=False)  # since the features may join a pass that has a gradient
     @torch.no_grad()
     def features(self, prefix: Prefix, known: dict[int, Tensor] | None = None) -> Tensor:
-        """The vision tower's output, with a row for each group of frames. `known` keeps them for other windows."""
+        """Return the vision tower's output, with a row for each group of frames.
+
+        `known` keeps the rows by their pixels, for other windows of the same video.
+        """
         assert self.family
-        encode = partial(
-            self.family.encode,
-            self.network,
-            prefix.inputs | prefix.layout,
-            pointwise=self.pointwise,
-        )
-        if self._cache:
-            return self._cache.features(self._vision, prefix.frames, encode, self.device)
-        if known is None:
-            return encode(list(range(len(prefix.frames))))
-        names = [hash(group.tobytes()) for group in prefix.frames]
-        if missing := {name: index for index, name in enumerate(names) if name not in known}:
-            known.update(zip(missing, encode(list(missing.values())), strict=True))
-        return torch.stack([known[name] for name in names])
+        encode = partial(self.family.encode, self.network, prefix, pointwise=self.pointwise)
+
+        if self._feature_cache:
+            return self._feature_cache.features(
+                self._tower_fingerprint, prefix.frames, encode, self.device
+            )
+        if known is not None:
+            return _encode_unknown_groups(prefix.frames, encode, known)
+        return encode(list(range(len(prefix.frames))))
 
     def weights_changed(self) -> None:
+        """Note that the weights have changed, so that nothing stale is used."""
         self.revision += 1
         if self.shards:
             self.shards.gather_ends()
+
+    def _load_network(self) -> Any:
+        log.info("Loading %s.", self.name)
+        remedy = "Choose a smaller model, or see `train --dry-run`"
+        with explain_out_of_memory(f"the weights of {self.name}", remedy):
+            if self.placement.sharded:
+                # They stay a memory map, since the whole model may fit on no one device.
+                return self.files.load_weights(torch.device("cpu"), "auto", self.placement.bits)
+            return self.files.load_weights(self.device, self.dtype, self.placement.bits)
+
+    def _fingerprint_tower(self, family: Family) -> bytes:
+        """Return a hash of everything that turns this model's frames into features."""
+        # Where the model lies has no bearing on its features.
+        tower_config = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
+        settings = (
+            self.prompt_builder.pixel_settings,
+            tower_config,
+            transformers.__version__,
+            str(self.dtype),
+        )
+        return fingerprint(family.vision(self.network), json.dumps(settings, sort_keys=True))
+
+    def _with_uploaded_pixels(self, inputs: ModelInputs) -> ModelInputs:
+        """Return the inputs with their pixels on the device, in the model's dtype."""
+        pixels = {name: inputs[name] for name in inputs if name.startswith("pixel_values")}
+        return inputs | upload(pixels, self.device, self.dtype)
+
+    def _uploaded_layout(self, family: Family, inputs: ModelInputs) -> Layout:
+        """Work out a prefix's layout on the CPU, and return it on the device."""
+        tensors = family.layout(self.network, inputs) | {"input_ids": inputs["input_ids"]}
+
+        # Cumulative lengths (cu_...) stay on the CPU, where reading them waits for nothing.
+        for_device = {name: tensors[name] for name in tensors if not name.startswith("cu_")}
+        layout = cast(Layout, tensors | upload(for_device, self.device))
+
+        # A prefix ends in a text token, after which positions count up by one on every axis.
+        layout["next_position"] = int(tensors["positions"][..., -1].max()) + 1
+        return layout
+
+
+def _encode_unknown_groups(
+    frames: np.ndarray, encode: EncodeGroups, known: dict[int, Tensor]
+) -> Tensor:
+    """Return a row of features for each group of frames, and add the new rows to `known`."""
+    keys = [hash(group.tobytes()) for group in frames]
+
+    # Equal groups have one key, and so are encoded once.
+    missing = {key: index for index, key in enumerate(keys) if key not in known}
+    if missing:
+        new_rows = encode(list(missing.values()))
+        known.update(zip(missing, new_rows, strict=True))
+    return torch.stack([known[key] for key in keys])

@@ -3,11 +3,12 @@
 import shutil
 from copy import copy
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.distributed.tensors import whole_weights
@@ -16,73 +17,86 @@ from video_opd.models.model import Model
 from video_opd.utils.errors import first_line
 from video_opd.utils.files import atomic, write_text
 
+# peft turns "q_proj.weight" into "q_proj.base_layer.weight", and adds
+# "q_proj.lora_A.default.weight" and "q_proj.lora_B.default.weight".
+_LORA_MARK = ".lora_"
+
 
 def save_model(model: Model, folder: Path, card: str) -> None:
-    _write(model, whole_weights(model.network, model.dtype), folder, card)
+    """Write the model with any LoRA merged in, and with its card. Every rank must call this."""
+    weights = whole_weights(model.network, model.dtype)
+    _write_folder(model, weights, folder, card)
+
+    # Listing the weights has made FSDP2 drop the gathered embedding and head.
     if model.shards:
-        model.shards.gather_ends()  # listing its weights made FSDP2 drop them
-
-
-def save_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> None:
-    """Write the model as it began, from the files of `start`."""
-    _write_untrained(model, start, folder, card)
+        model.shards.gather_ends()
 
 
 @on_rank0_and_broadcast
-def _write_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> None:
+def save_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> None:
+    """Write the model as it began, from the files of `start`."""
     untrained = copy(model)
     untrained.files = start
     untrained.network = start.load_weights(torch.device("cpu"), "auto")
-    _write(untrained, untrained.network.state_dict(), folder, card)
+    _write_folder(untrained, untrained.network.state_dict(), folder, card)
 
 
 @on_rank0_and_broadcast
-def _write(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
+def _write_folder(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
     try:
         with atomic(folder) as scratch:
-            model.files.save(
-                scratch, model.network, _merged(model.network, weights), model.vocabulary.ends
-            )
+            merged_weights = _merge_lora(model.network, weights)
+            model.files.save(scratch, model.network, merged_weights, model.vocabulary.ends)
+            # Beside the merged weights, transformers would add the adapter to them again.
             _save_adapter(model, weights, scratch / "adapter")
-            write_text(scratch / "README.md", [card.encode(errors="replace").decode()])
-            for file in scratch.rglob(
-                "*.safetensors"
-            ):  # safetensors writes for the owner's eyes only
-                shutil.copymode(scratch / "README.md", file)
-    except SafetensorError as error:  # its word for a full disk
+
+            # A file name in the card may hold bytes that are not UTF-8.
+            card_file = scratch / "README.md"
+            write_text(card_file, [card.encode(errors="replace").decode()])
+
+            # safetensors makes files that only their owner can read.
+            for weights_file in scratch.rglob("*.safetensors"):
+                shutil.copymode(card_file, weights_file)
+    except SafetensorError as error:  # which is how it reports a full disk
         raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
 
 
 def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> None:
-    """In peft's format, and in a folder of its own, or transformers would add it to the merged weights again."""
-    if lora := {
-        f"base_model.model.{n.replace('.default.', '.')}": w
-        for n, w in weights.items()
-        if ".lora_" in n
-    }:
-        config = copy(model.network.peft_config["default"])
-        config.base_model_name_or_path, config.inference_mode = (
-            None if Path(model.name).exists() else model.name,
-            True,
-        )
-        config.save_pretrained(folder)
-        save_file(lora, folder / "adapter_model.safetensors", {"format": "pt"})
+    """Write the LoRA alone in peft's format, if the model has one."""
+    lora_weights = {}
+    for name, weight in weights.items():
+        if _LORA_MARK in name:
+            stored_name = "base_model.model." + name.replace(".default.", ".")
+            lora_weights[stored_name] = weight
+    if not lora_weights:
+        return
+
+    config = copy(model.network.peft_config["default"])
+    config.inference_mode = True
+    # A local path would mean nothing to those that the adapter is shared with.
+    is_local = Path(model.name).exists()
+    config.base_model_name_or_path = None if is_local else model.name
+
+    config.save_pretrained(folder)
+    save_file(lora_weights, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
-def _merged(network: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """LoRA is added to a copy, since merging and unmerging would round the weights that still train."""
-    merged = {
-        name.replace(".base_layer.", "."): tensor
-        for name, tensor in weights.items()
-        if ".lora_" not in name
-    }
+def _merge_lora(network: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights under their stock names, with any LoRA added to them."""
+    merged = {}
+    for name, weight in weights.items():
+        if _LORA_MARK not in name:
+            merged[name.replace(".base_layer.", ".")] = weight
+
+    # The sums are copies, since merging and unmerging in place would round the network's weights.
     for name, module in network.named_modules():
-        if f"{name}.lora_A.default.weight" in weights:
-            down, up = (weights[f"{name}.lora_{half}.default.weight"].float() for half in "AB")
-            base = merged[f"{name}.weight"]
-            merged[f"{name}.weight"] = (
-                base.float()
-                .addmm(up, down, alpha=vars(module)["scaling"]["default"])
-                .to(base.dtype)
-            )
+        if f"{name}.lora_A.default.weight" not in weights:
+            continue
+        down = weights[f"{name}.lora_A.default.weight"].float()  # rank × inputs
+        up = weights[f"{name}.lora_B.default.weight"].float()  # outputs × rank
+        base = merged[f"{name}.weight"]
+
+        # base + scaling × up @ down
+        summed = base.float().addmm(up, down, alpha=module.scaling["default"])
+        merged[f"{name}.weight"] = summed.to(base.dtype)
     return merged

@@ -1,6 +1,7 @@
-"""Which weights train. The vision tower and its merger always stay frozen."""
+"""Choosing the weights that train. The vision tower and its merger always stay frozen."""
 
 import logging
+from typing import Any
 
 from torch import nn
 
@@ -11,48 +12,70 @@ log = logging.getLogger(__name__)
 
 
 def make_trainable(
-    model: Model, lora_rank: int, lora_alpha: float, checkpointing: bool
+    model: Model, lora_rank: int, lora_alpha: float, *, checkpointing: bool
 ) -> list[nn.Parameter]:
-    """The whole language model, or with a rank above 0 a LoRA on each of its linear layers."""
-    decoder = model.network.get_decoder()
-    if lora_rank:
-        from peft import LoraConfig, inject_adapter_in_model  # slow to import
+    """Make the language model trainable, or with a rank above 0 a LoRA on it. Return its weights.
 
-        inside = set(decoder.modules())
-        linear = [
-            name
-            for name, m in model.network.named_modules()
-            if m in inside and isinstance(m, nn.Linear)
-        ]
-        inject_adapter_in_model(
-            LoraConfig(r=lora_rank, lora_alpha=lora_alpha, target_modules=linear), model.network
-        )
-        if model.has_experts:
-            log.warning(
-                "LoRA trains this model's attention, and leaves its experts as they are. Without it, all train."
-            )
+    A model that waits to be sharded is sharded here, since shards depend on what trains.
+    """
+    if lora_rank:
+        _add_lora(model, lora_rank, lora_alpha)
     else:
-        decoder.requires_grad_(True)
-        model.network.get_output_embeddings().requires_grad_(True)
-        # A pass reads a few rows, and would otherwise make a gradient as large as the whole table.
-        model.network.get_input_embeddings().sparse = (
-            bool(model.family) and not model.placement.sharded
-        )
-    model.network.eval()  # no dropout: the model that is scored must be the one that sampled
+        _unfreeze_language_model(model)
+
+    # There is no dropout, because the model that is scored must be the one that sampled.
+    model.network.eval()
     if checkpointing:
-        # The reentrant kind would silently lose the gradient that reaches the prefix's keys and values.
-        enable = getattr(
-            decoder, "activation_checkpointing_enable", decoder.gradient_checkpointing_enable
-        )
-        enable({"use_reentrant": False, "preserve_rng_state": False})
-        for layer in layers_of(model.network):
-            layer.training = True  # the layer alone, not its dropout
+        _enable_activation_checkpointing(model.network)
     model.weights_changed()
+
     if model.placement.sharded:
         model.shards = Shards(model.network, model.device, model.dtype)
         model.trainable = model.shards.trainable
     else:
-        model.trainable = [
-            parameter for parameter in model.network.parameters() if parameter.requires_grad
-        ]
+        model.trainable = [weight for weight in model.network.parameters() if weight.requires_grad]
     return model.trainable
+
+
+def _add_lora(model: Model, rank: int, alpha: float) -> None:
+    """Add a LoRA to each linear layer of the language model."""
+    # peft is slow to import.
+    from peft import LoraConfig, inject_adapter_in_model
+
+    decoder_modules = set(model.network.get_decoder().modules())
+    linear_names = []
+    for name, module in model.network.named_modules():
+        if module in decoder_modules and isinstance(module, nn.Linear):
+            linear_names.append(name)
+
+    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=linear_names)
+    inject_adapter_in_model(config, model.network)
+
+    if model.has_experts:
+        log.warning(
+            "LoRA trains this model's attention, and leaves its experts as they are. "
+            "Without it, all train."
+        )
+
+
+def _unfreeze_language_model(model: Model) -> None:
+    network = model.network
+    network.get_decoder().requires_grad_()
+    network.get_output_embeddings().requires_grad_()
+
+    # A pass reads a few rows, and would otherwise make a gradient as large as the whole table.
+    network.get_input_embeddings().sparse = bool(model.family) and not model.placement.sharded
+
+
+def _enable_activation_checkpointing(network: Any) -> None:
+    # The method's name depends on the release of transformers.
+    decoder = network.get_decoder()
+    enable = getattr(
+        decoder, "activation_checkpointing_enable", decoder.gradient_checkpointing_enable
+    )
+    # The reentrant kind would silently lose the gradient that reaches the prefix's keys and values.
+    enable({"use_reentrant": False, "preserve_rng_state": False})
+
+    # A layer checkpoints only in training mode. Unlike `train()`, this leaves its dropout off.
+    for layer in layers_of(network):
+        layer.training = True

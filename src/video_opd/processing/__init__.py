@@ -1,1 +1,1 @@
-"""From frames and queries to what a model takes."""
+"""This package turns frames and queries into a model's inputs, and its logits into tokens."""

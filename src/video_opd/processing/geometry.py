@@ -1,4 +1,8 @@
-"""Fitting a video into a token budget: which frames, and how large."""
+"""Fitting a video into a token budget: which frames to take, and how large they are.
+
+A model encodes frames in groups, of two in Qwen and of one in SmolVLM. What the settings call the
+tokens of a frame are those of its whole group.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,130 +15,163 @@ from video_opd.utils.errors import UserError
 from video_opd.video.decoding import FramePlan, frame_count
 
 MIN_FRAMES = 4
-_WIDEST_ASPECT = (
-    2.4  # of usual footage; at one frame size, wider frames are cheaper, so more of them fit
-)
-_TEXT_ROOM = 1024  # tokens of context kept for the prompt and the query
+
+# That of cinema, the widest usual footage. At one --frame-size, wider frames are cheaper, so more
+# of them fit.
+_WIDEST_ASPECT = 2.4
+_TEXT_ROOM = 1024  # tokens of context that are kept for the prompt and the query
+_MAX_SIDE_FOR_PROCESSOR = 1024  # pixels, of frames that the processor will resize again
+_USUAL_FIXED_SIZE = (384, 384)  # SigLIP's, assumed where a model's one size is not known
+_COLOUR_CHANNELS = 3
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """What a model pays for frames. They are encoded in groups: two to a group in Qwen, one in SmolVLM."""
+    """What frames cost a model, and so how many of them fit a budget, and at what size."""
 
-    temporal_patch_size: int
-    pixels_per_token_side: (
-        int | None
-    )  # pixels along a token's side, in models that take any frame size
-    fixed_size: tuple[int, int] | None  # the one frame size of the other models
-    fixed_tokens: int  # and what a group costs them
-    marker_tokens: int  # text that comes with each group, such as its time
-    reads_times: (
-        bool  # the prompt states each group's time; otherwise the model knows at most the rate
-    )
-    context: int
+    temporal_patch_size: int  # the frames in a group
+    pixels_per_token_side: int | None  # None in a model that takes only one frame size
+    fixed_size: tuple[int, int] | None  # that one (width, height), if it is known
+    fixed_tokens: int  # what a group of that size costs
+    marker_tokens: int  # of the text that comes with each group, such as its time
+    reads_times: bool  # the prompt states each group's time; otherwise at most the rate is known
+    context: int  # the most tokens that the language model takes
+
+    def plan(self, spec: InputSpec, duration: float, size: tuple[int, int]) -> FramePlan:
+        """Return the times and the size of the frames to take from a video of this `size`."""
+        count_at_rate = frame_count(duration, spec.fps)
+        max_count = self.max_frames(spec, aspect=max(size) / min(size))
+        count = min(max(count_at_rate, MIN_FRAMES), max_count)
+
+        # If the spec's rate gives too many frames or too few, they are spread from start to end.
+        if count == count_at_rate:
+            times = np.arange(count) / spec.fps
+        elif count > 1:
+            times = np.linspace(0, duration, count)
+        else:
+            times = np.array([duration / 2])
+
+        max_tokens = self.most_tokens(spec, self._group_count(count))
+        frame_size = self._frame_size(spec, size, max_tokens)
+        return FramePlan(tuple(times.tolist()), frame_size, even=not self.reads_times)
 
     def max_frames(self, spec: InputSpec, aspect: float | None = None) -> int:
-        """Frames get fewer before they get too small. How small one can be depends on its shape."""
-        least = self.fixed_tokens
-        if self.pixels_per_token_side and spec.frame_size:
-            least = math.prod(
-                shape_with_side(aspect or 1.0, spec.frame_size, self.pixels_per_token_side)
-            )
-        elif self.pixels_per_token_side:
-            least = cheapest(aspect, spec.min_frame_tokens) if aspect else spec.min_frame_tokens
-            least = min(least, self.most_tokens(spec, 1), spec.video_tokens) or 1
-        if spec.video_tokens < least:
+        """Return how many frames fit, given that frames get fewer before they get too small.
+
+        How small a frame can be depends on its `aspect`, the longer side over the shorter one.
+        """
+        min_tokens = self._min_frame_tokens(spec, aspect)
+        if spec.video_tokens < min_tokens:
             raise UserError(
-                f"A frame costs this model {least} tokens. Raise --video-tokens to at least that."
+                f"A frame costs this model {min_tokens} tokens. "
+                "Raise --video-tokens to at least that."
             )
-        groups = min(spec.video_tokens // least, self.room(spec) // (least + self.marker_tokens))
+
+        # Markers take up context, but do not count towards the budget.
+        groups_in_budget = spec.video_tokens // min_tokens
+        groups_in_context = self.room(spec) // (min_tokens + self.marker_tokens)
+        groups = min(groups_in_budget, groups_in_context)
         if groups < 1:
             raise UserError(
                 f"No frame fits this model's context of {self.context}. Lower --max-new-tokens."
             )
         return min(spec.max_frames, groups * self.temporal_patch_size)
 
-    def plan(self, spec: InputSpec, duration: float, size: tuple[int, int]) -> FramePlan:
-        """Frames at the spec's rate. If those are too many or too few, frames spread from start to end."""
-        wanted = frame_count(duration, spec.fps)
-        count = min(max(wanted, MIN_FRAMES), self.max_frames(spec, max(size) / min(size)))
-        if count == wanted:
-            times = np.arange(count) / spec.fps
-        else:
-            times = np.linspace(0, duration, count) if count > 1 else np.array([duration / 2])
-        size = self._fit(
-            spec, size, self.most_tokens(spec, math.ceil(count / self.temporal_patch_size))
-        )
-        return FramePlan(tuple(times.tolist()), size, even=not self.reads_times)
-
     def most_tokens(self, spec: InputSpec, groups: int) -> int:
-        """For each of so many."""
-        share = min(spec.video_tokens // groups, self.room(spec) // groups - self.marker_tokens)
-        return max(0, min(share, spec.max_frame_tokens))
+        """Return the most tokens that each group may have, in a video of this many groups."""
+        share_of_budget = spec.video_tokens // groups
+        share_of_context = self.room(spec) // groups - self.marker_tokens
+        return max(0, min(share_of_budget, share_of_context, spec.max_frame_tokens))
+
+    def room(self, spec: InputSpec) -> int:
+        """Return the tokens of context that the text and the answer leave for the video."""
+        # A very short context gives the text at most a quarter.
+        text_room = min(_TEXT_ROOM, self.context // 4)
+        return self.context - spec.max_new_tokens - text_room
 
     def frame_tokens(self, plan: FramePlan) -> int:
-        return (
-            plan.size[0] * plan.size[1] // self.pixels_per_token_side**2
-            if self.pixels_per_token_side
-            else self.fixed_tokens
-        )
+        """Return the tokens of one of the plan's groups, without its marker."""
+        if not self.pixels_per_token_side:
+            return self.fixed_tokens
+        width, height = plan.size
+        return width * height // self.pixels_per_token_side**2
+
+    def tokens(self, plan: FramePlan) -> int:
+        """Return the tokens of all the plan's frames, with their markers."""
+        groups = self._group_count(len(plan.times))
+        return groups * (self.frame_tokens(plan) + self.marker_tokens)
+
+    def longest(self, spec: InputSpec) -> int:
+        """Return the most tokens that any video can take, with its markers."""
+        max_frames = self.max_frames(spec)
+        max_frame_tokens = spec.max_frame_tokens
+        if self.pixels_per_token_side and spec.frame_size:
+            # The widest frames are the most numerous, and square ones are the most expensive.
+            max_frames = self.max_frames(spec, _WIDEST_ASPECT)
+            square = shape_with_side(1.0, spec.frame_size, self.pixels_per_token_side)
+            max_frame_tokens = math.prod(square)
+
+        # Markers come on top of the budget, so more and smaller frames can cost more.
+        longest = 0
+        for groups in range(1, self._group_count(max_frames) + 1):
+            frame_tokens = self.fixed_tokens
+            if self.pixels_per_token_side:
+                frame_tokens = min(spec.video_tokens // groups, max_frame_tokens)
+            longest = max(longest, groups * (frame_tokens + self.marker_tokens))
+        return min(self.room(spec), longest)
 
     @property
     def pixel_values_per_token(self) -> int:
-        """The numbers that go into the vision tower for each token that comes out."""
-        area = (
-            self.pixels_per_token_side**2
-            if self.pixels_per_token_side
-            else math.prod(self.fixed_size or (384, 384)) // self.fixed_tokens
-        )
-        return 3 * self.temporal_patch_size * area
-
-    def tokens(self, plan: FramePlan) -> int:
-        """Of the frames and their markers."""
-        return math.ceil(len(plan.times) / self.temporal_patch_size) * (
-            self.frame_tokens(plan) + self.marker_tokens
-        )
-
-    def longest(self, spec: InputSpec) -> int:
-        """The most tokens of any video. Markers come on top of the budget, so more and smaller frames can cost more."""
-        most, each = (
-            math.ceil(self.max_frames(spec) / self.temporal_patch_size),
-            spec.max_frame_tokens,
-        )
-        if self.pixels_per_token_side and spec.frame_size:
-            most = math.ceil(self.max_frames(spec, _WIDEST_ASPECT) / self.temporal_patch_size)
-            each = math.prod(shape_with_side(1.0, spec.frame_size, self.pixels_per_token_side))
-        sizes = (
-            min(spec.video_tokens // groups, each)
-            if self.pixels_per_token_side
-            else self.fixed_tokens
-            for groups in range(1, most + 1)
-        )
-        return min(
-            self.room(spec),
-            max(groups * (size + self.marker_tokens) for groups, size in enumerate(sizes, 1)),
-        )
-
-    def room(self, spec: InputSpec) -> int:
-        return self.context - spec.max_new_tokens - min(_TEXT_ROOM, self.context // 4)
-
-    def _fit(self, spec: InputSpec, size: tuple[int, int], tokens: int) -> tuple[int, int]:
-        """The size in whole cells that is closest to the video's own and costs at most `tokens`."""
-        width, height = size
-        if (
-            self.pixels_per_token_side is None
-        ):  # unless we know the size, the processor resizes, from something modest
-            scale = min(1.0, 1024 / max(size))
-            return self.fixed_size or (max(1, round(width * scale)), max(1, round(height * scale)))
-        aspect = max(size) / min(size)
-        if spec.frame_size:
-            long, short = shape_with_side(aspect, spec.frame_size, self.pixels_per_token_side)
+        """How many numbers go into the vision tower for each token that comes out."""
+        if self.pixels_per_token_side:
+            pixels = self.pixels_per_token_side**2
         else:
-            own = max(
-                round(width / self.pixels_per_token_side)
-                * round(height / self.pixels_per_token_side),
-                cheapest(aspect, spec.min_frame_tokens),
-            )
-            long, short = best_shape(aspect, spec.min_frame_tokens, min(own, tokens))
-        columns, rows = (long, short) if width >= height else (short, long)
-        return columns * self.pixels_per_token_side, rows * self.pixels_per_token_side
+            pixels = math.prod(self.fixed_size or _USUAL_FIXED_SIZE) // self.fixed_tokens
+        return _COLOUR_CHANNELS * self.temporal_patch_size * pixels
+
+    def _group_count(self, frames: int) -> int:
+        return math.ceil(frames / self.temporal_patch_size)
+
+    def _min_frame_tokens(self, spec: InputSpec, aspect: float | None) -> int:
+        """Return the tokens of the smallest frame that the spec allows."""
+        if not self.pixels_per_token_side:
+            return self.fixed_tokens
+        if spec.frame_size:
+            shape = shape_with_side(aspect or 1.0, spec.frame_size, self.pixels_per_token_side)
+            return math.prod(shape)
+
+        min_tokens = spec.min_frame_tokens
+        if aspect:
+            min_tokens = cheapest(aspect, spec.min_frame_tokens)
+        # The minimum gives way if not even a single frame could reach it.
+        return max(1, min(min_tokens, self.most_tokens(spec, 1)))
+
+    def _frame_size(
+        self, spec: InputSpec, video_size: tuple[int, int], max_tokens: int
+    ) -> tuple[int, int]:
+        """Return the (width, height) nearest to the video's own that costs at most `max_tokens`."""
+        token_side = self.pixels_per_token_side
+        if token_side is None:
+            # Unless the model's one size is known, the processor resizes, from something modest.
+            return self.fixed_size or _shrunk_to(video_size, _MAX_SIDE_FOR_PROCESSOR)
+
+        width, height = video_size
+        aspect = max(video_size) / min(video_size)
+        if spec.frame_size:
+            long, short = shape_with_side(aspect, spec.frame_size, token_side)
+        else:
+            # A frame is enlarged only to reach the minimum, since that adds no detail.
+            native_tokens = round(width / token_side) * round(height / token_side)
+            useful_tokens = max(native_tokens, cheapest(aspect, spec.min_frame_tokens))
+            long, short = best_shape(aspect, spec.min_frame_tokens, min(useful_tokens, max_tokens))
+
+        if width >= height:
+            return long * token_side, short * token_side
+        return short * token_side, long * token_side
+
+
+def _shrunk_to(size: tuple[int, int], max_side: int) -> tuple[int, int]:
+    """Return the size, scaled down if one of its sides is longer than `max_side`."""
+    width, height = size
+    scale = min(1.0, max_side / max(size))
+    return max(1, round(width * scale)), max(1, round(height * scale))

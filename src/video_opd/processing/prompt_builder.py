@@ -1,309 +1,261 @@
 """From frames and queries to a model's inputs, through its own processor and chat template.
 
-A prompt is cut in two. The prefix runs to the end of the video, and every query shares it. The rest
-is short, and there is one for each query.
+A prompt is cut in two. The prefix runs to the end of the video, and every query shares it. The
+question is the short rest, and there is one for each query.
 """
 
-import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 import numpy as np
-import torch
-from transformers.video_utils import VideoMetadata
+from torch import Tensor
 
 from video_opd.config.inputs import MIN_FRAME_TOKENS, InputSpec
 from video_opd.data.samples import Sample
 from video_opd.grounding.prompts import DESCRIBE, QUERY, THINKING
-from video_opd.processing.geometry import Geometry
-from video_opd.utils.errors import UserError, VideoError
+from video_opd.processing.chat_template import OPEN_REASONING, render_chat_turn
+from video_opd.processing.frame_processor import FrameProcessor, FrameTiming, ModelInputs
+from video_opd.processing.model_info import ModelInfo
+from video_opd.utils.errors import VideoError
 from video_opd.video.decoding import FramePlan, Video, open_clip
 
 log = logging.getLogger(__name__)
 
+# The inputs that are 1 × tokens, and so are cut and extended with the text.
 PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids")
-# A processor's settings that our plan stands in for. A saved model has the training's.
-_PLANNED = {
-    "size",
-    "fps",
-    "num_frames",
-    "min_frames",
-    "max_frames",
-    "do_sample_frames",
-    "video_sampling",
-}
-_PLANNED |= {"cap_pixels_per_frame", "max_video_tokens", "min_pixels", "max_pixels"}
-_QUERY_TOKENS = 32
+
+_QUERY_TOKENS = 32  # of a query of one sentence
+
+
+class Layout(TypedDict, total=False):
+    """Where a prefix's tokens lie, for the fast path. It is empty on the plain path."""
+
+    input_ids: Tensor  # 1 × tokens
+    positions: Tensor  # 1 × tokens, after the family's `AXES`
+    visual: Tensor  # the indices of the tokens that stand in for pixels
+    next_position: int  # that of the first token after the prefix
+
+    # What Qwen's vision tower needs for one group of frames, under its own names.
+    position_ids: Tensor
+    interp_indices: Tensor
+    interp_weights: Tensor
+    window_index: Tensor
+    cu_window_seqlens: Tensor
 
 
 @dataclass(frozen=True)
 class Prefix:
     """One video as one model takes it."""
 
-    inputs: dict[str, Any]  # the processor's output, with no text after the video
+    inputs: ModelInputs  # the processor's output, with no text after the video
     frames: np.ndarray  # groups × frames in a group × height × width × 3
     duration: float
-    layout: dict[str, Any] = field(default_factory=dict)  # for the fast path: see `Family.layout`
-
-
-class ModelInfo(NamedTuple):
-    """What a prompt_builder must know of a model, beyond its processor."""
-
-    name: str
-    context: int
-    visual_tokens: set[int]
-    frame_size: tuple[int, int] | None  # where the model takes only one
-    repair_chat: Callable[[str], str]
-    frame_tokens: int = 0  # the fewest that it is known to have been trained on
-    # Writes the frames as timed images, in place of the processor's own text for a video.
-    timed_images: Callable[[Sequence[float], float], str] | None = None
+    layout: Layout = field(default_factory=lambda: Layout())
 
 
 class PromptBuilder:
+    """Plans one model's frames, builds its prompts, and converts its answers to and from text."""
+
     def __init__(self, processor: Any, spec: InputSpec, model: ModelInfo) -> None:
-        self.spec, self._processor, self._tokenizer = spec, processor, processor.tokenizer
-        self._added: dict[str, int] = self._tokenizer.get_added_vocab()
-        self._added_ids = set(self._added.values())
-        control = "|".join(re.escape(token) for token in self._added if token.strip())
-        self._control = re.compile(f"(?={control})")
-        can_think = "enable_thinking" in str(processor.chat_template)
-        self.chat_switches = {"enable_thinking": spec.thinking} if can_think else {}
-        self._head, self._tail = self._chat_around_prompt(model)
-        asks_itself = "<think>" in self.spec.prompt
-        self._prompt = self.spec.prompt + (
-            THINKING if self.spec.thinking and not asks_itself else ""
-        )
+        self.spec = spec
+        self.timed_images = model.timed_images
+        self._model_name = model.name
+        self._tokenizer = processor.tokenizer
+
+        control_tokens: dict[str, int] = self._tokenizer.get_added_vocab()
+        self._control_ids = set(control_tokens.values())
+        # This matches the empty string before each control token, so overlapping ones all count.
+        spellings = [re.escape(token) for token in control_tokens if token.strip()]
+        self._control_token_start = re.compile(f"(?={'|'.join(spellings)})")
+
+        self._prompt = spec.prompt
+        if spec.thinking and OPEN_REASONING not in spec.prompt:
+            self._prompt += THINKING
         # TimeLens was trained with no full stop inside its prompt's quotes.
         self.strips_stops = f"'{QUERY}'" in self._prompt
-        # Some templates open the reasoning for the model.
-        self._opened = "<think>" if self._tail.rstrip().endswith("<think>") else ""
-        if self._opened and not self.spec.thinking:
-            self._tail, self._opened = self._tail + "\n</think>\n\n", ""
 
-        video_processor = self._processor.video_processor
-        self._group = getattr(video_processor, "temporal_patch_size", 1)
-        self._cell = getattr(video_processor, "patch_size", 0) * getattr(
-            video_processor, "merge_size", 0
-        )
-        self._fixed_size = model.frame_size
-        bos = self._tokenizer.bos_token
-        self.switches = {  # of the processor
-            "do_sample_frames": False,
-            "do_resize": not (self._cell or self._fixed_size),
-            "input_data_format": "channels_first",
-            "add_special_tokens": not (bos and self._head.startswith(bos)),
-        }
-        if hasattr(
-            video_processor, "cap_pixels_per_frame"
-        ):  # the plan has done so; left unsaid, this draws a warning
-            self.switches["cap_pixels_per_frame"] = False
-        self.timed_images = model.timed_images
-        if self.timed_images:
-            del self.switches["do_sample_frames"]
-            self.switches["do_image_splitting"] = False
-        self.chat = self._head + self._prompt + self._tail
-        own = {
-            n: v
-            for n, v in video_processor.to_dict().items()
-            if self.switches["do_resize"] or n not in _PLANNED
-        }
-        self.pixel_settings = json.dumps(own, sort_keys=True, default=str)
-        self.geometry, self._joint = self._measure(model)
-        self._name, self._floor = model.name, max(model.frame_tokens, spec.min_frame_tokens)
-        self.geometry.max_frames(self.spec)  # refuses a budget that no frame fits
-        # Prompters with the same signature make the same prefix of the same frames.
+        self._turn = render_chat_turn(processor, model, thinking=spec.thinking)
+        self.chat = self._turn.head + self._prompt + self._turn.tail
+        self.chat_switches = self._turn.switches
+
+        self._frame_processor = FrameProcessor(processor, model, self._turn.head, spec.fps)
+        self.switches = self._frame_processor.switches
+        self.pixel_settings = self._frame_processor.pixel_settings()
+        self.geometry, head_ids = self._frame_processor.measure()
+        self.geometry.max_frames(spec)  # refuses a budget that no frame fits
+
+        # The prefix's last token, and any text of the template's between it and the prompt.
+        last_prefix_index = self._prefix_length(head_ids) - 1
+        self._question_start: str = self._tokenizer.decode(head_ids[last_prefix_index:])
+
+        self._needed_frame_tokens = max(model.min_frame_tokens, spec.min_frame_tokens)
+        self._has_warned_of_small_frames = False
+
+        # Builders with the same signature make the same prefix of the same frames.
         self.signature = (
             type(processor),
             self.pixel_settings,
             self.geometry.fixed_tokens,
-            self._head,
-            self._fixed_size,
-            self.timed_images and self.spec.fps,  # the rate decides the times' decimals
+            self._turn.head,
+            model.frame_size,
+            spec.fps if self.timed_images else None,  # the rate decides the times' decimals
         )
+
+    # Planning
 
     def plan(self, duration: float, size: tuple[int, int]) -> FramePlan:
+        """Return the frames that the model wants of a video of this (width, height)."""
         plan = self.geometry.plan(self.spec, duration, size)
-        if (
-            self._floor > MIN_FRAME_TOKENS
-            and not self.spec.frame_size
-            and self.geometry.pixels_per_token_side
-            and (got := self.geometry.frame_tokens(plan)) < self._floor
-        ):
-            floor, self._floor = self._floor, 0  # it is said once
-            remedy = (
-                f"Give --min-frame-tokens {floor}"
-                if self.spec.min_frame_tokens < floor
-                else "Raise --video-tokens or --max-frame-tokens"
-            )
-            harm = "%s needs at least %d tokens a frame, and gets %d on a video of %.0f s. %s."
-            log.warning(harm, self._name, floor, got, duration, remedy)
+        self._warn_of_small_frames(plan, duration)
         return plan
 
-    @cached_property
-    def longest(self) -> int:
-        """The most tokens of a prompt with a query of a sentence, and its answer."""
-        return self.geometry.longest(self.spec) + self.text_tokens
-
-    @property
-    def text_tokens(self) -> int:
-        """Of those, the ones that do not belong to the video."""
-        return (
-            len(self._encode(self._head))
-            + len(self.question("x"))
-            + _QUERY_TOKENS
-            + self.spec.max_new_tokens
-        )
-
-    def video_tokens(self, samples: Sequence[Sample]) -> int:
-        """Of the samples' video, without decoding it. 0 if it cannot be opened."""
-        return self.geometry.tokens(plan) if (plan := self.plan_for(samples)) else 0
-
     def plan_for(self, samples: Sequence[Sample]) -> FramePlan | None:
+        """Return the plan for the samples' video, or None if that cannot be opened."""
         if samples[0].path is None:
             return None
         try:
-            with closing(open_clip(samples[0].clip_ref)) as footage:
-                return self.plan(footage.duration, footage.size)
+            with closing(open_clip(samples[0].clip_ref)) as clip:
+                return self.plan(clip.duration, clip.size)
         except VideoError:
             return None
 
-    def prefix(self, video: Video) -> Prefix:
-        inputs, frames = self._process(video)
-        length = self._prefix_length(inputs["input_ids"][0].tolist())
-        inputs |= {name: inputs[name][:, :length] for name in PER_TOKEN if name in inputs}
-        return Prefix(inputs, frames.reshape(-1, self._group, *frames.shape[1:]), video.duration)
+    def video_tokens(self, samples: Sequence[Sample]) -> int:
+        """Return the tokens of the samples' video without decoding it, or 0 if it is unreadable."""
+        plan = self.plan_for(samples)
+        if plan is None:
+            return 0
+        return self.geometry.tokens(plan)
 
-    def timed_frames(self, video: Video) -> tuple[np.ndarray, dict[str, Any]]:
-        """Whole groups of frames, and the metadata from which a processor gets their true times."""
-        count = len(video.times)
-        step = (video.times[-1] - video.times[0]) / (count - 1) if count > 1 else video.duration
-        frames, times = video.frames, video.times
-        if spare := -count % self._group:
-            frames, times = (
-                np.concatenate([frames, frames[[-1] * spare]]),
-                times + times[-1:] * spare,
-            )
-        # Processors get time as index / fps, so indices in milliseconds carry true times. Those that want
-        # only a rate take frames / total_num_frames × fps.
-        return frames, {
-            "fps": 1000.0,
-            "frames_indices": [round(time * 1000) for time in times],
-            "total_num_frames": max(len(times), round(len(times) * step * 1000)),
-            "duration": video.duration,
-        }
+    @property
+    def text_tokens(self) -> int:
+        """The tokens of a prompt with a query of one sentence and its answer, without the video."""
+        template_tokens = len(self._encode(self._turn.head)) + len(self.question("x"))
+        return template_tokens + _QUERY_TOKENS + self.spec.max_new_tokens
+
+    @cached_property
+    def longest(self) -> int:
+        """The `text_tokens`, and those of the most expensive video."""
+        return self.geometry.longest(self.spec) + self.text_tokens
+
+    # The prefix
+
+    def prefix(self, video: Video) -> Prefix:
+        """Return the model's inputs up to the end of the video."""
+        inputs, frames = self._frame_processor.process(video)
+
+        length = self._prefix_length(inputs["input_ids"][0].tolist())
+        for name in PER_TOKEN:
+            if name in inputs:
+                inputs[name] = inputs[name][:, :length]
+        return Prefix(inputs, frames, video.duration)
+
+    def timed_frames(self, video: Video) -> tuple[np.ndarray, FrameTiming]:
+        """Return the frames and their times as a processor takes them, for one on a server."""
+        return self._frame_processor.timed_frames(video)
+
+    # The question
 
     def question(self, query: str) -> list[int]:
-        """The tokens from the end of the prefix to the start of the answer."""
-        query = self._worded(query)
-        # Text that spells a control token is tokenized in two parts, so that it stays text.
-        cuts = [0, *(match.start() + 1 for match in self._control.finditer(query)), len(query)]
-        pieces = [self._joint]
-        for index, text in enumerate(
-            [self.spec.describe_prompt] if query == DESCRIBE else self._prompt.split(QUERY)
-        ):
-            if index:
-                first, *rest = (query[start:end] for start, end in pairwise(cuts))
-                pieces[-1] += first
-                pieces += rest
-            pieces[-1] += text
-        pieces[-1] += self._tail
-        return [token for piece in pieces for token in self._encode(piece)][1:]
+        """Return the tokens from the end of the prefix to the start of the answer."""
+        query = self._without_stops(query)
+        prompt_parts = self._prompt.split(QUERY)
+        if query == DESCRIBE:
+            prompt_parts = [self.spec.describe_prompt]
+
+        # Each segment is tokenized by itself. There is only one, unless the query has been cut.
+        query_start, *query_rest = self._cut_inside_control_tokens(query)
+        segments = [self._question_start + prompt_parts[0]]
+        for text_after_query in prompt_parts[1:]:
+            segments[-1] += query_start
+            segments += query_rest
+            segments[-1] += text_after_query
+        segments[-1] += self._turn.tail
+
+        tokens = []
+        for segment in segments:
+            tokens += self._encode(segment)
+        # The first token is the prefix's last. With it, the rest comes out as in a whole prompt.
+        return tokens[1:]
 
     def plain_text(self, query: str) -> str | None:
-        """The prompt, for someone else's tokenizer. None if that would find a control token in the query."""
-        if self._control.search(query):
+        """Return the prompt for someone else's tokenizer, or None if the query is unsafe for that.
+
+        A query that spells a control token is unsafe, since that tokenizer would obey it.
+        """
+        if self._control_token_start.search(query):
             return None
-        return (
-            self.spec.describe_prompt
-            if query == DESCRIBE
-            else self._prompt.replace(QUERY, self._worded(query))
-        )
+        if query == DESCRIBE:
+            return self.spec.describe_prompt
+        return self._prompt.replace(QUERY, self._without_stops(query))
+
+    # The answer
 
     def answer(self, text: str) -> list[int]:
-        """The tokens in which the model would write `text`, without the end token."""
-        return self._encode(
-            text if self._tail[-1:].isspace() or self._tail.endswith(">") else " " + text
-        )
+        """Return the tokens in which the model would write `text`, without the end token."""
+        # After a tail such as "Assistant:", the model itself writes the space.
+        tail = self._turn.tail
+        if not (tail[-1:].isspace() or tail.endswith(">")):
+            text = " " + text
+        return self._encode(text)
 
     def text(self, tokens: list[int]) -> str:
-        return self._opened + self._tokenizer.decode(tokens, skip_special_tokens=True).strip()
+        """Return an answer as text, with the start that the chat template wrote for it."""
+        written = self._tokenizer.decode(tokens, skip_special_tokens=True)
+        return self._turn.answer_start + written.strip()
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """Return the text of each token."""
         return [self._tokenizer.decode([token]) for token in tokens]
-
-    def _worded(self, query: str) -> str:
-        return (query.strip(". ") or query) if self.strips_stops else query
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)
 
-    def _chat_around_prompt(self, model: ModelInfo) -> tuple[str, str]:
-        turn = {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": QUERY}]}
-        try:
-            chat = self._processor.apply_chat_template(
-                [turn], add_generation_prompt=True, **self.chat_switches
-            )
-        except ValueError as error:
-            raise UserError(
-                f"{model.name} has no usable chat template. Give its instruction-tuned model."
-            ) from error
-        head, _, tail = model.repair_chat(chat).partition(QUERY)
-        return head, tail
+    def _without_stops(self, query: str) -> str:
+        """Return the query without its outer full stops, if the prompt calls for that."""
+        if not self.strips_stops:
+            return query
+        return query.strip(". ") or query
 
-    def _process(self, video: Video) -> tuple[dict[str, Any], np.ndarray]:
-        frames, timing = self.timed_frames(video)
-        pixels = torch.from_numpy(frames).permute(0, 3, 1, 2)
-        if self.timed_images:
-            text = self._head.replace(
-                self._processor.video_token, self.timed_images(video.times, self.spec.fps)
-            )
-            media: dict[str, Any] = {"images": [list(pixels)]}
-        else:
-            text = self._head
-            media = {"videos": [[pixels]], "video_metadata": [[VideoMetadata(**timing)]]}
+    def _cut_inside_control_tokens(self, query: str) -> list[str]:
+        """Return the query in parts of which none spells a control token, so that it stays text."""
+        # "a<|im_end|>b" becomes "a<" and "|im_end|>b".
+        cuts = [match.start() + 1 for match in self._control_token_start.finditer(query)]
+        return [query[start:end] for start, end in pairwise([0, *cuts, len(query)])]
 
-        inputs = self._processor(text=[text], return_tensors="pt", **media, **self.switches)
-        return {name: value for name, value in inputs.items() if name != "video_metadata"}, frames
+    def _prefix_length(self, token_ids: list[int]) -> int:
+        """Return the length up to the last control token, across which no tokenizer merges text."""
+        length = len(token_ids)
+        while token_ids[length - 1] not in self._control_ids:
+            length -= 1
+        return length
 
-    def _prefix_length(self, ids: list[int]) -> int:
-        """Up to the last control token, because no tokenizer merges text across one."""
-        return next(index for index in range(len(ids), 0, -1) if ids[index - 1] in self._added_ids)
+    def _warn_of_small_frames(self, plan: FramePlan, duration: float) -> None:
+        """Warn, once, of frames that are smaller than the model knows or the user asked for."""
+        needed_tokens = self._needed_frame_tokens
+        if self._has_warned_of_small_frames or needed_tokens <= MIN_FRAME_TOKENS:
+            return
+        # The budget has no say in a size that the user or the model has fixed.
+        if self.spec.frame_size or not self.geometry.pixels_per_token_side:
+            return
+        frame_tokens = self.geometry.frame_tokens(plan)
+        if frame_tokens >= needed_tokens:
+            return
 
-    def _measure(self, model: ModelInfo) -> tuple[Geometry, str]:
-        """Asks the processor what frames cost, by giving it blank videos.
-
-        Also returns the text from the prefix's last token to the prompt.
-        """
-        width, height = self._fixed_size or (2 * self._cell or 64,) * 2
-
-        def ids(groups: int, start: float) -> list[int]:
-            count = groups * self._group
-            frames = np.zeros((count, height, width, 3), np.uint8)
-            video = Video(frames, [start + index for index in range(count)], 20_000.0)
-            return self._process(video)[0]["input_ids"][0].tolist()
-
-        short, long, early = ids(2, 10_000.0), ids(4, 10_000.0), ids(2, 0.0)
-        visual = model.visual_tokens
-        tokens = (
-            sum(token in visual for token in long) - sum(token in visual for token in short)
-        ) // 2
-        if tokens < 1:
-            raise UserError(
-                f"{model.name} is not supported: its prompt does not grow with the frames."
-            )
-        geometry = Geometry(
-            temporal_patch_size=self._group,
-            pixels_per_token_side=self._cell or None,
-            fixed_size=self._fixed_size,
-            fixed_tokens=tokens,
-            marker_tokens=(len(long) - len(short)) // 2 - tokens + 1,
-            reads_times=short != early,
-            context=model.context,
+        self._has_warned_of_small_frames = True
+        remedy = "Raise --video-tokens or --max-frame-tokens"
+        if self.spec.min_frame_tokens < needed_tokens:
+            remedy = f"Give --min-frame-tokens {needed_tokens}"
+        log.warning(
+            "%s needs at least %d tokens a frame, and gets %d on a video of %.0f s. %s.",
+            self._model_name,
+            needed_tokens,
+            frame_tokens,
+            duration,
+            remedy,
         )
-        return geometry, self._tokenizer.decode(short[self._prefix_length(short) - 1 :])

@@ -1,4 +1,4 @@
-"""A window of a video: a part of one decode, with its times counted from its own start."""
+"""Other views of a decoded video: shifted in time, zoomed in on an event, or with events marked."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,65 +9,82 @@ import numpy as np
 from video_opd.grounding.spans import Span
 from video_opd.video.decoding import FramePlan, FramePlanner, Video
 
-_ROUNDING = 0.06  # seconds; a frame may stand for a time that is 50 ms before it
-_MARK = (255, 0, 0)
+_TOLERANCE = 0.06  # seconds; a frame may stand for a time that is 50 ms before it
+_DECIMALS = 6  # rounding to these removes the noise that subtracting times leaves
+_MIN_ZOOM_MARGIN = 1.0  # seconds
+_RED = (255, 0, 0)
+_BORDERS_PER_SIDE = 16  # a mark's border takes this part of a frame's shorter side
 
 
 class TimeShift(NamedTuple):
-    """One that runs past the video's end goes on from its start. So it can move every moment, and lose none."""
+    """A window of a video, whose times count from its own start.
+
+    A window that runs past the video's end wraps around to its start. So a shift can move every
+    moment, and lose none.
+    """
 
     start: float
     length: float
     duration: float  # of the whole video
 
     def cut(self, video: Video, group: int = 1) -> Video:
-        """It has at least one frame. A last `group` that is short is filled up, so that none lies across the seam."""
-        spare = (
-            -len(video.times) % group if self.start + self.length > self.duration + _ROUNDING else 0
-        )
-        sources = np.minimum(np.arange(len(video.times) + spare), len(video.times) - 1)
-        times = np.array(video.times)[sources] - self.start
-        around = times < -_ROUNDING
-        times[around] += self.duration
-        order = np.argsort(around, kind="stable")
-        end = np.inf if self.length >= self.duration else self.length - _ROUNDING
-        kept = order[: max(1, int((times < end).sum()))]
-        return Video(
-            video.frames[sources[kept]],
-            times[kept].clip(0, self.length).round(6).tolist(),
-            self.length,
-        )
+        """Return the window's frames, at least one, for a model that takes `group` at a time."""
+        frame_count = len(video.times)
+
+        # A short last group repeats its last frame, so that no group lies across the seam.
+        padding = 0
+        if self.start + self.length > self.duration + _TOLERANCE:
+            padding = -frame_count % group
+        frame_indices = np.minimum(np.arange(frame_count + padding), frame_count - 1)
+
+        # Frames from before the window's start come after the video's end.
+        times = np.array(video.times)[frame_indices] - self.start
+        is_wrapped = times < -_TOLERANCE
+        times[is_wrapped] += self.duration
+        order = np.argsort(is_wrapped, kind="stable")
+
+        # A window as long as the video keeps every frame, even one at the very end.
+        if self.length < self.duration:
+            count_inside = int((times < self.length - _TOLERANCE).sum())
+            order = order[: max(1, count_inside)]
+
+        local_times = times[order].clip(0, self.length).round(_DECIMALS)
+        return Video(video.frames[frame_indices[order]], local_times.tolist(), self.length)
 
     def to_local_time(self, span: Span) -> Span | None:
-        """A span of the video in the window's time, or None if the window does not hold it in one piece."""
-        start = (span.start - self.start + _ROUNDING) % self.duration - _ROUNDING
+        """Return a span in the window's time, or None unless the window holds it in one piece."""
+        # With the tolerance, a span that starts just before the window does not wrap around.
+        start = (span.start - self.start + _TOLERANCE) % self.duration - _TOLERANCE
+        # A label may end after its video.
         end = start + min(span.end, self.duration) - span.start
-        if not start < end <= self.length + _ROUNDING:
+        if not start < end <= self.length + _TOLERANCE:
             return None
-        return Span(round(max(start, 0.0), 6), round(min(end, self.length), 6))
+        return Span(round(max(start, 0.0), _DECIMALS), round(min(end, self.length), _DECIMALS))
 
     def spans_in_local_time(self, spans: Sequence[Span]) -> tuple[Span, ...]:
-        return tuple(filter(None, map(self.to_local_time, spans)))
+        """Return those of the spans that the window holds, in its own time."""
+        local_spans = []
+        for span in spans:
+            local_span = self.to_local_time(span)
+            if local_span is not None:
+                local_spans.append(local_span)
+        return tuple(local_spans)
 
     def holds(self, spans: Sequence[Span]) -> bool:
-        return all(map(self.to_local_time, spans))
+        """Return whether the window holds each of the spans in one piece."""
+        return all(self.to_local_time(span) is not None for span in spans)
 
 
 def cyclic_shifts(video: Video, group: int) -> list[TimeShift]:
-    """The whole video, begun at each later group of frames. So groups, and their features, stay as they were."""
-    starts = video.times[group::group]
-    return [
-        TimeShift(start, video.duration, video.duration)
-        for start in starts
-        if start < video.duration - _ROUNDING
-    ]
+    """Return the shifts that begin the whole video at each later `group` of frames.
 
-
-def around(span: Span, duration: float) -> TimeShift:
-    """A span with half its length on either side, or at least a second."""
-    margin = max(1.0, (span.end - span.start) / 2)
-    start = max(0.0, min(span.start, duration) - margin)
-    return TimeShift(start, min(span.end + margin, duration) - start, duration)
+    These leave every group as it was, so its vision features can be reused.
+    """
+    shifts = []
+    for start in video.times[group::group]:
+        if start < video.duration - _TOLERANCE:
+            shifts.append(TimeShift(start, video.duration, video.duration))
+    return shifts
 
 
 def zoomed_plan(
@@ -77,19 +94,29 @@ def zoomed_plan(
 
     Frames keep the video's own times, so that an answer means the same as without the zoom.
     """
-    window = around(span, duration)
-    plan = plan_frames(window.length, size)
-    return replace(plan, times=tuple(window.start + time for time in plan.times))
+    # The zoom shows half the span's length on either side of it.
+    margin = max(_MIN_ZOOM_MARGIN, (span.end - span.start) / 2)
+    start = max(0.0, min(span.start, duration) - margin)
+    end = min(span.end + margin, duration)
+
+    plan = plan_frames(end - start, size)
+    return replace(plan, times=tuple(start + time for time in plan.times))
 
 
 def marked(video: Video, *spans: Span) -> Video:
-    """With a red border on the frames inside each span, or else on the nearest."""
-    frames, times = video.frames.copy(), np.array(video.times)
-    aways = (
-        np.maximum(span.start - _ROUNDING - times, times - span.end + _ROUNDING) for span in spans
-    )
-    inside = np.any([away <= max(0.0, away.min()) for away in aways], axis=0)
-    width = max(1, min(frames.shape[1:3]) // 16)
-    for frame in (frames[place] for place in np.flatnonzero(inside)):
-        frame[:width] = frame[-width:] = frame[:, :width] = frame[:, -width:] = _MARK
+    """Return the video with a red border on each span's frames, or else on its nearest frame."""
+    times = np.array(video.times)
+
+    is_marked = np.zeros(len(times), bool)
+    for span in spans:
+        # Each frame's distance from the span, which is negative inside it.
+        distances = np.maximum(span.start - _TOLERANCE - times, times - span.end + _TOLERANCE)
+        is_marked |= distances <= max(0.0, distances.min())
+
+    frames = video.frames.copy()  # frames × height × width × 3
+    border = max(1, min(frames.shape[1:3]) // _BORDERS_PER_SIDE)
+    frames[is_marked, :border] = _RED
+    frames[is_marked, -border:] = _RED
+    frames[is_marked, :, :border] = _RED
+    frames[is_marked, :, -border:] = _RED
     return Video(frames, video.times, video.duration)

@@ -9,8 +9,10 @@ from torch import Tensor
 from video_opd.distributed.devices import to_device
 from video_opd.utils.errors import UserError
 
-GREEDY = -1.0
-_NEVER = -1e9  # finite, so that 0 × log 0 is 0 in a KL
+GREEDY = -1.0  # a draw that asks for the likeliest token
+
+_NEVER = -1e9  # a banned token's logit; it is finite, so that 0 × log 0 is 0 in a KL
+_NOT_FINITE = -1  # stands in for the token of a row whose logits are not finite
 
 
 @dataclass(frozen=True)
@@ -22,41 +24,63 @@ class Vocabulary:
     banned: list[int]  # stand-ins for pixels, which would break the prompt that they join
 
     def log_probs(self, logits: Tensor, temperature: float | Tensor) -> Tensor:
-        """In fp32. All ways to stop count as one, so models that stop differently still agree on when."""
-        return self._scores(logits, temperature).log_softmax(-1)
+        """Return log-probabilities in fp32, as rows × `size`.
+
+        All ways to stop count as one, so that models that stop differently still agree on when.
+        """
+        return self._pooled_logits(logits, temperature).log_softmax(-1)
 
     def choose(self, logits: Tensor, temperature: float, draws: Sequence[float]) -> list[int]:
-        """A token for each row: the one that its draw from [0, 1) hits, or for a draw of GREEDY the likeliest.
+        """Return each row's token: the one that its draw from [0, 1) hits, or a `GREEDY` choice.
 
-        An answer has its own draws, one for each place, so it does not depend on what else is in the pass.
+        An answer brings its own draws, one for each token, so it does not depend on what else is
+        in the batch.
         """
-        if max(draws, default=-1) < 0:
-            check, chosen = self._allowed(logits, 1).max(-1)
+        # A row's highest logit, or its total probability, is finite only if the row is usable.
+        if max(draws, default=GREEDY) < 0:
+            row_summaries, chosen = self._allowed_logits(logits, 1).max(-1)
         else:
-            cumulative = self._scores(logits, temperature).softmax(-1).double().cumsum_(-1)
-            check = cumulative[:, -1]
-            aims = to_device(draws, logits.device, torch.float64) * check
-            chosen = torch.searchsorted(cumulative, aims[:, None], right=True)[:, 0]
-            if min(draws) < 0:
-                chosen = chosen.where(aims >= 0, self._allowed(logits, 1).argmax(-1))
-        tokens = chosen.where(
-            check.isfinite(), -1
-        ).tolist()  # the one wait for the device, to see who has ended
-        if -1 in tokens:
+            row_summaries, chosen = self._sample(logits, temperature, draws)
+
+        # This is the one wait for the device, which is needed to see which answers have ended.
+        tokens = chosen.where(row_summaries.isfinite(), _NOT_FINITE).tolist()
+        if _NOT_FINITE in tokens:
             raise UserError(
                 "The model's output is not finite. If training made it so, lower --learning-rate."
             )
         return [self.ends[0] if token in self.ends else token for token in tokens]
 
-    def _scores(self, logits: Tensor, temperature: float | Tensor) -> Tensor:
-        scores = self._allowed(logits, temperature)
+    def _sample(
+        self, logits: Tensor, temperature: float, draws: Sequence[float]
+    ) -> tuple[Tensor, Tensor]:
+        """Return each row's total probability, and the token that its draw hits."""
+        # rows × size, in fp64 so that the sum over a whole vocabulary loses no rare token.
+        cumulative = self._pooled_logits(logits, temperature).softmax(-1).double().cumsum_(-1)
+
+        # Rounding leaves a total slightly off 1, so the draws are scaled to it.
+        totals = cumulative[:, -1]
+        targets = to_device(draws, logits.device, torch.float64) * totals
+        chosen = torch.searchsorted(cumulative, targets[:, None], right=True)[:, 0]
+
+        has_greedy_rows = min(draws) < 0
+        if has_greedy_rows:
+            likeliest = self._allowed_logits(logits, 1).argmax(-1)
+            chosen = chosen.where(targets >= 0, likeliest)
+        return totals, chosen
+
+    def _pooled_logits(self, logits: Tensor, temperature: float | Tensor) -> Tensor:
+        """Return the allowed logits, with the probability of all end tokens given to the first."""
+        scores = self._allowed_logits(logits, temperature)
         if len(self.ends) > 1:
             ends = to_device(self.ends, logits.device)
-            stop = scores[:, ends].logsumexp(-1, keepdim=True)
-            scores.index_fill_(1, ends, _NEVER).index_copy_(1, ends[:1], stop)
+            stop_scores = scores[:, ends].logsumexp(-1, keepdim=True)  # rows × 1
+            scores.index_fill_(1, ends, _NEVER)
+            scores.index_copy_(1, ends[:1], stop_scores)
         return scores
 
-    def _allowed(self, logits: Tensor, temperature: float | Tensor) -> Tensor:
-        """Makes one copy, since a row is as long as the vocabulary."""
+    def _allowed_logits(self, logits: Tensor, temperature: float | Tensor) -> Tensor:
+        """Return the logits over the temperature in fp32, without padding or banned tokens."""
+        # All later changes are made in place, since a row is as long as the vocabulary.
         scores = logits[:, : self.size].float() / temperature
-        return scores.index_fill_(1, to_device(self.banned, logits.device, torch.long), _NEVER)
+        banned = to_device(self.banned, logits.device, torch.long)
+        return scores.index_fill_(1, banned, _NEVER)

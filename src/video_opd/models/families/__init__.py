@@ -1,44 +1,52 @@
-"""The families that have a fast path. Every other video model takes the plain one."""
+"""The model families that have a fast path. Every other video model takes the plain one."""
 
-from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from torch import Tensor, nn
 
 from video_opd.models.families import qwen_vl, smolvlm
 from video_opd.models.kernels import Pointwise
+from video_opd.processing.frame_processor import ModelInputs
+from video_opd.processing.model_info import TimedImages
+from video_opd.processing.prompt_builder import Prefix
 
 
 class Family(Protocol):
-    """A module with these names. `inputs` is the processor's output for one video, with its `layout`."""
+    """What the fast path needs of a family. Each family is a module with these names."""
 
-    AXES: tuple[int, ...]  # what comes before rows × tokens in the shape of positions
-    # For a family whose processor tells the model only whole seconds: its frames as images with exact times.
-    timed_images: Callable[[Sequence[float], float], str] | None
+    # What comes before rows × tokens in the shape of positions.
+    AXES: tuple[int, ...]
+    # For a processor that tells the model only whole seconds: frames as images with exact times.
+    timed_images: TimedImages | None
 
     def frame_size(self, video_processor: Any) -> tuple[int, int] | None:
-        """The one (width, height) that the processor gives every frame, or None if it takes any."""
+        """Return the (width, height) that every frame gets, or None if any size will do."""
 
     def set_frame_size(self, processor: Any, config: Any, pixels: int) -> None:
         """Make the processor take frames of about this size, if it has a size of its own."""
 
     def vision(self, network: Any) -> list[nn.Module]:
-        """All that lies between pixels and features."""
+        """Return all the modules that lie between pixels and features."""
 
     def speed_up(self, network: Any) -> None:
-        """Readies the vision tower for `encode`."""
+        """Make the vision tower ready for `encode`."""
 
-    def layout(self, network: Any, inputs: dict[str, Any]) -> dict[str, Tensor]:
-        """The `positions` of the prefix's tokens, the places of the `visual` ones, and what `encode` needs of the same
-        kind. It runs on the CPU, in a decoding thread, so the device is never asked about a size."""
+    def layout(self, network: Any, inputs: ModelInputs) -> dict[str, Tensor]:
+        """Return a `Layout`'s `positions` and `visual`, and those of its tensors for `encode`.
+
+        This runs on the CPU, in a loading thread, so that the device is never asked about a size.
+        """
 
     def encode(
-        self, network: Any, inputs: dict[str, Any], groups: list[int], pointwise: Pointwise
+        self, network: Any, prefix: Prefix, groups: list[int], pointwise: Pointwise
     ) -> Tensor:
-        """The features of these groups of frames, one group to a row. Groups do not see each other."""
+        """Return the features of these groups of frames, a row each. No group sees another."""
 
     def levels(self, features: Tensor) -> tuple[Tensor, ...]:
-        """The visual tokens' embeddings, and what is added to them after each of the first layers."""
+        """Return the visual tokens' embeddings, then what is added after each of the first layers.
+
+        Each is visual tokens × width.
+        """
 
 
 _FAMILIES: dict[str, Family] = {
@@ -50,11 +58,18 @@ _FAMILIES: dict[str, Family] = {
 
 
 def family_of(config: Any) -> Family | None:
-    text = config.get_text_config()
-    if "sliding_attention" in (getattr(text, "layer_types", None) or ()):
-        return None  # branches see the whole prefix
-    if getattr(text, "hidden_act", None) != "silu" or (
-        config.model_type == "smolvlm" and text.model_type != "llama"
-    ):
-        return None  # the engine knows one kind of layer
+    """Return a model's family, or None if the fast path cannot run the model."""
+    text_config = config.get_text_config()
+
+    # On the fast path, every layer sees the whole prefix.
+    layer_types = getattr(text_config, "layer_types", None) or ()
+    if "sliding_attention" in layer_types:
+        return None
+
+    # The engine knows one kind of layer, Llama's, and a SmolVLM can be built on any other.
+    if getattr(text_config, "hidden_act", None) != "silu":
+        return None
+    if config.model_type == "smolvlm" and text_config.model_type != "llama":
+        return None
+
     return _FAMILIES.get(config.model_type)

@@ -1,10 +1,9 @@
 """Qwen3-VL and Qwen2.5-VL: frames in pairs, and positions in three axes (M-RoPE).
 
 Qwen3-VL writes times as text, and its features enter at several layers (DeepStack). Qwen2.5-VL has
-time in its positions alone.
+time in its positions alone, and most layers of its vision tower attend within windows of a frame.
 """
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -14,18 +13,24 @@ from torch import Tensor, nn
 from transformers import vision_utils
 
 from video_opd.distributed.devices import to_device
+from video_opd.models.families.encoding import encode_batches
 from video_opd.models.kernels import Pointwise, fused_attention
-from video_opd.models.repairs import allow_instead
+from video_opd.models.repairs import allow_forward_override
+from video_opd.processing.frame_processor import ModelInputs
+from video_opd.processing.model_info import TimedImages
+from video_opd.processing.prompt_builder import Layout, Prefix
 
-AXES: tuple[int, ...] = (3,)
-timed_images: Callable[[Sequence[float], float], str] | None = None
-_PATCHES_AT_ONCE = {
-    "cpu": 2048,
-    "cuda": 65536,
-}  # what stays in a CPU's cache, and what keeps a GPU busy
+AXES: tuple[int, ...] = (3,)  # time, height and width
+timed_images: TimedImages | None = None
+
+# As many as stay in a CPU's cache, and as many as keep a GPU busy.
+_PATCHES_AT_ONCE = {"cpu": 2048, "cuda": 65536}
+# The processor's outputs that positions depend on. Only Qwen2.5-VL has the last.
+_POSITION_INPUTS = ("mm_token_type_ids", "video_grid_thw", "second_per_grid_ts")
 
 
 def frame_size(video_processor: Any) -> tuple[int, int] | None:
+    """Return None, since the processor takes frames of any size."""
     return None
 
 
@@ -34,104 +39,157 @@ def set_frame_size(processor: Any, config: Any, pixels: int) -> None:
 
 
 def vision(network: Any) -> list[nn.Module]:
+    """Return the vision tower, which includes its merger."""
     return [network.model.visual]
 
 
 def speed_up(network: Any) -> None:
+    """Let `encode` replace the vision tower's attention with a batched one."""
     for block in network.model.visual.blocks:
-        allow_instead(block.attn)
+        allow_forward_override(block.attn)
 
 
-def layout(network: Any, inputs: dict[str, Any]) -> dict[str, Tensor]:
-    """The tower's part is that of one group of frames, since all are alike."""
-    given = ("mm_token_type_ids", "video_grid_thw", "second_per_grid_ts")
-    positions, _ = network.model.get_rope_index(
-        inputs["input_ids"], **{n: inputs[n] for n in given if n in inputs}
-    )
-    tower, grid = network.model.visual, torch.tensor([[1, *inputs["video_grid_thw"][0, 1:]]])
-    found = {
-        "positions": positions,
-        "visual": (inputs["input_ids"][0] == network.config.video_token_id).nonzero()[:, 0],
-        "position_ids": vision_utils.get_vision_position_ids(grid, tower.spatial_merge_size),
-    }
-    if hasattr(tower, "window_size"):
-        found["window_index"], found["cu_window_seqlens"] = vision_utils.get_vision_window_index(
-            grid, tower.spatial_merge_size, tower.window_size, tower.patch_size
-        )
-    else:
-        how = (tower.num_grid_per_side, tower.interpolation_mode, tower.interpolation_align_corners)
-        found["interp_indices"], found["interp_weights"] = (
-            vision_utils.get_vision_interpolation_indices_and_weights(
-                grid, *how, tower.spatial_merge_size
-            )
-        )
-    return found
+def layout(network: Any, inputs: ModelInputs) -> dict[str, Tensor]:
+    """Return where the prefix's tokens lie, and where the patches of one group of frames do."""
+    input_ids = inputs["input_ids"]
+    position_inputs = {name: inputs[name] for name in _POSITION_INPUTS if name in inputs}
+    positions, _ = network.model.get_rope_index(input_ids, **position_inputs)  # 3 × 1 × tokens
+    is_visual = input_ids[0] == network.config.video_token_id
+
+    # All groups have the same patches, so one stands for all.
+    _, rows, columns = inputs["video_grid_thw"][0].tolist()
+    patch_layout = _patch_layout(network.model.visual, torch.tensor([[1, rows, columns]]))
+    return {"positions": positions, "visual": is_visual.nonzero()[:, 0], **patch_layout}
 
 
-def encode(network: Any, inputs: dict[str, Any], groups: list[int], pointwise: Pointwise) -> Tensor:
-    """groups × tokens × (1 + DeepStack levels) × width."""
-    count, rows, columns = inputs["video_grid_thw"][0].tolist()
-    patches = inputs["pixel_values_videos"].unflatten(0, (count, -1))
-    if len(groups) < count:
+def encode(network: Any, prefix: Prefix, groups: list[int], pointwise: Pointwise) -> Tensor:
+    """Return the groups' features, as groups × tokens × (1 + DeepStack levels) × width."""
+    group_count, rows, columns = prefix.inputs["video_grid_thw"][0].tolist()
+    patches_per_group = rows * columns
+
+    # groups × patches × the numbers of a patch
+    patches = prefix.inputs["pixel_values_videos"].unflatten(0, (group_count, -1))
+    if len(groups) < group_count:
         patches = patches[to_device(groups, patches.device)]
-    features = []
-    for some in patches.split(max(1, _PATCHES_AT_ONCE[patches.device.type] // (rows * columns))):
+
+    def encode_batch(batch: Tensor) -> Tensor:
         output = network.model.visual(
-            some.flatten(0, 1),
-            grid_thw=torch.tensor([[len(some), rows, columns]]),
-            cu_seqlens=torch.tensor([0, rows * columns]),
+            batch.flatten(0, 1),
+            grid_thw=torch.tensor([[len(batch), rows, columns]]),
+            cu_seqlens=torch.tensor([0, patches_per_group]),  # of one group, as `_attend` takes it
             instead=partial(_attend, pointwise),
-            **_repeated(inputs, len(some)),
+            **_repeat_patch_layout(prefix.layout, len(batch)),
         )
-        features.append(
-            torch.stack([output.pooler_output, *output.get("deepstack_features", [])], 1)
-        )
-    return (torch.cat(features) if len(features) > 1 else features[0]).unflatten(
-        0, (len(groups), -1)
-    )
+        # tokens × levels × width
+        return torch.stack([output.pooler_output, *output.get("deepstack_features", [])], 1)
+
+    groups_per_batch = max(1, _PATCHES_AT_ONCE[patches.device.type] // patches_per_group)
+    features = encode_batches(encode_batch, patches.split(groups_per_batch))
+    return _concatenate(features, dim=0).unflatten(0, (len(groups), -1))
 
 
 def levels(features: Tensor) -> tuple[Tensor, ...]:
+    """Return the visual tokens' embeddings, and then their DeepStack features."""
     return features.flatten(0, 1).unbind(1)
 
 
-def _repeated(inputs: dict[str, Any], groups: int) -> dict[str, Tensor]:
-    named: dict[str, Tensor] = {
-        n: inputs[n].repeat(groups, 1)
-        for n in ("position_ids", "interp_indices", "interp_weights")
-        if n in inputs
-    }
-    if (order := inputs.get("window_index")) is not None:
-        starts = torch.arange(groups, device=order.device)[:, None] * len(order)
-        named |= {
-            "window_index": (starts + order).flatten(),
-            "cu_window_seqlens": inputs["cu_window_seqlens"],
-        }
-    return named
+def _patch_layout(tower: Any, grid: Tensor) -> dict[str, Tensor]:
+    """Return what the tower would otherwise work out from the grid, waiting for the device."""
+    merge_size = tower.spatial_merge_size
+    patch_layout = {"position_ids": vision_utils.get_vision_position_ids(grid, merge_size)}
+
+    if hasattr(tower, "window_size"):
+        # Qwen2.5-VL reorders its patches, window by window.
+        window_index, window_bounds = vision_utils.get_vision_window_index(
+            grid, merge_size, tower.window_size, tower.patch_size
+        )
+        patch_layout["window_index"] = window_index
+        patch_layout["cu_window_seqlens"] = window_bounds
+    else:
+        # Qwen3-VL interpolates its learned position embeddings to the grid.
+        indices, weights = vision_utils.get_vision_interpolation_indices_and_weights(
+            grid,
+            tower.num_grid_per_side,
+            tower.interpolation_mode,
+            tower.interpolation_align_corners,
+            merge_size,
+        )
+        patch_layout["interp_indices"] = indices
+        patch_layout["interp_weights"] = weights
+    return patch_layout
+
+
+def _repeat_patch_layout(layout: Layout, group_count: int) -> dict[str, Tensor]:
+    """Return the tower's arguments for a batch of groups, from the layout of one."""
+    arguments = {"position_ids": layout["position_ids"].repeat(group_count, 1)}
+
+    if "window_index" in layout:
+        # Each group's order is that of the first, moved to the group's own tokens.
+        order = layout["window_index"]
+        group_starts = torch.arange(group_count, device=order.device)[:, None] * len(order)
+        arguments["window_index"] = (group_starts + order).flatten()
+        # The bounds stay those of one group, as `_attend` takes them.
+        arguments["cu_window_seqlens"] = layout["cu_window_seqlens"]
+    else:
+        arguments["interp_indices"] = layout["interp_indices"].repeat(group_count, 1)
+        arguments["interp_weights"] = layout["interp_weights"].repeat(group_count, 1)
+    return arguments
 
 
 def _attend(
     pointwise: Pointwise,
-    block: Any,
-    hidden: Tensor,
-    cu_seqlens: Tensor,
-    position_embeddings: Any,
+    attention: Any,
+    hidden: Tensor,  # the patches of all groups × width
+    cu_seqlens: Tensor,  # the bounds of one group's windows; there may be only one window
+    position_embeddings: tuple[Tensor, Tensor],
     **_: Any,
 ) -> Tensor:
-    """Stock transformers makes a call for each frame. Here frames are a batch, and so are a frame's equal windows."""
-    query, key, value = block.qkv(hidden).unflatten(1, (3, block.num_heads, -1)).unbind(1)
-    cos, sin = (each[:, None].float() for each in position_embeddings)
-    lengths = cu_seqlens.diff().tolist()  # of the windows of one frame
-    runs = [(length, sum(equal)) for length, equal in groupby(lengths)]
-    query, key = pointwise.rotate(query, cos, sin), pointwise.rotate(key, cos, sin)
-    parts = (
-        x.unflatten(0, (-1, sum(lengths))).split([total for _, total in runs], 1)
-        for x in (query, key, value)
-    )
+    """Run one of the tower's attention modules, with groups and equal windows as a batch.
+
+    Stock transformers makes a call for each window of each group.
+    """
+    # Each is patches × heads × head width.
+    query, key, value = attention.qkv(hidden).unflatten(1, (3, attention.num_heads, -1)).unbind(1)
+
+    cos, sin = position_embeddings
+    cos = cos[:, None].float()
+    sin = sin[:, None].float()
+    query = pointwise.rotate(query, cos, sin)
+    key = pointwise.rotate(key, cos, sin)
+
+    # Each becomes groups × a group's patches × heads × head width.
+    window_lengths = cu_seqlens.diff().tolist()
+    by_group = (-1, sum(window_lengths))
+    query = query.unflatten(0, by_group)
+    key = key.unflatten(0, by_group)
+    value = value.unflatten(0, by_group)
+
+    # Windows at a frame's edge are smaller. Each run of equal windows is one call, for all groups.
     outputs = []
-    for (length, total), *three in zip(runs, *parts, strict=True):
-        query, key, value = (x.reshape(-1, length, *x.shape[2:]).transpose(1, 2) for x in three)
-        outputs.append(
-            fused_attention(query, key, value, block.scaling).reshape(-1, total, hidden.shape[1])
+    run_start = 0
+    for window_length, equal_lengths in groupby(window_lengths):
+        run_length = sum(equal_lengths)
+        run = slice(run_start, run_start + run_length)
+        run_start = run.stop
+
+        output = fused_attention(
+            _as_windows(query[:, run], window_length),
+            _as_windows(key[:, run], window_length),
+            _as_windows(value[:, run], window_length),
+            attention.scaling,
         )
-    return block.proj((torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]).flatten(0, 1))
+        outputs.append(output.reshape(-1, run_length, hidden.shape[1]))  # groups × patches × width
+
+    return attention.proj(_concatenate(outputs, dim=1).flatten(0, 1))
+
+
+def _as_windows(heads: Tensor, window_length: int) -> Tensor:
+    """Turn groups × patches × heads × width into windows × heads × a window's patches × width."""
+    return heads.reshape(-1, window_length, *heads.shape[2:]).transpose(1, 2)
+
+
+def _concatenate(tensors: list[Tensor], dim: int) -> Tensor:
+    """Return `torch.cat`'s result, without the copy that it makes of a single tensor."""
+    if len(tensors) == 1:
+        return tensors[0]
+    return torch.cat(tensors, dim)
