@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from video_opd.comparison.records import ComparisonReport
 from video_opd.comparison.request import make_compare_request
 from video_opd.config.model import EvalOptions, InferenceOptions
 from video_opd.config.plugins import is_plugin, load_plugin
@@ -38,6 +39,7 @@ from video_opd.storage.model_folder import locate_model
 from video_opd.storage.overwrite import PathLike, check_overwrite
 from video_opd.training.config import RunConfig
 from video_opd.training.continuing import resolve_config
+from video_opd.training.dry_run.records import DryRunReport
 from video_opd.training.records import TrainSummary
 from video_opd.training.request import make_train_request
 from video_opd.training.trackers import OnStep, require_tracker_packages
@@ -70,7 +72,7 @@ def dry_run(
     gpu_gb: float | None = None,
     gpu: str | None = None,
     **settings: Any,
-) -> JsonObject:
+) -> DryRunReport:
     """Return what `train` would take: steps, memory, disk, and with a `gpu`'s name, hours."""
     request = make_train_request(resolve_config({"out": "."} | settings_from(config), settings))
 
@@ -106,7 +108,7 @@ def compare(
     seeds: int = 3,
     test_data: DataSource | None = None,
     **settings: Any,
-) -> JsonObject:
+) -> ComparisonReport:
     """Train with each method, or each of the configuration's `variants`, and compare the runs."""
     refuse_torchrun("compare")
     shared_settings = settings_from(config) | settings

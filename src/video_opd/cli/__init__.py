@@ -5,32 +5,69 @@ import logging
 import os
 import sys
 
-from video_opd.cli.commands import app
+import typer
+
+from video_opd.cli import commands, file_commands
+from video_opd.cli.options import PanelledCommand, StrictCommand
 from video_opd.utils.errors import UserError, printable
 from video_opd.utils.progress import console
 
+_EXIT_CODE_OF_A_MISTAKE = 2
 
-class _Stderr(logging.Handler):
-    """Prints through the console, so that a message does not tear the progress bar."""
+app = typer.Typer(
+    help="Teach a video language model when things happen, by on-policy distillation.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+# --help lists the commands in this order.
+app.command(cls=StrictCommand)(commands.demo)
+app.command(cls=PanelledCommand)(commands.train)
+app.command(cls=PanelledCommand)(commands.select)
+app.command(cls=PanelledCommand)(commands.compare)
+app.command("eval", cls=PanelledCommand)(commands.evaluate)
+app.command(cls=StrictCommand)(file_commands.score)
+app.command(cls=StrictCommand)(file_commands.check)
+app.command(cls=StrictCommand)(file_commands.split)
+app.command(cls=PanelledCommand)(commands.ground)
+app.command(cls=PanelledCommand)(commands.label)
+app.command(cls=StrictCommand)(file_commands.report)
+
+
+class _ConsoleHandler(logging.Handler):
+    """A log handler that prints through the console, and so does not tear a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
         text = printable(record.getMessage())
-        console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {text}", style="yellow")
+        else:
+            console.print(text)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a query may have letters that the terminal lacks
+    """Run a command line, by default the process's own, and exit with its status."""
+    # A query may have letters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+    # In a log file, a download's progress bar would be thousands of lines.
     if not console.is_terminal:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    log, handler = logging.getLogger("video_opd"), _Stderr()
+
+    log = logging.getLogger("video_opd")
+    handler = _ConsoleHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+
     try:
         app(arguments, prog_name="video-opd")
     except (UserError, OSError) as error:
+        # The user can fix these, so they get one line. Any other error is a bug, and a traceback.
         console.print(f"Error: {printable(error)}", style="red")
-        sys.exit(2)
+        sys.exit(_EXIT_CODE_OF_A_MISTAKE)
     finally:
         log.removeHandler(handler)

@@ -1,1 +1,1 @@
-"""Methods and seeds from one start, side by side."""
+"""The `compare` command, which trains several methods and seeds from one start."""

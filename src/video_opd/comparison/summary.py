@@ -1,80 +1,96 @@
-"""Means over seeds, with their intervals."""
+"""Means over seeds with their intervals, as numbers and as a table. No torch."""
 
 import statistics
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-# Student's t for a 95% interval, by degrees of freedom. Beyond these, 1.96 + 2.6/df is within 1%.
-_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
-COSTS = {"steps": "steps", "passes": "prompt passes", "seconds": "seconds"}
+from video_opd.comparison.records import (
+    ComparisonReport,
+    Estimate,
+    RunOutcome,
+    VariantSummary,
+)
+from video_opd.comparison.text_tables import markdown_table
 
-
-def estimate(values: Sequence[float]) -> dict[str, Any]:
-    """The mean, and half the width of its 95% interval. One value gives no interval."""
-    freedom, margin = len(values) - 1, None
-    if freedom:
-        t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.6 / freedom
-        margin = t * statistics.stdev(values) / len(values) ** 0.5
-    return {"mean": statistics.fmean(values), "margin": margin, "values": list(values)}
+_UPPER_QUANTILE = 0.975  # a 95% interval leaves 2.5% on either side
 
 
-def summarize(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Selection can give each seed another number of steps, so curves are matched point by point, and their
-    last points with each other."""
-    length = min(len(run["curve"]) for run in runs)
-    curves = [run["curve"][: length - 1] + run["curve"][-1:] for run in runs]
-    curve = [
-        {name: estimate([point[name] for point in points]) for name in points[0]}
-        for points in zip(*curves, strict=True)
-    ]
-    summary: dict[str, Any] = {"curve": curve, "final": curve[-1]}
-    if "test" in runs[0]:
-        tests = [run["test"] for run in runs]
-        summary["test"] = {
-            name: estimate([test[name] for test in tests]) for name in ("miou", "r@0.7")
-        }
-        summary["test_by_source"] = {
-            source: estimate([test["by"]["source"][source]["miou"] for test in tests])
-            for source in tests[0]["by"].get("source", {})
-        }
+def estimate(values: Sequence[float]) -> Estimate:
+    """Return the mean, and half the width of its 95% interval. One value gives no interval."""
+    margin = None
+    if len(values) > 1:
+        from scipy import stats  # type: ignore[import-untyped]  # slow to import
+
+        # Seeds are few, so the interval is Student's: t * s / sqrt(n).
+        critical_t = float(stats.t.ppf(_UPPER_QUANTILE, df=len(values) - 1))
+        margin = critical_t * statistics.stdev(values) / len(values) ** 0.5
+
+    return Estimate(mean=statistics.fmean(values), margin=margin, values=list(values))
+
+
+def summarize(outcomes: Sequence[RunOutcome]) -> VariantSummary:
+    """Return the estimates for one variant, from the outcome of each of its seeds."""
+    # Selection can give each seed another number of steps. So the curves are matched point by
+    # point as far as the shortest goes, and their last points are matched with each other.
+    shortest = min(len(outcome.curve) for outcome in outcomes)
+    curve = []
+    for index in [*range(shortest - 1), -1]:
+        points = [outcome.curve[index] for outcome in outcomes]
+        curve.append(_estimate_by_key(points))
+    summary = VariantSummary(curve=curve, final=curve[-1])
+
+    # Either every seed was scored on test data, or none was.
+    overall_scores = []
+    source_scores = []
+    for outcome in outcomes:
+        if outcome.test:
+            overall_scores.append(outcome.test.overall)
+            source_scores.append(outcome.test.miou_by_source)
+
+    if overall_scores:
+        summary["test"] = _estimate_by_key(overall_scores)
+        summary["test_by_source"] = _estimate_by_key(source_scores)
     return summary
 
 
-def with_margin(value: dict[str, Any]) -> str:
-    return f"{value['mean']:.1f}" + ("" if value["margin"] is None else f" ± {value['margin']:.1f}")
+def with_margin(value: Estimate) -> str:
+    """Return an estimate as text, such as "61.2 ± 0.8"."""
+    if value["margin"] is None:
+        return f"{value['mean']:.1f}"
+    return f"{value['mean']:.1f} ± {value['margin']:.1f}"
 
 
-def markdown(result: dict[str, Any]) -> str:
-    return markdown_table(rows(result))
+def comparison_table(report: ComparisonReport) -> str:
+    """Return the comparison as a Markdown table."""
+    return markdown_table(comparison_rows(report))
 
 
-def rows(result: dict[str, Any]) -> list[dict[str, str]]:
+def comparison_rows(report: ComparisonReport) -> list[dict[str, str]]:
+    """Return a row for each variant, which maps each column's title to its cell."""
     rows = []
-    for name, variant in result["variants"].items():
-        row = {"": name, "start mIoU": f"{variant['curve'][0]['miou']['mean']:.1f}"}
-        row["final mIoU"] = with_margin(variant["final"]["miou"])
-        if "test" in variant:
-            row |= {
-                "test mIoU": with_margin(variant["test"]["miou"]),
-                "test R@0.7": with_margin(variant["test"]["r@0.7"]),
-            }
-        row |= {
-            title: f"{variant['final'][cost]['mean']:.{int(cost == 'seconds')}f}"
-            for cost, title in COSTS.items()
+    for name, variant in report["variants"].items():
+        start = variant["curve"][0]
+        final = variant["final"]
+        row = {
+            "": name,
+            "start mIoU": f"{start['miou']['mean']:.1f}",
+            "final mIoU": with_margin(final["miou"]),
         }
+
+        if "test" in variant:
+            row["test mIoU"] = with_margin(variant["test"]["miou"])
+            row["test R@0.7"] = with_margin(variant["test"]["r@0.7"])
+
+        row["steps"] = f"{final['steps']['mean']:.0f}"
+        row["prompt passes"] = f"{final['passes']['mean']:.0f}"
+        row["seconds"] = f"{final['seconds']['mean']:.1f}"
         rows.append(row)
     return rows
 
 
-def markdown_table(rows: Sequence[dict[str, str]]) -> str:
-    """Padded, so that it also reads in a terminal."""
-    widths = {title: max(3, len(title), *(len(row[title]) for row in rows)) for title in rows[0]}
-    lines = [
-        {title: title for title in widths},
-        {title: "-" * width for title, width in widths.items()},
-        *rows,
-    ]
-    return "\n".join(
-        "| " + " | ".join(line[title].ljust(width) for title, width in widths.items()) + " |"
-        for line in lines
-    )
+def _estimate_by_key(seeds: Sequence[Mapping[str, float]]) -> dict[str, Estimate]:
+    """Return an estimate of each quantity, from a mapping of quantities for each seed."""
+    estimates = {}
+    for name in seeds[0]:
+        values = [measured[name] for measured in seeds]
+        estimates[name] = estimate(values)
+    return estimates

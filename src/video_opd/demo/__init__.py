@@ -1,1 +1,1 @@
-"""Generated videos and the two small models that learn from them."""
+"""The demo: generated videos, and the small models that are trained on them."""

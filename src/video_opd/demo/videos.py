@@ -1,18 +1,22 @@
-"""MP4 files in which coloured squares come and go, with their true spans."""
+"""MP4 files in which coloured squares come and go, with their true spans.
 
-from collections.abc import Iterable, Iterator, Mapping
+The shipped models were trained on these videos, and recorded results depend on them. So the seed
+strings, and the order of the random draws, must not change.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import NamedTuple
 
 import av
 import numpy as np
 
-from video_opd.utils.files import atomic
+from video_opd.utils.files import JsonObject, atomic
 
-SECONDS = 8
-SIDE = 64
+SECONDS = 8  # of a short video
+SIDE = 64  # of a frame, in pixels
 COLOURS = {
     "red": (230, 40, 40),
     "green": (40, 200, 60),
@@ -21,30 +25,49 @@ COLOURS = {
     "purple": (190, 50, 220),
     "white": (240, 240, 240),
 }
+_SQUARE_SIDE = 44
+
+# Short videos have many frame rates, so that a model cannot tell time by counting frames.
 _RATES = (6, 10, 12, 24, 25, 30)
-_LONG_RATE = 10
-_SQUARE = 44
+_SQUARES_PER_VIDEO = 4
+
+_FOOTAGE_RATE = 10
+_MIN_EVENT_SECONDS = 2
+_PAUSE_SECONDS = 2
 
 
-def make_videos(folder: Path, name: str, count: int, seed: int) -> list[dict[str, Any]]:
-    """Writes `count` videos into `folder`/videos, and returns their samples: one for each square."""
+class _Scene(NamedTuple):
+    """A stretch of a video that shows one square, or none. It is counted in frames."""
+
+    colour: str | None
+    start: int
+    end: int
+
+
+def query_for(colour: str) -> str:
+    """Return the query that asks for a colour's square."""
+    return f"the {colour} square"
+
+
+def make_videos(folder: Path, name: str, count: int, seed: int) -> list[JsonObject]:
+    """Write short videos into `folder`/videos, and return an annotation row for each square.
+
+    In each video, four squares of different colours take turns, for whole seconds.
+    """
     rows = []
     for index in range(count):
+        # Each video has a seed of its own, so it is the same however many are made.
         rng = Random(f"{name} {seed} {index}")
-        video = f"videos/{name}-{index:04}.mp4"
-        cuts = [0, *sorted(rng.sample(range(1, SECONDS), 3)), SECONDS]
-        events = list(zip(rng.sample(list(COLOURS), 4), pairwise(cuts), strict=True))
+        cuts = sorted(rng.sample(range(1, SECONDS), _SQUARES_PER_VIDEO - 1))
+        colours = rng.sample(list(COLOURS), _SQUARES_PER_VIDEO)
         rate = rng.choice(_RATES)
-        frames = (
-            frame
-            for colour, (start, end) in events
-            for frame in _drift(colour, (end - start) * rate, rng)
-        )
-        write_video(folder / video, frames, rate)
-        rows += [
-            {"video": video, "query": f"the {c} square", "start": s, "end": e}
-            for c, (s, e) in events
-        ]
+
+        video = f"videos/{name}-{index:04}.mp4"
+        scenes = []
+        for colour, (start, end) in zip(colours, pairwise([0, *cuts, SECONDS]), strict=True):
+            scenes.append(_Scene(colour, start * rate, end * rate))
+            rows.append({"video": video, "query": query_for(colour), "start": start, "end": end})
+        write_video(folder / video, _draw_scenes(scenes, rng), rate)
     return rows
 
 
@@ -55,60 +78,105 @@ def make_footage(
     counts: Mapping[str, int],
     seed: int,
     longest: float = 12.0,
-) -> list[dict[str, Any]]:
-    """A video in which each colour comes `counts` times, for 2 s or more. Returns a sample for every colour."""
-    rng, frames = Random(f"{video} {seed}"), round(seconds * _LONG_RATE)
-    colours = [colour for colour, count in counts.items() for _ in range(count)]
-    rng.shuffle(colours)
-    lengths = [round(2 * (longest / 2) ** rng.random() * _LONG_RATE) for _ in colours]
-    # A colour that comes twice in a row has a pause between, or it would be one event.
-    pauses = [2 * _LONG_RATE * (one == other) for one, other in pairwise([None, *colours])]
-    cuts = sorted(rng.randrange(frames - sum(lengths) - sum(pauses) + 1) for _ in colours)
-    events, taken = [], 0
-    for colour, length, pause, cut in zip(colours, lengths, pauses, cuts, strict=True):
-        taken += pause + length
-        events.append((colour, cut + taken - length, cut + taken))
+) -> list[JsonObject]:
+    """Write one long video, and return an annotation row for every colour, shown or not.
 
-    def pictures() -> Iterator[np.ndarray]:
-        for (_, _, since), (colour, start, end) in pairwise(
-            [(None, 0, 0), *events, (None, frames, frames)]
-        ):
-            yield from _drift(None, start - since, rng)
-            yield from _drift(colour, end - start, rng)
+    Each colour comes as often as `counts` says, for between 2 and `longest` seconds at a time.
+    """
+    rng = Random(f"{video} {seed}")
+    frame_count = round(seconds * _FOOTAGE_RATE)
+    events = _place_events(counts, frame_count, longest, rng)
 
-    write_video(folder / video, pictures(), _LONG_RATE)
-    spans = {
-        c: [[start / _LONG_RATE, end / _LONG_RATE] for its, start, end in events if its == c]
-        for c in COLOURS
-    }
-    return [
-        {"video": video, "query": f"the {colour} square", "spans": its}
-        for colour, its in spans.items()
-    ]
+    # An empty scene fills each gap. One of no frames stays too, since drawing it uses `rng`.
+    scenes = []
+    previous_end = 0
+    for event in events:
+        scenes += [_Scene(None, previous_end, event.start), event]
+        previous_end = event.end
+    scenes.append(_Scene(None, previous_end, frame_count))
+    write_video(folder / video, _draw_scenes(scenes, rng), _FOOTAGE_RATE)
+
+    rows = []
+    for colour in COLOURS:
+        spans = []
+        for event in events:
+            if event.colour == colour:
+                spans.append([event.start / _FOOTAGE_RATE, event.end / _FOOTAGE_RATE])
+        rows.append({"video": video, "query": query_for(colour), "spans": spans})
+    return rows
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, crf: int = 23) -> None:
-    """RGB frames as H.264, with a keyframe every few seconds."""
+    """Write RGB frames, each of shape (height, width, 3), as H.264."""
+    # With one thread, the file's bytes do not depend on the machine's number of cores.
+    encoder_options = {"preset": "veryfast", "crf": str(crf), "threads": "1"}
+
     with atomic(path) as scratch, av.open(str(scratch), "w", format="mp4") as file:
-        stream = file.add_stream(
-            "libx264", rate, {"preset": "veryfast", "crf": str(crf), "threads": "1"}
-        )
+        stream = file.add_stream("libx264", rate, encoder_options)
         assert isinstance(stream, av.VideoStream)
-        for index, frame in enumerate(frames):
+
+        for index, pixels in enumerate(frames):
             if index == 0:
-                stream.codec_context.height, stream.codec_context.width, _ = frame.shape
-            file.mux(
-                stream.encode(
-                    av.VideoFrame.from_ndarray(frame, "rgb24").reformat(format="yuv420p", threads=1)
-                )
-            )
+                height, width, _ = pixels.shape
+                stream.codec_context.height = height
+                stream.codec_context.width = width
+
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            file.mux(stream.encode(frame.reformat(format="yuv420p", threads=1)))
+
+        # With no frame, the encoder gives up those that it still holds.
         file.mux(stream.encode())
 
 
-def _drift(colour: str | None, frames: int, rng: Random) -> Iterable[np.ndarray]:
-    ends = [[rng.randrange(SIDE - _SQUARE + 1) for _ in "xy"] for _ in range(2)]
-    background = rng.randrange(10, 50)
-    for x, y in np.linspace(ends[0], ends[1], frames).astype(int):
-        frame = np.full((SIDE, SIDE, 3), background, np.uint8)
-        frame[y : y + _SQUARE, x : x + _SQUARE] = COLOURS[colour] if colour else background
-        yield frame
+def _place_events(
+    counts: Mapping[str, int], frame_count: int, max_seconds: float, rng: Random
+) -> list[_Scene]:
+    """Return events of random lengths at random times, in order, and without overlaps."""
+    colours = []
+    for colour, count in counts.items():
+        colours += [colour] * count
+    rng.shuffle(colours)
+
+    lengths = []
+    pauses = []
+    for previous_colour, colour in pairwise([None, *colours]):
+        # Lengths are uniform on a log scale, so short events are the more common.
+        seconds = _MIN_EVENT_SECONDS * (max_seconds / _MIN_EVENT_SECONDS) ** rng.random()
+        lengths.append(round(seconds * _FOOTAGE_RATE))
+
+        # A colour that comes twice in a row has a pause between, or it would be one event.
+        pauses.append(_PAUSE_SECONDS * _FOOTAGE_RATE if colour == previous_colour else 0)
+
+    # The frames that are left over are empty. Each event comes after a random number of them.
+    spare_frames = frame_count - sum(lengths) - sum(pauses)
+    offsets = sorted(rng.randrange(spare_frames + 1) for _ in colours)
+
+    events = []
+    used_frames = 0
+    for colour, length, pause, offset in zip(colours, lengths, pauses, offsets, strict=True):
+        start = offset + used_frames + pause
+        events.append(_Scene(colour, start, start + length))
+        used_frames += pause + length
+    return events
+
+
+def _draw_scenes(scenes: Sequence[_Scene], rng: Random) -> Iterator[np.ndarray]:
+    """Yield the frames of the scenes. In each, the square drifts over a dark grey background."""
+    for scene in scenes:
+        first_corner = _random_corner(rng)
+        last_corner = _random_corner(rng)
+        background = rng.randrange(10, 50)
+
+        corners = np.linspace(first_corner, last_corner, scene.end - scene.start).astype(int)
+        for left, top in corners:
+            frame = np.full((SIDE, SIDE, 3), background, np.uint8)
+            if scene.colour:
+                frame[top : top + _SQUARE_SIDE, left : left + _SQUARE_SIDE] = COLOURS[scene.colour]
+            yield frame
+
+
+def _random_corner(rng: Random) -> tuple[int, int]:
+    """Return a place for a square's top left corner, from which the square fits into the frame."""
+    left = rng.randrange(SIDE - _SQUARE_SIDE + 1)
+    top = rng.randrange(SIDE - _SQUARE_SIDE + 1)
+    return left, top

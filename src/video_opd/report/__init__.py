@@ -1,1 +1,1 @@
-"""One self-contained HTML page about runs and evaluations."""
+"""The `report` command, which writes one self-contained HTML page about runs and evaluations."""

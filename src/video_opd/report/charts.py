@@ -1,129 +1,172 @@
 """The report's charts, each as an SVG picture in a data URL."""
 
-import base64
 import io
-from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from video_opd.report.sources import Run
+from video_opd.report.data_urls import data_url
+from video_opd.report.scores import ScoreRow
+from video_opd.report.sources import StoredRun
+from video_opd.utils.files import JsonObject
 
-_CURVES = {
+
+class _DotStyle(NamedTuple):
+    """How the samples with one outcome of selection are drawn."""
+
+    label: str
+    colour: str
+
+
+_BLUE = "#2563eb"
+_CURVE_TITLES = {
     "loss": "loss",
     "reward": "reward",
     "val_kl": "KL on held-out videos",
     "val_miou": "mIoU on held-out videos",
 }
-_FATES = {
-    "chosen": ("kept", "#2563eb"),
-    "passed_over": ("passed over", "#94a3b8"),
-    "unreliable": ("the teacher is wrong", "#dc2626"),
-    "skipped": ("could not be chosen", "#d6c7a1"),
+_MAX_CURVE_POINTS = 500
+_TOO_MANY_FOR_MARKERS = 30
+
+# By the `fate` of a cell of a pool's histogram.
+_DOT_STYLES = {
+    "chosen": _DotStyle("kept", _BLUE),
+    "passed_over": _DotStyle("passed over", "#94a3b8"),
+    "unreliable": _DotStyle("the teacher is wrong", "#dc2626"),
+    "skipped": _DotStyle("could not be chosen", "#d6c7a1"),
 }
-_UNSCORED = -0.13  # where a sample lies that one model did not have to answer
-_MOST_POINTS = 500
+_UNSCORED = -0.13  # where on a model's axis a sample lies that the model did not have to answer
 
 
-def curves(run: Run) -> str | None:
-    start = {f"val_{name}": value for name, value in run.summary.get("start", {}).items()} | {
-        "step": 0
-    }
-    series = {
-        title: np.array(pairs)
-        for name, title in _CURVES.items()
-        if (
-            pairs := [
-                (row["step"], row[name]) for row in (start, *run.steps) if row.get(name) is not None
-            ]
-        )
-    }
-    if not series:
+def svg_url(figure: Figure) -> str:
+    """Return a figure as the `src` of an image."""
+    file = io.BytesIO()
+
+    # The date would only make two reports of the same results differ.
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    return data_url(file.getvalue(), "image/svg+xml")
+
+
+def training_curves(run: StoredRun) -> str | None:
+    """Return a chart with a panel for each metric that the run logged, or None if it has none."""
+    curves = _logged_curves(run)
+    if not curves:
         return None
+
     figure = Figure(figsize=(10, 2.7), layout="constrained")
-    for panel, (title, points) in zip(
-        figure.subplots(1, len(series), squeeze=False)[0], series.items(), strict=True
-    ):
-        means = np.array(
-            [part.mean(0) for part in np.array_split(points, min(len(points), _MOST_POINTS))]
-        )
-        panel.plot(
-            *means.T,
-            color="#2563eb",
-            marker="o" if len(points) < 30 else "",
-            markersize=3,
-            linewidth=1.3,
-        )
+    panels = figure.subplots(1, len(curves), squeeze=False)[0]
+    for panel, (title, points) in zip(panels, curves.items(), strict=True):
+        # A long run is drawn by the means of consecutive steps, which keeps the page small.
+        chunks = np.array_split(points, min(len(points), _MAX_CURVE_POINTS))
+        steps, values = np.array([chunk.mean(axis=0) for chunk in chunks]).T
+
+        marker = "o" if len(points) < _TOO_MANY_FOR_MARKERS else ""
+        panel.plot(steps, values, color=_BLUE, marker=marker, markersize=3, linewidth=1.3)
         panel.set_title(title, loc="left", fontsize=10)
         panel.xaxis.get_major_locator().set_params(integer=True)
-        _plain(panel, "step", "")
-    return picture(figure)
+        _style_axes(panel, "step", "")
+    return svg_url(figure)
 
 
-def pools(rounds: list[dict[str, Any]]) -> str:
-    """A dot for each pair of IoUs, with an area that follows its samples."""
-    figure = Figure(figsize=(2.2 + 3.6 * len(rounds), 3.6), layout="constrained")
-    panels = figure.subplots(1, len(rounds), squeeze=False)[0]
-    for number, (panel, pool) in enumerate(zip(panels, rounds, strict=True), 1):
-        largest = max(cell["samples"] for cell in pool["cells"])
-        for cell in sorted(pool["cells"], key=lambda cell: -cell["samples"]):
-            place = (
-                _UNSCORED if cell[axis] is None else cell[axis]
-                for axis in ("student_iou", "teacher_iou")
-            )
-            panel.scatter(
-                *place,
-                s=8 + 220 * cell["samples"] / largest,
-                color=_FATES[cell["fate"]][1],
-                alpha=0.75,
-                linewidths=0,
-            )
-        panel.plot([0, 1], [0, 1], color="#cbd5e1", linewidth=0.8, zorder=0)
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_ticks([_UNSCORED, 0, 0.5, 1], ["n/a", "0", "0.5", "1"])
-        panel.set(xlim=(-0.22, 1.09), ylim=(-0.22, 1.09))
-        panel.set_title(f"round {number}", loc="left", fontsize=10)
-        _plain(panel, "student's IoU", "teacher's IoU")
-    fates = Counter(cell["fate"] for pool in rounds for cell in pool["cells"])
-    for label, colour in (_FATES[fate] for fate in _FATES if fate in fates):
-        panels[0].scatter([], [], color=colour, label=label)
+def selection_scatter(pools: Sequence[JsonObject]) -> str:
+    """Return a chart of the teacher's IoU against the student's, with a panel for each round."""
+    figure = Figure(figsize=(2.2 + 3.6 * len(pools), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(pools), squeeze=False)[0]
+
+    outcomes: set[str] = set()
+    for round_number, (panel, pool) in enumerate(zip(panels, pools, strict=True), start=1):
+        _draw_pool(panel, pool["cells"])
+        panel.set_title(f"round {round_number}", loc="left", fontsize=10)
+        _style_axes(panel, "student's IoU", "teacher's IoU")
+        outcomes.update(cell["fate"] for cell in pool["cells"])
+
+    # Empty plots give the legend one entry for each outcome, all with dots of one size.
+    for outcome, style in _DOT_STYLES.items():
+        if outcome in outcomes:
+            panels[0].scatter([], [], color=style.colour, label=style.label)
     figure.legend(loc="outside right center", frameon=False, fontsize=9)
-    return picture(figure)
+    return svg_url(figure)
 
 
-def ranking(rows: list[dict[str, Any]]) -> str:
-    """Precision against the share kept, with a point for each confidence."""
+def confidence_curves(rows: Sequence[ScoreRow]) -> str:
+    """Return a chart of each model's precision against the share of its spans that are kept."""
     figure = Figure(figsize=(7, 2.9), layout="constrained")
     panel = figure.subplots()
+
     for row in rows:
-        curve, area = row["confidence"]["curve"], row["confidence"]["auc"]
-        label = row["name"].replace("$", r"\$") + (
-            "" if area is None else f" (ROC area {area:.2f})"
-        )
-        panel.plot(
-            [p["kept"] for p in curve],
-            [p["precision"] for p in curve],
-            marker="o",
-            markersize=3,
-            label=" " + label,
-        )
+        ranking = row.scores["confidence"]
+
+        # Matplotlib reads text between dollar signs as a formula, and leaves a label that starts
+        # with an underscore out of the legend.
+        label = " " + row.name.replace("$", r"\$")
+        if ranking["auc"] is not None:
+            label += f" (ROC area {ranking['auc']:.2f})"
+
+        # The curve has a point for each threshold of confidence.
+        shares_kept = []
+        precisions = []
+        for point in ranking["curve"]:
+            shares_kept.append(point["kept"])
+            precisions.append(point["precision"])
+        panel.plot(shares_kept, precisions, marker="o", markersize=3, label=label)
+
     panel.set(xlim=(0, 102), ylim=(0, 104))
-    _plain(panel, "share of the spans kept, the surest first, %", "precision at IoU 0.5, %")
+    _style_axes(panel, "share of the spans kept, the surest first, %", "precision at IoU 0.5, %")
     figure.legend(loc="outside right center", frameon=False, fontsize=9)
-    return picture(figure)
+    return svg_url(figure)
 
 
-def picture(figure: Figure) -> str:
-    file = io.BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+def _logged_curves(run: StoredRun) -> dict[str, np.ndarray]:
+    """Return each logged metric by its title, as an array of shape (points, 2): step and value."""
+    # The validation before the first step is in the summary, and not in the log.
+    start = {}
+    for name, value in run.summary.get("start", {}).items():
+        start[f"val_{name}"] = value
+    start["step"] = 0
+
+    curves = {}
+    for name, title in _CURVE_TITLES.items():
+        points = []
+        for metrics in (start, *run.steps):
+            if metrics.get(name) is not None:
+                points.append((metrics["step"], metrics[name]))
+        if points:
+            curves[title] = np.array(points)
+    return curves
 
 
-def _plain(panel: Axes, across: str, up: str) -> None:
-    panel.set_xlabel(across, fontsize=9)
-    panel.set_ylabel(up, fontsize=9)
+def _draw_pool(panel: Axes, cells: Sequence[JsonObject]) -> None:
+    """Draw a dot for each cell of a histogram, with an area that grows with its samples."""
+    # The largest dots are drawn first, so that they do not hide the small ones.
+    largest_first = sorted(cells, key=lambda cell: -cell["samples"])
+    max_samples = largest_first[0]["samples"]
+    for cell in largest_first:
+        panel.scatter(
+            _axis_position(cell["student_iou"]),
+            _axis_position(cell["teacher_iou"]),
+            s=8 + 220 * cell["samples"] / max_samples,
+            color=_DOT_STYLES[cell["fate"]].colour,
+            alpha=0.75,
+            linewidths=0,
+        )
+
+    # On the diagonal, the two models are equally good.
+    panel.plot([0, 1], [0, 1], color="#cbd5e1", linewidth=0.8, zorder=0)
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_ticks([_UNSCORED, 0, 0.5, 1], ["n/a", "0", "0.5", "1"])
+    panel.set(xlim=(-0.22, 1.09), ylim=(-0.22, 1.09))
+
+
+def _axis_position(iou: float | None) -> float:
+    return _UNSCORED if iou is None else iou
+
+
+def _style_axes(panel: Axes, x_label: str, y_label: str) -> None:
+    panel.set_xlabel(x_label, fontsize=9)
+    panel.set_ylabel(y_label, fontsize=9)
     panel.tick_params(labelsize=8)
     panel.spines[["top", "right"]].set_visible(False)
     panel.grid(alpha=0.2)

@@ -1,113 +1,178 @@
-"""Every sample with its spans, worst first, and film strips for the worst videos."""
+"""The report's list of every sample with its spans, worst first."""
 
-import base64
-import io
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-from PIL import Image
-
-from video_opd.evaluation.summary import are_sets
-from video_opd.grounding.sets import set_iou
+from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction
-from video_opd.report.changes import LISTED
-from video_opd.report.sources import Answers
-from video_opd.utils.errors import VideoError
+from video_opd.report.changes import MAX_LISTED
+from video_opd.report.film_strips import FilmStrip, make_film_strips
+from video_opd.report.scores import is_scored_as_sets, sample_score
+from video_opd.report.sources import Evaluation, latest_student
 from video_opd.video.clip_ref import ClipRef
-from video_opd.video.decoding import FramePlan, decode
 
-STRIPS = 60  # more would make the page slow to write and heavy to send
-_FRAMES, _HEIGHT, _WIDTH = 10, 64, 96
-_LONGEST_ANSWER = 400
+MAX_STRIPS = 60  # more would make the page slow to write and heavy to send
+_MAX_ANSWER_LENGTH = 400
 
 
-def latest(test: Sequence[Answers]) -> Answers:
-    return max(
-        reversed(test), key=lambda answers: (answers.role == "after", answers.role == "before")
+class LaneAnswer(NamedTuple):
+    """One model's answer to a sample. A lane is a model's line on the sample's timeline."""
+
+    spans: Sequence[Span] | None  # empty if the model says none, and None if it gives no span
+    score: float
+
+
+class SampleRow(NamedTuple):
+    """One sample, as page.js reads it. It is a list in JSON, since there may be many thousands."""
+
+    video: str
+    query: str
+    answer: str  # the student's text, or the reason why it has none
+    duration: float | None
+    strip_index: int | None
+    label: Sequence[Span] | None
+    lane_answers: list[LaneAnswer]
+
+
+@dataclass(frozen=True)
+class FailureSection:
+    """What the section "Where does it still fail?" shows."""
+
+    student_name: str
+    lanes: list[str]  # "before", "student" and "teacher", or those of them that were evaluated
+    rows: list[SampleRow]
+    strips: list[str]  # as data URLs
+    has_strip_limit: bool  # whether only the worst videos have a strip
+    has_unreadable_videos: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Case:
+    """Every lane's prediction for one sample, and their scores. Both are keyed by the lane."""
+
+    predictions: dict[str, Prediction]
+    scores: dict[str, float]
+
+    @property
+    def clip(self) -> ClipRef | None:
+        """The sample's footage, if its video was found."""
+        sample = self.predictions["student"].sample
+        return sample.clip_ref if sample.path else None
+
+
+def failure_section(test: Sequence[Evaluation]) -> FailureSection:
+    """Return the samples of one test, with the student's worst first."""
+    lanes = _lanes(test)
+    sets = is_scored_as_sets(test)
+
+    # Among equal failures, those that the teacher gets right come first: they can be learned.
+    cases = _cases(lanes, sets=sets)
+    cases.sort(key=lambda case: (case.scores["student"], -case.scores.get("teacher", 0)))
+
+    clips = _clips_to_show(cases, has_before="before" in lanes)
+    strips = make_film_strips(clips)
+    strip_indices = {clip: index for index, clip in enumerate(strips)}
+
+    # Many samples share a video, so a row refers to its strip and does not hold it.
+    rows = []
+    for case in cases:
+        rows.append(_row(case, strips, strip_indices, sets=sets))
+
+    return FailureSection(
+        student_name=lanes["student"].name,
+        lanes=list(lanes),
+        rows=rows,
+        strips=[strip.url for strip in strips.values()],
+        has_strip_limit=len(clips) == MAX_STRIPS,
+        has_unreadable_videos=len(strips) < len(clips),
     )
 
 
-def failures(test: Sequence[Answers]) -> dict[str, Any]:
-    """Rows are short lists, since there may be tens of thousands."""
-    student = latest(test)
-    others = {
-        each.role: each for each in reversed(test) if each.role not in ("after", student.role)
-    } | {"student": student}
-    lanes = {role: others[role] for role in ("before", "student", "teacher") if role in others}
-    sets = are_sets(*(answers.predictions for answers in test))
+def _lanes(test: Sequence[Evaluation]) -> dict[str, Evaluation]:
+    """Return the latest student, between the start and the teacher if those were evaluated."""
+    student = latest_student(test)
 
-    def score(prediction: Prediction | None) -> float:
-        return 0 if not prediction else set_iou(*prediction.set_pair) if sets else prediction.score
+    # Of several evaluations with one role, the first is shown.
+    others: dict[str, Evaluation] = {}
+    for evaluation in test:
+        if evaluation.role != student.role:
+            others.setdefault(evaluation.role, evaluation)
 
-    # Among equal failures, those that the teacher gets right come first: they are the ones to be learned.
-    each = [
-        dict(zip(lanes, its, strict=True))
-        for its in zip(*(lane.predictions for lane in lanes.values()), strict=True)
-    ]
-    each.sort(key=lambda its: (score(its["student"]), -score(its.get("teacher"))))
-    losses = sorted(each, key=lambda its: score(its["student"]) - score(its.get("before")))[
-        : LISTED * ("before" in lanes)
-    ]
-    shown = (its["student"].sample for its in (*losses, *each))
-    worst = list(islice(dict.fromkeys(sample.clip_ref for sample in shown if sample.path), STRIPS))
-    with ThreadPoolExecutor(4) as pool:
-        films = {
-            footage: film
-            for footage, film in zip(worst, pool.map(_film, worst), strict=True)
-            if film
-        }
-    numbers = {footage: number for number, footage in enumerate(films)}
-    rows = []
-    for its in each:
-        s = (ours := its["student"]).sample
-        footage = s.clip_ref if s.path else None
-        duration = films[footage][1] if footage and footage in films else s.duration
-        said = ours.error or ours.text or ""
-        answers = [
-            [p.set_pair[0] if sets else p.spans[:1] or None, round(score(p), 3)]
-            for p in its.values()
-        ]
-        rows.append(
-            [
-                s.video,
-                s.query,
-                said[:_LONGEST_ANSWER],
-                duration,
-                footage and numbers.get(footage),
-                ours.set_pair[1],
-                answers,
-            ]
-        )
-    strips = [strip for strip, _ in films.values()]
-    return {
-        "name": student.name,
-        "lanes": list(lanes),
-        "rows": rows,
-        "strips": strips,
-        "cut": len(worst) == STRIPS,
-        "lost": len(worst) > len(films),
-    }
+    lanes = {}
+    if "before" in others:
+        lanes["before"] = others["before"]
+    lanes["student"] = student
+    if "teacher" in others:
+        lanes["teacher"] = others["teacher"]
+    return lanes
 
 
-def _film(footage: ClipRef) -> tuple[str, float] | None:
-    """Each frame is from the middle of the stretch that it stands for."""
+def _cases(lanes: dict[str, Evaluation], *, sets: bool) -> list[_Case]:
+    predictions_by_lane = [evaluation.predictions for evaluation in lanes.values()]
 
-    def plan(duration: float, size: tuple[int, int]) -> FramePlan:
-        scale = min(_WIDTH / size[0], _HEIGHT / size[1])
-        times = tuple((index + 0.5) * duration / _FRAMES for index in range(_FRAMES))
-        return FramePlan(
-            times, (max(2, round(size[0] * scale)), max(2, round(size[1] * scale))), even=True
-        )
+    # The evaluations of a test list the same samples in the same order.
+    cases = []
+    for predictions in zip(*predictions_by_lane, strict=True):
+        case = _Case(dict(zip(lanes, predictions, strict=True)), {})
+        for lane, prediction in case.predictions.items():
+            case.scores[lane] = sample_score(prediction, sets=sets)
+        cases.append(case)
+    return cases
 
-    try:
-        (video,) = decode(footage, [plan])
-    except (VideoError, OSError):
-        return None
-    _, height, width, _ = video.frames.shape
-    strip = np.full((height, _FRAMES, _WIDTH, 3), 24, np.uint8)
-    strip[:, :, (_WIDTH - width) // 2 :][:, :, :width] = video.frames.swapaxes(0, 1)
-    Image.fromarray(strip.reshape(height, -1, 3)).save(file := io.BytesIO(), "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode(), video.duration
+
+def _clips_to_show(cases: Sequence[_Case], *, has_before: bool) -> list[ClipRef]:
+    """Return the clips that get a film strip, from cases that are sorted worst first."""
+    # The filter "only those that got worse" puts the greatest losses on top, so they need strips.
+    greatest_losses = []
+    if has_before:
+        by_gain = sorted(cases, key=lambda case: case.scores["student"] - case.scores["before"])
+        greatest_losses = by_gain[:MAX_LISTED]
+
+    clips: list[ClipRef] = []
+    for case in (*greatest_losses, *cases):
+        clip = case.clip
+        if clip and clip not in clips:
+            clips.append(clip)
+        if len(clips) == MAX_STRIPS:
+            break
+    return clips
+
+
+def _row(
+    case: _Case, strips: dict[ClipRef, FilmStrip], strip_indices: dict[ClipRef, int], *, sets: bool
+) -> SampleRow:
+    student = case.predictions["student"]
+    _, label = student.set_pair
+    answer = student.error or student.text or ""
+
+    # The bars must line up with the strip, so its duration overrules the one in the data.
+    duration = student.sample.duration
+    strip_index = None
+    clip = case.clip
+    if clip and clip in strips:
+        duration = strips[clip].duration
+        strip_index = strip_indices[clip]
+
+    lane_answers = []
+    for lane, prediction in case.predictions.items():
+        spans = _scored_spans(prediction, sets=sets)
+        lane_answers.append(LaneAnswer(spans, round(case.scores[lane], 3)))
+
+    return SampleRow(
+        video=student.sample.video,
+        query=student.sample.query,
+        answer=answer[:_MAX_ANSWER_LENGTH],
+        duration=duration,
+        strip_index=strip_index,
+        label=label,
+        lane_answers=lane_answers,
+    )
+
+
+def _scored_spans(prediction: Prediction, *, sets: bool) -> Sequence[Span] | None:
+    """Return the spans that count towards a prediction's score: all of a set, else the first."""
+    if sets:
+        spans, _ = prediction.set_pair
+        return spans
+    return prediction.spans[:1] or None

@@ -1,166 +1,267 @@
-"""Finding and reading what the report is about."""
+"""Finding and reading the runs, evaluations and comparisons that a report is about."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import cast
 
+from video_opd.comparison.records import ComparisonReport
+from video_opd.curriculum.check_report import CheckReport
 from video_opd.data.video_lookup import find_videos
 from video_opd.evaluation.formats import read_predictions
-from video_opd.inference.prediction import Prediction
+from video_opd.inference.prediction import Prediction, Status
 from video_opd.storage.schemas import COMPARISON, POOL, RUN_SUMMARY, SCORES, TEACHER_CHECK
 from video_opd.training.run_folder import RunFolder
 from video_opd.utils.errors import UserError
-from video_opd.utils.files import read_log
+from video_opd.utils.files import JsonObject, read_log
 
-_ORDER = {"before": 0, "after": 1, "teacher": 2}
+# What an evaluated model is to a run, in the order in which the report lists them.
+_ROLES = ("before", "after", "teacher")
+
+_COMPARISON_FILES = ("compare.json", "runs.json")
+_EVALUATION_FILES = ("scores.json", "protocol.json", "predictions.jsonl")
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True)
+class StoredRun:
+    """The files of a run's folder, which may be unfinished."""
+
     name: str
     folder: RunFolder
-    config: dict[str, Any]
-    steps: list[dict[str, Any]]
-    summary: dict[str, Any]  # empty until it has finished
-    pools: list[dict[str, Any]]  # one for each round of selection
-    check: dict[str, Any] | None  # of the teacher
+    settings: JsonObject  # config.yaml
+    steps: list[JsonObject]  # metrics.jsonl
+    summary: JsonObject  # empty until the run has finished
+    pools: list[JsonObject]  # the histogram of the candidates of each round of selection
+    teacher_check: CheckReport | None
 
 
-class Answers(NamedTuple):
+@dataclass(frozen=True)
+class Evaluation:
+    """One model's predictions, from `eval` or from a run's validation."""
+
     name: str
-    role: str  # before, after or teacher
+    role: str  # one of `_ROLES`
     predictions: list[Prediction]
-    protocol: dict[str, Any]
+    protocol: JsonObject  # the data and the settings that the predictions were made with
+    is_validation: bool = False
+    kept_start: bool = False  # whether it is of a run in which no step was better than the start
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sources:
-    runs: list[Run] = field(default_factory=list)
-    tests: list[list[Answers]] = field(default_factory=list)  # each list is about the same samples
-    comparisons: list[dict[str, Any]] = field(default_factory=list)
+    """All that a report is about."""
+
+    runs: list[StoredRun]
+    tests: list[list[Evaluation]]  # the evaluations of one test are all on the same samples
+    comparisons: dict[str, ComparisonReport]  # by their folders' names
 
 
 def read_sources(folders: Sequence[Path], videos: Path | None) -> Sources:
-    found = list(dict.fromkeys(path.resolve() for folder in folders for path in _found(folder)))
-    names = {path: _shortest_name(path, found) for path in found}
-    sources = Sources(
-        runs=[_run(names[path], RunFolder(path)) for path in found if RunFolder(path).is_ours()],
-        comparisons=[
-            COMPARISON.read(path / "compare.json") | {"name": names[path]}
-            for path in found
-            if _compares(path)
-        ],
-    )
-    by_data: dict[object, list[Answers]] = {}
-    for path in filter(_evaluates, found):
-        protocol = SCORES.read(path / "scores.json").get("protocol", {})
-        answers = Answers(
-            names[path], _role(path, protocol, sources.runs), _predictions(path, videos), protocol
-        )
-        by_data.setdefault((protocol.get("data_hash", path), len(answers.predictions)), []).append(
-            answers
-        )
-    for run in sources.runs:
-        about = {
-            "data": f"{run.config['val_data'] or 'the held-out videos'}, the validation of {run.name}",
-            "validation": True,
-            "kept_start": _kept_start(run),
-        }
-        files = {role: file for role in _ORDER if (file := run.folder.validation(role)).is_file()}
-        if alike := _on_common_videos([_predictions(file, videos) for file in files.values()]):
-            by_data[run.folder.path] = [
-                Answers(r, r, its, about) for r, its in zip(files, alike, strict=True)
-            ]
-    sources.tests = [
-        sorted(test, key=lambda answers: _ORDER[answers.role]) for test in by_data.values()
-    ]
-    return sources
+    """Read what the folders hold. `videos` is where the videos are, if they have moved."""
+    names = _name_folders(folders)
+
+    # The runs are read first, since they tell which evaluated model is which.
+    runs = []
+    comparisons = {}
+    for path, name in names.items():
+        if RunFolder(path).is_ours():
+            runs.append(_read_run(name, RunFolder(path)))
+        if _holds(path, _COMPARISON_FILES):
+            comparisons[name] = cast(ComparisonReport, COMPARISON.read(path / "compare.json"))
+
+    tests = _read_evaluations(names, runs, videos)
+    for run in runs:
+        validations = _read_validations(run, videos)
+        if validations:
+            tests.append(validations)
+    return Sources(runs, tests, comparisons)
 
 
-def _kept_start(run: Run) -> bool:
-    """Return whether no step was better than the start. A summary without baselines is of a run that never kept it."""
-    return "baselines" in run.summary and not run.summary["best"]["step"]
+def latest_student(test: Sequence[Evaluation]) -> Evaluation:
+    """Return the last evaluation of a trained student, or else of the start, or else of any."""
+    for role in ("after", "before"):
+        for evaluation in reversed(test):
+            if evaluation.role == role:
+                return evaluation
+    return test[-1]
 
 
-def _on_common_videos(validations: list[list[Prediction]]) -> list[list[Prediction]]:
-    """Without the videos that only some of them lost."""
-    failed = [{p.sample.video for p in each if p.status == "failed"} for each in validations]
-    lost = set.union(*failed) - set.intersection(*failed) if failed else set()
-    return [[p for p in each if p.sample.video not in lost] for each in validations]
+def _name_folders(folders: Sequence[Path]) -> dict[Path, str]:
+    """Return each folder with results, in or near the given ones, with a name that is its alone."""
+    paths = []
+    for folder in folders:
+        for path in _result_folders(folder):
+            # A folder may be given by itself, and be found under another too.
+            if path.resolve() not in paths:
+                paths.append(path.resolve())
+    return {path: _shortest_name(path, paths) for path in paths}
 
 
-def _found(folder: Path) -> list[Path]:
-    """The folder and those near it, as a run's eval/ is. A comparison stands for its runs."""
+def _result_folders(folder: Path) -> list[Path]:
+    """Return the folders that hold results, among this one and two levels below it."""
     if not folder.is_dir():
         raise UserError(
             f"There is no folder at {folder}. Give one that train, eval, compare or demo wrote."
         )
-    near = (
-        [folder]
-        if _compares(folder)
-        else [folder, *sorted([*folder.glob("*/"), *folder.glob("*/*/")])]
-    )
-    if not (
-        found := [
-            path
-            for path in near
-            if _compares(path) or _evaluates(path) or RunFolder(path).is_ours()
-        ]
-    ):
+
+    # A comparison stands for its runs, which would be too many for one page.
+    if _holds(folder, _COMPARISON_FILES):
+        return [folder]
+
+    # Two levels reach the demo's eval/after, and a run's model/eval.
+    subfolders = sorted([*folder.glob("*/"), *folder.glob("*/*/")])
+    result_folders = []
+    for path in (folder, *subfolders):
+        if _holds_results(path):
+            result_folders.append(path)
+
+    if not result_folders:
         raise UserError(
             f"{folder} holds no run and no finished evaluation. Give the --out of train or eval."
         )
-    return found
+    return result_folders
 
 
-def _shortest_name(path: Path, among: Sequence[Path]) -> str:
-    endings = (path.parts[-length:] for length in range(1, len(path.parts) + 1))
-    return "/".join(
-        next(end for end in endings if sum(other.parts[-len(end) :] == end for other in among) == 1)
-    )
+def _holds_results(folder: Path) -> bool:
+    if _holds(folder, _COMPARISON_FILES) or _holds(folder, _EVALUATION_FILES):
+        return True
+    return RunFolder(folder).is_ours()
 
 
-def _compares(path: Path) -> bool:
-    return (path / "compare.json").is_file() and (path / "runs.json").is_file()
+def _holds(folder: Path, file_names: Sequence[str]) -> bool:
+    return all((folder / name).is_file() for name in file_names)
 
 
-def _evaluates(path: Path) -> bool:
-    return all(
-        (path / name).is_file() for name in ("scores.json", "protocol.json", "predictions.jsonl")
-    )
+def _shortest_name(path: Path, paths: Sequence[Path]) -> str:
+    """Return the shortest ending of a path that no other has, such as "opd/seed-0"."""
+    for length in range(1, len(path.parts)):
+        ending = path.parts[-length:]
+        namesakes = [other for other in paths if other.parts[-length:] == ending]
+        if len(namesakes) == 1:
+            return "/".join(ending)
+    return "/".join(path.parts)
 
 
-def _run(name: str, folder: RunFolder) -> Run:
-    config = folder.settings()
-    summary = RUN_SUMMARY.read(folder.summary) if folder.summary.is_file() else {}
-    pools = [
-        POOL.read(file)
-        for number in range(config["rounds"])
-        if (file := folder.pool(number + 1)).is_file()
-    ]
-    check = TEACHER_CHECK.read(folder.check) if folder.check.is_file() else None
-    return Run(name, folder, config, list(read_log(folder.metrics)), summary, pools, check)
+def _read_run(name: str, folder: RunFolder) -> StoredRun:
+    settings = folder.settings()
+
+    # A run that is under way, or was stopped, has only some of these files.
+    summary = {}
+    if folder.summary.is_file():
+        summary = RUN_SUMMARY.read(folder.summary)
+
+    pools = []
+    for round_number in range(1, settings["rounds"] + 1):
+        if folder.pool(round_number).is_file():
+            pools.append(POOL.read(folder.pool(round_number)))
+
+    teacher_check = None
+    if folder.check.is_file():
+        teacher_check = cast(CheckReport, TEACHER_CHECK.read(folder.check))
+
+    steps = list(read_log(folder.metrics))
+    return StoredRun(name, folder, settings, steps, summary, pools, teacher_check)
 
 
-def _role(path: Path, protocol: dict[str, Any], runs: Sequence[Run]) -> str:
-    """By the model's weights where a run tells them, else by the folder's name."""
-    for resolved in (run.config["resolved"] for run in runs):
-        if protocol.get("model_hash") == resolved["student"]["weights"]:
+def _read_evaluations(
+    names: dict[Path, str], runs: Sequence[StoredRun], videos: Path | None
+) -> list[list[Evaluation]]:
+    """Return the evaluations that `eval` wrote, with those on the same samples together."""
+    evaluations_by_data = defaultdict(list)
+    for path, name in names.items():
+        if not _holds(path, _EVALUATION_FILES):
+            continue
+
+        protocol = SCORES.read(path / "scores.json").get("protocol", {})
+        role = _role_by_weights(protocol, runs) or _role_by_name(path)
+        predictions = _read_predictions(path, videos)
+
+        # An evaluation that does not say what its data was is compared with no other.
+        data_key = (protocol.get("data_hash", path), len(predictions))
+        evaluations_by_data[data_key].append(Evaluation(name, role, predictions, protocol))
+
+    tests = list(evaluations_by_data.values())
+    for test in tests:
+        test.sort(key=lambda evaluation: _ROLES.index(evaluation.role))
+    return tests
+
+
+def _role_by_weights(protocol: JsonObject, runs: Sequence[StoredRun]) -> str | None:
+    """Return the role of an evaluated model that is some run's starting student or teacher."""
+    model_hash = protocol.get("model_hash")
+    for run in runs:
+        models = run.settings["resolved"]
+        if model_hash == models["student"]["weights"]:
             return "before"
-        if protocol.get("model_hash") in (
-            teacher["weights"] for teacher in resolved["teachers"].values()
-        ):
-            return "teacher"
-    name = path.name.lower().removeprefix("eval").lstrip("-_")
-    return next((role for role in _ORDER if name.startswith(role)), "after")
+
+        for teacher in models["teachers"].values():
+            if model_hash == teacher["weights"]:
+                return "teacher"
+    return None
 
 
-def _predictions(path: Path, videos: Path | None) -> list[Prediction]:
+def _role_by_name(folder: Path) -> str:
+    """Return the role that a folder's name gives, as "eval-before" or "teacher_8b" do."""
+    name = folder.name.lower().removeprefix("eval").lstrip("-_")
+    for role in _ROLES:
+        if name.startswith(role):
+            return role
+    return "after"
+
+
+def _read_validations(run: StoredRun, videos: Path | None) -> list[Evaluation]:
+    """Return the predictions that a run stored for its validation samples, as one test."""
+    predictions_by_role = {}
+    for role in _ROLES:
+        file = run.folder.validation(role)
+        if file.is_file():
+            predictions_by_role[role] = _read_predictions(file, videos)
+
+    data = run.settings["val_data"] or "the held-out videos"
+    protocol = {"data": f"{data}, the validation of {run.name}"}
+
+    # Runs whose summaries have no baselines took their best step even if the start was better.
+    kept_start = "baselines" in run.summary and not run.summary["best"]["step"]
+
+    # The scores compare only on the videos that every model could read, or none could.
+    lost_videos = _videos_that_only_some_lost(list(predictions_by_role.values()))
+    validations = []
+    for role, predictions in predictions_by_role.items():
+        kept = []
+        for prediction in predictions:
+            if prediction.sample.video not in lost_videos:
+                kept.append(prediction)
+        validations.append(
+            Evaluation(role, role, kept, protocol, is_validation=True, kept_start=kept_start)
+        )
+    return validations
+
+
+def _videos_that_only_some_lost(validations: Sequence[Sequence[Prediction]]) -> set[str]:
+    """Return the videos that failed in some of the validations, but not in all."""
+    failed_videos = []
+    for predictions in validations:
+        videos = set()
+        for prediction in predictions:
+            if prediction.status == Status.FAILED:
+                videos.add(prediction.sample.video)
+        failed_videos.append(videos)
+
+    if not failed_videos:
+        return set()
+    return set.union(*failed_videos) - set.intersection(*failed_videos)
+
+
+def _read_predictions(path: Path, videos: Path | None) -> list[Prediction]:
     file = read_predictions(path)
     if file.faults:
         raise UserError(
             f"The predictions in {path} are damaged at {file.faults[0]}. Evaluate again."
         )
+
+    # This replaces the paths that the predictions were stored with.
     if videos:
-        find_videos([prediction.sample for prediction in file.predictions], path, videos)
+        samples = [prediction.sample for prediction in file.predictions]
+        find_videos(samples, path, videos)
     return file.predictions

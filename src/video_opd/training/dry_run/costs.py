@@ -1,77 +1,111 @@
 """What a run takes of the disk, and of a GPU's time."""
 
-from typing import NamedTuple
+import math
 
-from video_opd.training.dry_run.memory import Job, Load
-from video_opd.utils.errors import UserError
+from video_opd.training.dry_run.hardware import GpuSpec
+from video_opd.training.dry_run.job import FP32_BYTES, Job, SizedModel
+from video_opd.training.dry_run.workload import Workload
 
-
-class Gpu(NamedTuple):
-    """From its maker's data sheet."""
-
-    gb: float
-    teraflops: float  # dense, in bf16
-    terabytes_a_second: float
-
-
-GPUS = {
-    "H200": Gpu(150, 989, 4.8),
-    "H100": Gpu(85, 989, 3.35),
-    "A100": Gpu(85, 312, 2.0),
-    "L40S": Gpu(48, 362, 0.86),
-    "L4": Gpu(24, 121, 0.3),
-    "RTX4090": Gpu(25.7, 165, 1.0),
-    "RTX3090": Gpu(25.7, 71, 0.94),
-}
-_REACHED = 0.45  # of the sheet's figures
-_PASSES = 8  # for an answer in a format whose words are drafted
-
-
-def gpu_named(name: str) -> Gpu:
-    if not (gpu := GPUS.get(name.upper().replace(" ", ""))):
-        raise UserError(
-            f"--gpu is one of {', '.join(GPUS)}. For another, give the nearest, and its --gpu-gb."
-        )
-    return gpu
+_UTILISATION = 0.45  # the share of a data sheet's figures that a run reaches
+_PASSES_PER_ANSWER = 8  # for an answer in a format whose fixed words are drafted
 
 
 def disk_gb(job: Job, steps: int) -> float:
-    """The model, and the checkpoints that are kept with one more that is being written."""
-    output, model = job.config.output, job.student.size.weights * job.bytes
-    state = job.trained * (12 + 4 * bool(job.config.teachers.teacher_average))
-    checkpoints = min((output.keep_checkpoints or steps) + 1, -(-steps // (output.save_every or 1)))
-    return (model * (1 + job.config.validation.validates) + checkpoints * (model + state)) / 1e9
+    """Return the most GB that the run's folder holds: its model and its checkpoints."""
+    output = job.config.output
+    model_bytes = job.student.footprint.weights * job.dtype_bytes
+
+    # A checkpoint adds each trained weight and AdamW's two moments, and any moving average.
+    fp32_copies = 4 if job.config.teachers.teacher_average else 3
+    checkpoint_bytes = model_bytes + job.trained_weights * fp32_copies * FP32_BYTES
+
+    # Beside the checkpoints that are kept, one more is there while it is being written.
+    max_held = (output.keep_checkpoints or steps) + 1
+    written = math.ceil(steps / (output.save_every or 1))
+    checkpoints = min(max_held, written)
+
+    # A validated run writes a better model before it removes the last best one.
+    models = 2 if job.config.validation.validates else 1
+    return (models * model_bytes + checkpoints * checkpoint_bytes) / 1e9
 
 
-def hours(job: Job, gpu: Gpu, trained: int, scored: int, checked: int, tuned: int) -> float:
-    """From the arithmetic for so many videos. It leaves out loading, validation, exchanges, and a wait for frames."""
-    config = job.config
+def gpu_hours(job: Job, gpu: GpuSpec, work: Workload) -> float:
+    """Return the hours that the run's arithmetic takes, shared among the job's GPUs.
 
-    def read(model: Load, passes: int = 1) -> float:
-        size, tokens = model.size, model.mean
-        each = 2 * size.tower + passes * 2 * (size.active + size.layers * size.queries * tokens)
-        return tokens * each / (_REACHED * gpu.teraflops * 1e12)
+    This leaves out loading, validation, exchanges between the GPUs, and waiting for frames.
+    """
+    # All times are in seconds for one video. With several teachers, the slowest counts.
+    teacher_prefill = 0.0
+    teacher_decoding = 0.0
+    for teacher in job.teachers:
+        teacher_prefill = max(teacher_prefill, _prefill_seconds(teacher, gpu))
+        teacher_decoding = max(teacher_decoding, _decoding_seconds(job, teacher, gpu))
+    teacher_answer = teacher_prefill + teacher_decoding
+    student_answer = _prefill_seconds(job.student, gpu) + _decoding_seconds(job, job.student, gpu)
 
-    def write(model: Load) -> float:
-        passes = (
-            model.prompt_builder.spec.max_new_tokens / 2
-            if model.prompt_builder.spec.thinking
-            else _PASSES
-        )
-        return passes * model.size.active * job.bytes / (_REACHED * gpu.terabytes_a_second * 1e12)
+    training = _training_seconds(job, gpu, teacher_prefill)
+    scoring = student_answer + teacher_answer
 
-    teacher_reads = max((read(each) for each in job.teachers), default=0.0)
-    teacher_answers = teacher_reads + max(map(write, job.teachers), default=0.0)
-    step = read(
-        job.student,
-        (2 if config.memory.lora_rank else 3) + config.memory.checkpoints_activations(job.device),
+    # A warm-up step trains the student, and a LoRA of the teacher too.
+    warm_up = training + teacher_prefill * _passes_per_update(job, trains_lora=True)
+    warm_up_videos = work.warm_up_steps * job.config.batches.batch_size
+
+    # The check shows the teacher each video twice: as it is, and shifted in time.
+    seconds = (
+        work.trained_videos * training
+        + work.scored_videos * scoring
+        + work.checked_videos * 2 * teacher_answer
+        + warm_up_videos * warm_up
     )
-    step += write(job.student) * config.resolved_method.is_on_policy
-    step += (
-        teacher_reads * config.resolved_method.needs_teacher_scores
-        + read(job.student) * config.resolved_method.needs_reference
-    )
-    scoring = read(job.student) + write(job.student) + teacher_answers
-    tuning = step + teacher_reads * (2 + config.memory.checkpoints_activations(job.device))
-    seconds = trained * step + scored * scoring + checked * 2 * teacher_answers + tuned * tuning
     return seconds / job.devices / 3600
+
+
+def _training_seconds(job: Job, gpu: GpuSpec, teacher_prefill: float) -> float:
+    """Return the seconds that a training step spends on one video."""
+    method = job.config.resolved_method
+    passes = _passes_per_update(job, trains_lora=bool(job.config.memory.lora_rank))
+
+    student_seconds = _prefill_seconds(job.student, gpu, passes)
+    if method.is_on_policy:
+        student_seconds += _decoding_seconds(job, job.student, gpu)
+
+    frozen_seconds = 0.0
+    if method.needs_teacher_scores:
+        frozen_seconds += teacher_prefill
+    if method.needs_reference:
+        frozen_seconds += _prefill_seconds(job.student, gpu)
+    return student_seconds + frozen_seconds
+
+
+def _passes_per_update(job: Job, *, trains_lora: bool) -> int:
+    """Return the cost of a forward and a backward pass together, in forward passes."""
+    # The activations' gradient costs one pass, and the weights' another, which a LoRA spares.
+    passes = 2 if trains_lora else 3
+    if job.checkpoints_activations:
+        passes += 1
+    return passes
+
+
+def _prefill_seconds(model: SizedModel, gpu: GpuSpec, passes: int = 1) -> float:
+    """Return the seconds of some passes over a mean video. The GPU's arithmetic limits these."""
+    footprint = model.footprint
+    tokens = model.mean_video_tokens
+
+    # A token meets each weight in a multiplication and an addition, so in two operations. The
+    # vision tower is frozen, and so runs only once.
+    attention = footprint.layers * footprint.queries * tokens
+    flops_per_token = 2 * footprint.tower + passes * 2 * (footprint.active + attention)
+    return tokens * flops_per_token / (_UTILISATION * gpu.teraflops * 1e12)
+
+
+def _decoding_seconds(job: Job, model: SizedModel, gpu: GpuSpec) -> float:
+    """Return the seconds of writing a video's answers. The speed of the memory limits these."""
+    spec = model.prompt_builder.spec
+
+    # Reasoning cannot be drafted, and is taken to fill half of the tokens that it may.
+    passes: float = _PASSES_PER_ANSWER
+    if spec.thinking:
+        passes = spec.max_new_tokens / 2
+
+    bytes_read = passes * model.footprint.active * job.dtype_bytes
+    return bytes_read / (_UTILISATION * gpu.terabytes_per_second * 1e12)

@@ -1,192 +1,207 @@
-"""What a run holds on each device, and the mildest settings that make it fit."""
+"""What a run holds in the memory of each device."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
-import torch
-
-from video_opd.distributed.devices import pick_dtype
 from video_opd.engine.session import LOGITS_AT_ONCE
 from video_opd.models.footprint import Footprint
-from video_opd.objectives.presets import build_method
-from video_opd.processing.prompt_builder import PromptBuilder
-from video_opd.training.config import RunConfig
+from video_opd.training.dry_run.job import FP32_BYTES, Job, SizedModel
 from video_opd.training.vetting.tuning import TEACHER_LORA_RANK
 
 _RUNTIME_GB = {"cpu": 0.7, "cuda": 1.5}  # Python with torch; CUDA's context and buffers
-_WASTE = {"cpu": 0.15, "cuda": 0.05}  # what an allocator holds beyond the tensors, as a share
+_ALLOCATOR_OVERHEAD = {"cpu": 0.15, "cuda": 0.05}  # what it holds beyond the tensors, as a share
+_QUANTISATION_OVERHEAD = 1.06  # for the scales that come with quantised weights
+_LOGIT_COPIES = 6  # tensors of the logits' size that a loss and its gradient hold together
 
 
-class Load(NamedTuple):
-    """A model, and the tokens of its prompts."""
+@dataclass(frozen=True)
+class _StudentBytes:
+    """The memory of the student itself, whatever the video."""
 
-    size: Footprint
-    prompt_builder: PromptBuilder
-    mean: float
-    longest: int
-
-    def with_half(self, *settings: str) -> "Load":
-        """Each group of frames has its time in text, however small the frames get."""
-        spec = self.prompt_builder.spec
-        half = spec.model_copy(update={name: max(1, getattr(spec, name) // 2) for name in settings})
-        return self._replace(
-            longest=min(
-                self.longest,
-                self.prompt_builder.geometry.longest(half) + self.prompt_builder.text_tokens,
-            )
-        )
+    weights: float
+    training_state: float  # the gradient and the optimizer
+    transient: float = 0  # what a backward pass holds only for a moment
 
 
-class Job(NamedTuple):
-    """All that memory and time depend on."""
+def memory_gb(job: Job) -> dict[str, float]:
+    """Return the GB that one device holds at the run's peak, by what they hold."""
+    student = _student_bytes(job)
+    longest_video = _video_bytes(job) + student.transient
 
-    config: RunConfig
-    student: Load
-    teachers: list[Load]
-    answer_tokens: int  # the most for one video
-    device: str
-    devices: int
-    tunes_teachers: bool = False
+    teachers = 0.0
+    for teacher in job.teachers:
+        teachers += _teacher_bytes(job, teacher.footprint)
 
-    @property
-    def bytes(self) -> int:
-        """Of a number."""
-        return pick_dtype(self.config.model.runtime.dtype, torch.device(self.device)).itemsize
+    # A reference model is a frozen copy of the student, and is counted with the teachers.
+    if job.config.resolved_method.needs_reference:
+        teachers += job.student.footprint.weights * job.dtype_bytes
 
-    @property
-    def trained(self) -> int:
-        return self.config.memory.lora_rank * self.student.size.lora or self.student.size.language
-
-
-def gigabytes(job: Job) -> dict[str, float]:
-    weights, state, in_passing = _student(job)
-    reference = job.student.size.weights * job.bytes * job.config.resolved_method.needs_reference
-    parts = {
-        "student": weights,
-        "optimizer and gradient": state,
-        "teachers": sum(_teacher(job, each.size) for each in job.teachers) + reference,
-        "the longest video": _video(job) + in_passing,
+    bytes_by_part = {
+        "student": student.weights,
+        "optimizer and gradient": student.training_state,
+        "teachers": teachers,
+        "the longest video": longest_video,
     }
     if job.tunes_teachers and job.teachers:
-        # It is over before the first step, so its video takes the room of the student's.
-        peak = max(_tuning(job, teacher) for teacher in job.teachers)
-        loras = sum(TEACHER_LORA_RANK * teacher.size.lora for teacher in job.teachers) * job.bytes
-        parts["fine-tuning the teacher"] = loras + max(0.0, peak - parts["the longest video"])
-    found = {name: value / 1e9 for name, value in parts.items()}
-    return found | {"runtime": _RUNTIME_GB[job.device] + _WASTE[job.device] * sum(found.values())}
+        bytes_by_part["fine-tuning the teacher"] = _extra_bytes_for_tuning(job, longest_video)
+
+    gb_by_part = {part: size / 1e9 for part, size in bytes_by_part.items()}
+    overhead = _ALLOCATOR_OVERHEAD[job.device] * sum(gb_by_part.values())
+    gb_by_part["runtime"] = _RUNTIME_GB[job.device] + overhead
+    return gb_by_part
 
 
-def _student(job: Job) -> tuple[float, float, float]:
-    """The bytes of its weights, of what training adds to them, and of what a backward pass holds for a moment."""
-    config, student, size, trained = job.config, job.student.size, job.bytes, job.trained
-    weights = (student.weights + config.memory.lora_rank * student.lora) * size
-    if not (config.memory.shard_student and job.devices > 1):
-        # The gradient, AdamW's two moments, and for bf16 the master.
-        return (
-            weights,
-            trained * ((12 if size == 4 else 16) + 4 * bool(config.teachers.teacher_average)),
-            0,
+def total_gb(job: Job) -> float:
+    """Return all the GB that one device holds at the run's peak."""
+    return sum(memory_gb(job).values())
+
+
+def _student_bytes(job: Job) -> _StudentBytes:
+    if job.config.memory.shard_student and job.devices > 1:
+        return _sharded_student_bytes(job)
+
+    footprint = job.student.footprint
+    weight_count = footprint.weights + job.config.memory.lora_rank * footprint.lora
+
+    # Each trained weight has its gradient and AdamW's two moments, in fp32.
+    fp32_copies = 3
+    if job.dtype_bytes != FP32_BYTES:
+        fp32_copies += 1  # the master weight
+    if job.config.teachers.teacher_average:
+        fp32_copies += 1  # the moving average
+
+    return _StudentBytes(
+        weights=weight_count * job.dtype_bytes,
+        training_state=job.trained_weights * fp32_copies * FP32_BYTES,
+    )
+
+
+def _sharded_student_bytes(job: Job) -> _StudentBytes:
+    """Return one device's part of a student whose layers FSDP divides among the devices."""
+    footprint = job.student.footprint
+    dtype_bytes = job.dtype_bytes
+    trained_bytes = FP32_BYTES * job.trained_weights
+
+    # Every device has all that is outside the layers: the embeddings, the head, the vision tower.
+    unsharded = (footprint.weights - footprint.in_layers) * dtype_bytes
+
+    # Two layers are whole at a time: the one that runs, and the one that is fetched ahead.
+    layer_weights = footprint.in_layers / footprint.layers
+    gathered_weights = 2 * layer_weights
+
+    if job.config.memory.lora_rank:
+        frozen_weights = footprint.in_layers / job.devices + gathered_weights
+        return _StudentBytes(
+            weights=unsharded + frozen_weights * dtype_bytes,
+            # The LoRA's weights, their gradient and AdamW's two moments.
+            training_state=4 * trained_bytes / job.devices,
         )
-    whole, layer = (student.weights - student.in_layers) * size, student.in_layers / student.layers
-    if config.memory.lora_rank:
-        return (
-            whole + (student.in_layers / job.devices + 2 * layer) * size,
-            16 * trained / job.devices,
-            0,
-        )
-    # The ends' gradient adds up whole, in fp32. A layer's is there as it is made, and in fp32 as it is sent.
-    state = 12 * trained / job.devices + 4 * (student.language - student.in_layers)
-    return whole + 4 * trained / job.devices + 2 * layer * size, state, layer * (size + 2 * 4)
+
+    # The gradient of the embeddings and the head adds up whole, in fp32.
+    unsharded_gradient = FP32_BYTES * (footprint.language - footprint.in_layers)
+    return _StudentBytes(
+        weights=unsharded + trained_bytes / job.devices + gathered_weights * dtype_bytes,
+        training_state=3 * trained_bytes / job.devices + unsharded_gradient,
+        # A layer's gradient is there as it is made, and twice in fp32 as it is sent.
+        transient=layer_weights * (dtype_bytes + 2 * FP32_BYTES),
+    )
 
 
-def _teacher(job: Job, teacher: Footprint) -> float:
+def _teacher_bytes(job: Job, footprint: Footprint) -> float:
+    """Return the bytes of one teacher's weights on one device."""
     options = job.config.teachers
-    each = options.teacher_bits / 8 * 1.06 if options.teacher_bits else job.bytes
-    layers = (teacher.in_layers - teacher.experts) * each + teacher.experts * job.bytes
-    share = min(1, 1 / job.devices + 2 / teacher.layers) if options.shard_teacher else 1
-    return layers * share + (teacher.weights - teacher.in_layers) * job.bytes
+    dtype_bytes = job.dtype_bytes
+
+    # Only the layers are quantised, and of a mixture's layers not the experts.
+    bytes_per_weight: float = dtype_bytes
+    if options.teacher_bits:
+        bytes_per_weight = options.teacher_bits / 8 * _QUANTISATION_OVERHEAD
+    dense_weights = footprint.in_layers - footprint.experts
+    layer_bytes = dense_weights * bytes_per_weight + footprint.experts * dtype_bytes
+
+    # A device holds its shard of every layer, and two whole layers at a time.
+    if options.shard_teacher:
+        layer_bytes *= min(1, 1 / job.devices + 2 / footprint.layers)
+
+    return layer_bytes + (footprint.weights - footprint.in_layers) * dtype_bytes
 
 
-def _tuning(job: Job, teacher: Load) -> float:
-    """Return the bytes of a teacher's LoRA optimizer and of its longest video's backward pass."""
-    memory = {"lora_rank": TEACHER_LORA_RANK, "shard_student": False}
-    as_student = job._replace(
-        config=job.config.with_changes(**memory), student=teacher, teachers=[]
-    )
-    _, optimizer_bytes, _ = _student(as_student)
-    return optimizer_bytes + _video(as_student)
+def _extra_bytes_for_tuning(job: Job, student_video_bytes: float) -> float:
+    """Return what fine-tuning the teachers adds to the run's peak."""
+    # Every teacher keeps its LoRA, but only one of them is tuned at a time.
+    lora_weights = 0
+    peak = 0.0
+    for teacher in job.teachers:
+        lora_weights += TEACHER_LORA_RANK * teacher.footprint.lora
+        peak = max(peak, _tuning_bytes(job, teacher))
+
+    # The tuning is over before the first step, so it can use the room of the student's video.
+    return lora_weights * job.dtype_bytes + max(0.0, peak - student_video_bytes)
 
 
-def _video(job: Job) -> float:
-    config, student, tokens, size = job.config, job.student.size, job.student.longest, job.bytes
-    others = job.teachers + [job.student] * config.resolved_method.needs_reference
-    # The student's keys and values are copied for sampling, and later have a gradient as large. A GPU keeps the copy.
-    copies = (1 + (job.device == "cuda")) * student.keys_and_values(size)
-    kept = tokens * (
-        student.activations(size, checkpointing=config.memory.checkpoints_activations(job.device))
-        + copies
-    )
-    kept += sum(each.longest * each.size.keys_and_values(size) for each in others)
-    pixels = (
-        tokens
-        * job.student.prompt_builder.geometry.pixel_values_per_token
-        * (size + (job.device == "cpu"))
-    )
-    # With no gradient, a layer holds about half as much at a time.
-    layers = [
-        tokens * student.layer_activations(size),
-        *(m.longest * m.size.layer_activations(size) // 2 for m in others),
-    ]
-    head = 6 * 4 * min(job.answer_tokens * student.vocabulary, LOGITS_AT_ONCE[job.device])
-    head += (
-        0 if config.memory.lora_rank else 2 * size * student.vocabulary * student.width
-    )  # gradients on their way
-    return kept + (config.model.runtime.workers + 2) * pixels + max(*layers, head)
+def _tuning_bytes(job: Job, teacher: SizedModel) -> float:
+    """Return the bytes of a teacher's LoRA optimizer, and of its longest video's backward pass."""
+    # Tuning is a run of its own, in which the teacher is the student.
+    tuning = job.with_settings(lora_rank=TEACHER_LORA_RANK, shard_student=False)
+    tuning = replace(tuning, student=teacher, teachers=[])
+    return _student_bytes(tuning).training_state + _video_bytes(tuning)
 
 
-def advice(job: Job, available: float) -> str:
-    """Remedies from the mildest on, each on top of the last, until the job fits."""
+def _video_bytes(job: Job) -> float:
+    """Return the bytes that a step holds at its peak for the longest video."""
+    frozen_models = list(job.teachers)
+    if job.config.resolved_method.needs_reference:
+        frozen_models.append(job.student)
 
-    def changed(**settings: Any) -> Job:
-        return job._replace(config=job.config.with_changes(**settings))
-
-    def halved(*settings: str) -> Job:
-        student, *teachers = (each.with_half(*settings) for each in (job.student, *job.teachers))
-        return job._replace(student=student, teachers=teachers)
-
-    served = build_method(
-        job.config.job.method,
-        job.config.objective,
-        replace(job.config.method_context, teacher_is_served=True),
-    )
-    servable = not served.needs_teacher_vocabulary and "kl" not in job.config.selection.measures
-    was_sharded = job.config.teachers.shard_teacher
-    remedies = {
-        "--activation-checkpointing": lambda: changed(activation_checkpointing=True),
-        "--shard-student": lambda: changed(shard_student=True),
-        "--shard-teacher": lambda: changed(shard_teacher=not job.config.teachers.teacher_bits),
-        "--lora-rank 32": lambda: changed(
-            lora_rank=min(job.config.memory.lora_rank or 32, 32), shard_student=False
-        ),
-        "--teacher-bits 8": lambda: changed(teacher_bits=8, shard_teacher=False),
-        "--teacher-bits 4": lambda: changed(teacher_bits=4, shard_teacher=False),
-        "a served teacher": lambda: job._replace(teachers=[]) if servable else job,
-        "half the --video-tokens": lambda: halved("video_tokens"),
-        "half the --video-tokens and --max-frames": lambda: halved("video_tokens", "max_frames"),
-    }
-    taken: list[str] = []
-    for name, remedy in remedies.items():
-        if sum(gigabytes(remedy()).values()) < 0.99 * sum(gigabytes(job).values()):
-            job = remedy()
-            taken = [earlier for earlier in taken if not _replaces(name, earlier)] + [name]
-            if (total := sum(gigabytes(job).values())) <= available:
-                taken += ["--no-shard-teacher"] * (
-                    was_sharded and not job.config.teachers.shard_teacher
-                )
-                return f"With {', '.join(taken)} it takes about {total:.1f} GB."
-    return "No setting makes it fit. Choose a smaller student, or a larger device."
+    kept = _kept_bytes(job, frozen_models)
+    return kept + _pixel_bytes(job) + _working_bytes(job, frozen_models)
 
 
-def _replaces(later: str, earlier: str) -> bool:
-    are_alike = any(word in later and word in earlier for word in ("teacher", "half"))
-    return are_alike or (later, earlier) == ("--lora-rank 32", "--shard-student")
+def _kept_bytes(job: Job, frozen_models: list[SizedModel]) -> float:
+    """Return the bytes of the activations, keys and values that last until the backward pass."""
+    footprint = job.student.footprint
+    dtype_bytes = job.dtype_bytes
+    activations = footprint.activations(dtype_bytes, checkpointing=job.checkpoints_activations)
+
+    # The student's keys and values are copied for sampling, and later have a gradient as large.
+    # A GPU keeps the copy, and so holds both.
+    copies = 2 if job.device == "cuda" else 1
+    bytes_per_token = activations + copies * footprint.keys_and_values(dtype_bytes)
+
+    kept = job.student.longest_prompt * bytes_per_token
+    for model in frozen_models:
+        kept += model.longest_prompt * model.footprint.keys_and_values(dtype_bytes)
+    return kept
+
+
+def _pixel_bytes(job: Job) -> float:
+    """Return the bytes of the frames of the videos that are in use, or are loaded ahead."""
+    geometry = job.student.prompt_builder.geometry
+    pixel_values = job.student.longest_prompt * geometry.pixel_values_per_token
+
+    # On a CPU, the decoded frames are in the same memory, at one byte a value.
+    bytes_per_value = job.dtype_bytes
+    if job.device == "cpu":
+        bytes_per_value += 1
+
+    videos_held = job.config.model.runtime.workers + 2
+    return videos_held * pixel_values * bytes_per_value
+
+
+def _working_bytes(job: Job, frozen_models: list[SizedModel]) -> float:
+    """Return the bytes of the largest single operation, which is one layer or the head."""
+    footprint = job.student.footprint
+    dtype_bytes = job.dtype_bytes
+
+    layer_bytes = [job.student.longest_prompt * footprint.layer_activations(dtype_bytes)]
+    for model in frozen_models:
+        # With no gradient, a layer holds about half as much at a time.
+        with_gradient = model.longest_prompt * model.footprint.layer_activations(dtype_bytes)
+        layer_bytes.append(with_gradient // 2)
+
+    logits = min(job.answer_tokens * footprint.vocabulary, LOGITS_AT_ONCE[job.device])
+    head_bytes = _LOGIT_COPIES * FP32_BYTES * logits
+    if not job.config.memory.lora_rank:
+        # Two gradients of the head's weights are on their way to being added up.
+        head_bytes += 2 * dtype_bytes * footprint.vocabulary * footprint.width
+
+    return max(*layer_bytes, head_bytes)

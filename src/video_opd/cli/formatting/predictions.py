@@ -1,0 +1,146 @@
+"""The results of `ground` and `label` as text."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+from video_opd.grounding.spans import Span
+from video_opd.labelling.ground_outputs import GroundEntry
+from video_opd.labelling.label_outputs import Contradiction, LabelReport
+from video_opd.utils.errors import printable
+
+_TIMELINE_WIDTH = 48  # in characters
+_MAX_QUERY_LENGTH = 60
+
+# By the status of an entry that has no span.
+_NO_SPAN_REASONS = {
+    "absent": "does not happen, says the model",
+    "reversed": "no span: the answer ends before it starts",
+    "unparsed": "no span in the answer",
+}
+
+
+def format_groundings(entries: Sequence[GroundEntry]) -> str:
+    """Return the answers about each video, with a timeline. One video's entries come together."""
+    entries_by_video = []
+    for _, video_entries in groupby(entries, key=lambda entry: entry["video"]):
+        entries_by_video.append(list(video_entries))
+
+    blocks = []
+    for group in entries_by_video:
+        block = _format_video(group)
+
+        # A single video is the one that the user has just named.
+        if len(entries_by_video) > 1:
+            block = f"{printable(group[0]['video'])}\n{block}"
+        blocks.append(block)
+    return "\n\n".join(blocks)
+
+
+def format_labelling(report: LabelReport) -> str:
+    """Return what `label` wrote, and the existing labels that the model contradicts."""
+    lines = [
+        f"Wrote {report['samples']} samples of {report['videos']} videos to {report['out']}. "
+        f"The model labelled {report['labelled']} of those, {report['absent']} as absent. "
+        f"Too unsure for train: {report['unsure']}."
+    ]
+    if "setup" in report:
+        lines.append(f"Label Studio's labelling setup for them is {report['setup']}")
+    if report["bad_videos"]:
+        lines.append(f"Videos that could not be used: {len(report['bad_videos'])}.")
+
+    if report["contradicted"]:
+        lines.append(f"Labels that the model contradicts: {len(report['contradicted'])}.")
+    for contradiction in report["contradicted"]:
+        lines.append(_describe_contradiction(contradiction))
+    return "\n".join(lines)
+
+
+def _format_video(entries: Sequence[GroundEntry]) -> str:
+    """Return each answer about one video, and then all of them on one timeline."""
+    # If a video cannot be read, all of its entries have the same error.
+    if "error" in entries[0]:
+        return printable(entries[0]["error"])
+    duration = entries[0]["duration"]
+    assert duration is not None
+
+    lines = []
+    for entry in entries:
+        lines.append(printable(f"{entry['query']}: {_describe_answer(entry, duration)}"))
+
+    # 0 s                8.0 s
+    # ......######............  the red square
+    start_label = "0 s"
+    end_label = f"{duration:.1f} s".rjust(_TIMELINE_WIDTH - len(start_label))
+    lines += ["", start_label + end_label]
+    for entry in entries:
+        query = printable(entry["query"])[:_MAX_QUERY_LENGTH]
+        lines.append(f"{_timeline(entry['spans'], duration)}  {query}")
+    return "\n".join(lines)
+
+
+def _describe_answer(entry: GroundEntry, duration: float) -> str:
+    """Return an entry's spans with their confidences, or why it has none."""
+    if not entry["spans"]:
+        return _explain_no_span(entry)
+
+    # There is a confidence for every span, or for none.
+    descriptions = [_format_span(span) for span in entry["spans"]]
+    for index, confidence in enumerate(entry["confidences"]):
+        descriptions[index] += f" ({confidence:.2f})"
+
+    text = ", ".join(descriptions)
+    if any(start >= duration for start, _ in entry["spans"]):
+        text += " (past the video's end)"
+    return text
+
+
+def _explain_no_span(entry: GroundEntry) -> str:
+    # The model did give spans, but all are below the confidence threshold.
+    if "held_back" in entry:
+        return f"no span is sure enough; the best has a confidence of {entry['held_back']:.2f}"
+
+    # The model's own words are added unless they say no more than the reason does.
+    reason = _NO_SPAN_REASONS[entry["status"]]
+    if entry["answer"] in ("", "none"):
+        return reason
+    return f"{reason}: {entry['answer']!r}"
+
+
+def _timeline(spans: Sequence[Span], duration: float) -> str:
+    """Return a line that stands for the whole video, with a # wherever a span is."""
+    cells = ["."] * _TIMELINE_WIDTH
+    for start, end in spans:
+        first_cell = int(start / duration * _TIMELINE_WIDTH)
+        end_cell = math.ceil(end / duration * _TIMELINE_WIDTH)
+
+        # Even the shortest span gets one cell, and a span may reach beyond the video.
+        end_cell = max(end_cell, first_cell + 1)
+        for cell in range(max(first_cell, 0), min(end_cell, _TIMELINE_WIDTH)):
+            cells[cell] = "#"
+    return "".join(cells)
+
+
+def _describe_contradiction(contradiction: Contradiction) -> str:
+    # Data that was given in memory has no file.
+    place = f"line {contradiction['line']}"
+    if contradiction["file"]:
+        place = f"{contradiction['file']}, {place}"
+
+    query = contradiction["query"][:_MAX_QUERY_LENGTH]
+    return printable(
+        f"  {place}: {contradiction['video']}, {query!r} "
+        f"is labelled {_format_spans(contradiction['label'])}, "
+        f"and the model says {_format_spans(contradiction['spans'])} "
+        f"({contradiction['confidence']:.2f})"
+    )
+
+
+def _format_spans(spans: Sequence[Span]) -> str:
+    return ", ".join(_format_span(span) for span in spans) or "none"
+
+
+def _format_span(span: Span) -> str:
+    """Return a span to the millisecond, without needless zeros, such as "2 - 4.25 s"."""
+    start, end = span
+    return f"{round(start, 3):.10g} - {round(end, 3):.10g} s"
