@@ -101,7 +101,7 @@ def test_a_grounder_refuses_a_query_that_a_file_could_not_have(query, message, d
         ),
         (
             "select {job} --count 1 --no-trpv --no-dbtp --temperature 2",
-            "in this selection: temperature, teacher",
+            "in this selection: teacher, temperature",
         ),
         (
             "eval --model {student} --data {data} --out {out} --feature-cache-gb 1",

@@ -139,13 +139,15 @@ def _place_events(
 
     lengths = []
     pauses = []
-    for previous_colour, colour in pairwise([None, *colours]):
+    previous_colour = None
+    for colour in colours:
         # Lengths are uniform on a log scale, so short events are the more common.
         seconds = _MIN_EVENT_SECONDS * (max_seconds / _MIN_EVENT_SECONDS) ** rng.random()
         lengths.append(round(seconds * _FOOTAGE_RATE))
 
         # A colour that comes twice in a row has a pause between, or it would be one event.
         pauses.append(_PAUSE_SECONDS * _FOOTAGE_RATE if colour == previous_colour else 0)
+        previous_colour = colour
 
     # The frames that are left over are empty. Each event comes after a random number of them.
     spare_frames = frame_count - sum(lengths) - sum(pauses)
