@@ -11,111 +11,184 @@ import yaml
 from video_opd.config.settings import Settings
 from video_opd.storage.schemas import RUN
 from video_opd.utils.errors import UserError
+from video_opd.utils.files import JsonObject
 
-_MAX_BYTES, _MAX_VALUES = 1 << 18, 100_000
-_PACKAGE = Path(__file__).parents[1]
-_HOME = (
-    _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parents[1]
-)  # in a wheel, or in a checkout
+_MAX_BYTES = 256 * 1024
+_MAX_VALUES = 100_000
+
+# A number such as 1.0e+3, in the one spelling that YAML reads as a float.
+_SCIENTIFIC_NUMBER = re.compile(r"\d\.\d+e\+\d\d?")
+_MERGE_KEY = "<<"  # YAML's key for including another mapping, which may be repeated
 
 
 def recipes() -> dict[str, Path]:
-    folder = _HOME / "recipes"
-    return {
-        path.relative_to(folder).with_suffix("").as_posix(): path
-        for path in sorted(folder.rglob("*.yaml"))
-    }
+    """Return the file of each recipe, by its name, such as "paper/opd"."""
+    folder = _recipes_parent() / "recipes"
+
+    files_by_name = {}
+    for path in sorted(folder.rglob("*.yaml")):
+        name = path.relative_to(folder).with_suffix("").as_posix()
+        files_by_name[name] = path
+    return files_by_name
 
 
-def settings_from(config: Any) -> dict[str, Any]:
-    """Of a configuration, a mapping, a YAML file or a recipe's name."""
+def settings_from(config: Any) -> JsonObject:
+    """Return the flat settings of a `TrainConfig`, a mapping, a YAML file or a recipe's name."""
+    if config is None:
+        return {}
     if isinstance(config, Settings | Mapping):
         return dict(config)
-    if not isinstance(config, str | os.PathLike | None):
+    if isinstance(config, str | os.PathLike):
+        return read_config(Path(config).expanduser())
+
+    raise UserError(
+        f"A configuration cannot be a {type(config).__name__}. "
+        "Give a mapping, a YAML file or a recipe's name."
+    )
+
+
+def read_config(given: Path | None) -> JsonObject:
+    """Return the settings in a file or, if there is no such file, in the recipe of that name."""
+    if given is None:
+        return {}
+
+    # This is wider than `is_file`, which would refuse a pipe such as /dev/stdin.
+    if given.exists() and not given.is_dir():
+        return read_settings(given)
+    return _read_recipe(given)
+
+
+def read_settings(path: Path) -> JsonObject:
+    """Return the settings in a YAML file, such as a recipe or a run's config.yaml."""
+    document = _parse_yaml(path)
+    if not isinstance(document, dict):
+        raise UserError(f"{path} must hold one setting a line, such as 'steps: 100'.")
+
+    settings = {}
+    for key, value in document.items():
+        settings[_setting_name(str(key))] = value
+
+    # The loader has left the version as text, like every other number.
+    if str(settings.get("format_version")).isdecimal():
+        settings["format_version"] = int(settings["format_version"])
+    settings = RUN.upgrade(settings, path)
+
+    # A run records under this key what its defaults came to. It is not a setting.
+    settings.pop("resolved", None)
+    return settings
+
+
+def _recipes_parent() -> Path:
+    """Return the folder that holds recipes/: the package in a wheel, or else a checkout's root."""
+    package = Path(__file__).parents[1]
+    if (package / "recipes").is_dir():
+        return package
+    return package.parents[1]
+
+
+def _read_recipe(name: Path) -> JsonObject:
+    files_by_name = recipes()
+    if name.as_posix() not in files_by_name:
         raise UserError(
-            f"A configuration cannot be a {type(config).__name__}. Give a mapping, a YAML file or a recipe's name."
+            f"There is no file {name}, and no recipe of that name. "
+            f"The recipes are {', '.join(files_by_name)}."
         )
-    return read_config(None if config is None else Path(config).expanduser())
+
+    settings = read_settings(files_by_name[name.as_posix()])
+
+    # A recipe's data ships with it, so it must be found from any working directory.
+    if "data" in settings:
+        settings["data"] = _recipes_parent() / settings["data"]
+    return settings
 
 
-def read_config(given: Path | None) -> dict[str, Any]:
-    """A file of settings, or else a recipe's name, such as paper/opd."""
-    if given is None or (given.exists() and not given.is_dir()):
-        return read_settings(given) if given else {}
-    if not (recipe := recipes().get(given.as_posix())):
-        raise UserError(
-            f"There is no file {given}, and no recipe of that name. The recipes are {', '.join(recipes())}."
-        )
-    settings = read_settings(recipe)
-    return settings | ({"data": _HOME / settings["data"]} if "data" in settings else {})
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """The settings in a YAML file, such as a recipe or a run's config.yaml."""
+def _parse_yaml(path: Path) -> object:
+    """Return a YAML file's value. An empty file counts as an empty mapping."""
     try:
         with path.open("rb") as file:
             text = file.read(_MAX_BYTES + 1)
-        if len(text) > _MAX_BYTES:
-            raise UserError(
-                f"{path} has over {_MAX_BYTES:,} bytes, the limit for settings. Does it belong in --data?"
-            )
-        values = yaml.load(text, _Loader) or {}
     except OSError as error:
         raise UserError(f"Cannot read the configuration {path}: {error.strerror}.") from None
+
+    if len(text) > _MAX_BYTES:
+        raise UserError(
+            f"{path} has over {_MAX_BYTES:,} bytes, the limit for settings. "
+            "Does it belong in --data?"
+        )
+
+    try:
+        return yaml.load(text, _SettingsLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must hold one setting a line, such as 'steps: 100'.")
-    values = {str(name).replace("-", "_"): value for name, value in values.items()}
-    if str(values.get("format_version")).isdecimal():
-        values["format_version"] = int(values["format_version"])
-    values = RUN.upgrade(values, path)
-    values.pop("resolved", None)  # a run's record of what its defaults came to
-    return values
+        reason_in_one_line = " ".join(str(error).split())
+        raise UserError(f"{path} is not valid YAML: {reason_in_one_line}") from None
 
 
-class _Loader(yaml.SafeLoader):
-    """Numbers and dates stay text, as on the command line, so that `out: 2026-01-05` and `out: 1.10` name folders."""
+def _setting_name(key: str) -> str:
+    """Return the setting that a key means. It may be spelled like its flag, as in "lora-rank"."""
+    return key.replace("-", "_")
+
+
+class _SettingsLoader(yaml.SafeLoader):
+    """A YAML loader that leaves numbers and dates as text, as they are on the command line.
+
+    So `out: 2026-01-05` and `out: 1.10` name folders, and each setting parses its own value.
+    """
 
     def construct_document(self, node: yaml.Node) -> Any:
-        waiting = [node]
-        for _ in range(_MAX_VALUES):  # an alias counts as all that it stands for
-            if not waiting:
-                return super().construct_document(node)
-            if isinstance(inner := waiting.pop(), yaml.MappingNode):
-                _refuse_repeats(inner, settings=inner is node)
-                waiting += [part for pair in inner.value for part in pair]
-            elif isinstance(inner, yaml.SequenceNode):
-                waiting += inner.value
-            if len(waiting) > _MAX_VALUES:
-                break
-        raise yaml.YAMLError(
-            f"with its aliases written out, it has over {_MAX_VALUES:,} values, which is the limit."
-        )
+        """Return a document's value, once its size and its keys have been checked."""
+        _check_document(node)
+        return super().construct_document(node)
 
-    def _as_text(self, node: yaml.ScalarNode) -> str | float:
-        """But for 1.0e+3 and 0x10, which a whole-number setting takes only from YAML."""
+    def construct_as_text(self, node: yaml.ScalarNode) -> str | float:
+        """Return a number or a date as it was written."""
+        # A whole-number setting could not parse the texts "0x10" and "1.0e+3" for itself.
         if node.value.startswith("0x"):
             return self.construct_yaml_int(node)
-        return (
-            self.construct_yaml_float(node)
-            if re.fullmatch(r"\d\.\d+e\+\d\d?", node.value)
-            else node.value
-        )
+        if _SCIENTIFIC_NUMBER.fullmatch(node.value):
+            return self.construct_yaml_float(node)
+        return node.value
 
 
-for _kind in ("int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader._as_text)
+for _tag in ("int", "float", "timestamp"):
+    _SettingsLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _SettingsLoader.construct_as_text)
 
 
-def _refuse_repeats(mapping: yaml.MappingNode, settings: bool) -> None:
-    lines: dict[str, int] = {}
-    for key in (
-        key for key, _ in mapping.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"
-    ):
-        name, line = key.value.replace("-", "_") if settings else key.value, key.start_mark.line + 1
-        if name in lines:
+def _check_document(root: yaml.Node) -> None:
+    """Raise if a document has too many values, or sets a key twice."""
+    # An alias is visited once for each use, since nested aliases let a few lines stand for billions
+    # of values.
+    unvisited = [root]
+    for _ in range(_MAX_VALUES):
+        if not unvisited:
+            return
+
+        node = unvisited.pop()
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node, keys_are_settings=node is root)
+            for key, value in node.value:
+                unvisited += [key, value]
+        elif isinstance(node, yaml.SequenceNode):
+            unvisited += node.value
+
+        if len(unvisited) > _MAX_VALUES:
+            break
+
+    raise yaml.YAMLError(
+        f"with its aliases written out, it has over {_MAX_VALUES:,} values, which is the limit."
+    )
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode, *, keys_are_settings: bool) -> None:
+    """Raise if a mapping has a key twice. PyYAML would silently keep the last."""
+    line_by_name: dict[str, int] = {}
+    for key, _ in mapping.value:
+        if not isinstance(key, yaml.ScalarNode) or key.value == _MERGE_KEY:
+            continue
+
+        name = _setting_name(key.value) if keys_are_settings else key.value
+        line = key.start_mark.line + 1
+        if name in line_by_name:
             raise yaml.YAMLError(
-                f"{key.value!r} is set twice, on lines {lines[name]} and {line}. Keep one."
+                f"{key.value!r} is set twice, on lines {line_by_name[name]} and {line}. Keep one."
             )
-        lines[name] = line
+        line_by_name[name] = line

@@ -1,4 +1,4 @@
-"""The one rule for every command: an output never covers an input, or a file that is not ours."""
+"""The rule for every command: an output never replaces an input, or a file that is not ours."""
 
 import json
 import os
@@ -10,14 +10,25 @@ from video_opd.utils.errors import UserError
 PathLike = str | os.PathLike[str]
 
 
-def check_overwrite(outputs: Iterable[Path], inputs: Iterable[PathLike | None], ours: bool) -> None:
-    """`outputs` are the files and folders that a command may replace. `ours` says that it wrote those that exist."""
-    given = [Path(path).expanduser() for path in inputs if path]
-    for output in filter(os.path.lexists, outputs):
-        if covered := next((path for path in given if _covers(output, path)), None):
-            raise UserError(
-                f"Writing {output} would replace the input {covered}. Give another --out."
-            )
+def check_overwrite(
+    outputs: Iterable[Path], inputs: Iterable[PathLike | None], *, ours: bool
+) -> None:
+    """Raise unless a command may replace the files and folders in `outputs`.
+
+    `ours` says that those of them that exist were written by this command.
+    """
+    input_paths = [Path(path).expanduser() for path in inputs if path]
+
+    for output in outputs:
+        # Unlike `exists`, this counts a broken link, which is the user's too.
+        if not os.path.lexists(output):
+            continue
+
+        for input_path in input_paths:
+            if _is_or_contains(output, input_path):
+                raise UserError(
+                    f"Writing {output} would replace the input {input_path}. Give another --out."
+                )
         if not ours:
             raise UserError(
                 f"{output} exists and is not ours to replace. Move it, or give another --out."
@@ -25,15 +36,21 @@ def check_overwrite(outputs: Iterable[Path], inputs: Iterable[PathLike | None], 
 
 
 def is_stored_json(path: Path, key: str) -> bool:
-    """Whether a file is one of our JSON formats that has this key."""
+    """Return whether a file is in one of our JSON formats, and has this key."""
     try:
-        return {"format_version", key} <= json.loads(path.read_bytes()).keys()
-    except (OSError, ValueError, AttributeError, RecursionError):
+        stored = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
         return False
+    return isinstance(stored, dict) and "format_version" in stored and key in stored
 
 
-def _covers(output: Path, path: Path) -> bool:
-    """By what they are and not by their names, so links and a file system that ignores case hide nothing."""
-    if not (os.path.exists(path) and output.exists()):  # noqa: PTH110 (Path's raises on a name that is too long)
+def _is_or_contains(output: Path, path: Path) -> bool:
+    """Return whether `output` is `path`, or a folder above it."""
+    # `Path.exists` would raise on a name that is too long.
+    if not os.path.exists(path) or not output.exists():  # noqa: PTH110
         return False
-    return any(map(output.samefile, [path, *path.resolve().parents]))
+
+    # Names are not compared, since links and file systems that ignore case give a file several.
+    if output.samefile(path):
+        return True
+    return any(output.samefile(folder) for folder in path.resolve().parents)

@@ -1,41 +1,56 @@
-"""Errors that a user can mend. The command line prints them as one line and exits 2."""
+"""Errors that a user can fix. The command line prints them as one line and exits 2."""
 
 import re
 from collections.abc import Collection
 
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what Python makes of a byte that is not UTF-8
+# Python turns a byte that is not UTF-8 into a lone surrogate, which cannot be encoded again.
+_SURROGATES = "\ud800-\udfff"
+_SURROGATE = re.compile(f"[{_SURROGATES}]")
+
+# Control codes, Unicode's line breaks, the marks that reverse the writing direction, surrogates.
+_UNPRINTABLE = re.compile(f"[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069{_SURROGATES}]")
+
+_MAX_QUOTED_CHARACTERS = 300
+_MAX_QUOTED_NAMES = 3
 
 
 class UserError(ValueError):
-    """The message names the cause and the remedy."""
+    """A user's mistake. The message names the cause and the remedy."""
 
     def __str__(self) -> str:
         return printable(super().__str__())
 
 
 class VideoError(UserError):
-    """One video cannot be read. A job over many videos goes on without it."""
+    """One video cannot be read. A job over many videos continues without it."""
 
 
 class Stopped(UserError):
-    """Work cannot go on now, through no fault of the run's. Training saves itself before it ends."""
+    """Work cannot continue, through no fault of the run's. Training saves itself before it ends."""
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message, short enough to quote inside ours."""
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    """Return a library's error message, made short enough to quote inside one of ours."""
+    line = str(error).strip().partition("\n")[0]
+    return line[:_MAX_QUOTED_CHARACTERS] or type(error).__name__
 
 
 def printable(text: object) -> str:
-    """One line, in which a name, a query or an answer cannot steer the terminal."""
-    return _CONTROL.sub(" ", str(text))
+    """Return the text as one line, in which a name or an answer cannot steer the terminal."""
+    return _UNPRINTABLE.sub(" ", str(text))
 
 
 def is_text(text: str) -> bool:
-    return not _HALF_CHARACTER.search(text)
+    """Return whether the string can be written as UTF-8."""
+    return not _SURROGATE.search(text)
 
 
 def quote_names(names: Collection[str]) -> str:
-    first = ", ".join(map(repr, sorted(names)[:3]))
-    return first if len(names) <= 3 else f"{first} and {len(names) - 3:,} more"
+    """Return the first few names for a message, as in "'a', 'b', 'c' and 12 more"."""
+    first_names = sorted(names)[:_MAX_QUOTED_NAMES]
+    quoted = ", ".join(repr(name) for name in first_names)
+
+    omitted_count = len(names) - len(first_names)
+    if omitted_count:
+        return f"{quoted} and {omitted_count:,} more"
+    return quoted

@@ -12,47 +12,55 @@ from video_opd.utils.progress import console
 
 log = logging.getLogger(__name__)
 
-_received: list[int] = []
+_STDERR = 2  # its file descriptor
+_EXIT_CODE_BASE = 128  # shells report a process that signal N ended as 128 + N
+
+_received_signals: list[int] = []
 
 
 class Interrupted(Stopped):
-    """Its argument is the signal."""
+    """A signal has asked the job to stop. The exception's argument is the signal's number."""
 
 
 def raise_if_interrupted() -> None:
-    if _received:
-        raise Interrupted(_received[0])
+    """Raise `Interrupted` if a signal has been deferred. Call this where it is safe to stop."""
+    if _received_signals:
+        raise Interrupted(_received_signals[0])
 
 
 @contextmanager
 def defer_signals() -> Iterator[None]:
-    """Inside, a signal waits for the next `check`, or for the end. On the way out it does what it would have done."""
-    numbers = (
-        (signal.SIGINT, signal.SIGTERM)
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    earlier = {number: signal.signal(number, _note) for number in numbers}
+    """Make SIGINT and SIGTERM wait for the next `raise_if_interrupted`, or for the block's end.
+
+    On the way out of the block, the signal ends the program as it would have done.
+    """
+    previous_handlers = {}
+    # Python lets only the main thread set handlers.
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous_handlers[number] = signal.signal(number, _record_signal)
+
     try:
         yield
         raise_if_interrupted()
-    except Interrupted as stop:
-        log.info("Stopped. The same command goes on from here.")
-        raise (
-            KeyboardInterrupt if stop.args[0] == signal.SIGINT else SystemExit(128 + stop.args[0])
-        ) from None
+    except Interrupted as interruption:
+        log.info("Stopped. The same command resumes from here.")
+        signal_number = interruption.args[0]
+        if signal_number == signal.SIGINT:
+            raise KeyboardInterrupt from None
+        raise SystemExit(_EXIT_CODE_BASE + signal_number) from None
     finally:
-        _received.clear()
-        for number, handler in earlier.items():
+        _received_signals.clear()
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
-def _note(number: int, _: object) -> None:
+def _record_signal(number: int, _frame: object) -> None:
     # Only a second Ctrl-C insists. A scheduler's SIGTERM often comes twice, once through torchrun.
-    if number == signal.SIGINT and number in _received:
+    if number == signal.SIGINT and number in _received_signals:
         raise KeyboardInterrupt
-    if (
-        not _received and not console.quiet
-    ):  # not through the console, which this may have interrupted
-        os.write(2, b"\nSaving and stopping after this video. Ctrl-C again stops at once.\n")
-    _received.append(number)
+
+    if not _received_signals and not console.quiet:
+        # This bypasses the console, which the signal may have interrupted in the middle of a write.
+        os.write(_STDERR, b"\nSaving and stopping after this video. Ctrl-C again stops at once.\n")
+    _received_signals.append(number)
