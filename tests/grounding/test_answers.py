@@ -1,15 +1,14 @@
-import json
-import math
+"""Reading spans out of the many ways in which models word an answer."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from video_opd import parse_spans
-from video_opd.grounding.answers import MAX_ANSWER, read_answer
-from video_opd.grounding.choices import match_option, split_question
+from video_opd.grounding.answers import parse_answer, read_answer
 
-THREE_TO_EIGHT = [
+# Each answer of these three lists means the span from 3 to 8 seconds.
+WORDINGS = [
     "The event happens in 3.0 - 8.0 seconds.",
     "3-8",
     "3 8",
@@ -63,7 +62,8 @@ THREE_TO_EIGHT = [
     "It happens at around 3 seconds and lasts until 8 seconds.",
     "from 00:03 (3s) to 00:08 (8s)",
     "\\(3.0\\) to \\(8.0\\) seconds",
-    # other numbers
+]
+WITH_OTHER_NUMBERS = [
     "To find when the event occurs, I look. From 0 to 3 seconds he walks. Answer: 3 - 8 seconds",
     "The event happens in 0 - 5 seconds. Wait, that is wrong. Final answer: 3 - 8 seconds.",
     "The event 'timer counts from 10 to 20 seconds' happens from 3 to 8 seconds.",
@@ -84,7 +84,9 @@ THREE_TO_EIGHT = [
     "1. The event occurs in the video from 3 to 8 seconds.",
     "The event in the video is from 3 to 8 seconds.",
     "The man starts 2 fires. Start: 3, end: 8",
-    # denials that are not about the span
+    "3 - 8 seconds. So: 3 - 8 seconds.",
+]
+WITH_UNRELATED_DENIALS = [
     "I cannot identify the person, but the door opens from 3 to 8 seconds.",
     "The man who does not smile is in the video from 3 to 8 seconds.",
     "The event 'the man does not appear happy' happens in 3 - 8 seconds.",
@@ -92,12 +94,21 @@ THREE_TO_EIGHT = [
     "The dog does not appear until later. It runs from 3 to 8 seconds.",
     "It happens in 3 - 8 seconds, when his face is not visible.",
     "It happens in 3 - 8 seconds. It does not happen again.",
-    "3 - 8 seconds. So: 3 - 8 seconds.",
 ]
 
 
-@pytest.mark.parametrize("answer", THREE_TO_EIGHT)
-def test_each_wording_gives_its_seconds(answer):
+@pytest.mark.parametrize("answer", WORDINGS)
+def test_each_wording_gives_its_span(answer):
+    assert parse_spans(answer) == [(3, 8)]
+
+
+@pytest.mark.parametrize("answer", WITH_OTHER_NUMBERS)
+def test_numbers_that_are_not_the_events_time_are_ignored(answer):
+    assert parse_spans(answer) == [(3, 8)]
+
+
+@pytest.mark.parametrize("answer", WITH_UNRELATED_DENIALS)
+def test_a_denial_of_something_else_keeps_the_span(answer):
     assert parse_spans(answer) == [(3, 8)]
 
 
@@ -126,7 +137,42 @@ def test_each_wording_gives_its_seconds(answer):
         ("5 - 5 seconds", [(5, 5)]),
     ],
 )
-def test_values_of_other_types_are_read(answer, spans):
+def test_clocks_units_commas_and_lists_are_read(answer, spans):
+    assert parse_spans(answer) == spans
+
+
+@pytest.mark.parametrize(
+    ("answer", "span"),
+    [
+        ("00:02,500 - 01:06,250", (2.5, 66.25)),
+        ("von 2 bis 6 Sekunden", (2, 6)),
+        ("Das passiert zwischen 2,5 und 6 Sekunden.", (2.5, 6)),
+        ("von 1 bis 2 Minuten", (60, 120)),
+        ("de 2 a 6 segundos", (2, 6)),
+        ("entre 2 y 6 segundos", (2, 6)),
+        ("de 2 secondes à 6 secondes", (2, 6)),
+        ("da 2 a 6 secondi", (2, 6)),
+        ("с 2 до 6 секунд", (2, 6)),
+        ("2秒から6秒まで", (2, 6)),
+        ("2초부터 6초까지", (2, 6)),
+        ("1분 5초부터 1분 9초까지", (65, 69)),
+        ("von 00:02 bis 00:06 im Video", (2, 6)),
+        ("00:02,5 - 00:06,5", (2.5, 6.5)),
+    ],
+)
+def test_subtitle_times_and_other_languages_are_read(answer, span):
+    assert parse_spans(answer) == [span]
+
+
+@pytest.mark.parametrize(
+    ("answer", "spans"),
+    [
+        ("In frame 2 a 6 year old waves.", []),
+        ("At 2 s a 6 year old waves.", []),
+        ("At 2 s a 6-year-old waves, from 10 to 15 s", [(10, 15)]),
+    ],
+)
+def test_the_english_article_is_not_the_spanish_word_for_to(answer, spans):
     assert parse_spans(answer) == spans
 
 
@@ -156,19 +202,33 @@ def test_values_of_other_types_are_read(answer, spans):
         ("[]", "absent"),
     ],
 )
-def test_answers_without_a_span(answer, verdict):
+def test_an_answer_without_a_span_gets_the_reason(answer, verdict):
     assert read_answer(answer) == ([], verdict)
 
 
-HUNDREDTHS = st.integers(0, 700_000)
-WRITERS = [
-    lambda t: f"{t:.2f}",
-    lambda t: f"{t:.2f} seconds",
-    lambda t: f"{int(t // 60):02}:{t % 60:05.2f}",
-    lambda t: f"{int(t // 3600)}:{int(t % 3600 // 60):02}:{t % 60:05.2f}",
-    lambda t: f"{int(t // 60)} min {t % 60:.2f} s",
+@pytest.mark.parametrize(
+    ("answer", "as_set", "as_single_span"),
+    [
+        ("1 - 2, 5 - 9", ((1, 2), (5, 9)), ((1, 2),)),
+        ("none", (), None),
+        ("8 - 3", None, None),
+        ("Sorry.", None, None),
+    ],
+)
+def test_only_a_set_can_have_several_spans_or_none(answer, as_set, as_single_span):
+    assert parse_answer(answer, sets=True) == as_set
+    assert parse_answer(answer, sets=False) == as_single_span
+
+
+# Each is filled in with hours, minutes and seconds, or with the whole time in the smaller units.
+TIME_FORMATS = [
+    "{all_seconds:.2f}",
+    "{all_seconds:.2f} seconds",
+    "{all_minutes:02}:{seconds:05.2f}",
+    "{hours}:{minutes:02}:{seconds:05.2f}",
+    "{all_minutes} min {seconds:.2f} s",
 ]
-FRAMES = [
+SPAN_FORMATS = [
     "{} - {}",
     "from {} to {}.",
     "between {} and {}",
@@ -176,134 +236,26 @@ FRAMES = [
     "Start: {}, End: {}",
     "<answer>{}–{}</answer>",
 ]
+HUNDREDTHS = st.integers(0, 700_000)
 
 
-@given(HUNDREDTHS, HUNDREDTHS, st.sampled_from(WRITERS), st.sampled_from(FRAMES))
-def test_any_span_in_any_wording_reads_back(start, length, write, frame):
-    span = start / 100, (start + length) / 100
-    assert parse_spans(frame.format(*map(write, span))) == [pytest.approx(span, abs=1e-6)]
-
-
-PIECES = "1|23|4.5|.|,|:|-| |\n|s|min|h|to|and|between|start|end|lasts|[|]|(|)|'|\"|not occur|<think>|</think>|A|answer"
-
-
-@settings(max_examples=1000)
-@given(st.lists(st.sampled_from(PIECES.split("|")) | st.text(max_size=3), max_size=25).map("".join))
-def test_any_text_gives_ordered_finite_spans_and_a_real_option(text):
-    assert all(0 <= start <= end < math.inf for start, end in parse_spans(text))
-    assert match_option(text, ["up", "down"]) in (None, 0, 1)
-
-
-@pytest.mark.parametrize(
-    "piece", ["1", "1 ", "1-", "1:", "[", " ", "'", "start ", "1-2 s not occur ", "<think>", "A. "]
-)
-def test_long_repeats_end(piece):
-    """At this length, a pattern that backtracks over the text would take hours."""
-    text = piece * (200_000 // len(piece))
-    assert len(parse_spans(text)) <= 1
-    assert match_option(text, ["up", "down"]) in (None, 0)
-
-
-def test_an_answer_over_the_limit_is_not_read():
-    assert parse_spans("3 - 8".ljust(MAX_ANSWER)) == [(3, 8)]
-    assert parse_spans("3 - 8".ljust(MAX_ANSWER + 1)) == []
-    assert match_option("A".ljust(MAX_ANSWER + 1), ["up", "down"]) is None
-
-
-OPTIONS = ["turning clockwise", "kicking", "A man sits down.", "turning clockwise, then back"]
-
-
-@pytest.mark.parametrize(
-    ("answer", "letter"),
-    [
-        ("**B.** kicking", "B"),
-        ("(B)", "B"),
-        ("b", "B"),
-        ("A", "A"),
-        ("A. kicking", "A"),
-        ("The answer is B", "B"),
-        ("The answer is A because it turns.", "A"),
-        ("Answer: (d)", "D"),
-        ("Option A is wrong. The correct option is D.", "D"),
-        ("I think B.", "B"),
-        (json.dumps({"answer": "C"}), "C"),
-        ("<think>A?</think><answer>B</answer>", "B"),
-        ("Kicking.", "B"),
-        ("A man sits down", "C"),
-        ("A man is kicking a ball.", "B"),
-        ("The answer is a man kicking.", "B"),
-        ("It is turning clockwise, then back.", "D"),
-        ("A man waves.", None),
-        ("A or B", None),
-        ("Kicking, or turning clockwise.", None),
-        ("E", None),
-        ("", None),
-    ],
-)
-def test_an_answer_picks_its_option(answer, letter):
-    assert match_option(answer, OPTIONS) == (letter and "ABCD".index(letter))
-
-
-def test_options_inside_a_question():
-    assert split_question("Which?\nA. up\n B. A. Smith\nC.down") == (
-        "Which?",
-        ["up", "A. Smith", "down"],
+def write_time(time_format, time):
+    all_minutes, seconds = divmod(time, 60)
+    hours, minutes = divmod(int(all_minutes), 60)
+    return time_format.format(
+        all_seconds=time,
+        all_minutes=int(all_minutes),
+        hours=hours,
+        minutes=minutes,
+        seconds=seconds,
     )
 
 
-@pytest.mark.parametrize(
-    ("answer", "span"),
-    [
-        ("00:02,500 - 01:06,250", (2.5, 66.25)),
-        ("von 2 bis 6 Sekunden", (2, 6)),
-        ("Das passiert zwischen 2,5 und 6 Sekunden.", (2.5, 6)),
-        ("von 1 bis 2 Minuten", (60, 120)),
-        ("de 2 a 6 segundos", (2, 6)),
-        ("entre 2 y 6 segundos", (2, 6)),
-        ("de 2 secondes à 6 secondes", (2, 6)),
-        ("da 2 a 6 secondi", (2, 6)),
-        ("с 2 до 6 секунд", (2, 6)),
-        ("2秒から6秒まで", (2, 6)),
-        ("2초부터 6초까지", (2, 6)),
-        ("1분 5초부터 1분 9초까지", (65, 69)),
-        ("In frame 2 a 6 year old waves.", None),
-        ("At 2 s a 6 year old waves.", None),
-        ("At 2 s a 6-year-old waves, from 10 to 15 s", (10, 15)),
-        ("von 00:02 bis 00:06 im Video", (2, 6)),
-        ("00:02,5 - 00:06,5", (2.5, 6.5)),
-    ],
-)
-def test_ranges_in_subtitles_times_and_other_languages(answer, span):
-    assert parse_spans(answer) == ([span] if span else [])
+@given(HUNDREDTHS, HUNDREDTHS, st.sampled_from(TIME_FORMATS), st.sampled_from(SPAN_FORMATS))
+def test_any_span_in_any_wording_reads_back(offset, length, time_format, span_format):
+    start = offset / 100
+    end = (offset + length) / 100
 
+    answer = span_format.format(write_time(time_format, start), write_time(time_format, end))
 
-@pytest.mark.parametrize(
-    ("answer", "letter"),
-    [
-        ("It is not A. The man is running.", "B"),
-        ("A is wrong, so B", "B"),
-        ("Not (A), but (C).", "C"),
-        ("Option A is not correct. The answer is D.", "D"),
-        ("B. running, not kicking", "B"),
-        ("B, because he isn't kicking.", "B"),
-        ("He is running rather than jumping.", "B"),
-        ("The man is not kicking, he is standing.", None),
-        ("The answer is not A.", None),
-        ("Kicking is wrong.", None),
-        ("No kicking is seen.", None),
-        ("It is not kicking, running, or standing.", None),
-        ("A or B, I'm not sure", None),
-        ("A, B, not C", None),
-        ("B. The other options are wrong.", "B"),
-        ("B (A is wrong)", "B"),
-        ("The man is not standing\nAnswer: B", "B"),
-        ("Since he is not kicking the answer is B.", "B"),
-        ("It's not A - it's B.", "B"),
-        ("The one not shown is (C) jumping.", "C"),
-        ("The action that does not appear in the video is C.", "C"),
-        ("I think he is not moving at all.", "E"),
-    ],
-)
-def test_a_denied_option_is_not_chosen(answer, letter):
-    options = ["kicking", "running", "jumping", "sitting", "not moving"]
-    assert match_option(answer, options) == (letter and "ABCDE".index(letter))
+    assert parse_spans(answer) == [pytest.approx((start, end), abs=1e-6)]

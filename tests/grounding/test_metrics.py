@@ -1,30 +1,36 @@
+"""Means over samples, and their bootstrap intervals."""
+
 import numpy as np
 import pytest
 
 from video_opd.grounding.metrics import grounding_columns, intervals, means
-from video_opd.grounding.spans import Span, best_match
+
+HALF_RIGHT = np.array([0.0, 1.0] * 200)
 
 
-def test_a_threshold_counts_and_the_best_window_does():
-    windows = [Span(0, 10), Span(20, 30)]
-    ious = [best_match([Span(20, 20 + length), Span(0, 10)], windows) for length in (3, 5, 7, 2)]
-    assert means(grounding_columns(ious)) == pytest.approx(
-        {"miou": 42.5, "r@0.3": 75, "r@0.5": 50, "r@0.7": 25}
-    )
+def test_an_iou_at_a_threshold_counts_for_its_recall():
+    scores = means(grounding_columns([0.3, 0.5, 0.7, 0.2]))
+
+    assert scores == pytest.approx({"miou": 42.5, "r@0.3": 75, "r@0.5": 50, "r@0.7": 25})
 
 
-def test_didemo_takes_the_mean_of_the_best_three():
-    assert (
-        best_match([Span(0, 5)], [Span(0, 5), Span(20, 25), Span(0, 10), Span(5, 10)], best_of=3)
-        == 0.5
-    )
+def test_the_interval_of_many_videos_is_the_normal_one():
+    standard_error = 50 / 400**0.5
+
+    interval = intervals({"x": HALF_RIGHT}, range(400))["x"]
+
+    expected = [50 - 1.96 * standard_error, 50 + 1.96 * standard_error]
+    assert interval == pytest.approx(expected, abs=0.6)
 
 
-def test_the_interval_is_the_normal_one_and_counts_videos_not_queries():
-    values = np.array([0.0, 1.0] * 200)
-    alone = intervals({"x": values}, range(400))["x"]
-    assert alone == pytest.approx([50 - 1.96 * 2.5, 50 + 1.96 * 2.5], abs=0.6)
-    assert intervals({"x": values.repeat(5)}, np.arange(400).repeat(5).tolist())[
-        "x"
-    ] == pytest.approx(alone)
-    assert intervals({"x": values}, [0] * 400) == {"x": None}
+def test_more_queries_about_the_same_videos_do_not_narrow_the_interval():
+    videos = np.arange(400)
+
+    with_one_query = intervals({"x": HALF_RIGHT}, videos.tolist())
+    with_five_queries = intervals({"x": HALF_RIGHT.repeat(5)}, videos.repeat(5).tolist())
+
+    assert with_five_queries["x"] == pytest.approx(with_one_query["x"])
+
+
+def test_one_video_gives_no_interval():
+    assert intervals({"x": HALF_RIGHT}, [0] * 400) == {"x": None}

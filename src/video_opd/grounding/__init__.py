@@ -1,1 +1,1 @@
-"""Spans, answers, prompts and metrics, in pure Python."""
+"""Spans, answers, prompts and metrics. This package loads no torch and no model."""

@@ -1,112 +1,210 @@
 """Multiple-choice questions: writing them, and telling which option an answer picks."""
 
 import re
+import string
 from collections.abc import Sequence
-from string import ascii_uppercase as LETTERS
 
-from video_opd.grounding.answers import MAX_ANSWER, final_answer
+from video_opd.grounding.answers import MAX_ANSWER
+from video_opd.grounding.normalization import final_answer
 
+LETTERS = string.ascii_uppercase
 CHOICE_PROMPT = "{query}\nReply with the letter of the best option and nothing else."
 
-_OPTION_LINE = re.compile(r"\s*\(?([A-Z])[.):]\s*(.*)", re.DOTALL)
-# "A man", "I think": a capital that opens a sentence is a word, unless a verb such as "is" follows.
-_LETTER = r"(?:\(([A-Za-z])\)|([B-HJ-Z])(?![\w'’-])|([AI])(?![\w'’-]| (?!is\b|because\b|and\b|or\b)[a-z]))"
-_STATED = re.compile(
-    rf"(?i:answer|option|choice|choose|select|pick)(?: is| would be)?[ :-]{{0,4}}(?i:option )?{_LETTER}"
+# An option in a question: "A. up", "(B) down" or "C: left".
+_OPTION_LINE = re.compile(r"\s*\(?(?P<letter>[A-Z])[.):]\s*(?P<text>.*)", re.DOTALL)
+_FIRST_OPTION_LINE = re.compile(r"\s*\(?A[.):]")
+
+# Markdown, quotes, and LaTeX's \boxed.
+_MARKUP = re.compile(r"[*_`#\"$]|\\boxed")
+_TO_ROUND_BRACKETS = str.maketrans("[]{}", "()()")
+
+# An option's letter in an answer. Exactly one of the three groups captures it.
+_LETTER = (
+    r"(?:\(([A-Za-z])\)"  # "(b)"
+    r"|([B-HJ-Z])(?![\w'’-])"  # a capital by itself
+    # "A man" and "I think" begin with a word, but "A is" and "A because" begin with a letter.
+    r"|([AI])(?![\w'’-]| (?!is\b|because\b|and\b|or\b)[a-z]))"
 )
-_CONCLUDED = re.compile(
+
+# "The answer is B" or "Correct option: B"
+_CONCLUDED_LETTER = re.compile(
     rf"(?i:answer|(?:best|correct) (?:option|choice))(?: is)?[ :-]{{1,4}}(?i:option )?{_LETTER}"
 )
-_LEADING = re.compile(rf"{_LETTER}|([a-z])(?:[.):](?: |$)|$)")
-_MARKED = re.compile(r"\(([A-Z])\)|(?<![\w.])([A-Z])[.)](?= |$)")
+# At an answer's start, a small letter counts too: "b" or "b) down".
+_LEADING_LETTER = re.compile(rf"{_LETTER}|([a-z])(?:[.):](?: |$)|$)")
+# "I pick B" or "Option B"
+_STATED_LETTER = re.compile(
+    r"(?i:answer|option|choice|choose|select|pick)(?: is| would be)?[ :-]{0,4}"
+    rf"(?i:option )?{_LETTER}"
+)
+# The ending of "A is wrong, so B."
+_CLOSING_LETTER = re.compile(rf"(?i:so|but|thus|therefore|hence|it is|it['’]s),? {_LETTER}\.?$")
+# "(B)", "B." or "B)", anywhere.
+_PUNCTUATED_LETTER = re.compile(r"\(([A-Z])\)|(?<![\w.])([A-Z])[.)](?= |$)")
+# A second letter straight after the first: the " or B" of "A or B".
 _HEDGE = re.compile(r"\)? ?(?:,|or|and|/) ?\(?[A-Z](?:[.),]|$| or | and )")
+
+# An option is denied by words before it, as in "not really the B", or after it: "B is wrong".
 _NOT = r"(?i:\b(?:not|no|never|neither|rather than|instead of)|n['’]t)"
 _FILLERS = r"(?i: (?:an?|the|option|be|\w{1,20}ly)(?= \S)){0,3}?"
-_WRONG = r"(?i: (?:is|are|seems)(?: (?:wrong|incorrect|false)|(?: not|n['’]t) (?:right|correct|true|it))\b)"
-_LAST = re.compile(rf"(?i:so|but|thus|therefore|hence|it is|it['’]s),? {_LETTER}\.?$")
+_IS_WRONG = (
+    r"(?i: (?:is|are|seems)"
+    r"(?: (?:wrong|incorrect|false)|(?: not|n['’]t) (?:right|correct|true|it))\b)"
+)
 
 
 def write_question(question: str, options: Sequence[str]) -> str:
-    return "\n".join(
-        [
-            question,
-            *(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False)),
-        ]
-    )
+    """Return the question, followed by a lettered line for each option."""
+    lines = [question]
+    for letter, option in zip(LETTERS, options, strict=False):
+        lines.append(f"{letter}. {option}")
+    return "\n".join(lines)
 
 
 def without_letters(options: Sequence[str]) -> list[str]:
-    """["A. up", "B. down"] as ["up", "down"]. Options that are not lettered in order stay as they are."""
-    matches = [_OPTION_LINE.fullmatch(option) for option in options]
-    lettered = [
-        match[2]
-        for match, letter in zip(matches, LETTERS, strict=False)
-        if match and match[1] == letter
-    ]
-    return [option.strip() for option in (lettered if len(lettered) == len(options) else options)]
+    """Return ["A. up", "B. down"] as ["up", "down"], if all the options are lettered in order."""
+    texts = []
+    for letter, option in zip(LETTERS, options, strict=False):
+        match = _OPTION_LINE.fullmatch(option)
+        if match and match["letter"] == letter:
+            texts.append(match["text"].strip())
+
+    if len(texts) == len(options):
+        return texts
+    return [option.strip() for option in options]
 
 
 def split_question(text: str) -> tuple[str, list[str]]:
-    """A question whose last lines are its lettered options."""
+    """Return the question and the options of a text whose last lines are lettered options."""
     lines = text.strip().split("\n")
-    first = max(
-        (i for i, line in enumerate(lines) if re.match(r"\s*\(?A[.):]", line)), default=len(lines)
-    )
-    return "\n".join(lines[:first]), without_letters(lines[first:])
+
+    # The question itself may have a line that begins with "A.", so the last such line counts.
+    options_start = len(lines)
+    for index, line in enumerate(lines):
+        if _FIRST_OPTION_LINE.match(line):
+            options_start = index
+
+    question = "\n".join(lines[:options_start])
+    return question, without_letters(lines[options_start:])
 
 
 def match_option(answer: str, options: Sequence[str]) -> int | None:
-    """The index of the option that an answer picks, by its letter or else by its text."""
+    """Return the index of the option that an answer picks, by its letter or else by its text."""
     if len(answer) > MAX_ANSWER:
         return None
-    text = " ".join(re.sub(r"[*_`#\"$]|\\boxed", "", final_answer(answer)).split())
-    text = text.translate(str.maketrans("[]{}", "()()"))
-    words, wordings = _words(text), [_words(option) for option in options]
-    if words.strip() and wordings.count(words) == 1 and len(words.strip()) > 1:
-        return wordings.index(words)
-    whole_text, text = text, _without_denied(text, wordings)
-    words, last = _words(text), _LAST.search(text) if text != whole_text else None
-    conclusions = list(_CONCLUDED.finditer(text))
-    for match in (*conclusions[-1:], _LEADING.match(text), _STATED.search(text), last):
-        if match and _index(match) < len(options):
-            return None if _HEDGE.match(text, match.end()) else _index(match)
-    marked = {_index(match) for match in _MARKED.finditer(text)} & set(range(len(options)))
-    if len(marked) == 1:
-        return marked.pop()
-    quoted = [
-        index for index, wording in enumerate(wordings) if wording.strip() and wording in words
-    ]
+
+    full_text = _without_markup(final_answer(answer))
+    wordings = [_wording(option) for option in options]
+
+    # The answer may be an option's text and nothing else. A single character is read as a letter.
+    answer_wording = _wording(full_text)
+    if len(answer_wording.strip()) > 1 and wordings.count(answer_wording) == 1:
+        return wordings.index(answer_wording)
+
+    text = _without_denied_options(full_text, wordings)
+    letter = _find_chosen_letter(text, len(options), had_denial=text != full_text)
+    if letter:
+        if _HEDGE.match(text, letter.end()):
+            return None
+        return _option_index(letter)
+
+    punctuated_options = _punctuated_options(text, len(options))
+    if len(punctuated_options) == 1:
+        return punctuated_options.pop()
+    return _only_quoted_option(text, wordings)
+
+
+def _without_markup(text: str) -> str:
+    words = _MARKUP.sub("", text).split()
+    return " ".join(words).translate(_TO_ROUND_BRACKETS)
+
+
+def _wording(text: str) -> str:
+    """Return the text's words in lower case, without punctuation."""
+    # With a space on each side of every word, `in` finds only whole words.
+    words = re.findall(r"\w+", text.lower())
+    return " " + " ".join(words) + " "
+
+
+def _find_chosen_letter(text: str, option_count: int, *, had_denial: bool) -> re.Match[str] | None:
+    """Return the place where the answer most plainly names an option's letter."""
+    # These are in order of priority. Of several conclusions, the last corrects the others.
+    conclusions = list(_CONCLUDED_LETTER.finditer(text))
+    candidates = [*conclusions[-1:], _LEADING_LETTER.match(text), _STATED_LETTER.search(text)]
+    if had_denial:
+        candidates.append(_CLOSING_LETTER.search(text))
+
+    for match in candidates:
+        if match and _option_index(match) < option_count:
+            return match
+    return None
+
+
+def _punctuated_options(text: str, option_count: int) -> set[int]:
+    """Return the options whose letters the answer writes like "(B)" or "B."."""
+    indices = set()
+    for match in _PUNCTUATED_LETTER.finditer(text):
+        index = _option_index(match)
+        if index < option_count:
+            indices.add(index)
+    return indices
+
+
+def _option_index(match: re.Match[str]) -> int:
+    """Return the position in the alphabet of the letter that a pattern has captured."""
+    letter = "".join(match.groups(default=""))
+    return LETTERS.index(letter.upper())
+
+
+def _only_quoted_option(text: str, wordings: Sequence[str]) -> int | None:
+    """Return the option whose text the answer contains, if there is exactly one."""
+    answer_wording = _wording(text)
+    quoted = {}
+    for index, wording in enumerate(wordings):
+        if wording.strip() and wording in answer_wording:
+            quoted[index] = wording
+
     # "clockwise" does not count where it is only a part of "counter clockwise".
-    whole = [
-        i
-        for i in quoted
-        if not any(wordings[i] in wordings[j] for j in quoted if wordings[j] != wordings[i])
-    ]
-    return whole[0] if len(whole) == 1 else None
+    indices = []
+    for index, wording in quoted.items():
+        is_part = any(wording != other and wording in other for other in quoted.values())
+        if not is_part:
+            indices.append(index)
+
+    if len(indices) == 1:
+        return indices[0]
+    return None
 
 
-def _without_denied(text: str, wordings: Sequence[str]) -> str:
-    """Without "not A", "not kicking or running" and "A is wrong". An option may have a "not" of its own."""
-    if not re.search(f"{_NOT}|{_WRONG}", text):  # the pattern below is slow to compile
+def _without_denied_options(text: str, wordings: Sequence[str]) -> str:
+    """Return the text without phrases like "not A", "not kicking or running" and "A is wrong"."""
+    # The pattern below is slow to compile, and most answers deny nothing.
+    if not re.search(f"{_NOT}|{_IS_WRONG}", text):
         return text
-    if any(re.search(_NOT, wording) and wording in _words(text) for wording in wordings):
-        return text
-    texts = (
-        r"\W{1,3}".join(wording.split())
-        for wording in sorted(wordings, key=len, reverse=True)
-        if wording.strip()
-    )
-    option = (
-        rf"(?:\([A-Za-z]\)|\b[A-Z]\b(?! [a-z]{{4}}(?<!beca))|\b(?i:{'|'.join([*texts, '(?!)'])})\b)"
-    )
-    listed = rf"{option}(?:(?:, {option}){{0,8}},? n?or (?:{option}|\w+)){{0,8}}"
-    return re.sub(rf"{_NOT}{_FILLERS} {listed}|{option}{_WRONG}", "…", text)
+
+    # The "not" may be an option's own, as in "not moving".
+    for wording in wordings:
+        if re.search(_NOT, wording) and wording in _wording(text):
+            return text
+
+    # One option, or a list such as "A, B, or C". The word after an "or" need not be an option.
+    option = _any_option_pattern(wordings)
+    option_list = rf"{option}(?:(?:, {option}){{0,8}},? n?or (?:{option}|\w+)){{0,8}}"
+    return re.sub(rf"{_NOT}{_FILLERS} {option_list}|{option}{_IS_WRONG}", "…", text)
 
 
-def _index(match: re.Match[str]) -> int:
-    return LETTERS.index(next(filter(None, match.groups())).upper())
+def _any_option_pattern(wordings: Sequence[str]) -> str:
+    """Return a pattern that matches any option, by its letter or by its text."""
+    # The longest text is tried first, and any punctuation may stand between its words.
+    text_patterns = []
+    for wording in sorted(wordings, key=len, reverse=True):
+        if wording.strip():
+            text_patterns.append(r"\W{1,3}".join(wording.split()))
 
+    # This never matches. With no texts, an empty alternative would match everywhere.
+    text_patterns.append("(?!)")
+    any_text = "|".join(text_patterns)
 
-def _words(text: str) -> str:
-    """In lower case without punctuation, and with a space on each side of every word."""
-    return " " + " ".join(re.findall(r"\w+", text.lower())) + " "
+    # A capital before a word of four letters or more is a word itself, unless that is "because".
+    letter = r"\([A-Za-z]\)|\b[A-Z]\b(?! [a-z]{4}(?<!beca))"
+    return rf"(?:{letter}|\b(?i:{any_text})\b)"

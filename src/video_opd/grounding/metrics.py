@@ -5,7 +5,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+# The IoUs at which recall is reported.
 THRESHOLDS = (0.3, 0.5, 0.7)
+
+# The heading of each metric, by its stored key.
 METRICS = {
     "r@0.3": "R@0.3",
     "r@0.5": "R@0.5",
@@ -14,61 +17,78 @@ METRICS = {
     "set_iou": "set IoU",
     "accuracy": "accuracy",
 }
+
 FEW_VIDEOS = 10  # below this, resampling them gives intervals that are too narrow
 _RESAMPLES = 1000
 
-Columns = dict[str, np.ndarray]  # for each score, a value between 0 and 1 for each sample
+# For each metric, an array that holds each sample's score from 0 to 1.
+Columns = dict[str, np.ndarray]
 
 
 def grounding_columns(ious: Sequence[float]) -> Columns:
-    # No tolerance at a threshold: the official scripts have none, and one would move their figures.
+    """Return each sample's IoU, and for each threshold a 1 where the sample reaches it."""
     values = np.array(ious, dtype=float)
-    return {
-        "miou": values,
-        **{f"r@{threshold}": (values >= threshold).astype(float) for threshold in THRESHOLDS},
-    }
+
+    columns = {"miou": values}
+    for threshold in THRESHOLDS:
+        # There is no tolerance: the official scripts have none, and one would move their figures.
+        columns[f"r@{threshold}"] = (values >= threshold).astype(float)
+    return columns
 
 
 def means(columns: Columns) -> dict[str, float]:
-    """In percent."""
+    """Return the mean of each column, in percent."""
     return {name: 100 * float(values.mean()) for name, values in columns.items()}
 
 
 def intervals(columns: Columns, videos: Sequence[Hashable]) -> dict[str, list[float] | None]:
-    """The 95% bootstrap interval of each mean, in percent. One video alone gives none.
+    """Return the 95% bootstrap interval of each mean, in percent, or None if there is one video.
 
-    Queries about one video stand or fall together, so it is videos that are drawn.
+    `videos` names each sample's video. Queries about one video stand or fall together, so it is
+    videos that are resampled.
     """
+    # The total of a column of ones is the number of samples in a resample.
     totals = resampled_totals([np.ones(len(videos)), *columns.values()], videos)
     if totals is None:
         return dict.fromkeys(columns)
-    bounds = np.percentile(100 * totals[:, 1:] / totals[:, :1], [2.5, 97.5], axis=0)
+
+    sample_counts = totals[:, :1]  # (resamples, 1)
+    resampled_means = 100 * totals[:, 1:] / sample_counts  # (resamples, columns)
+    bounds = np.percentile(resampled_means, [2.5, 97.5], axis=0)  # (2, columns)
     return dict(zip(columns, bounds.T.tolist(), strict=True))
 
 
 def resampled_totals(
     columns: Sequence[np.ndarray], videos: Sequence[Hashable]
 ) -> np.ndarray | None:
-    """Return each column's total in each bootstrap draw of the videos, or None if there is only one video."""
-    numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
-    count = len(numbers)
-    if count < 2:
+    """Return each column's total in each resample of the videos, or None if there is one video."""
+    index_by_video: dict[Hashable, int] = {}
+    video_indices = []
+    for video in videos:
+        video_indices.append(index_by_video.setdefault(video, len(index_by_video)))
+
+    video_count = len(index_by_video)
+    if video_count < 2:
         return None
 
-    owners = np.array([numbers[video] for video in videos])
-    sums = np.stack([np.bincount(owners, values) for values in columns])
+    # (columns, videos)
+    totals_by_video = np.stack([np.bincount(video_indices, weights) for weights in columns])
 
+    # The seed is fixed, so that the same predictions always get the same interval.
     rng = np.random.default_rng(0)
-    draws = (
-        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES)
-    )
-    return np.array([sums @ times_drawn for times_drawn in draws])
+    totals = []
+    for _ in range(_RESAMPLES):
+        drawn_videos = rng.integers(video_count, size=video_count)
+        times_drawn = np.bincount(drawn_videos, minlength=video_count)
+        totals.append(totals_by_video @ times_drawn)
+    return np.array(totals)  # (resamples, columns)
 
 
 def roc_auc(right: ArrayLike, scores: ArrayLike) -> float | None:
-    """The chance that a right answer scores above a wrong one. It takes both kinds."""
+    """Return the chance that a right answer outscores a wrong one, or None unless both occur."""
     if len(np.unique(right)) < 2:
         return None
+
     from sklearn.metrics import roc_auc_score  # slow to import
 
     return float(roc_auc_score(right, scores))

@@ -12,31 +12,43 @@ class Span(NamedTuple):
 
     @property
     def length(self) -> float:
+        """The seconds from the start to the end."""
         return self.end - self.start
 
     def shifted(self, seconds: float) -> "Span":
+        """Return the span moved later by `seconds`."""
+        # Rounding to microseconds keeps float noise, as in 0.1 + 0.2, out of stored times.
         return Span(round(self.start + seconds, 6), round(self.end + seconds, 6))
 
 
 class ScoredSpan(NamedTuple):
-    """A span, and how sure a model is of it."""
+    """A span, and how confident a model is of it."""
 
     span: Span
     confidence: float | None  # from 0 to 1, or None if it was not measured
 
 
 def spans_from_json(stored: Sequence[Sequence[float]] | None) -> tuple[Span, ...] | None:
-    """As they come back from JSON."""
-    return None if stored is None else tuple(Span(*pair) for pair in stored)
+    """Return the spans that JSON holds as [start, end] lists. None stays None."""
+    if stored is None:
+        return None
+    return tuple(Span(*pair) for pair in stored)
 
 
 def hull(spans: Sequence[Span]) -> Span:
-    return Span(min(span.start for span in spans), max(span.end for span in spans))
+    """Return the shortest span that contains all the spans."""
+    start = min(span.start for span in spans)
+    end = max(span.end for span in spans)
+    return Span(start, end)
 
 
 def intersection(a: Span, b: Span) -> Span | None:
-    both = Span(max(a.start, b.start), min(a.end, b.end))
-    return both if both.start < both.end else None
+    """Return the time that two spans share, or None if they are apart or only touch."""
+    start = max(a.start, b.start)
+    end = min(a.end, b.end)
+    if start < end:
+        return Span(start, end)
+    return None
 
 
 def overlaps_any(span: Span, others: Sequence[Span]) -> bool:
@@ -45,9 +57,12 @@ def overlaps_any(span: Span, others: Sequence[Span]) -> bool:
 
 
 def iou(a: Span, b: Span) -> float:
-    """Intersection over union. An empty or reversed span overlaps nothing."""
+    """Return the intersection over union. An empty or reversed span overlaps nothing."""
     overlap = min(a.end, b.end) - max(a.start, b.start)
-    return overlap / (max(a.end, b.end) - min(a.start, b.start)) if overlap > 0 else 0.0
+    if overlap > 0:
+        union = max(a.end, b.end) - min(a.start, b.start)
+        return overlap / union
+    return 0.0
 
 
 def best_match(
@@ -56,9 +71,14 @@ def best_match(
     best_of: int = 1,
     fit: Callable[[Span, Span], float] = iou,
 ) -> float:
-    """The first predicted span against the labelled window that suits it best, as QVHighlights counts.
+    """Score the first predicted span against the label that suits it best, as QVHighlights does.
 
-    DiDeMo's windows are its labellers' opinions of one moment, and it takes the mean of the best three.
+    DiDeMo's labels are several people's opinions of one moment, and its score is the mean of the
+    `best_of` = 3 best.
     """
-    best = sorted(fit(span, window) for span in predicted[:1] for window in labelled)[-best_of:]
-    return sum(best) / len(best) if best else 0.0
+    if not predicted or not labelled:
+        return 0.0
+
+    scores = sorted(fit(predicted[0], label) for label in labelled)
+    best_scores = scores[-best_of:]
+    return sum(best_scores) / len(best_scores)
