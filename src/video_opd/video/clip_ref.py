@@ -1,4 +1,4 @@
-"""A reference to the footage that a model is shown."""
+"""A reference to the video, or the part of one, that a model is shown."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,5 +10,5 @@ class ClipRef(NamedTuple):
     """What to decode: a file or a folder of frames, whole or in part."""
 
     path: Path
-    clip: Span | None = None
+    clip: Span | None = None  # None is the whole video
     frame_rate: float | None = None  # of a folder of frames

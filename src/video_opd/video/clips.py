@@ -1,88 +1,141 @@
-"""Cutting a moment out of a video. It is encoded anew, since a copy could only begin at a keyframe."""
+"""Cutting a span out of a video. It is encoded anew, since a copy must begin at a keyframe."""
 
 import heapq
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
 
 from video_opd.grounding.spans import Span
 from video_opd.utils.files import atomic
-from video_opd.video.container import Container, open_file
-from video_opd.video.decoding import Scaler, frame_count
+from video_opd.video.container import Container
+from video_opd.video.decoding import frame_count
+from video_opd.video.opening import open_file
+from video_opd.video.scaling import BT709, Scaler
 
-_MOST_FPS = 60
-_SOUND_RATE = 48000
-_BT709 = 1  # FFmpeg's number for it
+_MAX_FPS = 60
+_MAX_FPS_DENOMINATOR = 1001  # as in 30000/1001, which is 29.97
+
+_SAMPLE_RATE = 48000
+_SAMPLE_FORMAT = "fltp"  # float32, with a row for each channel
+_CHANNELS = "stereo"
+_AUDIO_LEAD_SECONDS = 1  # decoding begins this early, since a seek in sound is not exact
+
+
+class _Encoded(NamedTuple):
+    """What an encoder gave out when it was handed the picture or the sound of one time."""
+
+    time: float
+    packets: list[av.Packet]
 
 
 def cut(video: Path, span: Span, out: Path) -> None:
-    """H.264 in MP4, upright, with the first sound track."""
+    """Write a span of the video to `out` as upright H.264 in MP4, with the first sound track."""
     with (
-        closing(Container(video, span)) as source,
-        open_file(video) as original,
+        closing(Container(video, span)) as reader,
+        open_file(video) as audio_file,
         atomic(out) as scratch,
-        av.open(f"file:{scratch.absolute()}", "w", format="mp4") as file,
+        av.open(f"file:{scratch.absolute()}", "w", format="mp4") as output,
     ):
-        rate = Fraction(min(1 / source.frame_time, _MOST_FPS)).limit_denominator(1001)
-        width, height = (side + side % 2 for side in source.size)
-        picture = file.add_stream(
-            "libx264", rate, {"preset": "veryfast", "crf": "20"}, width=width, height=height
-        )
-        assert isinstance(picture, av.VideoStream)
-        picture.codec_context.colorspace = _BT709
-        tracks = [_pictures(source, picture, rate)]
-        if sounds := [stream for stream in original.streams.audio if stream.codec_context]:
-            sound = file.add_stream("aac", _SOUND_RATE, layout="stereo")
-            tracks.append(
-                _sound(
-                    original, sounds[0], Span(source.start, source.start + source.duration), sound
-                )
-            )
-        for _, packets in heapq.merge(*tracks, key=lambda timed: timed[0]):
-            file.mux(packets)
+        fps = Fraction(min(1 / reader.frame_time, _MAX_FPS)).limit_denominator(_MAX_FPS_DENOMINATOR)
+        video_stream = _add_video_stream(output, reader.size, fps)
+        tracks = [_encode_video(reader, video_stream, fps)]
+
+        # A stream has no codec context if FFmpeg cannot decode it.
+        audio_sources = [stream for stream in audio_file.streams.audio if stream.codec_context]
+        if audio_sources:
+            audio_stream = output.add_stream("aac", _SAMPLE_RATE, layout=_CHANNELS)
+            span_in_file = Span(reader.start, reader.start + reader.duration)
+            tracks.append(_encode_audio(audio_file, audio_sources[0], span_in_file, audio_stream))
+
+        # The tracks are written in time order, so that neither has to wait in memory for the other.
+        for encoded in heapq.merge(*tracks, key=lambda encoded: encoded.time):
+            output.mux(encoded.packets)
 
 
-def _pictures(
-    source: Container, out: av.VideoStream, rate: Fraction
-) -> Iterator[tuple[float, list]]:
-    scale = Scaler(source, (out.codec_context.width, out.codec_context.height))
-    times = [float(index / rate) for index in range(frame_count(source.duration, float(rate)))]
-    for time, (_, frame) in zip(times, source.frames_at(times), strict=True):
-        rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(scale(frame)), "rgb24")
-        yield time, out.encode(rgb.reformat(format="yuv420p", dst_colorspace="ITU709"))
-    yield source.duration, out.encode()
+def _add_video_stream(
+    output: av.container.OutputContainer, size: tuple[int, int], fps: Fraction
+) -> av.VideoStream:
+    # H.264 stores colour at half the resolution, so both sides must be even.
+    width, height = size
+    stream = output.add_stream(
+        "libx264",
+        fps,
+        {"preset": "veryfast", "crf": "20"},
+        width=width + width % 2,
+        height=height + height % 2,
+    )
+    assert isinstance(stream, av.VideoStream)
+    stream.codec_context.colorspace = BT709
+    return stream
 
 
-def _sound(
-    file: av.container.InputContainer, stream: av.AudioStream, span: Span, out: av.AudioStream
-) -> Iterator[tuple[float, list]]:
-    resampler, written = av.AudioResampler("fltp", "stereo", _SOUND_RATE), 0
-    with suppress(
-        av.FFmpegError, ValueError
-    ):  # a damaged sound track costs only the rest of the sound
-        file.seek(round(max(0.0, span.start - 1) * av.time_base))
-        for frame in (
-            each for decoded in file.decode(stream) for each in resampler.resample(decoded)
-        ):
+def _encode_video(reader: Container, encoder: av.VideoStream, fps: Fraction) -> Iterator[_Encoded]:
+    """Encode the clip's frames at a constant rate."""
+    scaler = Scaler(reader, (encoder.codec_context.width, encoder.codec_context.height))
+    count = frame_count(reader.duration, float(fps))
+    times = [float(index / fps) for index in range(count)]
+
+    for time, shown in zip(times, reader.frames_at(times), strict=True):
+        pixels = np.ascontiguousarray(scaler.to_rgb(shown.frame))
+        rgb_frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        yuv_frame = rgb_frame.reformat(format="yuv420p", dst_colorspace="ITU709")
+        yield _Encoded(time, encoder.encode(yuv_frame))
+
+    # With no frame, the encoder gives out what it still holds.
+    yield _Encoded(reader.duration, encoder.encode())
+
+
+def _encode_audio(
+    file: av.container.InputContainer, source: av.AudioStream, span: Span, encoder: av.AudioStream
+) -> Iterator[_Encoded]:
+    """Encode the sound of a span, which is in the file's own time."""
+    # Positions are in samples from the clip's start.
+    end_position = round(span.length * _SAMPLE_RATE)
+    written_position = 0
+
+    # A damaged sound track costs only the rest of the sound.
+    with suppress(av.FFmpegError, ValueError):
+        for frame in _resampled_frames(file, source, span.start):
             if frame.time is None or frame.time >= span.end:
                 break
-            first = round((frame.time - span.start) * _SOUND_RATE)
-            samples = frame.to_ndarray()[
-                :, max(0, written - first) : round(span.length * _SOUND_RATE) - first
-            ]
-            if samples.size:
-                part = av.AudioFrame.from_ndarray(
-                    np.ascontiguousarray(samples, np.float32), "fltp", "stereo"
-                )
-                part.sample_rate, part.time_base, part.pts = (
-                    _SOUND_RATE,
-                    Fraction(1, _SOUND_RATE),
-                    max(written, first),
-                )
-                written = part.pts + part.samples
-                yield frame.time - span.start, out.encode(part)
-    yield span.length, out.encode()
+            time = frame.time - span.start
+            position = round(time * _SAMPLE_RATE)
+
+            # Leave out what lies before the clip or is written already, and what lies after it.
+            skipped_count = max(0, written_position - position)
+            samples = frame.to_ndarray()[:, skipped_count : end_position - position]
+            if not samples.size:
+                continue
+
+            trimmed_frame = _audio_frame(samples, position + skipped_count)
+            written_position = position + skipped_count + trimmed_frame.samples
+            yield _Encoded(time, encoder.encode(trimmed_frame))
+
+    yield _Encoded(span.length, encoder.encode())
+
+
+def _resampled_frames(
+    file: av.container.InputContainer, source: av.AudioStream, start: float
+) -> Iterator[av.AudioFrame]:
+    """Yield the sound from a little before `start`, in the format that is encoded."""
+    resampler = av.AudioResampler(_SAMPLE_FORMAT, _CHANNELS, _SAMPLE_RATE)
+    seek_time = max(0.0, start - _AUDIO_LEAD_SECONDS)
+    file.seek(round(seek_time * av.time_base))
+
+    for frame in file.decode(source):
+        yield from resampler.resample(frame)
+
+
+def _audio_frame(samples: np.ndarray, position: int) -> av.AudioFrame:
+    """Return (channels, samples) as a frame that is played at this position."""
+    contiguous_samples = np.ascontiguousarray(samples, np.float32)
+    frame = av.AudioFrame.from_ndarray(contiguous_samples, _SAMPLE_FORMAT, _CHANNELS)
+    frame.sample_rate = _SAMPLE_RATE
+    frame.time_base = Fraction(1, _SAMPLE_RATE)
+    frame.pts = position
+    return frame

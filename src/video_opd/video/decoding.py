@@ -1,4 +1,4 @@
-"""Reading a video: upright RGB frames, each with its true time."""
+"""Reading a video into upright RGB frames, each with its true time."""
 
 import logging
 import math
@@ -7,27 +7,30 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import av
 import numpy as np
 import psutil
-from av.video.reformatter import VideoReformatter
 
 from video_opd.grounding.spans import Span
 from video_opd.utils.errors import UserError, VideoError
 from video_opd.video.clip_ref import ClipRef
-from video_opd.video.container import Container
+from video_opd.video.container import Container, TimedFrame
 from video_opd.video.frame_folder import FrameFolder
+from video_opd.video.scaling import Scaler
+from video_opd.video.track import TIME_TOLERANCE
 
 log = logging.getLogger(__name__)
 
-_BT709 = 1  # FFmpeg's number for it
+_MAX_FPS = 1000.0  # no container tells frames apart more finely
+_MAX_FRAME_COUNT = 1e15  # keeps the count finite, whatever length a file claims
+_MAX_UNCHECKED_BYTES = 1e8  # frames up to this size are not worth asking for the free memory
 
 
 @dataclass(frozen=True)
 class Video:
-    frames: np.ndarray  # N × height × width × 3, uint8, upright
+    """Decoded frames, with their times."""
+
+    frames: np.ndarray  # (frames, height, width, 3), uint8, upright
     times: list[float]  # when each frame appears, in seconds from the first frame
     duration: float
 
@@ -38,12 +41,15 @@ class FramePlan:
 
     times: tuple[float, ...]
     size: tuple[int, int]  # width, height
-    # A model that knows only the rate needs a frame at every planned time, even if that repeats one.
+
+    # A model that knows only the rate needs a frame at every planned time, even a repeated one.
     even: bool = False
 
 
 VideoReader = Container | FrameFolder
-FramePlanner = Callable[[float, tuple[int, int]], FramePlan]  # from the video's duration and size
+
+# A function from a video's duration and size to the frames that are wanted of it.
+FramePlanner = Callable[[float, tuple[int, int]], FramePlan]
 
 
 def read_video(
@@ -53,7 +59,7 @@ def read_video(
     clip: tuple[float, float] | None = None,
     frame_rate: float | None = None,
 ) -> Video:
-    """The frames on screen `fps` times a second, at their full size. No frame comes twice.
+    """Return the frames on screen `fps` times a second, at their full size. No frame comes twice.
 
     With `clip`, only that part is read, and times count from its start. A folder of pictures needs
     the `frame_rate` at which they were taken.
@@ -63,20 +69,29 @@ def read_video(
     if not 0 < fps < math.inf:
         raise UserError(f"fps must be above 0, not {fps}.")
 
-    def plan(duration: float, size: tuple[int, int]) -> FramePlan:
-        rate = min(fps, 1000.0)  # no container tells frames apart more finely
-        check_room(frame_count(duration, rate), size, path)
-        return FramePlan(tuple(index / rate for index in range(frame_count(duration, rate))), size)
+    def plan_frames(duration: float, size: tuple[int, int]) -> FramePlan:
+        rate = min(fps, _MAX_FPS)
+        count = frame_count(duration, rate)
 
-    return decode(ClipRef(Path(path), Span(*clip) if clip else None, frame_rate), [plan])[0]
+        # This comes first, since even the list of times could be too large.
+        check_free_memory(count, size, path)
+        return FramePlan(tuple(index / rate for index in range(count)), size)
+
+    span = Span(*clip) if clip else None
+    (video,) = decode(ClipRef(Path(path), span, frame_rate), [plan_frames])
+    return video
 
 
 def frame_count(duration: float, fps: float) -> int:
-    """How many of the times 0, 1/fps, 2/fps... lie inside the video."""
-    return max(1, math.ceil(min(max(duration - 1e-3, 0) * fps, 1e15)))
+    """Return how many of the times 0, 1/fps, 2/fps... lie inside a video. It is at least one."""
+    # A duration that was rounded up to 3.001 s must not gain a frame at 3 s.
+    inner_duration = max(duration - TIME_TOLERANCE, 0)
+    count = math.ceil(min(inner_duration * fps, _MAX_FRAME_COUNT))
+    return max(1, count)
 
 
 def open_clip(footage: ClipRef) -> VideoReader:
+    """Open a video file or a folder of frames. The caller closes it."""
     path, clip, frame_rate = footage
     if path.is_dir():
         return FrameFolder(path, clip, frame_rate)
@@ -86,87 +101,87 @@ def open_clip(footage: ClipRef) -> VideoReader:
 
 
 def duration_of(footage: ClipRef) -> float:
-    with closing(open_clip(footage)) as source:
-        return source.duration
+    """Return the true length of a video or a clip, in seconds."""
+    with closing(open_clip(footage)) as reader:
+        return reader.duration
 
 
 def decode(footage: ClipRef, planners: Sequence[FramePlanner]) -> list[Video]:
-    """Decodes once, and gives each planner its own frames. Only those frames are held in memory."""
-    with closing(open_clip(footage)) as source:
-        plans = [planner(source.duration, source.size) for planner in planners]
-        reels = {plan: _Reel(plan, source) for plan in plans}
-        times = sorted({time for plan in plans for time in plan.times})
-        for wanted, (shown, frame) in zip(times, source.frames_at(times), strict=True):
-            for reel in reels.values():
-                reel.offer(wanted, shown, frame)
-    warn_of_damage(source)
-    videos = {
-        plan: Video(reel.frames[: len(reel.times)], reel.times, source.duration)
-        for plan, reel in reels.items()
-    }
+    """Decode a video once, and return each planner's frames. No others are held in memory."""
+    with closing(open_clip(footage)) as reader:
+        plans = [planner(reader.duration, reader.size) for planner in planners]
+
+        # Equal plans, as a student's and a teacher's often are, share their frames.
+        collectors = {}
+        all_times: set[float] = set()
+        for plan in dict.fromkeys(plans):
+            collectors[plan] = _FrameCollector(plan, reader)
+            all_times.update(plan.times)
+
+        planned_times = sorted(all_times)
+        for planned_time, shown in zip(planned_times, reader.frames_at(planned_times), strict=True):
+            for collector in collectors.values():
+                collector.offer(planned_time, shown)
+    warn_of_damage(reader)
+
+    videos = {}
+    for plan, collector in collectors.items():
+        videos[plan] = collector.to_video()
     return [videos[plan] for plan in plans]
 
 
 def warn_of_damage(source: VideoReader) -> None:
+    """Log a warning if reading the video has shown it to be damaged."""
     if source.damage:
         log.warning(
             "%s is damaged or cut off: %s. Using what can be read.", source.path, source.damage
         )
 
 
-def check_room(count: int, size: tuple[int, int], path: object) -> None:
-    if (needed := 3 * count * size[0] * size[1]) > 1e8 and needed > (
-        free := psutil.virtual_memory().available
-    ):
+def check_free_memory(count: int, size: tuple[int, int], path: object) -> None:
+    """Raise if `count` RGB frames of this size would not fit in memory. The error names `path`."""
+    width, height = size
+    needed_bytes = 3 * count * width * height
+    if needed_bytes <= _MAX_UNCHECKED_BYTES:
+        return
+
+    free_bytes = psutil.virtual_memory().available
+    if needed_bytes > free_bytes:
         raise VideoError(
-            f"{count:,} frames of {path} at {size[0]}×{size[1]} would take {needed / 1e9:,.0f} GB, and "
-            f"{free / 1e9:.0f} GB are free. Take fewer frames a second, or a clip."
+            f"{count:,} frames of {path} at {width}×{height} would take "
+            f"{needed_bytes / 1e9:,.0f} GB, and {free_bytes / 1e9:.0f} GB are free. "
+            "Take fewer frames a second, or a clip."
         )
 
 
-class Scaler:
-    """Makes a source's frames upright RGB of one size. It scales them while they are still in the decoder's format."""
+class _FrameCollector:
+    """Keeps the frames of one plan, out of those that are decoded for all the plans."""
 
-    def __init__(self, source: VideoReader, size: tuple[int, int]) -> None:
-        self._path, self._turns = source.path, source.quarter_turns
-        self._stored_size = size[::-1] if source.quarter_turns % 2 else size
-        self._scaler, self._across = VideoReformatter(), -1 if source.mirrored else 1
-        self._colours: dict[str, Any] = (
-            {"dst_color_trc": _BT709, "dst_color_primaries": _BT709} if source.is_hdr else {}
-        )
+    def __init__(self, plan: FramePlan, reader: VideoReader) -> None:
+        check_free_memory(len(plan.times), plan.size, reader.path)
+        width, height = plan.size
+        self._frames = np.empty((len(plan.times), height, width, 3), np.uint8)
+        self._times: list[float] = []
 
-    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        try:
-            rgb = self._scaler.reformat(
-                frame,
-                *self._stored_size,
-                "rgb24",
-                interpolation="BICUBIC",
-                threads=1,
-                **self._colours,
-            )
-        except av.FFmpegError as error:
-            raise VideoError(
-                f"{self._path} has a frame that cannot be made RGB ({error.strerror})."
-            ) from None
-        return np.rot90(rgb.to_ndarray(), self._turns)[:, :: self._across]
+        self._planned_times = set(plan.times)
+        self._is_even = plan.even
+        self._duration = reader.duration
+        self._scaler = Scaler(reader, plan.size)
 
+    def offer(self, planned_time: float, shown: TimedFrame) -> None:
+        """Keep the frame that is shown at `planned_time`, if the plan wants it."""
+        if planned_time not in self._planned_times:
+            return
 
-class _Reel:
-    """Collects one plan's frames."""
+        # A frame that stays on screen through several planned times is kept once, unless the plan
+        # is even.
+        time = planned_time if self._is_even else shown.time
+        if self._times and time <= self._times[-1]:
+            return
 
-    def __init__(self, plan: FramePlan, source: VideoReader) -> None:
-        check_room(len(plan.times), plan.size, source.path)
-        self.frames = np.empty((len(plan.times), *plan.size[::-1], 3), np.uint8)
-        self.times: list[float] = []
-        self._wanted, self._even, self._scale = (
-            set(plan.times),
-            plan.even,
-            Scaler(source, plan.size),
-        )
+        self._frames[len(self._times)] = self._scaler.to_rgb(shown.frame)
+        self._times.append(time)
 
-    def offer(self, wanted: float, shown: float, frame: av.VideoFrame) -> None:
-        time = wanted if self._even else shown
-        if wanted in self._wanted and not (self.times and time <= self.times[-1]):
-            self.frames[len(self.times)] = self._scale(frame)
-            self.times.append(time)
+    def to_video(self) -> Video:
+        """Return the frames that were kept."""
+        return Video(self._frames[: len(self._times)], self._times, self._duration)

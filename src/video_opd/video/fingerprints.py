@@ -1,4 +1,4 @@
-"""A video's fingerprint: of its content alone, and from a quarter of a megabyte however large it is."""
+"""A video's fingerprint: a hash of its content alone, from 256 KiB of it however large it is."""
 
 import hashlib
 import os
@@ -7,27 +7,53 @@ from pathlib import Path
 from video_opd.video.frame_folder import frames_in
 
 UNREADABLE = "unreadable"
-_BLOCKS, _BLOCK = 16, 1 << 14
+
+# Fingerprints are stored, so a change to any of these makes every video look changed.
+_BLOCK_COUNT = 16
+_BLOCK_BYTES = 16 * 1024
+_HEX_DIGITS = 24
 
 
 def fingerprint(path: Path) -> str:
-    """Of a folder of frames: all their names and sizes, and the content of some."""
+    """Return the fingerprint of a video file or a folder of frames, or else `UNREADABLE`."""
     try:
-        if not path.is_dir():
-            return _of_file(path)
-        frames = sorted(frames_in(path))
-        listed = [(file.name, file.stat().st_size) for file in frames]
-        read = [_of_file(file) for file in frames[:: 1 + len(frames) // _BLOCKS]]
-        return hashlib.sha256(ascii((listed, read)).encode()).hexdigest()[:24]
+        if path.is_dir():
+            return _folder_fingerprint(path)
+        return _file_fingerprint(path)
     except OSError:
         return UNREADABLE
 
 
-def _of_file(path: Path) -> str:
+def _file_fingerprint(path: Path) -> str:
+    """Return a hash of a file's size and of evenly spread blocks, from its first to its last."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
-        digest, last = hashlib.sha256(str(size).encode()), max(0, size - _BLOCK)
-        for offset in sorted({last * index // (_BLOCKS - 1) for index in range(_BLOCKS)}):
+        digest = hashlib.sha256(str(size).encode())
+
+        # In a small file, several blocks begin at the same offset. Each offset is read once.
+        last_offset = max(0, size - _BLOCK_BYTES)
+        offsets = set()
+        for index in range(_BLOCK_COUNT):
+            offsets.add(last_offset * index // (_BLOCK_COUNT - 1))
+
+        for offset in sorted(offsets):
             file.seek(offset)
-            digest.update(file.read(_BLOCK))
-    return digest.hexdigest()[:24]
+            digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()[:_HEX_DIGITS]
+
+
+def _folder_fingerprint(folder: Path) -> str:
+    """Return a hash of all the frames' names and sizes, and of the content of up to 16 of them."""
+    files = sorted(frames_in(folder))
+    stride = 1 + len(files) // _BLOCK_COUNT
+
+    names_and_sizes = []
+    content_hashes = []
+    for index, file in enumerate(files):
+        names_and_sizes.append((file.name, file.stat().st_size))
+        if index % stride == 0:
+            content_hashes.append(_file_fingerprint(file))
+
+    # `ascii` escapes a name that is not valid UTF-8, which could not be encoded otherwise.
+    description = ascii((names_and_sizes, content_hashes))
+    return hashlib.sha256(description.encode()).hexdigest()[:_HEX_DIGITS]

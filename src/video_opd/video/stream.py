@@ -1,8 +1,7 @@
-"""A long video, decoded once as it goes by. Only the frames of the latest windows are held."""
+"""A long video, decoded once from front to back. Only the frames of the latest windows are held."""
 
 from array import array
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,80 +9,127 @@ import numpy as np
 from video_opd.grounding.spans import Span
 from video_opd.video.decoding import (
     FramePlanner,
-    Scaler,
     Video,
     VideoReader,
-    check_room,
+    check_free_memory,
     frame_count,
 )
+from video_opd.video.scaling import Scaler
+
+# Frames that are held beyond the stated time, since dividing that by a grid's step rounds down.
+_SPARE_FRAMES = 2
 
 
 class Grid(NamedTuple):
-    """Evenly spaced frames through a whole video, of which any few in a row are a window."""
+    """Evenly spaced frames through a whole video. A window is any `frames` of them in a row."""
 
-    length: float  # of a window
+    length: float  # of a window, in seconds
     frames: int  # in a window
-    step: float
-    total: int
-    duration: float
-    size: tuple[int, int]
-    even: bool
+    step: float  # seconds from one frame to the next
+    total: int  # frames in the whole video
+    duration: float  # of the whole video
+    size: tuple[int, int]  # width, height
+    even: bool  # as in `FramePlan`
 
     @classmethod
     def of(cls, source: VideoReader, length: float, planner: FramePlanner) -> "Grid":
-        """A window gets the frames that a video of its length would."""
+        """Return the grid whose windows get the frames that a video of their length would."""
         plan = planner(length, source.size)
         step = plan.times[1] if len(plan.times) > 1 else length
         total = frame_count(source.duration, 1 / step)
+
         return cls(
-            length, min(len(plan.times), total), step, total, source.duration, plan.size, plan.even
+            length=length,
+            frames=min(len(plan.times), total),
+            step=step,
+            total=total,
+            duration=source.duration,
+            size=plan.size,
+            even=plan.even,
         )
 
     @property
     def last(self) -> int:
-        """The first frame of the last window, which is as long as the others, since a model may know one length."""
+        """The index of the last window's first frame."""
+        # The last window is as long as the others, since a model may know only one length.
         return self.total - self.frames
 
     def span(self, first: int) -> Span:
+        """Return the time that a window covers, given the index of its first frame."""
         start = first * self.step
-        return Span(
-            round(start, 6), self.duration if first == self.last else round(start + self.length, 6)
-        )
+        if first == self.last:
+            return Span(round(start, 6), self.duration)
+        return Span(round(start, 6), round(start + self.length, 6))
+
+
+class _HeldFrame(NamedTuple):
+    """A frame that later windows may still need."""
+
+    time: float  # in the whole video
+    pixels: np.ndarray  # (height, width, 3)
 
 
 class Stream:
+    """Gives windows on several grids from one pass of the decoder, which never goes back."""
+
     def __init__(
         self, source: VideoReader, grids: Sequence[Grid], since: float, held: float
     ) -> None:
-        """It begins at `since`, and holds the frames of the last `held` seconds."""
-        self._scalers = {grid: Scaler(source, grid.size) for grid in grids}
-        self._frames: dict[Grid, dict[int, tuple[float, np.ndarray]]] = {grid: {} for grid in grids}
-        self._next, self._held = {grid: max(0, int(since / grid.step) - 1) for grid in grids}, held
+        """Begin at the time `since`, and hold the frames of the last `held` seconds."""
+        self._held_seconds = held
+        self._scalers: dict[Grid, Scaler] = {}
+        self._frames: dict[Grid, dict[int, _HeldFrame]] = {}  # by their indices in the grid
+        self._next_indices: dict[Grid, int] = {}
+
+        times_by_grid = []
         for grid in grids:
-            check_room(int(held / grid.step), grid.size, source.path)
-        wanted = np.concatenate(
-            [np.arange(first, grid.total) * grid.step for grid, first in self._next.items()]
-        )
-        times = array("d", np.unique(wanted))
-        self._decoded = zip(times, source.frames_at(times), strict=True)
+            check_free_memory(int(held / grid.step), grid.size, source.path)
+            first_index = max(0, int(since / grid.step) - 1)
+
+            self._scalers[grid] = Scaler(source, grid.size)
+            self._frames[grid] = {}
+            self._next_indices[grid] = first_index
+            times_by_grid.append(np.arange(first_index, grid.total) * grid.step)
+
+        # An array gives Python floats like a list, in a quarter of the memory.
+        planned_times = array("d", np.unique(np.concatenate(times_by_grid)))
+        self._decoded = zip(planned_times, source.frames_at(planned_times), strict=True)
 
     def window(self, grid: Grid, first: int) -> Video:
-        while self._next[grid] < first + grid.frames:
-            self._decode()
-        start, end = grid.span(first)
-        shown, frames = zip(
-            *(self._frames[grid][index] for index in range(first, first + grid.frames)), strict=True
-        )
-        times = [round(max(0.0, time - start), 6) for time in shown]
-        kept = [0, *(at for at, (earlier, time) in enumerate(pairwise(times), 1) if time > earlier)]
-        return Video(
-            np.stack([frames[at] for at in kept]), [times[at] for at in kept], round(end - start, 6)
-        )
+        """Return the window that begins at the grid's frame `first`, with times from its start."""
+        end_index = first + grid.frames
+        while self._next_indices[grid] < end_index:
+            self._decode_next()
 
-    def _decode(self) -> None:
-        wanted, (shown, frame) = next(self._decoded)
+        span = grid.span(first)
+        frames = []
+        times: list[float] = []
+        previous_time = None
+        for index in range(first, end_index):
+            frame = self._frames[grid][index]
+            time = round(max(0.0, frame.time - span.start), 6)
+
+            # A frame that stays on screen through several steps is given once.
+            if previous_time is None or time > previous_time:
+                frames.append(frame.pixels)
+                times.append(time)
+            previous_time = time
+
+        return Video(np.stack(frames), times, round(span.length, 6))
+
+    def _decode_next(self) -> None:
+        """Decode the frame at the next planned time, and give it to each grid with that time."""
+        planned_time, shown = next(self._decoded)
+
         for grid, frames in self._frames.items():
-            if (index := self._next[grid]) < grid.total and index * grid.step == wanted:
-                frames[index] = wanted if grid.even else shown, self._scalers[grid](frame)
-                frames.pop(index - int(self._held / grid.step) - 2, None)
-                self._next[grid] += 1
+            # The floats can be compared exactly, since the planned times are the same products.
+            index = self._next_indices[grid]
+            if index >= grid.total or index * grid.step != planned_time:
+                continue
+
+            time = planned_time if grid.even else shown.time
+            frames[index] = _HeldFrame(time, self._scalers[grid].to_rgb(shown.frame))
+            self._next_indices[grid] += 1
+
+            held_count = int(self._held_seconds / grid.step) + _SPARE_FRAMES
+            frames.pop(index - held_count, None)
