@@ -93,8 +93,9 @@ class Container:
                 current = None
 
             while upcoming and self._should_replace(current, upcoming, target):
+                following = next(frames, None)
                 current = upcoming
-                upcoming = next(frames, None)
+                upcoming = following
 
             shown = current or upcoming
             if shown is None:
