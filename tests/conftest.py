@@ -48,7 +48,7 @@ def pytest_collection_finish(session):
 
 @pytest.fixture(scope="session")
 def random_model(tmp_path_factory):
-    """Return the folder of a small random model of a family. It is shared, so edit only a `copy`."""
+    """Return the folder of a family's small random model. It is shared, so edit only a `copy`."""
     import tiny
 
     @functools.cache
@@ -72,7 +72,7 @@ def copy(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    """Return the demo's two models, with 6 videos to train on and 4 to test on, of 4 queries each."""
+    """Return the demo's two models, with 6 training and 4 test videos, of 4 queries each."""
     from video_opd.demo.videos import make_videos
 
     folder = tmp_path_factory.mktemp("demo")
@@ -91,7 +91,7 @@ def demo(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def footage(tmp_path_factory):
-    """Return the model that searches, and two videos of five windows, each labelled for 6 colours."""
+    """Return the model that searches, and two videos of five windows, labelled for 6 colours."""
     from video_opd.demo.videos import make_footage
 
     folder = tmp_path_factory.mktemp("footage")

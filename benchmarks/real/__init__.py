@@ -1,1 +1,1 @@
-"""The benchmark on real labelled footage, which docs/real.md reports."""
+"""The benchmark on real labelled footage, which docs/benchmarks.md reports."""

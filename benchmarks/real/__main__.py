@@ -1,4 +1,7 @@
-"""`python -m benchmarks.real DATA OUT` measures every entry, and writes OUT/real.md. It resumes after a stop."""
+"""`python -m benchmarks.real DATA OUT` measures every entry, and writes OUT/real.md.
+
+The same command resumes after a stop.
+"""
 
 import logging
 import time
@@ -78,9 +81,9 @@ def _use_one_core() -> None:
     logging.getLogger("video_opd").setLevel(logging.INFO)
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
-    time.perf_counter = (
-        time.process_time
-    )  # so that a run's seconds leave out other work on the machine
+
+    # With CPU time as the clock, a run's seconds leave out other work on the machine.
+    time.perf_counter = time.process_time
 
 
 if __name__ == "__main__":

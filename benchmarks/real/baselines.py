@@ -25,7 +25,9 @@ _GREY_WEIGHTS = np.array([0.299, 0.587, 0.114])
 
 def tuned(dataset: Dataset, part: str, fit: Fit, grid: dict[str, Sequence[Any]]) -> Result:
     """Fit with every combination of settings, and test the one that is best on validation."""
-    train, val, test = dataset.labelled(part), dataset.labelled("val"), dataset.labelled("test")
+    train = dataset.labelled(part)
+    val = dataset.labelled("val")
+    test = dataset.labelled("test")
 
     trials = []
     for values in product(*grid.values()):
@@ -48,7 +50,10 @@ def blind_guess(dataset: Dataset, part: str) -> Result:
 
 
 def pixel_regression(dataset: Dataset, part: str) -> Result:
-    """Score kernel ridge regression from 16×12 grey pixels and their change to whether a frame is in the span."""
+    """Score a kernel ridge regression that predicts whether each frame is in the span.
+
+    Its inputs are the frame's 16×12 grey pixels, and how they change.
+    """
     grid: dict[str, Sequence[Any]] = {
         "fps": (4, 8),
         "gamma": (0.3, 1.0),
@@ -59,13 +64,14 @@ def pixel_regression(dataset: Dataset, part: str) -> Result:
 
 
 def _fit_blind(train: list[Sample]) -> Predict:
+    # Each candidate starts and ends at a multiple of a fortieth of the video.
     edges = np.linspace(0, 1, 41)
     candidates = [Span(start, end) for start, end in product(edges, edges) if start < end]
 
     best_shares = {}
     for query in {sample.query for sample in train}:
         labels = [_as_shares(sample) for sample in train if sample.query == query]
-        totals = [sum(iou(candidate, label) for label in labels) for candidate in candidates]
+        totals = [_total_iou(candidate, labels) for candidate in candidates]
         best_shares[query] = candidates[int(np.argmax(totals))]
 
     def predict(sample: Sample) -> Span:
@@ -74,6 +80,10 @@ def _fit_blind(train: list[Sample]) -> Predict:
         return Span(start * duration, end * duration)
 
     return predict
+
+
+def _total_iou(candidate: Span, labels: list[Span]) -> float:
+    return sum(iou(candidate, label) for label in labels)
 
 
 def _as_shares(sample: Sample) -> Span:
@@ -93,14 +103,16 @@ def _fit_pixels(
         )
         targets = np.concatenate([_frames_inside(sample, fps) for sample in samples])
 
+        # The kernel's width is relative to the spread of the features.
         scaled_gamma = gamma / features.var(axis=0).sum()
-        regressions[query] = KernelRidge(alpha, kernel="rbf", gamma=scaled_gamma).fit(
-            features, targets
-        )
+        regression = KernelRidge(alpha, kernel="rbf", gamma=scaled_gamma)
+        regressions[query] = regression.fit(features, targets)
 
     def predict(sample: Sample) -> Span:
         scores = regressions[sample.query].predict(_pixel_features(sample.clip_ref.path, fps))
         first, last = _best_run(scores - threshold)
+
+        # A boundary is halfway between a frame inside the span and the next one outside it.
         return Span(max(0.0, (first - 0.5) / fps), (last + 0.5) / fps)
 
     return predict
@@ -108,7 +120,7 @@ def _fit_pixels(
 
 @cache
 def _pixel_features(path: Path, fps: int) -> np.ndarray:
-    """Return, for each frame, its difference from the video's mean and its change from both neighbours."""
+    """Return each frame's difference from the video's mean and from both its neighbours."""
     frames = read_frames(path, fps, (16, 12))
     grey = (frames @ _GREY_WEIGHTS).reshape(len(frames), -1)
     change = np.abs(np.diff(grey, axis=0, prepend=grey[:1], append=grey[-1:]))
@@ -125,6 +137,7 @@ def _frames_inside(sample: Sample, fps: int) -> np.ndarray:
 
 def _best_run(scores: np.ndarray) -> tuple[int, int]:
     """Return the first and last index of the consecutive scores with the largest sum."""
+    # sums[first, last] is the sum of scores[first : last + 1].
     totals = np.concatenate([[0.0], np.cumsum(scores)])
     sums = totals[None, 1:] - totals[:-1, None]
     sums[np.tril_indices(len(scores), k=-1)] = -np.inf

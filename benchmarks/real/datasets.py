@@ -26,7 +26,7 @@ class Dataset:
     folder: Path
 
     def file(self, part: str) -> Path:
-        """Return the file of train, val or test, or of the quarter: train with most labels removed."""
+        """Return the file of a part: train, val, test, or quarter, which is train less labelled."""
         return self.folder / "data" / f"{part}.jsonl"
 
     def labelled(self, part: str) -> list[Sample]:
@@ -70,6 +70,7 @@ def read_frames(path: Path, fps: int, size: tuple[int, int]) -> np.ndarray:
 
 
 def _write_quarter(dataset: Dataset) -> None:
+    """Write the training set again, with the labels of only a quarter of its videos."""
     rows = list(read_log(dataset.file("train")))
     videos = sorted({row["video"] for row in rows})
     labelled_videos = set(Random(0).sample(videos, round(len(videos) / 4)))

@@ -40,7 +40,10 @@ _DISTILLED = _SMALL | {"method": _SMALL_FRAMES["method"], "student": _SFT_ALL, "
 
 
 def _in_the_papers_setting(name: str, title: str, **changes: object) -> Entry:
-    """Return an entry whose student already answers in the format, and whose teacher has had four times the labels."""
+    """Return an entry in the paper's setting.
+
+    Its student already answers in the format, and its teacher has had four times the labels.
+    """
     models: Settings = {"student": _SFT_QUARTER}
     if changes.get("method") != "grpo":
         models["teacher"] = _SFT_ALL

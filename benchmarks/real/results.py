@@ -1,4 +1,4 @@
-"""What one entry of the benchmark scored. Each result is a small file, so a stopped benchmark resumes."""
+"""What one entry scored. Each result is a small file, so a stopped benchmark resumes."""
 
 import json
 from collections.abc import Sequence
@@ -29,9 +29,10 @@ class Result:
 
 def read_results(folder: Path) -> dict[str, Result]:
     """Return a folder's results by their entries' names."""
-    return {
-        path.stem: Result(**json.loads(path.read_text())) for path in sorted(folder.glob("*.json"))
-    }
+    results = {}
+    for path in sorted(folder.glob("*.json")):
+        results[path.stem] = Result(**json.loads(path.read_text()))
+    return results
 
 
 def ious(samples: Sequence[Sample], predicted: Sequence[Span]) -> list[float]:

@@ -1,4 +1,7 @@
-"""The entries that are language models: each is one `train` command, with its learning rate chosen on validation."""
+"""The entries that are language models.
+
+Each is one `train` command, with its learning rate chosen on validation.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +22,10 @@ _VALIDATIONS = 8
 
 @dataclass(frozen=True)
 class Run:
-    """The settings in which an entry differs from the recipe. A model that is another `Run` is trained first."""
+    """The settings in which an entry differs from the recipe.
+
+    A student or a teacher may be another `Run`, which is then trained first.
+    """
 
     name: str
     data: str  # train or quarter
@@ -45,7 +51,7 @@ def run_entry(dataset: Dataset, run: Run, shared: Settings) -> Result:
 
 
 def untrained(dataset: Dataset, shared: Settings) -> Result:
-    """Test the published weights, with whichever of our default prompt and the recipe's is better on validation."""
+    """Test the published weights, with the better prompt on validation: ours or the recipe's."""
     recipe = read_config(Path(RECIPE)) | shared
     frames = _runtime(dataset, shared) | {name: recipe[name] for name in ("fps", "frame_size")}
     prompts = {
@@ -75,9 +81,10 @@ def _best_trial(dataset: Dataset, run: Run, shared: Settings) -> Settings:
     """Return the summary of the run with the learning rate that is best on validation."""
     settings = read_config(Path(RECIPE)) | shared | _runtime(dataset, shared)
     for name, value in run.changes.items():
-        settings[name] = (
-            _best_trial(dataset, value, shared)["model"] if isinstance(value, Run) else value
-        )
+        if isinstance(value, Run):
+            settings[name] = _best_trial(dataset, value, shared)["model"]
+        else:
+            settings[name] = value
 
     steps = max(1, round(run.video_passes / int(settings["batch_size"])))
     settings |= {"steps": steps, "val_every": max(1, steps // _VALIDATIONS), "val_metric": "miou"}
@@ -107,18 +114,17 @@ def _test(dataset: Dataset, model: str, out: Path, settings: Settings) -> list[f
 
 
 def _curve(folder: Path, summary: Settings) -> list[dict[str, float]]:
-    """Return the validation mIoU by steps and by the CPU seconds of training, with every check and selection."""
+    """Return the validation mIoU by steps and by CPU seconds."""
+    # A method is charged for its checks and selections as well as for its steps.
     check = summary.get("teacher_check", {})
     seconds = check.get("seconds", 0.0) + check.get("vetting", {}).get("seconds", 0.0)
 
     curve = [{"step": 0, "seconds": 0.0, "val_miou": summary["start"]["miou"]}]
     for row in read_log(folder / "metrics.jsonl"):
         seconds += row["seconds"]
-        seconds += sum(
-            row[name]["seconds"]
-            for name in ("selection", "student_check", "label_check")
-            if name in row
-        )
+        for stage in ("selection", "student_check", "label_check"):
+            if stage in row:
+                seconds += row[stage]["seconds"]
         if "val_miou" in row:
             curve.append(
                 {"step": row["step"], "seconds": round(seconds, 1), "val_miou": row["val_miou"]}

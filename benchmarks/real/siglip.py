@@ -1,4 +1,4 @@
-"""The baseline that an engineer would try first: frozen SigLIP 2 features, and a small head on the labels."""
+"""The baseline that an engineer would try first: a small head on frozen SigLIP 2 features."""
 
 import time
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _WIDTH = 64
 
 
 class BoundaryHead(nn.Module):
-    """Temporal convolutions that give each frame a score as the start and as the end of each query."""
+    """Temporal convolutions that score each frame as the start and as the end of each query."""
 
     def __init__(self, feature_width: int, queries: int, dropout: float) -> None:
         super().__init__()
@@ -121,7 +121,8 @@ def _fit_head(
 
 
 def _boundary_loss(log_probs: Tensor, label: Span) -> Tensor:
-    """Return the cross-entropy with a target that shares each boundary between its two nearest frames."""
+    """Return the cross-entropy of the start and the end."""
+    # The target shares each boundary between its two nearest frames.
     frames = torch.arange(log_probs.shape[1])
     boundaries = (torch.tensor(label) * _FPS).clamp(max=len(frames) - 1)
     targets = (1 - (frames - boundaries[:, None]).abs()).clamp(min=0)
@@ -131,9 +132,8 @@ def _boundary_loss(log_probs: Tensor, label: Span) -> Tensor:
 def _likeliest_span(log_probs: Tensor) -> Span:
     """Return the best start and later end, each refined to the mean of the frames beside it."""
     frames = torch.arange(log_probs.shape[1])
-    joint = (log_probs[0, :, None] + log_probs[1, None, :]).masked_fill(
-        frames[:, None] >= frames, -torch.inf
-    )
+    joint = log_probs[0, :, None] + log_probs[1, None, :]  # (start frames, end frames)
+    joint = joint.masked_fill(frames[:, None] >= frames, -torch.inf)
     peaks = torch.tensor(divmod(int(joint.argmax()), len(frames)))
 
     is_far = (frames - peaks[:, None]).abs() > 1

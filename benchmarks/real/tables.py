@@ -6,14 +6,17 @@ import numpy as np
 
 from benchmarks.real.entries import DIFFERENCES, TABLES, Entry
 from benchmarks.real.results import Result
-from video_opd.comparison.summary import markdown_table
 from video_opd.grounding.metrics import intervals
+from video_opd.utils.text_tables import markdown_table
 
 Results = dict[str, Result]
 
 
 def tables(results: Results, groups: Sequence[int]) -> dict[str, str]:
-    """Return each table by its title. `groups` has each test sample's player or recording, which intervals resample."""
+    """Return each table by its title.
+
+    `groups` has each test sample's player or recording, which the intervals resample.
+    """
     written = {}
     for title, entries in TABLES.items():
         written[title] = markdown_table(

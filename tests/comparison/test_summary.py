@@ -4,7 +4,7 @@ import pytest
 
 from video_opd.comparison.records import RunOutcome
 from video_opd.comparison.summary import estimate, summarize, with_margin
-from video_opd.comparison.text_tables import markdown_table, plain_table
+from video_opd.utils.text_tables import markdown_table, plain_table
 
 
 def test_a_margin_over_few_seeds_follows_students_t():

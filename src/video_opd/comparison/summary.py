@@ -9,7 +9,7 @@ from video_opd.comparison.records import (
     RunOutcome,
     VariantSummary,
 )
-from video_opd.comparison.text_tables import markdown_table
+from video_opd.utils.text_tables import markdown_table
 
 _UPPER_QUANTILE = 0.975  # a 95% interval leaves 2.5% on either side
 

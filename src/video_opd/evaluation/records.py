@@ -2,6 +2,8 @@
 
 from typing import NotRequired, TypedDict
 
+from video_opd.grounding.sets import DetectionScores, VueTrScores
+
 # The share of samples whose IoU reaches each threshold. A class could not spell these keys.
 _Recalls = TypedDict("_Recalls", {"r@0.3": float, "r@0.5": float, "r@0.7": float}, total=False)
 
@@ -19,22 +21,6 @@ class SubsetScores(MeanScores):
     """The means over some of the samples, such as those of one source."""
 
     samples: int
-
-
-class DetectionRates(TypedDict):
-    """How well something is detected. A share of nothing is None."""
-
-    precision: float | None
-    recall: float | None
-    f1: float | None
-
-
-class VueTrScores(TypedDict):
-    """The three areas under a curve that the VUE-TR benchmark reports."""
-
-    precision: float
-    recall: float
-    iou: float
 
 
 class CurvePoint(TypedDict):
@@ -61,8 +47,8 @@ class OverallScores(MeanScores):
     wrong_none: int  # answers of "none" to a query that occurs
 
     # Where labels or answers are sets
-    absent: NotRequired[DetectionRates]
-    events: NotRequired[DetectionRates]
+    absent: NotRequired[DetectionScores]
+    events: NotRequired[DetectionScores]
     vue_tr: NotRequired[VueTrScores]
     map: NotRequired[float | None]
 

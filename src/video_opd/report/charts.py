@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from video_opd.report.data_urls import data_url
 from video_opd.report.scores import ScoreRow
 from video_opd.report.sources import StoredRun
+from video_opd.utils.data_urls import data_url
 from video_opd.utils.files import JsonObject
 
 

@@ -1,14 +1,12 @@
 """Film strips: a row of small frames that shows a whole video at a glance."""
 
-import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
-from video_opd.report.data_urls import data_url
+from video_opd.utils.data_urls import jpeg_data_url
 from video_opd.utils.errors import VideoError
 from video_opd.video.clip_ref import ClipRef
 from video_opd.video.decoding import FramePlan, decode
@@ -53,10 +51,8 @@ def _film_strip(clip: ClipRef) -> FilmStrip | None:
     cells[:, :, left : left + width] = video.frames.swapaxes(0, 1)
 
     # (height, frames, cell width, 3) -> (height, frames * cell width, 3)
-    picture = Image.fromarray(cells.reshape(height, -1, 3))
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=80)
-    return FilmStrip(data_url(file.getvalue(), "image/jpeg"), video.duration)
+    picture = cells.reshape(height, -1, 3)
+    return FilmStrip(jpeg_data_url(picture, quality=80), video.duration)
 
 
 def _plan_frames(duration: float, size: tuple[int, int]) -> FramePlan:

@@ -1,12 +1,13 @@
 """The results of `check` and `split` as text."""
 
-from video_opd.comparison.text_tables import plain_table
+from video_opd.data.check import DataProblem, DataReport
 from video_opd.data.plan import describe_plan
+from video_opd.data.split import SplitReport
 from video_opd.utils.errors import printable
-from video_opd.utils.files import JsonObject
+from video_opd.utils.text_tables import plain_table
 
 
-def format_check(report: JsonObject) -> str:
+def format_check(report: DataReport) -> str:
     """Return what the data holds, a line for each of its problems, and the plan for training."""
     facts = {
         "format": report["format"],
@@ -17,9 +18,14 @@ def format_check(report: JsonObject) -> str:
     }
 
     # Most data has none of these, so they are listed only where there are some.
-    for name in ("absent", "unsure", "unlabelled"):
-        if report[name]:
-            facts[name] = report[name]
+    rare_counts = {
+        "absent": report["absent"],
+        "unsure": report["unsure"],
+        "unlabelled": report["unlabelled"],
+    }
+    for name, count in rare_counts.items():
+        if count:
+            facts[name] = count
     facts["problems"] = len(report["problems"])
 
     lines = [f"{title:<10} {value}" for title, value in facts.items()]
@@ -30,17 +36,15 @@ def format_check(report: JsonObject) -> str:
     return "\n".join(lines)
 
 
-def format_split(report: JsonObject) -> str:
+def format_split(report: SplitReport) -> str:
     """Return a table with a row for each file that `split` wrote."""
-    # A part's first entry is its file, whose column needs no title.
-    _, *count_titles = report["train"]
-    rows = [["", *count_titles]]
-    for part in report.values():
-        rows.append(list(part.values()))
+    rows: list[list[object]] = [["", "videos", "samples", "labelled"]]
+    for part in (report["train"], report["val"], report["test"]):
+        rows.append([part["out"], part["videos"], part["samples"], part["labelled"]])
     return plain_table(rows)
 
 
-def _describe_problem(problem: JsonObject) -> str:
+def _describe_problem(problem: DataProblem) -> str:
     place = problem["file"]
     if "sheet" in problem:
         place += f", sheet {problem['sheet']}"

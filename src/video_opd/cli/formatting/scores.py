@@ -1,17 +1,23 @@
 """The results of `eval` and `score` as text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from video_opd.comparison.text_tables import plain_table
+from video_opd.evaluation.records import (
+    ConfidenceScores,
+    MeanScores,
+    ScoreComparison,
+    Scores,
+    SubsetScores,
+)
 from video_opd.grounding.metrics import FEW_VIDEOS, METRICS
 from video_opd.utils.errors import printable
-from video_opd.utils.files import JsonObject
+from video_opd.utils.text_tables import plain_table
 
 _MAX_QUERY_LENGTH = 60
 
 
-def format_scores(scores: JsonObject) -> str:
+def format_scores(scores: Scores) -> str:
     """Return one model's scores, overall and part by part, with examples of its misses."""
     lines = [_score_table(scores), ""]
 
@@ -36,7 +42,9 @@ def format_scores(scores: JsonObject) -> str:
     return "\n".join(lines)
 
 
-def format_score_comparison(comparison: JsonObject, first_path: Path, second_path: Path) -> str:
+def format_score_comparison(
+    comparison: ScoreComparison, first_path: Path, second_path: Path
+) -> str:
     """Return the scores of two sets of predictions, and their difference with its interval."""
     first = comparison["first"]
     second = comparison["second"]
@@ -45,7 +53,7 @@ def format_score_comparison(comparison: JsonObject, first_path: Path, second_pat
     metrics = _metrics_in(difference)
     difference_row: list[object] = ["second - first", ""]
     for name in metrics:
-        difference_row.append(f"{difference[name]:+.2f}")
+        difference_row.append(f"{difference.get(name):+.2f}")
 
     # The interval is the difference's, which is what tells whether the two really differ.
     rows = [
@@ -65,11 +73,11 @@ def format_score_comparison(comparison: JsonObject, first_path: Path, second_pat
     return "\n".join(lines)
 
 
-def _metrics_in(scores: JsonObject) -> list[str]:
+def _metrics_in(scores: MeanScores) -> list[str]:
     return [name for name in METRICS if name in scores]
 
 
-def _score_table(scores: JsonObject) -> str:
+def _score_table(scores: Scores) -> str:
     metrics = _metrics_in(scores)
     rows = [_title_row(metrics), _score_row("all", scores, metrics), _interval_row(scores, metrics)]
 
@@ -87,14 +95,14 @@ def _title_row(metrics: Sequence[str]) -> list[object]:
     return ["", "samples", *titles]
 
 
-def _score_row(label: str, scores: JsonObject, metrics: Sequence[str]) -> list[object]:
-    row = [label, scores["samples"]]
+def _score_row(label: str, scores: Scores | SubsetScores, metrics: Sequence[str]) -> list[object]:
+    row: list[object] = [label, scores["samples"]]
     for name in metrics:
-        row.append(scores[name])
+        row.append(scores.get(name))
     return row
 
 
-def _interval_row(scores: JsonObject, metrics: Sequence[str]) -> list[object]:
+def _interval_row(scores: MeanScores, metrics: Sequence[str]) -> list[object]:
     row: list[object] = ["  95% interval", ""]
     for name in metrics:
         # Intervals come from resampling videos, so one video gives none.
@@ -107,16 +115,16 @@ def _interval_row(scores: JsonObject, metrics: Sequence[str]) -> list[object]:
     return row
 
 
-def _set_score_table(scores: JsonObject) -> str:
-    scores_by_title = {
-        "events at IoU 0.5": scores["events"] | {"map": scores["map"]},
+def _set_score_table(scores: Scores) -> str:
+    scores_by_title: dict[str, Mapping[str, object]] = {
+        "events at IoU 0.5": {**scores["events"], "map": scores["map"]},
         '"none"': scores["absent"],
         "VUE-TR": scores["vue_tr"],
     }
 
-    rows = [["as sets of spans", "precision", "recall", "F1", "IoU", "mAP"]]
+    rows: list[list[object]] = [["as sets of spans", "precision", "recall", "F1", "IoU", "mAP"]]
     for title, row_scores in scores_by_title.items():
-        row = [title]
+        row: list[object] = [title]
         for name in ("precision", "recall", "f1", "iou", "map"):
             # No row has all five, and a score of nothing, such as 0 out of 0, is None.
             value = row_scores.get(name)
@@ -125,7 +133,7 @@ def _set_score_table(scores: JsonObject) -> str:
     return plain_table(rows)
 
 
-def _describe_ranking(ranking: JsonObject) -> str:
+def _describe_ranking(ranking: ConfidenceScores) -> str:
     """Return how well confidence tells right spans from wrong ones, in two sentences."""
     # The curve has a point for each threshold, and starts with the one that keeps every span.
     all_kept = ranking["curve"][0]
@@ -138,7 +146,7 @@ def _describe_ranking(ranking: JsonObject) -> str:
     )
 
 
-def _describe_miss_counts(scores: JsonObject) -> str:
+def _describe_miss_counts(scores: Scores) -> str:
     text = (
         f"Counted as misses: {scores['unparsed']} unparsed, {scores['failed']} failed, "
         f"{scores['missing']} missing"

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from video_opd.comparison.records import ComparisonReport
 from video_opd.comparison.summary import comparison_table
-from video_opd.comparison.text_tables import plain_table
 from video_opd.curriculum.candidates import DROP_REASONS, SelectionReport
 from video_opd.curriculum.check_report import describe_check
 from video_opd.data.plan import describe_plan
 from video_opd.training.dry_run.records import DryRunReport
 from video_opd.training.records import TrainSummary
+from video_opd.utils.text_tables import plain_table
 
 _DEMO_TITLES = {"teacher": "teacher", "before": "student before", "after": "student after"}
 _BASELINE_TITLES = {"always_none": "always none", "same_span": "always the same span"}
