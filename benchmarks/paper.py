@@ -20,7 +20,7 @@ from video_opd import TrainConfig, evaluate, load_samples, train
 from video_opd.comparison.run import compare
 from video_opd.comparison.summary import markdown_table, with_margin
 from video_opd.data.samples import group_by_video
-from video_opd.demo.build import sloppy
+from video_opd.demo.build import with_sloppy_span
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, write_video
 from video_opd.inference.model_set import load_model_set
@@ -165,7 +165,7 @@ def make_data(out: Path) -> None:
                     "end": end,
                     "source": source,
                 }
-                rows.append(sloppy(row, rng) if split == "sloppy" else row)
+                rows.append(with_sloppy_span(row, rng) if split == "sloppy" else row)
         write_jsonl(out / f"{split}.jsonl", rows)
 
 

@@ -212,7 +212,7 @@ def _on_meta() -> Iterator[Count]:
         mock.patch.object(Tensor, "tolist", read),
         *(
             mock.patch.dict(sizes, meta=sizes["cuda"])
-            for sizes in (session.LOGITS_AT_ONCE, qwen_vl._PATCHES_AT_ONCE)
+            for sizes in (session.MAX_LOGITS, qwen_vl._PATCHES_AT_ONCE)
         ),
     ]
     with ExitStack() as stack:

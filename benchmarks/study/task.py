@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from video_opd import train
-from video_opd.demo.build import sloppy
+from video_opd.demo.build import with_sloppy_span
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import COLOURS, SECONDS, SIDE, write_video
 from video_opd.utils.files import write_jsonl
@@ -66,7 +66,7 @@ def _make_data(out: Path) -> None:
         "fixed": [row | FIXED_SPAN for row in lessons],
         "doubting": [_doubting(row, rng) for rows in videos["teach"] for row in rows],
         "confused": [_confused(row, rows) for rows in videos["teach"] for row in rows],
-        "student": [sloppy(row, rng) for rows in videos["sloppy"] for row in rows],
+        "student": [with_sloppy_span(row, rng) for rows in videos["sloppy"] for row in rows],
         **{split: [row for rows in videos[split] for row in rows] for split in ("val", "test")},
         "all": [row for rows in pool for row in rows],
         "none": [_bare(row) for rows in pool for row in rows],

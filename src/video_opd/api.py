@@ -87,7 +87,7 @@ def select(config: Any = None, **settings: Any) -> SelectionReport:
     warn_of_unused(checked.unused_settings(), "in this selection")
 
     job = checked.job
-    check_overwrite([job.out], annotation_files(job.data), ours=is_selection(job.out))
+    check_overwrite([job.out], annotation_files(job.data), is_own_output=is_selection(job.out))
     _located(job.student)
     if is_plugin(checked.selection.sampler):
         load_plugin(checked.selection.sampler, "--sampler")

@@ -2,19 +2,15 @@
 
 from itertools import pairwise
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from video_opd import read_video
-from video_opd.data.filters import as_occurrences, tile_windows, window_samples, with_negatives
+from video_opd.data.filters import as_occurrences, with_negatives
 from video_opd.data.samples import Sample
+from video_opd.data.windows import tile_windows, window_samples
 from video_opd.grounding.sets import merge_spans
 from video_opd.grounding.spans import Span
-from video_opd.video.clip_ref import ClipRef
-from video_opd.video.decoding import FramePlan, open_clip
-from video_opd.video.stream import Grid, Stream
 
 DURATIONS = st.floats(0.1, 500)
 WINDOWS = st.floats(1, 60)
@@ -134,25 +130,3 @@ def test_negatives_are_absent_and_are_called_guesses(three_videos, caplog):
 
 def test_a_share_of_one_doubles_the_samples(three_videos):
     assert len(with_negatives(three_videos, share=1)) == 10
-
-
-def two_frames_a_second(length, size):
-    return FramePlan(tuple(np.arange(0, length, 0.5)), size)
-
-
-@pytest.mark.parametrize("since", [0, 13])
-def test_a_streams_windows_are_the_clips_that_they_stand_for(since, footage):
-    source = open_clip(ClipRef(footage.a))
-    grid = Grid.of(source, 8, two_frames_a_second)
-    stream = Stream(source, [grid], since, held=16)
-
-    for first_frame in (30, 38, 33, grid.last):
-        window = stream.window(grid, first_frame)
-        clip = read_video(footage.a, clip=grid.span(first_frame))
-
-        assert window.times == clip.times
-        assert window.duration == 8
-        assert np.array_equal(window.frames, clip.frames)
-
-        # Of the video's 80 frames, it holds about the 16 seconds that it was told to.
-        assert len(stream._frames[grid]) <= 34

@@ -37,7 +37,7 @@ def test_long_answers_are_scored_fewer_at_a_time(demo, load, watch, monkeypatch)
     (model,) = load(demo.student)
     session = watch(model, demo.video)
     room_for_six_tokens = {"cpu": 6 * session.vocabulary.size}
-    monkeypatch.setattr("video_opd.engine.session.LOGITS_AT_ONCE", room_for_six_tokens)
+    monkeypatch.setattr("video_opd.engine.session.MAX_LOGITS", room_for_six_tokens)
 
     lengths = [9, 2, 4, 1, 6]
     lengths_by_slice = []

@@ -86,7 +86,7 @@ def test_a_disputed_hit_loses_the_vote(disputed_votes):
 
 
 def test_a_refinement_decides_a_disputed_hit(disputed_votes):
-    refinement = WindowVote.at(HIT.span, Span(6, 14), [HIT])
+    refinement = WindowVote.for_refinement(HIT.span, Span(6, 14), [HIT])
 
     # Two of three votes support it, each with 0.9.
     assert vote_on_spans([*disputed_votes, refinement]) == [ScoredSpan(HIT.span, 0.6)]
@@ -96,6 +96,6 @@ def test_a_refinement_narrows_a_coarse_hit():
     wide_hit = ScoredSpan(Span(10, 30), 1)
     narrow_hit = ScoredSpan(Span(18, 21), 1)
     coarse_vote = WindowVote(Span(0, 100), [wide_hit])
-    refinement = WindowVote.at(wide_hit.span, Span(8, 32), [narrow_hit])
+    refinement = WindowVote.for_refinement(wide_hit.span, Span(8, 32), [narrow_hit])
 
     assert vote_on_spans([coarse_vote, refinement], coarse=True) == [narrow_hit]

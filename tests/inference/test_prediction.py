@@ -7,7 +7,7 @@ import pytest
 
 from video_opd.data.samples import Choice, Sample
 from video_opd.grounding.spans import ScoredSpan, Span
-from video_opd.inference.prediction import Prediction, Status, scored
+from video_opd.inference.prediction import Prediction, Status, with_confidences
 
 SAMPLE = Sample("a.mp4", "a dog", (Span(0, 4),))
 QUESTION = Sample("a.mp4", "Which way?", choice=Choice(("left", "right"), 1, {}))
@@ -46,7 +46,9 @@ def test_a_text_gives_spans_an_absence_or_no_answer(text, status, answer_spans):
     "prediction",
     [
         Prediction.from_text(SAMPLE, "0-2", 8),
-        Prediction(SAMPLE, Status.OK, "0-2", scored([Span(0, 2)], [0.75]), 0.75, duration=8),
+        Prediction(
+            SAMPLE, Status.OK, "0-2", with_confidences([Span(0, 2)], [0.75]), 0.75, duration=8
+        ),
         searched(0.9, 0.6),
         searched(),
         Prediction.from_search(SAMPLE, None, 60),

@@ -4,8 +4,9 @@ import helpers
 import pytest
 
 from video_opd import train
-from video_opd.data.filters import mark_partial, window_samples
+from video_opd.data.filters import mark_partial
 from video_opd.data.samples import Sample
+from video_opd.data.windows import window_samples
 from video_opd.grounding.spans import Span
 from video_opd.training import step
 from video_opd.training.completion import (

@@ -11,7 +11,7 @@ from video_opd import TrainConfig, evaluate, load_samples, train
 from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.select import select
 from video_opd.data.samples import group_by_video
-from video_opd.engine.attention import Recorder
+from video_opd.engine.attention import PrefixPass
 from video_opd.engine.language import LanguageModel
 from video_opd.engine.session import Completion, LocalSession
 from video_opd.engine.shared import SharedSession
@@ -259,7 +259,7 @@ def counts(monkeypatch):
         return network
 
     def counted_run(self, hidden, positions, attention, *rest):
-        counts.update([("prefix", names[self._decoder])] * isinstance(attention, Recorder))
+        counts.update([("prefix", names[self._decoder])] * isinstance(attention, PrefixPass))
         return run(self, hidden, positions, attention, *rest)
 
     names, run = {}, LanguageModel.run

@@ -9,7 +9,7 @@ from video_opd.comparison.summary import comparison_table, summarize
 from video_opd.data.failures import require_videos
 from video_opd.data.readers import DataSource, annotation_files, load_samples
 from video_opd.data.samples import Sample, group_by_video
-from video_opd.evaluation.score import scorable
+from video_opd.evaluation.score import scorable_samples
 from video_opd.evaluation.summary import asks_questions
 from video_opd.storage.overwrite import check_overwrite, is_stored_json
 from video_opd.storage.schemas import COMPARED_RUNS, COMPARISON
@@ -52,7 +52,7 @@ def run_comparison(request: CompareRequest) -> ComparisonReport:
 def _check_test_data(test_data: DataSource, config: RunConfig) -> None:
     """Raise now what scoring the test data would raise after the first run."""
     rows = load_samples(test_data, config.job.videos, config.rows.columns)
-    samples = scorable(rows, test_data)
+    samples = scorable_samples(rows, test_data)
     if asks_questions(samples):
         raise UserError(
             f"{test_data} holds multiple-choice questions, which only eval takes. "
@@ -89,7 +89,7 @@ def _check_outputs(request: CompareRequest) -> None:
 
     outputs = [request.out / name for name in _OUTPUT_FILES]
     is_comparison = is_stored_json(request.out / "runs.json", "runs")
-    check_overwrite(outputs, inputs, ours=is_comparison)
+    check_overwrite(outputs, inputs, is_own_output=is_comparison)
 
 
 def _record_runs(request: CompareRequest) -> None:

@@ -9,7 +9,7 @@ from typing import NotRequired, TypedDict
 from video_opd.config.selection import Measure, SelectionOptions
 from video_opd.curriculum.check_report import CheckReport
 from video_opd.data.samples import Sample
-from video_opd.grounding.rewards import SOLVED
+from video_opd.grounding.rewards import SOLVED_IOU
 from video_opd.utils.errors import UserError
 
 Scores = dict[Measure, float]
@@ -98,7 +98,7 @@ def is_teacher_reliable(sample: Sample, scores: Scores, options: SelectionOption
 
     threshold = 0.0
     if options.coupling:
-        threshold = SOLVED
+        threshold = SOLVED_IOU
     elif options.trpv:
         threshold = options.teacher_threshold
 

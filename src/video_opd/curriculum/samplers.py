@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from random import Random
 
-from video_opd.grounding.rewards import FAILED, SOLVED
+from video_opd.grounding.rewards import FAILED_IOU, SOLVED_IOU
 
 _BUCKET_COUNT = 5
 # GWDS weighs a disagreement δ by exp(−(δ − centre)² / (2 × width²)).
@@ -77,9 +77,9 @@ def coupled(student_ious: Sequence[float], count: int) -> list[int]:
     in_between = []
     solved = []
     for index, iou in enumerate(student_ious):
-        if iou < FAILED:
+        if iou < FAILED_IOU:
             failed.append(index)
-        elif iou < SOLVED:
+        elif iou < SOLVED_IOU:
             in_between.append(index)
         else:
             solved.append(index)

@@ -12,14 +12,10 @@ from video_opd.curriculum.teacher_check import check_teacher
 from video_opd.curriculum.tvdf import choose
 from video_opd.curriculum.verdicts import CheckConfig
 from video_opd.data.failures import FailureTracker
-from video_opd.data.filters import (
-    apply_row_options,
-    filter_by_confidence,
-    mark_partial,
-    split_into_windows,
-)
+from video_opd.data.filters import apply_row_options, filter_by_confidence, mark_partial
 from video_opd.data.plan import describe_plan, make_plan
 from video_opd.data.samples import Sample, group_by_video
+from video_opd.data.windows import split_into_windows
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
 from video_opd.distributed.videos import attach_fingerprints, shared_durations

@@ -64,7 +64,7 @@ def measure_durations(samples: Iterable[Sample]) -> dict[str, float]:
     return durations
 
 
-def fingerprints(samples: Iterable[Sample]) -> dict[str, str]:
+def fingerprint_videos(samples: Iterable[Sample]) -> dict[str, str]:
     """Return the fingerprint of each video that was found, by its name, in the names' order."""
     path_of_video = {}
     for sample in samples:

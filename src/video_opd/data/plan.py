@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Generic, TypedDict, TypeVar
 
 from video_opd.config.inputs import InputOptions, InputSpec
-from video_opd.data.filters import WINDOW_SLACK, valid_queries
+from video_opd.data.filters import valid_queries
 from video_opd.data.lengths import Lengths, measure_lengths
 from video_opd.data.samples import Sample
+from video_opd.data.windows import WINDOW_SLACK
 
 Value = TypeVar("Value")
 

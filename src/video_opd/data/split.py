@@ -18,7 +18,7 @@ from video_opd.data.readers import (
     describe_data,
     load_queries,
 )
-from video_opd.data.readers.columns import fields_of, listed
+from video_opd.data.readers.columns import fields_of
 from video_opd.data.samples import Sample
 from video_opd.data.video_lookup import folders_of, video_id
 from video_opd.data.writers.text import json_lines
@@ -95,7 +95,7 @@ def split(
         )
 
     # The reader puts the value of the `by` column into each sample's route.
-    reader_options = ReaderOptions(columns, by or "source", others=True)
+    reader_options = ReaderOptions(columns, by or "source", keep_extra_columns=True)
     samples = drop_invalid(load_queries(data, videos, reader_options), data)
 
     # A group is what goes into one part as a whole. Both lists have an entry for each sample.
@@ -215,7 +215,7 @@ def _column_values(samples: Sequence[Sample], column: str, data: DataSource) -> 
         raise UserError(
             f"{len(lacking)} of {len(samples)} samples of {describe_data(data)} "
             f"have no {column!r}, such as {lacking[0].location}. "
-            f"Its further columns: {listed(lacking[0].extra_columns or ())}."
+            f"Its further columns: {list_names(lacking[0].extra_columns or ())}."
         )
     return values
 

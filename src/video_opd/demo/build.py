@@ -32,7 +32,7 @@ def build(out: Path, videos: int = 2000, steps: int = 2400) -> None:
         write_jsonl(folder / "true.jsonl", rows)
 
         rng = Random(0)
-        sloppy_rows = [sloppy(row, rng) for row in rows]
+        sloppy_rows = [with_sloppy_span(row, rng) for row in rows]
         write_jsonl(folder / "sloppy.jsonl", sloppy_rows)
 
         # The two are trained at the same time, each in a process of its own.
@@ -46,7 +46,7 @@ def build(out: Path, videos: int = 2000, steps: int = 2400) -> None:
                 job.result()
 
 
-def sloppy(row: JsonObject, rng: Random) -> JsonObject:
+def with_sloppy_span(row: JsonObject, rng: Random) -> JsonObject:
     """Return the row with a span that starts up to 2 s early, and ends up to 2 s late."""
     seconds_early, seconds_late = rng.choices([0, 1, 2], weights=[3, 5, 2], k=2)
     start = max(0, row["start"] - seconds_early)

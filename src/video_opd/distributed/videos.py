@@ -6,7 +6,7 @@ from itertools import chain, islice, tee
 from typing import TypeVar
 
 from video_opd.data.failures import FailureTracker
-from video_opd.data.loading import fingerprints, load_ahead, measure_durations
+from video_opd.data.loading import fingerprint_videos, load_ahead, measure_durations
 from video_opd.data.samples import Sample, VideoSamples, samples_digest
 from video_opd.distributed import world
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
@@ -20,7 +20,7 @@ _COMPLETION_TOKENS = 60  # of a usual query with its answer
 
 def attach_fingerprints(samples: Sequence[Sample]) -> dict[str, str]:
     """Give each sample its video's fingerprint, and return the fingerprints by video name."""
-    fingerprint_of = on_rank0_and_broadcast(fingerprints)(samples)
+    fingerprint_of = on_rank0_and_broadcast(fingerprint_videos)(samples)
     for sample in samples:
         sample.fingerprint = fingerprint_of.get(sample.video_name, "")
     return fingerprint_of
@@ -36,7 +36,7 @@ def shard_batches(
     cost: Cost,
     load: Callable[[VideoSamples], Loaded],
     workers: int,
-    bad: FailureTracker,
+    failures: FailureTracker,
 ) -> Generator[Iterator[tuple[VideoSamples, Loaded | VideoError]]]:
     """Yield this rank's videos of each batch, loaded ahead.
 
@@ -46,27 +46,27 @@ def shard_batches(
     shares_to_load, shares = tee(world.share(batch, cost) for batch in batches)
     groups = chain.from_iterable(shares_to_load)
 
-    with closing(load_ahead(groups, load, workers, bad)) as loaded_videos:
+    with closing(load_ahead(groups, load, workers, failures)) as loaded_videos:
         for share in shares:
             yield islice(loaded_videos, len(share))
 
 
-def sync_bad_videos(bad: FailureTracker) -> None:
-    """Tell every rank which videos the others could read, and stop if most are bad.
+def sync_bad_videos(failures: FailureTracker) -> None:
+    """Tell every rank which videos the others could read, and stop if most are failures.
 
     A rank's own videos are no fair sample. Bad ones cost nothing, so the idlest rank gets them all.
     """
     outcomes = []
-    for rank_outcomes in world.gather(bad.unshared):
+    for rank_outcomes in world.gather(failures.unshared):
         outcomes += rank_outcomes
 
     for sample, error in outcomes:
-        bad.record(sample, error)
+        failures.record(sample, error)
     # Recording has listed the other ranks' outcomes too, but every rank knows those by now.
-    bad.unshared.clear()
+    failures.unshared.clear()
 
     if any(error for _, error in outcomes):
-        bad.stop_if_most_are_bad()
+        failures.stop_if_most_are_bad()
 
 
 def token_costs(groups: Sequence[VideoSamples], video_tokens: Cost) -> Cost:

@@ -3,7 +3,7 @@
 Each pass through the language model has one `Attention` object, to which every layer hands its
 queries, keys and values. The object decides what those tokens can see:
 
-- `Recorder` is for the prefill. It is causal, and keeps each layer's keys and values.
+- `PrefixPass` is for the prefill. It is causal, and keeps each layer's keys and values.
 - `PackedPass` is for scoring. A row of completions reads the recorded keys and values.
 - `CachedPass`, in kv_cache.py, is for generating.
 
@@ -40,7 +40,7 @@ class Attention(Protocol):
         """
 
 
-class Recorder:
+class PrefixPass:
     """Causal attention over the prefix, which keeps each layer's keys and values."""
 
     def __init__(self, layer_count: int) -> None:

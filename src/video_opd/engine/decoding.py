@@ -190,7 +190,7 @@ class Decoder:
         """Return the token that the model chooses at each of the plan's cells."""
         width = hidden.shape[1]
         flat_indices = [row * width + column for row, column in plan.cells]
-        chunk_size = max(1, session.LOGITS_AT_ONCE[self._device.type] // self._vocabulary.size)
+        chunk_size = max(1, session.MAX_LOGITS[self._device.type] // self._vocabulary.size)
 
         chosen = []
         for start in range(0, len(flat_indices), chunk_size):

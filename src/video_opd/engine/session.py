@@ -25,7 +25,7 @@ Seeds = Sequence[str | None]
 Loss = Callable[[slice, Tensor], Tensor]
 
 # The most logits (tokens × vocabulary) to hold at one time, by the type of device.
-LOGITS_AT_ONCE = {"cpu": 1 << 25, "cuda": 1 << 26}
+MAX_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 26}
 
 
 class Completion(NamedTuple):
@@ -181,7 +181,7 @@ class LocalSession(ABC):
         """Yield the slices of the completions whose losses are computed together."""
         # A loss holds several rows of the vocabulary for each token, so long answers go in
         # smaller slices.
-        max_tokens = LOGITS_AT_ONCE[self.network.device.type] // self.vocabulary.size
+        max_tokens = MAX_LOGITS[self.network.device.type] // self.vocabulary.size
 
         start = 0
         token_count = 0

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 
 from video_opd.distributed.devices import to_device
-from video_opd.engine.attention import KeysAndValues, PackedPass, Recorder
+from video_opd.engine.attention import KeysAndValues, PackedPass, PrefixPass
 from video_opd.engine.decoding import decoder_of
 from video_opd.engine.language import LanguageModel
 from video_opd.engine.packing import PackedRow, RowPacker
@@ -67,7 +67,7 @@ class SharedSession(LocalSession):
         hidden = self._language.embed(layout["input_ids"])
         hidden = hidden.index_copy(1, visual_indices, visual_embeddings[None])
 
-        recorder = Recorder(len(self._language.layers))
+        recorder = PrefixPass(len(self._language.layers))
         output = self._language.run(
             hidden, layout["positions"], recorder, visual_indices, deep_features
         )

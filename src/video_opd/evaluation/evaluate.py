@@ -11,16 +11,17 @@ from video_opd.backends.vllm import open_model_files
 from video_opd.config.model import EvalOptions
 from video_opd.config.settings import warn_of_unused
 from video_opd.data.failures import FailureTracker
-from video_opd.data.filters import WINDOW_SLACK, apply_row_options
+from video_opd.data.filters import apply_row_options
 from video_opd.data.readers import DataSource, annotation_files
 from video_opd.data.samples import Sample, group_by_video, samples_digest
+from video_opd.data.windows import WINDOW_SLACK
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.evaluation.folder import EvalFolder
 from video_opd.evaluation.protocol import make_protocol
 from video_opd.evaluation.records import EvalProtocol, Scores
-from video_opd.evaluation.score import scorable
+from video_opd.evaluation.score import scorable_samples
 from video_opd.evaluation.summary import asks_questions, summarize
 from video_opd.grounding.choices import CHOICE_PROMPT
 from video_opd.inference.grounder import Grounder
@@ -109,7 +110,7 @@ def _load_predictor(
 def _samples_to_score(job: EvalJob, stored_protocol: JsonObject | None) -> list[Sample]:
     """Return the samples. An evaluation that began with a sample for each row resumes that way."""
     row_options = job.options.rows
-    samples = scorable(apply_row_options(job.rows, row_options), job.data)
+    samples = scorable_samples(apply_row_options(job.rows, row_options), job.data)
     if not stored_protocol or row_options.join_rows is not None:
         return samples
     if samples_digest(samples) == stored_protocol["data_hash"]:

@@ -116,7 +116,7 @@ class EvalFolder:
         """Raise if writing here would replace an input, a user's file or another evaluation."""
         results = [self._predictions, self._timelens, self._scores]
         files = [self._protocol, self._videos, self._answers, *results]
-        check_overwrite(files, inputs, ours=is_stored_json(self._protocol, "model_hash"))
+        check_overwrite(files, inputs, is_own_output=is_stored_json(self._protocol, "model_hash"))
 
         # An evaluation that never got an answer has nothing to lose, so any other may replace it.
         if not (self._has_partial_answers() or self._predictions.exists() or self._scores.exists()):

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from video_opd.data.readers import ColumnNames, cells, read_each, read_rows
+from video_opd.data.readers import ColumnNames, cells, parse_records, read_rows
 from video_opd.data.readers.formats.sets import tempcompass_entries
 from video_opd.data.readers.recognition import published_format
 from video_opd.data.readers.records import Record, read_document
@@ -17,7 +17,7 @@ from video_opd.evaluation.prediction_tables import (
     table_predictions,
     without_confidences,
 )
-from video_opd.inference.prediction import Prediction, Status, scored
+from video_opd.inference.prediction import Prediction, Status, with_confidences
 from video_opd.storage.schemas import PREDICTIONS
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject
@@ -99,7 +99,7 @@ def _read_records(format_name: str, records: Iterable[Record]) -> PredictionFile
     faults = []
 
     # Each outcome is a prediction, or the reason why its record gave none.
-    for position, (record, outcome) in enumerate(read_each(records, _READERS[format_name])):
+    for position, (record, outcome) in enumerate(parse_records(records, _READERS[format_name])):
         if isinstance(outcome, str):
             faults.append(f"line {record.line}: {outcome}")
             continue
@@ -213,7 +213,7 @@ def _stored_prediction(sample: Sample, row: JsonObject) -> Prediction:
         sample,
         status,
         text=row.get("answer"),
-        scored_spans=scored(_spans(row.get("spans")), confidences),
+        scored_spans=with_confidences(_spans(row.get("spans")), confidences),
         confidence=row.get("confidence"),
         searched=bool(row.get("searched")),
         option=row.get("option") if status == Status.OK else None,

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.readers import Rows, cells
-from video_opd.data.readers.columns import recognise
-from video_opd.data.readers.rows import sample_from
+from video_opd.data.readers.columns import match_columns
+from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Sample, normalize_column_name
 from video_opd.grounding.answers import parse_spans
 from video_opd.grounding.spans import Span, iou
@@ -80,7 +80,7 @@ def table_predictions(path: Path, table: Rows) -> tuple[list[Prediction], list[s
             continue
         try:
             predictions.append(_read_row(row, layout))
-        except cells.Unreadable as error:
+        except cells.RecordError as error:
             faults.append(f"line {line}: {error}")
 
     # Plain times that mostly say what the answer says were parsed from it, and are no labels.
@@ -162,7 +162,7 @@ def _marked_columns(names: Iterable[str], words: str) -> MarkedColumns:
             continue
 
         rest = match["after"] or match["before"] or ""
-        if _TIME_FIELDS & recognise((rest,)).keys():
+        if _TIME_FIELDS & match_columns((rest,)).keys():
             columns[name] = rest
         elif rest in _ANSWER_WORDS:
             columns[name] = ""
@@ -181,7 +181,7 @@ def _refuse_unknown_spans(
     span_columns = []
     edge_columns = []
     for name in names:
-        if name in known_names or recognise((name,)):
+        if name in known_names or match_columns((name,)):
             continue
         if _mostly([_has_spans_of_its_own(row, name, answer_columns) for row in rows]):
             span_columns.append(name)
@@ -216,20 +216,20 @@ def _has_spans_of_its_own(row: JsonObject, column: str, answer_columns: Collecti
 def _read_row(row: JsonObject, layout: _Layout) -> Prediction:
     """Return a row's prediction, whose sample has the row's label if it holds one."""
     other_cells = {name: value for name, value in row.items() if name not in layout.predicted}
-    sample = sample_from(other_cells, layout.decimal_mark)
+    sample = sample_from_row(other_cells, layout.decimal_mark)
     if not layout.predicted:
         return _prediction_from_label(_without_label(sample), sample)
 
     # Marked times are read as a label would be: under their plain names, beside the video, the
     # query and the frame rate. That gives them the same units and clock formats.
     context = {}
-    for field, column in recognise(tuple(other_cells)).items():
+    for field, column in match_columns(tuple(other_cells)).items():
         if field not in _TIME_FIELDS:
             context[column.name] = other_cells[column.name]
 
     label_times = _time_cells(row, layout.labels)
     if label_times:
-        sample = sample_from(context | label_times, layout.decimal_mark)
+        sample = sample_from_row(context | label_times, layout.decimal_mark)
 
     predicted_times = _time_cells(row, layout.predicted)
     if not predicted_times:
@@ -241,7 +241,7 @@ def _read_row(row: JsonObject, layout: _Layout) -> Prediction:
 
     for name, value in predicted_times.items():
         predicted_times[name] = without_confidences(value)
-    parsed = sample_from(context | predicted_times, layout.decimal_mark)
+    parsed = sample_from_row(context | predicted_times, layout.decimal_mark)
     return _prediction_from_label(sample, parsed)
 
 

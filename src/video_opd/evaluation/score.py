@@ -49,7 +49,7 @@ def score(
     # This only raises or warns. Unlabelled samples stay until they are matched, since they count
     # in the numbering and may have predictions of their own.
     if data:
-        scorable(samples, data)
+        scorable_samples(samples, data)
 
     predictions_by_file = []
     for path, file in zip(paths, files, strict=True):
@@ -67,7 +67,7 @@ def score(
     return ScoreComparison(first=scores[0], second=scores[1], difference=change)
 
 
-def scorable(samples: Sequence[Sample], files: DataSource) -> list[Sample]:
+def scorable_samples(samples: Sequence[Sample], files: DataSource) -> list[Sample]:
     """Return the samples that count in a score. Warn of the others, and raise if there is none."""
     data_name = describe_data(files)
     kept = [sample for sample in samples if sample.scorable]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from video_opd.grounding.spans import Span, iou
 
 # The IoUs at which --coupling takes a query as solved, and as failed.
-SOLVED = 0.7
-FAILED = 0.3
+SOLVED_IOU = 0.7
+FAILED_IOU = 0.3
 
 
 def plain_iou(span: Span, label: Span, duration: float) -> float:

@@ -23,11 +23,11 @@ class WindowVote(NamedTuple):
     """The spans that a model detected in one window. Each of them must have a confidence."""
 
     window: Span  # the time that the vote speaks for
-    hits: Sequence[ScoredSpan]
-    closer: bool = False  # whether it is a refinement, which overrules the search's own windows
+    spans: Sequence[ScoredSpan]
+    is_refinement: bool = False  # which overrules the search's own windows
 
     @classmethod
-    def at(cls, target: Span, window: Span, hits: Sequence[ScoredSpan]) -> "WindowVote":
+    def for_refinement(cls, target: Span, window: Span, hits: Sequence[ScoredSpan]) -> "WindowVote":
         """Return the vote of a refinement of `target`, which was answered on `window`."""
         # A model may name just one of several occurrences. So a refinement speaks only for the
         # span that it was made for, and says nothing against the rest of its window.
@@ -37,7 +37,7 @@ class WindowVote(NamedTuple):
             if intersection(hit.span, target):
                 target_hits.append(hit)
                 spans.append(hit.span)
-        return cls(hull(spans), target_hits, closer=True)
+        return cls(hull(spans), target_hits, is_refinement=True)
 
 
 def is_confirmed(hit: ScoredSpan, own: WindowVote, neighbours: Sequence[WindowVote]) -> bool:
@@ -63,18 +63,18 @@ def is_confirmed(hit: ScoredSpan, own: WindowVote, neighbours: Sequence[WindowVo
     return is_seen_twice
 
 
-def vote_on_spans(looks: Sequence[WindowVote], *, coarse: bool = False) -> list[ScoredSpan]:
+def vote_on_spans(votes: Sequence[WindowVote], *, coarse: bool = False) -> list[ScoredSpan]:
     """Return the spans that win the windows' vote, in time order, each with a confidence.
 
     The windows of a `coarse` search see few frames, so they lose nothing by giving too wide a span.
     """
-    if not any(vote.hits for vote in looks):
+    if not any(vote.spans for vote in votes):
         return []
 
     # Segment i runs from edges[i] to edges[i + 1].
-    edges = _segment_edges(looks)
-    spans = _join_segments(edges, _winning_segments(looks, edges))
-    supports_by_span = _collect_supports(looks, spans, coarse=coarse)
+    edges = _segment_edges(votes)
+    spans = _join_segments(edges, _winning_segments(votes, edges))
+    supports_by_span = _collect_supports(votes, spans, coarse=coarse)
 
     scored_spans = []
     for span, supports in zip(spans, supports_by_span, strict=True):
@@ -93,7 +93,7 @@ def _ends_at_an_edge(span: Span, votes: Sequence[WindowVote]) -> bool:
 
 def _has_matching_hit(vote: WindowVote, span: Span, shared_window: Span) -> bool:
     """Return whether a vote has a hit that matches the span, within the time that both saw."""
-    for hit in vote.hits:
+    for hit in vote.spans:
         visible_part = intersection(hit.span, shared_window) or hit.span
         if iou(span, visible_part) >= _CONFIRMING_IOU:
             return True
@@ -105,7 +105,7 @@ def _segment_edges(votes: Sequence[WindowVote]) -> np.ndarray:
     times: list[float] = []
     for vote in votes:
         times.extend(vote.window)
-        for hit in vote.hits:
+        for hit in vote.spans:
             times.extend(hit.span)
     return np.unique(times)
 
@@ -115,7 +115,7 @@ def _winning_segments(votes: Sequence[WindowVote], edges: np.ndarray) -> np.ndar
     search_votes = []
     refinements = []
     for vote in votes:
-        if vote.closer:
+        if vote.is_refinement:
             refinements.append(vote)
         else:
             search_votes.append(vote)
@@ -139,7 +139,7 @@ def _tally(votes: Sequence[WindowVote], edges: np.ndarray) -> tuple[np.ndarray, 
 
         # A window votes once on each of its segments, with its most confident hit there.
         weights = np.zeros(last - first)
-        for hit in vote.hits:
+        for hit in vote.spans:
             hit_first, hit_last = edges.searchsorted(hit.span) - first
             covered = slice(hit_first, hit_last)
             weights[covered] = np.maximum(weights[covered], _confidence_of(hit) + _MIN_VOTE)
@@ -173,7 +173,7 @@ def _collect_supports(
         first = bisect_right(ends, vote.window.start)
         last = bisect_left(starts, vote.window.end)
         for index in range(first, last):
-            support = _support(vote, spans[index], allows_wider=coarse and not vote.closer)
+            support = _support(vote, spans[index], allows_wider=coarse and not vote.is_refinement)
             if support is not None:
                 supports_by_span[index].append(support)
     return supports_by_span
@@ -187,7 +187,7 @@ def _support(vote: WindowVote, span: Span, *, allows_wider: bool) -> float | Non
         return None
 
     scores = []
-    for hit in vote.hits:
+    for hit in vote.spans:
         hit_span = hit.span
         if allows_wider:
             hit_span = intersection(hit.span, visible_part) or hit.span

@@ -18,7 +18,7 @@ from video_opd.inference.checks import Check
 from video_opd.inference.generation import generate
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import Role
-from video_opd.inference.prediction import ConsistencyScores, Prediction, Status, scored
+from video_opd.inference.prediction import ConsistencyScores, Prediction, Status, with_confidences
 from video_opd.processing.time_shift import TimeShift, cyclic_shifts
 
 NUM_RESAMPLES = 8
@@ -113,7 +113,7 @@ def with_confidence(
     if retries and 0.0 not in span_confidences:
         confidence = round(min(retry.answer_score() for retry in retries), 3)
 
-    scored_spans = scored(prediction.spans, span_confidences)
+    scored_spans = with_confidences(prediction.spans, span_confidences)
     return replace(prediction, scored_spans=scored_spans, confidence=confidence, checks=checks)
 
 

@@ -44,7 +44,7 @@ class ConsistencyScores:
 _UNCHECKED = ConsistencyScores()
 
 
-def scored(spans: Sequence[Span], confidences: Sequence[float] = ()) -> list[ScoredSpan]:
+def with_confidences(spans: Sequence[Span], confidences: Sequence[float] = ()) -> list[ScoredSpan]:
     """Return the spans, each with its confidence, or with None if there are no confidences."""
     scored_spans = []
     for span, confidence in zip_longest(spans, confidences[: len(spans)]):
@@ -78,7 +78,7 @@ class Prediction:
             return cls(sample, status, text, duration=duration, option=option)
 
         spans, verdict = read_answer(text)
-        return cls(sample, Status(verdict), text, scored(spans), duration=duration)
+        return cls(sample, Status(verdict), text, with_confidences(spans), duration=duration)
 
     @classmethod
     def from_spans(
@@ -89,7 +89,7 @@ class Prediction:
         An empty list says that the query does not occur, unless it stands for an unreadable text.
         """
         if spans and spans[0].start <= spans[0].end:
-            return cls(sample, Status.OK, text, scored(spans))
+            return cls(sample, Status.OK, text, with_confidences(spans))
         if spans:
             return cls(sample, Status.REVERSED, text, stated_spans=spans)
 
@@ -132,7 +132,7 @@ class Prediction:
             sample,
             Status(stored["status"]),
             stored["answer"],
-            scored(spans, stored["confidences"]),
+            with_confidences(spans, stored["confidences"]),
             confidence,
             duration=duration,
             searched=searched,

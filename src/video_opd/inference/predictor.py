@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from video_opd.config.inputs import InputSpec
-from video_opd.data.filters import WINDOW_SLACK
 from video_opd.data.samples import Sample
+from video_opd.data.windows import WINDOW_SLACK
 from video_opd.distributed.devices import explain_out_of_memory
 from video_opd.inference.checks import CHECKS, Check
 from video_opd.inference.consistency import answer_with_confidence

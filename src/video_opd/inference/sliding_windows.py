@@ -24,7 +24,7 @@ from video_opd.inference.window_results import Detection, Refinement, WindowLog,
 from video_opd.utils.batching import run_batched
 from video_opd.utils.progress import progress
 from video_opd.video.decoding import VideoReader, open_clip, warn_of_damage
-from video_opd.video.stream import Grid, Stream
+from video_opd.video.stream import FrameGrid, WindowStream
 
 _DEFAULT_REFINEMENT_SECONDS = 32.0  # for a model that stores no window
 _MIN_CONFIDENCE_TO_REFINE = 0.25  # a weaker detection is not worth a forward pass
@@ -87,12 +87,15 @@ class _Scan:
 
         plan_frames = models.student.prompt_builder.plan
         refinement_seconds = self._refinement_seconds(window_seconds)
-        self._coarse_grid = Grid.of(reader, window_seconds, plan_frames)
-        self._fine_grid = Grid.of(reader, refinement_seconds, plan_frames)
+        self._coarse_grid = FrameGrid.for_video(reader, window_seconds, plan_frames)
+        self._fine_grid = FrameGrid.for_video(reader, refinement_seconds, plan_frames)
 
         # The last window ends with the video, so it may overlap the one before by more than half.
-        stride = self._half_of(self._coarse_grid.frames)
-        self.window_starts = [*range(0, self._coarse_grid.last, stride), self._coarse_grid.last]
+        stride = self._half_of(self._coarse_grid.frames_per_window)
+        self.window_starts = [
+            *range(0, self._coarse_grid.last_start, stride),
+            self._coarse_grid.last_start,
+        ]
 
         # The last finished window has yet to be refined, and a refinement can reach back from it.
         last_finished = self._window_span(max(0, len(finished) - 1))
@@ -103,7 +106,7 @@ class _Scan:
         seconds_held = (self._batch_size + 3) / 2 * window_seconds + 2 * refinement_seconds
         # The two grids are one if the search already runs at the refinements' length.
         grids = list({self._coarse_grid, self._fine_grid})
-        self._stream = Stream(reader, grids, decode_from, held=seconds_held)
+        self._stream = WindowStream(reader, grids, decode_from, held_seconds=seconds_held)
 
     def scan_remaining_windows(self) -> Iterator[WindowResult]:
         """Answer every query on each window that is not done, and yield the results in order."""
@@ -226,21 +229,21 @@ class _Scan:
     def _refinement_starts(self, span: Span) -> list[int]:
         """Return the windows to refine a span on: at its middle, and if it is long, its edges."""
         grid = self._fine_grid
-        stride = self._half_of(grid.frames)
+        stride = self._half_of(grid.frames_per_window)
 
         # They lie between the search's own windows, so that an answer that stays put shows.
         offset = self._half_of(stride) % stride
 
         centres = [(span.start + span.end) / 2]
-        if span.length > grid.length / 2:
+        if span.length > grid.window_seconds / 2:
             centres += [span.start, span.end]
 
         starts = set()
         for centre in centres:
             # Starts snap to offset + n × stride, so that nearby detections share a window.
-            ideal_start = (centre - grid.length / 2) / grid.step
+            ideal_start = (centre - grid.window_seconds / 2) / grid.step
             nearest_start = offset + stride * round((ideal_start - offset) / stride)
-            start = min(max(nearest_start, 0), grid.last)
+            start = min(max(nearest_start, 0), grid.last_start)
             if intersection(span, grid.span(start)):
                 starts.add(start)
         return sorted(starts)
@@ -257,7 +260,7 @@ class _Scan:
         refinements = []
         for detection in detections:
             spans = _spans_in_video_time(answers[detection.query_index], window)
-            vote = WindowVote.at(detection.scored_span.span, window, spans)
+            vote = WindowVote.for_refinement(detection.scored_span.span, window, spans)
             refinements.append(Refinement(detection.query_index, vote))
         return refinements
 
@@ -280,11 +283,11 @@ class _Scan:
         # A window of under two groups has no such half.
         return in_whole_groups or max(1, half)
 
-    def _decode(self, grid: Grid, start: int) -> Future[LoadedVideo]:
+    def _decode(self, grid: FrameGrid, start: int) -> Future[LoadedVideo]:
         """Have the decoding thread load a window."""
         return self._decode_pool.submit(self._load, grid, start)
 
-    def _load(self, grid: Grid, start: int) -> LoadedVideo:
+    def _load(self, grid: FrameGrid, start: int) -> LoadedVideo:
         # All windows share their vision features, so a frame in two of them is encoded once.
         video = LoadedVideo(
             self._models,
@@ -309,7 +312,9 @@ class _Scan:
         """Keep only the latest vision features, so that memory does not grow with the video."""
         features = self._features[self._models.student]
         # Enough for the batch of windows in hand and the one before, on both grids.
-        capacity = (1 + self._batch_size) * (self._coarse_grid.frames + self._fine_grid.frames)
+        capacity = (1 + self._batch_size) * (
+            self._coarse_grid.frames_per_window + self._fine_grid.frames_per_window
+        )
 
         # A dictionary keeps the order of insertion, so its first keys are the earliest frames.
         oldest = list(islice(features, max(0, len(features) - capacity)))

@@ -48,7 +48,7 @@ class WindowResult:
         closer = []
         for refinement in self.refinements:
             vote = refinement.vote
-            closer.append([refinement.query_index, vote.window.start, vote.window.end, vote.hits])
+            closer.append([refinement.query_index, vote.window.start, vote.window.end, vote.spans])
         return {"hits": hits, "unread": self.unparsed_queries, "closer": closer}
 
     @classmethod
@@ -64,7 +64,7 @@ class WindowResult:
             spans = []
             for span, confidence in hits:
                 spans.append(ScoredSpan(Span(*span), confidence))
-            vote = WindowVote(Span(start, end), spans, closer=True)
+            vote = WindowVote(Span(start, end), spans, is_refinement=True)
             result.refinements.append(Refinement(query_index, vote))
         return result
 

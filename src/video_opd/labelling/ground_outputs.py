@@ -8,13 +8,13 @@ from typing import NotRequired, TypedDict
 
 from video_opd.data.samples import Sample
 from video_opd.data.writers.text import (
+    checked_suffix,
+    csv_text,
     json_lines,
-    kind_of,
+    short_hash,
     short_names,
     slug,
     subtitles,
-    table,
-    tag,
 )
 from video_opd.grounding.prompts import NONE
 from video_opd.grounding.spans import Span
@@ -68,7 +68,7 @@ def to_entry(prediction: Prediction) -> GroundEntry:
 def output_paths(out: Path, samples: Sequence[Sample]) -> dict[str, Path]:
     """Return the file for each video's results. It is `out`, but subtitles belong to one video."""
     names = short_names([sample.video for sample in samples])
-    if kind_of(out, _SUFFIXES) != ".srt" or len(names) <= 1:
+    if checked_suffix(out, _SUFFIXES) != ".srt" or len(names) <= 1:
         return dict.fromkeys(names, out)
 
     # found.srt stands for found-a.srt, found-b.srt and so on.
@@ -126,7 +126,7 @@ def _clip_name(sample: Sample, span: Span) -> str:
     """Return a name such as beach_a-dog-jumps_12.5s_0f3a9c1e.mp4."""
     # `queries.py` recognises our clips by the end of this name.
     video = slug(Path(sample.video).stem)
-    content_hash = tag(sample.fingerprint, sample.query, span)
+    content_hash = short_hash(sample.fingerprint, sample.query, span)
     return f"{video}_{slug(sample.query)}_{span.start:.1f}s_{content_hash}.mp4"
 
 
@@ -160,7 +160,7 @@ def _as_table(predictions: Sequence[Prediction], labelled_by: str) -> str:
             time = NONE if prediction.status == Status.ABSENT else None
             cells = {"start": time, "end": time, "confidence": prediction.confidence}
             rows.append(shared_cells | cells)
-    return table(rows, _TABLE_COLUMNS)
+    return csv_text(rows, _TABLE_COLUMNS)
 
 
 def _as_line(prediction: Prediction, labelled_by: str) -> JsonObject:

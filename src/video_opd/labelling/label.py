@@ -6,8 +6,9 @@ from dataclasses import replace
 from video_opd.backends.vllm import open_model_files
 from video_opd.config.inputs import InputSpec
 from video_opd.data.failures import FailureTracker
-from video_opd.data.filters import is_unsure, tile_windows
+from video_opd.data.filters import is_unsure
 from video_opd.data.samples import BY_MODEL, MIN_CONFIDENCE, Sample, group_by_video
+from video_opd.data.windows import tile_windows
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
 from video_opd.distributed.rank0 import on_rank0, rank0_context

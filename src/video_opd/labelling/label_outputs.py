@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 
 from video_opd.data.samples import Sample, Spans
 from video_opd.data.writers import exports
-from video_opd.data.writers.text import json_lines, short_names, table
+from video_opd.data.writers.text import csv_text, json_lines, short_names
 from video_opd.grounding.spans import Span, iou
 from video_opd.inference.prediction import Prediction, Status
 from video_opd.storage.schemas import LABELS
@@ -153,7 +153,7 @@ class LabelFiles:
             return exports.label_studio(samples, self._out)
 
         if self._suffix == ".csv":
-            return {self._out: table(rows, _TABLE_COLUMNS)}
+            return {self._out: csv_text(rows, _TABLE_COLUMNS)}
         return {self._out: json_lines(LABELS.with_version(row) for row in rows)}
 
 

@@ -15,7 +15,7 @@ from video_opd.data.readers import (
     load_queries,
 )
 from video_opd.data.samples import Sample
-from video_opd.data.writers.text import kind_of
+from video_opd.data.writers.text import checked_suffix
 from video_opd.labelling.queries import samples_for_folder
 from video_opd.utils.errors import UserError
 
@@ -42,7 +42,7 @@ def make_label_request(
     columns: ColumnNames = None,
 ) -> LabelRequest:
     """Check the arguments of `label`, and read its samples."""
-    kind_of(out, _SUFFIXES)  # which raises if the suffix names no format
+    checked_suffix(out, _SUFFIXES)  # which raises if the suffix names no format
     describes = not (data or queries)
     warn_of_unused(options.unused_settings(describes=describes), "in this labelling")
     if columns and not data:
@@ -59,7 +59,7 @@ def make_label_request(
 
     if data:
         # The user's other columns are read too, so that they are written out again.
-        rows = load_queries(data, videos, ReaderOptions(columns, others=True))
+        rows = load_queries(data, videos, ReaderOptions(columns, keep_extra_columns=True))
         samples = drop_invalid(rows, data)
         if not samples:
             raise UserError("--data has no sample that can be labelled.")

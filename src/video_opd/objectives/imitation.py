@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from video_opd.config.plugins import Function, is_plugin
-from video_opd.grounding.rewards import SOLVED
+from video_opd.grounding.rewards import SOLVED_IOU
 from video_opd.objectives import losses
 from video_opd.objectives.custom import custom_loss
 from video_opd.objectives.method import Answer, LossInputs, Objective
@@ -117,4 +117,4 @@ def op_fkd() -> list[Objective]:
 
 def _is_solved(answer: Answer) -> bool:
     """Return whether an answer is good enough for coupling to spend nothing on it."""
-    return (answer.iou or 0.0) >= SOLVED
+    return (answer.iou or 0.0) >= SOLVED_IOU

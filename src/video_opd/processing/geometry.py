@@ -51,7 +51,7 @@ class Geometry:
         else:
             times = np.array([duration / 2])
 
-        max_tokens = self.most_tokens(spec, self._group_count(count))
+        max_tokens = self.max_group_tokens(spec, self._group_count(count))
         frame_size = self._frame_size(spec, size, max_tokens)
         return FramePlan(tuple(times.tolist()), frame_size, even=not self.reads_times)
 
@@ -69,7 +69,7 @@ class Geometry:
 
         # Markers take up context, but do not count towards the budget.
         groups_in_budget = spec.video_tokens // min_tokens
-        groups_in_context = self.room(spec) // (min_tokens + self.marker_tokens)
+        groups_in_context = self.video_context(spec) // (min_tokens + self.marker_tokens)
         groups = min(groups_in_budget, groups_in_context)
         if groups < 1:
             raise UserError(
@@ -77,13 +77,13 @@ class Geometry:
             )
         return min(spec.max_frames, groups * self.temporal_patch_size)
 
-    def most_tokens(self, spec: InputSpec, groups: int) -> int:
+    def max_group_tokens(self, spec: InputSpec, groups: int) -> int:
         """Return the most tokens that each group may have, in a video of this many groups."""
         share_of_budget = spec.video_tokens // groups
-        share_of_context = self.room(spec) // groups - self.marker_tokens
+        share_of_context = self.video_context(spec) // groups - self.marker_tokens
         return max(0, min(share_of_budget, share_of_context, spec.max_frame_tokens))
 
-    def room(self, spec: InputSpec) -> int:
+    def video_context(self, spec: InputSpec) -> int:
         """Return the tokens of context that the text and the answer leave for the video."""
         # A very short context gives the text at most a quarter.
         text_room = min(_TEXT_ROOM, self.context // 4)
@@ -118,7 +118,7 @@ class Geometry:
             if self.pixels_per_token_side:
                 frame_tokens = min(spec.video_tokens // groups, max_frame_tokens)
             longest = max(longest, groups * (frame_tokens + self.marker_tokens))
-        return min(self.room(spec), longest)
+        return min(self.video_context(spec), longest)
 
     @property
     def pixel_values_per_token(self) -> int:
@@ -144,7 +144,7 @@ class Geometry:
         if aspect:
             min_tokens = cheapest(aspect, spec.min_frame_tokens)
         # The minimum gives way if not even a single frame could reach it.
-        return max(1, min(min_tokens, self.most_tokens(spec, 1)))
+        return max(1, min(min_tokens, self.max_group_tokens(spec, 1)))
 
     def _frame_size(
         self, spec: InputSpec, video_size: tuple[int, int], max_tokens: int

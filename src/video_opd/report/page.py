@@ -36,7 +36,7 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
     """Write report.html, about all the folders, into the first, and return its path."""
     sources = read_sources(folders, videos)
     path = folders[0] / "report.html"
-    check_overwrite([path], [], ours=_is_report(path))
+    check_overwrite([path], [], is_own_output=_is_report(path))
 
     page = _render(folders[0].resolve().name, sources)
 

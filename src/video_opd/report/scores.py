@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from video_opd.evaluation.summary import are_sets, difference, overall, remarks
-from video_opd.evaluation.verdict import (
+from video_opd.evaluation.baselines import (
     balanced_interval,
     balanced_score,
     baselines,
     has_both_kinds,
 )
+from video_opd.evaluation.remarks import remarks
+from video_opd.evaluation.summary import are_sets, difference, overall
 from video_opd.grounding.metrics import METRICS
 from video_opd.grounding.sets import set_iou
 from video_opd.inference.prediction import Prediction

@@ -24,7 +24,9 @@ class Journal:
         written_hashes = self._written_hashes()
         input_paths = list(inputs)
         for output in outputs:
-            check_overwrite([output], input_paths, ours=_content_hash(output) in written_hashes)
+            check_overwrite(
+                [output], input_paths, is_own_output=_content_hash(output) in written_hashes
+            )
 
         with lock_dir(self.folder):
             yield

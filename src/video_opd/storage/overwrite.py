@@ -11,11 +11,11 @@ PathLike = str | os.PathLike[str]
 
 
 def check_overwrite(
-    outputs: Iterable[Path], inputs: Iterable[PathLike | None], *, ours: bool
+    outputs: Iterable[Path], inputs: Iterable[PathLike | None], *, is_own_output: bool
 ) -> None:
     """Raise unless a command may replace the files and folders in `outputs`.
 
-    `ours` says that those of them that exist were written by this command.
+    `is_own_output` says that those of them that exist were written by this command.
     """
     input_paths = [Path(path).expanduser() for path in inputs if path]
 
@@ -29,7 +29,7 @@ def check_overwrite(
                 raise UserError(
                     f"Writing {output} would replace the input {input_path}. Give another --out."
                 )
-        if not ours:
+        if not is_own_output:
             raise UserError(
                 f"{output} exists and is not ours to replace. Move it, or give another --out."
             )

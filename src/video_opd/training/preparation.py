@@ -10,9 +10,10 @@ from video_opd.config.plugins import is_plugin
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import make_pool
-from video_opd.data.filters import as_occurrences, mark_partial, split_into_windows
+from video_opd.data.filters import as_occurrences, mark_partial
 from video_opd.data.plan import TrainingPlan, make_plan
 from video_opd.data.samples import Sample
+from video_opd.data.windows import split_into_windows
 from video_opd.grounding.prompts import is_readable, write_answer
 from video_opd.grounding.spans import Span
 from video_opd.inference.checks import CHECKS

@@ -59,7 +59,7 @@ def check_can_resume(
 ) -> RunInputs:
     """Return the run's inputs, after refusing a folder that holds anything but this run."""
     folder = RunFolder(config.job.out)
-    check_overwrite(folder.outputs(), _input_paths(config), ours=True)
+    check_overwrite(folder.outputs(), _input_paths(config), is_own_output=True)
     if not folder.has_steps():
         require_empty_dir(config)
         return RunInputs.of(samples, held_out)

@@ -10,14 +10,14 @@ from video_opd.data.failures import FailureTracker
 from video_opd.data.readers import describe_data
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.rank0 import on_rank0
-from video_opd.evaluation.prediction_rows import prediction_row
-from video_opd.evaluation.summary import remarks
-from video_opd.evaluation.verdict import (
+from video_opd.evaluation.baselines import (
     balanced_iou,
     baselines,
     has_both_kinds,
     without_unlabelled_detections,
 )
+from video_opd.evaluation.prediction_rows import prediction_row
+from video_opd.evaluation.remarks import remarks
 from video_opd.inference.generation import generate
 from video_opd.inference.loaded_video import LoadedVideo, load_video
 from video_opd.inference.model_set import ModelSet, Role

@@ -20,11 +20,11 @@ from video_opd.video.scaling import Scaler
 _SPARE_FRAMES = 2
 
 
-class Grid(NamedTuple):
-    """Evenly spaced frames through a whole video. A window is any `frames` of them in a row."""
+class FrameGrid(NamedTuple):
+    """Evenly spaced frames through a whole video. A window is some of them in a row."""
 
-    length: float  # of a window, in seconds
-    frames: int  # in a window
+    window_seconds: float
+    frames_per_window: int
     step: float  # seconds from one frame to the next
     total: int  # frames in the whole video
     duration: float  # of the whole video
@@ -32,15 +32,15 @@ class Grid(NamedTuple):
     even: bool  # as in `FramePlan`
 
     @classmethod
-    def of(cls, source: VideoReader, length: float, planner: FramePlanner) -> "Grid":
+    def for_video(cls, source: VideoReader, length: float, planner: FramePlanner) -> "FrameGrid":
         """Return the grid whose windows get the frames that a video of their length would."""
         plan = planner(length, source.size)
         step = plan.times[1] if len(plan.times) > 1 else length
         total = frame_count(source.duration, 1 / step)
 
         return cls(
-            length=length,
-            frames=min(len(plan.times), total),
+            window_seconds=length,
+            frames_per_window=min(len(plan.times), total),
             step=step,
             total=total,
             duration=source.duration,
@@ -49,17 +49,17 @@ class Grid(NamedTuple):
         )
 
     @property
-    def last(self) -> int:
+    def last_start(self) -> int:
         """The index of the last window's first frame."""
         # The last window is as long as the others, since a model may know only one length.
-        return self.total - self.frames
+        return self.total - self.frames_per_window
 
     def span(self, first: int) -> Span:
         """Return the time that a window covers, given the index of its first frame."""
         start = first * self.step
-        if first == self.last:
+        if first == self.last_start:
             return Span(round(start, 6), self.duration)
-        return Span(round(start, 6), round(start + self.length, 6))
+        return Span(round(start, 6), round(start + self.window_seconds, 6))
 
 
 class _HeldFrame(NamedTuple):
@@ -69,21 +69,21 @@ class _HeldFrame(NamedTuple):
     pixels: np.ndarray  # (height, width, 3)
 
 
-class Stream:
+class WindowStream:
     """Gives windows on several grids from one pass of the decoder, which never goes back."""
 
     def __init__(
-        self, source: VideoReader, grids: Sequence[Grid], since: float, held: float
+        self, source: VideoReader, grids: Sequence[FrameGrid], since: float, held_seconds: float
     ) -> None:
-        """Begin at the time `since`, and hold the frames of the last `held` seconds."""
-        self._held_seconds = held
-        self._scalers: dict[Grid, Scaler] = {}
-        self._frames: dict[Grid, dict[int, _HeldFrame]] = {}  # by their indices in the grid
-        self._next_indices: dict[Grid, int] = {}
+        """Begin at the time `since`, and hold the frames of the last `held_seconds` seconds."""
+        self._held_seconds = held_seconds
+        self._scalers: dict[FrameGrid, Scaler] = {}
+        self._frames: dict[FrameGrid, dict[int, _HeldFrame]] = {}  # by their indices in the grid
+        self._next_indices: dict[FrameGrid, int] = {}
 
         times_by_grid = []
         for grid in grids:
-            check_free_memory(int(held / grid.step), grid.size, source.path)
+            check_free_memory(int(held_seconds / grid.step), grid.size, source.path)
             first_index = max(0, int(since / grid.step) - 1)
 
             self._scalers[grid] = Scaler(source, grid.size)
@@ -95,9 +95,9 @@ class Stream:
         planned_times = array("d", np.unique(np.concatenate(times_by_grid)))
         self._decoded = zip(planned_times, source.frames_at(planned_times), strict=True)
 
-    def window(self, grid: Grid, first: int) -> Video:
+    def window(self, grid: FrameGrid, first: int) -> Video:
         """Return the window that begins at the grid's frame `first`, with times from its start."""
-        end_index = first + grid.frames
+        end_index = first + grid.frames_per_window
         while self._next_indices[grid] < end_index:
             self._decode_next()
 

@@ -11,7 +11,7 @@ A file goes through four stages:
 """
 
 from video_opd.data.readers.annotations import ReaderOptions, read_each_file
-from video_opd.data.readers.base import read_each
+from video_opd.data.readers.base import parse_records
 from video_opd.data.readers.column_overrides import ColumnNames
 from video_opd.data.readers.loading import load_queries, load_samples
 from video_opd.data.readers.sources import (
@@ -32,7 +32,7 @@ __all__ = [
     "describe_data",
     "load_queries",
     "load_samples",
-    "read_each",
+    "parse_records",
     "read_each_file",
     "read_rows",
 ]

@@ -9,12 +9,12 @@ from typing import Any
 
 from video_opd.config.values import InMemory
 from video_opd.data.in_memory import plain_rows
-from video_opd.data.readers.base import AnnotationRow, Record, RecordContext, read_each
+from video_opd.data.readers.base import AnnotationRow, Record, RecordContext, parse_records
 from video_opd.data.readers.column_overrides import ColumnNames, ColumnOverrides
 from video_opd.data.readers.columns import find_column
 from video_opd.data.readers.recognition import RecognisedTable, is_one_record, tables_in
 from video_opd.data.readers.records import Document, read_document
-from video_opd.data.readers.rows import sample_from
+from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.readers.sources import (
     PRIMARY_SUFFIXES,
     SECONDARY_SUFFIXES,
@@ -60,7 +60,7 @@ class ReaderOptions:
 
     columns: ColumnNames = None
     route_by: str = "source"  # the field whose value becomes each sample's route
-    others: bool = False  # whether samples carry their rows' other columns
+    keep_extra_columns: bool = False  # whether samples carry their rows' other columns
 
 
 _DEFAULT_OPTIONS = ReaderOptions()
@@ -197,16 +197,16 @@ def _samples_of_table(
 
     def read_record(value: Any, key: str | None) -> Iterable[AnnotationRow | Sample]:
         if isinstance(reader, UserRowReader):
-            return reader.samples(value, key, keep_extra_columns=options.others)
+            return reader.samples(value, key, keep_extra_columns=options.keep_extra_columns)
         return reader.read(value, RecordContext(key, path, overrides))
 
-    for record, outcome in read_each(table.records, read_record):
+    for record, outcome in parse_records(table.records, read_record):
         if isinstance(outcome, Sample):
             yield record, outcome
         elif isinstance(outcome, str):
             yield record, Sample("", "", problem=outcome)
         else:
-            yield record, sample_from(outcome)
+            yield record, sample_from_row(outcome)
 
 
 def _route_of(record: Record, sample: Sample, route_by: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from video_opd.data.readers.cells import Incomplete, Unreadable
+from video_opd.data.readers.cells import IncompleteRecordError, RecordError
 from video_opd.data.readers.column_overrides import ColumnOverrides
 from video_opd.data.samples import Sample
 from video_opd.utils.errors import UserError
@@ -88,7 +88,7 @@ def first_filled(mapping: JsonObject, keys: Iterable[str]) -> Any:
     return None
 
 
-def read_each(
+def parse_records(
     records: Iterable[Record], read: Callable[[Any, str | None], Iterable[Item]]
 ) -> Iterator[tuple[Record, Item | str]]:
     """Yield each record with every item that `read` makes of its value and its key.
@@ -103,9 +103,9 @@ def read_each(
         try:
             # All are made before any is yielded, so that a faulty record gives none.
             items = list(read(record.value, record.key))
-        except Incomplete:
+        except IncompleteRecordError:
             raise
-        except (Unreadable, UserError) as error:
+        except (RecordError, UserError) as error:
             yield record, str(error)
         except KeyError as error:
             yield record, f"it has no {error}"

@@ -1,4 +1,4 @@
-"""These functions read one value of a record. What they cannot read raises `Unreadable`."""
+"""These functions read one value of a record. What they cannot read raises `RecordError`."""
 
 import datetime
 import json
@@ -57,11 +57,11 @@ _BRACKETED = re.compile(r"[\[(]([^\[\]()]*)[\])]")
 _SEPARATOR_IN_BRACKETS = re.compile(r"\s*[,;–-]\s*|\s+")
 
 
-class Unreadable(ValueError):
+class RecordError(ValueError):
     """One record is faulty. The rest of the file is read, and the sample keeps the message."""
 
 
-class Incomplete(UserError):
+class IncompleteRecordError(UserError):
     """No record of the file can be read until the user gives what the message asks for."""
 
 
@@ -102,7 +102,7 @@ def name(value: Any) -> str:
         value = int(value)
 
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise Unreadable(f"expected text, not {reprlib.repr(value)}")
+        raise RecordError(f"expected text, not {reprlib.repr(value)}")
 
     # Half of a surrogate pair, which JSON can spell, cannot be written or tokenized.
     return str(value).strip().encode(errors="replace").decode()
@@ -139,7 +139,7 @@ def time(value: Any, unit: float = 1.0, mark: str | None = None) -> float:
         return value.total_seconds()
     if isinstance(value, str | datetime.time):
         return _parse_time(str(value), unit, mark)
-    raise Unreadable(f"{reprlib.repr(value)} is not a time")
+    raise RecordError(f"{reprlib.repr(value)} is not a time")
 
 
 def _parse_time(cell: str, unit: float, mark: str | None) -> float:
@@ -159,7 +159,7 @@ def _parse_time(cell: str, unit: float, mark: str | None) -> float:
     except ValueError:
         if _WRITTEN_TIME.fullmatch(written):
             return seconds(written, unit)
-    raise Unreadable(
+    raise RecordError(
         f"{reprlib.repr(cell)} is not a time; write seconds, or a clock time such as 1:05.5"
     )
 
@@ -183,7 +183,7 @@ def _without_thousands_separators(written: str, cell: str, unit: float, mark: st
     # Where nothing settles it, a point is a decimal mark, and a comma is anyone's guess.
     if separator == "," and mark is None:
         as_decimal = written.replace(",", ".")
-        raise Unreadable(
+        raise RecordError(
             f"{cell!r} could be {as_decimal} or {ungrouped} seconds; write it as one of those"
         )
     return written
@@ -203,7 +203,7 @@ def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Spa
     if _is_single_span(value):
         value = [value]
     if not isinstance(value, list):
-        raise Unreadable(f"{reprlib.repr(value)} is not a start and a later end")
+        raise RecordError(f"{reprlib.repr(value)} is not a start and a later end")
 
     # A fault in the shape is reported before one in a time.
     pairs = []
@@ -211,7 +211,7 @@ def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Spa
         if isinstance(pair, dict):
             pair = [pair.get("start"), pair.get("end")]
         if not isinstance(pair, list) or len(pair) != 2:
-            raise Unreadable(f"{reprlib.repr(value)} is not a list of starts and ends")
+            raise RecordError(f"{reprlib.repr(value)} is not a list of starts and ends")
         pairs.append(pair)
 
     spans = []

@@ -15,7 +15,7 @@ from video_opd.data.readers.columns import (
     field_of,
     fields_of,
     find_column,
-    recognise,
+    match_columns,
 )
 from video_opd.data.samples import normalize_column_name
 from video_opd.utils.errors import UserError
@@ -58,7 +58,7 @@ class ColumnOverrides:
 
     def _validate(self) -> None:
         for name in self.user_names:
-            if not recognise((name,)):
+            if not match_columns((name,)):
                 raise UserError(
                     f"--columns knows no {name!r}. It names {', '.join(FIELD_SPELLINGS)} and clock."
                 )
@@ -100,7 +100,7 @@ class ColumnOverrides:
         """Return a row with its columns renamed, and with the frame rate if it states none."""
         if self.user_names:
             row = {name: row[column] for name, column in self.renaming(row).items()}
-        if self.fps and "fps" not in recognise(tuple(row)):
+        if self.fps and "fps" not in match_columns(tuple(row)):
             row = row | {"fps": self.fps}
         return row
 

@@ -98,7 +98,7 @@ class MatchedColumn:
 
 # Every row asks, and nearly all rows of a file have the same names.
 @lru_cache(maxsize=256)
-def recognise(names: tuple[str, ...]) -> dict[str, MatchedColumn]:
+def match_columns(names: tuple[str, ...]) -> dict[str, MatchedColumn]:
     """Return the best column for each field that has one, or raise if two are equally good."""
     best_columns: dict[str, MatchedColumn] = {}
     for name in names:
@@ -151,7 +151,7 @@ def find_column(name: str, header: Collection[str]) -> str | None:
     return None
 
 
-def listed(names: Iterable[str]) -> str:
+def list_names(names: Iterable[str]) -> str:
     """Return the names as a message lists them: in quotes, and not too many or too long."""
     filled_names = [name for name in names if name]
     if not filled_names:

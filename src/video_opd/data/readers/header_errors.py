@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from video_opd.data.readers.column_overrides import ColumnOverrides
-from video_opd.data.readers.columns import fields_of, listed
+from video_opd.data.readers.columns import fields_of
 from video_opd.utils.errors import UserError
 
 # A cell looks like a column's name if it has a letter, and is shorter than a sentence.
@@ -30,7 +30,7 @@ def check_named_columns(path: Path, header: Sequence[str], overrides: ColumnOver
     standard_name = missing_names[0]
     raise UserError(
         f"{path} has no column {overrides.user_names[standard_name]!r}, "
-        f"which --columns gives for the {standard_name}; its fields: {listed(header)}."
+        f"which --columns gives for the {standard_name}; its fields: {list_names(header)}."
     )
 
 
@@ -75,11 +75,9 @@ def missing_columns_error(
         unmatched_names.append(suggestion.pop(standard_name))
     suggestion |= dict.fromkeys(missing_fields, "NAME")
 
-    message = (
-        f"{subject} has no column for {', '.join(missing_fields)}; its fields: {listed(header)}."
-    )
+    message = f"{subject} has no column for {', '.join(missing_fields)}; its fields: {list_names(header)}."
     if unmatched_names:
-        message += f" It lacks {listed(unmatched_names)} of --columns."
+        message += f" It lacks {list_names(unmatched_names)} of --columns."
     return UserError(f"{message} Say which is which with --columns {_as_flag_value(suggestion)}")
 
 

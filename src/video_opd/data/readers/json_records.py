@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.readers.base import Record, first_item
-from video_opd.data.readers.columns import recognise
+from video_opd.data.readers.columns import match_columns
 from video_opd.data.readers.file_text import split_lines
 from video_opd.utils.errors import UserError, first_line
 from video_opd.utils.files import JsonObject
@@ -261,7 +261,7 @@ def _records_of_object(line: int, members: list[Record], is_record: RecordTest) 
 
 def _names_a_video(members: list[Record]) -> bool:
     for member in members:
-        if isinstance(member.value, str) and "video" in recognise((str(member.key),)):
+        if isinstance(member.value, str) and "video" in match_columns((str(member.key),)):
             return True
     return False
 
@@ -290,7 +290,7 @@ def _as_row(members: list[Record]) -> JsonObject:
 
 def _are_columns(members: list[Record]) -> bool:
     names = tuple(str(member.key) for member in members[:_MAX_COLUMNS])
-    if not {"video", "query"} <= recognise(names).keys():
+    if not {"video", "query"} <= match_columns(names).keys():
         return False
     return all(isinstance(member.value, list | dict) for member in members)
 

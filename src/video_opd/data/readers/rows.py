@@ -4,8 +4,8 @@ import re
 
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationRow
-from video_opd.data.readers.cells import Unreadable
-from video_opd.data.readers.columns import recognise
+from video_opd.data.readers.cells import RecordError
+from video_opd.data.readers.columns import match_columns
 from video_opd.data.samples import MAX_QUERY, Sample
 from video_opd.grounding.spans import Span
 
@@ -16,7 +16,7 @@ _URL_START = re.compile(r"\w{2,10}://")
 _FORMULA_GUARD = re.compile(r"^'(?=[-=+@])")
 
 
-def sample_from(
+def sample_from_row(
     row: AnnotationRow, mark: str | None = None, *, zeros_are_none: bool = False
 ) -> Sample:
     """Return a row's sample. If a value is faulty, it has what was read, and its first problem.
@@ -33,7 +33,7 @@ def sample_from(
         parser.read_label(zeros_are_none=zeros_are_none)
         parser.read_labeller()
         _validate(parser.sample)
-    except Unreadable as error:
+    except RecordError as error:
         parser.sample.problem = str(error)
     return parser.sample
 
@@ -47,7 +47,7 @@ class _RowParser:
         self.sample = Sample("", "")
         self._row = row
         self._mark = mark
-        self._columns = recognise(tuple(row))
+        self._columns = match_columns(tuple(row))
 
         # The cells that are not blank, by their fields.
         self._filled = {}
@@ -147,7 +147,7 @@ class _RowParser:
         ends = self._filled.get("end")
         if isinstance(starts, list) and isinstance(ends, list):
             if len(starts) != len(ends):
-                raise Unreadable("there are not as many starts as ends")
+                raise RecordError("there are not as many starts as ends")
             pairs = [list(pair) for pair in zip(starts, ends, strict=True)]
             return cells.windows(pairs, self._unit("start"), self._mark)
 
@@ -166,7 +166,7 @@ class _RowParser:
 
         # We never write both, so someone corrected our file by hand, and either may be the label.
         if "labelled_by" in self._columns and self._has_spans_label():
-            raise Unreadable("there is a start and an end, and spans too; empty one or the other")
+            raise RecordError("there is a start and an end, and spans too; empty one or the other")
         return (span,)
 
     def _has_spans_label(self) -> bool:
@@ -189,7 +189,7 @@ class _RowParser:
             return None
         if start is None or end is None:
             blank_field = end_field if end is None else start_field
-            raise Unreadable(f"the {blank_field.replace('_', ' ')} is missing")
+            raise RecordError(f"the {blank_field.replace('_', ' ')} is missing")
 
         start_seconds = cells.time(start, self._unit(start_field), self._mark)
         end_seconds = cells.time(end, self._unit(end_field), self._mark)
@@ -202,7 +202,7 @@ class _RowParser:
             return column.unit
 
         if not self.sample.frame_rate:
-            raise Unreadable(
+            raise RecordError(
                 f"{column.name!r} counts frames, which needs an fps column, or --columns fps=RATE"
             )
         return 1 / self.sample.frame_rate
@@ -217,7 +217,7 @@ class _RowParser:
             return None
         try:
             return cells.name(self._filled[field])
-        except Unreadable:
+        except RecordError:
             return None
 
     def _optional_number(
@@ -227,7 +227,7 @@ class _RowParser:
             return None
         try:
             return cells.time(self._filled[field], unit, mark)
-        except Unreadable:
+        except RecordError:
             return None
 
 
@@ -240,26 +240,26 @@ def _if_positive(number: float | None) -> float | None:
 def _validate(sample: Sample) -> None:
     """Raise if a sample cannot be put to a model, or has a label that makes no sense."""
     if not sample.video:
-        raise Unreadable("the video is missing")
+        raise RecordError("the video is missing")
     if not sample.query:
-        raise Unreadable("the query is missing")
+        raise RecordError("the query is missing")
 
     query_length = len(sample.query)
     if query_length > MAX_QUERY:
         # An evaluation still counts a faulty sample, so the query must not stay in it.
         sample.query = ""
-        raise Unreadable(f"the query has {query_length:,} characters; the limit is {MAX_QUERY:,}")
+        raise RecordError(f"the query has {query_length:,} characters; the limit is {MAX_QUERY:,}")
 
     if _URL_START.match(sample.video):
-        raise Unreadable("the video is a URL; download it, since nothing is fetched")
+        raise RecordError("the video is a URL; download it, since nothing is fetched")
     for span in sample.spans:
         _validate_span(span, "the label")
 
 
 def _validate_span(span: Span, subject: str) -> None:
     if span.start >= span.end:
-        raise Unreadable(
+        raise RecordError(
             f"{subject} starts at {span.start:g} s, which is not before its end at {span.end:g} s"
         )
     if span.start < 0:
-        raise Unreadable(f"{subject} starts at {span.start:g} s, before the video does")
+        raise RecordError(f"{subject} starts at {span.start:g} s, before the video does")

@@ -11,9 +11,9 @@ from typing import Any
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationRow, Record
 from video_opd.data.readers.column_overrides import ColumnOverrides
-from video_opd.data.readers.columns import LABEL_FIELDS, field_of, listed, recognise
+from video_opd.data.readers.columns import LABEL_FIELDS, field_of, list_names, match_columns
 from video_opd.data.readers.header_errors import check_named_columns, missing_columns_error
-from video_opd.data.readers.rows import sample_from
+from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Sample, normalize_column_name
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject
@@ -40,14 +40,14 @@ class UserRowReader:
         rows = []
         for raw_row in self.unnest(value):
             if not isinstance(raw_row, dict):
-                raise cells.Unreadable("expected an object with video and query")
+                raise cells.RecordError("expected an object with video and query")
             rows.append(self.standardize(raw_row, key))
         return rows
 
     def samples(self, value: Any, key: str | None, *, keep_extra_columns: bool) -> Iterator[Sample]:
         """Yield the samples of a record's value."""
         for row in self.rows(value, key):
-            sample = sample_from(row, self.decimal_marks, zeros_are_none=True)
+            sample = sample_from_row(row, self.decimal_marks, zeros_are_none=True)
             if keep_extra_columns:
                 sample.extra_columns = _extra_columns(row)
             yield sample
@@ -181,7 +181,7 @@ def _column_of_field(rows: list[AnnotationRow]) -> dict[str, str]:
     """Return the column of each field that any of the rows has."""
     column_of_field = {}
     for row in rows:
-        for field, column in recognise(tuple(row)).items():
+        for field, column in match_columns(tuple(row)).items():
             column_of_field[field] = column.name
     return column_of_field
 
@@ -209,7 +209,7 @@ def _decimal_marks(rows: list[AnnotationRow]) -> str:
     """Return the marks that the file's times surely use, which settle what "1,250" means."""
     marks = set()
     for row in rows:
-        columns = recognise(tuple(row))
+        columns = match_columns(tuple(row))
         for field in columns.keys() & {"start", "end", "duration"}:
             mark = cells.decimal_mark(row[columns[field].name])
             if mark:
@@ -225,7 +225,7 @@ def _warn_if_overrides_are_unused(
         return
 
     if len(overrides.missing_from(header)) == len(overrides.user_names):
-        log.warning("--columns does nothing for %s; its fields: %s.", path, listed(header))
+        log.warning("--columns does nothing for %s; its fields: %s.", path, list_names(header))
 
 
 def _warn_if_labels_are_overlooked(
@@ -242,7 +242,7 @@ def _warn_if_labels_are_overlooked(
             "%s is read as unlabelled, since none of its fields is start or end: %s. "
             "If two are, give --columns start=NAME,end=NAME",
             path,
-            listed(header),
+            list_names(header),
         )
 
 
@@ -256,7 +256,7 @@ def _rename(row: AnnotationRow, old_name: str, new_name: str) -> AnnotationRow:
 
 def _has_video(row: AnnotationRow) -> bool:
     """Return whether a column names the video. A URL does not, since nothing is fetched."""
-    column = recognise(tuple(row)).get("video")
+    column = match_columns(tuple(row)).get("video")
     if column is None:
         return False
 
@@ -266,7 +266,7 @@ def _has_video(row: AnnotationRow) -> bool:
 
 def _id_in_place_of_video(row: AnnotationRow) -> str | None:
     """Return the column of a row's id, if it has one and no column names its video."""
-    id_column = recognise(tuple(row)).get("id")
+    id_column = match_columns(tuple(row)).get("id")
     if id_column is None or _has_video(row):
         return None
     return id_column.name
@@ -274,7 +274,7 @@ def _id_in_place_of_video(row: AnnotationRow) -> str | None:
 
 def _extra_columns(row: AnnotationRow) -> dict[str, object]:
     """Return the row's plain values that its sample does not hold."""
-    used_names = {column.name for column in recognise(tuple(row)).values()}
+    used_names = {column.name for column in match_columns(tuple(row)).values()}
 
     extra_columns: dict[str, object] = {}
     for name, value in row.items():

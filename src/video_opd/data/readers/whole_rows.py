@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from video_opd.data.readers.base import AnnotationRow, read_each
+from video_opd.data.readers.base import AnnotationRow, parse_records
 from video_opd.data.readers.column_overrides import ColumnNames, ColumnOverrides
 from video_opd.data.readers.recognition import RecognisedTable, is_one_record, tables_in
 from video_opd.data.readers.records import read_document
@@ -38,5 +38,5 @@ def _numbered_rows(
     tables: list[RecognisedTable], readers: list[UserRowReader]
 ) -> Iterator[tuple[int, AnnotationRow | str]]:
     for table, reader in zip(tables, readers, strict=True):
-        for record, row in read_each(table.records, reader.rows):
+        for record, row in parse_records(table.records, reader.rows):
             yield record.line, row

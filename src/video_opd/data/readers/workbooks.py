@@ -20,7 +20,7 @@ from python_calamine import (
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationFormat, Record
 from video_opd.data.readers.column_overrides import ColumnOverrides
-from video_opd.data.readers.columns import TIME_FIELDS, field_of, listed
+from video_opd.data.readers.columns import TIME_FIELDS, field_of, list_names
 from video_opd.data.readers.file_text import MAX_BYTES
 from video_opd.data.readers.header_errors import raise_no_header
 from video_opd.data.readers.headers import MAX_TITLE_ROWS, is_header, records_under_header
@@ -174,8 +174,8 @@ def _log_chosen_sheets(path: Path, sheets: Collection[str], tables: list[_SheetT
 
     remark = ""
     if skipped_sheets:
-        remark = f" These have no header with a video and a query: {listed(skipped_sheets)}."
-    log.info("Of %s, reading the sheets %s.%s", path, listed(chosen_sheets), remark)
+        remark = f" These have no header with a video and a query: {list_names(skipped_sheets)}."
+    log.info("Of %s, reading the sheets %s.%s", path, list_names(chosen_sheets), remark)
 
 
 def _resolve_clock_times(path: Path, records: list[Record], overrides: ColumnOverrides) -> None:

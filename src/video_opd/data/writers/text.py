@@ -32,7 +32,7 @@ class _Caption(NamedTuple):
     text: str
 
 
-def kind_of(out: Path, kinds: Sequence[str]) -> str:
+def checked_suffix(out: Path, kinds: Sequence[str]) -> str:
     """Return the output's suffix in lower case, or raise if it is none of `kinds`."""
     suffix = out.suffix.lower()
     if suffix not in kinds:
@@ -48,7 +48,7 @@ def json_lines(rows: Iterable[Mapping[str, object]]) -> str:
     return "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
-def table(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str]) -> str:
+def csv_text(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str]) -> str:
     """Return the rows as CSV that Excel opens safely. Further columns follow `first_columns`."""
     columns = dict.fromkeys(first_columns)
     for row in rows:
@@ -133,10 +133,10 @@ def short_names(videos: Sequence[str]) -> dict[str, str]:
     names = {}
     for video, stem in stems.items():
         is_unique = stem_counts[stem.casefold()] == 1
-        names[video] = stem if is_unique else f"{stem}-{tag(video)}"
+        names[video] = stem if is_unique else f"{stem}-{short_hash(video)}"
     return names
 
 
-def tag(*values: object) -> str:
+def short_hash(*values: object) -> str:
     """Return a short hash of the values, to tell two files' names apart."""
     return sha256(ascii(values).encode()).hexdigest()[:8]

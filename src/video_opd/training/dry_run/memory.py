@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from video_opd.engine.session import LOGITS_AT_ONCE
+from video_opd.engine.session import MAX_LOGITS
 from video_opd.models.footprint import Footprint
 from video_opd.training.dry_run.job import FP32_BYTES, Job, SizedModel
 from video_opd.training.vetting.tuning import TEACHER_LORA_RANK
@@ -198,7 +198,7 @@ def _working_bytes(job: Job, frozen_models: list[SizedModel]) -> float:
         with_gradient = model.longest_prompt * model.footprint.layer_activations(dtype_bytes)
         layer_bytes.append(with_gradient // 2)
 
-    logits = min(job.answer_tokens * footprint.vocabulary, LOGITS_AT_ONCE[job.device])
+    logits = min(job.answer_tokens * footprint.vocabulary, MAX_LOGITS[job.device])
     head_bytes = _LOGIT_COPIES * FP32_BYTES * logits
     if not job.config.memory.lora_rank:
         # Two gradients of the head's weights are on their way to being added up.

@@ -19,7 +19,7 @@ from video_opd.data.failures import FailureTracker
 from video_opd.data.filters import normalize_query
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.videos import shared_durations
-from video_opd.evaluation.verdict import without_unlabelled_detections
+from video_opd.evaluation.baselines import without_unlabelled_detections
 from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet, Role
 from video_opd.inference.prediction import Prediction

@@ -11,7 +11,7 @@ from video_opd.utils.files import JsonObject
 
 def _read_aggregated_event(event: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
     if event.get("behaviortype") == "POINT":
-        raise cells.Unreadable("a point event has no length")
+        raise cells.RecordError("a point event has no length")
 
     video = event.get("mediafilename") or event.get("mediafile")
     video_start = _start_of_video(event, video)
@@ -46,7 +46,7 @@ def _seconds(value: Any) -> float:
 
 
 def _refuse_unpaired_events(event: JsonObject, context: RecordContext) -> NoReturn:
-    raise cells.Incomplete(
+    raise cells.IncompleteRecordError(
         f"{context.path} has BORIS's starts and stops in rows of their own. "
         "Export aggregated events instead."
     )

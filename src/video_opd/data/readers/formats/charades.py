@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from video_opd.data.readers.base import AnnotationFormat, AnnotationRow, RecordContext
-from video_opd.data.readers.cells import Unreadable
+from video_opd.data.readers.cells import RecordError
 
 # The video, the start and the end, and after the first "##", the query.
 _LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(.*)", re.DOTALL)
@@ -22,7 +22,7 @@ def are_charades_lines(lines: Sequence[str]) -> bool:
 def _read_line(line: str, context: RecordContext) -> Iterator[AnnotationRow]:
     match = _LINE.fullmatch(line)
     if not match:
-        raise Unreadable("expected 'ID start end##query'")
+        raise RecordError("expected 'ID start end##query'")
 
     video, start, end, query = match.groups()
     yield {"video": video, "start": start, "end": end, "query": query}

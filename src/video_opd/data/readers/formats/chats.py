@@ -15,10 +15,10 @@ from video_opd.data.readers.base import (
     first_filled,
     has_keys,
 )
-from video_opd.data.readers.cells import Unreadable
+from video_opd.data.readers.cells import RecordError
 from video_opd.data.readers.columns import LABEL_FIELDS, field_of, fields_of
 from video_opd.data.readers.formats.chat_queries import extract_query
-from video_opd.data.readers.rows import sample_from
+from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Sample, normalize_column_name
 from video_opd.grounding.answers import parse_answer
 from video_opd.utils.files import JsonObject
@@ -73,7 +73,7 @@ def _read_chat(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
     turns = _parse_turns(record)
     user_indices = [index for index, turn in enumerate(turns) if turn.role == "user"]
     if not user_indices:
-        raise Unreadable("there is no user turn")
+        raise RecordError("there is no user turn")
 
     shared_fields = _video_fields(record, turns, context) | {"source": record.get("source")}
 
@@ -90,7 +90,7 @@ def _read_chat(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
             label = _label_columns(record)
 
         query = extract_query(turns[index].text())
-        sample = sample_from(shared_fields | {"query": query} | label)
+        sample = sample_from_row(shared_fields | {"query": query} | label)
         if answer and spans is None and not sample.problem:
             sample.problem = f"the answer {answer[:_MAX_QUOTED_ANSWER]!r} holds no span"
         yield sample
@@ -249,11 +249,11 @@ def _frame_folder_fields(frames: list[str], fps: Any, context: RecordContext) ->
     # The whole folder will be the video, so the list must be neither more nor less than that.
     folder_path = context.path.parent / folder
     if folders or (folder_path.is_dir() and len(frames_in(folder_path)) != len(frames)):
-        raise Unreadable("the frames that are listed are not all those of one folder")
+        raise RecordError("the frames that are listed are not all those of one folder")
 
     fps = fps or context.overrides.fps
     if not fps:
-        raise Unreadable("a list of frames needs its rate; give --columns fps=RATE")
+        raise RecordError("a list of frames needs its rate; give --columns fps=RATE")
 
     # A rate that is written as "0" has passed the test above, and must not divide by zero.
     duration = len(frames) / (cells.time(fps) or 1)

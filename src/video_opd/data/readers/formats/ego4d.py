@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationFormat, RecordContext, has_keys
-from video_opd.data.readers.rows import sample_from
+from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Sample
 from video_opd.utils.files import JsonObject
 
@@ -28,7 +28,7 @@ def _read_clip(video: JsonObject, clip: JsonObject) -> Iterator[Sample]:
             if not entry.get("query"):
                 continue
             label = {"start": entry.get("clip_start_sec"), "end": entry.get("clip_end_sec")}
-            sample = sample_from(footage | label | {"query": entry["query"]})
+            sample = sample_from_row(footage | label | {"query": entry["query"]})
 
             # The set can be downloaded as whole videos, or as a file for each clip.
             sample.clip_file = cells.name(clip["clip_uid"])

@@ -143,7 +143,7 @@ def _spans_of(region: JsonObject, data: JsonObject, context: RecordContext) -> l
 def _frame_rate(data: JsonObject, context: RecordContext) -> float:
     fps = context.overrides.fps or cells.time(data.get("fps") or data.get("frameRate") or 0)
     if not fps:
-        raise cells.Incomplete(
+        raise cells.IncompleteRecordError(
             f"{context.path} counts frames, and Label Studio does not export their rate. "
             "Give --columns fps=RATE, with the frameRate of the project's Video tag, "
             "which is 24 if not set."

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from video_opd.data.readers.base import AnnotationFormat, AnnotationRow, RecordContext
-from video_opd.data.readers.cells import Incomplete
+from video_opd.data.readers.cells import IncompleteRecordError
 from video_opd.data.readers.column_overrides import ColumnOverrides
 from video_opd.data.readers.csv_files import read_csv
 from video_opd.data.readers.records import read_document
@@ -21,7 +21,7 @@ def _read_video_entry(entry: JsonObject, context: RecordContext) -> Iterator[Ann
     split = context.path.stem.removeprefix("gsub_")
     questions_file = context.path.with_name(f"{split}.csv")
     if not questions_file.is_file():
-        raise Incomplete(
+        raise IncompleteRecordError(
             f"{context.path} holds NExT-GQA's spans. "
             f"Put {questions_file.name}, which has their questions, beside it."
         )

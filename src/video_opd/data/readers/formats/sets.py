@@ -7,8 +7,8 @@ from typing import Any
 
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationFormat, AnnotationRow, RecordContext, has_keys
-from video_opd.data.readers.cells import Unreadable
-from video_opd.data.readers.rows import sample_from
+from video_opd.data.readers.cells import RecordError
+from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Choice, Sample
 from video_opd.grounding.choices import LETTERS, match_option, split_question, without_letters
 from video_opd.utils.files import JsonObject
@@ -44,7 +44,7 @@ def _read_tacos(record: JsonObject, context: RecordContext) -> Iterator[Annotati
     # It is shaped like ActivityNet, but counts frames.
     fps = cells.time(record["fps"])
     if fps <= 0:
-        raise Unreadable("fps must be above 0")
+        raise RecordError("fps must be above 0")
 
     labels = []
     for frames in record["timestamps"]:
@@ -61,7 +61,7 @@ def _rows_of_video(
     """Yield the rows of a record that has a list of queries, and a list of their labels."""
     are_lists = isinstance(queries, list) and isinstance(labels, list)
     if not are_lists or len(queries) != len(labels):
-        raise Unreadable("there are not as many labels as queries")
+        raise RecordError("there are not as many labels as queries")
 
     # The published files are {video: record}. In a list of records, each names its own video.
     for query, label in zip(queries, labels, strict=True):
@@ -74,7 +74,7 @@ def _video_named_in(record: JsonObject) -> str:
     for key, value in record.items():
         if isinstance(value, str | int):
             names_and_ids[key] = value
-    return sample_from(names_and_ids).video
+    return sample_from_row(names_and_ids).video
 
 
 def _read_timelens_100k(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
@@ -89,7 +89,7 @@ def _read_timelens_100k(record: JsonObject, context: RecordContext) -> Iterator[
 
 def _read_qvhighlights(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
     # Sets with absent queries come in this format too, and some write those as [[0, 0]].
-    yield sample_from(record, zeros_are_none=True)
+    yield sample_from_row(record, zeros_are_none=True)
 
 
 def _read_vue_tr(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
@@ -197,7 +197,7 @@ def _question_sample(
     row: AnnotationRow, options: Any, answer: Any, categories: JsonObject
 ) -> Sample:
     """Return a multiple-choice sample. The answer is an option's text or its letter."""
-    sample = sample_from(row)
+    sample = sample_from_row(row)
     option_texts = without_letters([cells.text(option) for option in options])
     answer_text = cells.text(answer)
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 
 from video_opd.data.readers.base import AnnotationFormat, AnnotationRow, RecordContext, has_keys
-from video_opd.data.readers.cells import Unreadable
+from video_opd.data.readers.cells import RecordError
 from video_opd.data.readers.formats.addresses import file_name_in
 from video_opd.data.readers.formats.table_format import table_format
 from video_opd.utils.files import JsonObject
@@ -49,7 +49,7 @@ def _read_table_row(segment: JsonObject, context: RecordContext) -> Iterator[Ann
         video = json.loads(segment["filelist"])[0]
         values_by_attribute = json.loads(segment["metadata"])
     except (ValueError, IndexError, RecursionError):
-        raise Unreadable("file_list or metadata is not VIA's JSON") from None
+        raise RecordError("file_list or metadata is not VIA's JSON") from None
 
     # With no end, it is about one frame or the whole file.
     end = segment["temporalsegmentend"]

@@ -6,14 +6,14 @@ from random import Random
 import pytest
 
 from video_opd.data.samples import Sample
-from video_opd.evaluation.summary import overall
-from video_opd.evaluation.verdict import (
+from video_opd.evaluation.baselines import (
     balanced_interval,
     balanced_score,
     baselines,
     best_fixed_span,
     without_unlabelled_detections,
 )
+from video_opd.evaluation.summary import overall
 from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction
 

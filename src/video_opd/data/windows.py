@@ -1,0 +1,146 @@
+"""Cutting long videos into windows, each with the part of the labels that falls inside it."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from video_opd.data.filters import merge_rows, valid_and_invalid
+from video_opd.data.samples import Sample, VideoSamples, group_by_video
+from video_opd.grounding.sets import merge_spans
+from video_opd.grounding.spans import Span, intersection
+
+log = logging.getLogger(__name__)
+
+# A video of up to this many windows' length still takes a single pass.
+WINDOW_SLACK = 1.1
+
+# If a window's edge leaves less than this of an event, the event is neither there nor absent.
+_MIN_PIECE_SECONDS = 0.5
+
+
+def tile_windows(duration: float, window: float) -> list[Span]:
+    """Return windows that lie side by side and cover a video."""
+    if not window or duration <= WINDOW_SLACK * window:
+        return [Span(0.0, duration)]
+
+    # The tolerance keeps a rounding error from adding a window.
+    window_count = math.ceil(duration / window - 1e-6)
+
+    windows = []
+    for index in range(window_count):
+        # The last one is moved back and not cut short, since a model may know only one length.
+        start = min(index * window, duration - window)
+        windows.append(Span(round(start, 6), round(start + window, 6)))
+    return windows
+
+
+def split_into_windows(
+    window: float, samples: Sequence[Sample], durations: Mapping[str, float], *, sets: bool
+) -> list[Sample]:
+    """Cut long videos into windows for training, and log what that gives."""
+    long_count = sum(len(tile_windows(seconds, window)) > 1 for seconds in durations.values())
+    if not long_count:
+        return list(samples)
+
+    windowed = window_samples(samples, window, durations)
+
+    # Only a model that answers with sets can say that a window holds nothing.
+    if not sets:
+        with_events = [sample for sample in windowed if not _has_no_event(sample)]
+        if len(with_events) < len(windowed):
+            log.warning(
+                "Leaving out %d samples whose window holds no label. Give --sets to learn them.",
+                len(windowed) - len(with_events),
+            )
+        windowed = with_events
+
+    log.info(
+        "Cut %d videos into windows of %g s, which gives %d samples in all.",
+        long_count,
+        window,
+        len(windowed),
+    )
+    return windowed
+
+
+def window_samples(
+    samples: Sequence[Sample], window: float, durations: Mapping[str, float]
+) -> list[Sample]:
+    """Return a long video's samples once for each window. `durations` is keyed by `clip_id`.
+
+    In a window that holds none of its spans, a partial label becomes unlabelled, and any other
+    becomes absent.
+    """
+    windowed: list[Sample] = []
+    for group in group_by_video(samples):
+        tiles = tile_windows(durations.get(group[0].clip_id, 0), window)
+        if len(tiles) == 1:
+            windowed += group
+            continue
+
+        # Unjoined, one row of a query would call a window empty that holds another row's span.
+        valid, invalid = valid_and_invalid(group)
+        rows = merge_rows(valid)
+        samples_by_window = [_seen_through(tile, rows) for tile in tiles]
+        for window_group in _subsample_empty_windows(samples_by_window):
+            windowed += window_group
+        windowed += invalid
+    return windowed
+
+
+def _subsample_empty_windows(windows: list[VideoSamples]) -> list[VideoSamples]:
+    """Keep at most one empty window for each that has an event, since footage is mostly empty."""
+    empty_indices = []
+    for index, samples in enumerate(windows):
+        if all(_has_no_event(sample) for sample in samples):
+            empty_indices.append(index)
+
+    # Those that stay are spread evenly. A video with no event at all still keeps one.
+    max_empty = max(1, len(windows) - len(empty_indices))
+    stride = max(1, math.ceil(len(empty_indices) / max_empty))
+    dropped = set(empty_indices) - set(empty_indices[::stride])
+    return [samples for index, samples in enumerate(windows) if index not in dropped]
+
+
+def _seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
+    """Return the samples as queries about one window, with their labels in the window's time."""
+    windowed = []
+    for sample in samples:
+        spans = _label_inside(window, sample)
+        if spans is None:
+            continue
+
+        # The window is counted from the sample's clip, and a clip from the video's start.
+        clip_start = sample.clip.start if sample.clip else 0.0
+        windowed_sample = replace(
+            sample,
+            clip=window.shifted(clip_start),
+            duration=round(window.length, 6),
+            spans=tuple(spans),
+            absent=sample.labelled and not (spans or sample.partial),
+            best_of=1,
+        )
+        windowed.append(windowed_sample)
+    return windowed
+
+
+def _label_inside(window: Span, sample: Sample) -> list[Span] | None:
+    """Return the label's pieces in the window's time, or None if an edge leaves only a sliver."""
+    # With best_of, the spans are several opinions of one event, so the first stands for them.
+    events = sample.spans[:1] if sample.best_of > 1 else sample.spans
+
+    pieces = []
+    for event in merge_spans(events):
+        piece = intersection(event, window)
+        if piece is None:
+            continue
+        if piece != event and piece.length < _MIN_PIECE_SECONDS:
+            return None
+        pieces.append(piece.shifted(-window.start))
+    return pieces
+
+
+def _has_no_event(sample: Sample) -> bool:
+    """Return whether the query is labelled in the video, but not in this window."""
+    return sample.absent or (sample.partial and not sample.spans)
