@@ -7,6 +7,7 @@ package is instant.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# Type checkers and editors read these imports. At run time, `__getattr__` makes them.
 if TYPE_CHECKING:
     from video_opd.api import (
         compare,

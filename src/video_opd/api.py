@@ -29,6 +29,7 @@ from video_opd.data.readers import (
 )
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.launch import refuse_torchrun
+from video_opd.evaluation.records import ScoreComparison, Scores
 from video_opd.inference.grounder import Grounder
 from video_opd.labelling.ground_outputs import GroundEntry, output_paths
 from video_opd.labelling.label_outputs import LabelReport
@@ -56,7 +57,11 @@ def train(config: Any = None, *, on_step: OnStep | None = None, **settings: Any)
     request = make_train_request(resolve_config(config, settings))
     require_tracker_packages(request.config.output)
     if request.rows:
-        _require_videos(request.rows.train)
+        rows = request.rows.train
+        # A method that drops the unlabelled rows has no need of their videos.
+        if request.config.drops_unlabelled:
+            rows = [row for row in rows if row.labelled]
+        _require_videos(rows)
 
     from video_opd.training.run import run_training
 
@@ -72,6 +77,7 @@ def dry_run(
     **settings: Any,
 ) -> JsonObject:
     """Return what `train` would take: steps, memory, disk, and with a `gpu`'s name, hours."""
+    # A dry run writes nothing, so it can do without an `out`.
     request = make_train_request(resolve_config({"out": "."} | settings_from(config), settings))
 
     from video_opd.training.dry_run import estimate_run
@@ -80,11 +86,12 @@ def dry_run(
 
 
 def select(config: Any = None, **settings: Any) -> SelectionReport:
-    """Write the samples that the teacher gets right and the student wrong, and report on the rest."""
+    """Write the samples that the teacher gets right and the student wrong, and return a report."""
     checked = SelectConfig.from_flat(**_selection_settings(settings_from(config)) | settings)
     warn_of_unused(checked.unused_settings(), "in this selection")
 
     job = checked.job
+    # An earlier selection may be replaced, but no other file, and never the data itself.
     check_overwrite([job.out], annotation_files(job.data), ours=is_selection(job.out))
     _located(job.student)
     if is_plugin(checked.selection.sampler):
@@ -109,7 +116,9 @@ def compare(
 ) -> JsonObject:
     """Train with each method, or each of the configuration's `variants`, and compare the runs."""
     refuse_torchrun("compare")
+
     shared_settings = settings_from(config) | settings
+    # Every run is scored on the test data, so it must be readable more than once.
     request = make_compare_request(shared_settings, methods, seeds, _reusable(test_data))
 
     from video_opd.comparison.run import run_comparison
@@ -123,12 +132,13 @@ def evaluate(
     videos: PathLike | None = None,
     out: PathLike | None = None,
     **settings: Any,
-) -> JsonObject:
+) -> Scores:
     """Return a model's scores on labelled samples, in percent.
 
     With `out`, the scores and predictions are written there, and a second call resumes the first.
     A `Grounder` as the model brings its settings, and its weights are not loaded again.
     """
+    # The keywords override a `Grounder`'s own settings.
     grounder = model if isinstance(model, Grounder) else None
     options = EvalOptions.from_flat(**(grounder.settings if grounder else {}) | settings)
     warn_of_unused(options.unused_settings(), "in this evaluation")
@@ -149,7 +159,7 @@ def score(
     data: DataSource | None = None,
     join_rows: bool | None = None,
     columns: ColumnNames = None,
-) -> JsonObject:
+) -> Scores | ScoreComparison:
     """Return the scores of a file of predictions, or of an evaluation's folder.
 
     For two, it returns `first`, `second` and their `difference`.
@@ -179,11 +189,13 @@ def ground(
     options = InferenceOptions.from_flat(**settings)
     warn_of_unused(options.unused_settings(), "in grounding")
 
+    # Each check below would otherwise fail only after the model has loaded, or has answered.
     samples = samples_for(files, _as_list(queries))
     if not samples:
         raise UserError(
             "There is no query. Give some after the video, or in a file with --queries."
         )
+    # Of several files, a bad one is only reported in its entries.
     if len(files) == 1:
         duration_of(samples[0].clip_ref)  # which raises if it is no video
     if out_path:
@@ -232,6 +244,7 @@ def write_report(folders: Any, videos: PathLike | None = None) -> Path:
 
     paths = []
     for folder in folders if isinstance(folders, list | tuple) else [folders]:
+        # A summary names the run's model/, whose parent is the run's folder.
         paths.append(Path(model_name(folder)).parent if isinstance(folder, Mapping) else folder)
     return write_page(_paths(paths), _optional_path(videos))
 
@@ -243,7 +256,12 @@ def _selection_settings(stored: JsonObject) -> JsonObject:
         return stored
 
     dropped = training_only | {"out"}  # which is the run's folder
-    settings = {name: value for name, value in stored.items() if name not in dropped}
+    settings = {}
+    for name, value in stored.items():
+        if name not in dropped:
+            settings[name] = value
+
+    # What `train` calls `select` is this command's `count`.
     if stored.get("select"):
         settings.setdefault("count", stored["select"])
     return settings
@@ -283,6 +301,7 @@ def _optional_path(path: object) -> Path | None:
 
 
 def _paths(paths: object) -> list[Path]:
+    """Return one path or several as a list. An empty list is refused, as no path."""
     if isinstance(paths, list | tuple) and paths:
         return [_path(path) for path in paths]
     return [_path(paths)]

@@ -1,4 +1,6 @@
+"""The package's version, and the one that its stored results go by."""
+
 VERSION = "0.2.0"
-ANSWERS_AS_IN = (
-    "0.1.0"  # the release since which the same frames get the same answers; stored results go by it
-)
+
+# The release since which the same frames get the same answers. It is a part of every cache key.
+ANSWERS_AS_IN = "0.1.0"

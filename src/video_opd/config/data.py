@@ -14,13 +14,21 @@ _BETWEEN_COLUMN_PAIRS = re.compile(r",(?=[\w ]+=)")
 
 
 def _parse_columns(columns: Any) -> dict[str, str]:
+    """Return the header of each field, from a mapping or from text like "video=File,query=Text"."""
     if isinstance(columns, str):
-        pairs = [pair.partition("=") for pair in _BETWEEN_COLUMN_PAIRS.split(columns)]
-        columns = {field: header for field, _, header in pairs}
+        pairs = _BETWEEN_COLUMN_PAIRS.split(columns)
+        columns = {}
+        for pair in pairs:
+            field, _, header = pair.partition("=")
+            columns[field] = header
 
     if not isinstance(columns, Mapping) or not all(str(name).strip() for name in columns.values()):
         raise ValueError("It needs the form video=NAME,query=NAME,start=NAME,end=NAME")
-    return {str(field).strip(): str(header).strip() for field, header in columns.items()}
+
+    headers = {}
+    for field, header in columns.items():
+        headers[str(field).strip()] = str(header).strip()
+    return headers
 
 
 class JobOptions(Settings):

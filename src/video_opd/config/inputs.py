@@ -18,6 +18,7 @@ from video_opd.utils.files import JsonObject
 
 MIN_FRAME_TOKENS = 4
 MAX_FRAME_SIZE = 8192
+# The limits on an answer's length that --thinking and --sets imply, unless the user gives one.
 _THINKING_TOKENS = 1024
 _MAX_SET_TOKENS = 256
 
@@ -64,6 +65,7 @@ class InputSpec(Settings):
 
     def cache_settings(self) -> CacheSettings:
         """Return the settings that a model's answers in a single pass depend on."""
+        # The answer format only says how labels are written, and a model is never shown it.
         omitted = self._at_default(*_OMITTED_AT_DEFAULT) | {"answer_format", *_NOT_IN_CACHE_KEY}
         return self.model_dump(exclude=omitted)
 
@@ -76,11 +78,13 @@ class InputSpec(Settings):
             implied["max_new_tokens"] = max(self.max_new_tokens, room_for_sets)
             if self.prompt == DEFAULT_PROMPT:
                 implied["prompt"] = SETS_PROMPT
+        # A stored frame size would override the limits that the user has just given.
         if options.min_frame_tokens or options.max_frame_tokens:
             implied["frame_size"] = None
         if options.thinking and not self.thinking:
             implied["max_new_tokens"] = _THINKING_TOKENS
 
+        # What the user gave wins over what it implies.
         return self.with_changes(**implied | options.model_dump(exclude_none=True))
 
     def _at_default(self, *names: str) -> set[str]:
@@ -90,6 +94,7 @@ class InputSpec(Settings):
 def _override_of(name: str, description: str, **limits: Any) -> Any:
     """Return the declaration of a setting that overrides the `InputSpec` field of this name."""
     default = InputSpec.model_fields[name].default
+    # The prompt and the answer format are too long to show in --help.
     shown_default = "TimeLens's" if isinstance(default, str) else f"{default:g}"
     description += f" Default: the model's own, else {shown_default}."
     return Field(default=None, description=description, **limits)
@@ -156,6 +161,7 @@ class InputOptions(Settings, title="Video and prompt"):
     )
 
     def _validate(self) -> None:
+        # A frame's size in pixels fixes its number of tokens.
         if self.frame_size:
             self.refuse_non_default(
                 "min_frame_tokens", "max_frame_tokens", when="with --frame-size"

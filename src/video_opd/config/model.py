@@ -12,6 +12,7 @@ from video_opd.config.values import UserPath
 
 
 def _check_device(name: str) -> str:
+    # A GPU may come with its index, as in cuda:1.
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise ValueError("Give --device cpu, cuda or cuda:N")
     return name
@@ -100,6 +101,7 @@ class ConfidenceOptions(Settings, title="Confidence"):
     @property
     def threshold(self) -> float | None:
         """The confidence that a span needs, or None for the default."""
+        # With no check, spans have no confidence, so any threshold would drop them all.
         return 0.0 if self.confidence == "none" else self.min_confidence
 
     def _validate(self) -> None:
@@ -116,6 +118,8 @@ class InferenceOptions(CommandConfig):
 
     def unused_settings(self, *, describes: bool = False) -> list[str]:
         """Return the settings that do nothing. `describes` says that the model writes queries."""
+        # The answer format is how labels are written for training. Answers are parsed in any
+        # format.
         names = ["answer_format"] if describes else ["answer_format", "describe_prompt"]
         return self.model.unused_settings() + self.non_default(*names)
 

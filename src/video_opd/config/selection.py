@@ -12,12 +12,15 @@ from video_opd.config.values import UserPath
 Measure = Literal["teacher_iou", "student_iou", "kl"]
 
 _SAMPLERS = ("top-k", "dsus", "bbds", "gwds")
+# The OpenAI API, which vLLM follows, takes no higher one.
 _MAX_SERVER_TEMPERATURE = 2
 
 
 class SelectionOptions(Settings, title="Selection"):
     """How samples are scored, and chosen by their scores."""
 
+    # TVDF has two parts, which keep the paper's names: TRPV drops the samples on which the teacher
+    # is unreliable, and DBTP ranks the rest by how much the student disagrees with it.
     trpv: bool = Field(
         default=True, description="Keep only samples that the teacher gets right. Default: on."
     )
@@ -86,10 +89,12 @@ class SelectionOptions(Settings, title="Selection"):
     def validate_switches(self, *, checks_teacher: bool) -> None:
         """Raise if a setting belongs to a part of TVDF that is switched off."""
         if self.coupling:
+            # Coupling has its own rule for both parts.
             replaced = ("trpv", "teacher_threshold", "dbtp", "disagreement", "sampler")
             self.refuse_non_default(*replaced, when="with --coupling")
         if not self.dbtp:
             self.refuse_non_default("disagreement", "sampler", when="with --no-dbtp")
+        # The teacher check uses the same threshold on labelled samples.
         if not self.trpv and not checks_teacher:
             self.refuse_non_default("teacher_threshold", when="with --no-trpv")
 

@@ -13,17 +13,27 @@ CheckKind = Literal["agreement", "shift", "both", "label", "none"]
 
 
 def _parse_bits(bits: Any) -> Any:
+    # The command line gives "4", which pydantic does not convert for a `Literal`.
     return int(bits) if isinstance(bits, str) and bits.isdecimal() else bits
 
 
 def _parse_experts(experts: Any) -> dict[str, Any]:
+    """Return each route's model, from a dictionary or from text like "charades=a,didemo=b"."""
     if isinstance(experts, str):
-        pairs = [pair.partition("=") for pair in experts.split(",")]
-        experts = {route: model for route, _, model in pairs}
+        pairs = experts.split(",")
+        experts = {}
+        for pair in pairs:
+            route, _, model = pair.partition("=")
+            experts[route] = model
 
     if not isinstance(experts, dict) or not all(experts.values()):
         raise ValueError("It needs the form charades=MODEL,didemo=MODEL")
-    return {str(route).strip(): model for route, model in experts.items()}
+
+    # YAML reads a route such as 2024 as a number.
+    models = {}
+    for route, model in experts.items():
+        models[str(route).strip()] = model
+    return models
 
 
 class TeacherOptions(Settings, title="Teachers"):
@@ -101,23 +111,27 @@ class TeacherOptions(Settings, title="Teachers"):
 
     @property
     def is_fixed(self) -> bool:
-        """Whether the teacher is neither hinted nor averaged, and so is a yardstick for progress."""
+        """Whether the teacher is neither hinted nor averaged, and so can measure progress."""
         return not (self.teacher_hint or self.teacher_average)
 
     def applied_to(self, student_options: ModelOptions) -> ModelOptions:
-        """Return the options that teachers are loaded with: the student's, with their own on top."""
+        """Return what teachers are loaded with: the student's options, with their own on top."""
         own_limits = {
             "fps": self.teacher_fps,
             "video_tokens": self.teacher_video_tokens,
             "max_frames": self.teacher_max_frames,
         }
-        changes: dict[str, object] = {name: value for name, value in own_limits.items() if value}
+        changes: dict[str, object] = {}
+        for name, limit in own_limits.items():
+            if limit:
+                changes[name] = limit
 
         # A teacher that was trained at one size is poor at another, so the student's size and
         # style of timestamps must not override those that it stores.
         changes["frame_size"] = self.teacher_frame_size
         changes["subsecond_times"] = None
         if self.teacher_frame_size:
+            # A frame size cannot be given together with limits on a frame's tokens.
             changes |= {"min_frame_tokens": None, "max_frame_tokens": None}
         return student_options.with_changes(**changes)
 
@@ -128,6 +142,7 @@ class TeacherOptions(Settings, title="Teachers"):
             server_settings = ("teacher_timeout", "teacher_retries", "teacher_model")
             self.refuse_non_default(*server_settings, when="without a served teacher")
 
+        # These change how weights are loaded, so one local teacher is enough to give them a use.
         local_settings = ("teacher_bits", "shard_teacher")
         if self.served and all(is_url(name) for name in self.names):
             self.refuse_non_default(*local_settings, when="to a served teacher")

@@ -9,6 +9,7 @@ from video_opd.config.settings import Settings
 from video_opd.config.values import DataFiles, UserPath
 from video_opd.grounding.rewards import REWARDS
 
+# The built-in choices. A user can also name a function of their own.
 _TEACHER_LOSSES = ("reverse-kl", "forward-kl", "jensen-shannon", "spans")
 
 
@@ -18,6 +19,7 @@ class SamplingOptions(Settings, title="Sampling"):
     temperature: float = Field(
         default=0.9, gt=0, description="For sampling, and for all scores of sampled answers."
     )
+    # The limit is the largest seed that fits a signed 64-bit integer.
     seed: int = Field(
         default=0,
         ge=0,

@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainSerialize
 
 from video_opd.utils.errors import UserError, is_text
 
-# A URL is stored with its run, so it may have no user name, password or query string.
+# A URL is stored with its run, so it may have no user name, password or query string. Its parts are
+# a host or an [IPv6 address], and then at will a :port, a /path and a #fragment.
 _PLAIN_URL = re.compile(
     r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?(/[\w./~-]*)?(#[\w./:~-]+)?", re.ASCII
 )
@@ -33,6 +34,7 @@ def check_url(name: str) -> None:
 
 def model_name(model: Any) -> str:
     """Return the folder, hub name or URL of a model, a `Grounder`, or what `train` returned."""
+    # What `train` returned has its folder under "model", and a `Grounder` is path-like.
     name = model.get("model") if isinstance(model, Mapping) else model
     if isinstance(name, str | os.PathLike):
         return os.fspath(name)
@@ -41,6 +43,7 @@ def model_name(model: Any) -> str:
         f"A model cannot be a {type(model).__name__}. "
         "Give a folder, a hub name, a Grounder, or what train returned."
     )
+    # This is a transformers model in memory, which is the likeliest mistake.
     if hasattr(model, "save_pretrained"):
         message += " Save it and its processor with save_pretrained first."
     raise UserError(message)
@@ -49,6 +52,7 @@ def model_name(model: Any) -> str:
 class InMemory:
     """Rows that a program gives where the command line takes files."""
 
+    # This stands for the data in messages and in config.yaml.
     NAME = "(samples in memory)"
 
     def __init__(self, rows: list[Any]) -> None:
@@ -60,6 +64,7 @@ class InMemory:
     @staticmethod
     def holds(data: Any) -> bool:
         """Return whether the data is rows, and not a path or a list of paths."""
+        # The first item decides, and an empty list is rows.
         if isinstance(data, list | tuple):
             return not (data and isinstance(data[0], str | os.PathLike))
         return not isinstance(data, str | os.PathLike)
@@ -76,6 +81,7 @@ class InMemory:
                 return cls(list(getattr(data, method)()))
         if hasattr(data, "iloc"):  # a pandas DataFrame
             return cls(data.to_dict("records"))
+        # A mapping, such as a dataset with several splits, would give only its keys.
         if isinstance(data, Iterable) and not isinstance(data, Mapping):
             return cls(list(data))
 
@@ -99,6 +105,7 @@ def _expand_home(path: Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown user)
 
 
+# The empty string has to be caught before pydantic turns it into Path(".").
 UserPath = Annotated[Path, BeforeValidator(_refuse_empty_path), AfterValidator(_expand_home)]
 _USER_PATH: TypeAdapter[Path] = TypeAdapter(UserPath)
 
@@ -109,6 +116,7 @@ def _parse_data(data: Any) -> Path | list[Path] | InMemory:
 
     names = data if isinstance(data, list | tuple) else [data]
     paths = [_USER_PATH.validate_python(name) for name in names]
+    # A list of one file is that file, so that both ways of writing it give the same run.
     return paths if len(paths) > 1 else paths[0]
 
 
@@ -118,6 +126,7 @@ def _data_to_json(data: Path | list[Path] | InMemory) -> str | list[str]:
     return str(data)
 
 
+# One annotation file, several, or rows in memory.
 DataFiles = Annotated[
     Path | list[Path] | InstanceOf[InMemory],
     BeforeValidator(_parse_data),

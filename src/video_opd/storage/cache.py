@@ -1,4 +1,4 @@
-"""The one store of finished work, from which a stopped job resumes and a later one reuses results."""
+"""The store of finished work, from which a stopped job resumes and a later one reuses results."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ def cache_key(parts: object) -> str:
 
 
 class ResultCache:
-    """JSON values by key, in a file that is only appended to, so that a kill loses one line at most.
+    """JSON values by key, in a file that is only appended to, so a kill loses one line at most.
 
     Each line is an object from keys to values, and a later line wins.
     """
@@ -45,6 +45,7 @@ class ResultCache:
             return folder / f"{name}-{cache_key([RESULT_CACHE.version, parts])}.jsonl"
 
         path = path_for(settings)
+        # A cache that exists under the earlier form of its key stays in use.
         earlier_path = path_for(migrations.earlier_cache_settings(settings))
         if earlier_path.exists() and not path.exists():
             path = earlier_path
@@ -74,6 +75,7 @@ class ResultCache:
 
     @cached_property
     def _values(self) -> dict[str, Any]:
+        """All the stored values, which are read once, on first use."""
         values = {}
         for path in self._files():
             for line in read_log(path):
@@ -81,5 +83,6 @@ class ResultCache:
         return values
 
     def _files(self) -> list[Path]:
+        # Each of many writers ends its file's name in a UUID, of 32 hexadecimal digits.
         writers_files = self.path.parent.glob(f"{self.path.stem}-{'[0-9a-f]' * 32}.jsonl")
         return [self.path, *sorted(writers_files)]

@@ -1,4 +1,4 @@
-"""The hidden folder beside an output, which records the files that we wrote and the answers so far."""
+"""The hidden folder beside an output, which records what we wrote and the answers so far."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -37,6 +37,7 @@ class Journal:
         """Write each file's text atomically, unless someone has changed the file meanwhile."""
         written_hashes = self._written_hashes()
         for path, text in files.items():
+            # A job can take hours, so what `locked` checked at its start is checked again.
             if path.exists() and _content_hash(path) not in written_hashes:
                 raise UserError(
                     f"{path} has been changed meanwhile. "
@@ -51,6 +52,7 @@ class Journal:
                 scratch.write_bytes(content)
 
     def _written_hashes(self) -> set[str]:
+        """Return the hash of every content that was ever written through this journal."""
         hashes = set()
         for log_path in self.folder.glob("*.jsonl"):
             for row in read_log(log_path):

@@ -36,6 +36,7 @@ def input_spec_v2(spec: JsonObject) -> JsonObject:
 
 def run_settings_v2(settings: JsonObject) -> JsonObject:
     """Upgrade a run's config.yaml, so that the run reads its rows as it did when it began."""
+    # A run that does not store these kept its rows apart, and took every label for complete.
     earlier_behaviour = {"join_rows": False, "exhaustive_labels": True}
     return earlier_behaviour | _without_removed_setting(settings)
 
@@ -58,11 +59,18 @@ def selected_keys(
 
     # An index means another sample once a row has come or gone, which the selection's file shows.
     listed = list(samples)
-    selected = [listed[index] for index in indices if index < len(listed)]
-    are_all_there = len(selected) == len(indices)
-    pairs = zip(selected, read_log(selection_file), strict=False)
-    are_the_same = all(sample[1:] == (row["video"], row["query"]) for sample, row in pairs)
-    if not (are_all_there and are_the_same):
+    selected = []
+    for index in indices:
+        if index < len(listed):
+            selected.append(listed[index])
+    is_unchanged = len(selected) == len(indices)
+
+    # The file may be the shorter, since it leaves out the labelled samples that are always kept.
+    for (_, video, query), row in zip(selected, read_log(selection_file), strict=False):
+        if (video, query) != (row["video"], row["query"]):
+            is_unchanged = False
+
+    if not is_unchanged:
         raise UserError(
             f"Rows have come or gone since {selection_file} was chosen. "
             "Restore the data, or give another --out."
@@ -91,10 +99,13 @@ def videos_of_first_release_run(
 
 
 def require_validated_videos(first_validation: Path, lost_videos: Collection[str]) -> None:
-    """Stop a run that has lost a validation video, and kept no scores by video to make up for it."""
-    rows = read_log(first_validation)
-    validated = {row["video"] for row in rows if row["status"] != "failed"}
-    lost = validated.intersection(lost_videos)
+    """Stop a run that has lost a validation video, and has no scores by video to allow for it."""
+    # A video that the first validation could not read either is no loss.
+    lost = set()
+    for row in read_log(first_validation):
+        if row["status"] != "failed" and row["video"] in lost_videos:
+            lost.add(row["video"])
+
     if lost:
         raise Stopped(
             f"Validation has lost {quote_names(lost)}, "
@@ -128,8 +139,13 @@ def videos_of_first_release_evaluation(
     That is the fingerprint of each video that still lies at the path where it was answered.
     """
     _warn_of_no_fingerprints(folder)
-    fingerprints = {name: fingerprint_at(path) for name, path in paths.items()}
-    return {name: fingerprint for name, fingerprint in fingerprints.items() if fingerprint}
+
+    fingerprints = {}
+    for name, path in paths.items():
+        fingerprint = fingerprint_at(path)
+        if fingerprint:
+            fingerprints[name] = fingerprint
+    return fingerprints
 
 
 # Result caches
@@ -139,8 +155,11 @@ def earlier_cache_settings(settings: list[object]) -> list[object]:
     """Return a cache's settings as they were hashed while models had the removed setting."""
     earlier: list[object] = []
     for part in settings:
-        is_model = isinstance(part, dict) and "weights" in part
-        earlier.append(part | {_REMOVED_SETTING: False} if is_model else part)  # type: ignore[operator]
+        # A model's settings are the part that names its weights.
+        if isinstance(part, dict) and "weights" in part:
+            earlier.append(part | {_REMOVED_SETTING: False})
+        else:
+            earlier.append(part)
     return earlier
 
 
@@ -164,7 +183,7 @@ class JournalledVideo:
 class EarlierJournal:
     """The answers in a journal from before they moved to the result cache."""
 
-    # The fields of a model's spec, in the order in which they were hashed.
+    # The fields of a model's spec as they were hashed: those before the removed setting, and after.
     _FIELDS_BEFORE = (
         "prompt",
         "answer_format",
@@ -183,6 +202,7 @@ class EarlierJournal:
         self._windows: dict[str, dict[int, JsonObject]] = defaultdict(dict)
         for path in sorted(folder.glob("*.jsonl")):
             for row in read_log(path):
+                # A row is a finished video's predictions, or one window of a search.
                 if "result" in row:
                     self._predictions[row["key"]] = row["result"]
                 elif "step" in row:
@@ -190,10 +210,11 @@ class EarlierJournal:
 
         self._protocols = []
         if not (spec["frame_size"] or spec["subsecond_times"]):  # which did not exist then
+            # Nothing records which value the removed setting had, so both are tried.
             for was_on in (False, True):
-                fields = {name: spec[name] for name in self._FIELDS_BEFORE}
-                fields[_REMOVED_SETTING] = was_on
-                fields |= {name: spec[name] for name in self._FIELDS_AFTER}
+                fields = {}
+                for name in (*self._FIELDS_BEFORE, _REMOVED_SETTING, *self._FIELDS_AFTER):
+                    fields[name] = was_on if name == _REMOVED_SETTING else spec[name]
                 self._protocols.append(ascii((model_hash, "0.1.0", (fields, confidence, dtype))))
 
     def video(self, footage: tuple[object, ...], queries: list[str]) -> JournalledVideo:
@@ -206,7 +227,9 @@ class EarlierJournal:
 
 
 def _without_removed_setting(stored: JsonObject) -> JsonObject:
-    return {name: value for name, value in stored.items() if name != _REMOVED_SETTING}
+    upgraded = dict(stored)
+    upgraded.pop(_REMOVED_SETTING, None)
+    return upgraded
 
 
 def _warn_of_no_fingerprints(folder: Path) -> None:

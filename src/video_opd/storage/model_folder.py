@@ -9,11 +9,12 @@ from video_opd.utils.errors import UserError, first_line
 
 _BLOCK_BYTES = 1 << 16
 _MAX_BLOCKS = 256  # that are read of one file
+# The folders inside a run, whose names say nothing of the model: run/model, run/checkpoints/step-9.
 _GENERIC_FOLDER = re.compile(r"model|checkpoints|step-\d+")
 
 
 def locate_model(name: str) -> str:
-    """Return a model's folder, or its hub name. A mistyped folder fails before a trip to the hub."""
+    """Return a model's folder, or its hub name. A mistyped folder fails with no download."""
     path = Path(name).expanduser()
     if (path / "config.json").is_file():
         return str(path)
@@ -22,6 +23,7 @@ def locate_model(name: str) -> str:
     if path.exists():
         raise UserError(f"{name} is not a model folder: it has no config.json.")
 
+    # A hub name has at most two parts, and does not start as a path does.
     if name.startswith((".", "/", "~")) or len(path.parts) > 2:
         raise UserError(
             f"There is no model folder at {name}. Give a folder, or a hub name like owner/model."
@@ -41,6 +43,7 @@ def weights_hash(name: str, suffixes: Collection[str] = (".safetensors", ".json"
             continue
         size = path.stat().st_size
         with path.open("rb") as file:
+            # A small file is read whole. Of gigabytes of weights, evenly spaced blocks are enough.
             for offset in range(0, size, max(_BLOCK_BYTES, size // _MAX_BLOCKS)):
                 file.seek(offset)
                 digest.update(file.read(_BLOCK_BYTES))
@@ -48,7 +51,7 @@ def weights_hash(name: str, suffixes: Collection[str] = (".safetensors", ".json"
 
 
 def short_name(name: str) -> str:
-    """Return a model's name with no path, for what is shared. A run's model takes the run's name."""
+    """Return a model's name with no path, to be shared. A run's model takes the run's name."""
     path = Path(name).expanduser().resolve()
     if not path.exists():
         return name
@@ -63,6 +66,7 @@ def _hub_commit(name: str) -> str:
     from transformers.utils import cached_file  # slow to import
 
     try:
+        # The hub's cache keeps each file at snapshots/COMMIT/NAME.
         return Path(cached_file(name, "config.json")).parent.name
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot find the model {name}: {first_line(error)}") from error

@@ -24,6 +24,7 @@ class Schema:
     def upgrade(self, stored: JsonObject, where: object) -> JsonObject:
         """Return a stored value in today's shape, without its version. Errors name `where`."""
         value = dict(stored)
+        # A file with no version, such as one that a user wrote, is taken to be in today's shape.
         version = value.pop("format_version", self.version)
         if version not in range(1, self.version + 1):
             raise UserError(
@@ -41,6 +42,7 @@ class Schema:
     def read(self, path: Path) -> JsonObject:
         """Return a JSON file's value in today's shape."""
         try:
+            # `dict` also refuses valid JSON that is no object, such as a number.
             stored = dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
             raise UserError(

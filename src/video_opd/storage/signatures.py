@@ -21,9 +21,11 @@ class RunSignature:
             stored_value = stored.settings.get(name)
             if value == stored_value:
                 continue
+            # A number helps the user to put it right, where a whole prompt would drown the message.
             is_short = isinstance(stored_value, int | float)
             differences.append(f"{name} (there: {stored_value})" if is_short else name)
 
+        # A hash that only one side has, as of a teacher that was never loaded, is no difference.
         for name, stored_hash in stored.hashes.items():
             if self.hashes.get(name, stored_hash) != stored_hash:
                 differences.append(name)
@@ -35,5 +37,8 @@ class RunSignature:
 
 def changed_videos(current: Fingerprints, stored: Fingerprints) -> set[str]:
     """Return the names of the videos that hold something else now, or have come or gone."""
-    names = current.keys() | stored.keys()
-    return {name for name in names if current.get(name) != stored.get(name)}
+    changed = set()
+    for name in current.keys() | stored.keys():
+        if current.get(name) != stored.get(name):
+            changed.add(name)
+    return changed

@@ -24,6 +24,7 @@ def load_for_step(
 ) -> LoadedVideo:
     """Decode a video for the models that this step needs, and augment it at random."""
     assert isinstance(samples, SeededSamples)
+    # The draws belong to the step and the video, so they are the same on any rank or thread.
     rng = Random(f"{samples.seed} {samples[0].key}")
 
     video = decode_video(models, samples, for_teachers=_needs_teacher(method, samples), train=True)
@@ -33,6 +34,7 @@ def load_for_step(
 
 
 def _needs_teacher(method: Method, samples: Sequence[Sample]) -> bool:
+    """Return whether a teacher has to read the video, to score the student's tokens."""
     for objective in method.objectives:
         if objective.scored_by == "teacher" and any(map(objective.supervises, samples)):
             return True
@@ -42,8 +44,10 @@ def _needs_teacher(method: Method, samples: Sequence[Sample]) -> bool:
 def _shift_at_random(video: LoadedVideo, rng: Random) -> LoadedVideo:
     """Return the video from a random time on. A sample whose event that cuts sits the step out."""
     student = video.models.student
+    # A model merges this many frames into one set of tokens, and a shift keeps such groups whole.
     frames_per_group = student.prompt_builder.geometry.temporal_patch_size
 
+    # A shift that would cut every sample's event leaves nothing to train on.
     shifts = []
     for shift in cyclic_shifts(video.videos[student], frames_per_group):
         if any(shift.holds(sample.target) for sample in video.samples):

@@ -42,6 +42,7 @@ class Round:
     @property
     def video_passes(self) -> int:
         """The number of videos in all of its steps together."""
+        # Mixed batches are always full. Otherwise each epoch may end in a short one.
         if self.label_share:
             return self.steps * self.batch_size
         steps_per_epoch = math.ceil(len(self.videos) / self.batch_size)
@@ -55,29 +56,37 @@ class Round:
 
     def next_check(self, steps_done: int) -> int:
         """Return the step after which the next check comes, or else the round's last."""
-        checks = (*self.student_checks, *self.label_checks)
-        return min((step for step in checks if step > steps_done), default=self.steps)
+        next_step = self.steps
+        for step in (*self.student_checks, *self.label_checks):
+            if steps_done < step < next_step:
+                next_step = step
+        return next_step
 
     def has_only_unknown_negatives(self) -> bool:
-        """Return whether there is unlabelled footage to complete, and nothing else that says none."""
-        samples = self.samples
-        has_unknown = any(sample.partial and not sample.labelled for sample in samples)
-        has_none = any(_says_none(sample) for sample in samples)
-        return bool(self.label_checks) and has_unknown and not has_none
+        """Return whether only the completion of unlabelled footage can teach the answer none."""
+        has_unknown = False
+        for sample in self.samples:
+            if _says_none(sample):
+                return False
+            if sample.partial and not sample.labelled:
+                has_unknown = True
+        return has_unknown and bool(self.label_checks)
 
     def batches(self, seed: int, steps_done: int = 0) -> Iterator[Batch]:
         """Yield the videos of each step after `steps_done`."""
+        # The order follows from the seed alone, so a resumed run only skips what it has done.
         endless = self._mixed_batches(seed) if self.label_share else self._epoch_batches(seed)
         return islice(endless, steps_done, self.steps)
 
     def _epoch_batches(self, seed: int) -> Iterator[Batch]:
-        """Yield batches for ever. Every epoch has its own order, and its last batch may be short."""
+        """Yield batches for ever. Each epoch has its own order, and may end in a short batch."""
         for order in _shuffles(self.videos, seed):
             for start in range(0, len(order), self.batch_size):
                 yield order[start : start + self.batch_size]
 
     def _mixed_batches(self, seed: int) -> Iterator[Batch]:
         """Yield batches for ever, in which labelled videos repeat as often as their share takes."""
+        # Each kind of video has its own endless order, and a batch draws from both.
         unlabelled_videos = [video for video in self.videos if not _has_label(video)]
         unlabelled = chain.from_iterable(_shuffles(unlabelled_videos, seed))
         labelled = chain.from_iterable(_shuffles(self.labelled_videos, seed))
@@ -85,6 +94,8 @@ class Round:
         share = self.label_share
         batch = []
         for index in count():
+            # Of the first n videos, ⌈n · share⌉ are labelled. At a share of 1/4, that is videos 0,
+            # 4, 8...
             is_label_due = math.ceil((index + 1) * share) > math.ceil(index * share)
             batch.append(next(labelled if is_label_due else unlabelled))
             if len(batch) == self.batch_size:
@@ -97,7 +108,11 @@ def plan_round(
 ) -> Round:
     """Return a round over these samples: of `steps`, or else of the epochs that are asked for."""
     videos = split_by_video(samples, options.queries_per_video)
-    labelled_count = sum(_has_label(video) for video in videos) if method.mixes else 0
+
+    # Only a method that mixes labels with a teacher tells the two kinds of video apart.
+    labelled_count = 0
+    if method.mixes:
+        labelled_count = sum(_has_label(video) for video in videos)
 
     label_share = 0.0
     videos_per_epoch: float = len(videos)
@@ -111,6 +126,7 @@ def plan_round(
 
     student_checks = _NEVER
     if method.needs_pseudo_labels and any(is_self_taught(sample) for sample in samples):
+        # A check asks about every failed query, so there is at most one for each epoch.
         interval = max(steps_per_epoch, math.ceil(steps / _PARTS_PER_ROUND))
         # With no labels, the student's first answers keep it from drifting until the first check.
         first_check = interval if labelled_count else 0
@@ -122,6 +138,7 @@ def steps_of_round(total_steps: int | None, number: int, round_count: int) -> in
     """Return a round's even share of --steps, if that is given. Rounds count from 1."""
     if total_steps is None:
         return None
+    # Earlier rounds take the remainder: 10 steps in 3 rounds are 4, 3 and 3.
     return (total_steps + round_count - number) // round_count
 
 
@@ -130,7 +147,8 @@ def split_by_video(samples: Sequence[Sample], max_queries: int | None) -> list[V
     videos = []
     for group in group_by_video(samples):
         size = max_queries or len(group)
-        videos += [group[start : start + size] for start in range(0, len(group), size)]
+        for start in range(0, len(group), size):
+            videos.append(group[start : start + size])
     return videos
 
 
@@ -144,9 +162,11 @@ def _has_label(video: VideoSamples) -> bool:
 
 
 def _says_none(sample: Sample) -> bool:
+    """Return whether the sample's label, or its teacher's checked answer, is none."""
     return sample.absent or (sample.verdict.passed and sample.verdict.spans == ())
 
 
 def _shuffles(videos: list[VideoSamples], seed: int) -> Iterator[list[VideoSamples]]:
+    """Yield the videos in a new order for each epoch, for ever."""
     for epoch in count():
         yield Random(f"{seed} {epoch}").sample(videos, len(videos))

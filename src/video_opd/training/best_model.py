@@ -1,4 +1,8 @@
-"""Keeping a run's best model, and the scores by which it is the best."""
+"""Keeping a run's best model, and the scores by which it is the best.
+
+A best whose `step` is 0 is the start: no step has beaten it, and model/ is not written until the
+end.
+"""
 
 import logging
 import time
@@ -54,6 +58,7 @@ class BestModelTracker:
                 self.folder.path,
             )
             self._make_start_the_best()
+        # A stored best that is worse than the start must not stay the one to beat.
         if self.validation.is_better(state.start, state.best):
             self._make_start_the_best()
 
@@ -76,7 +81,10 @@ class BestModelTracker:
                 state.runner_up = dict(state.latest)
                 state.validations_since_best = 0
 
-        metrics = {f"val_{name}": score for name, score in state.latest.items() if name != "step"}
+        metrics = {}
+        for name, score in state.latest.items():
+            if name != "step":
+                metrics[f"val_{name}"] = score
         return cast(StepMetrics, metrics)
 
     def finish(self) -> ValidationOutcome:
@@ -106,6 +114,8 @@ class BestModelTracker:
 
         save_model(self.models.trainable_student, self.folder.model, self.card_for_step(state.step))
         self.validation.write_predictions(self.folder, "after")
+        # The scores come last, so that they never describe a model that a kill kept from being
+        # saved.
         self.folder.write_best(state.best, sums)
 
     def _keep_start(self) -> None:
@@ -126,14 +136,17 @@ class BestModelTracker:
         scores = self.validation.scores(sums, self._rescore_without_lost_videos(sums))
         state.val_seconds += time.perf_counter() - started
 
-        listing = ", ".join(f"{name} {score:.2f}" for name, score in scores.items())
-        log.info("Validation at step %d: %s.", state.step, listing)
+        listing = []
+        for name, score in scores.items():
+            listing.append(f"{name} {score:.2f}")
+        log.info("Validation at step %d: %s.", state.step, ", ".join(listing))
         return {"step": state.step, **scores}, sums
 
     def _models_to_measure(self) -> ModelSet:
-        """Return the models. The start is shown videos as it knows them, or any step would beat it."""
+        """Return the models, with the student shown videos as this step's weights know them."""
         if self.state.step:
             return self.models
+        # At the plan's new frame rate the start would do badly, and any step would beat it.
         start = self.models.trainable_student.shown_as(self.open_start())
         return replace(self.models, student=LocalBackend(start))
 
@@ -141,11 +154,13 @@ class BestModelTracker:
         """Score the start and the best without the videos that have been lost, and return those."""
         state = self.state
         if not state.start_sums:
+            # A resumed run with no sums cannot score its earlier validations anew.
             if state.step:
                 require_videos = on_rank0_and_broadcast(migrations.require_validated_videos)
                 require_videos(self.folder.validation("before"), self.validation.bad_videos)
             return set()
 
+        # Scores can be compared only on the videos that the start, the best and this step all read.
         lost = state.start_sums.keys() - (state.best_sums.keys() & sums.keys())
         state.start |= self.validation.scores(state.start_sums, lost)
         state.best |= self.validation.scores(state.best_sums, lost)

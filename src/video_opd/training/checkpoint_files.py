@@ -26,13 +26,14 @@ def write_file_list(checkpoint: Path) -> None:
 
 
 def find_damage(checkpoint: Path) -> str | None:
-    """Return what keeps a run from resuming from this checkpoint. Only state/ is needed for that."""
+    """Return what keeps a run from resuming from this checkpoint, or None if it is whole."""
     if not is_stored_json(checkpoint / STATE_FILE, "step"):
         return f"{STATE_FILE} is missing or damaged"
     if (checkpoint / _FILE_LIST).exists() and not is_stored_json(checkpoint / _FILE_LIST, "sizes"):
         return f"{_FILE_LIST} is damaged"
 
     for name, size in _listed_sizes(checkpoint).items():
+        # A run resumes from state/ alone, so the model's own files may have been moved or edited.
         if not Path(name).is_relative_to(STATE_FOLDER):
             continue
         if not (checkpoint / name).exists():
@@ -45,10 +46,16 @@ def find_damage(checkpoint: Path) -> str | None:
 @on_rank0
 def delete_checkpoint(checkpoint: Path) -> None:
     """Delete what we wrote into a checkpoint. What the user has put there stays."""
-    listed_names = {name.partition("/")[0] for name in _listed_sizes(checkpoint)}
-    own_paths = [
-        path for path in checkpoint.iterdir() if path.name in listed_names or not listed_names
-    ]
+    # The list has paths such as state/files.json, of which the first part is what is deleted.
+    listed_names = set()
+    for name in _listed_sizes(checkpoint):
+        listed_names.add(name.partition("/")[0])
+
+    own_paths = []
+    for path in checkpoint.iterdir():
+        # A checkpoint with no list is taken to be all ours.
+        if path.name in listed_names or not listed_names:
+            own_paths.append(path)
 
     # The state is moved away first, so that a kill leaves nothing that looks resumable.
     own_paths.sort(key=lambda path: path.name != STATE_FOLDER.name)

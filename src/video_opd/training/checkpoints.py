@@ -39,9 +39,11 @@ def save_checkpoint(
         scratch = on_rank0_and_broadcast(stack.enter_context)(atomic(path))
         save_model(student, scratch, card)
         save_tensors(optimizer.state(), scratch / STATE_FOLDER)
+        # The state is left out of the list of sizes, since it is written again later.
         write_file_list(scratch)
         save_state(scratch, state)
 
+    # Old checkpoints go only once the new one is whole.
     if keep:
         for old_checkpoint in list(folder.checkpoints().values())[:-keep]:
             delete_checkpoint(old_checkpoint)
@@ -74,11 +76,13 @@ def start_from_run(earlier: RunFolder, optimizer: Optimizer) -> TrainState:
         )
 
     log.info("Starting from step %d of %s.", stored["step"], earlier.path)
+    # The steps, the selection and the scores begin anew, but the weights have seen that video.
     return TrainState(longest_video=stored.get("longest_video", 0.0))
 
 
 def _load_latest(folder: RunFolder, optimizer: Optimizer) -> JsonObject | None:
     """Fill the optimizer and the model from the latest whole checkpoint, and return its state."""
+    # The first rank judges each checkpoint, so that all ranks load the same one.
     for path in reversed(folder.checkpoints().values()):
         flaw = _find_flaw(path, optimizer)
         if flaw:
@@ -89,6 +93,7 @@ def _load_latest(folder: RunFolder, optimizer: Optimizer) -> JsonObject | None:
         with _explain_os_errors(f"Cannot read {path}", remedy):
             stored = TRAIN_STATE.read(path / STATE_FILE)
             load_tensors(optimizer.state(), path / STATE_FOLDER)
+        # A checkpoint fills the fp32 masters, from which the model gets its weights.
         optimizer.update_model()
         return stored
     return None
@@ -96,6 +101,7 @@ def _load_latest(folder: RunFolder, optimizer: Optimizer) -> JsonObject | None:
 
 @on_rank0_and_broadcast
 def _find_flaw(checkpoint: Path, optimizer: Optimizer) -> str | None:
+    """Return why the checkpoint is damaged or does not fit the optimizer, or None."""
     return find_damage(checkpoint) or missing_tensors(optimizer.state(), checkpoint / STATE_FOLDER)
 
 

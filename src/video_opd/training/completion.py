@@ -1,7 +1,7 @@
-"""Completing partial labels with what a model is sure of, so that it can learn none from unlabelled footage.
+"""Completing partial labels, so that a model can learn to say none from unlabelled footage.
 
-Footage that nobody labelled is unknown. A model's finding nothing there is evidence that nothing happens only if it
-does find the events that are labelled. So each query is first tried on its own labels.
+Footage that nobody labelled is unknown. That a model finds nothing there is evidence of absence
+only if it does find the events that are labelled. So each query is first tried on its own labels.
 """
 
 import time
@@ -27,7 +27,7 @@ _MIN_EVENTS = 3  # a query with fewer also needs a high recall over all queries
 
 @dataclass(frozen=True)
 class Detections:
-    """The spans that a model names for one sample, and repeats when it is asked again and the video is shifted."""
+    """The spans that a model names for one sample, and repeats in the consistency check."""
 
     sample: Sample
     spans: list[Span]
@@ -44,35 +44,35 @@ class Detections:
 
 @dataclass(frozen=True)
 class LabelCompletion:
-    """The spans that are to supervise each sample, by its key, and a report of how they were found."""
+    """The spans that are to supervise each sample, by its key, and a report on the search."""
 
     spans: dict[str, Spans]
-    occupied: set[
-        str
-    ]  # the unlabelled samples with a detection, which no earlier completion may call empty
+    # The keys of the unlabelled samples with a detection. An earlier none for them is void.
+    occupied: set[str]
     report: LabelCheckReport
 
     def after(self, earlier: Mapping[str, Spans]) -> dict[str, Spans]:
         """Return an earlier completion's spans, brought up to date."""
-        return {
-            key: spans for key, spans in earlier.items() if key not in self.occupied
-        } | self.spans
+        spans = dict(earlier)
+        for key in self.occupied:
+            spans.pop(key, None)
+        return spans | self.spans
 
 
 def complete_labels(
     models: ModelSet, samples: Sequence[Sample], failures: FailureTracker
 ) -> LabelCompletion:
-    """Ask the student about each partial sample, and return the labels that its answers complete."""
+    """Ask the student about each partial sample, and return the labels that it completes."""
     started = time.perf_counter()
     partial_samples = [sample for sample in samples if sample.partial]
 
+    # A wrong label does harm, so an answer must survive both resampling and a shifted video.
     predictor = Predictor(models, CHECKS["both"])
 
     detections = []
     student_passes = 0
-    for video in run_over_videos(
-        "Checking unlabelled footage", partial_samples, predictor, failures
-    ):
+    videos = run_over_videos("Checking unlabelled footage", partial_samples, predictor, failures)
+    for video in videos:
         student_passes += video.passes.student
         for prediction in video.results:
             # An answer that cannot be read says nothing of an unlabelled window.
@@ -82,23 +82,27 @@ def complete_labels(
     spans = completed_spans(detections)
     report = LabelCheckReport(
         unknown=sum(not sample.labelled for sample in partial_samples),
-        empty=sum(not completed for completed in spans.values()),
+        empty=list(spans.values()).count(()),
         student_passes=student_passes,
         seconds=round(time.perf_counter() - started, 3),
     )
-    occupied = {
-        result.sample.key for result in detections if result.spans and not result.sample.labelled
-    }
+
+    occupied = set()
+    for result in detections:
+        if result.spans and not result.sample.labelled:
+            occupied.add(result.sample.key)
     return LabelCompletion(spans, occupied, report)
 
 
 def with_evidence(samples: Sequence[Sample], everything: Sequence[Sample]) -> list[Sample]:
-    """Return the samples, and for each query that has too few labels among them, more of its labelled ones."""
+    """Return the samples, with more labelled ones for each query that has too few among them."""
+    # A query with no label here is counted too, as 0, which marks it as one that is asked.
     label_counts: Counter[str] = Counter()
+    keys = set()
     for sample in samples:
-        label_counts[normalize_query(sample.query)] += bool(sample.spans)
+        label_counts[normalize_query(sample.query)] += 1 if sample.spans else 0
+        keys.add(sample.key)
 
-    keys = {sample.key for sample in samples}
     extra = []
     for sample in everything:
         query = normalize_query(sample.query)
@@ -110,21 +114,27 @@ def with_evidence(samples: Sequence[Sample], everything: Sequence[Sample]) -> li
 
 
 def completed_spans(detections: Sequence[Detections]) -> dict[str, Spans]:
-    """Return none for the unlabelled samples with no detection, and labels with the detections that they lack.
+    """Return the completed labels, by their samples' keys.
 
-    An unlabelled sample with a detection stays unknown, so that a false alarm is never reinforced.
+    A label gains the detections that it lacks, and an unlabelled sample with no detection becomes
+    none. One with a detection stays unknown, so that a false alarm is never reinforced.
     """
     reliable_queries = _reliable_queries(detections)
 
-    # A model that has not learned the word must name a span, and shows an empty window only by not repeating it.
-    undetected = [result for result in detections if not (result.spans or result.sample.spans)]
-    can_say_none = 2 * sum(result.is_sure_of_none for result in undetected) > len(undetected)
+    # A model that has not learned the word none must name a span, and shows an empty window only by
+    # not repeating it. One that says none in most such windows has to say it in each.
+    says_none = []
+    for result in detections:
+        if not (result.spans or result.sample.spans):
+            says_none.append(result.is_sure_of_none)
+    can_say_none = 2 * sum(says_none) > len(says_none)
 
     completed = {}
     for result in detections:
         sample = result.sample
         if normalize_query(sample.query) not in reliable_queries:
             continue
+        # A detection beside the labels is taken for an occurrence that nobody labelled.
         if sample.spans:
             completed[sample.key] = (*sample.spans, *result.unlabelled_spans())
         elif not result.spans and (result.is_sure_of_none or not can_say_none):
@@ -136,6 +146,7 @@ def with_completion(sample: Sample, completed: Mapping[str, Spans]) -> Sample:
     """Return the sample with its completed label, unless a teacher supervises it."""
     if not sample.partial or sample.key not in completed:
         return sample
+    # A teacher's checked answer ranks above the student's own.
     if not sample.labelled and sample.verdict.passed and sample.verdict.spans is not None:
         return sample
 
@@ -144,9 +155,11 @@ def with_completion(sample: Sample, completed: Mapping[str, Spans]) -> Sample:
 
 
 def _confident_detections(prediction: Prediction) -> Detections:
-    spans = [
-        span for span, confidence in prediction.scored_spans if (confidence or 0) >= MIN_CONFIDENCE
-    ]
+    spans = []
+    for span, confidence in prediction.scored_spans:
+        if (confidence or 0) >= MIN_CONFIDENCE:
+            spans.append(span)
+
     is_confident = (prediction.confidence or 0) >= MIN_CONFIDENCE
     is_sure_of_none = prediction.status == Status.ABSENT and is_confident
     return Detections(prediction.sample, spans, is_sure_of_none)
@@ -154,18 +167,20 @@ def _confident_detections(prediction: Prediction) -> Detections:
 
 def _reliable_queries(detections: Sequence[Detections]) -> set[str]:
     """Return the queries for which the model finds enough of the labelled events."""
-    found_by_query: dict[str, list[bool]] = defaultdict(list)
-    all_found = []
+    # For each labelled event, whether it was detected.
+    hits_by_query: dict[str, list[bool]] = defaultdict(list)
+    all_hits = []
     for result in detections:
-        found_by_query[normalize_query(result.sample.query)] += result.labels_found()
-        all_found += result.labels_found()
+        hits = result.labels_found()
+        hits_by_query[normalize_query(result.sample.query)] += hits
+        all_hits += hits
+
+    is_reliable_overall = len(all_hits) >= _MIN_EVENTS and fmean(all_hits) >= MIN_RECALL
 
     reliable = set()
-    for query, found in found_by_query.items():
-        recall_is_high = bool(found) and fmean(found) >= MIN_RECALL
-        is_backed = len(found) >= _MIN_EVENTS or (
-            len(all_found) >= _MIN_EVENTS and fmean(all_found) >= MIN_RECALL
-        )
-        if recall_is_high and is_backed:
+    for query, hits in hits_by_query.items():
+        recall_is_high = bool(hits) and fmean(hits) >= MIN_RECALL
+        # One or two hits may be luck, unless the model does as well on the other queries.
+        if recall_is_high and (len(hits) >= _MIN_EVENTS or is_reliable_overall):
             reliable.add(query)
     return reliable

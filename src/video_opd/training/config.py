@@ -29,6 +29,7 @@ from video_opd.objectives.presets import PRESETS, MethodContext, build_method, s
 from video_opd.utils.errors import UserError
 
 _GENERATED_LABELS = "labels.jsonl"
+# Without --select, giving one of these is a mistake.
 _SELECTION_ONLY_SETTINGS = (
     "trpv",
     "teacher_predictions",
@@ -82,6 +83,7 @@ class RunConfig(CommandConfig):
     def from_flat(cls, **settings: Any) -> Self:
         """Sort flat settings into groups. With videos and no data, the teacher is to label them."""
         has_only_videos = settings.get("data") is None and settings.get("videos")
+        # A missing or mistyped `out` is left for the validation to report.
         if has_only_videos and isinstance(settings.get("out"), str | Path):
             settings["data"] = Path(settings["out"], _GENERATED_LABELS)
             teacher = settings.get("teacher")
@@ -133,9 +135,15 @@ class RunConfig(CommandConfig):
 
     @property
     def checks_teacher(self) -> bool:
-        """Whether the teacher answers before training: for a check, for its spans, or for a hint."""
+        """Whether the teacher answers before training: for a check, for spans, or for a hint."""
         needs_spans = self.resolved_method.needs_teacher_spans or bool(self.teachers.teacher_hint)
         return self.check_kind != "none" or needs_spans or self.vets_teacher
+
+    @property
+    def drops_unlabelled(self) -> bool:
+        """Whether the run can use labelled samples only."""
+        method = self.resolved_method
+        return self.selection.coupling or (method.needs_labels and not method.mixes)
 
     @property
     def pairs_tokenizers(self) -> bool:
@@ -155,11 +163,11 @@ class RunConfig(CommandConfig):
             "--teacher-loss": self.objective.teacher_loss,
             "--sampler": self.selection.sampler,
         }
-        return {
-            flag: load_plugin(choice, flag)
-            for flag, choice in choices.items()
-            if choice and is_plugin(choice)
-        }
+        plugins = {}
+        for flag, choice in choices.items():
+            if choice and is_plugin(choice):
+                plugins[flag] = load_plugin(choice, flag)
+        return plugins
 
     def unused_settings(self) -> list[str]:
         """Return the settings that were given and do nothing, as when only --method was changed."""
@@ -167,7 +175,12 @@ class RunConfig(CommandConfig):
         is_used["epochs"] = not self.batches.steps
         is_used["describe_prompt"] = False  # it is for labelling, which ends before the run begins
         is_used["feature_cache_gb"] = bool(self.model.runtime.feature_cache)
-        return self.non_default(*(name for name, used in is_used.items() if not used))
+
+        unused = []
+        for name, used in is_used.items():
+            if not used:
+                unused.append(name)
+        return self.non_default(*unused)
 
     def without_unused_settings(self) -> Self:
         """Return the configuration with the settings that do nothing back at their defaults."""
@@ -175,13 +188,16 @@ class RunConfig(CommandConfig):
 
     @property
     def _scores_samples(self) -> bool:
+        """Whether the run selects by what models answer, and not at random."""
         return bool(self.curriculum.select and self.selection.measures)
 
     def _use_of_teacher_settings(self) -> dict[str, bool]:
+        """Return, for each setting of the teachers and their check, whether this run uses it."""
         method = self.resolved_method
         asks_teacher = method.needs_teacher or self._scores_samples
 
         is_used = dict.fromkeys([*TeacherOptions.model_fields, "teacher_check"], asks_teacher)
+        # A hint or an average serves only a teacher that scores the student's tokens.
         is_used["teacher_hint"] = method.needs_teacher_scores
         is_used["teacher_average"] = method.needs_teacher_scores
         is_used["check_threshold"] = asks_teacher and bool(CHECKS[self.check_kind])
@@ -192,18 +208,25 @@ class RunConfig(CommandConfig):
         return is_used
 
     def _use_of_objective_settings(self) -> dict[str, bool]:
+        """Return, for each setting that shapes the loss, whether this run uses it."""
         method = self.resolved_method
         preset_settings = settings_of(self.job.method)
         is_reverse_kl = self.objective.teacher_loss in (None, "reverse-kl")
+        # Self-teaching puts the student through the teacher's consistency check, unless the run
+        # selects.
         checks_student = bool(CHECKS[self.check_kind]) and not self.curriculum.select
 
-        is_used = {name: name in preset_settings for name in ObjectiveOptions.model_fields}
+        # A setting is used if the method's preset takes it, and the other settings leave it a part.
+        is_used = {}
+        for name in ObjectiveOptions.model_fields:
+            is_used[name] = name in preset_settings
         is_used["rollouts"] = method.is_on_policy
         is_used["estimator"] &= method.needs_teacher_scores and is_reverse_kl
         is_used["teacher_loss"] &= method.needs_teacher
         is_used["teacher_weight"] &= bool(self.teachers.names)
         is_used["self_teaching"] &= method.needs_teacher and checks_student
         is_used["label_share"] = method.mixes
+        # Selection uses these two as well, whatever the method is.
         is_used["temperature"] = method.is_on_policy or self._scores_samples
         is_used["coupling"] = "coupling" in preset_settings or self._scores_samples
         return is_used
@@ -219,6 +242,7 @@ class RunConfig(CommandConfig):
             raise ValueError(
                 "A served model cannot be trained. Give --student a hub name or a folder"
             )
+        # An objective whose own default is several rollouts, as grpo's is, cannot do with one.
         if method.rollouts < 2 and any(objective.rollouts > 1 for objective in method.objectives):
             raise ValueError(
                 f"{name} compares a query's answers with each other: give --rollouts 2 or more"
@@ -236,6 +260,7 @@ class RunConfig(CommandConfig):
     def _validate_teacher(self, method: Method) -> None:
         name = self.job.method
         teachers = self.teachers
+        # An unset shell variable gives "", which would silently train with no teacher.
         if teachers.teacher == "" and "has_teacher" in settings_of(name):
             raise ValueError(
                 "--teacher is empty. Give a model, or leave it out to learn from the labels alone"
@@ -266,6 +291,7 @@ class RunConfig(CommandConfig):
             self.refuse_non_default(*_SELECTION_ONLY_SETTINGS, when="without --select")
         self.selection.validate_switches(checks_teacher=self.check_kind != "none")
 
+        # Selection and the teacher check share these two settings.
         if not (self.curriculum.select or self.checks_teacher):
             self.selection.refuse_non_default(
                 "teacher_threshold", "score_cache", when="without --select or --teacher-check"
@@ -273,6 +299,7 @@ class RunConfig(CommandConfig):
 
     def _validate_hint_and_average(self) -> None:
         teachers = self.teachers
+        # The zoom is cut from the file at the event's own time, and knows nothing of a shift.
         if teachers.teacher_hint == "zoom" and self.batches.random_windows:
             raise ValueError(
                 "A zoom cannot follow --random-windows. "
@@ -284,10 +311,12 @@ class RunConfig(CommandConfig):
                 "Use --val-metric miou"
             )
 
-        is_simple_run = self.curriculum.rounds == 1 and not self.memory.shard_student
-        if teachers.teacher_average and not (
-            teachers.teacher == self.job.student and is_simple_run
-        ):
+        if not teachers.teacher_average:
+            return
+
+        # The average pairs the two models' weights one to one, so they need the same layout.
+        is_own_teacher = teachers.teacher == self.job.student
+        if not is_own_teacher or self.curriculum.rounds > 1 or self.memory.shard_student:
             raise ValueError(
                 "--teacher-average needs the --student as --teacher, one round, "
                 "and no --shard-student"
@@ -295,7 +324,8 @@ class RunConfig(CommandConfig):
 
 
 class TrainConfig(flat_model(RunConfig)):  # type: ignore[misc]
-    """Every setting of `train`, flat, as programs give and read them: `TrainConfig(steps=9).steps`."""
+    """Every setting of `train`, flat, as programs use them: `TrainConfig(steps=9).steps`."""
 
     def __init__(self, /, **settings: Any) -> None:
+        # The checks across settings are `RunConfig`'s, so the settings go through one first.
         super().__init__(**RunConfig.from_flat(**settings).to_flat())

@@ -1,4 +1,4 @@
-"""A run that is resumed or made longer in its own folder, or is the start of a new one. No torch."""
+"""Resuming a run, making it longer, and starting a new one from it. None of this needs torch."""
 
 import math
 import os
@@ -15,6 +15,7 @@ from video_opd.training.run_folder import RunFolder
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject, read_log
 
+# These say how long a run is, and may grow when it resumes.
 LENGTH_SETTINGS = {"steps", "epochs", "patience"}
 
 # A run that continues from another inherits its settings, except for its length and its data's.
@@ -58,17 +59,28 @@ def as_begun(config: RunConfig) -> RunConfig:
         return config
 
     stored = folder.stored_config().to_flat()
-    left_open = set(_KEPT_ON_RESUME) - set(config.non_default(*_KEPT_ON_RESUME))
-    return config.with_changes(**{name: stored[name] for name in left_open})
+    chosen_by_user = config.non_default(*_KEPT_ON_RESUME)
+
+    kept = {}
+    for name in _KEPT_ON_RESUME:
+        if name not in chosen_by_user:
+            kept[name] = stored[name]
+    return config.with_changes(**kept)
 
 
 def planned_before(config: RunConfig) -> list[str]:
     """Return the settings that a plan chose when this run began, or the run that it continues."""
     settings = config.to_flat()
     for path in (config.job.out, config.output.continue_from):
-        if path and RunFolder(path).has_steps():
-            planned = RunFolder(path).settings()["resolved"].get("planned", {})
-            return [name for name, value in planned.items() if settings[name] == value]
+        if not (path and RunFolder(path).has_steps()):
+            continue
+
+        names = []
+        for name, value in RunFolder(path).settings()["resolved"].get("planned", {}).items():
+            # A setting that has another value by now is the user's choice.
+            if settings[name] == value:
+                names.append(name)
+        return names
     return []
 
 
@@ -83,16 +95,21 @@ def has_new_length(folder: RunFolder, config: RunConfig) -> bool:
     epochs = config.batches.epochs
 
     if (steps, epochs) == (stored.batches.steps, stored.batches.epochs):
+        # No patience at all means that the run never stops early.
         stored_patience = stored.validation.patience or math.inf
         is_new = (config.validation.patience or math.inf) > stored_patience
     elif not steps:
+        # Epochs can be compared only with epochs.
         is_new = not stored.batches.steps and epochs > stored.batches.epochs
     elif folder.is_finished() or stored.curriculum.rounds > 1:
+        # A run that was given epochs has its number of steps only in its log.
         logged_steps = sum(1 for _ in read_log(folder.metrics))
         is_new = steps > (stored.batches.steps or logged_steps)
     else:
+        # It may end anywhere from its latest checkpoint on.
         is_new = steps >= folder.last_checkpoint()
 
+    # A finished run can be made longer only from the optimizer that it ended with.
     if is_new and folder.is_finished():
         _require_last_checkpoint(folder, "Give it as --student, with another --out.")
     return is_new
@@ -121,10 +138,15 @@ def check_can_continue(earlier: RunFolder, config: RunConfig) -> None:
 
 
 def _inherited_settings(earlier: RunFolder) -> JsonObject:
+    """Return the settings that an earlier run passes on: those that were not at their defaults."""
     stored = _config_of_earlier_run(earlier)
     settings = stored.to_flat()
-    changed_names = stored.non_default(*settings)
-    return {name: settings[name] for name in changed_names if name not in _NOT_INHERITED}
+
+    inherited = {}
+    for name in stored.non_default(*settings):
+        if name not in _NOT_INHERITED:
+            inherited[name] = settings[name]
+    return inherited
 
 
 def _config_of_earlier_run(earlier: RunFolder) -> RunConfig:

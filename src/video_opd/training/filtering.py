@@ -29,15 +29,18 @@ def trainable_samples(rows: Sequence[Sample], config: RunConfig, *, sets: bool) 
     samples = drop_invalid(rows, config.job.data)
     samples = filter_by_confidence(samples, config.labels)
     samples = apply_row_options(samples, config.rows)
+
+    # In such a run, a label and the teacher would each supervise the same question.
     if method.mixes or config.checks_teacher:
         samples = drop_unlabelled_duplicates(samples)
 
+    # Labels have to suit the student's way of answering only if it is trained or scored on them.
     if coupling or method.uses_labels:
         samples = _for_sets(samples) if sets else _for_one_span(samples)
     elif not (config.curriculum.select or config.checks_teacher):
         _warn_of_unused_labels(samples, config.job.method)
 
-    if coupling or (method.needs_labels and not method.mixes):
+    if config.drops_unlabelled:
         samples = _only_labelled(samples, config)
     if not samples:
         raise UserError(f"{describe_data(config.job.data)} has no sample that can be trained on.")
@@ -46,12 +49,15 @@ def trainable_samples(rows: Sequence[Sample], config: RunConfig, *, sets: bool) 
 
 def drop_unlabelled_duplicates(samples: Sequence[Sample]) -> list[Sample]:
     """Drop the unlabelled samples that another row has a label for, since a label overrules."""
-    labelled_questions = {_question(sample) for sample in samples if sample.labelled}
-    kept = [
-        sample
-        for sample in samples
-        if sample.labelled or _question(sample) not in labelled_questions
-    ]
+    labelled_questions = set()
+    for sample in samples:
+        if sample.labelled:
+            labelled_questions.add(_question(sample))
+
+    kept = []
+    for sample in samples:
+        if sample.labelled or _question(sample) not in labelled_questions:
+            kept.append(sample)
 
     if len(kept) < len(samples):
         log.info(
@@ -62,6 +68,8 @@ def drop_unlabelled_duplicates(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def _question(sample: Sample) -> tuple[object, ...]:
+    """Return what two rows share if they ask the same query of the same footage."""
+    # Two names may lead to one file, so the path counts where there is one.
     return sample.path or sample.video, sample.clip, sample.query
 
 
@@ -82,10 +90,12 @@ def _only_labelled(samples: Sequence[Sample], config: RunConfig) -> list[Sample]
 
 
 def _warn_of_unused_labels(samples: Sequence[Sample], method_name: str) -> None:
-    human_label_count = sum(
-        sample.labelled and not sample.labelled_by.startswith((BY_MODEL, BY_GUESS))
-        for sample in samples
-    )
+    # Only the labels that people made are a loss.
+    human_label_count = 0
+    for sample in samples:
+        if sample.labelled and not sample.labelled_by.startswith((BY_MODEL, BY_GUESS)):
+            human_label_count += 1
+
     if human_label_count:
         log.warning(
             "%s leaves %d labels unused. --method mixed learns from them.",
@@ -95,6 +105,7 @@ def _warn_of_unused_labels(samples: Sequence[Sample], method_name: str) -> None:
 
 
 def _for_sets(samples: list[Sample]) -> list[Sample]:
+    """Return all the samples, with a warning if rows give different sets for one query."""
     conflicts = _conflicting_rows(samples)
     if conflicts:
         log.warning(
@@ -108,7 +119,11 @@ def _for_sets(samples: list[Sample]) -> list[Sample]:
 
 def _for_one_span(samples: list[Sample]) -> list[Sample]:
     """Return the samples that a student which answers with one span can learn from."""
-    multi_span_count = sum(len(sample.spans) > 1 and sample.best_of == 1 for sample in samples)
+    # With `best_of` above 1, the spans are annotators' opinions of one event, and one is enough.
+    multi_span_count = 0
+    for sample in samples:
+        if len(sample.spans) > 1 and sample.best_of == 1:
+            multi_span_count += 1
     if multi_span_count:
         log.warning(
             "%d labels have several spans, and only the first teaches. Give --sets to learn all.",
@@ -125,13 +140,14 @@ def _for_one_span(samples: list[Sample]) -> list[Sample]:
             conflicts[0][1].location,
         )
 
-    absent_count = sum(sample.absent for sample in samples)
-    if absent_count:
+    # One span cannot say none.
+    present = [sample for sample in samples if not sample.absent]
+    if len(present) < len(samples):
         log.warning(
             "Leaving out %d samples whose query does not occur. Give --sets to learn them.",
-            absent_count,
+            len(samples) - len(present),
         )
-    return [sample for sample in samples if not sample.absent]
+    return present
 
 
 def _conflicting_rows(samples: Sequence[Sample]) -> list[list[Sample]]:

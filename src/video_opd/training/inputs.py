@@ -1,4 +1,8 @@
-"""The videos and samples that a run began with, as inputs.json holds them."""
+"""The videos and samples that a run began with, as inputs.json holds them.
+
+A run's members are the training samples whose videos it found when it began, and all its held-out
+samples. A video that turns up later does not join it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,15 +38,25 @@ class RunInputs:
         held_out: Sequence[Sample],
         member_videos: Fingerprints | None = None,
     ) -> Self:
-        """Return today's inputs. The members are the samples of these videos, or of all found."""
-        found = {sample.video_name: sample.fingerprint for sample in samples if sample.path}
+        """Return the inputs as they are now. `member_videos` defaults to all that are found."""
+        videos = {}
+        for sample in samples:
+            if sample.path:
+                videos[sample.video_name] = sample.fingerprint
         for sample in held_out:
             if sample.path:
-                found[sample.video_name + _HELD_OUT_SUFFIX] = sample.fingerprint
+                videos[sample.video_name + _HELD_OUT_SUFFIX] = sample.fingerprint
+        if member_videos is None:
+            member_videos = videos
 
-        members = _members(samples, held_out, found if member_videos is None else member_videos)
-        digest = sha256(" ".join(sample.key for sample in members).encode()).hexdigest()[:24]
-        return cls(found, digest, [sample.line for sample in members], lost=[])
+        keys = []
+        lines = []
+        for sample in _members(samples, held_out, member_videos):
+            keys.append(sample.key)
+            lines.append(sample.line)
+
+        digest = sha256(" ".join(keys).encode()).hexdigest()[:24]
+        return cls(videos, digest, lines, lost=[])
 
     @classmethod
     def read(cls, folder: RunFolder, samples: Sequence[Sample], held_out: Sequence[Sample]) -> Self:
@@ -50,6 +64,7 @@ class RunInputs:
         if folder.inputs.exists():
             return cls(**INPUTS.read(folder.inputs))
 
+        # Without inputs.json, the digest in config.yaml is all that tells which videos the run had.
         stored_digest = folder.settings()["resolved"]["data_hash"]
         current = cls.of(samples, held_out)
         videos = migrations.videos_of_first_release_run(
@@ -61,8 +76,13 @@ class RunInputs:
         if videos is None:
             return replace(current, samples=stored_digest)  # which then differs from today's
 
-        held_out_names = dict.fromkeys(sample.video_name + _HELD_OUT_SUFFIX for sample in held_out)
-        lost = [name for name in held_out_names if name not in current.videos]
+        # Every held-out sample is a member, so a held-out video that is missing counts as lost.
+        lost = []
+        for sample in held_out:
+            name = sample.video_name + _HELD_OUT_SUFFIX
+            if name not in current.videos and name not in lost:
+                lost.append(name)
+
         all_videos = dict.fromkeys(lost, migrations.UNKNOWN_FINGERPRINT) | videos
         return replace(cls.of(samples, held_out, videos), videos=all_videos, lost=lost)
 
@@ -73,6 +93,7 @@ class RunInputs:
 
         Returns a digest of what they ask.
         """
+        # A sample's line seeds its rollouts, and may have moved if the file was edited.
         members = _members(samples, held_out, self.videos)
         for sample, line in zip(members, self.lines, strict=True):
             sample.location = replace(sample.location, line=line)
@@ -90,4 +111,5 @@ def _members(
     samples: Sequence[Sample], held_out: Sequence[Sample], videos: Fingerprints
 ) -> list[Sample]:
     """Return the samples that belong to a run: those of its videos, and all the held-out ones."""
-    return [*(sample for sample in samples if sample.video_name in videos), *held_out]
+    members = [sample for sample in samples if sample.video_name in videos]
+    return [*members, *held_out]

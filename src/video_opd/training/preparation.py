@@ -63,7 +63,8 @@ class PreparedRun:
         return self.config.model
 
     def open_start(self) -> ModelFiles:
-        """Return the model that the run starts from, as it was before the plan changed its inputs."""
+        """Return the model that the run starts from, without the plan's changes to its inputs."""
+        # None gives a setting back to the model's own spec.
         options = self.config.model.with_changes(**dict.fromkeys(self.planned_settings))
         if not self.config.output.continue_from:
             return ModelFiles(self.config.job.student, options)
@@ -98,6 +99,8 @@ def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
     plan = make_plan(occurrences, student.limits, config.model.inputs)
 
+    # A run that has begun keeps its choices. A new one takes the plan's, and opens the student
+    # anew.
     if RunFolder(config.job.out).has_steps():
         plan = plan.as_resumed(student.spec, student.training_window)
     elif plan.settings():
@@ -110,6 +113,7 @@ def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
     exhaustive = config.labels.exhaustive_labels
     samples = mark_partial(trainable_samples(rows.train, config, sets=sets), exhaustive=exhaustive)
     config = _fit_to_samples(config, samples, student.spec, plan)
+    # Everything from here on only refuses, or sets up validation.
     _check_reward(config)
 
     # With no video found, a wrong --videos is the likelier fault. Windows will add to the samples.
@@ -118,9 +122,8 @@ def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
 
     validation = None
     if rows.validation:
-        held_out = mark_partial(
-            as_occurrences(rows.validation, join_rows=config.rows.join_rows), exhaustive=exhaustive
-        )
+        held_out = as_occurrences(rows.validation, join_rows=config.rows.join_rows)
+        held_out = mark_partial(held_out, exhaustive=exhaustive)
         validation = Validation(held_out, config, sets=sets)
     return PreparedRun(config, student, samples, validation, plan, planned_settings)
 
@@ -134,9 +137,8 @@ def _fit_to_samples(
         warn_of_unused(config.non_default("label_share"), "unless only some samples have labels")
 
     # In windows, a partial label leaves footage that only a teacher can speak for.
-    has_unknown_windows = (
-        plan.cuts_videos and spec.sets and any(sample.partial for sample in samples)
-    )
+    has_partial_labels = any(sample.partial for sample in samples)
+    has_unknown_windows = plan.cuts_videos and spec.sets and has_partial_labels
     if not has_unknown_windows and _teacher_is_needless(config, samples):
         log.info("Every sample has a label, so the teacher is not needed.")
         config = config.without(_TEACHER_SETTINGS).without_unused_settings()
@@ -154,22 +156,30 @@ def _teacher_is_needless(config: RunConfig, samples: Sequence[Sample]) -> bool:
 
 def _fit_to_thinking(config: RunConfig, samples: Sequence[Sample]) -> RunConfig:
     """Refuse to train a reasoning model on bare spans, which would teach it not to reason."""
-    objectives = config.resolved_method.objectives
-    span_objectives = [objective for objective in objectives if objective.answers != "student"]
-    if not span_objectives:
-        return config
+    writes_spans = False
+    for objective in config.resolved_method.objectives:
+        # The student's own sampled answers come with their reasoning.
+        if objective.answers == "student":
+            continue
 
-    for objective in span_objectives:
+        # The teacher has not answered yet, so its spans cannot show in the samples.
         if objective.answers == "teacher" or any(map(objective.supervises, samples)):
             raise UserError(
                 f"{config.job.method} learns spans, which hold no reasoning. "
                 "Give --no-thinking, or use opd."
             )
-    return config.with_changes(self_teaching=False)
+        writes_spans = True
+
+    # No sample has a span to learn so far, but self-teaching would add some.
+    if writes_spans:
+        return config.with_changes(self_teaching=False)
+    return config
 
 
-def _check_answer_format(given: InputOptions, spec: InputSpec) -> None:
-    if not (given.answer_format or given.sets) or is_readable(spec.answer_format, sets=spec.sets):
+def _check_answer_format(options: InputOptions, spec: InputSpec) -> None:
+    """Refuse a format of the user's whose answers would not be parsed back into their spans."""
+    is_users_choice = options.answer_format or options.sets
+    if not is_users_choice or is_readable(spec.answer_format, sets=spec.sets):
         return
 
     spans = [Span(12, 34), Span(56, 78)] if spec.sets else [Span(12, 34)]
@@ -192,5 +202,6 @@ def _check_reward(config: RunConfig) -> None:
 def _check_enough_to_select(config: RunConfig, samples: Sequence[Sample]) -> None:
     if config.curriculum.select:
         candidates = split_pool(samples, config.resolved_method).candidates
+        # The pool is made only because that raises if it is too small.
         will_check = bool(CHECKS[config.check_kind])
         make_pool(candidates, config.curriculum.select, config.selection, will_check=will_check)

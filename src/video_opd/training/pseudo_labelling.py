@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def label_videos(config: RunConfig, labels: Path) -> None:
-    """Have the teacher write the run's labels, unless a step has used them or a user edited them."""
+    """Have the teacher write the labels, unless a step has used them or a user edited them."""
     if not _needs_labels(config, labels):
         log.info("Using the labels in %s.", labels)
         return
@@ -42,19 +42,24 @@ def stand_in_rows(config: RunConfig) -> list[Sample] | None:
 
     teacher = ModelFiles(config.teachers.teacher, _labelling_options(config).model)
     windows = windows_to_describe(samples_for_folder(config.job.videos, ["?"]), teacher.spec)
-    return [
-        replace(window, query="?", spans=(Span(0, 1),), labelled_by=BY_MODEL) for window in windows
-    ]
+
+    # Only the number of rows and their videos matter, so any query and span will do.
+    rows = []
+    for window in windows:
+        rows.append(replace(window, query="?", spans=(Span(0, 1),), labelled_by=BY_MODEL))
+    return rows
 
 
 @on_rank0_and_broadcast
 def _needs_labels(config: RunConfig, labels: Path) -> bool:
     folder = RunFolder(config.job.out)
+    # Labels that were written anew might differ from those that the steps so far have used.
     if folder.has_steps():
         if not labels.exists():
             refuse_if_different(folder, ["the samples"])
         return False
 
+    # The journal knows the hash of what it wrote, so any other content is the user's.
     has_teacher = bool(config.teachers.teacher)
     if labels.exists() and not (has_teacher and Journal(labels).wrote(labels)):
         return False
@@ -64,10 +69,11 @@ def _needs_labels(config: RunConfig, labels: Path) -> bool:
 
 def _rehearse(config: RunConfig) -> None:
     """Prepare the run on stand-in rows, so that its mistakes show before hours of labelling."""
-    weights_hash(config.job.student)
-    logging.disable(
-        logging.WARNING
-    )  # what would be said of the stand-ins is not true of the labels
+    weights_hash(config.job.student)  # which raises if there is no such model
+
+    # What would be said of the stand-ins is not true of the labels, nor is their number, which
+    # selection would check.
+    logging.disable(logging.WARNING)
     try:
         prepare(config.with_changes(select=None), read_rows(config, stand_in_rows(config)))
     finally:

@@ -32,12 +32,13 @@ def make_train_request(given_config: RunConfig) -> TrainRequest:
     """Warn of unused settings, look for the student and the plug-ins, and read the data."""
     generates_labels = given_config.job.generated_labels is not None
     unused = given_config.unused_settings()
-    exempt = _LABELLING_SETTINGS if generates_labels else set()
-    warn_of_unused(
-        [name for name in unused if name not in exempt], f"in this {given_config.job.method} run"
-    )
+    pointless = unused
+    if generates_labels:
+        pointless = [name for name in unused if name not in _LABELLING_SETTINGS]
+    warn_of_unused(pointless, f"in this {given_config.job.method} run")
     config = given_config.without(unused)
 
+    # Each of these can show a typing mistake in a second, where importing torch takes many.
     locate_model(config.job.student)
     rows = None if generates_labels else read_rows(config)
     _locate_teacher(given_config if generates_labels else config, rows)
@@ -47,10 +48,18 @@ def make_train_request(given_config: RunConfig) -> TrainRequest:
 
 def _locate_teacher(config: RunConfig, rows: RunRows | None) -> None:
     """Raise if the teacher's folder is missing, unless the labels may make it needless."""
-    is_all_labelled = rows is not None and all(row.labelled for row in rows.train)
-    if is_all_labelled and not config.resolved_method.teacher_supervises_labelled:
+    if rows is None:
+        # The teacher writes the labels. Once they exist, the run may never load it again.
+        labels = config.job.generated_labels
+        may_be_needless = labels is not None and labels.exists()
+    else:
+        # A row with a problem is dropped, and so needs no teacher either.
+        is_all_labelled = all(row.labelled or row.problem for row in rows.train)
+        may_be_needless = is_all_labelled and not config.resolved_method.teacher_supervises_labelled
+    if may_be_needless:
         return
 
+    # Where there are experts, they may take every sample.
     teacher = config.teachers.teacher
     if teacher and not is_url(teacher) and not config.teachers.experts:
         locate_model(teacher)

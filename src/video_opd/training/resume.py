@@ -59,12 +59,14 @@ def check_can_resume(
 ) -> RunInputs:
     """Return the run's inputs, after refusing a folder that holds anything but this run."""
     folder = RunFolder(config.job.out)
+    # No input, such as the student's folder, may lie where the run will write.
     check_overwrite(folder.outputs(), _input_paths(config), ours=True)
     if not folder.has_steps():
         require_empty_dir(config)
         return RunInputs.of(samples, held_out)
 
     began = RunInputs.read(folder, samples, held_out)
+    # Only the samples of the videos that the run began with are compared.
     current = RunInputs.of(samples, held_out, began.videos)
     is_extended = has_new_length(folder, config)
     will_train = is_extended or not folder.is_finished()
@@ -73,6 +75,7 @@ def check_can_resume(
     signature = _signature(config, current, stored_signature, ignores_length=is_extended)
     differences = signature.differences(stored_signature)
 
+    # A video that has gone can be done without. One with other content makes this another run.
     lost = _lost_videos(began, current)
     replaced = _replaced_videos(began, current, lost, will_train=will_train)
     if replaced:
@@ -90,12 +93,18 @@ def require_empty_dir(config: RunConfig) -> None:
     """Refuse a folder that holds files, unless they are the remains of a run that took no step."""
     folder = RunFolder(config.job.out)
     own_paths = {folder.path / LOCK}
+    # A run on unlabelled videos writes its labels before it has a config.yaml.
     labels = config.job.generated_labels
     if labels:
         own_paths |= {labels, Journal(labels).folder}
 
-    others = [path for path in folder.path.glob("*") if path not in own_paths]
-    if any(path.suffix != ".part" for path in others) and not folder.is_ours():
+    # A .part file is one that a kill left half written.
+    has_other_files = False
+    for path in folder.path.glob("*"):
+        if path not in own_paths and path.suffix != ".part":
+            has_other_files = True
+
+    if has_other_files and not folder.is_ours():
         raise UserError(
             f"{folder.path} already holds files, and nothing is overwritten. Give another --out."
         )
@@ -122,26 +131,37 @@ def refuse_if_different(folder: RunFolder, differences: Sequence[str]) -> None:
 
 def plugin_hashes(config: RunConfig) -> dict[str, str]:
     """Return a hash of the source of each of the user's own functions, by its flag."""
-    return {flag: source_hash(function) for flag, function in config.load_plugins().items()}
+    hashes = {}
+    for flag, function in config.load_plugins().items():
+        hashes[flag] = source_hash(function)
+    return hashes
 
 
 def defining_settings(config: RunConfig) -> JsonObject:
     """Return the settings that make two runs the same. Files count by their content instead."""
-    ignored = RUNTIME_ONLY_SETTINGS | {"student", "data", "experts"}
     settings = config.to_flat("json")
-    settings = {name: value for name, value in settings.items() if name not in ignored}
+    for name in RUNTIME_ONLY_SETTINGS | {"student", "data", "experts"}:
+        settings.pop(name, None)
 
     # Of these, only whether they are given counts. A server may move to another address.
     for name in ("val_data", "continue_from"):
         settings[name] = True if settings[name] else None
+
+    # The route "" is that of the teacher who takes what no expert does.
     teachers = {"": config.teachers.teacher, **config.teachers.experts}
-    settings["teacher"] = {route: is_url(name) for route, name in teachers.items() if name}
+    is_served = {}
+    for route, teacher in teachers.items():
+        if teacher:
+            is_served[route] = is_url(teacher)
+    settings["teacher"] = is_served
     return settings
 
 
 def _input_paths(config: RunConfig) -> list[PathLike | None]:
+    """Return every file and folder that the run reads, and so must not overwrite."""
     paths: list[PathLike | None] = []
     for name in (config.job.student, *config.teachers.names):
+        # A run's folder can be given for the model/ in it.
         paths += [Path(name), Path(name, "model")]
     for data in (config.job.data, config.validation.val_data):
         if data:
@@ -152,9 +172,11 @@ def _input_paths(config: RunConfig) -> list[PathLike | None]:
 def _signature(
     config: RunConfig, inputs: RunInputs, stored: RunSignature, *, ignores_length: bool
 ) -> RunSignature:
+    """Return the signature of the run that is asked for, with the hashes that `stored` has."""
     settings = defining_settings(config)
     if ignores_length:
-        settings = {name: value for name, value in settings.items() if name not in LENGTH_SETTINGS}
+        for name in LENGTH_SETTINGS:
+            del settings[name]
 
     hashes = _with_source_names(plugin_hashes(config))
     for description, name in _local_models(config).items():
@@ -164,10 +186,14 @@ def _signature(
 
 
 def _stored_signature(folder: RunFolder, inputs: RunInputs) -> RunSignature:
+    """Return the signature of the folder's run, from what its config.yaml records."""
     config = folder.stored_config()
     resolved = folder.settings()["resolved"]
-    teachers = resolved["teachers"]
-    weights_by_path = {Path(name): settings["weights"] for name, settings in teachers.items()}
+
+    # As paths, ./teacher and teacher/ are the same.
+    weights_by_path = {}
+    for name, settings in resolved["teachers"].items():
+        weights_by_path[Path(name)] = settings["weights"]
 
     hashes = {_STUDENT_WEIGHTS: resolved["student"]["weights"]}
     for description, name in _local_models(config).items():
@@ -182,33 +208,54 @@ def _stored_signature(folder: RunFolder, inputs: RunInputs) -> RunSignature:
 
 
 def _with_source_names(hashes_by_flag: Mapping[str, str]) -> dict[str, str]:
-    return {f"the source of {flag}": value for flag, value in hashes_by_flag.items()}
+    """Return the plug-ins' hashes under the words that an error names them by."""
+    hashes = {}
+    for flag, plugin_hash in hashes_by_flag.items():
+        hashes[f"the source of {flag}"] = plugin_hash
+    return hashes
 
 
 def _local_models(config: RunConfig) -> dict[str, str]:
     """Return the name of each model that is no server, by a description of its weights."""
     names = {_STUDENT_WEIGHTS: config.job.student, "the teacher's weights": config.teachers.teacher}
-    for route, name in config.teachers.experts.items():
-        names[f"the {route!r} expert's weights"] = name
-    return {description: name for description, name in names.items() if name and not is_url(name)}
+    for route, expert in config.teachers.experts.items():
+        names[f"the {route!r} expert's weights"] = expert
+
+    local_names = {}
+    for description, name in names.items():
+        if name and not is_url(name):
+            local_names[description] = name
+    return local_names
 
 
 def _served_weights(teachers: Mapping[str, CacheSettings]) -> list[str]:
-    return sorted(str(settings["weights"]) for name, settings in teachers.items() if is_url(name))
+    weights = []
+    for name, settings in teachers.items():
+        if is_url(name):
+            weights.append(str(settings["weights"]))
+    # They are compared without their addresses, since a server may move.
+    return sorted(weights)
 
 
 def _lost_videos(began: RunInputs, current: RunInputs) -> set[str]:
     """Return the run's videos that have gone, or can no longer be read."""
-    changed = changed_videos(current.videos, began.videos) & began.videos.keys()
-    return {name for name in changed if current.videos.get(name, UNREADABLE) == UNREADABLE}
+    lost = set()
+    for name in changed_videos(current.videos, began.videos):
+        is_unreadable = current.videos.get(name, UNREADABLE) == UNREADABLE
+        if is_unreadable and name in began.videos:
+            lost.add(name)
+    return lost
 
 
 def _replaced_videos(
     began: RunInputs, current: RunInputs, lost: set[str], *, will_train: bool
 ) -> set[str]:
     """Return the videos whose change makes this another run."""
-    changed = changed_videos(current.videos, began.videos) - lost
-    replaced = {name for name in changed if began.videos.get(name) != UNKNOWN_FINGERPRINT}
+    replaced = set()
+    for name in changed_videos(current.videos, began.videos) - lost:
+        # With no fingerprint to compare it with, a video gets the benefit of the doubt.
+        if began.videos.get(name) != UNKNOWN_FINGERPRINT:
+            replaced.add(name)
 
     # A run can train on without lost videos. A finished one must lack just those it went without.
     if not will_train:
@@ -222,6 +269,7 @@ def _replaced_videos(
 def _require_unchanged_model(folder: RunFolder) -> None:
     written_hash = folder.read_summary().get("model_hash")
     current_hash = folder.model_hash()
+    # A summary with no hash accepts any model that is there.
     if current_hash and written_hash in (None, current_hash):
         return
 

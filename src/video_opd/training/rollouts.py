@@ -34,8 +34,7 @@ def collect_rollouts(
 ) -> VideoRollouts:
     """Return the answers for a video's samples. Objectives with one source share their answers."""
     collected = VideoRollouts()
-    for source in dict.fromkeys(objective.answers for objective in method.objectives):
-        objectives = [objective for objective in method.objectives if objective.answers == source]
+    for source, objectives in _objectives_by_source(method).items():
         supervised = [sample for sample in samples if _any_supervises(objectives, sample)]
 
         if source == "student":
@@ -43,16 +42,26 @@ def collect_rollouts(
             temperature = method.temperature
             multiplier = 1
         else:
-            answers_by_query = [[_write_spans(video, sample, source)] for sample in supervised]
+            answers_by_query = []
+            for sample in supervised:
+                answers_by_query.append([_write_spans(video, sample, source)])
             temperature = 1.0
             # One written answer stands against several sampled ones, so each query weighs the same.
             multiplier = method.rollouts if method.is_on_policy else 1
 
+        # Weights are given query by query, since grpo compares a query's answers with each other.
         for generations in answers_by_query:
             rollouts = [_to_rollout(video, generation, temperature) for generation in generations]
             collected.rewards.extend(_assign_weights(rollouts, objectives, multiplier))
             collected.rollouts.extend(rollouts)
     return collected
+
+
+def _objectives_by_source(method: Method) -> dict[AnswerSource, list[Objective]]:
+    by_source: dict[AnswerSource, list[Objective]] = {}
+    for objective in method.objectives:
+        by_source.setdefault(objective.answers, []).append(objective)
+    return by_source
 
 
 def _any_supervises(objectives: Sequence[Objective], sample: Sample) -> bool:
@@ -69,10 +78,15 @@ def _sample_answers(
     for sample in samples:
         repeated_samples += [sample] * count
         # Randomness belongs to the sample and the step, so it is the same on any number of ranks.
-        seeds += [f"{seed} {sample.video} {sample.line} {sample.query} {n}" for n in range(count)]
+        for draw in range(count):
+            seeds.append(f"{seed} {sample.video} {sample.line} {sample.query} {draw}")
 
+    # All are generated in one batch, and then cut into `count` for each sample.
     generations = generate(video, repeated_samples, "student", method.temperature, seeds)
-    return [generations[start : start + count] for start in range(0, len(generations), count)]
+    answers_by_query = []
+    for start in range(0, len(generations), count):
+        answers_by_query.append(generations[start : start + count])
+    return answers_by_query
 
 
 def _write_spans(video: LoadedVideo, sample: Sample, source: AnswerSource) -> Generation:
@@ -82,13 +96,16 @@ def _write_spans(video: LoadedVideo, sample: Sample, source: AnswerSource) -> Ge
         "teacher": sample.verdict.spans,
         "pseudo_label": sample.pseudo_label,
     }
+    # No spans are written as the answer none.
     spans = spans_by_source[source] or ()
 
     student = video.models.student
     spec = student.prompt_builder.spec
     is_a_set = spec.sets and sample.best_of == 1  # otherwise they are opinions of one event
+    # A set is written in the order of time, and any other label as its first span alone.
     text = write_answer(spec.answer_format, sorted(spans) if is_a_set else spans[:1])
 
+    # The end token is trained on too, or the student would never learn to stop.
     tokens = (*student.prompt_builder.answer(text), student.vocabulary.ends[0])
     return Generation(sample, Completion(sample.query, tokens), text)
 

@@ -53,14 +53,17 @@ def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainS
     with world.process_group(pick_device(config.model.runtime.device)):
         shards = config.memory.shard_student or config.teachers.shard_teacher
         world.warn_of_waste(config.batches.batch_size, shards=shards)
+        # Labelling takes settings that training drops, such as the teacher of an sft run.
         if config.job.generated_labels:
             label_videos(request.given_config, config.job.generated_labels)
 
         run = prepare(as_begun(config), request.rows or read_rows(config))
+        # This opens a few videos, so a wrong folder shows before any model loads.
         failures = FailureTracker(group_by_video(run.samples))
 
         with folder.locked():
             inputs = _check_inputs(run)
+            # Each of these calls waits for the first rank, and so gives the same answer on all.
             is_extended = folder.has_steps() and has_new_length(folder, run.config)
             if folder.is_finished() and not is_extended:
                 log.info(
@@ -85,6 +88,7 @@ def validate_run(config: RunConfig) -> None:
 
 
 def _check_inputs(run: PreparedRun) -> RunInputs:
+    """Fingerprint the videos, and refuse a folder that holds another run."""
     attach_fingerprints(run.samples)
     attach_fingerprints(run.held_out)
     warn_of_leaks(run.samples, run.held_out)
@@ -94,13 +98,17 @@ def _check_inputs(run: PreparedRun) -> RunInputs:
 def _train(
     run: PreparedRun, inputs: RunInputs, failures: FailureTracker, on_step: OnStep | None
 ) -> None:
+    """Load the models and the latest checkpoint, check the teacher, and train to the end."""
     folder = RunFolder(run.config.job.out)
     log.info("%s", describe_plan(run.plan.to_json()))
     data_hash = inputs.restore(run.samples, run.held_out, _videos_folder(run.config))
+
+    # Once a run has a checkpoint of its own, the earlier run no longer matters.
     if run.config.output.continue_from and not folder.checkpoints():
         check_can_continue(RunFolder(run.config.output.continue_from), run.config)
 
     if run.student.training_window:
+        # A resumed run has the durations that it began with, and so the same windows.
         if not inputs.durations:
             durations = (shared_durations(run.samples), shared_durations(run.held_out))
             inputs = replace(inputs, durations=durations)
@@ -110,6 +118,7 @@ def _train(
     models = _load_models(run)
     defaults = _model_dependent_defaults(run.config, models.trainable_student)
     _warn_of_sets(models, run)
+    # The defaults go in only afterwards, so that config.yaml leaves open what the user left open.
     _begin_folder(run, models, defaults, inputs, data_hash)
     run = replace(run, config=run.config.with_changes(**defaults))
 
@@ -120,8 +129,11 @@ def _train(
         log.info("With no teacher there is nothing to select by, so the run trains on all samples.")
         run = replace(run, config=run.config.with_changes(select=None, rounds=1))
 
+    # A step that was stopped in its validation is in the checkpoint, but not yet in the log.
     logged_steps = state.step - 1 if state.unlogged else state.step
     folder.rewind(state.step, logged_steps)
+
+    # A signal is put off until the next video, where the trainer can save a whole step.
     tracking = rank0_context(trackers(run.config, logged_steps + 1, on_step))
     with tracking as track, signals.defer_signals():
         trainer = Trainer(run, models, optimizer, state, failures, track)
@@ -138,6 +150,7 @@ def _videos_folder(config: RunConfig) -> Path:
 
 def _load_models(run: PreparedRun) -> ModelSet:
     config = run.config
+    # Vetting may fine-tune a teacher, whose LoRA has to be added while it is loaded.
     vets_teacher = split_labels(run.samples, run.held_out, config) is not None
     return load_model_set(
         run.student,
@@ -156,6 +169,7 @@ def _samples_for_teachers(run: PreparedRun) -> list[Sample]:
     samples = run.samples
     if not run.config.resolved_method.teacher_supervises_labelled:
         samples = [sample for sample in samples if not sample.labelled]
+    # The KL needs the teacher's scores on the held-out samples too.
     if run.validation and run.validation.measures_kl:
         samples = samples + run.validation.samples
     return samples or run.samples
@@ -168,6 +182,7 @@ def _model_dependent_defaults(config: RunConfig, student: Model) -> dict[str, ob
     if config.optimizer.learning_rate is None:
         lr = default_learning_rate(student.files.width, lora=bool(memory.lora_rank))
         defaults["learning_rate"] = lr
+    # Without a LoRA the rank is 0, and alpha stays None.
     if memory.lora_alpha is None:
         defaults["lora_alpha"] = 2.0 * memory.lora_rank or None
     if memory.activation_checkpointing is None:
@@ -191,6 +206,7 @@ def _model_dependent_defaults(config: RunConfig, student: Model) -> dict[str, ob
 
 
 def _warn_of_sets(models: ModelSet, run: PreparedRun) -> None:
+    """Warn if the student's way of answering does not suit its teacher or its labels."""
     config = run.config
     if not models.sets:
         if any(teacher.prompt_builder.spec.sets for teacher in models.teachers):
@@ -201,6 +217,7 @@ def _warn_of_sets(models: ModelSet, run: PreparedRun) -> None:
         return
 
     has_only_events = all(sample.spans for sample in run.samples)
+    # With no teacher, only a label can teach the answer none.
     if config.model.inputs.sets and has_only_events and not config.resolved_method.needs_teacher:
         log.warning(
             "No query is labelled absent, so the student will not learn to say none. "
@@ -217,17 +234,23 @@ def _begin_folder(
 ) -> None:
     """Record in the run's folder what its defaults, its models and its plan came to."""
     folder = RunFolder(run.config.job.out)
-    teachers = {teacher.name: teacher.cache_settings() for teacher in models.teachers}
+    teachers = {}
+    for teacher in models.teachers:
+        teachers[teacher.name] = teacher.cache_settings()
     check_served_teachers(folder, teachers)
 
     settings = run.config.to_flat()
+    planned = {}
+    for name in run.planned_settings:
+        planned[name] = settings[name]
+
     resolved = defaults | {
         "student": models.student.cache_settings(),
         "teachers": teachers,
         "plugins": plugin_hashes(run.config),
         "data_hash": data_hash,
         "plan": run.plan.to_json(),
-        "planned": {name: settings[name] for name in run.planned_settings},
+        "planned": planned,
     }
     folder.begin(run.config, resolved, asdict(inputs))
 
@@ -237,6 +260,8 @@ def _make_optimizer(models: ModelSet, config: RunConfig) -> Optimizer:
     student = models.trainable_student
     rank = config.memory.lora_rank
     alpha = config.memory.lora_alpha or 0
+
+    # Every rank must draw the same initial LoRA.
     torch.manual_seed(config.sampling.seed)
     make_trainable(student, rank, alpha, checkpointing=bool(config.memory.activation_checkpointing))
 
@@ -254,6 +279,7 @@ def _make_optimizer(models: ModelSet, config: RunConfig) -> Optimizer:
     if not (teacher and config.teachers.teacher_average):
         return Optimizer(student, config.optimizer)
 
+    # The teacher needs the student's layout, so that their weights pair up.
     make_trainable(teacher, rank, alpha, checkpointing=False)
     if config.output.continue_from:  # it gets that run's average, so cached answers do not hold
         teacher.tuned_on = RunFolder(config.output.continue_from).model_hash()
@@ -268,6 +294,7 @@ def _load_state(run: PreparedRun, optimizer: Optimizer) -> TrainState:
     if state.step or not earlier_run:
         return state
 
+    # The earlier run is read only until this one has a checkpoint of its own.
     state = start_from_run(RunFolder(earlier_run), optimizer)
     if not run.validation:
         log.info("This run has no validation. For one, give --val-data or --val-share.")

@@ -1,4 +1,8 @@
-"""A run's folder. Under torchrun every rank calls its methods, and only the first touches it."""
+"""A run's folder. Under torchrun, only the first rank touches it.
+
+Every rank must make the same calls in the same order, since most of them wait for that rank's
+result.
+"""
 
 import re
 import shutil
@@ -34,6 +38,7 @@ from video_opd.utils.files import (
     write_text,
 )
 
+# As in step-120. A scratch folder or a user's step-120-copy does not match.
 _CHECKPOINT_NAME = re.compile(r"step-(\d+)")
 
 
@@ -70,7 +75,7 @@ class RunFolder:
         return self._selections / f"pool-{round_number}.json"
 
     def validation(self, role: str) -> Path:
-        """Return the file of the predictions of the student `before` or `after`, or the `teacher`."""
+        """Return the file of the student's predictions `before` or `after`, or the `teacher`'s."""
         return self._validations / f"{role}.jsonl"
 
     def outputs(self) -> list[Path]:
@@ -89,11 +94,13 @@ class RunFolder:
         except UserError:
             raise  # it is ours, but from a later release
         except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError):
+            # Whatever else is wrong with the file, it is missing or some other program's.
             return False
 
     @on_rank0_and_broadcast
     def has_steps(self) -> bool:
-        """Return whether the folder holds a run that has trained. Until then, another may take it."""
+        """Return whether the folder's run has trained. Until then, another may take its place."""
+        # A user may have deleted some of these, so any one of them is enough.
         has_logs = any(read_log(self.metrics)) or self.summary.exists()
         has_weights = bool(self._checkpoints_by_step()) or self.model.exists()
         return (has_logs or has_weights) and self.is_ours()
@@ -121,6 +128,7 @@ class RunFolder:
     @on_rank0_and_broadcast
     def read_summary(self) -> TrainSummary:
         """Return the finished run's summary, with the path that its model has now."""
+        # The folder may have been moved since the summary was written.
         summary = RUN_SUMMARY.read(self.summary) | {"model": str(self.model)}
         return cast(TrainSummary, RUN_SUMMARY.with_version(summary))
 
@@ -143,8 +151,11 @@ class RunFolder:
     @on_rank0_and_broadcast
     def checkpoints(self) -> dict[int, Path]:
         """Return the checkpoints that have a state to resume from, by their steps, oldest first."""
-        checkpoints = self._checkpoints_by_step().items()
-        return {step: path for step, path in checkpoints if (path / STATE_FOLDER).exists()}
+        resumable = {}
+        for step, path in self._checkpoints_by_step().items():
+            if (path / STATE_FOLDER).exists():
+                resumable[step] = path
+        return resumable
 
     def last_checkpoint(self) -> int:
         """Return the latest checkpoint's step, or 0."""
@@ -152,8 +163,9 @@ class RunFolder:
 
     @on_rank0_and_broadcast
     def model_hash(self) -> str | None:
-        """Return a hash of model/'s weights alone, since a user may add files, or None if it is gone."""
+        """Return a hash of model/'s weights, or None if they are gone."""
         if (self.model / "config.json").is_file() and any(self.model.glob("*.safetensors")):
+            # A user may add or edit other files there, which does not make it another model.
             return weights_hash(str(self.model), [".safetensors"])
         return None
 
@@ -176,6 +188,7 @@ class RunFolder:
         settings = RUN.with_version(config.to_flat("json") | {"resolved": resolved})
         write_text(self.config, [yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)])
         INPUTS.write(self.inputs, inputs)
+        # `rewind` reads this file, even in a new run.
         self.metrics.touch()
 
         for folder in (self.path, self._checkpoints, self._selections):
@@ -190,6 +203,7 @@ class RunFolder:
         # A later checkpoint could not be resumed from, but its model may still be of use.
         for later_step, path in self._checkpoints_by_step().items():
             if later_step > step:
+                # As in incomplete-step-120, with a + for each time that this has happened before.
                 new_path = path.with_name(f"incomplete-{path.name}")
                 while new_path.exists():
                     new_path = new_path.with_name(f"{new_path.name}+")

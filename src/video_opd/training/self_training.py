@@ -1,4 +1,4 @@
-"""What the student's own answers add to a round: pseudo-labels, and completions of partial labels."""
+"""What the student's own answers add to a round: pseudo-labels, and completed partial labels."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -32,6 +32,8 @@ class SelfTraining:
     state: TrainState
 
     def __post_init__(self) -> None:
+        # Only a round with checks keeps videos that nothing supervises yet, and so needs
+        # substitutes.
         has_checks = self.round.student_checks or self.round.label_checks
         self._spare_videos = self.round.labelled_videos if has_checks else []
 
@@ -45,25 +47,39 @@ class SelfTraining:
     def supervise(self, batch: Batch, step: int) -> list[SeededSamples]:
         """Return a step's videos. One that nothing supervises yet gives way to a labelled one."""
         seed = f"{self.seed} {step}"
-        videos = [self._with_targets(video) for video in batch]
-        supervised = [video for video in videos if any(map(self.method.supervises, video))]
 
-        if self._spare_videos and len(supervised) < len(videos):
-            substitutes = self._substitutes(batch, seed)[: len(videos) - len(supervised)]
-            videos = supervised + [self._with_targets(video) for video in substitutes]
+        videos = []
+        supervised = []
+        for video in batch:
+            with_targets = self._with_targets(video)
+            videos.append(with_targets)
+            if any(map(self.method.supervises, with_targets)):
+                supervised.append(with_targets)
+
+        vacancies = len(videos) - len(supervised)
+        if vacancies and self._spare_videos:
+            videos = supervised
+            for video in self._substitutes(batch, seed)[:vacancies]:
+                videos.append(self._with_targets(video))
         return [SeededSamples(video, seed) for video in videos]
 
     def _substitutes(self, batch: Batch, seed: str) -> Batch:
         """Return some labelled videos at random, none of which is in the batch."""
         count = min(len(self._spare_videos), len(batch))
+        # A video is known by its first sample's key.
         keys_in_batch = {video[0].key for video in batch}
-        drawn = Random(seed).sample(self._spare_videos, count)
-        return [video for video in drawn if video[0].key not in keys_in_batch]
+
+        substitutes = []
+        for video in Random(seed).sample(self._spare_videos, count):
+            if video[0].key not in keys_in_batch:
+                substitutes.append(video)
+        return substitutes
 
     def _with_targets(self, video: VideoSamples) -> VideoSamples:
         return [self._with_target(sample) for sample in video]
 
     def _with_target(self, sample: Sample) -> Sample:
+        """Return the sample with its pseudo-label or its completed label, if it has one by now."""
         if sample.rejected and sample.key in self.state.pseudo_labels:
             return replace(sample, pseudo_label=self.state.pseudo_labels[sample.key])
         return with_completion(sample, self.state.completed_labels)
@@ -76,13 +92,15 @@ class SelfTraining:
         # Answers from before the first step are not checked. They only keep the student from
         # drifting, and are dropped at the first real check.
         is_before_training = state.round_step == 0
-        config = (
-            replace(self.check_config, kind="none") if is_before_training else self.check_config
-        )
+        config = self.check_config
+        if is_before_training:
+            config = replace(config, kind="none")
         result = check_student(self.models, samples, config, self.failures)
 
+        # The range's `step` is the interval between checks, and the first real one comes after one.
         has_checked_labels = state.round_step > self.round.student_checks.step
         earlier_labels = state.pseudo_labels if has_checked_labels else {}
+        # A query that passed an earlier check keeps that answer until a new one passes.
         state.pseudo_labels = earlier_labels | result.spans
         state.student_check = result.report
 
@@ -97,10 +115,16 @@ class SelfTraining:
         """Have the student complete the partial labels of the videos up to its next check."""
         state = self.state
         remaining_batches = self.round.batches(self.seed, state.round_step)
-        upcoming = chain.from_iterable(islice(remaining_batches, self.round.label_checks.step))
-        distinct_videos = {video[0].key: video for video in upcoming}
+        check_interval = self.round.label_checks.step
+
+        # A video may come up several times before the next check, and is asked about once.
+        distinct_videos = {}
+        for batch in islice(remaining_batches, check_interval):
+            for video in batch:
+                distinct_videos[video[0].key] = video
         samples = list(chain.from_iterable(distinct_videos.values()))
 
+        # The student's none counts only for a query whose labelled events it is seen to find.
         samples = with_evidence(samples, self.round.samples)
         completion = complete_labels(self.models, samples, self.failures)
         state.completed_labels = completion.after(state.completed_labels)

@@ -61,11 +61,15 @@ class TrainState:
 
     def to_json(self) -> JsonObject:
         """Return the state as progress.json holds it."""
-        return {_STORED_NAMES.get(name, name): value for name, value in asdict(self).items()}
+        stored = {}
+        for name, value in asdict(self).items():
+            stored[_STORED_NAMES.get(name, name)] = value
+        return stored
 
     @classmethod
     def from_json(cls, stored: JsonObject, samples: Sequence[Sample], selection_file: Path) -> Self:
         """Return the state that `to_json` stored, in a run on these samples."""
+        # A field that the checkpoint lacks keeps its default.
         values = {}
         for name in cls.__dataclass_fields__:
             stored_name = _STORED_NAMES.get(name, name)
@@ -73,6 +77,7 @@ class TrainState:
                 values[name] = stored[stored_name]
         state = cls(**values)
 
+        # JSON has turned each span into a list.
         state.pseudo_labels = _with_spans(state.pseudo_labels)
         state.completed_labels = _with_spans(state.completed_labels)
         rows = ((sample.key, sample.video, sample.query) for sample in samples)
@@ -81,4 +86,7 @@ class TrainState:
 
 
 def _with_spans(stored: JsonObject) -> dict[str, Spans]:
-    return {key: spans_from_json(spans) or () for key, spans in stored.items()}
+    spans_by_key = {}
+    for key, spans in stored.items():
+        spans_by_key[key] = spans_from_json(spans) or ()
+    return spans_by_key

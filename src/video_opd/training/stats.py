@@ -33,15 +33,16 @@ class StepStats:
         self.longest_video = 0.0
         self._device = device
         self._laps: list[tuple[str, Any]] = []  # each phase, with a time or a CUDA event at its end
+        # Some rollouts, and the rewards of their tokens, end to end.
         self._token_rewards: list[tuple[Sequence[Rollout], Tensor]] = []
         self._prompt_builder: PromptBuilder | None = None
+        # The first lap only starts the clock.
         self.lap("")
 
     def lap(self, phase: str) -> None:
         """Count the time since the last lap towards this phase."""
-        if (
-            self._device.type == "cuda"
-        ):  # the GPU notes when it gets here, so the host need not wait
+        if self._device.type == "cuda":
+            # The GPU notes when it gets here, so the host need not wait.
             event = torch.cuda.Event(enable_timing=True)
             torch.cuda.current_stream(self._device).record_event(event)
             self._laps.append((phase, event))
@@ -52,11 +53,13 @@ class StepStats:
         self, rollouts: Sequence[Rollout], inputs: LossInputs, prompt_builder: PromptBuilder
     ) -> None:
         """Keep each token's reward: the teacher's log-probability of it, less the student's."""
+        # tokens × vocabulary, or with the sampled estimator only the tokens' own values
         teacher = inputs.teacher_log_probs
         if teacher.ndim > 1:
             teacher = gather_log_probs(teacher, inputs.token_ids)
         student = gather_log_probs(inputs.student_log_probs.detach(), inputs.token_ids)
 
+        # The copy does not block, so its values may be read only after the step's last loss.
         self._token_rewards.append((rollouts, (teacher - student).to("cpu", non_blocking=True)))
         self._prompt_builder = prompt_builder
 
@@ -64,13 +67,14 @@ class StepStats:
         """Return the notes. Call it after the last loss has been read, when all have arrived."""
         seconds_by_phase: dict[str, float] = defaultdict(float)
         for (_, start), (phase, end) in pairwise(self._laps):
-            is_host_time = isinstance(end, float)
-            seconds_by_phase[phase] += (
-                end - start if is_host_time else start.elapsed_time(end) / 1e3
-            )
+            if isinstance(end, float):
+                seconds_by_phase[phase] += end - start
+            else:
+                seconds_by_phase[phase] += start.elapsed_time(end) / 1e3  # from milliseconds
         return RankStats(self.longest_video, dict(seconds_by_phase), self._worst_objection())
 
     def _worst_objection(self) -> Objection | None:
+        """Return the answer with the lowest sum of rewards, if a teacher scored any."""
         worst = min(self._rewards_by_rollout(), key=lambda pair: sum(pair[1]), default=None)
         if worst is None or self._prompt_builder is None:
             return None
@@ -85,23 +89,31 @@ class StepStats:
 
     def _rewards_by_rollout(self) -> Iterator[tuple[Rollout, list[float]]]:
         for rollouts, token_rewards in self._token_rewards:
-            lengths = [len(rollout.completion.answer) for rollout in rollouts]
-            for rollout, rewards in zip(rollouts, token_rewards.split(lengths), strict=True):
-                yield rollout, rewards.tolist()
+            start = 0
+            for rollout in rollouts:
+                end = start + len(rollout.completion.answer)
+                yield rollout, token_rewards[start:end].tolist()
+                start = end
 
 
 def summarize_stats(ranks: Sequence[RankStats]) -> StepMetrics:
     """Return all ranks' notes as a part of the step's metrics. Times are the ranks' mean."""
+    longest_video = 0.0
     total_seconds: dict[str, float] = defaultdict(float)
+    objections = []
     for rank in ranks:
+        longest_video = max(longest_video, rank.longest_video)
         for phase, seconds in rank.seconds_by_phase.items():
             total_seconds[phase] += seconds
+        # A rank that had no video, or none for a teacher to score, has no objection.
+        if rank.objection:
+            objections.append(rank.objection)
 
-    metrics = StepMetrics(
-        longest_video=max(rank.longest_video for rank in ranks),
-        time={phase: round(total / len(ranks), 4) for phase, total in total_seconds.items()},
-    )
-    objections = [rank.objection for rank in ranks if rank.objection]
+    mean_seconds = {}
+    for phase, seconds in total_seconds.items():
+        mean_seconds[phase] = round(seconds / len(ranks), 4)
+
+    metrics = StepMetrics(longest_video=longest_video, time=mean_seconds)
     if objections:
         metrics["objection"] = min(objections, key=lambda objection: sum(objection["rewards"]))
     return metrics

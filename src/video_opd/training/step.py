@@ -50,12 +50,13 @@ class Totals:
 def train_step(
     batch: LoadedBatch, optimizer: Optimizer, method: Method, seed: int, step: int, lr: float
 ) -> StepMetrics:
-    """Add up the gradient over the videos, and apply its mean over all answers, skipped ones too."""
+    """Add up the videos' gradients, and apply their mean over all answers, skipped ones too."""
     started = time.perf_counter()
     stats = StepStats(optimizer.device)
 
     local_totals = Totals()
     for samples, video in batch:
+        # The loader has recorded the failure, and the step goes on with the other videos.
         if isinstance(video, VideoError):
             continue
         with explain_out_of_memory(samples[0].video, _MEMORY_REMEDY):
@@ -66,6 +67,7 @@ def train_step(
                 "Lower --learning-rate."
             )
 
+        # Closing frees the video's caches before the next one is read.
         passes = video.close()
         local_totals.add(video_totals)
         local_totals.add(
@@ -74,6 +76,8 @@ def train_step(
         stats.longest_video = max(stats.longest_video, video.duration)
         optimizer.end_video()
 
+    # Every rank gets the whole step's totals, so that all agree on whether to update, and by how
+    # much.
     totals = Totals()
     stats_by_rank = []
     for rank_totals, rank_stats in world.gather((local_totals, stats.collect())):
@@ -83,6 +87,7 @@ def train_step(
     metrics = StepMetrics(step=step, loss=_mean(totals.loss, totals.answers))
     if method.has_reward:
         metrics["reward"] = _mean(totals.reward, totals.rewarded)
+    # With nothing to learn from, AdamW's momentum and decay must not move the weights.
     metrics["grad_norm"] = optimizer.step(lr, totals.answers) if totals.trained else None
     metrics["learning_rate"] = lr
     metrics.update(_counts(totals))
@@ -99,6 +104,7 @@ def forward_backward(
     stats: StepStats | None = None,
 ) -> Totals:
     """Return the method's loss on one video, and backpropagate it if the video is to train on."""
+    # A sample may have nothing to supervise it until a check of the student gives it a target.
     if not any(method.supervises(sample) for sample in samples):
         return Totals()
     stats = stats or StepStats(video.models.trainable_student.device)
@@ -106,6 +112,7 @@ def forward_backward(
 
     student = video.student_session()
     collected = collect_rollouts(video, samples, method, seed)
+    # An answer with no weight counts in the mean, but needs no forward pass.
     rollouts = [rollout for rollout in collected.rollouts if rollout.weights]
     stats.lap("student")
 
@@ -121,21 +128,31 @@ def forward_backward(
                 losses.append(_loss(video, objective, rollouts[chunk], student_log_probs, stats))
         return torch.stack(losses).sum()
 
+    completions = []
+    temperatures = []
+    for rollout in rollouts:
+        completions.append(rollout.completion)
+        temperatures.append(rollout.temperature)
+
+    # Validation wants the same loss, with no gradient.
     sum_losses = student.backward if video.trains else student.total
-    completions = [rollout.completion for rollout in rollouts]
-    loss = sum_losses(loss_of_chunk, completions, [rollout.temperature for rollout in rollouts])
+    loss = sum_losses(loss_of_chunk, completions, temperatures)
     stats.lap("learning")
 
-    all_tokens = [rollout.completion.answer for rollout in collected.rollouts]
-    return Totals(
+    totals = Totals(
         loss=loss.item(),
         reward=sum(collected.rewards),
         rewarded=len(collected.rewards),
-        answers=len(all_tokens),
+        answers=len(collected.rollouts),
         trained=len(rollouts),
-        cut=sum(tokens[-1] not in student.vocabulary.ends for tokens in all_tokens),
-        answer_tokens=sum(len(tokens) for tokens in all_tokens),
     )
+    for rollout in collected.rollouts:
+        tokens = rollout.completion.answer
+        totals.answer_tokens += len(tokens)
+        # An answer that the model ended by itself has an end token last.
+        if tokens[-1] not in student.vocabulary.ends:
+            totals.cut += 1
+    return totals
 
 
 def _announce_to_teachers(video: LoadedVideo, rollouts: Sequence[Rollout]) -> None:
@@ -154,13 +171,19 @@ def _loss(
     student_log_probs: Tensor,  # tokens of all the rollouts × vocabulary
     stats: StepStats,
 ) -> Tensor:
-    """Return one objective's weighted loss, summed over the tokens of the rollouts that it takes."""
+    """Return one objective's weighted loss, summed over the tokens of its own rollouts."""
     device = student_log_probs.device
 
+    # The rollouts' tokens lie end to end, and this objective may take only some of the rollouts.
     taken: list[Rollout] = []
-    rows: list[int] = []
+    answers = []
+
+    # Each of these has an entry for every token that is taken.
+    rows: list[int] = []  # in student_log_probs
     token_ids: list[int] = []
     answer_indices: list[int] = []
+    token_weights: list[float] = []
+
     first_row = 0
     for rollout in rollouts:
         tokens = rollout.completion.answer
@@ -168,9 +191,12 @@ def _loss(
             rows += range(first_row, first_row + len(tokens))
             token_ids += tokens
             answer_indices += [len(taken)] * len(tokens)
+            token_weights += [rollout.weights[objective]] * len(tokens)
             taken.append(rollout)
+            answers.append(rollout.answer)
         first_row += len(tokens)
 
+    # Indexing copies a large tensor, so it is done only if some rows must go.
     if len(taken) < len(rollouts):
         student_log_probs = student_log_probs[to_device(rows, device)]
     inputs = LossInputs(
@@ -178,12 +204,12 @@ def _loss(
         student_log_probs=student_log_probs,
         teacher_log_probs=_target_log_probs(video, objective, taken),
         answer_indices=to_device(answer_indices, device),
-        answers=[rollout.answer for rollout in taken],
+        answers=answers,
     )
     if objective.scored_by == "teacher":
         stats.note_teacher_scores(taken, inputs, video.models.student.prompt_builder)
 
-    token_weights = [taken[index].weights[objective] for index in answer_indices]
+    # loss = Σ weight(t) · loss(t), over the tokens t
     return (objective.loss(inputs) * to_device(token_weights, device)).sum()
 
 
@@ -200,8 +226,10 @@ def _target_log_probs(
             return video.session(video.models.reference)
         return video.teacher_session(rollout.answer.sample)
 
+    # Neighbours that go to the same expert are scored in one call.
     parts = []
     for session, own_rollouts in groupby(rollouts, session_of):
+        # tokens × vocabulary, or one value for each token
         score = session.log_probs if objective.whole_vocabulary else session.token_log_probs
         completions = [rollout.completion for rollout in own_rollouts]
         log_probs = score(completions, rollouts[0].temperature)

@@ -70,6 +70,8 @@ def check_run(
 
     folder = RunFolder(config.job.out)
     labels = split_labels(run.samples, run.held_out, config)
+
+    # The steps so far followed the stored verdicts, and a GPU might not repeat them exactly.
     stored = folder.read_check()
     if stored:
         checked = _restore(stored, run.samples, models, folder)
@@ -79,16 +81,18 @@ def check_run(
         return checked
 
     if not labels:
+        # With no labels to vet by, nothing overrules the teacher.
         checked = _check(run, models, failures, Overruling())
     else:
         student = warm_up_student(models, optimizer, labels, failures)
         vetting = vet_teachers(models, run.samples, labels, student, failures)
         checked = _check(run, models, failures, vetting)
+        # A student that has taken steps must not be set back to the end of its warm-up.
         checked = replace(checked, warm_weights=None if step else student.weights)
 
         assert checked.report
         checked.report["vetting"] = vetting.to_json()
-        # Otherwise the teacher's work is done once its spans are stored.
+        # Only a teacher that is asked again is saved. Any other is done once its spans are stored.
         if config.resolved_method.needs_teacher_scores or config.curriculum.select:
             checked.report["loras"] = _save_teachers(models, folder)
 
@@ -99,6 +103,7 @@ def check_run(
 def _check(
     run: PreparedRun, models: ModelSet, failures: FailureTracker, overruling: Overruling
 ) -> CheckedRun:
+    """Return the samples with the teacher's verdicts, and raise if none can be trained on."""
     config = run.config
     method = config.resolved_method
     checked = check_teacher(
@@ -135,6 +140,7 @@ def _restore(
     stored: JsonObject, samples: Sequence[Sample], models: ModelSet, folder: RunFolder
 ) -> CheckedRun:
     """Return the check that `_store` stored, and give the teachers their fine-tuning back."""
+    # A teacher's number is its place among those that have a LoRA.
     for number, signature in stored.get("loras", {}).items():
         path = folder.teacher_loras / number
         if not on_rank0_and_broadcast(path.is_dir)():
@@ -148,6 +154,7 @@ def _restore(
     verdicts = stored.pop("verdicts")
     checked_samples = []
     for sample in samples:
+        # A sample with no stored verdict counts as failed.
         passed, score, spans = verdicts.get(sample.key, (False, None, None))
         verdict = TeacherVerdict(passed, spans_from_json(spans), score)
         checked_samples.append(replace(sample, verdict=verdict))
@@ -155,7 +162,7 @@ def _restore(
 
 
 def _save_teachers(models: ModelSet, folder: RunFolder) -> dict[str, str]:
-    """Store each fine-tuned teacher's LoRA, and return their signatures by the teachers' numbers."""
+    """Store each fine-tuned teacher's LoRA, and return the signatures by teacher's number."""
     folder.remove_teacher_loras()
 
     signatures = {}

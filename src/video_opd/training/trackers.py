@@ -39,6 +39,7 @@ def trackers(
 
         def track(metrics: StepMetrics) -> None:
             for receive in receivers:
+                # Each gets a copy, since the caller's function may change what it is given.
                 receive(metrics.copy())
 
         yield track
@@ -53,6 +54,7 @@ def _tensorboard(out: Path, first_step: int) -> Iterator[OnStep]:
             if name != "step":
                 writer.add_scalar(name, value, metrics["step"])
 
+    # `purge_step` hides what a stopped run logged after its last checkpoint.
     with closing(SummaryWriter(str(out / "tensorboard"), purge_step=first_step)) as writer:
         yield write
 
@@ -62,6 +64,7 @@ def _wandb(config: RunConfig) -> Iterator[OnStep]:
     import wandb  # an optional dependency
 
     out = config.job.out
+    # A stored id lets a resumed run continue the same run in W&B.
     id_file = out / "wandb" / "run-id"
     if not id_file.exists():
         write_text(id_file, [uuid.uuid4().hex[:12]])
@@ -86,4 +89,9 @@ def _wandb(config: RunConfig) -> Iterator[OnStep]:
 
 
 def _numbers(metrics: StepMetrics) -> dict[str, float]:
-    return {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    """Return the metrics that a curve can show."""
+    numbers: dict[str, float] = {}
+    for name, value in metrics.items():
+        if isinstance(value, int | float):
+            numbers[name] = value
+    return numbers

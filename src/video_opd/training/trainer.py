@@ -15,7 +15,7 @@ from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.distributed.videos import shard_batches, sync_bad_videos, token_costs
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.saving import save_model
-from video_opd.training.augmentation import load_for_step
+from video_opd.training.augmentation import SeededSamples, load_for_step
 from video_opd.training.batches import Round
 from video_opd.training.best_model import BestModelTracker
 from video_opd.training.checkpoints import save_checkpoint, save_state
@@ -67,21 +67,29 @@ class Trainer:
                 run.validation, models, optimizer, self._folder, state, self._card, run.open_start
             )
 
+        # The clock is set back by the time that a resumed run has had already.
         self._started_at = time.perf_counter() - state.seconds
         self._saved_at = time.perf_counter()
         self._saved_step = state.step
         self._check_cost: CheckCost | None = None
         self._needs_completed_nones = False  # whether nothing else can teach the answer none
+        # A saved model records the longest video that it was trained on.
         self._student.files.longest_video = state.longest_video
 
     def train(self, checked: CheckedRun) -> TrainSummary:
-        """Train the student, and leave the best model, or without validation the last, in model/."""
+        """Train, and leave the best model in model/, or without validation the last."""
         self._check_cost = checked.cost
         curriculum = Curriculum(
-            self._models, checked.samples, self._config, self._failures, self._state
+            self._models,
+            checked.samples,
+            self._config,
+            self._failures,
+            self._state,
+            starts_warm=bool(checked.warm_weights),
         )
 
         try:
+            # A stop on one rank must be raised on all of them here, since saving takes them all.
             with world.propagate_errors():
                 if self._best:
                     self._best.begin()
@@ -109,6 +117,7 @@ class Trainer:
         return self._state.validations_since_best >= patience
 
     def _train_round(self, round_: Round) -> None:
+        """Take the round's remaining steps, with its checks of the student between them."""
         state = self._state
         self._needs_completed_nones = round_.has_only_unknown_negatives()
         if state.unlogged:  # the run was stopped while it validated this step
@@ -126,23 +135,31 @@ class Trainer:
             self._failures,
             state,
         )
+        # Ranks share a batch by its videos' numbers of tokens, so that they finish together.
         cost = token_costs(round_.videos, self._student.prompt_builder.video_tokens)
         load = partial(load_for_step, self._models, self._method, self._config.batches)
 
         # Videos load ahead only as far as the next check, which may change their targets.
         while state.round_step < round_.steps and not self._should_stop_early:
             self_training.run_due_checks()
-            step_count = round_.next_check(state.round_step) - state.round_step
-            batches = round_.batches(self._config.sampling.seed, state.round_step)
-            supervised_batches = (
-                self_training.supervise(batch, step)
-                for step, batch in enumerate(islice(batches, step_count), state.step + 1)
-            )
+            supervised_batches = self._batches_until_check(round_, self_training)
 
             workers = self._models.workers
             loaded = shard_batches(supervised_batches, cost, load, workers, self._failures)
             with closing(loaded):
                 self._take_steps(loaded, round_)
+
+    def _batches_until_check(
+        self, round_: Round, self_training: SelfTraining
+    ) -> Iterator[list[SeededSamples]]:
+        """Return each step's videos with their targets, from now until the round's next check."""
+        state = self._state
+        step_count = round_.next_check(state.round_step) - state.round_step
+        batches = islice(round_.batches(self._config.sampling.seed, state.round_step), step_count)
+
+        # The steps are numbered now, since the state moves on while the loader reads ahead.
+        numbered = enumerate(batches, state.step + 1)
+        return (self_training.supervise(batch, step) for step, batch in numbered)
 
     def _take_steps(self, batches: Iterator[LoadedBatch], round_: Round) -> None:
         state = self._state
@@ -150,11 +167,14 @@ class Trainer:
 
         with progress("Training", round_.steps, state.round_step) as advance:
             for batch in batches:
+                # Each round has a schedule of its own, with a new warm-up.
                 lr = learning_rate_at(state.round_step + 1, round_.steps, self._config.optimizer)
                 metrics = train_step(batch, self._optimizer, self._method, seed, state.step + 1, lr)
                 self._count_step(metrics)
                 self._finish_step(metrics, round_)
 
+                # Each rank has seen only its own videos fail, and all must decide alike whether to
+                # stop.
                 sync_bad_videos(self._failures)
                 advance(_progress_note(metrics))
                 if self._should_stop_early:
@@ -177,11 +197,14 @@ class Trainer:
 
         if state.step == 1 and self._check_cost:
             metrics["teacher_check"] = self._check_cost
+        # The first step is enough to show that the limit is wrong, so this is said only once.
         if state.step == 1 and 2 * metrics["cut"] > metrics["answers"]:
             log.warning(
                 "Most answers were cut before their end. "
                 "If they need the room, raise --max-new-tokens."
             )
+
+        # If validation is stopped, the checkpoint keeps these for the resumed run to log.
         state.unlogged = metrics
 
     def _finish_step(self, metrics: StepMetrics, round_: Round) -> None:
@@ -203,6 +226,7 @@ class Trainer:
             self._track(metrics)
         state.unlogged = None
 
+        # The next round is selected by these very weights, so they are always saved.
         is_between_rounds = ends_round and state.round < self._config.curriculum.rounds
         if self._is_checkpoint_due() or is_between_rounds:
             self._save_checkpoint()
@@ -215,6 +239,7 @@ class Trainer:
         return time.perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
 
     def _save_checkpoint(self) -> None:
+        """Save the current step, unless it is saved already."""
         state = self._state
         if state.step <= self._saved_step:
             return
@@ -231,6 +256,7 @@ class Trainer:
     def _card(self, step: int) -> str:
         """Return the model card of the weights after this step."""
         state = self._state
+        # A card shows scores only if they were measured on these very weights.
         scores = {}
         for validated in (state.start, state.latest):
             if validated.get("step") == step:
@@ -253,6 +279,7 @@ class Trainer:
         """Write the model and the last checkpoint, and return the summary."""
         state = self._state
         self._optimizer.check_weights()
+        # An empty label is a none. If every completed label has a span, none was never trained on.
         if self._needs_completed_nones and all(state.completed_labels.values()):
             log.warning(
                 "The student found too few of the labelled events to be trusted with the "
@@ -261,6 +288,7 @@ class Trainer:
             )
 
         outcome = self._best.finish() if self._best else None
+        # With validation, model/ has been written already.
         if outcome is None:
             save_model(self._student, self._folder.model, self._card(state.step))
         elif self._should_stop_early:
@@ -268,9 +296,11 @@ class Trainer:
 
         state.validations_since_best = 0  # for a run that is made longer from this checkpoint
         self._save_checkpoint()
+        # If the last step was saved already, its state still has to be brought up to date.
         save_state(self._folder.checkpoint(state.step), state)
         self._sync_stats()
 
+        # A rank on a CPU has None.
         peaks = world.gather(peak_memory_gb(self._student.device))
         return {
             "model": str(self._folder.model),
@@ -283,6 +313,7 @@ class Trainer:
 
 
 def _progress_note(metrics: StepMetrics) -> str:
+    # A reward says more than the loss of grpo, whose advantages add up to zero.
     if metrics.get("reward"):
         return f"reward {metrics['reward']:.3f}"
     if metrics["loss"]:

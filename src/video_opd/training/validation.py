@@ -34,6 +34,7 @@ from video_opd.utils.files import write_jsonl
 
 log = logging.getLogger(__name__)
 
+# A model that gives the blind guess itself must not beat it by the noise of float sums.
 _ROUNDING = 1e-6
 
 
@@ -61,20 +62,25 @@ class ValidationWork:
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[ValidatedSample]:
         """Return each sample's predictions."""
-        scorable = [
-            replace(sample, duration=video.duration)
-            for sample in samples
-            if _has_scorable_label(sample, sets=self.sets)
-        ]
+        scorable = []
+        for sample in samples:
+            if _has_scorable_label(sample, sets=self.sets):
+                scorable.append(replace(sample, duration=video.duration))
+
         predictions: dict[str, dict[Role, Prediction]] = defaultdict(dict)
         for role in self.roles:
             for generation in generate(video, scorable, role):
                 prediction = Prediction.from_text(generation.sample, generation.text)
+                # A partial label may lack occurrences, so finding one of those is no mistake.
                 if self.sets:
                     prediction = without_unlabelled_detections(prediction)
                 predictions[generation.sample.key][role] = prediction
 
-        results = [ValidatedSample(predictions[sample.key], Totals()) for sample in samples]
+        results = []
+        for sample in samples:
+            results.append(ValidatedSample(predictions[sample.key], Totals()))
+
+        # The video was not loaded to train on, so this only adds up the loss.
         if self.divergence:
             results[0].divergence.add(forward_backward(video, samples, self.divergence, self.seed))
         return results
@@ -99,13 +105,15 @@ class Validation:
         # A row with a broken label counts as a miss, but cannot make up a validation by itself.
         self._scorable = []
         if any(_has_scorable_label(row, sets=sets) for row in rows):
-            self._scorable = [
-                row for row in rows if _has_scorable_label(row, sets=sets) or row.problem
-            ]
+            for row in rows:
+                if _has_scorable_label(row, sets=sets) or row.problem:
+                    self._scorable.append(row)
+
         if not (self._scorable or self._divergence):
             data = describe_data(config.validation.val_data or config.job.data)
             raise UserError(f"{data} has no labels, so it gives no mIoU. Add start and end.")
 
+        # Where some queries are absent, the mIoU alone would reward always saying none.
         self._is_balanced = has_both_kinds(self._scorable)
         self.baselines = self._baseline_scores()
 
@@ -134,40 +142,53 @@ class Validation:
 
         for remark in remarks(list(self._predictions["student"].values())):
             log.warning("%s", remark)
-        return {name: self._video_sums(results) for name, results in results_by_video.items()}
+
+        # Sums are kept by video, so that validations can still be compared if one video is lost.
+        sums = {}
+        for name, results in results_by_video.items():
+            sums[name] = self._video_sums(results)
+        return sums
 
     def scores(self, sums: VideoSums, lost_videos: Collection[str] = ()) -> ValidationScores:
         """Return the IoU scores of the greedy answers, and the reverse KL over a sampled answer."""
-        kept_sums = [video_sums for name, video_sums in sums.items() if name not in lost_videos]
-        samples = [sample for sample in self._scorable if sample.video_name not in lost_videos]
+        totals: dict[str, float] = defaultdict(float)
+        all_count_nones = True  # sums that a checkpoint stored may lack them
+        for video_name, video_sums in sums.items():
+            if video_name in lost_videos:
+                continue
+            all_count_nones &= "nones" in video_sums
+            for name, value in video_sums.items():
+                totals[name] += value
 
-        def total(name: str) -> float:
-            return sum(video_sums.get(name, 0) for video_sums in kept_sums)
+        # A sample whose video failed has no sums, and so counts as a miss.
+        samples = [sample for sample in self._scorable if sample.video_name not in lost_videos]
 
         scores = {}
         if self._scorable:
-            scores["miou"] = 100 * total("iou") / max(len(samples), 1)
+            scores["miou"] = 100 * totals["iou"] / max(len(samples), 1)
 
-        if self._is_balanced and all("nones" in video_sums for video_sums in kept_sums):
+        if self._is_balanced and all_count_nones:
             absent_count = sum(sample.absent for sample in samples)
             present_count = len(samples) - absent_count
-            present_iou = total("iou") - total("nones")
+            # A right none has an IoU of 1, so what is left comes from the queries that occur.
+            present_iou = totals["iou"] - totals["nones"]
             scores["event_miou"] = 100 * present_iou / max(present_count, 1)
             scores["balanced_iou"] = balanced_iou(
-                present_iou, present_count, total("nones"), absent_count
+                present_iou, present_count, totals["nones"], absent_count
             )
 
-        if total("answers"):
-            scores["kl"] = total("kl") / total("answers")
+        if totals["answers"]:
+            scores["kl"] = totals["kl"] / totals["answers"]
         return scores
 
     def beats(self, scores: ValidationScores, rival: ValidationScores) -> bool:
         """Return whether the first scores are better than the second, and than a blind guess's."""
         metric = self._deciding_metric(scores, rival)
         if metric != "kl":
-            blind_score = max(baseline.get(metric, 0.0) for baseline in self.baselines.values())
-            if scores[metric] <= blind_score + _ROUNDING:
-                return False
+            # A blind guess never looks at the video: it always says none, or always the same span.
+            for baseline in self.baselines.values():
+                if scores[metric] <= baseline.get(metric, 0.0) + _ROUNDING:
+                    return False
         return self.is_better(scores, rival)
 
     def is_better(self, scores: ValidationScores, rival: ValidationScores) -> bool:
@@ -181,15 +202,18 @@ class Validation:
     def write_predictions(self, folder: RunFolder, student_role: str) -> None:
         """Write the latest predictions for the report, the student's as `before` or `after`."""
         for role, predictions in self._predictions.items():
+            # Without labels, a validation has only its KL.
             if not predictions:
                 continue
-            rows = [
-                prediction_row(predictions.get(sample.key) or Prediction(sample, Status.FAILED))
-                for sample in self._scorable
-            ]
+
+            rows = []
+            for sample in self._scorable:
+                prediction = predictions.get(sample.key) or Prediction(sample, Status.FAILED)
+                rows.append(prediction_row(prediction))
             write_jsonl(folder.validation(student_role if role == "student" else role), rows)
 
     def _deciding_metric(self, scores: ValidationScores, rival: ValidationScores) -> str:
+        """Return the name of the score by which these two validations are compared."""
         if self._metric == "kl" or "miou" not in scores:
             return "kl"
         if "balanced_iou" not in scores or "balanced_iou" not in rival:
@@ -198,6 +222,7 @@ class Validation:
         return "balanced_iou" if scores["balanced_iou"] or rival["balanced_iou"] else "event_miou"
 
     def _baseline_scores(self) -> dict[str, ValidationScores]:
+        """Return the scores of the blind guesses, by their names."""
         if not self._scorable:
             return {}
         blind = baselines(self._scorable)
@@ -206,24 +231,28 @@ class Validation:
         scores = {}
         for name, predictions in predictions_by_name.items():
             if predictions:
+                # All its predictions are summed as if they were one video's.
                 scores[name] = self.scores({name: self._iou_sums(predictions)})
         return scores
 
     def _video_sums(self, results: Sequence[ValidatedSample]) -> dict[str, float]:
-        predictions = [result.predictions["student"] for result in results if result.predictions]
-        return self._iou_sums(predictions) | {
-            "kl": sum(result.divergence.loss for result in results),
-            "answers": sum(result.divergence.answers for result in results),
-        }
+        predictions = []
+        divergence = Totals()
+        for result in results:
+            divergence.add(result.divergence)
+            if result.predictions:
+                predictions.append(result.predictions["student"])
+        return self._iou_sums(predictions) | {"kl": divergence.loss, "answers": divergence.answers}
 
     def _iou_sums(self, predictions: Iterable[Prediction]) -> dict[str, float]:
         """Return the sum of all IoUs, and the part of it that comes from right answers of none."""
         sums = {"iou": 0.0, "nones": 0.0}
         for prediction in predictions:
             sample = prediction.sample
-            iou = (
-                sample.score(prediction.answer_spans, sets=True) if self._sets else prediction.score
-            )
+            if self._sets:
+                iou = sample.score(prediction.answer_spans, sets=True)
+            else:
+                iou = prediction.score
             sums["iou"] += iou
             if sample.absent:
                 sums["nones"] += iou
@@ -231,6 +260,7 @@ class Validation:
 
 
 def _has_scorable_label(sample: Sample, *, sets: bool) -> bool:
+    # A student that answers with one span cannot be scored on a query that is absent.
     return sample.labelled if sets else bool(sample.spans)
 
 
@@ -241,6 +271,7 @@ def _divergence_method(config: RunConfig) -> Method | None:
     if not config.teachers.is_fixed:  # the start may then be the nearest to the teacher
         return None
 
+    # The plain reverse KL is measured whatever the run's own loss is, so that runs can be compared.
     options = ObjectiveOptions(rollouts=config.objective.rollouts)
     context = MethodContext(config.sampling.temperature, teacher_is_served=config.teachers.served)
     return build_method("opd", options, context)

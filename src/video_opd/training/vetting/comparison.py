@@ -1,4 +1,4 @@
-"""Deciding, from answers to labelled samples that neither model was trained on, where a teacher helps."""
+"""Deciding where a teacher helps, from labelled samples that neither model was trained on."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,9 +11,8 @@ from video_opd.grounding.spans import Span
 from video_opd.training.completion import MIN_RECALL
 
 _MIN_SAMPLES_PER_QUERY = 4
-_QUERY_MARGIN = (
-    0.1  # in IoU; one query's few samples are noisy, so a teacher must be clearly worse to lose it
-)
+# In IoU. One query's few samples are noisy, so a teacher must be clearly worse to lose that query.
+_QUERY_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,8 @@ class Answer:
     sample: Sample
     spans: tuple[Span, ...] | None  # None if it could not be parsed
     iou: float
-    is_consistent: bool = (
-        True  # it passes the teacher check, and so would supervise an unlabelled sample
-    )
+    # Whether it passes the teacher check, and so would supervise if its sample had no label.
+    is_consistent: bool = True
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Comparison:
 
     @property
     def helps(self) -> bool:
-        """Return whether the teacher is at least as good as the student that the labels alone give."""
+        """Whether the teacher is at least as good as the student that the labels alone give."""
         return self.sample_count > 0 and self.teacher_miou >= self.student_miou
 
     def trusts_none(self, query: str) -> bool:
@@ -55,24 +53,30 @@ def mean_iou(answers: Sequence[Answer]) -> float:
 
 
 def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]) -> Comparison:
-    """Compare the two on the samples that the teacher would supervise, less the queries that it is weak on."""
+    """Compare the two on the samples that the teacher would supervise."""
     student_by_key = {answer.sample.key: answer for answer in student_answers}
-    consistent = [
-        answer
-        for answer in teacher_answers
-        if answer.is_consistent and answer.sample.key in student_by_key
-    ]
 
+    # An answer that fails the check never supervises, so it is not held against the teacher.
+    consistent = []
     gains_by_query = defaultdict(list)
-    for answer in consistent:
-        gains_by_query[normalize_query(answer.sample.query)].append(
-            answer.iou - student_by_key[answer.sample.key].iou
-        )
-    weak_queries = sorted(query for query, gains in gains_by_query.items() if _is_clear_loss(gains))
+    for answer in teacher_answers:
+        if answer.is_consistent and answer.sample.key in student_by_key:
+            consistent.append(answer)
+            gain = answer.iou - student_by_key[answer.sample.key].iou
+            gains_by_query[normalize_query(answer.sample.query)].append(gain)
 
-    kept = [
-        answer for answer in consistent if normalize_query(answer.sample.query) not in weak_queries
-    ] or consistent
+    weak_queries = []
+    for query, gains in sorted(gains_by_query.items()):
+        if _is_clear_loss(gains):
+            weak_queries.append(query)
+
+    # Nor does it supervise its weak queries. If it is weak on all, it is judged on those.
+    kept = []
+    for answer in consistent:
+        if normalize_query(answer.sample.query) not in weak_queries:
+            kept.append(answer)
+    kept = kept or consistent
+
     student_kept = [student_by_key[answer.sample.key] for answer in kept]
     return Comparison(
         sample_count=len(kept),
@@ -85,13 +89,17 @@ def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]
 
 
 def _missed_queries(answers: Sequence[Answer]) -> list[str]:
+    """Return the queries for which the model too often names no span where there is an event."""
     answers_by_query = defaultdict(list)
     for answer in answers:
         if answer.sample.spans:
             answers_by_query[normalize_query(answer.sample.query)].append(answer)
-    return sorted(
-        query for query, answered in answers_by_query.items() if not _finds_events(answered)
-    )
+
+    missed = []
+    for query, query_answers in sorted(answers_by_query.items()):
+        if not _finds_events(query_answers):
+            missed.append(query)
+    return missed
 
 
 def _is_clear_loss(gains: Sequence[float]) -> bool:
@@ -99,5 +107,9 @@ def _is_clear_loss(gains: Sequence[float]) -> bool:
 
 
 def _finds_events(answers: Sequence[Answer]) -> bool:
-    named_a_span = [bool(answer.spans) for answer in answers if answer.sample.spans]
+    """Return whether the model names some span, right or wrong, for enough labelled events."""
+    named_a_span = []
+    for answer in answers:
+        if answer.sample.spans:
+            named_a_span.append(bool(answer.spans))
     return bool(named_a_span) and fmean(named_a_span) >= MIN_RECALL

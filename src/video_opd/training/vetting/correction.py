@@ -1,4 +1,4 @@
-"""Correcting a teacher that cannot be fine-tuned, where its starts and ends are off by a steady amount."""
+"""Correcting a teacher that cannot be fine-tuned, if its edges are off by a steady amount."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from statistics import median
 from video_opd.data.samples import Sample
 from video_opd.grounding.spans import Span
 
+# With fewer pairs of an answer and a label than this, one outlier could move the median.
 _MIN_PAIRS = 3
 
 
@@ -19,11 +20,17 @@ class Offsets:
     end: float = 0.0
 
     def corrected(self, span: Span, duration: float | None) -> Span:
-        """Return the span with its edges moved. An edge at the video's own stays, since it was cut off there."""
+        """Return the span with its edges moved, unless that would leave nothing of it."""
         video_end = duration or math.inf
-        start = span.start + self.start if span.start > 0 else span.start
-        end = span.end + self.end if span.end < video_end else span.end
 
+        # An edge at the video's own start or end stays, since it was cut off there.
+        start, end = span
+        if start > 0:
+            start += self.start
+        if end < video_end:
+            end += self.end
+
+        # Rounding removes float noise, as in 0.1 + 0.2, before the span is written as an answer.
         moved = Span(round(max(start, 0.0), 6), round(min(end, video_end), 6))
         return moved if moved.length > 0 else span
 
@@ -37,6 +44,7 @@ def fit_offsets(answers: Sequence[tuple[Sample, Sequence[Span]]]) -> Offsets:
             continue
         for label in sample.spans:
             nearest = _nearest(label, spans)
+            # An edge that the video cut off says nothing of the teacher's habit.
             if nearest.start > 0:
                 start_errors.append(label.start - nearest.start)
             if nearest.end < (sample.duration or math.inf):

@@ -1,4 +1,4 @@
-"""A short course of supervised training on the labels, for a teacher and for the student that it has to beat."""
+"""A short course of supervised training, for a teacher and for the student that it must beat."""
 
 import math
 from collections.abc import Sequence
@@ -30,6 +30,7 @@ from video_opd.training.step import train_step
 from video_opd.utils.progress import progress
 
 TEACHER_LORA_RANK = 16
+# A course ends at the first of these limits: one for a few labels, and one for many.
 _MAX_EPOCHS = 24
 _MAX_VIDEO_PASSES = 1000
 _SUPERVISED = Method(sft(), rollouts=1, temperature=1.0)
@@ -37,7 +38,7 @@ _SUPERVISED = Method(sft(), rollouts=1, temperature=1.0)
 
 @dataclass(frozen=True)
 class Course:
-    """The labels that a model is fine-tuned on, and the run whose batches, windows and seed the course takes."""
+    """The labels that a model is fine-tuned on, and the run whose batches and seed they take."""
 
     samples: list[Sample]
     config: RunConfig
@@ -45,24 +46,28 @@ class Course:
 
     @property
     def steps(self) -> int:
-        """Return enough steps to learn the labels' conventions, and no more than a quarter of the run's."""
+        """Enough steps to learn the labels' conventions, and at most a quarter of the run's."""
         video_count = len(group_by_video(sample for sample in self.samples if sample.labelled))
         video_passes = min(_MAX_EPOCHS * video_count, _MAX_VIDEO_PASSES)
-        return math.ceil(min(video_passes / self.config.batches.batch_size, self.run_steps / 4))
+        full_course_steps = video_passes / self.config.batches.batch_size
+        return math.ceil(min(full_course_steps, self.run_steps / 4))
 
     def signature(self, learning_rate: float) -> str:
         """Return a hash of all that a model's weights after the course depend on."""
         config = self.config
-        samples = [(sample.key, sample.fingerprint, sample.partial) for sample in self.samples]
+        samples = []
+        for sample in self.samples:
+            samples.append((sample.key, sample.fingerprint, sample.partial))
         schedule = (
             self.steps,
             learning_rate,
             config.batches.batch_size,
             config.batches.queries_per_video,
         )
-        return sha256(
-            ascii((samples, schedule, config.batches.random_windows, config.sampling.seed)).encode()
-        ).hexdigest()[:16]
+
+        # It names the fine-tuned teacher in cache keys, so its parts and their order are fixed.
+        parts = (samples, schedule, config.batches.random_windows, config.sampling.seed)
+        return sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def fine_tune(
@@ -80,14 +85,18 @@ def fine_tune(
     if not videos:
         return
 
+    # The word in the seed gives the course other random windows than the run's own steps get.
+    round_ = Round(videos, course.steps, options.batch_size)
     batches = []
-    for step, batch in enumerate(Round(videos, course.steps, options.batch_size).batches(seed), 1):
-        batches.append([SeededSamples(video, f"{seed} {step} tuning") for video in batch])
+    for step, batch in enumerate(round_.batches(seed), 1):
+        step_seed = f"{seed} {step} tuning"
+        batches.append([SeededSamples(video, step_seed) for video in batch])
 
     cost = token_costs(videos, models.student.prompt_builder.video_tokens)
     load = partial(load_for_step, models, _SUPERVISED, options)
     loaded_batches = shard_batches(batches, cost, load, models.workers, failures)
 
+    # The course has the default warm-up and cosine decay, whatever the run's schedule is.
     schedule = OptimizerOptions(learning_rate=learning_rate)
     title = f"Fine-tuning {models.student.files.short_name}"
     with closing(loaded_batches), progress(title, course.steps) as advance:
@@ -104,29 +113,35 @@ def tune_teacher(
     """Train the LoRA that `add_lora` gave the teacher."""
     learning_rate = _teacher_learning_rate(teacher, models.trainable_student, course.config)
     optimizer = Optimizer(teacher, OptimizerOptions(learning_rate=learning_rate))
+
+    # Training works on a set's student, so the teacher takes that place in a set of its own.
     teacher_as_student = ModelSet(
         LocalBackend(teacher), workers=models.workers, videos_at_once=models.videos_at_once
     )
     fine_tune(teacher_as_student, optimizer, learning_rate, course, failures)
 
     optimizer.close()
+    # This keeps its answers apart from the original teacher's in the caches.
     teacher.tuned_on = course.signature(learning_rate)
 
 
 def add_lora(teacher: Model, config: RunConfig) -> None:
     """Give the teacher a LoRA, which changes nothing until it is trained."""
-    if (
-        teacher.prompt_builder.spec.thinking
-    ):  # a label holds no reasoning, so it would teach the teacher not to think
+    # A label holds no reasoning, so it would teach a reasoning model not to think.
+    if teacher.prompt_builder.spec.thinking:
         return
+
+    # Every rank must draw the same initial weights.
     torch.manual_seed(config.sampling.seed)
     checkpointing = config.memory.checkpoints_activations(teacher.device.type)
+    # Alpha is twice the rank, as the student's is by default.
     make_trainable(teacher, TEACHER_LORA_RANK, 2.0 * TEACHER_LORA_RANK, checkpointing=checkpointing)
 
 
 @torch.no_grad()
 def undo_tuning(teacher: Model) -> None:
     """Make the teacher answer as it did before it was fine-tuned."""
+    # Only its LoRA is trainable, and a LoRA of zeros adds nothing.
     for weight in teacher.trainable:
         weight.zero_()
     teacher.weights_changed()
@@ -145,20 +160,30 @@ def load_lora(teacher: Model, folder: Path) -> None:
 
 
 def _lora_weights(teacher: Model) -> dict[str, torch.Tensor]:
-    return {str(index): weight.detach() for index, weight in enumerate(teacher.trainable)}
+    weights = {}
+    for index, weight in enumerate(teacher.trainable):
+        weights[str(index)] = weight.detach()
+    return weights
 
 
 def _supervised_samples(
     models: ModelSet, samples: Sequence[Sample], failures: FailureTracker
 ) -> list[Sample]:
+    """Return the samples that have a label which the student of `models` can write."""
     if not models.sets:
         return [sample for sample in samples if sample.spans]
 
     # Trained only on windows that hold an event, a model would forget how to say none.
+    completed = {}
     if any(sample.partial for sample in samples):
-        completion = complete_labels(models, samples, failures)
-        samples = [with_completion(sample, completion.spans) for sample in samples]
-    return [sample for sample in samples if sample.labelled]
+        completed = complete_labels(models, samples, failures).spans
+
+    supervised = []
+    for sample in samples:
+        completed_sample = with_completion(sample, completed)
+        if completed_sample.labelled:
+            supervised.append(completed_sample)
+    return supervised
 
 
 def _teacher_learning_rate(teacher: Model, student: Model, config: RunConfig) -> float:

@@ -1,6 +1,7 @@
-"""Vetting a teacher: fine-tune or correct it on the labels, and use it only where it then beats the student.
+"""Vetting a teacher: improve it on the labels, and use it only where it then beats the student.
 
-The student that it must beat has had the same labels, since those are what a run without a teacher would learn from.
+The student that it must beat has had the same labels, since a run without a teacher would learn
+from those.
 """
 
 import time
@@ -31,6 +32,7 @@ from video_opd.training.vetting.comparison import Answer, Comparison, compare, m
 from video_opd.training.vetting.correction import Offsets, fit_offsets
 from video_opd.training.vetting.tuning import Course, fine_tune, tune_teacher, undo_tuning
 
+# The audit is the labelled samples that the models are measured on, and never fine-tuned on.
 _MAX_AUDIT_VIDEOS = 100
 _AUDIT_SHARE = 0.25  # of the labelled videos, where the run has no validation labels
 
@@ -45,7 +47,7 @@ class LabelSplit:
 
 @dataclass(frozen=True)
 class WarmStudent:
-    """The student after the course on the labels: what a teacher has to beat, and what the run then starts from."""
+    """The student after the course: what a teacher must beat, and what the run starts from."""
 
     weights: list[Tensor]
     answers: list[Answer]
@@ -67,6 +69,7 @@ class VettingVerdict:
 
     def to_json(self) -> VettedTeacher:
         """Return the verdict as a run's summary holds it."""
+        # The comparison's fields stand beside the verdict's own, in one flat object.
         fields = asdict(self)
         comparison = fields.pop("comparison")
         return cast(VettedTeacher, fields | comparison | {"helps": self.comparison.helps})
@@ -79,6 +82,7 @@ class Vetting(Overruling):
     models: ModelSet
     warm_up_steps: int
     verdicts: dict[Backend, VettingVerdict] = field(default_factory=dict)
+    # Of the clips, by their ids. Only a teacher with offsets needs them, to keep its spans inside.
     durations: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
 
@@ -87,16 +91,15 @@ class Vetting(Overruling):
         verdict = self._verdict(sample)
         if verdict is None:
             return False
-        return (
-            not verdict.comparison.helps
-            or normalize_query(sample.query) in verdict.comparison.weak_queries
-        )
+        is_weak = normalize_query(sample.query) in verdict.comparison.weak_queries
+        return is_weak or not verdict.comparison.helps
 
     def corrected(self, sample: Sample, spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
         """Return the teacher's answer as it is to supervise, or None if it is not to."""
         verdict = self._verdict(sample)
         if verdict is None or spans is None:
             return spans
+        # From a teacher that misses labelled events, the answer none is no evidence.
         if not spans and not verdict.comparison.trusts_none(sample.query):
             return None
         if verdict.offsets == Offsets():
@@ -111,11 +114,9 @@ class Vetting(Overruling):
         return {"teachers": teachers, "warm_up_steps": self.warm_up_steps, "seconds": self.seconds}
 
     def _verdict(self, sample: Sample) -> VettingVerdict | None:
-        return (
-            self.verdicts.get(self.models.teacher_of(sample))
-            if self.models.has_teacher(sample)
-            else None
-        )
+        if not self.models.has_teacher(sample):
+            return None
+        return self.verdicts.get(self.models.teacher_of(sample))
 
 
 def split_labels(
@@ -125,54 +126,57 @@ def split_labels(
     if not config.vets_teacher:
         return None
 
+    # A dry run may have found no video at all, and still has to count the course's steps.
     usable = [sample for sample in samples if sample.path] or list(samples)
+
     # A model's labels are no evidence against another model.
-    evidence = [
-        sample for sample in usable if (sample.labelled or sample.partial) and not sample.by_model
-    ]
-    if not any(sample.spans for sample in evidence):
+    evidence = []
+    for sample in usable:
+        if (sample.labelled or sample.partial) and not sample.by_model:
+            evidence.append(sample)
+    if not _has_event(evidence):
         return None
 
-    audit = [sample for sample in held_out if sample.labelled and not sample.by_model]
-    if not any(sample.spans for sample in audit):
-        videos = sorted({sample.video_name for sample in evidence if sample.spans})
-        audit_videos = set(Random(0).sample(videos, max(1, round(_AUDIT_SHARE * len(videos)))))
-        audit = [
-            sample for sample in evidence if sample.video_name in audit_videos and sample.labelled
-        ]
-        evidence = [sample for sample in evidence if sample.video_name not in audit_videos]
+    # The validation labels are the audit if they can be, so that the course keeps all the others.
+    audit = []
+    for sample in held_out:
+        if sample.labelled and not sample.by_model:
+            audit.append(sample)
+    if not _has_event(audit):
+        evidence, audit = _set_aside_audit(evidence)
 
-    groups = group_by_video(sample for sample in audit if not sample.problem)
-    groups = Random(0).sample(groups, min(len(groups), _MAX_AUDIT_VIDEOS))
-    run_steps = (
-        config.batches.steps
-        or config.curriculum.rounds
-        * plan_round(usable, config.batches, config.resolved_method).steps
-    )
-    return LabelSplit(
-        Course(evidence, config, run_steps), [sample for group in groups for sample in group]
-    )
+    run_steps = config.batches.steps
+    if not run_steps:
+        first_round = plan_round(usable, config.batches, config.resolved_method)
+        run_steps = config.curriculum.rounds * first_round.steps
+    return LabelSplit(Course(evidence, config, run_steps), _limit_audit(audit))
 
 
 def tunable_teachers(models: ModelSet) -> list[Model]:
     """Return the teachers that have a LoRA."""
-    local_models = [teacher.local_model for teacher in models.teachers]
-    return [model for model in local_models if model and model.trainable]
+    models_with_lora = []
+    for teacher in models.teachers:
+        model = teacher.local_model
+        if model and model.trainable:
+            models_with_lora.append(model)
+    return models_with_lora
 
 
 def warm_up_student(
     models: ModelSet, optimizer: Optimizer, labels: LabelSplit, failures: FailureTracker
 ) -> WarmStudent:
-    """Return what the student learns from the labels alone. Its weights are put back, for the first validation."""
+    """Return what the student learns from the labels alone, and leave it as it was."""
     started = time.perf_counter()
     config = labels.course.config
     assert config.optimizer.learning_rate
 
+    # The student is measured on all its answers, so they need no consistency check.
+    no_check = replace(config.check_config, kind="none")
+
+    # Its weights are put back, since the first validation is of the model that the user gave.
     with optimizer.trial():
         fine_tune(models, optimizer, config.optimizer.learning_rate, labels.course, failures)
-        answers = _measure(
-            models, labels.audit, replace(config.check_config, kind="none"), "student"
-        )
+        answers = _measure(models, labels.audit, no_check, "student")
         weights = optimizer.copy_weights()
     return WarmStudent(weights, answers, labels.course.steps, time.perf_counter() - started)
 
@@ -189,19 +193,51 @@ def vet_teachers(
     vetting = Vetting(models, student.steps)
 
     for teacher in models.teachers:
+        # An expert is tuned and measured on its own samples. With no audit, it gets no verdict.
         audit = _samples_of(teacher, models, labels.audit)
-        if audit:
-            course = replace(
-                labels.course, samples=_samples_of(teacher, models, labels.course.samples)
-            )
-            vetting.verdicts[teacher] = _vet(
-                teacher, models, LabelSplit(course, audit), student.answers, failures
-            )
+        if not audit:
+            continue
 
+        course_samples = _samples_of(teacher, models, labels.course.samples)
+        own_labels = LabelSplit(replace(labels.course, samples=course_samples), audit)
+        vetting.verdicts[teacher] = _vet(teacher, models, own_labels, student.answers, failures)
+
+    # Reading durations opens every video, so it is done only if offsets need them.
     if any(verdict.remedy == "corrected" for verdict in vetting.verdicts.values()):
         vetting.durations = shared_durations(samples)
     vetting.seconds = round(student.seconds + time.perf_counter() - started, 3)
     return vetting
+
+
+def _has_event(samples: Sequence[Sample]) -> bool:
+    return any(sample.spans for sample in samples)
+
+
+def _set_aside_audit(evidence: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Return the course's samples, and the labelled ones of a few videos that it leaves out."""
+    videos = sorted({sample.video_name for sample in evidence if sample.spans})
+    audit_count = max(1, round(_AUDIT_SHARE * len(videos)))
+    # The seed is fixed, so that every rank and every seed of a comparison takes the same videos.
+    audit_videos = set(Random(0).sample(videos, audit_count))
+
+    course = []
+    audit = []
+    for sample in evidence:
+        if sample.video_name not in audit_videos:
+            course.append(sample)
+        elif sample.labelled:
+            audit.append(sample)
+    return course, audit
+
+
+def _limit_audit(audit: Sequence[Sample]) -> list[Sample]:
+    """Return the valid samples of a limited number of videos, since each is answered often."""
+    groups = group_by_video(sample for sample in audit if not sample.problem)
+
+    samples = []
+    for group in Random(0).sample(groups, min(len(groups), _MAX_AUDIT_VIDEOS)):
+        samples += group
+    return samples
 
 
 def _vet(
@@ -211,25 +247,33 @@ def _vet(
     student_answers: list[Answer],
     failures: FailureTracker,
 ) -> VettingVerdict:
+    """Improve one teacher if that can be done, and compare it with the student."""
     config = labels.course.config
     before = _measure(models, labels.audit, config.check_config, "teacher")
-    after, remedy, offsets = before, None, Offsets()
+    after = before
+    remedy = None
+    offsets = Offsets()
 
+    # The first remedy is fine-tuning, which is kept unless it does harm.
     model = teacher.local_model
     if model and model.trainable and labels.course.steps:
         tune_teacher(model, models, labels.course, failures)
         tuned = _measure(models, labels.audit, config.check_config, "teacher")
         if mean_iou(tuned) >= mean_iou(before):
-            after, remedy = tuned, "fine-tuned"
+            after = tuned
+            remedy = "fine-tuned"
         else:
             undo_tuning(model)
 
-    # Offsets move a teacher's spans. They cannot move its scores of the student's tokens.
+    # The second is offsets, which move a teacher's spans but not its scores of tokens.
     if not remedy and config.resolved_method.needs_teacher_spans:
         fitted = fit_offsets([(answer.sample, answer.spans or ()) for answer in before])
-        corrected = [_corrected(answer, fitted, models.sets) for answer in before]
+        corrected = [_corrected(answer, fitted, sets=models.sets) for answer in before]
+        # The median error need not raise the IoU, so this too is kept only if it helps.
         if mean_iou(corrected) > mean_iou(before):
-            after, remedy, offsets = corrected, "corrected", fitted
+            after = corrected
+            remedy = "corrected"
+            offsets = fitted
 
     name = model.files.short_name if model else "the served teacher"
     comparison = compare(after, student_answers)
@@ -244,27 +288,29 @@ def _measure(
     """Return the model's answers to labelled samples. It gets no hint, as on unlabelled ones."""
     answers = []
     for checked in checked_answers(models, samples, check.kind, role):
-        iou = _iou(checked.sample, checked.spans, models.sets)
+        iou = _iou(checked.sample, checked.spans, sets=models.sets)
         answers.append(Answer(checked.sample, checked.spans, iou, check.is_consistent(checked)))
     return answers
 
 
-def _corrected(answer: Answer, offsets: Offsets, sets: bool) -> Answer:
+def _corrected(answer: Answer, offsets: Offsets, *, sets: bool) -> Answer:
     if not answer.spans:
         return answer
     spans = tuple(offsets.corrected(span, answer.sample.duration) for span in answer.spans)
-    return replace(answer, spans=spans, iou=_iou(answer.sample, spans, sets))
+    return replace(answer, spans=spans, iou=_iou(answer.sample, spans, sets=sets))
 
 
-def _iou(sample: Sample, spans: Sequence[Span] | None, sets: bool) -> float:
+def _iou(sample: Sample, spans: Sequence[Span] | None, *, sets: bool) -> float:
+    # A partial label may lack occurrences, so a span that meets no label is not counted as wrong.
     if spans and sets:
         spans = without_unlabelled_detections(Prediction.from_spans(sample, spans)).spans
     return sample.score(spans, sets=sets)
 
 
 def _samples_of(teacher: Backend, models: ModelSet, samples: Sequence[Sample]) -> list[Sample]:
-    return [
-        sample
-        for sample in samples
-        if models.has_teacher(sample) and models.teacher_of(sample) == teacher
-    ]
+    """Return the samples that are routed to this teacher."""
+    own_samples = []
+    for sample in samples:
+        if models.has_teacher(sample) and models.teacher_of(sample) == teacher:
+            own_samples.append(sample)
+    return own_samples
