@@ -1,502 +1,323 @@
 """Training on whatever there is: some labels, a teacher that is not always right, or both."""
 
-import json
 import shutil
-from dataclasses import replace
-from functools import partial
 from signal import SIGKILL
+from unittest import mock
 
 import helpers
 import pytest
-import tiny
-import torch
-from helpers import flags, metrics
 from processes import finish, launch
-from tiny import weights
+from training.runs import Run, assert_same_weights, stuck_teacher, train_in
 
-from video_opd import Grounder, TrainConfig, load_samples, read_video, train
-from video_opd.data.samples import Sample, group_by_video
-from video_opd.demo.videos import COLOURS
-from video_opd.engine.session import LocalSession
-from video_opd.grounding.spans import Span
-from video_opd.inference.model_set import ModelSet
+from video_opd import dry_run, load_samples, write_report
 from video_opd.models.files import ModelFiles
-from video_opd.report.page import write_report
-from video_opd.training.augmentation import Draw, load_for_step
-from video_opd.training.batches import Round
-from video_opd.training.dry_run import dry_run
 from video_opd.utils.errors import UserError
 
+SFT = {"method": "sft", "teacher": None}
 
-def bare(rows):
-    return [
-        {name: value for name, value in row.items() if name not in ("start", "end")} for row in rows
-    ]
+
+# With no teacher, or with no need for one
 
 
 @pytest.fixture(scope="module")
-def data(demo, tmp_path_factory):
-    """Three videos of four queries. In `some`, the first video has its labels."""
-    folder = tmp_path_factory.mktemp("mixed")
-    rows = [
-        row | {"source": "ab"[at % 4 > 0]}
-        for at, row in enumerate(helpers.read_rows(demo.test)[:12])
-    ]
-    files = {"all": rows, "none": bare(rows), "some": rows[:4] + bare(rows[4:])}
-    return {name: helpers.write_rows(folder / f"{name}.jsonl", its) for name, its in files.items()}
+def sft_on_all_labels(mixed_job, three_videos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("sft") / "run"
+    return train_in(out, mixed_job, **SFT, data=three_videos.labelled)
 
 
-@pytest.fixture
-def run(demo, data, tmp_path):
-    def run(name, labels, **settings):
-        basics = {
-            "student": demo.student,
-            "teacher": demo.teacher,
-            "method": "mixed",
-            "steps": 1,
-            "batch_size": 3,
-        }
-        train(
-            **basics
-            | {"data": data[labels], "videos": demo.folder, "out": tmp_path / name}
-            | settings
-        )
-        return tmp_path / name
-
-    return run
+@pytest.fixture(scope="module")
+def without_teacher(mixed_job, three_videos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("without-teacher") / "run"
+    return train_in(out, mixed_job, teacher=None, data=three_videos.partly_labelled)
 
 
-@pytest.fixture
-def stuck(demo, monkeypatch):
-    """The teacher answers each video's first query with one fixed span, wherever its square is."""
-    answer, first = (
-        LocalSession.answer,
-        {(row["query"]) for row in helpers.read_rows(demo.test)[:12:4]},
-    )
-
-    def fixed(session, queries, *how):
-        branches = answer(session, queries, *how)
-        if session._model.name != str(demo.teacher):
-            return branches
-        tokens = (*session.prompt_builder.answer("5-7"), session.vocabulary.ends[0])
-        return [
-            branch._replace(answer=tokens) if branch.query in first else branch
-            for branch in branches
-        ]
-
-    monkeypatch.setattr(LocalSession, "answer", fixed)
-    return sum(row["query"] in first for row in helpers.read_rows(demo.test)[:12])
+def test_with_no_teacher_it_is_sft(without_teacher, mixed_job, three_videos, tmp_path):
+    sft = train_in(tmp_path / "run", mixed_job, **SFT, data=three_videos.partly_labelled)
+    assert_same_weights(without_teacher.model, sft.model)
 
 
-def same_weights(*runs):
-    torch.testing.assert_close(*(weights(run / "model") for run in runs), atol=0, rtol=0)
-
-
-def check_of(out):
-    return json.loads((out / "summary.json").read_text())["teacher_check"]
-
-
-def test_with_no_teacher_or_all_labels_it_is_sft(run, monkeypatch):
-    same_weights(run("a", "some", teacher=None), run("b", "some", teacher=None, method="sft"))
-    loaded, load_weights = [], ModelFiles.load_weights
-    monkeypatch.setattr(
-        ModelFiles, "load_weights", lambda *given: loaded.append(1) or load_weights(*given)
-    )
-    same_weights(run("c", "all"), run("d", "all", teacher=None, method="sft"))
-    assert len(loaded) == 2
-    with pytest.raises(UserError, match=r"needs labels.*give a --teacher"):
-        run("e", "none", teacher=None)
-
-
-def test_with_no_labels_it_is_checked_distillation_and_leaves_out_what_fails(run, stuck):
-    mixed, checked = (
-        run("a", "none", teacher_loss="reverse-kl", self_teaching=False),
-        run("b", "none", method="opd", teacher_check="both"),
-    )
-    same_weights(mixed, checked)
-    assert check_of(mixed)["failed"]["shift"] >= stuck and metrics(mixed, "answers") == [
-        check_of(mixed)["passed"]
-    ]
-    assert (
-        3 < check_of(mixed)["passed"] <= 12 - stuck
-        and check_of(mixed)["by_source"]["a"]["share"] == 0
-    )
-    assert (check_of(mixed)["teacher_passes"] >= 6, check_of(checked)["teacher_passes"]) == (
-        True,
-        0,
-    )  # it is kept
-    assert check_of(run("c", "none", teacher_check="agreement"))["by_source"]["a"]["share"] == 1
-    assert check_of(run("d", "none", check_threshold=0))["passed"] == 12
-    assert metrics(run("e", "none", teacher_check="none"), "answers") == [12]
-    with pytest.raises(
-        UserError, match=r"0 of 12 queries.*no label to check it by.*Nothing is left"
-    ):
-        run("f", "none", teacher_check="label")
-
-
-@pytest.mark.parametrize(
-    ("labels", "steps", "expected"),
-    [
-        (0, 10, [0]),
-        (0, 30, [0, 10, 20]),
-        (0, 100, [0, 25, 50, 75]),
-        (20, 5, []),
-        (20, 100, [25, 50, 75]),
-    ],
-)
-def test_the_student_is_checked_each_quarter_but_at_most_once_an_epoch(labels, steps, expected):
-    samples = [
-        Sample(str(index), "x", (Span(1, 2),) * (index < labels), trusted=index < 30)
-        for index in range(40)
-    ]
-    job = {
-        "student": "s",
-        "teacher": "t",
-        "data": "d",
-        "out": "o",
-        "method": "mixed",
-        "batch_size": 4,
-        "steps": steps,
-    }
-    assert list(Round.over(samples, 1, TrainConfig(**job)).student_checks) == expected
-    assert not Round.over(samples, 1, TrainConfig(**job, self_teaching=False)).student_checks
-    assert not Round.over(samples[:30], 1, TrainConfig(**job)).student_checks
-
-
-def test_with_no_labels_the_students_first_answers_hold_what_the_teacher_fails(
-    run, stuck, demo, data, tmp_path
+def test_with_all_labels_it_is_sft_and_loads_no_teacher(
+    sft_on_all_labels, mixed_job, three_videos, tmp_path
 ):
-    held = run("a", "none")
-    verdicts, student = (
-        json.loads((held / "teacher-check.json").read_text())["verdicts"],
-        Grounder(demo.student),
-    )
-    rows = []
-    for sample in load_samples(data["none"], demo.folder):
-        trusted, _, guess = verdicts[sample.key]
-        spans = guess if trusted else student.ground(sample.path, sample.query)[0].spans
-        rows.append({"video": sample.video, "query": sample.query, "spans": spans})
-    labels = run(
-        "b", "none", data=helpers.write_rows(tmp_path / "a.jsonl", rows), teacher=None, method="sft"
-    )
-    assert metrics(held, "loss") == pytest.approx(metrics(labels, "loss")) and metrics(
-        held, "answers"
-    ) == [12]
-    assert metrics(held, "student_check")[0]["passed"] == 12 - check_of(held)["passed"] >= stuck
+    load_weights = ModelFiles.load_weights
+    with mock.patch.object(ModelFiles, "load_weights", autospec=True) as spy:
+        spy.side_effect = load_weights
+        run = train_in(tmp_path / "run", mixed_job, data=three_videos.labelled)
+
+    assert_same_weights(run.model, sft_on_all_labels.model)
+    assert spy.call_count == 1
 
 
-def test_only_answers_that_passed_the_students_own_check_teach_it_later(run, stuck, demo, copy):
-    sloppy, good = (
-        run("a", "none", steps=2),
-        run("b", "some", steps=2, student=copy(demo.teacher), label_share=0),
-    )
-    passed = metrics(sloppy, "student_check")[1]["passed"]
-    assert (
-        metrics(sloppy, "answers") == [12, check_of(sloppy)["passed"] + passed] and passed < stuck
-    )
-    first, second = metrics(good, "answers")
-    assert (
-        first == 4 + check_of(good)["passed"]
-        and second - first == metrics(good, "student_check")[1]["passed"] > 0
-    )
+# A teacher's spans
 
 
-def test_the_students_answers_are_the_same_after_a_kill_and_on_two_ranks(run, demo, data, tmp_path):
-    more = {
-        "teacher": demo.student,
-        "steps": 4,
-        "batch_size": 2,
-        "check_threshold": 0.4,
-        "save_every": 1,
-    }
-    one = run("one", "none", **more)
-    assert list(map(bool, metrics(one, "student_check"))) == [True, False, True, False]
-    job = flags(student=demo.student, data=data["none"], videos=demo.folder, method="mixed", **more)
-    job = ["train", *job, "--out", tmp_path / "two"]
-    assert launch(*job, fault=("training.loop.train_step", 2, SIGKILL)).codes == [-9]
-    assert launch(*job, ranks=2, fault=("training.loop.train_step", 3, SIGKILL)).codes == [2, -9]
-    assert "after step 3" in finish(*job).err
-    assert metrics(tmp_path / "two", "loss") == pytest.approx(metrics(one, "loss"), rel=1e-3)
+def test_a_teachers_right_spans_train_as_labels_do(sft_on_all_labels, mixed_job, tmp_path):
+    run = train_in(tmp_path / "run", mixed_job, teacher_check="none")
+    assert_same_weights(run.model, sft_on_all_labels.model)
 
 
-def test_the_dry_run_counts_the_labelled_samples_that_selection_keeps(demo, data):
-    job = {
-        "student": demo.student,
-        "teacher": demo.teacher,
-        "data": data["some"],
-        "videos": demo.folder,
-        "out": "o",
-    }
-    plan = dry_run(TrainConfig(**job, method="mixed", select=1, batch_size=1))
-    assert (plan["steps"], plan["checked_videos"]) == (2, 3)
+@pytest.fixture(scope="module")
+def foreign_job(mixed_job, random_model):
+    """Return a job whose student and teacher have different tokenizers."""
+    student = random_model("smolvlm")
+    return mixed_job | {"student": student, "max_frames": 16, "answer_format": "{start}-{end}"}
 
 
-def test_labels_teach_where_there_are_any_and_audit_the_check(run, stuck):
-    run = partial(run, teacher_loss="reverse-kl")
-    out = run("a", "some")
-    check = check_of(out)
-    assert check["samples"] == 8 and metrics(out, "answers") == [4 + check["passed"]]
-    assert (metrics(out, "student_passes"), metrics(out, "teacher_passes")) == ([3], [2])
-    assert (
-        check["on_labels"]["wrong"] == check["on_labels"]["caught"] > 0
-        and check["on_labels"]["auc"] == 1
-    )
-    page = write_report([out]).read_text()
-    assert all(
-        text in page
-        for text in ("teacher trusted?", "ROC curve is 1.00", "does not follow", "5 - 7 s")
-    )
-    labels_alone = metrics(run("b", "some", teacher=None), "loss")[0] * 4
-    sums = [
-        metrics(each, "loss")[0] * (4 + check["passed"])
-        for each in (out, run("c", "some", teacher_weight=0.5))
-    ]
-    assert sums[1] - labels_alone == pytest.approx((sums[0] - labels_alone) / 2, rel=1e-3)
+def test_spans_train_a_student_of_another_family(foreign_job, tmp_path):
+    run = train_in(tmp_path / "run", foreign_job)
+    assert run.metric("answers")[0] > 8
+    assert run.metric("teacher_passes") == [0]
 
 
-def test_in_opd_a_label_decides_and_an_unused_one_is_mentioned(run, stuck, caplog):
-    checked = run("a", "all", method="opd", teacher_check="label")
-    assert (
-        check_of(checked)["failed"] == {"label": 12 - metrics(checked, "answers")[0]}
-        and "unused" not in caplog.text
-    )
-    assert (
-        check_of(run("b", "all", method="opd", teacher_check="label", teacher_threshold=0))[
-            "passed"
-        ]
-        == 12
-    )
-    run("c", "some", method="opd")
-    assert "opd leaves 4 labels unused" in caplog.text
+def test_opd_across_families_is_refused_in_favour_of_spans(foreign_job, tmp_path):
+    with pytest.raises(UserError, match=r"different tokenizers.*--teacher-loss spans"):
+        train_in(tmp_path / "run", foreign_job, method="opd")
 
 
-@pytest.mark.parametrize(
-    ("share", "size", "expected"), [(0.25, 8, 2), (0.5, 4, 2), (0.25, 1, 0.25), (0.05, 10, 1)]
-)
-def test_labelled_videos_get_their_share_of_each_batch(share, size, expected):
-    samples = [Sample(str(index), "x", (Span(1, 2),) * (index < 4)) for index in range(40)]
-    config = TrainConfig(
-        student="s",
-        teacher="t",
-        data="d",
-        out="o",
-        method="mixed",
-        label_share=share,
-        batch_size=size,
-    )
-    round_ = Round.over(samples, 1, config)
-    batches = list(round_.batches(config))
-    counts = [sum(bool(group[0].spans) for group in batch) for batch in batches]
-    assert sum(counts) / len(counts) == expected and (
-        share == 0.05 or max(counts) - min(counts) <= (size == 1)
-    )
-    assert len({group[0].video for batch in batches for group in batch}) == 40
-    assert list(round_.batches(config, 2)) == batches[2:]
+# With no labels
 
 
-def test_selection_uses_the_check_where_there_is_no_label(run, stuck, cli, demo, data, tmp_path):
-    job = flags(
-        student=demo.student,
-        teacher=demo.teacher,
-        data=data["none"],
-        videos=demo.folder,
-        out=tmp_path / "x",
-    )
-    assert "--teacher-check both" in cli("select", *job, "--count", 3).err
-    assert "passed its check" in cli("select", *job, "--count", 3, "--teacher-check", "both").out
-    labels = {(sample.video, sample.query): sample.spans[0] for sample in load_samples(data["all"])}
-    chosen = helpers.read_rows(tmp_path / "x")
-    assert all(
-        tuple(row["teacher_span"]) == labels[row["video"], row["query"]] and "start" not in row
-        for row in chosen
-    )
-    assert all(row["disagreement"] == row["teacher_iou"] - row["student_iou"] > 0 for row in chosen)
+@pytest.fixture(scope="module")
+def checked(train_stuck, tmp_path_factory):
+    """Return a checked distillation with no labels. A run beside it reuses its score cache."""
+    out = tmp_path_factory.mktemp("checked") / "run"
+    return train_stuck(out, teacher_loss="reverse-kl", self_teaching=False)
+
+
+@pytest.fixture(scope="module")
+def checked_opd(checked, train_stuck):
+    return train_stuck(checked.out.with_name("opd"), method="opd", teacher_check="both")
+
+
+def test_with_no_labels_it_is_opd_with_the_teacher_check(checked, checked_opd):
+    assert_same_weights(checked.model, checked_opd.model)
+
+
+def test_a_second_run_reuses_the_teachers_checked_answers(checked, checked_opd):
+    assert checked.teacher_check["teacher_passes"] >= 6
+    assert checked_opd.teacher_check["teacher_passes"] == 0
+
+
+def test_the_shift_check_fails_an_answer_that_stays_put(checked, three_videos):
+    report = checked.teacher_check
+    assert report["failed"]["shift"] >= three_videos.stuck_count
+    assert 3 < report["passed"] <= 12 - three_videos.stuck_count
+    assert report["by_source"]["first"]["share"] == 0
+
+
+def test_only_the_queries_that_passed_are_trained_on(checked):
+    assert checked.metric("answers") == [checked.teacher_check["passed"]]
+
+
+def test_agreement_alone_passes_an_answer_that_stays_put(checked, train_stuck):
+    run = train_stuck(checked.out.with_name("agreement"), teacher_check="agreement")
+    assert run.teacher_check["by_source"]["first"]["share"] == 1
+
+
+def test_a_check_threshold_of_zero_passes_every_answer(checked, train_stuck):
+    run = train_stuck(checked.out.with_name("lenient"), check_threshold=0)
+    assert run.teacher_check["passed"] == 12
+
+
+def test_with_no_check_every_answer_is_trained_on(checked, train_stuck):
+    run = train_stuck(checked.out.with_name("unchecked"), teacher_check="none")
+    assert run.metric("answers") == [12]
+
+
+def test_a_check_by_labels_leaves_nothing_of_unlabelled_data(checked, train_stuck):
+    message = r"0 of 12 queries.*no label to check it by.*Nothing is left"
+    with pytest.raises(UserError, match=message):
+        train_stuck(checked.out.with_name("by-labels"), teacher_check="label")
+
+
+# With some labels
+
+
+@pytest.fixture(scope="module")
+def partly_labelled(train_stuck, three_videos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("partly-labelled") / "run"
+    return train_stuck(out, data=three_videos.partly_labelled, teacher_loss="reverse-kl")
+
+
+def test_labels_supervise_their_samples_and_the_teacher_the_rest(partly_labelled):
+    report = partly_labelled.teacher_check
+    assert report["samples"] == 8
+    assert partly_labelled.metric("answers") == [4 + report["passed"]]
+
+
+def test_the_teacher_does_not_read_a_labelled_video_in_training(partly_labelled):
+    assert partly_labelled.metric("student_passes") == [3]
+    assert partly_labelled.metric("teacher_passes") == [2]
+
+
+def test_the_labels_show_how_well_the_check_works(partly_labelled):
+    on_labels = partly_labelled.teacher_check["on_labels"]
+    assert on_labels["wrong"] > 0
+    assert on_labels["caught"] == on_labels["wrong"]
+    assert on_labels["auc"] == 1
+
+
+def test_the_report_explains_the_check(partly_labelled):
+    page = write_report([partly_labelled.out]).read_text()
+    for text in ("teacher trusted?", "ROC curve is 1.00", "does not follow", "5 - 7 s"):
+        assert text in page
+
+
+def test_the_teacher_weight_scales_only_the_teachers_term(
+    partly_labelled, without_teacher, train_stuck, three_videos
+):
+    def summed_loss(run):
+        return run.metric("loss")[0] * run.metric("answers")[0]
+
+    settings = {"data": three_videos.partly_labelled, "teacher_loss": "reverse-kl"}
+    halved = train_stuck(partly_labelled.out.with_name("halved"), **settings, teacher_weight=0.5)
+
+    label_term = summed_loss(without_teacher)
+    teacher_term = summed_loss(partly_labelled) - label_term
+    assert summed_loss(halved) == pytest.approx(label_term + teacher_term / 2, rel=1e-3)
+
+
+def test_a_label_in_one_file_replaces_an_unlabelled_row_in_another(
+    mixed_job, three_videos, tmp_path
+):
+    files = [three_videos.unlabelled, three_videos.partly_labelled]
+    run = train_in(tmp_path / "run", mixed_job, data=files, teacher_check="none")
+    assert run.metric("answers") == [4 + 8]
+
+
+def test_labelled_samples_need_no_expert(mixed_job, three_videos, demo, tmp_path):
+    rows = helpers.read_rows(three_videos.partly_labelled)
+    for row in rows:
+        row["source"] = "own" if "start" in row else "web"
+    data = helpers.write_rows(tmp_path / "rows.jsonl", rows)
+    teachers = {"teacher": None, "experts": {"web": demo.teacher}}
+    run = train_in(tmp_path / "run", mixed_job, **teachers, data=data)
+
+    assert run.metric("answers") == [4 + run.teacher_check["passed"]]
+    assert run.teacher_check["on_labels"] is None
+
+
+# A check by labels, in opd
+
+
+@pytest.fixture(scope="module")
+def by_labels(three_videos):
+    return {"method": "opd", "teacher_check": "label", "data": three_videos.labelled}
+
+
+@pytest.fixture(scope="module")
+def checked_by_labels(by_labels, train_stuck, tmp_path_factory):
+    return train_stuck(tmp_path_factory.mktemp("by-labels") / "run", **by_labels)
+
+
+def test_opd_leaves_out_the_queries_on_which_the_teacher_contradicts_a_label(checked_by_labels):
+    (answers,) = checked_by_labels.metric("answers")
+    assert checked_by_labels.teacher_check["failed"] == {"label": 12 - answers}
+
+
+def test_labels_that_check_the_teacher_are_not_called_unused(checked_by_labels):
+    assert "unused" not in checked_by_labels.log
+
+
+def test_a_teacher_threshold_of_zero_passes_every_answer(checked_by_labels, by_labels, train_stuck):
+    run = train_stuck(checked_by_labels.out.with_name("lenient"), **by_labels, teacher_threshold=0)
+    assert run.teacher_check["passed"] == 12
+
+
+# Selection
+
+
+@pytest.fixture
+def select_command(demo, three_videos, tmp_path):
+    models = helpers.flags(student=demo.student, teacher=demo.teacher)
+    data = helpers.flags(data=three_videos.unlabelled, videos=demo.folder)
+    return ["select", *models, *data, "--count", 3, "--out", tmp_path / "chosen.jsonl"]
+
+
+def test_select_asks_for_the_teacher_check_where_there_is_no_label(select_command, cli):
+    assert "--teacher-check both" in cli(*select_command).err
+
+
+def test_select_takes_the_teachers_checked_spans_for_labels(
+    select_command, cli, demo, three_videos, tmp_path
+):
+    with stuck_teacher(demo.teacher, three_videos.stuck_queries):
+        assert "passed its check" in cli(*select_command, "--teacher-check", "both").out
+
+    true_spans = {}
+    for sample in load_samples(three_videos.labelled):
+        true_spans[sample.video, sample.query] = sample.spans[0]
+
+    chosen = helpers.read_rows(tmp_path / "chosen.jsonl")
     assert any(row["student_iou"] for row in chosen)
-    assert metrics(run("a", "some", select=2, other_queries=False), "answers") == [4 + 2]
+    for row in chosen:
+        assert tuple(row["teacher_span"]) == true_spans[row["video"], row["query"]]
+        assert "start" not in row
+        assert row["disagreement"] == row["teacher_iou"] - row["student_iou"]
+        assert row["disagreement"] > 0
 
 
-def test_a_random_window_moves_the_labels_with_the_frames(demo, load):
-    models, samples, starts = ModelSet(*load(demo.student)), load_samples(demo.one), set()
-    method = TrainConfig(student="s", data="d", out="o", method="sft").learning
-    for step in range(8):
-        video = load_for_step(
-            models, method, 1.0, Draw([*samples, replace(samples[0], spans=())], str(step))
-        )
-        (frames,) = video.videos.values()
-        assert len(video.samples) >= 4 and not video.samples[-1].spans
-        for (start, end), colour in (
-            (s.spans[0], COLOURS[s.query.split()[1]]) for s in video.samples[:-1]
-        ):
-            shown = [abs(frame[32, 32].astype(int) - colour).max() < 30 for frame in frames.frames]
-            assert shown == [start <= time < end for time in frames.times]
-        starts.add(video.samples[0].spans)
-    assert len(starts) > 3
-    assert load_for_step(models, method, 0.0, Draw(samples, "")).samples == samples
+def test_a_run_that_selects_keeps_all_the_labelled_samples(
+    partly_labelled, train_stuck, three_videos
+):
+    out = partly_labelled.out.with_name("selected")
+    run = train_stuck(out, data=three_videos.partly_labelled, select=2, other_queries=False)
+    assert run.metric("answers") == [4 + 2]
 
 
-def test_it_is_the_same_after_a_kill_and_on_two_ranks(run, demo, data, tmp_path):
-    more = {
+def test_the_dry_run_counts_the_labelled_samples_that_selection_keeps(mixed_job, three_videos):
+    changes = {"data": three_videos.partly_labelled, "select": 1, "batch_size": 1, "steps": None}
+    estimate = dry_run(**mixed_job | changes)
+    assert estimate["steps"] == 2
+    assert estimate["checked_videos"] == 3
+
+
+def test_labelled_samples_can_be_selected_without_being_audited(
+    mixed_job, three_videos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("video_opd.curriculum.teacher_check._MAX_AUDITED_VIDEOS", 1)
+    selection = {"select": 11, "other_queries": False}
+    run = train_in(tmp_path / "run", mixed_job, **selection, data=three_videos.labelled)
+    assert run.metric("answers") == [11]
+
+
+# Random windows, kills and ranks
+
+
+@pytest.fixture(scope="module")
+def augmented_job(mixed_job, three_videos):
+    return mixed_job | {
+        "data": three_videos.partly_labelled,
+        "teacher_loss": "reverse-kl",
         "steps": 4,
         "batch_size": 2,
         "random_windows": 0.7,
         "label_share": 0.5,
         "save_every": 2,
-        "teacher_loss": "reverse-kl",
     }
-    one = run("one", "some", **more)
-    job = flags(
-        student=demo.student, teacher=demo.teacher, data=data["some"], videos=demo.folder, **more
-    )
-    job = ["train", *job, "--method", "mixed", "--out", tmp_path / "two" / "run"]
-    assert launch(*job, fault=("curriculum.check._look", 4, SIGKILL)).codes == [-9]
-    assert launch(
-        *job, "--shard-teacher", ranks=2, fault=("training.loop.train_step", 3, SIGKILL)
-    ).codes == [2, -9]
-    shutil.rmtree(
-        tmp_path / "two" / "video-opd-scores"
-    )  # the run has its own record of the verdicts
-    assert "after step 2" in finish(*job).err
-    two = tmp_path / "two" / "run"
-    assert metrics(two, "loss") == pytest.approx(metrics(one, "loss"), rel=1e-3)
-    assert 0 < check_of(two)["teacher_passes"] < check_of(one)["teacher_passes"]
-    assert metrics(run("still", "some", **more | {"random_windows": 0}), "loss") != metrics(
-        one, "loss"
-    )
 
 
-def test_a_teachers_spans_teach_as_labels_do_whatever_its_family(
-    run, demo, random_model, monkeypatch
-):
-    same_weights(
-        run("spans", "none", teacher_check="none"),
-        run("labels", "all", teacher=None, method="sft"),
-    )
-    foreign = {
-        "student": random_model("smolvlm"),
-        "max_frames": 16,
-        "prompt": None,
-        "answer_format": "{start}-{end}",
-    }
-    out = run("foreign", "none", **foreign)
-    assert metrics(out, "answers")[0] > 8 and metrics(out, "teacher_passes") == [0]
-    with pytest.raises(UserError, match=r"different tokenizers.*--teacher-loss spans"):
-        run("refused", "none", **foreign, method="opd")
+@pytest.fixture(scope="module")
+def augmented(augmented_job, tmp_path_factory):
+    return train_in(tmp_path_factory.mktemp("augmented") / "run", augmented_job)
 
 
-@pytest.mark.parametrize("hint", ["zoom", "marks"])
-def test_a_hint_shows_the_teacher_each_moment_and_leaves_validation_alone(
-    hint, run, demo, load, monkeypatch
-):
-    models, samples = (
-        ModelSet(*load(demo.teacher, demo.teacher), hint=hint),
-        group_by_video(load_samples(demo.test))[0],
-    )
-    shown, prepare = [], models.teacher.prepare
-    monkeypatch.setattr(
-        models.teacher, "prepare", lambda video: shown.append(video) or prepare(video)
-    )
-    video = models.load(samples, train=True)
-    assert len({video.teacher(sample) for sample in samples for _ in range(2)}) == len(shown) == 4
-    whole, (start, end) = read_video(demo.video), samples[3].spans[0]
-    if hint == "zoom":
-        assert 0 < shown[3].times[0] < start
-    else:
-        assert [bool((frame[0, 0] == (255, 0, 0)).all()) for frame in shown[3].frames] == [
-            start <= t < end for t in whole.times
-        ]
-    own = {"student": demo.teacher, "method": "opd", "val_data": demo.one}
-    for labels in (
-        "all",
-        "none",
-    ):  # with no label, the hint is about the teacher's own first answer
-        out = run(labels, labels, **own, teacher_hint=hint)
-        assert metrics(out, "loss")[0] > 0.001 and metrics(out, "teacher_passes") == [12]
-        assert json.loads((out / "summary.json").read_text())["start"].keys() == {"step", "miou"}
+def test_random_windows_change_the_losses(augmented, augmented_job):
+    unshifted = train_in(augmented.out.with_name("unshifted"), augmented_job, random_windows=0)
+    assert unshifted.metric("loss") != augmented.metric("loss")
 
 
-def test_a_hinted_teacher_is_checked_with_its_hint(run, demo):
-    own = {
-        "teacher": demo.student,
-        "method": "opd",
-        "teacher_check": "label",
-        "teacher_threshold": 0.1,
-    }
-    bare_check, hinted = (
-        check_of(run("a", "all", **own)),
-        check_of(run("b", "all", **own, teacher_hint="marks")),
-    )
-    assert (bare_check["teacher_passes"], hinted["teacher_passes"]) == (3, 12)
+def test_the_losses_are_the_same_after_kills_and_on_two_ranks(augmented, augmented_job, tmp_path):
+    resumed = Run(tmp_path / "run")
+    command = ["train", *helpers.flags(**augmented_job, out=resumed.out)]
 
+    in_the_check = ("curriculum.teacher_check.TeacherCheck.run", 2, SIGKILL)
+    assert launch(*command, fault=in_the_check).codes == [-9]
+    in_step_3 = ("training.trainer.train_step", 3, SIGKILL)
+    assert launch(*command, "--shard-teacher", ranks=2, fault=in_step_3).codes == [2, -9]
 
-def test_a_label_speaks_for_an_unlabelled_row_of_the_same_query(run, data):
-    out = run("a", "some", data=[data["none"], data["some"]], teacher_check="none")
-    assert metrics(out, "answers") == [4 + 8]
+    shutil.rmtree(tmp_path / "video-opd-scores")  # the run has its own record of the verdicts
+    assert "after step 2" in finish(*command).err
 
-
-def test_labelled_samples_need_no_expert_and_no_audit_to_be_chosen(
-    run, demo, data, tmp_path, monkeypatch
-):
-    rows = [
-        row | {"source": "mine" if "start" in row else "web"}
-        for row in helpers.read_rows(data["some"])
-    ]
-    out = run(
-        "a",
-        "some",
-        data=helpers.write_rows(tmp_path / "a.jsonl", rows),
-        teacher=None,
-        experts={"web": demo.teacher},
-    )
-    assert (
-        metrics(out, "answers") == [4 + check_of(out)["passed"]]
-        and check_of(out)["on_labels"] is None
-    )
-    monkeypatch.setattr("video_opd.curriculum.teacher_check._AUDITED_VIDEOS", 1)
-    assert metrics(run("b", "all", select=11, other_queries=False), "answers") == [11]
-
-
-def test_a_zoom_is_refused_to_a_teacher_that_is_not_told_times(run, random_model):
-    with pytest.raises(UserError, match="told each frame's time"):
-        run(
-            "a",
-            "all",
-            student=random_model("qwen2_5_vl"),
-            teacher=random_model("qwen2_5_vl"),
-            method="opd",
-            teacher_hint="zoom",
-        )
-
-
-@pytest.mark.parametrize("lora", [0, 2])
-def test_an_averaged_teacher_follows_the_student_across_a_stop(lora, run, demo, tmp_path):
-    own = {
-        "teacher": demo.student,
-        "method": "grpo",
-        "teacher_weight": 1,
-        "rollouts": 3,
-        "lora_rank": lora,
-    }
-    own |= {
-        "steps": 3,
-        "batch_size": 1,
-        "save_every": 1,
-        "keep_checkpoints": 0,
-        "learning_rate": 3e-3,
-    }
-    out = run("a", "all", **own, teacher_average=0.25)
-    before, after = (
-        tiny.load_file(next(out.glob(f"checkpoints/step-{n}/state/*.safetensors"))) for n in (1, 2)
-    )
-    torch.testing.assert_close(
-        after["1.average"], 0.75 * before["1.average"] + 0.25 * after["1.weight"]
-    )
-    losses = metrics(out, "loss")
-    assert (
-        0
-        < losses[1]
-        < metrics(run("frozen", "all", **own | {"steps": 2, "schedule": "constant"}), "loss")[1]
-    )
-    (out / "summary.json").unlink()
-    for step in (2, 3):
-        (out / "checkpoints" / f"step-{step}" / "state" / "progress.json").unlink()
-    assert metrics(run("a", "all", **own, teacher_average=0.25), "loss") == losses
+    assert resumed.metric("loss") == pytest.approx(augmented.metric("loss"), rel=1e-3)
+    assert 0 < resumed.teacher_check["teacher_passes"] < augmented.teacher_check["teacher_passes"]

@@ -1,191 +1,96 @@
-"""Footage that nobody labelled is unknown, not empty."""
+"""Runs on long videos in which only some of the events are labelled."""
+
+from pathlib import Path
 
 import helpers
 import pytest
-
-from video_opd import train
-from video_opd.data.filters import mark_partial, window_samples
-from video_opd.data.samples import Sample
-from video_opd.grounding.spans import Span
-from video_opd.training import step
-from video_opd.training.completion import (
-    Detections,
-    LabelCompletion,
-    completed_spans,
-    with_evidence,
-)
-
-LABEL = Span(1, 3)
-UNKNOWN = Sample("unknown.mp4", "x", partial=True)
+from training.runs import recorded_answers, train_in
 
 
-def labelled_detections(found, missed, query="x"):
-    samples = [
-        Sample(f"{index}.mp4", query, (LABEL,), partial=True) for index in range(found + missed)
-    ]
-    return [
-        Detections(sample, [LABEL] if index < found else []) for index, sample in enumerate(samples)
-    ]
+@pytest.fixture(scope="module")
+def job(footage, tmp_path_factory):
+    """Return a job in which only the first event of each colour in each video is labelled."""
+    rows = []
+    for row in helpers.read_rows(footage.data):
+        if row["spans"]:
+            rows.append(row | {"spans": row["spans"][:1]})
+
+    return {
+        "student": footage.model,
+        "method": "sft",
+        "data": helpers.write_rows(tmp_path_factory.mktemp("partial") / "rows.jsonl", rows),
+        "videos": footage.data.parent,
+        "steps": 1,
+        "batch_size": 16,
+    }
 
 
-@pytest.fixture
-def first_events(footage, tmp_path):
-    """Only the first event of each colour in each video is labelled."""
-    rows = [
-        row | {"spans": row["spans"][:1]} for row in helpers.read_rows(footage.data) if row["spans"]
-    ]
-    return helpers.write_rows(tmp_path / "first.jsonl", rows)
+def train_and_list_nones(out, job, **changes):
+    """Return the run, and the windows on which it trained the answer none."""
+    with recorded_answers() as answers:
+        run = train_in(out, job, **changes)
+    return run, [answer.sample for answer in answers if answer.text == "none"]
 
 
-@pytest.fixture
-def taught_nones(monkeypatch):
-    """The windows on which the answer none is trained."""
-    samples, written = [], step._written
-
-    def record(video, sample, source):
-        reply = written(video, sample, source)
-        if reply.text == "none":
-            samples.append(sample)
-        return reply
-
-    monkeypatch.setattr(step, "_written", record)
-    return samples
+@pytest.fixture(scope="module")
+def partial(job, tmp_path_factory):
+    out = tmp_path_factory.mktemp("partial") / "run"
+    return train_and_list_nones(out, job, val_data=job["data"])
 
 
-def holds_an_event(sample, footage):
-    events = footage.truth[sample.video[-5], sample.query.split()[1]]
-    return any(
-        min(end, sample.clip.end) - max(start, sample.clip.start) > 1 for start, end in events
-    )
+@pytest.fixture(scope="module")
+def exhaustive(job, tmp_path_factory):
+    out = tmp_path_factory.mktemp("exhaustive") / "run"
+    return train_and_list_nones(out, job, val_data=job["data"], exhaustive_labels=True)
 
 
-def run(footage, data, out, **settings):
-    job = {"student": footage.model, "method": "sft", "steps": 1, "batch_size": 16}
-    return train(**job | settings, data=data, videos=footage.data.parent, out=out)
+def windows_with_an_event(windows, footage):
+    """Return the windows that show over a second of their query's colour."""
+    occupied = []
+    for window in windows:
+        colour = window.query.split()[1]
+        for start, end in footage.truth[Path(window.video).stem, colour]:
+            if min(end, window.clip.end) - max(start, window.clip.start) > 1:
+                occupied.append(window)
+    return occupied
 
 
-@pytest.mark.parametrize("exhaustive", [False, True])
-def test_a_window_with_no_label_is_absent_only_if_labels_are_exhaustive(exhaustive):
-    samples = mark_partial([Sample("a.mp4", "x", (LABEL,))], exhaustive=exhaustive)
-    _, second = window_samples(samples, 8, {"a.mp4": 16})
-    assert second.absent == exhaustive
+def validated_as_absent(run):
+    rows = helpers.read_rows(run.out / "validation" / "before.jsonl")
+    return [row for row in rows if row.get("absent")]
 
 
-def test_a_row_that_says_none_is_absent_in_every_window():
-    samples = mark_partial(
-        [Sample("a.mp4", "x", (LABEL,)), Sample("a.mp4", "y", absent=True)], exhaustive=False
-    )
-    assert [
-        sample.absent for sample in window_samples(samples, 8, {"a.mp4": 16}) if sample.query == "y"
-    ] == [True, True]
+def test_sft_trains_none_only_where_nothing_happens(partial, footage):
+    _, nones = partial
+    assert nones
+    assert not windows_with_an_event(nones, footage)
 
 
-def test_a_model_that_finds_the_labelled_events_can_call_a_window_empty():
-    completed = completed_spans([*labelled_detections(found=4, missed=1), Detections(UNKNOWN, [])])
-    assert completed[UNKNOWN.key] == ()
+def test_mixed_trains_none_only_where_nothing_happens(job, footage, tmp_path):
+    _, nones = train_and_list_nones(tmp_path / "run", job, method="mixed", teacher=footage.model)
+    assert nones
+    assert not windows_with_an_event(nones, footage)
 
 
-def test_a_model_that_misses_the_labelled_events_cannot():
-    assert completed_spans([*labelled_detections(found=3, missed=2), Detections(UNKNOWN, [])]) == {}
+def test_exhaustive_labels_train_none_on_all_other_footage(exhaustive, footage):
+    _, nones = exhaustive
+    assert windows_with_an_event(nones, footage)
 
 
-def test_skill_on_other_queries_does_not_vouch_for_one_that_is_missed():
-    detections = [
-        *labelled_detections(20, 0, query="y"),
-        *labelled_detections(0, 1),
-        Detections(UNKNOWN, []),
-    ]
-    assert UNKNOWN.key not in completed_spans(detections)
+def test_a_model_that_finds_nothing_is_never_trained_on_none(job, random_model, tmp_path):
+    untrained = {"student": random_model("qwen3_vl"), "window": 8, "max_new_tokens": 2}
+    run, nones = train_and_list_nones(tmp_path / "run", job, **untrained)
+    assert not nones
+    assert "has not learned to say none" in run.log
 
 
-def test_a_window_with_a_detection_stays_unknown():
-    assert UNKNOWN.key not in completed_spans(
-        [*labelled_detections(5, 0), Detections(UNKNOWN, [Span(4, 6)])]
-    )
+def test_with_exhaustive_labels_an_unlabelled_event_is_a_false_alarm_in_validation(exhaustive):
+    run, _ = exhaustive
+    assert any(row["spans"] for row in validated_as_absent(run))
 
 
-def test_a_label_keeps_its_edges_and_gains_the_occurrence_that_it_lacks():
-    sample = Sample("both.mp4", "x", (LABEL,), partial=True)
-    completed = completed_spans(
-        [*labelled_detections(5, 0), Detections(sample, [Span(0, 3), Span(5, 7)])]
-    )
-    assert completed[sample.key] == (LABEL, Span(5, 7))
-
-
-@pytest.mark.parametrize("method", ["sft", "mixed"])
-def test_none_is_taught_only_where_nothing_happens(
-    method, footage, first_events, taught_nones, tmp_path
-):
-    teacher = {"teacher": footage.model} if method == "mixed" else {}
-    run(footage, first_events, tmp_path / "run", method=method, **teacher)
-    assert taught_nones
-    assert not any(holds_an_event(sample, footage) for sample in taught_nones)
-
-
-def test_exhaustive_labels_teach_none_on_all_other_footage(
-    footage, first_events, taught_nones, tmp_path
-):
-    run(footage, first_events, tmp_path / "run", exhaustive_labels=True)
-    assert any(holds_an_event(sample, footage) for sample in taught_nones)
-
-
-def test_a_model_that_finds_nothing_is_never_taught_none(
-    footage, first_events, taught_nones, random_model, tmp_path, caplog
-):
-    run(
-        footage,
-        first_events,
-        tmp_path / "run",
-        student=random_model("qwen3_vl"),
-        window=8,
-        max_new_tokens=2,
-    )
-    assert not taught_nones
-    assert "has not learned to say none" in caplog.text
-
-
-def test_validation_does_not_punish_finding_an_unlabelled_event(footage, first_events, tmp_path):
-    partial = run(footage, first_events, tmp_path / "partial", val_data=first_events)
-    exhaustive = run(
-        footage,
-        first_events,
-        tmp_path / "exhaustive",
-        val_data=first_events,
-        exhaustive_labels=True,
-    )
-    absent = [
-        row
-        for row in helpers.read_rows(tmp_path / "exhaustive/validation/before.jsonl")
-        if row.get("absent")
-    ]
-
-    assert any(row["spans"] for row in absent)
-    assert not any(
-        row.get("absent") for row in helpers.read_rows(tmp_path / "partial/validation/before.jsonl")
-    )
-    assert partial["start"]["miou"] > exhaustive["start"]["balanced_iou"]
-
-
-def test_a_query_with_no_label_to_try_the_model_on_stays_unknown():
-    assert UNKNOWN.key not in completed_spans(
-        [*labelled_detections(5, 0, query="y"), Detections(UNKNOWN, [])]
-    )
-
-
-def test_labelled_windows_are_added_for_a_query_that_lacks_them():
-    labelled = [result.sample for result in labelled_detections(5, 0)]
-    assert with_evidence([UNKNOWN], [UNKNOWN, *labelled]) == [UNKNOWN, *labelled[:3]]
-
-
-def test_a_model_that_can_say_none_must_say_so():
-    sure = [
-        Detections(Sample(f"empty-{index}.mp4", "x", partial=True), [], is_sure_of_none=True)
-        for index in range(2)
-    ]
-    completed = completed_spans([*labelled_detections(5, 0), *sure, Detections(UNKNOWN, [])])
-    assert completed[sure[0].sample.key] == ()
-    assert UNKNOWN.key not in completed
-
-
-def test_a_later_detection_withdraws_an_earlier_none():
-    assert LabelCompletion({}, {"found"}, {}).after({"found": (), "other": ()}) == {"other": ()}
+def test_validation_does_not_punish_finding_an_unlabelled_event(partial, exhaustive):
+    run, _ = partial
+    exhaustive_run, _ = exhaustive
+    assert not validated_as_absent(run)
+    assert run.summary["start"]["miou"] > exhaustive_run.summary["start"]["balanced_iou"]

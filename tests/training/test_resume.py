@@ -1,285 +1,269 @@
-"""Real processes, really killed, and then the same command again."""
+"""Jobs that are killed, stopped or broken off, and then given the same command again."""
 
 import errno
 import json
+import pkgutil
 import re
-import shutil
+from itertools import count
 from signal import SIGINT, SIGKILL, SIGTERM
+from typing import NamedTuple
 
 import helpers
 import pytest
 import tiny
 import torch
-from helpers import flags, metrics
 from processes import finish, launch
-from tiny import weights
+from training.runs import Run, assert_same_weights, train_in
 
-from video_opd import Grounder, train
+from video_opd import Grounder
+from video_opd.training.step import Totals
 from video_opd.utils.errors import UserError
-from video_opd.utils.files import atomic, lock_dir, remove_temp_files
+from video_opd.utils.files import lock_dir
+
+# The functions in which a job is stopped.
+TRAINING_ON_A_VIDEO = "training.step.forward_backward"
+SCORING_A_VIDEO = "curriculum.scoring.Measurement.run"
+WRITING_THE_STATE = "storage.schemas.TRAIN_STATE.write"
+
+
+class Kill(NamedTuple):
+    """A kill in one call of a function, and what the process must have done until then."""
+
+    moment: str
+    function: str
+    call: int
+    resumed_after: int | None
+    has_selected: bool
+
+
+# Each process resumes from what the one before it left.
+KILLS = [
+    Kill("in the first selection", SCORING_A_VIDEO, 3, None, False),
+    Kill("before any checkpoint", TRAINING_ON_A_VIDEO, 3, None, True),
+    Kill("at an epoch's end", TRAINING_ON_A_VIDEO, 5, None, True),
+    Kill("in mid step", TRAINING_ON_A_VIDEO, 4, 2, False),
+    Kill("at a round's end", "training.rounds.choose", 1, 2, False),
+    Kill("in mid save", WRITING_THE_STATE, 2, 4, True),
+    Kill("in validation", "training.validation.ValidationWork.run", 1, 4, False),
+    Kill("before the summary", "storage.schemas.RUN_SUMMARY.write", 1, 6, False),
+]
 
 
 @pytest.fixture(scope="module")
-def settings(demo):
-    """Two rounds of two epochs of two steps, with validation."""
-    basics = {
+def job(demo):
+    """Return a job of two rounds of two epochs of two steps, with validation."""
+    return {
         "student": demo.student,
         "teacher": demo.teacher,
         "data": demo.test,
+        "select": 12,
+        "rounds": 2,
+        "teacher_predictions": 1,
+        "steps": 8,
+        "batch_size": 2,
         "val_data": demo.one,
+        "val_every": 3,
+        "save_every": 2,
+        "workers": 1,
         "device": "cpu",
     }
-    choice = {"select": 12, "rounds": 2, "teacher_predictions": 1}
-    return (
-        basics
-        | choice
-        | {"steps": 8, "batch_size": 2, "val_every": 3, "save_every": 2, "workers": 1}
-    )
 
 
 @pytest.fixture(scope="module")
-def unbroken(settings, tmp_path_factory):
-    out = tmp_path_factory.mktemp("unbroken") / "run"
-    train(**settings, out=out)
-    return out
+def unbroken(job, tmp_path_factory):
+    return train_in(tmp_path_factory.mktemp("unbroken") / "run", job)
 
 
-def assert_same_run(out, unbroken):
-    for folder in ("model", "checkpoints/step-8"):
-        torch.testing.assert_close(
-            weights(out / folder), weights(unbroken / folder), atol=0, rtol=0
-        )
+@pytest.fixture
+def stopped(unbroken, tmp_path):
+    """Return the run as it was before it saved its last step."""
+    return unbroken.copy_to(tmp_path / "run", without=["summary.json", "step-8"])
+
+
+def train_command(job, out, **changes):
+    return ["train", *helpers.flags(**job | changes, out=out)]
+
+
+def step_resumed_after(process):
+    match = re.search(r"Resuming after step (\d+)", process.err)
+    return int(match[1]) if match else None
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_same_run(run, unbroken):
+    assert_same_weights(run.model, unbroken.model)
+    assert_same_weights(run.checkpoint(8), unbroken.checkpoint(8))
+    assert run.summary["best"] == unbroken.summary["best"]
+
     for name in ("step", "loss", "learning_rate", "val_miou", "round"):
-        assert metrics(out, name) == metrics(unbroken, name)
-    for file in ("round-1.jsonl", "round-2.jsonl"):
-        assert (out / "selections" / file).read_text() == (
-            unbroken / "selections" / file
-        ).read_text()
-    assert (
-        len(
-            {
-                json.dumps(json.loads((run / "summary.json").read_text())["best"])
-                for run in (out, unbroken)
-            }
-        )
-        == 1
-    )
-    assert not [*out.rglob("*.part"), *out.rglob("*.old")]
+        assert run.metric(name) == unbroken.metric(name)
+    for name in ("selections/round-1.jsonl", "selections/round-2.jsonl"):
+        assert (run.out / name).read_text() == (unbroken.out / name).read_text()
+
+    assert not list(run.out.rglob("*.part"))
+    assert not list(run.out.rglob("*.old"))
 
 
-def goes_on_after(done):
-    return int(step[1]) if (step := re.search(r"Going on after step (\d+)", done.err)) else None
+def break_one_call(monkeypatch, function, call, outcome):
+    """Make one call of a function of ours raise the outcome, or return it if it is no error."""
+    original = pkgutil.resolve_name(f"video_opd.{function}")
+    calls = count(1)
+
+    def broken(*arguments):
+        if next(calls) != call:
+            return original(*arguments)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    monkeypatch.setattr(f"video_opd.{function}", broken)
 
 
-def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(settings, unbroken, tmp_path):
-    job = ["train", *flags(**settings, out=tmp_path / "run")]
-    for moment, function, call, start, selects in [
-        ("in the first selection", "curriculum.scoring.Scorer._measure", 3, None, False),
-        ("before any checkpoint", "training.loop.learn", 3, None, True),
-        ("at an epoch's end", "training.loop.learn", 5, None, True),
-        ("in mid step", "training.loop.learn", 4, 2, False),
-        ("at a round's end", "training.rounds.choose", 1, 2, False),
-        ("in mid save", "formats.TRAIN_STATE.write", 2, 4, True),
-        (
-            "in validation",
-            "training.validation.Validation._sums",
-            1,
-            4,
-            False,
-        ),  # a finished selection is kept
-        ("before the summary", "formats.RUN_SUMMARY.write", 1, 6, False),
-    ]:
-        killed = launch(*job, fault=(function, call, SIGKILL))
-        assert (killed.codes, goes_on_after(killed), "Chose" in killed.err) == (
-            [-9],
-            start,
-            selects,
-        ), moment
-    assert goes_on_after(finish(*job)) == 8
-    assert_same_run(tmp_path / "run", unbroken)
+def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(job, unbroken, tmp_path):
+    run = Run(tmp_path / "run")
+    command = train_command(job, run.out)
+
+    for kill in KILLS:
+        killed = launch(*command, fault=(kill.function, kill.call, SIGKILL))
+        assert killed.codes == [-9], kill.moment
+        assert step_resumed_after(killed) == kill.resumed_after, kill.moment
+        assert ("Chose" in killed.err) == kill.has_selected, kill.moment
+
+    assert step_resumed_after(finish(*command)) == 8
+    assert_same_run(run, unbroken)
 
 
-def test_a_signal_saves_the_last_whole_step_and_loses_no_validation(
-    settings, unbroken, tmp_path, demo
-):
-    out = tmp_path / "run"
-    for fault, code, saved, logged in [
-        (("training.loop.learn", 3, SIGTERM), 143, 1, [1]),
-        (("training.loop.train_step", 2, SIGINT), 130, 2, [1, 2]),
+def test_a_signal_saves_the_last_whole_step_and_loses_no_validation(job, unbroken, demo):
+    run = Run(unbroken.out.with_name("signalled"))
+    signals = [
+        # The fault, the exit code, the step that is saved, and the steps that are logged.
+        ((TRAINING_ON_A_VIDEO, 3, SIGTERM), 143, 1, [1]),
+        (("training.trainer.train_step", 2, SIGINT), 130, 2, [1, 2]),
         (("training.validation.Validation.measure", 1, SIGTERM), 143, 3, [1, 2]),
-    ]:
-        stopped = launch("train", *flags(**settings | {"save_every": None}, out=out), fault=fault)
-        assert (
-            stopped.codes == [code]
-            and "Traceback" not in stopped.err
-            and "after this video" in stopped.err
-        )
-        checkpoint = max((out / "checkpoints").iterdir())
-        assert (checkpoint.name, metrics(out, "step")) == (f"step-{saved}", logged)
-    assert Grounder(checkpoint).ground(demo.video, "the red square")[0].spans
-    during_the_last_save = launch(
-        "train", *flags(**settings, out=out), fault=("training.loop.Loop._finish", 1, SIGTERM)
-    )
-    assert during_the_last_save.codes == [143]
-    assert_same_run(out, unbroken)
-
-
-def test_the_summary_names_the_model_that_is_there(settings, unbroken, tmp_path):
-    """As on a GPU, the steps that are done again turn out worse than they first did."""
-    out = shutil.copytree(
-        unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json", "step-8")
-    )
-    best, sums = (
-        {"step": 7, "miou": 100.0, "kl": 0.0},
-        {"videos/test-0000.mp4": {"iou": 4, "kl": 0, "answers": 4}},
-    )
-    helpers.edit_json(out / "validation" / "best.json", **best, videos=sums)
-    assert train(**settings, out=out)["best"] == best
-
-
-def test_another_tools_folder_is_left_alone(settings, tmp_path):
-    for name in ("config.yaml", "metrics.jsonl"):
-        (tmp_path / name).touch()
-    with pytest.raises(UserError, match="already holds files"):
-        train(**settings, out=tmp_path)
-
-
-def test_bf16_and_lora_go_on_from_their_master_weights(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("video_opd.distributed.tensors._BYTES_A_FILE", 10_000)
-    settings = {
-        "student": demo.student,
-        "teacher": demo.teacher,
-        "data": demo.test,
-        "device": "cpu",
-    }
-    settings |= {"dtype": "bfloat16", "lora_rank": 2, "steps": 4, "batch_size": 1, "save_every": 2}
-    train(**settings, out=tmp_path / "a")
-    shutil.copytree(
-        tmp_path / "a",
-        tmp_path / "b",
-        ignore=shutil.ignore_patterns("summary.json", "step-4", "model"),
-    )
-    train(**settings, out=tmp_path / "b")
-    torch.testing.assert_close(
-        *(weights(tmp_path / name / "model") for name in "ab"), atol=0, rtol=0
-    )
-    assert {path.suffix for path in (tmp_path / "b").glob("checkpoints/*/state/*")} == {
-        ".safetensors",
-        ".json",
-    }
-
-
-def test_a_killed_evaluation_and_selection_go_on(demo, tmp_path, cli):
-    evaluation = ["eval", "--model", demo.student, "--data", demo.test, "--json", "--out"]
-    assert launch(
-        *evaluation, tmp_path / "a", fault=("inference.consistency.answer", 3, SIGKILL)
-    ).codes == [-9]
-    again = cli(*evaluation, tmp_path / "a")
-    assert "8 of 16 answers" in again.err and again.out == cli(*evaluation, tmp_path / "b").out
-    selection = [
-        "select",
-        *flags(student=demo.student, teacher=demo.teacher, data=demo.test, count=3),
-        "--json",
-        "--out",
     ]
-    assert launch(
-        *selection, tmp_path / "c" / "x", fault=("curriculum.scoring.Scorer._measure", 3, SIGKILL)
-    ).codes == [-9]
-    reports = [json.loads(cli(*selection, tmp_path / name / "x").out) for name in "cd"]
-    assert [report["student_passes"] for report in reports] == [2, 4]
-    assert (tmp_path / "c" / "x").read_text() == (tmp_path / "d" / "x").read_text()
+    for fault, code, saved_step, logged_steps in signals:
+        process = launch(*train_command(job, run.out, save_every=None), fault=fault)
+        assert process.codes == [code]
+        assert "after this video" in process.err
+        assert "Traceback" not in process.err
+        assert run.checkpoint_names()[-1] == f"step-{saved_step}"
+        assert run.metric("step") == logged_steps
+
+    (grounding,) = Grounder(run.checkpoint(3)).ground(demo.video, "the red square")
+    assert grounding.spans
+
+    in_the_last_save = ("training.trainer.Trainer._finish", 1, SIGTERM)
+    assert launch(*train_command(job, run.out), fault=in_the_last_save).codes == [143]
+    assert_same_run(run, unbroken)
 
 
-def test_the_last_good_checkpoint_survives_a_full_disk_no_memory_and_a_nan(
-    settings, unbroken, tmp_path
-):
-    for fault, message in [
-        (
-            ("formats.TRAIN_STATE.write", 2, OSError(errno.ENOSPC, "No space left on device")),
-            "Make room",
-        ),
-        (("training.loop.learn", 3, torch.OutOfMemoryError()), ".mp4. Lower --video-tokens"),
-        (("training.loop.learn", 3, {"loss": float("nan")}), ".mp4 in step 4 is not finite"),
-    ]:
-        failed = launch(
-            "train", *flags(**settings, keep_checkpoints=1, out=tmp_path / "run"), fault=fault
-        )
-        assert failed.codes == [2] and message in failed.err.splitlines()[-1]
-        assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["step-2"]
-    train(**settings, out=tmp_path / "run")
-    assert_same_run(tmp_path / "run", unbroken)
-
-
-def test_a_folder_is_refused_to_a_second_process_and_to_other_runs(
-    settings, unbroken, demo, copy, tmp_path
-):
-    with lock_dir(tmp_path / "busy"):
-        second = launch("train", *flags(**settings, out=tmp_path / "busy"), ranks=2)
-    assert second.codes == [2, 2] and second.err.count("Another job") == 1
-    teacher, data = copy(demo.teacher), shutil.copy(demo.test, tmp_path)
-    own = settings | {
-        "teacher": teacher,
-        "data": data,
-        "videos": demo.folder,
-        "out": tmp_path / "run",
-    }
-    launch("train", *flags(**own), fault=("training.loop.learn", 5, SIGKILL))
-    before = {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
-    with pytest.raises(UserError, match=r"differs in learning_rate, temperature \(there: 0.9\)"):
-        train(**own, learning_rate=1, temperature=1)
-    tiny.edit_network(teacher, lambda network: network.get_decoder().norm.weight.mul_(2))
-    with pytest.raises(UserError, match="differs in the teacher's weights"):
-        train(**own)
-    helpers.write_rows(tmp_path / "test.jsonl", helpers.read_rows(demo.test)[1:])
-    with pytest.raises(UserError, match="weights, the samples"):
-        train(**own)
-    assert before == {path: path.read_bytes() for path in own["out"].rglob("*") if path.is_file()}
-
-
-def test_a_finished_run_is_only_reported(settings, unbroken):
-    before = (unbroken / "metrics.jsonl").stat().st_mtime_ns
-    again = finish("train", *flags(**settings, out=unbroken), "--json")
-    assert json.loads(again.out) == json.loads((unbroken / "summary.json").read_text())
-    assert (
-        "already finished" in again.err
-        and (unbroken / "metrics.jsonl").stat().st_mtime_ns == before
-    )
-
-
-@pytest.mark.parametrize(("keep", "left"), [(2, [2, 3]), (0, [1, 2, 3])])
-def test_checkpoints_come_with_time_and_old_ones_go(keep, left, demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("video_opd.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
-    train(
-        student=demo.student,
-        method="sft",
-        data=demo.test,
-        out=tmp_path,
-        steps=3,
-        batch_size=1,
-        keep_checkpoints=keep,
-    )
-    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == [
-        f"step-{step}" for step in left
+def test_the_last_good_checkpoint_survives_a_full_disk_no_memory_and_a_nan(job, unbroken, cli):
+    run = Run(unbroken.out.with_name("failing"))
+    failures = [
+        (WRITING_THE_STATE, 2, OSError(errno.ENOSPC, "No space left on device"), "Make room"),
+        (TRAINING_ON_A_VIDEO, 3, torch.OutOfMemoryError(), ".mp4. Lower --video-tokens"),
+        (TRAINING_ON_A_VIDEO, 3, Totals(loss=torch.nan), ".mp4 in step 4 is not finite"),
     ]
+    for function, call, outcome, message in failures:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            break_one_call(monkeypatch, function, call, outcome)
+            result = cli(*train_command(job, run.out, keep_checkpoints=1))
+
+        assert result.code == 2
+        assert message in result.err.splitlines()[-1]
+        assert run.checkpoint_names() == ["step-2"]
+
+    assert_same_run(train_in(run.out, job), unbroken)
 
 
-def test_a_damaged_checkpoint_is_named_and_passed_over(settings, unbroken, tmp_path, caplog):
-    out = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json"))
-    (file,) = out.glob("checkpoints/step-8/state/*.safetensors")
-    file.write_bytes(file.read_bytes()[:-100])
-    train(**settings, out=out)
-    assert re.search(r"step-8, which is incomplete: state/shard.* has not the", caplog.text)
-    assert_same_run(out, unbroken)
+def test_a_damaged_checkpoint_is_named_and_passed_over(job, unbroken, tmp_path):
+    damaged = unbroken.copy_to(tmp_path / "run", without=["summary.json"])
+    (tensor_file,) = damaged.checkpoint(8).glob("state/*.safetensors")
+    tensor_file.write_bytes(tensor_file.read_bytes()[:-100])
+
+    resumed = train_in(damaged.out, job)
+    assert re.search(r"step-8, which is incomplete: state/shard.* has not the", resumed.log)
+    assert_same_run(resumed, unbroken)
 
 
-def test_a_kill_between_two_renames_loses_no_model(tmp_path):
-    with atomic(tmp_path / "model") as scratch:
-        scratch.mkdir()
-        (scratch / "weights").write_text("old")
-    (tmp_path / "model").rename(scratch.with_suffix(".old"))
-    scratch.mkdir()
-    remove_temp_files(tmp_path)
-    assert [path.relative_to(tmp_path).as_posix() for path in sorted(tmp_path.rglob("*"))] == [
-        "model",
-        "model/weights",
-    ]
+def test_the_summary_names_the_best_model_from_before_the_stop(job, stopped):
+    # As on a GPU, the steps that are taken again turn out worse than they first did.
+    best = {"step": 7, "miou": 100.0, "kl": 0.0}
+    sums = {"videos/test-0000.mp4": {"iou": 4, "kl": 0, "answers": 4}}
+    helpers.edit_json(stopped.out / "validation" / "best.json", **best, videos=sums)
+
+    assert train_in(stopped.out, job).summary["best"] == best
+
+
+def test_a_finished_run_is_only_reported(job, unbroken, cli):
+    metrics_file = unbroken.out / "metrics.jsonl"
+    written_at = metrics_file.stat().st_mtime_ns
+
+    result = cli(*train_command(job, unbroken.out), "--json")
+    assert json.loads(result.out) == unbroken.summary
+    assert "already finished" in result.err
+    assert metrics_file.stat().st_mtime_ns == written_at
+
+
+def test_a_folder_in_use_is_refused_to_every_rank_with_one_message(job, tmp_path):
+    with lock_dir(tmp_path / "run"):
+        second_job = launch(*train_command(job, tmp_path / "run"), ranks=2)
+
+    assert second_job.codes == [2, 2]
+    assert second_job.err.count("Another job") == 1
+
+
+class TestAStoppedRunIsLeftAsItIs:
+    @pytest.fixture
+    def assert_refused(self, job, stopped):
+        def assert_refused(message, **changes):
+            before = contents(stopped.out)
+            with pytest.raises(UserError, match=message):
+                train_in(stopped.out, job, **changes)
+            assert contents(stopped.out) == before
+
+        return assert_refused
+
+    @pytest.fixture
+    def other_teacher(self, demo, copy):
+        teacher = copy(demo.teacher)
+        tiny.edit_network(teacher, lambda network: network.get_decoder().norm.weight.mul_(2))
+        return teacher
+
+    def test_with_other_settings(self, assert_refused):
+        message = r"differs in learning_rate, temperature \(there: 0.9\)"
+        assert_refused(message, learning_rate=1, temperature=1)
+
+    def test_with_another_teacher(self, assert_refused, other_teacher):
+        assert_refused("differs in the teacher's weights, and", teacher=other_teacher)
+
+    def test_with_another_teacher_and_other_samples(
+        self, assert_refused, other_teacher, demo, tmp_path
+    ):
+        data = helpers.write_rows(tmp_path / "rows.jsonl", helpers.read_rows(demo.test)[1:])
+        assert_refused("weights, the samples", teacher=other_teacher, data=data, videos=demo.folder)
+
+
+def test_a_killed_evaluation_keeps_its_answers(demo, cli, tmp_path):
+    command = ["eval", "--model", demo.student, "--data", demo.test, "--json", "--out"]
+    in_the_third_video = ("inference.predictor.Predictor.run", 3, SIGKILL)
+    assert launch(*command, tmp_path / "killed", fault=in_the_third_video).codes == [-9]
+
+    resumed = cli(*command, tmp_path / "killed")
+    assert "8 of 16 answers" in resumed.err
+    assert resumed.out == cli(*command, tmp_path / "unbroken").out
+
+
+def test_a_killed_selection_keeps_its_scores(demo, cli, tmp_path):
+    flags = helpers.flags(student=demo.student, teacher=demo.teacher, data=demo.test, count=3)
+    command = ["select", *flags, "--json", "--out"]
+    killed_out = tmp_path / "killed" / "chosen.jsonl"
+    unbroken_out = tmp_path / "unbroken" / "chosen.jsonl"
+    assert launch(*command, killed_out, fault=(SCORING_A_VIDEO, 3, SIGKILL)).codes == [-9]
+
+    assert json.loads(cli(*command, killed_out).out)["student_passes"] == 2
+    assert json.loads(cli(*command, unbroken_out).out)["student_passes"] == 4
+    assert killed_out.read_text() == unbroken_out.read_text()

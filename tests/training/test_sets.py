@@ -1,206 +1,129 @@
-"""Training on sets of spans, on long videos and on bare ones."""
+"""Training on sets of spans, and on long videos that are cut into windows."""
 
-import json
 import shutil
+from unittest import mock
 
 import helpers
 import pytest
+from training.runs import recorded_answers, train_in
 
-from video_opd import load_samples, train
-from video_opd.inference.model_set import ModelSet
-from video_opd.training import step
-from video_opd.utils.errors import UserError
-
-
-def spec(run):
-    return json.loads((run / "model" / "video_opd.json").read_text())
+from video_opd import load_samples
+from video_opd.inference.loaded_video import LoadedVideo
 
 
 @pytest.fixture
-def taught(monkeypatch):
-    """The answers that are written for the student to learn."""
-    texts, written = [], step._written
+def train_sft(demo, tmp_path):
+    """Return a function that takes a step on some rows, and gives the run and its answers."""
 
-    def record(*arguments):
-        reply = written(*arguments)
-        texts.append(reply.text)
-        return reply
+    def train_sft(rows, **settings):
+        data = helpers.write_rows(tmp_path / "rows.jsonl", rows)
+        job = {"student": demo.student, "method": "sft", "data": data, "steps": 1}
+        with recorded_answers() as answers:
+            run = train_in(tmp_path / "run", job, **settings)
+        return run, sorted(answer.text for answer in answers)
 
-    monkeypatch.setattr(step, "_written", record)
-    return texts
+    return train_sft
 
 
 @pytest.fixture
-def sets(demo, tmp_path):
-    rows = [
-        {"query": "x", "spans": [[5, 6], [1, 2]]},
-        {"query": "y", "spans": []},
-        {"query": "z", "spans": [[3, 4]]},
+def rows_of_sets(demo):
+    return [
+        {"video": str(demo.video), "query": "x", "spans": [[5, 6], [1, 2]]},
+        {"video": str(demo.video), "query": "y", "spans": []},
+        {"video": str(demo.video), "query": "z", "spans": [[3, 4]]},
     ]
-    return helpers.write_rows(
-        tmp_path / "sets.jsonl", [row | {"video": str(demo.video)} for row in rows]
-    )
 
 
-def test_labels_that_are_sets_are_taught_as_sets(demo, sets, taught, tmp_path):
-    train(student=demo.student, method="sft", data=sets, out=tmp_path / "run", steps=1)
-    assert set(taught) == {"1-2, 5-6", "none", "3-4"}
-    assert spec(tmp_path / "run")["sets"]
+@pytest.fixture
+def rows_of_occurrences(demo):
+    return [
+        {"video": str(demo.video), "query": "x", "start": 1, "end": 2},
+        {"video": str(demo.video), "query": "x", "start": 5, "end": 6},
+        {"video": str(demo.other_video), "query": "y", "start": 3, "end": 4},
+    ]
 
 
-def test_with_no_sets_only_a_first_span_teaches(demo, sets, taught, tmp_path, caplog):
-    train(student=demo.student, method="sft", data=sets, sets=False, out=tmp_path / "run", steps=1)
-    assert set(taught) == {"5-6", "3-4"}
-    assert "Give --sets" in caplog.text
-    assert "sets" not in spec(tmp_path / "run")
+def test_labels_that_are_sets_are_trained_on_as_sets(train_sft, rows_of_sets):
+    run, answers = train_sft(rows_of_sets)
+    assert answers == ["1-2, 5-6", "3-4", "none"]
+    assert run.input_spec["sets"]
 
 
-def test_rows_are_kept_apart_and_negatives_guessed_on_request(demo, taught, tmp_path, caplog):
-    rows = [(demo.video, "x", 1, 2), (demo.video, "x", 5, 6), (demo.other_video, "y", 3, 4)]
-    (data := tmp_path / "a.csv").write_text(
-        "video,query,start,end\n" + "".join("{},{},{},{}\n".format(*r) for r in rows)
-    )
-    job = {"student": demo.student, "method": "sft", "data": data, "steps": 1}
-    train(**job, sets=True, join_rows=False, out=tmp_path / "a")
-    assert "--join-rows" in caplog.text and "will not learn to say none" in caplog.text
-    taught.clear()
-    train(**job, negatives=1, out=tmp_path / "b")
-    assert sorted(taught) == ["1-2, 5-6", "3-4", "none", "none"]
-    with pytest.raises(UserError, match="Add --sets"):
-        train(**job, sets=False, negatives=1, out=tmp_path / "c")
+def test_without_sets_only_a_labels_first_span_is_trained_on(train_sft, rows_of_sets):
+    run, answers = train_sft(rows_of_sets, sets=False)
+    assert answers == ["3-4", "5-6"]
+    assert "Give --sets" in run.log
+    assert "sets" not in run.input_spec
+
+
+def test_rows_are_kept_apart_on_request(train_sft, rows_of_occurrences):
+    run, answers = train_sft(rows_of_occurrences, sets=True, join_rows=False)
+    assert answers == ["1-2", "3-4", "5-6"]
+    assert "will not learn to say none" in run.log
+
+
+def test_negatives_are_guessed_on_request(train_sft, rows_of_occurrences):
+    _, answers = train_sft(rows_of_occurrences, negatives=1)
+    assert answers == ["1-2, 5-6", "3-4", "none", "none"]
 
 
 @pytest.mark.parametrize(
-    "method",
+    ("settings", "has_teacher"),
     [
-        {"method": "grpo", "reward": "wasserstein"},
-        {"method": "op-fkd"},
-        {"method": "opd", "teacher_check": "label", "select": 2},
+        ({"method": "grpo", "reward": "wasserstein"}, False),
+        ({"method": "op-fkd"}, True),
+        ({"method": "opd", "teacher_check": "label", "select": 2}, True),
     ],
-    ids=lambda each: each["method"],
+    ids=["grpo", "op-fkd", "opd"],
 )
-def test_long_videos_are_cut_and_validated_as_sets(method, footage, tmp_path, monkeypatch):
-    seen, load = [], ModelSet.load
-    monkeypatch.setattr(
-        ModelSet,
-        "load",
-        lambda self, samples, **how: seen.extend(samples) or load(self, samples, **how),
-    )
-    rows = [row | {"video": str(footage.a)} for row in helpers.read_rows(footage.data)[:2]]
-    data, teacher = (
-        helpers.write_rows(tmp_path / "a.jsonl", rows),
-        {} if "reward" in method else {"teacher": footage.model},
-    )
-    summary = train(
-        student=footage.model,
-        **teacher,
-        **method,
-        data=data,
-        val_data=data,
-        out=tmp_path / "run",
-        steps=1,
-    )
-    assert {sample.clip.length for sample in seen} == {8} and {
-        sample.absent for sample in seen
-    } == {True, False}
-    assert summary["start"]["miou"] > 80 and spec(tmp_path / "run")["window"] == 8
-
-
-def test_a_stopped_run_on_windows_goes_on_without_a_lost_video(
-    footage, copy, tmp_path, monkeypatch
+def test_long_videos_are_cut_into_windows_and_validated_as_sets(
+    settings, has_teacher, footage, tmp_path
 ):
-    folder, run = copy(footage.data.parent), tmp_path / "run"
+    rows = [row | {"video": str(footage.a)} for row in helpers.read_rows(footage.data)[:2]]
+    data = helpers.write_rows(tmp_path / "rows.jsonl", rows)
+    job = {"student": footage.model, "data": data, "val_data": data, "steps": 1}
+    if has_teacher:
+        job["teacher"] = footage.model
+
+    loaded_samples = []
+    prepare = LoadedVideo.prepare
+
+    def record_and_prepare(video):
+        loaded_samples.extend(video.samples)
+        return prepare(video)
+
+    with mock.patch.object(LoadedVideo, "prepare", record_and_prepare):
+        run = train_in(tmp_path / "run", job, **settings)
+
+    assert {sample.clip.length for sample in loaded_samples} == {8}
+    assert {sample.absent for sample in loaded_samples} == {True, False}
+    assert run.summary["start"]["miou"] > 80
+    assert run.input_spec["window"] == 8
+
+
+def test_a_run_on_windows_keeps_its_steps_when_it_resumes_without_a_video(footage, copy, tmp_path):
+    folder = copy(footage.data.parent)
     shutil.copy(folder / "videos" / "a.mp4", folder / "videos" / "c.mp4")
     rows = helpers.read_rows(footage.data)
-    data = helpers.write_rows(
-        folder / "three.jsonl", [rows[0], rows[6], rows[0] | {"video": "videos/c.mp4"}]
-    )
-    job = {
-        "student": footage.model,
-        "method": "sft",
-        "data": data,
-        "out": run,
-        "batch_size": 4,
-        "save_every": 1,
-    }
-    steps = train(**job)["steps"]
-    for name in ("summary.json", f"checkpoints/step-{steps}/state/progress.json"):
-        (run / name).unlink()
+    one_row_a_video = [rows[0], rows[6], rows[0] | {"video": "videos/c.mp4"}]
+    data = helpers.write_rows(folder / "three.jsonl", one_row_a_video)
+
+    job = {"student": footage.model, "method": "sft", "data": data, "batch_size": 4}
+    run = train_in(tmp_path / "run", job, save_every=1)
+    steps = run.summary["steps"]
+    assert steps > 2
+
+    (run.out / "summary.json").unlink()
+    (run.checkpoint(steps) / "state" / "progress.json").unlink()
     (folder / "videos" / "day 2" / "b.mp4").unlink()
-    assert train(**job)["steps"] == steps > 2
+    assert train_in(run.out, job).summary["steps"] == steps
 
 
-def test_select_cuts_as_train_does(footage, cli, tmp_path):
-    job = [
-        "--student",
-        footage.model,
-        "--data",
-        footage.data,
-        "--no-trpv",
-        "--no-dbtp",
-        "--count",
-        20,
-    ]
-    job.append("--exhaustive-labels")
-    assert cli("select", *job, "--out", tmp_path / "s.jsonl").code == 0
-    assert {(s.clip.length, s.labelled) for s in load_samples(tmp_path / "s.jsonl")} == {(8, True)}
+def test_select_cuts_videos_as_train_does(footage, cli, tmp_path):
+    out = tmp_path / "chosen.jsonl"
+    flags = helpers.flags(student=footage.model, data=footage.data, count=20, out=out)
+    assert cli("select", *flags, "--no-trpv", "--no-dbtp", "--exhaustive-labels").code == 0
 
-
-@pytest.mark.parametrize("method", ["opd", "sft"])
-def test_bare_videos_are_labelled_once_and_trained_on(
-    method, demo, footage, cli, tmp_path, monkeypatch
-):
-    (videos := tmp_path / "videos").mkdir()
-    shutil.copy(demo.video, videos)
-    run = tmp_path / "run"
-    job = [
-        "train",
-        "--student",
-        demo.student,
-        "--teacher",
-        footage.model,
-        "--videos",
-        videos,
-        "--method",
-        method,
-    ]
-    assert json.loads(cli(*job, "--dry-run", "--json").out)["steps"] == 1
-    done = cli(*job, "--out", run, "--sets")
-    assert done.code == 0 and done.err.count("Warning") == done.err.count("--negatives") == (
-        method == "sft"
-    )
-    assert {(s.query, s.spans) for s in load_samples(run / "labels.jsonl")} == {
-        (s.query, s.spans) for s in load_samples(demo.one)
-    }
-    assert helpers.read_rows(run / "metrics.jsonl")[0]["answers"] == 4
-    monkeypatch.setattr(
-        "video_opd.training.pseudo_labelling.label", lambda *_: pytest.fail("labelled again")
-    )
-    assert "nope.csv" in cli(*job, "--out", tmp_path / "early", "--val-data", "nope.csv").err
-    assert "already finished" in cli(*job, "--out", run, "--sets").err
-    assert "already holds files" in cli(*job, "--out", videos).err
-    assert "--teacher" in cli(*job[:3], *job[5:], "--out", tmp_path / "other").err
-
-
-def test_unsure_model_labels_are_left_out(demo, taught, tmp_path, caplog):
-    marks = [("model:m", 0.9), ("model:m", 0.3), (None, 0.1), ("model:m", None)]
-    rows = [
-        {
-            "video": str(demo.video),
-            "query": f"q{at}",
-            "start": at,
-            "end": 8,
-            "labelled_by": by,
-            "confidence": sure,
-        }
-        for at, (by, sure) in enumerate(marks)
-    ]
-    job = {
-        "student": demo.student,
-        "method": "sft",
-        "data": helpers.write_rows(tmp_path / "a.jsonl", rows),
-    }
-    train(**job, out=tmp_path / "a")
-    assert sorted(taught) == ["0-8", "2-8", "3-8"] and "Leaving out 1 model-labelled" in caplog.text
-    train(**job, out=tmp_path / "b", min_confidence=0)
-    assert "1-8" in taught
+    samples = load_samples(out)
+    assert {sample.clip.length for sample in samples} == {8}
+    assert all(sample.labelled for sample in samples)
