@@ -1,6 +1,8 @@
-"""Records what a release offers and stores: with that release installed, `python tests/release/record.py FOLDER`.
+"""Records what a release offers and stores. Run it with that release installed.
 
-It uses only what users do, so the tests can make the same record of today's code, and compare.
+    python tests/release/record.py FOLDER
+
+It does only what users do, so the tests can make the same record of today's code, and compare.
 """
 
 import inspect
@@ -13,12 +15,13 @@ import signal
 import sys
 import tempfile
 import typing
-from contextlib import chdir, redirect_stdout, suppress
+from contextlib import chdir, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from unittest import mock
 
 import av
 import numpy as np
+import pydantic
 import typer
 import yaml
 from safetensors.numpy import load_file
@@ -28,17 +31,23 @@ from video_opd.cli import app, main
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos
 
-PAIR = "--student student --teacher teacher --data train.jsonl --device cpu --batch-size 2"
+_MODELS_AND_DATA = "--student student --teacher teacher --data train.jsonl --device cpu"
+_TRAIN = f"train {_MODELS_AND_DATA} --batch-size 2"
+
+# A job that writes files writes them under its own name.
 JOBS = {
-    "finished": f"train {PAIR} --steps 3 --lora-rank 2 --select 6 --val-data test.jsonl --val-every 3 --out finished",
-    "stopped": f"train {PAIR} --steps 8 --select 8 --no-other-queries --rounds 2 --val-data test.jsonl --val-every 2 "
-    "--out stopped",
-    "selection": f"select {PAIR.removesuffix(' --batch-size 2')} --count 5 --sampler dsus --out selection.jsonl",
+    "finished": f"{_TRAIN} --steps 3 --lora-rank 2 --select 6 --val-data test.jsonl --val-every 3 "
+    "--out finished",
+    "stopped": f"{_TRAIN} --steps 8 --select 8 --no-other-queries --rounds 2 "
+    "--val-data test.jsonl --val-every 2 --out stopped",
+    "selection": f"select {_MODELS_AND_DATA} --count 5 --sampler dsus --out selection.jsonl",
     "evaluated": "eval --model student --data test.jsonl --device cpu --out evaluated",
-    "half-evaluated": "eval --model teacher --data test.jsonl --device cpu --workers 0 --out half-evaluated",
-    "compared": "compare --student student --data test.jsonl --val-data test.jsonl --test-data test.jsonl --device cpu "
-    "--methods grpo --seeds 1 --steps 1 --batch-size 1 --out compared",
-    "dry run": f"train {PAIR} --select 6 --dry-run",
+    "half-evaluated": "eval --model teacher --data test.jsonl --device cpu --workers 0 "
+    "--out half-evaluated",
+    "compared": "compare --student student --data test.jsonl --val-data test.jsonl "
+    "--test-data test.jsonl --device cpu --methods grpo --seeds 1 --steps 1 --batch-size 1 "
+    "--out compared",
+    "dry run": f"{_TRAIN} --select 6 --dry-run",
     "score": "score evaluated",
     "difference": "score evaluated half-evaluated",
     "check": "check test.jsonl --videos .",
@@ -49,12 +58,15 @@ METHODS = {
     "opd, sampled": "--estimator sampled --temperature 1.2",
     "opd, coupled": "--coupling --activation-checkpointing",
     "grpo": "--method grpo",
-    "grpo, with a reference": "--method grpo --rollouts 3 --reference-kl 0.1 --format-reward 0.5 --reward wasserstein",
+    "grpo, with a reference": "--method grpo --rollouts 3 --reference-kl 0.1 --format-reward 0.5 "
+    "--reward wasserstein",
     "sft": "--method sft",
     "op-rkd": "--method op-rkd",
     "op-fkd": "--method op-fkd --val-data test.jsonl --val-every 4",
 }
-FIGURES = (
+INPUTS = ("videos", "train.jsonl", "test.jsonl")
+
+_METRICS = (
     "loss",
     "reward",
     "grad_norm",
@@ -65,211 +77,265 @@ FIGURES = (
     "trained",
     "answer_tokens",
 )
-INPUTS = ("videos", "train.jsonl", "test.jsonl")
 
 
 def enter(folder):
-    """Completes a copy of the inputs. The score cache knows a video by its date, which git does not keep."""
+    """Add the models to a folder of inputs, and return a context in which it is the current one."""
     for role in ("student", "teacher"):
         shutil.copytree(MODELS / role, folder / role)
+
+    # The first release's score cache knows a video by its date, which git does not keep.
     for video in (folder / "videos").iterdir():
         os.utime(video, (1e9, 1e9))
     return chdir(folder)
 
 
 def run(command):
-    with redirect_stdout(io.StringIO()) as out:
+    """Run a command line, and return what it prints with --json."""
+    with redirect_stdout(io.StringIO()) as printed:
         try:
             main([*command.split(), "--json"])
         except SystemExit as stop:
             if stop.code:
                 raise
-    return json.loads(out.getvalue())
+    return json.loads(printed.getvalue())
 
 
-def interface():
-    def parameters(function):
-        return [
-            [p.name, p.kind.name, repr(p.default)]
-            for p in inspect.signature(function).parameters.values()
-        ]
-
-    def attributes(value):
-        return sorted(name for name in dir(value) if not name.startswith("_"))
-
-    def choices(field):
-        return (
-            list(typing.get_args(field.annotation))
-            if typing.get_origin(field.annotation) is typing.Literal
-            else []
-        )
-
-    functions = {
-        name: getattr(video_opd, name) for name in video_opd.__all__ if name != "TrainConfig"
-    }
-    config = video_opd.TrainConfig(student="s", teacher="t", data="d", out="o")
-    returned = {
-        "TrainConfig": config,
-        "sample": video_opd.load_samples("test.jsonl")[0],
-        "span": video_opd.parse_spans("1 - 2")[0],
-        "video": video_opd.read_video("videos/test-0000.mp4"),
-        "grounding": video_opd.Grounder("teacher", device="cpu").ground(
-            "videos/test-0000.mp4", "x"
-        )[0],
-    }
-    commands = typer.main.get_command(app).commands
-    return {
-        "flags": {
-            name: sorted(
-                flag
-                for p in command.params
-                for flag in p.opts + p.secondary_opts
-                if flag.startswith("-")
-            )
-            for name, command in commands.items()
-        },
-        "defaults": config.model_dump(mode="json"),
-        "choices": {
-            name: choices(field)
-            for name, field in type(config).model_fields.items()
-            if choices(field)
-        },
-        "signatures": {
-            name: parameters(f)
-            for name, f in (functions | {"ground": video_opd.Grounder.ground}).items()
-        },
-        "attributes": {
-            name: [
-                a for a in attributes(value) if not hasattr(type(config).__mro__[-2], a)
-            ]  # not pydantic's own
-            for name, value in returned.items()
-        },
-    }
-
-
-def keys(value, path=""):
-    """Every key of a JSON value, with those around it."""
-    if isinstance(value, dict):
-        return {
-            found
-            for name, inner in value.items()
-            for found in {f"{path}{name}"} | keys(inner, f"{path}{name}/")
-        }
-    return (
-        {found for inner in value for found in keys(inner, path)}
-        if isinstance(value, list)
-        else set()
-    )
-
-
-def outputs():
-    """Runs every job to its end. Returns the keys that each prints, and those of each file that they write."""
-    found = {name: keys(run(command)) for name, command in JOBS.items()}
-    for path in (
-        path for job in JOBS for path in [*Path(job).rglob("*.*"), *Path().glob(f"{job}.jsonl")]
-    ):
-        in_model = {"model", "checkpoints"} & {*path.parts} and path.name not in (
-            "video_opd.json",
-            "progress.json",
-        )
-        if (
-            path.suffix in (".json", ".jsonl", ".yaml")
-            and path.name != "timelens.jsonl"
-            and not in_model
-        ):
-            found[path.as_posix()] = keys(
-                rows(path) if path.suffix == ".jsonl" else yaml.safe_load(path.read_text())
-            )
-    return {name: sorted(its) for name, its in sorted(found.items())}
-
-
-def rows(path):
+def read_rows(path):
+    """Return the rows of a JSON Lines file."""
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
-def outcome(out):
-    """A run's figures, and of each weight's change its norm and its projection on a seeded direction."""
-    before, after = (
-        load_file(f"{model}/model.safetensors") for model in ("student", f"{out}/model")
-    )
-    changes = [(after[name] - before[name]).astype(float).ravel() for name in sorted(before)]
+def write_rows(path, rows):
+    """Write a JSON Lines file."""
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+# The interface
+
+
+def interface():
+    """Return the flags, the settings and the Python names that the installed release offers."""
+    config = video_opd.TrainConfig(student="s", teacher="t", data="d", out="o")
     return {
-        "figures": {
-            name: [row.get(name) for row in rows(f"{out}/metrics.jsonl")] for name in FIGURES
-        },
-        "norms": [np.linalg.norm(change) for change in changes],
-        "projections": [
-            change @ np.random.RandomState(0).standard_normal(len(change)) for change in changes
-        ],
-        "selections": [
-            [[row["video"], row["query"]] for row in rows(file)]
-            for file in sorted(Path(out).glob("selections/round*"))
-        ],
+        "flags": _flags(),
+        "defaults": config.model_dump(mode="json"),
+        "choices": _choices(),
+        "signatures": _signatures(),
+        "attributes": _attributes(config),
     }
 
 
+def _flags():
+    flags = {}
+    for name, command in typer.main.get_command(app).commands.items():
+        spellings = []
+        for parameter in command.params:
+            spellings += parameter.opts + parameter.secondary_opts
+        flags[name] = sorted(spelling for spelling in spellings if spelling.startswith("-"))
+    return flags
+
+
+def _choices():
+    choices = {}
+    for name, field in video_opd.TrainConfig.model_fields.items():
+        if typing.get_origin(field.annotation) is typing.Literal:
+            choices[name] = list(typing.get_args(field.annotation))
+    return choices
+
+
+def _signatures():
+    """Return the [name, kind, default] of each function's parameters. `ground` is a Grounder's."""
+    functions = {name: getattr(video_opd, name) for name in video_opd.__all__}
+    del functions["TrainConfig"]
+    functions["ground"] = video_opd.Grounder.ground
+
+    signatures = {}
+    for name, function in functions.items():
+        signatures[name] = [
+            [parameter.name, parameter.kind.name, repr(parameter.default)]
+            for parameter in inspect.signature(function).parameters.values()
+        ]
+    return signatures
+
+
+def _attributes(config):
+    """Return the public attributes of each kind of object that users get, without pydantic's."""
+    video = "videos/test-0000.mp4"
+    objects = {
+        "TrainConfig": config,
+        "sample": video_opd.load_samples("test.jsonl")[0],
+        "span": video_opd.parse_spans("1 - 2")[0],
+        "video": video_opd.read_video(video),
+        "grounding": video_opd.Grounder("teacher", device="cpu").ground(video, "x")[0],
+    }
+
+    attributes = {}
+    for kind, value in objects.items():
+        public_names = [name for name in dir(value) if not name.startswith("_")]
+        attributes[kind] = [name for name in public_names if not hasattr(pydantic.BaseModel, name)]
+    return attributes
+
+
+# The keys of what is printed and stored
+
+
+def output_keys():
+    """Run every job to its end, and return the keys of what each prints and of each file."""
+    keys = {name: _key_paths(run(command)) for name, command in JOBS.items()}
+
+    for name in JOBS:
+        for path in [*Path(name).rglob("*.*"), *Path().glob(f"{name}.jsonl")]:
+            if _is_in_our_format(path):
+                keys[path.as_posix()] = _key_paths(_read_values(path))
+    return {source: sorted(keys[source]) for source in sorted(keys)}
+
+
+def _key_paths(value, prefix=""):
+    """Return every key in a JSON value with the keys around it, as in "best/miou"."""
+    paths = set()
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            paths.add(f"{prefix}{key}")
+            paths |= _key_paths(inner, f"{prefix}{key}/")
+    elif isinstance(value, list):
+        for inner in value:
+            paths |= _key_paths(inner, prefix)
+    return paths
+
+
+def _is_in_our_format(path):
+    if "model" in path.parts or "checkpoints" in path.parts:  # the rest there is transformers'
+        return path.name in ("video_opd.json", "progress.json")
+    return path.suffix in (".json", ".jsonl", ".yaml") and path.name != "timelens.jsonl"
+
+
+def _read_values(path):
+    if path.suffix == ".jsonl":
+        return read_rows(path)
+    return yaml.safe_load(path.read_text())
+
+
+# The results of training
+
+
 def train_with(method):
-    run(
-        f"train {PAIR} --steps 4 --seed 3 {METHODS[method]} --out method-{list(METHODS).index(method)}"
-    )
-    return outcome(f"method-{list(METHODS).index(method)}")
+    """Train with one of METHODS, and return the `outcome`."""
+    out = f"method-{list(METHODS).index(method)}"
+    run(f"{_TRAIN} --steps 4 --seed 3 {METHODS[method]} --out {out}")
+    return outcome(out)
 
 
-def _stop_half_way():
-    def stop_training(record):
-        if record.getMessage().startswith("Validation at step 2"):
+def outcome(out):
+    """Return a run's metrics and selections, and two numbers for each weight's change.
+
+    Those are the change's norm, and its projection on a seeded random direction.
+    """
+    steps = read_rows(f"{out}/metrics.jsonl")
+    figures = {}
+    for name in _METRICS:
+        figures[name] = [step.get(name) for step in steps]
+
+    before = load_file("student/model.safetensors")
+    after = load_file(f"{out}/model/model.safetensors")
+    norms = []
+    projections = []
+    for name in sorted(before):
+        change = (after[name] - before[name]).astype(float).ravel()
+        norms.append(np.linalg.norm(change))
+        projections.append(change @ np.random.RandomState(0).standard_normal(len(change)))
+
+    selections = []
+    for file in sorted(Path(out).glob("selections/round*")):
+        selections.append([[row["video"], row["query"]] for row in read_rows(file)])
+    return {
+        "figures": figures,
+        "norms": norms,
+        "projections": projections,
+        "selections": selections,
+    }
+
+
+# Making the record
+
+
+def stop_training(command):
+    """Run a training command, and send it SIGTERM when it has validated its second step."""
+
+    def stop_after_validation(log_record):
+        if log_record.getMessage().startswith("Validation at step 2"):
             signal.raise_signal(signal.SIGTERM)
 
-    def stop_evaluating(*arguments, open_video=av.open, **named):
-        if (log := Path("half-evaluated/answers.partial.jsonl")).exists() and rows(log):
-            raise KeyboardInterrupt
-        return open_video(*arguments, **named)
-
     handler = logging.Handler()
-    handler.emit = stop_training
-    with (
-        mock.patch.object(logging.getLogger("video_opd"), "handlers", [handler]),
-        suppress(SystemExit),
-    ):
-        run(JOBS["stopped"])
-    with mock.patch("av.open", stop_evaluating), suppress(SystemExit):
-        run(JOBS["half-evaluated"])
+    handler.emit = stop_after_validation
+    logger = logging.getLogger("video_opd")
+    with mock.patch.object(logger, "handlers", [handler]), suppress(SystemExit):
+        run(command)
+
+
+def stop_evaluating(command, out):
+    """Run an evaluation into `out`, and interrupt it when it has stored one video's answers."""
+    open_video = av.open
+    answers = Path(out, "answers.partial.jsonl")
+
+    def open_until_an_answer(*arguments, **keywords):
+        if answers.exists() and read_rows(answers):
+            raise KeyboardInterrupt
+        return open_video(*arguments, **keywords)
+
+    with mock.patch("av.open", open_until_an_answer), suppress(SystemExit):
+        run(command)
+
+
+@contextmanager
+def temporary_copy(folder):
+    """Yield a copy of the folder, which is deleted afterwards."""
+    with tempfile.TemporaryDirectory() as temporary:
+        yield shutil.copytree(folder, Path(temporary), dirs_exist_ok=True)
+
+
+def keep_outputs(workspace, out):
+    """Copy what the jobs stored into the record, as if their folder had been moved."""
+    unwanted = shutil.ignore_patterns("student", "teacher", "searcher", "report.html", ".lock")
+    shutil.copytree(workspace, out, ignore=unwanted, dirs_exist_ok=True)
+
+    for file in out.rglob("*.json*"):
+        # A journal knows labels.jsonl by its hash, so an edit would make that file the user's.
+        if file.is_file() and file.name != "labels.jsonl":
+            file.write_text(file.read_text().replace(str(workspace), "/elsewhere"))
+
+
+def _write_inputs(out):
+    """Write data that has a label of two spans, a repeated row and a missing video."""
+    train = make_videos(out, "train", 5, seed=11)
+    train[1]["spans"] = [[train[1].pop("start"), train[1].pop("end")], [6, 7]]
+    train.append(train[2])
+    write_rows(out / "train.jsonl", train)
+
+    test = make_videos(out, "test", 3, seed=11)
+    test.append(test[0] | {"video": "absent.mp4"})
+    write_rows(out / "test.jsonl", test)
 
 
 def _record(out):
-    train, test = make_videos(out, "train", 5, seed=11), make_videos(out, "test", 3, seed=11)
-    train[1]["spans"] = [[train[1].pop("start"), train[1].pop("end")], [6, 7]]
-    train.append(train[2])
-    test.append(test[0] | {"video": "absent.mp4"})
-    for name, its in {"train": train, "test": test}.items():
-        (out / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in its))
-    with (
-        tempfile.TemporaryDirectory() as whole,
-        enter(shutil.copytree(out, Path(whole), dirs_exist_ok=True)),
-    ):
-        record = {
-            "interface": interface(),
-            "keys": outputs(),
-            "methods": {name: train_with(name) for name in METHODS},
-        }
-        record["unbroken"] = {
+    _write_inputs(out)
+
+    with temporary_copy(out) as workspace, enter(workspace):
+        results = {"interface": interface(), "keys": output_keys()}
+        results["methods"] = {method: train_with(method) for method in METHODS}
+        results["unbroken"] = {
             "stopped": outcome("stopped"),
             "half-evaluated": run(JOBS["half-evaluated"])["miou"],
         }
-    with (
-        tempfile.TemporaryDirectory() as half,
-        enter(shutil.copytree(out, Path(half), dirs_exist_ok=True)),
-    ):
+
+    with temporary_copy(out) as workspace, enter(workspace):
         for job in ("selection", "finished", "evaluated"):
             run(JOBS[job])
-        _stop_half_way()
-        spare = shutil.ignore_patterns("student", "teacher", "report.html", ".lock")
-        shutil.copytree(half, out, ignore=spare, dirs_exist_ok=True)
-        for file in (
-            file for file in out.rglob("*.json*") if half in file.read_text()
-        ):  # as if it had been moved
-            file.write_text(file.read_text().replace(half, "/elsewhere"))
-    (out / "record.json").write_text(json.dumps(record, indent=1) + "\n")
+        stop_training(JOBS["stopped"])
+        stop_evaluating(JOBS["half-evaluated"], "half-evaluated")
+        keep_outputs(workspace, out)
+
+    (out / "record.json").write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":
