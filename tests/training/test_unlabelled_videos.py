@@ -5,15 +5,22 @@ import shutil
 
 import helpers
 import pytest
+from training.runs import train_in
 
 from video_opd import load_samples
 
 
+@pytest.fixture
+def videos(demo, tmp_path):
+    """Return a folder with one video."""
+    folder = tmp_path / "videos"
+    folder.mkdir()
+    shutil.copy(demo.video, folder)
+    return folder
+
+
 @pytest.fixture(params=["opd", "sft"])
-def job(request, demo, footage, tmp_path):
-    videos = tmp_path / "videos"
-    videos.mkdir()
-    shutil.copy(demo.video, videos)
+def job(request, videos, demo, footage):
     return {
         "student": demo.student,
         "teacher": footage.model,
@@ -54,6 +61,12 @@ def test_the_videos_are_labelled_once_and_trained_on(train, job, demo, tmp_path,
     assert "already finished" in train(out=out).err
 
 
+def test_mixed_selects_in_rounds_from_the_generated_labels(videos, demo, footage, tmp_path):
+    job = {"student": demo.student, "teacher": footage.model, "method": "mixed", "videos": videos}
+    run = train_in(tmp_path / "run", job, select=2, rounds=2, steps=2)
+    assert run.metric("round") == [1, 2]
+
+
 class TestBeforeLabelling:
     @pytest.fixture(autouse=True)
     def without_labelling(self, monkeypatch):
@@ -65,8 +78,8 @@ class TestBeforeLabelling:
     def test_missing_validation_data_is_named(self, train, tmp_path):
         assert "absent.csv" in train(out=tmp_path / "run", val_data="absent.csv").err
 
-    def test_a_folder_with_other_files_is_refused(self, train, job):
-        assert "already holds files" in train(out=job["videos"]).err
+    def test_a_folder_with_other_files_is_refused(self, train, videos):
+        assert "already holds files" in train(out=videos).err
 
     def test_a_teacher_is_asked_for(self, train, tmp_path):
         assert "--teacher" in train(out=tmp_path / "run", teacher=None).err

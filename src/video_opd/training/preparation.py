@@ -91,8 +91,11 @@ class PreparedRun:
         return replace(self, samples=samples, validation=validation)
 
 
-def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
-    """Make the plan, choose the samples, and refuse whatever can be known to fail."""
+def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) -> PreparedRun:
+    """Make the plan, choose the samples, and refuse whatever can be known to fail.
+
+    Rows that `are_stand_ins` are fewer than the real ones, so they need not suffice for --select.
+    """
     planned_settings = planned_before(config)
     student = ModelFiles(config.job.student, config.model)
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
@@ -113,7 +116,7 @@ def prepare(config: RunConfig, rows: RunRows) -> PreparedRun:
     _check_reward(config)
 
     # With no video found, a wrong --videos is the likelier fault. Windows will add to the samples.
-    if any(sample.path for sample in samples) and not student.training_window:
+    if any(sample.path for sample in samples) and not (student.training_window or are_stand_ins):
         _check_enough_to_select(config, samples)
 
     validation = None

@@ -69,7 +69,7 @@ def _rehearse(config: RunConfig) -> None:
         logging.WARNING
     )  # what would be said of the stand-ins is not true of the labels
     try:
-        prepare(config.with_changes(select=None), read_rows(config, stand_in_rows(config)))
+        prepare(config, read_rows(config, stand_in_rows(config)), are_stand_ins=True)
     finally:
         logging.disable(logging.NOTSET)
 
