@@ -75,7 +75,7 @@ def _rehearse(config: RunConfig) -> None:
     # selection would check.
     logging.disable(logging.WARNING)
     try:
-        prepare(config.with_changes(select=None), read_rows(config, stand_in_rows(config)))
+        prepare(config, read_rows(config, stand_in_rows(config)), are_stand_ins=True)
     finally:
         logging.disable(logging.NOTSET)
 
