@@ -67,5 +67,9 @@ def speed_up():
     # A checkpoint logs two lines for each tensor, which pytest would keep.
     logging.getLogger("c10d-NullHandler-dcp_logger").disabled = True
 
+    # Autograd starts a thread for each device at its first backward pass, and after that no fork
+    # can backpropagate. Some tests make torch pretend to have a GPU, so this pass must come first.
+    torch.ones((), requires_grad=True).backward()
+
     torch.set_num_threads(1)  # the models are too small for more
     torch.backends.cudnn.allow_tf32 = False  # so that fp32 on a GPU is fp32

@@ -123,7 +123,7 @@ def run_under_torchrun(words, shrink):
     finish(*shrink(words[module_flag + 2 :]), ranks=2)
 
 
-@pytest.mark.parametrize("page", filter(commands_of, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(commands_of, PAGES)), ids=lambda page: page.stem)
 def test_the_commands_of_a_page_succeed_in_order(page, workplace, shrink, cli):
     for line in commands_of(page):
         words = shlex.split(line, comments=True)

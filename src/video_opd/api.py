@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from video_opd.comparison.records import ComparisonReport
 from video_opd.comparison.request import make_compare_request
 from video_opd.config.model import EvalOptions, InferenceOptions
 from video_opd.config.plugins import is_plugin, load_plugin
@@ -39,6 +40,7 @@ from video_opd.storage.model_folder import locate_model
 from video_opd.storage.overwrite import PathLike, check_overwrite
 from video_opd.training.config import RunConfig
 from video_opd.training.continuing import resolve_config
+from video_opd.training.dry_run.records import DryRunReport
 from video_opd.training.records import TrainSummary
 from video_opd.training.request import make_train_request
 from video_opd.training.trackers import OnStep, require_tracker_packages
@@ -75,7 +77,7 @@ def dry_run(
     gpu_gb: float | None = None,
     gpu: str | None = None,
     **settings: Any,
-) -> JsonObject:
+) -> DryRunReport:
     """Return what `train` would take: steps, memory, disk, and with a `gpu`'s name, hours."""
     # A dry run writes nothing, so it can do without an `out`.
     request = make_train_request(resolve_config({"out": "."} | settings_from(config), settings))
@@ -94,6 +96,9 @@ def select(config: Any = None, **settings: Any) -> SelectionReport:
     # An earlier selection may be replaced, but no other file, and never the data itself.
     check_overwrite([job.out], annotation_files(job.data), is_own_output=is_selection(job.out))
     _located(job.student)
+    # Where there are experts, they may take every sample, and then the teacher is never loaded.
+    if checked.asks_a_model and checked.teachers.teacher and not checked.teachers.experts:
+        _located(checked.teachers.teacher)
     if is_plugin(checked.selection.sampler):
         load_plugin(checked.selection.sampler, "--sampler")
 
@@ -113,7 +118,7 @@ def compare(
     seeds: int = 3,
     test_data: DataSource | None = None,
     **settings: Any,
-) -> JsonObject:
+) -> ComparisonReport:
     """Train with each method, or each of the configuration's `variants`, and compare the runs."""
     refuse_torchrun("compare")
 
@@ -146,6 +151,7 @@ def evaluate(
     name = _located(model)
     data = _reusable(data) or data
     rows = load_samples(data, videos, options.rows.columns)
+    _require_videos([row for row in rows if row.labelled])
 
     from video_opd.evaluation.evaluate import EvalJob, run_evaluation
 
@@ -229,6 +235,7 @@ def label(
         columns,
     )
     name = _located(model)
+    _require_videos(request.samples)
 
     from video_opd.labelling.label import run_labelling
 

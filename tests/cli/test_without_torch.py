@@ -80,14 +80,6 @@ MISTAKES = {
     f"{LABEL} --videos videos --fps 0": "greater than 0",
 }
 
-# These are found only once torch has loaded.
-LATE_MISTAKES = {
-    f"{TRAIN} --videos absent",
-    f"{SELECT} --data data.jsonl --teacher ./absent",
-    f"{EVAL} --data lost.jsonl",
-    f"{LABEL} --data lost.jsonl",
-}
-
 
 class HeavyImportError(BaseException):
     """Stops a command that imports a heavy package. No `except Exception` can swallow it."""
@@ -160,9 +152,7 @@ def test_a_command_that_runs_no_model_loads_no_torch(command, outcomes):
 
 
 @pytest.mark.parametrize("command", MISTAKES)
-def test_a_mistake_is_refused_before_torch_loads(command, outcomes, request):
-    if command in LATE_MISTAKES:
-        request.applymarker(pytest.mark.xfail(reason="it is checked too late", strict=True))
+def test_a_mistake_is_refused_before_torch_loads(command, outcomes):
     outcome = outcomes[command]
 
     assert outcome["imports"] == []

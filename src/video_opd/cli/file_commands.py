@@ -5,7 +5,7 @@ Each imports its work when it runs, so that the other commands do not wait for t
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -15,6 +15,7 @@ from video_opd.cli.formatting.scores import format_score_comparison, format_scor
 from video_opd.cli.options import AsJson, ColumnNames, VideosFolder
 from video_opd.cli.output import print_result, print_text
 from video_opd.config.data import RowOptions
+from video_opd.evaluation.records import ScoreComparison, Scores
 
 # It is the setting that `train` and `eval` have, and so has the same help.
 JoinRows = Annotated[
@@ -45,10 +46,11 @@ def score(
     scores = api.score(predictions, other, data=data or None, join_rows=join_rows, columns=columns)
 
     if other:
+        comparison = cast(ScoreComparison, scores)
         format_text = partial(format_score_comparison, first_path=predictions, second_path=other)
-        print_result(scores, format_text, as_json=as_json)
+        print_result(comparison, format_text, as_json=as_json)
     else:
-        print_result(scores, format_scores, as_json=as_json)
+        print_result(cast(Scores, scores), format_scores, as_json=as_json)
 
 
 def check(

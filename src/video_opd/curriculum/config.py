@@ -37,6 +37,11 @@ class SelectConfig(CommandConfig):
         """The teacher check, which by default is none."""
         return self.check.teacher_check or "none"
 
+    @property
+    def asks_a_model(self) -> bool:
+        """Whether any model must answer, which none does for an unchecked random choice."""
+        return bool(self.selection.measures) or self.check_kind != "none"
+
     def unused_settings(self) -> list[str]:
         """Return the settings that were given and that this selection has no use for."""
         measures = self.selection.measures
@@ -48,8 +53,7 @@ class SelectConfig(CommandConfig):
         if not measures:
             unused.add("temperature")
 
-        asks_no_model = not measures and self.check_kind == "none"
-        if asks_no_model:
+        if not self.asks_a_model:
             unused |= {*TeacherOptions.model_fields, "score_cache", "feature_cache"}
             # These two still decide how long videos are cut into samples.
             unused |= InputOptions.model_fields.keys() - {"window", "sets"}

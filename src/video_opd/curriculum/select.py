@@ -3,6 +3,7 @@
 import logging
 
 from video_opd.backends.vllm import open_model_files
+from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import SelectionReport, make_pool
 from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.score_cache import scores_folder
@@ -51,7 +52,8 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
 
         # Only the KL compares tokens. For IoUs, the teacher may have any tokenizer.
         paired = "kl" in options.measures
-        models = load_model_set(student, config.teachers, config.model, pool.samples, paired=paired)
+        teachers = config.teachers if config.asks_a_model else TeacherOptions()
+        models = load_model_set(student, teachers, config.model, pool.samples, paired=paired)
 
         # The check comes before the scoring, since its spans stand in for missing labels.
         checked = None

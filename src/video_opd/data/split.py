@@ -18,7 +18,7 @@ from video_opd.data.readers import (
     describe_data,
     load_queries,
 )
-from video_opd.data.readers.columns import fields_of
+from video_opd.data.readers.columns import fields_of, list_names
 from video_opd.data.samples import Sample
 from video_opd.data.video_lookup import folders_of, video_id
 from video_opd.data.writers.text import json_lines

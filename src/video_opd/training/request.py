@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.values import is_url
+from video_opd.labelling.queries import samples_for_folder
 from video_opd.storage.model_folder import locate_model
-from video_opd.training.config import RunConfig
+from video_opd.training.config import RunConfig, TrainJobOptions
 from video_opd.training.held_out import RunRows, read_rows
 
 # A run on unlabelled videos uses these to label them, whatever its method.
@@ -40,10 +41,20 @@ def make_train_request(given_config: RunConfig) -> TrainRequest:
 
     # Each of these can show a typing mistake in a second, where importing torch takes many.
     locate_model(config.job.student)
-    rows = None if generates_labels else read_rows(config)
+    rows = None
+    if generates_labels:
+        _locate_videos(given_config.job)
+    else:
+        rows = read_rows(config)
     _locate_teacher(given_config if generates_labels else config, rows)
     config.load_plugins()
     return TrainRequest(config, given_config, rows)
+
+
+def _locate_videos(job: TrainJobOptions) -> None:
+    """Raise if the folder of videos that the teacher is to label is missing, or has none."""
+    if job.videos and job.generated_labels and not job.generated_labels.exists():
+        samples_for_folder(job.videos, ["?"])
 
 
 def _locate_teacher(config: RunConfig, rows: RunRows | None) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from video_opd.data.readers.column_overrides import ColumnOverrides
-from video_opd.data.readers.columns import fields_of
+from video_opd.data.readers.columns import fields_of, list_names
 from video_opd.utils.errors import UserError
 
 # A cell looks like a column's name if it has a letter, and is shorter than a sentence.
@@ -75,7 +75,8 @@ def missing_columns_error(
         unmatched_names.append(suggestion.pop(standard_name))
     suggestion |= dict.fromkeys(missing_fields, "NAME")
 
-    message = f"{subject} has no column for {', '.join(missing_fields)}; its fields: {list_names(header)}."
+    missing = ", ".join(missing_fields)
+    message = f"{subject} has no column for {missing}; its fields: {list_names(header)}."
     if unmatched_names:
         message += f" It lacks {list_names(unmatched_names)} of --columns."
     return UserError(f"{message} Say which is which with --columns {_as_flag_value(suggestion)}")

@@ -2,13 +2,13 @@
 
 from typing import TypedDict
 
-from video_opd.utils.files import JsonObject
+from video_opd.data.plan import PlanJson
 
 
 class DryRunReport(TypedDict):
     """What a run would take. Sizes are in GB of 10^9 bytes."""
 
-    plan: JsonObject  # the window, the frame rate and the kind of answer, with the reasons
+    plan: PlanJson  # the window, the frame rate and the kind of answer, with the reasons
 
     # The work.
     steps: int
