@@ -1,4 +1,7 @@
-"""What a contender is asked to do, and how it takes its turns. The peer's environment imports this too."""
+"""This module says what a contender is asked to do, and how it takes its turns.
+
+The peers import it in their own environments, so it must not import video_opd.
+"""
 
 import json
 import os
@@ -7,15 +10,13 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, TypedDict
 
 import numpy as np
 import torch
 
 ANSWER = "The event happens in 12.5 - 18.3 seconds."  # TimeLens's format
 ANSWER_TOKENS = 19  # with the end token
-TOKENS_A_PAIR = 66  # of frames, at 352×192; a second of video is one pair
-PREDICTIONS = 4  # TVDF's k
-POOL = 8  # videos in a TVDF round: of their 40 queries, 2.5% is one
 QUERIES = [
     "a person opens the door of the fridge",
     "someone is drinking from a glass of water",
@@ -24,74 +25,125 @@ QUERIES = [
     "person turns off the light",
 ]
 
+FILE_FPS = 30
+# Every contender shows its model the video at this rate and size.
+MODEL_FPS = 2
+FRAME_WIDTH = 352
+FRAME_HEIGHT = 192
+# Qwen3-VL reads frames in pairs, with a token for 32×32 pixels. So this is one second of video.
+TOKENS_PER_FRAME_PAIR = 66
+
+TEACHER_PREDICTIONS = 4  # TVDF's k
+# TVDF selects 2.5% of the queries. With 5 queries to a video, that is one query in 8 videos.
+POOL_VIDEOS = 8
+# A contender has data for this many turns, which is more than any driver asks for.
+MAX_TURNS = 100
+
 
 @dataclass(frozen=True)
 class Job:
-    folder: str  # holds student/, teacher/ and videos/
-    work: str  # opd, grpo, eval or tvdf
-    queries: int = 1  # a video
+    """One kind of work, which every contender repeats once in each turn."""
+
+    folder: str  # holds student/, teacher/, videos/ and prompt.txt
+    work: Literal["opd", "grpo", "eval", "tvdf"]
+    queries: int = 1  # for each video
     rollouts: int = 1
-    video_tokens: int = 32 * TOKENS_A_PAIR
+    video_tokens: int = 32 * TOKENS_PER_FRAME_PAIR
     device: str = "cpu"
     lora_rank: int = 0
-    videos: int = 0  # if given, a turn is a whole command over so many
+    videos: int = 0  # if above 0, a turn is a whole run over this many videos
 
     @classmethod
-    def given(cls) -> "Job":
+    def from_environment(cls) -> "Job":
+        """Return the job that the driver gave this process."""
         return cls(**json.loads(os.environ["JOB"]))
 
     @property
     def path(self) -> Path:
+        """The job's folder."""
         return Path(self.folder)
 
     @property
     def video(self) -> Path:
+        """The video file that fills the job's tokens."""
         return self.path / "videos" / f"{self.video_tokens}.mp4"
+
+    @property
+    def video_seconds(self) -> int:
+        """The length of that video."""
+        return self.video_tokens // TOKENS_PER_FRAME_PAIR
+
+
+class WorkDone(TypedDict, total=False):
+    """What a contender's model really read and wrote, for the driver to check."""
+
+    video_tokens: int
+    answer_tokens: int
+
+
+class TurnReport(TypedDict):
+    """The line of JSON that a contender sends after each turn."""
+
+    seconds: float
+    gb: float
+    work_done: WorkDone
 
 
 class Turns:
-    """Reports each piece of work on the pipe that the driver gave, and then waits for the next turn."""
+    """The contender's side of the driver's pipe. It times each turn, and waits between turns."""
 
     def __init__(self) -> None:
+        self.work_done = WorkDone()
+        # The pipe is line-buffered, so that the driver gets each report at once.
         self._pipe = os.fdopen(int(os.environ["REPORTS"]), "w", buffering=1)
-        self.seen: dict[str, float] = {}  # what was really done, for the driver to check
-        self.start()
-
-    def start(self) -> None:
         self._started = now()
 
-    def end(self, seconds: float | None = None, share: int = 1) -> None:
-        """With `share`, the turn was so many pieces of work."""
-        seconds = (now() - self._started) / share if seconds is None else seconds
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
-        peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else peak
-        print(
-            json.dumps({"seconds": seconds, "gb": peak / 1e9, "seen": self.seen}), file=self._pipe
-        )
+    def end(self, seconds: float | None = None, *, videos: int = 1) -> None:
+        """Report the turn, and wait for the next. If there is none, end the process.
+
+        A turn that handled several `videos` reports the time for one. `seconds` replaces the clock.
+        """
+        if seconds is None:
+            seconds = (now() - self._started) / videos
+        report = TurnReport(seconds=seconds, gb=_peak_bytes() / 1e9, work_done=self.work_done)
+        print(json.dumps(report), file=self._pipe)
+
+        # This is called from inside a trainer's loop, which would go on to save a model.
         if not sys.stdin.readline():
             os._exit(0)
-        self.start()
+        self._started = now()
 
 
 def now() -> float:
+    """Return the time in seconds, once the GPU has finished its queued work."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
-def decode(video: Path) -> np.ndarray:
-    """As a rival would: every frame, of which two a second are kept."""
-    import av  # ms-swift reads videos itself
+def decode_plainly(video: Path) -> np.ndarray:
+    """Decode every frame, as other tools do, and return two for each second."""
+    import av  # ms-swift reads videos itself, and its environment may lack PyAV
 
-    with av.open(str(video)) as file:
-        file.streams.video[0].thread_type = "AUTO"
-        kept = (frame for index, frame in enumerate(file.decode(video=0)) if index % 15 == 0)
-        scaler = av.video.reformatter.VideoReformatter()
-        return np.stack(
-            [
-                scaler.reformat(f, 352, 192, "rgb24", interpolation="BICUBIC").to_ndarray()
-                for f in kept
-            ]
-        )
+    scaler = av.video.reformatter.VideoReformatter()
+    frames = []
+    with av.open(str(video)) as container:
+        # PyAV decodes on one thread unless it is told otherwise.
+        container.streams.video[0].thread_type = "AUTO"
+        for index, frame in enumerate(container.decode(video=0)):
+            if index % (FILE_FPS // MODEL_FPS) == 0:
+                scaled = scaler.reformat(
+                    frame, FRAME_WIDTH, FRAME_HEIGHT, "rgb24", interpolation="BICUBIC"
+                )
+                frames.append(scaled.to_ndarray())
+    return np.stack(frames)
+
+
+def _peak_bytes() -> int:
+    """Return the peak memory of the GPU if it is in use, and otherwise of the process."""
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+
+    # macOS counts in bytes, and Linux in KiB.
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak

@@ -1,4 +1,7 @@
-"""Our turn: the public `train` and `evaluate`, with a stop after each step or video."""
+"""This contender is video-opd: the public `train` and `evaluate`, paused after each turn.
+
+It runs in a process of its own, so the patches that it makes are never undone.
+"""
 
 import gc
 import json
@@ -7,115 +10,164 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.speed.job import (
     ANSWER_TOKENS,
-    POOL,
-    PREDICTIONS,
+    MAX_TURNS,
+    POOL_VIDEOS,
     QUERIES,
-    TOKENS_A_PAIR,
+    TEACHER_PREDICTIONS,
+    TOKENS_PER_FRAME_PAIR,
     Job,
     Turns,
 )
-from benchmarks.speed.shapes import random_network, writing_the_format
+from benchmarks.speed.shapes import loading_random_weights, writing_the_format
 from video_opd import evaluate, train
 from video_opd.engine.decoding import Decoder
-from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
 from video_opd.objectives import grpo
+from video_opd.objectives.method import Answer
+from video_opd.processing.prompt_builder import Prefix
 from video_opd.training.optimizer import Optimizer
 from video_opd.utils.files import write_jsonl
 
-_ENDLESS = 100  # more turns than any driver asks for
+Settings = dict[str, Any]
+AnswersByVideo = list[list[list[int]]]  # the tokens of each answer about each video
 
 
 def main(job: Job, turns: Turns, scratch: Path) -> None:
-    data = _samples(job, job.videos or (POOL if job.work == "tvdf" else _ENDLESS), scratch)
-    view = {
-        "video_tokens": job.video_tokens,
-        "max_frame_tokens": TOKENS_A_PAIR,
-        "max_new_tokens": ANSWER_TOKENS,
+    """Do the job's work, turn after turn, until the driver ends the process."""
+    data = _write_samples(job, scratch)
+    # This comes first, so that a turn's tokens are counted before any later hook ends the turn.
+    _record_work_done(turns)
+    _act_like_a_trained_model(job)
+
+    if job.work == "eval":
+        _take_evaluation_turns(job, turns, data)
+    elif job.work == "tvdf":
+        _take_tvdf_turns(job, turns, data, scratch)
+    elif job.videos:
+        summary = train(**_training_settings(job, data), out=scratch / "run")
+        turns.end(summary["seconds"])
+    else:
+        # A turn ends at an update, so a step that skipped its backward pass cannot count as one.
+        _call_after(Optimizer, "step", lambda *_: turns.end())
+        train(**_training_settings(job, data), rollouts=job.rollouts, out=scratch / "run")
+
+
+def _take_evaluation_turns(job: Job, turns: Turns, data: Path) -> None:
+    def end_turn(answers: AnswersByVideo, *_: object) -> None:
+        # On a GPU, the answers about several videos are generated together.
+        turns.end(videos=len(answers))
+
+    # With no consistency check, each call of the decoder finishes its videos.
+    _call_after(Decoder, "decode", end_turn)
+    evaluate(job.path / "student", data, confidence="none", **_model_settings(job))
+
+
+def _take_tvdf_turns(job: Job, turns: Turns, data: Path, scratch: Path) -> None:
+    """Make each turn a run that selects one query, and trains on it for one step."""
+    # A random teacher is never right. With a threshold of 0 no sample is dropped for that, and the
+    # scoring never stops early.
+    settings: Settings = _training_settings(job, data) | {
+        "select": 1,
+        "teacher_predictions": TEACHER_PREDICTIONS,
+        "teacher_threshold": 0,
+        "other_queries": False,
     }
-    view |= {"device": job.device}
-    run = {
+    for turn in range(MAX_TURNS):
+        # Scores are cached beside a run's folder, so each run needs a parent of its own.
+        out = scratch / str(turn) / "run"
+        train(**settings, out=out)
+        gc.collect()  # a user's round has no earlier run's models beside it
+
+        # The run's own clock leaves out the loading of the models, as the peer's turns do.
+        metrics = json.loads((out / "metrics.jsonl").read_text())
+        turns.end(metrics["selection"]["seconds"] + metrics["seconds"])
+
+
+def _model_settings(job: Job) -> Settings:
+    return {
+        "video_tokens": job.video_tokens,
+        "max_frame_tokens": TOKENS_PER_FRAME_PAIR,
+        "max_new_tokens": ANSWER_TOKENS,
+        "device": job.device,
+    }
+
+
+def _training_settings(job: Job, data: Path) -> Settings:
+    settings = _model_settings(job) | {
         "student": job.path / "student",
         "data": data,
         "batch_size": 1,
         "lora_rank": job.lora_rank,
-        **view,
     }
-    run |= {"method": "grpo"} if job.work == "grpo" else {"teacher": job.path / "teacher"}
-    _prepare(job, turns)
-    if job.work == "tvdf":
-        # A random teacher is never right, so none is dropped. It never stops the scoring early either.
-        choice = {
-            "select": 1,
-            "teacher_predictions": PREDICTIONS,
-            "teacher_threshold": 0,
-            "other_queries": False,
-        }
-        for turn in range(_ENDLESS):
-            out = scratch / str(turn) / "run"
-            train(**run, **choice, out=out)
-            gc.collect()  # a user's round has no earlier run's models beside it
-            row = json.loads((out / "metrics.jsonl").read_text())
-            turns.end(row["selection"]["seconds"] + row["seconds"])
-    elif job.videos:
-        turns.end(train(**run, out=scratch / "run")["seconds"])
-    elif job.work == "eval":
-        _after(Decoder, "decode", lambda videos, *_: turns.end(share=len(videos)))
-        evaluate(job.path / "student", data, confidence="none", **view)
-    else:
-        _after(Optimizer, "step", lambda *_: turns.end())
-        train(**run, rollouts=job.rollouts, out=scratch / "run")
+    if job.work == "grpo":
+        return settings | {"method": "grpo"}
+    return settings | {"teacher": job.path / "teacher"}
 
 
-def _prepare(job: Job, turns: Turns) -> None:
-    """Notes the sizes of the work, and makes up for what random weights lack."""
+def _write_samples(job: Job, folder: Path) -> Path:
+    """Write labelled samples for enough videos, and return their file."""
+    video_count = POOL_VIDEOS if job.work == "tvdf" else MAX_TURNS
 
-    def watched(_: object, model: Model, prefix: Any, known: Any) -> None:
-        turns.seen["video_tokens"] = int(
-            (prefix.inputs["input_ids"] == model.network.config.video_token_id).sum()
-        )
+    # The videos are one file under many names. Nothing is cached, so each is paid for in full.
+    rows = []
+    for index in range(job.videos or video_count):
+        name = f"{index}.mp4"
+        (folder / name).hardlink_to(job.video)
+        for query in QUERIES[: job.queries]:
+            rows.append({"video": name, "query": query, "start": 1, "end": 5})
 
-    _after(Model, "features", watched)
-    _after(
-        Decoder,
-        "decode",
-        lambda videos, *_: turns.seen.update(answer_tokens=min(map(len, videos[0]))),
-    )
-    writing_the_format(job.path / "student").start()
-    # No answer would earn a reward, and GRPO would skip its backward pass.
-    grpo.span_reward = lambda name, format_reward, answer: zlib.crc32(answer.text.encode()) / 2**32
-    if not (job.path / "student" / "model.safetensors").exists():
-        ModelFiles.load_weights = lambda self, device, dtype, bits: random_network(
-            self.name, device, dtype
-        )
-
-
-def _after(owner: type, name: str, then: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    def method(*arguments: Any, **named: Any) -> Any:
-        result = original(*arguments, **named)
-        then(result, *arguments)
-        return result
-
-    setattr(owner, name, method)
-
-
-def _samples(job: Job, videos: int, folder: Path) -> Path:
-    """One file under many names. Nothing is cached, so each is paid for in full."""
-    for index in range(videos):
-        (folder / f"{index}.mp4").hardlink_to(job.video)
-    rows = (
-        {"video": f"{i}.mp4", "query": q, "start": 1, "end": 5}
-        for i in range(videos)
-        for q in QUERIES[: job.queries]
-    )
     write_jsonl(folder / "samples.jsonl", rows)
     return folder / "samples.jsonl"
 
 
+def _record_work_done(turns: Turns) -> None:
+    """Count the tokens that the engine really reads and writes."""
+
+    def count_video_tokens(_features: object, model: Model, prefix: Prefix, *_: object) -> None:
+        is_video = prefix.inputs["input_ids"] == model.network.config.video_token_id
+        turns.work_done["video_tokens"] = int(is_video.sum())
+
+    def count_answer_tokens(answers: AnswersByVideo, *_: object) -> None:
+        turns.work_done["answer_tokens"] = min(len(tokens) for tokens in answers[0])
+
+    # Every video goes through the vision tower, and every answer through the decoder.
+    _call_after(Model, "features", count_video_tokens)
+    _call_after(Decoder, "decode", count_answer_tokens)
+
+
+def _act_like_a_trained_model(job: Job) -> None:
+    """Make up for what random weights lack."""
+    writing_the_format(job.path / "student").start()
+
+    # No answer would earn a real reward, and GRPO would then skip its backward pass.
+    mock.patch.object(grpo, "span_reward", _checksum_reward).start()
+
+    if not (job.path / "student" / "model.safetensors").exists():
+        loading_random_weights().start()
+
+
+def _checksum_reward(_reward: object, _format_reward: float, answer: Answer) -> float:
+    """Return a number from 0 to 1 that differs between answers. The peer gets the same reward."""
+    # A CRC-32 is below 2³².
+    return zlib.crc32(answer.text.encode()) / 2**32
+
+
+def _call_after(owner: type, method_name: str, callback: Callable[..., None]) -> None:
+    """Have `callback(result, self, *arguments)` follow every call of a class's method."""
+    original = getattr(owner, method_name)
+
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        result = original(*arguments, **keywords)
+        callback(result, *arguments)
+        return result
+
+    setattr(owner, method_name, method)
+
+
 if __name__ == "__main__":
-    main(Job.given(), Turns(), Path(tempfile.mkdtemp(dir=Job.given().folder)))
+    own_job = Job.from_environment()
+    main(own_job, Turns(), Path(tempfile.mkdtemp(dir=own_job.folder)))
