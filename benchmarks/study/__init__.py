@@ -1,1 +1,5 @@
-"""The study of docs/study.md."""
+"""This package compares the methods on tiny models. docs/benchmarks.md has the figures.
+
+`task` makes the data and the models, and `runs` trains on them. `__main__`, `teachers` and `tokens`
+are three experiments, which can share one folder.
+"""

@@ -1,34 +1,38 @@
-"""The study's videos, its teachers and its student. All are made from seeds."""
+"""This module makes the study's labels, its teachers and its student, all from seeds.
 
-from collections.abc import Iterator
-from itertools import chain, pairwise
+A model gets its faults from its labels: the teacher in `late/` is trained on `late.jsonl`.
+"""
+
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any
 
-import numpy as np
-
+from benchmarks.study.videos import VIDEOS_PER_SPLIT, make_video, random_span, video_rng
 from video_opd import train
 from video_opd.demo.build import sloppy
 from video_opd.demo.run import MODELS
-from video_opd.demo.videos import COLOURS, SECONDS, SIDE, write_video
-from video_opd.utils.files import write_jsonl
+from video_opd.demo.videos import SECONDS
+from video_opd.utils.files import JsonObject, write_jsonl
 
-Row = dict[str, Any]
+VideoRows = list[JsonObject]  # the samples of one video
 
-SPLITS = {"teach": 600, "sloppy": 400, "pool": 240, "val": 40, "test": 100}  # videos
-# Each colour's source is named for the fault that a teacher has with it.
-FAULTS = {"purple": "unsure", "white": "where", "yellow": "what"}
-FIXED_SPAN = {"start": 3, "end": 5}
-TAKEN_FOR_YELLOW = "green"
+# With no decoding thread either, a run's seconds are one core's work.
 ONE_CORE: dict[str, Any] = {"device": "cpu", "workers": 0}
+
+# A sample's source names the fault that a teacher has with its colour. The rest are "sound".
+_SOURCE_OF_COLOUR = {"purple": "unsure", "white": "where", "yellow": "what"}
+_FIXED_SPAN = {"start": 3, "end": 5}
+_TAKEN_FOR_YELLOW = "green"
 
 
 def make_task(out: Path) -> None:
     """Write the videos and their labels, and train each model on the labels that bear its name."""
+    # This file is written last, so it shows that the data is whole.
     if not (out / "tenth.jsonl").exists():
-        _make_data(out)
+        make_data(out)
 
+    # Each is a name, the model that it starts from, and its steps.
     models = [
         ("student", MODELS / "student", 300),
         ("good", MODELS / "teacher", 500),
@@ -39,106 +43,106 @@ def make_task(out: Path) -> None:
         ("confused", MODELS / "teacher", 500),
         ("doubting", MODELS / "teacher", 500),
     ]
+    # A run writes its summary when it has finished.
     for name, start, steps in models:
         if not (out / name / "summary.json").exists():
-            lesson = {
-                "method": "sft",
-                "data": out / f"{name}.jsonl",
-                "steps": steps,
-                "learning_rate": 1e-3,
-            }
-            train(student=start, out=out / name, **lesson, **ONE_CORE)
+            train_on_labels(start, out / f"{name}.jsonl", out / name, steps)
 
 
-def _make_data(out: Path) -> None:
-    videos = {
-        split: [_make_video(out, split, index) for index in range(count)]
-        for split, count in SPLITS.items()
-    }
-    rng, pool = Random("faults"), videos["pool"]
-    lessons = list(chain.from_iterable(videos["teach"]))
-    random_spans = Random("random spans")
-    files = {
-        "good": lessons,
-        "wide": [_moved(row, start_by=-1, end_by=1) for row in lessons],
-        "late": [_moved(row, start_by=1, end_by=1) for row in lessons],
-        "random": [row | _random_span(random_spans) for row in lessons],
-        "fixed": [row | FIXED_SPAN for row in lessons],
-        "doubting": [_doubting(row, rng) for rows in videos["teach"] for row in rows],
-        "confused": [_confused(row, rows) for rows in videos["teach"] for row in rows],
-        "student": [sloppy(row, rng) for rows in videos["sloppy"] for row in rows],
-        **{split: [row for rows in videos[split] for row in rows] for split in ("val", "test")},
-        "all": [row for rows in pool for row in rows],
-        "none": [_bare(row) for rows in pool for row in rows],
-        "tenth": [
-            _bare(row) if index % 10 else row for index, rows in enumerate(pool) for row in rows
-        ],
-    }
+def train_on_labels(start: Path, data: Path, out: Path, steps: int) -> None:
+    """Train one of the models that an experiment begins with."""
+    train(
+        student=start, method="sft", data=data, out=out, steps=steps, learning_rate=1e-3, **ONE_CORE
+    )
+
+
+def make_data(out: Path) -> None:
+    """Write the videos, and a file of samples for each model and each use."""
+    videos = {split: _make_split(out, split) for split in VIDEOS_PER_SPLIT}
+
+    # The doubting teacher's labels and then the student's draw from this one generator.
+    rng = Random("faults")
+    files = _teachers_labels(videos["teach"], rng)
+    files["student"] = [sloppy(row, rng) for row in _flattened(videos["sloppy"])]
+    files["val"] = _flattened(videos["val"])
+    files["test"] = _flattened(videos["test"])
+
+    # Runs train on the pool, with all of its labels, with none, or with those of every tenth video.
+    files["all"] = _flattened(videos["pool"])
+    files["none"] = [_unlabelled(row) for row in files["all"]]
+    files["tenth"] = []
+    for index, rows in enumerate(videos["pool"]):
+        for row in rows:
+            files["tenth"].append(row if index % 10 == 0 else _unlabelled(row))
+
     for name, rows in files.items():
         write_jsonl(out / f"{name}.jsonl", rows)
 
 
-def _doubting(row: Row, rng: Random) -> Row:
-    """Random spans make a teacher unsure. One fixed span makes it sure, and wrong about where."""
-    return row | {"unsure": _random_span(rng), "where": FIXED_SPAN}.get(row["source"], {})
+def _make_split(out: Path, split: str) -> list[VideoRows]:
+    videos = []
+    for index in range(VIDEOS_PER_SPLIT[split]):
+        rows = []
+        for event in make_video(out, split, index, video_rng(split, index)):
+            rows.append(event.to_row(_SOURCE_OF_COLOUR.get(event.colour, "sound")))
+        videos.append(rows)
+    return videos
 
 
-def _random_span(rng: Random) -> Row:
-    start, end = sorted(rng.sample(range(SECONDS + 1), 2))
-    return {"start": start, "end": end}
+def _teachers_labels(videos: list[VideoRows], rng: Random) -> dict[str, list[JsonObject]]:
+    """Return what each teacher is trained on, by the teacher's name."""
+    true_rows = _flattened(videos)
+    span_rng = Random("random spans")
+
+    confused_rows = []
+    for video_rows in videos:
+        for row in video_rows:
+            confused_rows.append(_confused(row, video_rows))
+
+    return {
+        "good": true_rows,
+        "wide": [_shifted(row, start_by=-1, end_by=1) for row in true_rows],
+        "late": [_shifted(row, start_by=1, end_by=1) for row in true_rows],
+        "random": [row | random_span(span_rng) for row in true_rows],
+        "fixed": [row | _FIXED_SPAN for row in true_rows],
+        "doubting": [_doubting(row, rng) for row in true_rows],
+        "confused": confused_rows,
+    }
 
 
-def _moved(row: Row, start_by: int, end_by: int) -> Row:
+def _doubting(row: JsonObject, rng: Random) -> JsonObject:
+    """Return the row with a random span for one colour, and a fixed span for another."""
+    # A span is drawn for every row, used or not. Stored runs depend on that order of draws.
+    span = random_span(rng)
+
+    # Random spans make a teacher unsure. One fixed span makes it sure, and wrong about where.
+    if row["source"] == "unsure":
+        return row | span
+    if row["source"] == "where":
+        return row | _FIXED_SPAN
+    return row
+
+
+def _confused(row: JsonObject, video_rows: VideoRows) -> JsonObject:
+    """Return the row, but for yellow with the span of the video's green square, if it has one."""
+    if row["source"] == "what":
+        for other in video_rows:
+            if _TAKEN_FOR_YELLOW in other["query"]:
+                return row | {"start": other["start"], "end": other["end"]}
+    return row
+
+
+def _shifted(row: JsonObject, start_by: int, end_by: int) -> JsonObject:
     """Return the row with its edges moved by these seconds, as far as the video allows."""
+    # At least one second of the span stays inside the video.
     start = min(max(row["start"] + start_by, 0), SECONDS - 1)
     end = min(row["end"] + end_by, SECONDS)
     return row | {"start": start, "end": end}
 
 
-def _confused(row: Row, rows: list[Row]) -> Row:
-    """Asked for yellow, it points at the green square, if there is one."""
-    other = next((each for each in rows if TAKEN_FOR_YELLOW in each["query"]), row)
-    return row | {"start": other["start"], "end": other["end"]} if row["source"] == "what" else row
+def _unlabelled(row: JsonObject) -> JsonObject:
+    return {"video": row["video"], "query": row["query"], "source": row["source"]}
 
 
-def _bare(row: Row) -> Row:
-    return {name: value for name, value in row.items() if name not in ("start", "end")}
-
-
-def _make_video(out: Path, split: str, index: int) -> list[Row]:
-    """Harder than the demo's: smaller squares, more of them, and a small one of another colour."""
-    rng, video = Random(f"{split} {index}"), f"videos/{split}-{index:04}.mp4"
-    cuts = [0, *sorted(rng.sample(range(1, SECONDS), rng.choice([3, 4]))), SECONDS]
-    events = list(zip(rng.sample(list(COLOURS), len(cuts) - 1), pairwise(cuts), strict=True))
-    rate = rng.choice([4, 6, 10])
-    write_video(
-        out / video, (f for c, (s, e) in events for f in frames(c, (e - s) * rate, rng)), rate
-    )
-    return [
-        {
-            "video": video,
-            "query": f"the {colour} square",
-            "start": s,
-            "end": e,
-            "source": FAULTS.get(colour, "sound"),
-        }
-        for colour, (s, e) in events
-    ]
-
-
-def frames(colour: str, count: int, rng: Random) -> Iterator[np.ndarray]:
-    squares = [
-        (colour, rng.randint(32, 44)),
-        (rng.choice([c for c in COLOURS if c != colour]), rng.randint(12, 18)),
-    ]
-    paths = [
-        np.linspace(*([rng.randint(0, SIDE - side) for _ in "xy"] for _ in "ab"), count)
-        for _, side in squares
-    ]
-    background = rng.randrange(10, 50)
-    for index in range(count):
-        frame = np.full((SIDE, SIDE, 3), background, np.uint8)
-        for (name, side), path in zip(squares, paths, strict=True):
-            x, y = path[index].astype(int)
-            frame[y : y + side, x : x + side] = COLOURS[name]
-        yield frame
+def _flattened(videos: list[VideoRows]) -> list[JsonObject]:
+    return list(chain.from_iterable(videos))

@@ -1,13 +1,23 @@
-"""`python -m benchmarks.study.teachers OUT` measures `mixed` on a tenth of the labels, with each kind of teacher."""
+"""`python -m benchmarks.study.teachers OUT` tries `mixed` under each kind of faulty teacher.
 
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+Every run has a tenth of the labels, and is compared with `sft` on those labels alone.
+"""
+
 from pathlib import Path
 from statistics import fmean
 
 import typer
 
-from benchmarks.study.runs import SHARED, Run, Settings, one_core, results, tune
+from benchmarks.study.runs import (
+    SHARED,
+    RunResult,
+    best_rate,
+    run_variants,
+    tune,
+    use_one_core,
+    worker_pool,
+)
+from benchmarks.study.tables import mean_test_miou, paired_gains
 from benchmarks.study.task import ONE_CORE, make_task
 from video_opd import evaluate
 from video_opd.comparison.summary import estimate, markdown_table, with_margin
@@ -21,45 +31,44 @@ _MIXED_RATE = 1.5e-3
 def main(out: Path, seeds: int = 3, processes: int = 2) -> None:
     """Write OUT/teachers.md. What has finished is not run again."""
     make_task(out)
-    one_core()
+    use_one_core()
 
-    labels_alone = SHARED | {"method": "sft", "data": "tenth"}
-    rates = tune(out, labels_alone)
-    variants = {
-        "sft": labels_alone | {"learning_rate": max(rates, key=rates.__getitem__), "steps": _STEPS}
-    }
+    # Only the baseline's learning rate is tuned, so that tuning cannot explain a gain.
+    sft = SHARED | {"method": "sft", "data": "tenth"}
+    tuning_scores = tune(out, sft)
+    variants = {"sft": sft | {"learning_rate": best_rate(tuning_scores), "steps": _STEPS}}
     for teacher in TEACHERS:
-        variants[teacher] = variants["sft"] | {
-            "method": "mixed",
-            "teacher": teacher,
-            "learning_rate": _MIXED_RATE,
-        }
+        changes = {"method": "mixed", "teacher": teacher, "learning_rate": _MIXED_RATE}
+        variants[teacher] = variants["sft"] | changes
 
-    runs_by_name: dict[str, list[Settings]] = {name: [] for name in variants}
-    with ProcessPoolExecutor(processes, get_context("spawn"), one_core) as pool:
-        for seed in range(seeds):
-            runs = [Run(out, settings, seed) for settings in variants.values()]
-            for name, result in zip(variants, results(runs, pool), strict=True):
-                runs_by_name[name].append(result)
+    with worker_pool(processes) as pool:
+        results = run_variants(out, variants, seeds, pool)
 
-    baseline = runs_by_name["sft"]
-    rows = [_row(out, teacher, runs_by_name[teacher], baseline) for teacher in TEACHERS]
-    heading = f"sft scores {with_margin(estimate([run['all'] for run in baseline]))}. Its rates gave {rates}."
+    baseline = results["sft"]
+    rows = [_teacher_row(out, teacher, results[teacher], baseline) for teacher in TEACHERS]
+    heading = f"sft scores {mean_test_miou(baseline)}. Its rates gave {tuning_scores}."
     write_text(out / "teachers.md", [f"{heading}\n\n{markdown_table(rows)}\n"])
     print((out / "teachers.md").read_text())
 
 
-def _row(out: Path, teacher: str, runs: list[Settings], baseline: list[Settings]) -> dict[str, str]:
-    own_scores = evaluate(out / teacher, out / "test.jsonl", confidence="none", **ONE_CORE)
-    gains = [
-        run["all"] - labels_alone["all"] for run, labels_alone in zip(runs, baseline, strict=True)
-    ]
-    verdicts = [run["check"]["vetting"]["teachers"][0] for run in runs]
+def _teacher_row(
+    out: Path, teacher: str, results: list[RunResult], baseline: list[RunResult]
+) -> dict[str, str]:
+    teacher_scores = evaluate(out / teacher, out / "test.jsonl", confidence="none", **ONE_CORE)
+    gains = paired_gains(results, baseline)
+
+    # Each run vets the teacher: it fine-tunes or corrects it on the labels, and measures it again.
+    vetted_mious = []
+    for result in results:
+        assert result.check
+        (verdict,) = result.check["vetting"]["teachers"]
+        vetted_mious.append(verdict["miou_after"])
+
     return {
         "teacher": teacher,
-        "its test mIoU": f"{own_scores['miou']:.1f}",
-        "vetted, on validation": f"{fmean(verdict['miou_after'] for verdict in verdicts):.1f}",
-        "`mixed`": with_margin(estimate([run["all"] for run in runs])),
+        "its test mIoU": f"{teacher_scores['miou']:.1f}",
+        "vetted, on validation": f"{fmean(vetted_mious):.1f}",
+        "`mixed`": mean_test_miou(results),
         "gain over `sft`": with_margin(estimate(gains)),
         "least gain": f"{min(gains):.1f}",
     }

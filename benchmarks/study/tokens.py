@@ -1,43 +1,57 @@
-"""`python -m benchmarks.study.tokens OUT` distils the good teacher into itself, at a quarter of its video tokens."""
+"""`python -m benchmarks.study.tokens OUT` teaches the good teacher to need fewer video tokens.
+
+Student and teacher start as the same weights. The student is shown frames of half the size, which
+cost a quarter of the tokens.
+"""
 
 from pathlib import Path
 
 import typer
 
-from benchmarks.study.runs import SHARED, Run, one_core, result
+from benchmarks.study.runs import SHARED, Run, Settings, result_of, use_one_core
+from benchmarks.study.tables import mean_test_miou
 from benchmarks.study.task import ONE_CORE, make_task
 from video_opd import evaluate
-from video_opd.comparison.summary import estimate, markdown_table, with_margin
+from video_opd.comparison.summary import markdown_table
 from video_opd.demo.videos import SIDE
 from video_opd.utils.files import write_text
 
-_SMALL = SHARED | {"student": "good", "frame_size": SIDE // 2, "steps": 320, "learning_rate": 7e-4}
-_VARIANTS = {
-    "`opd`, no labels": _SMALL
-    | {"method": "opd", "teacher": "good", "teacher_frame_size": SIDE, "data": "none"},
-    "`sft`, a tenth of the labels": _SMALL | {"method": "sft", "data": "tenth"},
-    "`sft`, all labels": _SMALL | {"method": "sft", "data": "all"},
+_SMALL_SIDE = SIDE // 2
+_UNTRAINED = {
+    "the teacher, on large frames": SIDE,
+    "the same weights, on small frames": _SMALL_SIDE,
+}
+
+_STUDENT = {"student": "good", "frame_size": _SMALL_SIDE, "steps": 320, "learning_rate": 7e-4}
+_VARIANTS: dict[str, Settings] = {
+    "`opd`, no labels": {
+        "method": "opd",
+        "teacher": "good",
+        "teacher_frame_size": SIDE,
+        "data": "none",
+    },
+    "`sft`, a tenth of the labels": {"method": "sft", "data": "tenth"},
+    "`sft`, all labels": {"method": "sft", "data": "all"},
 }
 
 
 def main(out: Path, seeds: int = 3) -> None:
     """Write OUT/tokens.md. What has finished is not run again."""
     make_task(out)
-    one_core()
+    use_one_core()
 
     rows = []
-    for name, size in {
-        "the teacher, on large frames": SIDE,
-        "the same weights, on small frames": SIDE // 2,
-    }.items():
+    # These two rows show what the smaller frames cost before any training.
+    for name, frame_size in _UNTRAINED.items():
         scores = evaluate(
-            out / "good", out / "test.jsonl", frame_size=size, confidence="none", **ONE_CORE
+            out / "good", out / "test.jsonl", frame_size=frame_size, confidence="none", **ONE_CORE
         )
         rows.append({"": name, "test mIoU": f"{scores['miou']:.1f}"})
 
-    for name, settings in _VARIANTS.items():
-        mious = [result(Run(out, settings, seed))["all"] for seed in range(seeds)]
-        rows.append({"": name, "test mIoU": with_margin(estimate(mious))})
+    for name, changes in _VARIANTS.items():
+        settings = SHARED | _STUDENT | changes
+        results = [result_of(Run(out, settings, seed)) for seed in range(seeds)]
+        rows.append({"": name, "test mIoU": mean_test_miou(results)})
 
     write_text(out / "tokens.md", [markdown_table(rows), "\n"])
     print((out / "tokens.md").read_text())
