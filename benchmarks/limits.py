@@ -9,7 +9,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -143,7 +143,7 @@ def score_predictions(folder: Path) -> str:
     """Score the files that `measure_scoring` wrote."""
     from video_opd import score
 
-    scores = score(folder / "predictions.jsonl", data=folder / "labels.jsonl")
+    scores: Mapping[str, object] = score(folder / "predictions.jsonl", data=folder / "labels.jsonl")
     return f"{scores['missing']} missing"
 
 

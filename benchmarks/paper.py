@@ -22,7 +22,7 @@ from benchmarks.study.videos import VIDEOS_PER_SPLIT, make_video, random_span, v
 from video_opd import compare, evaluate, load_samples
 from video_opd.comparison.summary import markdown_table, with_margin
 from video_opd.data.samples import group_by_video
-from video_opd.demo.build import sloppy
+from video_opd.demo.build import with_sloppy_span
 from video_opd.demo.run import MODELS
 from video_opd.inference.loaded_video import load_video
 from video_opd.inference.model_set import load_model_set
@@ -78,7 +78,7 @@ class Experiment:
 
     def compare(self, name: str, variants: Variants, **changes: Any) -> Summaries:
         """Train and test each variant with every seed, in the folder of this name."""
-        settings = self.shared | {"out": self.out / name} | changes
+        settings: Settings = self.shared | {"out": self.out / name} | changes
         report = compare(variants=variants, seeds=self.seeds, test_data=self.test_data, **settings)
         return report["variants"]
 
@@ -91,7 +91,7 @@ class Experiment:
                 grid[f"{name} {index}"] = method | {"learning_rate": rate}
 
         # The choice never sees the test.
-        settings = self.shared | {"out": self.out / "search", "val_every": STEPS}
+        settings: Settings = self.shared | {"out": self.out / "search", "val_every": STEPS}
         summaries = compare(variants=grid, seeds=1, **settings)["variants"]
 
         scores: dict[str, dict[float, float]] = {name: {} for name in METHODS}
@@ -237,7 +237,7 @@ def _make_labelled_video(out: Path, split: str, index: int) -> list[JsonObject]:
         if split == "teach" and is_unreliable:
             row |= random_span(rng)
         elif split == "sloppy":
-            row = sloppy(row, rng)
+            row = with_sloppy_span(row, rng)
         rows.append(row)
     return rows
 

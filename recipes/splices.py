@@ -101,9 +101,9 @@ def main(
     summary["best answer that ignores the video"] = best_blind_miou(out / "test.jsonl")
 
     if "mixed" in stages and "tenth" in stages:
-        difference = score(out / "eval" / "tenth", out / "eval" / "mixed")["difference"]
+        comparison: Mapping[str, Any] = score(out / "eval" / "tenth", out / "eval" / "mixed")
         # Both were tested on the same samples, so the interval is that of paired differences.
-        summary["mixed - tenth"] = miou_with_interval(difference)
+        summary["mixed - tenth"] = miou_with_interval(comparison["difference"])
     if "check" in stages:
         summary["check"] = measure_teacher_check(out, model, shared)
     if "search" in stages:

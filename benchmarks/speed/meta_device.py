@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.speed.shapes import loading_random_weights
 from video_opd.engine.decoding import Decoder
-from video_opd.engine.session import LOGITS_AT_ONCE
+from video_opd.engine.session import MAX_LOGITS
 from video_opd.models.families import qwen_vl
 from video_opd.models.kernels import Pointwise
 
@@ -130,7 +130,7 @@ def engine_on_meta() -> Iterator[WorkCounter]:
         mock.patch.object(functional, "scaled_dot_product_attention", attention),
         mock.patch.object(functional, "rms_norm", norm),
         # Large tensors are worked on in chunks, whose size depends on the device.
-        mock.patch.dict(LOGITS_AT_ONCE, meta=LOGITS_AT_ONCE["cuda"]),
+        mock.patch.dict(MAX_LOGITS, meta=MAX_LOGITS["cuda"]),
         mock.patch.dict(patches_at_once, meta=patches_at_once["cuda"]),
         _counting_decoder_passes(counter, attention),
         _counting_syncs(counter),

@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.study.videos import VIDEOS_PER_SPLIT, make_video, random_span, video_rng
 from video_opd import train
-from video_opd.demo.build import sloppy
+from video_opd.demo.build import with_sloppy_span
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import SECONDS
 from video_opd.utils.files import JsonObject, write_jsonl
@@ -63,7 +63,7 @@ def make_data(out: Path) -> None:
     # The doubting teacher's labels and then the student's draw from this one generator.
     rng = Random("faults")
     files = _teachers_labels(videos["teach"], rng)
-    files["student"] = [sloppy(row, rng) for row in _flattened(videos["sloppy"])]
+    files["student"] = [with_sloppy_span(row, rng) for row in _flattened(videos["sloppy"])]
     files["val"] = _flattened(videos["val"])
     files["test"] = _flattened(videos["test"])
 
