@@ -10,11 +10,11 @@ import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer
-from video_opd.engine.sequences import SequenceState
 
 from benchmarks.speed.job import ANSWER, FILE_FPS, QUERIES, Job
 from video_opd.demo.blank import CHAT, small_tokenizer, token_ids
 from video_opd.demo.videos import write_video
+from video_opd.engine.sequences import SequenceState
 from video_opd.grounding.prompts import DEFAULT_PROMPT
 from video_opd.models.files import ModelFiles
 
