@@ -302,7 +302,7 @@ def _draw_gradients(config: RunConfig) -> torch.Tensor:
         for video_samples in batch:
             video = load_video(models, video_samples, train=True)
             # The seed is the one that step `draw` of a run with seed 0 has.
-            forward_backward(video, video_samples, method, seed=f"0 {draw}")
+            forward_backward([video], method, seed=f"0 {draw}")
 
         # The embedding's gradient is sparse.
         parts = [weight.grad.to_dense().flatten() for weight in weights if weight.grad is not None]

@@ -2,8 +2,10 @@
 
 import functools
 import gc
+import os
 import shutil
 import sys
+import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +28,13 @@ MODELS = Path(video_opd.__file__).parent / "demo" / "models"
 
 # A test that takes one of these runs a model, and so is marked slow without saying so.
 _MODEL_FIXTURES = {"random_model", "demo", "footage", "load", "pair", "prefix", "watch"}
+
+
+def pytest_configure(config):
+    # Files' hashes are remembered in the user's home, which no test may write to.
+    cache_folder = tempfile.mkdtemp(prefix="video-opd-cache-")
+    os.environ["VIDEO_OPD_CACHE"] = cache_folder
+    config.add_cleanup(functools.partial(shutil.rmtree, cache_folder, ignore_errors=True))
 
 
 @pytest.hookimpl(tryfirst=True)

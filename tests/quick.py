@@ -11,7 +11,9 @@ from zlib import crc32
 import torch
 import transformers
 
+from video_opd.engine import self_check
 from video_opd.models import loading
+from video_opd.models.fast_paths import FastPathStatus, report_of
 
 SMALL = 20_000_000  # bytes; a larger folder is not remembered
 
@@ -56,11 +58,20 @@ def remembering(loader):
     return SimpleNamespace(from_pretrained=from_pretrained, from_config=from_config)
 
 
+def assume_that_fast_paths_pass(_files, _options, paths):
+    """Stand in for the self-check, which could hide a broken fast path from that path's tests."""
+    return report_of(paths, FastPathStatus(status="ok", reason=""))
+
+
+REAL_SELF_CHECK = self_check._checked
+
+
 def speed_up():
     """Set up torch and transformers for many runs of very small models."""
     for name in ("AutoConfig", "AutoProcessor", "AutoModelForImageTextToText"):
         setattr(loading, name, remembering(getattr(loading, name)))
     transformers.logging.disable_progress_bar()
+    self_check._checked = assume_that_fast_paths_pass
 
     # This takes a third of a load, for a log line that is not shown.
     transformers.PreTrainedConfig.__repr__ = object.__repr__

@@ -117,23 +117,51 @@ def qwen2_5_vl(folder, seed, head=8):
 
 
 def qwen3_5(folder, seed):
-    """Write a Qwen3.5, whose linear attention keeps it on the plain path."""
+    """Write a Qwen3.5, with linear attention before and after its layer of full attention."""
+    _save_qwen3_5(hf.Qwen3_5Config, hf.Qwen3_5ForConditionalGeneration, folder, seed)
+
+
+def qwen3_5_moe(folder, seed):
+    """Write a Qwen3.5 whose layers are mixtures of four experts."""
+    experts = {
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+        "shared_expert_intermediate_size": 16,
+    }
+    network_class = hf.Qwen3_5MoeForConditionalGeneration
+    _save_qwen3_5(hf.Qwen3_5MoeConfig, network_class, folder, seed, **experts)
+
+
+def _save_qwen3_5(config_class, network_class, folder, seed, **text_settings):
     tokenizer = small_tokenizer()
-    config = hf.Qwen3_5Config(
+    config = config_class(
         text_config={
             **_text_config(tokenizer),
+            **text_settings,
+            "num_hidden_layers": 3,
             "head_dim": 16,
-            "layer_types": ["linear_attention", "full_attention"],
+            "layer_types": ["linear_attention", "full_attention", "linear_attention"],
             "linear_key_head_dim": 8,
             "linear_value_head_dim": 8,
             "linear_num_key_heads": 2,
-            "linear_num_value_heads": 2,
+            "linear_num_value_heads": 4,
             "rope_parameters": {**_ROPE, "mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5},
         },
         vision_config={**_QWEN_VISION, "num_position_embeddings": 16},
         **token_ids(tokenizer),
     )
-    _save_random(hf.Qwen3_5ForConditionalGeneration, config, folder, seed)
+    torch.manual_seed(seed)
+    network = network_class(config)
+
+    # As it is made, the state forgets within a few tokens, and the norms' weights are all zero. A
+    # fast path could then lose either of them unnoticed.
+    for name, weight in network.named_parameters():
+        if name.endswith("A_log"):
+            torch.nn.init.uniform_(weight, -5, -3)
+        elif "language_model" in name and "norm" in name:
+            weight.data += 0.2 * torch.randn_like(weight)
+    network.save_pretrained(folder)
 
     image_processor = hf.Qwen2VLImageProcessor(patch_size=16)
     processor = hf.Qwen3VLProcessor(

@@ -23,7 +23,8 @@ from benchmarks.speed.shapes import loading_random_weights
 from video_opd.engine.decoding import Decoder
 from video_opd.engine.session import MAX_LOGITS
 from video_opd.models.families import qwen_vl
-from video_opd.models.kernels import Pointwise
+from video_opd.models.fast_paths import FastPath, FastPathStatus, report_of
+from video_opd.models.kernels import Kernels, fused_attention
 
 META = torch.device("meta")
 
@@ -40,7 +41,6 @@ class WorkCounter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.counts: Counter[str] = Counter()
-        self.key_shapes: set[torch.Size] = set()  # of attention in the decoding passes
 
     def __torch_dispatch__(
         self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -72,14 +72,12 @@ class WorkCounter(TorchDispatchMode):
     def measuring(self) -> Iterator[Counter[str]]:
         """Yield counts that hold the work of the `with` block, once it has ended."""
         self.counts.clear()
-        self.key_shapes.clear()
 
         # The caller gets counts of its own, since the next block clears the counter's.
         block_counts: Counter[str] = Counter()
         with self:
             yield block_counts
         block_counts.update(self.counts)
-        block_counts["shapes of keys"] = len(self.key_shapes)
 
 
 class _FusedKernel(torch.autograd.Function):
@@ -117,22 +115,26 @@ def engine_on_meta() -> Iterator[WorkCounter]:
     counter = WorkCounter()
     attention = _fused(counter, "attention", input_count=3)
     norm = _fused(counter, "norm", input_count=2)
-    pointwise = Pointwise(
-        _fused(counter, "rope", input_count=3), _fused(counter, "swiglu", input_count=2)
+    kernels = Kernels(
+        fused_attention,
+        _fused(counter, "rope", input_count=3),
+        _fused(counter, "swiglu", input_count=2),
     )
+    all_passed = report_of(list(FastPath), FastPathStatus(status="ok", reason=""))
     patches_at_once = qwen_vl._PATCHES_AT_ONCE
 
     patches = [
         mock.patch("video_opd.models.model.pick_device", return_value=META),
         loading_random_weights(),
         # What is one kernel on a GPU would fall apart into many operations here.
-        mock.patch("video_opd.models.model.compiled", return_value=pointwise),
+        mock.patch("video_opd.models.model.kernels_for", return_value=kernels),
+        mock.patch("video_opd.engine.prefill.check_fast_paths", return_value=all_passed),
         mock.patch.object(functional, "scaled_dot_product_attention", attention),
         mock.patch.object(functional, "rms_norm", norm),
         # Large tensors are worked on in chunks, whose size depends on the device.
         mock.patch.dict(MAX_LOGITS, meta=MAX_LOGITS["cuda"]),
         mock.patch.dict(patches_at_once, meta=patches_at_once["cuda"]),
-        _counting_decoder_passes(counter, attention),
+        _counting_decoder_passes(counter),
         _counting_syncs(counter),
     ]
     with ExitStack() as stack:
@@ -171,19 +173,13 @@ def _fused(counter: WorkCounter, name: str, input_count: int) -> Callable[..., T
     return kernel
 
 
-def _counting_decoder_passes(counter: WorkCounter, attention: Callable[..., Tensor]) -> Any:
-    """Return a patch that counts decoding passes, and notes the shapes of their keys."""
+def _counting_decoder_passes(counter: WorkCounter) -> Any:
+    """Return a patch that counts decoding passes."""
     original_step = Decoder.step
-
-    def watched_attention(query: Tensor, key: Tensor, *arguments: Any, **_: Any) -> Tensor:
-        # Each new shape would need a CUDA graph of its own.
-        counter.key_shapes.add(key.shape)
-        return attention(query, key, *arguments)
 
     def step(decoder: Decoder, tokens: Tensor) -> Tensor:
         counter.counts["decoder passes"] += 1
-        with mock.patch.object(functional, "scaled_dot_product_attention", watched_attention):
-            return original_step(decoder, tokens)
+        return original_step(decoder, tokens)
 
     return mock.patch.object(Decoder, "step", step)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from video_opd.api import (
         compare,
+        doctor,
         dry_run,
         evaluate,
         ground,
@@ -37,6 +38,7 @@ __all__ = [
     "TrainConfig",
     "check",
     "compare",
+    "doctor",
     "dry_run",
     "evaluate",
     "ground",

@@ -11,7 +11,7 @@ from typing import Any
 
 from video_opd.comparison.records import ComparisonReport
 from video_opd.comparison.request import make_compare_request
-from video_opd.config.model import EvalOptions, InferenceOptions
+from video_opd.config.model import EvalOptions, InferenceOptions, ModelOptions
 from video_opd.config.plugins import is_plugin, load_plugin
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.values import InMemory, is_url, model_name
@@ -29,6 +29,7 @@ from video_opd.data.readers import (
     load_samples,
 )
 from video_opd.data.samples import Sample, group_by_video
+from video_opd.diagnosis.records import Diagnosis
 from video_opd.distributed.launch import refuse_torchrun
 from video_opd.evaluation.records import ScoreComparison, Scores
 from video_opd.inference.grounder import Grounder
@@ -254,6 +255,18 @@ def write_report(folders: Any, videos: PathLike | None = None) -> Path:
         # A summary names the run's model/, whose parent is the run's folder.
         paths.append(Path(model_name(folder)).parent if isinstance(folder, Mapping) else folder)
     return write_page(_paths(paths), _optional_path(videos))
+
+
+def doctor(model: Any = None, **settings: Any) -> Diagnosis:
+    """Return what this machine has, which of a model's fast paths work here, and what to install."""
+    options = ModelOptions.from_flat(**settings)
+    name = _located(model) if model else None
+    if name and is_url(name):
+        raise UserError("A served model has no fast paths here. Give a hub name or a folder.")
+
+    from video_opd.diagnosis.doctor import diagnose
+
+    return diagnose(name, options)
 
 
 def _selection_settings(stored: JsonObject) -> JsonObject:

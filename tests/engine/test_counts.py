@@ -44,10 +44,6 @@ def test_an_answer_takes_at_most_one_pass_for_two_tokens(work):
     assert 0 < work["answer"]["decoder passes"] <= ANSWER_TOKENS / 2
 
 
-def test_all_passes_of_an_answer_read_keys_of_one_shape(work):
-    assert work["answer"]["shapes of keys"] == 1
-
-
 def test_decoding_waits_for_the_device_once_a_pass(work):
     assert work["answer"]["syncs"] == work["answer"]["decoder passes"]
 

@@ -16,7 +16,8 @@ from video_opd.models.tuning import make_trainable
 from video_opd.video.clip_ref import ClipRef
 from video_opd.video.decoding import FramePlan, decode
 
-FAST = ["qwen3_vl", "qwen2_5_vl", "smolvlm", "qwen3_vl_moe"]  # the families with a fast path
+# The families with a fast path.
+FAST = ["qwen3_vl", "qwen2_5_vl", "smolvlm", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"]
 QUERIES = ["the red square", "a much longer query about what the blue square does next", "x"]
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -105,12 +106,12 @@ def test_long_queries_need_no_large_mask_and_equal_the_plain_path(
     queries = ["x", "y", "long " * 99, "long " * 99, "z", "wide " * 80]
     masks = []
 
-    def recording_pass(prefix, visible):
+    def recording_pass(prefix, visible, runs):
         masks.append(visible)
-        return PackedPass(prefix, visible)
+        return PackedPass(prefix, visible, runs)
 
-    monkeypatch.setattr("video_opd.engine.shared.PackedPass", recording_pass)
-    monkeypatch.setattr("video_opd.engine.packing._MAX_ROW_TOKENS", max_row_tokens)
+    monkeypatch.setattr("video_opd.engine.passes.PackedPass", recording_pass)
+    monkeypatch.setattr("video_opd.engine.packing.MAX_ROW_TOKENS", max_row_tokens)
     monkeypatch.setattr("video_opd.engine.decoding._MAX_QUESTION_TOKENS", 50)
 
     def run(engine):
@@ -172,7 +173,7 @@ def stock_inputs(folder, video, prompt):
     )
 
 
-@pytest.mark.parametrize("family", [*FAST, "qwen3_5"])
+@pytest.mark.parametrize("family", FAST)
 def test_the_engine_equals_stock_transformers(family, random_model, demo, load, watch):
     folder = random_model(family)
     (model,) = load(folder, prompt="Find {query}, please.")
@@ -257,7 +258,7 @@ def test_queries_give_the_same_together_as_one_by_one(family, random_model, demo
     assert_close(session.log_probs(together), torch.cat(log_probs_one_by_one))
 
 
-@pytest.mark.parametrize("family", [*FAST, "qwen3_5", "llava_onevision"])
+@pytest.mark.parametrize("family", [*FAST, "llava_onevision"])
 def test_the_video_changes_the_log_probabilities(family, random_model, demo, load, watch):
     (model,) = load(random_model(family))
     completions = [Completion("x", (5,))]

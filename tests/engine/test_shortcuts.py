@@ -1,4 +1,4 @@
-"""Drafts, static shapes, fused kernels and batched videos, each against the plain path."""
+"""Drafts, fused kernels and batched videos, each against the plain path."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from video_opd import evaluate
 from video_opd.config.training import OptimizerOptions
-from video_opd.engine.decoding import Decoder, decoder_of
+from video_opd.engine.decoding import Decoder
 from video_opd.engine.drafts import Drafter
 from video_opd.engine.sequences import SequenceState
 from video_opd.engine.session import Completion
@@ -18,7 +18,11 @@ from video_opd.models.tuning import make_trainable
 from video_opd.training.optimizer import Optimizer
 from video_opd.utils.batching import run_batched
 
-DENSE = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]  # the families with a fast path and no experts
+DENSE = [
+    "qwen3_vl",
+    "qwen2_5_vl",
+    "smolvlm",
+]  # the families with a fast path, drafts and no experts
 QUERIES = [
     "the red square",
     "the blue square",
@@ -117,7 +121,7 @@ def test_any_draft_gives_the_tokens_of_plain_sampling(
     assert max(accepted_counts) > 2
 
 
-@pytest.mark.parametrize("family", DENSE)
+@pytest.mark.parametrize("family", [*DENSE, "qwen3_5"])
 def test_batched_videos_share_passes_and_answer_as_they_would_alone(
     family, random_model, demo, load_fast, load_plain, watch, passes, tmp_path
 ):
@@ -141,19 +145,6 @@ def test_batched_videos_share_passes_and_answer_as_they_would_alone(
     assert answers(fast_model, 1) == batched[1]
 
 
-def test_one_models_growing_cache_leaves_anothers_answers_alone(demo, load_fast, load_plain, watch):
-    student, teacher = load_fast(demo.student, demo.teacher)
-    (plain_teacher,) = load_plain(demo.teacher)
-    teacher_session = watch(teacher, demo.video)
-    expected = watch(plain_teacher, demo.video).answer(QUERIES)
-
-    for batch_size in (1, 2, 3):
-        student_task = partial(watch(student, demo.video).answer, QUERIES)
-        list(run_batched([student_task] * batch_size, batch_size))
-
-        assert teacher_session.answer(QUERIES) == expected
-
-
 def test_batched_windows_give_the_same_scores_in_fewer_passes(footage, device, passes):
     settings = {"device": device, "dtype": "float32", "window": 8}
 
@@ -167,35 +158,6 @@ def test_batched_windows_give_the_same_scores_in_fewer_passes(footage, device, p
     assert len(passes) < unbatched_passes / 2
 
 
-@pytest.mark.parametrize("family", DENSE)
-def test_a_decoding_pass_compiles_whole_and_serves_the_next_video(
-    family, random_model, demo, load, load_plain, watch, device
-):
-    folder = random_model(family)
-    (model,) = load(folder, device=device, dtype="float32", compile=False, prompt="{query}")
-    (plain_model,) = load_plain(folder, prompt="{query}")
-    graphs = []
-
-    def record_graph(graph, _inputs):
-        graphs.append(graph)
-        return graph
-
-    # A pass that compiles as one graph of fixed shapes can also be captured as a CUDA graph.
-    decoder = decoder_of(model)
-    decoder.static = True
-    decoder.step = torch.compile(decoder.step, backend=record_graph, fullgraph=True, dynamic=False)
-
-    watch(model, demo.video).answer(["x"])
-    first_video_graphs = len(graphs)
-    answers = watch(model, demo.other_video).answer(["y"])
-    torch.compiler.reset()
-
-    assert answers == watch(plain_model, demo.other_video).answer(["y"])
-    # One is for the pass that reads the question, and one for all the others.
-    assert 0 < first_video_graphs <= 2
-    assert len(graphs) == first_video_graphs
-
-
 @pytest.mark.parametrize(("family", "lora_rank"), [("qwen3_vl", 0), ("qwen2_5_vl", 4)])
 def test_fused_kernels_train_as_the_plain_path_does(
     family, lora_rank, random_model, demo, load_fast, load_plain, watch, flat_gradient
@@ -203,8 +165,6 @@ def test_fused_kernels_train_as_the_plain_path_does(
     def train_two_steps(load_model):
         """Return the answers and the gradient of each step."""
         (model,) = load_model(random_model(family))
-        # The decoder is made before there is a LoRA, and must notice when one is added.
-        watch(model, demo.video).answer(QUERIES)
 
         torch.manual_seed(0)
         weights = make_trainable(model, lora_rank, 8, checkpointing=True)
@@ -224,7 +184,7 @@ def test_fused_kernels_train_as_the_plain_path_does(
     plain_answers, plain_gradients = train_two_steps(load_plain)
 
     assert fast_answers == plain_answers
-    # The second step's answers differ, so a replayed pass has read the new weights.
+    # The second step's answers differ, so decoding has read the new weights.
     assert fast_answers[0] != fast_answers[1]
     torch.testing.assert_close(fast_gradients[0], plain_gradients[0], atol=1e-4, rtol=1e-3)
 

@@ -44,12 +44,12 @@ def attend_without_flash(heads, has_efficient_kernel):
             kernels.cuda, "can_use_efficient_attention", return_value=has_efficient_kernel
         ),
     ):
-        return kernels.fused_attention(*heads, 0.3, causal=True)
+        return kernels.fused_attention(*heads, scale=0.3, causal=True)
 
 
 @pytest.mark.parametrize("has_efficient_kernel", [True, False])
 def test_attention_is_the_same_without_flash(has_efficient_kernel, heads):
-    expected = kernels.fused_attention(*heads, 0.3, causal=True)
+    expected = kernels.fused_attention(*heads, scale=0.3, causal=True)
 
     torch.testing.assert_close(attend_without_flash(heads, has_efficient_kernel), expected)
 
@@ -59,25 +59,3 @@ def test_only_the_math_kernel_logs_a_warning(has_efficient_kernel, warns, heads,
     attend_without_flash(heads, has_efficient_kernel)
 
     assert ("math kernel" in caplog.text) == warns
-
-
-@pytest.fixture
-def no_compiler(monkeypatch):
-    failing_function = mock.Mock(side_effect=RuntimeError("no C++ compiler"))
-    monkeypatch.setattr(torch, "compile", mock.Mock(return_value=failing_function))
-
-    kernels.compiled.cache_clear()
-    yield
-    kernels.compiled.cache_clear()
-
-
-def test_with_no_compiler_a_model_runs_uncompiled_and_says_why(
-    no_compiler, load, watch, demo, caplog
-):
-    (model,) = load(demo.teacher, compile=True)
-    (uncompiled_model,) = load(demo.teacher, compile=False)
-
-    answers = watch(model, demo.video).answer(["x"])
-
-    assert answers == watch(uncompiled_model, demo.video).answer(["x"])
-    assert "no C++ compiler" in caplog.text

@@ -176,7 +176,7 @@ class ChatSession:
             completions += future.result()
         return completions
 
-    def expect(self, completion: Completion) -> None:
+    def expect(self, completions: Sequence[Completion]) -> None:
         """Do nothing, since a chat API scores no tokens."""
 
     def log_probs(self, completions: Sequence[Completion], temperature: float = 1) -> Tensor:

@@ -52,8 +52,8 @@ class Session(Protocol):
     ) -> list[Completion]:
         """Return one answer for each query. Sampling takes a seed for each, and None is greedy."""
 
-    def expect(self, completion: Completion) -> None:
-        """Take notice of a completion that will be scored, so that a server can start on it."""
+    def expect(self, completions: Sequence[Completion]) -> None:
+        """Start on completions that are about to be scored, if that saves this session time."""
 
     def log_probs(self, completions: Sequence[Completion], temperature: float = 1, /) -> Tensor:
         """Return the distribution at every answer token: tokens × vocabulary."""

@@ -67,10 +67,12 @@ class VllmSession:
         # Under `run_batched`, this waits for other videos' requests, and all are sent together.
         return batched_call(_send_together, requests, self._request_pool)
 
-    def expect(self, completion: Completion) -> None:
-        """Have the server start to score a completion, while the student works."""
-        if completion not in self._scores:
-            self._scores[completion] = self._request_pool.submit(self._request_scores, completion)
+    def expect(self, completions: Sequence[Completion]) -> None:
+        """Have the server start to score the completions, while the student works."""
+        for completion in completions:
+            if completion not in self._scores:
+                request = self._request_pool.submit(self._request_scores, completion)
+                self._scores[completion] = request
 
     def log_probs(self, completions: Sequence[Completion], temperature: float = 1) -> Tensor:
         """Raise, since a server does not send the whole vocabulary's scores."""
@@ -83,8 +85,7 @@ class VllmSession:
 
         The temperature is always 1, since vLLM applies no other to a prompt.
         """
-        for completion in completions:
-            self.expect(completion)
+        self.expect(completions)
 
         scores = []
         for completion in completions:

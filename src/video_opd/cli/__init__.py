@@ -35,6 +35,7 @@ app.command(cls=StrictCommand)(file_commands.split)
 app.command(cls=PanelledCommand)(commands.ground)
 app.command(cls=PanelledCommand)(commands.label)
 app.command(cls=StrictCommand)(file_commands.report)
+app.command(cls=PanelledCommand)(commands.doctor)
 
 
 class _ConsoleHandler(logging.Handler):

@@ -11,6 +11,7 @@ import typer
 
 from video_opd import api
 from video_opd.cli.arguments import videos_and_queries
+from video_opd.cli.formatting.diagnosis import format_diagnosis
 from video_opd.cli.formatting.predictions import format_groundings, format_labelling
 from video_opd.cli.formatting.scores import format_scores
 from video_opd.cli.formatting.training import (
@@ -22,7 +23,7 @@ from video_opd.cli.formatting.training import (
 )
 from video_opd.cli.options import AsJson, ColumnNames, VideosFolder, given_settings, with_flags
 from video_opd.cli.output import print_result
-from video_opd.config.model import EvalOptions, InferenceOptions
+from video_opd.config.model import EvalOptions, InferenceOptions, ModelOptions
 from video_opd.config.yaml_files import read_config
 from video_opd.curriculum.config import SelectConfig
 from video_opd.data.readers.records import read_lines
@@ -33,6 +34,7 @@ from video_opd.utils.progress import console
 
 _DEMO_FOLDER = Path("runs/demo")
 _MAX_SEED = 2**63 - 1  # as for `train`
+_DOCTOR_SETTINGS = {"device", "dtype", "compile", "trust_remote_code"}
 
 ModelName = Annotated[
     str, typer.Option("--model", help="Use this model, which is a hub name or a folder.")
@@ -267,6 +269,25 @@ def label(
         **given_settings(flags),
     )
     print_result(labelling, format_labelling, as_json=as_json)
+
+
+@with_flags(ModelOptions, without=ModelOptions.flat_fields().keys() - _DOCTOR_SETTINGS)
+def doctor(
+    *,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Check the fast paths for this model. Its weights are not loaded."),
+    ] = None,
+    as_json: AsJson = False,
+    **flags: Any,
+) -> None:
+    """Show the device, the versions, the codecs, which fast paths work, and what to install.
+
+    Begin a bug report with its output.
+    """
+    refuse_torchrun("doctor")
+    diagnosis = api.doctor(model, **given_settings(flags))
+    print_result(diagnosis, format_diagnosis, as_json=as_json)
 
 
 def _report(folder: Path) -> None:

@@ -36,15 +36,14 @@ class RuntimeOptions(Settings, title="Device and caches"):
     )
     compile: bool | None = Field(
         default=None,
-        description="Fuse kernels with torch.compile, and replay decoding as CUDA graphs. "
-        "Default: on for a GPU.",
+        description="Fuse kernels with torch.compile. Default: on for a GPU.",
     )
     videos_at_once: int | None = Field(
         default=None,
         ge=1,
         le=64,
-        description="Videos whose answers are generated in one batch. "
-        "Default: up to 8 on a GPU or a server, else 1.",
+        description="The most videos that share a pass. Default: in training, as many short ones "
+        "as fit 4,096 tokens; in prediction, up to 8 on a GPU or a server, else 1.",
     )
     workers: int = Field(
         default=2, ge=0, le=1000, description="Threads that decode videos ahead of the model."

@@ -1,6 +1,8 @@
 """Where a model runs, how tensors get there, and how much memory it takes."""
 
+import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,16 +12,22 @@ import torch
 from torch import Tensor
 
 from video_opd.distributed.launch import gpu_of_this_rank
-from video_opd.utils.errors import UserError
+from video_opd.distributed.machine import unused_gpu
+from video_opd.utils.errors import OutOfMemory, UserError
+
+log = logging.getLogger(__name__)
 
 _BYTES_PER_GB = 1e9
 _AMPERE = 8  # the first compute capability with bf16; earlier GPUs only emulate it, slowly
+
+# As the driver, NCCL, cuBLAS and cuDNN say it.
+_GPU_OUT_OF_MEMORY = re.compile("out of memory|_STATUS_ALLOC_FAILED|ALLOCATION_FAILED")
 
 
 def pick_device(name: str) -> torch.device:
     """Return the device for a --device setting. A GPU always comes with its index."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else _fall_back_to_cpu()
     if name == "cpu":
         return torch.device("cpu")
 
@@ -31,8 +39,18 @@ def pick_device(name: str) -> torch.device:
 
     if name not in gpus:
         choices = " or ".join(["cpu", *gpus])
-        raise UserError(f"There is no device {name!r} here. Give --device {choices}.")
+        remedy = unused_gpu() or f"Give --device {choices}."
+        raise UserError(f"There is no device {name!r} here. {remedy}")
     return torch.device(name)
+
+
+@cache  # so that it warns once
+def _fall_back_to_cpu() -> str:
+    """Return the CPU's name, with a warning if the machine has a GPU that could have been used."""
+    problem = unused_gpu()
+    if problem:
+        log.warning("This runs on the CPU. %s", problem)
+    return "cpu"
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
@@ -129,10 +147,10 @@ def explain_out_of_memory(what: object, remedy: str = "Lower --video-tokens") ->
     """Turn a lack of memory into a user's error, which names `what` was too large."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise UserError(f"The GPU ran out of memory on {what}. {remedy}.") from error
     except (MemoryError, RuntimeError) as error:
-        # On a CPU, torch raises a plain RuntimeError, which only its text tells apart.
-        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):
-            raise
-        raise UserError(f"The machine ran out of memory on {what}. {remedy}.") from error
+        # Only torch's own allocator has a class for this. Other errors are told by their text.
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+            raise OutOfMemory(f"The machine ran out of memory on {what}. {remedy}.") from error
+        if isinstance(error, torch.OutOfMemoryError) or _GPU_OUT_OF_MEMORY.search(str(error)):
+            raise OutOfMemory(f"The GPU ran out of memory on {what}. {remedy}.") from error
+        raise

@@ -261,11 +261,13 @@ class Shards:
 
 
 def _linears_of(layers: list[nn.Module]) -> list[nn.Linear]:
+    """Return the layers' linear modules, in the order in which a pass calls them."""
     linears = []
     for layer in layers:
-        for module in layer.modules():
-            if isinstance(module, nn.Linear):
-                linears.append(module)
+        for block in layer.children():
+            # Linear attention declares its output projection first, and calls it last.
+            modules = sorted(block.named_modules(), key=lambda named: "out_proj" in named[0])
+            linears += [module for _, module in modules if isinstance(module, nn.Linear)]
     return linears
 
 
@@ -273,14 +275,19 @@ def _matrices_of(layers: list[nn.Module]) -> set[nn.Parameter]:
     matrices = set()
     for layer in layers:
         for weight in layer.parameters():
-            if weight.ndim > 1:
+            if not _is_small(weight):
                 matrices.add(weight)
     return matrices
 
 
 def _stays_whole(weight: nn.Parameter) -> bool:
     """Return whether every rank keeps all of a weight that is not one of the layers' matrices."""
-    return weight.ndim < 2 or not weight.requires_grad
+    return _is_small(weight) or not weight.requires_grad
+
+
+def _is_small(weight: nn.Parameter) -> bool:
+    """Return whether a weight is a vector, or a convolution's few numbers for each channel."""
+    return weight.ndim < 2 or (weight.ndim == 3 and weight.shape[1] == 1)
 
 
 def _max_over_ranks(count: int) -> int:

@@ -21,6 +21,7 @@ import torch
 import torch.distributed as dist
 
 from video_opd.distributed.launch import processes
+from video_opd.distributed.machine import device_name
 from video_opd.distributed.rank0 import Peers, working_with
 from video_opd.distributed.watchdog import EXIT_USER_ERROR, RANK_IS_GONE, exit_at_once, watch_ranks
 from video_opd.utils.errors import Stopped, UserError
@@ -69,6 +70,7 @@ def process_group(device: torch.device) -> Iterator[None]:
     """Run a whole job together with the other ranks, if torchrun has started any."""
     if processes() > 1 and not dist.is_initialized():
         _connect(device)
+    log.info("Running on %s (%s).", describe(device), device_name(device))
 
     try:
         if size() == 1:

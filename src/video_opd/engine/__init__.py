@@ -12,9 +12,13 @@ Read the modules in this order:
     prefill     loads models, and opens a session on a video
     session     what every session offers: answers, log-probabilities and gradients
     plain       the slow reference, which calls the model's own `generate` and `forward`
-    shared      the fast path, which runs the prefix once and reuses its keys and values
+    shared      the fast path, which runs the prefix once and reuses the layers' states
+    passes      the passes of that path, which several short videos can share
     packing     lays completions side by side in one row, so that one pass scores them all
     attention   the attention of the prefill, and of such a row
     language    one pass through the layers, with whichever attention it is given
-    decoding    generates answers, with the help of sequences, drafts, kv_cache and graphs
+    decoding    generates answers, with the help of sequences, drafts and kv_cache
+
+linear_attention and recurrent_cache serve the layers of Qwen3.5 that keep no keys. self_check
+compares the fast paths with the plain one before a model uses them.
 """

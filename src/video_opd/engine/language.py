@@ -1,7 +1,8 @@
 """One pass through the language model, with an attention of the caller's choosing.
 
 The weights and the matrix products are transformers' own modules. Between them run our attention
-and the kernels of models/kernels.py. Every family with a fast path has Llama's layer:
+and the kernels of models/kernels.py. Every family with a fast path has Llama's layer, though
+in Qwen3.5 most of the attention is linear:
 
     hidden = hidden + attention(norm(hidden))
     hidden = hidden + mlp(norm(hidden))
@@ -12,9 +13,11 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from video_opd.engine.attention import Attention
+from video_opd.engine.linear_attention import DeltaRule
 from video_opd.models.kernels import rms_norm
 from video_opd.models.model import Model
 
@@ -32,13 +35,12 @@ class LanguageModel:
     def __init__(self, model: Model) -> None:
         assert model.family
         self._position_axes = model.family.AXES
-        self._pointwise = model.pointwise
+        self._kernels = model.kernels
         self._shards = model.shards
         self._decoder = model.network.get_decoder()
 
         self.embed = self._decoder.embed_tokens
         self.layers = self._decoder.layers
-        self.head = model.network.get_output_embeddings()
 
     def run(
         self,
@@ -91,23 +93,30 @@ class LanguageModel:
         self, rotation: _Rotation, attention: Attention, layer: Any, hidden: Tensor
     ) -> Tensor:
         """Do the work of a layer's own `forward`, on rows × tokens × hidden size."""
-        attended = self._attend(rotation, attention, layer, hidden)
+        normed = rms_norm(layer.input_layernorm, hidden)
+        if hasattr(layer, "linear_attn"):
+            attended = self._recur(attention, layer.linear_attn, normed)
+        else:
+            attended = self._attend(rotation, attention, layer.self_attn, normed)
 
-        # The prefill's last layer attends for its last token only.
+        # The prefill's last layer attends for its last token only, and nothing reads the result.
         token_count = attended.shape[1]
-        hidden = hidden[:, -token_count:] + layer.self_attn.o_proj(attended)
+        hidden = hidden[:, -token_count:] + attended
 
         return hidden + self._feed_forward(layer, hidden)
 
-    def _attend(
-        self, rotation: _Rotation, attention: Attention, layer: Any, hidden: Tensor
-    ) -> Tensor:
-        """Return attention's output, before its projection: rows × tokens × (heads · width)."""
-        module = layer.self_attn
-        rows = len(hidden)
+    def _recur(self, attention: Attention, module: Any, normed: Tensor) -> Tensor:
+        """Return the output of a layer's linear attention."""
+        rule = DeltaRule(module)
+        inputs, gate = rule.project(normed)
+        return rule.output(attention.recur(module.layer_idx, rule, inputs), gate)
 
-        # (rows · tokens) × hidden size
-        normed = rms_norm(layer.input_layernorm, hidden).flatten(0, 1)
+    def _attend(
+        self, rotation: _Rotation, attention: Attention, module: Any, normed: Tensor
+    ) -> Tensor:
+        """Return the output of a layer's full attention."""
+        rows = len(normed)
+        normed = normed.flatten(0, 1)  # (rows · tokens) × hidden size
 
         # (rows · tokens) × heads × width
         head_shape = (-1, module.head_dim)
@@ -115,19 +124,40 @@ class LanguageModel:
         key = module.k_proj(normed).unflatten(1, head_shape)
         value = module.v_proj(normed).unflatten(1, head_shape)
 
+        # In Qwen3.5, each query head is followed by a gate for that head's output.
+        gate = None
+        if query.shape[1] == 2 * module.config.num_attention_heads:
+            query, gate = query.unflatten(1, (-1, 2)).unbind(2)
+
         # Qwen3 normalises each head.
         if hasattr(module, "q_norm"):
             query = rms_norm(module.q_norm, query)
             key = rms_norm(module.k_norm, key)
-        query = self._pointwise.rotate(query, rotation.cos, rotation.sin)
-        key = self._pointwise.rotate(key, rotation.cos, rotation.sin)
+        query = self._rotate(query, rotation)
+        key = self._rotate(key, rotation)
 
         # rows × heads × tokens × width
         query = query.unflatten(0, (rows, -1)).transpose(1, 2)
         key = key.unflatten(0, (rows, -1)).transpose(1, 2)
         value = value.unflatten(0, (rows, -1)).transpose(1, 2)
 
-        return attention.attend(module.layer_idx, query, key, value, module.scaling).flatten(2)
+        # rows × tokens × (heads · width)
+        kernel = partial(self._kernels.attention, scale=module.scaling)
+        attended = attention.attend(module.layer_idx, query, key, value, kernel).flatten(2)
+
+        if gate is not None:
+            gate = gate.reshape(rows, -1, attended.shape[2])[:, -attended.shape[1] :]
+            attended = attended * gate.sigmoid()
+        return module.o_proj(attended)
+
+    def _rotate(self, heads: Tensor, rotation: _Rotation) -> Tensor:
+        """Apply the rotary position embedding, which in Qwen3.5 turns only a part of each head."""
+        turned_width = rotation.cos.shape[-1]
+        if turned_width == heads.shape[-1]:
+            return self._kernels.rotate(heads, rotation.cos, rotation.sin)
+
+        turned = self._kernels.rotate(heads[..., :turned_width], rotation.cos, rotation.sin)
+        return torch.cat([turned, heads[..., turned_width:]], dim=-1)
 
     def _feed_forward(self, layer: Any, hidden: Tensor) -> Tensor:
         """Return the output of a layer's MLP, in the shape of `hidden`."""
@@ -140,5 +170,5 @@ class LanguageModel:
 
         normed = normed.flatten(0, 1)
         # (rows · tokens) × inner size. The two projections are freed as soon as this is done.
-        activated = self._pointwise.swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
+        activated = self._kernels.swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
         return mlp.down_proj(activated).view_as(hidden)

@@ -32,7 +32,7 @@ from video_opd.engine.session import Completion
 from video_opd.processing.prompt_builder import PromptBuilder
 
 # The mask among a row's tokens takes the square of this.
-_MAX_ROW_TOKENS = 2048
+MAX_ROW_TOKENS = 2048
 
 
 class PackedRow(NamedTuple):
@@ -42,6 +42,7 @@ class PackedRow(NamedTuple):
     positions: Tensor  # of each token, counted from the end of the prefix
     visible: Tensor | None  # tokens × tokens; None for a long completion, which has its own row
     predictors: Tensor  # for each answer token, the index of the token whose output predicts it
+    branches: list[list[int]]  # for each completion, the indices of its question and its answer
 
 
 class _Segment(NamedTuple):
@@ -75,7 +76,7 @@ class RowPacker:
 
         for index, completion in enumerate(completions):
             added_length = self._added_length(completion, row_queries)
-            overflows = added_length > 0 and row_length + added_length > _MAX_ROW_TOKENS
+            overflows = added_length > 0 and row_length + added_length > MAX_ROW_TOKENS
 
             # An empty row takes a completion of any length.
             if row_queries and overflows:
@@ -104,6 +105,7 @@ class RowPacker:
             return indices
 
         predictors: list[int] = []
+        branches = []
         indices_by_query: dict[str, range] = {}
         for query, answer in completions:
             if query not in indices_by_query:
@@ -111,12 +113,15 @@ class RowPacker:
             question_indices = indices_by_query[query]
             answer_indices = append(answer[:-1], context=question_indices)
             predictors += [question_indices[-1], *answer_indices]
+            branches.append([*question_indices, *answer_indices])
 
         # A row over the limit holds the tokens of just one completion, so it needs no mask.
         visible = None
-        if len(tokens) <= _MAX_ROW_TOKENS:
+        if len(tokens) <= MAX_ROW_TOKENS:
             visible = _visibility(segments, len(tokens))
-        return PackedRow(tokens, torch.tensor(positions), visible, torch.tensor(predictors))
+        return PackedRow(
+            tokens, torch.tensor(positions), visible, torch.tensor(predictors), branches
+        )
 
     def _added_length(self, completion: Completion, row_queries: set[str]) -> int:
         """Return how many tokens a completion adds to a row that holds these queries."""

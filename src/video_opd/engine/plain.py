@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
-from video_opd.engine.session import Completion, LocalSession
+from video_opd.engine.session import Completion, LocalSession, LossRequest
 from video_opd.models.model import Model
 from video_opd.processing.prompt_builder import PER_TOKEN, Prefix
 from video_opd.processing.vocabulary import GREEDY
@@ -44,6 +44,18 @@ class PlainSession(LocalSession):
 
         output = self.network(**inputs, use_cache=False)
         return output.logits[0, -len(answer) :]
+
+    def _backpropagate(self, requests: Sequence[LossRequest]) -> list[list[Tensor]]:
+        values_by_request = []
+        for request in requests:
+            values = []
+            for loss in request.session._slice_losses(request):
+                if self._model.shards:
+                    self._model.shards.begin_backward()
+                loss.backward()
+                values.append(loss.detach())
+            values_by_request.append(values)
+        return values_by_request
 
     def _answer(
         self, queries: Sequence[str], temperature: float, rngs: list[Random | None]

@@ -1,12 +1,16 @@
 """The way into the engine: load models, and open a session of each on a video."""
 
+import logging
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from video_opd.config.model import RuntimeOptions
 from video_opd.config.settings import warn_of_unused
+from video_opd.distributed.devices import pick_device
+from video_opd.distributed.machine import start_device
 from video_opd.engine.plain import PlainSession
+from video_opd.engine.self_check import check_fast_paths
 from video_opd.engine.session import LocalSession
 from video_opd.engine.shared import SharedSession
 from video_opd.models.feature_cache import FeatureCache
@@ -14,6 +18,8 @@ from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.model import Model, Placement
 from video_opd.processing.prompt_builder import Prefix
 from video_opd.utils.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 def load_models(
@@ -41,9 +47,17 @@ def load_models(
     feature_cache = _open_feature_cache(sources, options)
     placements = placements or [Placement()] * len(sources)
 
+    # The checks come first, while the device is still empty.
+    device = pick_device(options.device)
+    start_device(device)
+    reports = [check_fast_paths(files, options) for files in sources]
+
     models = []
-    for files, placement, vocabulary in zip(sources, placements, vocabularies, strict=True):
-        models.append(Model(files, placement, vocabulary, options, feature_cache))
+    for files, placement, vocabulary, fast_paths in zip(
+        sources, placements, vocabularies, reports, strict=True
+    ):
+        log.info("Loading %s on %s.", files.name, device)
+        models.append(Model(files, placement, vocabulary, options, feature_cache, fast_paths))
     return models
 
 
@@ -68,7 +82,5 @@ def _open_feature_cache(
 
     # On the plain path the model runs its own vision tower, so stored features have no way in.
     if options.engine == "plain" or not any(files.family for files in sources):
-        raise UserError(
-            "--feature-cache needs a fast path (Qwen3-VL, Qwen2.5-VL, SmolVLM2). Leave it out."
-        )
+        raise UserError("--feature-cache needs a fast path (Qwen or SmolVLM2). Leave it out.")
     return FeatureCache(options.feature_cache, options.feature_cache_gb)

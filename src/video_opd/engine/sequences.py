@@ -1,4 +1,7 @@
-"""The decoder's bookkeeping, on the host: what each answer has so far, and which slots it uses."""
+"""The decoder's bookkeeping, on the host: what each answer has so far, and which slots it uses.
+
+kv_cache.py explains slots and owners.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,18 +9,42 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
-from video_opd.engine.attention import KeysAndValues
-from video_opd.engine.kv_cache import FIRST_OWNER, Token, first_free_slot
+from video_opd.engine.states import PrefixState, prefix_length
 from video_opd.processing.vocabulary import GREEDY
 
 # Only for the first estimate of the cache's size. The cache grows if answers are longer.
 _USUAL_ANSWER_TOKENS = 32
 
 
+# The owners of free slots and of the prefix's. Questions and answers are numbered from FIRST_OWNER.
+NOBODY = -1
+EVERYBODY = 0
+FIRST_OWNER = 1
+
+
+class Token(NamedTuple):
+    """A token that is fed to a decoding pass, with its place in its video's row."""
+
+    id: int
+    position: int
+    slot: int  # where its keys and values are written
+    owner: int  # the question or answer that it is part of
+    parent: int  # an answer's question; a question is its own parent
+
+
+# Fills the shorter rows of a pass. Slot 0 is for this alone, so no real token ever sees it.
+PADDING = Token(id=0, position=0, slot=0, owner=NOBODY, parent=NOBODY)
+
+
+def first_free_slot(prefix: PrefixState) -> int:
+    """Return the slot that follows the padding's and the prefix's."""
+    return 1 + prefix_length(prefix)
+
+
 class DecodeRequest(NamedTuple):
     """The answers that are wanted about one video."""
 
-    prefix: KeysAndValues
+    prefix: PrefixState
     position: int  # the first after the prefix
     questions: list[tuple[int, ...]]  # one for each answer
     rngs: list[Random | None]  # one for each answer; None is for a greedy one

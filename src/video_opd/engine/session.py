@@ -1,13 +1,14 @@
 """A session is a model that has read one video, and can answer and score any queries about it.
 
 A wrong gradient gives no sign of itself, so there is just one way to get a gradient: call
-`backward`, once, on a session that was opened to train. Every other method gives values alone,
-whatever torch's grad mode is.
+`backward`, once, on a session that was opened to train, or `backward_together` on sessions that
+were opened in one batch. Every other method gives values alone, whatever torch's grad mode is.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 
 from video_opd.distributed.devices import to_device
+from video_opd.models.kernels import join
 from video_opd.models.model import Model
 
 # One for all completions, or one for each.
@@ -35,6 +37,30 @@ class Completion(NamedTuple):
     answer: tuple[int, ...]  # with the end token, unless it was cut at the length limit
 
 
+@dataclass(frozen=True)
+class LossRequest:
+    """A loss over some completions of one session's video."""
+
+    session: "LocalSession"
+    loss: Loss
+    completions: Sequence[Completion]
+    temperature: Temperature = 1
+
+    def of_part(self, part: slice) -> "LossRequest":
+        """Return the request for a slice of the completions."""
+        temperature = self.temperature
+        if isinstance(temperature, Sequence):
+            temperature = temperature[part]
+        return replace(self, completions=self.completions[part], temperature=temperature)
+
+
+@contextmanager
+def torch_modes(*, gradient: bool) -> Iterator[None]:
+    """Set torch's modes for a pass, whatever modes the caller is in."""
+    with torch.inference_mode(mode=False), torch.set_grad_enabled(gradient):
+        yield
+
+
 class LocalSession(ABC):
     """The part of a session that is the same on the fast path and on the plain one."""
 
@@ -51,6 +77,8 @@ class LocalSession(ABC):
         self._model = model
         self._revision = model.revision
         self._can_backward = train
+        # A loss holds several rows of the vocabulary for each token, so only so many go together.
+        self._max_tokens = MAX_LOGITS[model.device.type] // self.vocabulary.size
 
     def answer(
         self, queries: Sequence[str], temperature: float = 0, seeds: Seeds = ()
@@ -87,37 +115,33 @@ class LocalSession(ABC):
         token_ids = to_device(answer_tokens, self.network.device)[:, None]
         return self.log_probs(completions, temperature).gather(1, token_ids)[:, 0]
 
-    def expect(self, completion: Completion) -> None:  # noqa: B027
-        """Do nothing, since only a server can start to score a completion ahead of time."""
+    def expect(self, completions: Sequence[Completion]) -> None:  # noqa: B027
+        """Start on completions that are about to be scored, if that saves this session time."""
 
     def total(
         self, loss: Loss, completions: Sequence[Completion], temperature: Temperature = 1
     ) -> Tensor:
         """Return the sum of `loss` over slices of the completions, without a gradient."""
+        request = LossRequest(self, loss, completions, temperature)
         with self._running():
-            return self._sum(list(self._slice_losses(loss, completions, temperature)))
+            return self._sum(list(self._slice_losses(request)))
 
     def backward(
         self, loss: Loss, completions: Sequence[Completion], temperature: Temperature = 1
     ) -> Tensor:
         """Return the `total`, and backpropagate it to the weights, through the prefill as well."""
-        if not self._can_backward:
-            raise RuntimeError(
-                "backward needs a session from prefill(train=True), "
-                "and takes all its losses at once."
-            )
-        # The prefill's graph is freed by the first backward pass through it.
-        self._can_backward = False
+        (total,) = self.backward_together([LossRequest(self, loss, completions, temperature)])
+        return total
 
-        values = []
-        with self._running(gradient=True):
-            for slice_loss in self._slice_losses(loss, completions, temperature):
-                if self._model.shards:
-                    self._model.shards.begin_backward()
-                slice_loss.backward()
-                values.append(slice_loss.detach())
-            self._backward_through_prefix()
-        return self._sum(values)
+    @staticmethod
+    def backward_together(requests: Sequence[LossRequest]) -> list[Tensor]:
+        """Do `backward` for several sessions of one model, in passes that they share."""
+        for request in requests:
+            request.session._claim_backward()
+
+        first = requests[0].session
+        with torch_modes(gradient=True):
+            return [first._sum(values) for values in first._backpropagate(requests)]
 
     @abstractmethod
     def _answer(
@@ -129,14 +153,27 @@ class LocalSession(ABC):
     def _logits(self, completions: Sequence[Completion]) -> Tensor:
         """Return answer tokens × vocabulary, for at most `scored_at_once` completions."""
 
-    def _backward_through_prefix(self) -> None:  # noqa: B027
-        """Finish the backward pass, in a session whose completions stop theirs at the prefix."""
+    @abstractmethod
+    def _backpropagate(self, requests: Sequence[LossRequest]) -> list[list[Tensor]]:
+        """Backpropagate each request's losses, and return their values, slice by slice."""
+
+    def _claim_backward(self) -> None:
+        """Raise unless this session can still backpropagate, and note that it is about to."""
+        if not self._can_backward:
+            raise RuntimeError(
+                "backward needs a session from prefill(train=True), "
+                "and takes all its losses at once."
+            )
+        self._require_current_weights()
+
+        # The prefill's graph is freed by the first backward pass through it.
+        self._can_backward = False
 
     @contextmanager
     def _running(self, *, gradient: bool = False) -> Iterator[None]:
-        """Set torch's modes for a pass, whatever modes the caller is in."""
+        """Check that the weights are those that read the video, and set torch's modes."""
         self._require_current_weights()
-        with torch.inference_mode(mode=False), torch.set_grad_enabled(gradient):
+        with torch_modes(gradient=gradient):
             yield
 
     def _require_current_weights(self) -> None:
@@ -150,8 +187,12 @@ class LocalSession(ABC):
         chunk_logits = []
         for chunk in _chunks(len(completions), self.scored_at_once):
             chunk_logits.append(self._logits(completions[chunk]))
-        logits = torch.cat(chunk_logits) if len(chunk_logits) > 1 else chunk_logits[0]
+        return self._normalize(join(chunk_logits, 0), completions, temperature)
 
+    def _normalize(
+        self, logits: Tensor, completions: Sequence[Completion], temperature: Temperature
+    ) -> Tensor:
+        """Return the log-probabilities for these completions' logits."""
         if not isinstance(temperature, Sequence):
             return self.vocabulary.log_probs(logits, temperature)
         if len(set(temperature)) == 1:
@@ -165,29 +206,21 @@ class LocalSession(ABC):
         column = to_device(token_temperatures, logits.device, torch.float32)[:, None]
         return self.vocabulary.log_probs(logits, column)
 
-    def _slice_losses(
-        self, loss: Loss, completions: Sequence[Completion], temperature: Temperature
-    ) -> Iterator[Tensor]:
+    def _slice_losses(self, request: LossRequest) -> Iterator[Tensor]:
         """Yield the loss of each slice, running the model only when that slice is asked for."""
-        for part in self._loss_slices(completions):
-            part_temperature = temperature
-            if isinstance(temperature, Sequence):
-                part_temperature = temperature[part]
+        for part in self._loss_slices(request.completions):
+            own = request.of_part(part)
 
             # A variable for the log-probabilities would keep them in memory during the next slice.
-            yield loss(part, self._log_probs(completions[part], part_temperature))
+            yield request.loss(part, self._log_probs(own.completions, own.temperature))
 
     def _loss_slices(self, completions: Sequence[Completion]) -> Iterator[slice]:
         """Yield the slices of the completions whose losses are computed together."""
-        # A loss holds several rows of the vocabulary for each token, so long answers go in
-        # smaller slices.
-        max_tokens = MAX_LOGITS[self.network.device.type] // self.vocabulary.size
-
         start = 0
         token_count = 0
         for index, completion in enumerate(completions):
             is_full = index - start == self.scored_at_once
-            overflows = token_count + len(completion.answer) > max_tokens
+            overflows = token_count + len(completion.answer) > self._max_tokens
             if index > start and (is_full or overflows):
                 yield slice(start, index)
                 start = index

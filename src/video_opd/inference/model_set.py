@@ -15,8 +15,8 @@ from video_opd.config.teachers import TeacherOptions
 from video_opd.data.samples import Sample
 from video_opd.distributed.devices import free_memory_gb
 from video_opd.distributed.sharding import Shards, can_shard
-from video_opd.engine.decoding import release_decoder
 from video_opd.engine.prefill import load_models
+from video_opd.engine.shared import MAX_RECURRENT_ANSWERS
 from video_opd.grounding.spans import Span
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
@@ -102,17 +102,14 @@ class ModelSet:
         # Every video is assumed to fill its model's token budget.
         bytes_per_video = 0
         for model in local_models:
-            bytes_per_token = Footprint.of(model.files).keys_and_values(model.dtype.itemsize)
+            footprint = Footprint.of(model.files)
+            bytes_per_token = footprint.keys_and_values(model.dtype.itemsize)
             bytes_per_video += _KV_COPIES * bytes_per_token * model.prompt_builder.longest
+            bytes_per_video += MAX_RECURRENT_ANSWERS * footprint.recurrent_state
 
         usable_bytes = _USABLE_MEMORY_SHARE * 1e9 * free_memory_gb(local_models[0].device)
         fitting_videos = int(usable_bytes / bytes_per_video)
         return min(max(fitting_videos, 1), _MAX_VIDEOS_AT_ONCE)
-
-    def release_decoders(self) -> None:
-        """Free the memory that batched generation has reserved."""
-        for model in self._local_models():
-            release_decoder(model)
 
     def _local_models(self) -> list[Model]:
         """Return the models in this process that generate answers, which the reference does not."""

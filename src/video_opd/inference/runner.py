@@ -171,24 +171,20 @@ def _compute(
     chunks = _chunks(groups, batch_size)
     shares = shard_batches(chunks, cost, work.load, models.workers, failures)
 
-    try:
-        with closing(shares), progress(title, len(groups)) as advance:
-            for chunk, own_videos in zip(chunks, shares, strict=True):
-                # The tasks are made lazily, so only as many decoded videos are held as are batched.
-                tasks = (partial(_attempt, work, failures, *loaded) for loaded in own_videos)
-                results = _exchange(list(run_batched(tasks, batch_size)), chunk)
+    with closing(shares), progress(title, len(groups)) as advance:
+        for chunk, own_videos in zip(chunks, shares, strict=True):
+            # The tasks are made lazily, so only as many decoded videos are held as are batched.
+            tasks = (partial(_attempt, work, failures, *loaded) for loaded in own_videos)
+            results = _exchange(list(run_batched(tasks, batch_size)), chunk)
 
-                # The results are stored first, since too many bad videos end the job.
-                if cache:
-                    _store(cache, results)
-                sync_bad_videos(failures)
+            # The results are stored first, since too many bad videos end the job.
+            if cache:
+                _store(cache, results)
+            sync_bad_videos(failures)
 
-                for result in results:
-                    advance("")
-                    yield result
-    finally:
-        # This also runs when the caller stops early, and may need the memory to train in.
-        models.release_decoders()
+            for result in results:
+                advance("")
+                yield result
 
 
 def _chunks(groups: Sequence[VideoSamples], batch_size: int) -> list[Sequence[VideoSamples]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from torch import nn
 
@@ -26,6 +27,8 @@ class Footprint:
 
     # Dimensions of the language model
     layers: int
+    attention_layers: int  # of those, the ones that keep keys and values
+    recurrent_state: int  # the bytes that the others keep for one answer
     width: int
     inner: int  # of the MLP
     queries: int  # a token's, over all heads
@@ -55,6 +58,8 @@ class Footprint:
         key_heads = getattr(config, "num_key_value_heads", query_heads)
         head_width = getattr(config, "head_dim", None) or config.hidden_size // query_heads
 
+        recurrent_modules = [layer.linear_attn for layer in layers if hasattr(layer, "linear_attn")]
+
         return cls(
             weights=_weight_count(network),
             in_layers=_weight_count(layers),
@@ -64,6 +69,8 @@ class Footprint:
             language=language_weights,
             lora=_lora_weights_per_rank(decoder),
             layers=len(layers),
+            attention_layers=len(layers) - len(recurrent_modules),
+            recurrent_state=sum(map(_state_bytes, recurrent_modules)),
             width=config.hidden_size,
             inner=getattr(config, "intermediate_size", 4 * config.hidden_size),
             queries=head_width * query_heads,
@@ -73,7 +80,7 @@ class Footprint:
 
     def keys_and_values(self, size: int) -> int:
         """Return the bytes of one token's keys and values, in all layers."""
-        return 2 * self.keys * self.layers * size
+        return 2 * self.keys * self.attention_layers * size
 
     def layer_activations(self, size: int) -> int:
         """Return the bytes that one layer keeps of each token for its backward pass."""
@@ -92,6 +99,11 @@ class Footprint:
             layer_inputs = self.layers * self.width * size
             return layer_inputs + self.keys_and_values(size)
         return self.layers * self.layer_activations(size)
+
+
+def _state_bytes(linear_attention: Any) -> int:
+    """Return the size of the memory of one layer with linear attention."""
+    return _FP32_BYTES * linear_attention.value_dim * linear_attention.head_k_dim
 
 
 def _weight_count(module: nn.Module) -> int:

@@ -1,7 +1,7 @@
 """The arithmetic between a layer's matrix products, each part of it as a single kernel."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from video_opd.utils.errors import first_line
+from video_opd.models.fast_paths import FastPath
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +19,33 @@ log = logging.getLogger(__name__)
 _ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
+def stock_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    scale: float,
+    mask: Tensor | None = None,
+    causal: bool = False,
+) -> Tensor:
+    """Return what `fused_attention` does, by calling torch as transformers would."""
+    heads_per_key = query.shape[1] // key.shape[1]
+    key = key.repeat_interleave(heads_per_key, 1)
+    value = value.repeat_interleave(heads_per_key, 1)
+
+    output = nn.functional.scaled_dot_product_attention(
+        query, key, value, mask, is_causal=causal, scale=scale
+    )
+    return output.transpose(1, 2)
+
+
 def fused_attention(
     query: Tensor,  # rows × heads × tokens × width
     key: Tensor,  # rows × key heads × tokens × width
     value: Tensor,  # as the keys
+    *,
     scale: float,
     mask: Tensor | None = None,
-    *,
     causal: bool = False,
 ) -> Tensor:
     """Return the attention's output, as rows × tokens × heads × width."""
@@ -69,6 +89,9 @@ def _warn_of_math_kernel(dtype: torch.dtype, head_width: int) -> None:
 
 def rms_norm(norm: Any, hidden: Tensor) -> Tensor:
     """Apply one of transformers' RMSNorm modules, with torch's single kernel."""
+    # Qwen3.5's norm scales by one more than its weight, which torch's kernel cannot do.
+    if not hasattr(norm, "variance_epsilon"):
+        return norm(hidden)
     return nn.functional.rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon)
 
 
@@ -85,29 +108,34 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     return nn.functional.silu(gate) * up
 
 
-class Pointwise(NamedTuple):
-    """The functions that torch.compile can fuse. By default they are the uncompiled ones."""
+def join(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """Return `torch.cat`'s result, without the copy that it makes of a single tensor."""
+    if len(tensors) == 1:
+        return tensors[0]
+    return torch.cat(list(tensors), dim)
 
+
+class Kernels(NamedTuple):
+    """The functions that have a faster form. By default each is the plain one."""
+
+    attention: Callable[..., Tensor] = stock_attention
     rotate: Callable[[Tensor, Tensor, Tensor], Tensor] = rotate
     swiglu: Callable[[Tensor, Tensor], Tensor] = swiglu
 
 
-@cache
-@torch.inference_mode(mode=False)
-@torch.no_grad()
-def compiled(device: torch.device, dtype: torch.dtype) -> Pointwise:
-    """Return the functions compiled for any size, or uncompiled if that fails on this machine."""
-    fused = Pointwise(torch.compile(rotate, dynamic=True), torch.compile(swiglu, dynamic=True))
+def kernels_for(fast_paths: Collection[FastPath]) -> Kernels:
+    """Return the kernels, each in its faster form if that is among the `fast_paths`."""
+    kernels = Kernels()
+    if FastPath.FUSED_ATTENTION in fast_paths:
+        kernels = kernels._replace(attention=fused_attention)
+    if FastPath.COMPILED_ROPE in fast_paths:
+        kernels = kernels._replace(rotate=compiled(rotate))
+    if FastPath.COMPILED_SWIGLU in fast_paths:
+        kernels = kernels._replace(swiglu=compiled(swiglu))
+    return kernels
 
-    # Compiling happens at the first call, so only a trial shows that a compiler is missing.
-    try:
-        gate = torch.ones(24, 64, device=device, dtype=dtype)
-        up = torch.ones(24, 64, device=device, dtype=dtype)
-        fused.swiglu(gate, up)
-    except RuntimeError as error:
-        log.warning(
-            "torch.compile fails here, so this continues without it, as --no-compile does: %s",
-            first_line(error),
-        )
-        return Pointwise()
-    return fused
+
+@cache  # so that all models share the compiler's work
+def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Return the function as one kernel for tensors of any size. It compiles at its first call."""
+    return torch.compile(function, dynamic=True)

@@ -119,7 +119,12 @@ class ModelLoader:
                 bnb_4bit_compute_dtype=dtype,
                 llm_int8_skip_modules=skipped,  # which, despite its name, holds for 4 bits too
             )
-        return BitsAndBytesConfig(load_in_8bit=True, llm_int8_skip_modules=skipped)
+
+        # Searching for outliers would make the GPU wait for the host in every layer, and make an
+        # answer depend on the others in its batch.
+        return BitsAndBytesConfig(
+            load_in_8bit=True, llm_int8_threshold=0.0, llm_int8_skip_modules=skipped
+        )
 
     @contextmanager
     def _explain_failure(self) -> Iterator[None]:

@@ -16,9 +16,10 @@ from video_opd.config.model import RuntimeOptions
 from video_opd.distributed.devices import explain_out_of_memory, pick_device, pick_dtype, upload
 from video_opd.distributed.sharding import Shards, layers_of
 from video_opd.models.families import Family
+from video_opd.models.fast_paths import FastPath, FastPathReport, passed
 from video_opd.models.feature_cache import EncodeGroups, FeatureCache, fingerprint
 from video_opd.models.files import ModelFiles
-from video_opd.models.kernels import Pointwise, compiled
+from video_opd.models.kernels import kernels_for
 from video_opd.models.repairs import allow_forward_override, embed_patches_linearly
 from video_opd.processing.frame_processor import ModelInputs
 from video_opd.processing.prompt_builder import Layout, Prefix
@@ -28,6 +29,8 @@ from video_opd.version import ANSWERS_AS_IN
 from video_opd.video.decoding import Video
 
 log = logging.getLogger(__name__)
+
+_FEW_TOKENS = 16
 
 
 class Placement(NamedTuple):
@@ -47,7 +50,10 @@ class Model:
         vocabulary: Vocabulary,
         options: RuntimeOptions,
         cache: FeatureCache | None,
+        fast_paths: FastPathReport,
     ) -> None:
+        """Load the weights. The model takes those of the `fast_paths` that passed their check."""
+        self.fast_paths = fast_paths
         self.files = source
         self.name = source.name
         self.prompt_builder = source.prompt_builder
@@ -72,17 +78,14 @@ class Model:
 
         # A model has a family only if it takes the fast path.
         self.family: Family | None = None
-        self.compiles = False
-        if options.engine == "auto":
-            embed_patches_linearly(self.network)
+        usable = passed(fast_paths)
+        if FastPath.SHARED_PREFIX in usable:
             self.family = source.family
-        if self.family:
-            self.family.speed_up(self.network)
-            for layer in layers_of(self.network):
-                allow_forward_override(layer)
-            is_on_gpu = self.device.type == "cuda"
-            self.compiles = is_on_gpu if options.compile is None else options.compile
-        self.pointwise = compiled(self.device, self.dtype) if self.compiles else Pointwise()
+            self._speed_up()
+        elif options.engine == "auto" and not source.family:
+            embed_patches_linearly(self.network)
+        self.kernels = kernels_for(usable)
+        self.is_recurrent = any(hasattr(layer, "linear_attn") for layer in layers_of(self.network))
 
         self._feature_cache = cache
         if self.family and cache:
@@ -129,14 +132,15 @@ class Model:
 
         `like` is this video's prefix from a model with an equal prompt builder, to be reused.
         """
-        prefix = like
-        if prefix is None:
-            prefix = self.prompt_builder.prefix(video)
-            prefix = replace(prefix, inputs=self._with_uploaded_pixels(prefix.inputs))
+        with explain_out_of_memory("the videos that load ahead", "Lower --workers"):
+            prefix = like
+            if prefix is None:
+                prefix = self.prompt_builder.prefix(video)
+                prefix = replace(prefix, inputs=self._with_uploaded_pixels(prefix.inputs))
 
-        if not self.family:
-            return prefix
-        return replace(prefix, layout=self._uploaded_layout(self.family, prefix.inputs))
+            if not self.family:
+                return prefix
+            return replace(prefix, layout=self._uploaded_layout(self.family, prefix.inputs))
 
     @torch.inference_mode(mode=False)  # since the features may join a pass that has a gradient
     @torch.no_grad()
@@ -146,7 +150,7 @@ class Model:
         `known` keeps the rows by their pixels, for other windows of the same video.
         """
         assert self.family
-        encode = partial(self.family.encode, self.network, prefix, pointwise=self.pointwise)
+        encode = partial(self.family.encode, self.network, prefix, kernels=self.kernels)
 
         if self._feature_cache:
             return self._feature_cache.features(
@@ -156,14 +160,29 @@ class Model:
             return _encode_unknown_groups(prefix.frames, encode, known)
         return encode(list(range(len(prefix.frames))))
 
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Apply the output head, from tokens × hidden size to tokens × vocabulary."""
+        head = self.network.get_output_embeddings()
+        if hidden.is_cpu and head.bias is None and len(hidden) <= _FEW_TOKENS:
+            # For a few rows, a CPU multiplies twice as fast in this order.
+            return (head.weight @ hidden.T).T.contiguous()
+        return head(hidden)
+
     def weights_changed(self) -> None:
         """Note that the weights have changed, so that nothing stale is used."""
         self.revision += 1
         if self.shards:
             self.shards.gather_ends()
 
+    def _speed_up(self) -> None:
+        """Make the network ready for the fast path."""
+        assert self.family
+        embed_patches_linearly(self.network)
+        self.family.speed_up(self.network)
+        for layer in layers_of(self.network):
+            allow_forward_override(layer)
+
     def _load_network(self) -> Any:
-        log.info("Loading %s.", self.name)
         remedy = "Choose a smaller model, or see `train --dry-run`"
         with explain_out_of_memory(f"the weights of {self.name}", remedy):
             if self.placement.sharded:

@@ -58,6 +58,11 @@ class Prefix:
     duration: float
     layout: Layout = field(default_factory=lambda: Layout())
 
+    @property
+    def length(self) -> int:
+        """Its number of tokens."""
+        return self.inputs["input_ids"].shape[1]
+
 
 class PromptBuilder:
     """Plans one model's frames, builds its prompts, and converts its answers to and from text."""

@@ -4,6 +4,7 @@ from typing import NotRequired, TypedDict
 
 from video_opd.curriculum.candidates import SelectionReport
 from video_opd.curriculum.check_report import CheckReport, StudentCheckReport
+from video_opd.models.fast_paths import FastPathReport
 
 # One validation: its `step`, and whichever of `miou`, `balanced_iou`, `event_miou` and `kl` it has.
 ValidationScores = dict[str, float]
@@ -88,6 +89,7 @@ class TrainSummary(ValidationOutcome):
     steps: int
     seconds: float
     peak_memory_gb: float | None
+    fast_paths: NotRequired[FastPathReport]  # the student's
     teacher_check: NotRequired[CheckReport]
     bad_videos: dict[str, str]
     model_hash: NotRequired[str | None]

@@ -28,6 +28,11 @@ class VideoRollouts:
     rollouts: list[Rollout] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
 
+    @property
+    def weighted(self) -> list[Rollout]:
+        """Those that need a forward pass. An answer with no weight only counts in the mean."""
+        return [rollout for rollout in self.rollouts if rollout.weights]
+
 
 def collect_rollouts(
     video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str

@@ -1,29 +1,35 @@
-"""One training step: for each video, get the answers, score them and backpropagate; then update."""
+"""One training step: for each video, get the answers, score them and backpropagate; then update.
+
+Short videos do this in packs, whose videos share every pass.
+"""
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import groupby
 
 import torch
 from torch import Tensor
 
 from video_opd.backends.protocols import Session
-from video_opd.data.samples import Sample, VideoSamples
+from video_opd.data.samples import VideoSamples
 from video_opd.distributed import world
 from video_opd.distributed.devices import explain_out_of_memory, to_device
+from video_opd.engine.session import Completion, LocalSession, LossRequest
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.objectives.method import LossInputs, Method, Objective
 from video_opd.training.optimizer import Optimizer
+from video_opd.training.packs import pack_videos
 from video_opd.training.records import StepMetrics
-from video_opd.training.rollouts import Rollout, collect_rollouts
+from video_opd.training.rollouts import Rollout, VideoRollouts, collect_rollouts
 from video_opd.training.stats import StepStats, summarize_stats
-from video_opd.utils.errors import UserError, VideoError
+from video_opd.utils.batching import run_batched
+from video_opd.utils.errors import UserError, VideoError, quote_names
 
 LoadedBatch = Iterable[tuple[VideoSamples, LoadedVideo | VideoError]]
-
-_MEMORY_REMEDY = "Lower --video-tokens, or train a LoRA with --lora-rank"
 
 
 @dataclass
@@ -54,26 +60,29 @@ def train_step(
     started = time.perf_counter()
     stats = StepStats(optimizer.device)
 
-    local_totals = Totals()
-    for samples, video in batch:
-        # The loader has recorded the failure, and the step goes on with the other videos.
-        if isinstance(video, VideoError):
-            continue
-        with explain_out_of_memory(samples[0].video, _MEMORY_REMEDY):
-            video_totals = forward_backward(video, video.samples, method, f"{seed} {step}", stats)
-        if not math.isfinite(video_totals.loss):
-            raise UserError(
-                f"The loss on {samples[0].video} in step {step} is not finite. "
-                "Lower --learning-rate."
-            )
+    # The loader has recorded each failure, and the step continues with the other videos.
+    videos = (video for _, video in batch if not isinstance(video, VideoError))
 
-        # Closing frees the video's caches before the next one is read.
-        passes = video.close()
-        local_totals.add(video_totals)
-        local_totals.add(
-            Totals(videos=1, student_passes=passes.student, teacher_passes=passes.teacher)
-        )
-        stats.longest_video = max(stats.longest_video, video.duration)
+    local_totals = Totals()
+    for pack in pack_videos(videos):
+        names = quote_names({video.samples[0].video for video in pack})
+        with explain_out_of_memory(names, _memory_remedy(pack)):
+            totals_by_video = forward_backward(pack, method, f"{seed} {step}", stats)
+
+        for video, video_totals in zip(pack, totals_by_video, strict=True):
+            if not math.isfinite(video_totals.loss):
+                raise UserError(
+                    f"The loss on {video.samples[0].video} in step {step} is not finite. "
+                    "Lower --learning-rate."
+                )
+
+            # Closing frees the video's caches before the next pack is read.
+            passes = video.close()
+            local_totals.add(video_totals)
+            local_totals.add(
+                Totals(videos=1, student_passes=passes.student, teacher_passes=passes.teacher)
+            )
+            stats.longest_video = max(stats.longest_video, video.duration)
         optimizer.end_video()
 
     # Every rank gets the whole step's totals, so that all agree on whether to update, and by how
@@ -97,28 +106,65 @@ def train_step(
 
 
 def forward_backward(
-    video: LoadedVideo,
-    samples: Sequence[Sample],
-    method: Method,
-    seed: str,
-    stats: StepStats | None = None,
-) -> Totals:
-    """Return the method's loss on one video, and backpropagate it if the video is to train on."""
-    # A sample may have nothing to supervise it until a check of the student gives it a target.
-    if not any(method.supervises(sample) for sample in samples):
-        return Totals()
-    stats = stats or StepStats(video.models.trainable_student.device)
+    videos: Sequence[LoadedVideo], method: Method, seed: str, stats: StepStats | None = None
+) -> list[Totals]:
+    """Return the method's loss on each video, and backpropagate it if they are to train on."""
+    stats = stats or StepStats(videos[0].models.trainable_student.device)
     stats.lap("videos")
 
-    student = video.student_session()
-    collected = collect_rollouts(video, samples, method, seed)
-    # An answer with no weight counts in the mean, but needs no forward pass.
-    rollouts = [rollout for rollout in collected.rollouts if rollout.weights]
+    # The student reads the videos, and answers.
+    tasks = [partial(_read_and_answer, video, method, seed) for video in videos]
+    collected = list(run_batched(tasks, len(tasks)))
     stats.lap("student")
 
+    # A sample may have nothing to supervise it until a check of the student gives it a target.
+    answered = [pair for pair in zip(videos, collected, strict=True) if pair[1].rollouts]
+
+    # The teachers read the videos, and the answers.
     if method.needs_teacher_scores:
-        _announce_to_teachers(video, rollouts)
+        announcements = [partial(_announce_to_teachers, *pair) for pair in answered]
+        list(run_batched(announcements, len(videos)))
         stats.lap("teacher")
+
+    # The student scores its answers, and learns from their losses.
+    requests = [_loss_request(video, rollouts, method, stats) for video, rollouts in answered]
+    losses = iter(_total_losses(requests, backpropagate=videos[0].trains))
+    stats.lap("learning")
+
+    totals = []
+    for video, rollouts in zip(videos, collected, strict=True):
+        loss = next(losses).item() if rollouts.rollouts else 0.0
+        totals.append(_totals(video, rollouts, loss))
+    return totals
+
+
+def _read_and_answer(video: LoadedVideo, method: Method, seed: str) -> VideoRollouts:
+    if not any(method.supervises(sample) for sample in video.samples):
+        return VideoRollouts()
+
+    # Even a method that samples nothing opens the session here, to share the prefill.
+    video.student_session()
+    return collect_rollouts(video, video.samples, method, seed)
+
+
+def _announce_to_teachers(video: LoadedVideo, collected: VideoRollouts) -> None:
+    """Have the teachers read the video, and start on all their scores at once."""
+    completions_by_session: dict[Session, list[Completion]] = defaultdict(list)
+    for rollout in collected.weighted:
+        sample = rollout.answer.sample
+        is_teacher_scored = any(objective.scored_by == "teacher" for objective in rollout.weights)
+        if is_teacher_scored and not video.is_hinted(sample):  # only one hinted session is kept
+            completions_by_session[video.teacher_session(sample)].append(rollout.completion)
+
+    for session, completions in completions_by_session.items():
+        session.expect(completions)
+
+
+def _loss_request(
+    video: LoadedVideo, collected: VideoRollouts, method: Method, stats: StepStats
+) -> LossRequest:
+    """Return the sum of the method's losses on one video, for the student's session to compute."""
+    rollouts = collected.weighted
 
     # The session scores a few rollouts at a time, so that their logits fit in memory.
     def loss_of_chunk(chunk: slice, student_log_probs: Tensor) -> Tensor:
@@ -133,35 +179,46 @@ def forward_backward(
     for rollout in rollouts:
         completions.append(rollout.completion)
         temperatures.append(rollout.temperature)
+    return LossRequest(video.student_session(), loss_of_chunk, completions, temperatures)
+
+
+def _total_losses(requests: Sequence[LossRequest], *, backpropagate: bool) -> list[Tensor]:
+    if requests and backpropagate:
+        return LocalSession.backward_together(requests)
 
     # Validation wants the same loss, with no gradient.
-    sum_losses = student.backward if video.trains else student.total
-    loss = sum_losses(loss_of_chunk, completions, temperatures)
-    stats.lap("learning")
+    losses = []
+    for request in requests:
+        losses.append(request.session.total(request.loss, request.completions, request.temperature))
+    return losses
 
+
+def _totals(video: LoadedVideo, collected: VideoRollouts, loss: float) -> Totals:
     totals = Totals(
-        loss=loss.item(),
+        loss=loss,
         reward=sum(collected.rewards),
         rewarded=len(collected.rewards),
         answers=len(collected.rollouts),
-        trained=len(rollouts),
+        trained=len(collected.weighted),
     )
     for rollout in collected.rollouts:
         tokens = rollout.completion.answer
         totals.answer_tokens += len(tokens)
         # An answer that the model ended by itself has an end token last.
-        if tokens[-1] not in student.vocabulary.ends:
+        if tokens[-1] not in video.models.student.vocabulary.ends:
             totals.cut += 1
     return totals
 
 
-def _announce_to_teachers(video: LoadedVideo, rollouts: Sequence[Rollout]) -> None:
-    """Have the teachers read the video, and let a server start on all its scores at once."""
-    for rollout in rollouts:
-        sample = rollout.answer.sample
-        is_teacher_scored = any(objective.scored_by == "teacher" for objective in rollout.weights)
-        if is_teacher_scored and not video.is_hinted(sample):  # only one hinted session is kept
-            video.teacher_session(sample).expect(rollout.completion)
+def _memory_remedy(pack: Sequence[LoadedVideo]) -> str:
+    """Return the ways to save memory that this run has not taken yet."""
+    if len(pack) > 1:
+        return f"Give --videos-at-once {len(pack) // 2}"
+
+    # peft leaves this attribute on a network that it has given a LoRA.
+    if hasattr(pack[0].models.trainable_student.network, "peft_config"):
+        return "Lower --video-tokens, or see what else would fit with --dry-run"
+    return "Lower --video-tokens, or train a LoRA with --lora-rank"
 
 
 def _loss(

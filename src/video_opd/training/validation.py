@@ -82,7 +82,8 @@ class ValidationWork:
 
         # The video was not loaded to train on, so this only adds up the loss.
         if self.divergence:
-            results[0].divergence.add(forward_backward(video, samples, self.divergence, self.seed))
+            (totals,) = forward_backward([video], self.divergence, self.seed)
+            results[0].divergence.add(totals)
         return results
 
 

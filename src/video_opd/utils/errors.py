@@ -25,6 +25,10 @@ class VideoError(UserError):
     """One video cannot be read. A job over many videos continues without it."""
 
 
+class OutOfMemory(UserError):
+    """The device had too little memory for some work. Less at a time may still fit."""
+
+
 class Stopped(UserError):
     """Work cannot continue, through no fault of the run's. Training saves itself before it ends."""
 

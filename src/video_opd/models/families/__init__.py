@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from video_opd.models.families import qwen_vl, smolvlm
-from video_opd.models.kernels import Pointwise
+from video_opd.models.kernels import Kernels
 from video_opd.processing.frame_processor import ModelInputs
 from video_opd.processing.model_info import TimedImages
 from video_opd.processing.prompt_builder import Prefix
@@ -25,6 +25,9 @@ class Family(Protocol):
     def set_frame_size(self, processor: Any, config: Any, pixels: int) -> None:
         """Make the processor take frames of about this size, if it has a size of its own."""
 
+    def shrink_vision(self, config: Any) -> None:
+        """Make the vision tower of a configuration tiny, to fit its shrunken language model."""
+
     def vision(self, network: Any) -> list[nn.Module]:
         """Return all the modules that lie between pixels and features."""
 
@@ -37,9 +40,7 @@ class Family(Protocol):
         This runs on the CPU, in a loading thread, so that the device is never asked about a size.
         """
 
-    def encode(
-        self, network: Any, prefix: Prefix, groups: list[int], pointwise: Pointwise
-    ) -> Tensor:
+    def encode(self, network: Any, prefix: Prefix, groups: list[int], kernels: Kernels) -> Tensor:
         """Return the features of these groups of frames, a row each. No group sees another."""
 
     def levels(self, features: Tensor) -> tuple[Tensor, ...]:
@@ -50,6 +51,8 @@ class Family(Protocol):
 
 
 _FAMILIES: dict[str, Family] = {
+    "qwen3_5": qwen_vl,
+    "qwen3_5_moe": qwen_vl,
     "qwen3_vl": qwen_vl,
     "qwen3_vl_moe": qwen_vl,
     "qwen2_5_vl": qwen_vl,
@@ -61,9 +64,9 @@ def family_of(config: Any) -> Family | None:
     """Return a model's family, or None if the fast path cannot run the model."""
     text_config = config.get_text_config()
 
-    # On the fast path, every layer sees the whole prefix.
-    layer_types = getattr(text_config, "layer_types", None) or ()
-    if "sliding_attention" in layer_types:
+    # On the fast path, every layer sees the whole prefix, and some layer keeps its keys.
+    layer_types = getattr(text_config, "layer_types", None) or ["full_attention"]
+    if "sliding_attention" in layer_types or "full_attention" not in layer_types:
         return None
 
     # The engine knows one kind of layer, Llama's, and a SmolVLM can be built on any other.

@@ -1,7 +1,8 @@
-"""Qwen3-VL and Qwen2.5-VL: frames in pairs, and positions in three axes (M-RoPE).
+"""Qwen3.5, Qwen3-VL and Qwen2.5-VL: frames in pairs, and positions in three axes (M-RoPE).
 
 Qwen3-VL writes times as text, and its features enter at several layers (DeepStack). Qwen2.5-VL has
 time in its positions alone, and most layers of its vision tower attend within windows of a frame.
+Qwen3.5 sees a video as Qwen3-VL does, without DeepStack.
 """
 
 from functools import partial
@@ -14,7 +15,7 @@ from transformers import vision_utils
 
 from video_opd.distributed.devices import to_device
 from video_opd.models.families.encoding import encode_batches
-from video_opd.models.kernels import Pointwise, fused_attention
+from video_opd.models.kernels import Kernels, join
 from video_opd.models.repairs import allow_forward_override
 from video_opd.processing.frame_processor import ModelInputs
 from video_opd.processing.model_info import TimedImages
@@ -36,6 +37,22 @@ def frame_size(video_processor: Any) -> tuple[int, int] | None:
 
 def set_frame_size(processor: Any, config: Any, pixels: int) -> None:
     """Leave the processor as it is, since it takes frames of any size."""
+
+
+def shrink_vision(config: Any) -> None:
+    """Make the vision tower tiny, with one layer of each kind, and with heads of their real width."""
+    tower = config.vision_config
+    head_width = tower.hidden_size // tower.num_heads
+    tower.num_heads = 2
+    tower.hidden_size = 2 * head_width
+    tower.intermediate_size = 2 * head_width
+    tower.out_hidden_size = config.get_text_config().hidden_size
+    tower.depth = 2
+
+    if getattr(tower, "deepstack_visual_indexes", None):
+        tower.deepstack_visual_indexes = [0]
+    if hasattr(tower, "fullatt_block_indexes"):
+        tower.fullatt_block_indexes = [1]
 
 
 def vision(network: Any) -> list[nn.Module]:
@@ -62,7 +79,7 @@ def layout(network: Any, inputs: ModelInputs) -> dict[str, Tensor]:
     return {"positions": positions, "visual": is_visual.nonzero()[:, 0], **patch_layout}
 
 
-def encode(network: Any, prefix: Prefix, groups: list[int], pointwise: Pointwise) -> Tensor:
+def encode(network: Any, prefix: Prefix, groups: list[int], kernels: Kernels) -> Tensor:
     """Return the groups' features, as groups × tokens × (1 + DeepStack levels) × width."""
     group_count, rows, columns = prefix.inputs["video_grid_thw"][0].tolist()
     patches_per_group = rows * columns
@@ -77,7 +94,7 @@ def encode(network: Any, prefix: Prefix, groups: list[int], pointwise: Pointwise
             batch.flatten(0, 1),
             grid_thw=torch.tensor([[len(batch), rows, columns]]),
             cu_seqlens=torch.tensor([0, patches_per_group]),  # of one group, as `_attend` takes it
-            instead=partial(_attend, pointwise),
+            instead=partial(_attend, kernels),
             **_repeat_patch_layout(prefix.layout, len(batch)),
         )
         # tokens × levels × width
@@ -85,7 +102,7 @@ def encode(network: Any, prefix: Prefix, groups: list[int], pointwise: Pointwise
 
     groups_per_batch = max(1, _PATCHES_AT_ONCE[patches.device.type] // patches_per_group)
     features = encode_batches(encode_batch, patches.split(groups_per_batch))
-    return _concatenate(features, dim=0).unflatten(0, (len(groups), -1))
+    return join(features, dim=0).unflatten(0, (len(groups), -1))
 
 
 def levels(features: Tensor) -> tuple[Tensor, ...]:
@@ -137,7 +154,7 @@ def _repeat_patch_layout(layout: Layout, group_count: int) -> dict[str, Tensor]:
 
 
 def _attend(
-    pointwise: Pointwise,
+    kernels: Kernels,
     attention: Any,
     hidden: Tensor,  # the patches of all groups × width
     cu_seqlens: Tensor,  # the bounds of one group's windows; there may be only one window
@@ -154,8 +171,8 @@ def _attend(
     cos, sin = position_embeddings
     cos = cos[:, None].float()
     sin = sin[:, None].float()
-    query = pointwise.rotate(query, cos, sin)
-    key = pointwise.rotate(key, cos, sin)
+    query = kernels.rotate(query, cos, sin)
+    key = kernels.rotate(key, cos, sin)
 
     # Each becomes groups × a group's patches × heads × head width.
     window_lengths = cu_seqlens.diff().tolist()
@@ -172,24 +189,17 @@ def _attend(
         run = slice(run_start, run_start + run_length)
         run_start = run.stop
 
-        output = fused_attention(
+        output = kernels.attention(
             _as_windows(query[:, run], window_length),
             _as_windows(key[:, run], window_length),
             _as_windows(value[:, run], window_length),
-            attention.scaling,
+            scale=attention.scaling,
         )
         outputs.append(output.reshape(-1, run_length, hidden.shape[1]))  # groups × patches × width
 
-    return attention.proj(_concatenate(outputs, dim=1).flatten(0, 1))
+    return attention.proj(join(outputs, dim=1).flatten(0, 1))
 
 
 def _as_windows(heads: Tensor, window_length: int) -> Tensor:
     """Turn groups × patches × heads × width into windows × heads × a window's patches × width."""
     return heads.reshape(-1, window_length, *heads.shape[2:]).transpose(1, 2)
-
-
-def _concatenate(tensors: list[Tensor], dim: int) -> Tensor:
-    """Return `torch.cat`'s result, without the copy that it makes of a single tensor."""
-    if len(tensors) == 1:
-        return tensors[0]
-    return torch.cat(tensors, dim)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from video_opd.distributed.devices import to_device
 from video_opd.models.families.encoding import encode_batches
-from video_opd.models.kernels import Pointwise
+from video_opd.models.kernels import Kernels
 from video_opd.processing.frame_processor import ModelInputs
 from video_opd.processing.model_info import TimedImages
 from video_opd.processing.prompt_builder import Prefix
@@ -50,6 +50,15 @@ def set_frame_size(processor: Any, config: Any, pixels: int) -> None:
     processor.image_processor.size = {"longest_edge": _TILES_PER_SIDE * side}
 
 
+def shrink_vision(config: Any) -> None:
+    """Make the vision tower tiny. It runs as transformers wrote it, so its shape tests nothing."""
+    tower = config.vision_config
+    tower.num_attention_heads = 1
+    tower.hidden_size = 16
+    tower.intermediate_size = 16
+    tower.num_hidden_layers = 1
+
+
 def vision(network: Any) -> list[nn.Module]:
     """Return the vision tower, and the connector that merges its patches into tokens."""
     return [network.model.vision_model, network.model.connector]
@@ -69,7 +78,7 @@ def layout(network: Any, inputs: ModelInputs) -> dict[str, Tensor]:
     }
 
 
-def encode(network: Any, prefix: Prefix, groups: list[int], pointwise: Pointwise) -> Tensor:
+def encode(network: Any, prefix: Prefix, groups: list[int], kernels: Kernels) -> Tensor:
     """Return these frames' features, as frames × tokens × width. Each group is one frame."""
     tower, connector = vision(network)
 

@@ -1,7 +1,9 @@
 """What a run holds in the memory of each device."""
 
+import math
 from dataclasses import dataclass, replace
 
+from video_opd.engine.passes import MAX_PACK_TOKENS
 from video_opd.engine.session import MAX_LOGITS
 from video_opd.models.footprint import Footprint
 from video_opd.training.dry_run.job import FP32_BYTES, Job, SizedModel
@@ -147,13 +149,30 @@ def _tuning_bytes(job: Job, teacher: SizedModel) -> float:
 
 
 def _video_bytes(job: Job) -> float:
-    """Return the bytes that a step holds at its peak for the longest video."""
+    """Return the bytes that a step holds at its peak for the longest video, or a pack of videos."""
+    job = _with_packed_prompts(job)
     frozen_models = list(job.teachers)
     if job.config.resolved_method.needs_reference:
         frozen_models.append(job.student)
 
     kept = _kept_bytes(job, frozen_models)
     return kept + _pixel_bytes(job) + _working_bytes(job, frozen_models)
+
+
+def _with_packed_prompts(job: Job) -> Job:
+    """Return the job with each model's longest prompt as long as its largest pack of videos."""
+    models = [job.student, *job.teachers]
+    videos_per_step = math.ceil(job.config.batches.batch_size / job.devices)
+    max_videos = min(videos_per_step, job.config.model.runtime.videos_at_once or videos_per_step)
+
+    # The model with the longest prompts fills the budget first. Shorter videos fill what is left.
+    longest_prompt = max(model.longest_prompt for model in models)
+    videos_in_pack = max(1, min(max_videos, MAX_PACK_TOKENS / longest_prompt))
+
+    packed = []
+    for model in models:
+        packed.append(replace(model, longest_prompt=round(videos_in_pack * model.longest_prompt)))
+    return replace(job, student=packed[0], teachers=packed[1:])
 
 
 def _kept_bytes(job: Job, frozen_models: list[SizedModel]) -> float:
@@ -163,9 +182,7 @@ def _kept_bytes(job: Job, frozen_models: list[SizedModel]) -> float:
     activations = footprint.activations(dtype_bytes, checkpointing=job.checkpoints_activations)
 
     # The student's keys and values are copied for sampling, and later have a gradient as large.
-    # A GPU keeps the copy, and so holds both.
-    copies = 2 if job.device == "cuda" else 1
-    bytes_per_token = activations + copies * footprint.keys_and_values(dtype_bytes)
+    bytes_per_token = activations + footprint.keys_and_values(dtype_bytes)
 
     kept = job.student.longest_prompt * bytes_per_token
     for model in frozen_models:

@@ -1,0 +1,161 @@
+"""Qwen3.5's linear attention, the gated delta rule, continued from any state.
+
+Three in four of its layers keep no keys. They pass each token through a short convolution, and
+then write it into a matrix, the *memory*, which fades a little with every token. So no mask can
+keep completions apart here. Each needs a row of its own, which starts from a copy of the state.
+
+The weights and the rule's kernel are transformers' own. That kernel is fla's, if fla is installed.
+"""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from video_opd.distributed.devices import to_device
+from video_opd.engine.states import RecurrentState
+
+
+class DeltaRule:
+    """One layer's linear attention, in three steps: `project`, `advance` and `output`.
+
+    Only `advance` carries anything from token to token, so the other two take tokens in any order.
+    """
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._reach = module.conv_kernel_size - 1  # how many earlier tokens the convolution reads
+        self.width: int = module.value_dim  # of a token's output from `advance`
+
+    def project(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each token's inputs for `advance`, and its gate for `output`."""
+        module = self._module
+
+        # A sharded model expects its linear layers to be called in this order.
+        heads = module.in_proj_qkv(hidden)
+        gate = module.in_proj_z(hidden)
+        strength = module.in_proj_b(hidden)
+        fading = module.in_proj_a(hidden)
+        return torch.cat([heads, strength, fading], dim=-1), gate
+
+    def blank_state(self, inputs: Tensor) -> RecurrentState:
+        """Return the state before the first token, for one row."""
+        module = self._module
+        memory_shape = (1, module.num_v_heads, module.head_k_dim, module.head_v_dim)
+        return RecurrentState(
+            recent_inputs=inputs.new_zeros(1, self._reach, module.conv_dim),
+            memory=inputs.new_zeros(memory_shape, dtype=torch.float32),
+        )
+
+    def advance(
+        self, inputs: Tensor, lengths: Sequence[int], state: RecurrentState
+    ) -> tuple[Tensor, RecurrentState]:
+        """Read rows × tokens of inputs, and return each token's output and each row's new state.
+
+        The rows are padded on the right, and `lengths` counts their real tokens.
+        """
+        module = self._module
+        head_count = module.num_v_heads
+        heads, strength, fading = inputs.split([module.conv_dim, head_count, head_count], dim=-1)
+
+        # rows × (reach + tokens) × channels
+        history = torch.cat([state.recent_inputs, heads], dim=1)
+        query, key, value = self._convolve(history)
+
+        # Both are rows × tokens × heads. Padding writes nothing, and lets nothing fade.
+        real_lengths = to_device(lengths, inputs.device)[:, None]
+        is_padding = torch.arange(inputs.shape[1], device=inputs.device) >= real_lengths
+        beta = strength.sigmoid().masked_fill(is_padding[..., None], 0)
+        rate = functional.softplus(fading.float() + module.dt_bias)
+        log_decay = (-module.A_log.float().exp() * rate).masked_fill(is_padding[..., None], 0)
+
+        output, memory = self._kernel(inputs.shape[1])(
+            query,
+            key,
+            value,
+            g=log_decay,
+            beta=beta,
+            initial_state=state.memory,
+            output_final_state=True,
+            use_qk_l2norm_in_kernel=True,
+        )
+
+        # The next token's convolution reads each row's last real inputs.
+        rows = torch.arange(len(inputs), device=inputs.device)[:, None]
+        columns = real_lengths + torch.arange(self._reach, device=inputs.device)
+        return output.flatten(2), RecurrentState(history[rows, columns], memory)
+
+    def output(self, recalled: Tensor, gate: Tensor) -> Tensor:
+        """Return the layer's output for what `advance` gave, as rows × tokens × hidden size."""
+        width = self._module.head_v_dim
+        gated = self._module.norm(recalled.reshape(-1, width), gate.reshape(-1, width))
+        return self._module.out_proj(gated.view_as(gate))
+
+    def _convolve(self, history: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the queries, keys and values, each as rows × tokens × heads × width."""
+        module = self._module
+        convolved = functional.conv1d(
+            history.transpose(1, 2), module.conv1d.weight, groups=module.conv_dim
+        )
+        activated = functional.silu(convolved).transpose(1, 2)
+        query, key, value = activated.split([module.key_dim, module.key_dim, module.value_dim], -1)
+
+        # Several value heads may share one key head.
+        repeats = module.num_v_heads // module.num_k_heads
+        query = query.unflatten(2, (-1, module.head_k_dim)).repeat_interleave(repeats, dim=2)
+        key = key.unflatten(2, (-1, module.head_k_dim)).repeat_interleave(repeats, dim=2)
+        return query, key, value.unflatten(2, (-1, module.head_v_dim))
+
+    def _kernel(self, token_count: int) -> Any:
+        modeling: Any = inspect.getmodule(type(self._module))
+
+        # The kernel for single tokens is far quicker, but fla's has no backward pass.
+        if token_count == 1 and not torch.is_grad_enabled():
+            return modeling.torch_recurrent_gated_delta_rule
+        return modeling.torch_chunk_gated_delta_rule
+
+
+class Branches:
+    """Runs of tokens, taken out of a pass so that each gets a row of its own, and put back.
+
+    A run is a list of indices among the pass's tokens. Runs may share tokens, as answers share
+    their question.
+    """
+
+    def __init__(self, runs: Sequence[Sequence[int]], device: torch.device) -> None:
+        self.lengths = [len(run) for run in runs]
+        width = max(self.lengths)
+
+        padded_runs = []
+        cell_of_token: dict[int, int] = {}  # a cell counts through all rows
+        for row, run in enumerate(runs):
+            padded_runs.append([*run] + [0] * (width - len(run)))
+            for column, token in enumerate(run):
+                cell_of_token.setdefault(token, row * width + column)
+
+        self._runs = to_device(padded_runs, device)
+        self._tokens = to_device(list(cell_of_token), device)
+        self._cells = to_device(list(cell_of_token.values()), device)
+
+    def gather(self, inputs: Tensor) -> Tensor:
+        """Return the runs' inputs, as runs × the longest run × width."""
+        return inputs.flatten(0, 1)[self._runs]
+
+    def scatter(self, outputs: Tensor, into: Tensor) -> Tensor:
+        """Return `into`, which has a line for each of the pass's tokens, with the runs' outputs."""
+        return into.index_copy(0, self._tokens, outputs.flatten(0, 1)[self._cells])
+
+
+def stack_states(states: Sequence[RecurrentState]) -> RecurrentState:
+    """Return single rows' states as the state of a batch."""
+    recent_inputs, memories = zip(*states, strict=True)
+    return RecurrentState(torch.cat(recent_inputs), torch.cat(memories))
+
+
+def unstack_states(state: RecurrentState) -> list[RecurrentState]:
+    """Return the state of each of a batch's rows."""
+    rows = zip(state.recent_inputs.split(1), state.memory.split(1), strict=True)
+    return [RecurrentState(*row) for row in rows]
