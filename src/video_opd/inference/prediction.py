@@ -23,6 +23,7 @@ class Status(StrEnum):
 
     OK = "ok"
     ABSENT = "absent"  # the model says that the query does not occur
+    INCOMPLETE = "incomplete"  # it has no span, but a part of the video could not be read
     UNPARSED = "unparsed"  # its answer holds no span, no "none" and no option
     REVERSED = "reversed"  # its first span ends before it starts
     FAILED = "failed"  # the video or the sample is bad
@@ -68,6 +69,8 @@ class Prediction:
     option: int | None = None  # the answer to a multiple-choice question
     error: str | None = None  # why it failed
     stated_spans: Sequence[Span] = ()  # a file's spans whose first is reversed, for set scores
+    unread: Sequence[Span] = ()  # the stretches of the video that could not be read
+    remarks: Sequence[str] = ()  # what the user should know of how the answer came about
 
     @classmethod
     def from_text(cls, sample: Sample, text: str, duration: float | None = None) -> Self:

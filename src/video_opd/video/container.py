@@ -65,6 +65,16 @@ class Container:
             raise VideoError(f"{path} ends before its clip starts, at {clip_start:g} s.")
 
     @property
+    def unread(self) -> tuple[Span, ...]:
+        """The stretches that the file should hold and that could not be read, so far."""
+        return ()
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """What had to be chosen or guessed in order to read the file."""
+        return ()
+
+    @property
     def damage(self) -> str | None:
         """The first sign so far that the file is not whole."""
         return self._track.damage

@@ -33,6 +33,8 @@ class Video:
     frames: np.ndarray  # (frames, height, width, 3), uint8, upright
     times: list[float]  # when each frame appears, in seconds from the first frame
     duration: float
+    unread: tuple[Span, ...] = ()  # the stretches that the file should hold and that were not read
+    remarks: tuple[str, ...] = ()  # what had to be chosen or guessed in order to read it
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ class FrameFolder:
     orientation = Orientation()
     is_hdr = False
     damage = None
+    unread: tuple[Span, ...] = ()
+    remarks: tuple[str, ...] = ()
 
     def __init__(self, path: Path, clip: Span | None, rate: float | None) -> None:
         files = frames_in(path)
