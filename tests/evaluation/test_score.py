@@ -6,7 +6,11 @@ from typing import NamedTuple
 import helpers
 import pytest
 
+from video_opd.data.samples import Sample
+from video_opd.evaluation.prediction_rows import prediction_row
 from video_opd.evaluation.score import score
+from video_opd.grounding.spans import Span
+from video_opd.inference.prediction import Prediction, Status
 from video_opd.utils.errors import UserError
 
 
@@ -243,3 +247,19 @@ def test_a_later_releases_file_is_refused(data, tmp_path):
 
     with pytest.raises(UserError, match="format version 9"):
         score([helpers.write_rows(tmp_path / "later", [row])], data)
+
+
+@pytest.fixture
+def partly_read(tmp_path):
+    """Return the scores of a stored prediction that found nothing in half of its video."""
+    sample = Sample("cut.mkv", "x", absent=True)
+    prediction = Prediction(sample, Status.INCOMPLETE, "none", unread=[Span(20, 40)])
+    return score([helpers.write_rows(tmp_path / "rows.jsonl", [prediction_row(prediction)])])
+
+
+def test_finding_nothing_in_a_part_of_a_video_is_not_a_right_none(partly_read):
+    assert partly_read["miou"] == 0
+
+
+def test_a_remark_names_a_partly_read_video(partly_read):
+    assert "Only a part could be read of 'cut.mkv'" in " ".join(partly_read["remarks"])

@@ -16,7 +16,7 @@ OPTIONS = ["up", "down"]
 NUMBERS = ["1", "23", "4.5"]
 PUNCTUATION = list(".,:- \n[]()'\"")
 WORDS = ["s", "min", "h", "to", "and", "between", "start", "end", "lasts", "not occur"]
-MARKERS = ["<think>", "</think>", "A", "answer"]
+MARKERS = ["<think>", "</think>", "A", "answer", "\\boxed{", "}", "|", "|-|", "time:", "ms"]
 PIECES = st.sampled_from(NUMBERS + PUNCTUATION + WORDS + MARKERS) | st.text(max_size=3)
 
 
@@ -30,9 +30,11 @@ def test_any_text_gives_only_valid_spans_and_options(pieces):
     assert match_option(text, OPTIONS) in (None, 0, 1)
 
 
-@pytest.mark.parametrize(
-    "piece", ["1", "1 ", "1-", "1:", "[", " ", "'", "start ", "1-2 s not occur ", "<think>", "A. "]
-)
+REPEATED_NUMBERS = ["1", "1 ", "1-", "1:", "1-2 s not occur ", "from: 1 ", "point ["]
+REPEATED_MARKUP = ["[", " ", "'", "start ", "<think>", "A. ", "\\boxed{", "|-\n", "| "]
+
+
+@pytest.mark.parametrize("piece", REPEATED_NUMBERS + REPEATED_MARKUP)
 def test_a_long_repetition_is_read_in_linear_time(piece):
     # At this length, a pattern that backtracks over the text would take hours.
     text = piece * (200_000 // len(piece))

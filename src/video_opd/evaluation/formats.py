@@ -17,6 +17,7 @@ from video_opd.evaluation.prediction_tables import (
     table_predictions,
     without_confidences,
 )
+from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction, Status, with_confidences
 from video_opd.storage.schemas import PREDICTIONS
 from video_opd.utils.errors import UserError
@@ -218,10 +219,19 @@ def _stored_prediction(sample: Sample, row: JsonObject) -> Prediction:
         searched=bool(row.get("searched")),
         option=row.get("option") if status == Status.OK else None,
         error=row.get("error"),
+        unread=_unread_stretches(row),
     )
 
     # `ground` lists spans by time, and scores take the surest first.
     return prediction.ranked()
+
+
+def _unread_stretches(row: JsonObject) -> list[Span]:
+    """Return what a row says could not be read of its video. A stretch may have no length."""
+    stretches = []
+    for start, end in row.get("unread") or ():
+        stretches.append(Span(cells.time(start), cells.time(end)))
+    return stretches
 
 
 def _read_timelens(row: JsonObject, key: str | None) -> Iterator[Prediction]:

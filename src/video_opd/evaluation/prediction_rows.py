@@ -29,6 +29,8 @@ def prediction_row(prediction: Prediction) -> JsonObject:
 
     optional_fields = {
         "error": prediction.error,
+        "unread": prediction.unread,
+        "remarks": prediction.remarks,
         "clip": sample.clip,
         "duration": sample.duration,
         "source": sample.source,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from video_opd.data.samples import BY_GUESS, BY_MODEL
 from video_opd.inference.prediction import Prediction
+from video_opd.utils.errors import quote_names
 
 _MIN_DISTINCT_LABELS = 3  # with fewer, one span for all may simply be right
 
@@ -16,6 +17,7 @@ def remarks(predictions: Sequence[Prediction]) -> list[str]:
         _remark_on_fractions(answered),
         _remark_on_late_spans(answered),
         _remark_on_always_none(predictions),
+        _remark_on_unread_footage(predictions),
         _remark_on_labeller(predictions, BY_MODEL, "a model's"),
         _remark_on_labeller(predictions, BY_GUESS, "guesses that a query is absent"),
     ]
@@ -89,6 +91,16 @@ def _remark_on_always_none(predictions: Sequence[Prediction]) -> str | None:
     return (
         f"{absent_count} queries are absent, "
         f"so always answering none would score {always_none_score:.1f}, which is no less."
+    )
+
+
+def _remark_on_unread_footage(predictions: Sequence[Prediction]) -> str | None:
+    videos = {prediction.sample.video for prediction in predictions if prediction.unread}
+    if not videos:
+        return None
+    return (
+        f"Only a part could be read of {quote_names(videos)}, "
+        "so a miss there may be the file's fault and not the model's."
     )
 
 

@@ -1,15 +1,16 @@
 """Reading spans out of a model's answer, in time linear in its length.
 
-The answer is normalised (normalization.py), the spans that it mentions are found (mentions.py), and
-those that it takes back or denies (denials.py) are dropped.
+The answer is parted from its reasoning (final_answer.py) and normalised (normalization.py). The
+spans that it mentions are found (mentions.py), and those that it denies (denials.py) are dropped.
 """
 
 import re
 from typing import Literal, NamedTuple
 
 from video_opd.grounding.denials import Denials, without_denials
-from video_opd.grounding.mentions import Mention, find_mentions
-from video_opd.grounding.normalization import final_answer, normalize
+from video_opd.grounding.final_answer import boxed_answer, final_answer, without_boxes
+from video_opd.grounding.mentions import Mention, find_mentions, text_before
+from video_opd.grounding.normalization import normalize, to_lower_case
 from video_opd.grounding.spans import Span
 
 MAX_ANSWER = 1_000_000  # characters; a model's longest reasoning is a tenth of this
@@ -20,9 +21,17 @@ _QUOTATION = re.compile(
     r"""(?<![a-z\d])(?:'[^'\n]{1,300}'|"[^"\n]{1,300}")(?![a-z\d])"""
 )
 
-# Two ways to open a conclusion. "To find when the event occurs" is only a preamble.
+# Three ways to open a conclusion. "To find when the event occurs" is only a preamble.
 _ANSWER_LABEL = re.compile(r"answer ?(?::|is)")
 _EVENT_STATEMENT = re.compile(r"(?<!when the )event (?:happens|occurs|takes place)")
+_INFERENCE = re.compile(
+    r"(?:[.!?] |\n ?)"
+    r"(?:so(?! (?:do|does|is|are)\b)|therefore|thus|hence|in (?:summary|conclusion))\b"
+)
+
+# What stands around a span in a line of a timeline: "- 0 - 11 s: the yard is empty".
+_LINE_START = re.compile(r"\n ?(?:[-•]|\d{1,3}[.)])? ?$")
+_DESCRIPTION = re.compile(r" ?[:-] ?[a-z]")
 
 # Whole answers that mean "no spans". The last is what is left of "[]" in a Markdown code block.
 _EMPTY_ANSWERS = ("[]", "none", "null", "n/a", "json\n[]")
@@ -61,8 +70,17 @@ def read_answer(text: str) -> ParsedAnswer:
     if len(text) > MAX_ANSWER:
         return ParsedAnswer([], "unparsed")
 
-    text = final_answer(text).lower()
-    text = _QUOTATION.sub(_neutralize_quotation, text)
+    # A box beats all that stands outside it, unless it holds no answer, as in "\boxed{3} to 8".
+    text = final_answer(text)
+    boxed = _read_plain_text(boxed_answer(text) or "")
+    if boxed.verdict != "unparsed":
+        return boxed
+    return _read_plain_text(without_boxes(text))
+
+
+def _read_plain_text(text: str) -> ParsedAnswer:
+    """Return the spans of an answer that has no reasoning and no box."""
+    text = _QUOTATION.sub(_neutralize_quotation, to_lower_case(text))
     text = normalize(text)
 
     denials = Denials(text)
@@ -100,11 +118,27 @@ def _asserted_spans(text: str, denials: Denials) -> list[Span]:
         return []
 
     spans = []
-    for mention in mentions:
+    for mention in _without_timeline(text, mentions):
         is_reasoning = conclusion_index is not None and mention.start_index < conclusion_index
         if not is_reasoning and not denials.denies_mention(mention):
             spans.append(mention.span)
     return spans
+
+
+def _without_timeline(text: str, mentions: list[Mention]) -> list[Mention]:
+    """Drop a list that describes the video scene by scene, if a sentence picks a scene from it."""
+    listed_spans = set()
+    in_sentences = []
+    for mention in mentions:
+        opens_line = _LINE_START.search(text_before(text, mention.start_index))
+        if opens_line and _DESCRIPTION.match(text, mention.end_index):
+            listed_spans.add(mention.span)
+        else:
+            in_sentences.append(mention)
+
+    if any(mention.span in listed_spans for mention in in_sentences):
+        return in_sentences
+    return mentions
 
 
 def _find_conclusion(text: str, last_mention: Mention) -> int | None:
@@ -117,4 +151,8 @@ def _find_conclusion(text: str, last_mention: Mention) -> int | None:
     statement = _EVENT_STATEMENT.search(text, 0, last_mention.start_index)
     if statement:
         return statement.start()
+
+    inference = _INFERENCE.search(text, 0, last_mention.start_index)
+    if inference:
+        return inference.end()
     return None

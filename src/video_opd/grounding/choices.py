@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 
 from video_opd.grounding.answers import MAX_ANSWER
-from video_opd.grounding.normalization import final_answer
+from video_opd.grounding.final_answer import boxed_answer, final_answer
 
 LETTERS = string.ascii_uppercase
 CHOICE_PROMPT = "{query}\nReply with the letter of the best option and nothing else."
@@ -93,7 +93,8 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
     if len(answer) > MAX_ANSWER:
         return None
 
-    full_text = _without_markup(final_answer(answer))
+    answer = final_answer(answer)
+    full_text = _without_markup(boxed_answer(answer) or answer)
     wordings = [_wording(option) for option in options]
 
     # The answer may be an option's text and nothing else. A single character is read as a letter.

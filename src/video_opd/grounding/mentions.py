@@ -44,10 +44,22 @@ _BOUND = re.compile(
     r"(?P<start>start|begin|began|onset|开始)"
     r"|(?P<end>end|finish|stop|conclud|until|offset|结束)"
     r"|(?P<length>last(?=s|ing|ed)|duration|continu(?=es for|ing for))"
-    r")(?:s|e|es|ed|ing|ning|ped|ping)?(?:time|sec)?(?![a-z])"
+    r")(?:s|e|es|ed|ing|ning|ped|ping)?(?:time(?:stamp|code)?|offset|sec)?(?![a-z])"
     r"(?P<gap>[^\d.;\n]{0,48}?)"
     rf"{_TIME_BEGINS}(?P<time>{TIME}){_TIME_ENDS}"
 )
+
+# A key that says its numbers are times, as in "time: [3, 8]" or "spans_ms: [[3000, 8000]]".
+_TIME_KEY_BEFORE = re.compile(
+    r"\b(?:time(?:stamp)?|span|segment|interval|window)s?(?: [a-z]{1,12}){0,2} ?[:=][\s\[]{0,12}$"
+)
+
+# The unit that a key names for its bare numbers, as in "start_ms" or "End (min)".
+_UNIT_OF_KEY = {
+    re.compile(r"[ (](?:ms|msecs?|millis|milliseconds?)\b[ ):=\[\n]*$"): 1e-3,
+    re.compile(r"[ (](?:usecs?|micros|microseconds?)\b[ ):=\[\n]*$"): 1e-6,
+    re.compile(r"[ (](?:mins?|minutes)\b[ )]{0,2}[:=][ \[\n]*$"): 60.0,
+}
 
 # A clock or a unit, either of which proves that a number is a time.
 _CLOCK_OR_UNIT = re.compile(rf"\d:\d|\d[ -]?{UNIT}")
@@ -55,7 +67,7 @@ _CLOCK_OR_UNIT = re.compile(rf"\d:\d|\d[ -]?{UNIT}")
 # What stands before numbers that are not times.
 _OTHER_QUANTITY_BEFORE = re.compile(
     # "frames 6-16" or "position (120, 480)"
-    r"(?<![a-z])(?:frames?|scores?|aged?|ages|pages?|steps?|positions?"
+    r"(?<![a-z])(?<!time )(?:frames?|scores?|aged?|ages|pages?|steps?|positions?"
     r"|coordinates|pixels?|points?|box|size)(?: [a-z]{1,3})?[ :(\[#]{0,3}$"
     # The rest of a date, as in "2020-05-06".
     r"|\d[-/]$"
@@ -81,7 +93,7 @@ _NOUN_AFTER = re.compile(
 )
 
 # What stands between two items of a list, such as ", " or " and from ".
-_LIST_SEPARATOR = re.compile(r"[ ,;]{0,3}(?:and |or )?(?:from )?")
+_LIST_SEPARATOR = re.compile(r"[\s,;]{0,12}(?:and |or )?(?:from )?")
 
 
 class Mention(NamedTuple):
@@ -137,8 +149,17 @@ def _are_listed_together(text: str, earlier: Mention, later: Mention) -> bool:
 
 def _find_ranges(text: str) -> Iterator[Mention]:
     """Yield the spans that are written like "3 - 8 seconds", "between 3 and 8" or "[3, 8]"."""
+    key = None
+    previous_end = 0
     for match in (*_RANGE.finditer(text), *_PAIR.finditer(text)):
-        is_explicit = bool(_CLOCK_OR_UNIT.search(match[0]))
+        # A key speaks for all the items of its list.
+        if not _LIST_SEPARATOR.fullmatch(text, previous_end, match.start()) or not key:
+            key = _TIME_KEY_BEFORE.search(text_before(text, match.start()))
+        previous_end = match.end()
+
+        # Only beside a pair in brackets does a key prove much: "time: 2-3 people" has one too.
+        has_key = key is not None and match.re is _PAIR
+        is_explicit = has_key or bool(_CLOCK_OR_UNIT.search(match[0]))
         if _is_about_something_else(text, match, is_explicit=is_explicit):
             continue
 
@@ -146,8 +167,9 @@ def _find_ranges(text: str) -> Iterator[Mention]:
         end_text = match["end"] or match["bare_end"]
 
         # In "1 - 2 minutes" the end lends its unit to the start.
-        start = seconds(start_text, unit_of(end_text))
-        span = Span(start, seconds(end_text))
+        unit = _unit_of_key(key[0]) if key else 1.0
+        start = seconds(start_text, unit_of(end_text, unit))
+        span = Span(start, seconds(end_text, unit))
         yield Mention(match.start(), match.end(), span, is_explicit)
 
 
@@ -214,6 +236,12 @@ def _span_between(opening: re.Match[str], closing: re.Match[str]) -> Span:
 
 
 def _bound_seconds(bound: re.Match[str]) -> float:
-    # The JSON key "start_ms" has been normalised to "start ms".
-    unit = 0.001 if " ms " in bound["gap"] else 1
-    return seconds(bound["time"], unit)
+    return seconds(bound["time"], _unit_of_key(bound["gap"]))
+
+
+def _unit_of_key(key: str) -> float:
+    """Return the seconds that a bare number counts, after a key such as "start ms :"."""
+    for pattern, unit in _UNIT_OF_KEY.items():
+        if pattern.search(key):
+            return unit
+    return 1.0

@@ -1,7 +1,6 @@
 """Rewriting a model's answer into one plain form, so that the parser has few wordings to know."""
 
 import re
-import unicodedata
 
 from video_opd.grounding.times import TIME, UNIT
 
@@ -12,10 +11,12 @@ TO = (
     r"|through|thru|到|至|and ends at)"
 )
 
-_THINKING_START = re.compile("<think(?:ing)?>", re.IGNORECASE)
-_THINKING_END = re.compile("</think(?:ing)?>", re.IGNORECASE)
-_ANSWER_START = re.compile("<answer>", re.IGNORECASE)
-_ANSWER_END = re.compile("</answer>", re.IGNORECASE)
+# The places where a key such as "startTimeMs" divides into words.
+_CAMEL_CASE_JOINT = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
+
+# A Markdown table's line under its header, such as "|---|:--:|".
+_TABLE_RULE = re.compile(r"[ |:]*+-[ |:-]*+")
+_MAX_TITLE_LENGTH = 24  # a title is repeated in every row, so this bounds the text's growth
 
 # Unicode's hyphens, dashes and minus sign.
 _DASH = re.compile(r"[\u2010-\u2015\u2212]")
@@ -41,6 +42,9 @@ _FOREIGN_TO = (
 )
 _AFTER_A_TIME = r"(?:(?<=\d)|(?<=\d s)|(?<=\d min)|(?<=秒)|(?<=分))"
 
+# What follows a key's first word, as the " (ms): " of "from (ms): 3000".
+_REST_OF_KEY = r"(?: \(?[a-z]{1,12}\)?){0,2} ?[:=] ?"
+
 
 class _Rewrite:
     """A pattern, and the text that replaces each of its matches."""
@@ -54,8 +58,34 @@ class _Rewrite:
         return self._pattern.sub(self._replacement, text)
 
 
+_MARKUP_REWRITES = [
+    # A place in the picture, as in "<point>(120, 400)</point>" or between Qwen's box tokens.
+    _Rewrite(r"<\|?(?:b?box|points?|quad)(?:_start)?\|?>[\d\s,.()\[\]]{1,400}+(?=<)", " "),
+    # Special tokens, such as "<|end|>", whose names are no part of the answer.
+    _Rewrite(r"<\|[a-z_]{1,30}\|>", " "),
+    # LaTeX: "12\,\text{s} \sim 18" becomes "12 s ~ 18".
+    _Rewrite(r"\\(?:text|textbf|mathrm|mathbf) ?\{([^{}]{0,200})\}", r" \1"),
+    _Rewrite(r"\\sim\b|\\rightarrow\b", " ~ "),
+    _Rewrite(r"\\(?:left|right|[,;!])", " "),
+]
+
 # Each of these works on the result of those before it.
 _WORDING_REWRITES = [
+    # "point 2d : [120, 400]" is a place in the picture, and "time points [3, 8]" is not.
+    _Rewrite(
+        r"(?<!time )(?<!temporal )(?<!end )\b(?:b?box(?:es)?|points?|coord(?:inate)?s?|positions?"
+        r"|cent(?:er|re)|xy)(?: ?[23]d)?[ :=]{0,4}[\[(][\d\s,.()\[\]]{1,400}+(?![\d:]|s\b|sec)",
+        " ",
+    ),
+    # "00:12:500", whose last field counts milliseconds, becomes "00:12.500".
+    _Rewrite(r"(?<=\d:\d\d):(?=\d{3}(?!\d))", "."),
+    # ISO 8601's "pt1m5s" becomes "1m5s".
+    _Rewrite(r"\bpt(?=\d)", ""),
+    # The keys in "from: 3, to: 8" become "start" and "end".
+    _Rewrite(
+        rf"\b(?:from|in|t[01])({_REST_OF_KEY}{TIME}[\s,;]{{1,12}})(?:to|out|t[12])(?={_REST_OF_KEY})",
+        r"start\1end",
+    ),
     # "the 3rd second" becomes "the 3 second".
     _Rewrite(r"(?<=\d)(?:st|nd|rd|th)(?= second)", ""),
     # "6 sekunden" becomes "6 s", and "2 minutos" becomes "2 min".
@@ -107,23 +137,18 @@ _COMMA_REWRITES = [
 ]
 
 
-def final_answer(text: str) -> str:
-    """Return an answer without its reasoning. If it has <answer> tags, return what they hold."""
-    # NFKC turns full-width characters, as in "３－８", into ASCII.
-    text = unicodedata.normalize("NFKC", text)
-    after_reasoning = _THINKING_END.split(text)[-1]
-
-    parts = _ANSWER_START.split(after_reasoning)
-    if len(parts) > 1:
-        return _ANSWER_END.split(parts[-1])[0].strip()
-
-    # A <think> that is never closed opens reasoning that was cut off.
-    return _THINKING_START.split(after_reasoning)[0].strip()
+def to_lower_case(text: str) -> str:
+    """Return the text in lower case, with the words of a key such as "startMs" kept apart."""
+    return _CAMEL_CASE_JOINT.sub(" ", text).lower()
 
 
 def normalize(text: str) -> str:
     """Return a lower-case answer without markup, and with its ranges and numbers in one style."""
     text = _DASH.sub("-", text)
+    text = _tables_as_sentences(text)
+    for rewrite in _MARKUP_REWRITES:
+        text = rewrite.apply(text)
+
     text = text.replace("’", "'")
     text = text.replace("_", " ")
     text = _MARKUP.sub(" ", text)
@@ -132,3 +157,26 @@ def normalize(text: str) -> str:
     for rewrite in (*_WORDING_REWRITES, *_COMMA_REWRITES):
         text = rewrite.apply(text)
     return text.strip()
+
+
+def _tables_as_sentences(text: str) -> str:
+    """Return the text with each row of a Markdown table as "start: 3, end: 8"."""
+    lines: list[str] = []
+    titles: list[str] = []
+    for line in text.split("\n"):
+        if "|" not in line:
+            titles = []
+        elif lines and _TABLE_RULE.fullmatch(line.strip()):
+            # A first row that has numbers is data, as in a table of names and values.
+            if not re.search(r"(?<![a-z])\d", lines[-1]):
+                titles = [title[:_MAX_TITLE_LENGTH] for title in _cells(lines.pop())]
+            continue
+        elif titles:
+            named_cells = zip(titles, _cells(line), strict=False)
+            line = ", ".join(f"{title}: {cell}" for title, cell in named_cells)
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in row.strip().strip("|").split("|")]

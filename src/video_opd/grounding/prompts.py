@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from video_opd.grounding.answers import parse_spans, read_answer
-from video_opd.grounding.normalization import final_answer
+from video_opd.grounding.final_answer import final_answer
 from video_opd.grounding.spans import Span
 
 # TimeLens's own wording: its models were trained on it, so it is what makes them good teachers.

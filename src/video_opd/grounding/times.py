@@ -20,14 +20,16 @@ UNIT = f"(?:{_HOUR}|{_MINUTE}|{_SECOND}|{_MILLISECOND})"
 # "1:05", "1:02:03.5" or "01:05 min"
 _CLOCK = rf"\d{{1,4}}(?::\d{{1,2}}){{1,2}}(?:\.\d{{1,20}})?(?: ?{UNIT})?"
 
-# Two or three units in falling order: "1h2m3s", "1 hour, 5 s" or "1 minute and 5 seconds".
+# Several units in falling order: "1h2m3s", "0m12s500ms" or "1 minute and 5 seconds".
 _HOURS = f"{NUMBER} ?{_HOUR}"
 _MINUTES = f"{NUMBER} ?{_MINUTE}"
-_SECONDS = f"{NUMBER} ?{_SECOND}"
+_MILLISECONDS = f"{NUMBER} ?{_MILLISECOND}"
+_SECONDS = f"{NUMBER} ?{_SECOND}(?: ?{_MILLISECONDS})?"
 _AND = r"(?:,? and |,? )?"
 _COMPOUND = (
     rf"{_HOURS}{_AND}(?:{_MINUTES}(?:{_AND}{_SECONDS})?|{_SECONDS})"
     rf"|{_MINUTES}{_AND}{_SECONDS}"
+    rf"|{NUMBER} ?{_SECOND} ?{_MILLISECONDS}"
 )
 
 # A clock, a compound, or one number: "12.5", "12.5 s" or "3-second".
