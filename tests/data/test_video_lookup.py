@@ -4,6 +4,7 @@ import helpers
 import pytest
 
 from video_opd import load_samples
+from video_opd.data.video_lookup import videos_in
 from video_opd.utils.errors import UserError
 
 
@@ -90,3 +91,35 @@ def test_a_link_to_a_video_or_back_into_the_tree_adds_no_candidate(videos):
     (path,) = look_up(videos, ["a"])
 
     assert path in ("real/a.mp4", "a.mp4")
+
+
+@pytest.mark.parametrize("name", ["cam.dav", "cam.264", "cam.265", "cam.H265", "cam.m2v"])
+def test_a_cameras_recording_counts_as_a_video(name, videos):
+    make_files(videos, [name])
+
+    assert videos_in(videos) == [videos / name]
+    assert look_up(videos, ["cam"]) == [name]
+
+
+def test_an_id_that_ends_like_a_raw_streams_extension_is_found(videos):
+    make_files(videos, ["x_1.264.mp4"])
+
+    assert look_up(videos, ["x_1.264"]) == ["x_1.264.mp4"]
+
+
+def test_the_files_that_a_folder_search_skips_are_counted_and_named(videos, caplog):
+    subtitles = [f"{index}.srt" for index in range(9)]
+    make_files(videos, ["a.mp4", ".hidden", "day/cam.xyz", *subtitles])
+
+    videos_in(videos)
+
+    assert "Skipped 10 files" in caplog.text
+    assert "day/cam.xyz" in caplog.text
+
+
+def test_a_folder_of_videos_alone_gives_no_warning(videos, caplog):
+    make_files(videos, ["a.mp4", "day/b.mkv"])
+
+    videos_in(videos)
+
+    assert not caplog.text

@@ -1,9 +1,10 @@
 """These functions find a video by its id, whatever its extension or subfolder."""
 
+import logging
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +12,21 @@ from video_opd.data.samples import Sample
 from video_opd.utils.errors import UserError
 from video_opd.video.frame_folder import IMAGE_SUFFIXES
 
+log = logging.getLogger(__name__)
+
 _SUFFIXES = """
-    .mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .flv .f4v .wmv .asf .3gp .3g2 .ogv
-    .gif .mxf .vob .y4m .h264 .hevc .dv .rm .rmvb
+    .mp4 .m4v .mov .qt .mkv .webm .avi .divx .flv .f4v .wmv .asf .wtv .3gp .3gpp .3g2 .ogv .ogm
+    .mpg .mpeg .mpe .m2p .vob .vro .mod .tod .ts .mts .m2ts .m2t .trp .dav
+    .gif .apng .mxf .y4m .dv .rm .rmvb .nut .ivf
+    .h264 .264 .avc .hevc .h265 .265 .vvc .h266 .266 .h263 .m1v .m2v .mpv .vc1 .obu .mjpeg .mjpg
 """
 VIDEO_SUFFIXES = frozenset(_SUFFIXES.split())
 
 _MAX_FOLDERS_COMPARED = 6
+_MAX_SKIPPED_FILES_NAMED = 5
+
+# These often lie beside videos, so they are named last among the files that were skipped.
+_COMPANION_SUFFIXES = (*IMAGE_SUFFIXES, ".srt", ".vtt", ".txt", ".csv", ".json", ".jsonl", ".xml")
 
 
 class _VideoOnDisk(NamedTuple):
@@ -108,13 +117,44 @@ def is_local_name(name: str) -> bool:
     return bool(name) and "://" not in name
 
 
+def holds_videos(folder: Path) -> bool:
+    """Return whether there is a video file in the folder, at any depth."""
+    return any(video.is_file for video in _walk(folder))
+
+
 def videos_in(folder: Path) -> list[Path]:
-    """Return the video files at any depth, sorted. Of several links to one file, the first."""
+    """Return the video files at any depth, sorted, and warn of the other files.
+
+    Of several links to one file, the first is returned.
+    """
     path_of_file: dict[str, Path] = {}
-    for path, is_file in _walk(folder):
+    skipped: list[str] = []
+    for path, is_file in _walk(folder, on_skip=skipped.append):
         if is_file:
             path_of_file.setdefault(os.path.realpath(path), path)
+
+    if skipped:
+        _warn_of_skipped_files(skipped, folder)
     return sorted(path_of_file.values())
+
+
+def _warn_of_skipped_files(skipped: Sequence[str], folder: Path) -> None:
+    ordered = sorted(skipped, key=lambda path: path.lower().endswith(_COMPANION_SUFFIXES))
+    names = [os.path.relpath(path, folder) for path in ordered[:_MAX_SKIPPED_FILES_NAMED]]
+    if len(skipped) > len(names):
+        names.append(f"and {len(skipped) - len(names):,} more")
+
+    log.warning(
+        "Skipped %s in %s, for want of a video's extension: %s. "
+        "If one is a video, give its own path.",
+        "1 file" if len(skipped) == 1 else f"{len(skipped):,} files",
+        folder,
+        ", ".join(names),
+    )
+
+
+def _warn_of_unreadable_folder(error: OSError) -> None:
+    log.warning("Skipped the folder %s: %s.", error.filename, error.strerror)
 
 
 def find_videos(
@@ -245,10 +285,14 @@ def _folders_agree(name: str, other_name: str) -> bool:
     return all(folder == other_folder for folder, other_folder in pairs)
 
 
-def _walk(root: Path) -> Iterator[_VideoOnDisk]:
-    """Yield the video files and folders of frames in a fixed order, without the hidden ones."""
+def _walk(root: Path, on_skip: Callable[[str], None] | None = None) -> Iterator[_VideoOnDisk]:
+    """Yield the video files and folders of frames in a fixed order, without the hidden ones.
+
+    `on_skip` is given the path of every other file.
+    """
     visited = set()
-    for folder, subfolders, file_names in os.walk(root, followlinks=True):
+    on_error = _warn_of_unreadable_folder if on_skip else None
+    for folder, subfolders, file_names in os.walk(root, onerror=on_error, followlinks=True):
         # A link can lead back into the tree. os.walk enters only what is left in `subfolders`.
         real_folder = os.path.realpath(folder)
         if real_folder in visited:
@@ -263,6 +307,8 @@ def _walk(root: Path) -> Iterator[_VideoOnDisk]:
             suffix = name[name.rfind(".") :].lower()
             if suffix in VIDEO_SUFFIXES:
                 yield _VideoOnDisk(Path(folder, name), is_file=True)
+            elif on_skip:
+                on_skip(folder + os.sep + name)
             if suffix in IMAGE_SUFFIXES:
                 has_images = True
         if has_images:
