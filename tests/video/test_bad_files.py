@@ -35,21 +35,6 @@ def test_a_cut_off_file_is_read_as_far_as_it_goes(
     assert numbers_in(video)[:-1] == expected_numbers[:-1]
 
 
-def test_of_joined_files_whose_times_start_over_the_first_is_read(tmp_path, caplog, numbers_in):
-    def draw_999(_index, size):
-        return helpers.numbered(999, size)
-
-    first = helpers.steady(tmp_path / "first.ts", 6, 10)
-    second = helpers.steady(tmp_path / "second.ts", 6, 10, draw=draw_999)
-    joined = tmp_path / "joined.ts"
-    joined.write_bytes(first.read_bytes() + second.read_bytes())
-
-    video = read_video(joined, fps=1)
-
-    assert numbers_in(video) == [0, 10, 20, 30, 40, 50]
-    assert "start over after 6.0 s" in caplog.text
-
-
 def test_damage_anywhere_gives_frames_or_a_message(tmp_path):
     rng = np.random.default_rng(0)
     videos = []

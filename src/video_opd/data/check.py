@@ -23,6 +23,7 @@ from video_opd.data.video_lookup import find_videos, is_local_name
 from video_opd.storage.overwrite import PathLike
 from video_opd.utils.errors import VideoError
 from video_opd.utils.progress import progress
+from video_opd.video.unread import describe_unread
 
 # Labels and files may differ by this much unremarked. A sound track often runs that much longer.
 _TOLERANCE_SECONDS = 1.0
@@ -83,7 +84,7 @@ class _VideoProbe:
     """What opening a video showed."""
 
     duration: float = 0.0
-    flaws: Sequence[str] = ()  # which leave it usable
+    flaws: Sequence[str] = ()  # messages on what is amiss, though it is usable
     error: str | None = None  # why it cannot be read
 
 
@@ -221,10 +222,15 @@ def _probe_video(group: VideoSamples) -> _VideoProbe:
     try:
         with closing(open_clip(sample.clip_ref)) as source:
             flaws = []
-            if source.damage:
-                flaws.append(f"is damaged or cut off: {source.damage}")
+            damage = describe_unread(source.unread)
+            if damage:
+                flaws.append(f"{sample.path} is damaged or cut off: {damage}")
             if source.is_hdr and not container.MAPS_TONES:
-                flaws.append("is HDR, which FFmpeg maps to plain colours only from version 8")
+                flaws.append(
+                    f"{sample.path} is HDR, which FFmpeg maps to plain colours only from version 8"
+                )
+            for remark in source.remarks:
+                flaws.append(f"{sample.path}: {remark}")
             return _VideoProbe(source.duration, flaws)
     except VideoError as error:
         return _VideoProbe(error=str(error))
@@ -234,7 +240,7 @@ def _readable_video_problems(group: VideoSamples, probe: _VideoProbe) -> Iterato
     """Yield a video's flaws, and where its rows disagree with its real duration."""
     first = group[0]
     for flaw in probe.flaws:
-        yield _Problem(first, f"{first.path} {flaw}", kept=True)
+        yield _Problem(first, flaw, kept=True)
 
     tolerance = max(_TOLERANCE_SECONDS, _DURATION_TOLERANCE * probe.duration)
     if first.duration and abs(first.duration - probe.duration) > tolerance:

@@ -11,4 +11,4 @@ class ClipRef(NamedTuple):
 
     path: Path
     clip: Span | None = None  # None is the whole video
-    frame_rate: float | None = None  # of a folder of frames
+    frame_rate: float | None = None  # of a folder of frames, or of a raw stream

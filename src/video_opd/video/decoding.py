@@ -18,6 +18,7 @@ from video_opd.video.container import Container, TimedFrame
 from video_opd.video.frame_folder import FrameFolder
 from video_opd.video.scaling import Scaler
 from video_opd.video.track import TIME_TOLERANCE
+from video_opd.video.unread import describe_unread
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Video:
     """Decoded frames, with their times."""
 
     frames: np.ndarray  # (frames, height, width, 3), uint8, upright
-    times: list[float]  # when each frame appears, in seconds from the first frame
+    times: list[float]  # the time that each frame stands for, in seconds from the first frame
     duration: float
     unread: tuple[Span, ...] = ()  # the stretches that the file should hold and that were not read
     remarks: tuple[str, ...] = ()  # what had to be chosen or guessed in order to read it
@@ -64,7 +65,7 @@ def read_video(
     """Return the frames on screen `fps` times a second, at their full size. No frame comes twice.
 
     With `clip`, only that part is read, and times count from its start. A folder of pictures needs
-    the `frame_rate` at which they were taken.
+    the `frame_rate` at which they were taken, and so does a raw stream that states none.
     """
     if clip and not 0 <= clip[0] < clip[1]:
         raise UserError(f"A clip needs a start of 0 or more and a later end, not {clip}.")
@@ -80,7 +81,7 @@ def read_video(
         return FramePlan(tuple(index / rate for index in range(count)), size)
 
     span = Span(*clip) if clip else None
-    (video,) = decode(ClipRef(Path(path), span, frame_rate), [plan_frames])
+    (video,) = decode(ClipRef(Path(path), span, frame_rate), [plan_frames], repeats_stills=False)
     return video
 
 
@@ -92,14 +93,14 @@ def frame_count(duration: float, fps: float) -> int:
     return max(1, count)
 
 
-def open_clip(footage: ClipRef) -> VideoReader:
+def open_clip(footage: ClipRef, *, repeats_stills: bool = True) -> VideoReader:
     """Open a video file or a folder of frames. The caller closes it."""
     path, clip, frame_rate = footage
     if path.is_dir():
-        return FrameFolder(path, clip, frame_rate)
+        return FrameFolder(path, clip, frame_rate, repeats_stills=repeats_stills)
     if not path.is_file():
         raise VideoError(f"There is no video file at {path}. Only local files are read.")
-    return Container(path, clip)
+    return Container(path, clip, frame_rate, repeats_stills=repeats_stills)
 
 
 def duration_of(footage: ClipRef) -> float:
@@ -108,9 +109,14 @@ def duration_of(footage: ClipRef) -> float:
         return reader.duration
 
 
-def decode(footage: ClipRef, planners: Sequence[FramePlanner]) -> list[Video]:
-    """Decode a video once, and return each planner's frames. No others are held in memory."""
-    with closing(open_clip(footage)) as reader:
+def decode(
+    footage: ClipRef, planners: Sequence[FramePlanner], *, repeats_stills: bool = True
+) -> list[Video]:
+    """Decode a video once, and return each planner's frames. No others are held in memory.
+
+    A model must see that a still picture stays, so that is given at every planned time.
+    """
+    with closing(open_clip(footage, repeats_stills=repeats_stills)) as reader:
         plans = [planner(reader.duration, reader.size) for planner in planners]
 
         # Equal plans, as a student's and a teacher's often are, share their frames.
@@ -133,11 +139,12 @@ def decode(footage: ClipRef, planners: Sequence[FramePlanner]) -> list[Video]:
 
 
 def warn_of_damage(source: VideoReader) -> None:
-    """Log a warning if reading the video has shown it to be damaged."""
-    if source.damage:
-        log.warning(
-            "%s is damaged or cut off: %s. Using what can be read.", source.path, source.damage
-        )
+    """Log a warning of what could not be read, and of what had to be chosen or guessed."""
+    damage = describe_unread(source.unread)
+    if damage:
+        log.warning("%s is damaged or cut off: %s. Using the rest.", source.path, damage)
+    for remark in source.remarks:
+        log.warning("%s: %s", source.path, remark)
 
 
 def check_free_memory(count: int, size: tuple[int, int], path: object) -> None:
@@ -167,7 +174,7 @@ class _FrameCollector:
 
         self._planned_times = set(plan.times)
         self._is_even = plan.even
-        self._duration = reader.duration
+        self._reader = reader
         self._scaler = Scaler(reader, plan.size)
 
     def offer(self, planned_time: float, shown: TimedFrame) -> None:
@@ -175,8 +182,7 @@ class _FrameCollector:
         if planned_time not in self._planned_times:
             return
 
-        # A frame that stays on screen through several planned times is kept once, unless the plan
-        # is even.
+        # If the plan is denser than the video's own frames, each is kept once, unless it is even.
         time = planned_time if self._is_even else shown.time
         if self._times and time <= self._times[-1]:
             return
@@ -186,4 +192,6 @@ class _FrameCollector:
 
     def to_video(self) -> Video:
         """Return the frames that were kept."""
-        return Video(self._frames[: len(self._times)], self._times, self._duration)
+        frames = self._frames[: len(self._times)]
+        reader = self._reader
+        return Video(frames, self._times, reader.duration, reader.unread, reader.remarks)

@@ -1,5 +1,6 @@
 """A long video, decoded once from front to back. Only the frames of the latest windows are held."""
 
+import math
 from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from video_opd.video.decoding import (
     frame_count,
 )
 from video_opd.video.scaling import Scaler
+from video_opd.video.unread import unread_within
 
 # Frames that are held beyond the stated time, since dividing that by a grid's step rounds down.
 _SPARE_FRAMES = 2
@@ -76,6 +78,7 @@ class WindowStream:
         self, source: VideoReader, grids: Sequence[FrameGrid], since: float, held_seconds: float
     ) -> None:
         """Begin at the time `since`, and hold the frames of the last `held_seconds` seconds."""
+        self._source = source
         self._held_seconds = held_seconds
         self._scalers: dict[FrameGrid, Scaler] = {}
         self._frames: dict[FrameGrid, dict[int, _HeldFrame]] = {}  # by their indices in the grid
@@ -109,13 +112,16 @@ class WindowStream:
             frame = self._frames[grid][index]
             time = round(max(0.0, frame.time - span.start), 6)
 
-            # A frame that stays on screen through several steps is given once.
+            # If the grid is denser than the video's own frames, each is given once.
             if previous_time is None or time > previous_time:
                 frames.append(frame.pixels)
                 times.append(time)
             previous_time = time
 
-        return Video(np.stack(frames), times, round(span.length, 6))
+        # What is missing after the video's end belongs to its last window.
+        stop = math.inf if first == grid.last_start else span.end
+        unread = unread_within(self._source.unread, span.start, stop)
+        return Video(np.stack(frames), times, round(span.length, 6), unread, self._source.remarks)
 
     def _decode_next(self) -> None:
         """Decode the frame at the next planned time, and give it to each grid with that time."""
