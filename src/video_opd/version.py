@@ -3,4 +3,4 @@
 VERSION = "0.2.0"
 
 # The release since which the same frames get the same answers. It is a part of every cache key.
-ANSWERS_AS_IN = "0.1.0"
+ANSWERS_AS_IN = "0.2.0"

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.samples import Sample
-from video_opd.storage import migrations
+from video_opd.inference.caching import sample_key
 from video_opd.storage.cache import ResultCache, cache_key
 
 
@@ -13,11 +13,10 @@ def scores_folder(score_cache: Path | None, out: Path) -> Path:
     return score_cache or out.parent / "video-opd-scores"
 
 
-def score_key(sample: Sample, *, with_label: bool, video: tuple[object, ...] | None = None) -> str:
-    """Return the key of a sample's score. `video` replaces the usual identity of its video."""
+def score_key(sample: Sample, *, with_label: bool) -> str:
+    """Return the key of a sample's score."""
     # The file's name is in the key, because it seeds the teacher's sampled answers.
-    video = video or (sample.clip_ref.path.name, sample.fingerprint)
-    parts: list[object] = [(*video, sample.clip, sample.frame_rate), sample.query]
+    parts: list[object] = [sample_key(sample), sample.clip_ref.path.name]
 
     # An IoU is measured against the label, so a new label needs a new score.
     if with_label:
@@ -30,11 +29,4 @@ def stored_score(cache: ResultCache, sample: Sample, *, with_label: bool) -> Any
     # Without a fingerprint, nothing shows that the video is the one that was scored.
     if not sample.fingerprint:
         return None
-
-    score = cache.get(score_key(sample, with_label=with_label))
-    if score is not None:
-        return score
-
-    # The cache may know the video by its size and date instead.
-    earlier_identity = migrations.video_identity_by_date(sample.video, sample.clip_ref.path)
-    return cache.get(score_key(sample, with_label=with_label, video=earlier_identity))
+    return cache.get(score_key(sample, with_label=with_label))

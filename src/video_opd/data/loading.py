@@ -11,14 +11,11 @@ from video_opd.utils import signals
 from video_opd.utils.errors import Stopped, VideoError
 from video_opd.utils.progress import progress
 from video_opd.video.decoding import duration_of
-from video_opd.video.fingerprints import UNREADABLE, fingerprint
+from video_opd.video.fingerprints import UNREADABLE, fingerprint, fingerprint_all
 
 Result = TypeVar("Result")
 
 _OPENING_THREADS = 4
-
-# A network file system answers many requests as quickly as one.
-_FINGERPRINT_THREADS = 16
 
 
 def load_ahead(
@@ -70,17 +67,11 @@ def fingerprint_videos(samples: Iterable[Sample]) -> dict[str, str]:
     for sample in samples:
         if sample.path:
             path_of_video[sample.video_name] = sample.path
-    videos = list(path_of_video.items())
 
-    # Each thread gets one task, since a task for each video would cost more than its hash.
-    def fingerprint_shard(shard: int) -> dict[str, str]:
-        return {name: fingerprint(path) for name, path in videos[shard::_FINGERPRINT_THREADS]}
-
-    fingerprint_of: dict[str, str] = {}
-    with ThreadPoolExecutor(_FINGERPRINT_THREADS) as pool:
-        for shard_fingerprints in pool.map(fingerprint_shard, range(_FINGERPRINT_THREADS)):
-            fingerprint_of |= shard_fingerprints
-    return dict(sorted(fingerprint_of.items()))
+    # Several names can mean one file, which is read once.
+    paths = list(dict.fromkeys(path_of_video.values()))
+    fingerprint_at = dict(zip(paths, fingerprint_all(paths), strict=True))
+    return {name: fingerprint_at[path_of_video[name]] for name in sorted(path_of_video)}
 
 
 def _duration_if_readable(group: VideoSamples) -> float | None:

@@ -19,7 +19,7 @@ from video_opd.storage.schemas import EVALUATION, INPUTS, PREDICTIONS
 from video_opd.storage.signatures import Fingerprints, RunSignature, changed_videos
 from video_opd.utils.errors import UserError, quote_names
 from video_opd.utils.files import JsonObject, lock_dir, read_log, write_json, write_jsonl
-from video_opd.video.fingerprints import UNREADABLE, fingerprint
+from video_opd.version import ANSWERS_AS_IN
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,8 @@ class EvalFolder:
     ) -> None:
         """Refuse another evaluation's folder, and put the answers that still hold in the cache."""
         self._check_belongs_to(dict(protocol), inputs)
+        self._set_aside_other_release()
+
         answered_rows = self._answered_rows()
         stale_videos = self._stale_videos(answered_rows, samples, fingerprints)
         if stale_videos:
@@ -85,7 +87,7 @@ class EvalFolder:
                 kept_answers[sample_key(sample)] = Prediction.from_json(sample, row).to_json()
 
         # The cache's own lines can all stay, since a changed video no longer has their keys.
-        cache_lines = [line for line in read_log(self._answers) if "index" not in line]
+        cache_lines = list(read_log(self._answers))
         if kept_answers:
             cache_lines.insert(0, kept_answers)
 
@@ -114,21 +116,52 @@ class EvalFolder:
 
     def _check_belongs_to(self, protocol: JsonObject, inputs: Iterable[PathLike]) -> None:
         """Raise if writing here would replace an input, a user's file or another evaluation."""
-        results = [self._predictions, self._timelens, self._scores]
-        files = [self._protocol, self._videos, self._answers, *results]
-        check_overwrite(files, inputs, is_own_output=is_stored_json(self._protocol, "model_hash"))
+        is_evaluation = is_stored_json(self._protocol, "model_hash")
+        check_overwrite(self._files(), inputs, is_own_output=is_evaluation)
 
         # An evaluation that never got an answer has nothing to lose, so any other may replace it.
         if not (self._has_partial_answers() or self._predictions.exists() or self._scores.exists()):
             return
 
-        stored = migrations.evaluation_settings(EVALUATION.read(self._protocol), protocol)
+        stored = EVALUATION.read(self._protocol)
+        if stored["answers_as_in"] != ANSWERS_AS_IN:
+            stored = migrations.earlier_evaluation(stored, protocol)
+
         differences = _signature(protocol).differences(_signature(stored))
         if differences:
             raise UserError(
                 f"{self.path} holds an evaluation that differs in {', '.join(differences)}. "
                 "Give another --out."
             )
+
+    def _set_aside_other_release(self) -> None:
+        """Rename the files of a release that gave other answers, as to scores-0.1.0.json."""
+        if not self._protocol.exists():
+            return
+        release = EVALUATION.read(self._protocol)["answers_as_in"]
+        if release == ANSWERS_AS_IN:
+            return
+
+        for path in self._files():
+            if not path.exists():
+                continue
+            new_path = path.with_stem(f"{path.stem}-{release}")
+            while new_path.exists():
+                new_path = new_path.with_stem(f"{new_path.stem}+")
+            path.rename(new_path)
+
+        log.warning(
+            "%s holds answers of version %s, which can differ from today's, so the model is asked "
+            "again. The earlier files stay there, with -%s in their names.",
+            self.path,
+            release,
+            release,
+        )
+
+    def _files(self) -> list[Path]:
+        # The protocol is last, since it marks the others as ours until they are renamed.
+        results = [self._scores, self._timelens, self._predictions]
+        return [*results, self._answers, self._videos, self._protocol]
 
     def _has_partial_answers(self) -> bool:
         return any(read_log(self._answers))
@@ -138,7 +171,6 @@ class EvalFolder:
         rows = []
         for row in read_log(self._predictions):
             rows.append(PREDICTIONS.upgrade(row, self.path))
-        rows += migrations.evaluation_answers(self._answers)
         return [row for row in rows if row.get("answer") is not None]
 
     def _stale_videos(
@@ -149,8 +181,9 @@ class EvalFolder:
             return set()
 
         answered = {samples[row["index"]].video_name for row in rows}
+        # Without the fingerprints, nothing shows that a video is the one that was answered.
         if not self._videos.exists():
-            return answered & self._changed_at_their_paths(rows, samples, fingerprints)
+            return answered
 
         stored_fingerprints = INPUTS.read(self._videos)["videos"]
         changed = changed_videos(fingerprints, stored_fingerprints)
@@ -164,23 +197,6 @@ class EvalFolder:
                 if cache.load(as_stored) is not None:
                     answered.add(name)
         return answered & changed
-
-    def _changed_at_their_paths(
-        self, rows: Sequence[JsonObject], samples: Sequence[Sample], fingerprints: Fingerprints
-    ) -> set[str]:
-        """Return the videos that differ from the file at the path where they were answered.
-
-        That is all that can be told of a folder without videos.json.
-        """
-        paths = {}
-        for row in rows:
-            if "video_path" in row:
-                paths[samples[row["index"]].video_name] = Path(row["video_path"])
-
-        known_fingerprints = migrations.videos_of_first_release_evaluation(
-            self.path, paths, _fingerprint_if_readable
-        )
-        return changed_videos(fingerprints, known_fingerprints) & known_fingerprints.keys()
 
 
 def _indexed_rows(predictions: Iterable[Prediction]) -> Iterator[JsonObject]:
@@ -202,8 +218,3 @@ def _signature(protocol: JsonObject) -> RunSignature:
 
     hashes = {"the model's weights": protocol["model_hash"]}
     return RunSignature(settings, hashes, protocol["data_hash"])
-
-
-def _fingerprint_if_readable(path: Path) -> str | None:
-    content_hash = fingerprint(path)
-    return None if content_hash == UNREADABLE else content_hash

@@ -1,5 +1,6 @@
 """Keeping each sample's result in a `ResultCache`."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -7,6 +8,7 @@ from typing import Protocol, TypeVar
 from video_opd.data.samples import Sample
 from video_opd.inference.prediction import Prediction
 from video_opd.storage.cache import ResultCache, cache_key
+from video_opd.video.fingerprints import UNREADABLE
 
 Result = TypeVar("Result")
 
@@ -26,6 +28,11 @@ def sample_key(sample: Sample) -> str:
 
     It holds no path and no label, so a result survives a move, a rename and a new label.
     """
+    # A video that cannot be hashed may still give some frames. Nothing tells it from another, so
+    # its key matches no other.
+    if sample.fingerprint == UNREADABLE:
+        return uuid.uuid4().hex
+
     video = (sample.fingerprint or sample.video_name, sample.clip, sample.frame_rate)
     # A multiple-choice question's options are part of its prompt.
     options = sample.choice.options if sample.choice else None

@@ -1,27 +1,26 @@
 """What `ground` and `label` share: predicting on users' videos, and resuming from a journal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from video_opd.config.model import InferenceOptions
 from video_opd.data.failures import FailureTracker
-from video_opd.data.samples import Sample, group_by_video
-from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast
+from video_opd.data.samples import Sample
+from video_opd.distributed.rank0 import on_rank0
 from video_opd.distributed.videos import attach_fingerprints
-from video_opd.grounding.prompts import DESCRIBE, read_queries
+from video_opd.grounding.prompts import read_queries
 from video_opd.inference.caching import PredictionCache, sample_key
 from video_opd.inference.generation import generate
 from video_opd.inference.loaded_video import LoadedVideo, load_video
 from video_opd.inference.model_set import ModelSet, load_model
 from video_opd.inference.prediction import Prediction, Status
 from video_opd.inference.predictor import Predictor, choose_checks
+from video_opd.inference.resolved_runtime import ResolvedRuntime
 from video_opd.inference.runner import run_over_videos
-from video_opd.inference.window_results import WindowLog, WindowResult
+from video_opd.inference.window_results import WindowLog
 from video_opd.models.files import ModelFiles
 from video_opd.storage.cache import ResultCache
 from video_opd.storage.journal import Journal
-from video_opd.storage.migrations import EarlierJournal
-from video_opd.version import ANSWERS_AS_IN
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,6 @@ class PredictionJob:
         self._files = files
         self._options = options
         self._failures = failures
-        self._journal = journal
 
         # Without an output file there is no journal, and nothing is stored.
         self._answers: ResultCache | None = None
@@ -110,7 +108,8 @@ class PredictionJob:
 
     def predict(self, samples: Sequence[Sample]) -> list[Prediction]:
         """Return a prediction for each sample, video by video. A bad video's have failed."""
-        self._begin(samples)
+        # Answers are stored by a video's content, so a replaced file is asked about again.
+        attach_fingerprints(samples)
         cache = PredictionCache(self._answers) if self._answers else None
 
         predictions: list[Prediction] = []
@@ -125,7 +124,7 @@ class PredictionJob:
 
     def describe_and_predict(self, samples: Sequence[Sample]) -> list[Prediction]:
         """Return a prediction for each query that the model writes for these samples' videos."""
-        self._begin(samples)
+        attach_fingerprints(samples)
         cache = DescriptionCache(self._answers) if self._answers else None
 
         def make_describer() -> Describer:
@@ -148,18 +147,10 @@ class PredictionJob:
         """Return what stored answers depend on. The threshold is applied after they are read."""
         return [
             self._files.hash,
-            ANSWERS_AS_IN,
-            self._files.spec.to_json(),
+            self._files.spec.model_dump(),
             self._options.confidence_options.confidence,
-            self._options.model.runtime.dtype,
+            asdict(ResolvedRuntime.of(self._files, self._options.model.runtime)),
         ]
-
-    def _begin(self, samples: Sequence[Sample]) -> None:
-        """Make the samples ready to be looked up in the caches."""
-        # Answers are stored by a video's content, so a replaced file is asked about again.
-        attach_fingerprints(samples)
-        if self._journal:
-            self._import_earlier_journal(self._journal, samples)
 
     def _finish(self, predictions: Sequence[Prediction]) -> list[Prediction]:
         """Drop the finished searches' windows, and return the predictions above the threshold."""
@@ -172,36 +163,3 @@ class PredictionJob:
         for prediction in predictions:
             kept.append(prediction.above_threshold(threshold))
         return kept
-
-    @on_rank0_and_broadcast
-    def _import_earlier_journal(self, journal: Journal, samples: Sequence[Sample]) -> None:
-        """Copy into the caches any answers that the journal holds in its older format."""
-        assert self._answers
-        assert self._window_log
-        earlier = EarlierJournal(
-            journal.folder,
-            self._files.hash,
-            self._files.spec.to_flat(),
-            self._options.confidence_options.confidence,
-            self._options.model.runtime.dtype,
-        )
-
-        # That format has one entry for a video with all its queries.
-        for group in group_by_video(samples):
-            first = group[0]
-            if self._answers.get(sample_key(first)) is not None:
-                continue
-            footage = (first.fingerprint, first.clip, first.frame_rate)
-            video = earlier.video(footage, [sample.query for sample in group])
-
-            # An unfinished search has only windows. A described video's queries are its result.
-            if video.predictions is None:
-                for index, window in video.windows.items():
-                    self._window_log.save(group, index, WindowResult.from_json(window))
-            elif first.query == DESCRIBE:
-                self._answers.add({sample_key(first): video.predictions})
-            else:
-                rows = {}
-                for sample, (_, row) in zip(group, video.predictions, strict=True):
-                    rows[sample_key(sample)] = row
-                self._answers.add(rows)

@@ -1,6 +1,5 @@
 """A model with its weights loaded."""
 
-import json
 import logging
 from copy import copy
 from dataclasses import replace
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
 
 from video_opd.config.model import RuntimeOptions
@@ -23,7 +21,7 @@ from video_opd.models.repairs import allow_forward_override, embed_patches_linea
 from video_opd.processing.frame_processor import ModelInputs
 from video_opd.processing.prompt_builder import Layout, Prefix
 from video_opd.processing.vocabulary import Vocabulary
-from video_opd.storage.cache import CacheSettings
+from video_opd.storage.cache import CacheSettings, cache_key, settings_key
 from video_opd.version import ANSWERS_AS_IN
 from video_opd.video.decoding import Video
 
@@ -111,15 +109,21 @@ class Model:
         """Return what the model's answers depend on, as long as it has not been trained."""
         weights = self.files.hash
         if self.tuned_on:
-            weights += f" tuned on {self.tuned_on}"
+            # What fine-tuning taught also depends on how its labels were cut and written.
+            weights += f" tuned on {self.tuned_on} as {cache_key(self.files.spec.model_dump())}"
 
         precision = str(self.dtype)
         if self.placement.bits:
             precision += f" in {self.placement.bits} bits"
 
+        # The tokens that it may write, and stop at, depend on the models that it is paired with.
+        vocabulary = self.vocabulary
+        tokens = [vocabulary.size, sorted(vocabulary.ends), vocabulary.banned]
+
         return {
             "weights": weights,
             "dtype": precision,
+            "vocabulary": cache_key(tokens),
             **self.files.spec.cache_settings(),
             "video-opd": ANSWERS_AS_IN,
         }
@@ -175,13 +179,8 @@ class Model:
         """Return a hash of everything that turns this model's frames into features."""
         # Where the model lies has no bearing on its features.
         tower_config = self.network.config.vision_config.to_dict() | {"_name_or_path": None}
-        settings = (
-            self.prompt_builder.pixel_settings,
-            tower_config,
-            transformers.__version__,
-            str(self.dtype),
-        )
-        return fingerprint(family.vision(self.network), json.dumps(settings, sort_keys=True))
+        settings = (self.prompt_builder.pixel_settings, tower_config, str(self.dtype))
+        return fingerprint(family.vision(self.network), settings_key(settings))
 
     def _with_uploaded_pixels(self, inputs: ModelInputs) -> ModelInputs:
         """Return the inputs with their pixels on the device, in the model's dtype."""

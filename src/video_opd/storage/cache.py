@@ -4,22 +4,44 @@ import hashlib
 import json
 import uuid
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from video_opd.storage import migrations
 from video_opd.storage.schemas import RESULT_CACHE
 from video_opd.utils.files import read_log
+from video_opd.version import ANSWERS_AS_IN
 
 # Everything that a result depends on other than its sample, such as a hash of a model's weights.
 CacheSettings = Mapping[str, object]
+
+# A new release of one of these can change a frame or a logit, and so an answer.
+_LIBRARIES = ("transformers", "torch", "av")
 
 
 def cache_key(parts: object) -> str:
     """Return a short hash of any value that JSON can hold."""
     text = json.dumps(parts, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def settings_key(settings: object) -> str:
+    """Return the key of the results that this release's code gives with these settings.
+
+    Every cache is named by this, so none can outlive a change to the parser or to a library.
+    """
+    return cache_key([ANSWERS_AS_IN, library_versions(), settings])
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """Return the release of each library that answers depend on."""
+    versions = {}
+    for library in _LIBRARIES:
+        # 2.9.0+cpu and 2.9.0+cu128 are builds of one release.
+        versions[library] = version(library).partition("+")[0]
+    return versions
 
 
 class ResultCache:
@@ -40,15 +62,7 @@ class ResultCache:
         cls, folder: Path, name: str, settings: list[object], *, many_writers: bool = False
     ) -> "ResultCache":
         """Open the cache in `folder` that belongs to these settings. Others have other files."""
-
-        def path_for(parts: list[object]) -> Path:
-            return folder / f"{name}-{cache_key([RESULT_CACHE.version, parts])}.jsonl"
-
-        path = path_for(settings)
-        # A cache that exists under the earlier form of its key stays in use.
-        earlier_path = path_for(migrations.earlier_cache_settings(settings))
-        if earlier_path.exists() and not path.exists():
-            path = earlier_path
+        path = folder / f"{name}-{settings_key([RESULT_CACHE.version, settings])}.jsonl"
         return cls(path, many_writers=many_writers)
 
     def get(self, key: str) -> Any:

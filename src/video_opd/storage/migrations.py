@@ -4,11 +4,8 @@ No other module may know of an earlier format. These functions take and return p
 and none of them writes a file.
 """
 
-import hashlib
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from video_opd.utils.errors import Stopped, UserError, quote_names
@@ -21,6 +18,26 @@ UNKNOWN_FINGERPRINT = "unknown"
 
 # A setting, now gone, that made models size frames as the first release did.
 _REMOVED_SETTING = "legacy_inputs"
+
+# The lengths of a model's hash and of a video's fingerprint, while each was only its spot check.
+_SPOT_CHECK_DIGITS = (16, 24)
+
+
+# Hashes
+
+
+def is_same_hash(first: str | None, second: str | None) -> bool:
+    """Return whether two hashes of a video or a model are of one content, as far as they tell.
+
+    Earlier releases stored only the spot check with which today's hash begins.
+    """
+    if not (first and second):
+        return first == second
+
+    shorter, longer = sorted((first, second), key=len)
+    if len(shorter) in _SPOT_CHECK_DIGITS:
+        return longer.startswith(shorter)
+    return first == second
 
 
 # Models
@@ -88,7 +105,9 @@ def videos_of_first_release_run(
 
     `is_trained_on` tests a guess against that digest. None means that the samples have changed.
     """
-    _warn_of_no_fingerprints(folder)
+    log.warning(
+        "%s is from an earlier release, and cannot tell a video that was replaced since.", folder
+    )
 
     # The run began either with the videos that are found now, or with all that its data names.
     all_videos = dict.fromkeys(named_videos, UNKNOWN_FINGERPRINT) | dict(found_videos)
@@ -121,118 +140,27 @@ def evaluation_v2(protocol: JsonObject) -> JsonObject:
     return {"answers_as_in": "0.1.0"} | _without_removed_setting(protocol)
 
 
-def evaluation_settings(stored: JsonObject, current: JsonObject) -> JsonObject:
-    """Return a stored protocol with what it could not yet record taken to be as it is now."""
-    return {"confidence": current["confidence"]} | stored
+def earlier_evaluation(stored: JsonObject, current: JsonObject) -> JsonObject:
+    """Return the protocol of another release's evaluation, as this release would have made it.
 
-
-def evaluation_answers(log_path: Path) -> list[JsonObject]:
-    """Return the answers of a stopped evaluation that logged each with its sample's index."""
-    return [row for row in read_log(log_path) if "index" in row]
-
-
-def videos_of_first_release_evaluation(
-    folder: Path, paths: Mapping[str, Path], fingerprint_at: Callable[[Path], str | None]
-) -> dict[str, str]:
-    """Return what can still be told of the videos of an evaluation that stored no fingerprints.
-
-    That is the fingerprint of each video that still lies at the path where it was answered.
+    What the user did not choose is taken from `current`, so the same command shows no difference.
     """
-    _warn_of_no_fingerprints(folder)
+    not_chosen = ["answers_as_in", "versions", "dtype"]
+    # A release may read other samples from the same file.
+    if stored["data"] == current["data"]:
+        not_chosen.append("data_hash")
+    # A served model's hash is a hash of a hash, in which no spot check can be recognised.
+    if stored["dtype"] == current["dtype"] == "served":
+        not_chosen.append("model_hash")
 
-    fingerprints = {}
-    for name, path in paths.items():
-        fingerprint = fingerprint_at(path)
-        if fingerprint:
-            fingerprints[name] = fingerprint
-    return fingerprints
-
-
-# Result caches
-
-
-def earlier_cache_settings(settings: list[object]) -> list[object]:
-    """Return a cache's settings as they were hashed while models had the removed setting."""
-    earlier: list[object] = []
-    for part in settings:
-        # A model's settings are the part that names its weights.
-        if isinstance(part, dict) and "weights" in part:
-            earlier.append(part | {_REMOVED_SETTING: False})
-        else:
-            earlier.append(part)
-    return earlier
-
-
-def video_identity_by_date(name: str, path: Path) -> tuple[object, ...] | None:
-    """Return how the score cache knew a video before there were fingerprints."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return name, status.st_size, status.st_mtime_ns
-
-
-@dataclass(frozen=True)
-class JournalledVideo:
-    """What `ground` or `label` had found in one video, when its journal held the answers too."""
-
-    predictions: list[tuple[str, JsonObject]] | None  # each with its query; None if unfinished
-    windows: dict[int, JsonObject]  # of an unfinished search, by their index
-
-
-class EarlierJournal:
-    """The answers in a journal from before they moved to the result cache."""
-
-    # The fields of a model's spec as they were hashed: those before the removed setting, and after.
-    _FIELDS_BEFORE = (
-        "prompt",
-        "answer_format",
-        "fps",
-        "video_tokens",
-        "max_frames",
-        "max_frame_tokens",
-        "min_frame_tokens",
-    )
-    _FIELDS_AFTER = ("max_new_tokens", "thinking", "sets", "window", "describe_prompt")
-
-    def __init__(
-        self, folder: Path, model_hash: str, spec: JsonObject, confidence: str, dtype: str
-    ) -> None:
-        self._predictions: dict[str, list[tuple[str, JsonObject]]] = {}
-        self._windows: dict[str, dict[int, JsonObject]] = defaultdict(dict)
-        for path in sorted(folder.glob("*.jsonl")):
-            for row in read_log(path):
-                # A row is a finished video's predictions, or one window of a search.
-                if "result" in row:
-                    self._predictions[row["key"]] = row["result"]
-                elif "step" in row:
-                    self._windows[row["key"]][row["at"]] = row["step"]
-
-        self._protocols = []
-        if not (spec["frame_size"] or spec["subsecond_times"]):  # which did not exist then
-            # Nothing records which value the removed setting had, so both are tried.
-            for was_on in (False, True):
-                fields = {}
-                for name in (*self._FIELDS_BEFORE, _REMOVED_SETTING, *self._FIELDS_AFTER):
-                    fields[name] = was_on if name == _REMOVED_SETTING else spec[name]
-                self._protocols.append(ascii((model_hash, "0.1.0", (fields, confidence, dtype))))
-
-    def video(self, footage: tuple[object, ...], queries: list[str]) -> JournalledVideo:
-        """Return what is stored for these queries on (fingerprint, clip, frame rate)."""
-        for protocol in self._protocols:
-            key = hashlib.sha256(ascii((protocol, footage, queries)).encode()).hexdigest()[:24]
-            if key in self._predictions or key in self._windows:
-                return JournalledVideo(self._predictions.get(key), self._windows[key])
-        return JournalledVideo(None, {})
+    # These were not always recorded.
+    for name in ("window", "confidence", "min_confidence", "sets", "engine"):
+        if name not in stored:
+            not_chosen.append(name)
+    return stored | {name: current[name] for name in not_chosen}
 
 
 def _without_removed_setting(stored: JsonObject) -> JsonObject:
     upgraded = dict(stored)
     upgraded.pop(_REMOVED_SETTING, None)
     return upgraded
-
-
-def _warn_of_no_fingerprints(folder: Path) -> None:
-    log.warning(
-        "%s is from an earlier release, and cannot tell a video that was replaced since.", folder
-    )

@@ -2,13 +2,22 @@
 
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from video_opd.storage.cache import cache_key
+from video_opd.storage.file_hashes import file_hash, hash_all
 from video_opd.utils.errors import UserError, first_line
 
+_MODEL_SUFFIXES = (".safetensors", ".json", ".jinja")
+# A tokenizer's other files, and the code that --trust-remote-code runs. Notes do not match.
+_OTHER_MODEL_FILES = re.compile(
+    r"(merges|vocab)\.txt|.*\.(model|tiktoken)"
+    r"|.*(modeling|configuration|processing|tokenization).*\.py"
+)
+# Hashes are stored, so a change to either of these makes every model look changed.
 _BLOCK_BYTES = 1 << 16
-_MAX_BLOCKS = 256  # that are read of one file
+_MAX_BLOCKS = 256  # that the spot check reads of one file
 # The folders inside a run, whose names say nothing of the model: run/model, run/checkpoints/step-9.
 _GENERIC_FOLDER = re.compile(r"model|checkpoints|step-\d+")
 
@@ -31,23 +40,29 @@ def locate_model(name: str) -> str:
     return name
 
 
-def weights_hash(name: str, suffixes: Collection[str] = (".safetensors", ".json", ".jinja")) -> str:
-    """Return a hash that changes when the model does: its hub commit, or blocks of its files."""
+def weights_hash(name: str, suffixes: Collection[str] | None = None) -> str:
+    """Return a model's hub commit, or a hash of its files. `suffixes` limits it to some of them.
+
+    Like a video's fingerprint, the hash is a spot check followed by a hash of every byte.
+    """
     folder = Path(locate_model(name))
     if not folder.is_dir():
         return _hub_commit(name)[:16]
 
-    digest = hashlib.sha256()
+    main_files = []
+    other_files = []
     for path in sorted(folder.iterdir()):
-        if path.suffix not in suffixes:
+        if not path.is_file():
             continue
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            # A small file is read whole. Of gigabytes of weights, evenly spaced blocks are enough.
-            for offset in range(0, size, max(_BLOCK_BYTES, size // _MAX_BLOCKS)):
-                file.seek(offset)
-                digest.update(file.read(_BLOCK_BYTES))
-    return digest.hexdigest()[:16]
+        if path.suffix in (suffixes or _MODEL_SUFFIXES):
+            main_files.append(path)
+        elif not suffixes and _OTHER_MODEL_FILES.fullmatch(path.name):
+            other_files.append(path)
+
+    files = main_files + other_files
+    names = [path.name for path in files]
+    hashes = hash_all("Hashing the model", file_hash, files)
+    return _spot_check(main_files) + cache_key([names, hashes])
 
 
 def short_name(name: str) -> str:
@@ -60,6 +75,18 @@ def short_name(name: str) -> str:
         if not _GENERIC_FOLDER.fullmatch(part):
             return part
     return ""
+
+
+def _spot_check(files: Sequence[Path]) -> str:
+    """Return a hash of all of each small file, and of evenly spaced blocks of each large one."""
+    digest = hashlib.sha256()
+    for path in files:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(_BLOCK_BYTES, size // _MAX_BLOCKS)):
+                file.seek(offset)
+                digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()[:16]
 
 
 def _hub_commit(name: str) -> str:

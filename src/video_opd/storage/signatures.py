@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from video_opd.storage.migrations import is_same_hash
+
 Fingerprints = Mapping[str, str]  # of each video that was found, by its name
 
 
@@ -27,7 +29,7 @@ class RunSignature:
 
         # A hash that only one side has, as of a teacher that was never loaded, is no difference.
         for name, stored_hash in stored.hashes.items():
-            if self.hashes.get(name, stored_hash) != stored_hash:
+            if not is_same_hash(self.hashes.get(name, stored_hash), stored_hash):
                 differences.append(name)
 
         if self.samples != stored.samples:
@@ -39,6 +41,6 @@ def changed_videos(current: Fingerprints, stored: Fingerprints) -> set[str]:
     """Return the names of the videos that hold something else now, or have come or gone."""
     changed = set()
     for name in current.keys() | stored.keys():
-        if current.get(name) != stored.get(name):
+        if not is_same_hash(current.get(name), stored.get(name)):
             changed.add(name)
     return changed

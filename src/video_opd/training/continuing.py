@@ -8,6 +8,7 @@ from typing import Any
 from video_opd.config.settings import Settings
 from video_opd.config.yaml_files import settings_from
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
+from video_opd.storage.migrations import is_same_hash
 from video_opd.storage.model_folder import weights_hash
 from video_opd.training.checkpoint_files import find_damage
 from video_opd.training.config import RunConfig
@@ -127,7 +128,8 @@ def check_can_continue(earlier: RunFolder, config: RunConfig) -> None:
         differences.append("lora_rank")
     if stored.memory.lora_alpha != config.memory.lora_alpha:
         differences.append("lora_alpha")
-    if weights_hash(config.job.student) != earlier.settings()["resolved"]["student"]["weights"]:
+    stored_weights = earlier.settings()["resolved"]["student"]["weights"]
+    if not is_same_hash(weights_hash(config.job.student), stored_weights):
         differences.append("student")
 
     if differences:
@@ -135,6 +137,16 @@ def check_can_continue(earlier: RunFolder, config: RunConfig) -> None:
             f"To continue from {earlier.path}, {' and '.join(differences)} must be as there. "
             "Leave that out."
         )
+
+
+@on_rank0_and_broadcast
+def last_weights_hash(earlier: RunFolder) -> str | None:
+    """Return a hash of the weights that a new run would continue from, if they are still there."""
+    # model/ may hold a better step than the last, and so does not tell two lengths of a run apart.
+    checkpoint = earlier.checkpoint(earlier.last_checkpoint())
+    if not (checkpoint / "config.json").is_file():
+        return None
+    return weights_hash(str(checkpoint), [".safetensors"])
 
 
 def _inherited_settings(earlier: RunFolder) -> JsonObject:

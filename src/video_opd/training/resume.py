@@ -12,7 +12,7 @@ from video_opd.data.samples import Sample
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.storage.cache import CacheSettings
 from video_opd.storage.journal import Journal
-from video_opd.storage.migrations import UNKNOWN_FINGERPRINT
+from video_opd.storage.migrations import UNKNOWN_FINGERPRINT, is_same_hash
 from video_opd.storage.model_folder import weights_hash
 from video_opd.storage.overwrite import PathLike, check_overwrite
 from video_opd.storage.signatures import RunSignature, changed_videos
@@ -86,7 +86,23 @@ def check_can_resume(
         _require_unchanged_model(folder)
     if lost and will_train:
         log.warning("Resuming without videos that have gone: %s.", quote_names(lost))
-    return replace(began, lost=sorted(lost))
+
+    # The videos that are still there are the run's own, so their fingerprints of today are stored.
+    videos = dict(began.videos)
+    for name in videos.keys() - changed_videos(current.videos, began.videos):
+        videos[name] = current.videos[name]
+    return replace(began, videos=videos, lost=sorted(lost))
+
+
+@on_rank0_and_broadcast
+def dtype_of_run(config: RunConfig) -> str:
+    """Return the --dtype to load models in. In a resumed run, auto is what it first came to."""
+    dtype = config.model.runtime.dtype
+    folder = RunFolder(config.job.out)
+    # In another precision, later steps and validations would not compare with the earlier ones.
+    if dtype == "auto" and folder.has_steps():
+        return _first_dtype(folder)
+    return dtype
 
 
 def require_empty_dir(config: RunConfig) -> None:
@@ -173,7 +189,7 @@ def _signature(
     config: RunConfig, inputs: RunInputs, stored: RunSignature, *, ignores_length: bool
 ) -> RunSignature:
     """Return the signature of the run that is asked for, with the hashes that `stored` has."""
-    settings = defining_settings(config)
+    settings = defining_settings(config) | {"dtype": dtype_of_run(config)}
     if ignores_length:
         for name in LENGTH_SETTINGS:
             del settings[name]
@@ -204,7 +220,13 @@ def _stored_signature(folder: RunFolder, inputs: RunInputs) -> RunSignature:
             hashes.setdefault(description, weights)
 
     hashes |= _with_source_names(resolved.get("plugins", {}))
-    return RunSignature(defining_settings(config), hashes, inputs.samples)
+    settings = defining_settings(config) | {"dtype": _first_dtype(folder)}
+    return RunSignature(settings, hashes, inputs.samples)
+
+
+def _first_dtype(folder: RunFolder) -> str:
+    """Return the precision that the folder's run has trained in."""
+    return folder.settings()["resolved"]["student"]["dtype"].removeprefix("torch.")
 
 
 def _with_source_names(hashes_by_flag: Mapping[str, str]) -> dict[str, str]:
@@ -270,7 +292,7 @@ def _require_unchanged_model(folder: RunFolder) -> None:
     written_hash = folder.read_summary().get("model_hash")
     current_hash = folder.model_hash()
     # A summary with no hash accepts any model that is there.
-    if current_hash and written_hash in (None, current_hash):
+    if current_hash and is_same_hash(written_hash or current_hash, current_hash):
         return
 
     problem = "has changed since" if current_hash else "is gone"

@@ -1,9 +1,16 @@
-"""A video's fingerprint: a hash of its content alone, from 256 KiB of it however large it is."""
+"""A video's fingerprint is a hash of its whole content, and of nothing else.
+
+Its first half is a spot check that is read anew every time, and its second half is the remembered
+hash of every byte. The spot check tells files apart on drives that keep no time of change.
+"""
 
 import hashlib
 import os
+import threading
+from collections.abc import Sequence
 from pathlib import Path
 
+from video_opd.storage.file_hashes import file_hash, files_hash, hash_all
 from video_opd.video.frame_folder import frames_in
 
 UNREADABLE = "unreadable"
@@ -16,15 +23,31 @@ _HEX_DIGITS = 24
 
 def fingerprint(path: Path) -> str:
     """Return the fingerprint of a video file or a folder of frames, or else `UNREADABLE`."""
+    return _fingerprint(path, None)
+
+
+def fingerprint_all(paths: Sequence[Path]) -> list[str]:
+    """Return each path's `fingerprint`, and show the progress, since new videos are read whole."""
+    return hash_all("Hashing videos", _fingerprint, paths)
+
+
+def _fingerprint(path: Path, stop: threading.Event | None) -> str:
     try:
         if path.is_dir():
-            return _folder_fingerprint(path)
-        return _file_fingerprint(path)
+            # A link to nowhere stands among the frames, but has no content.
+            frames = sorted(frames_in(path))
+            files = [frame for frame in frames if frame.is_file()]
+            return _spot_check_folder(frames) + files_hash(path, files, stop)
+
+        # A pipe or a device might never end.
+        if path.is_file():
+            return _spot_check_file(path) + file_hash(path, stop)
     except OSError:
         return UNREADABLE
+    return UNREADABLE
 
 
-def _file_fingerprint(path: Path) -> str:
+def _spot_check_file(path: Path) -> str:
     """Return a hash of a file's size and of evenly spread blocks, from its first to its last."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
@@ -42,17 +65,19 @@ def _file_fingerprint(path: Path) -> str:
     return digest.hexdigest()[:_HEX_DIGITS]
 
 
-def _folder_fingerprint(folder: Path) -> str:
+def _spot_check_folder(frames: Sequence[Path]) -> str:
     """Return a hash of all the frames' names and sizes, and of the content of up to 16 of them."""
-    files = sorted(frames_in(folder))
-    stride = 1 + len(files) // _BLOCK_COUNT
+    stride = 1 + len(frames) // _BLOCK_COUNT
 
-    names_and_sizes = []
+    names_and_sizes: list[tuple[str, int | None]] = []
     content_hashes = []
-    for index, file in enumerate(files):
-        names_and_sizes.append((file.name, file.stat().st_size))
+    for index, frame in enumerate(frames):
+        if not frame.is_file():
+            names_and_sizes.append((frame.name, None))
+            continue
+        names_and_sizes.append((frame.name, frame.stat().st_size))
         if index % stride == 0:
-            content_hashes.append(_file_fingerprint(file))
+            content_hashes.append(_spot_check_file(frame))
 
     # `ascii` escapes a name that is not valid UTF-8, which could not be encoded otherwise.
     description = ascii((names_and_sizes, content_hashes))
