@@ -1,7 +1,6 @@
 """The releases' records, and what their tests share. A test works on a copy, never on a record."""
 
 import json
-from importlib.metadata import version
 from pathlib import Path
 
 import helpers
@@ -30,13 +29,9 @@ def assert_same_outcome(outcome, recorded):
         assert outcome["projections"][index] == expected
 
 
-def use_installed_libraries(evaluation):
-    """Mark an evaluation as begun with the libraries here, since it resumes with no others."""
-    protocol_file = Path(evaluation, "protocol.json")
-    versions = json.loads(protocol_file.read_text())["versions"]
-    for library in ("transformers", "torch", "av"):
-        versions[library] = version(library)
-    helpers.edit_json(protocol_file, versions=versions)
+def contents(folder):
+    """Return the bytes of each file in a folder, without their names."""
+    return {path.read_bytes() for path in Path(folder).iterdir()}
 
 
 def rows_without_paths(path):

@@ -14,11 +14,12 @@ from release.releases import (
     C135E01,
     RESULTS,
     assert_same_outcome,
+    contents,
     rows_without_paths,
-    use_installed_libraries,
 )
 
 from video_opd import Grounder, load_samples
+from video_opd.report.sources import read_sources
 
 pytestmark = pytest.mark.slow
 
@@ -88,6 +89,12 @@ def test_a_finished_run_and_an_evaluation_get_a_report(cli):
         assert text in page
 
 
+def test_a_new_evaluation_of_a_finished_runs_student_is_reported_as_its_start():
+    record.run("eval --model student --data test.jsonl --device cpu --out new")
+    (evaluation,) = read_sources([Path("finished"), Path("new")], None).tests[0]
+    assert evaluation.role == "before"
+
+
 def test_a_finished_runs_model_answers_as_it_did():
     validated = helpers.read_rows(Path("finished/validation/after.jsonl"))[0]
     (grounding,) = Grounder("finished").ground(validated["video"], validated["query"])
@@ -143,12 +150,12 @@ def test_a_selection_is_trained_on():
     assert helpers.metrics(Path("chosen"), "answers") == [5]
 
 
-def test_the_score_cache_spares_all_scoring(upgrade_steps):
+def test_a_selection_is_made_again_without_the_stored_scores(upgrade_steps):
     recorded_selection = rows_without_paths("selection.jsonl")
     report = record.run(JOBS["selection"])
 
-    assert report["student_passes"] == 0
-    assert report["teacher_passes"] == 0
+    assert report["student_passes"] > 0
+    assert report["teacher_passes"] > 0
     assert rows_without_paths("selection.jsonl") == recorded_selection
 
 
@@ -164,20 +171,26 @@ def test_a_finished_evaluation_scores_the_same(recorded_miou):
     assert record.run(JOBS["score"])["miou"] == recorded_miou
 
 
-def test_a_finished_evaluation_is_not_answered_again(recorded_miou, cli):
-    use_installed_libraries("evaluated")
+def test_a_finished_evaluation_is_answered_again_and_its_files_stay(recorded_miou, cli):
+    stored = contents("evaluated")
     result = cli(*JOBS["evaluated"].split(), "--json")
 
+    assert "stored already" not in result.err
     assert json.loads(result.out)["miou"] == recorded_miou
-    assert "Loading" not in result.err
+    assert stored < contents("evaluated")
+    assert record.run("score evaluated/predictions-0.1.0.jsonl")["miou"] == recorded_miou
 
 
-def test_a_stopped_evaluation_resumes(cli):
-    use_installed_libraries("half-evaluated")
-    result = cli(*JOBS["half-evaluated"].split(), "--json")
+def test_an_evaluation_of_another_model_is_refused_and_left_as_it_is(cli):
+    stored = contents("evaluated")
+    result = cli(*JOBS["evaluated"].replace("student", "teacher").split())
 
-    assert "4 of 13 answers" in result.err
-    assert json.loads(result.out)["miou"] == RECORDED["unbroken"]["half-evaluated"]
+    assert "differs in the model's weights" in result.err
+    assert contents("evaluated") - {b""} == stored  # the lock is an empty file
+
+
+def test_a_stopped_evaluation_finishes():
+    assert record.run(JOBS["half-evaluated"])["miou"] == RECORDED["unbroken"]["half-evaluated"]
 
 
 # Formats that are newer than today's

@@ -1,21 +1,22 @@
-"""Today's code resumes the jobs that the second release left stopped, and reuses its answers."""
+"""Today's code finishes the jobs that the second release left, and sets its answers aside."""
 
 import json
 import shutil
+from pathlib import Path
 
+import helpers
 import pytest
 from release import record, record_d14435f
 from release.record_d14435f import JOBS
 from release.releases import (
+    C135E01,
     D14435F,
     RESULTS,
     assert_same_outcome,
-    rows_without_paths,
-    use_installed_libraries,
+    contents,
 )
 
-from video_opd.models.files import ModelFiles
-from video_opd.video.stream import WindowStream
+from video_opd.video.fingerprints import fingerprint
 
 pytestmark = pytest.mark.slow
 
@@ -46,46 +47,69 @@ def test_a_stopped_run_of_mixed_ends_as_the_releases_unbroken_one(run_job):
     assert_same_outcome(record.outcome("mixed"), UNBROKEN["mixed"])
 
 
-def test_a_stopped_evaluation_resumes(run_job):
-    use_installed_libraries("evaluation")
+def test_a_resumed_run_knows_its_videos_by_their_whole_content(run_job):
+    run_job("mixed")
+    videos = json.loads(Path("mixed/inputs.json").read_text())["videos"]
+    assert videos["videos/train-0000.mp4"] == fingerprint(Path("videos/train-0000.mp4"))
+
+
+def test_a_stopped_run_still_notices_a_replaced_video(cli):
+    shutil.copy("videos/train-0001.mp4", "videos/train-0000.mp4")
+    assert "differs in the videos ('videos/train-0000.mp4')" in cli(*JOBS["mixed"].split()).err
+
+
+def test_a_finished_run_still_knows_its_model(run_job):
+    # This is the hash that the release made of these weights.
+    shutil.copy(C135E01 / "finished/model/model.safetensors", "mixed/model")
+    summary = {"format_version": 1, "steps": 4, "model_hash": "3767b321542f9f76"}
+    Path("mixed/summary.json").write_text(json.dumps(summary))
+
+    assert "has already finished" in run_job("mixed").err
+
+
+def test_a_new_run_continues_from_a_stored_one():
+    summary = record.run("train --continue-from mixed --data train.jsonl --steps 1 --out further")
+    assert summary["steps"] == 1
+
+
+def test_a_stopped_evaluation_is_answered_again_and_its_files_stay(run_job):
+    stored = contents("evaluation")
     result = run_job("evaluation")
 
-    assert "4 of 8 answers" in result.err
+    assert "stored already" not in result.err
     assert json.loads(result.out)["miou"] == UNBROKEN["evaluation"]
+    assert stored < contents("evaluation")
 
 
-def test_a_stopped_search_resumes_after_its_finished_video_and_windows(run_job, monkeypatch):
-    window_starts = []
-    read_window = WindowStream.window
-
-    def record_and_read(stream, grid, start):
-        window_starts.append(grid.span(start).start)
-        return read_window(stream, grid, start)
-
-    monkeypatch.setattr(WindowStream, "window", record_and_read)
+def test_a_stopped_search_is_made_again_and_finds_the_same_spans(run_job):
     result = run_job("search")
 
-    # The first video is finished, and so are the second's windows from 0 s and from 4 s.
-    assert "3 of 6 answers" in result.err
-    assert min(window_starts) == 8
-
+    assert "stored already" not in result.err
     for entry, recorded in zip(json.loads(result.out), UNBROKEN["search"], strict=True):
-        assert {key: entry[key] for key in recorded} == recorded
+        assert entry["spans"] == recorded["spans"]
 
 
-def test_labelling_is_repeated_without_loading_a_model(run_job, monkeypatch):
-    monkeypatch.setattr(ModelFiles, "load_weights", lambda *_: pytest.fail("Weights loaded."))
-    recorded_labels = rows_without_paths("labels.jsonl")
-
-    run_job("labels")
-    assert rows_without_paths("labels.jsonl") == recorded_labels
+def queries_in(labels):
+    return {(row["video"], row["query"]) for row in helpers.read_rows(Path(labels))}
 
 
-def test_the_score_cache_spares_all_scoring_and_checking(run_job):
-    recorded_selection = rows_without_paths("selection.jsonl")
+def test_labels_are_written_again_over_the_releases_own(run_job):
+    recorded_queries = queries_in("labels.jsonl")
+
+    assert "stored already" not in run_job("labels").err
+    assert queries_in("labels.jsonl") == recorded_queries
+
+
+def test_labels_are_trained_on():
+    command = "train --student searcher --method sft --data labels.jsonl --videos long --steps 1"
+    assert record.run(f"{command} --device cpu --out labelled")["steps"] == 1
+
+
+def test_a_selection_is_made_again_without_the_stored_scores(run_job):
+    stored_scores = contents("video-opd-scores")
     report = json.loads(run_job("selection").out)
 
-    assert report["student_passes"] == 0
-    assert report["teacher_passes"] == 0
-    assert report["teacher_check"]["teacher_passes"] == 0
-    assert rows_without_paths("selection.jsonl") == recorded_selection
+    assert report["student_passes"] > 0
+    assert report["teacher_check"]["teacher_passes"] > 0
+    assert len(queries_in("selection.jsonl")) == 4
+    assert stored_scores < contents("video-opd-scores")

@@ -73,7 +73,7 @@ def test_an_evaluation_answers_again_for_the_videos_that_changed(stored_miou, ca
     assert evaluate("teacher", "test.jsonl", out="out")["miou"] == stored_miou
 
 
-def test_an_evaluation_with_no_fingerprints_compares_the_videos_at_its_stored_paths(stored_miou):
+def test_an_evaluation_with_no_fingerprints_answers_again(stored_miou):
     Path("out/videos.json").unlink()
     swap("other/videos/test-0000.mp4", "other/videos/test-0001.mp4")
     assert evaluate("teacher", "test.jsonl", "other", "out")["miou"] < stored_miou - 20

@@ -10,10 +10,9 @@ from video_opd.video.fingerprints import UNREADABLE, fingerprint
 
 @pytest.fixture
 def large_file(tmp_path):
-    """Return a sparse file of 20 GB, which would take minutes to read in full."""
     path = tmp_path / "large.mp4"
     with path.open("wb") as file:
-        file.truncate(20 << 30)
+        file.truncate(5 << 20)
     return path
 
 
@@ -51,3 +50,15 @@ def test_a_changed_frame_changes_its_folders_fingerprint(frame_folder):
     before = fingerprint(frame_folder)
     (frame_folder / "1.png").write_text("two")
     assert fingerprint(frame_folder) != before
+
+
+def test_a_link_to_nowhere_does_not_hide_the_other_frames(frame_folder):
+    (frame_folder / "2.png").symlink_to("absent.png")
+    before = fingerprint(frame_folder)
+    (frame_folder / "1.png").write_text("two")
+    assert fingerprint(frame_folder) != before
+
+
+def test_a_pipe_is_unreadable(tmp_path):
+    os.mkfifo(tmp_path / "pipe.mp4")
+    assert fingerprint(tmp_path / "pipe.mp4") == UNREADABLE
