@@ -33,11 +33,14 @@ def is_same_hash(first: str | None, second: str | None) -> bool:
     """
     if not (first and second):
         return first == second
+    return is_among(first, {second}) or is_among(second, {first})
 
-    shorter, longer = sorted((first, second), key=len)
-    if len(shorter) in _SPOT_CHECK_DIGITS:
-        return longer.startswith(shorter)
-    return first == second
+
+def is_among(current_hash: str, stored_hashes: Collection[str]) -> bool:
+    """Return whether a hash, or the spot check that it begins with, is one of the stored ones."""
+    if current_hash in stored_hashes:
+        return True
+    return any(current_hash[:digits] in stored_hashes for digits in _SPOT_CHECK_DIGITS)
 
 
 # Models
