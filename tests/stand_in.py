@@ -51,7 +51,8 @@ class StandIn:
     - `key`: the API key that it demands.
     - `encoder_cache`: the most tokens that a video may have.
     - `quirks`: any of "logits", "ignores times", "outer markers", "shifted" and "nan".
-    - `faults`: for the next requests to GENERATE, each a status, "slow", "cut", "abort" or None.
+    - `faults`: for the next requests to GENERATE, each a status, "slow", "cut", "abort",
+      "error" or None.
     """
 
     def __init__(self, folder, *flags):
@@ -93,6 +94,8 @@ class StandIn:
     def answer(self, route, body, authorization):
         """Return the reply to a request, or raise a `Refusal`."""
         self.requests.append((route, body))
+        if route == "/version":  # which needs no key
+            return {"version": "0.35.0"}
         if self.key and authorization != f"Bearer {self.key}":
             raise Refusal(401, f"Unauthorized: {authorization}")
         if route == "/v1/models":
@@ -226,7 +229,11 @@ class StandIn:
             answer_count = sampling.get("n", 1)
             answers = [_sample(logits_of, prompt, sampling, rng) for _ in range(answer_count)]
 
-        reply["choices"] = [{"token_ids": answer, "finish_reason": "stop"} for answer in answers]
+        reply["choices"] = []
+        for answer in answers:
+            has_ended = answer[-1] in sampling.get("stop_token_ids", ())
+            finish_reason = "stop" if has_ended else "length"
+            reply["choices"].append({"token_ids": answer, "finish_reason": finish_reason})
         return reply
 
     def _logits(self, model_name, video_tensors, tokens):
@@ -338,6 +345,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, reply = self._reply(body)
             if fault == "abort":
                 reply = {"choices": [{"token_ids": [], "finish_reason": "abort"}]}
+            if fault == "error":
+                reply = {"error": {"message": "The engine has died"}}
             self._send(status, reply, cut_short=fault == "cut")
 
     def log_message(self, *_):

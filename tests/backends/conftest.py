@@ -16,6 +16,43 @@ def direct_and_quick_requests():
 
 
 @pytest.fixture
+def start_chat():
+    """Return a function that starts a stand-in for a chat API, for this test."""
+    from backends.chat_server import ChatServer
+
+    servers = []
+
+    def start_chat():
+        servers.append(ChatServer())
+        return servers[-1]
+
+    yield start_chat
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def chat(start_chat):
+    return start_chat()
+
+
+@pytest.fixture
+def connect(chat):
+    """Return a function that connects to the chat API, by default at its plain URL."""
+    from video_opd.backends.chat import ChatBackend
+    from video_opd.config.inputs import InputSpec
+    from video_opd.config.teachers import TeacherOptions
+
+    def connect(url=None, **settings):
+        url = url or chat.url
+        options = TeacherOptions(teacher=url, teacher_model="seer", **settings)
+        return ChatBackend(url, options, InputSpec())
+
+    return connect
+
+
+@pytest.fixture
 def serve():
     """Return a function that starts a stand-in for vLLM on a model's folder, for this test."""
     from stand_in import StandIn

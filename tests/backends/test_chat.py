@@ -1,116 +1,15 @@
-"""A teacher behind a chat API, played on loopback by a server that reads the pictures it gets."""
+"""Runs with a teacher behind a chat API, played on loopback by a server that reads pictures."""
 
-import base64
-import io
 import json
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
+import shutil
 
 import helpers
-import numpy as np
 import pytest
-from PIL import Image
+import yaml
+from backends.chat_server import error
 
 from video_opd import train
-from video_opd.demo.videos import COLOURS
 from video_opd.utils.errors import UserError
-
-PROBE_COUNT = 2  # the requests that a backend makes when it connects
-
-
-class Request(NamedTuple):
-    """What the server notes of a request."""
-
-    route: str
-    model: str
-    authorization: str | None
-    temperature: float
-    answer_count: int
-
-
-class ChatServer(ThreadingHTTPServer):
-    """Answers a query that names a colour with the times at which a frame's centre has it."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), ChatHandler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.settings = {"teacher": self.url, "teacher_model": "seer"}
-        self.requests = []
-
-        # A test can change these.
-        self.fixed_reply = None
-        self.max_answers = 8  # it refuses a request for more
-        self.start_delay = 0.0  # seconds by which every span starts too late
-
-    def answer(self, content):
-        *video_parts, question = content
-        colour = (0, 0, 0)
-        for name, rgb in COLOURS.items():
-            if name in question["text"]:
-                colour = rgb
-                break
-
-        matching_times = []
-        for time, centre in timed_centres(video_parts):
-            if abs(centre - colour).max() < 40:
-                matching_times.append(time)
-
-        if not matching_times:
-            return "I cannot see it."
-        start = matching_times[0] + self.start_delay
-        end = matching_times[-1] + 0.5
-        return f"It happens in {start} - {end} seconds."
-
-
-def timed_centres(video_parts):
-    """Yield the time and the centre pixel of each picture that follows a time stamp."""
-    time = None
-    for part in video_parts:
-        stamp = re.match(r"At (\S+) seconds", part.get("text", ""))
-        if stamp:
-            time = float(stamp[1])
-        elif "image_url" in part and time is not None:
-            _, text = part["image_url"]["url"].split(",")
-            frame = np.array(Image.open(io.BytesIO(base64.b64decode(text))), int)
-            yield time, frame[len(frame) // 2, len(frame) // 2]
-
-
-class ChatHandler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        authorization = self.headers["Authorization"]
-        request = Request(self.path, body["model"], authorization, body["temperature"], body["n"])
-        self.server.requests.append(request)
-
-        text = self.server.answer(body["messages"][0]["content"])
-        choice = {"message": {"content": text}, "finish_reason": "stop"}
-        # As some real servers do, it gives fewer answers than it is asked for.
-        reply = self.server.fixed_reply or {"choices": [choice] * min(request.answer_count, 3)}
-
-        content = json.dumps(reply).encode()
-        self.send_response(400 if request.answer_count > self.server.max_answers else 200)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def chat():
-    with ChatServer() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def chat_session(chat, teacher_session, demo):
-    """Return a function that connects to the chat API, and opens a session on the demo's video."""
-    return lambda: teacher_session(demo.student, chat.url, demo.video, teacher_model="seer")
 
 
 @pytest.fixture
@@ -130,12 +29,9 @@ def run_on_labels(demo, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("max_answers", [1, 8])
 def test_its_checked_spans_supervise_as_labels_would(
-    max_answers, chat, unlabelled_job, run_on_labels, assert_same_weights, tmp_path
+    unlabelled_job, run_on_labels, assert_same_weights, tmp_path
 ):
-    chat.max_answers = max_answers
-
     check = train(**unlabelled_job, out=tmp_path / "run")["teacher_check"]
 
     assert check["passed"] == 4
@@ -149,27 +45,87 @@ def test_a_second_run_pays_for_no_answer_again(chat, unlabelled_job, tmp_path):
 
     train(**unlabelled_job, out=tmp_path / "second", seed=1)
 
-    assert len(chat.requests) == PROBE_COUNT
+    assert not chat.footage_requests
 
 
-def test_it_is_sent_its_own_key_and_never_the_one_for_vllm(chat, chat_session, monkeypatch):
-    monkeypatch.setenv("TEACHER_API_KEY", "for-chat")
-    monkeypatch.setenv("VLLM_API_KEY", "for-vllm")
+def test_a_blocked_query_is_counted_and_the_run_goes_on(chat, unlabelled_job, demo, tmp_path):
+    blocked_query = helpers.read_rows(demo.one)[0]["query"]
 
-    chat_session().answer(["the red square"])
+    def block(request):
+        if blocked_query in request.parts[-1]["text"]:
+            return 400, error("Filtered", code="content_filter")
 
-    assert {request.authorization for request in chat.requests} == {"Bearer for-chat"}
-    assert {request.route for request in chat.requests} == {"/v1/chat/completions"}
-    assert {request.model for request in chat.requests} == {"seer"}
+    chat.override = block
+
+    check = train(**unlabelled_job, steps=1, out=tmp_path / "run")["teacher_check"]
+
+    assert check["passed"] == 3
+    assert check["failed"] == {"no span": 2}
 
 
-def test_a_seed_of_none_asks_for_a_greedy_answer_among_sampled_ones(chat, chat_session):
-    completions = chat_session().answer(["the red square"] * 4, 0.7, [None, "a", "b", "c"])
+def test_a_limit_on_pictures_is_found_before_any_footage_is_sent(chat, unlabelled_job, tmp_path):
+    chat.override = lambda request: request.picture_count > 5 and (400, error("At most 5 images"))
 
-    requests = chat.requests[PROBE_COUNT:]
-    counts = sorted((request.temperature, request.answer_count) for request in requests)
-    assert counts == [(0, 1), (0.7, 3)]
-    assert len(completions) == 4
+    with pytest.raises(UserError, match=r"At most 5 images.*--teacher-max-frames"):
+        train(**unlabelled_job, out=tmp_path / "run")
+
+    assert not chat.footage_requests
+
+
+def test_few_labels_are_sent_and_their_count_is_logged_first(chat, demo, tmp_path, caplog):
+    caplog.set_level("INFO", "video_opd")
+    unlabelled_row = {"video": str(demo.video), "query": "the red square"}
+    data = helpers.write_rows(
+        tmp_path / "a.jsonl", [*helpers.read_rows(demo.train), unlabelled_row]
+    )
+    logs_at_requests = []
+    chat.override = lambda request: (
+        None if request.is_probe else logs_at_requests.append(caplog.text)
+    )
+
+    job = {"student": demo.student, "method": "mixed", "data": data, "videos": demo.folder}
+    train(**job, **chat.settings, steps=1, out=tmp_path / "run")
+
+    # Each query has one request for 8 sampled answers. At most 4 + 3 of the queries have labels.
+    query_count = sum(request.body.get("n") == 8 for request in chat.footage_requests)
+    assert query_count <= 1 + 4 + 3
+    assert f"to {chat.url}, for {query_count} queries" in logs_at_requests[0]
+
+
+def files_holding(word, folder):
+    return [path for path in folder.rglob("*") if path.is_file() and word in path.read_bytes()]
+
+
+class TestATokenInTheUrl:
+    @pytest.fixture
+    @staticmethod
+    def job(chat, unlabelled_job, tmp_path):
+        url = f"http://me:s3cret1@{chat.address}/s3cret2/v1?key=s3cret3"
+        changes = {"teacher": url, "teacher_check": "none", "steps": 1, "out": tmp_path / "run"}
+        return unlabelled_job | changes
+
+    def test_it_is_in_no_file_and_no_log_and_the_run_resumes(self, job, cli, tmp_path, caplog):
+        caplog.set_level("INFO")
+
+        first = cli("train", *helpers.flags(**job))
+        second = cli("train", *helpers.flags(**job | {"steps": 2}))
+
+        assert "after step 1" in second.err
+        assert "s3cret" not in first.out + first.err + second.out + second.err + caplog.text
+        assert not files_holding(b"s3cret", tmp_path)
+
+    def test_a_run_that_stored_it_resumes_and_stores_it_no_longer(self, job, chat, tmp_path):
+        job["teacher"] = f"http://{chat.address}/s3cret/v1"
+        train(**job)
+        shutil.rmtree(tmp_path / "video-opd-scores")
+        config = job["out"] / "config.yaml"
+        stored_url = yaml.safe_load(config.read_text())["teacher"]
+        config.write_text(config.read_text().replace(stored_url, job["teacher"]))
+
+        summary = train(**job | {"steps": 2})
+
+        assert summary["steps"] == 2
+        assert "s3cret" not in config.read_text()
 
 
 def test_the_labels_correct_its_late_starts(chat, demo, tmp_path):
@@ -204,7 +160,7 @@ def test_a_method_that_needs_token_scores_is_refused(chat, demo, tmp_path):
 
 @pytest.mark.parametrize("reply", [{"hello": 1}, {"choices": []}])
 def test_a_server_that_is_no_chat_api_is_refused(reply, chat, demo, tmp_path):
-    chat.fixed_reply = reply
+    chat.override = lambda request: (200, reply)
 
     with pytest.raises(UserError, match="no chat completion"):
         train(student=demo.student, data=demo.one, out=tmp_path, **chat.settings)

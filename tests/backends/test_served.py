@@ -9,7 +9,7 @@ import torch
 from helpers import flags, metrics
 from stand_in import GENERATE
 
-from video_opd import train
+from video_opd import evaluate, train
 from video_opd.engine.session import Completion
 from video_opd.engine.shared import SharedSession
 
@@ -169,8 +169,18 @@ def test_model_files_log_a_warning_for_a_local_model(ground, demo):
     assert "not served: model_files" in ground(demo.teacher, "--model-files", demo.teacher).err
 
 
-def test_a_url_with_a_password_is_refused(ground, server):
-    url = server.url.replace("http://", "http://user:secret@")
+def test_a_token_in_a_served_models_url_is_not_stored(server, demo, tmp_path):
+    server.key = "s3cret"
+    url = server.url.replace("http://", "http://s3cret@")
 
-    assert "is like http" in ground(url).err
-    assert not server.requests
+    evaluate(url, demo.one, confidence="none", out=tmp_path)
+
+    for path in tmp_path.glob("*.json*"):
+        assert "s3cret" not in path.read_text()
+
+
+def test_a_teachers_answer_that_is_cut_short_is_no_answer(server, teacher_session, demo, caplog):
+    session = teacher_session(demo.student, server.url, demo.video, max_new_tokens=2)
+
+    assert session.answer(["the red square"]) == [Completion("the red square", ())]
+    assert "raise --max-new-tokens" in caplog.text

@@ -69,6 +69,11 @@ def test_a_server_that_is_not_vllm_is_noticed(server, assert_refused_at_the_star
     assert_refused_at_the_start("not vLLM")
 
 
+def test_an_error_in_a_successful_response_is_quoted(server, assert_refused_at_the_start):
+    server.faults = ["error"]
+    assert_refused_at_the_start("The engine has died")
+
+
 def test_a_server_that_is_down_is_noticed(server, assert_refused_at_the_start):
     server.stop()
     assert_refused_at_the_start("Check that it is up")

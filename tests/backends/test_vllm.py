@@ -60,6 +60,8 @@ def assert_served_equals_local(teacher_session, awkward_completions):
         expected = local.token_log_probs(completions)
         torch.testing.assert_close(served.token_log_probs(completions), expected, atol=2e-3, rtol=0)
 
+        # A model of random weights never ends an answer, and its tokens are compared all the same.
+        served._drops_cut_answers = False
         # The second query spells a control token, so it cannot go by the chat route.
         queries = ["the red square", "a <|video_pad|> b"]
         assert served.answer(queries) == local.answer(queries)

@@ -49,7 +49,7 @@ def doubling_aliases(first, template):
         (f"train {BASICS} --teacher-bits 5", "4 or 8"),
         (f"train {BASICS} --teacher-bits 4 --shard-teacher", "cannot be sharded"),
         (f"train {BASICS} --teacher-retries 1", "without a served teacher"),
-        (f"train {BASICS} --teacher http://me:secret@localhost", "VLLM_API_KEY"),
+        (f"train {BASICS} --teacher http://localhost:port", "is like http"),
         (f"train {SERVED} --teacher-loss forward-kl", "Leave --teacher-loss out"),
         (f"train {SERVED} --method op-fkd", "whole vocabulary"),
         (f"train {BASICS}", "Cannot read d"),

@@ -27,6 +27,7 @@ def tracked(opd_job, tmp_path_factory):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("WANDB_CACHE_DIR", str(folder))
         patch.setenv("WANDB_SILENT", "true")
+        patch.setattr("sys.argv", ["video-opd", "train", "--teacher", "http://localhost/s3cret"])
 
         with pytest.raises(RuntimeError, match="crashed"):
             train_in(folder / "run", job, on_step=crash_after_step_3)
@@ -51,6 +52,11 @@ def test_tensorboard_shows_each_step_once(tracked):
 def test_wandb_gets_every_step_that_was_taken(tracked):
     first, second, third, fourth = tracked.run.metric("loss")
     assert tracked.wandb_losses == [first, second, third, third, fourth]
+
+
+def test_wandb_does_not_get_a_url_on_the_command_line(tracked):
+    for path in (tracked.run.out / "wandb").rglob("*"):
+        assert not (path.is_file() and b"s3cret" in path.read_bytes()), path
 
 
 def test_wandb_resumes_the_same_run(tracked):

@@ -4,33 +4,29 @@ It is sent a video as pictures, each with its time. It scores no tokens, so only
 answers can supervise a student.
 """
 
-import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
-import numpy as np
 from torch import Tensor
 
+from video_opd.backends.chat_api import ChatApi, video_parts
+from video_opd.backends.chat_capacity import PictureMeter
+from video_opd.backends.connection import refuse_shared_chat_key
 from video_opd.backends.protocols import KnownFeatures, SharedInputs
-from video_opd.backends.server import Server, ServerError
+from video_opd.backends.server import Server
 from video_opd.config.inputs import InputSpec
 from video_opd.config.teachers import TeacherOptions
 from video_opd.engine.session import Completion, Seeds
-from video_opd.grounding.prompts import DEFAULT_PROMPT, QUERY
 from video_opd.processing.geometry import Geometry
 from video_opd.storage.cache import CacheSettings
-from video_opd.utils.data_urls import jpeg_data_url
-from video_opd.utils.files import JsonObject
 from video_opd.video.decoding import FramePlan, Video
 
 # Each frame is a picture that is paid for. 256 tokens are 512 × 512 pixels.
 _DEFAULT_MAX_FRAMES = 64
 _MAX_FRAME_TOKENS = 256
-_JPEG_QUALITY = 90
 
 _MAX_PARALLEL_REQUESTS = 4
-_MAX_ANSWERS_PER_REQUEST = 8
 
 
 class ChatPromptBuilder:
@@ -65,20 +61,21 @@ class ChatBackend:
     local_model = None
 
     def __init__(self, url: str, options: TeacherOptions, student: InputSpec) -> None:
-        self.name = url
-        self.api_url = url
+        refuse_shared_chat_key(options.urls)
+        server = Server(url, options.teacher_timeout, options.teacher_retries, chat=True)
+        self.name = server.url
+        self.api_url = server.connection.url_without_user
         self.prompt_builder = ChatPromptBuilder(_teacher_spec(options, student))
         self.request_pool = ThreadPoolExecutor(_MAX_PARALLEL_REQUESTS, thread_name_prefix="teacher")
 
-        self._model_name = options.teacher_model
-        self._server = Server(url, options.teacher_timeout, options.teacher_retries, chat=True)
-        self._answers_per_request = _MAX_ANSWERS_PER_REQUEST
-        self._probe()
+        self.api = ChatApi(server, options.teacher_model)
+        self.api.probe()
+        self.meter = PictureMeter(self.api)
 
     def cache_settings(self) -> CacheSettings:
         """Return all that its answers depend on, apart from its address."""
         spec_settings = self.prompt_builder.spec.cache_settings()
-        return {"weights": self._model_name, "dtype": "chat", **spec_settings}
+        return {"weights": self.api.model_name, "dtype": "chat", **spec_settings}
 
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> "ChatSession":
         """Encode the video's frames as pictures."""
@@ -90,55 +87,6 @@ class ChatBackend:
         """Return the session that `prepare` opened."""
         return prepared
 
-    def ask(
-        self,
-        video_parts: list[JsonObject],
-        query: str,
-        temperature: float,
-        count: int,
-        retries: int | None = None,
-    ) -> list[str]:
-        """Return `count` answers to a query, about the video that these message parts show."""
-        # The student's own prompt may be terse, since it is trained on it. This is TimeLens's.
-        prompt = DEFAULT_PROMPT.replace(QUERY, query)
-        message = {"role": "user", "content": [*video_parts, _text_part(prompt)]}
-
-        # Some servers give one answer however many are asked for.
-        texts: list[str] = []
-        while len(texts) < count:
-            missing_count = count - len(texts)
-            body = {
-                "model": self._model_name,
-                "messages": [message],
-                "temperature": temperature,
-                "n": min(missing_count, self._answers_per_request),
-            }
-            reply = self._server.ask("/chat/completions", json.dumps(body).encode(), retries)
-            texts += self._answer_texts(reply)[:missing_count]
-        return texts
-
-    def _probe(self) -> None:
-        """Check that the API answers, before any weights load, and whether it takes `n` over 1."""
-        black_picture = [_picture_part(np.zeros((32, 32, 3), np.uint8))]
-        self.ask(black_picture, "black", temperature=0, count=1, retries=1)
-
-        try:
-            self.ask(black_picture, "black", temperature=1, count=2)
-        except ServerError:
-            # Some servers refuse to give several answers to one request.
-            self._answers_per_request = 1
-
-    def _answer_texts(self, reply: JsonObject) -> list[str]:
-        """Return the texts in a reply, of which there must be at least one."""
-        try:
-            texts = [str(choice["message"].get("content") or "") for choice in reply["choices"]]
-            if not texts:
-                raise ValueError("it has no choices")
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            problem = f"sent a reply that is no chat completion ({error!r:.100})."
-            raise self._server.error(problem) from error
-        return texts
-
 
 class ChatSession:
     """One video's pictures. The API keeps nothing, so every request sends them again."""
@@ -147,10 +95,9 @@ class ChatSession:
         self._backend = backend
         self.passes = 0
 
-        self._video_parts = [_text_part(f"These are frames of a video of {video.duration:.1f} s.")]
-        for frame, time in zip(video.frames, video.times, strict=True):
-            self._video_parts.append(_text_part(f"At {time:.1f} seconds:"))
-            self._video_parts.append(_picture_part(frame))
+        self._video_parts = video_parts(video.frames, video.times, video.duration)
+        _, height, width, _ = video.frames.shape
+        self._plan = FramePlan(tuple(video.times), (width, height))
 
     def answer(
         self, queries: Sequence[str], temperature: float = 0, seeds: Seeds = ()
@@ -188,11 +135,19 @@ class ChatSession:
         return self.log_probs(completions, temperature)
 
     def _ask(self, query: str, temperature: float, count: int) -> list[Completion]:
-        if temperature:
-            texts = self._backend.ask(self._video_parts, query, temperature, count)
-        else:
-            # Greedy answers would all be the same, so only one is paid for.
-            texts = self._backend.ask(self._video_parts, query, temperature=0, count=1) * count
+        # Greedy answers would all be the same, so only one is paid for.
+        paid_count = count if temperature else 1
+
+        # Some servers give fewer answers than they are asked for.
+        texts: list[str] = []
+        while len(texts) < paid_count:
+            missing_count = paid_count - len(texts)
+            reply = self._backend.api.ask(self._video_parts, query, temperature, missing_count)
+            self._backend.meter.check_reply(reply, self._plan)
+            texts += reply.texts
+
+        if not temperature:
+            texts *= count
         return [Completion(query, tuple(text.encode(errors="replace"))) for text in texts]
 
 
@@ -206,11 +161,3 @@ def _teacher_spec(options: TeacherOptions, student: InputSpec) -> InputSpec:
         max_frame_tokens=_MAX_FRAME_TOKENS,
     )
     return spec.model_copy(update={"frame_size": options.teacher_frame_size})
-
-
-def _text_part(text: str) -> JsonObject:
-    return {"type": "text", "text": text}
-
-
-def _picture_part(frame: np.ndarray) -> JsonObject:
-    return {"type": "image_url", "image_url": {"url": jpeg_data_url(frame, quality=_JPEG_QUALITY)}}

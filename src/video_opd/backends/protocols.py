@@ -69,7 +69,7 @@ class Backend(Protocol):
 
     @property
     def name(self) -> str:
-        """Its folder, hub name or URL."""
+        """Its folder, hub name or URL. A URL's token is hidden."""
 
     @property
     def prompt_builder(self) -> Inputs:
@@ -81,7 +81,10 @@ class Backend(Protocol):
 
     @property
     def api_url(self) -> str | None:
-        """Its address, if its cache settings alone do not tell it from another model."""
+        """Its address, if its cache settings alone do not tell it from another model.
+
+        It may hold a token, so it is only ever hashed.
+        """
 
     def cache_settings(self) -> CacheSettings:
         """Return all that its answers depend on."""

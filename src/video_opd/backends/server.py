@@ -1,7 +1,6 @@
 """Talking to a model's server, with time-outs and a bounded number of retries."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,24 +10,23 @@ from http import HTTPStatus
 
 import httpx
 
+from video_opd.backends.connection import Connection
+from video_opd.backends.server_errors import Failure, ServerError, Unreachable, read_reply
 from video_opd.utils import signals
 from video_opd.utils.errors import Stopped, first_line
 from video_opd.utils.files import JsonObject
 
 log = logging.getLogger(__name__)
 
-_VLLM_KEY_VARIABLE = "VLLM_API_KEY"  # which the server reads too
-_CHAT_KEY_VARIABLE = "TEACHER_API_KEY"
-
 # What the user can do about an HTTP status.
+_MAYBE_CHAT = "If it is a chat API, give --teacher-model."
 _VLLM_REMEDIES = {
-    401: f"Put its API key in the variable {_VLLM_KEY_VARIABLE}.",
-    403: "Start it with --enable-scale-out --trust-request-mm-kwargs.",
-    404: "It must be vLLM 0.35 or later, with the model that it had at the start.",
+    403: f"Start it with --enable-scale-out --trust-request-mm-kwargs. {_MAYBE_CHAT}",
+    404: f"It must be vLLM 0.35 or later, with the model that it had at the start. {_MAYBE_CHAT}",
 }
 _CHAT_REMEDIES = {
-    401: f"Put its API key in the variable {_CHAT_KEY_VARIABLE}.",
     404: "Check --teacher-model, and that the URL has its /v1.",
+    413: "Lower --teacher-max-frames or --teacher-frame-size.",
 }
 
 # The wait doubles with each retry, unless the server names one.
@@ -36,27 +34,7 @@ _FIRST_WAIT_SECONDS = 1.0
 _MAX_WAIT_SECONDS = 60.0
 _MAX_DOUBLINGS = 16  # so that no number of retries overflows a float
 _INTERRUPT_CHECK_SECONDS = 0.1
-
-# Besides these, any status from 500 up is worth a retry.
-_RETRIED_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-_COMPLETE_FINISH_REASONS = ("stop", "length", "content_filter")
 _MAX_REASON_CHARACTERS = 400
-
-
-class ServerError(Stopped):
-    """The server cannot be used now. A run is saved, and can resume when the server works again."""
-
-
-class Refusal(ServerError):
-    """The server finds a request wrong, and has answered 400."""
-
-
-class _TransientError(Exception):
-    """A request has failed in a way that may pass."""
-
-    def __init__(self, problem: str, retry_after: int | None = None) -> None:
-        super().__init__(problem)
-        self.retry_after = retry_after  # in seconds, if the server has said
 
 
 @dataclass(frozen=True)
@@ -79,54 +57,41 @@ class Server:
     """
 
     def __init__(self, url: str, timeout: float, retries: int, *, chat: bool = False) -> None:
-        address, _, self.requested_model = url.partition("#")
-        self.url = address.rstrip("/")
+        self.connection = Connection(url, timeout, chat=chat)
+        self.url = self.connection.public_url
+        self.requested_model = url.partition("#")[2]
 
-        if chat:
-            # A chat API can be anyone's, so it never gets the key that is meant for vLLM.
-            key_variable = _CHAT_KEY_VARIABLE
-            self._remedies = _CHAT_REMEDIES
-        else:
-            key_variable = _VLLM_KEY_VARIABLE
-            self._remedies = _VLLM_REMEDIES
-            # Not all of vLLM's routes lie under /v1.
-            self.url = self.url.removesuffix("/v1")
-
-        self._key = os.environ.get(key_variable, "").strip()
-        headers = {b"Content-Type": b"application/json"}
-        if self._key:
-            headers[b"Authorization"] = f"Bearer {self._key}".encode()
-
-        self._client = httpx.Client(headers=headers, timeout=timeout)
+        self._remedies = _CHAT_REMEDIES if chat else _VLLM_REMEDIES
         self._max_retries = retries
         # Once one request has used up its retries, the others fail with it and wait no longer.
         self._final_error: ServerError | None = None
+        self._warnings: set[str] = set()
 
     def ask(self, route: str, body: bytes | None = None, retries: int | None = None) -> JsonObject:
         """Post a JSON body, or get the route if there is none, and return the parsed reply.
 
-        `retries` can lower the number of retries for this request.
+        A probe, which may well fail, lowers its `retries`. Its failure stops no other request.
         """
-        if retries is None or retries > self._max_retries:
-            retries = self._max_retries
-
-        for attempt in range(retries + 1):
+        attempt = 0
+        while True:
             if self._final_error:
                 raise self._final_error
-            try:
-                return self._ask_once(route, body)
-            except _TransientError as error:
-                problem = str(error)
-                wait = _wait_seconds(attempt, error.retry_after)
 
-            if attempt < retries:
-                log.warning("%s", self.error(f"{problem}. Trying again in {wait:g} s."))
-                self._sleep(wait)
+            outcome = self._ask_once(route, body)
+            if not isinstance(outcome, Failure):
+                return outcome
+            if not outcome.may_pass or attempt >= self._retries_after(outcome, retries):
+                break
 
-        self._final_error = self.error(
-            f"{problem}. Check that it is up, then run the same command again."
-        )
-        raise self._final_error
+            wait = _wait_seconds(attempt, outcome.retry_after)
+            log.warning("%s", self.error(f"{self._problem(outcome)}. Trying again in {wait:g} s."))
+            self._sleep(wait)
+            attempt += 1
+
+        error = self._error_for(outcome)
+        if outcome.may_pass and retries is None:
+            self._final_error = error
+        raise error
 
     @cached_property
     def card(self) -> ModelCard:
@@ -138,7 +103,7 @@ class Server:
             base_entry = entries.get(entry.get("parent"), entry)
             return ModelCard(
                 id=entry["id"],
-                root=entry.get("root"),
+                root=entry["root"],
                 is_adapter=bool(entry.get("parent")),
                 base_root=base_entry.get("root"),
                 max_tokens=base_entry.get("max_model_len"),
@@ -153,35 +118,60 @@ class Server:
             # Our own errors are ValueErrors too, and already say what is wrong.
             raise
         except (LookupError, TypeError, ValueError, EOFError) as error:
-            raise self.error(f"sent a reply that is not vLLM 0.35's ({error!r:.100}).") from error
+            problem = f"sent a reply that is not vLLM 0.35's ({error!r:.100}). {_MAYBE_CHAT}"
+            raise self.error(problem) from error
 
-    def error(self, text: str, kind: type[ServerError] = ServerError) -> ServerError:
+    def error(self, text: str) -> ServerError:
         """Return an error that reads "The server at URL" and then `text`."""
-        # A server's message may quote the key that it was sent.
-        if self._key:
-            text = text.replace(self._key, "***")
-        return kind(f"The server at {self.url} {text}")
+        return ServerError(f"The server at {self.url} {text}")
 
-    def _ask_once(self, route: str, body: bytes | None) -> JsonObject:
-        """Return the reply, or raise a `_TransientError` if a retry may help."""
-        method = "GET" if body is None else "POST"
+    def warn_once(self, text: str) -> None:
+        """Log a warning that reads like an `error`, unless it has been logged before."""
+        if text not in self._warnings:
+            self._warnings.add(text)
+            log.warning("%s", self.error(text))
+
+    def _ask_once(self, route: str, body: bytes | None) -> JsonObject | Failure:
         try:
-            response = self._client.request(method, self.url + route, content=body)
-            if response.is_success:
-                return _complete_reply(response)
-        except (httpx.RequestError, ValueError, TypeError) as error:
-            # The last two come from a reply that is cut short or aborted.
-            raise _TransientError(f"gave no whole answer ({first_line(error)})") from error
+            return read_reply(self.connection.send(route, body))
+        except httpx.RequestError as error:
+            return Failure(None, first_line(error))
 
-        status = response.status_code
-        problem = f"answered {status} ({_error_reason(response)})"
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _RETRIED_STATUSES:
-            retry_after = response.headers.get("Retry-After", "")
-            raise _TransientError(problem, int(retry_after) if retry_after.isdecimal() else None)
+    def _retries_after(self, failure: Failure, probe_retries: int | None) -> int:
+        # A rate limit says nothing of the request, so even a probe waits for it to pass.
+        if probe_retries is None or failure.status == HTTPStatus.TOO_MANY_REQUESTS:
+            return self._max_retries
+        return min(probe_retries, self._max_retries)
 
-        remedy = self._remedies.get(status, "")
-        kind = Refusal if status == HTTPStatus.BAD_REQUEST else ServerError
-        raise self.error(f"{problem}. {remedy}".strip(), kind)
+    def _error_for(self, failure: Failure) -> ServerError:
+        """Return the error that gives the server's own message, and what to do about it."""
+        message = f"The server at {self.url} {self._problem(failure)}. {self._remedy(failure)}"
+        details = self.connection.without_secrets(failure.details)
+        return failure.kind(message.strip(), self._reason(failure), details)
+
+    def _problem(self, failure: Failure) -> str:
+        if failure.status is None:
+            return f"gave no whole answer ({self._reason(failure)})"
+        if failure.status == HTTPStatus.OK:
+            return f"answered with an error ({self._reason(failure)})"
+        return f"answered {failure.status} ({self._reason(failure)})"
+
+    def _reason(self, failure: Failure) -> str:
+        """Return the server's message as one short line, without a full stop."""
+        # The message may quote the key or the URL. Cutting it first could leave half of a secret.
+        text = self.connection.without_secrets(failure.message)
+        return " ".join(text.split())[:_MAX_REASON_CHARACTERS].rstrip(". ")
+
+    def _remedy(self, failure: Failure) -> str:
+        if failure.is_out_of_credit:
+            return "Add credit to its account, then run the same command again."
+        if failure.kind is Unreachable:
+            return "Check that it is up, then run the same command again."
+        if failure.may_pass:
+            return "Once that has passed, run the same command again."
+        if failure.status == HTTPStatus.UNAUTHORIZED:
+            return self.connection.key_advice
+        return self._remedies.get(failure.status or 0, "")
 
     def _choose_model(self, entries: dict[str, JsonObject]) -> JsonObject:
         """Return the entry of the model to use, from the server's entries by their names."""
@@ -217,26 +207,3 @@ def _wait_seconds(attempt: int, retry_after: int | None) -> float:
     if retry_after is not None:
         return min(retry_after, _MAX_WAIT_SECONDS)
     return min(_FIRST_WAIT_SECONDS * 2 ** min(attempt, _MAX_DOUBLINGS), _MAX_WAIT_SECONDS)
-
-
-def _complete_reply(response: httpx.Response) -> JsonObject:
-    """Return a successful response's JSON, and raise if any answer in it was broken off."""
-    reply = dict(response.json())
-
-    # A server that is shutting down sends what it has so far, with status 200.
-    for choice in reply.get("choices", ()):
-        if dict(choice).get("finish_reason") not in _COMPLETE_FINISH_REASONS:
-            raise ValueError("it aborted the request")
-    return reply
-
-
-def _error_reason(response: httpx.Response) -> str:
-    """Return a failed response's message as one short line, without a full stop."""
-    try:
-        text = str(response.json()["error"]["message"])
-    except (ValueError, KeyError, TypeError):
-        text = response.text
-
-    text = text[:_MAX_REASON_CHARACTERS]
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return printable.rstrip(". ")

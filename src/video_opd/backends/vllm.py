@@ -13,7 +13,8 @@ from video_opd.backends.vllm_session import VllmSession
 from video_opd.backends.vllm_video import Endpoint
 from video_opd.config.model import ModelOptions, ServedOptions
 from video_opd.config.settings import warn_of_unused
-from video_opd.config.values import check_url, is_url
+from video_opd.config.urls import public_url
+from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
 from video_opd.models.files import SPEC_FILE, ModelFiles
 from video_opd.models.repairs import lacks_interleaving, normalises_images_otherwise
@@ -39,7 +40,6 @@ class ServedFiles(ModelFiles):
     """
 
     def __init__(self, url: str, options: ModelOptions, files: str | None) -> None:
-        check_url(url)
         self.server = Server(url, _TIMEOUT_SECONDS, _RETRIES)
         served_location = _served_location(self.server.card)
 
@@ -53,7 +53,7 @@ class ServedFiles(ModelFiles):
                 "name, or a folder with all its files but the weights, with --model-files."
             ) from error
 
-        self.name = url
+        self.name = public_url(url)
         self._warn_of_differences(served_location)
 
     @property
@@ -136,7 +136,9 @@ class VllmBackend:
             self.name += f"#{server.requested_model}"
 
         request_pool = ThreadPoolExecutor(_MAX_PARALLEL_REQUESTS, thread_name_prefix="server")
-        self._endpoint = Endpoint(server, files, vocabulary, request_pool)
+        # Only a teacher borrows its files. Any other served model must answer as a local one does.
+        is_teacher = not isinstance(files, ServedFiles)
+        self._endpoint = Endpoint(server, files, vocabulary, request_pool, is_teacher)
         probe_server(self._endpoint, samples, for_scoring=scores)
 
     def cache_settings(self) -> CacheSettings:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from video_opd.backends.server import Refusal
+from video_opd.backends.server_errors import Refusal
 from video_opd.backends.vllm_session import VllmSession
 from video_opd.backends.vllm_video import Endpoint, ServedVideo
 from video_opd.data.samples import Sample, group_by_video
@@ -128,10 +128,8 @@ def _capacity_problem(endpoint: Endpoint, tokens: int, plans: Sequence[FramePlan
     try:
         ServedVideo(endpoint, _blank_video(largest_plan), for_scoring=False)
     except Refusal as refusal:
-        # A refusal reads "The server at URL answered 400 (its reason)."
-        _, _, reason = str(refusal).partition("answered 400 ")
         return (
-            f"refuses a long video {reason} "
+            f"refuses a long video ({refusal.reason}). "
             "Raise its --max-num-batched-tokens, or lower --video-tokens."
         )
     return None

@@ -39,6 +39,7 @@ class VllmSession:
         self._prompt_builder = endpoint.prompt_builder
         self._vocabulary = endpoint.vocabulary
         self._request_pool = endpoint.request_pool
+        self._drops_cut_answers = endpoint.drops_cut_answers
         self._scores: dict[Completion, Future[list[float]]] = {}
 
     def answer(
@@ -111,12 +112,25 @@ class VllmSession:
         with self._server.parsing_replies():
             choices = self._ask_question(query, question, sampling)["choices"]
             for index in range(len(seeds)):
-                answer = []
-                for token in choices[index]["token_ids"]:
-                    # As in `Vocabulary`, the first end token stands for all of them.
-                    answer.append(end_tokens[0] if token in end_tokens else token)
-                completions.append(Completion(query, tuple(answer)))
+                completions.append(Completion(query, self._answer_tokens(choices[index])))
         return completions
+
+    def _answer_tokens(self, choice: JsonObject) -> tuple[int, ...]:
+        """Return the tokens of one of a reply's answers, or none if it must not be taught."""
+        # "2 - 18" that is cut to "2 - 1" or to "2" would still be read as times.
+        if self._drops_cut_answers and choice["finish_reason"] == "length":
+            self._server.warn_once(
+                "cut an answer short. Such an answer counts as no span. "
+                "If there are many, raise --max-new-tokens."
+            )
+            return ()
+
+        end_tokens = self._vocabulary.ends
+        answer = []
+        for token in choice["token_ids"]:
+            # As in `Vocabulary`, the first end token stands for all of them.
+            answer.append(end_tokens[0] if token in end_tokens else token)
+        return tuple(answer)
 
     def _ask_question(self, query: str, question: list[int], sampling: JsonObject) -> JsonObject:
         """Return the reply to exactly the `question` tokens, by chat if that gives the same."""

@@ -16,7 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock
 
-from video_opd.backends.server import Refusal, Server
+from video_opd.backends.server import Server
+from video_opd.backends.server_errors import Refusal
 from video_opd.models.files import ModelFiles
 from video_opd.processing.prompt_builder import PromptBuilder
 from video_opd.processing.vocabulary import Vocabulary
@@ -37,6 +38,7 @@ class Endpoint:
     files: ModelFiles
     vocabulary: Vocabulary
     request_pool: ThreadPoolExecutor
+    drops_cut_answers: bool
 
     @property
     def prompt_builder(self) -> PromptBuilder:

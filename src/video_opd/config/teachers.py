@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field
 from video_opd.config.inputs import MAX_FRAME_SIZE
 from video_opd.config.model import ModelOptions
 from video_opd.config.settings import Settings
-from video_opd.config.values import ModelName, check_url, is_url
+from video_opd.config.urls import split_url
+from video_opd.config.values import ModelName, is_url
 
 CheckKind = Literal["agreement", "shift", "both", "label", "none"]
 
@@ -105,9 +106,14 @@ class TeacherOptions(Settings, title="Teachers"):
         return [name for name in (self.teacher, *self.experts.values()) if name]
 
     @property
+    def urls(self) -> list[str]:
+        """The names of those that are servers."""
+        return [name for name in self.names if is_url(name)]
+
+    @property
     def served(self) -> bool:
         """Whether any teacher is a server."""
-        return any(is_url(name) for name in self.names)
+        return bool(self.urls)
 
     @property
     def is_fixed(self) -> bool:
@@ -153,8 +159,8 @@ class TeacherOptions(Settings, title="Teachers"):
                 "A quantised teacher cannot be sharded. Give --teacher-bits or --shard-teacher"
             )
 
-        for name in self.names:
-            check_url(name)
+        for url in self.urls:
+            split_url(url)  # which raises if it is malformed
 
 
 class CheckOptions(Settings, title="Teacher check"):

@@ -1,20 +1,15 @@
 """The kinds of value that settings take: paths, data, models and URLs."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainSerializer, TypeAdapter
 
+from video_opd.config.urls import public_url
 from video_opd.utils.errors import UserError, is_text
 
-# A URL is stored with its run, so it may have no user name, password or query string. Its parts are
-# a host or an [IPv6 address], and then at will a :port, a /path and a #fragment.
-_PLAIN_URL = re.compile(
-    r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?(/[\w./~-]*)?(#[\w./:~-]+)?", re.ASCII
-)
 # How tables of Polars, Arrow and Hugging Face list their rows.
 _LISTING_METHODS = ("to_dicts", "to_pylist", "to_list")
 
@@ -24,12 +19,9 @@ def is_url(name: str) -> bool:
     return name.startswith(("http://", "https://"))
 
 
-def check_url(name: str) -> None:
-    """Raise if a model's name is a URL that could hold a secret."""
-    if is_url(name) and not _PLAIN_URL.fullmatch(name):
-        raise UserError(
-            "A server's URL is like http://host:8000. Put a key in the variable VLLM_API_KEY."
-        )
+def public_name(name: str) -> str:
+    """Return a model's name as it may be shown and stored, without any token that a URL holds."""
+    return public_url(name) if is_url(name) else name
 
 
 def model_name(model: Any) -> str:
@@ -132,4 +124,7 @@ DataFiles = Annotated[
     BeforeValidator(_parse_data),
     PlainSerializer(_data_to_json, when_used="json"),
 ]
-ModelName = Annotated[str, BeforeValidator(model_name)]
+# Settings are stored and tracked in their JSON form, so that form holds no URL's token.
+ModelName = Annotated[
+    str, BeforeValidator(model_name), PlainSerializer(public_name, when_used="json")
+]

@@ -1,5 +1,6 @@
 """Copies of each step's metrics, for TensorBoard, W&B and the caller's own function."""
 
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -69,6 +70,9 @@ def _wandb(config: RunConfig) -> Iterator[OnStep]:
     if not id_file.exists():
         write_text(id_file, [uuid.uuid4().hex[:12]])
 
+    # W&B records the command line among its metadata, and a URL there may hold a token.
+    has_url_argument = any("://" in argument for argument in sys.argv)
+
     try:
         run = wandb.init(
             project=config.output.wandb,
@@ -76,6 +80,7 @@ def _wandb(config: RunConfig) -> Iterator[OnStep]:
             resume="allow",
             name=out.name,
             dir=out,
+            settings=wandb.Settings(x_disable_meta=True) if has_url_argument else None,
         )
     except wandb.Error as error:
         raise UserError(
