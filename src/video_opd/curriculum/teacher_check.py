@@ -9,6 +9,7 @@ from pathlib import Path
 from video_opd.backends.protocols import Backend
 from video_opd.curriculum.check_report import CheckReport, StudentCheckReport
 from video_opd.curriculum.score_cache import score_key, stored_score
+from video_opd.curriculum.served_teachers import is_served
 from video_opd.curriculum.verdicts import (
     CheckConfig,
     CheckedAnswer,
@@ -19,6 +20,7 @@ from video_opd.curriculum.verdicts import (
 )
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, Spans, TeacherVerdict, group_by_video
+from video_opd.distributed.videos import shared_durations
 from video_opd.grounding.spans import spans_from_json
 from video_opd.inference.checks import CHECKS, Check
 from video_opd.inference.consistency import NUM_RESAMPLES, answer_with_confidence, is_inside_video
@@ -140,10 +142,12 @@ def check_teacher(
     *,
     supervises_labelled: bool = True,
     overruling: Overruling = _NO_OVERRULING,
+    served_audit: Sequence[Sample] = (),
 ) -> CheckedSamples:
     """Give each sample the teacher's verdict. Its answers are cached, so this is paid for once.
 
-    `supervises_labelled` says whether the teacher is to supervise labelled samples too.
+    `supervises_labelled` says whether the teacher is to supervise labelled samples too. If it is
+    not, a served teacher is sent no labelled sample but those of `served_audit`.
     """
     started = time.perf_counter()
     config = replace(config, hinted=bool(models.hint), sets=models.sets)
@@ -160,7 +164,7 @@ def check_teacher(
         elif not sample.labelled:
             judgements.append(Judgement(sample, None, None, "no help"))
     if not supervises_labelled:
-        askable = _unlabelled_and_audit(askable, config)
+        askable = _unlabelled_and_audit(models, askable, config, served_audit)
 
     answers = []
     teacher_passes = 0
@@ -234,6 +238,24 @@ def checked_answers(
     return answers
 
 
+def cached_answers(
+    models: ModelSet, samples: Sequence[Sample], config: CheckConfig, cache_folder: Path
+) -> list[CheckedAnswer]:
+    """Return a teacher's `checked_answers` through the check's cache, which spares requests."""
+    models = replace(models, hint=None)
+    work = TeacherCheck(models, config)
+    cache = CheckCache(models, config, cache_folder)
+    failures = FailureTracker(group_by_video(samples))
+    durations = shared_durations(samples)
+
+    answers = []
+    for video in run_over_videos("Measuring the teacher", samples, work, failures, cache):
+        for answer in video.results:
+            sample = replace(answer.sample, duration=durations.get(answer.sample.clip_id))
+            answers.append(replace(answer, sample=sample))
+    return answers
+
+
 def _checked_answer(prediction: Prediction, checks: Sequence[Check]) -> CheckedAnswer:
     """Return a prediction's spans, with its score in each of these checks."""
     scores: dict[Check, float | None] = {}
@@ -245,15 +267,19 @@ def _checked_answer(prediction: Prediction, checks: Sequence[Check]) -> CheckedA
     return CheckedAnswer(prediction.sample, prediction.answer_spans, scores)
 
 
-def _unlabelled_and_audit(samples: Sequence[Sample], config: CheckConfig) -> list[Sample]:
+def _unlabelled_and_audit(
+    models: ModelSet, samples: Sequence[Sample], config: CheckConfig, served_audit: Sequence[Sample]
+) -> list[Sample]:
     """Return the unlabelled samples, and some labelled ones that show how well the check works."""
+    served_keys = {sample.key for sample in served_audit}
+
     chosen = []
     labelled_samples = []
     for sample in samples:
-        if sample.labelled:
-            labelled_samples.append(sample)
-        else:
+        if not sample.labelled or sample.key in served_keys:
             chosen.append(sample)
+        elif not is_served(models, sample):
+            labelled_samples.append(sample)
 
     # With no consistency check, there is nothing to audit.
     if not CHECKS[config.kind]:

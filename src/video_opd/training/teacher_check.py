@@ -9,12 +9,19 @@ from torch import Tensor
 
 from video_opd.curriculum.check_report import CheckReport, describe_check
 from video_opd.curriculum.score_cache import scores_folder
+from video_opd.curriculum.served_teachers import (
+    ServedLabels,
+    choose_served_labels,
+    is_served,
+    prepare_servers,
+)
 from video_opd.curriculum.teacher_check import check_teacher
 from video_opd.curriculum.verdicts import Overruling
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, TeacherVerdict
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.grounding.spans import spans_from_json
+from video_opd.inference.checks import CHECKS
 from video_opd.inference.model_set import ModelSet
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.preparation import PreparedRun
@@ -22,6 +29,7 @@ from video_opd.training.records import CheckCost
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.vetting.tuning import load_lora, save_lora
 from video_opd.training.vetting.vet import (
+    LabelSplit,
     split_labels,
     tunable_teachers,
     vet_teachers,
@@ -66,6 +74,7 @@ def check_run(
     """Vet and check the teacher. A run that resumes after `step` steps keeps its first verdicts."""
     config = run.config
     if not config.checks_teacher:
+        _prepare_servers(run, models, run.samples)
         return CheckedRun(run.samples)
 
     folder = RunFolder(config.job.out)
@@ -80,13 +89,17 @@ def check_run(
             return replace(checked, warm_weights=student.weights)
         return checked
 
+    served = _clear_for_servers(run, models, labels)
     if not labels:
         # With no labels to vet by, nothing overrules the teacher.
-        checked = _check(run, models, failures, Overruling())
+        checked = _check(run, models, failures, Overruling(), served)
     else:
+        local_audit = [sample for sample in labels.audit if not is_served(models, sample)]
+        labels = replace(labels, audit=local_audit + served.vetting)
+
         student = warm_up_student(models, optimizer, labels, failures)
         vetting = vet_teachers(models, run.samples, labels, student, failures)
-        checked = _check(run, models, failures, vetting)
+        checked = _check(run, models, failures, vetting, served)
         # A student that has taken steps must not be set back to the end of its warm-up.
         checked = replace(checked, warm_weights=None if step else student.weights)
 
@@ -100,8 +113,41 @@ def check_run(
     return checked
 
 
+def _clear_for_servers(
+    run: PreparedRun, models: ModelSet, labels: LabelSplit | None
+) -> ServedLabels:
+    """Return the labels that served teachers are measured on, after saying all that they get."""
+    config = run.config
+    if config.resolved_method.teacher_supervises_labelled:
+        _prepare_servers(run, models, run.samples)
+        return ServedLabels()
+
+    served = choose_served_labels(models, run.samples, labels.audit if labels else [])
+    # Only a consistency check has a use for the audit.
+    if not CHECKS[config.check_kind]:
+        served.audit = []
+
+    asked = [sample for sample in run.samples if not sample.labelled]
+    # With no unlabelled sample, selection has the teacher answer the labelled ones.
+    if config.curriculum.select and not asked:
+        asked = run.samples
+    _prepare_servers(run, models, asked + served.vetting + served.audit)
+    return served
+
+
+def _prepare_servers(run: PreparedRun, models: ModelSet, asked: list[Sample]) -> None:
+    # The KL needs the teacher's scores on the held-out samples too.
+    if run.validation and run.validation.measures_kl:
+        asked = asked + run.held_out
+    prepare_servers(models, asked)
+
+
 def _check(
-    run: PreparedRun, models: ModelSet, failures: FailureTracker, overruling: Overruling
+    run: PreparedRun,
+    models: ModelSet,
+    failures: FailureTracker,
+    overruling: Overruling,
+    served: ServedLabels,
 ) -> CheckedRun:
     """Return the samples with the teacher's verdicts, and raise if none can be trained on."""
     config = run.config
@@ -114,6 +160,7 @@ def _check(
         failures,
         supervises_labelled=method.teacher_supervises_labelled,
         overruling=overruling,
+        served_audit=served.audit,
     )
 
     if not any(sample.path and method.supervises(sample) for sample in checked.samples):

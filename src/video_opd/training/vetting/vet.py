@@ -13,9 +13,11 @@ from typing import cast
 from torch import Tensor
 
 from video_opd.backends.protocols import Backend
+from video_opd.config.values import is_url
 from video_opd.curriculum.check_report import VettedTeacher, VettingReport
-from video_opd.curriculum.teacher_check import checked_answers
-from video_opd.curriculum.verdicts import CheckConfig, Overruling
+from video_opd.curriculum.score_cache import scores_folder
+from video_opd.curriculum.teacher_check import cached_answers, checked_answers
+from video_opd.curriculum.verdicts import CheckConfig, CheckedAnswer, Overruling
 from video_opd.data.failures import FailureTracker
 from video_opd.data.filters import normalize_query
 from video_opd.data.samples import Sample, group_by_video
@@ -249,7 +251,7 @@ def _vet(
 ) -> VettingVerdict:
     """Improve one teacher if that can be done, and compare it with the student."""
     config = labels.course.config
-    before = _measure(models, labels.audit, config.check_config, "teacher")
+    before = _measure_untuned(teacher, models, labels)
     after = before
     remedy = None
     offsets = Offsets()
@@ -282,13 +284,29 @@ def _vet(
     )
 
 
+def _measure_untuned(teacher: Backend, models: ModelSet, labels: LabelSplit) -> list[Answer]:
+    """Return the teacher's answers to the audit. A server is not sent the same query twice."""
+    config = labels.course.config
+    check = config.check_config
+    if not is_url(teacher.name):
+        return _measure(models, labels.audit, check, "teacher")
+
+    cache_folder = scores_folder(config.selection.score_cache, config.job.out)
+    checked = cached_answers(models, labels.audit, check, cache_folder)
+    return _scored(checked, check, sets=models.sets)
+
+
 def _measure(
     models: ModelSet, samples: list[Sample], check: CheckConfig, role: Role
 ) -> list[Answer]:
     """Return the model's answers to labelled samples. It gets no hint, as on unlabelled ones."""
+    return _scored(checked_answers(models, samples, check.kind, role), check, sets=models.sets)
+
+
+def _scored(all_checked: list[CheckedAnswer], check: CheckConfig, *, sets: bool) -> list[Answer]:
     answers = []
-    for checked in checked_answers(models, samples, check.kind, role):
-        iou = _iou(checked.sample, checked.spans, sets=models.sets)
+    for checked in all_checked:
+        iou = _iou(checked.sample, checked.spans, sets=sets)
         answers.append(Answer(checked.sample, checked.spans, iou, check.is_consistent(checked)))
     return answers
 
