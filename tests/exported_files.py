@@ -155,13 +155,13 @@ _TOOL_FILES = {
     "boris": ExportedFile(
         "boris",
         f"{BORIS_HEADER.upper()}\n"
-        "pen 1\ta visit\t25.000\then\ta door opens\tSTATE\t2.000\t6.000\t4.000\ta.mp4",
+        "pen 1\ta visit\t25.000\tNo focal subject\ta door opens\tSTATE\t2.000\t6.000\t4.000\ta.mp4",
         [DOOR],
     ),
     "boris, a second file and an offset": ExportedFile(
         "boris",
         f"{BORIS_HEADER}\tSource\tMedia duration (s)\tTime offset (s)\n"
-        "1\t\t25\then\ta door opens\tSTATE\t132.000\t136.000\t4\ta.mp4"
+        "1\t\t25\ta door\topens\tSTATE\t132.000\t136.000\t4\ta.mp4"
         "\tplayer #1:b.mp4;a.mp4|player #2:c.mp4\t30.000;20.000|9\t100",
         [DOOR],
     ),

@@ -50,8 +50,8 @@ CSV_FILES = {
     # Encodings and line breaks
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "utf-16 with tabs": _edited(CLEAN, {",": "\t", "\n": "\r\n"}).encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "utf-16, big end first": f"\ufeff{CLEAN}".encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "old mac": CLEAN.replace("\n", "\r"),
     # Numbers and times
     "decimal commas": GERMAN,

@@ -99,8 +99,8 @@ def test_a_clip_does_not_shift_the_label(read):
     assert sample.spans == ((1, 2), (5, 9))
 
 
-def test_a_file_with_unknown_time_columns_is_unlabelled_with_a_warning(read, caplog):
-    (sample,) = read("video,query,Anfang,Schluss\na,x,1,2")
+def test_a_file_with_unknown_empty_columns_is_unlabelled_with_a_warning(read, caplog):
+    (sample,) = read("video,query,Anfang,Schluss\na,x,,")
 
     assert sample.spans == ()
     assert "read as unlabelled" in caplog.text
@@ -133,25 +133,21 @@ def test_quotes_in_a_cell_are_kept(cell, query, read):
 LATE_ACCENT = "video,query,notes\n" + f"a,x,{'y' * 9000}\n" * 40 + "b,café,\n"
 
 
-def test_ascii_is_read_without_a_warning(read, caplog):
-    (sample,) = read("video,query\na,x\n")
-
-    assert sample.query == "x"
-    assert not caplog.text
-
-
-def test_utf8_far_down_a_file_is_read_without_a_warning_about_its_encoding(read, caplog):
+def test_utf8_far_down_a_file_is_read(read):
     samples = read(LATE_ACCENT.encode("utf-8"))
 
     assert samples[-1].query == "café"
-    assert "not UTF-8" not in caplog.text
 
 
-def test_another_encoding_far_down_a_file_is_read_with_a_warning(read, caplog):
-    samples = read(LATE_ACCENT.encode("cp1252"))
+def test_another_encoding_far_down_a_file_is_refused_with_its_line(read):
+    with pytest.raises(UserError, match=r"line 42: .* Save the file as UTF-8"):
+        read(LATE_ACCENT.encode("cp1252"))
 
-    assert samples[-1].query == "café"
-    assert "not UTF-8" in caplog.text
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "gbk", "utf-16-le"])
+def test_text_that_is_not_utf8_and_has_no_mark_is_refused(encoding, read):
+    with pytest.raises(UserError, match="as UTF-8"):
+        read(f"{HEADER}\na.mp4,дверь открывается,1,2\n".encode(encoding))
 
 
 # Faulty rows
@@ -166,6 +162,12 @@ def test_another_encoding_far_down_a_file_is_read_with_a_warning(read, caplog):
         (",x,1,2", "video is missing"),
         ("a,x,1,", "end is missing"),
         ("a,x,soon,2", "'soon' is not a time"),
+        ("a,x,#REF!,#REF!", "error #REF!"),
+        ("a,x,#N/A,#N/A", "error #N/A"),
+        ("a,#NAME?,1,2", "error #NAME?"),
+        ("#REF!,,,", "error #REF!"),
+        ("a,x,0.00075,0.00093", "fractions of a day"),
+        ("a,x,1,1:75", "not a time"),
         ("a,x,1,inf", "not a time"),
         ("a,x,1,1:05:00 AM", "not a time"),
         ('a,x,1,"1,250"', "could be 1.250 or 1250 seconds"),
@@ -204,7 +206,7 @@ def test_a_very_long_cell_costs_at_most_its_own_sample(read):
     [
         ("", "is empty"),
         ("video,query\n", "no samples"),
-        ("a.mp4,a door opens,1,2", "needs a header row"),
+        ("a.mp4,a door opens,1,2", "has no header row"),
         ("video,query,start,video length\na,x,1,2", "no column for end; .* --columns end=NAME"),
         ("video,query,start,Start,end\na,x,1,2,3", "could be the start"),
         ("video,query,start (mm.ss),end (mm.ss)\na,x,1.05,2", "could be seconds or 1:05"),

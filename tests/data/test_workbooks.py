@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks are read. Other libraries write them for these tests."""
 
+import tracemalloc
 import zipfile
 from datetime import time, timedelta
 
@@ -104,13 +105,7 @@ def open_document_cell(value):
     return cell
 
 
-def test_an_open_document_gives_the_clean_files_samples(tmp_path):
-    rows = [
-        ["Labels"],
-        HEADER,
-        ["7", "a door opens", "PT00H00M02S", "PT00H01M05.5S"],
-        ["b.mp4", "a dog barks"],
-    ]
+def save_open_document(folder, rows):
     sheet = table.Table(name="a")
     for values in rows:
         row = table.TableRow()
@@ -120,9 +115,19 @@ def test_an_open_document_gives_the_clean_files_samples(tmp_path):
 
     document = opendocument.OpenDocumentSpreadsheet()
     document.spreadsheet.addElement(sheet)
-    document.save(tmp_path / "a.ods")
+    document.save(folder / "a.ods")
+    return folder / "a.ods"
 
-    assert essentials(load_samples(tmp_path / "a.ods")) == [DOOR, DOG]
+
+def test_an_open_document_gives_the_clean_files_samples(tmp_path):
+    rows = [
+        ["Labels"],
+        HEADER,
+        ["7", "a door opens", "PT00H00M02S", "PT00H01M05.5S"],
+        ["b.mp4", "a dog barks"],
+    ]
+
+    assert essentials(load_samples(save_open_document(tmp_path, rows))) == [DOOR, DOG]
 
 
 # Sheets and cells
@@ -210,11 +215,117 @@ def test_a_whole_minute_beside_a_time_with_seconds_is_taken_as_stored(read):
     assert sample.spans == ((2, 60),)
 
 
-def test_seconds_in_other_rows_do_not_settle_a_row_in_whole_minutes(read):
-    rows = [HEADER, *[ROW_WITH_SECONDS] * 3, ["a", "y", time(0, 7), time(0, 9)]]
+def save_times(path, *rows):
+    """Save a row for each start and end, which are each a time with its number format."""
+    workbook = make_workbook({"a": [HEADER]})
+    for number, row in enumerate(rows, 2):
+        workbook["a"].append(["a", "x"])
+        for column, (value, number_format) in enumerate(row, 3):
+            workbook["a"].cell(number, column, value).number_format = number_format
+    workbook.save(path)
+    return path
 
-    with pytest.raises(UserError, match="0:07 in row 5"):
-        read({"a": rows})
+
+# As Excel stores a typed 0:05.5 and 0:08; 0:01:00 and 0:02:00; and 23:10 and 24:05.
+TENTHS_AND_TWO_NUMBERS = [(time(0, 0, 5, 500_000), "mm:ss.0"), (time(0, 8), "h:mm")]
+THREE_NUMBERS = [(time(0, 1), "h:mm:ss"), (time(0, 2), "h:mm:ss")]
+PAST_24_MINUTES = [(time(23, 10), "h:mm"), (timedelta(hours=24, minutes=5), "[h]:mm:ss")]
+
+
+def test_a_time_with_tenths_does_not_settle_one_that_shows_no_seconds(path):
+    with pytest.raises(UserError, match="0:08 in row 2"):
+        load_samples(save_times(path, TENTHS_AND_TWO_NUMBERS))
+
+
+def test_with_mm_ss_each_cells_format_decides(path):
+    save_times(path, TENTHS_AND_TWO_NUMBERS, THREE_NUMBERS, PAST_24_MINUTES)
+
+    samples = load_samples(path, columns="clock=mm:ss")
+
+    assert [sample.spans for sample in samples] == [((5.5, 8),), ((60, 120),), ((1390, 1445),)]
+
+
+@pytest.mark.parametrize("columns", [None, "clock=mm:ss"])
+def test_whole_minutes_that_were_typed_with_seconds_are_taken_as_shown(columns, path):
+    (sample,) = load_samples(save_times(path, THREE_NUMBERS), columns=columns)
+
+    assert sample.spans == ((60, 120),)
+
+
+def test_the_format_that_libreoffice_gives_every_time_settles_nothing(path):
+    with_seconds = [(time(0, 0, 2), "hh:mm:ss"), (time(0, 0, 9), "hh:mm:ss")]
+    whole_minutes = [(time(0, 7), "hh:mm:ss"), (time(0, 9), "hh:mm:ss")]
+
+    with pytest.raises(UserError, match="0:07 in row 3"):
+        load_samples(save_times(path, with_seconds, whole_minutes))
+
+
+# Faults that must not pass for empty cells
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "problem"),
+    [
+        ("#REF!", "#REF!", "error #REF!"),
+        ("=1+1", "=2+2", "no stored result"),
+        (0.00075, 0.00093, "fractions of a day"),
+    ],
+)
+def test_a_cell_that_holds_no_real_time_is_a_problem(start, end, problem, path):
+    make_workbook({"a": [HEADER, ["a", "x", start, end]]}).save(path)
+
+    (found,) = check(path)["problems"]
+
+    assert problem in found["message"]
+
+
+def test_an_error_in_an_open_document_is_a_problem(tmp_path):
+    path = save_open_document(tmp_path, [HEADER, ["a", "x", "#REF!", "#REF!"]])
+
+    (sample,) = load_samples(path)
+
+    assert "error #REF!" in sample.problem
+
+
+def test_a_sheet_of_labels_under_other_headers_is_a_problem(path):
+    make_workbook({"a": TABLE, **GERMAN_SHEETS}).save(path)
+
+    (problem,) = check(path)["problems"]
+
+    assert problem["sheet"] == "Daten"
+
+
+def test_a_sheet_may_be_named_after_its_video(read):
+    sheets = {"hall": [HEADER[1:], DOOR_ROW[1:]], "yard": [HEADER[1:], DOOR_ROW[1:]]}
+
+    assert [sample.video for sample in read(sheets, "video=@sheet")] == ["hall", "yard"]
+
+
+def test_sheets_for_training_and_testing_are_not_mixed(read):
+    with pytest.raises(UserError, match="where @sheet=train"):
+        read({"Train": TABLE, "Test": TABLE})
+
+
+def test_a_sheet_may_have_no_header(read):
+    samples = read({"a": [DOOR_ROW, DOG_ROW]}, "video=#1,query=#2,start=#3,end=#4")
+
+    assert essentials(samples) == [DOOR, DOG]
+
+
+def test_a_far_cell_costs_no_memory(path):
+    workbook = make_workbook({"a": TABLE})
+    workbook["a"]["CQ100000"] = 1
+    workbook.save(path)
+
+    tracemalloc.start()
+    try:
+        samples = load_samples(path)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert essentials(samples) == [DOOR, DOG]
+    assert peak_bytes < 10_000_000
 
 
 # Files that are refused

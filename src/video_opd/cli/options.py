@@ -14,6 +14,7 @@ import typer
 from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
+from video_opd.config.data import COLUMNS_HELP
 from video_opd.config.settings import FIRST_RUN_PANEL, CommandConfig
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject
@@ -34,10 +35,7 @@ VideosFolder = Annotated[
     Path | None,
     typer.Option(help="Look for the videos in this folder. By default they are beside the data."),
 ]
-ColumnNames = Annotated[
-    str | None,
-    typer.Option(help="Name your own headers, as in video=NAME,query=NAME,start=NAME,end=NAME."),
-]
+ColumnNames = Annotated[str | None, typer.Option(help=COLUMNS_HELP)]
 
 
 class StrictCommand(TyperCommand):

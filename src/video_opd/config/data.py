@@ -9,8 +9,15 @@ from pydantic import BeforeValidator, Field
 from video_opd.config.settings import Settings
 from video_opd.config.values import DataFiles, ModelName, UserPath
 
-# A header may have commas of its own, so only a comma before the next FIELD= separates two pairs.
-_BETWEEN_COLUMN_PAIRS = re.compile(r",(?=[\w ]+=)")
+COLUMNS_HELP = (
+    "Your own headers, as video=NAME,query=NAME,start=NAME,end=NAME. "
+    "A NAME may be a position (#3), one video (a.mp4) or several columns ({A} {B}). "
+    "Choose rows with 'where NAME=VALUE'."
+)
+
+# A header may have commas of its own, so only a comma before the next FIELD= or "where"
+# separates two pairs.
+_BETWEEN_COLUMN_PAIRS = re.compile(r",(?=[\w ]+=|\s*where [^,=]+=)")
 
 
 def _parse_columns(columns: Any) -> dict[str, str]:
@@ -20,6 +27,8 @@ def _parse_columns(columns: Any) -> dict[str, str]:
         columns = {}
         for pair in pairs:
             field, _, header = pair.partition("=")
+            if field in columns:
+                raise ValueError(f"It has {field} twice. For several values, write a|b")
             columns[field] = header
 
     if not isinstance(columns, Mapping) or not all(str(name).strip() for name in columns.values()):
@@ -27,6 +36,9 @@ def _parse_columns(columns: Any) -> dict[str, str]:
 
     headers = {}
     for field, header in columns.items():
+        # In Python and YAML, a filter's values may be a list.
+        if isinstance(header, list | tuple):
+            header = "|".join(map(str, header))
         headers[str(field).strip()] = str(header).strip()
     return headers
 
@@ -48,7 +60,7 @@ class ColumnOptions(Settings, title="Labels"):
     """Which of a table's columns hold which fields."""
 
     columns: Annotated[dict[str, str], BeforeValidator(_parse_columns)] = Field(
-        default={}, description="Your own headers, as video=NAME,query=NAME,start=NAME,end=NAME."
+        default={}, description=COLUMNS_HELP
     )
 
 

@@ -13,7 +13,7 @@ A file goes through four stages:
 from video_opd.data.readers.annotations import ReaderOptions, read_each_file
 from video_opd.data.readers.base import parse_records
 from video_opd.data.readers.column_overrides import ColumnNames
-from video_opd.data.readers.loading import load_queries, load_samples
+from video_opd.data.readers.loading import load_queries, load_samples, load_test_samples
 from video_opd.data.readers.sources import (
     DataSource,
     annotation_files,
@@ -32,6 +32,7 @@ __all__ = [
     "describe_data",
     "load_queries",
     "load_samples",
+    "load_test_samples",
     "parse_records",
     "read_each_file",
     "read_rows",

@@ -1,9 +1,10 @@
 """Files, folders and rows in memory are read into samples here. No video is looked for yet."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from video_opd.data.readers.column_overrides import ColumnNames, ColumnOverrides
 from video_opd.data.readers.columns import find_column
 from video_opd.data.readers.recognition import RecognisedTable, is_one_record, tables_in
 from video_opd.data.readers.records import Document, read_document
+from video_opd.data.readers.row_filter import HeldOut, Mixture
 from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.readers.sources import (
     PRIMARY_SUFFIXES,
@@ -45,6 +47,8 @@ _UNPUBLISHED_FORMATS = {
     "via",
 }
 
+_SUBSET_PURPOSES = {"train": "training", "val": "validation", "test": "testing"}
+
 
 @dataclass(frozen=True)
 class Annotations:
@@ -61,6 +65,9 @@ class ReaderOptions:
     columns: ColumnNames = None
     route_by: str = "source"  # the field whose value becomes each sample's route
     keep_extra_columns: bool = False  # whether samples carry their rows' other columns
+
+    # For data to score on during training. If it mixes subsets, this is the one that is read.
+    held_out: HeldOut | None = None
 
 
 _DEFAULT_OPTIONS = ReaderOptions()
@@ -90,18 +97,49 @@ def read_each_file(data: DataSource, reading: ReaderOptions) -> list[Annotations
 
 def read_annotations(path: Path, options: ReaderOptions = _DEFAULT_OPTIONS) -> Annotations:
     """Return the annotations of one file or folder, which must hold at least one sample."""
-    if path.is_dir():
-        return _require_samples(path, _read_folder(path, options))
-    return _require_samples(path, _read_file(path, options))
+    read = _read_folder if path.is_dir() else _read_file
+    return _read_one_subset(path, options, partial(read, path, options))
 
 
-def _require_samples(path: Path, annotations: Annotations) -> Annotations:
+def _read_one_subset(
+    path: Path, options: ReaderOptions, read: Callable[[ColumnOverrides], Annotations]
+) -> Annotations:
+    """Return what `read` gives, or raise if that is nothing, or mixes training and test rows."""
+    overrides = ColumnOverrides(options.columns, options.held_out)
+    row_filter = overrides.row_filter
+    annotations = read(overrides)
+
+    mixture = row_filter.mixture()
+    if mixture and options.held_out in mixture.values_by_subset:
+        row_filter.choose(mixture.filter_for(str(options.held_out)))
+        annotations = read(overrides)
+        mixture = row_filter.mixture()
+
+    # The filter is for the main data, so held-out data need not have its column.
+    if annotations.samples and not options.held_out:
+        row_filter.require_columns(str(path))
+    if mixture:
+        raise _mixture_error(path, mixture, overrides, options.held_out)
     if not annotations.samples:
-        raise UserError(f"{path} holds no samples.")
+        raise UserError(f"{path} holds no samples.{row_filter.why_empty()}")
     return annotations
 
 
-def _read_folder(folder: Path, options: ReaderOptions) -> Annotations:
+def _mixture_error(
+    path: Path, mixture: Mixture, overrides: ColumnOverrides, held_out: HeldOut | None
+) -> UserError:
+    subsets = [subset for subset in _SUBSET_PURPOSES if subset in mixture.values_by_subset]
+    purposes = " and for ".join(_SUBSET_PURPOSES[subset] for subset in subsets)
+    cause = f"By {mixture.column!r}, {path} mixes rows for {purposes}"
+    if held_out:
+        remedy = "--val-share" if held_out == "val" else "a file of test rows"
+        return UserError(f"{cause}, and has none for {_SUBSET_PURPOSES[held_out]}. Give {remedy}.")
+
+    flags = [overrides.flag_with(mixture.filter_for(subset)) for subset in subsets]
+    return UserError(f"{cause}. Choose one subset, with {' or '.join(flags)}")
+
+
+def _read_folder(folder: Path, options: ReaderOptions, overrides: ColumnOverrides) -> Annotations:
     files = annotation_files_in(folder)
     if not files:
         suffixes = ", ".join(sorted(PRIMARY_SUFFIXES | SECONDARY_SUFFIXES))
@@ -120,15 +158,16 @@ def _read_folder(folder: Path, options: ReaderOptions) -> Annotations:
     format_names = []
     samples = []
     for file in files:
-        annotations = _read_file(file, options)
+        annotations = _read_file(file, options, overrides)
         _note_file(file, annotations.samples)
         format_names.append(annotations.format)
         samples += annotations.samples
     return Annotations(_join_distinct(format_names), samples)
 
 
-def _read_file(path: Path, options: ReaderOptions) -> Annotations:
-    return _read_samples(path, read_document(path, is_one_record), options)
+def _read_file(path: Path, options: ReaderOptions, overrides: ColumnOverrides) -> Annotations:
+    document = read_document(path, partial(is_one_record, rows_path=overrides.rows_path))
+    return _read_samples(path, document, options, overrides)
 
 
 def _read_memory(rows: list[Any], options: ReaderOptions) -> Annotations:
@@ -138,13 +177,16 @@ def _read_memory(rows: list[Any], options: ReaderOptions) -> Annotations:
 
     # Frames in memory are written to temporary videos, which the rows then name.
     json_rows, temporary_videos = plain_rows(rows)
-    records = (Record(number, row) for number, row in enumerate(json_rows, 1))
-
     path = Path(InMemory.NAME)
-    annotations = _read_samples(path, Document("rows", records), options)
+
+    def read(overrides: ColumnOverrides) -> Annotations:
+        records = (Record(number, row) for number, row in enumerate(json_rows, 1))
+        return _read_samples(path, Document("rows", records), options, overrides)
+
+    annotations = _read_one_subset(path, options, read)
     for sample in annotations.samples:
         sample.path = temporary_videos.get(sample.video)
-    return _require_samples(path, annotations)
+    return annotations
 
 
 def _note_file(file: Path, samples: list[Sample]) -> None:
@@ -160,9 +202,10 @@ def _join_distinct(format_names: Iterable[str]) -> str:
     return " + ".join(dict.fromkeys(format_names))
 
 
-def _read_samples(path: Path, document: Document, options: ReaderOptions) -> Annotations:
+def _read_samples(
+    path: Path, document: Document, options: ReaderOptions, overrides: ColumnOverrides
+) -> Annotations:
     """Return the samples of all of a document's tables, each with its location and its route."""
-    overrides = ColumnOverrides(options.columns)
     format_names = []
     samples = []
     video_names: dict[str, str] = {}

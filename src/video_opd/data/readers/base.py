@@ -30,6 +30,7 @@ class Record:
     key: str | None = None  # where the file is one object, such as {video: record}
     error: str | None = None  # why the value could not be read
     sheet: str = ""  # in a workbook that has several tables
+    wrapper: str = ""  # where the file is like {"data": [records]}
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ import math
 import re
 import reprlib
 import unicodedata
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +18,12 @@ from video_opd.utils.errors import UserError
 _ABSENT_WORDS = {"[]", "[ ]", "none", "n/a", "absent", "never", "does not occur"}
 
 # What people and programs write for a missing value. \N is a database's.
-_BLANK_WORDS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
+_BLANK_WORDS = {"", "na", "n/a", "nan", "null", "none", "-", "–", "—", "\\n", "[]"}
+
+# What a spreadsheet shows in place of a formula's result, or of a value that does not fit.
+_SPREADSHEET_ERROR = re.compile(
+    r"#(?:REF!|VALUE!|DIV/0!|NAME\?|NULL!|NUM!|N/A|SPILL!|CALC!|ERROR!|#{3,99})|Err:\d{3}"
+)
 
 # No time is this large. The bound also keeps out infinity, NaN, and integers too long for a float.
 _MAX_NUMBER = 1e12
@@ -28,6 +34,9 @@ _MAX_MARK_SEARCH_LENGTH = 64
 
 # A time as an answer would have it, such as "1:05.5" or "1 min 5 s".
 _WRITTEN_TIME = re.compile(TIME)
+
+# Minutes or seconds that no clock shows, as in "1:75".
+_OVERFULL_CLOCK = re.compile(r":[6-9]\d(?!\d)")
 
 # A number that can mean only one thing. With three decimals, its point might separate thousands.
 _PLAIN_NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,2})?")
@@ -65,6 +74,25 @@ class IncompleteRecordError(UserError):
     """No record of the file can be read until the user gives what the message asks for."""
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """It stands in for a cell that has a fault, so that the fault costs only that cell's sample."""
+
+    reason: str
+
+
+def is_spreadsheet_error(value: Any) -> bool:
+    """Return whether a value is an error such as #REF!."""
+    return isinstance(value, str) and bool(_SPREADSHEET_ERROR.fullmatch(value))
+
+
+def _refuse_fault(value: Any) -> None:
+    if isinstance(value, Unreadable):
+        raise RecordError(value.reason)
+    if is_spreadsheet_error(value):
+        raise RecordError(f"a cell holds the spreadsheet's error {value}")
+
+
 def is_blank(value: Any) -> bool:
     """Return whether a value is missing, or stands for a missing one."""
     if isinstance(value, str):
@@ -89,8 +117,9 @@ def text(value: Any) -> str:
 def name(value: Any) -> str:
     """Return a value as a name or an id, with the spaces inside it as they are."""
     # Nearly every cell takes this way.
-    if isinstance(value, str) and value.isascii():
+    if isinstance(value, str) and value.isascii() and not value.startswith(("#", "Err:")):
         return value.strip()
+    _refuse_fault(value)
 
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
@@ -112,6 +141,10 @@ def decimal_mark(value: Any) -> str | None:
     """Return the decimal mark that a time surely has: 1,5 has one, and 1,500 may not."""
     if not isinstance(value, str):
         return None
+
+    # In 1.200.000, the points separate thousands, which leaves the comma.
+    if _GROUPED_NUMBER.fullmatch(value) and value.count(".") > 1:
+        return ","
 
     match = _SURE_DECIMAL_MARK.search(value[:_MAX_MARK_SEARCH_LENGTH])
     if not match:
@@ -137,9 +170,19 @@ def time(value: Any, unit: float = 1.0, mark: str | None = None) -> float:
 
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
+
+    _refuse_fault(value)
     if isinstance(value, str | datetime.time):
         return _parse_time(str(value), unit, mark)
     raise RecordError(f"{reprlib.repr(value)} is not a time")
+
+
+def time_if_any(value: Any) -> float | None:
+    """Return a time in seconds, with either mark as a decimal one, or None if it is no time."""
+    try:
+        return time(value, mark=".,")
+    except RecordError:
+        return None
 
 
 def _parse_time(cell: str, unit: float, mark: str | None) -> float:
@@ -157,7 +200,7 @@ def _parse_time(cell: str, unit: float, mark: str | None) -> float:
     try:
         return time(float(written), unit)
     except ValueError:
-        if _WRITTEN_TIME.fullmatch(written):
+        if _WRITTEN_TIME.fullmatch(written) and not _OVERFULL_CLOCK.search(written):
             return seconds(written, unit)
     raise RecordError(
         f"{reprlib.repr(cell)} is not a time; write seconds, or a clock time such as 1:05.5"
@@ -173,18 +216,21 @@ def _without_thousands_separators(written: str, cell: str, unit: float, mark: st
     separator = grouped[1]
     ungrouped = written.replace(separator, "")
 
-    # Milliseconds and frames come whole, and no number has two decimal marks.
-    is_whole = unit < 1
+    # Milliseconds and frames come whole, unless the file's other times show that they do not.
+    is_whole = unit < 1 and mark != separator and (separator != "." or mark is not None)
+
+    # No number has two decimal marks.
     has_several_marks = written.count(".") + written.count(",") > 1
     may_be_decimal_mark = separator in (mark or ".,")
     if is_whole or has_several_marks or not may_be_decimal_mark:
         return ungrouped
 
-    # Where nothing settles it, a point is a decimal mark, and a comma is anyone's guess.
-    if separator == "," and mark is None:
+    # Where nothing settles it, a point in seconds is a decimal mark. The rest is anyone's guess.
+    if mark is None and (separator == "," or unit < 1):
         as_decimal = written.replace(",", ".")
+        noun = " seconds" if unit == 1 else ""
         raise RecordError(
-            f"{cell!r} could be {as_decimal} or {ungrouped} seconds; write it as one of those"
+            f"{cell!r} could be {as_decimal} or {ungrouped}{noun}; write it as one of those"
         )
     return written
 
@@ -194,6 +240,7 @@ def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Spa
 
     It may be [1, 2], [[1, 2], [5, 9]], {"start": 1, "end": 2}, any of those as text, or "1-2; 5-9".
     """
+    _refuse_fault(value)
     if isinstance(value, str):
         try:
             value = json.loads(value)

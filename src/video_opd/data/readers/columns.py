@@ -62,14 +62,27 @@ _FIELD_OF_SPELLING = _index_spellings()
 LABEL_FIELDS = {"start", "end", "spans", "event_length"}
 TIME_FIELDS = LABEL_FIELDS | {"clip_start", "clip_end", "duration"}
 
+# Where a row stands says something too, and `--columns` can name that as if it were a column.
+FILE_COLUMN = "@file"  # the file's name, without its ending
+SHEET_COLUMN = "@sheet"
+KEY_COLUMN = "@key"  # in JSON such as {key: [rows]}
+PARENT_COLUMN = "@parent"  # the id of the object around a nested row
+IMPLIED_COLUMNS = {FILE_COLUMN, SHEET_COLUMN, KEY_COLUMN, PARENT_COLUMN}
+
 # What may follow a time column's name, and the seconds in one such unit.
 _UNIT_SUFFIXES = {
     # "start (s)" or "start in seconds"; or a clock's format, such as "start (HH:MM:SS.mmm)".
-    "(?:in)?(?:seconds?|secs?|s)|h{0,2}mm?ss(?:ms|f{1,3}|m{1,3}|s{1,3})?|minsec": 1.0,
-    "(?:in)?(?:milliseconds|millis|msec|ms)": 0.001,
-    "(?:in)?(?:minutes|mins?)": 60.0,
+    "(?:in)?(?:seconds?|secs?|s)|h{0,2}mm?ss(?:ms|msec|f{1,3}|m{1,3}|s{1,3})?|minsec": 1.0,
+    # Seconds with their decimals, as in "Begin Time - ss.msec"; or an editor's "Start TC".
+    "(?:ss|secs?|seconds)(?:milliseconds|millis|msecs?|ms|f{1,3}|m{3})|timecode|tc": 1.0,
+    "(?:in)?(?:milliseconds?|millis|millisecs?|msecs?|ms)": 0.001,
+    # "Tons" is not "to" in nanoseconds.
+    "(?:in)?(?:microseconds|micros|usecs?|(?<=...)[uµμ]s)": 1e-6,
+    "(?:in)?(?:nanoseconds|nanos|nsecs?|(?<=...)ns)": 1e-9,
+    "(?:in)?(?:minutes?|mins?)": 60.0,
+    "(?:in)?(?:hours|hrs)": 3600.0,
     # The length of a frame depends on each row's frame rate.
-    "(?:in)?frames?": None,
+    "(?:in)?frames?(?:number|num|no|index|idx|id)?": None,
 }
 
 # "mm.ss" in a name says that a point stands between minutes and seconds.
@@ -113,6 +126,12 @@ def match_columns(names: tuple[str, ...]) -> dict[str, MatchedColumn]:
             continue
 
         rival = best_columns.get(column.field)
+        if rival and {rival.unit, column.unit} == {1.0, 60.0} and column.field in ("start", "end"):
+            raise UserError(
+                f"{rival.name!r} and {name!r} may be two parts of one time. Rename one, or give "
+                f"--columns '{column.field}=NAME', or for both '{column.field}={{MIN}}:{{SEC}}'."
+            )
+
         if rival is None or column.priority < rival.priority:
             best_columns[column.field] = column
         elif column.spelling == rival.spelling and column.unit == rival.unit:
@@ -143,17 +162,19 @@ def find_column(name: str, header: Collection[str]) -> str | None:
     """Return the column of this name, or else one that differs only in case and punctuation."""
     if name in header:
         return name
+    if name in IMPLIED_COLUMNS:
+        return None
 
     spelling = normalize_column_name(name)
     for column in header:
-        if normalize_column_name(column) == spelling:
+        if normalize_column_name(column) == spelling and column not in IMPLIED_COLUMNS:
             return column
     return None
 
 
 def list_names(names: Iterable[str]) -> str:
     """Return the names as a message lists them: in quotes, and not too many or too long."""
-    filled_names = [name for name in names if name]
+    filled_names = [name for name in names if name and name not in IMPLIED_COLUMNS]
     if not filled_names:
         return "none"
 
@@ -170,6 +191,9 @@ def list_names(names: Iterable[str]) -> str:
 
 @lru_cache(maxsize=1024)
 def _match_column(name: str) -> MatchedColumn | None:
+    if name in IMPLIED_COLUMNS:
+        return None
+
     spelling = normalize_column_name(name)
     if spelling in _FIELD_OF_SPELLING:
         return MatchedColumn(name, _FIELD_OF_SPELLING[spelling], spelling, unit=1.0)
@@ -179,6 +203,6 @@ def _match_column(name: str) -> MatchedColumn | None:
         for stem_length in range(len(spelling) - 1, 1, -1):
             stem = spelling[:stem_length]
             is_time = _FIELD_OF_SPELLING.get(stem) in TIME_FIELDS
-            if is_time and re.fullmatch(unit_pattern, spelling[stem_length:]):
+            if is_time and re.compile(unit_pattern).fullmatch(spelling, stem_length):
                 return MatchedColumn(name, _FIELD_OF_SPELLING[stem], stem, unit)
     return None

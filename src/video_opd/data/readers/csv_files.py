@@ -15,8 +15,10 @@ from video_opd.data.readers.header_errors import raise_no_header
 from video_opd.data.readers.headers import (
     MAX_TITLE_ROWS,
     NumberedCells,
+    TableStart,
     is_header,
     records_under_header,
+    start_by_positions,
     table_width,
 )
 from video_opd.utils.errors import UserError
@@ -47,21 +49,38 @@ def read_csv(
     The header of one of `table_formats` counts too, though its names are not those of our fields.
     """
     top_lines = list(islice(lines, MAX_TITLE_ROWS))
+    start, delimiter = _find_start(path, top_lines, overrides, table_formats)
 
-    rejected_rows = []
+    data_lines = chain(top_lines[start.first_row :], lines)
+    rows = _parse_rows(path, data_lines, delimiter, start)
+    return CsvTable(delimiter, records_under_header(path, start.header, rows, overrides, delimiter))
+
+
+def _find_start(
+    path: Path,
+    top_lines: list[Record],
+    overrides: ColumnOverrides,
+    table_formats: Sequence[AnnotationFormat],
+) -> tuple[TableStart, str]:
+    """Return where the table starts, and its delimiter."""
+    rows_by_delimiter: dict[str, list[list[str]]] = {delimiter: [] for delimiter in _DELIMITERS}
     for index, line in enumerate(top_lines):
-        for delimiter in _DELIMITERS:
+        for delimiter, rows in rows_by_delimiter.items():
             reader = _csv_reader([line.value[:_MAX_HEADER_LENGTH]], delimiter)
-            cells = _stripped(next(reader, []))
-            if not is_header(cells, overrides, table_formats):
-                rejected_rows.append(cells)
-                continue
+            rows.append(_stripped(next(reader, [])))
+            if is_header(rows[-1], overrides, table_formats):
+                return TableStart(rows[-1], index + 1), delimiter
 
-            table_lines = chain(top_lines[index:], lines)
-            rows = _parse_rows(path, table_lines, delimiter, num_title_lines=index)
-            return CsvTable(delimiter, records_under_header(rows, overrides, delimiter))
+    # With no header to go by, the delimiter is the one that most lines have. Of several that
+    # they all have, a comma is the likeliest to be a part of a text or a number.
+    def num_split_rows(delimiter: str) -> int:
+        return sum(len(row) > 1 for row in rows_by_delimiter[delimiter])
 
-    raise_no_header(path, rejected_rows, overrides)
+    delimiter = max("\t;|,", key=num_split_rows)
+    start = start_by_positions(rows_by_delimiter[delimiter], overrides)
+    if start is None:
+        raise_no_header(path, rows_by_delimiter[delimiter], overrides)
+    return start, delimiter
 
 
 def _csv_reader(lines: Iterable[str], delimiter: str) -> Any:
@@ -74,9 +93,9 @@ def _stripped(cells: list[str]) -> list[str]:
 
 
 def _parse_rows(
-    path: Path, lines: Iterator[Record], delimiter: str, num_title_lines: int
+    path: Path, lines: Iterator[Record], delimiter: str, start: TableStart
 ) -> Iterator[NumberedCells]:
-    """Yield the cells of the header and of each row, with the line on which the row begins."""
+    """Yield the cells of each row of data, with the line on which the row begins."""
     # By default, one long cell makes the csv module refuse the whole file.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES - 1))
 
@@ -89,12 +108,8 @@ def _parse_rows(
             yield line.value
 
     reader = _csv_reader(noted_lines(), delimiter)
-    header = _stripped(next(reader))
-    yield num_title_lines + 1, header
-
-    width = table_width(header)
-    line_number = num_title_lines + reader.line_num + 1
-    lines_of_row.clear()
+    width = table_width(start.header)
+    line_number = start.first_row + 1
     try:
         for parsed_cells in reader:
             cells = _stripped(parsed_cells)
@@ -107,7 +122,7 @@ def _parse_rows(
                 cells = _restore_quotes(cells, row_text, delimiter)
             yield line_number, cells
 
-            line_number = num_title_lines + reader.line_num + 1
+            line_number = start.first_row + reader.line_num + 1
             lines_of_row.clear()
     except csv.Error as error:
         raise UserError(

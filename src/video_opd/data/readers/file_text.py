@@ -1,34 +1,25 @@
-"""A file's bytes are read up to a limit, and decoded in whichever encoding they are."""
+"""A file's bytes are read up to a limit, and decoded."""
 
-import logging
+import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from video_opd.utils.errors import UserError
 
-log = logging.getLogger(__name__)
-
 MAX_BYTES = 2 << 30  # 2 GiB
 _MAX_PIPE_BYTES = MAX_BYTES // 8
 
-# Windows-1252 is Excel's plain "CSV" in western Europe and the Americas. With more encodings to
-# choose from, a short file is guessed wrong.
-_ENCODINGS = (
-    "ascii",
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "utf-32-le",
-    "utf-32-be",
-    "cp1252",
-)
+# Text is UTF-8, unless its byte order mark says otherwise. UTF-32's first begins as UTF-16's does.
+_ENCODING_BY_MARK = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
-# A file counts as binary if it has a null character among this many at its start.
-_CHARACTERS_TO_TELL_BINARY = 4096
+# A file counts as binary if it has a null among this many bytes at its start.
+_BYTES_TO_TELL_BINARY = 4096
 
 # A line, with its line break if it has one.
 _LINE = re.compile(r"[^\n]*\n?")
@@ -51,21 +42,21 @@ def read_bytes(path: Path) -> bytes:
 
 def decode_text(path: Path, content: bytes) -> str:
     """Return a file's bytes as text, with line feeds for all of its line breaks."""
-    import chardet  # slow to import
-
-    # The whole file is examined, since its only accented letter may be in its last row.
-    detection = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    encoding = detection["encoding"] or "utf-8"
-    text = content.decode(encoding, errors="replace")
-
-    if "\0" in text[:_CHARACTERS_TO_TELL_BINARY]:
-        raise UserError(f"{path} is not text, or is a packed file. Give a table or JSON, unpacked.")
-    if not encoding.lower().startswith(("utf", "ascii")):
-        log.warning(
-            "%s is not UTF-8, so it is read as %s. If letters look wrong, save it as UTF-8.",
-            path,
-            encoding,
+    encoding = _ENCODING_BY_MARK.get(content[:4]) or _ENCODING_BY_MARK.get(content[:2], "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in content[:_BYTES_TO_TELL_BINARY]:
+        raise UserError(
+            f"{path} is not text in UTF-8, or is a packed file. "
+            "Give a table or JSON, unpacked and saved as UTF-8."
         )
+
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8, "
+            'which Excel calls "CSV UTF-8".'
+        ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -2,21 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from video_opd.data.readers.base import Record, first_item
-from video_opd.data.readers.columns import match_columns
+from video_opd.data.readers.cells import Unreadable
+from video_opd.data.readers.columns import fields_of
 from video_opd.data.readers.file_text import split_lines
 from video_opd.utils.errors import UserError, first_line
 from video_opd.utils.files import JsonObject
 
 # Whether an object is one record, though most of its values are objects as in {video: record}.
 RecordTest = Callable[[JsonObject], bool]
-
-# It is not strict, because people leave real line breaks and tabs in strings.
-_DECODER = json.JSONDecoder(strict=False)
 
 _SPACE = re.compile(r"\s*")
 
@@ -46,6 +44,26 @@ _WRAPPER_KEYS = (
 
 # An object may have a key for each of a million videos, so only this many are tried as columns.
 _MAX_COLUMNS = 50
+
+# An object with one of these keys, or with a field's name, is one record and not {video: record}.
+_PART_KEYS = {
+    "events", "chunks", "labels", "captions", "actions", "queries", "sentences", "steps", "clips",
+    "markers", "chapters", "utterances", "transcript", "transcription", "meta", "metadata", "info",
+}  # fmt: skip
+
+
+def _make_object(pairs: list[tuple[str, Any]]) -> JsonObject:
+    """Return a JSON object. By itself, the json module lets the last of a repeated key win."""
+    json_object = dict(pairs)
+    if len(json_object) < len(pairs):
+        for key, value in pairs:
+            if value != json_object[key]:
+                json_object[key] = Unreadable(f"the key {key[:60]!r} comes twice in one object")
+    return json_object
+
+
+# It is not strict, because people leave real line breaks and tabs in strings.
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_make_object)
 
 
 def without_comments(text: str) -> str:
@@ -123,20 +141,26 @@ def _split_by_key(record: Record, is_record: RecordTest) -> Iterator[Record]:
     """Yield a record as it is, or if it is itself {video: record}, a record for each key."""
     value = record.value
     is_keyless_object = record.key is None and isinstance(value, dict)
-    if is_keyless_object and _are_records(value.values()) and not is_record(value):
+    if is_keyless_object and _is_keyed(value) and not is_record(value):
         for key, entry in value.items():
-            yield Record(record.line, entry, key)
+            yield Record(record.line, entry, key, wrapper=record.wrapper)
     else:
         yield record
 
 
-def _are_records(values: Collection[Any]) -> bool:
+def _is_keyed(json_object: JsonObject) -> bool:
     """Return whether most of an object's values are records or lists of them, and not fields."""
     num_records = 0
-    for value in values:
+    for value in json_object.values():
         if isinstance(first_item(value), dict):
             num_records += 1
-    return 2 * num_records > len(values)
+    if 2 * num_records <= len(json_object):
+        return False
+
+    # Among many videos, one may well be called "clip".
+    if len(json_object) > _MAX_COLUMNS:
+        return True
+    return not fields_of(json_object) and _PART_KEYS.isdisjoint(json_object)
 
 
 class _WrappedRecords(list[Record]):
@@ -245,6 +269,8 @@ def _records_of_object(line: int, members: list[Record], is_record: RecordTest) 
     # A wrapper: {"version": 1, "data": [...]}. If it names a video, its records need that too.
     for member in members:
         if isinstance(member.value, _WrappedRecords) and not names_a_video:
+            for record in member.value:
+                record.wrapper = str(member.key)
             return member.value
 
     # A table, column by column: {"video": [...], "query": [...]}.
@@ -252,7 +278,7 @@ def _records_of_object(line: int, members: list[Record], is_record: RecordTest) 
         return _rows_of_columns(line, members)
 
     # An entry for each video: {"a.mp4": {...}, "b.mp4": {...}}.
-    if _are_records([member.value for member in members]):
+    if _is_keyed(whole_object):
         return members
 
     # One row: {"video": "a.mp4", "query": ...}, or {"video": "a.mp4", "data": [...]}.
@@ -261,36 +287,36 @@ def _records_of_object(line: int, members: list[Record], is_record: RecordTest) 
 
 def _names_a_video(members: list[Record]) -> bool:
     for member in members:
-        if isinstance(member.value, str) and "video" in match_columns((str(member.key),)):
+        if isinstance(member.value, str) and "video" in fields_of([str(member.key)]):
             return True
     return False
 
 
 def _as_json(members: list[Record]) -> JsonObject:
     """Return the members as the object that the file has."""
-    json_object = {}
+    pairs = []
     for member in members:
         value = member.value
         if isinstance(value, _WrappedRecords):
             value = value.as_json()
-        json_object[str(member.key)] = value
-    return json_object
+        pairs.append((str(member.key), value))
+    return dict(pairs)
 
 
 def _as_row(members: list[Record]) -> JsonObject:
     """Return the members as an object in which any wrapped records are a list of nested rows."""
-    row = {}
+    pairs = []
     for member in members:
         value = member.value
         if isinstance(value, _WrappedRecords):
             value = value.values()
-        row[str(member.key)] = value
-    return row
+        pairs.append((str(member.key), value))
+    return _make_object(pairs)
 
 
 def _are_columns(members: list[Record]) -> bool:
     names = tuple(str(member.key) for member in members[:_MAX_COLUMNS])
-    if not {"video", "query"} <= match_columns(names).keys():
+    if not {"video", "query"} <= fields_of(names):
         return False
     return all(isinstance(member.value, list | dict) for member in members)
 

@@ -24,6 +24,13 @@ def load_samples(
     return _load(path, videos, ReaderOptions(columns))
 
 
+def load_test_samples(
+    path: DataSource, videos: FileName | None, columns: ColumnNames
+) -> list[Sample]:
+    """Return the samples to score on, under the `columns` that chose the rows to train on."""
+    return _load(path, videos, ReaderOptions(columns, held_out="test"))
+
+
 def load_queries(path: DataSource, videos: FileName | None, reading: ReaderOptions) -> list[Sample]:
     """Return samples to train on or to select from, which cannot be multiple-choice questions."""
     samples = _load(path, videos, reading)

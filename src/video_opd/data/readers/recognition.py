@@ -6,8 +6,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from video_opd.data.readers.base import AnnotationFormat, Record
+from video_opd.data.readers.base import AnnotationFormat, Record, first_item
 from video_opd.data.readers.column_overrides import ColumnOverrides
+from video_opd.data.readers.columns import fields_of
 from video_opd.data.readers.csv_files import read_csv
 from video_opd.data.readers.formats import (
     boris,
@@ -22,8 +23,11 @@ from video_opd.data.readers.formats import (
     subtitles,
     via,
 )
+from video_opd.data.readers.nesting import has_rows_at, unnest
 from video_opd.data.readers.records import Document
-from video_opd.data.readers.user_rows import UserRowReader, infer_reader
+from video_opd.data.readers.sources import video_named_like
+from video_opd.data.readers.user_layout import infer_reader
+from video_opd.data.readers.user_rows import UserRowReader
 from video_opd.storage.schemas import SELECTION
 from video_opd.utils.files import JsonObject
 
@@ -56,8 +60,13 @@ def published_format(row: Any) -> AnnotationFormat | None:
     return _first_fitting(_ALL_FORMATS, row)
 
 
-def is_one_record(value: JsonObject) -> bool:
-    """Return whether an object is one record, though it may look like {video: record}."""
+def is_one_record(value: JsonObject, rows_path: Sequence[str] = ()) -> bool:
+    """Return whether an object is one record, though it may look like {video: record}.
+
+    It is if the user's `rows_path` starts from it.
+    """
+    if rows_path and has_rows_at(value, rows_path):
+        return True
     return _first_fitting(_NESTED_FORMATS, value) is not None
 
 
@@ -66,7 +75,7 @@ def tables_in(
 ) -> Iterator[RecognisedTable]:
     """Yield a document's tables. Only a workbook has more than one.
 
-    With `expects_labels`, a warning is logged for a user's file whose labels seem to be overlooked.
+    With `expects_labels`, a user's file is refused if its labels seem to be overlooked.
     """
     recogniser = _Recogniser(path, overrides, expects_labels)
     if document.kind == "workbook":
@@ -102,16 +111,16 @@ class _Recogniser:
             records = (line for line in lines if line.value.strip())
             return RecognisedTable(charades.FORMAT.name, records, charades.FORMAT)
 
-        # These two give rows under our own names, to which --columns does not apply.
+        # These two give rows under our own names, so of --columns, only the filter applies.
         opening = "".join(filled_lines[:_LINES_OF_OPENING])
         plain_reader = UserRowReader(ColumnOverrides())
         if elan.is_elan(opening):
-            return RecognisedTable("elan", elan.read_records(self.path, lines), plain_reader)
+            return self._filtered("elan", elan.read_records(self.path, lines), plain_reader)
 
         subtitle_kind = subtitles.kind_of(opening)
         if subtitle_kind:
-            cues = subtitles.read_records(self.path, subtitle_kind, lines)
-            return RecognisedTable(subtitle_kind, cues, plain_reader)
+            cues = subtitles.read_records(self._video_of_subtitles(), subtitle_kind, lines)
+            return self._filtered(subtitle_kind, cues, plain_reader)
 
         # Semicolons are there to free the comma, so with them it may be a decimal mark.
         table = read_csv(self.path, lines, self.overrides, _TABLE_FORMATS)
@@ -139,13 +148,11 @@ class _Recogniser:
             if not isinstance(record.value, dict):
                 continue
 
-            # What the user says of a file's columns overrules a format that it happens to fit.
-            if self.overrides.applies_to(tuple(record.value)):
-                break
-
             known_format = _first_fitting(formats, record.value)
+            if self._is_overruled(known_format, record.value):
+                break
             if known_format:
-                return RecognisedTable(known_format.name, records, known_format)
+                return self._filtered(known_format.name, records, known_format)
 
         reader = infer_reader(
             self.path,
@@ -155,6 +162,40 @@ class _Recogniser:
             expects_labels=self.expects_labels,
         )
         return RecognisedTable(kind, records, reader)
+
+    def _is_overruled(self, known_format: AnnotationFormat | None, value: JsonObject) -> bool:
+        """Return whether the user says how to read a record, whatever format it happens to fit."""
+        overrides = self.overrides
+        if overrides.rows_path and has_rows_at(value, overrides.rows_path):
+            return True
+
+        # A table's format takes the user's query, and goes on reading the rest.
+        names_only_query = fields_of(overrides.sources) == {"query"}
+        if not overrides.sources or (names_only_query and known_format in _TABLE_FORMATS):
+            return False
+
+        first_row = first_item(unnest(value, overrides))
+        return overrides.applies_to((*value, *(first_row if isinstance(first_row, dict) else ())))
+
+    def _filtered(
+        self, format_name: str, records: Iterator[Record], reader: AnnotationFormat | UserRowReader
+    ) -> RecognisedTable:
+        """Return the table of the records that the user's filter keeps."""
+        first_records, records = _peek(records)
+        first_values = [record.value for record in first_records if isinstance(record.value, dict)]
+        keeps = self.overrides.row_filter.for_table(first_values)
+
+        def is_kept(record: Record) -> bool:
+            return not isinstance(record.value, dict) or keeps(record.value)
+
+        return RecognisedTable(format_name, filter(is_kept, records), reader)
+
+    def _video_of_subtitles(self) -> str:
+        """Return the one video that the user gives, or else the one with the file's name."""
+        source = self.overrides.source_of("video")
+        if source and source.template and not source.columns:
+            return source.template
+        return video_named_like(self.path)
 
 
 def _peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:

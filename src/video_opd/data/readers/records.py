@@ -1,5 +1,6 @@
 """A file becomes records with line numbers. Its content tells its kind, whatever it is called."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +82,11 @@ def _parquet_records(path: Path, content: bytes) -> Iterator[Record]:
                 f"{path} unpacks to more than 2 GiB or {MAX_ROWS:,} rows, which is the limit. "
                 "Split it."
             )
+
+        # A row would keep only the last of two columns with one name.
+        for name, count in Counter(file.schema_arrow.names).items():
+            if count > 1:
+                raise UserError(f"{path} has more than one column {name!r}. Rename one.")
 
         row_number = 0
         for batch in file.iter_batches(_PARQUET_BATCH_SIZE):

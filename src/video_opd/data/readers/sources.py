@@ -1,6 +1,7 @@
 """A command's data is a file, a folder, a list of those, or rows in memory."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -22,6 +23,16 @@ SECONDARY_SUFFIXES = {".xlsx", ".xls", ".ods", ".eaf", ".srt", ".vtt"}
 
 # Hidden files, and the lock files that Office keeps beside an open workbook.
 _IGNORED_PREFIXES = (".", "~$")
+
+# What tools put between a video's name and their file's suffix: a language, or a word for the file.
+_NAME_ENDING = re.compile(
+    r"\.(?:[a-z]{2}(?:-\w+)?|eng|labels?|markers?|annotations?|transcript|captions?|subs)$"
+)
+
+
+def video_named_like(path: Path) -> str:
+    """Return the video that a file is named after: "talk.en.vtt" gives "talk"."""
+    return _NAME_ENDING.sub("", path.stem)
 
 
 def data_paths(data: DataSource) -> list[Path]:

@@ -8,6 +8,8 @@ from video_opd.data.readers.base import AnnotationRow, RecordContext
 from video_opd.data.readers.formats.table_format import table_format
 from video_opd.utils.files import JsonObject
 
+_NO_SUBJECT = "No focal subject"
+
 
 def _read_aggregated_event(event: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
     if event.get("behaviortype") == "POINT":
@@ -19,7 +21,26 @@ def _read_aggregated_event(event: JsonObject, context: RecordContext) -> Iterato
     # These are the columns "Start (s)" and "Stop (s)".
     start = round(_seconds(event["starts"]) - video_start, 6)
     end = round(_seconds(event["stops"]) - video_start, 6)
-    yield {"video": video, "query": event["behavior"], "start": start, "end": end}
+    yield {"video": video, "query": _query_of(event), "start": start, "end": end}
+
+
+def _query_of(event: JsonObject) -> str:
+    """Return who does what, and with which modifiers: "goat eats hay"."""
+    behavior = cells.text(event["behavior"])
+    if not behavior:
+        return ""
+
+    words = [behavior]
+    subject = cells.text(event.get("subject"))
+    if subject and subject != _NO_SUBJECT:
+        words.insert(0, subject)
+
+    # These are "Modifier #1", "Modifier #2" and so on, or up to version 7, "Modifiers" with bars.
+    for column, value in event.items():
+        if column.startswith("modifier"):
+            modifiers = cells.text(value).split("|")
+            words += [modifier for modifier in modifiers if not cells.is_blank(modifier)]
+    return " ".join(words)
 
 
 def _start_of_video(event: JsonObject, video: Any) -> float:

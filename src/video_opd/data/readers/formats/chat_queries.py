@@ -43,8 +43,47 @@ _IN_SHORT_REQUEST = re.compile(
     re.IGNORECASE,
 )
 
+# After a request, and before words that ask for its time: `Locate 'a van parks' in the video`.
+_IN_REQUEST = re.compile(
+    r"\b(?:does|did|do|is|when|where|see|find|locate|locali[sz]e|identify|pinpoint|detect|ground"
+    r"|matche?s?|(?:times?|timestamps|boundaries|frames|segments?|moments?) (?:of|for)) "
+    + _QUOTED
+    + r"(?= (?:happen|occur|take place|appear|(?:in|within) th(?:e|is) video)| ?[.?!,\n]|\s*$)",
+    re.IGNORECASE,
+)
+
+# A sentence that says what form the answer should have: "Give a JSON list of start and end pairs."
+_ANSWER_INSTRUCTION = re.compile(
+    r"(?<=[.?!])\s{1,9}(?:please )?"
+    r"(?:give|return|output|answer|respond|reply|provide|report|format|use|list|write)\b"
+    r"[^.?!]{0,200}?\b(?:json|timestamps?|start and end|(?:in|use) seconds|time (?:spans?|ranges?))"
+    r"\b.*",
+    re.IGNORECASE | re.DOTALL,
+)
+
+# Words with which a text speaks to a model about a video, and does not describe an event.
+_SIGN_OF_PROMPT = re.compile(
+    r"<video>|\b(?:start(?:ing)? and end(?:ing)? time|textual query|temporal boundaries)"
+    r"""|['"”] (?:happens?|occurs?|takes? place|(?:appears? )?(?:with)?in th(?:e|is) video)\b""",
+    re.IGNORECASE,
+)
+
+# A prompt has at least one of these, so the patterns above are spared on nearly every query.
+_PROMPT_PUNCTUATION = re.compile(r"""[<:"“]|(?<!\w)'|[.?!]\s""")
+
 # The surest comes first. In each, the query is the last group that matched.
-_PATTERNS = (_IN_DEFAULT_PROMPT, _AFTER_KEYWORD, _AFTER_QUESTION, _IN_SHORT_REQUEST)
+_PATTERNS = (_IN_DEFAULT_PROMPT, _AFTER_KEYWORD, _AFTER_QUESTION, _IN_SHORT_REQUEST, _IN_REQUEST)
+
+
+def without_prompt(text: str) -> str:
+    """Return the query in a cell that plainly holds a model's prompt, and any other cell whole."""
+    if not _PROMPT_PUNCTUATION.search(text):
+        return text
+
+    request = _ANSWER_INSTRUCTION.sub("", text)
+    if request == text and not _SIGN_OF_PROMPT.search(text):
+        return text
+    return " ".join(extract_query(request).split()) or text
 
 
 def extract_query(turn: str) -> str:

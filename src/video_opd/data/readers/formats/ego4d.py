@@ -8,6 +8,19 @@ from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Sample
 from video_opd.utils.files import JsonObject
 
+_has_clips = has_keys("videos/video_uid", "videos/clips")
+
+
+def _is_file(document: JsonObject) -> bool:
+    if not _has_clips(document):
+        return False
+
+    # Ego4D's other tasks nest their videos and clips in the same way.
+    for video in document["videos"]:
+        if has_keys("clips/annotations/language_queries")(video):
+            return True
+    return False
+
 
 def _read_file(document: JsonObject, context: RecordContext) -> Iterator[Sample]:
     for video in document["videos"]:
@@ -35,4 +48,4 @@ def _read_clip(video: JsonObject, clip: JsonObject) -> Iterator[Sample]:
             yield sample
 
 
-FORMAT = AnnotationFormat("ego4d-nlq", has_keys("videos/video_uid", "videos/clips"), _read_file)
+FORMAT = AnnotationFormat("ego4d-nlq", _is_file, _read_file)

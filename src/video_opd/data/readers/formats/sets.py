@@ -8,6 +8,7 @@ from typing import Any
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationFormat, AnnotationRow, RecordContext, has_keys
 from video_opd.data.readers.cells import RecordError
+from video_opd.data.readers.formats.chat_queries import without_prompt
 from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Choice, Sample
 from video_opd.grounding.choices import LETTERS, match_option, split_question, without_letters
@@ -81,7 +82,10 @@ def _read_timelens_100k(record: JsonObject, context: RecordContext) -> Iterator[
     video_fields = record.copy()
     events = video_fields.pop("events")
     for event in events:
-        yield video_fields | event
+        row = video_fields | event
+        if isinstance(row.get("query"), str):
+            row["query"] = without_prompt(row["query"])
+        yield row
 
 
 # Sets with a record for each query

@@ -1,26 +1,43 @@
-"""In a SubRip or WebVTT file, each cue is a query about the video that has the file's name."""
+"""In a SubRip or WebVTT file, each cue is a query about the video that has the file's name.
 
-import io
+The cues are read directly, because FFmpeg passes over or repairs a faulty one without a word.
+"""
+
+import html
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import pairwise
 
+from video_opd.data.readers import cells
 from video_opd.data.readers.base import Record
-from video_opd.utils.errors import UserError
 
-# The start of a SubRip cue's times, as in "00:00:02,000 --> 00:00:06,000".
-_CUE_TIMES = re.compile(r"\s*\d+:\d+:\d+[,.]\d+\s*-->\s*\d")
+# A cue's times, as in "00:00:02,000 --> 00:00:06,000". The hours may be left out.
+_TIME = r"(\d+:\d+(?::\d+)?(?:[,.]\d+)?)"
+_CUE_TIMES = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?!\S)")
 _LINES_TO_FIRST_CUE = 4
 
-# The language at the end of a name such as "talk.en" or "talk.pt-BR".
-_LANGUAGE_SUFFIX = re.compile(r"\.[a-z]{2}(?:-\w+)?$")
+# WebVTT escapes any "<" that is text. SubRip has no escapes, so only its known tags are markup.
+_MARKUP = {
+    "webvtt": re.compile(r"<[^<>]*>"),
+    "srt": re.compile(r"</?(?:[ibus]|font\b[^<>]*)>|\{\\[^{}]*\}", re.IGNORECASE),
+}
+
+# Between two rolling captions, YouTube shows the line that they share for 10 ms.
+_BLINK_SECONDS = 0.05
+
+
+@dataclass
+class _Cue:
+    """A text, and when it is shown."""
+
+    line: int
+    span: tuple[float, float] | None  # None if its times cannot be read
+    lines: list[str] = field(default_factory=list)
 
 
 def kind_of(opening: str) -> str | None:
-    """Return FFmpeg's name for the format of subtitles that begin like this, or else None."""
+    """Return the format of subtitles that begin like this, or else None."""
     if opening.startswith("WEBVTT"):
         return "webvtt"
 
@@ -30,38 +47,82 @@ def kind_of(opening: str) -> str | None:
     return None
 
 
-def read_records(path: Path, kind: str, lines: Iterable[Record]) -> Iterator[Record]:
-    """Yield a row for each cue, as FFmpeg parses it."""
-    import av  # slow to import
+def read_records(video: str, kind: str, lines: Iterable[Record]) -> Iterator[Record]:
+    """Yield a row for each cue. Of captions that roll, each gives only the lines that it adds."""
+    cues = _parse_cues(kind, lines)
+    num_repeated_lines = [0] + [_num_repeated_lines(*pair) for pair in pairwise(cues)]
+    are_rolling = _are_rolling(cues, num_repeated_lines)
 
-    video = _LANGUAGE_SUFFIX.sub("", path.stem)
-
-    # FFmpeg tells a cue's position in bytes, from which its line is looked up.
-    encoded_lines = [line.value.encode() for line in lines]
-    line_ends = list(accumulate(map(len, encoded_lines)))
-
-    try:
-        with av.open(io.BytesIO(b"".join(encoded_lines)), "r", format=kind) as file:
-            for cue in file.demux():
-                # An empty packet marks the end of the stream.
-                if cue.size:
-                    line_number = bisect_right(line_ends, cue.pos or 0) + 1
-                    yield _record_of_cue(cue, video, line_number)
-    except av.FFmpegError as error:
-        raise UserError(
-            f"{path} is not a subtitle file that can be read ({error.strerror})."
-        ) from None
+    for cue, num_repeated in zip(cues, num_repeated_lines, strict=False):
+        new_lines = cue.lines[num_repeated:] if are_rolling else cue.lines
+        if cue.span is None:
+            yield Record(cue.line, None, error="the cue's times cannot be read")
+        elif new_lines:
+            start, end = cue.span
+            row = {"video": video, "query": " ".join(new_lines), "start": start, "end": end}
+            yield Record(cue.line, row)
 
 
-def _record_of_cue(cue: Any, video: str, line_number: int) -> Record:
-    # A subtitle's dialogue is its text without any markup.
-    dialogues = [getattr(subtitle, "dialogue", b"") for subtitle in cue.decode()]
-    text = b" ".join(dialogues).decode(errors="replace")
+def _parse_cues(kind: str, lines: Iterable[Record]) -> list[_Cue]:
+    cues: list[_Cue] = []
+    is_in_cue = False
+    for line in lines:
+        text = line.value.rstrip("\n")
+        if _is_timing(text):
+            # The number above a cue's times was taken for text if no empty line came before it.
+            if is_in_cue and cues[-1].lines and cues[-1].lines[-1].isdigit():
+                cues[-1].lines.pop()
+            cues.append(_Cue(line.line, _span_of(text)))
+            is_in_cue = True
+        elif not text and kind == "webvtt":
+            # What follows is a note, a style or the next cue's name.
+            is_in_cue = False
+        elif is_in_cue:
+            text = _MARKUP[kind].sub("", text)
+            text = html.unescape(text) if kind == "webvtt" else text
+            if text.strip():
+                cues[-1].lines.append(" ".join(text.split()))
+    return cues
 
-    end = (cue.pts or 0) + (cue.duration or 0)
-    row = {"video": video, "query": text, "start_ms": cue.pts, "end_ms": end}
 
-    # FFmpeg takes times that it cannot parse for more text of the cue before them.
-    if "-->" in text:
-        return Record(line_number, row, error="the next cue's times cannot be read")
-    return Record(line_number, row)
+def _is_timing(line: str) -> bool:
+    """Return whether a line is meant as a cue's times, even if they are mistyped."""
+    before_arrow, arrow, _ = line.partition("->")
+    return bool(arrow) and ":" in before_arrow and before_arrow.lstrip()[:1].isdigit()
+
+
+def _span_of(timing: str) -> tuple[float, float] | None:
+    times = _CUE_TIMES.match(timing)
+    if not times:
+        return None
+
+    start = cells.time_if_any(times[1])
+    end = cells.time_if_any(times[2])
+    if start is None or end is None:
+        return None
+    return start, end
+
+
+def _num_repeated_lines(previous: _Cue, cue: _Cue) -> int:
+    """Return how many of a cue's first lines are the last lines of the cue before it."""
+    for count in range(min(len(previous.lines), len(cue.lines)), 0, -1):
+        if previous.lines[-count:] == cue.lines[:count]:
+            return count
+    return 0
+
+
+def _are_rolling(cues: list[_Cue], num_repeated_lines: list[int]) -> bool:
+    """Return whether the cues scroll, so that each shows again what came before it."""
+    num_scrolls = 0
+    for cue, num_repeated in zip(cues, num_repeated_lines, strict=False):
+        if not (num_repeated and cue.span):
+            continue
+
+        start, end = cue.span
+        if 0 <= end - start < _BLINK_SECONDS:
+            return True
+        if num_repeated < len(cue.lines):
+            num_scrolls += 1
+
+    # Captions that only overlap now and then repeat a line too.
+    return num_scrolls > 1 and 2 * num_scrolls > len(cues)

@@ -26,7 +26,13 @@ def table_format(
         normalized = {}
         for column, cell in record.items():
             normalized[normalize_column_name(column)] = cell
-        return read(normalized, context)
+
+        # The user may choose the query's columns, and still have the format read the times.
+        query_source = context.overrides.source_of("query")
+        for row in read(normalized, context):
+            if query_source and not query_source.missing_from(record):
+                row["query"] = query_source.value_in(record)
+            yield row
 
     return AnnotationFormat(name, fits, read_normalized)
 

@@ -1,0 +1,312 @@
+"""The first rows of a user's own file tell how to read it, or what the user has yet to say."""
+
+import logging
+import re
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+from video_opd.config.values import InMemory
+from video_opd.data.readers import cells
+from video_opd.data.readers.base import AnnotationRow, Record, has_keys
+from video_opd.data.readers.clock_times import check_written_clocks
+from video_opd.data.readers.column_overrides import ColumnOverrides
+from video_opd.data.readers.column_sources import is_video_file
+from video_opd.data.readers.columns import (
+    FILE_COLUMN,
+    IMPLIED_COLUMNS,
+    KEY_COLUMN,
+    PARENT_COLUMN,
+    field_of,
+    list_names,
+    match_columns,
+)
+from video_opd.data.readers.header_errors import (
+    check_named_columns,
+    check_repeated_columns,
+    missing_columns_error,
+)
+from video_opd.data.readers.nesting import is_keyed, lists_of_rows
+from video_opd.data.readers.sources import video_named_like
+from video_opd.data.readers.suggestions import label_columns, nested_rows_error, path_to_record
+from video_opd.data.readers.user_rows import UserRowReader, has_video
+from video_opd.data.samples import normalize_column_name
+from video_opd.utils.errors import UserError
+
+log = logging.getLogger(__name__)
+
+# The number at the end of an id such as "17" or "seg_3". A number such as "007" is a name.
+_PLAIN_INTEGER = re.compile(r"0|[1-9]\d*")
+_FINAL_NUMBER = re.compile(r"\d+$")
+_VIDEO_WORD = re.compile(r"vid|clip|movie|film|cam|rec", re.IGNORECASE)
+
+_NO_NAMES = {"", *IMPLIED_COLUMNS}
+_has_start_and_end = has_keys("start", "end")
+
+
+def infer_reader(
+    path: Path,
+    first_records: list[Record],
+    overrides: ColumnOverrides,
+    default_marks: str | None,
+    *,
+    expects_labels: bool,
+) -> UserRowReader:
+    """Return a reader that suits a file's first records, or raise if they leave a doubt.
+
+    `default_marks` are the decimal marks to assume if the file's times do not settle them.
+    """
+    reader = UserRowReader(overrides)
+    wants_file = FILE_COLUMN in overrides.named_columns
+    if str(path) != InMemory.NAME and (
+        wants_file or _is_one_object_of_rows(first_records, overrides)
+    ):
+        reader.file_video = video_named_like(path)
+
+    _refuse_several_lists(path, first_records, overrides)
+    raw_rows = _raw_rows(path, first_records, reader)
+
+    # The rows of a JSON file may differ in their keys, so its header is all of them.
+    header = tuple(dict.fromkeys(chain.from_iterable(row.value for row in raw_rows)))
+    if not overrides.rows_path and "query" not in overrides.fields_in(header):
+        _refuse_nested_rows(path, first_records, overrides)
+    check_named_columns(path, header, overrides)
+    check_repeated_columns(path, header, overrides)
+
+    renamed_rows = [overrides.apply(row.value) for row in raw_rows]
+    reader.video_column = _stand_in_for_video(path, first_records, renamed_rows, overrides)
+
+    rows = [reader.standardize(row.value) for row in raw_rows]
+    column_of_field = _column_of_field(rows)
+    reader.event_length_column = _duration_column_of_event(column_of_field)
+    reader.decimal_marks = _decimal_marks(rows) or default_marks
+
+    fields = set(column_of_field)
+    if reader.event_length_column:
+        fields.add("event_length")
+    if first_records and not _are_enough(fields):
+        raise missing_columns_error(path, header, overrides, fields)
+
+    numbered_rows = [Record(raw.line, row) for raw, row in zip(raw_rows, rows, strict=True)]
+    check_written_clocks(path, numbered_rows, overrides)
+
+    # What we wrote has its queries as they were asked, and its labels under our own names.
+    is_written_by_us = "format_version" in header or "labelled_by" in fields
+    query_source = overrides.source_of("query")
+    reader.may_hold_prompts = not (is_written_by_us or (query_source and query_source.template))
+    reader.keeps = overrides.row_filter.for_table([row.value for row in raw_rows])
+
+    if expects_labels:
+        _warn_if_overrides_are_unused(path, header, overrides)
+        has_labels = "start" in fields or "spans" in fields
+        if not (has_labels or is_written_by_us or overrides.unlabelled):
+            _check_for_overlooked_labels(path, first_records, rows, overrides)
+    return reader
+
+
+def _raw_rows(path: Path, records: list[Record], reader: UserRowReader) -> list[Record]:
+    """Return a record for each row that is an object, or if none is, raise the first error."""
+    raw_rows = []
+    for record in records:
+        for raw_row in reader.raw_rows(record.value, record.key):
+            if isinstance(raw_row, dict):
+                raw_rows.append(Record(record.line, raw_row))
+
+    if not raw_rows:
+        for record in records:
+            if record.error:
+                raise UserError(f"{path}, line {record.line}: {record.error}.")
+    return raw_rows
+
+
+def _is_one_object_of_rows(records: list[Record], overrides: ColumnOverrides) -> bool:
+    """Return whether the whole file is one object with a list of rows, as a transcript is."""
+    if len(records) != 1 or records[0].key is not None or not isinstance(records[0].value, dict):
+        return False
+    return bool(lists_of_rows(records[0].value, overrides))
+
+
+def _refuse_several_lists(path: Path, records: list[Record], overrides: ColumnOverrides) -> None:
+    if overrides.rows_path:
+        return
+
+    for record in records:
+        names = lists_of_rows(record.value, overrides) if isinstance(record.value, dict) else []
+
+        # In {"day 1": {"a.mp4": [rows]}}, the outer key is not the video.
+        if names and is_keyed(record.value):
+            _refuse_nested_rows(path, [record], overrides)
+
+        if len(names) > 1:
+            steps = path_to_record(record)
+            if record.key is not None and "video" not in overrides.fields_in(record.value):
+                steps[-1] = "{video}"
+            rows_path = ".".join([*steps, names[0]])
+            raise UserError(
+                f"{path} has rows under each of {list_names(names)}. "
+                f"Choose one, as with {overrides.flag_with({'rows': rows_path})}"
+            )
+
+
+def _refuse_nested_rows(path: Path, records: list[Record], overrides: ColumnOverrides) -> None:
+    """Raise if the first record has rows further down, which `--columns` could lead to."""
+    error = nested_rows_error(path, records[0], overrides) if records else None
+    if error:
+        raise error
+
+
+def _stand_in_for_video(
+    path: Path, records: list[Record], rows: list[AnnotationRow], overrides: ColumnOverrides
+) -> str | None:
+    """Return the column that names the video of the rows that have none, if there is one.
+
+    It is the key that the rows stand under, the id of the record around them, the name of a file
+    that is one object, or else their own id. Raise if that may only be the number of a row.
+    """
+    nameless_rows = [row for row in rows if not has_video(row)]
+    if not nameless_rows:
+        return None
+
+    first_row = nameless_rows[0]
+    id_column = match_columns(tuple(first_row)).get("id")
+    candidates = [KEY_COLUMN, PARENT_COLUMN, FILE_COLUMN]
+    if id_column and id_column.spelling == "id":
+        candidates.append(id_column.name)
+    column = next((name for name in candidates if name in first_row), None)
+
+    # A video's file under a name that we do not know is surer than any of these.
+    has_other_file = any(is_video_file(first_row[name]) for name in first_row if name != column)
+    if column is None or (has_other_file and not is_video_file(first_row[column])):
+        return None
+    if column == FILE_COLUMN:
+        return column
+
+    names = [str(row[column]) for row in nameless_rows if column in row]
+    keys_hold_single_rows = column == KEY_COLUMN and _hold_single_rows(records, overrides)
+    is_doubtful = keys_hold_single_rows or _may_number_rows(names, column)
+    if not is_doubtful or any(map(is_video_file, names)):
+        return column
+
+    # Among rows that name their videos, the others are only faulty.
+    if len(nameless_rows) < len(rows):
+        return None
+    raise UserError(
+        f"{path} has no column for video, and {names[0][:60]!r} may only be a row's number or key. "
+        f"If it is the video, give {overrides.flag_with({'video': column})} "
+        "and if all rows are about the video that the file is named after, give "
+        f"{overrides.flag_with({'video': FILE_COLUMN})}"
+    )
+
+
+def _hold_single_rows(records: list[Record], overrides: ColumnOverrides) -> bool:
+    """Return whether each key has one plain row, and not a list of a video's rows."""
+    for record in records:
+        if not isinstance(record.value, dict) or lists_of_rows(record.value, overrides):
+            return False
+    return True
+
+
+def _may_number_rows(names: Sequence[str], column: str) -> bool:
+    """Return whether ids are like 0, 1, 2 or like seg_1, seg_2, seg_3."""
+    if column in (KEY_COLUMN, PARENT_COLUMN):
+        # These hold a list of rows each, so only a count from the start says that they are no ids.
+        distinct_names = list(dict.fromkeys(names))
+        return distinct_names == [str(number) for number in range(len(distinct_names))]
+
+    if all(_PLAIN_INTEGER.fullmatch(name.removesuffix(".0")) for name in names):
+        return True
+
+    stems = {_FINAL_NUMBER.sub("", name) for name in names}
+    are_numbered = len(stems) == 1 and len(set(names)) == len(names) > 1
+    return are_numbered and not _VIDEO_WORD.search(names[0])
+
+
+def _column_of_field(rows: list[AnnotationRow]) -> dict[str, str]:
+    """Return the column of each field that any of the rows has."""
+    column_of_field = {}
+    for row in rows:
+        for field, column in match_columns(tuple(row)).items():
+            column_of_field[field] = column.name
+    return column_of_field
+
+
+def _duration_column_of_event(column_of_field: dict[str, str]) -> str | None:
+    """Return the duration's column if it says how long the event lasts, and not the video."""
+    # It does beside a start that has no end, unless it has a name such as "video length".
+    has_end = "end" in column_of_field or "event_length" in column_of_field
+    if has_end or "start" not in column_of_field:
+        return None
+
+    column = column_of_field.get("duration")
+    if column is None or "video" in normalize_column_name(column):
+        return None
+    return column
+
+
+def _are_enough(fields: set[str]) -> bool:
+    """Return whether the fields make samples: a video, a query, and no half of a label."""
+    times_are_paired = ("start" in fields) == ("end" in fields) or "event_length" in fields
+    return "video" in fields and "query" in fields and times_are_paired
+
+
+def _decimal_marks(rows: list[AnnotationRow]) -> str:
+    """Return the marks that the file's times surely use, which settle what "1,250" means."""
+    marks = set()
+    for row in rows:
+        columns = match_columns(tuple(row))
+        for field in columns.keys() & {"start", "end", "duration"}:
+            mark = cells.decimal_mark(row[columns[field].name])
+            if mark:
+                marks.add(mark)
+    return "".join(sorted(marks))
+
+
+def _warn_if_overrides_are_unused(
+    path: Path, header: tuple[str, ...], overrides: ColumnOverrides
+) -> None:
+    # A file with our own names, such as one that `split` wrote, may be read beside the user's.
+    if not overrides.sources or ("video" in header and "query" in header):
+        return
+
+    # A value for all rows gives way to a file's own column.
+    idle_names = set(overrides.missing_from(header))
+    for name, source in overrides.sources.items():
+        if source.is_constant and source not in overrides.renaming(header).values():
+            idle_names.add(name)
+
+    if idle_names == overrides.sources.keys():
+        log.warning("--columns does nothing for %s; its fields: %s.", path, list_names(header))
+
+
+def _check_for_overlooked_labels(
+    path: Path, records: list[Record], rows: list[AnnotationRow], overrides: ColumnOverrides
+) -> None:
+    """Raise if a file has no label's columns, but has others that hold what look like labels."""
+    unknown_rows = []
+    for row in rows:
+        # A label under any name, such as {"start": 1, "end": 2}, is read as it is.
+        if any(isinstance(value, dict) and _has_start_and_end(value) for value in row.values()):
+            return
+
+        unknown_names = [name for name in row if not (field_of(name) or name in _NO_NAMES)]
+        unknown_rows.append({name: row[name] for name in unknown_names})
+
+    suggestion = label_columns(unknown_rows)
+    if suggestion:
+        raise UserError(
+            f"{path} has no column for start and end, but seems to have times under "
+            f"{list_names(suggestion.values())}. If they are the labels, give "
+            f"{overrides.flag_with(suggestion)} and otherwise "
+            f"{overrides.flag_with({'unlabelled': 'yes'})}"
+        )
+    if not overrides.rows_path:
+        _refuse_nested_rows(path, records, overrides)
+
+    names = dict.fromkeys(chain.from_iterable(unknown_rows))
+    if names:
+        log.warning(
+            "%s is read as unlabelled, since none of its further fields is start or end: %s. "
+            "If two are, give --columns start=NAME,end=NAME",
+            path,
+            list_names(names),
+        )
