@@ -54,7 +54,7 @@ def test_a_right_teacher_passes_and_its_answers_become_the_verdicts(check, video
         (lambda question: "6-8" if question.seed else find_colour(question), "agreement"),
         (lambda question: "0-2", "shift"),
         (lambda question: "9-10", "shift"),
-        (lambda question: "0-8", "too long"),
+        (lambda question: "0-8", "shift"),
     ],
 )
 def test_each_kind_of_unreliable_teacher_fails_for_its_reason(script, reason, check, video):
@@ -62,6 +62,15 @@ def test_each_kind_of_unreliable_teacher_fails_for_its_reason(script, reason, ch
 
     assert not checked.samples[0].verdict.passed
     assert checked.report["failed"] == {reason: 1}
+
+
+@pytest.mark.parametrize("seconds", ["rrrrrrrr", ".rrrrrr.", "..rrrrrr"])
+def test_a_teacher_that_is_right_about_a_long_event_passes(seconds, check, tmp_path):
+    sample = sample_of(write_video(tmp_path / "long.mp4", seconds), "red")
+
+    checked = check(ScriptedModel(), [sample])
+
+    assert checked.samples[0].verdict.passed
 
 
 def test_agreement_is_the_mean_iou_of_eight_sampled_answers_with_the_greedy_one(check, video):

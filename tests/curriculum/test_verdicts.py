@@ -48,11 +48,6 @@ def test_a_label_decides_and_without_one_consistency_does(kind, expected):
     assert failures(answers, kind) == expected
 
 
-@pytest.mark.parametrize(("kind", "failure"), [("both", "too long"), ("agreement", None)])
-def test_a_span_that_is_too_long_to_shift_fails_a_check_that_shifts(kind, failure):
-    assert failures([checked(shift=None)], kind) == [failure]
-
-
 def test_none_is_an_answer_that_is_compared_with_the_label():
     answers = [checked(spans=(), absent=True), checked(absent=True), checked((2, 6), spans=())]
 

@@ -1,18 +1,24 @@
 """The consistency checks: agreement among sampled answers, and following a shift in time."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from scripted import ScriptedModel, in_turn, model_set, sample_of, write_video
+from scripted import (
+    ScriptedModel,
+    as_text,
+    in_turn,
+    model_set,
+    sample_of,
+    spans_of_colour,
+    write_video,
+)
 
 from video_opd import load_samples
 from video_opd.backends.local import LocalBackend
 from video_opd.engine.session import Completion
-from video_opd.grounding.spans import Span, iou
-from video_opd.inference.consistency import answer_with_confidence, choose_shifts
+from video_opd.inference.consistency import answer_with_confidence
 from video_opd.inference.loaded_video import load_video
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.families import family_of
@@ -24,10 +30,13 @@ BOTH = ["agreement", "shift"]
 
 @pytest.fixture(scope="module")
 def check(tmp_path_factory):
-    """Return a function that has a model answer queries on a video of 8 s, with some checks."""
-    path = write_video(tmp_path_factory.mktemp("video") / "a.mp4", "rr...b..")
+    """Return a function that has a model answer queries on a video, with some checks."""
+    folder = tmp_path_factory.mktemp("videos")
 
-    def check(model, checks, queries=("red",)):
+    def check(model, checks, queries=("red",), seconds="rr...b.."):
+        path = folder / f"{seconds}.mp4"
+        if not path.exists():
+            write_video(path, seconds)
         samples = [sample_of(path, query) for query in queries]
         return answer_with_confidence(load_video(model_set(model), samples), samples, checks)
 
@@ -108,39 +117,89 @@ def test_a_fixed_answer_agrees_with_itself_and_gets_the_lower_score_of_the_shift
     assert prediction.confidence == round(prediction.checks.shift, 3)
 
 
-@pytest.mark.parametrize("text", ["0-8", "1-7", "what?"])
-def test_an_answer_that_no_shift_can_test_gets_no_confidence_and_costs_no_pass(text, check):
-    model = always(text)
+@pytest.mark.parametrize("text", ["0-8", "1-7", "0-6", "2-8", "0-100", "0-3, 3-8", "0-8, 9-10"])
+def test_a_fixed_long_answer_has_no_confidence(text, check):
+    (prediction,) = check(always(text), BOTH)
+
+    assert set(prediction.confidences) == {0}
+
+
+def test_an_unreadable_answer_fails_the_shift_check_and_costs_no_pass(check):
+    model = always("what?")
 
     (prediction,) = check(model, ["shift"])
 
-    assert prediction.checks.shift is None
     assert prediction.confidence == 0
     assert len(model.videos_read) == 1
 
 
-EDGE_PAIRS = st.sets(st.integers(0, 8), min_size=2, max_size=2).map(sorted)
+@pytest.mark.parametrize(
+    "seconds", ["rrrrrrrr", ".rrrrrr.", "rrrrrrr", "r.rr.r.r", "rr....rr", "rr", "r"]
+)
+def test_a_right_answer_passes_however_much_of_the_video_it_covers(seconds, check):
+    (prediction,) = check(ScriptedModel(), BOTH, seconds=seconds)
+
+    assert set(prediction.confidences) == {1}
 
 
-@given(st.lists(EDGE_PAIRS, min_size=1, max_size=6))
-def test_every_span_that_can_move_is_tested_once_in_one_piece(edge_pairs):
-    spans = [Span(*edges) for edges in edge_pairs]
-    shifts = [TimeShift(start, 8, 8) for start in range(1, 8)]
+@pytest.mark.parametrize(("model", "confidence"), [(ScriptedModel(fps=1), 1), (always("0-1"), 0)])
+def test_even_a_video_of_one_second_is_checked(model, confidence, check):
+    (prediction,) = check(model, BOTH, seconds="r")
 
-    chosen = choose_shifts(shifts, {index: (span,) for index, span in enumerate(spans)})
-
-    tested = []
-    for shift, indices in chosen.items():
-        tested += indices
-        for index in indices:
-            assert iou(shift.to_local_time(spans[index]), spans[index]) < 0.5
-
-    short_spans = {index for index, span in enumerate(spans) if span.length <= 4}
-    assert short_spans <= set(tested)
-    assert len(tested) == len(set(tested))
+    assert prediction.confidence == confidence
 
 
-def test_the_demo_teachers_right_answers_pass_both_checks_in_two_passes(demo, load):
+def test_a_long_event_passes_although_the_model_ends_each_span_early(check):
+    def end_early(question):
+        return as_text([(start, end - 0.5) for start, end in spans_of_colour(question)])
+
+    (prediction,) = check(ScriptedModel(end_early), BOTH, seconds="rrrrrrrr")
+
+    assert prediction.confidence > 0.9
+
+
+def test_a_model_that_names_only_the_first_of_two_occurrences_passes(check):
+    model = ScriptedModel(lambda question: as_text(spans_of_colour(question)[:1]))
+
+    (prediction,) = check(model, BOTH, seconds="rr..r...")
+
+    assert prediction.confidence == 1
+
+
+@pytest.mark.parametrize(("ordinal", "span"), [("first", (0, 1)), ("third", (5, 6))])
+def test_a_right_answer_about_order_passes(ordinal, span, check):
+    def count_occurrences(question):
+        spans = spans_of_colour(replace(question, query="red"))
+        if question.query == "red":
+            return as_text(spans)
+        return as_text(spans[2:3] if "third" in question.query else spans[:1])
+
+    queries = [f"the {ordinal} time red"]
+    (prediction,) = check(ScriptedModel(count_occurrences), BOTH, queries, seconds="r.r..r.r")
+
+    assert prediction.scored_spans == [(span, 1)]
+
+
+def test_any_number_of_answers_costs_four_further_passes_at_most(check):
+    model = ScriptedModel(lambda question: question.query)
+    queries = [f"{start}-{end}" for start, end in combinations(range(9), 2)]
+
+    predictions = check(model, ["shift"], queries)
+
+    assert max(prediction.confidence for prediction in predictions) < 0.5
+    assert len(model.videos_read) == 1 + 4
+
+
+@pytest.mark.parametrize(("text", "passes"), [("0-3", 1), ("0-8", 3)])
+def test_the_check_for_long_answers_leaves_short_ones_alone(text, passes, check):
+    model = always(text)
+
+    check(model, ["agreement", "shift if long"])
+
+    assert len(model.videos_read) == passes
+
+
+def test_the_demo_teachers_right_answers_pass_both_checks_on_the_cyclic_shifts(demo, load):
     (model,) = load(demo.teacher)
     samples = load_samples(demo.one)
     video = load_video(ModelSet(LocalBackend(model)), samples, keep_features=True)
@@ -151,7 +210,7 @@ def test_the_demo_teachers_right_answers_pass_both_checks_in_two_passes(demo, lo
         assert prediction.answer_spans == prediction.sample.spans
         assert prediction.checks.shift == 1
         assert prediction.checks.agreement > 0.8
-    assert video.close().student == 2
+    assert video.close().student <= 3
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "qwen2_5_vl", "smolvlm"])

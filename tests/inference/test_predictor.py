@@ -66,9 +66,9 @@ def test_in_the_teachers_role_each_sample_goes_to_its_expert_and_none_to_the_stu
 @pytest.mark.parametrize(
     ("setting", "spec_settings", "may_be_absent", "checks"),
     [
-        ("auto", {"sets": True}, True, ("agreement",)),
+        ("auto", {"sets": True}, True, ("agreement", "shift")),
         ("auto", {"sets": False}, True, ("agreement", "shift")),
-        ("auto", {"sets": False}, False, ("agreement",)),
+        ("auto", {"sets": False}, False, ("agreement", "shift if long")),
         ("auto", {"thinking": True}, True, ("shift",)),
         ("both", {"thinking": True}, True, ("agreement", "shift")),
         ("none", {}, True, ()),

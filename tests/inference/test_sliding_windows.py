@@ -107,6 +107,20 @@ def test_a_guess_that_the_other_windows_do_not_repeat_is_voted_down(find):
     assert green.above_threshold(None).status == Status.ABSENT
 
 
+@pytest.mark.parametrize("text", ["0-8", "0-6", "1-7"])
+def test_the_same_long_span_in_every_window_is_neither_a_hit_nor_a_sure_none(text, find):
+    (green,) = find(ScriptedModel(lambda question: text), "green", checks=["agreement", "shift"])
+
+    assert green.above_threshold(None).spans == []
+    assert green.above_threshold(None).confidence < 0.5
+
+
+def test_a_real_event_that_fills_windows_is_sure(find):
+    (blue,) = find(ScriptedModel(), "blue", checks=["agreement", "shift"])
+
+    assert blue.scored_spans == [(BLUE[0], 1)]
+
+
 def test_a_coarse_windows_rough_span_is_refined_at_the_models_own_window(find):
     def rough_on_long_windows(question):
         spans = spans_of_colour(question)

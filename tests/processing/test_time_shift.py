@@ -12,7 +12,7 @@ from video_opd import read_video
 from video_opd.config.inputs import InputSpec
 from video_opd.grounding.spans import Span
 from video_opd.processing.geometry import Geometry
-from video_opd.processing.time_shift import TimeShift, cyclic_shifts, marked, zoomed_plan
+from video_opd.processing.time_shift import HalfShift, TimeShift, cyclic_shifts, marked, zoomed_plan
 from video_opd.video.decoding import Video
 
 # Frame i shows the number i, at i / 2 seconds.
@@ -34,6 +34,34 @@ def frame_numbers_inside(video, span):
         if span.start <= time < span.end:
             numbers.append(number)
     return numbers
+
+
+# Halves
+
+
+@pytest.mark.parametrize(
+    ("shown", "place", "numbers"),
+    [(Span(0, 4), Span(4, 8), range(8)), (Span(4, 8), Span(0, 4), range(8, 16))],
+)
+def test_a_half_takes_the_other_halfs_place(shown, place, numbers):
+    shifted = HalfShift(shown, duration=8).cut(VIDEO, 2)
+
+    assert frame_numbers_inside(shifted, place) == list(numbers)
+
+
+def test_a_halfs_own_place_is_blank():
+    shifted = HalfShift(Span(0, 4), duration=8).cut(VIDEO, 2)
+
+    assert len(np.unique(shifted.frames[:8])) == 1
+
+
+def test_a_video_of_one_frame_has_halves_too():
+    still = Video(VIDEO.frames[5:6], [0.0], 8.0)
+
+    shifted = HalfShift(Span(0, 4), duration=8).cut(still)
+
+    assert shifted.times == [0, 4]
+    assert frame_numbers(shifted)[1] == 5
 
 
 # Shifts

@@ -10,7 +10,7 @@ FAILURE_REASONS = {
     "no span": "it gives no span",
     "agreement": "its answers disagree with each other",
     "shift": "its answer does not follow the shifted video",
-    "too long": "its span covers most of the video, so that no shift can test it",
+    "too long": "its span covers most of the video",  # only stored reports hold this one
     "label": "it contradicts the label",
     "same query": "it is wrong on most labelled samples of the same query",
     "no label": "there is no label to check it by",

@@ -27,7 +27,6 @@ class CheckedAnswer:
 
     sample: Sample
     spans: Spans | None  # None if the answer could not be read
-    # A shift score of None means that the span is too long for any shift to test.
     scores: dict[Check, float | None] = field(default_factory=dict)
 
 
@@ -139,7 +138,6 @@ def summarize(
 
 def _judge_alone(answer: CheckedAnswer, config: CheckConfig) -> Judgement:
     """Decide on one answer, without regard to the others."""
-    # A span that no shift can test scores 0, so that "all of the video" does not pass.
     scores = {}
     for check in config.checks_for(answer.sample):
         scores[check] = answer.scores[check] or 0.0
@@ -164,7 +162,7 @@ def _failure(answer: CheckedAnswer, scores: dict[Check, float], config: CheckCon
 
     for check, score in scores.items():
         if score < config.threshold:
-            return "too long" if answer.scores[check] is None else check
+            return check
     return None
 
 

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-Check = Literal["agreement", "shift"]
+# "shift if long" is the shift check, made only on answers that cover half of the video or more.
+Check = Literal["agreement", "shift", "shift if long"]
 
 # The checks that each value of --confidence and of --teacher-check stands for.
 CHECKS: dict[str, tuple[Check, ...]] = {

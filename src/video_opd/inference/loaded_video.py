@@ -11,7 +11,7 @@ from video_opd.data.samples import Sample, Spans
 from video_opd.engine.session import LocalSession
 from video_opd.grounding.spans import hull
 from video_opd.inference.model_set import ModelSet
-from video_opd.processing.time_shift import TimeShift, marked, zoomed_plan
+from video_opd.processing.time_shift import HalfShift, TimeShift, marked, zoomed_plan
 from video_opd.video.decoding import FramePlanner, Video, decode
 
 Hint = tuple[Backend, Spans]  # a teacher, and the spans that it is shown
@@ -77,8 +77,13 @@ class LoadedVideo:
 
         videos = {}
         for backend, video in self.videos.items():
-            videos[backend] = shift.cut(video, backend.prompt_builder.geometry.temporal_patch_size)
+            videos[backend] = _cut(shift, backend, video)
         return replace(self, videos=videos, samples=samples)
+
+    def shifted_for(self, backend: Backend, shift: TimeShift | HalfShift) -> "LoadedVideo":
+        """Return a shifted copy on which one model is to be asked again. It has no samples."""
+        frames = _cut(shift, backend, self.videos[backend])
+        return replace(self, videos={backend: frames}, samples=())
 
     def is_hinted(self, sample: Sample) -> bool:
         """Return whether the teacher is shown where this sample's event is."""
@@ -228,6 +233,10 @@ def _zoom_planners(models: ModelSet, samples: Sequence[Sample]) -> dict[Hint, Fr
                 zoomed_plan, teacher.prompt_builder.plan, event
             )
     return planners
+
+
+def _cut(shift: TimeShift | HalfShift, backend: Backend, video: Video) -> Video:
+    return shift.cut(video, backend.prompt_builder.geometry.temporal_patch_size)
 
 
 def _shifted_sample(sample: Sample, shift: TimeShift) -> Sample:

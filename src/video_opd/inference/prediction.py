@@ -10,7 +10,7 @@ from video_opd.data.samples import MIN_CONFIDENCE, Sample, Spans
 from video_opd.grounding.answers import read_answer
 from video_opd.grounding.choices import match_option
 from video_opd.grounding.prompts import write_answer
-from video_opd.grounding.sets import Pair
+from video_opd.grounding.sets import Pair, merge_spans
 from video_opd.grounding.spans import ScoredSpan, Span
 from video_opd.utils.files import JsonObject
 
@@ -128,22 +128,25 @@ class Prediction:
         # An unchecked answer is all in its text, and so is the option that answers a question.
         if sample.choice or (confidence is None and not searched):
             prediction = cls.from_text(sample, stored["answer"], duration)
-            return replace(prediction, confidence=confidence)
+            prediction = replace(prediction, confidence=confidence)
+        else:
+            spans = [Span(*span) for span in stored["spans"]]
+            prediction = cls(
+                sample,
+                Status(stored["status"]),
+                stored["answer"],
+                with_confidences(spans, stored["confidences"]),
+                confidence,
+                duration=duration,
+                searched=searched,
+            )
 
-        spans = [Span(*span) for span in stored["spans"]]
-        return cls(
-            sample,
-            Status(stored["status"]),
-            stored["answer"],
-            with_confidences(spans, stored["confidences"]),
-            confidence,
-            duration=duration,
-            searched=searched,
-        )
+        unread = [Span(*stretch) for stretch in stored.get("unread", ())]
+        return prediction.on_footage(unread, stored.get("remarks", ()))
 
     def to_json(self) -> JsonObject:
         """Return what a result cache keeps of it."""
-        return {
+        stored: JsonObject = {
             "answer": self.text,
             "status": self.status,
             "spans": self.spans,
@@ -152,6 +155,11 @@ class Prediction:
             "duration": self.duration,
             "searched": self.searched,
         }
+        if self.unread:
+            stored["unread"] = self.unread
+        if self.remarks:
+            stored["remarks"] = self.remarks
+        return stored
 
     @property
     def spans(self) -> list[Span]:
@@ -192,34 +200,59 @@ class Prediction:
             return float(self.option == self.sample.choice.correct)
         return self.sample.iou(self.spans)
 
+    @property
+    def coverage(self) -> float:
+        """The share of the video that its spans cover."""
+        if not self.duration:
+            return 0.0
+        seconds = sum(span.length for span in merge_spans(self.spans))
+        return min(seconds / self.duration, 1.0)
+
+    def on_footage(self, unread: Sequence[Span], remarks: Sequence[str]) -> Self:
+        """Return the prediction with what reading its video has shown."""
+        prediction = replace(self, unread=tuple(unread), remarks=tuple(remarks))
+        if not unread or self.status != Status.ABSENT:
+            return prediction
+
+        # The event may be in the footage that the model has not seen.
+        confidence = None if self.confidence is None else 0.0
+        return replace(prediction, status=Status.INCOMPLETE, confidence=confidence)
+
+    def with_spans(self, scored_spans: Sequence[ScoredSpan]) -> "Prediction":
+        """Return the prediction with other spans. It is as sure as the worst, or absent if none."""
+        prediction = self.from_search(self.sample, scored_spans, self.duration)
+        if not self.searched:
+            prediction = replace(prediction, text=self.text, searched=False)
+        return prediction.on_footage(self.unread, self.remarks)
+
     def above_threshold(self, min_confidence: float | None) -> "Prediction":
-        """Return the prediction without its unsure spans. By default only a search drops any."""
+        """Return the prediction without its unsure spans.
+
+        With None, the answer of a single pass stays whole, as a score or a label needs it.
+        """
         # A search turns up a guess in many a window, so its weak spans are mostly noise.
         if min_confidence is None:
             min_confidence = MIN_CONFIDENCE if self.searched else 0.0
 
         kept_spans = []
-        dropped = []
+        dropped_spans = []
         for scored_span in self.scored_spans:
             if scored_span.confidence is not None and scored_span.confidence < min_confidence:
-                dropped.append(scored_span.confidence)
+                dropped_spans.append(scored_span)
             else:
                 kept_spans.append(scored_span)
-        if not dropped:
+        if not dropped_spans:
             return self
 
-        # What is left is judged like a search's result: absent if empty, else by its worst span.
-        remainder = self.from_search(self.sample, kept_spans, self.duration)
+        remainder = self.with_spans(kept_spans)
+        dropped = self.with_spans(dropped_spans)
+        best_dropped = max(dropped.confidences)
 
-        # A span that only just fell short leaves the rest of the answer in doubt.
-        margin = 1 - max(dropped) / min_confidence
-        return replace(
-            remainder,
-            text=remainder.text if self.searched else self.text,
-            confidence=round(min(margin, remainder.confidence or 0.0), 3),
-            searched=self.searched,
-            best_dropped=max(dropped),
-        )
+        # A span that only just fell short leaves the rest of the answer in doubt. So does a model
+        # that finds the event nearly everywhere, since it has shown nothing to be empty.
+        margin = 1 - best_dropped / min_confidence
+        confidence = min(remainder.confidence or 0.0, margin, 1 - dropped.coverage)
+        return replace(remainder, confidence=round(confidence, 3), best_dropped=best_dropped)
 
     def ranked(self) -> "Prediction":
         """Return a search's spans surest first, as scores take them. A model's order is kept."""

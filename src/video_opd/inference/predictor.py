@@ -48,10 +48,10 @@ def choose_checks(models: ModelSet, setting: str, *, may_be_absent: bool = True)
     if is_on_plain_path or spec.thinking:
         return CHECKS["shift"]
 
-    # A model that must name a span repeats its guess at an absent query, until the video shifts.
-    if may_be_absent and not spec.sets:
+    # A model repeats its guess at an absent query, until the video shifts.
+    if may_be_absent:
         return CHECKS["both"]
-    return CHECKS["agreement"]
+    return ("agreement", "shift if long")
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Predictor:
             samples,
             for_student=self.role == "student",
             for_teachers=self.role == "teacher",
-            keep_features="shift" in self.checks,
+            keep_features=bool({"shift", "shift if long"}.intersection(self.checks)),
         )
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo | LongVideo) -> list[Prediction]:

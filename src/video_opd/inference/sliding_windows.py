@@ -77,7 +77,7 @@ class _Scan:
     ) -> None:
         self._models = models
         self._samples = samples
-        self._checks = set(checks)
+        self._checks = _checks_for_windows(checks)
         self._results = list(finished)
         self._batch_size = models.batch_size()
         self._features: dict[Backend, KnownFeatures] = defaultdict(dict)
@@ -163,9 +163,9 @@ class _Scan:
             if index + 1 in indices:
                 next_decode = self._decode(self._coarse_grid, self.window_starts[index + 1])
 
-            # Overlapping windows are a shift check already, except at the video's two ends.
-            checks = self._checks - {"shift"}
-            if self._checks and index in (0, len(self.window_starts) - 1):
+            # No other window overlaps the video's two ends.
+            checks = set(self._checks)
+            if checks and index in (0, len(self.window_starts) - 1):
                 checks.add("shift")
             yield partial(self._answer, video, all_queries, checks)
 
@@ -252,9 +252,8 @@ class _Scan:
         """Ask the detections' queries on one fine window, and return its vote on each detection."""
         video = self._decode(self._fine_grid, start).result()
 
-        # This window is a shift of the one that gave the detection, so it needs no further one.
         query_indices = sorted({detection.query_index for detection in detections})
-        answers = self._answer(video, query_indices, self._checks - {"shift"})
+        answers = self._answer(video, query_indices, self._checks)
 
         window = self._fine_grid.span(start)
         refinements = []
@@ -320,6 +319,15 @@ class _Scan:
         oldest = list(islice(features, max(0, len(features) - capacity)))
         for frames_hash in oldest:
             del features[frames_hash]
+
+
+def _checks_for_windows(checks: Collection[Check]) -> set[Check]:
+    """Return the checks that each window needs, given that its neighbours are shifts of it."""
+    if not checks:
+        return set()
+
+    # The same long span in every window would overlap the next one's, and so confirm itself.
+    return set(checks) - {"shift"} | {"shift if long"}
 
 
 def _spans_in_video_time(prediction: Prediction, window: Span) -> list[ScoredSpan]:

@@ -1,17 +1,19 @@
 """Other views of a decoded video: shifted in time, zoomed in on an event, or with events marked."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from video_opd.grounding.spans import Span
+from video_opd.grounding.spans import Span, intersection
 from video_opd.video.decoding import FramePlan, FramePlanner, Video
 
 _TOLERANCE = 0.06  # seconds; a frame may stand for a time that is 50 ms before it
 _DECIMALS = 6  # rounding to these removes the noise that subtracting times leaves
 _MIN_ZOOM_MARGIN = 1.0  # seconds
+_BLANK_GREY = 32  # of 255; a plain, dark frame, as between two scenes
 _RED = (255, 0, 0)
 _BORDERS_PER_SIDE = 16  # a mark's border takes this part of a frame's shorter side
 
@@ -75,6 +77,52 @@ class TimeShift(NamedTuple):
         return all(self.to_local_time(span) is not None for span in spans)
 
 
+class HalfShift(NamedTuple):
+    """One half of a video, moved to the other half's place. Blank frames fill its own place.
+
+    This moves the edges of an event that is too long for a cyclic shift, even one that fills the
+    video. It also keeps the order of what it shows.
+    """
+
+    shown: Span  # in the video's own time; it begins or ends with the video
+    duration: float  # of the whole video
+
+    @property
+    def is_first(self) -> bool:
+        """Whether it shows the video's first half."""
+        return self.shown.start == 0
+
+    @property
+    def blank(self) -> Span:
+        """The blank stretch, in the shifted video's time."""
+        if self.is_first:
+            return Span(0, self.duration - self.shown.length)
+        return Span(self.shown.length, self.duration)
+
+    def cut(self, video: Video, group: int = 1) -> Video:
+        """Return the shifted video, for a model that takes `group` frames at a time."""
+        middle = self.shown.end if self.is_first else self.shown.start
+        swap = TimeShift(middle, self.duration, self.duration)
+        swapped = swap.cut(_with_frame_at(video, middle), group)
+
+        # After the swap, the video's first half comes last.
+        seam = self.duration - middle - 10**-_DECIMALS
+        is_from_first_half = np.array(swapped.times) >= seam
+        swapped.frames[is_from_first_half != self.is_first] = _BLANK_GREY
+        return swapped
+
+    def spans_in_video_time(self, spans: Sequence[Span]) -> list[Span]:
+        """Return the parts of the shifted video's spans that show footage, in their own time."""
+        offset = -self.blank.length if self.is_first else self.blank.length
+
+        pieces = []
+        for span in spans:
+            piece = intersection(span.shifted(offset), self.shown)
+            if piece:
+                pieces.append(piece)
+        return pieces
+
+
 def cyclic_shifts(video: Video, group: int) -> list[TimeShift]:
     """Return the shifts that begin the whole video at each later `group` of frames.
 
@@ -120,3 +168,13 @@ def marked(video: Video, *spans: Span) -> Video:
     frames[is_marked, :, :border] = _RED
     frames[is_marked, :, -border:] = _RED
     return Video(frames, video.times, video.duration)
+
+
+def _with_frame_at(video: Video, time: float) -> Video:
+    """Return the video with a frame that begins at `time`, which repeats the one on screen."""
+    index = max(0, bisect_right(video.times, time + _TOLERANCE) - 1)
+    if video.times[index] >= time - _TOLERANCE:
+        return video
+
+    frames = np.insert(video.frames, index + 1, video.frames[index], axis=0)
+    return Video(frames, sorted([*video.times, time]), video.duration)
