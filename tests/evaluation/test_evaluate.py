@@ -340,7 +340,7 @@ def questions(tmp_path):
 def test_questions_are_asked_with_their_options_and_for_a_letter(always_b, questions, demo, calls):
     scores = evaluate(always_b, questions, demo.folder)
 
-    assert calls.queries == [[QUESTION] * 3]
+    assert calls.queries == [[QUESTION]]  # the three rows ask the same
     assert "letter" in scores["protocol"]["prompt"]
 
 

@@ -65,7 +65,7 @@ def test_a_stored_answer_to_a_question_keeps_its_option_beside_a_confidence():
     assert stored_and_read(prediction).score == 1
 
 
-def test_by_default_only_a_search_drops_unsure_spans():
+def test_with_no_threshold_only_a_search_drops_unsure_spans():
     search = searched(0.9, 0.2)
     single_pass = replace(search, searched=False)
 

@@ -49,6 +49,16 @@ def test_without_sets_only_the_first_span_counts_and_none_is_no_answer(video):
     assert blue.status == Status.UNPARSED
 
 
+def test_a_query_is_asked_once_and_without_its_outer_spaces(video):
+    model = ScriptedModel()
+    samples = [sample_of(video, " red "), sample_of(video, "red")]
+
+    predictions = Predictor(model_set(model)).predict(samples)
+
+    assert model.greedy_queries == ["red"]
+    assert [prediction.sample for prediction in predictions] == samples
+
+
 def test_in_the_teachers_role_each_sample_goes_to_its_expert_and_none_to_the_student(video):
     student = ScriptedModel()
     teacher = ScriptedModel(lambda question: "0-1")
@@ -68,7 +78,7 @@ def test_in_the_teachers_role_each_sample_goes_to_its_expert_and_none_to_the_stu
     [
         ("auto", {"sets": True}, True, ("agreement", "shift")),
         ("auto", {"sets": False}, True, ("agreement", "shift")),
-        ("auto", {"sets": False}, False, ("agreement", "shift if long")),
+        ("auto", {"sets": False}, False, ("agreement", "shift if whole")),
         ("auto", {"thinking": True}, True, ("shift",)),
         ("both", {"thinking": True}, True, ("agreement", "shift")),
         ("none", {}, True, ()),

@@ -5,6 +5,7 @@ from scripted import (
     ScriptedModel,
     as_text,
     find_colour,
+    in_turn,
     model_set,
     sample_of,
     spans_of_colour,
@@ -13,7 +14,7 @@ from scripted import (
 
 from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Status
-from video_opd.inference.sliding_windows import search
+from video_opd.inference.search import search
 from video_opd.inference.window_results import WindowLog
 from video_opd.storage.cache import ResultCache
 from video_opd.video.container import Container
@@ -67,6 +68,18 @@ def test_a_query_that_no_window_answers_readably_is_not_called_absent(find):
 
     assert red.status == Status.UNPARSED
     assert red.confidence == 0
+
+
+def test_reversed_spans_are_no_denial_either(find):
+    (red,) = find(ScriptedModel(lambda question: "5-2"), "red")
+
+    assert red.status == Status.UNPARSED
+
+
+def test_none_is_unsure_if_most_windows_gave_no_readable_answer(find):
+    (green,) = find(ScriptedModel(in_turn("none", *["what?"] * (WINDOW_COUNT - 1))), "green")
+
+    assert green.confidence == round(1 / WINDOW_COUNT, 3)
 
 
 def test_more_queries_cost_no_more_passes(find):

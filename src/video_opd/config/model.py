@@ -1,7 +1,7 @@
 """The settings of every command that loads a model, and of those that predict with one."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -9,6 +9,8 @@ from video_opd.config.data import RowOptions
 from video_opd.config.inputs import InputOptions
 from video_opd.config.settings import CommandConfig, Settings
 from video_opd.config.values import UserPath
+
+_MIN_CONFIDENCE_OF_A_HIT = 0.5
 
 
 def _check_device(name: str) -> str:
@@ -89,13 +91,14 @@ class ConfidenceOptions(Settings, title="Confidence"):
     confidence: Literal["auto", "agreement", "shift", "both", "none"] = Field(
         default="auto",
         description="The consistency check that gives a span its confidence. "
-        "auto takes the cheapest that suits the model.",
+        "auto takes those that suit the model.",
     )
     min_confidence: float | None = Field(
         default=None,
         ge=0,
         le=1,
-        description="Drop spans under this confidence. Default: 0.5 in a search, else 0.",
+        description="Drop spans under this confidence. "
+        "Default: 0.5, but eval drops none from a video that it reads in a single pass.",
     )
 
     @property
@@ -115,6 +118,16 @@ class InferenceOptions(CommandConfig):
     model: ModelOptions
     confidence_options: ConfidenceOptions
     served: ServedOptions
+
+    def for_showing_hits(self) -> Self:
+        """Return the options with one threshold for short and long videos alike.
+
+        Scores and labels do without it: a benchmark counts every guess, and a label keeps its
+        confidence for whoever reviews it.
+        """
+        if self.confidence_options.threshold is not None:
+            return self
+        return self.with_changes(min_confidence=_MIN_CONFIDENCE_OF_A_HIT)
 
     def unused_settings(self, *, describes: bool = False) -> list[str]:
         """Return the settings that do nothing. `describes` says that the model writes queries."""

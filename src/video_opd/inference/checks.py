@@ -2,8 +2,14 @@
 
 from typing import Literal
 
-# "shift if long" is the shift check, made only on answers that cover half of the video or more.
-Check = Literal["agreement", "shift", "shift if long"]
+Check = Literal["agreement", "shift", "shift if long", "shift if whole"]
+
+# For each form of the shift check, the share of the video that an answer must cover to get it.
+MIN_COVERAGE_TO_SHIFT: dict[Check, float] = {
+    "shift": 0.0,
+    "shift if long": 0.5,
+    "shift if whole": 0.9,
+}
 
 # The checks that each value of --confidence and of --teacher-check stands for.
 CHECKS: dict[str, tuple[Check, ...]] = {

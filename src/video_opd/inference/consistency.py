@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from video_opd.data.samples import Sample
 from video_opd.grounding.answers import parse_answer
-from video_opd.inference.checks import Check
+from video_opd.inference.checks import MIN_COVERAGE_TO_SHIFT, Check
 from video_opd.inference.generation import generate
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import Role
@@ -20,7 +20,6 @@ from video_opd.inference.retries import Retry
 from video_opd.inference.shift_check import ShiftCheck
 
 NUM_RESAMPLES = 8
-_MIN_LONG_COVERAGE = 0.5  # the share of the video from which an answer counts as long
 
 
 def answer_with_confidence(
@@ -107,8 +106,10 @@ def is_inside_video(prediction: Prediction) -> bool:
 
 
 def _needs_shift(prediction: Prediction, checks: Collection[Check]) -> bool:
-    is_long = prediction.coverage >= _MIN_LONG_COVERAGE
-    return "shift" in checks or ("shift if long" in checks and is_long)
+    for check, min_coverage in MIN_COVERAGE_TO_SHIFT.items():
+        if check in checks and prediction.coverage >= min_coverage:
+            return True
+    return False
 
 
 def _generate(

@@ -28,12 +28,18 @@ class Grounding:
     query: str
     answer: str  # as the model wrote it; after a search, the spans as text
     spans: list[Span]  # empty if the answer gives none
-    status: str  # ok, or why there is no span: absent, reversed or unparsed
+    status: str  # ok, or why there is no span: absent, incomplete, reversed or unparsed
     confidences: list[float] = field(default_factory=list, compare=False)  # from 0 to 1, by span
+    held_back: float | None = field(default=None, compare=False)  # the best dropped confidence
+    unread: list[Span] = field(default_factory=list)  # the stretches that could not be read
+    remarks: list[str] = field(default_factory=list)  # what to know of how the answer came about
 
 
 class Grounder:
-    """A loaded model, which answers queries about one video at a time."""
+    """A loaded model, which answers queries about one video at a time.
+
+    Several threads can share it. Their calls take turns.
+    """
 
     def __init__(self, model: Any, **settings: Any) -> None:
         """Load a model from a folder, a hub name, a server's URL, or what `train` returned.
@@ -62,7 +68,7 @@ class Grounder:
     def ground(
         self, video: Any, queries: str | Sequence[str], frame_rate: float | None = None
     ) -> list[Grounding]:
-        """Return one result for each query. The video is read once, and searched if it is long.
+        """Return one result for each distinct query. The video is read once, and searched if long.
 
         The video is a file, a folder of pictures with their `frame_rate`, what `read_video`
         returned, or a pair of frames and their times.
@@ -80,14 +86,14 @@ class Grounder:
             return []
 
         samples = []
-        for query in queries:
+        for query in dict.fromkeys(query.strip() for query in queries):
             samples.append(Sample(os.fspath(video), query, path=Path(video), frame_rate=frame_rate))
         return self._ground_samples(samples)
 
     def _ground_samples(self, samples: Sequence[Sample]) -> list[Grounding]:
         from video_opd.inference.predictor import Predictor, choose_checks
 
-        options = self.options.confidence_options
+        options = self.options.for_showing_hits().confidence_options
         checks = choose_checks(self.models, options.confidence)
         predictor = Predictor(self.models, checks, searches=True)
 
@@ -117,4 +123,7 @@ def _to_grounding(prediction: Prediction) -> Grounding:
         spans=prediction.spans,
         status=prediction.status.value,
         confidences=prediction.confidences,
+        held_back=prediction.best_dropped,
+        unread=list(prediction.unread),
+        remarks=list(prediction.remarks),
     )

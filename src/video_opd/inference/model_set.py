@@ -1,7 +1,9 @@
 """The models of one job: a student, its teachers, and perhaps its own start as a reference."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from threading import RLock
 from typing import Literal
 
 from video_opd.backends.chat import ChatBackend
@@ -42,6 +44,9 @@ class ModelSet:
     workers: int = 0  # threads that load videos ahead
     hint: str | None = None  # how teachers are shown each sample's event in training
     videos_at_once: int | None = None  # the user's choice of `batch_size()`
+
+    # A model has one cache to generate in, so threads that share it must take turns.
+    lock: AbstractContextManager[bool] = field(default_factory=RLock, compare=False, repr=False)
 
     @property
     def trainable_student(self) -> Model:

@@ -96,13 +96,13 @@ def named_occurrence(query: str) -> Occurrence | None:
     text = " ".join(query.split()).rstrip(".?!")
 
     for pattern in _NAMES_AN_OCCURRENCE:
-        match = re.fullmatch(pattern, text, re.IGNORECASE)
+        match = re.fullmatch(pattern, text, re.IGNORECASE | re.ASCII)
         if not match:
             continue
 
         before = match.groupdict().get("before", "")
         event = f"{before.rstrip(',')} {match['after'].lstrip(' ,')}".strip()
-        if _is_counted_in_error(query, event):
+        if _is_beyond_counting(query, event):
             return None
         return Occurrence(event, _index_of(match["ordinal"]))
     return None
@@ -132,7 +132,8 @@ def with_order_applied(search: Prediction) -> Prediction:
 
     spans = []
     for span, confidence in search.scored_spans:
-        spans.append(ScoredSpan(span, round(_AMBIGUOUS_SHARE * (confidence or 0.0), 3)))
+        lowered = _AMBIGUOUS_SHARE * confidence if confidence else 0.0
+        spans.append(ScoredSpan(span, round(lowered, 3)))
     remark = (
         f"The query {query!r} is about order, which a search in windows cannot see, so its answer "
         "is unsure. Search for the event alone, or name one occurrence, as in "
@@ -141,7 +142,7 @@ def with_order_applied(search: Prediction) -> Prediction:
     return replace(search.with_spans(spans), confidence=0.0, remarks=(*search.remarks, remark))
 
 
-def _is_counted_in_error(query: str, event: str) -> bool:
+def _is_beyond_counting(query: str, event: str) -> bool:
     """Return whether the query has more to do with order than the ordinal that was taken out."""
     if _NEEDS_WHOLE_VIDEO.search(event) or _CHOOSES_AN_OCCURRENCE.search(event):
         return True

@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from video_opd.config.inputs import InputSpec
 from video_opd.data.samples import Sample
 from video_opd.data.windows import WINDOW_SLACK
 from video_opd.distributed.devices import explain_out_of_memory
-from video_opd.inference.checks import CHECKS, Check
+from video_opd.inference.checks import CHECKS, MIN_COVERAGE_TO_SHIFT, Check
 from video_opd.inference.consistency import answer_with_confidence
+from video_opd.inference.generation import question_of
 from video_opd.inference.loaded_video import LoadedVideo, PassCounts, load_video
 from video_opd.inference.model_set import ModelSet, Role
 from video_opd.inference.prediction import Prediction
-from video_opd.inference.sliding_windows import search
+from video_opd.inference.search import search
 from video_opd.inference.window_results import WindowLog
 from video_opd.video.decoding import duration_of
 
@@ -36,7 +37,7 @@ def search_window(spec: InputSpec, duration: float) -> float:
 
 
 def choose_checks(models: ModelSet, setting: str, *, may_be_absent: bool = True) -> Sequence[Check]:
-    """Return the checks that --confidence names. For auto, those are the cheapest that serve."""
+    """Return the checks that --confidence names. For auto, those that suit the model."""
     if setting != "auto":
         return CHECKS[setting]
 
@@ -51,7 +52,9 @@ def choose_checks(models: ModelSet, setting: str, *, may_be_absent: bool = True)
     # A model repeats its guess at an absent query, until the video shifts.
     if may_be_absent:
         return CHECKS["both"]
-    return ("agreement", "shift if long")
+
+    # "The whole video" is a guess that every sample repeats, so it alone is worth further passes.
+    return ("agreement", "shift if whole")
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Predictor:
 
     def predict(self, samples: Sequence[Sample]) -> list[Prediction]:
         """Return a prediction for each of the samples of one video."""
-        with explain_out_of_memory(samples[0].video):
+        with self.models.lock, explain_out_of_memory(samples[0].video):
             video = self.load(samples)
             predictions = self.run(samples, video)
         video.close()
@@ -98,11 +101,31 @@ class Predictor:
             samples,
             for_student=self.role == "student",
             for_teachers=self.role == "teacher",
-            keep_features=bool({"shift", "shift if long"}.intersection(self.checks)),
+            keep_features=not MIN_COVERAGE_TO_SHIFT.keys().isdisjoint(self.checks),
         )
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo | LongVideo) -> list[Prediction]:
         """Return a prediction for each sample, on the video that `load` returned."""
+        # Samples that ask the same of the same model are answered once.
+        keys = []
+        distinct_samples: dict[object, Sample] = {}
+        for sample in samples:
+            asked = replace(sample, query=sample.query.strip())
+            key = (question_of(asked), self.models.backend_for(self.role, sample))
+            keys.append(key)
+            distinct_samples.setdefault(key, asked)
+
+        answers = self._answer(list(distinct_samples.values()), video)
+        answer_by_key = dict(zip(distinct_samples, answers, strict=True))
+
+        predictions = []
+        for key, sample in zip(keys, samples, strict=True):
+            predictions.append(replace(answer_by_key[key], sample=sample))
+        return predictions
+
+    def _answer(
+        self, samples: Sequence[Sample], video: LoadedVideo | LongVideo
+    ) -> list[Prediction]:
         if isinstance(video, LoadedVideo):
             self._warn_if_frames_are_sparse(video.duration, samples[0].video)
             return answer_with_confidence(video, samples, self.checks, self.role, sets=self.sets)

@@ -176,7 +176,9 @@ def _compute(
             for chunk, own_videos in zip(chunks, shares, strict=True):
                 # The tasks are made lazily, so only as many decoded videos are held as are batched.
                 tasks = (partial(_attempt, work, failures, *loaded) for loaded in own_videos)
-                results = _exchange(list(run_batched(tasks, batch_size)), chunk)
+                with models.lock:
+                    own_results = list(run_batched(tasks, batch_size))
+                results = _exchange(own_results, chunk)
 
                 # The results are stored first, since too many bad videos end the job.
                 if cache:

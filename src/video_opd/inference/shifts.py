@@ -63,9 +63,10 @@ class Shifts:
         """Return the halves that show enough of one of the spans."""
         halves = []
         for half in self.halves:
-            shares = [_shared_seconds(span, half.shown) / span.length for span in spans]
-            if max(shares, default=0.0) >= _MIN_SHARE_IN_HALF:
-                halves.append(half)
+            for span in spans:
+                if _shared_seconds(span, half.shown) >= _MIN_SHARE_IN_HALF * span.length:
+                    halves.append(half)
+                    break
         return halves
 
 

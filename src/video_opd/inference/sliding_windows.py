@@ -7,7 +7,6 @@ refined: the model is asked again on a window centred on it. Finally all the win
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
 from itertools import islice
 
@@ -19,11 +18,15 @@ from video_opd.inference.checks import Check
 from video_opd.inference.consistency import answer_with_confidence
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import ModelSet
-from video_opd.inference.prediction import Prediction, Status
-from video_opd.inference.window_results import Detection, Refinement, WindowLog, WindowResult
+from video_opd.inference.prediction import UNREADABLE_STATUSES, Prediction
+from video_opd.inference.window_results import (
+    Detection,
+    Refinement,
+    WindowResult,
+    unread_footage,
+)
 from video_opd.utils.batching import run_batched
-from video_opd.utils.progress import progress
-from video_opd.video.decoding import VideoReader, open_clip, warn_of_damage
+from video_opd.video.decoding import VideoReader
 from video_opd.video.stream import FrameGrid, WindowStream
 
 _DEFAULT_REFINEMENT_SECONDS = 32.0  # for a model that stores no window
@@ -32,33 +35,7 @@ _MIN_CONFIDENCE_TO_REFINE = 0.25  # a weaker detection is not worth a forward pa
 WindowAnswers = dict[int, Prediction]  # by the query's index, in the window's own time
 
 
-def search(
-    models: ModelSet,
-    samples: Sequence[Sample],
-    window_seconds: float,
-    checks: Collection[Check],
-    window_log: WindowLog | None = None,
-) -> list[Prediction]:
-    """Return every occurrence of each query in one video. With a log, a stopped search resumes."""
-    finished = window_log.load(samples) if window_log else []
-
-    with closing(open_clip(samples[0].clip_ref)) as reader:
-        scan = _Scan(models, samples, reader, window_seconds, checks, finished)
-        with progress("Searching", len(scan.window_starts), len(finished)) as advance:
-            for index, result in enumerate(scan.scan_remaining_windows(), len(finished)):
-                if window_log:
-                    window_log.save(samples, index, result)
-                advance(samples[0].video)
-    warn_of_damage(reader)
-
-    predictions = []
-    for query_index, sample in enumerate(samples):
-        occurrences = scan.occurrences_of(query_index)
-        predictions.append(Prediction.from_search(sample, occurrences, reader.duration))
-    return predictions
-
-
-class _Scan:
+class Scan:
     """One pass through a video.
 
     The search's windows lie on the coarse grid of frames, and refinements on the fine one. A
@@ -78,7 +55,8 @@ class _Scan:
         self._models = models
         self._samples = samples
         self._checks = _checks_for_windows(checks)
-        self._results = list(finished)
+        self.results = list(finished)
+        self._reader = reader
         self._batch_size = models.batch_size()
         self._features: dict[Backend, KnownFeatures] = defaultdict(dict)
 
@@ -110,32 +88,45 @@ class _Scan:
 
     def scan_remaining_windows(self) -> Iterator[WindowResult]:
         """Answer every query on each window that is not done, and yield the results in order."""
-        remaining = range(len(self._results), len(self.window_starts))
+        remaining = range(len(self.results), len(self.window_starts))
+        known_unread = set(unread_footage(self.results))
         with self._decode_pool:
             answers_by_window = run_batched(self._coarse_tasks(remaining), self._batch_size)
             for index, answers in zip(remaining, answers_by_window, strict=True):
                 result = self._parse_window(index, answers)
 
                 # A refinement compares a window with its neighbours, so this one must be listed.
-                self._results.append(result)
+                self.results.append(result)
                 result.refinements = self._refine(self._ready_to_refine(index))
+
+                # This is stored with the windows, since a resumed search does not read them again.
+                result.unread = sorted(set(self._reader.unread) - known_unread)
+                known_unread.update(result.unread)
                 yield result
 
     def occurrences_of(self, query_index: int) -> list[ScoredSpan] | None:
         """Return the spans that win the windows' vote, or None if no answer could be read."""
-        if all(query_index in result.unparsed_queries for result in self._results):
+        if not self.readable_share(query_index):
             return None
 
         votes = []
-        for index in range(len(self._results)):
+        for index in range(len(self.results)):
             votes.append(self._vote_of(index, query_index))
 
         # Where a refinement has a vote, that overrules the windows'.
-        for result in self._results:
+        for result in self.results:
             for refinement in result.refinements:
                 if refinement.query_index == query_index:
                     votes.append(refinement.vote)
         return vote_on_spans(votes, coarse=self._is_coarse)
+
+    def readable_share(self, query_index: int) -> float:
+        """Return the share of the windows whose answer to a query could be read."""
+        readable_count = 0
+        for result in self.results:
+            if query_index not in result.unparsed_queries:
+                readable_count += 1
+        return readable_count / len(self.results)
 
     @property
     def _is_coarse(self) -> bool:
@@ -175,7 +166,7 @@ class _Scan:
         result = WindowResult()
         for query_index, prediction in answers.items():
             # If no window's answer can be read, the query must not be reported as absent.
-            if prediction.status == Status.UNPARSED:
+            if prediction.status in UNREADABLE_STATUSES:
                 result.unparsed_queries.append(query_index)
             for scored_span in _spans_in_video_time(prediction, window):
                 result.detections.append(Detection(query_index, scored_span))
@@ -195,7 +186,7 @@ class _Scan:
         """Refine the doubtful detections of these windows. Queries share a refinement's pass."""
         detections_by_start = defaultdict(list)
         for index in indices:
-            for detection in self._results[index].detections:
+            for detection in self.results[index].detections:
                 if self._needs_refinement(index, detection):
                     for start in self._refinement_starts(detection.scored_span.span):
                         detections_by_start[start].append(detection)
@@ -220,7 +211,7 @@ class _Scan:
 
         neighbour_votes = []
         for neighbour in (index - 1, index + 1):
-            if 0 <= neighbour < len(self._results):
+            if 0 <= neighbour < len(self.results):
                 neighbour_votes.append(self._vote_of(neighbour, detection.query_index))
 
         own_vote = self._vote_of(index, detection.query_index)
@@ -266,7 +257,7 @@ class _Scan:
     def _vote_of(self, index: int, query_index: int) -> WindowVote:
         """Return what one of the search's windows says of one query."""
         spans = []
-        for detection in self._results[index].detections:
+        for detection in self.results[index].detections:
             if detection.query_index == query_index:
                 spans.append(detection.scored_span)
         return WindowVote(self._window_span(index), spans)

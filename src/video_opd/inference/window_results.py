@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from video_opd.data.samples import Sample
+from video_opd.grounding.sets import merge_spans
 from video_opd.grounding.spans import ScoredSpan, Span
 from video_opd.grounding.voting import WindowVote
 from video_opd.inference.caching import sample_key
@@ -35,6 +36,7 @@ class WindowResult:
     detections: list[Detection] = field(default_factory=list)
     unparsed_queries: list[int] = field(default_factory=list)
     refinements: list[Refinement] = field(default_factory=list)  # of the windows before it
+    unread: list[Span] = field(default_factory=list)  # the footage newly found to be unreadable
 
     def to_json(self) -> JsonObject:
         """Return the result as it is stored."""
@@ -49,12 +51,18 @@ class WindowResult:
         for refinement in self.refinements:
             vote = refinement.vote
             closer.append([refinement.query_index, vote.window.start, vote.window.end, vote.spans])
-        return {"hits": hits, "unread": self.unparsed_queries, "closer": closer}
+
+        stored: JsonObject = {"hits": hits, "unread": self.unparsed_queries, "closer": closer}
+        if self.unread:
+            stored["unread_footage"] = self.unread
+        return stored
 
     @classmethod
     def from_json(cls, stored: JsonObject) -> Self:
         """Return the result that `to_json` stored."""
         result = cls(unparsed_queries=stored["unread"])
+        result.unread = [Span(*stretch) for stretch in stored.get("unread_footage", ())]
+
         for query_index, start, end, confidence in stored["hits"]:
             scored_span = ScoredSpan(Span(start, end), confidence)
             result.detections.append(Detection(query_index, scored_span))
@@ -89,6 +97,17 @@ class WindowLog:
     def save(self, samples: Sequence[Sample], index: int, result: WindowResult) -> None:
         """Store one window's result."""
         self.cache.add({f"{_search_key(samples)} {index}": result.to_json()})
+
+
+def unread_footage(results: Sequence[WindowResult]) -> list[Span]:
+    """Return the stretches that these windows' search could not read, in time order."""
+    stretches = set()
+    for result in results:
+        stretches.update(result.unread)
+
+    # An empty stretch marks the place where reading stopped, and merging would lose it.
+    stops = [stretch for stretch in stretches if not stretch.length]
+    return sorted(merge_spans(stretches) + stops)
 
 
 def _search_key(samples: Sequence[Sample]) -> str:

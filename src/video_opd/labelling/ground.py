@@ -34,6 +34,8 @@ def run_grounding(
     clips: Path | None = None,
 ) -> list[GroundEntry]:
     """Return an entry for each sample. With `out`, a second call resumes the first."""
+    options = options.for_showing_hits()
+
     # A wrong folder of videos or a wrong model shows here, before any weights load.
     failures = FailureTracker(group_by_video(samples))
     files = open_model_files(model, options.model, options.served)

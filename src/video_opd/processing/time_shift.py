@@ -13,7 +13,7 @@ from video_opd.video.decoding import FramePlan, FramePlanner, Video
 _TOLERANCE = 0.06  # seconds; a frame may stand for a time that is 50 ms before it
 _DECIMALS = 6  # rounding to these removes the noise that subtracting times leaves
 _MIN_ZOOM_MARGIN = 1.0  # seconds
-_BLANK_GREY = 32  # of 255; a plain, dark frame, as between two scenes
+_BLANK_GREY = 120  # of 255; models take darker frames for a part of a dark scene
 _RED = (255, 0, 0)
 _BORDERS_PER_SIDE = 16  # a mark's border takes this part of a frame's shorter side
 

@@ -1,0 +1,50 @@
+"""Searching one long video: running its scan, and making a prediction of each query's spans."""
+
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from video_opd.data.samples import Sample
+from video_opd.inference.checks import Check
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.order import event_to_search, with_order_applied
+from video_opd.inference.prediction import Prediction, Status
+from video_opd.inference.sliding_windows import Scan
+from video_opd.inference.window_results import WindowLog, unread_footage
+from video_opd.utils.progress import progress
+from video_opd.video.decoding import open_clip, warn_of_damage
+
+
+def search(
+    models: ModelSet,
+    samples: Sequence[Sample],
+    window_seconds: float,
+    checks: Collection[Check],
+    window_log: WindowLog | None = None,
+) -> list[Prediction]:
+    """Return every occurrence of each query in one video. With a log, a stopped search resumes."""
+    finished = window_log.load(samples) if window_log else []
+    events = [replace(sample, query=event_to_search(sample.query)) for sample in samples]
+
+    with closing(open_clip(samples[0].clip_ref)) as reader:
+        scan = Scan(models, events, reader, window_seconds, checks, finished)
+        with progress("Searching", len(scan.window_starts), len(finished)) as advance:
+            for index, result in enumerate(scan.scan_remaining_windows(), len(finished)):
+                if window_log:
+                    window_log.save(samples, index, result)
+                advance(samples[0].video)
+    warn_of_damage(reader)
+
+    unread = unread_footage(scan.results)
+    predictions = []
+    for query_index, sample in enumerate(samples):
+        prediction = Prediction.from_search(
+            sample, scan.occurrences_of(query_index), reader.duration
+        )
+        prediction = with_order_applied(prediction.on_footage(unread, reader.remarks))
+
+        # A window whose answer could not be read has not denied the event.
+        if prediction.status == Status.ABSENT and prediction.confidence:
+            prediction = replace(prediction, confidence=round(scan.readable_share(query_index), 3))
+        predictions.append(prediction)
+    return predictions
