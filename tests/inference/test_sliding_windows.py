@@ -5,6 +5,7 @@ from scripted import (
     ScriptedModel,
     as_text,
     find_colour,
+    in_turn,
     model_set,
     sample_of,
     spans_of_colour,
@@ -13,7 +14,7 @@ from scripted import (
 
 from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Status
-from video_opd.inference.sliding_windows import search
+from video_opd.inference.search import search
 from video_opd.inference.window_results import WindowLog
 from video_opd.storage.cache import ResultCache
 from video_opd.video.container import Container
@@ -69,6 +70,18 @@ def test_a_query_that_no_window_answers_readably_is_not_called_absent(find):
     assert red.confidence == 0
 
 
+def test_reversed_spans_are_no_denial_either(find):
+    (red,) = find(ScriptedModel(lambda question: "5-2"), "red")
+
+    assert red.status == Status.UNPARSED
+
+
+def test_none_is_unsure_if_most_windows_gave_no_readable_answer(find):
+    (green,) = find(ScriptedModel(in_turn("none", *["what?"] * (WINDOW_COUNT - 1))), "green")
+
+    assert green.confidence == round(1 / WINDOW_COUNT, 3)
+
+
 def test_more_queries_cost_no_more_passes(find):
     asked_once = ScriptedModel()
     asked_twice = ScriptedModel()
@@ -105,6 +118,20 @@ def test_a_guess_that_the_other_windows_do_not_repeat_is_voted_down(find):
     (green,) = find(ScriptedModel(lambda question: "0-1"), "green", checks=["agreement"])
 
     assert green.above_threshold(None).status == Status.ABSENT
+
+
+@pytest.mark.parametrize("text", ["0-8", "0-6", "1-7"])
+def test_the_same_long_span_in_every_window_is_neither_a_hit_nor_a_sure_none(text, find):
+    (green,) = find(ScriptedModel(lambda question: text), "green", checks=["agreement", "shift"])
+
+    assert green.above_threshold(None).spans == []
+    assert green.above_threshold(None).confidence < 0.5
+
+
+def test_a_real_event_that_fills_windows_is_sure(find):
+    (blue,) = find(ScriptedModel(), "blue", checks=["agreement", "shift"])
+
+    assert blue.scored_spans == [(BLUE[0], 1)]
 
 
 def test_a_coarse_windows_rough_span_is_refined_at_the_models_own_window(find):
