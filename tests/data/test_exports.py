@@ -62,7 +62,7 @@ def test_label_studios_setup_offers_every_query(labelled):
     offered = {element.get("value") for element in setup.iter("Label")}
 
     samples = load_samples(labelled["own"])
-    assert offered == {sample.query for sample in samples if sample.spans}
+    assert offered >= {sample.query for sample in samples}
 
 
 @pytest.fixture

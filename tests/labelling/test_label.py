@@ -1,17 +1,20 @@
 """`label` writes training data for unlabelled videos, and doubts the labels that look wrong."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import helpers
 import pytest
+from label_files import read_table, write_table
 from processes import finish
 from scripted import ScriptedModel, find_colour, model_set, write_video
 
 from video_opd import label, load_samples
 from video_opd.grounding.prompts import DESCRIBE
 from video_opd.grounding.sets import set_iou
-from video_opd.grounding.spans import Span
+from video_opd.grounding.spans import ScoredSpan, Span
+from video_opd.inference.prediction import Prediction, Status
 
 LOAD_MODEL = "video_opd.labelling.prediction_job.load_model"
 
@@ -153,6 +156,94 @@ def test_labels_stay_with_the_contradicted_first_and_the_confirmed_last(
         ("green", (Span(2, 4),), True),
         ("green", (Span(2, 4),), False),
     ]
+
+
+@pytest.fixture
+def predict(monkeypatch):
+    """Return a function that sets how each sample is answered, before any threshold."""
+
+    def predict(answer):
+        def predict_all(job, samples):
+            return job._finish([answer(sample) for sample in samples])
+
+        monkeypatch.setattr("video_opd.labelling.label.PredictionJob.predict", predict_all)
+
+    return predict
+
+
+@pytest.mark.parametrize("searched", [False, True])
+def test_an_unsure_answer_is_written_as_unsure_and_not_as_none(
+    searched, predict, run_label, doubtful_data, tmp_path
+):
+    guess = [ScoredSpan(Span(0, 1), 0.0)]
+    predict(lambda sample: replace(Prediction.from_search(sample, guess, 8), searched=searched))
+
+    report = json.loads(run_label(None, "--data", doubtful_data, "--json").out)
+
+    (sample,) = [sample for sample in load_samples(tmp_path / "out.jsonl") if sample.by_model]
+    assert sample.spans == (Span(0, 1),)
+    assert sample.confidence == 0
+    assert report["contradicted"] == []
+
+
+def test_a_partly_read_video_is_reported_and_has_no_absence(predict, run_label, doubtful_data):
+    unread = [Span(4, 8)]
+    predict(lambda sample: Prediction(sample, Status.INCOMPLETE, confidence=1, unread=unread))
+
+    report = json.loads(run_label(None, "--data", doubtful_data, "--json").out)
+
+    assert report["unread"] == {"a.mp4": [[4, 8]]}
+    assert report["absent"] == 0
+    assert report["contradicted"] == []
+
+
+FAULTY_ROWS = [
+    {"video": "a.mp4", "query": "typo", "start": "soon", "end": 4, "clip_start": 2, "clip_end": 8},
+    {"video": "a.mp4", "query": "reversed", "start": 5, "end": 4},
+    {"video": "a.mp4", "query": "no rate", "start_frame": 1, "end_frame": 4},
+    {"video": "", "query": "no video", "start": 1, "end": 4},
+]
+
+
+@pytest.fixture
+def faulty_data(tmp_path):
+    rows = [{"video": "a.mp4", "query": "red"}, *FAULTY_ROWS]
+    return helpers.write_rows(tmp_path / "faulty.jsonl", rows)
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.jsonl"])
+def test_faulty_rows_are_kept_and_stay_faulty(out, run_label, faulty_data, tmp_path):
+    run_label(find_colour, "--data", faulty_data, "--out", out)
+
+    faulty = [sample.query for sample in load_samples(tmp_path / out) if sample.problem]
+    assert faulty == [row["query"] for row in FAULTY_ROWS]
+
+
+def test_a_faulty_row_shows_its_problem_and_can_be_corrected(run_label, faulty_data, tmp_path):
+    out = tmp_path / "out.csv"
+    run_label(find_colour, "--data", faulty_data, "--out", out)
+
+    typo, *others = read_table(out)
+    write_table(out, [typo | {"start": 3}, *others])
+
+    assert typo["row_problem"].startswith("line 2: 'soon' is not a time")
+    assert load_samples(out)[0].label_in_video == (Span(3, 6),)
+
+
+def test_the_rows_that_a_timeline_cannot_hold_are_counted(run_label, faulty_data):
+    result = run_label(find_colour, "--data", faulty_data, "--out", "out.eaf", "--json")
+
+    assert json.loads(result.out)["left_out"] == len(FAULTY_ROWS)
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.jsonl", "out.eaf", "out.json"])
+def test_a_second_call_leaves_an_edited_file_alone(out, run_label, tmp_path):
+    run_label(describing("red"), "--videos", ".", "--out", out)
+    edited = (tmp_path / out).read_bytes().replace(b"red", b"crimson")
+    (tmp_path / out).write_bytes(edited)
+
+    assert run_label(None, "--videos", ".", "--out", out).code == 2
+    assert (tmp_path / out).read_bytes() == edited
 
 
 def test_the_output_cannot_replace_the_data(run_label, doubtful_data):

@@ -1,6 +1,7 @@
 """The file that holds a selection, which `train` can take as its data. No torch."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from video_opd.curriculum.candidates import Candidate
@@ -38,8 +39,11 @@ def _is_selection_row(line: bytes) -> bool:
 
 def _to_row(candidate: Candidate, route_by: str) -> JsonObject:
     """Return a candidate as a sample's row, with what the teacher said and with its scores."""
+    # All its times count from the clip's start, as the teacher's span does.
+    sample = replace(candidate.sample, in_label_file=False)
+
     # A run's file also lists the chosen videos' other queries, which "chosen" tells apart.
-    row: JsonObject = {"chosen": candidate.status == "chosen", **candidate.sample.to_row(route_by)}
+    row: JsonObject = {"chosen": candidate.status == "chosen", **sample.to_row(route_by)}
 
     teacher_spans = candidate.sample.verdict.spans
     # One span is written as [start, end], and none or several as a list of those.

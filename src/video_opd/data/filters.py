@@ -83,6 +83,11 @@ def merge_rows(samples: Sequence[Sample], among: Sequence[Sample] | None = None)
 
 def _merged(rows: Sequence[Sample]) -> Sample:
     """Return one sample with the spans of all the rows, and the lowest of their confidences."""
+    # A person's "none" overrules what a model found.
+    persons_rows = [row for row in rows if row.labelled and not row.by_model]
+    if persons_rows and all(row.absent and row.labelled_by != BY_GUESS for row in persons_rows):
+        rows = persons_rows
+
     spans: list[Span] = []
     says_none = False
     for row in rows:
@@ -107,8 +112,8 @@ def mark_partial(samples: Sequence[Sample], *, exhaustive: bool) -> list[Sample]
 
     marked = []
     for sample in samples:
-        # A model that labelled a video has searched all of it.
-        is_partial = bool(sample.spans) and not sample.by_model
+        # A model that labelled a video has searched all of it, unless some could not be read.
+        is_partial = bool(sample.spans) and (bool(sample.unread) or not sample.by_model)
         marked.append(replace(sample, partial=is_partial))
     return marked
 
@@ -159,8 +164,8 @@ def filter_by_confidence(samples: Sequence[Sample], options: LabelOptions) -> li
     if len(kept) < len(samples):
         log.warning(
             "Leaving out %d model-labelled samples under a confidence of %g. "
-            "Lower --min-confidence, or correct them and mark them as yours; "
-            "in a table, empty their labelled_by.",
+            "Lower --min-confidence, or correct them. "
+            "To accept one as it is, empty its labelled_by.",
             len(samples) - len(kept),
             options.min_confidence,
         )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from video_opd.data import stamps
 from video_opd.grounding.sets import mean_match, set_iou
 from video_opd.grounding.spans import Span, best_match, iou
 from video_opd.utils.errors import UserError, is_text
@@ -22,6 +23,15 @@ MIN_CONFIDENCE = 0.5  # from which a model's span is taken seriously
 # What `labelled_by` begins with, for labels that no person made.
 BY_MODEL = "model:"
 BY_GUESS = "guess"
+
+# These describe a row of a label file as it was written, so they are never copied into another.
+_DERIVED_COLUMNS = (
+    stamps.STAMP_COLUMN,
+    stamps.PROBLEM_COLUMN,
+    stamps.UNREAD_COLUMN,
+    *stamps.WINDOW_COLUMNS,
+    "model_spans",
+)
 
 Spans = tuple[Span, ...]  # an empty one says that the query does not occur
 
@@ -82,6 +92,7 @@ class Sample:
     best_of: int = 1  # how many of the spans count towards a score
     labelled_by: str = ""
     confidence: float | None = None  # of the model that labelled it
+    unread: Spans = ()  # what could not be read when it was labelled, from the video's start
 
     # Where its row came from
     location: SourceLocation = _NO_LOCATION
@@ -92,6 +103,9 @@ class Sample:
     repeat: int = 0  # how many earlier rows say exactly the same
     problem: str | None = None  # why it is unfit for training; evaluation still counts it
     extra_columns: dict[str, object] | None = None  # for the commands that write the row again
+    faulty_cells: dict[str, object] | None = None  # what its problem kept from being read
+    in_label_file: bool = False  # its row has a stamp, and times that count from the video's start
+    own_cells: stamps.OwnCells | None = None  # only until its whole file has been read
 
     # Where its video is
     path: Path | None = None
@@ -116,6 +130,15 @@ class Sample:
     def by_model(self) -> bool:
         """Whether a model wrote its label."""
         return self.labelled_by.startswith(BY_MODEL)
+
+    @property
+    def label_in_video(self) -> Spans | None:
+        """Its spans as a player shows them, from the video's start. None if it has no label."""
+        if not self.labelled:
+            return None
+        if not self.clip:
+            return self.spans
+        return tuple(span.shifted(self.clip.start) for span in self.spans)
 
     @property
     def scorable(self) -> bool:
@@ -204,14 +227,20 @@ class Sample:
         row: JsonObject = {"video": self.video, "query": self.query}
 
         # One span is written as start and end. Several, or none at all, are written as a list.
-        if len(self.spans) == 1:
-            row |= self.spans[0]._asdict()
+        spans = (self.label_in_video or ()) if self.in_label_file else self.spans
+        if len(spans) == 1:
+            row |= spans[0]._asdict()
         elif self.labelled:
-            row["spans"] = self.spans
+            row["spans"] = spans
 
         if self.by_model and self.confidence is not None:
             row["confidence"] = self.confidence
-        if self.clip:
+
+        duration = self.duration
+        if self.clip and self.in_label_file:
+            row |= zip(stamps.WINDOW_COLUMNS, self.clip, strict=True)
+            duration = None  # it would pass for the video's, once the window is edited away
+        elif self.clip:
             row |= {"clip_start": self.clip.start, "clip_end": self.clip.end}
 
         optional_fields: dict[str, object] = {
@@ -220,9 +249,10 @@ class Sample:
             "source": self.source,
             "id": self.id,
             "published_set": self.published,
-            "duration": self.duration,
+            "duration": duration,
             "fps": self.frame_rate,
             "best_of": self.best_of if self.best_of > 1 else None,
+            stamps.UNREAD_COLUMN: self.unread,
             # With the full path, the file can be read from any folder.
             "video_path": str(self.path.absolute()) if self.path else None,
         }
@@ -230,13 +260,36 @@ class Sample:
             if value:
                 row[name] = value
 
+        if self.in_label_file:
+            row[stamps.STAMP_COLUMN] = self.stamp().to_text()
+        return row | self._extra_cells(row)
+
+    def stamp(self) -> stamps.Stamp:
+        """Return what its row says, by which a later reader knows that a person changed it."""
+        return stamps.Stamp(
+            label=self.label_in_video,
+            window=self.clip,
+            question_hash=stamps.hash_of_question(self.video, self.query),
+            name_hash=stamps.hash_of_name(self.video),
+            model=self.labelled_by if self.by_model else "",
+            confidence=self.confidence,
+        )
+
+    def _extra_cells(self, row: JsonObject) -> JsonObject:
+        """Return the user's further columns that can stand beside the row's own."""
+        if not self.extra_columns:
+            return {}
+
         # A user's "Query" beside our "query" would make the file ambiguous to read back.
-        if self.extra_columns:
-            taken_names = {normalize_column_name(name) for name in row}
-            for name, value in self.extra_columns.items():
-                if normalize_column_name(name) not in taken_names:
-                    row[name] = value
-        return row
+        taken_names = {normalize_column_name(name) for name in row}
+        if self.in_label_file:
+            taken_names.update(map(normalize_column_name, _DERIVED_COLUMNS))
+
+        cells = {}
+        for name, value in self.extra_columns.items():
+            if normalize_column_name(name) not in taken_names:
+                cells[name] = value
+        return cells
 
 
 VideoSamples = list[Sample]  # the samples of one video, or of one clip of it

@@ -1,5 +1,7 @@
 """`label`: training data from unlabelled videos, and a second opinion on existing labels."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,18 +11,22 @@ from video_opd.data.failures import FailureTracker
 from video_opd.data.filters import is_unsure
 from video_opd.data.samples import BY_MODEL, MIN_CONFIDENCE, Sample, group_by_video
 from video_opd.data.windows import tile_windows
+from video_opd.data.writers.exports import unread_footage
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
 from video_opd.distributed.rank0 import on_rank0, rank0_context
 from video_opd.distributed.videos import shared_durations
 from video_opd.grounding.prompts import DESCRIBE
+from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction
 from video_opd.inference.predictor import search_window
 from video_opd.labelling.label_outputs import Label, LabelFiles, LabelReport
 from video_opd.labelling.label_request import LabelRequest
 from video_opd.labelling.prediction_job import PredictionJob
 from video_opd.storage.journal import Journal
-from video_opd.utils.errors import UserError
+from video_opd.utils.errors import UserError, quote_names
+
+log = logging.getLogger(__name__)
 
 
 def run_labelling(model: str, request: LabelRequest) -> LabelReport:
@@ -40,7 +46,8 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
 
         # Taking the lock refuses an output that is an input or the user's own, before any work.
         with rank0_context(journal.locked(outputs.paths, request.input_files)):
-            job = PredictionJob(files, options, failures, journal)
+            # The job keeps every span, so that an unsure answer is not taken for "none".
+            job = PredictionJob(files, options.with_changes(min_confidence=0), failures, journal)
             if request.describes:
                 predictions = _describe_and_find(job, samples, model)
             else:
@@ -49,9 +56,13 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
             labelled_by = BY_MODEL + files.short_name
             labels = []
             for prediction in predictions:
-                labels.append(Label.of(prediction, labelled_by, sets=files.spec.sets))
-            on_rank0(journal.write)(outputs.texts(labels))
-    return _report(labels, outputs, failures)
+                answer = _without_noise(prediction, options.confidence_options.threshold)
+                labels.append(Label.of(answer, labelled_by, sets=files.spec.sets))
+            on_rank0(journal.write)(outputs.texts(labels, request.faulty))
+
+            report = _report(labels, request.faulty, outputs, failures)
+            on_rank0(_warn_of_gaps)(report)
+    return report
 
 
 def windows_to_describe(videos: Sequence[Sample], spec: InputSpec) -> list[Sample]:
@@ -89,7 +100,23 @@ def _describe_and_find(
     return predictions
 
 
-def _report(labels: Sequence[Label], outputs: LabelFiles, failures: FailureTracker) -> LabelReport:
+def _without_noise(prediction: Prediction, threshold: float | None) -> Prediction:
+    """Return a search's result without its weak spans. If all are weak, the best one stays."""
+    if not (prediction.searched and prediction.spans):
+        return prediction
+
+    sure = prediction.above_threshold(threshold)
+    if sure.spans:
+        return sure
+
+    # With its low confidence, the guess is kept out of training and comes first in a review.
+    best = max(prediction.scored_spans, key=lambda span: span.confidence or 0.0)
+    return replace(prediction, scored_spans=[best], confidence=best.confidence)
+
+
+def _report(
+    labels: Sequence[Label], faulty: Sequence[Sample], outputs: LabelFiles, failures: FailureTracker
+) -> LabelReport:
     """Return how many labels were written, and which of the existing ones the model doubts."""
     videos = {label.sample.path or label.sample.video_name for label in labels}
     report = LabelReport(
@@ -99,18 +126,25 @@ def _report(labels: Sequence[Label], outputs: LabelFiles, failures: FailureTrack
         labelled=0,
         absent=0,
         unsure=0,
+        faulty=len(faulty),
+        left_out=sum(not outputs.holds(sample) for sample in faulty),
         contradicted=[],
         bad_videos=failures.reasons,
     )
     if outputs.setup:
         report["setup"] = str(outputs.setup)
 
+    unread = _unread_by_video(labels)
+    if unread:
+        report["unread"] = unread
+
     for label in labels:
         if label.is_contradicted:
             report["contradicted"].append(label.to_contradiction())
 
         # The counts describe the output, so a label that its format cannot hold is in none.
-        if not outputs.holds(label):
+        if not outputs.holds(label.sample):
+            report["left_out"] += 1
             continue
         report["samples"] += 1
         if label.is_new:
@@ -120,3 +154,32 @@ def _report(labels: Sequence[Label], outputs: LabelFiles, failures: FailureTrack
         if is_unsure(label.sample, MIN_CONFIDENCE):
             report["unsure"] += 1
     return report
+
+
+def _unread_by_video(labels: Sequence[Label]) -> dict[str, list[Span]]:
+    samples_by_video = defaultdict(list)
+    for label in labels:
+        if label.sample.unread:
+            samples_by_video[label.sample.video_name].append(label.sample)
+    return {video: unread_footage(samples) for video, samples in samples_by_video.items()}
+
+
+def _warn_of_gaps(report: LabelReport) -> None:
+    """Log what the output lacks, or holds without a label."""
+    if report["faulty"]:
+        log.warning(
+            "%d rows of --data are faulty, and were not put to the model. "
+            "`video-opd check` lists them.",
+            report["faulty"],
+        )
+    if report["left_out"]:
+        log.warning(
+            "A timeline cannot hold the %d samples that are faulty or have no video. "
+            "A .csv file can.",
+            report["left_out"],
+        )
+    if "unread" in report:
+        log.warning(
+            "Only a part of these videos could be read, so nothing is labelled absent there: %s.",
+            quote_names(report["unread"]),
+        )

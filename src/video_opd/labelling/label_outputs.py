@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from video_opd.data.samples import Sample, Spans
+from video_opd.data.readers.rows import sample_from_row
+from video_opd.data.samples import BY_MODEL, Sample, Spans
+from video_opd.data.stamps import PROBLEM_COLUMN, STAMP_COLUMN
 from video_opd.data.writers import exports
 from video_opd.data.writers.text import csv_text, json_lines, short_names
-from video_opd.grounding.spans import Span, iou
+from video_opd.grounding.prompts import NONE
+from video_opd.grounding.spans import Span, iou, overlaps_any
 from video_opd.inference.prediction import Prediction, Status
 from video_opd.storage.schemas import LABELS
 from video_opd.utils.files import JsonObject
@@ -42,6 +45,9 @@ class LabelReport(TypedDict):
     labelled: int
     absent: int
     unsure: int
+    faulty: int  # the rows of the data that have a problem
+    left_out: int  # the samples that the output's format cannot hold
+    unread: NotRequired[dict[str, list[Span]]]  # by video, what could not be read of it
     contradicted: list[Contradiction]
     bad_videos: dict[str, str]
 
@@ -57,16 +63,24 @@ class Label:
     @classmethod
     def of(cls, prediction: Prediction, labelled_by: str, *, sets: bool) -> "Label":
         """Label the prediction's sample. A label that is there already stays."""
-        sample = prediction.sample
+        sample = replace(prediction.sample, in_label_file=True)
+
+        # A model's earlier label still lacks what could not be read when it was made.
+        unread = sample.unread if sample.by_model and sample.labelled else ()
+        offset = sample.clip.start if sample.clip else 0.0
+        unread += tuple(span.shifted(offset) for span in prediction.unread)
+        sample.unread = tuple(dict.fromkeys(unread))
+
         # An unreadable answer gives neither spans nor absence, so its sample stays unlabelled.
+        # So does one that found nothing in a video of which a part could not be read.
         if not (sample.labelled or prediction.status == Status.FAILED):
-            sample = replace(
-                sample,
-                spans=tuple(prediction.spans),
-                absent=prediction.status == Status.ABSENT,
-                labelled_by=labelled_by,
-                confidence=prediction.confidence or 0.0,
-            )
+            sample.spans = tuple(prediction.spans)
+            sample.absent = prediction.status == Status.ABSENT
+            sample.labelled_by = labelled_by
+
+            # A label is trained on as a whole, so it is no surer than its weakest span.
+            confidences = [prediction.confidence or 0.0, *prediction.confidences]
+            sample.confidence = min(confidences) if sample.labelled else 0.0
         return cls(sample, prediction, _contradicts_label(prediction, sets=sets))
 
     @property
@@ -88,7 +102,7 @@ class Label:
         """Return the sample's row, with the model's own answer if that contradicts it."""
         row = self.sample.to_row()
         if self.is_contradicted:
-            row["model_spans"] = self.prediction.spans
+            row["model_spans"] = self._model_spans_in_video
             row["model_confidence"] = self.prediction.confidence
         return row
 
@@ -99,10 +113,15 @@ class Label:
             line=self.sample.location.line,
             video=self.sample.video,
             query=self.sample.query,
-            label=self.sample.spans,
-            spans=self.prediction.spans,
+            label=self.sample.label_in_video or (),
+            spans=self._model_spans_in_video,
             confidence=self.prediction.confidence,
         )
+
+    @property
+    def _model_spans_in_video(self) -> list[Span]:
+        offset = self.sample.clip.start if self.sample.clip else 0.0
+        return [span.shifted(offset) for span in self.prediction.spans]
 
 
 class LabelFiles:
@@ -134,27 +153,61 @@ class LabelFiles:
             return str(self._out.with_stem(f"{self._out.stem}-*"))
         return str(self._out)
 
-    def holds(self, label: Label) -> bool:
-        """Return whether the format has room for this label. Annotation tools know only spans."""
-        return bool(label.sample.spans) or self._suffix not in (".eaf", ".json")
+    def holds(self, sample: Sample) -> bool:
+        """Return whether the format has room for this sample."""
+        return self._suffix not in (".eaf", ".json") or exports.can_show(sample)
 
-    def texts(self, labels: Sequence[Label]) -> dict[Path, str]:
-        """Return each file's text, with the labels that most need a review first."""
-        samples = []
-        rows = []
-        for label in sorted(labels, key=Label.review_order):
-            samples.append(label.sample)
-            rows.append(label.to_row())
+    def texts(self, labels: Sequence[Label], faulty: Sequence[Sample] = ()) -> dict[Path, str]:
+        """Return each file's text, with the rows that most need a review first."""
+        ordered = sorted(labels, key=Label.review_order)
 
         # The annotation tools' formats have no place for the model's objection to a label.
         if self._suffix == ".eaf":
-            return exports.elan(samples, self._elan_files)
+            return exports.elan(_for_timeline(ordered), self._elan_files)
         if self._suffix == ".json":
-            return exports.label_studio(samples, self._out)
+            return exports.label_studio(_for_timeline(ordered), self._out)
 
+        rows = [_faulty_row(sample) for sample in faulty]
+        rows += [label.to_row() for label in ordered]
         if self._suffix == ".csv":
-            return {self._out: csv_text(rows, _TABLE_COLUMNS)}
+            return {self._out: csv_text([_table_row(row) for row in rows], _TABLE_COLUMNS)}
         return {self._out: json_lines(LABELS.with_version(row) for row in rows)}
+
+
+def _for_timeline(labels: Sequence[Label]) -> list[Sample]:
+    """Return the labels' samples. "None" is drawn over a whole video, which takes its duration."""
+    samples = []
+    for label in labels:
+        sample = label.sample
+        if sample.absent:
+            sample = replace(sample, duration=sample.duration or label.prediction.duration)
+        samples.append(sample)
+    return samples
+
+
+def _faulty_row(sample: Sample) -> JsonObject:
+    """Return a faulty sample's row with its problem. It stays faulty until a person corrects it."""
+    row = replace(sample, in_label_file=True).to_row() | (sample.faulty_cells or {})
+    row[PROBLEM_COLUMN] = f"{sample.location}: {sample.problem}"
+
+    # Some faults lay in the row's own file, as where frames were counted with no rate.
+    if not sample_from_row(row, mark=".").problem:
+        row["start"] = f"{row.get('start', '')}?"
+    return row
+
+
+def _table_row(row: JsonObject) -> JsonObject:
+    """Return a row as it is easiest to edit, and hardest to damage, in a spreadsheet."""
+    table_row = dict(row)
+
+    # A time can be typed over these.
+    if row.get("spans") == ():
+        table_row |= {"start": NONE, "end": NONE, "spans": None}
+
+    # People delete the columns that they do not know, so the stamp is in one that they keep too.
+    if row[STAMP_COLUMN].startswith(BY_MODEL):
+        table_row["labelled_by"] = row[STAMP_COLUMN]
+    return table_row
 
 
 def _elan_files(out: Path, samples: Sequence[Sample]) -> dict[Path, Path]:
@@ -179,6 +232,11 @@ def _contradicts_label(prediction: Prediction, *, sets: bool) -> bool:
     """
     sample = prediction.sample
     if not sample.labelled or (prediction.confidence or 0.0) < _MIN_CONFIDENCE_TO_CONTRADICT:
+        return False
+
+    # The model cannot speak of footage that it has not seen.
+    is_unseen = any(overlaps_any(span, prediction.unread) for span in sample.spans)
+    if is_unseen or prediction.status == Status.INCOMPLETE:
         return False
 
     # A model that must give a span says nothing against an absence by giving one.

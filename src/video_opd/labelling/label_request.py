@@ -6,7 +6,7 @@ from pathlib import Path
 
 from video_opd.config.model import InferenceOptions
 from video_opd.config.settings import warn_of_unused
-from video_opd.data.filters import drop_invalid
+from video_opd.data.filters import valid_and_invalid
 from video_opd.data.readers import (
     ColumnNames,
     DataSource,
@@ -31,6 +31,7 @@ class LabelRequest:
     out: Path
     options: InferenceOptions
     input_files: Sequence[Path] = ()  # which the output must not replace
+    faulty: Sequence[Sample] = ()  # the data's rows that have a problem
 
 
 def make_label_request(
@@ -60,10 +61,13 @@ def make_label_request(
     if data:
         # The user's other columns are read too, so that they are written out again.
         rows = load_queries(data, videos, ReaderOptions(columns, keep_extra_columns=True))
-        samples = drop_invalid(rows, data)
+        samples, faulty = valid_and_invalid(rows)
         if not samples:
-            raise UserError("--data has no sample that can be labelled.")
-        return LabelRequest(samples, describes, out, options, annotation_files(data))
+            raise UserError(
+                f"--data has no sample that can be labelled; {faulty[0].location}: "
+                f"{faulty[0].problem}. `video-opd check` lists the problems."
+            )
+        return LabelRequest(samples, describes, out, options, annotation_files(data), faulty)
 
     if not videos:
         raise UserError("There is nothing to label. Give --videos, or --data.")

@@ -12,6 +12,7 @@ from video_opd.data.in_memory import plain_rows
 from video_opd.data.readers.base import AnnotationRow, Record, RecordContext, parse_records
 from video_opd.data.readers.column_overrides import ColumnNames, ColumnOverrides
 from video_opd.data.readers.columns import find_column
+from video_opd.data.readers.edits import apply_edits
 from video_opd.data.readers.recognition import RecognisedTable, is_one_record, tables_in
 from video_opd.data.readers.records import Document, read_document
 from video_opd.data.readers.rows import sample_from_row
@@ -186,6 +187,7 @@ def _read_samples(path: Path, document: Document, options: ReaderOptions) -> Ann
                 sample.choice.categories["category"] = path.stem.removeprefix("mvbench_")
             samples.append(sample)
 
+    apply_edits(samples)
     return Annotations(_join_distinct(format_names), samples)
 
 

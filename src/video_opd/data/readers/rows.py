@@ -6,14 +6,20 @@ from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationRow
 from video_opd.data.readers.cells import RecordError
 from video_opd.data.readers.columns import match_columns
+from video_opd.data.readers.own_rows import (
+    OwnRow,
+    own_columns,
+    show_window,
+    widen_to_label,
+    without_formula_guard,
+)
 from video_opd.data.samples import MAX_QUERY, Sample
 from video_opd.grounding.spans import Span
 
 # A scheme and its slashes, as in "https://".
 _URL_START = re.compile(r"\w{2,10}://")
 
-# The apostrophe that we write before "=", "-", "+" or "@", or a spreadsheet would see a formula.
-_FORMULA_GUARD = re.compile(r"^'(?=[-=+@])")
+_LABEL_FIELDS = ("start", "end", "spans", "event_length")
 
 
 def sample_from_row(
@@ -22,7 +28,7 @@ def sample_from_row(
     """Return a row's sample. If a value is faulty, it has what was read, and its first problem.
 
     `mark` holds the file's decimal marks, if known. With `zeros_are_none`, the spans [[0, 0]] say
-    that the query does not occur.
+    that the query does not occur. `edits.apply_edits` finishes the rows of a file that we wrote.
     """
     parser = _RowParser(row, mark)
     try:
@@ -33,18 +39,27 @@ def sample_from_row(
         parser.read_label(zeros_are_none=zeros_are_none)
         parser.read_labeller()
         _validate(parser.sample)
+        parser.read_window()
     except RecordError as error:
         parser.sample.problem = str(error)
+        parser.keep_faulty_cells()
     return parser.sample
 
 
 class _RowParser:
     """It fills in a sample from a row, step by step."""
 
-    __slots__ = ("_columns", "_filled", "_mark", "_row", "sample")
+    __slots__ = ("_columns", "_filled", "_mark", "_own", "_row", "sample")
 
     def __init__(self, row: AnnotationRow, mark: str | None) -> None:
         self.sample = Sample("", "")
+        self._own = None
+        if own_columns(tuple(row)):
+            self._own = OwnRow(row, mark)
+            self.sample.own_cells = self._own.cells
+            self.sample.in_label_file = self._own.is_in_label_file
+            row = self._own.with_one_label()
+
         self._row = row
         self._mark = mark
         self._columns = match_columns(tuple(row))
@@ -63,6 +78,15 @@ class _RowParser:
             self.sample.video = cells.name(self._cell("video"))
         if "query" in self._columns:
             self.sample.query = cells.text(self._cell("query"))
+
+        # A row that a person added to our table has a video, and no video_path.
+        if self._own:
+            is_blank = "video" not in self._filled and "video_path" in self._own.cells.columns
+            if is_blank:
+                self.sample.video = self._own.cells.video
+            if "labelled_by" in self._columns or self.sample.in_label_file:
+                self.sample.video = without_formula_guard(self.sample.video)
+                self.sample.query = without_formula_guard(self.sample.query)
 
     def read_metadata(self) -> None:
         """Read the optional fields, which never make a sample faulty."""
@@ -116,17 +140,55 @@ class _RowParser:
 
     def read_labeller(self) -> None:
         """Read who made the label. The files that say so are those that we wrote."""
-        if "labelled_by" not in self._columns:
+        if self._own:
+            self._own.read_labeller(self.sample)
+
+    def read_window(self) -> None:
+        """Read the part of the video that the model sees, in a row that has the player's times."""
+        if not self._own:
             return
 
-        sample = self.sample
-        sample.labelled_by = self._optional_name("labelled_by") or ""
-        if sample.labelled and sample.by_model:
-            # A confidence has no thousands, so either mark is a decimal one.
-            sample.confidence = self._optional_number("confidence", mark=".,")
+        window = self._own.window()
+        if window and self.sample.clip:
+            raise RecordError("there is a clip_start and a shown_from too; empty one or the other")
+        self._own.cells.window = window or self.sample.clip
+        if not window:
+            return
 
-        sample.query = _FORMULA_GUARD.sub("", sample.query)
-        sample.video = _FORMULA_GUARD.sub("", sample.video)
+        _validate_span(window, "the window")
+        show_window(self.sample, window)
+
+        # A label that we wrote may end after its window, and widens it only once it is edited.
+        starts_early = any(span.start < 0 for span in self.sample.spans)
+        if starts_early or not self._own.cells.stamp:
+            widen_to_label(self.sample)
+
+    def keep_faulty_cells(self) -> None:
+        """Keep what the sample lacks of its row, so that `label` can write the row again."""
+        sample = self.sample
+        kept = self._own.window_cells() if self._own else {}
+        if "query" in self._filled and not sample.query:
+            kept["query"] = str(self._filled["query"])
+
+        if not sample.clip:
+            kept |= self._time_cells(("clip_start", "clip_end"), offset=0.0)
+        if not sample.labelled:
+            kept |= self._time_cells(_LABEL_FIELDS, sample.clip.start if sample.clip else 0.0)
+        sample.faulty_cells = kept
+
+    def _time_cells(self, fields: tuple[str, ...], offset: float) -> dict[str, object]:
+        """Return the fields' filled cells: in seconds where they can be read, and else as text."""
+        times: dict[str, object] = {}
+        for field in fields:
+            if field not in self._filled:
+                continue
+            try:
+                seconds = cells.time(self._filled[field], self._unit(field), self._mark)
+            except RecordError:
+                times[field] = str(self._filled[field])
+            else:
+                times[field] = seconds if field == "event_length" else round(seconds + offset, 6)
+        return times
 
     def _says_absent(self) -> bool:
         """Return whether one of the label's cells says "none", and no other holds anything."""
@@ -165,7 +227,8 @@ class _RowParser:
             return ()
 
         # We never write both, so someone corrected our file by hand, and either may be the label.
-        if "labelled_by" in self._columns and self._has_spans_label():
+        is_ours = "labelled_by" in self._columns or self.sample.in_label_file
+        if is_ours and self._has_spans_label():
             raise RecordError("there is a start and an end, and spans too; empty one or the other")
         return (span,)
 

@@ -16,9 +16,11 @@ from video_opd.data.readers.base import (
     first_filled,
     has_keys,
 )
+from video_opd.data.readers.formats import timelines
 from video_opd.data.readers.formats.addresses import file_name_in
-from video_opd.data.samples import BY_MODEL
+from video_opd.data.samples import BY_MODEL, Sample
 from video_opd.data.video_lookup import video_id
+from video_opd.grounding.spans import Span
 from video_opd.utils.files import JsonObject
 
 _has_annotations = has_keys("annotations/result")
@@ -39,6 +41,8 @@ class _Task:
 
 
 def _is_task(record: JsonObject) -> bool:
+    if timelines.RECORD_KEY in _data_of(record):
+        return True
     if _is_full_export(record):
         return _has_annotations(record) or _has_predictions(record)
     return bool(_regions_of_short_export(record))
@@ -48,7 +52,84 @@ def _is_full_export(record: JsonObject) -> bool:
     return isinstance(record.get("data"), dict)
 
 
-def _read_task(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+def _data_of(record: JsonObject) -> JsonObject:
+    return record["data"] if _is_full_export(record) else record
+
+
+def _read_task(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow | Sample]:
+    if timelines.RECORD_KEY in _data_of(record):
+        return _read_own_task(record, context)
+    return _read_other_task(record, context)
+
+
+def _read_own_task(record: JsonObject, context: RecordContext) -> Iterator[AnnotationRow]:
+    """Yield the rows of a task that we wrote, with whatever a person has changed in it."""
+    data = _data_of(record)
+    try:
+        written = timelines.read_record(data[timelines.RECORD_KEY], context.path)
+    except ValueError as error:
+        raise cells.RecordError(str(error)) from None
+
+    task = _parse_own_task(record, written)
+    if task is None:
+        rows = [entry.row for entry in _untouched_rows(record, written)]
+    else:
+        rows = timelines.current_rows(written, _own_regions(task, context))
+
+    address = file_name_in(data.get("video") or "")
+    for row in rows:
+        yield row | {"video": address, "video_path": data.get("video_path")}
+
+
+def _parse_own_task(record: JsonObject, written: list[timelines.WrittenRow]) -> _Task | None:
+    """Return the submitted regions, or else our prediction's. None if the export has neither."""
+    if not _is_full_export(record):
+        regions = _regions_of_short_export(record)
+        return _Task(record, regions) if regions or record.get("annotation_id") else None
+
+    # A task that was skipped has a cancelled annotation, and nobody has judged its labels.
+    annotations = record.get("annotations") or []
+    submitted = [entry for entry in annotations if not entry.get("was_cancelled")]
+    if submitted:
+        return _Task(record["data"], _merge_results(submitted))
+
+    # The project may have added predictions by other models.
+    models = {entry.stamp.model for entry in written if entry.by_model}
+    for entry in record.get("predictions") or []:
+        if isinstance(entry, dict) and entry.get("model_version") in models:
+            return _Task(record["data"], _merge_results([entry]), entry["model_version"])
+    return None
+
+
+def _untouched_rows(
+    record: JsonObject, written: list[timelines.WrittenRow]
+) -> list[timelines.WrittenRow]:
+    """Return the rows of a task that shows no regions. An export may just leave predictions out."""
+    # An empty list means that what we put there was deleted.
+    has_prediction = any(entry.by_model for entry in written)
+    if has_prediction and record.get("predictions") == []:
+        return [entry for entry in written if not entry.by_model]
+    if not has_prediction and record.get("annotations") == []:
+        return [entry for entry in written if not entry.marks]
+    return written
+
+
+def _own_regions(task: _Task, context: RecordContext) -> list[timelines.Region]:
+    # Our setup fixes the rate, whatever --columns says of another file's.
+    fps = cells.time(task.data["fps"])
+
+    regions = []
+    for region in task.regions:
+        for start, end in _spans_of(region, task.data, context, fps):
+            for text in _queries_of(region):
+                mark = timelines.Mark.of(text, Span(start, end))
+                regions.append(timelines.Region(mark, not task.labelled_by, region.get("score")))
+    return regions
+
+
+def _read_other_task(
+    record: JsonObject, context: RecordContext
+) -> Iterator[AnnotationRow | Sample]:
     task = _parse_task(record)
     address = _video_address(task.data)
 
@@ -59,6 +140,13 @@ def _read_task(record: JsonObject, context: RecordContext) -> Iterator[Annotatio
             continue
 
         for query in _queries_of(region):
+            if query == timelines.UNREAD_TEXT:
+                continue
+            problem = timelines.problem_without_record(query)
+            if problem:
+                yield Sample(file_name_in(address), query, problem=problem)
+                continue
+
             row = {"video": file_name_in(address), "query": query, "spans": spans}
             if task.labelled_by:
                 row |= {"labelled_by": task.labelled_by, "confidence": region.get("score")}
@@ -125,7 +213,9 @@ def _video_address(data: JsonObject) -> Any:
     return ""
 
 
-def _spans_of(region: JsonObject, data: JsonObject, context: RecordContext) -> list[list[Any]]:
+def _spans_of(
+    region: JsonObject, data: JsonObject, context: RecordContext, fps: float | None = None
+) -> list[list[Any]]:
     """Return a region's starts and ends, in seconds."""
     spans = []
     if "start" in region:
@@ -133,7 +223,7 @@ def _spans_of(region: JsonObject, data: JsonObject, context: RecordContext) -> l
 
     if "ranges" in region:
         # Frames count from 1, and a range includes its last one.
-        fps = _frame_rate(data, context)
+        fps = fps or _frame_rate(data, context)
         spans = []
         for first_frame, last_frame in cells.windows(region["ranges"]):
             spans.append([(first_frame - 1) / fps, last_frame / fps])

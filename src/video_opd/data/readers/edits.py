@@ -1,0 +1,199 @@
+"""What a person changed in a file that we wrote is found here, and made that person's label.
+
+It takes the whole file: only the other rows tell a rounded column from a corrected time, a deleted
+column from an emptied cell, and where the video of an added row lies.
+"""
+
+import reprlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from video_opd.data.readers.edited_videos import read_video_cells
+from video_opd.data.readers.own_rows import show_window, widen_to_label
+from video_opd.data.samples import MIN_CONFIDENCE, Sample
+from video_opd.data.stamps import WINDOW_COLUMNS, OwnCells, Stamp, hash_of_question
+from video_opd.grounding.spans import Span
+
+_MAX_DECIMALS = 3  # a change of less than a millisecond is none
+_FLOAT_NOISE = 1e-9
+
+_LABEL_COLUMNS = ("start", "end")
+
+
+class _Time(NamedTuple):
+    """A time as the file has it, and as it was written."""
+
+    current: float
+    written: float
+
+    @property
+    def decimals(self) -> int:
+        """How many decimals the file's value has."""
+        for decimals in range(_MAX_DECIMALS):
+            if abs(round(self.current, decimals) - self.current) < _FLOAT_NOISE:
+                return decimals
+        return _MAX_DECIMALS
+
+    def is_rounding(self, column_decimals: int = 0) -> bool:
+        """Return whether rounding explains the file's value, in a column with so many decimals."""
+        decimals = max(self.decimals, column_decimals)
+        return abs(self.current - self.written) <= 0.5 / 10**decimals + _FLOAT_NOISE
+
+
+class _StampedRow(NamedTuple):
+    sample: Sample
+    cells: OwnCells
+    stamp: Stamp
+
+
+def apply_edits(samples: Sequence[Sample]) -> None:
+    """Give each of one file's samples the video that its row names, and its true labeller."""
+    file_columns: set[str] = set()
+    rows = []
+    for sample in samples:
+        if sample.own_cells:
+            file_columns |= sample.own_cells.columns
+            if sample.own_cells.stamp:
+                rows.append(_StampedRow(sample, sample.own_cells, sample.own_cells.stamp))
+    if not file_columns:
+        return
+
+    read_video_cells(samples)
+    for row in rows:
+        _restore_deleted_columns(row, file_columns)
+
+    decimals = _decimals_of_columns(rows)
+    for row in rows:
+        if _is_edited(row, decimals):
+            _make_persons(row.sample)
+        else:
+            _restore_confidence(row)
+
+    for sample in samples:
+        _check_confidence(sample)
+        sample.own_cells = None
+
+
+def _restore_deleted_columns(row: _StampedRow, file_columns: set[str]) -> None:
+    """Take from the stamp what the row has lost only because a whole column is gone."""
+    sample, cells, stamp = row
+    if "labelled_by" not in file_columns:
+        sample.labelled_by = stamp.model
+    if sample.problem:
+        return
+
+    had_several_spans = stamp.label is not None and len(stamp.label) > 1
+    if had_several_spans and "spans" not in file_columns and not sample.labelled:
+        offset = sample.clip.start if sample.clip else 0.0
+        sample.spans = tuple(span.shifted(-offset) for span in stamp.label or ())
+
+    if stamp.window and not sample.clip and file_columns.isdisjoint(WINDOW_COLUMNS):
+        cells.window = stamp.window
+        show_window(sample, stamp.window)
+
+
+def _decimals_of_columns(rows: Sequence[_StampedRow]) -> dict[str, int]:
+    """Return how many decimals each column of times has kept.
+
+    A spreadsheet rounds a whole column. So 24.5 that became 25 was rounded if no time in its column
+    has a decimal left, and was typed otherwise.
+    """
+    times_by_column: dict[str, list[_Time]] = defaultdict(list)
+    for row in rows:
+        # Several spans are text in one cell, which says nothing of how numbers were saved.
+        label = row.sample.label_in_video
+        if label and row.stamp.label and len(label) == len(row.stamp.label) == 1:
+            _add_times(times_by_column, _LABEL_COLUMNS, label[0], row.stamp.label[0])
+        if row.cells.window and row.stamp.window:
+            _add_times(times_by_column, WINDOW_COLUMNS, row.cells.window, row.stamp.window)
+
+    decimals = {}
+    for pair in (_LABEL_COLUMNS, WINDOW_COLUMNS):
+        both_columns = times_by_column[pair[0]] + times_by_column[pair[1]]
+        for column in pair:
+            # One altered cell is too little to say that its column alone was rounded.
+            times = times_by_column[column]
+            if sum(time.current != time.written for time in times) < 2:
+                times = both_columns
+            decimals[column] = max((time.decimals for time in times), default=_MAX_DECIMALS)
+    return decimals
+
+
+def _add_times(
+    times_by_column: Mapping[str, list[_Time]], columns: Sequence[str], current: Span, written: Span
+) -> None:
+    """Add a span's two times to their columns, unless they were plainly typed."""
+    for column, time in zip(columns, map(_Time, current, written), strict=True):
+        if time.is_rounding():
+            times_by_column[column].append(time)
+
+
+def _is_edited(row: _StampedRow, decimals: Mapping[str, int]) -> bool:
+    """Return whether the row differs from its stamp by more than saving it again can explain."""
+    sample, cells, stamp = row
+    question_hash = hash_of_question(cells.video or sample.video, sample.query)
+    if question_hash != stamp.question_hash or cells.names_another_video:
+        return True
+
+    label = sample.label_in_video
+    if (label is None) != (stamp.label is None):
+        return True
+    if not _are_same(label or (), stamp.label or (), _LABEL_COLUMNS, decimals):
+        return True
+
+    windows = [cells.window] if cells.window else []
+    written_windows = [stamp.window] if stamp.window else []
+    return not _are_same(windows, written_windows, WINDOW_COLUMNS, decimals)
+
+
+def _are_same(
+    current: Sequence[Span],
+    written: Sequence[Span],
+    columns: Sequence[str],
+    decimals: Mapping[str, int],
+) -> bool:
+    if len(current) != len(written):
+        return False
+
+    for current_span, written_span in zip(current, written, strict=True):
+        for column, time in zip(columns, map(_Time, current_span, written_span), strict=True):
+            if not time.is_rounding(decimals[column]):
+                return False
+    return True
+
+
+def _make_persons(sample: Sample) -> None:
+    # A name that the person put there stays.
+    if sample.by_model:
+        sample.labelled_by = ""
+    if sample.in_label_file and not sample.problem:
+        widen_to_label(sample)
+
+
+def _restore_confidence(row: _StampedRow) -> None:
+    """Keep an unsure label unsure, if its confidence was deleted or rounded up to the threshold."""
+    sample, _, stamp = row
+    if not sample.labelled or stamp.confidence is None:
+        return
+
+    if sample.confidence is None:
+        sample.confidence = stamp.confidence
+    elif stamp.confidence < MIN_CONFIDENCE == sample.confidence:
+        if _Time(sample.confidence, stamp.confidence).is_rounding():
+            sample.confidence = stamp.confidence
+
+
+def _check_confidence(sample: Sample) -> None:
+    """Make a model's row faulty if its confidence cannot be read. A person's label has none."""
+    if not sample.by_model:
+        sample.confidence = None
+        return
+
+    written = sample.own_cells.unreadable_confidence if sample.own_cells else None
+    if written and not sample.problem:
+        sample.faulty_cells = {"confidence": written}
+        sample.problem = (
+            f"the confidence {reprlib.repr(written)} is not a number from 0 to 1; "
+            "correct it, or empty labelled_by to make the label yours"
+        )
