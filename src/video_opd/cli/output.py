@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import typer
 
 from video_opd.utils.errors import printable
+from video_opd.utils.files import explain_full_disk
 from video_opd.utils.progress import console
 
 Result = TypeVar("Result")
@@ -27,4 +29,5 @@ def print_text(text: str) -> None:
         return
 
     lines = [printable(line) for line in text.split("\n")]
-    typer.echo("\n".join(lines))
+    with explain_full_disk(Path("the standard output")):  # which may be sent to a file
+        typer.echo("\n".join(lines))

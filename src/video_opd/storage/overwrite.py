@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from hashlib import file_digest
 from pathlib import Path
 
 from video_opd.utils.errors import UserError
 
 PathLike = str | os.PathLike[str]
+_FileId = tuple[int, int]  # its device and its inode
 
 
 def check_overwrite(
@@ -17,22 +19,55 @@ def check_overwrite(
 
     `is_own_output` says that those of them that exist were written by this command.
     """
-    input_paths = [Path(path).expanduser() for path in inputs if path]
+    # Unlike `exists`, this counts a broken link, which is the user's too.
+    existing_outputs = [output for output in outputs if os.path.lexists(output)]
+    if not existing_outputs:
+        return
 
-    for output in outputs:
-        # Unlike `exists`, this counts a broken link, which is the user's too.
-        if not os.path.lexists(output):
-            continue
-
-        for input_path in input_paths:
-            if _is_or_contains(output, input_path):
-                raise UserError(
-                    f"Writing {output} would replace the input {input_path}. Give another --out."
-                )
+    input_at = _inputs_by_place(inputs)
+    for output in existing_outputs:
+        if output.exists() and _file_id(output) in input_at:
+            input_path = input_at[_file_id(output)]
+            raise UserError(
+                f"Writing {output} would replace the input {input_path}. Give another --out."
+            )
         if not is_own_output:
             raise UserError(
                 f"{output} exists and is not ours to replace. Move it, or give another --out."
             )
+
+
+def refuse_edited(paths: Sequence[Path]) -> None:
+    """Raise if there are any of these files, which someone has changed since we were there."""
+    if paths:
+        others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        raise UserError(
+            f"Someone has changed {paths[0]}{others}, and an edited file is never replaced. "
+            "Move it and run the same command again, or give another --out."
+        )
+
+
+def content_hash(path: Path) -> str | None:
+    """Return the hash of a file's bytes, or None if it is no file. We write no links."""
+    if path.is_symlink() or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+def free_name(path: Path) -> Path:
+    """Return the path, with as many + at its end as it takes for nothing to be there."""
+    while os.path.lexists(path):
+        path = path.with_name(f"{path.name}+")
+    return path
+
+
+def name_from(folder: Path, path: Path) -> str:
+    """Return a name for `path` that is the same however either is spelt, and if both are moved."""
+    try:
+        return os.path.relpath(path.resolve(), folder.resolve())
+    except ValueError:  # on Windows, they are on different drives
+        return str(path.resolve())
 
 
 def is_stored_json(path: Path, key: str) -> bool:
@@ -44,13 +79,21 @@ def is_stored_json(path: Path, key: str) -> bool:
     return isinstance(stored, dict) and "format_version" in stored and key in stored
 
 
-def _is_or_contains(output: Path, path: Path) -> bool:
-    """Return whether `output` is `path`, or a folder above it."""
-    # `Path.exists` would raise on a name that is too long.
-    if not os.path.exists(path) or not output.exists():  # noqa: PTH110
-        return False
+def _inputs_by_place(inputs: Iterable[PathLike | None]) -> dict[_FileId, Path]:
+    """Return an input for each file that is one, and for each folder above one."""
+    input_at: dict[_FileId, Path] = {}
+    for name in inputs:
+        # `Path.exists` would raise on a name that is too long.
+        if not name or not os.path.exists(Path(name).expanduser()):  # noqa: PTH110
+            continue
 
+        path = Path(name).expanduser()
+        for place in (path, *path.resolve().parents):
+            input_at.setdefault(_file_id(place), path)
+    return input_at
+
+
+def _file_id(path: Path) -> _FileId:
     # Names are not compared, since links and file systems that ignore case give a file several.
-    if output.samefile(path):
-        return True
-    return any(output.samefile(folder) for folder in path.resolve().parents)
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -29,6 +29,16 @@ class Stopped(UserError):
     """Work cannot continue, through no fault of the run's. Training saves itself before it ends."""
 
 
+class DiskFull(OSError):
+    """There is no room for the file `filename`. Whatever was saved before it is whole."""
+
+    def __str__(self) -> str:
+        return printable(
+            f"Cannot write {self.filename}: {self.strerror}. "
+            "Make room, and the same command resumes from what it has saved."
+        )
+
+
 def first_line(error: BaseException) -> str:
     """Return a library's error message, made short enough to quote inside one of ours."""
     line = str(error).strip().partition("\n")[0]

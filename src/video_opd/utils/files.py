@@ -1,7 +1,9 @@
 """Writing files so that a reader never sees half of one, and so that two jobs do not collide."""
 
+import errno
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from video_opd.utils.errors import UserError
+from video_opd.utils.errors import DiskFull, UserError
 
 # An object as a JSON or YAML file holds it, before it is parsed further.
 JsonObject = dict[str, Any]
@@ -19,25 +21,73 @@ LOCK = ".lock"
 # A scratch file for "model" is named like ".model.3fa85f64.part". This matches it up to the suffix.
 _RANDOM_DIGITS = 8
 _SCRATCH_GLOB = ".*." + "[0-9a-f]" * _RANDOM_DIGITS
+_SCRATCH_NAME = re.compile(rf"\.(.+)\.[0-9a-f]{{{_RANDOM_DIGITS}}}\.part")
+
+# Most file systems allow 255 bytes, and a scratch file's name is 15 longer than its file's.
+_MAX_NAME_BYTES = 240
+
+# The disk is full, the user's quota is, or the file has reached the largest size allowed.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or a folder, which replaces `path` once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = scratch_for(path)
-    try:
-        yield scratch
+    with explain_full_disk(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = scratch_for(path)
+        try:
+            yield scratch
 
-        if scratch.is_dir() and path.is_dir():
-            _replace_folder(path, scratch)
-        else:
-            scratch.replace(path)
-    finally:
-        # The scratch path still exists only if something failed.
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+            if scratch.is_dir() and path.is_dir():
+                _replace_folder(path, scratch)
+            else:
+                scratch.replace(path)
+        finally:
+            # The scratch path still exists only if something failed.
+            _remove(scratch)
+
+
+@contextmanager
+def explain_full_disk(path: Path) -> Iterator[None]:
+    """Raise `DiskFull`, which names `path`, if the block finds no room for what it writes."""
+    try:
+        yield
+    except (DiskFull, UserError):
+        raise
+    except Exception as error:
+        # safetensors, tokenizers and torch raise errors of their own, with the system's words.
+        for code in _NO_ROOM:
+            if getattr(error, "errno", None) == code or os.strerror(code) in str(error):
+                raise DiskFull(code, os.strerror(code), str(_final_path(path))) from error
+        raise
+
+
+def _final_path(path: Path) -> Path:
+    """Return the path that a file in or under a scratch path is going to have."""
+    parts = []
+    for part in path.parts:
+        # A scratch file can have a scratch file of its own.
+        while _SCRATCH_NAME.fullmatch(part):
+            part = _SCRATCH_NAME.sub(r"\1", part)
+        parts.append(part)
+    return Path(*parts)
+
+
+def require_writable(path: Path, flag: str = "--out") -> None:
+    """Raise if no file could be written at `path`, so that this shows before any work."""
+    for part in path.parts:
+        if len(os.fsencode(part)) > _MAX_NAME_BYTES:
+            raise UserError(f"The name of {path} is too long. Give a shorter {flag}.")
+
+    # The folders below the nearest one that exists can be made, if that one can be written to.
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir():
+        raise UserError(
+            f"{folder} is a file, and cannot be a folder for {flag}. Give another {flag}."
+        )
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise UserError(f"You may not write to the folder {folder}. Give another {flag}.")
 
 
 def scratch_for(path: Path) -> Path:
@@ -53,19 +103,25 @@ def _replace_folder(folder: Path, replacement: Path) -> None:
     # A rename cannot replace a folder that has files, so the old one is moved aside first.
     moved_aside = folder.rename(replacement.with_suffix(".old"))
     replacement.rename(folder)
-    shutil.rmtree(moved_aside)
+    _remove(moved_aside)
 
 
 def _copy_missing_entries(source_folder: Path, target_folder: Path) -> None:
     for source in source_folder.iterdir():
         target = target_folder / source.name
-        if target.exists():
-            continue
-
         if source.is_dir() and not source.is_symlink():
-            shutil.copytree(source, target, symlinks=True)
-        else:
+            target.mkdir(exist_ok=True)
+            _copy_missing_entries(source, target)
+        elif not target.exists():
             shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _remove(path: Path) -> None:
+    """Delete a file or a folder if it is there. Of a link, only the link goes."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def remove_temp_files(folder: Path) -> None:
@@ -78,10 +134,8 @@ def remove_temp_files(folder: Path) -> None:
         if path.suffix == ".old" and not original.exists():
             # The kill came between the two renames of `_replace_folder`.
             path.rename(original)
-        elif path.is_dir():
-            shutil.rmtree(path)
         else:
-            path.unlink()
+            _remove(path)
 
 
 @contextmanager
@@ -90,18 +144,23 @@ def lock_dir(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout  # slow to import
 
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        with explain_full_disk(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+    except DiskFull:
+        raise
     except OSError as error:
         raise UserError(f"--out {folder} cannot be a folder: {error.strerror}.") from None
 
     try:
-        acquired_lock = FileLock(folder / LOCK).acquire(blocking=False)
+        with explain_full_disk(folder):
+            acquired_lock = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
         raise UserError(
             f"Another job is writing to {folder}. Wait for it, or give another --out."
         ) from None
 
-    with acquired_lock:
+    # Some libraries write files of their own for the job, and do not say where they failed.
+    with acquired_lock, explain_full_disk(folder):
         yield
 
 
@@ -127,8 +186,14 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
 
 def append_jsonl(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     """Add the rows to the end of a JSON Lines file, in one write."""
-    with path.open("a", encoding="utf-8") as file:
-        file.write("".join(_json_lines(rows)))
+    content = "".join(_json_lines(rows)).encode()
+    with explain_full_disk(path), path.open("a+b") as file:
+        # The half line that a kill or a full disk has left must not spoil the next row.
+        if file.tell():
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                content = b"\n" + content
+        file.write(content)
 
 
 def read_log(path: Path) -> Iterator[JsonObject]:
