@@ -4,6 +4,8 @@ The names below are the whole public API. Each is imported on first use, so that
 package is instant.
 """
 
+import random
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +70,13 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    # rich, which draws the progress bars, takes a number from `random` when it is imported.
+    if "rich.console" not in sys.modules:
+        random_state = random.getstate()
+        import_module("rich.console")
+        random.setstate(random_state)
+
     module = import_module(f"{__name__}.{_MODULES.get(name, 'api')}")
     return getattr(module, name)
 

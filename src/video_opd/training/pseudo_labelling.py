@@ -19,6 +19,7 @@ from video_opd.training.held_out import read_rows
 from video_opd.training.preparation import prepare
 from video_opd.training.resume import refuse_if_different, require_empty_dir
 from video_opd.training.run_folder import RunFolder
+from video_opd.utils.logs import logging_only
 
 log = logging.getLogger(__name__)
 
@@ -73,11 +74,8 @@ def _rehearse(config: RunConfig) -> None:
 
     # What would be said of the stand-ins is not true of the labels, nor is their number, which
     # selection would check.
-    logging.disable(logging.WARNING)
-    try:
+    with logging_only(logging.ERROR, "video_opd"):
         prepare(config, read_rows(config, stand_in_rows(config)), are_stand_ins=True)
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _labelling_options(config: RunConfig) -> InferenceOptions:

@@ -1,6 +1,7 @@
 """A training run from start to end: the quick checks, then the slow loading, then the loop."""
 
 import logging
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,7 @@ from video_opd.training.state import TrainState
 from video_opd.training.teacher_check import check_run
 from video_opd.training.trackers import OnStep, trackers
 from video_opd.training.trainer import Trainer
+from video_opd.training.user_edits import keeping_edits
 from video_opd.training.vetting.tuning import add_lora
 from video_opd.training.vetting.vet import split_labels
 from video_opd.utils import signals
@@ -49,32 +51,28 @@ def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainS
     """Train, resume or extend the run in the request's folder, and return its summary."""
     config = request.config
     folder = RunFolder(config.job.out)
+    device = pick_device(config.model.runtime.device)
 
-    with world.process_group(pick_device(config.model.runtime.device)):
+    with world.process_group(device), _own_random_state(device), ExitStack() as lock:
         shards = config.memory.shard_student or config.teachers.shard_teacher
         world.warn_of_waste(config.batches.batch_size, shards=shards)
-        # Labelling takes settings that training drops, such as the teacher of an sft run.
-        if config.job.generated_labels:
-            label_videos(request.given_config, config.job.generated_labels)
+
+        # The labels are written into the folder, which another job may be training in.
+        labels = config.job.generated_labels
+        if labels:
+            lock.enter_context(folder.locked())
+            # Labelling takes settings that training drops, such as the teacher of an sft run.
+            label_videos(request.given_config, labels)
 
         run = prepare(as_begun(config), request.rows or read_rows(config))
         # This opens a few videos, so a wrong folder shows before any model loads.
         failures = FailureTracker(group_by_video(run.samples))
 
-        with folder.locked():
-            inputs = _check_inputs(run)
-            # Each of these calls waits for the first rank, and so gives the same answer on all.
-            is_extended = folder.has_steps() and has_new_length(folder, run.config)
-            if folder.is_finished() and not is_extended:
-                log.info(
-                    "The run in %s has already finished. With more --steps, it resumes.",
-                    folder.path,
-                )
-            else:
-                remedy = "Train a LoRA with --lora-rank, or shard"
-                with explain_out_of_memory("the weights and their optimizer", remedy):
-                    _train(run, inputs, failures, on_step)
-            return folder.read_summary()
+        # Any other run makes its folder only now, so that a mistake above leaves none behind.
+        if not labels:
+            lock.enter_context(folder.locked())
+        _train_unless_finished(run, failures, on_step)
+        return folder.read_summary()
 
 
 def validate_run(config: RunConfig) -> None:
@@ -85,6 +83,34 @@ def validate_run(config: RunConfig) -> None:
             weights_hash(name)
     if config.job.out.exists():
         _check_inputs(run)
+
+
+def _own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Return a context that puts torch's generators back as the program around us had them."""
+    # Asking a GPU for its state would start CUDA in a program that has no use for it.
+    uses_gpus = device.type == "cuda" or torch.cuda.is_initialized()
+    gpu_count = torch.cuda.device_count() if uses_gpus else 0
+    return torch.random.fork_rng(devices=range(gpu_count))
+
+
+def _train_unless_finished(
+    run: PreparedRun, failures: FailureTracker, on_step: OnStep | None
+) -> None:
+    folder = RunFolder(run.config.job.out)
+    inputs = _check_inputs(run)
+
+    # Each of these calls waits for the first rank, and so gives the same answer on all.
+    is_extended = folder.has_steps() and has_new_length(folder, run.config)
+    if folder.is_finished() and not is_extended:
+        log.info("The run in %s has already finished. With more --steps, it resumes.", folder.path)
+        return
+
+    remedy = "Train a LoRA with --lora-rank, or shard"
+    with (
+        rank0_context(keeping_edits(folder)),
+        explain_out_of_memory("the weights and their optimizer", remedy),
+    ):
+        _train(run, inputs, failures, on_step)
 
 
 def _check_inputs(run: PreparedRun) -> RunInputs:

@@ -38,7 +38,9 @@ def defer_signals() -> Iterator[None]:
     # Python lets only the main thread set handlers.
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
-            previous_handlers[number] = signal.signal(number, _record_signal)
+            # A handler that was not set from Python shows as None, and could not be put back.
+            if signal.getsignal(number) is not None:
+                previous_handlers[number] = signal.signal(number, _record_signal)
 
     try:
         yield
@@ -46,6 +48,12 @@ def defer_signals() -> Iterator[None]:
     except Interrupted as interruption:
         log.info("Stopped. The same command resumes from here.")
         signal_number = interruption.args[0]
+
+        # The program around us may have a handler of its own, which must hear of the signal too.
+        handler = previous_handlers.get(signal_number)
+        if callable(handler) and handler is not signal.default_int_handler:
+            handler(signal_number, None)
+
         if signal_number == signal.SIGINT:
             raise KeyboardInterrupt from None
         raise SystemExit(_EXIT_CODE_BASE + signal_number) from None
