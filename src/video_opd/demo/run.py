@@ -9,17 +9,16 @@ from pathlib import Path
 import torch
 
 from video_opd.api import evaluate, train
+from video_opd.demo.folder import demo_folder
 from video_opd.demo.videos import make_videos
 from video_opd.training.model_card import add_scores
-from video_opd.utils.errors import UserError
-from video_opd.utils.files import write_jsonl, write_text
+from video_opd.utils.files import atomic, write_jsonl
+from video_opd.utils.logs import logging_only
 
 log = logging.getLogger(__name__)
 
 MODELS = Path(__file__).parent / "models"
 
-_MARKER_FILE = ".video-opd-demo"
-_SUBFOLDERS = ("videos", "teacher", "student", "run", "eval")
 _ROLE_TITLES = {
     "teacher": "the teacher",
     "before": "the student as it starts",
@@ -34,19 +33,30 @@ def run_demo(
 
     The keys are `teacher`, and for the student `before` and `after`.
     """
-    _claim_folder(out)
-    _write_data(out, seed, train_videos, test_videos)
+    with demo_folder(out):
+        _write_data(out, seed, train_videos, test_videos)
+        _copy_models(out)
+        return _distil_and_score(out, seed, steps, test_videos)
 
-    # Only the bytes are copied, since an installed package's files may be read-only.
+
+def _copy_models(out: Path) -> None:
     for role in ("teacher", "student"):
-        shutil.copytree(MODELS / role, out / role, copy_function=shutil.copyfile)
+        for file in (MODELS / role).iterdir():
+            # Only the bytes are copied, since an installed package's files may be read-only.
+            with atomic(out / role / file.name) as scratch:
+                shutil.copyfile(file, scratch)
+
+
+def _distil_and_score(out: Path, seed: int, steps: int, test_videos: int) -> dict[str, float]:
     log.info(
         "Both models are tiny Qwen3-VLs. The teacher was trained on true spans. The student sees "
         "the video too, but was trained on sloppy labels. Distillation uses no labels."
     )
 
     trained_model = out / "run" / "model"
-    with _one_thread(), _quiet_loading():
+
+    # These models load at once, and several times, so their loading is not worth a log line.
+    with _one_thread(), logging_only(logging.WARNING, "video_opd.models.model"):
         teacher_miou = _score(out, "teacher", out / "teacher")
         miou_before = _score(out, "before", out / "student")
         train(
@@ -64,19 +74,6 @@ def run_demo(
     test_data = f"{test_videos} generated videos that it was not trained on"
     add_scores(trained_model, test_data, {"miou": miou_before}, {"miou": miou_after})
     return {"teacher": teacher_miou, "before": miou_before, "after": miou_after}
-
-
-def _claim_folder(out: Path) -> None:
-    """Clear the folder if it holds an earlier demo, and raise if it holds anything else."""
-    if (out / _MARKER_FILE).is_file():
-        for name in _SUBFOLDERS:
-            shutil.rmtree(out / name, ignore_errors=True)
-    elif out.exists():
-        is_empty_folder = out.is_dir() and not any(out.iterdir())
-        if not is_empty_folder:
-            raise UserError(f"{out} holds something other than a demo. Give another --out.")
-
-    write_text(out / _MARKER_FILE, ["The next demo in this folder replaces its contents.\n"])
 
 
 def _write_data(out: Path, seed: int, train_videos: int, test_videos: int) -> None:
@@ -115,15 +112,3 @@ def _one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous_count)
-
-
-@contextmanager
-def _quiet_loading() -> Iterator[None]:
-    """Leave out the log lines about loading. These models load at once, and several times."""
-    logger = logging.getLogger("video_opd.models.model")
-    previous_level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(previous_level)
