@@ -35,7 +35,8 @@ from video_opd.inference.grounder import Grounder
 from video_opd.labelling.ground_outputs import GroundEntry, output_paths
 from video_opd.labelling.label_outputs import LabelReport
 from video_opd.labelling.label_request import make_label_request
-from video_opd.labelling.queries import samples_for, video_files
+from video_opd.labelling.queries import require_utf8_names, samples_for, video_files
+from video_opd.storage.checksums import Checksums
 from video_opd.storage.model_folder import locate_model
 from video_opd.storage.overwrite import PathLike, check_overwrite
 from video_opd.training.config import RunConfig
@@ -45,7 +46,7 @@ from video_opd.training.records import TrainSummary
 from video_opd.training.request import make_train_request
 from video_opd.training.trackers import OnStep, require_tracker_packages
 from video_opd.utils.errors import UserError
-from video_opd.utils.files import JsonObject
+from video_opd.utils.files import JsonObject, require_writable
 from video_opd.video.decoding import duration_of
 
 
@@ -95,6 +96,8 @@ def select(config: Any = None, **settings: Any) -> SelectionReport:
     job = checked.job
     # An earlier selection may be replaced, but no other file, and never the data itself.
     check_overwrite([job.out], annotation_files(job.data), is_own_output=is_selection(job.out))
+    require_writable(job.out)
+    Checksums(job.out.parent, job.out.name).refuse_changes([job.out])
     _located(job.student)
     # Where there are experts, they may take every sample, and then the teacher is never loaded.
     if checked.asks_a_model and checked.teachers.teacher and not checked.teachers.experts:
@@ -204,10 +207,7 @@ def ground(
     # Of several files, a bad one is only reported in its entries.
     if len(files) == 1:
         duration_of(samples[0].clip_ref)  # which raises if it is no video
-    if out_path:
-        output_paths(out_path, samples)  # which raises if its suffix names no format
-    if clips_folder and clips_folder.exists() and not clips_folder.is_dir():
-        raise UserError(f"--clips {clips_folder} is a file. Give a folder.")
+    _check_ground_outputs(samples, out_path, clips_folder)
     name = _located(model)
 
     from video_opd.labelling.ground import run_grounding
@@ -237,6 +237,11 @@ def label(
     name = _located(model)
     _require_videos(request.samples)
 
+    # The labels hold each video's full path, and only JSON Lines can hold any bytes.
+    if request.out.suffix.lower() != ".jsonl":
+        paths = [str(sample.path.absolute()) for sample in request.samples if sample.path]
+        require_utf8_names(paths)
+
     from video_opd.labelling.label import run_labelling
 
     return run_labelling(name, request)
@@ -254,6 +259,21 @@ def write_report(folders: Any, videos: PathLike | None = None) -> Path:
         # A summary names the run's model/, whose parent is the run's folder.
         paths.append(Path(model_name(folder)).parent if isinstance(folder, Mapping) else folder)
     return write_page(_paths(paths), _optional_path(videos))
+
+
+def _check_ground_outputs(samples: Sequence[Sample], out: Path | None, clips: Path | None) -> None:
+    """Raise if `ground` could not write its files or its clips."""
+    if out:
+        output_paths(out, samples)  # which raises if its suffix names no format
+        require_writable(out)
+    if out and out.suffix.lower() == ".csv":
+        videos = [sample.video for sample in samples]
+        require_utf8_names(videos, "Rename it, or give an --out that ends in .jsonl")
+
+    if clips:
+        require_writable(clips / "clip.mp4", "--clips")
+    if clips and out and clips.resolve().is_relative_to(out.resolve()):
+        raise UserError(f"--out {out} is a file, and cannot hold clips. Give another --clips.")
 
 
 def _selection_settings(stored: JsonObject) -> JsonObject:

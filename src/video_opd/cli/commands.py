@@ -218,8 +218,7 @@ def ground(
         video, queries or [], has_more_queries=bool(query_file)
     )
     if query_file:
-        # A line that the file repeats is asked once.
-        all_queries += dict.fromkeys(read_lines(query_file))
+        all_queries += read_lines(query_file)
 
     entries = api.ground(model, videos, all_queries, out=out, clips=clips, **given_settings(flags))
     print_result(entries, format_groundings, as_json=as_json)

@@ -11,10 +11,10 @@ from video_opd.data.samples import BY_MODEL, Sample, group_by_video
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
 from video_opd.distributed.rank0 import on_rank0, rank0_context
-from video_opd.inference.prediction import Prediction
+from video_opd.inference.prediction import Prediction, Status
+from video_opd.labelling.ground_clips import cut_clips
 from video_opd.labelling.ground_outputs import (
     GroundEntry,
-    cut_clips,
     output_paths,
     output_texts,
     to_entry,
@@ -46,7 +46,7 @@ def run_grounding(
 
         # The clips come last, so that a stop while cutting them loses no result.
         if clips:
-            on_rank0(cut_clips)(predictions, clips)
+            on_rank0(cut_clips)(predictions, clips, out)
     return [to_entry(prediction) for prediction in predictions]
 
 
@@ -65,12 +65,31 @@ def _predict_and_write(
     # Taking the lock refuses an output that is a video or the user's own file, before any work.
     with rank0_context(journal.locked(set(paths.values()), videos)):
         predictions = PredictionJob(files, options, failures, journal).predict(samples)
-        texts = output_texts(predictions, paths, BY_MODEL + files.short_name)
-        on_rank0(journal.write)(texts)
-
-    first_path, *other_paths = texts
-    if other_paths:
-        log.info("Wrote %s and %d more.", first_path, len(other_paths))
-    else:
-        log.info("Wrote %s.", first_path)
+        on_rank0(_write)(predictions, paths, BY_MODEL + files.short_name, journal)
     return predictions
+
+
+def _write(
+    predictions: Sequence[Prediction], paths: dict[str, Path], labelled_by: str, journal: Journal
+) -> None:
+    """Write the output files, and remove the subtitles of videos that are no longer searched."""
+    video_of_path = {}
+    unreadable_videos = set()
+    for prediction in predictions:
+        sample = prediction.sample
+        video_of_path[paths[sample.video]] = sample.clip_ref.path
+        if prediction.status == Status.FAILED:
+            unreadable_videos.add(sample.clip_ref.path)
+
+    texts = output_texts(predictions, paths, labelled_by)
+
+    # The removal comes first, since where case is ignored an old name can be a new file's too.
+    removed = journal.remove_others(texts.keys(), unreadable_videos)
+    if removed:
+        log.info("Subtitles that were out of date, and have been removed: %d.", len(removed))
+
+    journal.write(texts, video_of_path)
+    if len(texts) > 1:
+        log.info("Wrote %s and %d more.", next(iter(texts)), len(texts) - 1)
+    elif texts:
+        log.info("Wrote %s.", *texts)

@@ -1,6 +1,5 @@
-"""What `ground` returns and writes: entries, tables, subtitles and clips. No torch."""
+"""What `ground` returns and writes: entries, tables and subtitles. No torch."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,24 +10,18 @@ from video_opd.data.writers.text import (
     checked_suffix,
     csv_text,
     json_lines,
-    short_hash,
     short_names,
-    slug,
     subtitles,
 )
 from video_opd.grounding.prompts import NONE
 from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction, Status
 from video_opd.storage.schemas import PREDICTIONS
-from video_opd.utils.errors import VideoError
 from video_opd.utils.files import JsonObject
-from video_opd.utils.progress import progress
-from video_opd.video.clips import cut
-
-log = logging.getLogger(__name__)
 
 _SUFFIXES = (".csv", ".jsonl", ".srt")
 _TABLE_COLUMNS = ("video", "query", "start", "end", "confidence", "status", "labelled_by")
+_TIME_OF_NOTES = Span(0.0, 5.0)  # in subtitles
 
 
 class GroundEntry(TypedDict):
@@ -43,6 +36,8 @@ class GroundEntry(TypedDict):
     duration: NotRequired[float | None]
     held_back: NotRequired[float]  # the highest confidence of the spans under the threshold
     error: NotRequired[str | None]
+    unread: NotRequired[list[Span]]  # the stretches of the video that could not be read
+    remarks: NotRequired[list[str]]
 
 
 def to_entry(prediction: Prediction) -> GroundEntry:
@@ -62,18 +57,23 @@ def to_entry(prediction: Prediction) -> GroundEntry:
     # With this, a span below the threshold is not mistaken for the model saying "none".
     if prediction.best_dropped is not None:
         entry["held_back"] = prediction.best_dropped
+
+    if prediction.unread:
+        entry["unread"] = list(prediction.unread)
+    if prediction.remarks:
+        entry["remarks"] = list(prediction.remarks)
     return entry
 
 
 def output_paths(out: Path, samples: Sequence[Sample]) -> dict[str, Path]:
     """Return the file for each video's results. It is `out`, but subtitles belong to one video."""
-    names = short_names([sample.video for sample in samples])
-    if checked_suffix(out, _SUFFIXES) != ".srt" or len(names) <= 1:
-        return dict.fromkeys(names, out)
+    videos = list(dict.fromkeys(sample.video for sample in samples))
+    if checked_suffix(out, _SUFFIXES) != ".srt" or len(videos) <= 1:
+        return dict.fromkeys(videos, out)
 
     # found.srt stands for found-a.srt, found-b.srt and so on.
     paths = {}
-    for video, name in names.items():
+    for video, name in short_names(videos).items():
         paths[video] = out.with_stem(f"{out.stem}-{name}")
     return paths
 
@@ -90,7 +90,9 @@ def output_texts(
     for path, own_predictions in predictions_by_path.items():
         suffix = path.suffix.lower()
         if suffix == ".srt":
-            texts[path] = _as_subtitles(own_predictions)
+            # Empty subtitles would say that nothing happens, and would replace any good ones.
+            if own_predictions[0].status != Status.FAILED:
+                texts[path] = _as_subtitles(own_predictions)
         elif suffix == ".csv":
             texts[path] = _as_table(own_predictions, labelled_by)
         else:
@@ -99,46 +101,36 @@ def output_texts(
     return texts
 
 
-def cut_clips(predictions: Sequence[Prediction], folder: Path) -> None:
-    """Cut each span out of its video, into a file of its own in the folder."""
-    events = []
-    for prediction in predictions:
-        for span in prediction.spans:
-            if span.length > 0:
-                events.append((prediction.sample, span))
+def footage_notes(unread: Sequence[Span], remarks: Sequence[str]) -> list[str]:
+    """Return sentences on the footage that could not be read, and then the remarks."""
+    stretches = []
+    for start, end in unread:
+        # An empty stretch is where reading stopped, with no telling how much was left.
+        if end > start:
+            stretches.append(f"from {start:.1f} to {end:.1f} s")
+        else:
+            stretches.append(f"from {start:.1f} s on")
 
-    clip_count = 0
-    with progress("Cutting clips", len(events)) as advance:
-        for sample, span in events:
-            path = folder / _clip_name(sample, span)
-            try:
-                # A clip's name follows from its content, so one that exists is up to date.
-                if not path.exists():
-                    cut(sample.clip_ref.path, span, path)
-                clip_count += 1
-            except VideoError as error:
-                log.warning("No clip of %r: %s", sample.query, error)
-            advance("")
-    log.info("Clips in %s: %d.", folder, clip_count)
-
-
-def _clip_name(sample: Sample, span: Span) -> str:
-    """Return a name such as beach_a-dog-jumps_12.5s_0f3a9c1e.mp4."""
-    # `queries.py` recognises our clips by the end of this name.
-    video = slug(Path(sample.video).stem)
-    content_hash = short_hash(sample.fingerprint, sample.query, span)
-    return f"{video}_{slug(sample.query)}_{span.start:.1f}s_{content_hash}.mp4"
+    if not stretches:
+        return list(remarks)
+    return [f"Only partly searched: the video could not be read {', '.join(stretches)}.", *remarks]
 
 
 def _as_subtitles(predictions: Sequence[Prediction]) -> str:
     """Return subtitles that show each query, with its confidence, while it happens."""
     cues = []
+    notes = []
     for prediction in predictions:
+        notes += footage_notes(prediction.unread, prediction.remarks)
         for span, confidence in prediction.scored_spans:
             text = prediction.sample.query
             if confidence is not None:
                 text += f" ({confidence:.2f})"
             cues.append((span, text))
+
+    # The notes come at the start, since a player may never reach the footage that they are about.
+    for note in dict.fromkeys(notes):
+        cues.append((_TIME_OF_NOTES, f"[{note}]"))
     return subtitles(cues)
 
 
@@ -146,12 +138,17 @@ def _as_table(predictions: Sequence[Prediction], labelled_by: str) -> str:
     """Return a table with a row for each span, or one row that tells why a query has none."""
     rows = []
     for prediction in predictions:
-        shared_cells = {
+        shared_cells: dict[str, object] = {
             "video": prediction.sample.video,
             "query": prediction.sample.query,
             "status": prediction.status.value,
             "labelled_by": labelled_by,
         }
+        if prediction.unread:
+            shared_cells["unread"] = prediction.unread
+        if prediction.remarks:
+            shared_cells["remarks"] = " ".join(prediction.remarks)
+
         for span, confidence in prediction.scored_spans:
             rows.append(shared_cells | span._asdict() | {"confidence": confidence})
 

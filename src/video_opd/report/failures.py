@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction
+from video_opd.labelling.ground_outputs import footage_notes
 from video_opd.report.changes import MAX_LISTED
 from video_opd.report.film_strips import FilmStrip, make_film_strips
 from video_opd.report.scores import is_scored_as_sets, sample_score
@@ -33,6 +34,7 @@ class SampleRow(NamedTuple):
     strip_index: int | None
     label: Sequence[Span] | None
     lane_answers: list[LaneAnswer]
+    notes: list[str]  # on footage that could not be read, and other remarks
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class FailureSection:
     strips: list[str]  # as data URLs
     has_strip_limit: bool  # whether only the worst videos have a strip
     has_unreadable_videos: bool
+    partly_read_count: int  # of videos
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +89,17 @@ def failure_section(test: Sequence[Evaluation]) -> FailureSection:
         strips=[strip.url for strip in strips.values()],
         has_strip_limit=len(clips) == MAX_STRIPS,
         has_unreadable_videos=len(strips) < len(clips),
+        partly_read_count=len(_partly_read_videos(test)),
     )
+
+
+def _partly_read_videos(test: Sequence[Evaluation]) -> set[str]:
+    videos = set()
+    for evaluation in test:
+        for prediction in evaluation.predictions:
+            if prediction.unread:
+                videos.add(prediction.sample.video)
+    return videos
 
 
 def _lanes(test: Sequence[Evaluation]) -> dict[str, Evaluation]:
@@ -155,9 +168,11 @@ def _row(
         strip_index = strip_indices[clip]
 
     lane_answers = []
+    notes = []
     for lane, prediction in case.predictions.items():
         spans = _scored_spans(prediction, sets=sets)
         lane_answers.append(LaneAnswer(spans, round(case.scores[lane], 3)))
+        notes += footage_notes(prediction.unread, prediction.remarks)
 
     return SampleRow(
         video=student.sample.video,
@@ -167,6 +182,7 @@ def _row(
         strip_index=strip_index,
         label=label,
         lane_answers=lane_answers,
+        notes=list(dict.fromkeys(notes)),
     )
 
 

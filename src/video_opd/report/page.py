@@ -15,6 +15,7 @@ from video_opd.report.evaluations import evaluation_section
 from video_opd.report.failures import MAX_STRIPS, FailureSection, failure_section
 from video_opd.report.runs import run_section
 from video_opd.report.sources import Evaluation, Sources, read_sources
+from video_opd.storage.checksums import Checksums
 from video_opd.storage.overwrite import check_overwrite
 from video_opd.utils.files import write_text
 
@@ -38,10 +39,11 @@ def write_report(folders: Sequence[Path], videos: Path | None = None) -> Path:
     path = folders[0] / "report.html"
     check_overwrite([path], [], is_own_output=_is_report(path))
 
-    page = _render(folders[0].resolve().name, sources)
+    with Checksums(folders[0], path.name).rewriting([path]):
+        page = _render(folders[0].resolve().name, sources)
 
-    # Text from a JSON file may hold half of a surrogate pair, which UTF-8 cannot store.
-    write_text(path, [page.encode(errors="replace").decode()])
+        # Text from a JSON file may hold half of a surrogate pair, which UTF-8 cannot store.
+        write_text(path, [page.encode(errors="replace").decode()])
     return path
 
 

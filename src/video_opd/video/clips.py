@@ -11,6 +11,7 @@ import av
 import numpy as np
 
 from video_opd.grounding.spans import Span
+from video_opd.utils.errors import printable
 from video_opd.utils.files import atomic
 from video_opd.video.container import Container
 from video_opd.video.decoding import frame_count
@@ -33,7 +34,7 @@ class _Encoded(NamedTuple):
     packets: list[av.Packet]
 
 
-def cut(video: Path, span: Span, out: Path) -> None:
+def cut(video: Path, span: Span, out: Path, comment: str = "") -> None:
     """Write a span of the video to `out` as upright H.264 in MP4, with the first sound track."""
     with (
         closing(Container(video, span)) as reader,
@@ -41,6 +42,9 @@ def cut(video: Path, span: Span, out: Path) -> None:
         atomic(out) as scratch,
         av.open(f"file:{scratch.absolute()}", "w", format="mp4") as output,
     ):
+        if comment:
+            output.metadata["comment"] = printable(comment)
+
         fps = Fraction(min(1 / reader.frame_time, _MAX_FPS)).limit_denominator(_MAX_FPS_DENOMINATOR)
         video_stream = _add_video_stream(output, reader.size, fps)
         tracks = [_encode_video(reader, video_stream, fps)]

@@ -1,13 +1,14 @@
 """The results of `ground` and `label` as text."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
 from video_opd.grounding.spans import Span
-from video_opd.labelling.ground_outputs import GroundEntry
+from video_opd.labelling.ground_outputs import GroundEntry, footage_notes
 from video_opd.labelling.label_outputs import Contradiction, LabelReport
-from video_opd.utils.errors import printable
+from video_opd.utils.errors import printable, quote_names
 
 _TIMELINE_WIDTH = 48  # in characters
 _MAX_QUERY_LENGTH = 60
@@ -15,6 +16,7 @@ _MAX_QUERY_LENGTH = 60
 # By the status of an entry that has no span.
 _NO_SPAN_REASONS = {
     "absent": "does not happen, says the model",
+    "incomplete": "not found in the part that could be read",
     "reversed": "no span: the answer ends before it starts",
     "unparsed": "no span in the answer",
 }
@@ -67,6 +69,7 @@ def _format_video(entries: Sequence[GroundEntry]) -> str:
     lines = []
     for entry in entries:
         lines.append(printable(f"{entry['query']}: {_describe_answer(entry, duration)}"))
+    lines += _notes(entries)
 
     # 0 s                8.0 s
     # ......######............  the red square
@@ -75,8 +78,24 @@ def _format_video(entries: Sequence[GroundEntry]) -> str:
     lines += ["", start_label + end_label]
     for entry in entries:
         query = printable(entry["query"])[:_MAX_QUERY_LENGTH]
-        lines.append(f"{_timeline(entry['spans'], duration)}  {query}")
+        lines.append(f"{_timeline(entry, duration)}  {query}")
     return "\n".join(lines)
+
+
+def _notes(entries: Sequence[GroundEntry]) -> list[str]:
+    """Return each note on a video once. One that is not about all of its queries names them."""
+    queries_by_note = defaultdict(list)
+    for entry in entries:
+        for note in footage_notes(entry.get("unread", ()), entry.get("remarks", ())):
+            queries_by_note[note].append(entry["query"])
+
+    lines = []
+    for note, queries in queries_by_note.items():
+        if len(queries) < len(entries):
+            lines.append(printable(f"{note} (For {quote_names(queries)}.)"))
+        else:
+            lines.append(printable(note))
+    return lines
 
 
 def _describe_answer(entry: GroundEntry, duration: float) -> str:
@@ -102,23 +121,29 @@ def _explain_no_span(entry: GroundEntry) -> str:
 
     # The model's own words are added unless they say no more than the reason does.
     reason = _NO_SPAN_REASONS[entry["status"]]
-    if entry["answer"] in ("", "none"):
+    if entry["answer"] in ("", "none") or entry["status"] == "incomplete":
         return reason
     return f"{reason}: {entry['answer']!r}"
 
 
-def _timeline(spans: Sequence[Span], duration: float) -> str:
-    """Return a line that stands for the whole video, with a # wherever a span is."""
+def _timeline(entry: GroundEntry, duration: float) -> str:
+    """Return a line that stands for the whole video, with # for a span and ? for unread footage."""
     cells = ["."] * _TIMELINE_WIDTH
-    for start, end in spans:
-        first_cell = int(start / duration * _TIMELINE_WIDTH)
-        end_cell = math.ceil(end / duration * _TIMELINE_WIDTH)
-
-        # Even the shortest span gets one cell, and a span may reach beyond the video.
-        end_cell = max(end_cell, first_cell + 1)
-        for cell in range(max(first_cell, 0), min(end_cell, _TIMELINE_WIDTH)):
-            cells[cell] = "#"
+    for sign, spans in (("?", entry.get("unread", [])), ("#", entry["spans"])):
+        for span in spans:
+            for cell in _cells_of(span, duration):
+                cells[cell] = sign
     return "".join(cells)
+
+
+def _cells_of(span: Span, duration: float) -> range:
+    start, end = span
+    first_cell = int(start / duration * _TIMELINE_WIDTH)
+    end_cell = math.ceil(end / duration * _TIMELINE_WIDTH)
+
+    # Even the shortest span gets one cell, and a span may reach beyond the video.
+    end_cell = max(end_cell, first_cell + 1)
+    return range(max(first_cell, 0), min(end_cell, _TIMELINE_WIDTH))
 
 
 def _describe_contradiction(contradiction: Contradiction) -> str:

@@ -3,16 +3,18 @@
 import csv
 import io
 import json
-import re
-from collections import Counter
+import os
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from video_opd.grounding.spans import Span
-from video_opd.utils.errors import UserError
+from video_opd.utils.errors import UserError, is_text
 
 # Excel runs a cell as a formula if it begins with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -22,6 +24,10 @@ _SUBTITLE_MARKUP = str.maketrans("<>{}\\", "‹›()∖")
 
 # Most file systems allow 255 bytes for a name, and a name can have several slugs in it.
 _MAX_SLUG_BYTES = 80
+
+# Unicode's categories for letters, marks (such as Devanagari's vowels), digits and emoji.
+_SLUG_CATEGORIES = ("L", "M", "N", "So")
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"  # which are parts of words in Persian
 
 
 class _Caption(NamedTuple):
@@ -114,27 +120,65 @@ def _timestamp(total_milliseconds: int) -> str:
 
 def slug(text: str) -> str:
     """Return the text as a part of a file's name that every system takes."""
-    # Each run of anything but letters and digits becomes one hyphen.
-    hyphenated = re.sub(r"[\W_]+", "-", text).strip("-")
+    characters = []
+    for character in unicodedata.normalize("NFC", text):
+        if unicodedata.category(character).startswith(_SLUG_CATEGORIES) or character in _JOINERS:
+            characters.append(character)
+        elif is_text(character):
+            characters.append(" ")
+        else:
+            # A byte of a name that is not UTF-8 is written as in a URL: "caf%E9".
+            characters.append(quote(os.fsencode(character)))
+    hyphenated = "-".join("".join(characters).split())
 
     # The cut can fall inside a character, whose first bytes are then dropped.
-    return hyphenated.encode(errors="ignore")[:_MAX_SLUG_BYTES].decode(errors="ignore")
+    return hyphenated.encode()[:_MAX_SLUG_BYTES].decode(errors="ignore")
 
 
 def short_names(videos: Sequence[str]) -> dict[str, str]:
-    """Return a name for each video's files: its stem, with a tag if another has the same one."""
-    stems = {}
-    stem_counts: Counter[str] = Counter()
-    for video in dict.fromkeys(videos):
-        stems[video] = slug(Path(video).stem)
-        # Some file systems ignore case.
-        stem_counts[stems[video].casefold()] += 1
+    """Return a name for each video's files: its stem, and what tells it from its namesakes.
 
-    names = {}
-    for video, stem in stems.items():
-        is_unique = stem_counts[stem.casefold()] == 1
-        names[video] = stem if is_unique else f"{stem}-{short_hash(video)}"
+    The names do not depend on how the videos' folders are spelt.
+    """
+    names = {video: slug(Path(video).stem) or "video" for video in videos}
+
+    # x/a.mp4 and y/a.mp4 become x-a and y-a, and a.mp4 and a.mov become a-mp4 and a-mov.
+    for distinguish in (_with_folders, _with_suffix, _with_hash):
+        for namesakes in _namesakes(names):
+            for video, path in _below_shared_folder(namesakes).items():
+                names[video] = distinguish(names[video], path).strip("-")
     return names
+
+
+def _namesakes(names: Mapping[str, str]) -> list[list[str]]:
+    """Return the groups of videos that have one name."""
+    videos_by_name = defaultdict(list)
+    for video, name in names.items():
+        videos_by_name[name.casefold()].append(video)  # some file systems ignore case
+    return [videos for videos in videos_by_name.values() if len(videos) > 1]
+
+
+def _below_shared_folder(videos: Sequence[str]) -> dict[str, Path]:
+    """Return each video's path from the deepest folder that holds them all."""
+    folders = {video: Path(video).parent.resolve() for video in videos}
+    shared_folder = os.path.commonpath(list(folders.values()))
+
+    paths = {}
+    for video, folder in folders.items():
+        paths[video] = folder.relative_to(shared_folder) / Path(video).name
+    return paths
+
+
+def _with_folders(name: str, path: Path) -> str:
+    return f"{slug(str(path.parent))}-{name}"
+
+
+def _with_suffix(name: str, path: Path) -> str:
+    return f"{name}-{slug(path.suffix)}"
+
+
+def _with_hash(name: str, path: Path) -> str:
+    return f"{name}-{short_hash(path.as_posix())}"
 
 
 def short_hash(*values: object) -> str:

@@ -15,14 +15,14 @@ const sampleList = document.getElementById("samples");
 const moreButton = document.getElementById("more");
 
 // Give names to the fields of a `SampleRow`. A lane is one line of a sample's timeline.
-function parseRow([video, query, answer, duration, stripIndex, label, laneAnswers]) {
+function parseRow([video, query, answer, duration, stripIndex, label, laneAnswers, notes]) {
   const lanes = [{ name: "label", spans: label }];
   for (const [index, [spans, iou]] of laneAnswers.entries()) {
     lanes.push({ name: data.lanes[index], spans, iou });
   }
 
-  const searchText = [video, query, answer].join(" ").toLowerCase();
-  return { video, query, answer, duration, stripIndex, lanes, searchText };
+  const searchText = [video, query, answer, ...notes].join(" ").toLowerCase();
+  return { video, query, answer, duration, stripIndex, lanes, notes, searchText };
 }
 
 // Return how much IoU a sample lost in training.
@@ -98,6 +98,9 @@ function addSample(sample) {
   let videoNote = sample.video;
   if (sample.duration) {
     videoNote += ` · ${roundTime(sample.duration)} s`;
+  }
+  for (const note of sample.notes) {
+    videoNote += ` · ${note}`;
   }
   const heading = addElement(grid, "div", "", `${sample.query} `);
   addElement(heading, "small", "", videoNote);
