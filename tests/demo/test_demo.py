@@ -144,3 +144,18 @@ def test_the_build_makes_a_model_like_the_shipped_one(role, built_models):
     assert built.files.spec == shipped.files.spec
     assert str(built.network) == str(shipped.network)
     assert built.files.tokenizer.get_vocab() == shipped.files.tokenizer.get_vocab()
+
+
+@pytest.mark.slow
+def test_a_second_demo_leaves_the_users_files_where_they_are(tmp_path):
+    run_demo(tmp_path, **TINY_DEMO)
+    paths = [tmp_path / name for name in ("videos/mine.mp4", "run/model/notes", "eval/notes")]
+    for path in paths:
+        path.write_text("mine")
+
+    # A demo that was killed has no checksums.
+    (tmp_path / ".demo.checksums").unlink()
+    run_demo(tmp_path, **TINY_DEMO)
+
+    assert [path.read_text() for path in paths] == ["mine"] * 3
+    assert not list(tmp_path.glob("your-files*"))

@@ -4,33 +4,11 @@ import json
 import shutil
 
 import pytest
-from scripted import ScriptedModel, find_colour, model_set, write_video
+from scripted import ScriptedModel, find_colour, write_video
 
 from video_opd.cli.arguments import videos_and_queries
 
-LOAD_MODEL = "video_opd.labelling.prediction_job.load_model"
 LONG_VIDEO = ".rr...rrrr.............bb............rrr"  # nine windows of 8 s
-
-
-@pytest.fixture
-def ground(footage, cli, tmp_path, monkeypatch):
-    """Return a function that runs `ground` in a folder with a.mp4, which is red from 2 to 4 s.
-
-    A scripted model answers in the searcher's place. With `model=None`, none may be loaded.
-    """
-    monkeypatch.chdir(tmp_path)
-    write_video(tmp_path / "a.mp4", "..rr..b.")
-    default_model = ScriptedModel(window=8)
-
-    def ground(*arguments, model=default_model):
-        def load_model(files, options):
-            assert model, "No model may be loaded."
-            return model_set(model)
-
-        monkeypatch.setattr(LOAD_MODEL, load_model)
-        return cli("ground", *arguments, "--model", footage.model)
-
-    return ground
 
 
 def answers(result):
@@ -97,6 +75,10 @@ def test_a_bad_video_fails_and_the_others_are_answered(ground, tmp_path):
         (["red", "--out", "a.txt"], ".csv, .jsonl or .srt"),
         (["red", "--out", "mine.csv"], "not ours to replace"),
         (["red", "--clips", "mine.csv"], "is a file"),
+        (["red", "--clips", "mine.csv/a/b"], "is a file"),
+        (["red", "--out", "mine.csv/a.csv"], "is a file"),
+        (["red", "--out", "b.csv", "--clips", "b.csv"], "cannot hold clips"),
+        (["red", "--out", "b" * 250 + ".csv"], "too long"),
         (["red", "--window", 0.5], "1 second or more"),
         (["red", "--confidence", "none", "--min-confidence", 0.5], "does nothing"),
     ],
@@ -205,4 +187,4 @@ def test_clips_beside_the_footage_are_not_searched_the_next_time(ground, tmp_pat
 
     assert answers(first) == ["6-7"]
     assert second.out == first.out
-    assert len(list((tmp_path / "clips").iterdir())) == 1
+    assert len(list((tmp_path / "clips").glob("*.mp4"))) == 1

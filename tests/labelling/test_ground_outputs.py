@@ -125,7 +125,7 @@ def test_predictions_that_all_say_none_are_warned_of(footage, cli, tmp_path):
 
 
 def test_each_video_gets_subtitles_that_ffmpeg_reads(subtitled, event):
-    files = list(subtitled.glob("s-a-*.srt"))
+    files = list(subtitled.glob("s-[xy]-a.srt"))
     assert len(files) == 2
 
     with av.open(str(files[0])) as file:
@@ -136,7 +136,7 @@ def test_each_video_gets_subtitles_that_ffmpeg_reads(subtitled, event):
 
 
 def test_an_event_is_cut_once_into_a_clip_with_its_frames(subtitled, demo, event):
-    (path,) = (subtitled / "clips").iterdir()
+    (path,) = (subtitled / "clips").glob("*.mp4")
 
     clip = read_video(path)
     original = read_video(demo.video, clip=(event["start"], event["end"]))

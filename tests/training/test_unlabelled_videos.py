@@ -8,6 +8,7 @@ import pytest
 from training.runs import train_in
 
 from video_opd import load_samples
+from video_opd.utils.files import lock_dir
 
 
 @pytest.fixture
@@ -83,3 +84,7 @@ class TestBeforeLabelling:
 
     def test_a_teacher_is_asked_for(self, train, tmp_path):
         assert "--teacher" in train(out=tmp_path / "run", teacher=None).err
+
+    def test_a_folder_that_another_job_is_writing_to_is_refused(self, train, tmp_path):
+        with lock_dir(tmp_path / "run"):
+            assert "Another job" in train(out=tmp_path / "run").err

@@ -11,6 +11,7 @@ from video_opd.data.readers import DataSource, annotation_files, load_samples
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.evaluation.score import scorable_samples
 from video_opd.evaluation.summary import asks_questions
+from video_opd.storage.checksums import Checksums
 from video_opd.storage.overwrite import check_overwrite, is_stored_json
 from video_opd.storage.schemas import COMPARED_RUNS, COMPARISON
 from video_opd.training.config import RunConfig
@@ -36,7 +37,10 @@ def run_comparison(request: CompareRequest) -> ComparisonReport:
         from video_opd.comparison.variants import train_variants, validate_variants
 
         validate_variants(request)
-        _record_runs(request)
+        checksums = Checksums(request.out, "compare")
+        outputs = [request.out / name for name in _OUTPUT_FILES]
+        with checksums.rewriting(outputs):
+            _record_runs(request)
 
         variants = {}
         for name, outcomes in train_variants(request).items():
@@ -45,7 +49,8 @@ def run_comparison(request: CompareRequest) -> ComparisonReport:
         report = ComparisonReport(
             format_version=COMPARISON.version, seeds=request.seeds, variants=variants
         )
-        _write_outputs(report, request.out)
+        with checksums.rewriting(outputs):
+            _write_outputs(report, request.out)
     return report
 
 

@@ -19,10 +19,12 @@ from video_opd.data.samples import Sample, group_by_video
 from video_opd.data.windows import split_into_windows
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
+from video_opd.distributed.rank0 import rank0_context
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.inference.checks import CHECKS
 from video_opd.inference.model_set import load_model_set
 from video_opd.models.files import ModelFiles
+from video_opd.storage.checksums import Checksums
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +72,8 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
         cache = ScoreCache(models, options, config.sampling.temperature, folder)
         first_round_seed = f"{config.sampling.seed} 1"  # so that `train` would choose the same
         selection = choose(samples, job.count, cache, failures, first_round_seed)
-        write_selection(job.out, selection.chosen, config.teachers.route_by)
+        with rank0_context(Checksums(job.out.parent, job.out.name).rewriting([job.out])):
+            write_selection(job.out, selection.chosen, config.teachers.route_by)
 
     report = selection.report
     report["out"] = str(job.out)

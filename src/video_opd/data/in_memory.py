@@ -118,7 +118,8 @@ def video_file(video: Any, folder: Path) -> Path:
     if isinstance(video, Mapping):
         content_hash = hashlib.sha256(video["bytes"]).hexdigest()
         path = folder / f"video-{content_hash[:_HASH_LENGTH]}"
-        path.write_bytes(video["bytes"])
+        with atomic(path) as scratch:
+            scratch.write_bytes(video["bytes"])
         return path
 
     frames, times = _as_arrays(video)

@@ -14,6 +14,7 @@ from video_opd.inference.caching import PredictionCache, sample_key
 from video_opd.inference.prediction import Prediction
 from video_opd.storage import migrations
 from video_opd.storage.cache import ResultCache
+from video_opd.storage.checksums import Checksums
 from video_opd.storage.overwrite import PathLike, check_overwrite, is_stored_json
 from video_opd.storage.schemas import EVALUATION, INPUTS, PREDICTIONS
 from video_opd.storage.signatures import Fingerprints, RunSignature, changed_videos
@@ -90,12 +91,18 @@ class EvalFolder:
             cache_lines.insert(0, kept_answers)
 
         # In this order, a kill leaves no stale answer under a new fingerprint.
-        EVALUATION.write(self._protocol, protocol)
-        write_jsonl(self._answers, cache_lines)
-        if stale_videos:
-            for path in (self._scores, self._timelens, self._predictions):
-                path.unlink(missing_ok=True)
-        INPUTS.write(self._videos, {"videos": fingerprints})
+        with self._rewriting():
+            EVALUATION.write(self._protocol, protocol)
+            write_jsonl(self._answers, cache_lines)
+            if stale_videos:
+                for path in (self._scores, self._timelens, self._predictions):
+                    path.unlink(missing_ok=True)
+            INPUTS.write(self._videos, {"videos": fingerprints})
+
+    def _rewriting(self) -> AbstractContextManager[None]:
+        """Return a context for writing the folder's files, which refuses any that were edited."""
+        files = [self._protocol, self._videos, self._predictions, self._timelens, self._scores]
+        return Checksums(self.path, "eval").rewriting(files)
 
     def cache(self) -> PredictionCache:
         """Return the answers so far. After `begin`, those of a finished evaluation are too."""
@@ -104,12 +111,13 @@ class EvalFolder:
     @on_rank0
     def finish(self, predictions: Sequence[Prediction], scores: Scores) -> None:
         """Write the predictions and the scores, which then take the cache's place."""
-        write_jsonl(self._predictions, _indexed_rows(predictions))
+        with self._rewriting():
+            write_jsonl(self._predictions, _indexed_rows(predictions))
 
-        # TimeLens's script scores spans, which multiple-choice questions do not have.
-        if "miou" in scores:
-            write_jsonl(self._timelens, (timelens_row(prediction) for prediction in predictions))
-        write_json(self._scores, scores)
+            # TimeLens's script scores spans, which multiple-choice questions do not have.
+            if "miou" in scores:
+                write_jsonl(self._timelens, map(timelens_row, predictions))
+            write_json(self._scores, scores)
         self._answers.unlink(missing_ok=True)
 
     def _check_belongs_to(self, protocol: JsonObject, inputs: Iterable[PathLike]) -> None:

@@ -65,11 +65,11 @@ def _predict_and_write(
     # Taking the lock refuses an output that is a video or the user's own file, before any work.
     with rank0_context(journal.locked(set(paths.values()), videos)):
         predictions = PredictionJob(files, options, failures, journal).predict(samples)
-        on_rank0(_write)(predictions, paths, BY_MODEL + files.short_name, journal)
+        on_rank0(write_outputs)(predictions, paths, BY_MODEL + files.short_name, journal)
     return predictions
 
 
-def _write(
+def write_outputs(
     predictions: Sequence[Prediction], paths: dict[str, Path], labelled_by: str, journal: Journal
 ) -> None:
     """Write the output files, and remove the subtitles of videos that are no longer searched."""

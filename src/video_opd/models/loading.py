@@ -110,7 +110,9 @@ class ModelLoader:
                 skipped.append(name)
 
         # The library would log every cast, in every layer.
-        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+        library_log = logging.getLogger("bitsandbytes")
+        if library_log.level == logging.NOTSET:  # any other level is the calling program's choice
+            library_log.setLevel(logging.ERROR)
 
         if bits == 4:
             return BitsAndBytesConfig(

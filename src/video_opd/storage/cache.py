@@ -10,7 +10,7 @@ from typing import Any
 
 from video_opd.storage import migrations
 from video_opd.storage.schemas import RESULT_CACHE
-from video_opd.utils.files import read_log
+from video_opd.utils.files import explain_full_disk, read_log
 
 # Everything that a result depends on other than its sample, such as a hash of a model's weights.
 CacheSettings = Mapping[str, object]
@@ -63,9 +63,10 @@ class ResultCache:
 
         # The line break comes first, so that the half line that a kill leaves spoils no other.
         line = "\n" + json.dumps(values)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._own_file.open("a", encoding="utf-8") as file:
-            file.write(line)
+        with explain_full_disk(self._own_file):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._own_file.open("a", encoding="utf-8") as file:
+                file.write(line)
 
     def delete(self) -> None:
         """Remove the cache's files."""

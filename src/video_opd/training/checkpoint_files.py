@@ -1,13 +1,11 @@
 """A checkpoint's list of its own files, which tells whether it is whole and what may be deleted."""
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from video_opd.distributed.rank0 import on_rank0
-from video_opd.storage.overwrite import is_stored_json
+from video_opd.storage.overwrite import content_hash, free_name, is_stored_json
 from video_opd.storage.schemas import CHECKPOINT_FILES
-from video_opd.utils.files import scratch_for
 
 # These are inside a checkpoint, which is otherwise a model's folder.
 STATE_FOLDER = Path("state")
@@ -17,12 +15,16 @@ _FILE_LIST = STATE_FOLDER / "files.json"
 
 @on_rank0
 def write_file_list(checkpoint: Path) -> None:
-    """Record the size of every file that the checkpoint has now."""
+    """Record the size of every file that the checkpoint has now, and the hash of each text."""
     sizes = {}
+    hashes = {}
     for path in sorted(checkpoint.rglob("*")):
+        name = path.relative_to(checkpoint).as_posix()
         if path.is_file():
-            sizes[path.relative_to(checkpoint).as_posix()] = path.stat().st_size
-    CHECKPOINT_FILES.write(checkpoint / _FILE_LIST, {"sizes": sizes})
+            sizes[name] = path.stat().st_size
+        if path.is_file() and path.suffix != ".safetensors":
+            hashes[name] = content_hash(path)
+    CHECKPOINT_FILES.write(checkpoint / _FILE_LIST, {"sizes": sizes, "hashes": hashes})
 
 
 def find_damage(checkpoint: Path) -> str | None:
@@ -45,28 +47,46 @@ def find_damage(checkpoint: Path) -> str | None:
 
 @on_rank0
 def delete_checkpoint(checkpoint: Path) -> None:
-    """Delete what we wrote into a checkpoint. What the user has put there stays."""
-    # The list has paths such as state/files.json, of which the first part is what is deleted.
-    listed_names = set()
-    for name in _listed_sizes(checkpoint):
-        listed_names.add(name.partition("/")[0])
+    """Delete what we wrote into a checkpoint. What the user has put or edited there stays."""
+    own_names = _own_names(checkpoint)
 
-    own_paths = []
-    for path in checkpoint.iterdir():
-        # A checkpoint with no list is taken to be all ours.
-        if path.name in listed_names or not listed_names:
-            own_paths.append(path)
+    # The state is renamed first, so that a kill leaves nothing that looks resumable.
+    state = (checkpoint / STATE_FOLDER).rename(free_name(checkpoint / "state-leftovers"))
 
-    # The state is moved away first, so that a kill leaves nothing that looks resumable.
-    own_paths.sort(key=lambda path: path.name != STATE_FOLDER.name)
-    scratch = scratch_for(checkpoint)
-    scratch.mkdir()
-    for path in own_paths:
-        path.rename(scratch / path.name)
+    folders = {checkpoint, state}
+    for name in own_names:
+        path = checkpoint / name
+        if name.is_relative_to(STATE_FOLDER):
+            path = state / name.relative_to(STATE_FOLDER)
+        path.unlink(missing_ok=True)
+        folders.add(path.parent)
 
-    shutil.rmtree(scratch)
-    with suppress(OSError):  # it is not empty
-        checkpoint.rmdir()
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):  # it is not empty
+            folder.rmdir()
+
+
+def _own_names(checkpoint: Path) -> list[Path]:
+    """Return the files that are as they were written, by their paths inside the checkpoint."""
+    sizes = _listed_sizes(checkpoint)
+    hashes = CHECKPOINT_FILES.read(checkpoint / _FILE_LIST).get("hashes", {}) if sizes else {}
+
+    own_names = [STATE_FILE, _FILE_LIST]
+    for path in checkpoint.rglob("*"):
+        if not path.is_file():
+            continue
+
+        name = path.relative_to(checkpoint)
+        if name.as_posix() in hashes:
+            is_own = content_hash(path) == hashes[name.as_posix()]
+        elif sizes:
+            is_own = path.stat().st_size == sizes.get(name.as_posix())
+        else:
+            # With no list, only the kind of file can tell.
+            is_own = path.suffix in (".safetensors", ".json", ".jinja") or path.name == "README.md"
+        if is_own:
+            own_names.append(name)
+    return own_names
 
 
 def _listed_sizes(checkpoint: Path) -> dict[str, int]:

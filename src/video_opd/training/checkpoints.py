@@ -21,7 +21,7 @@ from video_opd.training.checkpoint_files import (
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.state import TrainState
-from video_opd.utils.errors import UserError, first_line
+from video_opd.utils.errors import DiskFull, UserError, first_line
 from video_opd.utils.files import JsonObject, atomic
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def save_checkpoint(
 ) -> None:
     """Save the current step, and then delete all but the `keep` latest checkpoints."""
     path = folder.checkpoint(state.step)
-    remedy = "Make room, and run the same command again"
+    remedy = "Put that right, and run the same command again"
 
     # All ranks write into one scratch folder, which the first rank renames when it is whole.
     with _explain_os_errors(f"Cannot write {path}", remedy), ExitStack() as stack:
@@ -109,5 +109,7 @@ def _find_flaw(checkpoint: Path, optimizer: Optimizer) -> str | None:
 def _explain_os_errors(problem: str, remedy: str) -> Iterator[None]:
     try:
         yield
+    except DiskFull:
+        raise  # it has the path and the remedy already
     except OSError as error:
         raise UserError(f"{problem}: {first_line(error)}. {remedy}.") from error

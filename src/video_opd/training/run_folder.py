@@ -5,9 +5,8 @@ result.
 """
 
 import re
-import shutil
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import cast
@@ -237,8 +236,12 @@ class RunFolder:
     @on_rank0_and_broadcast
     def remove_teacher_loras(self) -> None:
         """Remove the fine-tuned teachers that a run with no finished step has left."""
-        if self.teacher_loras.exists():
-            shutil.rmtree(self.teacher_loras)
+        for path in self.teacher_loras.glob("*/shard-*.safetensors"):
+            path.unlink()
+
+        for folder in (*self.teacher_loras.glob("*/"), self.teacher_loras):
+            with suppress(OSError):  # it holds a file of the user's, or does not exist
+                folder.rmdir()
 
     def _checkpoints_by_step(self) -> dict[int, Path]:
         checkpoints = {}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -88,11 +89,15 @@ def _numeric_sort_key(file: Path) -> str:
     return re.sub(NUMBER, lambda number: f"{float(number[0]):030.9f}", file.stem)
 
 
+# Two threads inside `catch_warnings` at once can leave the process ignoring every warning.
+_WARNINGS_LOCK = threading.Lock()
+
+
 def _load_picture(file: Path) -> Image.Image:
     """Return a picture as upright RGB."""
     try:
         # Pillow warns of its own size limit, which is larger than the one below.
-        with warnings.catch_warnings(action="ignore"):
+        with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
             picture = Image.open(file, formats=_IMAGE_FORMATS)
 
         with picture:
