@@ -130,3 +130,17 @@ def test_negatives_are_absent_and_are_called_guesses(three_videos, caplog):
 
 def test_a_share_of_one_doubles_the_samples(three_videos):
     assert len(with_negatives(three_videos, share=1)) == 10
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [(Span(7.6, 8.4),), (Span(6, 8.2), Span(11, 12))],
+    ids=["cut into two slivers", "beside another event's sliver"],
+)
+def test_an_event_that_the_tiles_lose_gets_a_window_of_its_own(spans):
+    windows = window_samples([Sample("a", "x", spans)], 8, {"a": 24})
+
+    events = []
+    for window in windows:
+        events += [span.shifted(window.clip.start) for span in window.spans]
+    assert pytest.approx(spans[-1]) in events

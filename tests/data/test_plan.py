@@ -92,10 +92,10 @@ def test_a_row_that_says_none_brings_sets():
     assert planned_settings([*videos(30, 2), absent]) == {"sets": True}
 
 
-def test_a_published_sets_several_spans_do_not_bring_sets():
+def test_a_published_sets_several_spans_bring_sets_too():
     published = [replace(sample, published=True) for sample in videos(30, 2, occurrences=2)]
 
-    assert planned_settings(published) == {}
+    assert planned_settings(published) == {"sets": True}
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """`split` divides data into three parts, with no video in two of them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import helpers
 import pytest
+from data.small_videos import labelled_row, parts_in, write_videos
 
-import video_opd
 from video_opd import load_samples, split
 from video_opd.utils.errors import UserError
 
@@ -173,43 +174,228 @@ def test_a_share_in_percent_is_refused(tmp_path):
         split(ROWS, tmp_path, val=10)
 
 
-def half_labelled_rows(demo):
-    """Return the rows of the demo's four test videos, with labels for the first two alone."""
-    rows = helpers.read_rows(demo.test)
-    unlabelled = [{"video": row["video"], "query": row["query"]} for row in rows[8:]]
-    return rows[:8] + unlabelled
+# Groups
+
+# The benchmarks on real footage depend on these, for the values 0 to 11 and p0 to p11.
+PARTS_OF_NUMBERS = "test train val test val test val val train test train val"
+PARTS_OF_TEXTS = "val train test test test test val test train test train train"
 
 
-def train_one_step(demo, out, **settings):
-    rows = half_labelled_rows(demo)
-    return video_opd.train(
-        student=demo.student,
-        method="sft",
-        data=rows,
-        videos=demo.folder,
-        steps=1,
-        out=out,
-        **settings,
-    )
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        lambda number: (number, float(number)),
+        lambda number: (f"{number}", f"{number}.0"),
+        lambda number: (f"{number:03}", number),
+        lambda number: (f"P {number}", f" p  {number} "),
+        lambda number: (f"p {number}", f"p{number}"),
+        lambda number: (f"Jos\u00e9 {number}", f"Jose\u0301 {number}"),
+    ],
+    ids=["number", "text", "zeros", "case", "spaces", "accents"],
+)
+def test_two_spellings_of_a_value_are_one_group(spellings, tmp_path):
+    rows = []
+    for number in range(40):
+        for side, person in zip("ab", spellings(number), strict=True):
+            rows.append(labelled_row(f"{number}{side}.mp4", person=person))
+
+    split(rows, tmp_path, val=0.3, test=0.3, by="person")
+
+    part_of = parts_in(tmp_path)
+    for number in range(40):
+        assert part_of[f"{number}a.mp4"] == part_of[f"{number}b.mp4"]
 
 
-def test_train_holds_out_a_labelled_video_by_itself(demo, tmp_path, caplog):
-    summary = train_one_step(demo, tmp_path, val_share=0.1)
+@pytest.mark.parametrize(
+    ("group", "expected"),
+    [(str, PARTS_OF_NUMBERS), (float, PARTS_OF_NUMBERS), ("p{}".format, PARTS_OF_TEXTS)],
+)
+def test_the_part_of_a_plain_value_never_changes(group, expected, tmp_path):
+    rows = [labelled_row(f"{number}.mp4", group=group(number)) for number in range(12)]
 
-    validated_rows = helpers.read_rows(tmp_path / "validation" / "before.jsonl")
-    (held_out_video,) = {row["video"] for row in validated_rows}
-    assert held_out_video in {row["video"] for row in half_labelled_rows(demo)[:8]}
-    assert "miou" in summary["best"]
-    assert helpers.metrics(tmp_path, "videos") == [1]
-    assert "share videos" not in caplog.text
+    split(rows, tmp_path, val=0.3, test=0.3, by="group")
+
+    part_of = parts_in(tmp_path)
+    assert " ".join(part_of[row["video"]] for row in rows) == expected
 
 
-def test_train_warns_of_a_validation_video_that_is_a_copy_of_a_training_one(demo, tmp_path, caplog):
-    duplicate = tmp_path / "copy.mp4"
-    duplicate.write_bytes(demo.video.read_bytes())
-    val_row = half_labelled_rows(demo)[0] | {"video": duplicate}
+def test_a_video_with_two_values_joins_their_groups(tmp_path):
+    rows = [labelled_row(f"{number}.mp4", person=number) for number in range(40)]
+    for number in range(0, 40, 2):
+        rows.append(labelled_row(f"{number}.mp4", person=number + 1))
 
-    train_one_step(demo, tmp_path / "run", val_data=[val_row])
+    split(rows, tmp_path, val=0.3, test=0.3, by="person")
 
-    assert "share videos" in caplog.text
-    assert "copy.mp4" in caplog.text
+    part_of = parts_in(tmp_path)
+    for number in range(0, 40, 2):
+        assert part_of[f"{number}.mp4"] == part_of[f"{number + 1}.mp4"]
+
+
+# Videos on disk
+
+
+@pytest.fixture
+def videos(tmp_path):
+    return tmp_path / "videos"
+
+
+@pytest.fixture
+def rows(videos):
+    """Return a labelled row for each of twelve videos, each of another person."""
+    names = write_videos(videos, 12)
+    return [labelled_row(name, person=name) for name in names]
+
+
+@pytest.fixture
+def split_into(videos, tmp_path):
+    """Return a function that splits data into a folder, and gives each video's part."""
+
+    def split_into(name, data, **settings):
+        settings = {"val": 0.3, "test": 0.3, "videos": videos} | settings
+        split(data, tmp_path / name, **settings)
+        return parts_in(tmp_path / name)
+
+    return split_into
+
+
+def copies_of(rows, videos):
+    """Copy each row's video, and return a row for each copy, of yet another person."""
+    copies = []
+    for row in rows:
+        name = f"copy of {row['video']}"
+        shutil.copy(videos / row["video"], videos / name)
+        copies.append(labelled_row(name, person=name))
+    return copies
+
+
+@pytest.mark.parametrize("by", [None, "person"])
+def test_a_copy_is_in_the_part_of_its_original(by, rows, videos, split_into):
+    part_of = split_into("out", rows + copies_of(rows, videos), by=by)
+
+    for row in rows:
+        assert part_of[f"copy of {row['video']}"] == part_of[row["video"]]
+
+
+def test_rows_with_full_paths_get_the_parts_of_rows_with_names(rows, videos, split_into):
+    # `label` writes such rows.
+    with_paths = [row | {"video_path": str(videos / row["video"])} for row in rows]
+
+    assert split_into("paths", with_paths) == split_into("names", rows)
+
+
+def test_the_folder_of_videos_that_are_away_does_not_count(tmp_path):
+    for folder in ("here", "there"):
+        rows = [labelled_row(f"/absent/{folder}/{number}.mp4") for number in range(40)]
+        split(rows, tmp_path / folder)
+
+    assert parts_in(tmp_path / "here") == parts_in(tmp_path / "there")
+
+
+def test_a_misspelt_video_is_left_out_and_named(rows, split_into, caplog):
+    part_of = split_into("out", [*rows, labelled_row("vidoe.mp4")])
+
+    assert "vidoe.mp4" not in part_of
+    assert "'vidoe.mp4' (line 13), which was not found" in caplog.text
+
+
+def test_so_it_is_if_the_videos_lie_beside_the_data(rows, videos, split_into):
+    data = helpers.write_rows(videos / "all.jsonl", [*rows, labelled_row("vidoe.mp4")])
+
+    assert "vidoe.mp4" not in split_into("out", data, videos=None)
+
+
+def test_an_unreadable_video_is_left_out_and_named(rows, videos, split_into, caplog):
+    (videos / "broken.mp4").write_text("not a video")
+
+    part_of = split_into("out", [*rows, labelled_row("broken.mp4")])
+
+    assert "broken.mp4" not in part_of
+    assert "'broken.mp4' (line 13), which cannot be read" in caplog.text
+
+
+def test_a_wrong_folder_of_videos_is_refused(tmp_path):
+    with pytest.raises(UserError, match="300 of 300 videos were not found"):
+        split(ROWS, tmp_path / "out", videos=tmp_path)
+
+
+# Splitting again
+
+
+def test_a_video_that_is_encoded_anew_keeps_its_part(rows, videos, split_into):
+    before = split_into("out", rows)
+    write_videos(videos, 12, first_number=100)
+
+    assert split_into("out", rows) == before
+
+
+def test_a_new_video_does_not_take_the_part_of_one_that_had_its_name(rows, videos, split_into):
+    before = split_into("out", rows)
+    names = [row["video"] for row in rows]
+    for name in names:
+        (videos / name).rename(videos / f"old {name}")
+    write_videos(videos, 12, first_number=100)
+
+    after = split_into("out", rows + [labelled_row(f"old {name}") for name in names])
+
+    assert {name: after[f"old {name}"] for name in names} == before
+    assert {name: after[name] for name in names} != before
+
+
+def test_a_video_that_gains_a_label_stays_in_training(rows, split_into):
+    unlabelled = [{"video": row["video"], "query": "x"} for row in rows[3:]]
+    before = split_into("out", rows[:3] + unlabelled)
+
+    assert split_into("out", rows) == before
+
+
+def test_a_video_that_was_away_comes_back_to_its_part(rows, split_into):
+    before = split_into("out", rows[:3])
+    split_into("out", rows[1:])
+
+    assert before.items() <= split_into("out", rows).items()
+
+
+@pytest.fixture
+def split_by_names(rows, split_into, tmp_path):
+    """Return the parts of a split in out/ that is not by content, and has only its three files."""
+    part_of = split_into("out", rows, videos=None)
+    (tmp_path / "out" / ".split.journal" / "parts.json").unlink()
+    return part_of
+
+
+def test_the_files_in_the_output_folder_are_enough_to_keep_the_parts(
+    split_by_names, rows, split_into
+):
+    assert split_into("out", rows) == split_by_names
+
+
+def test_a_split_that_is_the_data_keeps_its_parts(split_by_names, split_into, tmp_path):
+    assert split_into("again", tmp_path / "out") == split_by_names
+
+
+def test_copies_in_two_parts_of_an_earlier_split_go_to_training(
+    split_by_names, rows, videos, split_into, caplog
+):
+    video_in = {part: video for video, part in split_by_names.items()}
+    shutil.copy(videos / video_in["train"], videos / video_in["test"])
+
+    part_of = split_into("out", rows)
+
+    assert part_of[video_in["test"]] == "train"
+    assert f"{video_in['test']!r} had a copy" in caplog.text
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"val": 0.2}, {"by": "Person"}])
+def test_other_settings_are_refused_in_a_folder_that_holds_a_split(change, tmp_path):
+    split(ROWS, tmp_path)
+
+    with pytest.raises(UserError, match=r"made with --val 0\.1 --test 0\.1 --seed 0 and no --by"):
+        split(ROWS, tmp_path, **change)
+
+
+def test_one_part_is_divided_further_only_with_another_seed(tmp_path):
+    train = split(ROWS, tmp_path / "first")["train"]["out"]
+
+    with pytest.raises(UserError, match="give another --seed"):
+        split(train, tmp_path / "second")
+    assert split(train, tmp_path / "second", seed=1)["val"]["videos"] > 10

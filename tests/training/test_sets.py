@@ -79,9 +79,9 @@ def test_negatives_are_guessed_on_request(train_sft, rows_of_occurrences):
 def test_long_videos_are_cut_into_windows_and_validated_as_sets(
     settings, has_teacher, footage, tmp_path
 ):
-    rows = [row | {"video": str(footage.a)} for row in helpers.read_rows(footage.data)[:2]]
-    data = helpers.write_rows(tmp_path / "rows.jsonl", rows)
-    job = {"student": footage.model, "data": data, "val_data": data, "steps": 1}
+    rows = helpers.read_rows(footage.data)
+    job = {"student": footage.model, "videos": footage.data.parent, "steps": 1}
+    job |= {"data": rows[:2], "val_data": rows[6:8]}
     if has_teacher:
         job["teacher"] = footage.model
 

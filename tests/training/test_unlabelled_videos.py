@@ -75,6 +75,10 @@ class TestBeforeLabelling:
     def test_the_dry_run_counts_the_steps(self, train):
         assert json.loads(train(dry_run=True, json=True).out)["steps"] == 1
 
+    def test_the_dry_run_can_select_more_samples_than_it_has_stand_ins(self, train):
+        result = train(method="mixed", select=3, rounds=2, sets=None, dry_run=True, json=True)
+        assert json.loads(result.out)["steps"] == 2
+
     def test_missing_validation_data_is_named(self, train, tmp_path):
         assert "absent.csv" in train(out=tmp_path / "run", val_data="absent.csv").err
 

@@ -1,33 +1,41 @@
 """A comparison from start to end. It checks the user's files first, and only then loads torch."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from video_opd.comparison.records import ComparisonReport
 from video_opd.comparison.request import CompareRequest
 from video_opd.comparison.summary import comparison_table, summarize
+from video_opd.data.copies import shared_videos
 from video_opd.data.failures import require_videos
-from video_opd.data.readers import DataSource, annotation_files, load_samples
+from video_opd.data.readers import DataSource, annotation_files, describe_data, load_samples
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.evaluation.score import scorable_samples
 from video_opd.evaluation.summary import asks_questions
 from video_opd.storage.overwrite import check_overwrite, is_stored_json
 from video_opd.storage.schemas import COMPARED_RUNS, COMPARISON
 from video_opd.training.config import RunConfig
+from video_opd.training.held_out import RunRows
+from video_opd.training.inputs import RunInputs
 from video_opd.training.request import make_train_request
+from video_opd.training.run_folder import RunFolder
 from video_opd.training.trackers import require_tracker_packages
-from video_opd.utils.errors import UserError
-from video_opd.utils.files import lock_dir, write_json, write_text
+from video_opd.utils.errors import UserError, quote_names
+from video_opd.utils.files import lock_dir, read_log, write_json, write_text
+
+log = logging.getLogger(__name__)
 
 _OUTPUT_FILES = ("runs.json", "compare.json", "compare.md", "compare.png")
 
 
 def run_comparison(request: CompareRequest) -> ComparisonReport:
     """Train every run that the folder does not hold finished, and write the comparison."""
+    test_samples = []
     if request.test_data:
-        _check_test_data(request.test_data, request.first_seeds[0])
+        test_samples = _read_test_data(request.test_data, request.first_seeds[0])
     for config in request.first_seeds:
-        _check_variant(config)
+        _check_variant(config, test_samples)
 
     with lock_dir(request.out):
         _check_outputs(request)
@@ -49,8 +57,8 @@ def run_comparison(request: CompareRequest) -> ComparisonReport:
     return report
 
 
-def _check_test_data(test_data: DataSource, config: RunConfig) -> None:
-    """Raise now what scoring the test data would raise after the first run."""
+def _read_test_data(test_data: DataSource, config: RunConfig) -> list[Sample]:
+    """Return the test samples, and raise now what scoring them would raise after the first run."""
     rows = load_samples(test_data, config.job.videos, config.rows.columns)
     samples = scorable_samples(rows, test_data)
     if asks_questions(samples):
@@ -59,16 +67,50 @@ def _check_test_data(test_data: DataSource, config: RunConfig) -> None:
             "Give queries to ground."
         )
     _require_videos(samples)
+    return list(samples)
 
 
-def _check_variant(config: RunConfig) -> None:
-    """Raise if a variant's models, data, videos, plug-ins or trackers are missing."""
+def _check_variant(config: RunConfig, test_samples: Sequence[Sample]) -> None:
+    """Raise if a variant lacks its models, data, plug-ins or trackers, or has the test videos."""
     require_tracker_packages(config.output)
 
     # Making a request looks for the models, imports the plug-ins and reads the data.
     rows = make_train_request(config).rows
-    if rows:
-        _require_videos(rows.train)
+    if not rows:
+        return
+
+    # A method that drops the unlabelled rows has no need of their videos.
+    train = rows.train
+    if config.drops_unlabelled:
+        train = [row for row in train if row.labelled]
+    _require_videos(train)
+    _refuse_trained_test_videos(test_samples, RunRows(train, rows.validation), config)
+
+
+def _refuse_trained_test_videos(
+    test_samples: Sequence[Sample], rows: RunRows, config: RunConfig
+) -> None:
+    """Raise if a variant trains on a test video, or on a copy of one."""
+    folder = RunFolder(config.job.out)
+    shared = shared_videos(test_samples, rows.train)
+
+    # A run that lists its validation videos has left them out of training, and a new one will.
+    began = RunInputs.stored_in(folder)
+    if not folder.has_steps() or (began and began.held_out_videos is not None):
+        shared -= shared_videos(test_samples, rows.validation)
+    if not shared:
+        return
+
+    # A comparison that has been scored on these videos can still be finished and opened.
+    scored = {row.get("video") for row in read_log(folder.path / "test" / "predictions.jsonl")}
+    if all(sample.video in scored for sample in test_samples if sample.video_name in shared):
+        log.warning("The test scores are too good, since %s were trained on.", quote_names(shared))
+        return
+
+    raise UserError(
+        f"The test data has videos that are in {describe_data(config.job.data)} too, or whose "
+        f"copies are: {quote_names(shared)}. Leave them out of one, or use `video-opd split`."
+    )
 
 
 def _require_videos(samples: Sequence[Sample]) -> None:

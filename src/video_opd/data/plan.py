@@ -263,8 +263,8 @@ def _choose_sets(
     repeated_count = 0
     absent_count = 0
     for sample in samples:
-        # A published set's official score takes one span, whatever its labels hold.
-        if len(sample.spans) > 1 and not sample.published and sample.best_of == 1:
+        # With best_of, the spans are several opinions of one event.
+        if len(sample.spans) > 1 and sample.best_of == 1:
             repeated_count += 1
         if sample.absent:
             absent_count += 1

@@ -1,15 +1,16 @@
 """`split` divides data into parts to train, validate and test on, with no video in two of them."""
 
 import logging
-import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from hashlib import sha256
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict
 
+from video_opd.data.copies import contents_of
+from video_opd.data.failures import require_videos
 from video_opd.data.filters import drop_invalid
+from video_opd.data.loading import measure_durations
 from video_opd.data.readers import (
     ColumnNames,
     DataSource,
@@ -19,17 +20,27 @@ from video_opd.data.readers import (
     load_queries,
 )
 from video_opd.data.readers.columns import fields_of, list_names
-from video_opd.data.samples import Sample
-from video_opd.data.video_lookup import folders_of, video_id
+from video_opd.data.samples import Sample, group_by_video, normalize_column_name
+from video_opd.data.split_groups import assign_splits, plain_name, value_groups, video_groups
+from video_opd.data.split_record import (
+    PARTS,
+    Placement,
+    SplitRecord,
+    SplitSettings,
+    earlier_parts,
+    journal_of,
+    part_files,
+    read_record,
+    updated_placements,
+)
 from video_opd.data.writers.text import json_lines
-from video_opd.storage.journal import Journal
-from video_opd.storage.overwrite import PathLike
+from video_opd.storage.overwrite import PathLike, check_overwrite
 from video_opd.storage.schemas import LABELS
-from video_opd.utils.errors import UserError
+from video_opd.utils.errors import UserError, quote_names
 
 log = logging.getLogger(__name__)
 
-_HASH_BYTES = 6  # few enough for a float to hold exactly
+_DEFAULT_SEED = 0
 
 
 class PartReport(TypedDict):
@@ -55,15 +66,7 @@ class _Part:
 
     path: Path
     samples: list[Sample] = field(default_factory=list)
-    videos: set[str] = field(default_factory=set)
-    labelled_count: int = 0
-
-    def add(self, sample: Sample, video: str) -> None:
-        """Add a sample, with the name that `video_names` gives its video."""
-        self.samples.append(sample)
-        self.videos.add(video)
-        if sample.labelled:
-            self.labelled_count += 1
+    videos: set[str] = field(default_factory=set)  # as `video_groups` gives them
 
     def report(self) -> PartReport:
         """Return the part's file and its counts."""
@@ -71,7 +74,7 @@ class _Part:
             out=str(self.path),
             videos=len(self.videos),
             samples=len(self.samples),
-            labelled=self.labelled_count,
+            labelled=sum(sample.labelled for sample in self.samples),
         )
 
 
@@ -81,183 +84,218 @@ def split(
     val: float = 0.1,
     test: float = 0.1,
     by: str | None = None,
-    seed: int = 0,
+    seed: int = _DEFAULT_SEED,
     videos: PathLike | None = None,
     columns: ColumnNames = None,
 ) -> SplitReport:
     """Write train.jsonl, val.jsonl and test.jsonl into `out`, and return what each holds.
 
-    The rows of one video stay together; or with `by`, the rows with one value in that column.
+    The rows of one video and of its copies stay together, and with `by` so do the rows with one
+    value in that column. A video that `out` holds already keeps its part.
     """
     if not (val >= 0 and test >= 0 and 0 < val + test < 1):
         raise UserError(
             "--val and --test are shares such as 0.1, which together lie between 0 and 1."
         )
+    settings = SplitSettings(float(val), float(test), by or None, int(seed))
+    folder = Path(out).expanduser()
 
     # The reader puts the value of the `by` column into each sample's route.
     reader_options = ReaderOptions(columns, by or "source", keep_extra_columns=True)
     samples = drop_invalid(load_queries(data, videos, reader_options), data)
+    check_overwrite(part_files(folder).values(), annotation_files(data), is_own_output=True)
+    earlier = _earlier_placements(folder, data, settings)
+    samples = _drop_bad_videos(samples, expects_videos=videos is not None)
 
-    # A group is what goes into one part as a whole. Both lists have an entry for each sample.
-    names = video_names(samples)
-    groups = _column_values(samples, by, data) if by else names
-    part_of_group = _assign_groups(samples, groups, {"val": val, "test": test}, seed, by)
+    # Each of these lists has an entry for every sample.
+    names = [plain_name(sample.video) for sample in samples]
+    contents = contents_of(samples)
+    own_videos = video_groups(samples, contents)
+    groups = value_groups(_column_values(samples, by, data), own_videos) if by else own_videos
 
-    folder = Path(out).expanduser()
-    parts = {name: _Part(folder / f"{name}.jsonl") for name in ("train", "val", "test")}
-    for sample, group, video in zip(samples, groups, names, strict=True):
-        parts[part_of_group[group]].add(sample, video)
+    kept = _kept_parts(samples, groups, earlier_parts(earlier, names, contents))
+    part_of_group = _assign_groups(samples, groups, settings, kept)
 
-    _warn_of_shared_videos(parts, by)
+    parts = {name: _Part(path) for name, path in part_files(folder).items()}
+    placements = []
+    for index, sample in enumerate(samples):
+        part_name = part_of_group[groups[index]]
+        parts[part_name].samples.append(sample)
+        parts[part_name].videos.add(own_videos[index])
+        placements.append(Placement(names[index], contents[index], part_name))
 
-    # One large group in val or test can take most of the data with it.
-    train_count = len(parts["train"].samples)
-    expected_train_count = (1 - val - test) * len(samples)
-    if 2 * train_count < expected_train_count:
-        log.warning(
-            "Only %d of %d samples fell to train. Try another --seed.", train_count, len(samples)
-        )
-
-    _write(parts, folder, by, data)
+    _check_sizes(parts, settings)
+    _write(parts, SplitRecord(folder, updated_placements(earlier, placements), settings), by, data)
     return SplitReport(
         train=parts["train"].report(), val=parts["val"].report(), test=parts["test"].report()
     )
 
 
-def video_names(samples: Sequence[Sample]) -> list[str]:
-    """Return a name for each sample's video. A file that rows call by several names has the first.
+def _earlier_placements(folder: Path, data: DataSource, settings: SplitSettings) -> list[Placement]:
+    """Return the parts that videos have in the output folder, and in a split that is the data."""
+    records = []
+    own_record = read_record(folder)
+    if own_record:
+        _require_same_settings(own_record, settings)
+        records.append(own_record)
 
-    No name has an extension, and folders follow the id: "day/cam/a.mp4" gives "a/cam/day".
-    """
-    names = []
-    first_name_of_file: dict[str, str] = {}
-    for sample in samples:
-        name = "/".join([video_id(sample.video), *folders_of(sample.video)])
-        if sample.path:
-            name = first_name_of_file.setdefault(os.path.realpath(sample.path), name)
-        names.append(name)
-    return names
+    for data_folder in _folders_of_parts(data):
+        record = read_record(data_folder)
+        if not record:
+            continue
+        # Another seed asks for a new division.
+        earlier_seed = record.settings.seed if record.settings else _DEFAULT_SEED
+        if earlier_seed == settings.seed:
+            records.append(record)
+
+    placements = []
+    for record in records:
+        log.info(
+            "Videos keep the parts that they have in %s. "
+            "For a new division, give another --seed and another --out.",
+            record.folder,
+        )
+        placements += record.placements
+    return placements
 
 
-def assign_splits(
-    groups: Sequence[str], shares: Mapping[str, float], seed: int, noun: str = "videos"
-) -> dict[str, str]:
-    """Return "train", "val" or "test" for each group. `noun` says in messages what a group is.
+def _folders_of_parts(data: DataSource) -> list[Path]:
+    """Return the folders of those of the data's files that are named as a split's parts are."""
+    folders = []
+    for file in annotation_files(data):
+        if file in part_files(file.parent).values():
+            folders.append(file.parent)
+    return list(dict.fromkeys(folders))
 
-    Each group is assigned at random by its own name, so that adding rows moves no other. The
-    shares are therefore met only roughly.
-    """
-    val_share = shares.get("val", 0)
-    test_share = shares.get("test", 0)
 
-    # The groups lie on a line from 0 to 1, which is divided as | val | train | test |.
-    positions = {group: _position(group, seed) for group in dict.fromkeys(groups)}
+def _require_same_settings(record: SplitRecord, settings: SplitSettings) -> None:
+    """Refuse to divide a folder anew, since a model may have been trained on it."""
 
-    # For each part that is wanted, the point on that line that is furthest from the others.
-    centres = {"train": (1 + val_share - test_share) / 2}
-    if val_share:
-        centres["val"] = 0
-    if test_share:
-        centres["test"] = 1
-    if len(positions) < len(centres):
+    def comparable(given: SplitSettings) -> SplitSettings:
+        return replace(given, by=normalize_column_name(given.by or ""))
+
+    if record.settings and comparable(record.settings) != comparable(settings):
         raise UserError(
-            f"{len(centres)} parts need as many {noun}, and there are {len(positions)}."
+            f"{record.folder} holds a split made with {record.settings.as_flags()}, and other "
+            "settings would move its videos between the parts. Give those, or another --out."
         )
 
-    part_of_group = {}
-    for group, position in positions.items():
-        if position < val_share:
-            part_of_group[group] = "val"
-        elif position >= 1 - test_share:
-            part_of_group[group] = "test"
-        else:
-            part_of_group[group] = "train"
 
-    # With few groups, chance can leave a part empty.
-    for part, centre in centres.items():
-        if part not in part_of_group.values():
-            group = _nearest_spare_group(part_of_group, positions, centre)
-            part_of_group[group] = part
+def _drop_bad_videos(samples: list[Sample], *, expects_videos: bool) -> list[Sample]:
+    """Return the samples whose videos can be read, and name the other videos."""
+    # The annotations can be split by themselves, while the videos are on another machine.
+    if not (expects_videos or any(sample.path for sample in samples)):
+        log.warning(
+            "No video was found, so they are split by their names, and copies and misspelt names "
+            "go unnoticed. Give their folder with --videos."
+        )
+        return samples
+
+    require_videos(group_by_video(samples))
+    durations = measure_durations(samples)
+
+    usable = []
+    bad_clips = set()
+    for sample in samples:
+        # If no file opens at all, they are placeholders, such as those of Git LFS.
+        if sample.path and (sample.clip_id in durations or not durations):
+            usable.append(sample)
+        elif sample.clip_id not in bad_clips:
+            bad_clips.add(sample.clip_id)
+            fault = "cannot be read" if sample.path else "was not found"
             log.warning(
-                "Of so few %s, none fell to %s, so it gets %r. More rows may move that.",
-                noun,
-                part,
-                group.partition("/")[0],  # a video's id, without its folders
+                "Leaving out the video %r (%s), which %s.", sample.video, sample.location, fault
             )
-    return part_of_group
-
-
-def _position(group: str, seed: int) -> float:
-    """Return a number in [0, 1) that looks random, and depends on the group and the seed alone."""
-    digest = sha256(ascii((seed, group)).encode()).digest()
-    return int.from_bytes(digest[:_HASH_BYTES]) / 256**_HASH_BYTES
-
-
-def _nearest_spare_group(
-    part_of_group: Mapping[str, str], positions: Mapping[str, float], centre: float
-) -> str:
-    """Return the group nearest to `centre`, of those that are not alone in their part."""
-    part_sizes = Counter(part_of_group.values())
-    spare_groups = [group for group, part in part_of_group.items() if part_sizes[part] > 1]
-    return min(spare_groups, key=lambda group: abs(positions[group] - centre))
+    return usable
 
 
 def _column_values(samples: Sequence[Sample], column: str, data: DataSource) -> list[str]:
-    """Return each sample's value in the column, whatever its case and spacing. Each needs one."""
-    values = []
-    lacking = []
-    for sample in samples:
-        values.append(" ".join(sample.route.casefold().split()))
-        if not sample.route:
-            lacking.append(sample)
-
+    """Return each sample's value in the column. Each needs one."""
+    lacking = [sample for sample in samples if not sample.route.strip()]
     if lacking:
         raise UserError(
             f"{len(lacking)} of {len(samples)} samples of {describe_data(data)} "
             f"have no {column!r}, such as {lacking[0].location}. "
             f"Its further columns: {list_names(lacking[0].extra_columns or ())}."
         )
-    return values
+    return [sample.route for sample in samples]
+
+
+def _kept_parts(
+    samples: Sequence[Sample], groups: Sequence[str], parts_by_sample: Sequence[set[str]]
+) -> dict[str, str]:
+    """Return the part of each group that has a video from an earlier split."""
+    parts_of_group = defaultdict(set)
+    for group, parts in zip(groups, parts_by_sample, strict=True):
+        if parts:
+            parts_of_group[group] |= parts
+
+    # What a model may have been trained or chosen on can never test it, so the first part wins.
+    kept = {}
+    for group, parts in parts_of_group.items():
+        kept[group] = min(parts, key=PARTS.index)
+
+    moved_videos = set()
+    for sample, group, parts in zip(samples, groups, parts_by_sample, strict=True):
+        if parts and parts != {kept[group]}:
+            moved_videos.add(sample.video)
+    if moved_videos:
+        log.warning(
+            "%s had a copy or a group in another part, and so joined it there. "
+            "Earlier scores on these videos were too good.",
+            quote_names(moved_videos),
+        )
+    return kept
 
 
 def _assign_groups(
     samples: Sequence[Sample],
     groups: Sequence[str],
-    shares: Mapping[str, float],
-    seed: int,
-    by: str | None,
+    settings: SplitSettings,
+    kept: Mapping[str, str],
 ) -> dict[str, str]:
-    """Return each group's part. If any group has a label, those without one all go to train."""
-    noun = f"values of {by!r}" if by else "videos"
+    """Return each group's part. If any group has a label, new ones without go to train."""
+    shares = {"val": settings.val, "test": settings.test}
+    noun = "videos"
+    if settings.by:
+        noun = f"values of {settings.by!r} that share no video"
 
     labelled = []
     for group, sample in zip(groups, samples, strict=True):
         if sample.labelled:
             labelled.append(group)
     if not labelled:
-        return assign_splits(groups, shares, seed, noun)
+        return assign_splits(groups, shares, settings.seed, noun, kept)
 
     # What has no label cannot be scored, but a teacher can supervise it.
-    part_of_group = dict.fromkeys(groups, "train")
-    return part_of_group | assign_splits(labelled, shares, seed, f"labelled {noun}")
+    part_of_group = dict.fromkeys(groups, "train") | dict(kept)
+    return part_of_group | assign_splits(labelled, shares, settings.seed, f"labelled {noun}", kept)
 
 
-def _warn_of_shared_videos(parts: Mapping[str, _Part], by: str | None) -> None:
-    seen_videos: set[str] = set()
-    shared_videos: set[str] = set()
-    for part in parts.values():
-        shared_videos |= seen_videos & part.videos
-        seen_videos |= part.videos
+def _check_sizes(parts: Mapping[str, _Part], settings: SplitSettings) -> None:
+    """Refuse a part that is wanted and empty, and warn of a training part that is far too small."""
+    train_share = 1 - settings.val - settings.test
+    for name, share in {"train": train_share, "val": settings.val, "test": settings.test}.items():
+        if share and not parts[name].samples:
+            raise UserError(
+                f"No video is left for {name}, since all keep the parts of an earlier split. "
+                "To divide them anew, give another --seed and another --out."
+            )
 
-    if shared_videos:
+    # One large group in val or test can take most of the data with it.
+    train_count = len(parts["train"].samples)
+    sample_count = sum(len(part.samples) for part in parts.values())
+    if 2 * train_count < train_share * sample_count:
         log.warning(
-            "%d videos have rows with several values of %r, and so are in several parts.",
-            len(shared_videos),
-            by,
+            "Only %d of %d samples fell to train. Try another --seed, with another --out.",
+            train_count,
+            sample_count,
         )
 
 
-def _write(parts: Mapping[str, _Part], folder: Path, by: str | None, data: DataSource) -> None:
+def _write(
+    parts: Mapping[str, _Part], record: SplitRecord, by: str | None, data: DataSource
+) -> None:
     """Write the parts' files, unless that would replace the data or a file that is not ours."""
     # A column that names one of our own fields, such as "ID", is in the row already.
     route_column = by if by and not fields_of([by]) else "source"
@@ -267,6 +305,8 @@ def _write(parts: Mapping[str, _Part], folder: Path, by: str | None, data: DataS
         rows = (LABELS.with_version(sample.to_row(route_column)) for sample in part.samples)
         texts[part.path] = json_lines(rows)
 
-    journal = Journal(folder / "split")
+    journal = journal_of(record.folder)
     with journal.locked(texts, annotation_files(data)):
+        # The record comes first, so that after a kill the same command writes the same parts.
+        record.write()
         journal.write(texts)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from video_opd.data.filters import merge_rows, valid_and_invalid
 from video_opd.data.samples import Sample, VideoSamples, group_by_video
 from video_opd.grounding.sets import merge_spans
-from video_opd.grounding.spans import Span, intersection
+from video_opd.grounding.spans import Span, intersection, overlaps_any
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +17,9 @@ WINDOW_SLACK = 1.1
 
 # If a window's edge leaves less than this of an event, the event is neither there nor absent.
 _MIN_PIECE_SECONDS = 0.5
+
+# How much of a window's spare time may come before an event that it is made for, the best first.
+_SHARES_BEFORE_AN_EVENT = (0.5, 0.3, 0.7, 0.1, 0.9, 0.0, 1.0)
 
 
 def tile_windows(duration: float, window: float) -> list[Span]:
@@ -36,14 +39,19 @@ def tile_windows(duration: float, window: float) -> list[Span]:
 
 
 def split_into_windows(
-    window: float, samples: Sequence[Sample], durations: Mapping[str, float], *, sets: bool
+    window: float,
+    samples: Sequence[Sample],
+    durations: Mapping[str, float],
+    *,
+    sets: bool,
+    covers_events: bool = True,
 ) -> list[Sample]:
     """Cut long videos into windows for training, and log what that gives."""
     long_count = sum(len(tile_windows(seconds, window)) > 1 for seconds in durations.values())
     if not long_count:
         return list(samples)
 
-    windowed = window_samples(samples, window, durations)
+    windowed = window_samples(samples, window, durations, covers_events=covers_events)
 
     # Only a model that answers with sets can say that a window holds nothing.
     if not sets:
@@ -65,12 +73,16 @@ def split_into_windows(
 
 
 def window_samples(
-    samples: Sequence[Sample], window: float, durations: Mapping[str, float]
+    samples: Sequence[Sample],
+    window: float,
+    durations: Mapping[str, float],
+    *,
+    covers_events: bool = True,
 ) -> list[Sample]:
     """Return a long video's samples once for each window. `durations` is keyed by `clip_id`.
 
     In a window that holds none of its spans, a partial label becomes unlabelled, and any other
-    becomes absent.
+    becomes absent. With `covers_events`, an event that no window is left with gets one of its own.
     """
     windowed: list[Sample] = []
     for group in group_by_video(samples):
@@ -85,8 +97,44 @@ def window_samples(
         samples_by_window = [_seen_through(tile, rows) for tile in tiles]
         for window_group in _subsample_empty_windows(samples_by_window):
             windowed += window_group
+        if covers_events:
+            for row in rows:
+                windowed += _windows_for_lost_events(row, tiles)
         windowed += invalid
     return windowed
+
+
+def _windows_for_lost_events(sample: Sample, tiles: Sequence[Span]) -> list[Sample]:
+    """Return the sample in further windows, for the events whose tiles all have a sliver."""
+    events = _events(sample)
+    if not events:
+        return []
+    covered = [tile for tile in tiles if _label_inside(tile, sample)]
+
+    windowed = []
+    for event in events:
+        if overlaps_any(event, covered):
+            continue
+        # A window can leave a sliver of another event at its own edge, so several are tried.
+        for window in _windows_around(event, tiles):
+            if intersection(event, window) and _label_inside(window, sample):
+                covered.append(window)
+                windowed += _seen_through(window, [sample])
+                break
+    return windowed
+
+
+def _windows_around(event: Span, tiles: Sequence[Span]) -> list[Span]:
+    """Return windows of the tiles' length that hold the event at different places."""
+    length = tiles[0].length
+    latest_start = tiles[-1].start
+
+    windows = []
+    for share in _SHARES_BEFORE_AN_EVENT:
+        start = event.start - share * (length - event.length)
+        start = min(max(start, 0.0), latest_start)
+        windows.append(Span(round(start, 6), round(start + length, 6)))
+    return windows
 
 
 def _subsample_empty_windows(windows: list[VideoSamples]) -> list[VideoSamples]:
@@ -127,11 +175,8 @@ def _seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
 
 def _label_inside(window: Span, sample: Sample) -> list[Span] | None:
     """Return the label's pieces in the window's time, or None if an edge leaves only a sliver."""
-    # With best_of, the spans are several opinions of one event, so the first stands for them.
-    events = sample.spans[:1] if sample.best_of > 1 else sample.spans
-
     pieces = []
-    for event in merge_spans(events):
+    for event in _events(sample):
         piece = intersection(event, window)
         if piece is None:
             continue
@@ -139,6 +184,12 @@ def _label_inside(window: Span, sample: Sample) -> list[Span] | None:
             return None
         pieces.append(piece.shifted(-window.start))
     return pieces
+
+
+def _events(sample: Sample) -> Sequence[Span]:
+    """Return the sample's labelled events, in order and with no overlap."""
+    # With best_of, the spans are several opinions of one event, so the first stands for them.
+    return merge_spans(sample.spans[:1] if sample.best_of > 1 else sample.spans)
 
 
 def _has_no_event(sample: Sample) -> bool:

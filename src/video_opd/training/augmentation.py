@@ -1,10 +1,12 @@
 """Loading a video for a training step, perhaps shifted so that its events come at other times."""
 
+import math
 from collections.abc import Iterable, Sequence
 from random import Random
 
 from video_opd.config.training import BatchOptions
 from video_opd.data.samples import Sample, VideoSamples
+from video_opd.grounding.spans import Span, overlaps_any
 from video_opd.inference.loaded_video import LoadedVideo, decode_video
 from video_opd.inference.model_set import ModelSet
 from video_opd.objectives.method import Method
@@ -28,9 +30,29 @@ def load_for_step(
     rng = Random(f"{samples.seed} {samples[0].key}")
 
     video = decode_video(models, samples, for_teachers=_needs_teacher(method, samples), train=True)
+    video.samples = _samples_on_read_footage(video)
     if rng.random() < options.random_windows:
         video = _shift_at_random(video, rng)
     return video.prepare()
+
+
+def _samples_on_read_footage(video: LoadedVideo) -> list[Sample]:
+    """Return the samples whose answers do not depend on footage that could not be read."""
+    frames = video.videos[video.models.student]
+    if not frames.unread:
+        return list(video.samples)
+
+    # Where reading stopped early, nothing says how much more the file should have held.
+    unseen = [*frames.unread, Span(frames.duration, math.inf)]
+
+    samples = []
+    for sample in video.samples:
+        # With no known event, the answer that is learned may be none.
+        may_teach_none = video.models.sets and not sample.target
+        is_event_unseen = any(overlaps_any(span, unseen) for span in sample.target)
+        if not (may_teach_none or is_event_unseen):
+            samples.append(sample)
+    return samples
 
 
 def _needs_teacher(method: Method, samples: Sequence[Sample]) -> bool:

@@ -75,6 +75,9 @@ def complete_labels(
     for video in videos:
         student_passes += video.passes.student
         for prediction in video.results:
+            # What the student was not shown says nothing of the footage, or of its recall.
+            if prediction.unread:
+                continue
             # An answer that cannot be read says nothing of an unlabelled window.
             if prediction.answer_spans is not None or prediction.sample.labelled:
                 detections.append(_confident_detections(prediction))

@@ -30,6 +30,27 @@ class RunInputs:
     # Of the training clips and of the held-out ones, if they are cut into windows. So a lost video
     # keeps its windows, and with them its place in the order.
     durations: tuple[dict[str, float], dict[str, float]] | None = None
+    # The names of the held-out videos, whether or not they were found.
+    held_out_videos: list[str] | None = None
+    covers_events: bool = False  # whether an event that the tiles lose has a window of its own
+
+    @property
+    def training_videos(self) -> Fingerprints:
+        """The fingerprints of the videos that the run trains on."""
+        videos = {}
+        for name, fingerprint in self.videos.items():
+            if not name.endswith(_HELD_OUT_SUFFIX):
+                videos[name] = fingerprint
+        return videos
+
+    @property
+    def held_out_contents(self) -> set[str]:
+        """The fingerprints of the videos that the run validates on."""
+        contents = set()
+        for name, fingerprint in self.videos.items():
+            if name.endswith(_HELD_OUT_SUFFIX):
+                contents.add(fingerprint)
+        return contents
 
     @classmethod
     def of(
@@ -56,7 +77,17 @@ class RunInputs:
             lines.append(sample.line)
 
         digest = sha256(" ".join(keys).encode()).hexdigest()[:24]
-        return cls(videos, digest, lines, lost=[])
+        held_out_videos = sorted({sample.video_name for sample in held_out})
+        return cls(
+            videos, digest, lines, lost=[], held_out_videos=held_out_videos, covers_events=True
+        )
+
+    @classmethod
+    def stored_in(cls, folder: RunFolder) -> Self | None:
+        """Return what the folder's inputs.json holds, if it has one and its run has trained."""
+        if folder.inputs.is_file() and folder.has_steps():
+            return cls(**INPUTS.read(folder.inputs))
+        return None
 
     @classmethod
     def read(cls, folder: RunFolder, samples: Sequence[Sample], held_out: Sequence[Sample]) -> Self:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.config.model import ModelOptions
@@ -14,6 +15,7 @@ from video_opd.data.filters import as_occurrences, mark_partial
 from video_opd.data.plan import TrainingPlan, make_plan
 from video_opd.data.samples import Sample
 from video_opd.data.windows import split_into_windows
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.grounding.prompts import is_readable, write_answer
 from video_opd.grounding.spans import Span
 from video_opd.inference.checks import CHECKS
@@ -22,7 +24,8 @@ from video_opd.objectives.custom import reward_arguments
 from video_opd.training.config import RunConfig
 from video_opd.training.continuing import planned_before
 from video_opd.training.filtering import trainable_samples
-from video_opd.training.held_out import RunRows
+from video_opd.training.held_out import RunRows, keep_apart
+from video_opd.training.inputs import RunInputs
 from video_opd.training.rounds import split_pool
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.validation import Validation
@@ -80,7 +83,12 @@ class PreparedRun:
         window = self.student.training_window
         sets = self.student.spec.sets
 
-        samples = split_into_windows(window, self.samples, durations, sets=sets)
+        # A run that has begun keeps its windows.
+        began = on_rank0_and_broadcast(RunInputs.stored_in)(RunFolder(self.config.job.out))
+        covers_events = began.covers_events if began else True
+        cut = partial(split_into_windows, window, sets=sets, covers_events=covers_events)
+
+        samples = cut(self.samples, durations)
         if not samples:
             raise UserError(
                 f"No window of {window:g} s holds a label. Check the labels against their videos."
@@ -88,7 +96,7 @@ class PreparedRun:
         if not self.validation:
             return replace(self, samples=samples)
 
-        held_out = split_into_windows(window, self.validation.rows, held_out_durations, sets=sets)
+        held_out = cut(self.validation.rows, held_out_durations)
         validation = Validation(held_out, self.config, sets=sets)
         return replace(self, samples=samples, validation=validation)
 
@@ -100,6 +108,7 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
     """
     planned_settings = planned_before(config)
     student = ModelFiles(config.job.student, config.model)
+    rows = keep_apart(config, rows)
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
     plan = make_plan(occurrences, student.limits, config.model.inputs)
 
@@ -129,7 +138,19 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
         held_out = as_occurrences(rows.validation, join_rows=config.rows.join_rows)
         held_out = mark_partial(held_out, exhaustive=exhaustive)
         validation = Validation(held_out, config, sets=sets)
+        if not sets:
+            _warn_of_unscored_nones(held_out)
     return PreparedRun(config, student, samples, validation, plan, planned_settings)
+
+
+def _warn_of_unscored_nones(held_out: Sequence[Sample]) -> None:
+    absent_count = sum(sample.absent for sample in held_out)
+    if absent_count:
+        log.warning(
+            "%d validation samples are labelled none, which a student that names one span is not "
+            "scored on. Label some training samples so too, or give --sets.",
+            absent_count,
+        )
 
 
 def _fit_to_samples(

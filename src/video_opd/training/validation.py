@@ -44,6 +44,7 @@ class ValidatedSample:
 
     predictions: dict[Role, Prediction]  # empty if it has no label to score by
     divergence: Totals  # the reverse KL of its whole video, on the video's first sample only
+    unread_none: str | None = None  # its key, if it says none of footage that could not all be read
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,15 @@ class ValidationWork:
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[ValidatedSample]:
         """Return each sample's predictions."""
+        unread = video.videos[self.models.student].unread
+
+        # Footage that could not be read is not empty, so it can show no none to be right.
+        unread_nones = set()
         scorable = []
         for sample in samples:
-            if _has_scorable_label(sample, sets=self.sets):
+            if unread and sample.absent:
+                unread_nones.add(sample.key)
+            elif _has_scorable_label(sample, sets=self.sets):
                 scorable.append(replace(sample, duration=video.duration))
 
         predictions: dict[str, dict[Role, Prediction]] = defaultdict(dict)
@@ -78,7 +85,8 @@ class ValidationWork:
 
         results = []
         for sample in samples:
-            results.append(ValidatedSample(predictions[sample.key], Totals()))
+            unread_none = sample.key if sample.key in unread_nones else None
+            results.append(ValidatedSample(predictions[sample.key], Totals(), unread_none))
 
         # The video was not loaded to train on, so this only adds up the loss.
         if self.divergence:
@@ -103,19 +111,16 @@ class Validation:
         self._divergence = _divergence_method(config)
 
         # A row with a broken label counts as a miss, but cannot make up a validation by itself.
-        self._scorable = []
+        scorable = []
         if any(_has_scorable_label(row, sets=sets) for row in rows):
             for row in rows:
                 if _has_scorable_label(row, sets=sets) or row.problem:
-                    self._scorable.append(row)
+                    scorable.append(row)
 
-        if not (self._scorable or self._divergence):
+        if not (scorable or self._divergence):
             data = describe_data(config.validation.val_data or config.job.data)
             raise UserError(f"{data} has no labels, so it gives no mIoU. Add start and end.")
-
-        # Where some queries are absent, the mIoU alone would reward always saying none.
-        self._is_balanced = has_both_kinds(self._scorable)
-        self.baselines = self._baseline_scores()
+        self._score_by(scorable)
 
     @property
     def measures_kl(self) -> bool:
@@ -134,12 +139,16 @@ class Validation:
         self._predictions = {role: {} for role in roles}
 
         results_by_video = defaultdict(list)
+        unread_nones = set()
         for video in run_over_videos("Validating", self.samples, work, self._failures):
             for result in video.results:
                 results_by_video[video.samples[0].video_name].append(result)
+                if result.unread_none:
+                    unread_nones.add(result.unread_none)
                 for role, prediction in result.predictions.items():
                     self._predictions[role][prediction.sample.key] = prediction
 
+        self._leave_out(unread_nones)
         for remark in remarks(list(self._predictions["student"].values())):
             log.warning("%s", remark)
 
@@ -211,6 +220,30 @@ class Validation:
                 prediction = predictions.get(sample.key) or Prediction(sample, Status.FAILED)
                 rows.append(prediction_row(prediction))
             write_jsonl(folder.validation(student_role if role == "student" else role), rows)
+
+    def _score_by(self, scorable: list[Sample]) -> None:
+        """Take these as the samples that the scores and the baselines are measured on."""
+        self._scorable = scorable
+        # Where some queries are absent, the mIoU alone would reward always saying none.
+        self._is_balanced = has_both_kinds(scorable)
+        self.baselines = self._baseline_scores()
+
+    def _leave_out(self, unread_nones: Collection[str]) -> None:
+        """Stop scoring the samples with these keys. Only decoding shows which those are."""
+        scorable = [sample for sample in self._scorable if sample.key not in unread_nones]
+        if len(scorable) == len(self._scorable):
+            return
+        if not scorable:
+            raise UserError(
+                "Every validation label says none of a video that can only partly be read. "
+                "Repair those videos, or give other --val-data."
+            )
+
+        log.warning(
+            "Validation leaves out %d samples that say none of footage that cannot all be read.",
+            len(self._scorable) - len(scorable),
+        )
+        self._score_by(scorable)
 
     def _deciding_metric(self, scores: ValidationScores, rival: ValidationScores) -> str:
         """Return the name of the score by which these two validations are compared."""

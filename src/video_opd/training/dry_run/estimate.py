@@ -76,7 +76,7 @@ def estimate_on(hardware: PlannedHardware, request: TrainRequest) -> DryRunRepor
 
 def _prepare_run(request: TrainRequest, stand_ins: list[Sample] | None) -> PreparedRun:
     rows = request.rows or read_rows(request.config, stand_ins)
-    run = prepare(as_begun(request.config), rows)
+    run = prepare(as_begun(request.config), rows, are_stand_ins=stand_ins is not None)
     if not run.student.training_window:
         return run
 
