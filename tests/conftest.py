@@ -76,14 +76,16 @@ def demo(tmp_path_factory):
     from video_opd.demo.videos import make_videos
 
     folder = tmp_path_factory.mktemp("demo")
+    train_rows = make_videos(folder, "train", 6, seed=7)
     test_rows = make_videos(folder, "test", 4, seed=7)
     return SimpleNamespace(
         folder=folder,
         student=MODELS / "student",
         teacher=MODELS / "teacher",
-        train=helpers.write_rows(folder / "train.jsonl", make_videos(folder, "train", 6, seed=7)),
+        train=helpers.write_rows(folder / "train.jsonl", train_rows),
         test=helpers.write_rows(folder / "test.jsonl", test_rows),
         one=helpers.write_rows(folder / "one.jsonl", test_rows[:4]),  # the first test video alone
+        another=helpers.write_rows(folder / "another.jsonl", train_rows[:4]),  # one not in `test`
         video=folder / "videos" / "test-0000.mp4",
         other_video=folder / "videos" / "test-0001.mp4",
     )

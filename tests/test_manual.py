@@ -19,7 +19,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NOT_RUN = ("make ", "vllm ", "python -m benchmarks")
 DATA_FILES = (
     "train.jsonl",
-    "val.jsonl",
     "test.jsonl",
     "pool.jsonl",
     "more.jsonl",
@@ -58,6 +57,7 @@ def workplace(demo, tmp_path, monkeypatch):
     all_rows = [row | {"video": Path(row["video"]).name} for row in helpers.read_rows(demo.test)]
     for name in DATA_FILES:
         helpers.write_rows(Path(name), all_rows[:12:2])
+    helpers.write_rows(Path("val.jsonl"), all_rows[12::2])
 
     lines = ["video,query,start,end"]
     for row in all_rows[::2]:

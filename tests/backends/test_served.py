@@ -73,6 +73,7 @@ def test_a_served_expert_takes_part_in_selection_training_and_validation(
     for index, row in enumerate(rows):
         row["source"] = "ab"[index % 2]
     data = helpers.write_rows(tmp_path / "a.jsonl", rows)
+    val_rows = [row | {"video": "videos/test-0002.mp4"} for row in rows[:2]]
     out = tmp_path / "run"
 
     summary = train(
@@ -82,7 +83,7 @@ def test_a_served_expert_takes_part_in_selection_training_and_validation(
         experts={"b": server.url},
         select=7,
         teacher_predictions=2,
-        val_data=data,
+        val_data=val_rows,
         val_every=3,
         out=out,
     )

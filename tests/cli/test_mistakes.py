@@ -116,7 +116,7 @@ def test_a_grounder_refuses_a_query_that_a_file_could_not_have(query, message, d
             "this model's frames: max_frame_tokens",
         ),
         (
-            "compare {job} --val-data {data} --methods sft --seeds 1 --steps 1 "
+            "compare {job} --val-data {val_data} --methods sft --seeds 1 --steps 1 "
             "--reward wasserstein",
             "variant: reward, teacher",
         ),
@@ -126,6 +126,7 @@ def test_a_flag_with_no_effect_says_so(command, warning, job, demo, cli, tmp_pat
     command = command.format(
         **job,
         job=" ".join(flags(**job)),
+        val_data=demo.another,
         video=demo.video,
         empty_folder=tmp_path,
         smolvlm=random_model("smolvlm"),
@@ -143,7 +144,7 @@ def test_a_flag_with_no_effect_says_so(command, warning, job, demo, cli, tmp_pat
 )
 def test_weights_that_are_not_finite_are_not_saved(settings, job, demo, cli):
     if "val_every" in settings:
-        job["val_data"] = demo.one
+        job["val_data"] = demo.another
 
     done = cli("train", *flags(**job, **settings, learning_rate=1e30))
 

@@ -183,10 +183,12 @@ def test_split_takes_the_flag(german_data, assert_needs_the_flag, tmp_path):
 def test_train_takes_the_flag_for_both_of_its_files(
     demo, german_data, assert_needs_the_flag, tmp_path
 ):
+    val_data = tmp_path / "val.csv"
+    val_data.write_text("\n".join(german_data.read_text().splitlines()[:2]))
     flags = helpers.flags(
         student=demo.student,
         data=german_data,
-        val_data=german_data,
+        val_data=val_data,
         method="sft",
         steps=1,
         out=tmp_path / "run",

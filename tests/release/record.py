@@ -44,7 +44,7 @@ JOBS = {
     "evaluated": "eval --model student --data test.jsonl --device cpu --out evaluated",
     "half-evaluated": "eval --model teacher --data test.jsonl --device cpu --workers 0 "
     "--out half-evaluated",
-    "compared": "compare --student student --data test.jsonl --val-data test.jsonl "
+    "compared": "compare --student student --data train.jsonl --val-data test.jsonl "
     "--test-data test.jsonl --device cpu --methods grpo --seeds 1 --steps 1 --batch-size 1 "
     "--out compared",
     "dry run": f"{_TRAIN} --select 6 --dry-run",

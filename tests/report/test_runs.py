@@ -163,9 +163,10 @@ def test_a_run_that_was_killed_and_logged_little_is_reported(run, open_page, tmp
 def test_the_users_text_stays_text(demo, cli, open_page, browser, tmp_path):
     row = {"video": str(demo.video), "query": MARKUP, "start": 1, "end": 2}
     data = helpers.write_rows(tmp_path / "<b>.jsonl", [row])
+    val_data = helpers.write_rows(tmp_path / "val.jsonl", [row | {"video": str(demo.other_video)}])
     out = tmp_path / "<i>run"
     pair = flags(student=demo.student, teacher=demo.teacher)
-    cli("train", *pair, *flags(data=data, val_data=data, steps=1, out=out), report=True)
+    cli("train", *pair, *flags(data=data, val_data=val_data, steps=1, out=out), report=True)
 
     texts = open_page(out / "report.html")
 
@@ -176,7 +177,7 @@ def test_the_users_text_stays_text(demo, cli, open_page, browser, tmp_path):
 
 
 def test_a_comparison_gets_its_table_and_its_chart(demo, cli, open_page, tmp_path):
-    job = flags(student=demo.student, data=demo.one, val_data=demo.one, steps=1, batch_size=1)
+    job = flags(student=demo.student, data=demo.one, val_data=demo.another, steps=1, batch_size=1)
     cli("compare", *job, *flags(methods="sft,grpo", seeds=1, out=tmp_path), report=True)
 
     texts = open_page(tmp_path / "report.html")

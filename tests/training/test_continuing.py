@@ -172,7 +172,7 @@ def test_a_stopped_run_may_get_fewer_steps_but_not_fewer_than_it_took(job, demo,
         raise KeyboardInterrupt
 
     out = tmp_path / "run"
-    job = job | {"val_data": demo.one, "val_every": 1, "patience": 1, "learning_rate": NO_GAIN}
+    job = job | {"val_data": demo.another, "val_every": 1, "patience": 1, "learning_rate": NO_GAIN}
     assert train_in(out, job, steps=5).summary["steps"] == 2
     with pytest.raises(KeyboardInterrupt):
         train_in(out, job, steps=1000, on_step=interrupt)

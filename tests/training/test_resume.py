@@ -61,7 +61,7 @@ def job(demo):
         "teacher_predictions": 1,
         "steps": 8,
         "batch_size": 2,
-        "val_data": demo.one,
+        "val_data": demo.another,
         "val_every": 3,
         "save_every": 2,
         "workers": 1,

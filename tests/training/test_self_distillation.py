@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import helpers
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -54,7 +55,8 @@ def test_a_hint_makes_a_model_its_own_teacher_and_validation_measures_no_kl(
 ):
     # With no label, the hint is about the teacher's own first answer.
     job = mixed_job | {"student": demo.teacher, "method": "opd", "teacher_hint": hint}
-    run = train_in(tmp_path / "run", job, data=getattr(three_videos, data_name), val_data=demo.one)
+    job |= {"data": getattr(three_videos, data_name), "val_data": helpers.read_rows(demo.test)[12:]}
+    run = train_in(tmp_path / "run", job)
 
     assert run.metric("loss")[0] > 0.001
     assert run.metric("teacher_passes") == [12]
