@@ -8,6 +8,7 @@ import pytest
 from training.runs import train_in
 
 from video_opd import load_samples
+from video_opd.utils.files import lock_dir
 
 
 @pytest.fixture
@@ -75,6 +76,10 @@ class TestBeforeLabelling:
     def test_the_dry_run_counts_the_steps(self, train):
         assert json.loads(train(dry_run=True, json=True).out)["steps"] == 1
 
+    def test_the_dry_run_can_select_more_samples_than_it_has_stand_ins(self, train):
+        result = train(method="mixed", select=3, rounds=2, sets=None, dry_run=True, json=True)
+        assert json.loads(result.out)["steps"] == 2
+
     def test_missing_validation_data_is_named(self, train, tmp_path):
         assert "absent.csv" in train(out=tmp_path / "run", val_data="absent.csv").err
 
@@ -83,3 +88,7 @@ class TestBeforeLabelling:
 
     def test_a_teacher_is_asked_for(self, train, tmp_path):
         assert "--teacher" in train(out=tmp_path / "run", teacher=None).err
+
+    def test_a_folder_that_another_job_is_writing_to_is_refused(self, train, tmp_path):
+        with lock_dir(tmp_path / "run"):
+            assert "Another job" in train(out=tmp_path / "run").err
