@@ -9,6 +9,7 @@ import typer
 
 from video_opd.cli import commands, file_commands
 from video_opd.cli.options import PanelledCommand, StrictCommand
+from video_opd.distributed.launch import is_first_on_node
 from video_opd.utils.errors import UserError, printable
 from video_opd.utils.progress import console
 
@@ -49,6 +50,13 @@ class _ConsoleHandler(logging.Handler):
             console.print(text)
 
 
+def _print_error(error: Exception) -> None:
+    # Under torchrun each node has an output of its own, which must say why the job ended there.
+    console.quiet = not is_first_on_node()
+    sentences = [str(error), *getattr(error, "__notes__", ())]
+    console.print(f"Error: {printable(' '.join(sentences))}", style="red")
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command line, by default the process's own, and exit with its status."""
     # A query may have letters that the terminal's encoding lacks.
@@ -68,7 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="video-opd")
     except (UserError, OSError) as error:
         # The user can fix these, so they get one line. Any other error is a bug, and a traceback.
-        console.print(f"Error: {printable(error)}", style="red")
+        _print_error(error)
         sys.exit(_EXIT_CODE_OF_A_MISTAKE)
     finally:
         log.removeHandler(handler)

@@ -36,6 +36,18 @@ def working_with(peers: Peers | None) -> Iterator[None]:
         _peers = outer_peers
 
 
+def has_peers() -> bool:
+    """Return whether other ranks are running this same code."""
+    return _peers is not None
+
+
+def gather_from_peers(value: Result) -> list[Result]:
+    """Return every rank's value, on every rank. With no peers, that is this one alone."""
+    if _peers is None:
+        return [value]
+    return _peers.gather(value)
+
+
 def on_rank0(function: Callable[Arguments, object]) -> Callable[Arguments, None]:
     """Make a function run on the first rank alone. The others skip it, and do not wait."""
 

@@ -1,18 +1,22 @@
 """Sharing videos among the ranks by what they cost, and sharing what each rank learns of them."""
 
+import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from io import BytesIO
 from itertools import chain, islice, tee
+from pathlib import Path
 from typing import TypeVar
 
 from video_opd.data.failures import FailureTracker
 from video_opd.data.loading import fingerprint_videos, load_ahead, measure_durations
-from video_opd.data.samples import Sample, VideoSamples, samples_digest
+from video_opd.data.samples import Sample, VideoSamples
 from video_opd.distributed import world
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
-from video_opd.utils.errors import UserError, VideoError
+from video_opd.utils.errors import VideoError
 
 Loaded = TypeVar("Loaded")
+Results = TypeVar("Results")
 Cost = Callable[[VideoSamples], int]
 
 _COMPLETION_TOKENS = 60  # of a usual query with its answer
@@ -74,7 +78,6 @@ def token_costs(groups: Sequence[VideoSamples], video_tokens: Cost) -> Cost:
     # A single rank takes every video whatever it costs, and so need not open any.
     if world.size() == 1:
         return len
-    _check_same_videos(groups)
 
     # Each rank opens a part of the videos.
     own_groups = groups[world.rank() :: world.size()]
@@ -89,11 +92,27 @@ def token_costs(groups: Sequence[VideoSamples], video_tokens: Cost) -> Cost:
     return cost
 
 
-def _check_same_videos(groups: Sequence[VideoSamples]) -> None:
-    """Raise unless all ranks have found the same videos, since each works out the shares itself."""
-    samples_with_video = [group[0] for group in groups if group[0].path]
-    digests = world.gather(samples_digest(samples_with_video))
-    if len(set(digests)) > 1:
-        raise UserError(
-            "The ranks find different videos or samples. Every node needs the same files."
-        )
+def gather_results(results: Results, groups: Sequence[VideoSamples]) -> list[Results]:
+    """Return every rank's results about these groups, with the videos' paths as they are here.
+
+    Another node may keep its copies of the videos elsewhere, and a result can hold its sample at
+    any depth. So each path travels as its group's index.
+    """
+    if world.size() == 1:
+        return [results]
+    paths = [group[0].path for group in groups]
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            if isinstance(value, Path) and value in paths:
+                return paths.index(value)
+            return None
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Path | None:
+            return paths[index]
+
+    own_message = BytesIO()
+    Pickler(own_message).dump(results)
+    messages = world.gather(own_message.getvalue())
+    return [Unpickler(BytesIO(message)).load() for message in messages]

@@ -30,6 +30,7 @@ _RUNNING = ""
 _DONE = "done"
 
 _HEARTBEAT_SECONDS = 0.5
+_HEARTBEATS_TO_NOTICE = 3
 _GRACE_SECONDS = 3.0  # for a rank to end in its own way
 _MAX_SILENCE = timedelta(minutes=5)  # of a machine that has frozen, and so closes nothing
 
@@ -48,6 +49,10 @@ def watch_ranks() -> Iterator[None]:
     except (UserError, OSError):
         raise  # `propagate_errors` has raised these on every rank
     except Exception as error:
+        # A collective raises this when another rank is killed in the middle of it, which is no bug.
+        if isinstance(error, RuntimeError) and watchdog.loses_a_rank():
+            exit_at_once(RANK_IS_GONE, EXIT_USER_ERROR)
+
         traceback.print_exc()
         cause = f"{type(error).__name__}: {first_line(error)}"
         watchdog.report(f"Rank {dist.get_rank()} failed with {cause}")
@@ -72,6 +77,11 @@ class _Watchdog(threading.Thread):
         self._process_group: Any = dist.new_group(backend="gloo", timeout=_MAX_SILENCE)
         self._status = _RUNNING
         self._has_ended = threading.Event()
+        self._has_lost_a_rank = threading.Event()
+
+    def loses_a_rank(self) -> bool:
+        """Return whether another rank has gone, which shows by the next heartbeat or two."""
+        return self._has_lost_a_rank.wait(_HEARTBEATS_TO_NOTICE * _HEARTBEAT_SECONDS)
 
     def report(self, status: str) -> None:
         """Tell the other ranks how this one has ended, and wait briefly until they have heard."""
@@ -88,6 +98,7 @@ class _Watchdog(threading.Thread):
                 dist.all_gather_object(statuses, self._status, self._process_group)
             dist.destroy_process_group(self._process_group)
         except RuntimeError:
+            self._has_lost_a_rank.set()
             # A connection has closed. This rank may be about to end with a better message.
             if not self._has_ended.wait(_GRACE_SECONDS):
                 exit_at_once(RANK_IS_GONE, EXIT_USER_ERROR)

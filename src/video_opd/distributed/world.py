@@ -9,7 +9,6 @@ Other packages need not ask which rank they are. They use `process_group`, `prop
 `gather` from here, and the decorators in rank0.py.
 """
 
-import atexit
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,11 +19,15 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from video_opd.distributed.launch import processes
+from video_opd.distributed.connection import connect
+from video_opd.distributed.launch import has_several_nodes, process_name, processes
 from video_opd.distributed.machine import device_name
+from video_opd.distributed.nodes import require_same
 from video_opd.distributed.rank0 import Peers, working_with
 from video_opd.distributed.watchdog import EXIT_USER_ERROR, RANK_IS_GONE, exit_at_once, watch_ranks
+from video_opd.storage.cache import library_versions
 from video_opd.utils.errors import Stopped, UserError
+from video_opd.version import VERSION
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +73,8 @@ def process_group(device: torch.device) -> Iterator[None]:
     """Run a whole job together with the other ranks, if torchrun has started any."""
     if processes() > 1 and not dist.is_initialized():
         _connect(device)
+    # A rank that has failed on its way here says so now.
+    rendezvous()
     log.info("Running on %s (%s).", describe(device), device_name(device))
 
     try:
@@ -78,10 +83,26 @@ def process_group(device: torch.device) -> Iterator[None]:
         else:
             peers = Peers(is_main_process(), gather)
             with watch_ranks(), working_with(peers), propagate_errors():
+                _require_same_setup(device)
                 yield
     finally:
         # They hold on to the job's sharded models.
         _collectives.clear()
+
+
+def connect_to_report(error: UserError | OSError) -> None:
+    """Raise an error on all ranks, if it has come before this one connected to the others."""
+    if dist.is_initialized() or hasattr(error, _PROPAGATED):
+        return
+
+    try:
+        _connect(torch.device("cpu"))
+    except UserError:
+        # The others cannot be told, and this rank's own error is the first to put right.
+        raise _mark_as_propagated(error) from None
+
+    with propagate_errors():
+        raise error
 
 
 @contextmanager
@@ -174,15 +195,21 @@ def warn_of_waste(batch_size: int, *, shards: bool) -> None:
 
 
 def _connect(device: torch.device) -> None:
-    """Start torch's process group, for as long as this process lives."""
-    backend = "gloo"
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        # Needs and other small values stay on the CPU, where they do not wait for the GPU.
-        backend = "cpu:gloo,cuda:nccl"
+    try:
+        connect(device, _TIMEOUT)
+    except UserError as error:
+        _mark_as_propagated(error)
+        raise
 
-    dist.init_process_group(backend, timeout=_TIMEOUT)
-    atexit.register(dist.destroy_process_group)
+
+def _require_same_setup(device: torch.device) -> None:
+    """Raise unless all ranks run the same releases on the same kind of device."""
+    versions = {"video-opd": VERSION, **library_versions()}
+    require_same("their versions", versions, "Install the same on every node.")
+
+    # With --device auto, a node whose GPUs do not work has fallen back to its CPU.
+    remedy = "Run `video-opd doctor` on both nodes."
+    require_same("what they run on", {device.type: True}, remedy)
 
 
 def _lowest_need(own_need: int, timeout: timedelta) -> int:
@@ -204,8 +231,16 @@ def _all_gather(value: Any) -> list[Any]:
 
 def _first_error_of_any_rank(own_error: Exception | None) -> Exception:
     """Return the error of the lowest rank that has one. Every rank must call this."""
-    errors = [error for error in _all_gather(own_error) if error]
-    return _mark_as_propagated(errors[0])
+    failures = []
+    for name, error in _all_gather((process_name(), own_error)):
+        if error:
+            failures.append((name, error))
+
+    # A file that is missing on one node is there on the node whose output the user reads.
+    name, error = failures[0]
+    if has_several_nodes() and len(failures) < size():
+        error.add_note(f"This comes from {name}.")
+    return _mark_as_propagated(error)
 
 
 def _mark_as_propagated(error: Exception) -> Exception:

@@ -16,7 +16,7 @@ from video_opd.data.samples import Sample, VideoSamples, group_by_video
 from video_opd.distributed import world
 from video_opd.distributed.devices import explain_out_of_memory
 from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast
-from video_opd.distributed.videos import shard_batches, sync_bad_videos, token_costs
+from video_opd.distributed.videos import gather_results, shard_batches, sync_bad_videos, token_costs
 from video_opd.inference.caching import SampleCache
 from video_opd.inference.loaded_video import PassCounts
 from video_opd.inference.model_set import ModelSet
@@ -224,7 +224,7 @@ def _exchange(
     """Return all ranks' results, in the chunk's order."""
     # Samples come back from other ranks as copies, so a video is known by its first sample's key.
     by_key = {}
-    for rank_results in world.gather(own_results):
+    for rank_results in gather_results(own_results, chunk):
         for result in rank_results:
             by_key[result.samples[0].key] = result
     return [by_key[group[0].key] for group in chunk]

@@ -8,6 +8,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from video_opd.storage.file_hashes import file_hash, files_hash, hash_all
@@ -29,6 +30,20 @@ def fingerprint(path: Path) -> str:
 def fingerprint_all(paths: Sequence[Path]) -> list[str]:
     """Return each path's `fingerprint`, and show the progress, since new videos are read whole."""
     return hash_all("Hashing videos", _fingerprint, paths)
+
+
+def spot_check_all(paths: Sequence[Path]) -> list[str]:
+    """Return the first half of each path's `fingerprint`, which reads little of a video."""
+    return hash_all("Checking videos", lambda path, _stop: _spot_check(path), paths)
+
+
+def _spot_check(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_dir():
+            return _spot_check_folder(sorted(frames_in(path)))
+        if path.is_file():
+            return _spot_check_file(path)
+    return UNREADABLE
 
 
 def _fingerprint(path: Path, stop: threading.Event | None) -> str:
