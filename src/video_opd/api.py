@@ -263,7 +263,7 @@ def write_report(folders: Any, videos: PathLike | None = None) -> Path:
 
 
 def doctor(model: Any = None, **settings: Any) -> Diagnosis:
-    """Return what this machine has, which of a model's fast paths work here, and what to install."""
+    """Return what this machine has, which fast paths work here, and what to install."""
     options = ModelOptions.from_flat(**settings)
     name = _located(model) if model else None
     if name and is_url(name):

@@ -241,7 +241,9 @@ def test_the_fast_path_in_bf16_follows_the_plain_one_in_fp32(
     exact_log_probs, exact_gradient = run(dtype="float32", engine="plain")
 
     assert log_probs.dtype == torch.float32
-    torch.testing.assert_close(log_probs, exact_log_probs, atol=0.1, rtol=0)
+    # Rounding can send a token to another expert, which changes more than the rounding itself.
+    tolerance = 0.2 if family.endswith("moe") else 0.1
+    torch.testing.assert_close(log_probs, exact_log_probs, atol=tolerance, rtol=0)
     assert torch.cosine_similarity(gradient, exact_gradient, dim=0) > 0.99
 
 

@@ -18,11 +18,8 @@ from video_opd.models.tuning import make_trainable
 from video_opd.training.optimizer import Optimizer
 from video_opd.utils.batching import run_batched
 
-DENSE = [
-    "qwen3_vl",
-    "qwen2_5_vl",
-    "smolvlm",
-]  # the families with a fast path, drafts and no experts
+# The families with a fast path, drafts and no experts.
+DENSE = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
 QUERIES = [
     "the red square",
     "the blue square",

@@ -136,4 +136,4 @@ def test_a_full_cache_drops_its_oldest_entries_and_no_other_file(
 
 def test_the_plain_path_refuses_a_cache(random_model, load, cache):
     with pytest.raises(UserError, match="needs a fast path"):
-        load(random_model("qwen3_5"), feature_cache=cache)
+        load(random_model("llava_onevision"), feature_cache=cache)

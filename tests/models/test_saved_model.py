@@ -18,7 +18,7 @@ from video_opd.data.samples import Sample
 from video_opd.inference.loaded_video import load_video
 
 FAST_FAMILIES = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
-FAMILIES = [*FAST_FAMILIES, "qwen3_5", "llava_onevision"]
+FAMILIES = [*FAST_FAMILIES, "llava_onevision"]
 QUERY = "a door"
 
 

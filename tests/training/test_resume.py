@@ -53,6 +53,7 @@ KILLS = [
 def job(demo):
     """Return a job of two rounds of two epochs of two steps, with validation."""
     return {
+        "videos_at_once": 1,  # so that a kill can come between the videos of a step
         "student": demo.student,
         "teacher": demo.teacher,
         "data": demo.test,
@@ -164,8 +165,8 @@ def test_the_last_good_checkpoint_survives_a_full_disk_no_memory_and_a_nan(job, 
     run = Run(unbroken.out.with_name("failing"))
     failures = [
         (WRITING_THE_STATE, 2, OSError(errno.ENOSPC, "No space left on device"), "Make room"),
-        (TRAINING_ON_A_VIDEO, 3, torch.OutOfMemoryError(), ".mp4. Lower --video-tokens"),
-        (TRAINING_ON_A_VIDEO, 3, Totals(loss=torch.nan), ".mp4 in step 4 is not finite"),
+        (TRAINING_ON_A_VIDEO, 3, torch.OutOfMemoryError(), ".mp4'. Lower --video-tokens"),
+        (TRAINING_ON_A_VIDEO, 3, [Totals(loss=torch.nan)], ".mp4 is not finite"),
     ]
     for function, call, outcome, message in failures:
         with pytest.MonkeyPatch.context() as monkeypatch:

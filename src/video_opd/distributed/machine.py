@@ -53,7 +53,7 @@ def c_compiler() -> str | None:
 
 
 def unused_gpu() -> str | None:
-    """Return why this machine's GPU cannot be used, with the remedy. None if there is no such GPU."""
+    """Return why this machine's GPU cannot be used, with the remedy, if it has such a GPU."""
     if torch.backends.mps.is_available():
         return "This Mac's GPU (MPS) is not supported. Its CPU serves for small models."
 

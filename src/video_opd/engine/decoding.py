@@ -90,7 +90,7 @@ class Decoder:
         return tokens_by_video
 
     def step(self, tokens: Tensor) -> Tensor:
-        """Run one pass, from the fields of `Token` × rows × tokens to rows × tokens × hidden size."""
+        """Run one pass: the fields of `Token` × rows × tokens to rows × tokens × hidden size."""
         attention = self._cache.begin_pass(tokens, self._used_slots, self._recurrent_cache)
         token_ids = tokens[0]
         positions = tokens[1]

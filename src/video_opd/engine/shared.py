@@ -181,7 +181,7 @@ class SharedSession(LocalSession):
         hidden.backward(join(gradients, 0))
 
     def _backward_through_head(self, slices: Sequence[_LossSlice], hidden: Tensor) -> Tensor:
-        """Compute the slices' losses from their hidden states, and return those states' gradient."""
+        """Compute the slices' losses from hidden states, and return those states' gradient."""
         view = _detached(hidden)
         logits = [self._model.logits(view)]
         if len(slices) > 1:  # `split` would copy the large gradient of a single one

@@ -122,17 +122,21 @@ class LoadedVideo:
             self._hinted_sessions[hint] = self._open(teacher, prepared)
         return self._hinted_sessions[hint]
 
-    def close(self) -> PassCounts:
-        """Free the pixels, keys and values for the next video, and return the passes so far."""
+    def close_sessions(self) -> None:
+        """Free the keys and values. A model that is asked again will read the video again."""
         for backend, session in self._sessions.items():
             if backend == self.models.student:
                 self.passes.student += session.passes
             else:
                 self.passes.teacher += session.passes
+        self._sessions = {}
         self._close_hinted_sessions()
 
+    def close(self) -> PassCounts:
+        """Free the pixels, keys and values for the next video, and return the passes so far."""
+        self.close_sessions()
+
         # These are replaced and not cleared, since other copies still use the shared features.
-        self._sessions = {}
         self.prepared = {}
         self.videos = {}
         self.zooms = {}

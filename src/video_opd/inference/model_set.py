@@ -1,5 +1,6 @@
 """The models of one job: a student, its teachers, and perhaps its own start as a reference."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -25,12 +26,21 @@ from video_opd.models.footprint import Footprint
 from video_opd.models.model import Model, Placement
 from video_opd.utils.errors import UserError
 
+log = logging.getLogger(__name__)
+
 Role = Literal["student", "teacher"]
 
 _MAX_VIDEOS_AT_ONCE = 8
 _USABLE_MEMORY_SHARE = 0.6  # of what a GPU has free
 # A video's keys and values are held by its session, by the decoder, and by a consistency check.
 _KV_COPIES = 3
+
+
+@dataclass
+class _MemoryLimit:
+    """How many videos may share a pass, once more have not fitted in memory."""
+
+    videos: int | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,9 @@ class ModelSet:
     hint: str | None = None  # how teachers are shown each sample's event in training
     videos_at_once: int | None = None  # the user's choice of `batch_size()`
 
-    # A model has one cache to generate in, so threads that share it must take turns.
+    _memory_limit: _MemoryLimit = field(default_factory=_MemoryLimit, compare=False, repr=False)
+
+    # Threads that share the models take turns, since one's batch may fill the device's memory.
     lock: AbstractContextManager[bool] = field(default_factory=RLock, compare=False, repr=False)
 
     @property
@@ -89,10 +101,34 @@ class ModelSet:
         """Return all of a label's spans if answers are sets, and otherwise the first."""
         return spans if self.sets else spans[:1]
 
+    @property
+    def is_sharded(self) -> bool:
+        """Whether some model's weights are divided among the ranks."""
+        return any(model.shards for model in self._local_models())
+
+    @property
+    def max_videos(self) -> int | None:
+        """The most videos in a pass, if the user or a lack of memory has set a limit."""
+        return self._memory_limit.videos or self.videos_at_once
+
+    def halve_batches(self, failed_size: int) -> bool:
+        """Note that so many videos did not fit in memory. Return whether to try with fewer."""
+        # The ranks of a sharded model take each pass together, so none can start again by itself.
+        if failed_size == 1 or self.is_sharded:
+            return False
+
+        self._memory_limit.videos = failed_size // 2
+        log.warning(
+            "Memory ran out with %d videos at once, so the job continues with %d.",
+            failed_size,
+            failed_size // 2,
+        )
+        return True
+
     def batch_size(self) -> int:
         """Return how many videos, or windows of one, generate their answers together."""
-        if self.videos_at_once:
-            return self.videos_at_once
+        if self.max_videos:
+            return self.max_videos
 
         # A server manages its own memory.
         local_models = self._local_models()

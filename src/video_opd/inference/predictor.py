@@ -43,10 +43,11 @@ def choose_checks(models: ModelSet, setting: str, *, may_be_absent: bool = True)
 
     spec = models.student.prompt_builder.spec
     model = models.student.local_model
-    is_on_plain_path = model is not None and not model.family
+    # It is the family that counts, so that a fast path that steps aside changes no confidence.
+    has_no_fast_path = model is not None and not model.files.family
 
     # Eight more answers are expensive if each reads the video again, or reasons at length.
-    if is_on_plain_path or spec.thinking:
+    if has_no_fast_path or spec.thinking:
         return CHECKS["shift"]
 
     # A model repeats its guess at an absent query, until the video shifts.

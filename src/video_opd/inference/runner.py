@@ -5,10 +5,11 @@ the bad ones and stores each result. A command supplies only the work for one vi
 """
 
 import logging
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, islice
 from typing import Any, Generic, Protocol, TypeVar
 
 from video_opd.data.failures import FailureTracker
@@ -21,7 +22,7 @@ from video_opd.inference.caching import SampleCache
 from video_opd.inference.loaded_video import PassCounts
 from video_opd.inference.model_set import ModelSet
 from video_opd.utils.batching import run_batched
-from video_opd.utils.errors import VideoError
+from video_opd.utils.errors import OutOfMemory, VideoError
 from video_opd.utils.progress import progress
 
 log = logging.getLogger(__name__)
@@ -173,10 +174,8 @@ def _compute(
 
     with closing(shares), progress(title, len(groups)) as advance:
         for chunk, own_videos in zip(chunks, shares, strict=True):
-            # The tasks are made lazily, so only as many decoded videos are held as are batched.
-            tasks = (partial(_attempt, work, failures, *loaded) for loaded in own_videos)
             with models.lock:
-                own_results = list(run_batched(tasks, batch_size))
+                own_results = _run_in_batches(work, failures, own_videos, batch_size)
             results = _exchange(own_results, chunk)
 
             # The results are stored first, since too many bad videos end the job.
@@ -202,6 +201,49 @@ def _chunks(groups: Sequence[VideoSamples], batch_size: int) -> list[Sequence[Vi
     return chunks
 
 
+def _run_in_batches(
+    work: VideoWork[Result],
+    failures: FailureTracker,
+    videos: Iterable[tuple[VideoSamples, Any]],
+    batch_size: int,
+) -> list[VideoResult[Result]]:
+    """Do the work on loaded videos, of which only one batch is held at a time."""
+    remaining = iter(videos)
+    results: list[VideoResult[Result]] = []
+    while True:
+        size = min(batch_size, work.models.max_videos or batch_size)
+        batch = list(islice(remaining, size))
+        if not batch:
+            return results
+
+        tasks = [partial(_attempt, work, failures, *loaded) for loaded in batch]
+        try:
+            results += run_batched(tasks, size)
+            continue
+        except OutOfMemory:
+            # Even for one video it is the whole size that counts, since a search batches windows.
+            if not work.models.halve_batches(size):
+                raise
+
+        # This stands outside the handler, whose traceback holds the failed pass's tensors.
+        remaining = chain(_reloaded(work, batch), remaining)
+
+
+def _reloaded(
+    work: VideoWork[Result], batch: Sequence[tuple[VideoSamples, Any]]
+) -> Iterator[tuple[VideoSamples, Any]]:
+    """Free all the videos of a batch that failed, and then yield each, loaded anew."""
+    for _, video in batch:
+        if not isinstance(video, VideoError):
+            video.close()
+
+    for samples, video in batch:
+        if isinstance(video, VideoError):
+            yield samples, video
+        else:
+            yield samples, work.load(samples)
+
+
 def _attempt(
     work: VideoWork[Result], failures: FailureTracker, samples: VideoSamples, video: Any
 ) -> VideoResult[Result]:
@@ -210,12 +252,19 @@ def _attempt(
         return VideoResult(samples, error=video)
 
     try:
-        with explain_out_of_memory(samples[0].video):
+        with explain_out_of_memory(samples[0].video, _memory_remedy(work.models)):
             results = work.run(samples, video)
     except VideoError as error:  # a long video is still being read while it is searched
         failures.record(samples[0], error)
         return VideoResult(samples, error=error)
     return VideoResult(samples, results, passes=video.close())
+
+
+def _memory_remedy(models: ModelSet) -> str:
+    # The error of a batch reaches the user only where a model is sharded, and so cannot try again.
+    if models.is_sharded and models.max_videos != 1:
+        return "Give --videos-at-once 1, or lower --video-tokens"
+    return "Lower --video-tokens"
 
 
 def _exchange(

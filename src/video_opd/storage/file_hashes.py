@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from video_opd.utils.cache_folder import cache_folder
 from video_opd.utils.files import read_log
 from video_opd.utils.progress import progress
 
@@ -124,13 +125,8 @@ def _log_for(folder: Path) -> Path | None:
     # Each folder has a log of its own, so that a job reads only what concerns it.
     name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:_HEX_DIGITS]
 
-    cache_folder = os.environ.get("VIDEO_OPD_CACHE")
-    if not cache_folder:
-        cache_folder = f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/video-opd"
-    try:
-        return Path(cache_folder, "hashes", f"{name}.jsonl").expanduser()
-    except RuntimeError:
-        return None
+    root = cache_folder()
+    return root / "hashes" / f"{name}.jsonl" if root else None
 
 
 def _known_hashes(log_path: Path | None) -> dict[str, str]:

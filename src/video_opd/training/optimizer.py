@@ -89,6 +89,11 @@ class Optimizer:
         if self._model.shards:
             self._model.shards.end_video()
 
+    def discard_gradients(self) -> None:
+        """Forget the gradients that have been added up since the last step."""
+        for weight in [*self._copies, *self.masters]:
+            weight.grad = None
+
     @torch.no_grad()
     def step(self, lr: float, answers: int) -> float:
         """Apply the gradient's mean over all ranks' `answers`, and return its unclipped norm."""

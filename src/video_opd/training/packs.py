@@ -27,6 +27,6 @@ def _pack_tokens(video: LoadedVideo) -> int:
             tokens.append(prepared.length)
 
     # A video that takes at least this share of the budget leaves no room for one too many.
-    if models.videos_at_once:
-        tokens.append(MAX_PACK_TOKENS // (models.videos_at_once + 1) + 1)
+    if models.max_videos:
+        tokens.append(MAX_PACK_TOKENS // (models.max_videos + 1) + 1)
     return max(tokens)

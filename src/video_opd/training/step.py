@@ -27,7 +27,7 @@ from video_opd.training.records import StepMetrics
 from video_opd.training.rollouts import Rollout, VideoRollouts, collect_rollouts
 from video_opd.training.stats import StepStats, summarize_stats
 from video_opd.utils.batching import run_batched
-from video_opd.utils.errors import UserError, VideoError, quote_names
+from video_opd.utils.errors import OutOfMemory, UserError, VideoError, quote_names
 
 LoadedBatch = Iterable[tuple[VideoSamples, LoadedVideo | VideoError]]
 
@@ -65,25 +65,7 @@ def train_step(
 
     local_totals = Totals()
     for pack in pack_videos(videos):
-        names = quote_names({video.samples[0].video for video in pack})
-        with explain_out_of_memory(names, _memory_remedy(pack)):
-            totals_by_video = forward_backward(pack, method, f"{seed} {step}", stats)
-
-        for video, video_totals in zip(pack, totals_by_video, strict=True):
-            if not math.isfinite(video_totals.loss):
-                raise UserError(
-                    f"The loss on {video.samples[0].video} in step {step} is not finite. "
-                    "Lower --learning-rate."
-                )
-
-            # Closing frees the video's caches before the next pack is read.
-            passes = video.close()
-            local_totals.add(video_totals)
-            local_totals.add(
-                Totals(videos=1, student_passes=passes.student, teacher_passes=passes.teacher)
-            )
-            stats.longest_video = max(stats.longest_video, video.duration)
-        optimizer.end_video()
+        _train_on_pack(pack, optimizer, method, f"{seed} {step}", stats, local_totals)
 
     # Every rank gets the whole step's totals, so that all agree on whether to update, and by how
     # much.
@@ -103,6 +85,49 @@ def train_step(
     metrics["seconds"] = round(time.perf_counter() - started, 4)
     metrics.update(summarize_stats(stats_by_rank))
     return metrics
+
+
+def _train_on_pack(
+    pack: Sequence[LoadedVideo],
+    optimizer: Optimizer,
+    method: Method,
+    seed: str,
+    stats: StepStats,
+    totals: Totals,
+) -> None:
+    """Add a pack's gradient to the step's, and its sums to `totals`."""
+    names = quote_names({video.samples[0].video for video in pack})
+    try:
+        with explain_out_of_memory(names, _memory_remedy(pack)):
+            totals_by_video = forward_backward(pack, method, seed, stats)
+    except OutOfMemory:
+        # A part of this pack's gradient cannot be told from that of earlier packs. But all are
+        # about as large, so it is nearly always a step's first that does not fit.
+        if totals.videos or not pack[0].models.halve_batches(len(pack)):
+            raise
+        totals_by_video = []
+
+    # This stands outside the handler, whose traceback holds the failed pass's tensors.
+    if not totals_by_video:
+        optimizer.discard_gradients()
+        for video in pack:
+            video.close_sessions()
+        for smaller_pack in pack_videos(pack):
+            _train_on_pack(smaller_pack, optimizer, method, seed, stats, totals)
+        return
+
+    for video, video_totals in zip(pack, totals_by_video, strict=True):
+        if not math.isfinite(video_totals.loss):
+            raise UserError(
+                f"The loss on {video.samples[0].video} is not finite. Lower --learning-rate."
+            )
+
+        # Closing frees the video's caches before the next pack is read.
+        passes = video.close()
+        totals.add(video_totals)
+        totals.add(Totals(videos=1, student_passes=passes.student, teacher_passes=passes.teacher))
+        stats.longest_video = max(stats.longest_video, video.duration)
+    optimizer.end_video()
 
 
 def forward_backward(

@@ -40,7 +40,7 @@ def set_frame_size(processor: Any, config: Any, pixels: int) -> None:
 
 
 def shrink_vision(config: Any) -> None:
-    """Make the vision tower tiny, with one layer of each kind, and with heads of their real width."""
+    """Make the vision tower tiny, with one layer of each kind and heads of their real width."""
     tower = config.vision_config
     head_width = tower.hidden_size // tower.num_heads
     tower.num_heads = 2
