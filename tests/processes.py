@@ -45,15 +45,20 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def launch(*arguments, ranks=1, fault=None):
+def launch(*arguments, ranks=1, fault=None, nodes=()):
     """Run a command on some ranks, and return their exit `codes`, and their `out` and `err`.
 
     `fault` is (function, n, what), with the function's dotted name inside video_opd. At the last
     rank's n-th call of it, `what` is a signal to send, an error to raise or a dict to return.
+
+    With `nodes`, each rank is a node of its own, and lives in one of these folders. "{node}" in an
+    argument stands for that folder. `errs` has each rank's standard error by itself.
     """
     command = [str(argument) for argument in arguments]
+    ranks = len(nodes) or ranks
     shared_variables = {
         "WORLD_SIZE": str(ranks),
+        "LOCAL_WORLD_SIZE": "1" if nodes else str(ranks),
         "MASTER_ADDR": _LOOPBACK,
         "MASTER_PORT": str(free_port()),
     }
@@ -61,7 +66,9 @@ def launch(*arguments, ranks=1, fault=None):
     with tempfile.TemporaryDirectory() as logs:
         processes = []
         for rank in range(ranks):
-            variables = shared_variables | {"RANK": str(rank)}
+            variables = shared_variables | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
+            if nodes:
+                variables |= _variables_of_node(nodes[rank]) | {"LOCAL_RANK": "0"}
             own_fault = fault if rank == ranks - 1 else None
             process = _context.Process(target=_run_rank, args=(command, variables, logs, own_fault))
             process.start()
@@ -75,10 +82,12 @@ def launch(*arguments, ranks=1, fault=None):
 
         out = _read_logs(logs, _STDOUT)
         err = _read_logs(logs, _STDERR)
+        errs = [path.read_text() for path in sorted(Path(logs).glob(f"*.{_STDERR}"))]
 
     if hung:
         pytest.fail(f"A rank hangs:\n{err}")
-    return SimpleNamespace(codes=[process.exitcode for process in processes], out=out, err=err)
+    codes = [process.exitcode for process in processes]
+    return SimpleNamespace(codes=codes, out=out, err=err, errs=errs)
 
 
 def finish(*arguments, **how):
@@ -107,6 +116,34 @@ def torchrun(*arguments):
         process.join(_TIMEOUT_SECONDS)
         process.kill()
         return process.exitcode, _read_logs(logs, _STDOUT)
+
+
+def torchrun_on_nodes(*arguments, nodes):
+    """Run a command under a real torchrun in each of these folders, as `launch` describes them."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as logs:
+        agents = []
+        for number, node in enumerate(nodes):
+            command = [
+                f"--nnodes={len(nodes)}",
+                f"--node-rank={number}",
+                f"--master-addr={_LOOPBACK}",
+                f"--master-port={port}",
+                "--start-method=fork",
+                "--run-path",
+                __file__,
+                logs,
+            ]
+            command += [str(argument) for argument in arguments]
+
+            agent = _context.Process(target=_run_torchrun, args=(command, _variables_of_node(node)))
+            agent.start()
+            agents.append(agent)
+
+        for agent in agents:
+            agent.join(_TIMEOUT_SECONDS)
+            agent.kill()
+        return _read_logs(logs, _STDERR)
 
 
 class Forked:
@@ -138,7 +175,17 @@ class Forked:
         runpy.run_module(module, run_name="__main__")
 
 
-def _run_torchrun(command):
+def _variables_of_node(folder):
+    """Return the variables that give a process a working folder and caches of its own."""
+    return {
+        "NODE_FOLDER": str(folder),
+        "HOME": str(folder),
+        "VIDEO_OPD_CACHE": str(folder / "cache"),
+    }
+
+
+def _run_torchrun(command, variables=()):
+    os.environ.update(variables)
     importlib.import_module("torch.distributed.run").main(command)
 
 
@@ -146,6 +193,11 @@ def _run_rank(command, variables, logs, fault):
     """Run the command line as one rank, on the CPU, with its output in the folder `logs`."""
     loopback_interface = "lo" if sys.platform == "linux" else "lo0"
     os.environ.update(variables, CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME=loopback_interface)
+    node_folder = os.environ.get("NODE_FOLDER")
+    if node_folder:
+        os.chdir(node_folder)
+        command = [argument.replace("{node}", node_folder) for argument in command]
+
     # That module reads the rank when it is imported, which was before the fork.
     importlib.reload(launch_module)
     torch.set_num_threads(1)

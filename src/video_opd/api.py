@@ -30,6 +30,7 @@ from video_opd.data.readers import (
 )
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.diagnosis.records import Diagnosis
+from video_opd.distributed.early_errors import propagate_early_errors
 from video_opd.distributed.launch import refuse_torchrun
 from video_opd.evaluation.records import ScoreComparison, Scores
 from video_opd.inference.grounder import Grounder
@@ -51,6 +52,7 @@ from video_opd.utils.files import JsonObject, require_writable
 from video_opd.video.decoding import duration_of
 
 
+@propagate_early_errors()
 def train(config: Any = None, *, on_step: OnStep | None = None, **settings: Any) -> TrainSummary:
     """Train a student, and return the run's summary. Its `model` is the folder to load.
 
@@ -89,6 +91,7 @@ def dry_run(
     return estimate_run(request, gpus, gpu_gb, gpu)
 
 
+@propagate_early_errors()
 def select(config: Any = None, **settings: Any) -> SelectionReport:
     """Write the samples that the teacher gets right and the student wrong, and return a report."""
     checked = SelectConfig.from_flat(**_selection_settings(settings_from(config)) | settings)
@@ -135,6 +138,7 @@ def compare(
     return run_comparison(request)
 
 
+@propagate_early_errors()
 def evaluate(
     model: Any,
     data: DataSource,
@@ -180,6 +184,7 @@ def score(
     return score_files(paths, _reusable(data), join_rows=join_rows, columns=columns)
 
 
+@propagate_early_errors()
 def ground(
     model: Any,
     videos: PathLike | Sequence[PathLike],
@@ -216,6 +221,7 @@ def ground(
     return run_grounding(name, samples, options, out_path, clips_folder)
 
 
+@propagate_early_errors()
 def label(
     model: Any,
     out: PathLike,

@@ -27,6 +27,7 @@ from video_opd.config.model import EvalOptions, InferenceOptions, ModelOptions
 from video_opd.config.yaml_files import read_config
 from video_opd.curriculum.config import SelectConfig
 from video_opd.data.readers.records import read_lines
+from video_opd.distributed.early_errors import propagate_early_errors
 from video_opd.distributed.launch import refuse_torchrun
 from video_opd.training.config import RunConfig
 from video_opd.utils.errors import UserError, printable
@@ -103,7 +104,8 @@ def train(
     them, or a recipe such as single-gpu, smolvlm2-sft or paper/opd. With --videos and no --data,
     the teacher labels the videos first.
     """
-    settings = read_config(config) | given_settings(flags)
+    with propagate_early_errors():
+        settings = read_config(config) | given_settings(flags)
 
     if dry_run:
         estimate = api.dry_run(settings, gpus=gpus, gpu_gb=gpu_gb, gpu=gpu)
@@ -193,6 +195,7 @@ def evaluate(
 
 
 @with_flags(InferenceOptions, without=["answer_format", "describe_prompt"])
+@propagate_early_errors()
 def ground(
     video: Annotated[Path, typer.Argument(help="Search this video file, or folder of videos.")],
     *,
@@ -227,6 +230,7 @@ def ground(
 
 
 @with_flags(InferenceOptions, without=["answer_format", "min_confidence"])
+@propagate_early_errors()
 def label(
     *,
     model: ModelName,

@@ -19,10 +19,16 @@ from video_opd.data.samples import Sample, group_by_video
 from video_opd.data.windows import split_into_windows
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
+from video_opd.distributed.nodes import (
+    require_same_data,
+    require_same_settings,
+    require_shared_folder,
+)
 from video_opd.distributed.rank0 import rank0_context
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.inference.checks import CHECKS
 from video_opd.inference.model_set import load_model_set
+from video_opd.inference.same_model import require_same_model
 from video_opd.models.files import ModelFiles
 from video_opd.storage.checksums import Checksums
 
@@ -36,6 +42,10 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
     folder = scores_folder(options.score_cache, job.out)
 
     with world.process_group(pick_device(config.model.runtime.device)):
+        require_same_settings(config)
+        require_same_data(rows)
+        require_shared_folder(job.out.parent)
+
         samples = apply_row_options(filter_by_confidence(rows, config.labels), config.rows)
         valid_samples = [sample for sample in samples if not sample.problem]
         failures = FailureTracker(group_by_video(valid_samples))
@@ -85,6 +95,8 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
 def _planned_student(config: SelectConfig, samples: list[Sample]) -> ModelFiles:
     """Return the student with the choices that `train` would make for these samples."""
     student = open_model_files(config.job.student, config.model, config.served)
+    require_same_model(student, config.model.runtime, "student")
+
     plan = make_plan(samples, student.limits, config.model.inputs)
     if not plan.settings():
         return student

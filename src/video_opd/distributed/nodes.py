@@ -15,7 +15,12 @@ from pathlib import Path
 from video_opd.config.settings import CommandConfig
 from video_opd.data.samples import Sample
 from video_opd.distributed import launch
-from video_opd.distributed.rank0 import gather_from_peers, has_peers, on_rank0_and_broadcast
+from video_opd.distributed.rank0 import (
+    gather_from_peers,
+    has_peers,
+    on_rank0,
+    on_rank0_and_broadcast,
+)
 from video_opd.storage.cache import cache_key
 from video_opd.utils.errors import UserError, quote_names
 from video_opd.utils.files import scratch_for, write_text
@@ -63,10 +68,10 @@ def require_same(subject: str, facts: Mapping[str, object] | None, remedy: str) 
 
     other_rank = differing_ranks[0]
     is_asked = launch.own_rank() in (0, other_rank)
-    answers = gather_from_peers((launch.process_name(), facts if is_asked else None))
+    sent_facts = facts if facts and is_asked else {}
+    answers = gather_from_peers((launch.process_name(), sent_facts))
     first_name, first_facts = answers[0]
     other_name, other_facts = answers[other_rank]
-    assert first_facts is not None and other_facts is not None
 
     names = []
     for name in first_facts.keys() | other_facts.keys():
@@ -120,14 +125,16 @@ def require_shared_folder(folder: Path) -> None:
     try:
         sightings = gather_from_peers((launch.process_name(), _appears(marker)))
     finally:
-        marker.unlink(missing_ok=True)
+        on_rank0(marker.unlink)()
 
     first_name, _ = sightings[0]
+    absolute_folder = on_rank0_and_broadcast(folder.absolute)()
     for name, sees_marker in sightings:
         if not sees_marker:
             raise UserError(
-                f"The nodes do not share the folder {folder}: {name} does not see what "
-                f"{first_name} writes there. Give an --out on a file system that all nodes share."
+                f"The nodes do not share the folder of --out: {name} does not see what "
+                f"{first_name} writes to {absolute_folder}. "
+                "Give an --out on a file system that all nodes share."
             )
 
 
@@ -144,7 +151,7 @@ def _spot_checks(path_of_video: Mapping[str, Path]) -> dict[str, str] | None:
     if not launch.is_first_on_node():
         return None
 
-    # Every node reading every byte could take hours. A video's whole hash is compared when it loads.
+    # Reading every byte on every node could take hours. The rest is compared when a video loads.
     checks = spot_check_all(list(path_of_video.values()))
     return dict(zip(path_of_video, checks, strict=True))
 

@@ -17,6 +17,11 @@ from video_opd.data.samples import Sample, group_by_video, samples_digest
 from video_opd.data.windows import WINDOW_SLACK
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
+from video_opd.distributed.nodes import (
+    require_same_data,
+    require_same_settings,
+    require_shared_folder,
+)
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.evaluation.folder import EvalFolder
 from video_opd.evaluation.protocol import make_protocol
@@ -29,6 +34,7 @@ from video_opd.inference.model_set import load_model
 from video_opd.inference.prediction import Prediction, Status
 from video_opd.inference.predictor import Predictor, choose_checks
 from video_opd.inference.runner import VideoResult, run_over_videos
+from video_opd.inference.same_model import require_same_model
 from video_opd.models.files import ModelFiles
 from video_opd.storage.schemas import SCORES
 from video_opd.utils.files import JsonObject
@@ -51,6 +57,9 @@ class EvalJob:
 def run_evaluation(job: EvalJob) -> Scores:
     """Return the scores, and write them with the predictions if the job has a folder."""
     with world.process_group(pick_device(job.options.model.runtime.device)):
+        require_same_settings(job.options, out=job.out)
+        require_same_data(job.rows)
+
         folder = EvalFolder(job.out) if job.out else None
         stored_protocol = folder.stored_protocol() if folder else None
 
@@ -63,6 +72,7 @@ def run_evaluation(job: EvalJob) -> Scores:
 
         # These read the model's configuration and the videos' hashes, and load no weights.
         files = open_model_files(job.model, options.model, options.served)
+        require_same_model(files, options.model.runtime)
         window = _search_window(files, options, samples, stored_protocol)
         protocol = make_protocol(files, job.data, samples, options, window)
         fingerprints = attach_fingerprints(samples)
@@ -75,6 +85,7 @@ def run_evaluation(job: EvalJob) -> Scores:
             # Without a folder nothing is stored, and a stopped evaluation starts again.
             cache = None
             if folder:
+                require_shared_folder(folder.path)
                 inputs = [Path(files.name), *annotation_files(job.data)]
                 folder.begin(protocol, samples, fingerprints, inputs)
                 cache = folder.cache()

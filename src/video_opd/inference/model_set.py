@@ -17,10 +17,12 @@ from video_opd.config.model import ModelOptions
 from video_opd.config.teachers import TeacherOptions
 from video_opd.data.samples import Sample
 from video_opd.distributed.devices import free_memory_gb
+from video_opd.distributed.nodes import require_same
 from video_opd.distributed.sharding import Shards, can_shard
 from video_opd.engine.prefill import load_models
 from video_opd.engine.shared import MAX_RECURRENT_ANSWERS
 from video_opd.grounding.spans import Span
+from video_opd.inference.same_model import require_same_model
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
 from video_opd.models.model import Model, Placement
@@ -190,6 +192,11 @@ def load_model_set(
     routes = route(teacher_options, samples, student_files, options)
     teacher_files = list(routes.local.values())
 
+    teacher_counts = {"local": len(teacher_files), "served": len(routes.urls)}
+    require_same("their numbers of teachers", teacher_counts, "Give every node the same command.")
+    for files in teacher_files:
+        require_same_model(files, options.runtime, "teacher")
+
     # With no local teacher, a served one is taken to be of the student's family.
     _check_hint(teacher_options, teacher_files or [student_files])
 
@@ -199,6 +206,9 @@ def load_model_set(
         teachers[url] = _connect(
             url, routes, student_files, teacher_options, options, samples, paired=paired
         )
+        # An address such as localhost means another server on each node.
+        remedy = f"Serve the same model at {teachers[url].name} for every node."
+        require_same("the served teacher", teachers[url].cache_settings(), remedy)
 
     is_teacher_sharded = teacher_options.shard_teacher and can_shard()
     placements = [Placement(is_teacher_sharded, teacher_options.teacher_bits)] * len(teacher_files)

@@ -10,8 +10,14 @@ from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import BY_MODEL, Sample, group_by_video
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
+from video_opd.distributed.nodes import (
+    require_same_data,
+    require_same_settings,
+    require_shared_folder,
+)
 from video_opd.distributed.rank0 import on_rank0, rank0_context
 from video_opd.inference.prediction import Prediction, Status
+from video_opd.inference.same_model import require_same_model
 from video_opd.labelling.ground_clips import cut_clips
 from video_opd.labelling.ground_outputs import (
     GroundEntry,
@@ -41,6 +47,10 @@ def run_grounding(
     files = open_model_files(model, options.model, options.served)
 
     with world.process_group(pick_device(options.model.runtime.device)):
+        require_same_settings(options, out=out)
+        require_same_data(samples)
+        require_same_model(files, options.model.runtime)
+
         if out:
             predictions = _predict_and_write(files, samples, options, failures, out)
         else:
@@ -66,6 +76,7 @@ def _predict_and_write(
 
     # Taking the lock refuses an output that is a video or the user's own file, before any work.
     with rank0_context(journal.locked(set(paths.values()), videos)):
+        require_shared_folder(out.parent)
         predictions = PredictionJob(files, options, failures, journal).predict(samples)
         on_rank0(write_outputs)(predictions, paths, BY_MODEL + files.short_name, journal)
     return predictions

@@ -14,12 +14,18 @@ from video_opd.data.windows import tile_windows
 from video_opd.data.writers.exports import unread_footage
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
+from video_opd.distributed.nodes import (
+    require_same_data,
+    require_same_settings,
+    require_shared_folder,
+)
 from video_opd.distributed.rank0 import on_rank0, rank0_context
 from video_opd.distributed.videos import shared_durations
 from video_opd.grounding.prompts import DESCRIBE
 from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction
 from video_opd.inference.predictor import search_window
+from video_opd.inference.same_model import require_same_model
 from video_opd.labelling.label_outputs import Label, LabelFiles, LabelReport
 from video_opd.labelling.label_request import LabelRequest
 from video_opd.labelling.prediction_job import PredictionJob
@@ -37,6 +43,9 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
 
     with world.process_group(pick_device(options.model.runtime.device)):
         samples = request.samples
+        require_same_settings(options, out=request.out)
+        require_same_data(samples)
+        require_same_model(files, options.model.runtime)
 
         # A model describes only what it sees in one pass, so long videos are cut into windows.
         if request.describes:
@@ -46,6 +55,8 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
 
         # Taking the lock refuses an output that is an input or the user's own, before any work.
         with rank0_context(journal.locked(outputs.paths, request.input_files)):
+            require_shared_folder(request.out.parent)
+
             # The job keeps every span, so that an unsure answer is not taken for "none".
             job = PredictionJob(files, options.with_changes(min_confidence=0), failures, journal)
             if request.describes:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from video_opd.data.samples import Sample
+from video_opd.distributed.nodes import require_same
 from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast
 from video_opd.distributed.tensors import load_tensors, missing_tensors, save_tensors
 from video_opd.models.model import Model
@@ -92,6 +93,8 @@ def _load_latest(folder: RunFolder, optimizer: Optimizer) -> JsonObject | None:
         remedy = "Remove it to resume from an earlier checkpoint"
         with _explain_os_errors(f"Cannot read {path}", remedy):
             stored = TRAIN_STATE.read(path / STATE_FILE)
+            # The folder of --continue-from may be a copy on each node.
+            require_same(f"the checkpoint {path}", stored, "Give every node the same copy of it.")
             load_tensors(optimizer.state(), path / STATE_FOLDER)
         # A checkpoint fills the fp32 masters, from which the model gets its weights.
         optimizer.update_model()

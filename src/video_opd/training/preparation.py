@@ -15,10 +15,12 @@ from video_opd.data.filters import as_occurrences, mark_partial
 from video_opd.data.plan import TrainingPlan, make_plan
 from video_opd.data.samples import Sample
 from video_opd.data.windows import split_into_windows
+from video_opd.distributed.nodes import require_same_data
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.grounding.prompts import is_readable, write_answer
 from video_opd.grounding.spans import Span
 from video_opd.inference.checks import CHECKS
+from video_opd.inference.same_model import require_same_model
 from video_opd.models.files import ModelFiles
 from video_opd.objectives.custom import reward_arguments
 from video_opd.training.config import RunConfig
@@ -108,6 +110,10 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
     """
     planned_settings = planned_before(config)
     student = ModelFiles(config.job.student, config.model)
+    require_same_model(student, config.model.runtime, "student")
+    require_same_data(rows.train)
+    require_same_data(rows.validation)
+
     rows = keep_apart(config, rows)
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
     plan = make_plan(occurrences, student.limits, config.model.inputs)

@@ -15,6 +15,7 @@ from video_opd.data.readers import data_paths
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed import world
 from video_opd.distributed.devices import explain_out_of_memory, pick_device
+from video_opd.distributed.nodes import require_same_settings
 from video_opd.distributed.rank0 import rank0_context
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.inference.model_set import ModelSet, load_model_set
@@ -54,6 +55,7 @@ def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainS
     device = pick_device(config.model.runtime.device)
 
     with world.process_group(device), _own_random_state(device), ExitStack() as lock:
+        require_same_settings(request.given_config)
         shards = config.memory.shard_student or config.teachers.shard_teacher
         world.warn_of_waste(config.batches.batch_size, shards=shards)
 

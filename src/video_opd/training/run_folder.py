@@ -5,8 +5,8 @@ result.
 """
 
 import re
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import cast
@@ -14,6 +14,7 @@ from typing import cast
 import yaml
 
 from video_opd.config.yaml_files import read_settings
+from video_opd.distributed.nodes import require_shared_folder
 from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast, rank0_context
 from video_opd.storage.model_folder import weights_hash
 from video_opd.storage.schemas import (
@@ -170,9 +171,12 @@ class RunFolder:
 
     # Writing
 
-    def locked(self) -> AbstractContextManager[None]:
-        """Return a context that keeps other jobs out of the folder."""
-        return rank0_context(lock_dir(self.path))
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other jobs out of the folder. Raise if a rank could not save its shards there."""
+        with rank0_context(lock_dir(self.path)):
+            require_shared_folder(self.path)
+            yield
 
     @on_rank0_and_broadcast
     def begin(
