@@ -139,6 +139,39 @@ def test_a_sharded_teacher_and_expert_of_another_family_train_as_one(
     assert_same_run(tmp_path / "two", tmp_path / "one")
 
 
+@pytest.mark.parametrize(("family", "lora_rank"), [("qwen3_5", 4), ("qwen3_5_moe", 0)])
+def test_sharded_linear_attention_trains_as_one(
+    family, lora_rank, run_settings, random_model, tmp_path
+):
+    settings = run_settings | {
+        "student": random_model(family),
+        "teacher": random_model(family, 1),
+        "lora_rank": lora_rank,
+        "activation_checkpointing": True,
+        "learning_rate": 1e-4,
+        "prompt": "{query}",
+        "max_frames": 4,
+        "max_new_tokens": 3,
+    }
+    train(**settings, out=tmp_path / "one")
+
+    train_on_two_ranks(**settings, **SHARDED, out=tmp_path / "two")
+
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
+def test_a_fast_path_that_fails_on_one_rank_is_off_on_all(run_settings, tmp_path):
+    train(**run_settings, out=tmp_path / "one")
+    failure = {"status": "failed", "reason": "only here"}
+    report = {"shared_prefix": failure, "fused_attention": failure}
+    command = flags(**run_settings, **SHARDED, out=tmp_path / "two", json=True)
+
+    result = finish("train", *command, ranks=2, fault=("engine.self_check._checked", 1, report))
+
+    assert json.loads(result.out)["fast_paths"]["shared_prefix"] == failure
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
 @pytest.fixture(scope="module")
 def run_with_skipped_rollouts(run_settings, demo, tmp_path_factory):
     """Return the settings and folder of a run that trains on no answer about its first video."""

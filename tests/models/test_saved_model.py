@@ -17,7 +17,7 @@ from video_opd import Grounder, load_samples, parse_spans, train
 from video_opd.data.samples import Sample
 from video_opd.inference.loaded_video import load_video
 
-FAST_FAMILIES = ["qwen3_vl", "qwen2_5_vl", "smolvlm"]
+FAST_FAMILIES = ["qwen3_vl", "qwen2_5_vl", "smolvlm", "qwen3_5"]
 FAMILIES = [*FAST_FAMILIES, "llava_onevision"]
 QUERY = "a door"
 

@@ -100,7 +100,7 @@ def test_answers_of_auto_on_a_cpu_are_those_of_float32(ground):
     assert not model.videos_read
 
 
-def test_another_engine_is_asked_again_since_it_takes_other_checks(ground):
+def test_another_engine_is_asked_again(ground):
     ground()
     _, model = ground("--engine", "plain")
     assert model.videos_read
@@ -162,7 +162,7 @@ def test_a_teacher_that_was_tuned_on_another_answer_format_has_other_scores(demo
 # Evaluations and runs
 
 
-def test_an_evaluation_does_not_mix_the_checks_of_two_engines(demo, tmp_path):
+def test_an_evaluation_does_not_mix_the_answers_of_two_engines(demo, tmp_path):
     evaluate(demo.student, demo.one, out=tmp_path)
     with pytest.raises(UserError, match="differs in engine"):
         evaluate(demo.student, demo.one, out=tmp_path, engine="plain")

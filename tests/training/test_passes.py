@@ -32,8 +32,10 @@ def counts(monkeypatch):
         return network
 
     def counted_run(model, hidden, positions, attention, *arguments, **keywords):
-        if isinstance(attention, PrefixPass):  # only the pass over a video records keys and values
-            counts["prefix", name_of_decoder[model._decoder]] += 1
+        # Several videos may share a pass, and only one over a video records keys and values.
+        for part in getattr(attention, "_attentions", [attention]):
+            if isinstance(part, PrefixPass):
+                counts["prefix", name_of_decoder[model._decoder]] += 1
         return run(model, hidden, positions, attention, *arguments, **keywords)
 
     def counted_frames_at(*arguments, **keywords):

@@ -21,6 +21,7 @@ from video_opd.distributed.sharding import Shards, can_shard
 from video_opd.engine.prefill import load_models
 from video_opd.engine.shared import MAX_RECURRENT_ANSWERS
 from video_opd.grounding.spans import Span
+from video_opd.models.fast_paths import FastPathReport
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
 from video_opd.models.model import Model, Placement
@@ -100,6 +101,16 @@ class ModelSet:
     def spans_that_count(self, spans: Sequence[Span]) -> Sequence[Span]:
         """Return all of a label's spans if answers are sets, and otherwise the first."""
         return spans if self.sets else spans[:1]
+
+    @property
+    def fast_paths(self) -> FastPathReport:
+        """The student's fast paths. One that has failed for a teacher counts as failed."""
+        report = dict(self.trainable_student.fast_paths)
+        for model in self._local_models():
+            for name, result in model.fast_paths.items():
+                if result["status"] == "failed":
+                    report[name] = result
+        return report
 
     @property
     def is_sharded(self) -> bool:

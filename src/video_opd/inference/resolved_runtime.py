@@ -14,7 +14,7 @@ class ResolvedRuntime:
     """What --dtype and --engine come to for one model, on this machine."""
 
     dtype: str
-    engine: str  # which decides the checks that `--confidence auto` takes
+    engine: str  # whoever asks for the plain path wants it as a second opinion
 
     @classmethod
     def of(cls, files: ModelFiles, options: RuntimeOptions) -> Self:

@@ -307,7 +307,7 @@ class Trainer:
             "steps": state.step,
             "seconds": state.seconds,
             "peak_memory_gb": max(peaks, key=lambda gigabytes: gigabytes or 0),
-            "fast_paths": self._student.fast_paths,
+            "fast_paths": self._models.fast_paths,
             **(outcome or {}),
             "bad_videos": state.bad_videos,
         }
