@@ -114,6 +114,37 @@ def test_stopping_early_gives_the_same_choice_as_scoring_everything(
     assert queries(stopped.others) == queries(complete.others)
 
 
+@pytest.fixture
+def pool_of_a_weak_student(videos):
+    """Return three samples on each video, one of which the student misses entirely."""
+    rng = Random(0)
+    samples = []
+    for video in videos:
+        for student_iou in (0, rng.randint(1, 99) / 100, rng.randint(1, 99) / 100):
+            samples.append(sample_with(video, rng.randint(30, 99) / 100, student_iou))
+    return samples
+
+
+@pytest.mark.parametrize("seed", "012")
+def test_a_weak_student_scores_last_and_stops_early_with_the_same_choice(
+    seed, pool_of_a_weak_student, run, monkeypatch
+):
+    stopped = run(pool_of_a_weak_student, 2, seed=seed)
+    monkeypatch.setattr("video_opd.curriculum.tvdf._can_stop_early", lambda options: False)
+    complete = run(pool_of_a_weak_student, 2, seed=seed, folder="other")
+
+    assert stopped.report["student_passes"] < complete.report["student_passes"]
+    assert stopped.report["teacher_passes"] == VIDEO_COUNT
+    assert queries(stopped.chosen) == queries(complete.chosen)
+    assert queries(stopped.others) == queries(complete.others)
+
+
+def test_a_perfect_teacher_stops_early_even_for_a_student_that_is_always_wrong(videos, run):
+    selection = run([sample_with(video, 1, 0) for video in videos], 1)
+
+    assert selection.report["teacher_passes"] == 2  # the trial videos
+
+
 def test_the_next_round_does_not_depend_on_how_far_a_batch_ran_past_the_stop(pool, run):
     run(pool, 3, folder="single", videos_at_once=1)
     run(pool, 3, folder="batched", videos_at_once=VIDEO_COUNT)

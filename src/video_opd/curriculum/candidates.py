@@ -20,7 +20,7 @@ DROP_REASONS = {
     "unlabelled": "have no label to check the teacher by",
     "bad_video": "have a missing or unreadable video",
     "unreliable": "are ones that the teacher gets wrong, or that fail its check",
-    "skipped": "could not be chosen whatever the teacher's score, so it skipped them",
+    "skipped": "could not be chosen whatever their other score, which was skipped",
     "passed_over": "were passed over for others",
 }
 
@@ -63,7 +63,7 @@ class Candidate:
 
     @property
     def disagreement(self) -> float:
-        """The paper's δ. Until the teacher has answered, it is the most that δ can be."""
+        """The paper's δ. Until both models have answered, it is the most that δ can be."""
         # With no disagreement to rank by, the tie breaker alone makes the order random.
         if not self.options.dbtp or self.options.coupling:
             return 0.0

@@ -9,7 +9,7 @@ from random import Random
 from typing import TypedDict
 
 from video_opd.config.plugins import Function, load_plugin, plugin_name
-from video_opd.config.selection import SelectionOptions
+from video_opd.config.selection import Measure, SelectionOptions
 from video_opd.curriculum.candidates import Candidate, SelectionReport, explain_drops, make_pool
 from video_opd.curriculum.samplers import SAMPLERS, coupled
 from video_opd.curriculum.scoring import ScoreCache, Scorer, VideoCandidates
@@ -20,6 +20,10 @@ from video_opd.utils.errors import UserError
 
 # The pool's histogram rounds IoUs to the nearest 0.05, so that it stays small for any pool.
 _IOU_BINS = 20
+
+# How many videos are scored to decide which model goes first.
+_MIN_PILOT_VIDEOS = 2
+_MAX_PILOT_VIDEOS = 32
 
 
 class PoolCell(TypedDict):
@@ -112,19 +116,22 @@ def _candidates(samples: Sequence[Sample], options: SelectionOptions, seed: str)
 
 
 def _can_stop_early(options: SelectionOptions) -> bool:
-    """Return whether the choice is the top of an order that the teacher's score can only lower."""
+    """Return whether the choice is the top of an order that any further score can only lower."""
     # The KL has no upper bound, and the other samplers look at the whole order.
     ranks_by_teacher_iou = "teacher_iou" in options.measures and "kl" not in options.measures
     return ranks_by_teacher_iou and options.sampler == "top-k" and not options.coupling
 
 
 def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], count: int) -> None:
-    """Have the student score everything, and the teacher only what could still be chosen.
+    """Have one model score everything, and the other only what could still be chosen.
 
-    The teacher takes the most promising videos first. It stops when the next could not enter the
-    top even if it answered perfectly, so the choice is the same as with no stop.
+    That other takes the most promising videos first. It stops when the next could not enter the
+    top whatever it answered, so the choice is the same as with no stop.
     """
-    scorer.score_all(videos, scorer.cache.options.measures - {"teacher_iou"})
+    last_measure: Measure = "teacher_iou"
+    if _should_teacher_go_first(scorer, videos):
+        last_measure = "student_iou"
+    scorer.score_all(videos, scorer.cache.options.measures - {last_measure})
 
     # The best `count` ranks of fully scored candidates. It is a heap, with the lowest first.
     top_ranks: list[tuple[float, float]] = []
@@ -137,8 +144,8 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
                 heapq.heappop(top_ranks)
 
     def upper_bound(candidates: VideoCandidates) -> tuple[float, float]:
-        # A rank assumes a perfect teacher until the teacher is scored.
-        return max(candidate.rank for candidate in candidates)
+        # Until they are scored, a rank assumes a perfect teacher and a student that is all wrong.
+        return max(candidate.rank for candidate in candidates if candidate.is_eligible)
 
     def cannot_enter_top(candidates: VideoCandidates) -> bool:
         return len(top_ranks) == count and upper_bound(candidates) < top_ranks[0]
@@ -146,15 +153,44 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
     # The videos whose scores were all stored set the bar that the others must reach.
     pending = []
     for candidates in videos:
-        if any(candidate.lacks(["teacher_iou"]) for candidate in candidates):
+        if any(candidate.lacks([last_measure]) for candidate in candidates):
             pending.append(candidates)
         else:
             add_to_top(candidates)
 
     # In this order, once one video cannot enter the top, no later one can.
     pending.sort(key=upper_bound, reverse=True)
-    for candidates in scorer.score(pending, {"teacher_iou"}, cannot_enter_top):
+    for candidates in scorer.score(pending, {last_measure}, cannot_enter_top):
         add_to_top(candidates)
+
+
+def _should_teacher_go_first(scorer: Scorer, videos: Sequence[VideoCandidates]) -> bool:
+    """Return whether, to judge by a few videos, the student's scores would spare the teacher none.
+
+    The student usually goes first, as the teacher costs more. But a video on which the student is
+    all wrong can be skipped only for one on which the teacher is perfect.
+    """
+    if "student_iou" not in scorer.cache.options.measures:
+        return False
+
+    # The tie breakers are random, so this is a fair sample.
+    pilot_size = min(max(_MIN_PILOT_VIDEOS, len(videos) // 8), _MAX_PILOT_VIDEOS)
+    pilot = heapq.nlargest(pilot_size, videos, key=_highest_tie_breaker)
+
+    scorer.score_all(pilot, {"student_iou"})
+    for candidates in pilot:
+        if all(candidate.student_iou != 0 for candidate in candidates):
+            return False
+
+    scorer.score_all(pilot, {"teacher_iou"})
+    for candidates in pilot:
+        if any(candidate.teacher_iou == 1 for candidate in candidates):
+            return False
+    return True
+
+
+def _highest_tie_breaker(candidates: VideoCandidates) -> float:
+    return max(candidate.tie_breaker for candidate in candidates)
 
 
 def _rank(candidates: Sequence[Candidate], dropped: Counter[str]) -> list[Candidate]:
