@@ -75,7 +75,7 @@ def test_train_takes_a_file_with_flags_on_top(cli, settings_file, tmp_path):
 def test_a_runs_stored_config_repeats_the_run(cli, demo, settings_file, tmp_path):
     first = tmp_path / "first"
     second = tmp_path / "second"
-    overrides = flags(steps=2, activation_checkpointing=True, val_data=demo.one)
+    overrides = flags(steps=2, activation_checkpointing=True, val_data=demo.another)
     cli("train", settings_file, *overrides, "--out", first)
 
     done = cli("train", first / "config.yaml", "--out", second)

@@ -134,7 +134,7 @@ def outcomes(tmp_path_factory):
     rows = []
     lost_rows = []
     for index in range(4):
-        helpers.steady(folder / "videos" / f"{index}.mp4", seconds=3, rate=2)
+        helpers.steady(folder / "videos" / f"{index}.mp4", seconds=3 + index, rate=2)
         rows.append({"video": f"videos/{index}.mp4", "query": "x", "start": 1, "end": 2})
         lost_rows.append(rows[-1] | {"video": f"lost-{index}.mp4"})
     helpers.write_rows(folder / "data.jsonl", rows)

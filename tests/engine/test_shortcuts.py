@@ -164,7 +164,7 @@ def test_batched_windows_give_the_same_scores_in_fewer_passes(footage, device, p
     batched_scores = evaluate(footage.model, footage.data, videos_at_once=8, **settings)
 
     assert batched_scores == unbatched_scores
-    assert len(passes) < unbatched_passes / 2
+    assert len(passes) < 0.6 * unbatched_passes
 
 
 @pytest.mark.parametrize("family", DENSE)

@@ -132,7 +132,7 @@ COMMANDS = {
     "select": lambda call: select(
         **MODELS, data="train.jsonl", count=call, teacher_check="none", out="out/chosen.jsonl"
     ),
-    "split": lambda call: split(["train.jsonl", "test.jsonl"], "out", seed=call, val=0, test=0.5),
+    "split": lambda _: split(["train.jsonl", "test.jsonl"], "out", val=0, test=0.5),
     "label": lambda call: label("teacher", "out/a.eaf", videos="videos", queries=COLOURS[call:]),
     "ground": lambda call: ground(
         "teacher", "videos", COLOURS[call:], out="out/a.srt", clips="out/clips"

@@ -56,14 +56,14 @@ def test_the_markers_run_from_near_the_start_to_near_the_end(
     assert times[-1] == pytest.approx(last_time, abs=0.11)
 
 
-def test_unevenly_spaced_frames_are_marked_with_their_true_times(
+def test_a_frame_that_stays_on_screen_is_shown_at_every_sampled_time(
     random_model, load, prefix, tmp_path
 ):
     (model,) = load(random_model("qwen3_vl"))
     video = helpers.write_clip(tmp_path / "a.mp4", [0, 1, 8, 9])
 
     # A marker has the mean time of its pair of frames.
-    assert marked_times(model, prefix(model, video)) == [0.5, 8.5]
+    assert marked_times(model, prefix(model, video))[:8] == [0.2 + second for second in range(8)]
 
 
 def test_every_release_gives_one_pair_of_vision_markers_to_a_pair_of_frames(demo, load, prefix):

@@ -54,7 +54,7 @@ def test_half_a_line_spoils_no_later_row(tmp_path):
         ("ground VIDEO red --model TEACHER --out out/f.csv", 50, "out/.f.csv.journal/answers/"),
         ("ground VIDEO red --model TEACHER --confidence none --clips out", 500, "out/test-0000_"),
         ("eval --model TEACHER --data DATA --out out", 50, "out/protocol.json"),
-        ("split DATA --val 0 --test 0.5 --out out", 300, "out/t"),
+        ("split DATA --val 0 --test 0.5 --out out", 300, "out/"),
         ("train --student TEACHER --method sft --data DATA --steps 1 --out out", 1e5, "out/model"),
     ],
 )

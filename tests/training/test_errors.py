@@ -44,9 +44,9 @@ class TestBeforeWeightsLoad:
         with pytest.raises(UserError, match=r"absent\.jsonl"):
             run(val_data=tmp_path / "absent.jsonl")
 
-    def test_validation_by_miou_needs_labels(self, run, unlabelled):
+    def test_validation_by_miou_needs_labels(self, run, unlabelled, demo):
         with pytest.raises(UserError, match="has no labels"):
-            run(val_data=unlabelled, val_metric="miou")
+            run(data=demo.test, val_data=unlabelled, val_metric="miou")
 
     def test_sft_needs_labels(self, run, unlabelled):
         with pytest.raises(UserError, match="needs labels"):

@@ -66,7 +66,7 @@ def test_a_lora_run_keeps_the_start_with_no_adapter(harmful_job, demo, tmp_path)
 
 
 def test_a_continued_run_keeps_the_checkpoint_that_it_started_from(harmful_job, demo, tmp_path):
-    first_job = {"student": demo.teacher, "method": "sft", "data": demo.one, "steps": 1}
+    first_job = {"student": demo.teacher, "method": "sft", "data": demo.another, "steps": 1}
     first = train_in(tmp_path / "first", first_job)
     second = train_in(tmp_path / "second", harmful_job, continue_from=first.out)
     assert_holds_weights_of(second.model, first.model)
@@ -87,7 +87,7 @@ def test_a_resumed_run_whose_stored_best_is_worse_than_its_start_ends_with_the_s
 
 def test_the_start_is_measured_and_kept_at_its_own_frame_rate(harmful_job, ruined, demo, tmp_path):
     # Events this brief make the plan raise the frame rate from the model's own 2.
-    rows = [row | {"end": row["start"] + 0.3} for row in helpers.read_rows(demo.one)]
+    rows = [row | {"end": row["start"] + 0.3} for row in helpers.read_rows(demo.another)]
     data = helpers.write_rows(tmp_path / "brief.jsonl", rows)
     run = train_in(tmp_path / "run", harmful_job, data=data, steps=1)
 

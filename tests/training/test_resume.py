@@ -15,7 +15,7 @@ import torch
 from processes import finish, launch
 from training.runs import Run, assert_same_weights, train_in
 
-from video_opd import Grounder
+from video_opd import Grounder, parse_spans
 from video_opd.training.step import Totals
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import lock_dir
@@ -153,7 +153,7 @@ def test_a_signal_saves_the_last_whole_step_and_loses_no_validation(job, unbroke
         assert run.metric("step") == logged_steps
 
     (grounding,) = Grounder(run.checkpoint(3)).ground(demo.video, "the red square")
-    assert grounding.spans
+    assert parse_spans(grounding.answer)
 
     in_the_last_save = ("training.trainer.Trainer._finish", 1, SIGTERM)
     assert launch(*train_command(job, run.out), fault=in_the_last_save).codes == [143]
@@ -192,7 +192,7 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(job, unbroken, tmp_path):
 def test_the_summary_names_the_best_model_from_before_the_stop(job, stopped):
     # As on a GPU, the steps that are taken again turn out worse than they first did.
     best = {"step": 7, "miou": 100.0, "kl": 0.0}
-    sums = {"videos/test-0000.mp4": {"iou": 4, "kl": 0, "answers": 4}}
+    sums = {"videos/train-0000.mp4": {"iou": 4, "kl": 0, "answers": 4}}
     helpers.edit_json(stopped.out / "validation" / "best.json", **best, videos=sums)
 
     assert train_in(stopped.out, job).summary["best"] == best

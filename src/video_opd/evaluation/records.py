@@ -84,12 +84,14 @@ class EvalProtocol(TypedDict):
     subsecond_times: NotRequired[bool]
     max_new_tokens: int
     thinking: bool
+    sets: bool
     window: float | None  # in seconds, or None for a single pass
 
     # How its answers were made
     confidence: str
     min_confidence: float | None
     dtype: str
+    engine: str
     answers_as_in: str  # the first release of ours that gives the same answers
     versions: dict[str, str]
 

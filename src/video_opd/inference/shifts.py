@@ -77,7 +77,7 @@ def joined_answer(answers: dict[HalfShift, Spans | None]) -> Spans | None:
     """
     pieces = []
     for half, spans in answers.items():
-        if spans is None or any(_is_on_blank(half, span) for span in spans):
+        if spans is None or _is_on_blank(half, spans):
             return None
         pieces += half.spans_in_video_time(spans)
     return tuple(merge_spans(pieces))
@@ -98,10 +98,12 @@ def _can_test(shift: TimeShift, spans: Spans) -> bool:
     return set_iou(spans, shifted_spans) < _MAX_IOU_AFTER_SHIFT
 
 
-def _is_on_blank(half: HalfShift, span: Span) -> bool:
-    """Return whether a span lies on the blank frames by more than a careless edge explains."""
-    seconds_on_blank = _shared_seconds(span, half.blank)
-    return 2 * seconds_on_blank > min(span.length, half.blank.length) > 0
+def _is_on_blank(half: HalfShift, spans: Spans) -> bool:
+    """Return whether an answer lies on the blank frames by more than carelessness explains."""
+    # No model has been trained on blank frames, so one that watches may still slip on a few.
+    answered_seconds = sum(span.length for span in spans)
+    seconds_on_blank = sum(_shared_seconds(span, half.blank) for span in spans)
+    return 2 * seconds_on_blank > min(answered_seconds, half.blank.length) > 0
 
 
 def _shared_seconds(span: Span, other: Span) -> float:

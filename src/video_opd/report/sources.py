@@ -11,6 +11,7 @@ from video_opd.curriculum.check_report import CheckReport
 from video_opd.data.video_lookup import find_videos
 from video_opd.evaluation.formats import read_predictions
 from video_opd.inference.prediction import Prediction, Status
+from video_opd.storage.migrations import is_same_hash
 from video_opd.storage.schemas import COMPARISON, POOL, RUN_SUMMARY, SCORES, TEACHER_CHECK
 from video_opd.training.run_folder import RunFolder
 from video_opd.utils.errors import UserError
@@ -192,11 +193,11 @@ def _role_by_weights(protocol: JsonObject, runs: Sequence[StoredRun]) -> str | N
     model_hash = protocol.get("model_hash")
     for run in runs:
         models = run.settings["resolved"]
-        if model_hash == models["student"]["weights"]:
+        if is_same_hash(model_hash, models["student"]["weights"]):
             return "before"
 
         for teacher in models["teachers"].values():
-            if model_hash == teacher["weights"]:
+            if is_same_hash(model_hash, teacher["weights"]):
                 return "teacher"
     return None
 

@@ -33,7 +33,12 @@ from video_opd.training.preparation import PreparedRun, prepare
 from video_opd.training.pseudo_labelling import label_videos
 from video_opd.training.records import TrainSummary
 from video_opd.training.request import TrainRequest
-from video_opd.training.resume import check_can_resume, check_served_teachers, plugin_hashes
+from video_opd.training.resume import (
+    check_can_resume,
+    check_served_teachers,
+    dtype_of_run,
+    plugin_hashes,
+)
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.state import TrainState
 from video_opd.training.teacher_check import check_run
@@ -181,7 +186,7 @@ def _load_models(run: PreparedRun) -> ModelSet:
     return load_model_set(
         run.student,
         config.teachers,
-        run.model_options,
+        run.model_options.with_changes(dtype=dtype_of_run(config)),
         _samples_for_teachers(run),
         with_reference=config.resolved_method.needs_reference,
         shard_student=config.memory.shard_student,
