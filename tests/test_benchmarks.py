@@ -61,7 +61,8 @@ def toy_job(tmp_path_factory):
 
 def contender_that_reports(work_done, seconds=(1.0,)):
     """Return the command of a contender that only reports turns of these lengths."""
-    lines = [json.dumps({"seconds": turn, "gb": 2.5, "work_done": work_done}) for turn in seconds]
+    report = {"gb": 2.5, "passes": 0, "work_done": work_done}
+    lines = [json.dumps(report | {"seconds": turn}) for turn in seconds]
     script = f"""
 import os, sys
 for line in {lines!r}:
@@ -79,6 +80,7 @@ for line in {lines!r}:
         pytest.param(OURS, {"work": "eval", "queries": 2}, id="ours-eval"),
         pytest.param(OURS, {"work": "tvdf"}, id="ours-tvdf"),
         pytest.param(OURS, {"videos": 2}, id="ours-whole-run"),
+        pytest.param(OURS, {"engine": "plain"}, id="ours-plain"),
         pytest.param(FLOOR, {"work": "grpo", "rollouts": 2}, id="floor-grpo"),
         pytest.param(FLOOR, {"work": "eval", "queries": 2}, id="floor-eval"),
         pytest.param(BASELINE, {"work": "tvdf"}, id="baseline-tvdf"),
@@ -146,6 +148,21 @@ def test_the_gpu_check_divides_our_time_by_the_floors(capsys, monkeypatch):
 
 
 # The speed benchmark's tables
+
+
+@pytest.mark.usefixtures("forked_contenders")
+def test_a_pack_of_eight_takes_an_eighth_of_the_passes(toy_job):
+    single, packed = tables.packing(toy_job, turns=1)
+
+    assert int(single["passes"]) == 8 * int(packed["passes"]) > 0
+
+
+def test_the_scaled_qwen3_5_has_three_linear_layers_in_four(tmp_path):
+    save_model(tmp_path, SHAPES["8B-linear"]._replace(vocabulary=2000), seed=0, weights=False)
+
+    layers = random_network(tmp_path, META, torch.float32).get_decoder().layers
+
+    assert [hasattr(layer, "linear_attn") for layer in layers] == [True, True, True, False] * 2
 
 
 @pytest.fixture

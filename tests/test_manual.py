@@ -86,6 +86,9 @@ def shrink(demo):
     def shrink(arguments):
         command = arguments[0]
         given = dict(pairwise(arguments))
+        if command == "doctor":
+            return arguments
+
         recipe = ROOT / "recipes" / f"{arguments[1]}.yaml"
         recipe_text = recipe.read_text() if recipe.exists() else ""
 

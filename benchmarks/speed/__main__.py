@@ -17,12 +17,13 @@ from video_opd.comparison.summary import markdown_table
 from video_opd.grounding.prompts import DEFAULT_PROMPT
 
 _DEFAULT_PEER = Path(".venv-peer/bin/python")
+_TABLES_HELP = "counts, peer, qwen3.5, packing, rollouts, tokens, samples or start"
 
 
 def main(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="TABLES", help="counts, peer, rollouts, tokens, samples or start"),
+        typer.Argument(metavar="TABLES", help=_TABLES_HELP),
     ] = None,
     peer: Annotated[Path, typer.Option(help="The Python that has ms-swift.")] = _DEFAULT_PEER,
     vllm: Annotated[
@@ -46,6 +47,8 @@ def main(
         measure_table = {
             "counts": counts.rows,
             "peer": partial(tables.against_the_peer, job, peer, vllm, turns, only),
+            "qwen3.5": partial(tables.linear_attention, job, turns),
+            "packing": partial(tables.packing, job, turns),
             "rollouts": partial(tables.by_rollouts, job, turns),
             "tokens": partial(tables.by_tokens, job, turns),
             "samples": partial(tables.by_samples, job),

@@ -34,6 +34,7 @@ class Timing:
 
     seconds: list[float] = field(default_factory=list)
     gb: float = 0.0
+    passes: int = 0  # of the last turn
 
     @property
     def median(self) -> float:
@@ -106,6 +107,7 @@ class Contender:
 
         # A process's peak only grows, so the latest report covers all turns.
         self.timing.gb = report["gb"]
+        self.timing.passes = report["passes"]
         return report["seconds"]
 
 

@@ -22,6 +22,8 @@ import typer
 from benchmarks.speed.driver import FLOOR, OURS, ROOT, Command, Contender, Timing
 from benchmarks.speed.job import TOKENS_PER_FRAME_PAIR, Job, now
 from benchmarks.speed.shapes import SHAPES, save_model
+from video_opd import doctor
+from video_opd.cli.formatting.diagnosis import format_diagnosis
 from video_opd.comparison.summary import markdown_table
 from video_opd.models.repairs import embed_patches_linearly
 
@@ -73,6 +75,13 @@ def main(
 
     # A failure stops nothing, so that one run on a rented GPU shows all that it can.
     failures = []
+    # This is the first thing that a user's job would do on the device.
+    diagnosis = doctor(device=device)
+    print(format_diagnosis(diagnosis), end="\n\n", flush=True)
+    for name, result in diagnosis["fast_paths"].items():
+        if result["status"] == "failed":
+            failures.append(name)
+
     if parity and not _parity_tests_pass(device):
         failures.append("parity")
     if not _patch_embedding_is_fast(device, _TOY_PATCHES if toy else _REAL_PATCHES):

@@ -51,6 +51,9 @@ class Job:
     video_tokens: int = 32 * TOKENS_PER_FRAME_PAIR
     device: str = "cpu"
     lora_rank: int = 0
+    engine: str = "auto"
+    batch_size: int = 1
+    videos_at_once: int | None = None
     videos: int = 0  # if above 0, a turn is a whole run over this many videos
 
     @classmethod
@@ -86,6 +89,7 @@ class TurnReport(TypedDict):
 
     seconds: float
     gb: float
+    passes: int  # through a language model; only video-opd counts them
     work_done: WorkDone
 
 
@@ -94,6 +98,7 @@ class Turns:
 
     def __init__(self) -> None:
         self.work_done = WorkDone()
+        self.passes = 0
         # The pipe is line-buffered, so that the driver gets each report at once.
         self._pipe = os.fdopen(int(os.environ["REPORTS"]), "w", buffering=1)
         self._started = now()
@@ -105,8 +110,11 @@ class Turns:
         """
         if seconds is None:
             seconds = (now() - self._started) / videos
-        report = TurnReport(seconds=seconds, gb=_peak_bytes() / 1e9, work_done=self.work_done)
+        report = TurnReport(
+            seconds=seconds, gb=_peak_bytes() / 1e9, passes=self.passes, work_done=self.work_done
+        )
         print(json.dumps(report), file=self._pipe)
+        self.passes = 0
 
         # This is called from inside a trainer's loop, which would go on to save a model.
         if not sys.stdin.readline():

@@ -25,6 +25,8 @@ from benchmarks.speed.job import (
 from benchmarks.speed.shapes import loading_random_weights, writing_the_format
 from video_opd import evaluate, train
 from video_opd.engine.decoding import Decoder
+from video_opd.engine.language import LanguageModel
+from video_opd.engine.plain import PlainSession
 from video_opd.models.model import Model
 from video_opd.objectives import grpo
 from video_opd.objectives.method import Answer
@@ -93,6 +95,8 @@ def _model_settings(job: Job) -> Settings:
         "max_frame_tokens": TOKENS_PER_FRAME_PAIR,
         "max_new_tokens": ANSWER_TOKENS,
         "device": job.device,
+        "engine": job.engine,
+        "videos_at_once": job.videos_at_once,
     }
 
 
@@ -100,7 +104,7 @@ def _training_settings(job: Job, data: Path) -> Settings:
     settings = _model_settings(job) | {
         "student": job.path / "student",
         "data": data,
-        "batch_size": 1,
+        "batch_size": job.batch_size,
         "lora_rank": job.lora_rank,
     }
     if job.work == "grpo":
@@ -110,7 +114,7 @@ def _training_settings(job: Job, data: Path) -> Settings:
 
 def _write_samples(job: Job, folder: Path) -> Path:
     """Write labelled samples for enough videos, and return their file."""
-    video_count = POOL_VIDEOS if job.work == "tvdf" else MAX_TURNS
+    video_count = POOL_VIDEOS if job.work == "tvdf" else MAX_TURNS * job.batch_size
 
     # The videos are one file under many names. Nothing is cached, so each is paid for in full.
     rows = []
@@ -127,16 +131,21 @@ def _write_samples(job: Job, folder: Path) -> Path:
 def _record_work_done(turns: Turns) -> None:
     """Count the tokens that the engine really reads and writes."""
 
-    def count_video_tokens(_features: object, model: Model, prefix: Prefix, *_: object) -> None:
+    def count_video_tokens(prefix: Prefix, model: Model, *_: object) -> None:
         is_video = prefix.inputs["input_ids"] == model.network.config.video_token_id
         turns.work_done["video_tokens"] = int(is_video.sum())
 
     def count_answer_tokens(answers: AnswersByVideo, *_: object) -> None:
         turns.work_done["answer_tokens"] = min(len(tokens) for tokens in answers[0])
 
-    # Every video goes through the vision tower, and every answer through the decoder.
-    _call_after(Model, "features", count_video_tokens)
+    def count_pass(*_: object) -> None:
+        turns.passes += 1
+
+    _call_after(Model, "prepare", count_video_tokens)
     _call_after(Decoder, "decode", count_answer_tokens)
+    _call_after(PlainSession, "_answer", lambda answers, *_: count_answer_tokens([answers]))
+    # Every pass of the fast path computes its rotary embedding once.
+    _call_after(LanguageModel, "_rotation", count_pass)
 
 
 def _act_like_a_trained_model(job: Job) -> None:

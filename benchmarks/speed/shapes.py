@@ -1,4 +1,4 @@
-"""This module makes Qwen3-VL models with random weights and real proportions, and their videos."""
+"""This module makes Qwen models with random weights and real proportions, and their videos."""
 
 import json
 from collections.abc import Iterator
@@ -40,6 +40,7 @@ class Shape(NamedTuple):
     tower: TowerShape = TowerShape(1152, 4304, 27, 16)
     tied: bool = False  # whether the embedding is also the output head
     vocabulary: int = 151_936
+    linear_heads: int = 0  # the value heads of Qwen3.5's linear attention; 0 makes a Qwen3-VL
 
 
 _SCALED_TOWER = TowerShape(72, 269, 4, 1)
@@ -51,6 +52,9 @@ SHAPES = {
     # vocabulary, so the embedding is tied, to keep its share down.
     "8B-scaled": Shape(256, 768, 6, 4, 1, 64, _SCALED_TOWER, tied=True),
     "32B-scaled": Shape(320, 1600, 11, 8, 1, 64, _SCALED_TOWER, tied=True),
+    # The same widths with Qwen3.5's layers, which come in fours.
+    "8B-linear": Shape(256, 768, 8, 4, 1, 64, _SCALED_TOWER, tied=True, linear_heads=4),
+    "32B-linear": Shape(320, 1600, 12, 8, 1, 64, _SCALED_TOWER, tied=True, linear_heads=8),
     "toy": Shape(32, 64, 2, 2, 1, 32, TowerShape(16, 32, 3, 1), vocabulary=2000),
 }
 
@@ -78,16 +82,24 @@ _CONTROL_TOKENS = [
 def save_model(folder: Path, shape: Shape, seed: int, *, weights: bool = True) -> None:
     """Write a model's folder. Without `weights`, only `random_network` can load it."""
     tokenizer = _tokenizer(shape.vocabulary - _IDS_AFTER_WORDS)
-    config = transformers.Qwen3VLConfig(
-        text_config=_text_config(shape, tokenizer.eos_token_id),
-        vision_config=_vision_config(shape),
+    text_config = _text_config(shape, tokenizer.eos_token_id)
+    vision_config = _vision_config(shape)
+    config_class: Any = transformers.Qwen3VLConfig
+    if shape.linear_heads:
+        config_class = transformers.Qwen3_5Config
+        text_config |= _linear_attention_config(shape)
+        del vision_config["deepstack_visual_indexes"]
+
+    config = config_class(
+        text_config=text_config,
+        vision_config=vision_config,
         tie_word_embeddings=shape.tied,
         **token_ids(tokenizer),
     )
 
     torch.manual_seed(seed)
     if weights:
-        transformers.Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
+        transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
     else:
         config.save_pretrained(folder)
 
@@ -101,10 +113,10 @@ def save_model(folder: Path, shape: Shape, seed: int, *, weights: bool = True) -
     processor.save_pretrained(folder)
 
 
-def save_scaled_models(folder: Path) -> None:
-    """Write the student and the teacher that are timed on a CPU."""
-    save_model(folder / "student", SHAPES["8B-scaled"], seed=0)
-    save_model(folder / "teacher", SHAPES["32B-scaled"], seed=1)
+def save_scaled_models(folder: Path, kind: str = "scaled") -> None:
+    """Write the student and the teacher that are timed on a CPU. The other kind is "linear"."""
+    save_model(folder / "student", SHAPES[f"8B-{kind}"], seed=0)
+    save_model(folder / "teacher", SHAPES[f"32B-{kind}"], seed=1)
 
 
 def random_network(folder: Path | str, device: torch.device, dtype: torch.dtype) -> Any:
@@ -196,6 +208,28 @@ def _text_config(shape: Shape, eos_token_id: int) -> dict[str, Any]:
             "mrope_section": sections,
         },
         "eos_token_id": eos_token_id,
+    }
+
+
+def _linear_attention_config(shape: Shape) -> dict[str, Any]:
+    # Qwen3.5 turns a quarter of each head.
+    frequencies = shape.head_width // 8
+    sections = [frequencies - 2 * (frequencies // 3), frequencies // 3, frequencies // 3]
+    four_layers = ["linear_attention"] * 3 + ["full_attention"]
+
+    return {
+        "layer_types": four_layers * (shape.layers // 4),
+        "linear_num_key_heads": shape.linear_heads // 2,
+        "linear_num_value_heads": shape.linear_heads,
+        "linear_key_head_dim": shape.head_width,
+        "linear_value_head_dim": shape.head_width,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 1e7,
+            "partial_rotary_factor": 0.25,
+            "mrope_interleaved": True,
+            "mrope_section": sections,
+        },
     }
 
 

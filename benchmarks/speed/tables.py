@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.speed.driver import BASELINE, FLOOR, OURS, Command, Contender, Timing, race
-from benchmarks.speed.job import POOL_VIDEOS, QUERIES, Job
+from benchmarks.speed.job import POOL_VIDEOS, QUERIES, TOKENS_PER_FRAME_PAIR, Job
+from benchmarks.speed.shapes import save_scaled_models
 from video_opd.utils.files import write_jsonl
 
 Row = dict[str, str]
@@ -42,6 +43,30 @@ def against_the_peer(
             rows.append(_peer_row(name, *timings))
     if only in "TVDF round":
         rows.append(_tvdf_round(job, swift, turns))
+    return rows
+
+
+def linear_attention(job: Job, turns: int) -> list[Row]:
+    """Return the cost of a Qwen3.5's distillation step with five queries, on both paths."""
+    job = replace(job, folder=str(job.path / "linear"), queries=len(QUERIES))
+    save_scaled_models(job.path, "linear")
+
+    plain, fast = race([(OURS, replace(job, engine="plain")), (OURS, job)], turns)
+    return [
+        {"path": "plain"} | _compared_cells(plain, plain),
+        {"path": "fast"} | _compared_cells(fast, plain),
+    ]
+
+
+def packing(job: Job, turns: int) -> list[Row]:
+    """Return the cost of a distillation step on eight short clips, one by one and in a pack."""
+    job = replace(job, video_tokens=4 * TOKENS_PER_FRAME_PAIR, batch_size=8)
+    single, packed = race([(OURS, replace(job, videos_at_once=1)), (OURS, job)], turns)
+
+    rows = []
+    for name, timing in (("one at a time", single), ("packed", packed)):
+        row = {"videos": name, "passes": str(timing.passes)}
+        rows.append(row | _compared_cells(timing, single))
     return rows
 
 
@@ -117,6 +142,14 @@ def _tvdf_round(job: Job, swift: Command, turns: int) -> Row:
 
     name = f"TVDF round, {selection.queries * POOL_VIDEOS} queries"
     return _peer_row(name, our_round, peer_round)
+
+
+def _compared_cells(timing: Timing, baseline: Timing) -> Row:
+    return {
+        "step, s": str(timing),
+        "times as fast": f"{baseline.median / timing.median:.2f}",
+        "GB": f"{timing.gb:.2f}",
+    }
 
 
 def _peer_row(name: str, own: Timing, peer: Timing, floor: Timing | None = None) -> Row:
