@@ -1,4 +1,4 @@
-"""Files as `label` writes them, made from given answers, and what training takes from such a file."""
+"""These helpers write files as `label` does, and return what training takes from them."""
 
 import csv
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ _TRAINING = RunConfig.from_flat(student="s", data="d", out="o", method="sft")
 
 @dataclass(frozen=True)
 class Row:
-    """A label, in the player's times. With no confidence it is a person's, and with no span "none"."""
+    """A label, in the player's times.
+
+    With no confidence it is a person's, and with no span it says "none".
+    """
 
     query: str
     spans: tuple = ()

@@ -7,6 +7,7 @@ import pytest
 from label_files import MODEL, Row, make_videos, read_table, trained_on, write_labels, write_table
 
 from video_opd import load_samples, split
+from video_opd.utils.errors import UserError
 
 UNSURE = Row("red", ((24.5, 28.2),), 0.1, window=(24, 32))
 SURE = Row("blue", ((1.25, 3.75),), 0.9, video="b.mp4")
@@ -106,6 +107,34 @@ def test_the_video_cell_decides(name, table, videos):
     sample = trained_on(table(video=name))[0]
 
     assert sample.path == (videos / name).with_suffix(".mp4")
+
+
+def test_with_no_paths_left_a_namesake_in_another_folder_is_a_correction(table, videos):
+    rows = [Row("red", ((1, 2),), 0.1, video="day/a.mp4"), Row("blue", ((1, 2),), 0.9)]
+    path = table(*rows, video="a.mp4", columns=["video", "query", "start", "end", "labelled_by"])
+
+    assert [sample.by_model for sample in load_samples(path, videos)] == [False, True]
+
+
+def test_non_breaking_spaces_in_a_stamp_hide_no_correction(table):
+    path = table(start=26)
+    path.write_text(path.read_text().replace(" ", "\N{NO-BREAK SPACE}"))
+
+    assert [sample.labelled_by for sample in load_samples(path)] == ["", MODEL]
+
+
+def test_a_confidence_may_have_wide_digits(table):
+    path = table(confidence="\N{FULLWIDTH DIGIT ONE}")
+
+    assert load_samples(path)[0].confidence == 1
+
+
+def test_corrections_in_elan_are_not_passed_over_for_a_table_in_their_folder(table, videos):
+    folder = table().parent
+    write_labels(folder / "labels.eaf", videos, [Row("red", ((25, 28),), window=(24, 32))])
+
+    with pytest.raises(UserError, match=r"labels\.eaf has labels that the tables"):
+        load_samples(folder)
 
 
 def test_a_misspelt_video_does_not_fall_back_to_the_old_one(table):

@@ -180,6 +180,10 @@ LAYOUTS = {
         "start=frame_a,end=frame_b,fps=25",
     ),
     "microseconds": ("video,query,start_us,end_us\na.mp4,a door opens,2000000,6000000", None),
+    "a unit that is not for a file of ours": (
+        [{"format_version": 1, "video": "a.mp4"} | EVENT],
+        "start_ms=start,end_ms=end",
+    ),
     "a video beside two objects": ({"video": "a.mp4", "meta": {"a": 1}, "events": [EVENT]}, None),
 }
 
@@ -194,6 +198,10 @@ DOUBTFUL_LAYOUTS = {
     "a repeated query": f"{HEADER},query\na.mp4,a door opens,2,6,x",
     "two lists of rows": {"video": "a.mp4", "events": [EVENT], "speech": [EVENT | {"query": "x"}]},
     "no header": "a.mp4,a door opens,2,6",
+    "no header, and decimal commas": "a.mp4;2,000000;6,000000;a door opens",
+    "a unit on the start alone": "video,query,start_ms,end\na.mp4,a door opens,2000,6000",
+    "a unit on the end alone": "video,query,start,End (ms)\na.mp4,a door opens,2000,6000",
+    "frames and a length": "video,query,start_frame,length,fps\na.mp4,a door opens,50,100,25",
     "videos two keys down": {"data": {"day 1": {"a.mp4": [EVENT]}}},
 }
 
@@ -241,6 +249,28 @@ def test_the_videos_duration_is_never_that_of_a_nested_event(tmp_path):
 
     with pytest.raises(UserError, match="no column for end"):
         load_samples(path)
+
+
+DOUBTFUL_ROWS = {
+    "an error in German": ({"query": "#BEZUG!"}, "error #BEZUG!"),
+    "hours and minutes as parts of a day": ({"start": 0.04514, "end": 0.05556}, "of a day"),
+    "a label beyond its clip": ({"clip_start": 1, "clip_end": 3}, "count from the clip's start"),
+    "further spans beside the times": ({"spans": [[2, 6], [8, 9]]}, "several spans too"),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTFUL_ROWS)
+def test_a_row_that_would_be_misread_is_a_problem(name):
+    changed_cells, problem = DOUBTFUL_ROWS[name]
+
+    (sample,) = load_samples([{"video": "a"} | EVENT | changed_cells])
+
+    assert problem in sample.problem
+
+
+def test_percentages_are_not_taken_for_seconds(tmp_path):
+    with pytest.raises(UserError, match="percentages"):
+        load_samples(save(tmp_path, "video,query,start (%),end (%)\na,x,35,80"))
 
 
 # A row's number or key is no video.

@@ -51,6 +51,23 @@ def test_a_folder_whose_files_are_of_several_subsets_is_refused(tmp_path):
         load_samples(tmp_path)
 
 
+@pytest.mark.parametrize("names", [("train", "val"), ("charades_train", "charades_test")])
+def test_a_folder_whose_files_are_named_for_subsets_is_not_trained_on(names, tmp_path):
+    for name in names:
+        save(tmp_path, [{"video": name} | EVENT], f"{name}.json")
+
+    with pytest.raises(UserError, match=rf"by name, such as .*{names[0]}\.json"):
+        load_queries(tmp_path, None, ReaderOptions())
+
+
+def test_the_folder_that_split_wrote_can_be_split_again(tmp_path):
+    split(rows_with("n", *range(9)), tmp_path / "first")
+
+    report = split(tmp_path / "first", tmp_path / "second")
+
+    assert sum(part["samples"] for part in report.values()) == 9
+
+
 @pytest.mark.parametrize(
     "rows",
     [

@@ -150,6 +150,27 @@ def test_text_that_is_not_utf8_and_has_no_mark_is_refused(encoding, read):
         read(f"{HEADER}\na.mp4,дверь открывается,1,2\n".encode(encoding))
 
 
+@pytest.mark.parametrize(
+    ("query", "saved_as", "named"),
+    [("Tür", "cp1252", "cp1252"), ("дверь", "cp1251", "cp1251"), ("Tür", "utf-8", "cp1252")],
+)
+def test_a_named_encoding_is_for_the_files_that_are_not_utf8(query, saved_as, named, tmp_path):
+    path = tmp_path / "labels.csv"
+    path.write_text(f"{HEADER}\na.mp4,{query},1,2\n", encoding=saved_as)
+
+    (sample,) = load_samples(path, columns={"encoding": named})
+
+    assert sample.query == query
+
+
+def test_an_unknown_encoding_is_refused(tmp_path):
+    path = tmp_path / "labels.csv"
+    path.write_text(f"{HEADER}\na.mp4,Tür,1,2\n", encoding="cp1252")
+
+    with pytest.raises(UserError, match="knows no encoding 'western'"):
+        load_samples(path, columns="encoding=western")
+
+
 # Faulty rows
 
 

@@ -364,10 +364,25 @@ def test_in_a_folder_the_lock_file_of_an_open_workbook_is_ignored(path):
     assert essentials(load_samples(path.parent)) == [DOOR, DOG]
 
 
-def test_in_a_folder_a_workbook_beside_a_csv_file_is_skipped_with_a_warning(path, caplog):
+def test_in_a_folder_a_workbook_that_a_csv_file_copies_is_skipped(path):
     make_workbook({"a": TABLE}).save(path)
-    path.with_name("~$labels.xlsx").write_bytes(b"lock")
+    lines = [",".join(map(str, row)) for row in TABLE]
+    path.with_name("export.csv").write_text("\n".join(lines))
+
+    assert essentials(load_samples(path.parent)) == [DOOR, DOG]
+
+
+def test_in_a_folder_a_workbook_of_something_else_is_skipped_with_a_warning(path, caplog):
+    make_workbook({"a": [["name", "age"], ["Ann", 30]]}).save(path)
     path.with_name("labels.csv").write_text("video,query\nb.mp4,a dog barks")
 
     assert essentials(load_samples(path.parent)) == [DOG]
     assert "Passing over 1 files" in caplog.text
+
+
+def test_a_folder_whose_workbook_has_further_labels_is_refused(path):
+    make_workbook({"a": TABLE}).save(path)
+    path.with_name("labels.csv").write_text("video,query\nb.mp4,a dog barks")
+
+    with pytest.raises(UserError, match="has labels that the tables in its folder lack"):
+        load_samples(path.parent)

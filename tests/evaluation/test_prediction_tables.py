@@ -217,3 +217,11 @@ def test_a_score_that_misleads_gets_a_remark(shape, remark, path, data, cli):
 
     assert remark in result.err
     assert remark in json.loads(result.out)["remarks"][0]
+
+
+def test_a_table_that_leaves_a_question_open_is_asked_it(tmp_path):
+    path = tmp_path / "predictions.csv"
+    path.write_text("video,query,start,end\na.mp4,a door opens,00:00:02:12,00:00:06:00\n")
+
+    with pytest.raises(UserError, match="--columns fps=RATE"):
+        score([path], LABELS)

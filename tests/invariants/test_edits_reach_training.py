@@ -1,4 +1,4 @@
-"""Whatever a person changes in a file that `label` wrote is what training sees, and nothing else."""
+"""Whatever a person changes in a file that `label` wrote is what training sees."""
 
 import json
 import tempfile

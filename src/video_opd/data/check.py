@@ -18,6 +18,7 @@ from video_opd.data.readers import (
     describe_data,
     read_each_file,
 )
+from video_opd.data.readers.time_scale import find_misfit
 from video_opd.data.samples import MIN_CONFIDENCE, Sample, VideoSamples, group_by_video
 from video_opd.data.video_lookup import find_videos, is_local_name
 from video_opd.storage.overwrite import PathLike
@@ -104,14 +105,18 @@ def check(
     # Videos are found before rows are joined, since two names can turn out to be one file.
     rows: list[Sample] = []
     ambiguities: dict[str, str] = {}
+    problems: list[_Problem] = []
     for path, file in zip(paths, files, strict=True):
         rows += file.samples
         if videos is not None:
             pathless = [sample for sample in file.samples if not sample.path]
             ambiguities |= find_videos(pathless, path, videos)
+            misfit = find_misfit(file.samples)
+            if misfit:
+                problems.append(_Problem(misfit.sample, misfit.message, kept=False))
     samples = as_occurrences(rows, join_rows=join_rows)
 
-    problems = list(_row_problems(samples, format_name))
+    problems += _row_problems(samples, format_name)
     if videos is not None:
         problems += _check_videos(samples, ambiguities)
     problems.sort(key=lambda problem: problem.sample.location)

@@ -6,6 +6,7 @@ probably absent.
 
 import logging
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def normalize_query(query: str) -> str:
     """Return the query without what differs between two ways of typing it."""
-    return query.casefold().rstrip(".")
+    return unicodedata.normalize("NFC", query).casefold().rstrip(".")
 
 
 def valid_queries(samples: Iterable[Sample]) -> list[Sample]:

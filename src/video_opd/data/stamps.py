@@ -51,7 +51,10 @@ class Stamp:
         """Return the stamp in a cell, or None if the cell holds anything else."""
         if not isinstance(text, str):
             return None
-        model, _, bracketed = text.strip().rpartition("[")
+
+        # Pasting a table through a web page turns spaces into non-breaking ones.
+        single_spaced = " ".join(text.split())
+        model, _, bracketed = single_spaced.rpartition("[")
         match = _STAMP.fullmatch(bracketed)
         if not match:
             return None
@@ -93,7 +96,7 @@ class OwnCells:
     is_versioned: bool  # whether it has the format_version of our JSON Lines
     window: Span | None = None
     unreadable_confidence: str | None = None
-    names_another_video: bool = False  # than the one at its video_path
+    names_another_video: bool = False  # than the one that it was written for
 
 
 def hash_of_question(video: str, query: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from video_opd.data.readers import ColumnNames, cells, parse_records, read_rows
+from video_opd.data.readers.column_overrides import ColumnOverrides
 from video_opd.data.readers.formats.sets import tempcompass_entries
 from video_opd.data.readers.recognition import published_format
 from video_opd.data.readers.records import Record, read_document
@@ -45,7 +46,7 @@ def read_predictions(path: Path, columns: ColumnNames = None) -> PredictionFile:
         path = path / "predictions.jsonl"
 
     # The records are a stream, so those that were taken to tell the format are chained back on.
-    records = read_document(path).records
+    records = read_document(path, ColumnOverrides(columns)).records
     first_records = list(islice(records, _RECORDS_TO_RECOGNISE))
     format_name = _recognise_format(first_records)
     if format_name is None:
@@ -124,23 +125,23 @@ def _record_identity(format_name: str, record: Record, position: int) -> str | i
 
 def _read_table(path: Path, columns: ColumnNames) -> PredictionFile:
     """Read a user's own table, which is the last format to try."""
+    unknown_format = (
+        f"{path} holds no predictions in a known format: "
+        "rows of video, query and either answer, spans, or start and end; "
+        "or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
+    )
     try:
         table = read_rows(path, columns)
-    except UserError:
-        # The reader's message is about annotation files, so the one below is raised instead.
-        table = None
+    except UserError as error:
+        # The file may be a table that lacks only an answer, such as what its 1:05 means.
+        raise UserError(f"{unknown_format} If it is a table: {error}") from None
 
     if table is not None:
         predictions, faults = table_predictions(path, table)
         if any(_says_something(prediction) for prediction in predictions):
             has_labels = any(prediction.sample.labelled for prediction in predictions)
             return PredictionFile("table", predictions, has_labels, faults)
-
-    raise UserError(
-        f"{path} holds no predictions in a known format: "
-        "rows of video, query and either answer, spans, or start and end; "
-        "or TimeLens's, Moment-DETR's, TimeChat's or TempCompass's."
-    )
+    raise UserError(unknown_format)
 
 
 def _says_something(prediction: Prediction) -> bool:

@@ -21,6 +21,7 @@ from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.readers.sources import (
     PRIMARY_SUFFIXES,
     SECONDARY_SUFFIXES,
+    SUBTITLE_SUFFIXES,
     DataSource,
     annotation_files_in,
     data_paths,
@@ -29,6 +30,7 @@ from video_opd.data.readers.sources import (
 )
 from video_opd.data.readers.user_rows import UserRowReader
 from video_opd.data.samples import Sample, SourceLocation
+from video_opd.data.video_lookup import video_id
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -146,15 +148,6 @@ def _read_folder(folder: Path, options: ReaderOptions, overrides: ColumnOverride
         suffixes = ", ".join(sorted(PRIMARY_SUFFIXES | SECONDARY_SUFFIXES))
         raise UserError(f"{folder} holds no annotation file ({suffixes}).")
 
-    secondary_files = files_with_suffixes(folder, SECONDARY_SUFFIXES)
-    skipped_files = [file for file in secondary_files if file not in files]
-    if skipped_files:
-        log.warning(
-            "Passing over %d files such as %s, since their folder has others. Give them by name.",
-            len(skipped_files),
-            skipped_files[0],
-        )
-
     # One of a folder's files may be empty, as long as not all are.
     format_names = []
     samples = []
@@ -163,11 +156,53 @@ def _read_folder(folder: Path, options: ReaderOptions, overrides: ColumnOverride
         _note_file(file, annotations.samples)
         format_names.append(annotations.format)
         samples += annotations.samples
+
+    secondary_files = files_with_suffixes(folder, SECONDARY_SUFFIXES)
+    skipped_files = [file for file in secondary_files if file not in files]
+    if skipped_files:
+        _refuse_further_labels(skipped_files, samples, options)
+        log.warning(
+            "Passing over %d files such as %s, since their folder has others. Give them by name.",
+            len(skipped_files),
+            skipped_files[0],
+        )
     return Annotations(_join_distinct(format_names), samples)
 
 
+def _refuse_further_labels(
+    skipped_files: list[Path], samples: list[Sample], options: ReaderOptions
+) -> None:
+    """Raise if a workbook or an ELAN file has a label that its folder's tables lack.
+
+    It may be a table's source, or hold a person's corrections to it. Only the user knows.
+    """
+    known_labels = {_label_of(sample) for sample in samples}
+    for file in skipped_files:
+        # Subtitles beside a table belong to the videos.
+        if file.suffix.lower() in SUBTITLE_SUFFIXES:
+            continue
+
+        # A workbook may as well hold something else, such as a list of the participants.
+        try:
+            annotations = _read_file(file, options, ColumnOverrides(options.columns))
+        except UserError:
+            continue
+
+        for sample in annotations.samples:
+            if sample.labelled and _label_of(sample) not in known_labels:
+                raise UserError(
+                    f"{file} has labels that the tables in its folder lack, as in "
+                    f"{sample.location}. Give the files to read by name, and not their folder."
+                )
+
+
+def _label_of(sample: Sample) -> tuple[object, ...]:
+    """Return what a label has in common with its copy in another format."""
+    return video_id(sample.video), sample.query, sample.label_in_video, sample.by_model
+
+
 def _read_file(path: Path, options: ReaderOptions, overrides: ColumnOverrides) -> Annotations:
-    document = read_document(path, partial(is_one_record, rows_path=overrides.rows_path))
+    document = read_document(path, overrides, partial(is_one_record, rows_path=overrides.rows_path))
     return _read_samples(path, document, options, overrides)
 
 

@@ -23,6 +23,8 @@ _BLANK_WORDS = {"", "na", "n/a", "nan", "null", "none", "-", "–", "—", "\\n"
 # What a spreadsheet shows in place of a formula's result, or of a value that does not fit.
 _SPREADSHEET_ERROR = re.compile(
     r"#(?:REF!|VALUE!|DIV/0!|NAME\?|NULL!|NUM!|N/A|SPILL!|CALC!|ERROR!|#{3,99})|Err:\d{3}"
+    # The first two again, as Excel saves them to a CSV file in other languages.
+    r"|#¡?(?:BEZUG|REF|RIF|VERW|ССЫЛКА|WERT|VALEUR|VALOR|VALORE|WAARDE|ЗНАЧ)!"
 )
 
 # No time is this large. The bound also keeps out infinity, NaN, and integers too long for a float.

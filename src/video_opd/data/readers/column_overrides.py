@@ -20,6 +20,7 @@ from video_opd.data.readers.columns import (
 )
 from video_opd.data.readers.row_filter import FILTER_PREFIX, HeldOut, RowFilter
 from video_opd.data.samples import normalize_column_name
+from video_opd.data.stamps import STAMP_COLUMN
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject
 
@@ -44,6 +45,7 @@ class ColumnOverrides:
         sources: The source of each standard name, as in "start_ms=Von". A standard name is any
             spelling that we know of a field, with or without a unit.
         clock: What a spreadsheet's 1:05 means: "mm:ss" or "hh:mm".
+        encoding: The encoding of the text files that are not Unicode.
         fps: The frame rate of the rows that state none.
         rows_path: The keys that lead from the top of a JSON file to its rows.
         unlabelled: Whether the file has no labels, though some of its columns look like them.
@@ -57,6 +59,7 @@ class ColumnOverrides:
 
         pairs = dict(self.given)
         self.clock = pairs.pop("clock", None)
+        self.encoding = pairs.pop("encoding", None)
         self.unlabelled = pairs.pop("unlabelled", "no").lower() in ("yes", "true")
         self.rows_path = pairs.pop("rows").split(".") if "rows" in pairs else []
 
@@ -80,7 +83,7 @@ class ColumnOverrides:
                 row_filter = flag_text({FILTER_PREFIX + name: self.given[name]})
                 raise UserError(
                     f"--columns knows no {name!r}. It names {', '.join(FIELD_SPELLINGS)}, clock, "
-                    f"rows and unlabelled. To read only some rows, write {row_filter}"
+                    f"encoding, rows and unlabelled. To read only some rows, write {row_filter}"
                 )
 
         if self.clock not in (None, "mm:ss", "hh:mm"):
@@ -168,6 +171,8 @@ class ColumnOverrides:
             )
             if is_for_other_file or source.missing_from(header):
                 continue
+            if _is_our_time_column(source.text, header):
+                continue
 
             if source.template is not None or source.is_constant:
                 named_columns[standard_name] = source
@@ -197,6 +202,12 @@ def flag_text(pairs: Mapping[str, str]) -> str:
     """Return `--columns` with these pairs, as it is typed in a shell."""
     value = ",".join(f"{name}={text}" for name, text in pairs.items())
     return f"--columns {shlex.quote(value)}"
+
+
+def _is_our_time_column(name: str, header: tuple[str, ...]) -> bool:
+    """Return whether we wrote a column of times, which is in seconds whatever the user's were."""
+    is_written_by_us = "format_version" in header or STAMP_COLUMN in header
+    return is_written_by_us and field_of(name) in TIME_FIELDS
 
 
 def _with_unit(standard_name: str, column: str) -> str:

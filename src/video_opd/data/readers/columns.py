@@ -85,6 +85,9 @@ _UNIT_SUFFIXES = {
     "(?:in)?frames?(?:number|num|no|index|idx|id)?": None,
 }
 
+# How a message writes each unit other than seconds.
+UNIT_NAMES = {0.001: "ms", 1e-6: "us", 1e-9: "ns", 60.0: "min", 3600.0: "hours", None: "frame"}
+
 # "mm.ss" in a name says that a point stands between minutes and seconds.
 _DOTTED_CLOCK = re.compile(r"\bmm?\.ss\b")
 
@@ -101,6 +104,13 @@ class MatchedColumn:
     field: str
     spelling: str  # which of the field's spellings its name has
     unit: float | None  # in seconds; None for frames
+
+    @property
+    def states_unit(self) -> bool:
+        """Whether its name has a unit. Without one, it is taken to count seconds."""
+        # "Start (s)" and "End (s)" are spelled as the plurals are.
+        is_plural = self.spelling in ("starts", "ends")
+        return is_plural or normalize_column_name(self.name) != self.spelling
 
     @property
     def priority(self) -> tuple[bool, int]:
@@ -124,6 +134,9 @@ def match_columns(names: tuple[str, ...]) -> dict[str, MatchedColumn]:
         column = _match_column(name)
         if column is None:
             continue
+
+        if "%" in name and column.field in LABEL_FIELDS:
+            raise UserError(f"{name!r} holds percentages. Write seconds, and rename it.")
 
         rival = best_columns.get(column.field)
         if rival and {rival.unit, column.unit} == {1.0, 60.0} and column.field in ("start", "end"):

@@ -23,6 +23,8 @@ def read_video_cells(samples: Sequence[Sample]) -> None:
         return
     has_stamps = any(sample.in_label_file for sample in samples)
 
+    _note_exchanged_names(samples)
+
     known = _KnownVideos()
     unsettled = []
     for sample in samples:
@@ -41,6 +43,27 @@ def read_video_cells(samples: Sequence[Sample]) -> None:
             _follow_video_cell(sample, sample.own_cells, known)
         else:
             sample.video = known.find(sample.video, "") or sample.video
+
+
+def _note_exchanged_names(samples: Sequence[Sample]) -> None:
+    """Mark the rows that now have a name that we wrote for another video.
+
+    With no `video_path` left, nothing else tells "day/a.mp4" that became "a.mp4" from a mere move.
+    """
+    written_names = set()
+    renamed_rows = []
+    for sample in samples:
+        cells = sample.own_cells
+        if cells is None or cells.stamp is None:
+            continue
+        if hash_of_name(cells.video) == cells.stamp.name_hash:
+            written_names.add(cells.video)
+        else:
+            renamed_rows.append(cells)
+
+    for cells in renamed_rows:
+        if not cells.video_path and cells.video in written_names:
+            cells.names_another_video = True
 
 
 def _is_written_by_us(sample: Sample) -> bool:

@@ -21,8 +21,8 @@ _FLOAT_NOISE = 1e-9
 _LABEL_COLUMNS = ("start", "end")
 
 
-class _Time(NamedTuple):
-    """A time as the file has it, and as it was written."""
+class _Number(NamedTuple):
+    """A time or a confidence, as the file has it and as it was written."""
 
     current: float
     written: float
@@ -99,7 +99,7 @@ def _decimals_of_columns(rows: Sequence[_StampedRow]) -> dict[str, int]:
     A spreadsheet rounds a whole column. So 24.5 that became 25 was rounded if no time in its column
     has a decimal left, and was typed otherwise.
     """
-    times_by_column: dict[str, list[_Time]] = defaultdict(list)
+    times_by_column: dict[str, list[_Number]] = defaultdict(list)
     for row in rows:
         # Several spans are text in one cell, which says nothing of how numbers were saved.
         label = row.sample.label_in_video
@@ -121,10 +121,13 @@ def _decimals_of_columns(rows: Sequence[_StampedRow]) -> dict[str, int]:
 
 
 def _add_times(
-    times_by_column: Mapping[str, list[_Time]], columns: Sequence[str], current: Span, written: Span
+    times_by_column: Mapping[str, list[_Number]],
+    columns: Sequence[str],
+    current: Span,
+    written: Span,
 ) -> None:
     """Add a span's two times to their columns, unless they were plainly typed."""
-    for column, time in zip(columns, map(_Time, current, written), strict=True):
+    for column, time in zip(columns, map(_Number, current, written), strict=True):
         if time.is_rounding():
             times_by_column[column].append(time)
 
@@ -157,7 +160,7 @@ def _are_same(
         return False
 
     for current_span, written_span in zip(current, written, strict=True):
-        for column, time in zip(columns, map(_Time, current_span, written_span), strict=True):
+        for column, time in zip(columns, map(_Number, current_span, written_span), strict=True):
             if not time.is_rounding(decimals[column]):
                 return False
     return True
@@ -179,9 +182,11 @@ def _restore_confidence(row: _StampedRow) -> None:
 
     if sample.confidence is None:
         sample.confidence = stamp.confidence
-    elif stamp.confidence < MIN_CONFIDENCE == sample.confidence:
-        if _Time(sample.confidence, stamp.confidence).is_rounding():
-            sample.confidence = stamp.confidence
+        return
+
+    has_reached_threshold = stamp.confidence < MIN_CONFIDENCE == sample.confidence
+    if has_reached_threshold and _Number(sample.confidence, stamp.confidence).is_rounding():
+        sample.confidence = stamp.confidence
 
 
 def _check_confidence(sample: Sample) -> None:

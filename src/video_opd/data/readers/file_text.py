@@ -26,6 +26,10 @@ _LINE = re.compile(r"[^\n]*\n?")
 _BYTE_ORDER_MARK = "\ufeff"
 
 
+class NotUnicodeError(UserError):
+    """A file is in an encoding that its bytes do not tell."""
+
+
 def read_bytes(path: Path) -> bytes:
     """Return a file's bytes, or raise if it cannot be opened or is too large."""
     try:
@@ -40,24 +44,39 @@ def read_bytes(path: Path) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def decode_text(path: Path, content: bytes) -> str:
-    """Return a file's bytes as text, with line feeds for all of its line breaks."""
-    encoding = _ENCODING_BY_MARK.get(content[:4]) or _ENCODING_BY_MARK.get(content[:2], "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in content[:_BYTES_TO_TELL_BINARY]:
+def decode_text(path: Path, content: bytes, encoding: str | None = None) -> str:
+    """Return a file's bytes as text, with line feeds for all of its line breaks.
+
+    `encoding` is what the user says that their files are in, where they are not Unicode.
+    """
+    marked_encoding = _ENCODING_BY_MARK.get(content[:4]) or _ENCODING_BY_MARK.get(content[:2])
+    if not marked_encoding and b"\0" in content[:_BYTES_TO_TELL_BINARY]:
         raise UserError(
-            f"{path} is not text in UTF-8, or is a packed file. "
+            f"{path} is not text in UTF-8, since it has null bytes. "
             "Give a table or JSON, unpacked and saved as UTF-8."
         )
 
+    # UTF-8 comes first, since the command's other files may be in that.
     try:
-        text = content.decode(encoding)
+        text = content.decode(marked_encoding or "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(
-            f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8, "
-            'which Excel calls "CSV UTF-8".'
-        ) from None
+        if encoding is None:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise NotUnicodeError(
+                f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8, "
+                'which Excel calls "CSV UTF-8".'
+            ) from None
+        text = _decode_as(path, content, encoding)
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode_as(path: Path, content: bytes, encoding: str) -> str:
+    try:
+        return content.decode(encoding)
+    except LookupError:
+        raise UserError(f"--columns knows no encoding {encoding!r}. One is cp1252.") from None
+    except UnicodeError:
+        raise UserError(f"{path} is neither UTF-8 nor {encoding}. Save it as UTF-8.") from None
 
 
 def split_lines(text: str) -> Iterator[str]:

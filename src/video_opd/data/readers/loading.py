@@ -5,7 +5,15 @@ from pathlib import Path
 
 from video_opd.data.readers.annotations import ReaderOptions, read_each_file
 from video_opd.data.readers.column_overrides import ColumnNames
-from video_opd.data.readers.sources import DataSource, FileName, data_paths, describe_data
+from video_opd.data.readers.row_filter import subset_in_name
+from video_opd.data.readers.sources import (
+    DataSource,
+    FileName,
+    annotation_files_in,
+    data_paths,
+    describe_data,
+)
+from video_opd.data.readers.time_scale import find_misfit
 from video_opd.data.samples import Sample, number_repeats
 from video_opd.data.video_lookup import find_videos
 from video_opd.utils.errors import UserError
@@ -33,6 +41,11 @@ def load_test_samples(
 
 def load_queries(path: DataSource, videos: FileName | None, reading: ReaderOptions) -> list[Sample]:
     """Return samples to train on or to select from, which cannot be multiple-choice questions."""
+    # `split` and `label` only write the rows again, which does no harm to a test set.
+    if not reading.keep_extra_columns:
+        for folder in filter(Path.is_dir, data_paths(path)):
+            _refuse_folder_of_subsets(folder)
+
     samples = _load(path, videos, reading)
     if any(sample.choice for sample in samples):
         raise UserError(
@@ -40,6 +53,23 @@ def load_queries(path: DataSource, videos: FileName | None, reading: ReaderOptio
             "Give queries to ground."
         )
     return samples
+
+
+def _refuse_folder_of_subsets(folder: Path) -> None:
+    """Raise if a folder's files are named for several subsets, as those that `split` writes are."""
+    file_of_subset = {}
+    for file in annotation_files_in(folder):
+        subset = subset_in_name(file.stem)
+        if subset:
+            file_of_subset[subset] = file
+
+    if len(file_of_subset) > 1:
+        names = " and ".join(file.name for file in file_of_subset.values())
+        example = file_of_subset.get("train") or file_of_subset["val"]
+        raise UserError(
+            f"{folder} holds {names}, which would be used together. "
+            f"Give the files that you mean by name, such as {example}."
+        )
 
 
 def _load(data: DataSource, videos: FileName | None, options: ReaderOptions) -> list[Sample]:
@@ -56,6 +86,10 @@ def _load(data: DataSource, videos: FileName | None, options: ReaderOptions) -> 
         if ambiguities:
             first_message = next(iter(ambiguities.values()))
             raise UserError(first_message)
+
+        misfit = find_misfit(annotations.samples)
+        if misfit:
+            raise UserError(f"In {describe_data(data)}, {misfit.sample.location}, {misfit.message}")
         samples += annotations.samples
 
     if videos:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from functools import lru_cache
 
 from video_opd.data.readers import cells
@@ -58,18 +59,22 @@ class OwnRow:
         if stamp is None or stamp.label is None:
             return self._row
 
-        if self._holds_label("spans"):
-            if not (self._holds_label("start") or self._holds_label("end")):
-                return self._row
-            if self._spans_cell_is(stamp.label):
-                return self._with_cells(spans=None)
-            if self._times_are_near(stamp.label):
-                return self._with_cells(start=None, end=None)
-            return self._row
+        has_spans = self._holds_label("spans")
+        has_times = self._holds_label("start") or self._holds_label("end")
+        if has_spans and has_times:
+            return self._without_written_label(stamp.label)
 
         # One "none" is enough, typed over either of the two times.
         if stamp.label and (self._says_none("start") or self._says_none("end")):
             return self._with_cells(start="none", end="none")
+        return self._row
+
+    def _without_written_label(self, label: Spans) -> AnnotationRow:
+        """Return a row that has two labels without the one that we wrote, if either is that."""
+        if self._spans_cell_is(label):
+            return self._with_cells(spans=None)
+        if self._times_are_near(label):
+            return self._with_cells(start=None, end=None)
         return self._row
 
     def read_labeller(self, sample: Sample) -> None:
@@ -104,7 +109,8 @@ class OwnRow:
         return filled
 
     def _confidence(self) -> float | None:
-        written = str(self._cell("confidence")).strip()
+        # NFKC turns wide digits and non-breaking spaces into plain ones.
+        written = unicodedata.normalize("NFKC", str(self._cell("confidence"))).strip()
         if written.lower() in _NO_NUMBER:
             return None
 

@@ -7,7 +7,14 @@ from pathlib import Path
 
 from video_opd.data.readers import json_records
 from video_opd.data.readers.base import Record
-from video_opd.data.readers.file_text import MAX_BYTES, decode_text, read_bytes, split_lines
+from video_opd.data.readers.column_overrides import ColumnOverrides
+from video_opd.data.readers.file_text import (
+    MAX_BYTES,
+    NotUnicodeError,
+    decode_text,
+    read_bytes,
+    split_lines,
+)
 from video_opd.data.readers.json_records import RecordTest
 from video_opd.utils.errors import UserError, first_line
 
@@ -39,7 +46,9 @@ def read_lines(path: Path) -> list[str]:
     return lines
 
 
-def read_document(path: Path, is_record: RecordTest = lambda _: False) -> Document:
+def read_document(
+    path: Path, overrides: ColumnOverrides, is_record: RecordTest = lambda _: False
+) -> Document:
     """Return a file's records, which are parsed as they are asked for.
 
     `is_record` knows the JSON objects that are one record, though they look like {video: record}.
@@ -50,7 +59,13 @@ def read_document(path: Path, is_record: RecordTest = lambda _: False) -> Docume
     if content.startswith(_WORKBOOK_SIGNATURES):
         return Document("workbook", iter([Record(1, content)]))
 
-    text = decode_text(path, content)
+    try:
+        text = decode_text(path, content, overrides.encoding)
+    except NotUnicodeError as error:
+        raise UserError(
+            f"{error} Or give {overrides.flag_with({'encoding': 'NAME'})}, "
+            "such as cp1252 for Western European or cp1251 for Cyrillic."
+        ) from None
     del content  # up to 2 GiB, and the next step makes another copy of the text
 
     json_text = json_records.without_comments(text)

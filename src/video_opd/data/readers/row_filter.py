@@ -151,6 +151,12 @@ class RowFilter:
         return sentences
 
 
+def subset_in_name(stem: str) -> str:
+    """Return the subset that a file is named for, as "charades_train" is, and otherwise ""."""
+    words = re.split(r"[\W_]+", stem.casefold())
+    return _subset_of("", words[-1]) or _subset_of("", words[0])
+
+
 def _parse_condition(name: str, text: str) -> Condition:
     # In "where Tier!=notes", the name ends in the exclamation mark.
     column = name.removeprefix(FILTER_PREFIX).removesuffix("!").strip()

@@ -17,9 +17,10 @@ _FileNames = FileName | Sequence[FileName]
 DataSource = _FileNames | Iterable[Mapping[str, Any] | Sample] | InMemory
 
 PRIMARY_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet"}
+SUBTITLE_SUFFIXES = {".srt", ".vtt"}
 
 # Beside a table, a file of these kinds is often the table's source, or a copy of it.
-SECONDARY_SUFFIXES = {".xlsx", ".xls", ".ods", ".eaf", ".srt", ".vtt"}
+SECONDARY_SUFFIXES = {".xlsx", ".xls", ".ods", ".eaf", *SUBTITLE_SUFFIXES}
 
 # Hidden files, and the lock files that Office keeps beside an open workbook.
 _IGNORED_PREFIXES = (".", "~$")

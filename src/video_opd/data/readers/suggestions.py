@@ -128,6 +128,10 @@ def _has_label(row: JsonObject) -> bool:
 
 def _is_span(value: Any) -> bool:
     """Return whether a cell is one or more starts with later ends."""
+    # "3,52" is a time with a decimal comma.
+    if cells.time_if_any(value) is not None:
+        return False
+
     try:
         spans = cells.windows(value)
     except cells.RecordError:

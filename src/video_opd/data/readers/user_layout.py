@@ -17,6 +17,7 @@ from video_opd.data.readers.columns import (
     IMPLIED_COLUMNS,
     KEY_COLUMN,
     PARENT_COLUMN,
+    UNIT_NAMES,
     field_of,
     list_names,
     match_columns,
@@ -39,6 +40,8 @@ log = logging.getLogger(__name__)
 _PLAIN_INTEGER = re.compile(r"0|[1-9]\d*")
 _FINAL_NUMBER = re.compile(r"\d+$")
 _VIDEO_WORD = re.compile(r"vid|clip|movie|film|cam|rec", re.IGNORECASE)
+
+_BARE_NUMBER = re.compile(r"[\d.,]+")
 
 _NO_NAMES = {"", *IMPLIED_COLUMNS}
 _has_start_and_end = has_keys("start", "end")
@@ -87,6 +90,7 @@ def infer_reader(
     if first_records and not _are_enough(fields):
         raise missing_columns_error(path, header, overrides, fields)
 
+    _refuse_half_a_unit(path, rows, overrides)
     numbered_rows = [Record(raw.line, row) for raw, row in zip(raw_rows, rows, strict=True)]
     check_written_clocks(path, numbered_rows, overrides)
 
@@ -247,6 +251,35 @@ def _are_enough(fields: set[str]) -> bool:
     """Return whether the fields make samples: a video, a query, and no half of a label."""
     times_are_paired = ("start" in fields) == ("end" in fields) or "event_length" in fields
     return "video" in fields and "query" in fields and times_are_paired
+
+
+def _refuse_half_a_unit(path: Path, rows: list[AnnotationRow], overrides: ColumnOverrides) -> None:
+    """Raise if a label has a unit under only one of its two names, as in "start_ms" and "end"."""
+    if not rows:
+        return
+    columns = match_columns(tuple(rows[0]))
+    start = columns.get("start")
+    end = columns.get("end") or columns.get("event_length") or columns.get("duration")
+    if start is None or end is None or start.unit == end.unit:
+        return
+
+    bare, stated = (end, start) if start.states_unit else (start, end)
+    if bare.states_unit or overrides.source_of(bare.field):
+        return
+
+    # A short event's length is often given in a finer unit than its start.
+    if bare is start and end.field != "end":
+        return
+
+    # A time such as 1:05 says by itself what it counts.
+    if any(_BARE_NUMBER.fullmatch(str(row.get(bare.name))) for row in rows):
+        same_unit = {f"{bare.field}_{UNIT_NAMES[stated.unit]}": bare.name}
+        seconds = {f"{bare.field}_sec": bare.name}
+        raise UserError(
+            f"In {path}, {stated.name!r} names a unit and {bare.name!r} does not. "
+            f"If it has the same, give {overrides.flag_with(same_unit)} "
+            f"and if it has seconds, give {overrides.flag_with(seconds)}"
+        )
 
 
 def _decimal_marks(rows: list[AnnotationRow]) -> str:

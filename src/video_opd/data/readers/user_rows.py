@@ -31,7 +31,7 @@ from video_opd.utils.files import JsonObject
 _DROPPED_COLUMNS = {"", *IMPLIED_COLUMNS, "format_version", "model_confidence"}
 
 # A spreadsheet stores a time as a part of a day, so 1:05 is 0.00075 once its format is lost.
-_DAY_FRACTION_LENGTH = 0.009  # which is 13 minutes of a day, and shorter than a frame
+_DAY_FRACTION_LENGTH = 0.016  # which is 23 minutes of a day, and less than a frame at 60 a second
 
 
 @dataclass
@@ -60,12 +60,20 @@ class UserRowReader:
         """Yield the samples of a record's value."""
         for row in self.rows(value, key):
             sample = sample_from_row(row, self.decimal_marks, zeros_are_none=True)
-            sample.problem = sample.problem or _day_fraction_problem(sample)
+            sample.problem = sample.problem or self._doubt_about(sample, row)
             if self.may_hold_prompts:
                 sample.query = without_prompt(sample.query)
             if keep_extra_columns:
                 sample.extra_columns = _extra_columns(row)
             yield sample
+
+    def _doubt_about(self, sample: Sample, row: AnnotationRow) -> str | None:
+        """Return why a label that can be read is probably not what its row means, if it is not."""
+        return (
+            _day_fraction_problem(sample)
+            or _beyond_clip_problem(sample)
+            or _second_label_problem(sample, row, self.decimal_marks)
+        )
 
     def raw_rows(self, value: Any, key: str | None) -> list[Any]:
         """Return a record's rows, under the file's own names. A faulty one may be no object."""
@@ -114,11 +122,46 @@ def _may_be_frames_without_rate(row: AnnotationRow) -> bool:
 
 def _day_fraction_problem(sample: Sample) -> str | None:
     for start, end in sample.spans:
-        if end < 1 and end - start < _DAY_FRACTION_LENGTH:
+        has_many_decimals = round(end, 2) != end
+        if end < 1 and has_many_decimals and end - start < _DAY_FRACTION_LENGTH:
             return (
                 f"the label lasts {1000 * (end - start):.2g} ms; if its cells are a spreadsheet's "
                 "fractions of a day, format them as times"
             )
+    return None
+
+
+def _beyond_clip_problem(sample: Sample) -> str | None:
+    # A published set's labels are scored as they are, even in the files that `split` makes of it.
+    if sample.clip is None or sample.published or sample.in_label_file:
+        return None
+
+    for span in sample.spans:
+        if span.start >= sample.clip.length:
+            return (
+                f"the label starts at {span.start:g} s of a clip of {sample.clip.length:g} s; "
+                "count from the clip's start, or rename its columns to shown_from and shown_to"
+            )
+    return None
+
+
+def _second_label_problem(sample: Sample, row: AnnotationRow, mark: str | None) -> str | None:
+    """Return a problem if a start and an end have been read, and a list of spans says more."""
+    # In a file that `label` wrote, the stamp has told which of the two a person typed.
+    if sample.in_label_file:
+        return None
+
+    columns = match_columns(tuple(row))
+    if not ("start" in columns and "spans" in columns and len(sample.spans) == 1):
+        return None
+
+    # A user's column may only share its name with that of spans.
+    try:
+        listed_spans = cells.windows(row[columns["spans"].name], mark=mark)
+    except cells.RecordError:
+        return None
+    if len(listed_spans) > 1:
+        return "there is a start and an end, and several spans too; empty one or the other"
     return None
 
 

@@ -22,8 +22,9 @@ class Rows:
 
 def read_rows(path: Path, columns: ColumnNames = None) -> Rows | None:
     """Return the rows of a user's own file, or None if it is in a set's or a tool's format."""
-    document = read_document(path, is_one_record)
-    tables = list(tables_in(path, document, ColumnOverrides(columns), expects_labels=False))
+    overrides = ColumnOverrides(columns)
+    document = read_document(path, overrides, is_one_record)
+    tables = list(tables_in(path, document, overrides, expects_labels=False))
 
     readers = []
     for table in tables:

@@ -72,7 +72,7 @@ def label_studio(samples: Sequence[Sample], out: Path) -> dict[Path, str]:
 
 
 def _label_studio_task(video: Path, samples: Sequence[Sample]) -> JsonObject:
-    """Return one video's task. If a model wrote any of its labels, all are shown as a prediction."""
+    """Return one video's task. If any label is a model's, all are shown as a prediction."""
     video_fields: JsonObject = {
         # Label Studio serves local files at this address. Our own reader takes the path.
         "video": "/data/local-files/?d=" + quote(video.as_posix().lstrip("/")),
@@ -214,7 +214,7 @@ def can_show(sample: Sample) -> bool:
 
 
 def _group_by_file(samples: Sequence[Sample]) -> dict[Path, list[Sample]]:
-    """Return the samples by their video's absolute path. One with no label still gets a timeline."""
+    """Return the samples by their video's absolute path. Unlabelled ones are included."""
     samples_by_file = defaultdict(list)
     for sample in samples:
         if sample.path:
@@ -251,7 +251,7 @@ def _events(samples: Sequence[Sample]) -> list[_Event]:
 
 
 def unread_footage(samples: Sequence[Sample]) -> list[Span]:
-    """Return what could not be read for any of one video's samples, in order and with no overlap."""
+    """Return what could not be read for one video's samples, in order and with no overlap."""
     spans: set[Span] = set()
     for sample in samples:
         spans.update(sample.unread)

@@ -107,20 +107,12 @@ def current_rows(written: Sequence[WrittenRow], regions: Sequence[Region]) -> li
             unclaimed[region.mark].append(region)
 
     claims = []
-    written_marks: set[Mark] = set()
     written_by_query = defaultdict(list)
     for entry in written:
         claims.append(_claim_regions(entry, unclaimed))
-        written_marks.update(entry.marks)
         written_by_query[cells.text(entry.row["query"])].append(entry)
 
-    # A mere copy of one of our marks says nothing new.
-    drawn = []
-    for mark, left_over in unclaimed.items():
-        for region in left_over:
-            if region.is_accepted or mark not in written_marks:
-                drawn.append(region)
-
+    drawn = _drawn_regions(written, unclaimed)
     drawn_spans = defaultdict(list)
     for region in drawn:
         drawn_spans[region.mark.text].append(region.mark.span)
@@ -136,6 +128,23 @@ def current_rows(written: Sequence[WrittenRow], regions: Sequence[Region]) -> li
         query = region.mark.text.removeprefix(NONE_PREFIX)
         rows.append(_drawn_row(region, written_by_query[query]))
     return rows
+
+
+def _drawn_regions(
+    written: Sequence[WrittenRow], unclaimed: dict[Mark, list[Region]]
+) -> list[Region]:
+    """Return the regions that a person made, of those that belong to none of our rows."""
+    written_marks: set[Mark] = set()
+    for entry in written:
+        written_marks.update(entry.marks)
+
+    drawn = []
+    for mark, regions in unclaimed.items():
+        for region in regions:
+            # A mere copy of one of our marks says nothing new.
+            if region.is_accepted or mark not in written_marks:
+                drawn.append(region)
+    return drawn
 
 
 def problem_without_record(text: object) -> str | None:
