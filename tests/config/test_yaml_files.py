@@ -43,8 +43,9 @@ def test_values_are_left_for_their_settings_to_parse(text, settings, read):
         ("lora_rank: 1\nlora-rank: 2", "'lora-rank' is set twice, on lines 1 and 2"),
         ("steps: &loop [*loop]", "over 100,000 values"),
         ("#" * 300_000, "over 262,144 bytes"),
+        ("steps:\N{NO-BREAK SPACE}1\nseed: 2", "line 1 has a non-breaking space"),
     ],
-    ids=["a list", "cut off", "a repeated key", "an endless alias", "too large"],
+    ids=["a list", "cut off", "a repeated key", "an endless alias", "too large", "pasted"],
 )
 def test_a_faulty_file_is_refused(text, message, read):
     with pytest.raises(UserError, match=message):

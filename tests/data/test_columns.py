@@ -125,8 +125,9 @@ def test_a_refusal_names_what_is_missing_and_the_flag(name, read):
         read(text, columns)
 
 
-def test_a_flag_that_fits_no_column_logs_a_warning(read, caplog):
-    read("file,text,start,end\na,x,1,2", "query=Txet")
+@pytest.mark.parametrize("names", ["file,text", "video,query"])
+def test_a_flag_that_fits_no_column_logs_a_warning(names, read, caplog):
+    read(f"{names},start,end\na,x,1,2", "query=Txet")
 
     assert "--columns does nothing" in caplog.text
 

@@ -115,6 +115,11 @@ def test_a_filter_on_a_column_that_is_not_there_is_refused():
         load_samples(rows_with("Level", "a"), columns="where tier=a")
 
 
+def test_a_filter_that_compares_sizes_is_refused():
+    with pytest.raises(UserError, match="compares only with = and !="):
+        load_samples(rows_with("score", 1, 2), columns="where score>=1")
+
+
 def test_a_filter_that_keeps_nothing_lists_the_values():
     with pytest.raises(UserError, match="which has 'training', 'testing'"):
         load_samples(COIN, columns="where subset=train")

@@ -10,6 +10,7 @@ from odf import opendocument, table, text
 from user_files import essentials
 
 from video_opd import check, load_samples
+from video_opd.data.readers.sheets import binary_sheets
 from video_opd.utils.errors import UserError
 
 HEADER = ["Video", "Query", "Start", "End"]
@@ -285,6 +286,15 @@ def test_an_error_in_an_open_document_is_a_problem(tmp_path):
     (sample,) = load_samples(path)
 
     assert "error #REF!" in sample.problem
+
+
+def test_the_reader_of_xls_files_keeps_an_error(path):
+    # No library here writes .xls, but the same reader takes .xlsx.
+    make_workbook({"a": [["a.mp4", "#REF!"]]}).save(path)
+
+    (sheet,) = binary_sheets(path.read_bytes())
+
+    assert sheet.cells_of(1) == ["a.mp4", "#REF!"]
 
 
 def test_a_sheet_of_labels_under_other_headers_is_a_problem(path):

@@ -230,6 +230,22 @@ def test_a_faulty_row_shows_its_problem_and_can_be_corrected(run_label, faulty_d
     assert load_samples(out)[0].label_in_video == (Span(3, 6),)
 
 
+@pytest.mark.parametrize(
+    ("sound_lines", "broken_line"),
+    [
+        ("video,query,start,end\na.mp4,red,0,2", "a.mp4,red, then blue,0,6"),
+        ('{"video": "a.mp4", "query": "red"}', '{"video": "a.mp4", "query": "blue", "start": 4'),
+    ],
+)
+def test_a_row_that_cannot_be_divided_keeps_its_text(sound_lines, broken_line, run_label, tmp_path):
+    (tmp_path / "data.txt").write_text(f"{sound_lines}\n{broken_line}\n")
+
+    run_label(find_colour, "--data", "data.txt")
+
+    kept_text = helpers.read_rows(tmp_path / "out.jsonl")[0]["row_text"]
+    assert kept_text.replace(" ", "") == broken_line.replace(" ", "")
+
+
 def test_the_rows_that_a_timeline_cannot_hold_are_counted(run_label, faulty_data):
     result = run_label(find_colour, "--data", faulty_data, "--out", "out.eaf", "--json")
 

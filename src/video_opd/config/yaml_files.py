@@ -119,8 +119,16 @@ def _parse_yaml(path: Path) -> object:
     try:
         return yaml.load(text, _SettingsLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
-        reason_in_one_line = " ".join(str(error).split())
-        raise UserError(f"{path} is not valid YAML: {reason_in_one_line}") from None
+        reason = " ".join(str(error).split())
+
+        # Text that is pasted from a web page has these, and the parser then blames another line.
+        before, space, _ = text.partition("\N{NO-BREAK SPACE}".encode())
+        if space:
+            line = before.count(b"\n") + 1
+            reason = (
+                f"line {line} has a non-breaking space, which YAML takes for a letter; {reason}"
+            )
+        raise UserError(f"{path} is not valid YAML: {reason}") from None
 
 
 def _setting_name(key: str) -> str:

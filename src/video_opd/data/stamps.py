@@ -13,6 +13,7 @@ from video_opd.grounding.spans import Span
 
 STAMP_COLUMN = "as_written"
 PROBLEM_COLUMN = "row_problem"
+ROW_TEXT_COLUMN = "row_text"  # of a row that could not even be divided into its cells
 UNREAD_COLUMN = "unread"
 
 # The part of the video that the model sees. Beside clip_start and clip_end, a label counts from

@@ -30,6 +30,7 @@ from video_opd.data.readers.sources import (
 )
 from video_opd.data.readers.user_rows import UserRowReader
 from video_opd.data.samples import Sample, SourceLocation
+from video_opd.data.stamps import ROW_TEXT_COLUMN
 from video_opd.data.video_lookup import video_id
 from video_opd.utils.errors import UserError
 
@@ -49,6 +50,8 @@ _UNPUBLISHED_FORMATS = {
     "label-studio",
     "via",
 }
+
+_MAX_KEPT_TEXT = 30_000  # characters, which is about what a spreadsheet's cell holds
 
 _SUBSET_PURPOSES = {"train": "training", "val": "validation", "test": "testing"}
 
@@ -284,9 +287,18 @@ def _samples_of_table(
         if isinstance(outcome, Sample):
             yield record, outcome
         elif isinstance(outcome, str):
-            yield record, Sample("", "", problem=outcome)
+            yield record, _faulty_sample(record, outcome, options)
         else:
             yield record, sample_from_row(outcome)
+
+
+def _faulty_sample(record: Record, problem: str, options: ReaderOptions) -> Sample:
+    """Return the sample of a record that gave no row, with its text if it will be written again."""
+    sample = Sample("", "", problem=problem)
+    if options.keep_extra_columns:
+        text = record.text or str(record.value or "")
+        sample.faulty_cells = {ROW_TEXT_COLUMN: text[:_MAX_KEPT_TEXT]}
+    return sample
 
 
 def _route_of(record: Record, sample: Sample, route_by: str) -> str:

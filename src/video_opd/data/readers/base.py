@@ -31,6 +31,7 @@ class Record:
     error: str | None = None  # why the value could not be read
     sheet: str = ""  # in a workbook that has several tables
     wrapper: str = ""  # where the file is like {"data": [records]}
+    text: str = ""  # what the file has there, if `value` could not take all of it
 
 
 @dataclass(slots=True)

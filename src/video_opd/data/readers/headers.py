@@ -127,6 +127,7 @@ def records_under_header(
 
         record = Record(line, dict(zip(names, chain(row, padding), strict=False)))
         if delimiter and any(row[width:]):
+            record.text = delimiter.join(row)
             record.error = (
                 "it has more cells than the header; "
                 f"put quotes around text with {delimiter!r} in it"

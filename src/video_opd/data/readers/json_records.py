@@ -115,7 +115,7 @@ def _parse_line(number: int, line: str) -> Record:
     try:
         return Record(number, _DECODER.decode(_without_spare_commas(line)))
     except (ValueError, RecursionError) as error:
-        return Record(number, None, error=f"not valid JSON ({_reason(error)})")
+        return Record(number, None, error=f"not valid JSON ({_reason(error)})", text=line.strip())
 
 
 def _without_spare_commas(line: str) -> str:

@@ -160,6 +160,9 @@ def subset_in_name(stem: str) -> str:
 def _parse_condition(name: str, text: str) -> Condition:
     # In "where Tier!=notes", the name ends in the exclamation mark.
     column = name.removeprefix(FILTER_PREFIX).removesuffix("!").strip()
+    if column.endswith(("<", ">")):
+        raise UserError(f"--columns compares only with = and !=, and cannot read {name}={text}.")
+
     values = frozenset(map(_text_of, text.split("|")))
     return Condition(column, values, negated=name.endswith("!"))
 

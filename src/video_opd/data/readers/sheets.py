@@ -133,7 +133,7 @@ def binary_sheets(content: bytes) -> list[Sheet]:
 
     sheets = []
     try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=True)
         for entry in workbook.sheets_metadata:
             if entry.typ == SheetTypeEnum.WorkSheet and entry.visible == SheetVisibleEnum.Visible:
                 sheets.append(_binary_sheet(workbook.get_sheet_by_name(entry.name)))
@@ -143,10 +143,17 @@ def binary_sheets(content: bytes) -> list[Sheet]:
 
 
 def _binary_sheet(worksheet: Any) -> Sheet:
+    from python_calamine import CellError
+
+    # By default, an error such as #REF! would come as an empty cell, and so as no label.
+    rows = worksheet.to_python(skip_empty_area=False, preserve_errors=True)
+
     sheet = Sheet(worksheet.name)
-    for number, row in enumerate(worksheet.to_python(skip_empty_area=False), 1):
+    for number, row in enumerate(rows, 1):
         for column, value in enumerate(row):
-            if isinstance(value, datetime.time | datetime.timedelta):
+            if isinstance(value, CellError):
+                value = value.value
+            elif isinstance(value, datetime.time | datetime.timedelta):
                 value = StoredClock(value, shows_seconds=None)
             sheet.put(number, column, value)
 

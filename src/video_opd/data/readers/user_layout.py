@@ -101,7 +101,10 @@ def infer_reader(
     reader.keeps = overrides.row_filter.for_table([row.value for row in raw_rows])
 
     if expects_labels:
-        _warn_if_overrides_are_unused(path, header, overrides)
+        # A file that `split` or `label` wrote is often read beside the user's own.
+        if overrides.sources and not is_written_by_us:
+            _warn_if_overrides_are_unused(path, header, overrides)
+
         has_labels = "start" in fields or "spans" in fields
         if not (has_labels or is_written_by_us or overrides.unlabelled):
             _check_for_overlooked_labels(path, first_records, rows, overrides)
@@ -297,10 +300,7 @@ def _decimal_marks(rows: list[AnnotationRow]) -> str:
 def _warn_if_overrides_are_unused(
     path: Path, header: tuple[str, ...], overrides: ColumnOverrides
 ) -> None:
-    # A file with our own names, such as one that `split` wrote, may be read beside the user's.
-    if not overrides.sources or ("video" in header and "query" in header):
-        return
-
+    """Log a warning if no pair of `--columns` fits a file, which may mean a misspelt name."""
     # A value for all rows gives way to a file's own column.
     idle_names = set(overrides.missing_from(header))
     for name, source in overrides.sources.items():
