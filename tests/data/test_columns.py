@@ -57,7 +57,7 @@ READABLE_FILES = {
     ),
     "nested json": (json.dumps([NESTED_RECORD]), GERMAN_COLUMNS),
     "our own names, as split writes them": (
-        "video,query,start,end\na.mp4,a door opens,2,6",
+        "format_version,video,query,start,end\n1,a.mp4,a door opens,2,6",
         GERMAN_COLUMNS,
     ),
 }

@@ -133,10 +133,11 @@ def binary_sheets(content: bytes) -> list[Sheet]:
 
     sheets = []
     try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=True)
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for entry in workbook.sheets_metadata:
             if entry.typ == SheetTypeEnum.WorkSheet and entry.visible == SheetVisibleEnum.Visible:
-                sheets.append(_binary_sheet(workbook.get_sheet_by_name(entry.name)))
+                worksheet = workbook.get_sheet_by_name(entry.name, load_merged_cells=True)
+                sheets.append(_binary_sheet(worksheet))
     except CalamineError as error:
         raise ValueError(error) from None
     return sheets
