@@ -52,7 +52,7 @@ def label_columns(rows: Sequence[JsonObject]) -> dict[str, str]:
 
 def columns_by_content(rows: Sequence[JsonObject]) -> dict[str, str]:
     """Return the pairs of `--columns` for the video, the query and the label, where they show."""
-    suggestion = {}
+    suggestion: dict[str, str] = {}
     first_row = rows[0]
     label = label_columns(rows)
 

@@ -174,6 +174,8 @@ def _rows_of_remaining_marks(entry: WrittenRow, claimed: dict[int, Region]) -> l
     if not entry.marks:
         return [entry.row]
 
+    # An author is a labeller with a confidence, which only a model has.
+    author: tuple[str, str | None]
     indices_by_author = defaultdict(list)
     for index, region in claimed.items():
         if not entry.by_model:
