@@ -57,7 +57,7 @@ READABLE_FILES = {
     ),
     "nested json": (json.dumps([NESTED_RECORD]), GERMAN_COLUMNS),
     "our own names, as split writes them": (
-        "video,query,start,end\na.mp4,a door opens,2,6",
+        "format_version,video,query,start,end\n1,a.mp4,a door opens,2,6",
         GERMAN_COLUMNS,
     ),
 }
@@ -125,8 +125,9 @@ def test_a_refusal_names_what_is_missing_and_the_flag(name, read):
         read(text, columns)
 
 
-def test_a_flag_that_fits_no_column_logs_a_warning(read, caplog):
-    read("file,text,start,end\na,x,1,2", "query=Txet")
+@pytest.mark.parametrize("names", ["file,text", "video,query"])
+def test_a_flag_that_fits_no_column_logs_a_warning(names, read, caplog):
+    read(f"{names},start,end\na,x,1,2", "query=Txet")
 
     assert "--columns does nothing" in caplog.text
 

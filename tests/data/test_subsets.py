@@ -51,6 +51,23 @@ def test_a_folder_whose_files_are_of_several_subsets_is_refused(tmp_path):
         load_samples(tmp_path)
 
 
+@pytest.mark.parametrize("names", [("train", "val"), ("charades_train", "charades_test")])
+def test_a_folder_whose_files_are_named_for_subsets_is_not_trained_on(names, tmp_path):
+    for name in names:
+        save(tmp_path, [{"video": name} | EVENT], f"{name}.json")
+
+    with pytest.raises(UserError, match=rf"by name, such as .*{names[0]}\.json"):
+        load_queries(tmp_path, None, ReaderOptions())
+
+
+def test_the_folder_that_split_wrote_can_be_split_again(tmp_path):
+    split(rows_with("n", *range(9)), tmp_path / "first")
+
+    report = split(tmp_path / "first", tmp_path / "second")
+
+    assert sum(part["samples"] for part in report.values()) == 9
+
+
 @pytest.mark.parametrize(
     "rows",
     [
@@ -96,6 +113,11 @@ def test_subsets_that_were_split_anew_on_request_are_read_back(tmp_path):
 def test_a_filter_on_a_column_that_is_not_there_is_refused():
     with pytest.raises(UserError, match=r"no column 'tier'.* 'Level'"):
         load_samples(rows_with("Level", "a"), columns="where tier=a")
+
+
+def test_a_filter_that_compares_sizes_is_refused():
+    with pytest.raises(UserError, match="compares only with = and !="):
+        load_samples(rows_with("score", 1, 2), columns="where score>=1")
 
 
 def test_a_filter_that_keeps_nothing_lists_the_values():
