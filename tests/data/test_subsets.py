@@ -8,6 +8,8 @@ from exported_files import save
 
 from video_opd import check, load_samples, split
 from video_opd.data.readers import ReaderOptions, load_queries, load_test_samples
+from video_opd.training.config import RunConfig
+from video_opd.training.held_out import read_rows
 from video_opd.utils.errors import UserError
 
 COIN = Path(__file__).parent / "annotation_files" / "coin_subsets.json"
@@ -131,6 +133,18 @@ def test_validation_data_gives_its_validation_rows_whatever_is_trained_on():
     samples = load_queries(rows, None, ReaderOptions("where split=train", held_out="val"))
 
     assert videos_of(samples) == ["v1"]
+
+
+def test_a_run_trains_and_validates_on_the_subsets_of_one_file(tmp_path):
+    path = save(tmp_path, rows_with("split", "train", "val", "test"))
+    config = RunConfig.from_flat(
+        student="s", data=path, val_data=path, columns="where split=train", method="sft", out="o"
+    )
+
+    rows = read_rows(config)
+
+    assert videos_of(rows.train) == ["v0"]
+    assert videos_of(rows.validation) == ["v1"]
 
 
 def test_test_data_gives_its_test_rows_whatever_is_trained_on():

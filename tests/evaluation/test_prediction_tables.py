@@ -225,3 +225,11 @@ def test_a_table_that_leaves_a_question_open_is_asked_it(tmp_path):
 
     with pytest.raises(UserError, match="--columns fps=RATE"):
         score([path], LABELS)
+
+
+def test_a_query_matches_however_its_accents_are_encoded(tmp_path):
+    label = {"video": "a.mp4", "query": "caf\N{LATIN SMALL LETTER E WITH ACUTE}"}
+    prediction = label | {"query": "cafe\N{COMBINING ACUTE ACCENT}", "spans": [[2, 6]]}
+    path = helpers.write_rows(tmp_path / "predictions.jsonl", [prediction])
+
+    assert score([path], [label | {"start": 2, "end": 6}])["miou"] == 100

@@ -9,7 +9,7 @@ from video_opd.comparison.request import CompareRequest
 from video_opd.comparison.summary import comparison_table, summarize
 from video_opd.data.copies import shared_videos
 from video_opd.data.failures import require_videos
-from video_opd.data.readers import DataSource, annotation_files, describe_data, load_samples
+from video_opd.data.readers import DataSource, annotation_files, describe_data, load_test_samples
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.evaluation.score import scorable_samples
 from video_opd.evaluation.summary import asks_questions
@@ -64,7 +64,7 @@ def run_comparison(request: CompareRequest) -> ComparisonReport:
 
 def _read_test_data(test_data: DataSource, config: RunConfig) -> list[Sample]:
     """Return the test samples, and raise now what scoring them would raise after the first run."""
-    rows = load_samples(test_data, config.job.videos, config.rows.columns)
+    rows = load_test_samples(test_data, config.job.videos, config.rows.columns)
     samples = scorable_samples(rows, test_data)
     if asks_questions(samples):
         raise UserError(

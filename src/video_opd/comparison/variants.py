@@ -6,7 +6,7 @@ from collections import defaultdict
 from video_opd.comparison.records import RunOutcome, ScoresOnTestData
 from video_opd.comparison.request import CompareRequest
 from video_opd.config.model import EvalOptions
-from video_opd.data.readers import DataSource, load_samples
+from video_opd.data.readers import DataSource, load_test_samples
 from video_opd.evaluation.evaluate import EvalJob, run_evaluation
 from video_opd.training.config import RunConfig
 from video_opd.training.continuing import has_new_length
@@ -84,7 +84,7 @@ def _score_last_step(config: RunConfig, test_data: DataSource) -> ScoresOnTestDa
     options = EvalOptions.from_flat(
         **config.model.to_flat(), columns=config.rows.columns, join_rows=config.rows.join_rows
     )
-    rows = load_samples(test_data, config.job.videos, config.rows.columns)
+    rows = load_test_samples(test_data, config.job.videos, config.rows.columns)
     scores = run_evaluation(EvalJob(str(model), test_data, rows, options, folder.path / "test"))
 
     overall = {"miou": scores["miou"], "r@0.7": scores["r@0.7"]}

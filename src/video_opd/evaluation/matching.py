@@ -5,6 +5,7 @@ case, or give only a number. So samples are matched by strict keys first, and th
 """
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -179,4 +180,6 @@ def _loose_video(sample: Sample) -> str:
 
 def _loose_query(sample: Sample) -> str:
     """Return only the query's word characters, since tools change case, spaces and full stops."""
-    return re.sub(r"\W+", "", sample.query.lower())
+    # macOS writes an accented letter as two characters.
+    query = unicodedata.normalize("NFC", sample.query)
+    return re.sub(r"\W+", "", query.lower())

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from video_opd.data.copies import contents_of, shared_videos
@@ -52,7 +52,8 @@ def read_rows(config: RunConfig, stand_ins: list[Sample] | None = None) -> RunRo
 
     val_data = config.validation.val_data
     if val_data:
-        return RunRows(rows, load_queries(val_data, job.videos, config.reader_options))
+        reading = replace(config.reader_options, held_out="val")
+        return RunRows(rows, load_queries(val_data, job.videos, reading))
     return RunRows(rows, [])
 
 
