@@ -54,6 +54,15 @@ def test_none_is_not_learned_from_a_partly_read_video(fields, whole, damaged):
     assert not is_trained_on(sample_of(damaged, "blue", **fields))
 
 
+def test_a_label_that_starts_after_its_videos_end_is_not_learned(whole, caplog):
+    assert not is_trained_on(sample_of(whole, "red", (10, 13)))
+    assert "starts after its video's end at 8.0 s" in caplog.text
+
+
+def test_a_label_that_only_ends_late_is_learned(whole):
+    assert is_trained_on(sample_of(whole, "red", (6, 8.4)))
+
+
 def test_an_event_that_was_read_is_learned(damaged):
     assert is_trained_on(sample_of(damaged, "red", (1, 3)))
 

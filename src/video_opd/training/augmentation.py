@@ -1,7 +1,9 @@
 """Loading a video for a training step, perhaps shifted so that its events come at other times."""
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from random import Random
 
 from video_opd.config.training import BatchOptions
@@ -11,6 +13,8 @@ from video_opd.inference.loaded_video import LoadedVideo, decode_video
 from video_opd.inference.model_set import ModelSet
 from video_opd.objectives.method import Method
 from video_opd.processing.time_shift import cyclic_shifts
+
+log = logging.getLogger(__name__)
 
 
 class SeededSamples(list[Sample]):
@@ -31,6 +35,8 @@ def load_for_step(
 
     video = decode_video(models, samples, for_teachers=_needs_teacher(method, samples), train=True)
     video.samples = _samples_on_read_footage(video)
+    if method.uses_labels:
+        video.samples = _without_impossible_labels(video)
     if rng.random() < options.random_windows:
         video = _shift_at_random(video, rng)
     return video.prepare()
@@ -53,6 +59,22 @@ def _samples_on_read_footage(video: LoadedVideo) -> list[Sample]:
         if not (may_teach_none or is_event_unseen):
             samples.append(sample)
     return samples
+
+
+def _without_impossible_labels(video: LoadedVideo) -> list[Sample]:
+    """Return the samples but for those whose label starts after the video's end, as a typo does."""
+    samples = []
+    for sample in video.samples:
+        if any(span.start >= video.duration for span in sample.spans):
+            _warn_of_impossible_label(str(sample.location), video.duration)
+        else:
+            samples.append(sample)
+    return samples
+
+
+@cache  # so that later epochs do not repeat it
+def _warn_of_impossible_label(location: str, duration: float) -> None:
+    log.warning("Leaving out %s, which starts after its video's end at %.1f s.", location, duration)
 
 
 def _needs_teacher(method: Method, samples: Sequence[Sample]) -> bool:

@@ -6,7 +6,7 @@ Short videos do this in packs, whose videos share every pass.
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import groupby
@@ -60,11 +60,8 @@ def train_step(
     started = time.perf_counter()
     stats = StepStats(optimizer.device)
 
-    # The loader has recorded each failure, and the step continues with the other videos.
-    videos = (video for _, video in batch if not isinstance(video, VideoError))
-
     local_totals = Totals()
-    for pack in pack_videos(videos):
+    for pack in pack_videos(_usable_videos(batch)):
         _train_on_pack(pack, optimizer, method, f"{seed} {step}", stats, local_totals)
 
     # Every rank gets the whole step's totals, so that all agree on whether to update, and by how
@@ -85,6 +82,14 @@ def train_step(
     metrics["seconds"] = round(time.perf_counter() - started, 4)
     metrics.update(summarize_stats(stats_by_rank))
     return metrics
+
+
+def _usable_videos(batch: LoadedBatch) -> Iterator[LoadedVideo]:
+    """Yield the videos that could be read, and that have a sample left to train on."""
+    # The loader has recorded each failure, and the step continues with the other videos.
+    for _, video in batch:
+        if not isinstance(video, VideoError) and video.samples:
+            yield video
 
 
 def _train_on_pack(
