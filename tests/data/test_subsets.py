@@ -8,6 +8,8 @@ from exported_files import save
 
 from video_opd import check, load_samples, split
 from video_opd.data.readers import ReaderOptions, load_queries, load_test_samples
+from video_opd.training.config import RunConfig
+from video_opd.training.held_out import read_rows
 from video_opd.utils.errors import UserError
 
 COIN = Path(__file__).parent / "annotation_files" / "coin_subsets.json"
@@ -49,6 +51,23 @@ def test_a_folder_whose_files_are_of_several_subsets_is_refused(tmp_path):
 
     with pytest.raises(UserError, match="mixes rows"):
         load_samples(tmp_path)
+
+
+@pytest.mark.parametrize("names", [("train", "val"), ("charades_train", "charades_test")])
+def test_a_folder_whose_files_are_named_for_subsets_is_not_trained_on(names, tmp_path):
+    for name in names:
+        save(tmp_path, [{"video": name} | EVENT], f"{name}.json")
+
+    with pytest.raises(UserError, match=rf"by name, such as .*{names[0]}\.json"):
+        load_queries(tmp_path, None, ReaderOptions())
+
+
+def test_the_folder_that_split_wrote_can_be_split_again(tmp_path):
+    split(rows_with("n", *range(9)), tmp_path / "first")
+
+    report = split(tmp_path / "first", tmp_path / "second")
+
+    assert sum(part["samples"] for part in report.values()) == 9
 
 
 @pytest.mark.parametrize(
@@ -98,6 +117,11 @@ def test_a_filter_on_a_column_that_is_not_there_is_refused():
         load_samples(rows_with("Level", "a"), columns="where tier=a")
 
 
+def test_a_filter_that_compares_sizes_is_refused():
+    with pytest.raises(UserError, match="compares only with = and !="):
+        load_samples(rows_with("score", 1, 2), columns="where score>=1")
+
+
 def test_a_filter_that_keeps_nothing_lists_the_values():
     with pytest.raises(UserError, match="which has 'training', 'testing'"):
         load_samples(COIN, columns="where subset=train")
@@ -109,6 +133,18 @@ def test_validation_data_gives_its_validation_rows_whatever_is_trained_on():
     samples = load_queries(rows, None, ReaderOptions("where split=train", held_out="val"))
 
     assert videos_of(samples) == ["v1"]
+
+
+def test_a_run_trains_and_validates_on_the_subsets_of_one_file(tmp_path):
+    path = save(tmp_path, rows_with("split", "train", "val", "test"))
+    config = RunConfig.from_flat(
+        student="s", data=path, val_data=path, columns="where split=train", method="sft", out="o"
+    )
+
+    rows = read_rows(config)
+
+    assert videos_of(rows.train) == ["v0"]
+    assert videos_of(rows.validation) == ["v1"]
 
 
 def test_test_data_gives_its_test_rows_whatever_is_trained_on():

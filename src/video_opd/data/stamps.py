@@ -13,6 +13,7 @@ from video_opd.grounding.spans import Span
 
 STAMP_COLUMN = "as_written"
 PROBLEM_COLUMN = "row_problem"
+ROW_TEXT_COLUMN = "row_text"  # of a row that could not even be divided into its cells
 UNREAD_COLUMN = "unread"
 
 # The part of the video that the model sees. Beside clip_start and clip_end, a label counts from
@@ -51,7 +52,10 @@ class Stamp:
         """Return the stamp in a cell, or None if the cell holds anything else."""
         if not isinstance(text, str):
             return None
-        model, _, bracketed = text.strip().rpartition("[")
+
+        # Pasting a table through a web page turns spaces into non-breaking ones.
+        single_spaced = " ".join(text.split())
+        model, _, bracketed = single_spaced.rpartition("[")
         match = _STAMP.fullmatch(bracketed)
         if not match:
             return None
@@ -93,7 +97,7 @@ class OwnCells:
     is_versioned: bool  # whether it has the format_version of our JSON Lines
     window: Span | None = None
     unreadable_confidence: str | None = None
-    names_another_video: bool = False  # than the one at its video_path
+    names_another_video: bool = False  # than the one that it was written for
 
 
 def hash_of_question(video: str, query: str) -> str:
