@@ -51,14 +51,14 @@ def launch(*arguments, ranks=1, fault=None, nodes=()):
     `fault` is (function, n, what), with the function's dotted name inside video_opd. At the last
     rank's n-th call of it, `what` is a signal to send, an error to raise or a dict to return.
 
-    With `nodes`, each rank is a node of its own, and lives in one of these folders. "{node}" in an
-    argument stands for that folder. `errs` has each rank's standard error by itself.
+    `nodes` gives each rank the folder of its node, where it works and keeps its caches. "{node}" in
+    an argument stands for that folder. `errs` has each rank's standard error by itself.
     """
     command = [str(argument) for argument in arguments]
     ranks = len(nodes) or ranks
     shared_variables = {
         "WORLD_SIZE": str(ranks),
-        "LOCAL_WORLD_SIZE": "1" if nodes else str(ranks),
+        "LOCAL_WORLD_SIZE": str(nodes.count(nodes[0]) if nodes else ranks),
         "MASTER_ADDR": _LOOPBACK,
         "MASTER_PORT": str(free_port()),
     }
@@ -68,7 +68,8 @@ def launch(*arguments, ranks=1, fault=None, nodes=()):
         for rank in range(ranks):
             variables = shared_variables | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
             if nodes:
-                variables |= _variables_of_node(nodes[rank]) | {"LOCAL_RANK": "0"}
+                variables |= _variables_of_node(nodes[rank])
+                variables["LOCAL_RANK"] = str(nodes[:rank].count(nodes[rank]))
             own_fault = fault if rank == ranks - 1 else None
             process = _context.Process(target=_run_rank, args=(command, variables, logs, own_fault))
             process.start()

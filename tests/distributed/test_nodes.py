@@ -4,11 +4,14 @@ A node is a folder here, and the nodes connect over the loopback interface.
 """
 
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from signal import SIGKILL
 
 import helpers
 import pytest
+import torch.distributed as dist
 from helpers import flags, metrics
 from processes import finish, launch, torchrun_on_nodes
 
@@ -184,6 +187,16 @@ def test_a_video_that_one_node_lacks_is_refused(nodes):
     assert "whether they find these videos: 'videos/train-0001.mp4'." in error
 
 
+def test_with_two_ranks_on_each_node_every_node_prints_the_error_once(nodes, demo):
+    first, second = nodes
+    shutil.copyfile(demo.video, second / "videos" / "train-0001.mp4")
+
+    failed = launch(*COMMANDS["eval"], *OUT, nodes=[first, first, second, second])
+
+    assert failed.codes == [2, 2, 2, 2]
+    assert [err.count("and rank 2 on") for err in failed.errs] == [1, 0, 1, 0]
+
+
 def test_another_release_is_refused(nodes, monkeypatch):
     monkeypatch.setattr(world, "library_versions", lambda: {"torch": f"2.{world.rank()}"})
 
@@ -202,6 +215,26 @@ def test_another_copy_of_the_run_to_continue_from_is_refused(nodes):
 
 
 # Connecting
+
+
+def meet(job_store):
+    """Return the stores of two ranks, of which the first comes late."""
+    with ThreadPoolExecutor() as pool:
+        second_store = pool.submit(connection.wait_for_ranks, job_store, 1, 2)
+        time.sleep(0.1)
+        return connection.wait_for_ranks(job_store, 0, 2), second_store.result()
+
+
+def test_ranks_that_torchrun_restarts_do_not_find_the_addresses_of_the_dead():
+    job_store = dist.HashStore()
+    dead_first_store, _ = meet(job_store)
+    dead_first_store.set("address", "dead")
+
+    first_store, second_store = meet(job_store)
+
+    assert not second_store.check(["address"])
+    first_store.set("address", "alive")
+    assert second_store.get("address") == b"alive"
 
 
 def test_a_node_that_never_starts_is_not_waited_for(nodes, monkeypatch):

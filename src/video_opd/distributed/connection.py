@@ -1,6 +1,7 @@
 """Connecting the ranks. A node that never comes, or cannot be reached, is reported in minutes."""
 
 import atexit
+import time
 from datetime import timedelta
 
 import torch
@@ -11,7 +12,9 @@ from video_opd.utils.errors import UserError, first_line
 
 # Ranks start together, and then each imports torch and reads the data.
 _ARRIVAL_TIMEOUT = timedelta(minutes=15)
-_NETWORK_TIMEOUT = timedelta(minutes=1)
+_SECONDS_BETWEEN_LOOKS = 0.02
+# gloo lets the rank that waits for a connection wait five times as long.
+_NETWORK_TIMEOUT = timedelta(seconds=30)
 
 
 def connect(device: torch.device, timeout: timedelta) -> None:
@@ -25,35 +28,55 @@ def connect(device: torch.device, timeout: timedelta) -> None:
         # Needs and other small values stay on the CPU, where they do not wait for the GPU.
         backend = "cpu:gloo,cuda:nccl"
 
-    store, rank = _wait_for_all_ranks()
-    _try_network(store, rank)
-
-    dist.init_process_group(
-        backend, store=store, rank=rank, world_size=processes(), timeout=timeout
-    )
-    atexit.register(dist.destroy_process_group)
-
-
-def _wait_for_all_ranks() -> tuple[dist.Store, int]:
-    """Return the store through which ranks find each other, and this rank, once all are there."""
     try:
-        store, rank, size = next(dist.rendezvous("env://", timeout=_ARRIVAL_TIMEOUT))
-        store = dist.PrefixStore("video-opd", store)
-        store.set(f"arrived/{rank}", "")
-        store.wait([f"arrived/{other_rank}" for other_rank in range(size)], _ARRIVAL_TIMEOUT)
+        job_store, rank, size = next(dist.rendezvous("env://", timeout=_ARRIVAL_TIMEOUT))
+        store = wait_for_ranks(job_store, rank, size)
     except dist.DistError as error:
         raise UserError(
             f"Not all {processes()} ranks have started, and the other nodes' output says why. "
-            f"torch says: {first_line(error)}"
+            f"The wait ended with: {first_line(error)}"
         ) from error
-    return store, rank
+    _try_network(store, rank, size)
+
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+    atexit.register(dist.destroy_process_group)
 
 
-def _try_network(store: dist.Store, rank: int) -> None:
+def wait_for_ranks(job_store: dist.Store, rank: int, size: int) -> dist.Store:
+    """Return an empty part of the job's store, the same on all ranks, once they have all come.
+
+    When torchrun restarts the ranks, its store still has the addresses of the dead ones. So each
+    process draws a ticket, and only a first rank that is alive can tell it which part to use.
+    """
+    tickets = dist.PrefixStore("video-opd/tickets", job_store)
+    ticket = str(tickets.add("count", 1))
+    part = ticket if rank == 0 else tickets.get(ticket).decode()
+
+    store = dist.PrefixStore(f"video-opd/{part}", job_store)
+    store.set(f"arrived/{rank}", "")
+    arrivals = [f"arrived/{other_rank}" for other_rank in range(size)]
+
+    deadline = time.monotonic() + _ARRIVAL_TIMEOUT.total_seconds()
+    answered_count = 0
+    while rank == 0 and not store.check(arrivals):
+        if time.monotonic() > deadline:
+            raise dist.DistStoreError(f"a timeout after {_ARRIVAL_TIMEOUT}")
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+        ticket_count = tickets.add("count", 0)
+        for new_ticket in range(answered_count + 1, ticket_count + 1):
+            tickets.set(str(new_ticket), part)
+        answered_count = ticket_count
+
+    store.wait(arrivals, _ARRIVAL_TIMEOUT)
+    return store
+
+
+def _try_network(store: dist.Store, rank: int, size: int) -> None:
     """Raise unless every rank can connect to every other."""
     try:
         trial_store = dist.PrefixStore("trial", store)
-        trial_group = dist.ProcessGroupGloo(trial_store, rank, processes(), _NETWORK_TIMEOUT)
+        trial_group = dist.ProcessGroupGloo(trial_store, rank, size, _NETWORK_TIMEOUT)
         trial_group.barrier().wait()
     except RuntimeError as error:
         # gloo listens at the address of the machine's name, which is often the loopback address.
