@@ -33,6 +33,7 @@ nav:
       - reference/plugins.md
       - reference/annotations.md
       - reference/videos.md
+      - reference/models.md
       - reference/methods.md
       - reference/teachers.md
       - reference/selection.md

@@ -128,7 +128,8 @@ class StandIn:
             self.cards.append({"id": name, "root": path, "parent": folder, "max_model_len": None})
 
     def _chat(self, body):
-        video_part, text_part = body["messages"][0]["content"]
+        *system_messages, user_message = body["messages"]
+        video_part, text_part = user_message["content"]
         cache_key = json.dumps([video_part["uuid"], body["media_io_kwargs"]])
         video_url = video_part["video_url"] or self._cached_videos.get(cache_key)
         if not video_url:
@@ -145,7 +146,7 @@ class StandIn:
             self._cached_videos[cache_key] = video_url
 
         message = {"content": [video_part | {"video_url": video_url}, text_part]}
-        rendered = self._render(body | {"messages": [message]})
+        rendered = self._render(body | {"messages": [*system_messages, message]})
         return self._generate(body | rendered | {"sampling_params": body})
 
     def _render(self, body):
@@ -156,14 +157,16 @@ class StandIn:
                 "Start the server with --trust-request-mm-kwargs only when clients are trusted.",
             )
 
-        video_part, text_part = body["messages"][0]["content"]
+        *system_messages, user_message = body["messages"]
+        video_part, text_part = user_message["content"]
         video_options = body.get("media_io_kwargs", {}).get("video", {})
         if "ignores times" in self.quirks:
             video_options = {}
         frames, metadata = _read_video(video_part["video_url"]["url"], video_options)
 
         message = {"role": "user", "content": [{"type": "video"}, text_part]}
-        chat = self._processor.apply_chat_template([message], add_generation_prompt=True)
+        messages = [*system_messages, message]
+        chat = self._processor.apply_chat_template(messages, add_generation_prompt=True)
         inputs = self._processor(
             text=[repair_chat(self._processor, chat)],
             videos=[[frames]],

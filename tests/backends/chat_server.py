@@ -25,7 +25,7 @@ class Request(NamedTuple):
 
     @property
     def parts(self):
-        return self.body["messages"][0]["content"]
+        return self.body["messages"][-1]["content"]
 
     @property
     def picture_count(self):

@@ -162,3 +162,32 @@ def test_a_published_sets_rows_stay_apart_after_a_split(tmp_path):
 
     train = tmp_path / "parts" / "train.jsonl"
     assert check(train)["samples"] == len(helpers.read_rows(train))
+
+
+# Published models
+
+SMALL_BUDGET = InputSpec(max_frames=128, window=64)  # as TimeLens's profile is at 4,096 tokens
+
+
+def test_a_published_student_gets_the_longest_windows_that_its_budget_holds():
+    model = ModelLimits(InputSpec(), max_frames=128, is_trained=True, has_profile=True)
+
+    assert planned_settings(videos(100, 30), model) == {"window": 64, "sets": True}
+
+
+def test_so_does_the_student_of_a_published_teacher():
+    plan = make_plan(videos(100, 30), DEFAULT_MODEL, InputOptions(), [SMALL_BUDGET])
+
+    assert plan.settings() == {"window": 64, "sets": True}
+
+
+def test_no_window_is_longer_than_a_published_teachers_budget_holds():
+    plan = make_plan(videos(3600, 100), DEFAULT_MODEL, InputOptions(), [SMALL_BUDGET])
+
+    assert plan.window.value == 64
+
+
+def test_the_budget_gives_no_windows_to_a_student_that_must_name_a_span():
+    plan = make_plan(videos(100, 30), DEFAULT_MODEL, InputOptions(sets=False), [SMALL_BUDGET])
+
+    assert plan.settings() == {}

@@ -1,7 +1,5 @@
 """--frame-size and --min-frame-tokens, and SmolVLM2's times in fractions of a second."""
 
-import shutil
-
 import helpers
 import pytest
 import torch
@@ -71,30 +69,6 @@ def test_smolvlm_is_told_each_frames_time_in_tenths(random_model, load, prefix, 
 
 
 # --min-frame-tokens
-
-
-@pytest.fixture(scope="module")
-def timelens(random_model, tmp_path_factory):
-    """Return the folder of a model that is named as a published TimeLens is."""
-    folder = tmp_path_factory.mktemp("published") / "TimeLens-8B"
-    return shutil.copytree(random_model("qwen3_vl"), folder)
-
-
-def test_timelens_warns_once_of_frames_below_its_minimum(timelens, caplog):
-    prompt_builder = prompt_builder_of(timelens)
-
-    prompt_builder.plan(384, (1280, 720))
-    prompt_builder.plan(384, (1280, 720))
-
-    warning = "needs at least 64 tokens a frame, and gets 18 on a video of 384 s. Give --min-frame"
-    assert caplog.text.count(warning) == 1
-
-
-def test_timelens_does_not_warn_when_its_minimum_is_given(timelens, caplog):
-    prompt_builder = prompt_builder_of(timelens, min_frame_tokens=64)
-
-    assert planned_frame_tokens(prompt_builder, 384, (1280, 720)) == 66
-    assert not caplog.text
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,10 @@
 """The dry run's estimates, checked against real runs and on the sizes of the paper's models."""
 
 import json
+import re
+import shlex
+from itertools import chain
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -8,6 +12,7 @@ import helpers
 import pytest
 import torch
 from helpers import flags
+from real_sizes import save_qwen3_5
 
 from benchmarks.speed.shapes import SHAPES, save_model
 from video_opd import dry_run, train
@@ -20,8 +25,7 @@ from video_opd.training.dry_run import estimate
 
 pytestmark = pytest.mark.slow
 
-# What the README suggests for one GPU of 24 GB, beside its models.
-README_SETTINGS = {"method": "mixed", "lora_rank": 32, "video_tokens": 4096, "min_frame_tokens": 64}
+README = Path(__file__).parents[2] / "README.md"
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +63,7 @@ def deep_model(tmp_path_factory):
 def paper(tmp_path_factory):
     """Return the paper's models without their weights, and data whose videos are absent."""
     folder = tmp_path_factory.mktemp("paper")
-    models = {size: folder / size for size in ("2B", "8B", "32B")}
+    models = {size: folder / size for size in ("8B", "32B")}
 
     # A tokenizer takes no GPU memory, and a full-size one is slow to make.
     with mock.patch("benchmarks.speed.shapes._tokenizer", lambda _: small_tokenizer()):
@@ -82,10 +86,11 @@ def plan_paper_run(paper, **settings):
     return dry_run(student=models["8B"], teacher=models["32B"], data=paper.data, **settings)
 
 
-def plan_readme_run(paper, **settings):
-    """Return the dry run of the README's command, on one GPU of 24 GB."""
-    pair = {"student": paper.models["2B"], "teacher": paper.models["8B"]}
-    return dry_run(**pair, **README_SETTINGS, **settings, gpus=1, gpu_gb=24)
+def readme_flags(changes):
+    """Return the flags of the README's training command, with those of a row of its table."""
+    command = re.search(r"video-opd train (.*?)```", README.read_text(), re.DOTALL)[1]
+    words = shlex.split(command.replace("\\\n", "")) + re.findall(r"[^`\s]+", changes)
+    return dict(zip(words[::2], words[1::2], strict=False))
 
 
 def unrounded(function_name, **settings):
@@ -232,12 +237,19 @@ def test_training_the_papers_teacher_fits_sixteen_h100s(paper):
     assert dry_run(**settings, data=paper.data, gpus=16, gpu="H100")["fits"]
 
 
-def test_the_readmes_run_fits_with_an_8_bit_teacher_that_is_not_fine_tuned(paper):
-    assert plan_readme_run(paper, data=paper.data, teacher_bits=8)["fits"]
+@pytest.mark.parametrize("gpu_gb", [24, 80])
+def test_the_readmes_run_takes_the_memory_that_it_states(gpu_gb, paper, cli, tmp_path):
+    row = re.search(rf"\| {gpu_gb} GB \| (?:none|(.*)) \| (\d+) GB \|", README.read_text())
+    settings = readme_flags(row[1] or "") | {"--data": paper.more_labels, "--out": tmp_path / "run"}
+    del settings["--val-data"]
+    for flag in ("--student", "--teacher"):
+        settings[flag] = save_qwen3_5(tmp_path / settings[flag], size_name=settings[flag][-2:])
 
+    hardware = flags(gpus=1, gpu_gb=gpu_gb)
+    done = cli("train", *chain(*settings.items()), *hardware, "--dry-run", "--json")
 
-def test_the_readmes_run_fits_with_a_4_bit_teacher_that_is_fine_tuned(paper):
-    report = plan_readme_run(paper, data=paper.more_labels, teacher_bits=4)
-
+    report = json.loads(done.out)
     assert "fine-tuning the teacher" in report["gb"]
+    assert report["total_gb"] == pytest.approx(int(row[2]), abs=0.6)
     assert report["fits"]
+    assert "Warning: The licence" not in done.err

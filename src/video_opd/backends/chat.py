@@ -18,6 +18,7 @@ from video_opd.backends.server import Server
 from video_opd.config.inputs import InputSpec
 from video_opd.config.teachers import TeacherOptions
 from video_opd.engine.session import Completion, Seeds
+from video_opd.grounding.prompts import DEFAULT_PROMPT
 from video_opd.processing.geometry import Geometry
 from video_opd.storage.cache import CacheSettings
 from video_opd.video.decoding import FramePlan, Video
@@ -68,7 +69,7 @@ class ChatBackend:
         self.prompt_builder = ChatPromptBuilder(_teacher_spec(options, student))
         self.request_pool = ThreadPoolExecutor(_MAX_PARALLEL_REQUESTS, thread_name_prefix="teacher")
 
-        self.api = ChatApi(server, options.teacher_model)
+        self.api = ChatApi(server, options.teacher_model, self.prompt_builder.spec)
         self.api.probe()
         self.meter = PictureMeter(self.api)
 
@@ -155,6 +156,9 @@ def _teacher_spec(options: TeacherOptions, student: InputSpec) -> InputSpec:
     """Return how the API is shown videos: at the student's frame rate, within its own budget."""
     max_frames = options.teacher_max_frames or _DEFAULT_MAX_FRAMES
     spec = InputSpec(
+        # The student's own prompt may be terse, since it is trained on it. TimeLens's is not.
+        prompt=options.teacher_prompt or DEFAULT_PROMPT,
+        system_prompt=options.teacher_system_prompt or "",
         fps=student.fps,
         max_frames=max_frames,
         video_tokens=options.teacher_video_tokens or max_frames * _MAX_FRAME_TOKENS,

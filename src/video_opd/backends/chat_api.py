@@ -8,7 +8,8 @@ import numpy as np
 
 from video_opd.backends.server import Server
 from video_opd.backends.server_errors import BLOCKED, Blocked, InternalError, Refusal
-from video_opd.grounding.prompts import DEFAULT_PROMPT, QUERY
+from video_opd.config.inputs import InputSpec
+from video_opd.grounding.prompts import QUERY
 from video_opd.utils.data_urls import jpeg_data_url
 from video_opd.utils.files import JsonObject
 
@@ -45,9 +46,10 @@ class ChatReply:
 class ChatApi:
     """One model of a chat API. Threads can share it."""
 
-    def __init__(self, server: Server, model_name: str | None) -> None:
+    def __init__(self, server: Server, model_name: str | None, spec: InputSpec) -> None:
         self.server = server
         self.model_name = model_name
+        self._spec = spec
         self._max_answers = _ANSWER_COUNTS[0]
         self._refused_temperatures: set[float] = set()
 
@@ -92,10 +94,13 @@ class ChatApi:
         count: int,
         retries: int | None,
     ) -> ChatReply:
-        # The student's own prompt may be terse, since it is trained on it. This is TimeLens's.
-        prompt = DEFAULT_PROMPT.replace(QUERY, query)
-        message = {"role": "user", "content": [*parts, text_part(prompt)]}
-        body: JsonObject = {"model": self.model_name, "messages": [message]}
+        messages: list[JsonObject] = []
+        if self._spec.system_prompt:
+            # Not every provider takes a system message in parts.
+            messages.append({"role": "system", "content": self._spec.system_prompt})
+        prompt = self._spec.prompt.replace(QUERY, query)
+        messages.append({"role": "user", "content": [*parts, text_part(prompt)]})
+        body: JsonObject = {"model": self.model_name, "messages": messages}
 
         # Some providers refuse `n` whatever its value is.
         answer_count = min(count, self._max_answers)

@@ -1,10 +1,11 @@
 """Deciding which teacher takes which samples, so that only the needed ones are opened."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from video_opd.config.model import ModelOptions
+from video_opd.config.profiles import Profile
 from video_opd.config.teachers import TeacherOptions
 from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
@@ -24,9 +25,16 @@ class Routes(NamedTuple):
 
 
 def route(
-    options: TeacherOptions, samples: Sequence[Sample], student: ModelFiles, model: ModelOptions
+    options: TeacherOptions,
+    samples: Sequence[Sample],
+    student: ModelFiles,
+    model: ModelOptions,
+    profiles: Mapping[str, Profile],
 ) -> Routes:
-    """Return the teachers that these samples need, and raise if a sample is left without one."""
+    """Return the teachers that these samples need, and raise if a sample is left without one.
+
+    `profiles` are those that a resumed run's teachers began with, by their names.
+    """
     sample_routes = {sample.route for sample in samples if sample.video}
     _check_experts(options, sample_routes)
 
@@ -47,8 +55,10 @@ def route(
         if is_url(teacher_name):
             urls.append(teacher_name)
         else:
-            # A teacher is shown videos by the spec that it stores, or else by the student's.
-            local[teacher_name] = ModelFiles(teacher_name, options.applied_to(model), student.spec)
+            # A teacher that has no inputs of its own is shown and asked what the student is.
+            local[teacher_name] = ModelFiles(
+                teacher_name, options.applied_to(model), student.spec, profiles.get(teacher_name)
+            )
     return Routes(teacher, experts, local, urls)
 
 

@@ -12,16 +12,18 @@ from video_opd.backends.vllm_probes import probe_server
 from video_opd.backends.vllm_session import VllmSession
 from video_opd.backends.vllm_video import Endpoint
 from video_opd.config.model import ModelOptions, ServedOptions
+from video_opd.config.profiles import Profile, find_profile, restrictions_of
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.urls import public_url
 from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
-from video_opd.models.files import SPEC_FILE, ModelFiles
+from video_opd.models.files import ModelFiles
 from video_opd.models.repairs import lacks_interleaving, normalises_images_otherwise
 from video_opd.processing.vocabulary import Vocabulary
 from video_opd.storage.cache import CacheSettings
-from video_opd.storage.model_folder import short_name, weights_hash
+from video_opd.storage.model_folder import SPEC_FILE, short_name, weights_hash
 from video_opd.utils.errors import UserError
+from video_opd.utils.files import JsonObject
 from video_opd.video.decoding import Video
 
 log = logging.getLogger(__name__)
@@ -39,12 +41,14 @@ class ServedFiles(ModelFiles):
     They are read from the folder or hub name `files`, or else from where the server has them.
     """
 
-    def __init__(self, url: str, options: ModelOptions, files: str | None) -> None:
+    def __init__(
+        self, url: str, options: ModelOptions, files: str | None, profile: Profile | None = None
+    ) -> None:
         self.server = Server(url, _TIMEOUT_SECONDS, _RETRIES)
         served_location = _served_location(self.server.card)
 
         try:
-            super().__init__(files or served_location, options)
+            super().__init__(files or served_location, options, profile=profile)
         except UserError as error:
             if files:
                 raise
@@ -72,6 +76,9 @@ class ServedFiles(ModelFiles):
             return Path(name).name
         return short_name(name)
 
+    def _profile_of_name(self) -> Profile:
+        return find_profile(self.location, *served_names(self.server.card))
+
     def _warn_of_differences(self, served_location: str) -> None:
         """Warn of the settings in the model's files that vLLM reads otherwise than transformers."""
         if lacks_interleaving(self.config):
@@ -89,6 +96,33 @@ class ServedFiles(ModelFiles):
             )
 
 
+class BorrowedFiles(ModelFiles):
+    """The student's small files, standing in for those of a teacher behind a URL."""
+
+    def __init__(
+        self,
+        student: ModelFiles,
+        options: ModelOptions,
+        names: Sequence[str],
+        profile: Profile | None = None,
+    ) -> None:
+        """`names` are those by which the server knows the teacher, the surest first."""
+        self._served_names = names
+        super().__init__(student.location, options, student.spec, profile)
+        self.restrictions = self.restrictions or restrictions_of(names[0])
+
+    def _stored_spec(self) -> JsonObject:
+        return {}  # the student's would hide the teacher's profile
+
+    def _profile_of_name(self) -> Profile:
+        return find_profile(*self._served_names)
+
+
+def served_names(card: ModelCard) -> list[str]:
+    """Return the folder or hub name that a server has loaded, and its own name for that model."""
+    return [_served_location(card), card.id]
+
+
 def _served_location(card: ModelCard) -> str:
     """Return the folder or hub name that has a served model's small files, by its card."""
     # An adapter that we trained lies inside a model folder, which has its prompt and frame rate.
@@ -98,13 +132,15 @@ def _served_location(card: ModelCard) -> str:
     return str(card.base_root)
 
 
-def open_model_files(name: str, options: ModelOptions, served: ServedOptions) -> ModelFiles:
+def open_model_files(
+    name: str, options: ModelOptions, served: ServedOptions, profile: Profile | None = None
+) -> ModelFiles:
     """Return the small files of the model that a folder, a hub name or a server's URL names."""
     if is_url(name):
-        return ServedFiles(name, options, served.model_files)
+        return ServedFiles(name, options, served.model_files, profile)
 
     warn_of_unused(served.non_default("model_files"), "for a model that is not served")
-    return ModelFiles(name, options)
+    return ModelFiles(name, options, profile=profile)
 
 
 class VllmBackend:

@@ -19,6 +19,7 @@ from threading import Lock
 from video_opd.backends.server import Server
 from video_opd.backends.server_errors import Refusal
 from video_opd.models.files import ModelFiles
+from video_opd.processing.chat_template import system_messages
 from video_opd.processing.prompt_builder import PromptBuilder
 from video_opd.processing.vocabulary import Vocabulary
 from video_opd.utils.data_urls import png_base64
@@ -135,10 +136,12 @@ class ServedVideo:
         video_url = {"url": self._url} if with_frames else None
         video_part = {"type": "video_url", "video_url": video_url, "uuid": self._uuid}
         text_part = {"type": "text", "text": text}
+        messages = system_messages(self._endpoint.prompt_builder.spec.system_prompt)
+        messages.append({"role": "user", "content": [video_part, text_part]})
 
         body = {
             "model": self._server.card.id,
-            "messages": [{"role": "user", "content": [video_part, text_part]}],
+            "messages": messages,
             "chat_template_kwargs": self._endpoint.prompt_builder.chat_switches,
             "return_token_ids": True,
             **self._frame_options,

@@ -41,8 +41,18 @@ app.command(cls=PanelledCommand)(commands.doctor)
 class _ConsoleHandler(logging.Handler):
     """A log handler that prints through the console, and so does not tear a progress bar."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._said_once: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
+        # A message that is logged with extra={"once": True} is not repeated within a command.
+        if getattr(record, "once", False):
+            if text in self._said_once:
+                return
+            self._said_once.add(text)
+
         if record.levelno >= logging.WARNING:
             console.print(f"Warning: {text}", style="yellow")
         else:

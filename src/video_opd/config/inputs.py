@@ -12,6 +12,7 @@ from video_opd.grounding.prompts import (
     SETS_PROMPT,
     check_answer_format,
     check_prompt,
+    check_system_prompt,
 )
 from video_opd.storage.cache import CacheSettings
 from video_opd.utils.files import JsonObject
@@ -24,7 +25,13 @@ _MAX_SET_TOKENS = 256
 
 # These settings are left out of stored files and cache keys while they have their defaults. So a
 # new setting belongs here, or adding it would change the key of every stored result.
-_OMITTED_AT_DEFAULT = ("min_frame_tokens", "frame_size", "subsecond_times")
+OMITTED_AT_DEFAULT = (
+    "system_prompt",
+    "strip_full_stop",
+    "min_frame_tokens",
+    "frame_size",
+    "subsecond_times",
+)
 # These do not change a model's answer to a given prompt on given frames.
 _NOT_IN_CACHE_KEY = ("sets", "window", "describe_prompt")
 
@@ -37,6 +44,7 @@ def _check_window(seconds: float) -> float:
 
 WindowSeconds = Annotated[float, AfterValidator(_check_window)]
 Prompt = Annotated[str, AfterValidator(check_prompt)]
+SystemPrompt = Annotated[str, AfterValidator(check_system_prompt)]
 AnswerFormat = Annotated[str, AfterValidator(check_answer_format)]
 
 
@@ -44,6 +52,8 @@ class InputSpec(Settings):
     """What a model is shown and asked. A saved model keeps this, because it was trained on it."""
 
     prompt: Prompt = DEFAULT_PROMPT
+    system_prompt: SystemPrompt = ""  # if empty, the chat template decides
+    strip_full_stop: bool | None = None  # from a query; by default, from one in single quotes
     answer_format: AnswerFormat = DEFAULT_ANSWER
     fps: float = Field(default=2.0, gt=0)
     video_tokens: int = Field(default=8192, gt=0)
@@ -60,13 +70,13 @@ class InputSpec(Settings):
 
     def to_json(self) -> JsonObject:
         """Return the spec as a model's video_opd.json holds it."""
-        omitted = self._at_default(*_OMITTED_AT_DEFAULT, *_NOT_IN_CACHE_KEY)
+        omitted = self._at_default(*OMITTED_AT_DEFAULT, *_NOT_IN_CACHE_KEY)
         return self.model_dump(exclude=omitted)
 
     def cache_settings(self) -> CacheSettings:
         """Return the settings that a model's answers in a single pass depend on."""
         # The answer format only says how labels are written, and a model is never shown it.
-        omitted = self._at_default(*_OMITTED_AT_DEFAULT) | {"answer_format", *_NOT_IN_CACHE_KEY}
+        omitted = self._at_default(*OMITTED_AT_DEFAULT) | {"answer_format", *_NOT_IN_CACHE_KEY}
         return self.model_dump(exclude=omitted)
 
     def overridden_by(self, options: "InputOptions") -> Self:
@@ -78,6 +88,9 @@ class InputSpec(Settings):
             implied["max_new_tokens"] = max(self.max_new_tokens, room_for_sets)
             if self.prompt == DEFAULT_PROMPT:
                 implied["prompt"] = SETS_PROMPT
+        # What one prompt does with a query's full stop says nothing of another.
+        if options.prompt and options.prompt != self.prompt:
+            implied["strip_full_stop"] = None
         # A stored frame size would override the limits that the user has just given.
         if options.min_frame_tokens or options.max_frame_tokens:
             implied["frame_size"] = None
@@ -101,9 +114,18 @@ def _override_of(name: str, description: str, **limits: Any) -> Any:
 
 
 class InputOptions(Settings, title="Video and prompt"):
-    """The user's changes to a model's stored `InputSpec`. None leaves a field as it is."""
+    """The user's changes to a model's own `InputSpec`. None leaves a field as it is."""
 
     prompt: Prompt | None = _override_of("prompt", "The text after the video, with {query} in it.")
+    system_prompt: SystemPrompt | None = Field(
+        default=None,
+        description="The system message before the video. Default: the model's own, else none.",
+    )
+    strip_full_stop: bool | None = Field(
+        default=None,
+        description="Take the full stop off a query. "
+        "Default: the model's own, else only if the prompt has the query in single quotes.",
+    )
     answer_format: AnswerFormat | None = _override_of(
         "answer_format", "How a label is written as an answer, with {start} and {end} in it."
     )
@@ -121,8 +143,7 @@ class InputOptions(Settings, title="Video and prompt"):
     )
     min_frame_tokens: int | None = _override_of(
         "min_frame_tokens",
-        "The minimum number of tokens for a frame. Frames are dropped rather than made smaller. "
-        "TimeLens needs 64.",
+        "The minimum number of tokens for a frame. Frames are dropped rather than made smaller.",
         gt=0,
         le=2**14,
     )

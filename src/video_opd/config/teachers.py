@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from video_opd.config.inputs import MAX_FRAME_SIZE
+from video_opd.config.inputs import MAX_FRAME_SIZE, InputOptions, Prompt, SystemPrompt
 from video_opd.config.model import ModelOptions
 from video_opd.config.settings import Settings
 from video_opd.config.urls import split_url
@@ -51,6 +51,14 @@ class TeacherOptions(Settings, title="Teachers"):
     )
     route_by: str = Field(
         default="source", description="The field of a sample that names its expert."
+    )
+    teacher_prompt: Prompt | None = Field(
+        default=None,
+        description="The teachers' prompt. Default: a teacher's own, else the student's.",
+    )
+    teacher_system_prompt: SystemPrompt | None = Field(
+        default=None,
+        description="The teachers' system_prompt. Default: a teacher's own, else the student's.",
     )
     teacher_fps: float | None = Field(
         default=None, gt=0, description="The teachers' fps, if it is not the student's."
@@ -106,6 +114,13 @@ class TeacherOptions(Settings, title="Teachers"):
         return [name for name in (self.teacher, *self.experts.values()) if name]
 
     @property
+    def by_route(self) -> dict[str, str]:
+        """Each expert's name by its route, and under "" that of the teacher who takes the rest."""
+        if not self.teacher:
+            return dict(self.experts)
+        return {"": self.teacher, **self.experts}
+
+    @property
     def urls(self) -> list[str]:
         """The names of those that are servers."""
         return [name for name in self.names if is_url(name)]
@@ -122,6 +137,11 @@ class TeacherOptions(Settings, title="Teachers"):
 
     def applied_to(self, student_options: ModelOptions) -> ModelOptions:
         """Return what teachers are loaded with: the student's options, with their own on top."""
+        inputs = self.input_options(student_options.inputs)
+        return student_options.with_changes(**inputs.to_flat())
+
+    def input_options(self, student_options: InputOptions) -> InputOptions:
+        """Return the user's changes to a teacher's inputs, given those to the student's."""
         own_limits = {
             "fps": self.teacher_fps,
             "video_tokens": self.teacher_video_tokens,
@@ -131,6 +151,11 @@ class TeacherOptions(Settings, title="Teachers"):
         for name, limit in own_limits.items():
             if limit:
                 changes[name] = limit
+
+        # A prompt is part of a model's interface, so the student's must not replace a teacher's.
+        changes["prompt"] = self.teacher_prompt
+        changes["system_prompt"] = self.teacher_system_prompt
+        changes["answer_format"] = None
 
         # A teacher that was trained at one size is poor at another, so the student's size and
         # style of timestamps must not override those that it stores.

@@ -3,6 +3,7 @@
 import logging
 
 from video_opd.backends.vllm import open_model_files
+from video_opd.config.profiles import published_teacher_specs
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import SelectionReport, make_pool
 from video_opd.curriculum.config import SelectConfig
@@ -85,7 +86,8 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
 def _planned_student(config: SelectConfig, samples: list[Sample]) -> ModelFiles:
     """Return the student with the choices that `train` would make for these samples."""
     student = open_model_files(config.job.student, config.model, config.served)
-    plan = make_plan(samples, student.limits, config.model.inputs)
+    teachers = published_teacher_specs(config.teachers, config.model.inputs)
+    plan = make_plan(samples, student.limits, config.model.inputs, teachers)
     if not plan.settings():
         return student
 

@@ -65,8 +65,9 @@ class ModelLimits:
 
     spec: InputSpec
     max_frames: int
-    is_trained: bool = False  # it stores its own spec, and would have to learn any change to that
+    is_trained: bool = False  # it has its own spec, and would have to learn any change to that
     rounds_times: bool = False  # its own prompt gives each frame's time in whole seconds
+    has_profile: bool = False  # then `max_frames` are as many as fit at a size that it knows
 
     @classmethod
     def default(cls) -> "ModelLimits":
@@ -148,16 +149,22 @@ def describe_plan(plan: PlanJson) -> str:
 
 
 def make_plan(
-    samples: Sequence[Sample], model: ModelLimits, overrides: InputOptions
+    samples: Sequence[Sample],
+    model: ModelLimits,
+    overrides: InputOptions,
+    teachers: Sequence[InputSpec] = (),
 ) -> TrainingPlan:
-    """Choose each setting that the user did not give. The samples' rows must have been joined."""
+    """Choose each setting that the user did not give. The samples' rows must have been joined.
+
+    `teachers` are the inputs of those teachers that have a profile.
+    """
     usable = valid_queries(samples)
     lengths = measure_lengths(usable)
 
     # The rate limits the window's length, and windows bring queries whose answer is none.
     fps = _choose_fps(lengths, model, overrides)
-    window = _choose_window(lengths, model, overrides, fps.value)
-    sets = _choose_sets(usable, lengths, model, overrides, window.value)
+    window = _choose_window(lengths, model, overrides, fps.value, teachers)
+    sets = _choose_sets(usable, lengths, model, overrides, window.value, teachers)
 
     # A model that answers with sets searches in the window that it stores, so it trains in it too.
     if sets.value and model.spec.window and not window.value:
@@ -190,7 +197,11 @@ def _choose_fps(lengths: Lengths, model: ModelLimits, overrides: InputOptions) -
 
 
 def _choose_window(
-    lengths: Lengths, model: ModelLimits, overrides: InputOptions, fps: float
+    lengths: Lengths,
+    model: ModelLimits,
+    overrides: InputOptions,
+    fps: float,
+    teachers: Sequence[InputSpec],
 ) -> Decision[float]:
     if overrides.window is not None:
         return Decision(overrides.window, _AS_GIVEN)
@@ -203,14 +214,28 @@ def _choose_window(
         return Decision(0.0, "the videos' lengths are not known")
 
     longest = lengths.longest_video
-    window = _window_length(lengths, model, fps)
-    if not (_is_cut(longest, window) and _needs_windows(lengths, model, fps)):
-        return Decision(0.0, f"the longest lasts {longest:.0f} s")
-
+    affordable = _affordable_seconds(model, fps, teachers)
+    window = min(_window_length(lengths, model, fps), affordable)
     reason = f"videos last up to {longest:.0f} s"
-    if lengths.events:
-        reason += f", and a typical event {lengths.typical_event:.2g} s"
-    return Decision(window, reason, is_new=True)
+
+    if _is_cut(longest, window) and _needs_windows(lengths, model, fps):
+        if lengths.events:
+            reason += f", and a typical event {lengths.typical_event:.2g} s"
+        return Decision(window, reason, is_new=True)
+
+    # A student that must name a span could not answer a window that holds no event.
+    if _is_cut(longest, affordable) and overrides.sets is not False:
+        reason += ", and the token budget holds no more frames of the size that a model needs"
+        return Decision(affordable, reason, is_new=True)
+    return Decision(0.0, f"the longest lasts {longest:.0f} s")
+
+
+def _affordable_seconds(model: ModelLimits, fps: float, teachers: Sequence[InputSpec]) -> float:
+    """Return the longest video that every model with a profile sees at its own rate and size."""
+    seconds = [teacher.window for teacher in teachers if teacher.window]
+    if model.has_profile:
+        seconds.append(float(max(1, math.floor(model.max_frames / fps))))
+    return min(seconds, default=math.inf)
 
 
 def _is_cut(duration: float, window: float) -> bool:
@@ -254,6 +279,7 @@ def _choose_sets(
     model: ModelLimits,
     overrides: InputOptions,
     window: float,
+    teachers: Sequence[InputSpec],
 ) -> Decision[bool]:
     if overrides.sets is not None:
         return Decision(value=overrides.sets, reason=_AS_GIVEN)
@@ -275,6 +301,8 @@ def _choose_sets(
         reason = f"{absent_count:,} of the queries are labelled none"
     elif _is_cut(lengths.longest_video, window):
         reason = "a window may hold no event"
+    elif any(teacher.sets for teacher in teachers):
+        reason = "the teacher answers so"
     else:
         return Decision(value=False, reason="no query is labelled twice, or as none")
     return Decision(value=True, reason=reason, is_new=True)

@@ -62,7 +62,8 @@ def run_evaluation(job: EvalJob) -> Scores:
         failures = FailureTracker(group_by_video(askable))
 
         # These read the model's configuration and the videos' hashes, and load no weights.
-        files = open_model_files(job.model, options.model, options.served)
+        profile = folder.stored_profile() if folder else None
+        files = open_model_files(job.model, options.model, options.served, profile)
         window = _search_window(files, options, samples, stored_protocol)
         protocol = make_protocol(files, job.data, samples, options, window)
         fingerprints = attach_fingerprints(samples)
@@ -95,8 +96,11 @@ def _load_predictor(
     window: float | None,
 ) -> Predictor:
     """Return the predictor, on the job's `Grounder` if that has the model with these settings."""
-    if job.grounder and job.grounder.options.model == options.model:
-        models = job.grounder.models
+    # A resumed evaluation may have other inputs than the same settings give today.
+    grounder = job.grounder
+    has_same_options = grounder and grounder.options.model == options.model
+    if grounder and has_same_options and grounder.models.student.files.spec == files.spec:
+        models = grounder.models
     else:
         models = load_model(files, options.model)
 

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
+from video_opd.config.inputs import OMITTED_AT_DEFAULT
+from video_opd.config.profiles import NO_PROFILE, Profile, find_profile
 from video_opd.data.samples import Sample
 from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast, rank0_context
 from video_opd.evaluation.prediction_rows import prediction_row, timelens_row
@@ -59,6 +61,14 @@ class EvalFolder:
         if not is_stored_json(self._protocol, "model_hash"):
             return None
         return EVALUATION.read(self._protocol)
+
+    @on_rank0_and_broadcast
+    def stored_profile(self) -> Profile | None:
+        """Return the profile that the folder's answers were given under, or None if it has none."""
+        if not (is_stored_json(self._protocol, "model_hash") and self._has_answers()):
+            return None
+        name = EVALUATION.read(self._protocol).get("profile")
+        return find_profile(name) if name else NO_PROFILE
 
     @on_rank0_and_broadcast
     def begin(
@@ -128,7 +138,7 @@ class EvalFolder:
         check_overwrite(self._files(), inputs, is_own_output=is_evaluation)
 
         # An evaluation that never got an answer has nothing to lose, so any other may replace it.
-        if not (self._has_partial_answers() or self._predictions.exists() or self._scores.exists()):
+        if not self._has_answers():
             return
 
         stored = EVALUATION.read(self._protocol)
@@ -170,6 +180,9 @@ class EvalFolder:
         # The protocol is last, since it marks the others as ours until they are renamed.
         results = [self._scores, self._timelens, self._predictions]
         return [*results, self._answers, self._videos, self._protocol]
+
+    def _has_answers(self) -> bool:
+        return self._has_partial_answers() or self._predictions.exists() or self._scores.exists()
 
     def _has_partial_answers(self) -> bool:
         return any(read_log(self._answers))
@@ -221,7 +234,7 @@ def _signature(protocol: JsonObject) -> RunSignature:
     settings["versions"] = protocol["versions"] | {"video-opd": protocol["answers_as_in"]}
 
     # These are recorded only when they are set, so their absence has to be compared too.
-    for name in ("min_frame_tokens", "frame_size", "subsecond_times"):
+    for name in OMITTED_AT_DEFAULT:
         settings.setdefault(name, None)
 
     hashes = {"the model's weights": protocol["model_hash"]}

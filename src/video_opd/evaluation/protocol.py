@@ -36,4 +36,6 @@ def make_protocol(
         "answers_as_in": ANSWERS_AS_IN,
         "versions": {"video-opd": VERSION, **library_versions()},
     }
+    if model.profile:
+        protocol["profile"] = model.profile.name
     return cast(EvalProtocol, protocol)

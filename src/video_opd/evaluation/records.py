@@ -73,8 +73,11 @@ class EvalProtocol(TypedDict):
     data: str
     data_hash: str
 
-    # What the model was shown and asked. Three of these are recorded only when they are set.
+    # What the model was shown and asked. Some of these are recorded only when they are set.
+    profile: NotRequired[str]
     prompt: str
+    system_prompt: NotRequired[str]
+    strip_full_stop: NotRequired[bool]
     fps: float
     video_tokens: int
     max_frames: int

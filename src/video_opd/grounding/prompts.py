@@ -58,6 +58,13 @@ def check_prompt(prompt: str) -> str:
     return prompt
 
 
+def check_system_prompt(system_prompt: str) -> str:
+    """Return the system prompt, or raise if it has a place for the query."""
+    if QUERY in system_prompt:
+        raise ValueError("It comes before the video, which all queries share. Leave out {query}")
+    return system_prompt
+
+
 def check_answer_format(answer_format: str) -> str:
     """Return the answer format, or raise if it lacks a place for either time."""
     field_names = {field["name"] for field in _TIME_FIELD.finditer(answer_format)}

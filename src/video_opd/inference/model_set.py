@@ -1,9 +1,10 @@
 """The models of one job: a student, its teachers, and perhaps its own start as a reference."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from threading import RLock
 from typing import Literal
 
@@ -12,8 +13,9 @@ from video_opd.backends.local import LocalBackend
 from video_opd.backends.protocols import Backend, StudentBackend
 from video_opd.backends.routing import Routes, route
 from video_opd.backends.server import Server
-from video_opd.backends.vllm import ServedFiles, VllmBackend
+from video_opd.backends.vllm import BorrowedFiles, ServedFiles, VllmBackend, served_names
 from video_opd.config.model import ModelOptions
+from video_opd.config.profiles import Profile
 from video_opd.config.teachers import TeacherOptions
 from video_opd.data.samples import Sample
 from video_opd.distributed.devices import free_memory_gb
@@ -24,6 +26,7 @@ from video_opd.grounding.spans import Span
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
 from video_opd.models.model import Model, Placement
+from video_opd.models.notices import announce, warn_of_restrictions
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -54,6 +57,7 @@ class ModelSet:
     workers: int = 0  # threads that load videos ahead
     hint: str | None = None  # how teachers are shown each sample's event in training
     videos_at_once: int | None = None  # the user's choice of `batch_size()`
+    teacher_files: dict[str, ModelFiles] = field(default_factory=dict)  # by the user's names
 
     _memory_limit: _MemoryLimit = field(default_factory=_MemoryLimit, compare=False, repr=False)
 
@@ -161,6 +165,7 @@ class ModelSet:
 def load_model(files: ModelFiles, options: ModelOptions) -> ModelSet:
     """Load or connect to a single model, for a job that has no teacher."""
     runtime = options.runtime
+    announce(files)
 
     backend: StudentBackend
     if isinstance(files, ServedFiles):
@@ -181,24 +186,42 @@ def load_model_set(
     shard_student: bool = False,
     paired: bool = True,
     prepare_teacher: Callable[[Model], None] | None = None,
+    profiles: Mapping[str, Profile] | None = None,
 ) -> ModelSet:
     """Load a student and the teachers that these samples need.
 
     Teachers that are `paired` score the student's tokens, and so must share its tokenizer. Others
     only answer. `prepare_teacher` can give a local teacher weights to train, before it is sharded.
+    `profiles` are those that a resumed run's teachers began with, by their names.
     """
-    routes = route(teacher_options, samples, student_files, options)
+    profiles = profiles or {}
+    routes = route(teacher_options, samples, student_files, options, profiles)
     teacher_files = list(routes.local.values())
+    announce_models(student_files, teacher_files, paired=paired)
 
     # With no local teacher, a served one is taken to be of the student's family.
     _check_hint(teacher_options, teacher_files or [student_files])
 
     # Servers come first, so that a wrong address shows before the slow loading.
     teachers: dict[str, Backend] = {}
+    files_by_name = dict(routes.local)
     for url in routes.urls:
-        teachers[url] = _connect(
-            url, routes, student_files, teacher_options, options, samples, paired=paired
+        borrow = partial(
+            BorrowedFiles,
+            student_files,
+            teacher_options.applied_to(options),
+            profile=profiles.get(url),
         )
+        # Only a chat API needs a model's name beside its URL.
+        if teacher_options.teacher_model:
+            files_by_name[url] = borrow([teacher_options.teacher_model])
+            teachers[url] = _connect_to_chat(url, files_by_name[url], teacher_options)
+        else:
+            server = Server(url, teacher_options.teacher_timeout, teacher_options.teacher_retries)
+            files_by_name[url] = borrow(served_names(server.card))
+            teachers[url] = _connect_to_vllm(
+                url, server, files_by_name[url], student_files, routes, samples, paired=paired
+            )
 
     is_teacher_sharded = teacher_options.shard_teacher and can_shard()
     placements = [Placement(is_teacher_sharded, teacher_options.teacher_bits)] * len(teacher_files)
@@ -242,7 +265,27 @@ def load_model_set(
         workers=options.runtime.workers,
         hint=teacher_options.teacher_hint,
         videos_at_once=options.runtime.videos_at_once,
+        teacher_files=files_by_name,
     )
+
+
+def announce_models(student: ModelFiles, teachers: Sequence[ModelFiles], *, paired: bool) -> None:
+    """Log each model's profile and licence, and warn of a teacher that answers in another form."""
+    announce(student)
+    for teacher in teachers:
+        _announce_teacher(teacher, student, paired=paired)
+
+
+def _announce_teacher(teacher: ModelFiles, student: ModelFiles, *, paired: bool) -> None:
+    announce(teacher)
+    if paired and teacher.spec.answer_format != student.spec.answer_format:
+        log.warning(
+            "A teacher answers as %r, and will mark down the student's %r for its wording. "
+            "Give the student that teacher's --prompt and --answer-format, "
+            "or give --teacher-loss spans.",
+            teacher.spec.answer_format,
+            student.spec.answer_format,
+        )
 
 
 def _check_hint(options: TeacherOptions, teacher_files: Sequence[ModelFiles]) -> None:
@@ -259,23 +302,28 @@ def _check_hint(options: TeacherOptions, teacher_files: Sequence[ModelFiles]) ->
             )
 
 
-def _connect(
+def _connect_to_chat(url: str, files: ModelFiles, options: TeacherOptions) -> Backend:
+    """Return the backend for a chat API, which takes only the prompt and the rate of a profile."""
+    warn_of_restrictions(files)
+    if files.profile:
+        options = options.with_changes(
+            teacher_prompt=files.spec.prompt, teacher_system_prompt=files.spec.system_prompt
+        )
+    return ChatBackend(url, options, files.spec)
+
+
+def _connect_to_vllm(
     url: str,
-    routes: Routes,
+    server: Server,
+    files: ModelFiles,
     student_files: ModelFiles,
-    teacher_options: TeacherOptions,
-    options: ModelOptions,
+    routes: Routes,
     samples: Sequence[Sample],
     *,
     paired: bool,
 ) -> Backend:
-    """Return the backend for a teacher's URL. It borrows the student's processor."""
-    files = ModelFiles(student_files.location, teacher_options.applied_to(options))
-    # Only a chat API needs a model's name beside its URL.
-    if teacher_options.teacher_model:
-        return ChatBackend(url, teacher_options, files.spec)
-
-    server = Server(url, teacher_options.teacher_timeout, teacher_options.teacher_retries)
+    """Return the backend for a teacher on a vLLM server."""
+    _announce_teacher(files, student_files, paired=paired)
 
     # All the models that score one answer must agree on the tokens that it may hold.
     paired_teachers = list(routes.local.values()) if paired else []

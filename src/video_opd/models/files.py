@@ -1,6 +1,5 @@
 """A model on disk or on the hub: its small files first, its weights only when they are needed."""
 
-import re
 from copy import deepcopy
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from transformers import GenerationConfig
 
 from video_opd.config.inputs import InputSpec
 from video_opd.config.model import ModelOptions
+from video_opd.config.profiles import NO_PROFILE, RESTRICTIONS_KEY, Profile, find_profile
 from video_opd.data.plan import ModelLimits
 from video_opd.models.families import family_of
 from video_opd.models.loading import ModelLoader
@@ -20,17 +20,12 @@ from video_opd.models.saved_processor import processor_as_trained
 from video_opd.processing.model_info import ModelInfo
 from video_opd.processing.prompt_builder import PromptBuilder
 from video_opd.processing.vocabulary import Vocabulary
-from video_opd.storage.model_folder import locate_model, short_name, weights_hash
+from video_opd.storage.model_folder import SPEC_FILE, locate_model, short_name, weights_hash
 from video_opd.storage.schemas import INPUT_SPEC
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject
 
-SPEC_FILE = "video_opd.json"
 _GENERATION_FILE = "generation_config.json"
-
-# The published TimeLens models, such as TimeLens-8B, were trained on no smaller frames than this.
-_TIMELENS_NAME = re.compile(r"timelens-\d+b", re.IGNORECASE)
-_TIMELENS_MIN_FRAME_TOKENS = 64
 
 # Where the tokenizer's files are absent, transformers makes one with fewer tokens than this.
 _MIN_TOKENIZER_SIZE = 100
@@ -41,8 +36,17 @@ _MIN_WINDOW_SECONDS = 1.0
 class ModelFiles:
     """Everything about a model but its weights, so that mistakes show before the slow loading."""
 
-    def __init__(self, name: str, options: ModelOptions, fallback: InputSpec | None = None) -> None:
-        """The spec is the model's own, else `fallback`, with the user's changes on top."""
+    def __init__(
+        self,
+        name: str,
+        options: ModelOptions,
+        fallback: InputSpec | None = None,
+        profile: Profile | None = None,
+    ) -> None:
+        """The spec is the stored one, else the profile's, else `fallback`, with the user's changes.
+
+        A job that resumes gives the `profile` that it began with. By default the name selects one.
+        """
         self.location = locate_model(name)
         self.name = self.location
         self.longest_video = 0.0  # in seconds, of those that it has trained on since it was opened
@@ -53,15 +57,34 @@ class ModelFiles:
         )
         self.config = self._loader.config()
         self.processor = self._loader.processor()
-        stored_spec = self._loader.optional_json(SPEC_FILE)
         generation_config = self._loader.optional_json(_GENERATION_FILE)
 
+        stored_spec = self._stored_spec()
+        stored_restrictions = stored_spec.pop(RESTRICTIONS_KEY, [])
         trained_spec = _parse_spec(stored_spec, name)
-        base_spec = trained_spec or fallback or InputSpec()
-        self.spec = base_spec.overridden_by(options.inputs)
+
+        if trained_spec:
+            profile = NO_PROFILE
+        elif profile is None:
+            profile = self._profile_of_name()
+        self.profile = profile
+        # The restrictive licences of the model, and of those that it is trained from.
+        self.restrictions: list[str] = stored_restrictions
+        if not trained_spec:
+            # A job that began with no profile keeps its inputs, but is under the licence too.
+            self.restrictions = (profile or self._profile_of_name()).restrictions
+
+        if self.profile:
+            base_spec = self.profile.own_spec(sets=options.inputs.sets)
+            self.spec = self.profile.spec(options.inputs)
+        else:
+            base_spec = trained_spec or fallback or InputSpec()
+            self.spec = base_spec.overridden_by(options.inputs)
+
+        # A profile's window only says what fits the budget, so it does not count as its own.
         self.own_window = base_spec.window
-        self._is_trained = trained_spec is not None
-        self._min_frame_tokens = _trained_min_frame_tokens(name, trained_spec)
+        self.has_own_inputs = bool(trained_spec or self.profile)
+        self._min_frame_tokens = base_spec.min_frame_tokens if self.has_own_inputs else 0
 
         if getattr(self.processor, "video_processor", None) is None:
             raise UserError(
@@ -131,7 +154,12 @@ class ModelFiles:
     def limits(self) -> ModelLimits:
         """What a plan for training this model depends on."""
         max_frames = self.prompt_builder.geometry.max_frames(self.spec)
-        return ModelLimits(self.spec, max_frames, self._is_trained, self.rounds_times)
+        if not self.profile:
+            return ModelLimits(self.spec, max_frames, self.has_own_inputs, self.rounds_times)
+
+        # The plan works out the window for itself, since it may change the frame rate.
+        spec = self.spec.with_changes(window=self._overrides.window)
+        return ModelLimits(spec, max_frames, is_trained=True, has_profile=True)
 
     @property
     def training_window(self) -> float:
@@ -139,7 +167,7 @@ class ModelFiles:
         if self._overrides.window:
             return self._overrides.window
         # A window may hold no event, so a stored one serves only a model that can answer none.
-        if self.spec.sets and self.spec.window:
+        if self.spec.sets and self.spec.window and self.own_window:
             return self.spec.window
         return 0.0
 
@@ -151,7 +179,7 @@ class ModelFiles:
             return self.spec
 
         # The window is then the longest video that the model has ever been trained on.
-        window = max(self.own_window or _MIN_WINDOW_SECONDS, round(self.longest_video, 3))
+        window = max(self.spec.window or _MIN_WINDOW_SECONDS, round(self.longest_video, 3))
         return self.spec.model_copy(update={"window": window})
 
     @property
@@ -209,7 +237,18 @@ class ModelFiles:
 
         processor = processor_as_trained(self.processor, self.spec, self.prompt_builder.geometry)
         processor.save_pretrained(folder)
-        INPUT_SPEC.write(folder / SPEC_FILE, self.saved_spec.to_json())
+
+        stored_spec = self.saved_spec.to_json()
+        if self.restrictions:
+            stored_spec[RESTRICTIONS_KEY] = self.restrictions
+        INPUT_SPEC.write(folder / SPEC_FILE, stored_spec)
+
+    def _stored_spec(self) -> JsonObject:
+        """Return the content of the file that a model that we trained has, or else {}."""
+        return self._loader.optional_json(SPEC_FILE)
+
+    def _profile_of_name(self) -> Profile:
+        return find_profile(self.location)
 
     def _find_end_tokens(self, generation_config: JsonObject) -> list[int]:
         """Return each token that ends an answer: the configured ones, and then the tokenizer's."""
@@ -234,14 +273,6 @@ def _parse_spec(stored_spec: JsonObject, name: str) -> InputSpec | None:
         return InputSpec(**settings)
     except UserError as error:
         raise UserError(f"In {SPEC_FILE} of {name}: {error}") from None
-
-
-def _trained_min_frame_tokens(name: str, trained_spec: InputSpec | None) -> int:
-    """Return the fewest tokens a frame that a model is known to have been trained on, or 0."""
-    min_frame_tokens = trained_spec.min_frame_tokens if trained_spec else 0
-    if _TIMELENS_NAME.search(name):
-        return max(min_frame_tokens, _TIMELENS_MIN_FRAME_TOKENS)
-    return min_frame_tokens
 
 
 def shared_vocabulary(student: ModelFiles, *teachers: ModelFiles) -> Vocabulary:

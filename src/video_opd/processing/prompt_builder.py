@@ -84,8 +84,10 @@ class PromptBuilder:
             self._prompt += THINKING
         # TimeLens was trained with no full stop inside its prompt's quotes.
         self.strips_stops = f"'{QUERY}'" in self._prompt
+        if spec.strip_full_stop is not None:
+            self.strips_stops = spec.strip_full_stop
 
-        self._turn = render_chat_turn(processor, model, thinking=spec.thinking)
+        self._turn = render_chat_turn(processor, model, spec.system_prompt, thinking=spec.thinking)
         self.chat = self._turn.head + self._prompt + self._turn.tail
         self.chat_switches = self._turn.switches
 

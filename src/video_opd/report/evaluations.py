@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from video_opd.config.inputs import InputSpec
+from video_opd.config.inputs import OMITTED_AT_DEFAULT, InputSpec
 from video_opd.grounding.metrics import FEW_VIDEOS
 from video_opd.report.changes import (
     BreakdownRow,
@@ -28,7 +28,7 @@ from video_opd.report.sources import Evaluation, latest_student
 # These move the scores too, so two students compare fairly only if they agree in all of them.
 _SETTINGS_THAT_MOVE_SCORES = (
     *InputSpec().cache_settings(),
-    "min_frame_tokens",
+    *OMITTED_AT_DEFAULT,
     "dtype",
     "window",
     "min_confidence",

@@ -57,8 +57,28 @@ def input_spec_v2(spec: JsonObject) -> JsonObject:
 def run_settings_v2(settings: JsonObject) -> JsonObject:
     """Upgrade a run's config.yaml, so that the run reads its rows as it did when it began."""
     # A run that does not store these kept its rows apart, and took every label for complete.
-    earlier_behaviour = {"join_rows": False, "exhaustive_labels": True}
+    earlier_behaviour: JsonObject = {"join_rows": False, "exhaustive_labels": True}
+
+    # Its --prompt was also that of its teachers, unless they were behind a chat API.
+    has_teachers = settings.get("teacher") or settings.get("experts")
+    if settings.get("prompt") and has_teachers and not settings.get("teacher_model"):
+        earlier_behaviour["teacher_prompt"] = settings["prompt"]
     return earlier_behaviour | _without_removed_setting(settings)
+
+
+def provenance_of_run(
+    settings: JsonObject, restrictions_of: Callable[[str], list[str]]
+) -> JsonObject:
+    """Return the profiles and the restrictive licences that a run's config.yaml records."""
+    if "provenance" in settings["resolved"]:
+        return settings["resolved"]["provenance"]
+
+    # There were no profiles, so each model has an empty one. Its licence held all the same.
+    teachers: JsonObject = {route: {} for route in ["", *(settings.get("experts") or {})]}
+    restrictions = []
+    for name in (settings["student"], *settings["resolved"]["teachers"]):
+        restrictions += restrictions_of(name)
+    return {"student": {}, "teachers": teachers, "restrictions": restrictions}
 
 
 def train_state_v2(state: JsonObject) -> JsonObject:

@@ -9,6 +9,8 @@ from video_opd.storage.cache import cache_key
 from video_opd.storage.file_hashes import file_hash, hash_all
 from video_opd.utils.errors import UserError, first_line
 
+SPEC_FILE = "video_opd.json"  # which only the models that we trained have
+
 _MODEL_SUFFIXES = (".safetensors", ".json", ".jinja")
 # A tokenizer's other files, and the code that --trust-remote-code runs. Notes do not match.
 _OTHER_MODEL_FILES = re.compile(
@@ -71,10 +73,22 @@ def short_name(name: str) -> str:
     if not path.exists():
         return name
 
+    hub_name = hub_name_of_snapshot(path)
+    if hub_name:
+        return hub_name
+
     for part in reversed(path.parts):
         if not _GENERIC_FOLDER.fullmatch(part):
             return part
     return ""
+
+
+def hub_name_of_snapshot(path: Path) -> str | None:
+    """Return owner/model for a path in the hub's cache: models--owner--model/snapshots/COMMIT."""
+    repository = path.parent.parent.name
+    if path.parent.name != "snapshots" or not repository.startswith("models--"):
+        return None
+    return repository.removeprefix("models--").replace("--", "/")
 
 
 def _spot_check(files: Sequence[Path]) -> str:

@@ -33,7 +33,15 @@ _NOT_INHERITED = LENGTH_SETTINGS | {
     "val_metric",
 }
 # A resumed run keeps what it began with for these, unless the user gives them.
-_KEPT_ON_RESUME = ("window", "fps", "sets", "subsecond_times", "join_rows", "exhaustive_labels")
+_KEPT_ON_RESUME = (
+    "window",
+    "fps",
+    "sets",
+    "subsecond_times",
+    "teacher_prompt",
+    "join_rows",
+    "exhaustive_labels",
+)
 
 
 def resolve_config(config: Any, overrides: dict[str, Any]) -> RunConfig:
@@ -60,10 +68,11 @@ def as_begun(config: RunConfig) -> RunConfig:
         return config
 
     stored = folder.stored_config().to_flat()
-    chosen_by_user = config.non_default(*_KEPT_ON_RESUME)
+    names = [*_KEPT_ON_RESUME, *folder.settings()["resolved"].get("planned", {})]
+    chosen_by_user = config.non_default(*names)
 
     kept = {}
-    for name in _KEPT_ON_RESUME:
+    for name in names:
         if name not in chosen_by_user:
             kept[name] = stored[name]
     return config.with_changes(**kept)

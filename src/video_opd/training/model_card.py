@@ -92,7 +92,7 @@ def model_card(
         scores_text = _scores_text(_describe_validation(config), start, scores)
 
     return _TEMPLATES.get_template("model_card.md").render(
-        metadata=_hub_metadata(config.job.student),
+        metadata=_hub_metadata(config.job.student, files.restrictions),
         student=_public_name(config.job.student),
         step=step,
         method=config.job.method,
@@ -101,6 +101,7 @@ def model_card(
         continues_a_run=bool(config.output.continue_from),
         teacher_names=teacher_names,
         has_lora=bool(config.memory.lora_rank),
+        restrictions=files.restrictions,
         version=VERSION,
         transformers_version=transformers.__version__,
         scores_text=scores_text,
@@ -117,13 +118,15 @@ def add_scores(model: Path, data: str, start: ValidationScores, scores: Validati
     write_text(card, [text.replace(_NO_SCORES, _scores_text(data, start, scores))])
 
 
-def _hub_metadata(student: str) -> dict[str, object]:
+def _hub_metadata(student: str, restrictions: list[str]) -> dict[str, object]:
     """Return the card's YAML header, by which the Hugging Face Hub lists a model."""
     metadata: dict[str, object] = {
         "library_name": "transformers",
         "pipeline_tag": "video-text-to-text",
         "tags": ["temporal-grounding"],
     }
+    if restrictions:
+        metadata["license"] = "other"
 
     # The Hub takes only its own names here, and a folder's path must stay private.
     if not Path(student).expanduser().exists():

@@ -8,6 +8,7 @@ from functools import partial
 from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.config.model import ModelOptions
 from video_opd.config.plugins import is_plugin
+from video_opd.config.profiles import published_teacher_specs
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import make_pool
@@ -26,6 +27,7 @@ from video_opd.training.continuing import planned_before
 from video_opd.training.filtering import trainable_samples
 from video_opd.training.held_out import RunRows, keep_apart
 from video_opd.training.inputs import RunInputs
+from video_opd.training.provenance import Provenance, stored_provenance
 from video_opd.training.rounds import split_pool
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.validation import Validation
@@ -53,6 +55,7 @@ class PreparedRun:
     validation: Validation | None
     plan: TrainingPlan
     planned_settings: list[str]  # those in `config` that are the plan's choices, and not the user's
+    provenance: Provenance
 
     @property
     def held_out(self) -> list[Sample]:
@@ -71,7 +74,7 @@ class PreparedRun:
         # None gives a setting back to the model's own spec.
         options = self.config.model.with_changes(**dict.fromkeys(self.planned_settings))
         if not self.config.output.continue_from:
-            return ModelFiles(self.config.job.student, options)
+            return ModelFiles(self.config.job.student, options, profile=self.student.profile)
 
         earlier = RunFolder(self.config.output.continue_from)
         return ModelFiles(str(earlier.checkpoint(earlier.last_checkpoint())), options)
@@ -107,19 +110,27 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
     Rows that `are_stand_ins` are fewer than the real ones, so they need not suffice for --select.
     """
     planned_settings = planned_before(config)
-    student = ModelFiles(config.job.student, config.model)
+    provenance = stored_provenance(config)
+    open_student = partial(ModelFiles, config.job.student, profile=provenance.student)
+    student = open_student(config.model)
     rows = keep_apart(config, rows)
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
-    plan = make_plan(occurrences, student.limits, config.model.inputs)
+
+    teachers = []
+    if not _teacher_is_needless(config, occurrences):
+        teachers = published_teacher_specs(config.teachers, config.model.inputs)
+    plan = make_plan(occurrences, student.limits, config.model.inputs, teachers)
 
     # A run that has begun keeps its choices. A new one takes the plan's, and opens the student
     # anew.
     if RunFolder(config.job.out).has_steps():
         plan = plan.as_resumed(student.spec, student.training_window)
-    elif plan.settings():
-        planned_settings += plan.settings()
-        config = config.with_changes(**plan.settings())
-        student = ModelFiles(config.job.student, config.model)
+    else:
+        changes = {**plan.settings(), **_teachers_wording(config, student, teachers)}
+        if changes:
+            planned_settings += changes
+            config = config.with_changes(**changes)
+            student = open_student(config.model)
     _check_answer_format(config.model.inputs, student.spec)
 
     sets = student.spec.sets
@@ -140,7 +151,31 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
         validation = Validation(held_out, config, sets=sets)
         if not sets:
             _warn_of_unscored_nones(held_out)
-    return PreparedRun(config, student, samples, validation, plan, planned_settings)
+    return PreparedRun(config, student, samples, validation, plan, planned_settings, provenance)
+
+
+def _teachers_wording(
+    config: RunConfig, student: ModelFiles, teachers: Sequence[InputSpec]
+) -> dict[str, object]:
+    """Return the prompt and the answer format that a student takes from a published teacher.
+
+    A teacher that scores tokens pulls the student towards its own wording, while a label that is
+    written in another would pull it back.
+    """
+    is_settled = student.has_own_inputs or config.non_default("prompt", "answer_format")
+    has_one_scorer = config.pairs_tokenizers and len(config.teachers.names) == len(teachers) == 1
+    if is_settled or not has_one_scorer:
+        return {}
+
+    teacher = teachers[0]
+    if teacher.answer_format == student.spec.answer_format:
+        return {}
+
+    log.info("The student takes its teacher's prompt and answer format. --prompt overrides that.")
+    wording: dict[str, object] = {"prompt": teacher.prompt, "answer_format": teacher.answer_format}
+    if teacher.strip_full_stop and config.model.inputs.strip_full_stop is None:
+        wording["strip_full_stop"] = True
+    return wording
 
 
 def _warn_of_unscored_nones(held_out: Sequence[Sample]) -> None:

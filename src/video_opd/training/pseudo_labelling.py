@@ -79,6 +79,6 @@ def _rehearse(config: RunConfig) -> None:
 
 
 def _labelling_options(config: RunConfig) -> InferenceOptions:
-    """Return options that show the teacher videos as training will. It keeps its answer format."""
-    teacher_options = config.teachers.applied_to(config.model).with_changes(answer_format=None)
+    """Return options that show the teacher videos as training will."""
+    teacher_options = config.teachers.applied_to(config.model)
     return InferenceOptions.from_flat(**teacher_options.to_flat())

@@ -12,6 +12,8 @@ from video_opd.training.held_out import RunRows, read_rows
 # A run on unlabelled videos uses these to label them, whatever its method.
 _LABELLING_SETTINGS = {
     "teacher",
+    "teacher_prompt",
+    "teacher_system_prompt",
     "teacher_fps",
     "teacher_video_tokens",
     "teacher_max_frames",

@@ -163,12 +163,9 @@ def defining_settings(config: RunConfig) -> JsonObject:
     for name in ("val_data", "continue_from"):
         settings[name] = True if settings[name] else None
 
-    # The route "" is that of the teacher who takes what no expert does.
-    teachers = {"": config.teachers.teacher, **config.teachers.experts}
     is_served = {}
-    for route, teacher in teachers.items():
-        if teacher:
-            is_served[route] = is_url(teacher)
+    for route, teacher in config.teachers.by_route.items():
+        is_served[route] = is_url(teacher)
     settings["teacher"] = is_served
     return settings
 

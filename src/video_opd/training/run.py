@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from video_opd.config.profiles import restrictions_of
 from video_opd.config.values import is_url
 from video_opd.data.failures import FailureTracker
 from video_opd.data.plan import describe_plan
@@ -30,6 +31,7 @@ from video_opd.training.held_out import read_rows, warn_of_leaks
 from video_opd.training.inputs import RunInputs
 from video_opd.training.optimizer import Optimizer, default_learning_rate
 from video_opd.training.preparation import PreparedRun, prepare
+from video_opd.training.provenance import inherited_restrictions, provenance_record
 from video_opd.training.pseudo_labelling import label_videos
 from video_opd.training.records import TrainSummary
 from video_opd.training.request import TrainRequest
@@ -65,6 +67,9 @@ def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainS
             label_videos(request.given_config, labels)
 
         run = prepare(as_begun(config), request.rows or read_rows(config))
+        if labels and request.given_config.teachers.teacher:
+            # Training may never load the teacher that wrote the labels, whose licence still counts.
+            run.student.restrictions += restrictions_of(request.given_config.teachers.teacher)
         # This opens a few videos, so a wrong folder shows before any model loads.
         failures = FailureTracker(group_by_video(run.samples))
 
@@ -142,6 +147,10 @@ def _train(
         run = run.in_windows(*inputs.durations)
 
     models = _load_models(run)
+    # Every checkpoint and model that the student is saved as carries these.
+    sources = [run.student, *models.teacher_files.values()]
+    run.student.restrictions = inherited_restrictions(run.provenance, sources, run.samples)
+
     defaults = _model_dependent_defaults(run.config, models.trainable_student)
     _warn_of_sets(models, run)
     # The defaults go in only afterwards, so that config.yaml leaves open what the user left open.
@@ -187,6 +196,7 @@ def _load_models(run: PreparedRun) -> ModelSet:
         shard_student=config.memory.shard_student,
         paired=config.pairs_tokenizers,
         prepare_teacher=partial(add_lora, config=config) if vets_teacher else None,
+        profiles=run.provenance.teachers,
     )
 
 
@@ -277,6 +287,7 @@ def _begin_folder(
         "data_hash": data_hash,
         "plan": run.plan.to_json(),
         "planned": planned,
+        "provenance": provenance_record(run.student, models.teacher_files, run.config.teachers),
     }
     folder.begin(run.config, resolved, asdict(inputs))
 

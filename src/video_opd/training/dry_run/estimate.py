@@ -7,6 +7,7 @@ from video_opd.data.loading import measure_durations
 from video_opd.data.samples import Sample
 from video_opd.distributed.devices import pick_device, total_memory_gb
 from video_opd.distributed.launch import processes
+from video_opd.inference.model_set import announce_models
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.training.continuing import as_begun
 from video_opd.training.dry_run.advice import memory_advice
@@ -86,8 +87,10 @@ def _prepare_run(request: TrainRequest, stand_ins: list[Sample] | None) -> Prepa
 
 def _open_local_teachers(run: PreparedRun) -> list[ModelFiles]:
     """Return the teachers that the run would load, after raising if their tokenizers do not fit."""
-    routes = route(run.config.teachers, run.samples, run.student, run.model_options)
+    profiles = run.provenance.teachers
+    routes = route(run.config.teachers, run.samples, run.student, run.model_options, profiles)
     teachers = list(routes.local.values())
+    announce_models(run.student, teachers, paired=run.config.pairs_tokenizers)
 
     scoring_teachers = teachers if run.config.pairs_tokenizers else []
     shared_vocabulary(run.student, *scoring_teachers)

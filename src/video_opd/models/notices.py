@@ -1,0 +1,35 @@
+"""What a user is told of a model before it loads: its profile's choices, and its licence."""
+
+import logging
+
+from video_opd.models.files import ModelFiles
+
+log = logging.getLogger(__name__)
+
+# One command may load a model several times, as `compare` does.
+_ONCE = {"once": True}
+
+
+def announce(files: ModelFiles) -> None:
+    """Log what a model's profile has come to under the user's flags, and warn of its licence."""
+    if files.profile:
+        log.info("%s", _describe_profile(files), extra=_ONCE)
+    if files.profile.caveat:
+        log.warning("%s %s.", files.profile.name, files.profile.caveat, extra=_ONCE)
+    warn_of_restrictions(files)
+
+
+def warn_of_restrictions(files: ModelFiles) -> None:
+    """Warn of the restrictive licences of a model, and of those that it was trained from."""
+    for notice in files.restrictions:
+        log.warning("%s", notice, extra=_ONCE)
+
+
+def _describe_profile(files: ModelFiles) -> str:
+    spec = files.spec
+    system_prompt = f" Its system prompt is {spec.system_prompt!r}." if spec.system_prompt else ""
+    return (
+        f"Using the profile of {files.profile.name}, which flags override. It takes {spec.fps:g} "
+        f"frames a second, up to {spec.max_frames:,} frames and {spec.video_tokens:,} tokens."
+        f"{system_prompt} Its prompt is {spec.prompt!r}, and it answers as {spec.answer_format!r}."
+    )
