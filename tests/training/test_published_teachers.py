@@ -65,6 +65,12 @@ def test_a_trained_teacher_keeps_its_prompt_too(demo, pair):
     assert models.teacher.prompt_builder.spec.prompt == "When is {query} shown?"
 
 
+def test_an_average_of_the_student_follows_the_students_prompt(demo, pair):
+    models = pair(demo.student, str(demo.student), prompt="{query}?", teacher_average=0.1)
+
+    assert models.teacher.prompt_builder.spec.prompt == "{query}?"
+
+
 def test_any_other_teacher_is_asked_as_the_student_is(demo, pair):
     models = pair(demo.student, "general", prompt="{query}?", system_prompt="Be brief.")
 

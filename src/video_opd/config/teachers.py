@@ -153,9 +153,13 @@ class TeacherOptions(Settings, title="Teachers"):
                 changes[name] = limit
 
         # A prompt is part of a model's interface, so the student's must not replace a teacher's.
-        changes["prompt"] = self.teacher_prompt
-        changes["system_prompt"] = self.teacher_system_prompt
-        changes["answer_format"] = None
+        # Only an average of the student learns the student's.
+        if not self.teacher_average:
+            changes |= {"prompt": None, "system_prompt": None, "answer_format": None}
+        if self.teacher_prompt:
+            changes["prompt"] = self.teacher_prompt
+        if self.teacher_system_prompt is not None:
+            changes["system_prompt"] = self.teacher_system_prompt
 
         # A teacher that was trained at one size is poor at another, so the student's size and
         # style of timestamps must not override those that it stores.
