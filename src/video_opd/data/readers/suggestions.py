@@ -52,7 +52,7 @@ def label_columns(rows: Sequence[JsonObject]) -> dict[str, str]:
 
 def columns_by_content(rows: Sequence[JsonObject]) -> dict[str, str]:
     """Return the pairs of `--columns` for the video, the query and the label, where they show."""
-    suggestion = {}
+    suggestion: dict[str, str] = {}
     first_row = rows[0]
     label = label_columns(rows)
 
@@ -128,6 +128,10 @@ def _has_label(row: JsonObject) -> bool:
 
 def _is_span(value: Any) -> bool:
     """Return whether a cell is one or more starts with later ends."""
+    # "3,52" is a time with a decimal comma.
+    if cells.time_if_any(value) is not None:
+        return False
+
     try:
         spans = cells.windows(value)
     except cells.RecordError:
