@@ -166,7 +166,7 @@ def test_the_last_good_checkpoint_survives_a_full_disk_no_memory_and_a_nan(job, 
     failures = [
         (WRITING_THE_STATE, 2, OSError(errno.ENOSPC, "No space left on device"), "Make room"),
         (TRAINING_ON_A_VIDEO, 3, torch.OutOfMemoryError(), ".mp4'. Lower --video-tokens"),
-        (TRAINING_ON_A_VIDEO, 3, [Totals(loss=torch.nan)], ".mp4 is not finite"),
+        (TRAINING_ON_A_VIDEO, 3, [Totals(loss=torch.nan)], ".mp4 in step 4 is not finite"),
     ]
     for function, call, outcome, message in failures:
         with pytest.MonkeyPatch.context() as monkeypatch:

@@ -280,9 +280,9 @@ def doctor(
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
-    """Show the device, the versions, the codecs, which fast paths work, and what to install.
+    """Check this machine, and say what to install.
 
-    Begin a bug report with its output.
+    It shows the device, the versions, the codecs and the fast paths. Begin a bug report with it.
     """
     refuse_torchrun("doctor")
     diagnosis = api.doctor(model, **given_settings(flags))

@@ -128,9 +128,7 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
     That other takes the most promising videos first. It stops when the next could not enter the
     top whatever it answered, so the choice is the same as with no stop.
     """
-    last_measure: Measure = "teacher_iou"
-    if _should_teacher_go_first(scorer, videos):
-        last_measure = "student_iou"
+    last_measure = _choose_last_measure(scorer, videos)
     scorer.score_all(videos, scorer.cache.options.measures - {last_measure})
 
     # The best `count` ranks of fully scored candidates. It is a heap, with the lowest first.
@@ -164,14 +162,14 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
         add_to_top(candidates)
 
 
-def _should_teacher_go_first(scorer: Scorer, videos: Sequence[VideoCandidates]) -> bool:
-    """Return whether, to judge by a few videos, the student's scores would spare the teacher none.
+def _choose_last_measure(scorer: Scorer, videos: Sequence[VideoCandidates]) -> Measure:
+    """Return the measure that is taken last, and so can stop early. A few videos decide it.
 
-    The student usually goes first, as the teacher costs more. But a video on which the student is
-    all wrong can be skipped only for one on which the teacher is perfect.
+    It is usually the teacher's, which costs more. But the teacher can skip a video on which the
+    student is all wrong only if it is perfect on another.
     """
     if "student_iou" not in scorer.cache.options.measures:
-        return False
+        return "teacher_iou"
 
     # The tie breakers are random, so this is a fair sample.
     pilot_size = min(max(_MIN_PILOT_VIDEOS, len(videos) // 8), _MAX_PILOT_VIDEOS)
@@ -180,13 +178,13 @@ def _should_teacher_go_first(scorer: Scorer, videos: Sequence[VideoCandidates]) 
     scorer.score_all(pilot, {"student_iou"})
     for candidates in pilot:
         if all(candidate.student_iou != 0 for candidate in candidates):
-            return False
+            return "teacher_iou"
 
     scorer.score_all(pilot, {"teacher_iou"})
     for candidates in pilot:
         if any(candidate.teacher_iou == 1 for candidate in candidates):
-            return False
-    return True
+            return "teacher_iou"
+    return "student_iou"
 
 
 def _highest_tie_breaker(candidates: VideoCandidates) -> float:

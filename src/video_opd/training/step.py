@@ -60,15 +60,15 @@ def train_step(
     started = time.perf_counter()
     stats = StepStats(optimizer.device)
 
-    local_totals = Totals()
+    accumulator = _Accumulator(optimizer, method, seed, step, stats)
     for pack in pack_videos(_usable_videos(batch)):
-        _train_on_pack(pack, optimizer, method, f"{seed} {step}", stats, local_totals)
+        accumulator.add(pack)
 
     # Every rank gets the whole step's totals, so that all agree on whether to update, and by how
     # much.
     totals = Totals()
     stats_by_rank = []
-    for rank_totals, rank_stats in world.gather((local_totals, stats.collect())):
+    for rank_totals, rank_stats in world.gather((accumulator.totals, stats.collect())):
         totals.add(rank_totals)
         stats_by_rank.append(rank_stats)
 
@@ -92,47 +92,62 @@ def _usable_videos(batch: LoadedBatch) -> Iterator[LoadedVideo]:
             yield video
 
 
-def _train_on_pack(
-    pack: Sequence[LoadedVideo],
-    optimizer: Optimizer,
-    method: Method,
-    seed: str,
-    stats: StepStats,
-    totals: Totals,
-) -> None:
-    """Add a pack's gradient to the step's, and its sums to `totals`."""
-    names = quote_names({video.samples[0].video for video in pack})
-    try:
-        with explain_out_of_memory(names, _memory_remedy(pack)):
-            totals_by_video = forward_backward(pack, method, seed, stats)
-    except OutOfMemory:
-        # A part of this pack's gradient cannot be told from that of earlier packs. But all are
-        # about as large, so it is nearly always a step's first that does not fit.
-        if totals.videos or not pack[0].models.halve_batches(len(pack)):
+class _Accumulator:
+    """Adds up one rank's gradients and totals over the packs of a step."""
+
+    def __init__(
+        self, optimizer: Optimizer, method: Method, seed: int, step: int, stats: StepStats
+    ) -> None:
+        self._optimizer = optimizer
+        self._method = method
+        self._seed = f"{seed} {step}"
+        self._step = step
+        self._stats = stats
+        self.totals = Totals()
+
+    def add(self, pack: Sequence[LoadedVideo]) -> None:
+        """Backpropagate a pack's losses. If it does not fit in memory, take it in smaller ones."""
+        totals_by_video = self._try_pack(pack)
+        if totals_by_video is None:
+            self._optimizer.discard_gradients()
+            for video in pack:
+                video.close_sessions()
+            for smaller_pack in pack_videos(pack):
+                self.add(smaller_pack)
+            return
+
+        for video, video_totals in zip(pack, totals_by_video, strict=True):
+            self._finish_video(video, video_totals)
+        self._optimizer.end_video()
+
+    def _try_pack(self, pack: Sequence[LoadedVideo]) -> list[Totals] | None:
+        """Return each video's totals, or None if memory ran out and fewer are worth a try."""
+        names = quote_names({video.samples[0].video for video in pack})
+        try:
+            with explain_out_of_memory(names, _memory_remedy(pack)):
+                return forward_backward(pack, self._method, self._seed, self._stats)
+        except OutOfMemory:
+            # A part of this pack's gradient cannot be told from that of earlier packs. But all are
+            # about as large, so it is nearly always a step's first that does not fit.
+            is_first = self.totals.videos == 0
+            if is_first and pack[0].models.halve_batches(len(pack)):
+                return None
             raise
-        totals_by_video = []
 
-    # This stands outside the handler, whose traceback holds the failed pass's tensors.
-    if not totals_by_video:
-        optimizer.discard_gradients()
-        for video in pack:
-            video.close_sessions()
-        for smaller_pack in pack_videos(pack):
-            _train_on_pack(smaller_pack, optimizer, method, seed, stats, totals)
-        return
-
-    for video, video_totals in zip(pack, totals_by_video, strict=True):
+    def _finish_video(self, video: LoadedVideo, video_totals: Totals) -> None:
         if not math.isfinite(video_totals.loss):
             raise UserError(
-                f"The loss on {video.samples[0].video} is not finite. Lower --learning-rate."
+                f"The loss on {video.samples[0].video} in step {self._step} is not finite. "
+                "Lower --learning-rate."
             )
 
         # Closing frees the video's caches before the next pack is read.
         passes = video.close()
-        totals.add(video_totals)
-        totals.add(Totals(videos=1, student_passes=passes.student, teacher_passes=passes.teacher))
-        stats.longest_video = max(stats.longest_video, video.duration)
-    optimizer.end_video()
+        self.totals.add(video_totals)
+        self.totals.add(
+            Totals(videos=1, student_passes=passes.student, teacher_passes=passes.teacher)
+        )
+        self._stats.longest_video = max(self._stats.longest_video, video.duration)
 
 
 def forward_backward(
