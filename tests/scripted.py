@@ -109,6 +109,9 @@ class ScriptedModel:
     def cache_settings(self):
         return {"script": self.name}
 
+    def is_cut_short(self, completion):
+        return completion.answer[-1] != _END_TOKEN
+
     def prepare(self, video, *, for_scoring, shared):
         return video
 
@@ -164,5 +167,6 @@ class _Session:
             question = Question(query, self._video, seed)
             self._model.questions.append(question)
             tokens = [ord(character) for character in self._model.script(question)]
-            completions.append(Completion(query, (*tokens, _END_TOKEN)))
+            answer = (*tokens, _END_TOKEN)[: self._model.prompt_builder.spec.max_new_tokens]
+            completions.append(Completion(query, answer))
         return completions

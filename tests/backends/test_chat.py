@@ -114,6 +114,18 @@ class TestATokenInTheUrl:
         assert "s3cret" not in first.out + first.err + second.out + second.err + caplog.text
         assert not files_holding(b"s3cret", tmp_path)
 
+    def test_nor_do_the_check_the_report_and_a_selection_store_it(self, job, cli, tmp_path):
+        job["teacher_check"] = "agreement"
+        names = ("student", "teacher", "teacher_model", "teacher_check", "data")
+        selection = {name: job[name] for name in names} | {"count": 1, "out": tmp_path / "a.jsonl"}
+
+        trained = cli("train", *helpers.flags(**job), report=True)
+        selected = cli("select", *helpers.flags(**selection))
+
+        assert (trained.code, selected.code) == (0, 0)
+        assert "Sending frames of up to 1 videos" in selected.err
+        assert not files_holding(b"s3cret", tmp_path)
+
     def test_a_run_that_stored_it_resumes_and_stores_it_no_longer(self, job, chat, tmp_path):
         job["teacher"] = f"http://{chat.address}/s3cret/v1"
         train(**job)

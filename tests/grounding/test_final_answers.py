@@ -20,6 +20,7 @@ REASONING_MARKERS = [
     ("◁think▷", "◁/think▷"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<unused94>thought\n", "<unused95>"),
     ("<|channel>thought\n", "<channel|>"),
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
 ]
@@ -33,6 +34,9 @@ ANSWERS = [
     "Empty from 0 to 11 s. \\boxed{\\left[12, 18\\right]} It leaves at 25 - 30 s.",
     "Empty from 0 to 11 s. \\boxed{0.2 - 0.3} minutes",
     "It starts at \\boxed{12} s and ends at \\boxed{18} s.",
+    "0 - 11 s is empty. Final answer: **12 - 18**",
+    "0 - 11 s is empty, so the answer is [12, 18].",
+    "Thinking...\n2 - 5 s, perhaps.\n...done thinking.\n12 - 18 s",
     "0 - 11 s is empty. <final_answer>12 - 18</final_answer>",
     "0 - 11 s is empty. [BEGIN FINAL RESPONSE]12 - 18[END FINAL RESPONSE]",
     "From 0 to 11 s the yard is empty. Therefore the van parks from 12 to 18 s.",

@@ -1,5 +1,7 @@
 """What a `Grounder` makes of short videos, with the demo's teacher, which cannot say "none"."""
 
+from pathlib import Path
+
 import helpers
 import pytest
 
@@ -54,3 +56,12 @@ def test_a_repeated_query_with_outer_spaces_is_the_clean_query_once(teacher, sho
     query = shown_queries[0]
 
     assert teacher.ground(demo.video, [f"  {query}\n", query]) == teacher.ground(demo.video, query)
+
+
+@pytest.mark.parametrize(("colour", "span"), [("red", (10, 16)), ("blue", (25, 30))])
+def test_the_stills_of_a_screen_recording_are_found(colour, span, footage):
+    recording = Path(__file__).parents[1] / "video" / "files" / "still_screen.mp4"
+
+    (grounding,) = Grounder(footage.model).ground(recording, query_for(colour))
+
+    assert grounding.spans == [pytest.approx(span, abs=0.5)]

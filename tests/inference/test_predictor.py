@@ -98,3 +98,14 @@ def test_frames_that_are_far_apart_are_warned_of_once(video, caplog):
 
     assert caplog.text.count("its 4 frames are 5.0 s apart") == 1
     assert "Raise --max-frames" in caplog.text
+
+
+@pytest.mark.parametrize(("max_frames", "window"), [(100, None), (70, 128)])
+def test_a_model_with_no_window_searches_where_its_frames_would_be_far_apart(
+    max_frames, window, tmp_path
+):
+    predictor = Predictor(model_set(ScriptedModel(max_frames=max_frames)), searches=True)
+
+    loaded = predictor.load([sample_of(write_video(tmp_path / "a.mp4", "." * 150), "red")])
+
+    assert getattr(loaded, "window_seconds", None) == window

@@ -84,8 +84,8 @@ def search(folder, names, out_name, start):
     cut_clips(predictions, folder / "clips", out)
 
 
-def fake_cut(video, span, out, comment):
-    out.write_text(f"{video} {span}")
+def fake_cut(clip, out, comment):
+    out.write_text(str(clip))
 
 
 @settings(max_examples=60)

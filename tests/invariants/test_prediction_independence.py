@@ -9,11 +9,12 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
+import helpers
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from video_opd import Grounder, ground
+from video_opd import Grounder, evaluate, ground
 from video_opd.demo.videos import COLOURS, make_footage, query_for
 
 QUERIES = [query_for(colour) for colour in list(COLOURS)[:4]]
@@ -77,3 +78,15 @@ def test_the_batch_and_the_path_do_not_matter(model, video, alone, demo, tmp_pat
     for query, entry in zip(QUERIES, own_entries, strict=True):
         assert entry["spans"] == alone(query)["spans"]
         assert entry["confidences"] == alone(query)["confidences"]
+
+
+def test_in_an_evaluation_the_other_labels_do_not_matter(model, video, tmp_path):
+    rows = [{"video": str(video), "query": query, "spans": [[1, 2]]} for query in QUERIES[:3]]
+    absent_row = {"video": str(video), "query": QUERIES[3], "spans": []}
+
+    def answers(rows, out):
+        evaluate(model, rows, out=out, min_confidence=0.5)
+        written = helpers.read_rows(out / "predictions.jsonl")
+        return [(row["spans"], row["confidence"]) for row in written]
+
+    assert answers([*rows, absent_row], tmp_path / "a")[:3] == answers(rows, tmp_path / "b")

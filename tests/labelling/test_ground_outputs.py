@@ -13,6 +13,7 @@ import pytest
 from video_opd import evaluate, ground, load_samples, read_video, score
 from video_opd.data.writers.text import subtitles
 from video_opd.grounding.spans import Span
+from video_opd.video.clip_ref import ClipRef
 from video_opd.video.clips import cut
 
 RED = "the red square"
@@ -179,7 +180,7 @@ def write_video_with_a_tone(path):
 def test_a_clip_has_its_own_stretch_of_the_sound_and_the_picture(tmp_path):
     write_video_with_a_tone(tmp_path / "a.mkv")
 
-    cut(tmp_path / "a.mkv", Span(2.5, 4), tmp_path / "b.mp4")
+    cut(ClipRef(tmp_path / "a.mkv", Span(2.5, 4)), tmp_path / "b.mp4")
 
     with av.open(str(tmp_path / "b.mp4")) as file:
         waveform = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])

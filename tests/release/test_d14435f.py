@@ -72,6 +72,15 @@ def test_a_new_run_continues_from_a_stored_one():
     assert summary["steps"] == 1
 
 
+def test_a_copy_of_a_stored_runs_video_cannot_validate_a_new_run(cli):
+    shutil.copy("videos/train-0000.mp4", "videos/copy.mp4")
+    row = {"video": "videos/copy.mp4", "query": "x", "start": 1, "end": 2}
+    helpers.write_rows(Path("copy.jsonl"), [row])
+
+    command = "train --continue-from mixed --data test.jsonl --val-data copy.jsonl --out further"
+    assert "trained this student on 'videos/copy.mp4'" in cli(*command.split()).err
+
+
 def test_a_stopped_evaluation_is_answered_again_and_its_files_stay(run_job):
     stored = contents("evaluation")
     result = run_job("evaluation")
@@ -107,9 +116,14 @@ def test_labels_are_trained_on():
 
 def test_a_selection_is_made_again_without_the_stored_scores(run_job):
     stored_scores = contents("video-opd-scores")
+
+    # The release compared sampled answers with each other, which gave one right answer only 0.71.
+    expected = queries_in("selection.jsonl") - {("videos/train-0003.mp4", "the red square")}
+    expected.add(("videos/train-0001.mp4", "the yellow square"))
+
     report = json.loads(run_job("selection").out)
 
     assert report["student_passes"] > 0
     assert report["teacher_check"]["teacher_passes"] > 0
-    assert len(queries_in("selection.jsonl")) == 4
+    assert queries_in("selection.jsonl") == expected
     assert stored_scores < contents("video-opd-scores")

@@ -199,6 +199,14 @@ def test_what_an_earlier_run_trained_on_validates_no_later_one(
         divide(rows[10:], val_data=copies[:1], **earlier)
 
 
+def test_nor_does_what_the_run_before_that_trained_on(job, rows, divide, tmp_path):
+    first = train_in(tmp_path / "first", job, data=rows[:1])
+    second = train_in(tmp_path / "second", job, data=rows[1:2], student=first.out)
+
+    with pytest.raises(UserError, match=r"first trained this student on 'v0\.mp4'"):
+        divide(rows[2:], val_data=rows[:1], student=second.out)
+
+
 def test_compare_refuses_test_data_with_a_copy_of_a_training_video(job, rows, videos, tmp_path):
     job |= {"data": rows[:3], "val_data": rows[3:4], "out": tmp_path / "out"}
     del job["method"]

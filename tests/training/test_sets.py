@@ -56,6 +56,16 @@ def test_without_sets_only_a_labels_first_span_is_trained_on(train_sft, rows_of_
     assert "sets" not in run.input_spec
 
 
+def test_a_teacher_that_answers_with_sets_teaches_its_none_by_default(demo, footage, tmp_path):
+    rows = [{"video": str(footage.a), "query": "the white square", "clip_start": 0, "clip_end": 8}]
+    job = {"student": demo.student, "teacher": footage.model, "method": "mixed", "data": rows}
+
+    with recorded_answers() as answers:
+        train_in(tmp_path / "run", job, steps=1)
+
+    assert [answer.text for answer in answers] == ["none"]
+
+
 def test_rows_are_kept_apart_on_request(train_sft, rows_of_occurrences):
     run, answers = train_sft(rows_of_occurrences, sets=True, join_rows=False)
     assert answers == ["1-2", "3-4", "5-6"]

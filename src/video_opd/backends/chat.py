@@ -77,6 +77,10 @@ class ChatBackend:
         spec_settings = self.prompt_builder.spec.cache_settings()
         return {"weights": self.api.model_name, "dtype": "chat", **spec_settings}
 
+    def is_cut_short(self, completion: Completion) -> bool:
+        """Return False, since the API's unfinished answers have been emptied already."""
+        return False
+
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> "ChatSession":
         """Encode the video's frames as pictures."""
         return ChatSession(self, video)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from video_opd.backends.protocols import KnownFeatures, SharedInputs
 from video_opd.engine.prefill import prefill
-from video_opd.engine.session import LocalSession
+from video_opd.engine.session import Completion, LocalSession
 from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
 from video_opd.processing.prompt_builder import Prefix, PromptBuilder
@@ -43,6 +43,10 @@ class LocalBackend:
     def cache_settings(self) -> CacheSettings:
         """Return all that the model's answers depend on, as long as it has not been trained."""
         return self.local_model.cache_settings()
+
+    def is_cut_short(self, completion: Completion) -> bool:
+        """Return whether an answer lacks its end token."""
+        return completion.answer[-1] not in self.vocabulary.ends
 
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> Prefix:
         """Return the video as the model's tensors."""

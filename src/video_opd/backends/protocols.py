@@ -89,6 +89,9 @@ class Backend(Protocol):
     def cache_settings(self) -> CacheSettings:
         """Return all that its answers depend on."""
 
+    def is_cut_short(self, completion: Completion) -> bool:
+        """Return whether one of its answers reached the length limit before its end."""
+
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> Any:
         """Do the work on a video that needs no GPU. This is safe in a loading thread."""
 

@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from video_opd.config.model import ModelOptions
 from video_opd.config.teachers import TeacherOptions
 from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
-from video_opd.models.files import ModelFiles
+from video_opd.models.files import SPEC_FILE, ModelFiles
+from video_opd.storage.schemas import INPUT_SPEC
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,17 @@ def route(
             # A teacher is shown videos by the spec that it stores, or else by the student's.
             local[teacher_name] = ModelFiles(teacher_name, options.applied_to(model), student.spec)
     return Routes(teacher, experts, local, urls)
+
+
+def has_teacher_with_sets(options: TeacherOptions) -> bool:
+    """Return whether a teacher's folder holds a model that was trained to answer with sets."""
+    for name in options.names:
+        # A run's folder stands for its model.
+        folder = Path(name).expanduser()
+        for spec_file in (folder / SPEC_FILE, folder / "model" / SPEC_FILE):
+            if not is_url(name) and spec_file.is_file() and INPUT_SPEC.read(spec_file).get("sets"):
+                return True
+    return False
 
 
 def _check_experts(options: TeacherOptions, sample_routes: set[str]) -> None:

@@ -16,6 +16,7 @@ from video_opd.config.settings import warn_of_unused
 from video_opd.config.urls import public_url
 from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
+from video_opd.engine.session import Completion
 from video_opd.models.files import SPEC_FILE, ModelFiles
 from video_opd.models.repairs import lacks_interleaving, normalises_images_otherwise
 from video_opd.processing.vocabulary import Vocabulary
@@ -149,6 +150,10 @@ class VllmBackend:
             # Borrowed files say nothing of the server's weights.
             weights = f"{self._card.id} from {self._card.root}"
         return {"weights": weights, "dtype": "served", **self.files.spec.cache_settings()}
+
+    def is_cut_short(self, completion: Completion) -> bool:
+        """Return whether an answer lacks its end token."""
+        return not completion.answer or completion.answer[-1] not in self.vocabulary.ends
 
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> VllmSession:
         """Send the video to the server, and return when it has been read."""

@@ -81,7 +81,7 @@ class ScoreCache:
             settings.append(self.models.student.cache_settings())
         if teacher:
             teacher_sampling = [self.temperature, self.options.teacher_predictions]
-            settings += [teacher.cache_settings(), *teacher_sampling]
+            settings += [teacher.cache_settings(), teacher.api_url, *teacher_sampling]
         # With sets, the same answer gets another IoU, since all of its spans count.
         if self.models.sets:
             settings.append("sets")
@@ -183,7 +183,7 @@ class Measurement:
 
     def _iou(self, answer: Generation) -> float:
         sets = self.models.sets
-        return answer.sample.score(parse_answer(answer.text, sets=sets), sets=sets)
+        return answer.sample.score(parse_answer(answer.finished_text, sets=sets), sets=sets)
 
     def _reverse_kl(self, video: LoadedVideo, answer: Generation) -> float:
         """Return KL(student ‖ teacher), summed over the tokens of the student's answer."""

@@ -2,6 +2,7 @@
 
 import logging
 
+from video_opd.backends.routing import has_teacher_with_sets
 from video_opd.backends.vllm import open_model_files
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import SelectionReport, make_pool
@@ -9,6 +10,7 @@ from video_opd.curriculum.config import SelectConfig
 from video_opd.curriculum.score_cache import scores_folder
 from video_opd.curriculum.scoring import ScoreCache
 from video_opd.curriculum.selection_file import write_selection
+from video_opd.curriculum.served_teachers import prepare_servers
 from video_opd.curriculum.teacher_check import check_teacher
 from video_opd.curriculum.tvdf import choose
 from video_opd.curriculum.verdicts import CheckConfig
@@ -56,6 +58,7 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
         paired = "kl" in options.measures
         teachers = config.teachers if config.asks_a_model else TeacherOptions()
         models = load_model_set(student, teachers, config.model, pool.samples, paired=paired)
+        prepare_servers(models, pool.samples)
 
         # The check comes before the scoring, since its spans stand in for missing labels.
         checked = None
@@ -85,7 +88,8 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
 def _planned_student(config: SelectConfig, samples: list[Sample]) -> ModelFiles:
     """Return the student with the choices that `train` would make for these samples."""
     student = open_model_files(config.job.student, config.model, config.served)
-    plan = make_plan(samples, student.limits, config.model.inputs)
+    has_sets = has_teacher_with_sets(config.teachers)
+    plan = make_plan(samples, student.limits, config.model.inputs, teacher_has_sets=has_sets)
     if not plan.settings():
         return student
 

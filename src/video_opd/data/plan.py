@@ -148,7 +148,11 @@ def describe_plan(plan: PlanJson) -> str:
 
 
 def make_plan(
-    samples: Sequence[Sample], model: ModelLimits, overrides: InputOptions
+    samples: Sequence[Sample],
+    model: ModelLimits,
+    overrides: InputOptions,
+    *,
+    teacher_has_sets: bool = False,
 ) -> TrainingPlan:
     """Choose each setting that the user did not give. The samples' rows must have been joined."""
     usable = valid_queries(samples)
@@ -158,6 +162,10 @@ def make_plan(
     fps = _choose_fps(lengths, model, overrides)
     window = _choose_window(lengths, model, overrides, fps.value)
     sets = _choose_sets(usable, lengths, model, overrides, window.value)
+
+    # A student of one span would lose such a teacher's later spans, and its every "none".
+    if teacher_has_sets and overrides.sets is None and not sets.value:
+        sets = Decision(value=True, reason="the teacher answers so", is_new=True)
 
     # A model that answers with sets searches in the window that it stores, so it trains in it too.
     if sets.value and model.spec.window and not window.value:

@@ -100,10 +100,11 @@ def _load_predictor(
     else:
         models = load_model(files, options.model)
 
-    # In a search, most windows do not hold the event, whatever the label says.
-    may_be_absent = bool(window) or any(sample.absent for sample in samples)
-    setting = options.confidence_options.confidence
-    checks = choose_checks(models, setting, may_be_absent=may_be_absent)
+    # A threshold makes the spans depend on the checks, so the data then has no say in those.
+    confidence = options.confidence_options
+    has_absent_labels = any(sample.absent for sample in samples)
+    may_be_absent = bool(window or confidence.threshold) or files.spec.sets or has_absent_labels
+    checks = choose_checks(models, confidence.confidence, may_be_absent=may_be_absent)
     return Predictor(models, checks, searches=bool(window))
 
 

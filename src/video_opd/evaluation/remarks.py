@@ -1,5 +1,6 @@
 """Remarks on predictions whose scores would mislead, such as one span for every query."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from video_opd.data.samples import BY_GUESS, BY_MODEL
@@ -7,6 +8,7 @@ from video_opd.inference.prediction import Prediction
 from video_opd.utils.errors import quote_names
 
 _MIN_DISTINCT_LABELS = 3  # with fewer, one span for all may simply be right
+_MAX_REMARKS_OF_PREDICTIONS = 3
 
 
 def remarks(predictions: Sequence[Prediction]) -> list[str]:
@@ -18,6 +20,7 @@ def remarks(predictions: Sequence[Prediction]) -> list[str]:
         _remark_on_late_spans(answered),
         _remark_on_always_none(predictions),
         _remark_on_unread_footage(predictions),
+        *_remarks_of_predictions(predictions),
         _remark_on_labeller(predictions, BY_MODEL, "a model's"),
         _remark_on_labeller(predictions, BY_GUESS, "guesses that a query is absent"),
     ]
@@ -102,6 +105,18 @@ def _remark_on_unread_footage(predictions: Sequence[Prediction]) -> str | None:
         f"Only a part could be read of {quote_names(videos)}, "
         "so a miss there may be the file's fault and not the model's."
     )
+
+
+def _remarks_of_predictions(predictions: Sequence[Prediction]) -> list[str]:
+    """Return the commonest of the predictions' own remarks, such as that a rate is a guess."""
+    counts: Counter[str] = Counter()
+    for prediction in predictions:
+        counts.update(prediction.remarks)
+
+    sentences = []
+    for remark, count in counts.most_common(_MAX_REMARKS_OF_PREDICTIONS):
+        sentences.append(f"For {count} of the {len(predictions)} predictions: {remark}")
+    return sentences
 
 
 def _remark_on_labeller(

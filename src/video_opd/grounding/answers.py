@@ -36,6 +36,10 @@ _DESCRIPTION = re.compile(r" ?[:-] ?[a-z]")
 # Whole answers that mean "no spans". The last is what is left of "[]" in a Markdown code block.
 _EMPTY_ANSWERS = ("[]", "none", "null", "n/a", "json\n[]")
 
+# The numbers at a text's very end with their units, as in "18", "1:0" or "1 min 2".
+_TIME_AT_END = re.compile(r"(?:\d[\d.,:]*+ ?[^\W\d]++ ?)*(?:\d[\d.,:]*+ ?)?\Z")
+_MAX_TIME_CHARACTERS = 60
+
 
 class ParsedAnswer(NamedTuple):
     """An answer's spans, and the reason if it has none."""
@@ -78,13 +82,21 @@ def read_answer(text: str) -> ParsedAnswer:
     return _read_plain_text(without_boxes(text))
 
 
+def without_unfinished_time(text: str) -> str:
+    """Return an answer that was cut short, with "…" in place of the time that it may end in."""
+    # "12 - 1" may have been going to be "12 - 18".
+    time_at_end = _TIME_AT_END.search(text, max(0, len(text) - _MAX_TIME_CHARACTERS))
+    assert time_at_end  # it also matches an empty end
+    return text[: time_at_end.start()] + "…"
+
+
 def _read_plain_text(text: str) -> ParsedAnswer:
     """Return the spans of an answer that has no reasoning and no box."""
     text = _QUOTATION.sub(_neutralize_quotation, to_lower_case(text))
     text = normalize(text)
 
     denials = Denials(text)
-    spans = _asserted_spans(text, denials)
+    spans = _labelled_spans(text) or _asserted_spans(text, denials)
 
     if not spans:
         says_absent = denials or text.rstrip(".") in _EMPTY_ANSWERS
@@ -104,6 +116,19 @@ def _neutralize_quotation(quotation: re.Match[str]) -> str:
 
     # This may be a JSON string that holds the answer, so only its "not" is made harmless.
     return without_denials(quotation[0])
+
+
+def _labelled_spans(text: str) -> list[Span]:
+    """Return the spans that directly follow the last "Answer:", even if they have no unit."""
+    labels = list(_ANSWER_LABEL.finditer(text))
+    if not labels:
+        return []
+
+    conclusion = text[labels[-1].end() :].lstrip(" :\n")
+    mentions = find_mentions(conclusion)
+    if not mentions or conclusion[: mentions[0].start_index].strip("[("):
+        return []
+    return _asserted_spans(conclusion, Denials(conclusion))
 
 
 def _asserted_spans(text: str, denials: Denials) -> list[Span]:

@@ -23,10 +23,11 @@ _REASONING_OPENS, _REASONING_CLOSES = _tag_patterns(
     "think(?:ing)?|thoughts?|reason(?:ing)?|analysis|reflection|scratchpad"
 )
 _REASONING_MARKER = re.compile(
-    # Gemma and gpt-oss reason in a channel. Without its special tokens, gpt-oss's answer follows
-    # the word "assistantfinal".
-    rf"(?P<opens>{_REASONING_OPENS}|<\|channel>|<\|channel\|>analysis)"
-    rf"|{_REASONING_CLOSES}|<channel\|>|<\|channel\|>final(?:<\|message\|>)?|assistantfinal",
+    # Gemma and gpt-oss reason in a channel, and MedGemma between two spare tokens. Without its
+    # special tokens, gpt-oss's answer follows the word "assistantfinal".
+    rf"(?P<opens>{_REASONING_OPENS}|<\|channel>|<\|channel\|>analysis|<unused94>)"
+    rf"|{_REASONING_CLOSES}|<channel\|>|<\|channel\|>final(?:<\|message\|>)?|assistantfinal"
+    r"|<unused95>|\.\.\.done thinking\.",  # the last is Ollama's
     re.IGNORECASE,
 )
 

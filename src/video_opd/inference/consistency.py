@@ -12,7 +12,7 @@ from dataclasses import replace
 from video_opd.data.samples import Sample
 from video_opd.grounding.answers import parse_answer
 from video_opd.inference.checks import MIN_COVERAGE_TO_SHIFT, Check
-from video_opd.inference.generation import generate
+from video_opd.inference.generation import Generation, generate
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import Role
 from video_opd.inference.prediction import ConsistencyScores, Prediction, Status, with_confidences
@@ -20,6 +20,8 @@ from video_opd.inference.retries import Retry
 from video_opd.inference.shift_check import ShiftCheck
 
 NUM_RESAMPLES = 8
+
+_CUT_SET_REMARK = "The answer was cut short, so it may lack later spans. Raise --max-new-tokens."
 
 
 def answer_with_confidence(
@@ -35,11 +37,11 @@ def answer_with_confidence(
     One model must take all the samples. Without `sets`, only an answer's first span counts.
     """
     num_resamples = NUM_RESAMPLES if "agreement" in checks else 0
-    texts_by_sample = _generate(video, samples, role, num_resamples)
+    generations_by_sample = _generate(video, samples, role, num_resamples)
 
     predictions = []
-    for sample, texts in zip(samples, texts_by_sample, strict=True):
-        prediction = Prediction.from_text(sample, texts[0], video.duration)
+    for greedy, *_ in generations_by_sample:
+        prediction = Prediction.from_text(greedy.sample, greedy.finished_text, video.duration)
         if not sets:
             prediction = _first_span_only(prediction)
         predictions.append(prediction)
@@ -51,14 +53,19 @@ def answer_with_confidence(
     shift_retries = ShiftCheck(video, backend, role, sets=sets).retries(to_shift)
 
     results = []
-    for prediction, texts in zip(predictions, texts_by_sample, strict=True):
+    for prediction, (greedy, *sampled) in zip(predictions, generations_by_sample, strict=True):
         agreement = None
         if num_resamples:
-            resampled = [parse_answer(text, sets=sets) for text in texts[1:]]
+            resampled = [parse_answer(answer.finished_text, sets=sets) for answer in sampled]
             agreement = Retry(prediction.answer_spans, resampled)
 
         scored = with_confidence(prediction, agreement, shift_retries.get(prediction))
-        results.append(scored.on_footage(footage.unread, footage.remarks))
+        scored = scored.on_footage(footage.unread, footage.remarks)
+
+        lists_occurrences = sets and backend.prompt_builder.spec.sets
+        if lists_occurrences and greedy.is_cut_short and scored.spans:
+            scored = _as_unfinished_set(scored)
+        results.append(scored)
     return results
 
 
@@ -114,7 +121,7 @@ def _needs_shift(prediction: Prediction, checks: Collection[Check]) -> bool:
 
 def _generate(
     video: LoadedVideo, samples: Sequence[Sample], role: Role, num_resamples: int
-) -> list[list[str]]:
+) -> list[list[Generation]]:
     """Return each sample's greedy answer, followed by its sampled ones.
 
     They are generated in one batch, so agreement costs no further pass over the video.
@@ -134,11 +141,18 @@ def _generate(
     generations = generate(video, repeated_samples, role, temperature, seeds)
 
     # The answers are in one flat list, with each sample's next to each other.
-    texts = [generation.text for generation in generations]
-    texts_by_sample = []
-    for start in range(0, len(texts), answers_per_sample):
-        texts_by_sample.append(texts[start : start + answers_per_sample])
-    return texts_by_sample
+    generations_by_sample = []
+    for start in range(0, len(generations), answers_per_sample):
+        generations_by_sample.append(generations[start : start + answers_per_sample])
+    return generations_by_sample
+
+
+def _as_unfinished_set(prediction: Prediction) -> Prediction:
+    """Return a set that was cut short. Its spans stand, but as a whole it can teach nothing."""
+    prediction = replace(prediction, remarks=(*prediction.remarks, _CUT_SET_REMARK))
+    if prediction.confidence is None:
+        return prediction
+    return replace(prediction, confidence=0.0, checks=ConsistencyScores(0.0, 0.0))
 
 
 def _first_span_only(prediction: Prediction) -> Prediction:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from video_opd.data.samples import Sample
 from video_opd.engine.session import Completion, Seeds
+from video_opd.grounding.answers import without_unfinished_time
 from video_opd.grounding.choices import write_question
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import Role
@@ -17,7 +18,15 @@ class Generation:
 
     sample: Sample
     completion: Completion
-    text: str
+    text: str  # as the model wrote it
+    is_cut_short: bool = False  # whether it reached the length limit before its end
+
+    @property
+    def finished_text(self) -> str:
+        """The text to read spans from, which has no time that the model had yet to finish."""
+        if self.is_cut_short and not self.sample.choice:
+            return without_unfinished_time(self.text)
+        return self.text
 
 
 def generate(
@@ -49,7 +58,8 @@ def generate(
 
         for index, completion in zip(indices, completions, strict=True):
             text = backend.prompt_builder.text(list(completion.answer))
-            generations[index] = Generation(samples[index], completion, text)
+            is_cut_short = backend.is_cut_short(completion)
+            generations[index] = Generation(samples[index], completion, text, is_cut_short)
 
     # The sessions took the samples out of their order.
     return [generations[index] for index in range(len(samples))]

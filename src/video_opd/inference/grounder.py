@@ -86,7 +86,7 @@ class Grounder:
             return []
 
         samples = []
-        for query in dict.fromkeys(query.strip() for query in queries):
+        for query in dict.fromkeys(" ".join(query.split()) for query in queries):
             samples.append(Sample(os.fspath(video), query, path=Path(video), frame_rate=frame_rate))
         return self._ground_samples(samples)
 

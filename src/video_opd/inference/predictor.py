@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 # a video of 128 s, and frames start to be dropped at 384 s.
 _DEFAULT_WINDOW_SECONDS = 128.0
 _MAX_SINGLE_PASS_SECONDS = 384.0
-_MAX_FRAME_GAP_SECONDS = 2.0  # beyond this, a warning says that events can be missed
+_MIN_SEARCHED_SECONDS = WINDOW_SLACK * _DEFAULT_WINDOW_SECONDS
+_MAX_FRAME_GAP_SECONDS = 2.0  # beyond this, events can be missed
 
 
 def search_window(spec: InputSpec, duration: float) -> float:
@@ -92,7 +93,7 @@ class Predictor:
         """Decode the samples' video, unless it is to be searched."""
         # With --window 0 nothing is searched, so the file need not be opened for its duration.
         if self.searches and self._spec.window != 0:
-            window_seconds = search_window(self._spec, duration_of(samples[0].clip_ref))
+            window_seconds = self._window_for(duration_of(samples[0].clip_ref))
             if window_seconds:
                 return LongVideo(window_seconds)
 
@@ -143,23 +144,35 @@ class Predictor:
     def _spec(self) -> InputSpec:
         return self.models.student.prompt_builder.spec
 
+    @property
+    def _max_frames(self) -> int:
+        return self.models.student.prompt_builder.geometry.max_frames(self._spec)
+
+    def _window_for(self, duration: float) -> float:
+        """Return a video's `search_window`, or the default one if a single pass is too sparse."""
+        takes_windows = self._spec.window is None and duration > _MIN_SEARCHED_SECONDS
+        if takes_windows and self._are_frames_sparse(duration):
+            return _DEFAULT_WINDOW_SECONDS
+        return search_window(self._spec, duration)
+
+    def _are_frames_sparse(self, duration: float) -> bool:
+        # A gap that the user's own --fps asks for is no surprise.
+        return duration / self._max_frames > max(_MAX_FRAME_GAP_SECONDS, 1 / self._spec.fps)
+
     def _warn_if_frames_are_sparse(self, duration: float, subject: str) -> None:
         """Warn if the token budget leaves gaps between frames that an event could fall into."""
         # The remedy includes a shorter window, which only a job that may search can take.
-        if not self.searches:
+        if not (self.searches and self._are_frames_sparse(duration)):
             return
 
-        frame_count = self.models.student.prompt_builder.geometry.max_frames(self._spec)
+        # The remedy is whichever limit the frames have run into.
+        frame_count = self._max_frames
+        flag = "--max-frames" if frame_count == self._spec.max_frames else "--video-tokens"
         gap = duration / frame_count
-
-        # A gap that the user's own --fps asks for is no surprise.
-        if gap > max(_MAX_FRAME_GAP_SECONDS, 1 / self._spec.fps):
-            # The remedy is whichever limit the frames have run into.
-            flag = "--max-frames" if frame_count == self._spec.max_frames else "--video-tokens"
-            self._warn_once(
-                f"{subject} is so long that its {frame_count} frames are {gap:.1f} s apart, "
-                f"and shorter events can be missed. Raise {flag}, or give a shorter --window."
-            )
+        self._warn_once(
+            f"{subject} is so long that its {frame_count} frames are {gap:.1f} s apart, "
+            f"and shorter events can be missed. Raise {flag}, or give a shorter --window."
+        )
 
     def _warn_once(self, message: str) -> None:
         if not self._has_warned:

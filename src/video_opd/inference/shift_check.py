@@ -116,7 +116,7 @@ class ShiftCheck:
         shifted_video = self._video.shifted_for(self._backend, shift)
         generations = generate(shifted_video, samples, self._role)
         shifted_video.close()
-        return [parse_answer(generation.text, sets=self._sets) for generation in generations]
+        return [parse_answer(answer.finished_text, sets=self._sets) for answer in generations]
 
 
 def _sample_for_half(sample: Sample, half: HalfShift) -> Sample:

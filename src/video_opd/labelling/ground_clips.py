@@ -133,7 +133,7 @@ def _claim_for(sample: Sample, span: Span, folder: Path, out_name: str | None) -
 def _cut(prediction: Prediction, span: Span, claim: _Claim, record: _ClipRecord) -> None:
     comment = " ".join(footage_notes(prediction.unread, prediction.remarks))
     with atomic(record.folder / claim.name) as scratch:
-        cut(prediction.sample.clip_ref.path, span, scratch, comment)
+        cut(prediction.sample.clip_ref._replace(clip=span), scratch, comment)
 
         # The claim is recorded first, so that no kill leaves a clip that passes for the user's.
         record.add(claim, content_hash(scratch))

@@ -24,7 +24,7 @@ from video_opd.labelling.label_outputs import Label, LabelFiles, LabelReport
 from video_opd.labelling.label_request import LabelRequest
 from video_opd.labelling.prediction_job import PredictionJob
 from video_opd.storage.journal import Journal
-from video_opd.utils.errors import UserError, quote_names
+from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -177,9 +177,4 @@ def _warn_of_gaps(report: LabelReport) -> None:
             "A timeline cannot hold the %d samples that are faulty or have no video. "
             "A .csv file can.",
             report["left_out"],
-        )
-    if "unread" in report:
-        log.warning(
-            "Only a part of these videos could be read, so nothing is labelled absent there: %s.",
-            quote_names(report["unread"]),
         )

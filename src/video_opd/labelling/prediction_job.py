@@ -1,5 +1,7 @@
 """What `ground` and `label` share: predicting on users' videos, and resuming from a journal."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -21,6 +23,9 @@ from video_opd.inference.window_results import WindowLog
 from video_opd.models.files import ModelFiles
 from video_opd.storage.cache import ResultCache
 from video_opd.storage.journal import Journal
+from video_opd.utils.errors import quote_names
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,7 @@ class Describer:
         results = []
         for description in generate(video, samples):
             # A description that ran into the length limit may end in the middle of a query.
-            last_token = description.completion.answer[-1]
-            is_complete = last_token in self.models.student.vocabulary.ends
-            queries = read_queries(description.text, whole=is_complete)
+            queries = read_queries(description.text, whole=not description.is_cut_short)
 
             # The video's session is still open, so finding the queries costs no further read.
             described = [replace(description.sample, query=query) for query in queries]
@@ -158,8 +161,30 @@ class PredictionJob:
         if self._window_log and not self._failures.reasons:
             on_rank0(self._window_log.cache.delete)()
 
+        # Reading a video warns of its faults, but a stored answer's video is not read again.
+        on_rank0(_warn_of_footage)(predictions)
+
         threshold = self._options.confidence_options.threshold
         kept = []
         for prediction in predictions:
             kept.append(prediction.above_threshold(threshold))
         return kept
+
+
+def _warn_of_footage(predictions: Sequence[Prediction]) -> None:
+    """Log which videos could only partly be read, and each remark with the videos that have it."""
+    partly_read_videos = set()
+    videos_by_remark = defaultdict(set)
+    for prediction in predictions:
+        if prediction.unread:
+            partly_read_videos.add(prediction.sample.video)
+        for remark in prediction.remarks:
+            videos_by_remark[remark].add(prediction.sample.video)
+
+    if partly_read_videos:
+        log.warning(
+            "Only a part of these videos could be read, so nothing counts as absent there: %s.",
+            quote_names(partly_read_videos),
+        )
+    for remark, videos in videos_by_remark.items():
+        log.warning("%s (For %s.)", remark, quote_names(videos))

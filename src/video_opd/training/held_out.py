@@ -11,7 +11,8 @@ from video_opd.data.readers import describe_data, load_queries
 from video_opd.data.samples import Sample
 from video_opd.data.split_groups import assign_splits, video_groups, video_names
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
-from video_opd.storage.signatures import changed_videos
+from video_opd.storage.migrations import is_among
+from video_opd.storage.overwrite import PathLike
 from video_opd.training.config import RunConfig
 from video_opd.training.inputs import RunInputs
 from video_opd.training.run_folder import RunFolder
@@ -122,7 +123,7 @@ def _copies_of_held_out(rows: Sequence[Sample], began: RunInputs) -> set[str]:
 
     names = set()
     for row, content in zip(outsiders, _contents_of(outsiders), strict=True):
-        if content in held_out_contents:
+        if content and is_among(content, held_out_contents):
             names.add(row.video_name)
     return names
 
@@ -227,39 +228,44 @@ def _divide(rows: Sequence[Sample], held_out: Collection[str], config: RunConfig
 
 
 def _earlier_runs(config: RunConfig) -> list[_EarlierRun]:
-    """Return the runs that this one continues, or that its student's folder lies in."""
+    """Return the runs that the student comes from, and those that their students came from."""
+    paths = _starting_points(config.job.student, config.output.continue_from)
+
+    runs: dict[Path, _EarlierRun] = {}
+    while paths:
+        folder = RunFolder(paths.pop())
+        inputs = _stored_inputs(folder)
+        if not inputs or folder.path.resolve() in runs:
+            continue
+        runs[folder.path.resolve()] = _EarlierRun(folder.path, inputs)
+
+        settings = folder.settings()
+        paths += _starting_points(settings["student"], settings.get("continue_from"))
+    return list(runs.values())
+
+
+def _starting_points(student_name: str, continue_from: PathLike | None) -> list[Path]:
+    """Return the folders that may hold a run which a run with these settings starts from."""
     # A student is a run's folder, its model/, or one of its checkpoints/step-N/.
-    student = Path(config.job.student).expanduser()
+    student = Path(student_name).expanduser()
     paths = [student]
     if student.name == "model":
         paths.append(student.parent)
     if student.parent.name == "checkpoints":
         paths.append(student.parent.parent)
-    if config.output.continue_from:
-        paths.append(config.output.continue_from)
-
-    runs = []
-    for path in paths:
-        inputs = _stored_inputs(RunFolder(path))
-        if inputs:
-            runs.append(_EarlierRun(path, inputs))
-    return runs
+    if continue_from:
+        paths.append(Path(continue_from))
+    return paths
 
 
 def _trained_videos(rows: Sequence[Sample], inputs: RunInputs) -> set[str]:
     """Return the names of the rows' videos that an earlier run trained on, under any name."""
-    stored = inputs.training_videos
-    stored_contents = set(stored.values())
+    trained_contents = set(inputs.training_videos.values())
 
-    current = {}
+    names = set()
     for row, content in zip(rows, _contents_of(rows), strict=True):
-        if content:
-            current[row.video_name] = content
-
-    names = current.keys() - changed_videos(current, stored)
-    for name, content in current.items():
-        if content in stored_contents:
-            names.add(name)
+        if content and is_among(content, trained_contents):
+            names.add(row.video_name)
     return names
 
 

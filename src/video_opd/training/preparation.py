@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from video_opd.backends.routing import has_teacher_with_sets
 from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.config.model import ModelOptions
 from video_opd.config.plugins import is_plugin
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import make_pool
-from video_opd.data.filters import as_occurrences, mark_partial
+from video_opd.data.filters import as_occurrences, mark_partial, valid_queries
 from video_opd.data.plan import TrainingPlan, make_plan
 from video_opd.data.samples import Sample
 from video_opd.data.windows import split_into_windows
@@ -110,7 +111,7 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
     student = ModelFiles(config.job.student, config.model)
     rows = keep_apart(config, rows)
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
-    plan = make_plan(occurrences, student.limits, config.model.inputs)
+    plan = _plan_for(occurrences, student, config)
 
     # A run that has begun keeps its choices. A new one takes the plan's, and opens the student
     # anew.
@@ -141,6 +142,12 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
         if not sets:
             _warn_of_unscored_nones(held_out)
     return PreparedRun(config, student, samples, validation, plan, planned_settings)
+
+
+def _plan_for(samples: Sequence[Sample], student: ModelFiles, config: RunConfig) -> TrainingPlan:
+    is_taught = not _teacher_is_needless(config, valid_queries(samples))
+    has_sets = is_taught and has_teacher_with_sets(config.teachers)
+    return make_plan(samples, student.limits, config.model.inputs, teacher_has_sets=has_sets)
 
 
 def _warn_of_unscored_nones(held_out: Sequence[Sample]) -> None:

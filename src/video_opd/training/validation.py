@@ -63,13 +63,13 @@ class ValidationWork:
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[ValidatedSample]:
         """Return each sample's predictions."""
-        unread = video.videos[self.models.student].unread
+        footage = video.videos[self.models.student]
 
         # Footage that could not be read is not empty, so it can show no none to be right.
         unread_nones = set()
         scorable = []
         for sample in samples:
-            if unread and sample.absent:
+            if footage.unread and sample.absent:
                 unread_nones.add(sample.key)
             elif _has_scorable_label(sample, sets=self.sets):
                 scorable.append(replace(sample, duration=video.duration))
@@ -77,7 +77,9 @@ class ValidationWork:
         predictions: dict[str, dict[Role, Prediction]] = defaultdict(dict)
         for role in self.roles:
             for generation in generate(video, scorable, role):
-                prediction = Prediction.from_text(generation.sample, generation.text)
+                prediction = Prediction.from_text(generation.sample, generation.finished_text)
+                prediction = prediction.on_footage(footage.unread, footage.remarks)
+
                 # A partial label may lack occurrences, so finding one of those is no mistake.
                 if self.sets:
                     prediction = without_unlabelled_detections(prediction)

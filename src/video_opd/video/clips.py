@@ -13,10 +13,12 @@ import numpy as np
 from video_opd.grounding.spans import Span
 from video_opd.utils.errors import printable
 from video_opd.utils.files import atomic
+from video_opd.video.clip_ref import ClipRef
 from video_opd.video.container import Container
 from video_opd.video.decoding import frame_count
 from video_opd.video.opening import open_file
 from video_opd.video.scaling import BT709, Scaler
+from video_opd.video.sound import sound_frames
 
 _MAX_FPS = 60
 _MAX_FPS_DENOMINATOR = 1001  # as in 30000/1001, which is 29.97
@@ -24,7 +26,6 @@ _MAX_FPS_DENOMINATOR = 1001  # as in 30000/1001, which is 29.97
 _SAMPLE_RATE = 48000
 _SAMPLE_FORMAT = "fltp"  # float32, with a row for each channel
 _CHANNELS = "stereo"
-_AUDIO_LEAD_SECONDS = 1  # decoding begins this early, since a seek in sound is not exact
 
 
 class _Encoded(NamedTuple):
@@ -34,11 +35,11 @@ class _Encoded(NamedTuple):
     packets: list[av.Packet]
 
 
-def cut(video: Path, span: Span, out: Path, comment: str = "") -> None:
-    """Write a span of the video to `out` as upright H.264 in MP4, with the first sound track."""
+def cut(clip: ClipRef, out: Path, comment: str = "") -> None:
+    """Write a clip of a video file to `out` as upright H.264 in MP4, with the first sound track."""
     with (
-        closing(Container(video, span)) as reader,
-        open_file(video) as audio_file,
+        closing(Container(clip.path, clip.clip, clip.frame_rate)) as reader,
+        open_file(clip.path) as audio_file,
         atomic(out) as scratch,
         av.open(f"file:{scratch.absolute()}", "w", format="mp4") as output,
     ):
@@ -54,7 +55,8 @@ def cut(video: Path, span: Span, out: Path, comment: str = "") -> None:
         if audio_sources:
             audio_stream = output.add_stream("aac", _SAMPLE_RATE, layout=_CHANNELS)
             span_in_file = Span(reader.start, reader.start + reader.duration)
-            tracks.append(_encode_audio(audio_file, audio_sources[0], span_in_file, audio_stream))
+            frames = sound_frames(audio_file, audio_sources[0], reader)
+            tracks.append(_encode_audio(frames, span_in_file, audio_stream))
 
         # The tracks are written in time order, so that neither has to wait in memory for the other.
         for encoded in heapq.merge(*tracks, key=lambda encoded: encoded.time):
@@ -95,7 +97,7 @@ def _encode_video(reader: Container, encoder: av.VideoStream, fps: Fraction) -> 
 
 
 def _encode_audio(
-    file: av.container.InputContainer, source: av.AudioStream, span: Span, encoder: av.AudioStream
+    frames: Iterator[av.AudioFrame], span: Span, encoder: av.AudioStream
 ) -> Iterator[_Encoded]:
     """Encode the sound of a span, which is in the file's own time."""
     # Positions are in samples from the clip's start.
@@ -104,7 +106,7 @@ def _encode_audio(
 
     # A damaged sound track costs only the rest of the sound.
     with suppress(av.FFmpegError, ValueError):
-        for frame in _resampled_frames(file, source, span.start):
+        for frame in _resampled(frames):
             if frame.time is None or frame.time >= span.end:
                 break
             time = frame.time - span.start
@@ -123,15 +125,10 @@ def _encode_audio(
     yield _Encoded(span.length, encoder.encode())
 
 
-def _resampled_frames(
-    file: av.container.InputContainer, source: av.AudioStream, start: float
-) -> Iterator[av.AudioFrame]:
-    """Yield the sound from a little before `start`, in the format that is encoded."""
+def _resampled(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Yield the sound in the format that is encoded."""
     resampler = av.AudioResampler(_SAMPLE_FORMAT, _CHANNELS, _SAMPLE_RATE)
-    seek_time = max(0.0, start - _AUDIO_LEAD_SECONDS)
-    file.seek(round(seek_time * av.time_base))
-
-    for frame in file.decode(source):
+    for frame in frames:
         yield from resampler.resample(frame)
 
 

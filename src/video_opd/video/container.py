@@ -98,6 +98,12 @@ class Container:
         join_remark = "The video's times jump, as in joined files. Its parts are read in a row."
         return (*self._track.remarks, join_remark)
 
+    @property
+    def joins(self) -> dict[int, float]:
+        """The seconds that are added to each later part's times, by its first video packet."""
+        seconds_per_tick = self._track.seconds_per_tick
+        return {index: ticks * seconds_per_tick for index, ticks in self._timeline.joins.items()}
+
     def close(self) -> None:
         """Close the file."""
         self._track.close()

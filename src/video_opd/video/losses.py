@@ -4,6 +4,7 @@ A pause between two frames proves nothing, since a screen recording has them too
 the file also has bytes at that place that no packet accounts for, or a packet marked as corrupt.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -58,10 +59,16 @@ class ByteLedger:
         self._video_position: int | None = None  # of the latest video packet
         self._explained_bytes = 0.0  # from there on
 
+        # A stream gives out a picture only once later ones have begun, and so after the sound
+        # between them. That sound's bytes wait here, by position, until the pictures pass it.
+        self._is_stream = track.is_stream
+        self._waiting_bytes: dict[int, float] = defaultdict(float)
+
     def add(self, packet: av.Packet, *, is_video: bool) -> bool:
         """Count a packet in. Return whether it is a video packet that follows skipped bytes."""
         follows_skipped_bytes = False
         if is_video and packet.pos is not None:
+            self._explained_bytes += self._take_bytes_before(packet.pos)
             if self._video_position is not None:
                 distance = packet.pos - self._video_position
                 follows_skipped_bytes = distance > self._explained_bytes
@@ -73,14 +80,23 @@ class ByteLedger:
             self._last_size = 0
         self._last_size += packet.size
 
-        self._explained_bytes += packet.size * (1 + self._overhead.share_of_content)
-        self._explained_bytes += self._overhead.per_packet
+        own_bytes = packet.size * (1 + self._overhead.share_of_content) + self._overhead.per_packet
+        if self._is_stream and not is_video:
+            # Of the sound frames that are stored together, only the first has a position.
+            self._waiting_bytes[packet.pos or self.last_position] += own_bytes
+        else:
+            self._explained_bytes += own_bytes
         return follows_skipped_bytes
 
     def stops_short_of(self, file_size: int) -> bool:
         """Return whether a good part of the file comes after the last packet."""
         reached = self.last_position + self._last_size + _MAX_PADDING_BYTES
         return reached < _MIN_SHARE_REACHED * file_size
+
+    def _take_bytes_before(self, position: int) -> float:
+        """Return the waiting bytes that lie before a position, and forget them."""
+        passed_positions = [other for other in self._waiting_bytes if other < position]
+        return sum(self._waiting_bytes.pop(other) for other in passed_positions)
 
 
 def has_hole(packet: av.Packet, track: VideoTrack) -> bool:
