@@ -37,7 +37,8 @@ _DESCRIPTION = re.compile(r" ?[:-] ?[a-z]")
 _EMPTY_ANSWERS = ("[]", "none", "null", "n/a", "json\n[]")
 
 # The numbers at a text's very end with their units, as in "18", "1:0" or "1 min 2".
-_TIME_AT_END = re.compile(r"(?:\d[\d.,:]*+ ?[^\W\d]++ ?)*(?:\d[\d.,:]*+ ?)?\Z")
+_NUMBER = r"\d[\d.,:]*+ ?"
+_TIME_AT_END = re.compile(rf"(?:{_NUMBER}[^\W\d]++ ?)*{_NUMBER}[^\W\d]*+ ?\Z")
 _MAX_TIME_CHARACTERS = 60
 
 
@@ -86,7 +87,8 @@ def without_unfinished_time(text: str) -> str:
     """Return an answer that was cut short, with "…" in place of the time that it may end in."""
     # "12 - 1" may have been going to be "12 - 18".
     time_at_end = _TIME_AT_END.search(text, max(0, len(text) - _MAX_TIME_CHARACTERS))
-    assert time_at_end  # it also matches an empty end
+    if not time_at_end:
+        return text
     return text[: time_at_end.start()] + "…"
 
 
