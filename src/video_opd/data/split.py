@@ -225,7 +225,7 @@ def _kept_parts(
     samples: Sequence[Sample], groups: Sequence[str], parts_by_sample: Sequence[set[str]]
 ) -> dict[str, str]:
     """Return the part of each group that has a video from an earlier split."""
-    parts_of_group = defaultdict(set)
+    parts_of_group: dict[str, set[str]] = defaultdict(set)
     for group, parts in zip(groups, parts_by_sample, strict=True):
         if parts:
             parts_of_group[group] |= parts
