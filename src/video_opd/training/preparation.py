@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from video_opd.backends.routing import has_teacher_with_sets
 from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.config.model import ModelOptions
 from video_opd.config.plugins import is_plugin
@@ -12,7 +13,7 @@ from video_opd.config.profiles import published_teacher_specs
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import make_pool
-from video_opd.data.filters import as_occurrences, mark_partial
+from video_opd.data.filters import as_occurrences, mark_partial, valid_queries
 from video_opd.data.plan import TrainingPlan, make_plan
 from video_opd.data.samples import Sample
 from video_opd.data.windows import split_into_windows
@@ -116,10 +117,11 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
     rows = keep_apart(config, rows)
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
 
-    teachers = []
-    if not _teacher_is_needless(config, occurrences):
-        teachers = published_teacher_specs(config.teachers, config.model.inputs)
-    plan = make_plan(occurrences, student.limits, config.model.inputs, teachers)
+    inputs = config.model.inputs
+    is_taught = not _teacher_is_needless(config, valid_queries(occurrences))
+    teachers = published_teacher_specs(config.teachers, inputs) if is_taught else []
+    has_sets = is_taught and has_teacher_with_sets(config.teachers)
+    plan = make_plan(occurrences, student.limits, inputs, teachers, teacher_has_sets=has_sets)
 
     # A run that has begun keeps its choices. A new one takes the plan's, and opens the student
     # anew.
