@@ -1,14 +1,17 @@
 """Deciding which teacher takes which samples, so that only the needed ones are opened."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from video_opd.config.model import ModelOptions
+from video_opd.config.profiles import Profile
 from video_opd.config.teachers import TeacherOptions
 from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
-from video_opd.models.files import ModelFiles
+from video_opd.models.files import SPEC_FILE, ModelFiles
+from video_opd.storage.schemas import INPUT_SPEC
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -24,9 +27,16 @@ class Routes(NamedTuple):
 
 
 def route(
-    options: TeacherOptions, samples: Sequence[Sample], student: ModelFiles, model: ModelOptions
+    options: TeacherOptions,
+    samples: Sequence[Sample],
+    student: ModelFiles,
+    model: ModelOptions,
+    profiles: Mapping[str, Profile],
 ) -> Routes:
-    """Return the teachers that these samples need, and raise if a sample is left without one."""
+    """Return the teachers that these samples need, and raise if a sample is left without one.
+
+    `profiles` are those that a resumed run's teachers began with, by their names.
+    """
     sample_routes = {sample.route for sample in samples if sample.video}
     _check_experts(options, sample_routes)
 
@@ -47,9 +57,22 @@ def route(
         if is_url(teacher_name):
             urls.append(teacher_name)
         else:
-            # A teacher is shown videos by the spec that it stores, or else by the student's.
-            local[teacher_name] = ModelFiles(teacher_name, options.applied_to(model), student.spec)
+            # A teacher that has no inputs of its own is shown and asked what the student is.
+            local[teacher_name] = ModelFiles(
+                teacher_name, options.applied_to(model), student.spec, profiles.get(teacher_name)
+            )
     return Routes(teacher, experts, local, urls)
+
+
+def has_teacher_with_sets(options: TeacherOptions) -> bool:
+    """Return whether a teacher's folder holds a model that was trained to answer with sets."""
+    for name in options.names:
+        # A run's folder stands for its model.
+        folder = Path(name).expanduser()
+        for spec_file in (folder / SPEC_FILE, folder / "model" / SPEC_FILE):
+            if not is_url(name) and spec_file.is_file() and INPUT_SPEC.read(spec_file).get("sets"):
+                return True
+    return False
 
 
 def _check_experts(options: TeacherOptions, sample_routes: set[str]) -> None:

@@ -71,7 +71,8 @@ def run_evaluation(job: EvalJob) -> Scores:
         failures = FailureTracker(group_by_video(askable))
 
         # These read the model's configuration and the videos' hashes, and load no weights.
-        files = open_model_files(job.model, options.model, options.served)
+        profile = folder.stored_profile() if folder else None
+        files = open_model_files(job.model, options.model, options.served, profile)
         require_same_model(files, options.model.runtime)
         window = _search_window(files, options, samples, stored_protocol)
         protocol = make_protocol(files, job.data, samples, options, window)
@@ -106,15 +107,19 @@ def _load_predictor(
     window: float | None,
 ) -> Predictor:
     """Return the predictor, on the job's `Grounder` if that has the model with these settings."""
-    if job.grounder and job.grounder.options.model == options.model:
-        models = job.grounder.models
+    # A resumed evaluation may have other inputs than the same settings give today.
+    grounder = job.grounder
+    has_same_options = grounder and grounder.options.model == options.model
+    if grounder and has_same_options and grounder.models.student.files.spec == files.spec:
+        models = grounder.models
     else:
         models = load_model(files, options.model)
 
-    # In a search, most windows do not hold the event, whatever the label says.
-    may_be_absent = bool(window) or any(sample.absent for sample in samples)
-    setting = options.confidence_options.confidence
-    checks = choose_checks(models, setting, may_be_absent=may_be_absent)
+    # A threshold makes the spans depend on the checks, so the data then has no say in those.
+    confidence = options.confidence_options
+    has_absent_labels = any(sample.absent for sample in samples)
+    may_be_absent = bool(window or confidence.threshold) or files.spec.sets or has_absent_labels
+    checks = choose_checks(models, confidence.confidence, may_be_absent=may_be_absent)
     return Predictor(models, checks, searches=bool(window))
 
 
