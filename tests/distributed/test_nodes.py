@@ -7,15 +7,17 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from signal import SIGKILL
+from signal import SIGKILL, SIGTERM
 
 import helpers
 import pytest
 import torch.distributed as dist
 from helpers import flags, metrics
 from processes import finish, launch, torchrun_on_nodes
+from stand_in import StandIn
 
 from video_opd import train
+from video_opd.backends.vllm import VllmBackend
 from video_opd.distributed import connection, world
 from video_opd.distributed import nodes as nodes_module
 
@@ -93,6 +95,15 @@ def test_a_run_survives_a_node_that_is_killed_in_a_collective(
     assert metrics(tmp_path / "shared" / "run", "loss") == losses_of_one_process
 
 
+def test_a_signal_to_a_node_that_has_no_video_stops_and_saves_the_run(nodes, tmp_path):
+    command = [*TRAIN, *flags(steps=3, batch_size=1, out="shared/run")]
+
+    stopped = launch(*command, nodes=nodes, fault=("training.optimizer.Optimizer.step", 1, SIGTERM))
+
+    assert stopped.codes == [128 + SIGTERM] * 2
+    assert (tmp_path / "shared" / "run" / "checkpoints" / "step-1").is_dir()
+
+
 @pytest.mark.parametrize(
     ("command", "file"),
     [("select", "."), ("eval", "predictions.jsonl"), ("ground", "."), ("label", ".")],
@@ -105,6 +116,18 @@ def test_two_nodes_write_what_the_first_would_alone(command, file, nodes, tmp_pa
 
     expected = (nodes[0] / "alone" / "out.jsonl" / file).read_text()
     assert (tmp_path / "shared" / "out.jsonl" / file).read_text() == expected
+
+
+def test_a_search_survives_a_node_that_is_killed(nodes, footage, tmp_path):
+    search = ["ground", footage.videos, "the red square", "--model", footage.model]
+    finish(*search, "--out", "alone.jsonl", nodes=nodes[:1])
+    kill_in_third_window = ("inference.window_results.WindowLog.save", 3, SIGKILL)
+    assert launch(*search, *OUT, nodes=nodes, fault=kill_in_third_window).codes == [2, -SIGKILL]
+
+    finish(*search, *OUT, nodes=nodes[::-1])
+
+    expected = (nodes[0] / "alone.jsonl").read_text()
+    assert (tmp_path / "shared" / "out.jsonl").read_text() == expected
 
 
 # The refusals
@@ -201,6 +224,16 @@ def test_another_release_is_refused(nodes, monkeypatch):
     monkeypatch.setattr(world, "library_versions", lambda: {"torch": f"2.{world.rank()}"})
 
     assert "their versions: 'torch'." in refusal(*COMMANDS["eval"], *OUT, nodes=nodes)
+
+
+def test_a_served_teacher_that_is_another_model_on_one_node_is_refused(nodes, demo, monkeypatch):
+    server = StandIn(demo.teacher, "--no-mm-device-do-normalize")
+    monkeypatch.setattr(VllmBackend, "cache_settings", lambda _: {"weights": world.rank()})
+
+    error = refusal(*COMMANDS["train"], "--teacher", server.url, *OUT, nodes=nodes)
+    server.stop()
+
+    assert "in the served teacher: 'weights'." in error
 
 
 def test_another_copy_of_the_run_to_continue_from_is_refused(nodes):

@@ -13,6 +13,7 @@ from video_opd.data.loading import fingerprint_videos, load_ahead, measure_durat
 from video_opd.data.samples import Sample, VideoSamples
 from video_opd.distributed import world
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
+from video_opd.utils import signals
 from video_opd.utils.errors import VideoError
 
 Loaded = TypeVar("Loaded")
@@ -52,6 +53,8 @@ def shard_batches(
 
     with closing(load_ahead(groups, load, workers, failures)) as loaded_videos:
         for share in shares:
+            # Loading a video is the usual place to stop, but this rank may be given none.
+            signals.raise_if_interrupted()
             yield islice(loaded_videos, len(share))
 
 
