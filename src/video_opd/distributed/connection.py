@@ -3,6 +3,7 @@
 import atexit
 import time
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -76,7 +77,7 @@ def _try_network(store: dist.Store, rank: int, size: int) -> None:
     """Raise unless every rank can connect to every other."""
     try:
         trial_store = dist.PrefixStore("trial", store)
-        trial_group = dist.ProcessGroupGloo(trial_store, rank, size, _NETWORK_TIMEOUT)
+        trial_group: Any = dist.ProcessGroupGloo(trial_store, rank, size, _NETWORK_TIMEOUT)
         trial_group.barrier().wait()
     except RuntimeError as error:
         # gloo listens at the address of the machine's name, which is often the loopback address.
