@@ -108,8 +108,14 @@ def make_footage(
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: int, crf: int = 23) -> None:
     """Write RGB frames, each of shape (height, width, 3), as H.264."""
-    # With one thread, the file's bytes do not depend on the machine's number of cores.
-    encoder_options = {"preset": "veryfast", "crf": str(crf), "threads": "1"}
+    # With these last two, the file's bytes depend on nothing but the frames. x264's code for
+    # AVX-512 would give other bytes from one process to the next.
+    encoder_options = {
+        "preset": "veryfast",
+        "crf": str(crf),
+        "threads": "1",
+        "x264-params": "cpu-independent=1",
+    }
 
     with atomic(path) as scratch, av.open(str(scratch), "w", format="mp4") as file:
         stream = file.add_stream("libx264", rate, encoder_options)
