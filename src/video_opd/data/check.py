@@ -97,7 +97,8 @@ def check(
 ) -> DataReport:
     """Return what the data holds, and its problems. Videos are opened only if `videos` is given."""
     files = read_each_file(data, ReaderOptions(columns))
-    format_name = " + ".join(dict.fromkeys(file.format for file in files))
+    format_names = [file.format for file in files]
+    format_name = " + ".join(dict.fromkeys(format_names))
 
     # Rows in memory have no file, so their videos are looked for from the current folder.
     paths = data_paths(data) or [Path()]
@@ -123,7 +124,8 @@ def check(
 
     # A sample knows its file only if several were read.
     default_file = paths[0].name or describe_data(data)
-    return _report(format_name, samples, [problem.to_json(default_file) for problem in problems])
+    reported_problems = [problem.to_json(default_file) for problem in problems]
+    return _report(format_name, samples, reported_problems)
 
 
 def _report(format_name: str, samples: Sequence[Sample], problems: list[DataProblem]) -> DataReport:
@@ -131,9 +133,10 @@ def _report(format_name: str, samples: Sequence[Sample], problems: list[DataProb
     videos = set()
     usable = []
     for sample in samples:
-        # Going by the path, one file under two names counts once.
-        if sample.path or sample.video:
-            videos.add(sample.path or sample.video)
+        # The path comes first, so that one file under two names counts once.
+        video = sample.path or sample.video
+        if video:
+            videos.add(video)
         if not sample.problem:
             usable.append(sample)
 
@@ -181,7 +184,7 @@ def _row_problems(samples: Sequence[Sample], format_name: str) -> Iterator[_Prob
         if not sample.published:
             own_rows.append(sample)
 
-    # Duplicates are left only if --no-join-rows kept them apart. Each group is told of once.
+    # Duplicates are left only if --no-join-rows kept them apart. Each group is reported once.
     for first, second, *_ in duplicate_rows(own_rows):
         # A line tells nothing if both rows are on it, or if people edit the file in ELAN.
         if first.location == second.location or format_name == "elan":
@@ -207,9 +210,10 @@ def _check_videos(samples: Sequence[Sample], ambiguities: Mapping[str, str]) -> 
                 problems += _readable_video_problems(group, probe)
                 continue
 
-            # The video's fault is told once, at its first row.
-            message = ambiguities.get(group[0].video, probe.error)
-            problems.append(_Problem(group[0], message, kept=False))
+            # The video's fault is reported once, at its first row.
+            first = group[0]
+            message = ambiguities.get(first.video, probe.error)
+            problems.append(_Problem(first, message, kept=False))
             for sample in group:
                 sample.problem = sample.problem or probe.error
     return problems

@@ -29,25 +29,29 @@ def shared_videos(samples: Sequence[Sample], others: Sequence[Sample]) -> set[st
     A sample's clip does not count, so all clips of one file are the same video.
     """
     size_of = _sizes([*samples, *others])
-    own_sizes = {size_of[sample.path] for sample in samples if sample.path}
-    other_sizes = {size_of[sample.path] for sample in others if sample.path}
+    shared_sizes = _sizes_among(samples, size_of) & _sizes_among(others, size_of)
 
     # A copy has its original's size, which spares reading nearly all of the files.
     def may_be_shared(sample: Sample) -> bool:
         if not sample.path:
             return False
-        return size_of[sample.path] in own_sizes and size_of[sample.path] in other_sizes
+        return size_of[sample.path] in shared_sizes
 
     suspects = list(filter(may_be_shared, samples))
     if not suspects:
         return set()
-    other_contents = set(contents_of(list(filter(may_be_shared, others))))
+    other_suspects = list(filter(may_be_shared, others))
+    other_contents = set(contents_of(other_suspects))
 
     names = set()
     for sample, content in zip(suspects, contents_of(suspects), strict=True):
         if content and content in other_contents:
             names.add(sample.video_name)
     return names
+
+
+def _sizes_among(samples: Sequence[Sample], size_of: dict[Path, int | None]) -> set[int | None]:
+    return {size_of[sample.path] for sample in samples if sample.path}
 
 
 def _sizes(samples: Sequence[Sample]) -> dict[Path, int | None]:

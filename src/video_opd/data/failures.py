@@ -15,10 +15,15 @@ _VIDEOS_PROBED = 10  # about so many are opened before any work
 
 def require_videos(groups: Sequence[VideoSamples]) -> None:
     """Raise if most of the videos were not found, since their folder is then probably wrong."""
-    missing = [group[0] for group in groups if group[0].path is None]
+    missing = []
+    for group in groups:
+        first = group[0]
+        if first.path is None:
+            missing.append(first.video)
+
     if 2 * len(missing) > len(groups):
         raise UserError(
-            f"{len(missing)} of {len(groups)} videos were not found, such as {missing[0].video!r}. "
+            f"{len(missing)} of {len(groups)} videos were not found, such as {missing[0]!r}. "
             "Give the folder that holds them with --videos."
         )
 
@@ -38,10 +43,11 @@ class FailureTracker:
         missing = []
         present = []
         for group in groups:
-            if group[0].path is None:
-                missing.append(group[0].video)
+            first = group[0]
+            if first.path is None:
+                missing.append(first.video)
             else:
-                present.append(group[0])
+                present.append(first)
 
         self._note_missing(missing, len(groups))
         self._probe(present)

@@ -86,7 +86,7 @@ def _merged(rows: Sequence[Sample]) -> Sample:
     """Return one sample with the spans of all the rows, and the lowest of their confidences."""
     # A person's "none" overrules what a model found.
     persons_rows = [row for row in rows if row.labelled and not row.by_model]
-    if persons_rows and all(row.absent and row.labelled_by != BY_GUESS for row in persons_rows):
+    if persons_rows and _all_say_none(persons_rows):
         rows = persons_rows
 
     spans: list[Span] = []
@@ -95,8 +95,7 @@ def _merged(rows: Sequence[Sample]) -> Sample:
         spans += row.spans
         says_none = says_none or row.absent
 
-    # A person's label has no confidence, and ranks above any model's.
-    least_sure = min(rows, key=lambda row: math.inf if row.confidence is None else row.confidence)
+    least_sure = min(rows, key=_confidence_rank)
     return replace(
         rows[0],
         spans=tuple(dict.fromkeys(spans)),  # each once, in order
@@ -104,6 +103,18 @@ def _merged(rows: Sequence[Sample]) -> Sample:
         labelled_by=least_sure.labelled_by,
         confidence=least_sure.confidence,
     )
+
+
+def _all_say_none(rows: Sequence[Sample]) -> bool:
+    """Return whether every row is labelled as absent, and none by a mere guess."""
+    return all(row.absent and row.labelled_by != BY_GUESS for row in rows)
+
+
+def _confidence_rank(row: Sample) -> float:
+    # A person's label has no confidence, and ranks above any model's.
+    if row.confidence is None:
+        return math.inf
+    return row.confidence
 
 
 def mark_partial(samples: Sequence[Sample], *, exhaustive: bool) -> list[Sample]:
@@ -207,7 +218,8 @@ def _draw_other_queries(group: VideoSamples, all_queries: list[str], share: floa
     count = math.floor(share * len(own_queries) + rng.random())
 
     # Enough are drawn to leave `count` once the video's own are taken out.
-    drawn = rng.sample(all_queries, min(len(all_queries), count + len(own_queries)))
+    draw_count = min(len(all_queries), count + len(own_queries))
+    drawn = rng.sample(all_queries, draw_count)
     other_queries = [query for query in drawn if query not in own_queries]
     return other_queries[:count]
 

@@ -128,9 +128,11 @@ def video_file(video: Any, folder: Path) -> Path:
     ticks = _frame_boundaries(times, getattr(video, "duration", None))
 
     # The same pixels at other times are another video.
-    digest = hashlib.sha256(ascii((frames.shape, ticks)).encode())
+    shape_and_times = ascii((frames.shape, ticks))
+    digest = hashlib.sha256(shape_and_times.encode())
     digest.update(frames.data)
-    path = folder / f"frames-{digest.hexdigest()[:_HASH_LENGTH]}.mov"
+    content_hash = digest.hexdigest()
+    path = folder / f"frames-{content_hash[:_HASH_LENGTH]}.mov"
     if not path.exists():
         _write_lossless(path, frames, ticks)
     return path
@@ -168,7 +170,8 @@ def _checked_frames(frames: "np.ndarray") -> "np.ndarray":
     import numpy as np
 
     # torch has them as [N, 3, height, width].
-    if frames.ndim == 4 and frames.shape[1] == 3 and frames.shape[3] != 3:
+    shape = frames.shape
+    if frames.ndim == 4 and shape[1] == 3 and shape[3] != 3:
         frames = frames.transpose(0, 2, 3, 1)
 
     is_rgb = frames.ndim == 4 and frames.shape[3] == 3
@@ -208,8 +211,9 @@ def _frame_gaps(times: "np.ndarray") -> "np.ndarray":
 def _frame_boundaries(times: "np.ndarray", duration: float | None) -> list[int]:
     """Return the tick at which each frame appears, and then the one at which the last ends."""
     # With no duration stated, the last frame lasts as long as the one before it.
-    end = duration or times[-1] + _frame_gaps(times)[-1]
-    end = max(end, times[-1] + _MIN_FRAME_SECONDS)
+    last_time = times[-1]
+    end = duration or last_time + _frame_gaps(times)[-1]
+    end = max(end, last_time + _MIN_FRAME_SECONDS)
 
     ticks = [0]  # the first frame is shown from the start, whatever its time
     for seconds in [*times[1:], end]:

@@ -65,10 +65,11 @@ def _video_lengths(samples: Sequence[Sample]) -> list[float]:
     video_lengths = []
     unmeasured = []
     for group in groups:
-        if group[0].duration:
-            video_lengths.append(group[0].duration)
-        elif group[0].path:
-            unmeasured.append(group[0])
+        first = group[0]
+        if first.duration:
+            video_lengths.append(first.duration)
+        elif first.path:
+            unmeasured.append(first)
 
     # Each video that is opened stands for the `stride` videos around it.
     stride = max(1, math.ceil(len(unmeasured) / _MAX_VIDEOS_OPENED))

@@ -27,15 +27,16 @@ def load_ahead(
     """Yield each group, in order, with its loaded video or with the reason why it has none."""
 
     def try_to_load(group: VideoSamples) -> Result | VideoError:
-        if group[0].path is None:
-            return VideoError(failures.reasons[group[0].video])
+        first = group[0]
+        if first.path is None:
+            return VideoError(failures.reasons[first.video])
         try:
             return load(group)
         except VideoError as error:
             return error
         finally:
-            # This comes afterwards, since a file that goes in mid read looks as if it is cut off.
-            _stop_if_changed(group[0])
+            # This comes afterwards, since a file that is removed during the read looks cut off.
+            _stop_if_changed(first)
 
     for group, loaded in _map_ahead(try_to_load, groups, workers):
         # Every long job passes here between two videos, which makes it the place to stop.
@@ -70,8 +71,13 @@ def fingerprint_videos(samples: Iterable[Sample]) -> dict[str, str]:
 
     # Several names can mean one file, which is read once.
     paths = list(dict.fromkeys(path_of_video.values()))
-    fingerprint_at = dict(zip(paths, fingerprint_all(paths), strict=True))
-    return {name: fingerprint_at[path_of_video[name]] for name in sorted(path_of_video)}
+    fingerprint_of_path = dict(zip(paths, fingerprint_all(paths), strict=True))
+
+    fingerprints = {}
+    for name in sorted(path_of_video):
+        path = path_of_video[name]
+        fingerprints[name] = fingerprint_of_path[path]
+    return fingerprints
 
 
 def _duration_if_readable(group: VideoSamples) -> float | None:

@@ -240,7 +240,8 @@ def _affordable_seconds(model: ModelLimits, fps: float, teachers: Sequence[Input
     """Return the longest video that every model with a profile sees at its own rate and size."""
     seconds = [teacher.window for teacher in teachers if teacher.window]
     if model.has_profile:
-        seconds.append(float(max(1, math.floor(model.max_frames / fps))))
+        whole_seconds = max(1, math.floor(model.max_frames / fps))
+        seconds.append(float(whole_seconds))
     return min(seconds, default=math.inf)
 
 
@@ -265,7 +266,8 @@ def _needs_windows(lengths: Lengths, model: ModelLimits, fps: float) -> bool:
 def _window_length(lengths: Lengths, model: ModelLimits, fps: float) -> float:
     """Return a length that holds a typical event easily, and that the model can see at `fps`."""
     typical_event = lengths.typical_event
-    max_window = max(1, math.floor(min(model.max_frames / fps, _MAX_WINDOW_SECONDS)))
+    max_seconds = min(model.max_frames / fps, _MAX_WINDOW_SECONDS)
+    max_window = max(1, math.floor(max_seconds))
 
     # A length that the model knows already is better than one that it would have to learn.
     own_window = model.spec.window
@@ -275,7 +277,8 @@ def _window_length(lengths: Lengths, model: ModelLimits, fps: float) -> float:
         return float(min(_LONG_VIDEO_SECONDS, max_window))
 
     ideal_window = max(_EVENTS_PER_WINDOW * typical_event, _MIN_WINDOW_FRAMES / fps, 1.0)
-    nearest_power_of_two = 2 ** round(math.log2(min(ideal_window, _MAX_WINDOW_SECONDS)))
+    ideal_window = min(ideal_window, _MAX_WINDOW_SECONDS)
+    nearest_power_of_two = 2 ** round(math.log2(ideal_window))
     return float(min(nearest_power_of_two, max_window))
 
 

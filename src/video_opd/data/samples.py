@@ -36,6 +36,11 @@ _DERIVED_COLUMNS = (
 Spans = tuple[Span, ...]  # an empty one says that the query does not occur
 
 
+def shift_spans(spans: Iterable[Span], seconds: float) -> Spans:
+    """Return the spans, each moved later by so many seconds."""
+    return tuple(span.shifted(seconds) for span in spans)
+
+
 class Choice(NamedTuple):
     """What makes a sample a multiple-choice question."""
 
@@ -138,7 +143,7 @@ class Sample:
             return None
         if not self.clip:
             return self.spans
-        return tuple(span.shifted(self.clip.start) for span in self.spans)
+        return shift_spans(self.spans, self.clip.start)
 
     @property
     def scorable(self) -> bool:
@@ -226,8 +231,11 @@ class Sample:
         """Return the sample as a row of our own files."""
         row: JsonObject = {"video": self.video, "query": self.query}
 
+        spans = self.spans
+        if self.in_label_file:
+            spans = self.label_in_video or ()
+
         # One span is written as start and end. Several, or none at all, are written as a list.
-        spans = (self.label_in_video or ()) if self.in_label_file else self.spans
         if len(spans) == 1:
             row |= spans[0]._asdict()
         elif self.labelled:
@@ -336,7 +344,10 @@ def samples_digest(samples: Iterable[Sample]) -> str:
     digest = hashlib.sha256()
     for sample in samples:
         # A question's categories only sort its score, so they are left out.
-        choice = (sample.choice.options, sample.choice.correct) if sample.choice else None
+        choice = None
+        if sample.choice:
+            choice = (sample.choice.options, sample.choice.correct)
+
         content = (sample.video, sample.query, sample.clip, sample.frame_rate, sample.spans, choice)
         digest.update(ascii(content).encode())
     return digest.hexdigest()[:16]

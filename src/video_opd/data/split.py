@@ -111,21 +111,28 @@ def split(
     names = [plain_name(sample.video) for sample in samples]
     contents = contents_of(samples)
     own_videos = video_groups(samples, contents)
-    groups = value_groups(_column_values(samples, by, data), own_videos) if by else own_videos
+    groups = own_videos
+    if by:
+        groups = value_groups(_column_values(samples, by, data), own_videos)
 
     kept = _kept_parts(samples, groups, earlier_parts(earlier, names, contents))
     part_of_group = _assign_groups(samples, groups, settings, kept)
 
-    parts = {name: _Part(path) for name, path in part_files(folder).items()}
+    parts = {}
+    for part_name, path in part_files(folder).items():
+        parts[part_name] = _Part(path)
+
     placements = []
     for index, sample in enumerate(samples):
         part_name = part_of_group[groups[index]]
-        parts[part_name].samples.append(sample)
-        parts[part_name].videos.add(own_videos[index])
+        part = parts[part_name]
+        part.samples.append(sample)
+        part.videos.add(own_videos[index])
         placements.append(Placement(names[index], contents[index], part_name))
 
     _check_sizes(parts, settings)
-    _write(parts, SplitRecord(folder, updated_placements(earlier, placements), settings), by, data)
+    record = SplitRecord(folder, updated_placements(earlier, placements), settings)
+    _write(parts, record, by, data)
     return SplitReport(
         train=parts["train"].report(), val=parts["val"].report(), test=parts["test"].report()
     )
@@ -184,7 +191,8 @@ def _require_same_settings(record: SplitRecord, settings: SplitSettings) -> None
 def _drop_bad_videos(samples: list[Sample], *, expects_videos: bool) -> list[Sample]:
     """Return the samples whose videos can be read, and name the other videos."""
     # The annotations can be split by themselves, while the videos are on another machine.
-    if not (expects_videos or any(sample.path for sample in samples)):
+    any_is_found = any(sample.path for sample in samples)
+    if not (expects_videos or any_is_found):
         log.warning(
             "No video was found, so they are split by their names, and copies and misspelt names "
             "go unnoticed. Give their folder with --videos."
@@ -211,14 +219,21 @@ def _drop_bad_videos(samples: list[Sample], *, expects_videos: bool) -> list[Sam
 
 def _column_values(samples: Sequence[Sample], column: str, data: DataSource) -> list[str]:
     """Return each sample's value in the column. Each needs one."""
-    lacking = [sample for sample in samples if not sample.route.strip()]
+    values = []
+    lacking = []
+    for sample in samples:
+        values.append(sample.route)
+        if not sample.route.strip():
+            lacking.append(sample)
+
     if lacking:
+        example = lacking[0]
         raise UserError(
             f"{len(lacking)} of {len(samples)} samples of {describe_data(data)} "
-            f"have no {column!r}, such as {lacking[0].location}. "
-            f"Its further columns: {list_names(lacking[0].extra_columns or ())}."
+            f"have no {column!r}, such as {example.location}. "
+            f"Its further columns: {list_names(example.extra_columns or ())}."
         )
-    return [sample.route for sample in samples]
+    return values
 
 
 def _kept_parts(
@@ -275,7 +290,8 @@ def _assign_groups(
 def _check_sizes(parts: Mapping[str, _Part], settings: SplitSettings) -> None:
     """Refuse a part that is wanted and empty, and warn of a training part that is far too small."""
     train_share = 1 - settings.val - settings.test
-    for name, share in {"train": train_share, "val": settings.val, "test": settings.test}.items():
+    shares = {"train": train_share, "val": settings.val, "test": settings.test}
+    for name, share in shares.items():
         if share and not parts[name].samples:
             raise UserError(
                 f"No video is left for {name}, since all keep the parts of an earlier split. "

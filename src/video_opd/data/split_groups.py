@@ -59,7 +59,7 @@ def value_groups(values: Sequence[str], videos: Sequence[str]) -> list[str]:
     """
     names = [_group_name(value) for value in values]
 
-    # Each name points to another name of its group, and the one that stands for it to itself.
+    # This is a union-find: each name points to another of its group, and the leader to itself.
     parent_of = {name: name for name in names}
 
     def leader_of(name: str) -> str:
@@ -76,11 +76,13 @@ def value_groups(values: Sequence[str], videos: Sequence[str]) -> list[str]:
 
     first_name_of_spelling: dict[str, str] = {}
     for name in parent_of:
-        join(name, first_name_of_spelling.setdefault(_bare_spelling(name), name))
+        first_name = first_name_of_spelling.setdefault(_bare_spelling(name), name)
+        join(name, first_name)
 
     first_name_of_video: dict[str, str] = {}
     for name, video in zip(names, videos, strict=True):
-        join(name, first_name_of_video.setdefault(video, name))
+        first_name = first_name_of_video.setdefault(video, name)
+        join(name, first_name)
     return [leader_of(name) for name in names]
 
 

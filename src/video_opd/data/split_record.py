@@ -108,8 +108,11 @@ def updated_placements(
     earlier: Sequence[Placement], current: Sequence[Placement]
 ) -> list[Placement]:
     """Return the current placements, with those of the videos that are away and may come back."""
-    current_contents = {placement.content for placement in current}
-    current_names = {placement.name for placement in current}
+    current_contents = set()
+    current_names = set()
+    for placement in current:
+        current_contents.add(placement.content)
+        current_names.add(placement.name)
 
     placements = list(current)
     for placement in earlier:
@@ -136,9 +139,11 @@ def _placements_in_files(folder: Path) -> list[Placement]:
         # A video that still lies at its full path is known by its content too.
         stand_ins = []
         for row in rows:
-            path = str(row.get("video_path") or "")
-            stand_ins.append(Sample(path, "", path=Path(path) if path else None))
+            path_text = str(row.get("video_path") or "")
+            path = Path(path_text) if path_text else None
+            stand_ins.append(Sample(path_text, "", path=path))
 
         for row, content in zip(rows, contents_of(stand_ins), strict=True):
-            placements.append(Placement(plain_name(str(row.get("video", ""))), content, part))
+            name = plain_name(str(row.get("video", "")))
+            placements.append(Placement(name, content, part))
     return placements

@@ -107,14 +107,17 @@ def hash_of_question(video: str, query: str) -> str:
 
 def hash_of_name(video: str) -> str:
     """Return a hash of a video's name, with its folders and its extension."""
-    return _hash(_as_saved(video).replace("\\", "/").strip("/"))[:4]
+    name = _as_saved(video).replace("\\", "/").strip("/")
+    return _hash(name)[:4]
 
 
 def video_stem(video: str) -> str:
     """Return a video's name without its folders and its extension."""
     # Stored hashes depend on this, so it must not follow the list of extensions that we can read.
-    file_name = video.replace("\\", "/").rstrip("/").rpartition("/")[2]
-    return _as_saved(_EXTENSION.sub("", file_name)).removeprefix("v_")
+    path = video.replace("\\", "/").rstrip("/")
+    file_name = path.rpartition("/")[2]
+    stem = _EXTENSION.sub("", file_name)
+    return _as_saved(stem).removeprefix("v_")
 
 
 def _as_saved(text: str) -> str:

@@ -95,7 +95,9 @@ def video_id(name: str) -> str:
 
     "clips/a.avi.mp4" gives "a". Other dots stay, as in "NUsG9_210.0_360.0".
     """
-    stem = name.replace("\\", "/").rstrip("/.").rpartition("/")[2]
+    path = name.replace("\\", "/").rstrip("/.")
+    stem = path.rpartition("/")[2]
+
     dot = stem.rfind(".")
     while dot > 0 and stem[dot:].lower() in VIDEO_SUFFIXES:
         stem = stem[:dot].rstrip(".")
@@ -103,11 +105,15 @@ def video_id(name: str) -> str:
     return stem
 
 
+def path_parts(name: str) -> list[str]:
+    """Return a path's folders and its file's name. It may have been written on Windows."""
+    parts = name.replace("\\", "/").split("/")
+    return [part for part in parts if part not in ("", ".")]
+
+
 def folders_of(name: str) -> list[str]:
     """Return a path's folders from the innermost outwards: "day/cam/a.mp4" gives cam, then day."""
-    # The name may have been written on Windows.
-    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-    folders = parts[:-1]
+    folders = path_parts(name)[:-1]
     folders.reverse()
     return folders[:_MAX_FOLDERS_COMPARED]
 
@@ -140,7 +146,10 @@ def videos_in(folder: Path) -> list[Path]:
 
 def _warn_of_skipped_files(skipped: Sequence[str], folder: Path) -> None:
     ordered = sorted(skipped, key=lambda path: path.lower().endswith(_COMPANION_SUFFIXES))
-    names = [os.path.relpath(path, folder) for path in ordered[:_MAX_SKIPPED_FILES_NAMED]]
+
+    names = []
+    for path in ordered[:_MAX_SKIPPED_FILES_NAMED]:
+        names.append(os.path.relpath(path, folder))
     if len(skipped) > len(names):
         names.append(f"and {len(skipped) - len(names):,} more")
 
@@ -168,7 +177,8 @@ def find_videos(
 
     path_of_name = {}
     unresolved_names = []
-    for name in dict.fromkeys(sample.video for sample in samples):
+    distinct_names = dict.fromkeys(sample.video for sample in samples)
+    for name in distinct_names:
         if not is_local_name(name):
             continue
         path = _as_written(name, roots)
@@ -281,8 +291,10 @@ def _first_two_files(paths: Sequence[Path]) -> list[Path]:
 
 def _folders_agree(name: str, other_name: str) -> bool:
     """Return whether two names' folders agree, from the innermost, as far as both have any."""
-    pairs = zip(folders_of(name), folders_of(other_name), strict=False)
-    return all(folder == other_folder for folder, other_folder in pairs)
+    folders = folders_of(name)
+    other_folders = folders_of(other_name)
+    depth = min(len(folders), len(other_folders))
+    return folders[:depth] == other_folders[:depth]
 
 
 def _walk(root: Path, on_skip: Callable[[str], None] | None = None) -> Iterator[_VideoOnDisk]:

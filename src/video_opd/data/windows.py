@@ -1,4 +1,4 @@
-"""Cutting long videos into windows, each with the part of the labels that falls inside it."""
+"""Long videos are cut into windows, each with the part of the labels that falls inside it."""
 
 import logging
 import math
@@ -18,7 +18,8 @@ WINDOW_SLACK = 1.1
 # If a window's edge leaves less than this of an event, the event is neither there nor absent.
 _MIN_PIECE_SECONDS = 0.5
 
-# How much of a window's spare time may come before an event that it is made for, the best first.
+# A window that is made for an event has time to spare. These shares of it are tried before the
+# event, the best first.
 _SHARES_BEFORE_AN_EVENT = (0.5, 0.3, 0.7, 0.1, 0.9, 0.0, 1.0)
 
 
@@ -34,8 +35,14 @@ def tile_windows(duration: float, window: float) -> list[Span]:
     for index in range(window_count):
         # The last one is moved back and not cut short, since a model may know only one length.
         start = min(index * window, duration - window)
-        windows.append(Span(round(start, 6), round(start + window, 6)))
+        windows.append(_window_at(start, window))
     return windows
+
+
+def _window_at(start: float, length: float) -> Span:
+    """Return a window whose edges are rounded to microseconds."""
+    end = start + length
+    return Span(round(start, 6), round(end, 6))
 
 
 def split_into_windows(
@@ -47,7 +54,10 @@ def split_into_windows(
     covers_events: bool = True,
 ) -> list[Sample]:
     """Cut long videos into windows for training, and log what that gives."""
-    long_count = sum(len(tile_windows(seconds, window)) > 1 for seconds in durations.values())
+    long_count = 0
+    for seconds in durations.values():
+        if len(tile_windows(seconds, window)) > 1:
+            long_count += 1
     if not long_count:
         return list(samples)
 
@@ -86,7 +96,8 @@ def window_samples(
     """
     windowed: list[Sample] = []
     for group in group_by_video(samples):
-        tiles = tile_windows(durations.get(group[0].clip_id, 0), window)
+        duration = durations.get(group[0].clip_id, 0)
+        tiles = tile_windows(duration, window)
         if len(tiles) == 1:
             windowed += group
             continue
@@ -105,7 +116,10 @@ def window_samples(
 
 
 def _windows_for_lost_events(sample: Sample, tiles: Sequence[Span]) -> list[Sample]:
-    """Return the sample in further windows, for the events whose tiles all have a sliver."""
+    """Return the sample in further windows, for the events that no tile shows.
+
+    A tile is dropped when its edge leaves only a sliver of some event.
+    """
     events = _events(sample)
     if not events:
         return []
@@ -133,7 +147,7 @@ def _windows_around(event: Span, tiles: Sequence[Span]) -> list[Span]:
     for share in _SHARES_BEFORE_AN_EVENT:
         start = event.start - share * (length - event.length)
         start = min(max(start, 0.0), latest_start)
-        windows.append(Span(round(start, 6), round(start + length, 6)))
+        windows.append(_window_at(start, length))
     return windows
 
 
@@ -148,7 +162,12 @@ def _subsample_empty_windows(windows: list[VideoSamples]) -> list[VideoSamples]:
     max_empty = max(1, len(windows) - len(empty_indices))
     stride = max(1, math.ceil(len(empty_indices) / max_empty))
     dropped = set(empty_indices) - set(empty_indices[::stride])
-    return [samples for index, samples in enumerate(windows) if index not in dropped]
+
+    kept = []
+    for index, samples in enumerate(windows):
+        if index not in dropped:
+            kept.append(samples)
+    return kept
 
 
 def _seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
@@ -189,7 +208,9 @@ def _label_inside(window: Span, sample: Sample) -> list[Span] | None:
 def _events(sample: Sample) -> Sequence[Span]:
     """Return the sample's labelled events, in order and with no overlap."""
     # With best_of, the spans are several opinions of one event, so the first stands for them.
-    return merge_spans(sample.spans[:1] if sample.best_of > 1 else sample.spans)
+    if sample.best_of > 1:
+        return merge_spans(sample.spans[:1])
+    return merge_spans(sample.spans)
 
 
 def _has_no_event(sample: Sample) -> bool:

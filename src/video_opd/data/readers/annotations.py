@@ -134,14 +134,22 @@ def _read_one_subset(
 def _mixture_error(
     path: Path, mixture: Mixture, overrides: ColumnOverrides, held_out: HeldOut | None
 ) -> UserError:
-    subsets = [subset for subset in _SUBSET_PURPOSES if subset in mixture.values_by_subset]
-    purposes = " and for ".join(_SUBSET_PURPOSES[subset] for subset in subsets)
-    cause = f"By {mixture.column!r}, {path} mixes rows for {purposes}"
+    subsets = []
+    purposes = []
+    for subset, purpose in _SUBSET_PURPOSES.items():
+        if subset in mixture.values_by_subset:
+            subsets.append(subset)
+            purposes.append(purpose)
+
+    cause = f"By {mixture.column!r}, {path} mixes rows for {' and for '.join(purposes)}"
     if held_out:
         remedy = "--val-share" if held_out == "val" else "a file of test rows"
         return UserError(f"{cause}, and has none for {_SUBSET_PURPOSES[held_out]}. Give {remedy}.")
 
-    flags = [overrides.flag_with(mixture.filter_for(subset)) for subset in subsets]
+    flags = []
+    for subset in subsets:
+        row_filter = mixture.filter_for(subset)
+        flags.append(overrides.flag_with(row_filter))
     return UserError(f"{cause}. Choose one subset, with {' or '.join(flags)}")
 
 
@@ -205,13 +213,15 @@ def _label_of(sample: Sample) -> tuple[object, ...]:
 
 
 def _read_file(path: Path, options: ReaderOptions, overrides: ColumnOverrides) -> Annotations:
-    document = read_document(path, overrides, partial(is_one_record, rows_path=overrides.rows_path))
+    is_record = partial(is_one_record, rows_path=overrides.rows_path)
+    document = read_document(path, overrides, is_record)
     return _read_samples(path, document, options, overrides)
 
 
 def _read_memory(rows: list[Any], options: ReaderOptions) -> Annotations:
     # Samples that were loaded before stay as they are. They are copied, since jobs change theirs.
-    if rows and all(isinstance(row, Sample) for row in rows):
+    are_samples = all(isinstance(row, Sample) for row in rows)
+    if rows and are_samples:
         return Annotations("rows", [copy(sample) for sample in rows])
 
     # Frames in memory are written to temporary videos, which the rows then name.

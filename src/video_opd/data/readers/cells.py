@@ -190,7 +190,8 @@ def time_if_any(value: Any) -> float | None:
 def _parse_time(cell: str, unit: float, mark: str | None) -> float:
     """Return the seconds of a time as a person or a spreadsheet wrote it."""
     # NFKC turns wide digits and non-breaking spaces into plain ones.
-    written = unicodedata.normalize("NFKC", cell[:_MAX_TIME_LENGTH]).lower().replace("−", "-")
+    written = unicodedata.normalize("NFKC", cell[:_MAX_TIME_LENGTH])
+    written = written.lower().replace("−", "-")
     written = " ".join(written.split())
 
     # An apostrophe in front is how a spreadsheet is told to keep a cell as text.
@@ -219,7 +220,8 @@ def _without_thousands_separators(written: str, cell: str, unit: float, mark: st
     ungrouped = written.replace(separator, "")
 
     # Milliseconds and frames come whole, unless the file's other times show that they do not.
-    is_whole = unit < 1 and mark != separator and (separator != "." or mark is not None)
+    is_unsettled_point = separator == "." and mark is None
+    is_whole = unit < 1 and mark != separator and not is_unsettled_point
 
     # No number has two decimal marks.
     has_several_marks = written.count(".") + written.count(",") > 1
@@ -281,9 +283,11 @@ def _split_spans(cell: str) -> list[list[str]]:
 
     Every part must be a span. Unlike an answer, a label is never searched for what looks like one.
     """
-    bracketed = _BRACKETED.findall(cell)
-    if bracketed:
-        return [_SEPARATOR_IN_BRACKETS.split(part.strip(), maxsplit=2) for part in bracketed]
+    pairs = []
+    for bracketed in _BRACKETED.findall(cell):
+        pairs.append(_SEPARATOR_IN_BRACKETS.split(bracketed.strip(), maxsplit=2))
+    if pairs:
+        return pairs
 
     # A comma separates spans in "1-2,5-9". In "1,5-2,5" it is a decimal mark.
     parts: list[str] = []

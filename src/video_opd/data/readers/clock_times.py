@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -53,12 +52,26 @@ class _ClockRow:
     @property
     def is_whole_minutes(self) -> bool:
         """Whether it has clock times, and none of them has seconds."""
-        return bool(self.clocks) and all(clock.is_whole_minutes for clock in self.clocks)
+        return bool(self.clocks) and _are_whole_minutes(self.clocks)
+
+    @property
+    def has_typed_seconds(self) -> bool:
+        """Whether one of its times was surely typed as hours, minutes and seconds."""
+        for clock in self.clocks:
+            # 0:05.5 is typed as two numbers too, so it says nothing about the cell beside it.
+            if clock.seconds.is_integer() and not clock.is_whole_minutes:
+                return True
+        return False
+
+
+def _are_whole_minutes(clocks: Sequence[_Clock]) -> bool:
+    return all(clock.is_whole_minutes for clock in clocks)
 
 
 def with_plain_times(row: AnnotationRow, clock: str | None) -> AnnotationRow:
     """Return a row with its timecodes in seconds, and so too the times that `clock` settles."""
-    is_resaved = clock == "mm:ss" and all(time.is_whole_minutes for time in _written_clocks(row))
+    # A spreadsheet saves a typed 1:05 as 01:05:00, which leaves no time in the row with seconds.
+    is_resaved = clock == "mm:ss" and _are_whole_minutes(_written_clocks(row))
 
     for column in _time_columns(tuple(row)):
         value = row[column]
@@ -78,10 +91,19 @@ def with_plain_times(row: AnnotationRow, clock: str | None) -> AnnotationRow:
 
 def check_written_clocks(path: Path, rows: Sequence[Record], overrides: ColumnOverrides) -> None:
     """Raise if a file's first rows have times that the user has yet to say something about."""
+    _refuse_timecodes_without_rate(path, rows, overrides)
+    if not overrides.clock:
+        _refuse_resaved_clocks(path, rows, overrides)
+
+
+def _refuse_timecodes_without_rate(
+    path: Path, rows: Sequence[Record], overrides: ColumnOverrides
+) -> None:
     for row in rows:
-        if "fps" in match_columns(tuple(row.value)):
+        header = tuple(row.value)
+        if "fps" in match_columns(header):
             continue
-        for column in _time_columns(tuple(row.value)):
+        for column in _time_columns(header):
             timecode = TIMECODE.search(str(row.value[column]))
             if timecode:
                 raise UserError(
@@ -89,11 +111,14 @@ def check_written_clocks(path: Path, rows: Sequence[Record], overrides: ColumnOv
                     f"Give their rate, with {overrides.flag_with({'fps': 'RATE'})}"
                 )
 
-    if overrides.clock:
-        return
 
-    clock_rows = [_ClockRow(row, _written_clocks(row.value)) for row in rows]
-    filled_rows = [row for row in clock_rows if row.clocks]
+def _refuse_resaved_clocks(path: Path, rows: Sequence[Record], overrides: ColumnOverrides) -> None:
+    """Raise if times such as 01:05:00 are so long and round that they were probably typed 1:05."""
+    filled_rows = []
+    for row in rows:
+        clocks = _written_clocks(row.value)
+        if clocks:
+            filled_rows.append(_ClockRow(row, clocks))
     all_are_whole = len(filled_rows) > 1 and all(row.is_whole_minutes for row in filled_rows)
 
     # A typed 24:05 is saved as 24:05:00, even by a spreadsheet that leaves 23:10 as it is.
@@ -109,7 +134,11 @@ def resolve_stored_clocks(path: Path, records: list[Record], overrides: ColumnOv
     if not records:
         return
     time_columns = overrides.columns_of(TIME_FIELDS, tuple(records[0].value))
-    rows = [_ClockRow(record, _stored_clocks(record.value, time_columns)) for record in records]
+
+    rows = []
+    for record in records:
+        clocks = _stored_clocks(record.value, time_columns)
+        rows.append(_ClockRow(record, clocks))
 
     # They become text with a unit, which says the same under any header and any `clock`.
     for record in records:
@@ -128,24 +157,23 @@ def resolve_stored_clocks(path: Path, records: list[Record], overrides: ColumnOv
 
 def _doubtful_clocks(rows: list[_ClockRow]) -> Iterator[tuple[_ClockRow, _Clock]]:
     """Yield the clock cells that may have been typed as minutes and seconds."""
-    clocks = list(chain.from_iterable(row.clocks for row in rows))
+    clocks: list[_Clock] = []
+    for row in rows:
+        clocks += row.clocks
 
     # If some cells show no seconds, the spreadsheet shows them only where they were typed.
     has_short_formats = any(clock.shows_seconds is False for clock in clocks)
     are_plausible = _are_plausible(rows, clocks)
 
     for row in rows:
-        # 0:05.5 is typed as two numbers too, so it says nothing about the cell beside it.
-        has_three_numbers = any(
-            clock.seconds.is_integer() and not clock.is_whole_minutes for clock in row.clocks
-        )
+        has_typed_seconds = row.has_typed_seconds
         for clock in row.clocks:
             if not clock.is_whole_minutes:
                 continue
 
             # From 24:00, a spreadsheet shows seconds whether or not they were typed.
             format_tells = has_short_formats or (clock.shows_seconds and are_plausible)
-            had_seconds = has_three_numbers or (format_tells and clock.seconds < _DAY)
+            had_seconds = has_typed_seconds or (format_tells and clock.seconds < _DAY)
             if clock.shows_seconds is False or not had_seconds:
                 yield row, clock
 
@@ -156,11 +184,14 @@ def _are_plausible(rows: list[_ClockRow], clocks: list[_Clock]) -> bool:
     A format that was set beforehand shows seconds for a typed 1:05 too, which then gives itself
     away in times that are long and round.
     """
-    whole_rows = [row for row in rows if row.is_whole_minutes]
-    for row in whole_rows:
+    whole_row_count = 0
+    for row in rows:
+        if not row.is_whole_minutes:
+            continue
+        whole_row_count += 1
         if any(clock.seconds >= _HOUR for clock in row.clocks):
             return False
-    return len(whole_rows) < 2 or not all(clock.is_whole_minutes for clock in clocks)
+    return whole_row_count < 2 or not _are_whole_minutes(clocks)
 
 
 def _question(path: Path, row: _ClockRow, clock: _Clock, overrides: ColumnOverrides) -> UserError:
@@ -199,7 +230,8 @@ def _written_clocks(row: AnnotationRow) -> list[_Clock]:
             for hours, minutes, seconds in _CLOCK.findall(value):
                 if seconds:
                     total = _HOUR * int(hours) + _MINUTE * int(minutes)
-                    clocks.append(_Clock(column, total + float(seconds.replace(",", "."))))
+                    total_seconds = total + float(seconds.replace(",", "."))
+                    clocks.append(_Clock(column, total_seconds))
     return [clock for clock in clocks if clock.seconds]
 
 
@@ -221,7 +253,10 @@ def _plain_time(value: Any, row: AnnotationRow, clock: str | None, *, is_resaved
             return f"{first}:{second}:00"
         return match[0]
 
-    value = TIMECODE.sub(lambda match: _in_seconds(timecode_seconds(match, _rate(row))), value)
+    def plain_timecode(match: re.Match[str]) -> str:
+        return _in_seconds(timecode_seconds(match, _rate(row)))
+
+    value = TIMECODE.sub(plain_timecode, value)
     return _CLOCK.sub(plain_clock, value)
 
 
@@ -239,5 +274,8 @@ def _in_seconds(seconds: float) -> str:
 # Every row asks, and nearly all rows of a file have the same names.
 @lru_cache(maxsize=256)
 def _time_columns(names: tuple[str, ...]) -> list[str]:
-    columns = match_columns(names)
-    return [column.name for field, column in columns.items() if field in TIME_FIELDS]
+    time_columns = []
+    for field, column in match_columns(names).items():
+        if field in TIME_FIELDS:
+            time_columns.append(column.name)
+    return time_columns

@@ -100,8 +100,12 @@ class ColumnOverrides:
     @property
     def positions(self) -> set[int]:
         """The indices of the columns that the flag gives by position."""
-        indices = set(map(position_of, self.named_columns))
-        return {index for index in indices if index is not None}
+        indices = set()
+        for name in self.named_columns:
+            index = position_of(name)
+            if index is not None:
+                indices.add(index)
+        return indices
 
     def source_of(self, field: str) -> ColumnSource | None:
         """Return where the user says that a field comes from, if they say so."""
@@ -116,10 +120,14 @@ class ColumnOverrides:
 
     def missing_from(self, header: Sequence[str]) -> list[str]:
         """Return the standard names whose columns the header does not have."""
-        return [name for name, source in self.sources.items() if source.missing_from(header)]
+        missing_names = []
+        for standard_name, source in self.sources.items():
+            if source.missing_from(header):
+                missing_names.append(standard_name)
+        return missing_names
 
     def applies_to(self, header: Sequence[str]) -> bool:
-        """Return whether they give one of the header's columns a meaning that it would not have.
+        """Return whether the overrides give a new meaning to one of the header's columns.
 
         If they do not, they may be meant for another of the command's files.
         """
@@ -141,13 +149,17 @@ class ColumnOverrides:
 
     def columns_of(self, fields: set[str], header: Sequence[str]) -> list[str]:
         """Return the header's columns whose cells go into any of these fields."""
-        columns: list[str | None] = []
+        columns = []
         for name, source in self.renaming(header).items():
             if field_of(name) not in fields:
                 continue
-            names = (source,) if isinstance(source, str) else source.columns
-            columns += [column_in(name, header) for name in names]
-        return [column for column in dict.fromkeys(columns) if column is not None]
+
+            source_names = (source,) if isinstance(source, str) else source.columns
+            for source_name in source_names:
+                column = column_in(source_name, header)
+                if column is not None and column not in columns:
+                    columns.append(column)
+        return columns
 
     def apply(self, row: JsonObject) -> JsonObject:
         """Return a row with its columns renamed, and with the frame rate if it states none."""
@@ -217,7 +229,8 @@ def _with_unit(standard_name: str, column: str) -> str:
         return standard_name
 
     # The unit may be several words, as in "Von (in ms)", so each ending is tried.
-    words = _WORD_BOUNDARY.split(column[-MAX_NAME_LENGTH:].strip(" )]"))
+    name_end = column[-MAX_NAME_LENGTH:].strip(" )]")
+    words = _WORD_BOUNDARY.split(name_end)
     candidates = []
     for first_word in range(1, len(words)):
         ending = " ".join(words[first_word:])

@@ -5,7 +5,7 @@ one value for all rows ('"a goal"', "hall.mp4").
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,6 +14,9 @@ from video_opd.data.readers import cells
 from video_opd.data.readers.columns import FILE_COLUMN, SHEET_COLUMN, find_column
 from video_opd.data.video_lookup import VIDEO_SUFFIXES
 from video_opd.utils.files import JsonObject
+
+# Every row has these, whatever its header.
+_LOCATION_COLUMNS = frozenset((FILE_COLUMN, SHEET_COLUMN))
 
 _POSITION = re.compile(r"#([1-9]\d{0,3})")
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -31,13 +34,13 @@ class ColumnSource:
     @property
     def is_constant(self) -> bool:
         """Whether it takes nothing from a row's own cells, and so would fit any file."""
-        return all(column in (FILE_COLUMN, SHEET_COLUMN) for column in self.columns)
+        return _LOCATION_COLUMNS.issuperset(self.columns)
 
     def missing_from(self, header: Collection[str]) -> list[str]:
         """Return its columns that a header does not have."""
         missing_columns = []
         for name in self.columns:
-            if name not in (FILE_COLUMN, SHEET_COLUMN) and column_in(name, header) is None:
+            if name not in _LOCATION_COLUMNS and column_in(name, header) is None:
                 missing_columns.append(name)
         return missing_columns
 
@@ -65,13 +68,22 @@ def parse_source(text: str) -> ColumnSource:
 
 def is_video_file(value: Any) -> bool:
     """Return whether a value is a name that ends as a video file's does."""
-    return isinstance(value, str) and value[value.rfind(".") :].lower() in VIDEO_SUFFIXES
+    if not isinstance(value, str):
+        return False
+
+    suffix = value[value.rfind(".") :]
+    return suffix.lower() in VIDEO_SUFFIXES
 
 
 def position_of(name: str) -> int | None:
     """Return the index that a name such as "#3" stands for, or None for any other name."""
     match = _POSITION.fullmatch(name)
     return int(match[1]) - 1 if match else None
+
+
+def cells_by_position(row: Iterable[Any]) -> JsonObject:
+    """Return a row that has no header with its cells under "#1", "#2" and so on."""
+    return {f"#{number}": cell for number, cell in enumerate(row, 1)}
 
 
 def column_in(name: str, header: Collection[str]) -> str | None:
@@ -105,7 +117,11 @@ def _path_in(name: str, header: tuple[str, ...]) -> tuple[str, ...]:
     """Return the column for a name, and after it any rest of the name to look for in its value."""
     # A table's column that is wanted by its position has that in front of its name: "#3 Start".
     if position_of(name) is not None:
-        return tuple(column for column in header if column.partition(" ")[0] == name)[:1]
+        for numbered_column in header:
+            position, _, _ = numbered_column.partition(" ")
+            if position == name:
+                return (numbered_column,)
+        return ()
 
     column = find_column(name, header)
     if column is not None:

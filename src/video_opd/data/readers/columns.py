@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 from video_opd.data.samples import normalize_column_name
 from video_opd.utils.errors import UserError
@@ -139,7 +140,7 @@ def match_columns(names: tuple[str, ...]) -> dict[str, MatchedColumn]:
             raise UserError(f"{name!r} holds percentages. Write seconds, and rename it.")
 
         rival = best_columns.get(column.field)
-        if rival and {rival.unit, column.unit} == {1.0, 60.0} and column.field in ("start", "end"):
+        if rival and _may_be_minutes_and_seconds(rival, column):
             raise UserError(
                 f"{rival.name!r} and {name!r} may be two parts of one time. Rename one, or give "
                 f"--columns '{column.field}=NAME', or for both '{column.field}={{MIN}}:{{SEC}}'."
@@ -153,6 +154,17 @@ def match_columns(names: tuple[str, ...]) -> dict[str, MatchedColumn]:
                 f"Rename one, or give --columns {column.field}=NAME."
             )
     return best_columns
+
+
+def _may_be_minutes_and_seconds(first: MatchedColumn, second: MatchedColumn) -> bool:
+    """Return whether two columns of one field are like "Start (min)" and "Start (s)"."""
+    units = {first.unit, second.unit}
+    return units == {1.0, 60.0} and second.field in ("start", "end")
+
+
+def header_of(rows: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    """Return the names that any of the rows has, in the order of their first appearance."""
+    return tuple(dict.fromkeys(chain.from_iterable(rows)))
 
 
 def field_of(name: str) -> str | None:

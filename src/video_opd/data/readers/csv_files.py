@@ -53,7 +53,8 @@ def read_csv(
 
     data_lines = chain(top_lines[start.first_row :], lines)
     rows = _parse_rows(path, data_lines, delimiter, start)
-    return CsvTable(delimiter, records_under_header(path, start.header, rows, overrides, delimiter))
+    records = records_under_header(path, start.header, rows, overrides, delimiter)
+    return CsvTable(delimiter, records)
 
 
 def _find_start(
@@ -67,9 +68,10 @@ def _find_start(
     for index, line in enumerate(top_lines):
         for delimiter, rows in rows_by_delimiter.items():
             reader = _csv_reader([line.value[:_MAX_HEADER_LENGTH]], delimiter)
-            rows.append(_stripped(next(reader, [])))
-            if is_header(rows[-1], overrides, table_formats):
-                return TableStart(rows[-1], index + 1), delimiter
+            row = _stripped(next(reader, []))
+            if is_header(row, overrides, table_formats):
+                return TableStart(row, index + 1), delimiter
+            rows.append(row)
 
     # With no header to go by, the delimiter is the one that most lines have. Of several that
     # they all have, a comma is the likeliest to be a part of a text or a number.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from video_opd.data.samples import Sample
 from video_opd.data.stamps import OwnCells, hash_of_name, video_stem
-from video_opd.data.video_lookup import is_local_name, video_id
+from video_opd.data.video_lookup import is_local_name, path_parts, video_id
 
 _MAX_FOLDERS_TRIED = 10
 
@@ -115,7 +115,7 @@ class _KnownVideos:
         self._paths_by_id[video_id(path)].add(path)
 
         # "day/a.mp4" starts from the folder above day. A full path starts from its own folder.
-        depth = len(_parts(name))
+        depth = len(path_parts(name))
         parents = Path(path).parents
         if depth < len(parents) and _is_name_of(name, path):
             self._folders[parents[depth - 1]] += 1
@@ -124,10 +124,11 @@ class _KnownVideos:
 
     def find(self, name: str, old_path: str) -> str | None:
         """Return the one path that a name stands for, in a row that was written for `old_path`."""
-        if (name, old_path) not in self._answers:
+        key = (name, old_path)
+        if key not in self._answers:
             paths = self._candidates(name, old_path) if is_local_name(name) else set()
-            self._answers[name, old_path] = next(iter(paths)) if len(paths) == 1 else None
-        return self._answers[name, old_path]
+            self._answers[key] = next(iter(paths)) if len(paths) == 1 else None
+        return self._answers[key]
 
     def _candidates(self, name: str, old_path: str) -> set[str]:
         """Return the paths that the name fits by the surest test that any path passes."""
@@ -148,16 +149,19 @@ class _KnownVideos:
 
 
 def _files_named(name: str, folders: Sequence[Path]) -> list[str]:
-    paths = [str(folder / name) for folder in folders]
-
-    # Path's own method raises on a name that is too long.
-    return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
+    files = []
+    for folder in folders:
+        path = str(folder / name)
+        # Path's own method raises on a name that is too long.
+        if os.path.isfile(path):  # noqa: PTH113
+            files.append(path)
+    return files
 
 
 def _is_name_of(name: str, path: str) -> bool:
     """Return whether a path ends in the name, which may leave the extension out."""
-    *folders, file_name = _parts(name) or [""]
-    *path_folders, path_file_name = _parts(path) or [""]
+    *folders, file_name = path_parts(name) or [""]
+    *path_folders, path_file_name = path_parts(path) or [""]
     if folders and path_folders[-len(folders) :] != folders:
         return False
 
@@ -171,8 +175,3 @@ def _have_same_id(name: str, path: str) -> bool:
 
     # A spreadsheet saves the id 0012 as 12.
     return name.isdigit() and video_stem(name) == video_stem(path)
-
-
-def _parts(name: str) -> list[str]:
-    # The name may have been written on Windows.
-    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]

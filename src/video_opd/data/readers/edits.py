@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from video_opd.data.readers.edited_videos import read_video_cells
 from video_opd.data.readers.own_rows import show_window, widen_to_label
-from video_opd.data.samples import MIN_CONFIDENCE, Sample
+from video_opd.data.samples import MIN_CONFIDENCE, Sample, shift_spans
 from video_opd.data.stamps import WINDOW_COLUMNS, OwnCells, Stamp, hash_of_question
 from video_opd.grounding.spans import Span
 
@@ -52,10 +52,11 @@ def apply_edits(samples: Sequence[Sample]) -> None:
     file_columns: set[str] = set()
     rows = []
     for sample in samples:
-        if sample.own_cells:
-            file_columns |= sample.own_cells.columns
-            if sample.own_cells.stamp:
-                rows.append(_StampedRow(sample, sample.own_cells, sample.own_cells.stamp))
+        cells = sample.own_cells
+        if cells:
+            file_columns |= cells.columns
+            if cells.stamp:
+                rows.append(_StampedRow(sample, cells, cells.stamp))
     if not file_columns:
         return
 
@@ -66,7 +67,7 @@ def apply_edits(samples: Sequence[Sample]) -> None:
     decimals = _decimals_of_columns(rows)
     for row in rows:
         if _is_edited(row, decimals):
-            _make_persons(row.sample)
+            _mark_as_human_labelled(row.sample)
         else:
             _restore_confidence(row)
 
@@ -86,7 +87,7 @@ def _restore_deleted_columns(row: _StampedRow, file_columns: set[str]) -> None:
     had_several_spans = stamp.label is not None and len(stamp.label) > 1
     if had_several_spans and "spans" not in file_columns and not sample.labelled:
         offset = sample.clip.start if sample.clip else 0.0
-        sample.spans = tuple(span.shifted(-offset) for span in stamp.label or ())
+        sample.spans = shift_spans(stamp.label or (), -offset)
 
     if stamp.window and not sample.clip and file_columns.isdisjoint(WINDOW_COLUMNS):
         cells.window = stamp.window
@@ -100,21 +101,22 @@ def _decimals_of_columns(rows: Sequence[_StampedRow]) -> dict[str, int]:
     has a decimal left, and was typed otherwise.
     """
     times_by_column: dict[str, list[_Number]] = defaultdict(list)
-    for row in rows:
+    for sample, cells, stamp in rows:
         # Several spans are text in one cell, which says nothing of how numbers were saved.
-        label = row.sample.label_in_video
-        if label and row.stamp.label and len(label) == len(row.stamp.label) == 1:
-            _add_times(times_by_column, _LABEL_COLUMNS, label[0], row.stamp.label[0])
-        if row.cells.window and row.stamp.window:
-            _add_times(times_by_column, WINDOW_COLUMNS, row.cells.window, row.stamp.window)
+        label = sample.label_in_video
+        if label and stamp.label and len(label) == len(stamp.label) == 1:
+            _add_times(times_by_column, _LABEL_COLUMNS, label[0], stamp.label[0])
+        if cells.window and stamp.window:
+            _add_times(times_by_column, WINDOW_COLUMNS, cells.window, stamp.window)
 
     decimals = {}
-    for pair in (_LABEL_COLUMNS, WINDOW_COLUMNS):
-        both_columns = times_by_column[pair[0]] + times_by_column[pair[1]]
-        for column in pair:
+    for start_column, end_column in (_LABEL_COLUMNS, WINDOW_COLUMNS):
+        both_columns = times_by_column[start_column] + times_by_column[end_column]
+        for column in (start_column, end_column):
             # One altered cell is too little to say that its column alone was rounded.
             times = times_by_column[column]
-            if sum(time.current != time.written for time in times) < 2:
+            altered_count = sum(time.current != time.written for time in times)
+            if altered_count < 2:
                 times = both_columns
             decimals[column] = max((time.decimals for time in times), default=_MAX_DECIMALS)
     return decimals
@@ -166,7 +168,7 @@ def _are_same(
     return True
 
 
-def _make_persons(sample: Sample) -> None:
+def _mark_as_human_labelled(sample: Sample) -> None:
     # A name that the person put there stays.
     if sample.by_model:
         sample.labelled_by = ""
@@ -184,7 +186,8 @@ def _restore_confidence(row: _StampedRow) -> None:
         sample.confidence = stamp.confidence
         return
 
-    has_reached_threshold = stamp.confidence < MIN_CONFIDENCE == sample.confidence
+    was_unsure = stamp.confidence < MIN_CONFIDENCE
+    has_reached_threshold = was_unsure and sample.confidence == MIN_CONFIDENCE
     if has_reached_threshold and _Number(sample.confidence, stamp.confidence).is_rounding():
         sample.confidence = stamp.confidence
 

@@ -10,7 +10,8 @@ from video_opd.utils.errors import UserError
 MAX_BYTES = 2 << 30  # 2 GiB
 _MAX_PIPE_BYTES = MAX_BYTES // 8
 
-# Text is UTF-8, unless its byte order mark says otherwise. UTF-32's first begins as UTF-16's does.
+# Text is UTF-8, unless its byte order mark says otherwise. UTF-32's little-endian mark begins with
+# UTF-16's, so four bytes are looked up before two.
 _ENCODING_BY_MARK = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",

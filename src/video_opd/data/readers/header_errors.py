@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from video_opd.data.readers.column_overrides import ColumnOverrides, flag_text
+from video_opd.data.readers.column_sources import cells_by_position
 from video_opd.data.readers.columns import FILE_COLUMN, field_of, fields_of, list_names
 from video_opd.data.readers.suggestions import columns_by_content
 from video_opd.utils.errors import UserError
@@ -82,14 +83,19 @@ def raise_no_header(
 
     # A header has names above its times, so a table that has times from its first row has none.
     width = max(map(len, filled_rows))
+    has_known_names = len(fields_of(header)) >= 2
     for row in filled_rows:
-        suggestion = columns_by_content([{f"#{n}": cell for n, cell in enumerate(row, 1)}])
-        if "start" in suggestion and "query" in suggestion and len(fields_of(header)) < 2:
+        suggestion = columns_by_content([cells_by_position(row)])
+        looks_like_data = "start" in suggestion and "query" in suggestion
+        if looks_like_data and not has_known_names:
             raise UserError(
                 f"{path} has no header row. Add one, or give its columns by position, as with "
                 f"{overrides.flag_with({'video': FILE_COLUMN} | suggestion)}"
             )
-        if row is header and (len(row) == width or sum(map(bool, row)) > 2):
+
+        # The rows under a likely header are data, and their times say nothing against it.
+        filled_count = sum(map(bool, row))
+        if row is header and (len(row) == width or filled_count > 2):
             break
     raise missing_columns_error(path, header, overrides, overrides.fields_in(header))
 
@@ -139,14 +145,18 @@ def missing_columns_error(
     return UserError(f"{message} Say which is which with {flag_text(suggestion)}")
 
 
+def _lacking(wanted: Sequence[str], fields: set[str]) -> list[str]:
+    return [field for field in wanted if field not in fields]
+
+
 def _missing_fields(fields: set[str]) -> list[str]:
-    missing_fields = [field for field in ("video", "query") if field not in fields]
+    missing_fields = _lacking(("video", "query"), fields)
 
     # A file may be unlabelled. But if its video or its query has an unknown name, its times
     # probably have too.
     has_a_time = "start" in fields or "end" in fields
     if has_a_time or (missing_fields and "spans" not in fields):
-        missing_fields += [field for field in ("start", "end") if field not in fields]
+        missing_fields += _lacking(("start", "end"), fields)
     if "end" in missing_fields and "event_length" in fields:
         missing_fields.remove("end")
     return missing_fields

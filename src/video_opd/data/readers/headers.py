@@ -61,7 +61,8 @@ def start_by_positions(
     # A title has one cell, and so does a comment.
     min_filled_cells = min(2, len(positions))
     for index, row in enumerate(top_rows):
-        is_wide_enough = len(row) > max(positions) and sum(map(bool, row)) >= min_filled_cells
+        filled_count = sum(map(bool, row))
+        is_wide_enough = len(row) > max(positions) and filled_count >= min_filled_cells
         if not is_wide_enough or row[0].startswith("# "):
             continue
 
@@ -70,10 +71,14 @@ def start_by_positions(
 
         # A first row that ends early must not be taken for a title.
         first_row = index
-        while first_row and any(map(_STARTS_LIKE_TIME.match, top_rows[first_row - 1])):
+        while first_row and _has_a_time(top_rows[first_row - 1]):
             first_row -= 1
         return TableStart([""] * len(row), first_row)
     return None
+
+
+def _has_a_time(row: Sequence[str]) -> bool:
+    return any(map(_STARTS_LIKE_TIME.match, row))
 
 
 def _has_names_for_times(row: Sequence[str], overrides: ColumnOverrides) -> bool:
@@ -114,7 +119,8 @@ def records_under_header(
     check_repeated_columns(path, names, overrides)
 
     width = max(table_width(header), table_width(names))
-    query_indices = [names.index(column) for column in overrides.columns_of({"query"}, names)]
+    query_columns = overrides.columns_of({"query"}, names)
+    query_indices = [names.index(column) for column in query_columns]
     padding = [""] * width  # for a row that ends early
 
     for line, row in rows:
@@ -125,7 +131,8 @@ def records_under_header(
         if row == header or _is_decoration(table_cells, query_indices):
             continue
 
-        record = Record(line, dict(zip(names, chain(row, padding), strict=False)))
+        cells_by_name = dict(zip(names, chain(row, padding), strict=False))
+        record = Record(line, cells_by_name)
         if delimiter and any(row[width:]):
             record.text = delimiter.join(row)
             record.error = (
@@ -148,14 +155,20 @@ def _with_positions(header: list[str], overrides: ColumnOverrides) -> list[str]:
 
 
 def _are_for_another_file(header: list[str], overrides: ColumnOverrides) -> bool:
-    """Return whether a position would turn a whole header's "video" into the start, or the like."""
+    """Return whether the positions contradict a complete header, and so are for another file.
+
+    An example is start=#1, where the first column is called "video".
+    """
     if not fields_of(header) >= _MAIN_FIELDS:
         return False
 
     for name, source in overrides.sources.items():
         index = position_of(source.text)
+        if index is None or index >= len(header):
+            continue
+
         other_fields = _MAIN_FIELDS - {field_of(name)}
-        if index is not None and index < len(header) and field_of(header[index]) in other_fields:
+        if field_of(header[index]) in other_fields:
             return True
     return False
 

@@ -13,7 +13,7 @@ from video_opd.data.readers.file_text import split_lines
 from video_opd.utils.errors import UserError, first_line
 from video_opd.utils.files import JsonObject
 
-# Whether an object is one record, though most of its values are objects as in {video: record}.
+# A test of whether an object is one record, though it looks like {video: record}.
 RecordTest = Callable[[JsonObject], bool]
 
 _SPACE = re.compile(r"\s*")
@@ -315,7 +315,7 @@ def _as_row(members: list[Record]) -> JsonObject:
 
 
 def _are_columns(members: list[Record]) -> bool:
-    names = tuple(str(member.key) for member in members[:_MAX_COLUMNS])
+    names = [str(member.key) for member in members[:_MAX_COLUMNS]]
     if not {"video", "query"} <= fields_of(names):
         return False
     return all(isinstance(member.value, list | dict) for member in members)

@@ -89,7 +89,8 @@ def _load(data: DataSource, videos: FileName | None, options: ReaderOptions) -> 
 
         misfit = find_misfit(annotations.samples)
         if misfit:
-            raise UserError(f"In {describe_data(data)}, {misfit.sample.location}, {misfit.message}")
+            location = misfit.sample.location
+            raise UserError(f"In {describe_data(data)}, {location}, {misfit.message}")
         samples += annotations.samples
 
     if videos:

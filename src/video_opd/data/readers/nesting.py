@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from video_opd.data.readers.base import first_item
 from video_opd.data.readers.column_overrides import ColumnOverrides
-from video_opd.data.readers.column_sources import is_video_file
+from video_opd.data.readers.column_sources import cells_by_position, is_video_file
 from video_opd.data.readers.columns import (
     LABEL_FIELDS,
     PARENT_COLUMN,
@@ -67,10 +68,13 @@ def has_rows_at(value: Any, path: Sequence[str]) -> bool:
     if not isinstance(value, dict):
         return False
 
-    if _EVERY_KEY.fullmatch(path[0]):
+    step = path[0]
+    later_steps = path[1:]
+    if _EVERY_KEY.fullmatch(step):
         # The first key decides, since a flat row may have one list or object among its cells.
-        return has_rows_at(next(iter(value.values()), None), path[1:])
-    return path[0] in value and has_rows_at(value[path[0]], path[1:])
+        first_entry = next(iter(value.values()), None)
+        return has_rows_at(first_entry, later_steps)
+    return step in value and has_rows_at(value[step], later_steps)
 
 
 def _rows_at(
@@ -92,23 +96,30 @@ def _rows_at(
             yield from _rows_at(item, path, outer, overrides)
         return
 
-    every_key = None if is_plain_key else _EVERY_KEY.fullmatch(path[0])
+    step = path[0]
+    later_steps = path[1:]
+    every_key = None if is_plain_key else _EVERY_KEY.fullmatch(step)
     if not isinstance(value, dict):
         yield value
     elif every_key:
+        key_column = every_key[1]
         for key, entry in value.items():
-            yield from _rows_at(entry, path[1:], outer | {every_key[1]: key}, overrides)
-    elif value.get(path[0]) is not None:
+            yield from _rows_at(entry, later_steps, outer | {key_column: key}, overrides)
+    elif value.get(step) is not None:
         siblings = dict(value)
-        inner = siblings.pop(path[0])
-        yield from _rows_at(
-            inner, path[1:], outer | _describing_all(siblings, overrides), overrides
-        )
+        inner = siblings.pop(step)
+        shared = outer | _shared_with_inner_rows(siblings, overrides)
+        yield from _rows_at(inner, later_steps, shared, overrides)
 
 
-def _describing_all(siblings: JsonObject, overrides: ColumnOverrides) -> JsonObject:
+def _named_keys(value: JsonObject, overrides: ColumnOverrides) -> set[str | None]:
+    """Return the object's key for each column that `--columns` mentions, or None if it has none."""
+    return {find_column(name, value) for name in overrides.named_columns}
+
+
+def _shared_with_inner_rows(siblings: JsonObject, overrides: ColumnOverrides) -> JsonObject:
     """Return what an object says that also holds for the rows inside it."""
-    named_columns = {find_column(name, siblings) for name in overrides.named_columns}
+    named_columns = _named_keys(siblings, overrides)
 
     shared = {}
     for name, value in siblings.items():
@@ -124,7 +135,7 @@ def _describing_all(siblings: JsonObject, overrides: ColumnOverrides) -> JsonObj
 def _inherit(outer: JsonObject, rows: list[Any], overrides: ColumnOverrides) -> Iterator[Any]:
     """Yield each row with the outer values for which it has nothing of its own."""
     objects = [row for row in rows if isinstance(row, dict)]
-    named_columns = {find_column(name, outer) for name in overrides.named_columns}
+    named_columns = _named_keys(outer, overrides)
 
     # Beside rows with queries of their own, an outer text describes the whole video.
     rows_have_queries = any("query" in fields_of(row) for row in objects)
@@ -154,10 +165,14 @@ def _as_rows(items: list[Any], overrides: ColumnOverrides) -> list[Any]:
     if not (items and overrides.positions) or isinstance(items[0], dict):
         return items
 
+    # A list of plain values is the cells of one row.
+    if not isinstance(items[0], list):
+        return [cells_by_position(items)]
+
     rows = []
-    for row in items if isinstance(items[0], list) else [items]:
+    for row in items:
         if isinstance(row, list):
-            row = {f"#{number}": cell for number, cell in enumerate(row, 1)}
+            row = cells_by_position(row)
         rows.append(row)
     return rows
 
@@ -171,7 +186,8 @@ def nested_rows_in(value: Any, path: tuple[str, ...] = ()) -> Iterator[NestedRow
 
     if is_keyed(value):
         key, entry = next(iter(value.items()))
-        yield from nested_rows_in(entry, (*path, key_step(key, len(path))))
+        step = key_step(key, len(path))
+        yield from nested_rows_in(entry, (*path, step))
         return
 
     yield NestedRows(path, value)
@@ -194,6 +210,6 @@ def is_keyed(value: JsonObject) -> bool:
     # Things of one kind have the same fields.
     shapes = set()
     for entry in value.values():
-        first = entry[0] if isinstance(entry, list) and entry else entry
+        first = first_item(entry)
         shapes.add(tuple(first) if isinstance(first, dict) else None)
     return len(value) > 1 and len(shapes) == 1 and not fields_of(value)

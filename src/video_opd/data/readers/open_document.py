@@ -90,7 +90,8 @@ def _count(element: Element, attribute: str) -> int:
 
 def _value_of(cell: Element) -> Any:
     # An error has its name, such as #REF!, only in the text that is shown.
-    shown = "\n".join(map(_text_of, cell.iterfind(f"{_TEXT}p"))).strip()
+    paragraphs = cell.iterfind(f"{_TEXT}p")
+    shown = "\n".join(map(_text_of, paragraphs)).strip()
     if shown.startswith(("#", "Err:")):
         return shown
 
@@ -113,7 +114,8 @@ def _value_of(cell: Element) -> Any:
 def _text_of(element: Element) -> str:
     """Return a paragraph's text. Further spaces, tabs and line breaks are elements in it."""
     if element.tag in (f"{_TEXT}s", f"{_TEXT}tab", f"{_TEXT}line-break"):
-        return " " * min(int(element.get(f"{_TEXT}c", 1)), _MAX_SPACES)
+        space_count = int(element.get(f"{_TEXT}c", 1))
+        return " " * min(space_count, _MAX_SPACES)
 
     text = element.text or ""
     for child in element:

@@ -8,16 +8,16 @@ from functools import lru_cache
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationRow
 from video_opd.data.readers.cells import RecordError
-from video_opd.data.samples import Sample, Spans, normalize_column_name
+from video_opd.data.samples import Sample, Spans, normalize_column_name, shift_spans
 from video_opd.data.stamps import STAMP_COLUMN, UNREAD_COLUMN, WINDOW_COLUMNS, OwnCells, Stamp
 from video_opd.grounding.spans import Span, hull, overlaps_any
 
 # A file with none of these columns is not ours.
 _TELLING_COLUMNS = ("labelled_by", "format_version", STAMP_COLUMN, *WINDOW_COLUMNS)
 _OTHER_COLUMNS = ("video", "video_path", "start", "end", "spans", "confidence", UNREAD_COLUMN)
-_NAME_OF_SPELLING = {
-    normalize_column_name(name): name for name in (*_TELLING_COLUMNS, *_OTHER_COLUMNS)
-} | {"labeledby": "labelled_by"}
+_OWN_NAMES = (*_TELLING_COLUMNS, *_OTHER_COLUMNS)
+_NAME_OF_SPELLING = {normalize_column_name(name): name for name in _OWN_NAMES}
+_NAME_OF_SPELLING["labeledby"] = "labelled_by"
 
 # The apostrophe that we write before "=", "-", "+" or "@", or a spreadsheet would see a formula.
 _FORMULA_GUARD = re.compile(r"^'(?=[-=+@])")
@@ -104,8 +104,9 @@ class OwnRow:
         """Return the window's cells as they stand, without the blank ones."""
         filled: dict[str, object] = {}
         for name in WINDOW_COLUMNS:
-            if not cells.is_blank(self._cell(name)):
-                filled[name] = str(self._cell(name))
+            value = self._cell(name)
+            if not cells.is_blank(value):
+                filled[name] = str(value)
         return filled
 
     def _confidence(self) -> float | None:
@@ -150,7 +151,11 @@ class OwnRow:
             end = cells.time(self._cell("end"), mark=self._mark)
         except RecordError:
             return False
-        return max(abs(start - label[0].start), abs(end - label[0].end)) <= _MAX_ROUNDING_SECONDS
+
+        (written,) = label
+        start_error = abs(start - written.start)
+        end_error = abs(end - written.end)
+        return max(start_error, end_error) <= _MAX_ROUNDING_SECONDS
 
     def _with_cells(self, **values: object) -> AnnotationRow:
         row = dict(self._row)
@@ -207,7 +212,7 @@ def show_window(sample: Sample, window: Span | None) -> None:
     spans = sample.label_in_video or ()
     offset = window.start if window else 0.0
 
-    sample.spans = tuple(span.shifted(-offset) for span in spans)
+    sample.spans = shift_spans(spans, -offset)
     sample.clip = window
     sample.duration = round(window.length, 6) if window else None
 

@@ -174,15 +174,21 @@ class _Recogniser:
         if not overrides.sources or (names_only_query and known_format in _TABLE_FORMATS):
             return False
 
+        names = list(value)
         first_row = first_item(unnest(value, overrides))
-        return overrides.applies_to((*value, *(first_row if isinstance(first_row, dict) else ())))
+        if isinstance(first_row, dict):
+            names += first_row
+        return overrides.applies_to(names)
 
     def _filtered(
         self, format_name: str, records: Iterator[Record], reader: AnnotationFormat | UserRowReader
     ) -> RecognisedTable:
         """Return the table of the records that the user's filter keeps."""
         first_records, records = _peek(records)
-        first_values = [record.value for record in first_records if isinstance(record.value, dict)]
+        first_values = []
+        for record in first_records:
+            if isinstance(record.value, dict):
+                first_values.append(record.value)
         keeps = self.overrides.row_filter.for_table(first_values)
 
         def is_kept(record: Record) -> bool:

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Literal
 
 from video_opd.data.readers.column_sources import column_in, value_under
-from video_opd.data.readers.columns import field_of, fields_of, list_names
+from video_opd.data.readers.columns import field_of, fields_of, header_of, list_names
 from video_opd.data.samples import normalize_column_name
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject
@@ -90,7 +89,7 @@ class RowFilter:
 
     def for_table(self, first_rows: Sequence[JsonObject]) -> RowTest:
         """Return the test for the rows of a table that begins with these."""
-        header = tuple(dict.fromkeys(chain.from_iterable(first_rows)))
+        header = header_of(first_rows)
         self.columns_seen |= dict.fromkeys(header)
 
         # A condition on a column that the table lacks may be meant for another of the files.
@@ -127,7 +126,8 @@ class RowFilter:
         for column, values in self._subset_values.items():
             values_by_subset: dict[str, list[str]] = {}
             for value in values:
-                values_by_subset.setdefault(_subset_of(column, value), []).append(value)
+                subset = _subset_of(column, value)
+                values_by_subset.setdefault(subset, []).append(value)
             if len(values_by_subset) > 1:
                 return Mixture(column, values_by_subset)
         return None

@@ -173,7 +173,8 @@ class _RowParser:
         if not sample.clip:
             kept |= self._time_cells(("clip_start", "clip_end"), offset=0.0)
         if not sample.labelled:
-            kept |= self._time_cells(_LABEL_FIELDS, sample.clip.start if sample.clip else 0.0)
+            clip_start = sample.clip.start if sample.clip else 0.0
+            kept |= self._time_cells(_LABEL_FIELDS, offset=clip_start)
         sample.faulty_cells = kept
 
     def _time_cells(self, fields: tuple[str, ...], offset: float) -> dict[str, object]:

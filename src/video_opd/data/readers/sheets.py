@@ -53,13 +53,16 @@ class Sheet:
         numbers = sorted(self.rows)
         for top, bottom, column in self.merges:
             value = self.rows.get(top, {}).get(column)
-            for number in numbers[bisect_right(numbers, top) : bisect_right(numbers, bottom)]:
+            first_below = bisect_right(numbers, top)
+            past_last = bisect_right(numbers, bottom)
+            for number in numbers[first_below:past_last]:
                 self.put(number, column, value)
 
     def cells_of(self, row: int, width: int | None = None) -> list[Any]:
         """Return a row's first `width` cells, or all up to its last. An empty one is ""."""
         values = self.rows[row]
-        return [values.get(column, "") for column in range(width or max(values) + 1)]
+        width = width or max(values) + 1
+        return [values.get(column, "") for column in range(width)]
 
 
 def xlsx_sheets(content: bytes) -> list[Sheet]:

@@ -1,7 +1,7 @@
 """What a file's cells look like is used only to suggest `--columns`, and never to read the file."""
 
 from collections.abc import Sequence
-from itertools import chain, combinations
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from video_opd.data.readers import cells
 from video_opd.data.readers.base import Record
 from video_opd.data.readers.column_overrides import ColumnOverrides
 from video_opd.data.readers.column_sources import is_video_file
-from video_opd.data.readers.columns import fields_of, list_names
+from video_opd.data.readers.columns import fields_of, header_of, list_names
 from video_opd.data.readers.nesting import NestedRows, key_step, nested_rows_in
 from video_opd.data.readers.timecodes import TIMECODE
 from video_opd.data.samples import normalize_column_name
@@ -26,26 +26,31 @@ _NOT_TIMES = ("width", "height", "size", "count", "index", "year", "score", "num
 def label_columns(rows: Sequence[JsonObject]) -> dict[str, str]:
     """Return the pairs of `--columns` for the columns that look like a label, if any do."""
     rows = rows[:_MAX_ROWS]
-    names = list(dict.fromkeys(chain.from_iterable(rows)))[:_MAX_COLUMNS]
+    names = header_of(rows)[:_MAX_COLUMNS]
 
     times_by_column = {}
     for name in names:
         values = [row.get(name) for row in rows]
         if normalize_column_name(name).endswith(_NOT_TIMES):
             continue
-        if _mostly([_is_span(value) for value in values if not cells.is_blank(value)]):
+        if _are_mostly_spans(values):
             return {"spans": name}
         times_by_column[name] = list(map(_time_or_none, values))
 
     # Neighbours come first, since a start is nearly always followed by its end.
-    pairs = list(combinations(times_by_column, 2))
-    pairs.sort(key=lambda pair: names.index(pair[1]) - names.index(pair[0]))
-    for start_name, end_name in pairs:
+    def distance(pair: tuple[str, str]) -> int:
+        left, right = pair
+        return names.index(right) - names.index(left)
+
+    for start_name, end_name in sorted(combinations(times_by_column, 2), key=distance):
+        starts = times_by_column[start_name]
+        ends = times_by_column[end_name]
+
         rises = []
-        for start, end in zip(times_by_column[start_name], times_by_column[end_name], strict=True):
+        for start, end in zip(starts, ends, strict=True):
             if start is not None and end is not None:
                 rises.append(start <= end)
-        if _mostly(rises) and times_by_column[start_name] != times_by_column[end_name]:
+        if _mostly(rises) and starts != ends:
             return {"start": start_name, "end": end_name}
     return {}
 
@@ -81,8 +86,12 @@ def nested_rows_error(path: Path, record: Record, overrides: ColumnOverrides) ->
     """Return an error with the flag that leads to the rows deep in a record, if it has any."""
     top_steps = tuple(path_to_record(record))
     places = list(nested_rows_in(record.value, top_steps))
-    deeper_places = [place for place in places if len(place.path) > len(top_steps)]
-    candidates = [place for place in deeper_places if _has_label(place.first_row)]
+
+    candidates = []
+    for place in places:
+        is_deeper = len(place.path) > len(top_steps)
+        if is_deeper and _has_label(place.first_row):
+            candidates.append(place)
     if not candidates:
         return None
 
@@ -92,9 +101,8 @@ def nested_rows_error(path: Path, record: Record, overrides: ColumnOverrides) ->
     outer_fields = _fields_around(place, places)
 
     # Failing a column, the video is the innermost key.
-    key_indices = [index for index, step in enumerate(steps) if step.startswith("{")]
-    if key_indices and "video" not in outer_fields and "{video}" not in steps:
-        steps[key_indices[-1]] = "{video}"
+    if "video" not in outer_fields and "{video}" not in steps:
+        _make_innermost_key_the_video(steps)
     if "{video}" in steps:
         outer_fields.add("video")
 
@@ -113,6 +121,14 @@ def nested_rows_error(path: Path, record: Record, overrides: ColumnOverrides) ->
     )
 
 
+def _make_innermost_key_the_video(steps: list[str]) -> None:
+    """Replace the last step that stands for every key, such as {key2}, if there is one."""
+    for index in reversed(range(len(steps))):
+        if steps[index].startswith("{"):
+            steps[index] = "{video}"
+            return
+
+
 def _fields_around(place: NestedRows, places: Sequence[NestedRows]) -> set[str]:
     """Return the fields of a place and of those that it lies in."""
     fields = set()
@@ -123,7 +139,19 @@ def _fields_around(place: NestedRows, places: Sequence[NestedRows]) -> set[str]:
 
 
 def _has_label(row: JsonObject) -> bool:
-    return not fields_of(row).isdisjoint({"start", "spans"}) or bool(label_columns([row]))
+    fields = fields_of(row)
+    if "start" in fields or "spans" in fields:
+        return True
+    return bool(label_columns([row]))
+
+
+def _are_mostly_spans(values: Sequence[Any]) -> bool:
+    """Return whether most of a column's filled cells hold spans."""
+    are_spans = []
+    for value in values:
+        if not cells.is_blank(value):
+            are_spans.append(_is_span(value))
+    return _mostly(are_spans)
 
 
 def _is_span(value: Any) -> bool:

@@ -25,7 +25,7 @@ _MIN_SECONDS_OF_LONGER_VIDEO = 3
 
 @dataclass(frozen=True)
 class Misfit:
-    """A sample that shows that its file's times are no seconds from the video's start."""
+    """A sample that shows that its file's times are not seconds from the video's start."""
 
     sample: Sample
     message: str
@@ -42,7 +42,7 @@ def find_misfit(samples: Sequence[Sample]) -> Misfit | None:
     if not labelled:
         return None
 
-    # A single label may just be mistyped, which `check` tells.
+    # A single label may just be mistyped, which `check` reports.
     last_end = max(map(_end_of, labelled))
     if last_end > _LATE_SECONDS and len(labelled) > 1:
         return _late_misfit(labelled)
@@ -61,7 +61,8 @@ def _late_misfit(samples: Sequence[Sample]) -> Misfit | None:
         if duration is None:
             continue
 
-        late_samples = [sample for sample in group if _end_of(sample) > _TOO_LATE_FACTOR * duration]
+        latest_end = _TOO_LATE_FACTOR * duration
+        late_samples = [sample for sample in group if _end_of(sample) > latest_end]
         if 2 * len(late_samples) <= len(group):
             return None
         late_labels.append((late_samples[0], duration))

@@ -29,7 +29,9 @@ def timecode_seconds(timecode: re.Match[str], fps: float) -> float:
 
     # To keep up with the clock, each minute but every tenth skips its first 2 numbers in 30.
     if drops_frames:
-        frame_index -= nominal_fps // 15 * (total_minutes - total_minutes // 10)
+        skipped_per_minute = nominal_fps // 15
+        skipping_minutes = total_minutes - total_minutes // 10
+        frame_index -= skipped_per_minute * skipping_minutes
 
     ntsc_fps = nominal_fps * _NTSC_FACTOR
     if drops_frames or abs(fps - ntsc_fps) < _RATE_TOLERANCE:

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 from video_opd.config.values import InMemory
@@ -19,6 +18,7 @@ from video_opd.data.readers.columns import (
     PARENT_COLUMN,
     UNIT_NAMES,
     field_of,
+    header_of,
     list_names,
     match_columns,
 )
@@ -36,7 +36,7 @@ from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# The number at the end of an id such as "17" or "seg_3". A number such as "007" is a name.
+# An id such as "17" or "seg_3" may only number its row. One such as "007" or "cam_3" is a name.
 _PLAIN_INTEGER = re.compile(r"0|[1-9]\d*")
 _FINAL_NUMBER = re.compile(r"\d+$")
 _VIDEO_WORD = re.compile(r"vid|clip|movie|film|cam|rec", re.IGNORECASE)
@@ -61,25 +61,31 @@ def infer_reader(
     """
     reader = UserRowReader(overrides)
     wants_file = FILE_COLUMN in overrides.named_columns
-    if str(path) != InMemory.NAME and (
-        wants_file or _is_one_object_of_rows(first_records, overrides)
-    ):
+    is_file = str(path) != InMemory.NAME
+    if is_file and (wants_file or _is_one_object_of_rows(first_records, overrides)):
         reader.file_video = video_named_like(path)
 
     _refuse_several_lists(path, first_records, overrides)
-    raw_rows = _raw_rows(path, first_records, reader)
+    raw_records = _raw_rows(path, first_records, reader)
+    raw_rows = [record.value for record in raw_records]
 
     # The rows of a JSON file may differ in their keys, so its header is all of them.
-    header = tuple(dict.fromkeys(chain.from_iterable(row.value for row in raw_rows)))
+    header = header_of(raw_rows)
     if not overrides.rows_path and "query" not in overrides.fields_in(header):
         _refuse_nested_rows(path, first_records, overrides)
     check_named_columns(path, header, overrides)
     check_repeated_columns(path, header, overrides)
 
-    renamed_rows = [overrides.apply(row.value) for row in raw_rows]
+    renamed_rows = [overrides.apply(row) for row in raw_rows]
     reader.video_column = _stand_in_for_video(path, first_records, renamed_rows, overrides)
 
-    rows = [reader.standardize(row.value) for row in raw_rows]
+    rows = []
+    numbered_rows = []
+    for record in raw_records:
+        row = reader.standardize(record.value)
+        rows.append(row)
+        numbered_rows.append(Record(record.line, row))
+
     column_of_field = _column_of_field(rows)
     reader.event_length_column = _duration_column_of_event(column_of_field)
     reader.decimal_marks = _decimal_marks(rows) or default_marks
@@ -91,14 +97,13 @@ def infer_reader(
         raise missing_columns_error(path, header, overrides, fields)
 
     _refuse_half_a_unit(path, rows, overrides)
-    numbered_rows = [Record(raw.line, row) for raw, row in zip(raw_rows, rows, strict=True)]
     check_written_clocks(path, numbered_rows, overrides)
 
     # What we wrote has its queries as they were asked, and its labels under our own names.
     is_written_by_us = "format_version" in header or "labelled_by" in fields
     query_source = overrides.source_of("query")
     reader.may_hold_prompts = not (is_written_by_us or (query_source and query_source.template))
-    reader.keeps = overrides.row_filter.for_table([row.value for row in raw_rows])
+    reader.keeps = overrides.row_filter.for_table(raw_rows)
 
     if expects_labels:
         # A file that `split` or `label` wrote is often read beside the user's own.
@@ -128,9 +133,13 @@ def _raw_rows(path: Path, records: list[Record], reader: UserRowReader) -> list[
 
 def _is_one_object_of_rows(records: list[Record], overrides: ColumnOverrides) -> bool:
     """Return whether the whole file is one object with a list of rows, as a transcript is."""
-    if len(records) != 1 or records[0].key is not None or not isinstance(records[0].value, dict):
+    if len(records) != 1:
         return False
-    return bool(lists_of_rows(records[0].value, overrides))
+
+    (record,) = records
+    if record.key is not None or not isinstance(record.value, dict):
+        return False
+    return bool(lists_of_rows(record.value, overrides))
 
 
 def _refuse_several_lists(path: Path, records: list[Record], overrides: ColumnOverrides) -> None:
@@ -138,7 +147,9 @@ def _refuse_several_lists(path: Path, records: list[Record], overrides: ColumnOv
         return
 
     for record in records:
-        names = lists_of_rows(record.value, overrides) if isinstance(record.value, dict) else []
+        if not isinstance(record.value, dict):
+            continue
+        names = lists_of_rows(record.value, overrides)
 
         # In {"day 1": {"a.mp4": [rows]}}, the outer key is not the video.
         if names and is_keyed(record.value):
@@ -174,16 +185,8 @@ def _stand_in_for_video(
     if not nameless_rows:
         return None
 
-    first_row = nameless_rows[0]
-    id_column = match_columns(tuple(first_row)).get("id")
-    candidates = [KEY_COLUMN, PARENT_COLUMN, FILE_COLUMN]
-    if id_column and id_column.spelling == "id":
-        candidates.append(id_column.name)
-    column = next((name for name in candidates if name in first_row), None)
-
-    # A video's file under a name that we do not know is surer than any of these.
-    has_other_file = any(is_video_file(first_row[name]) for name in first_row if name != column)
-    if column is None or (has_other_file and not is_video_file(first_row[column])):
+    column = _stand_in_column(nameless_rows[0])
+    if column is None:
         return None
     if column == FILE_COLUMN:
         return column
@@ -205,6 +208,24 @@ def _stand_in_for_video(
     )
 
 
+def _stand_in_column(row: AnnotationRow) -> str | None:
+    """Return the likeliest of a row's keys and ids to name its video, if any may."""
+    candidates = [KEY_COLUMN, PARENT_COLUMN, FILE_COLUMN]
+    id_column = match_columns(tuple(row)).get("id")
+    if id_column and id_column.spelling == "id":
+        candidates.append(id_column.name)
+
+    for column in candidates:
+        if column not in row:
+            continue
+
+        # A video's file under a name that we do not know is surer than any of the candidates.
+        if not is_video_file(row[column]) and any(map(is_video_file, row.values())):
+            return None
+        return column
+    return None
+
+
 def _hold_single_rows(records: list[Record], overrides: ColumnOverrides) -> bool:
     """Return whether each key has one plain row, and not a list of a video's rows."""
     for record in records:
@@ -218,13 +239,15 @@ def _may_number_rows(names: Sequence[str], column: str) -> bool:
     if column in (KEY_COLUMN, PARENT_COLUMN):
         # These hold a list of rows each, so only a count from the start says that they are no ids.
         distinct_names = list(dict.fromkeys(names))
-        return distinct_names == [str(number) for number in range(len(distinct_names))]
+        count_from_zero = [str(number) for number in range(len(distinct_names))]
+        return distinct_names == count_from_zero
 
     if all(_PLAIN_INTEGER.fullmatch(name.removesuffix(".0")) for name in names):
         return True
 
     stems = {_FINAL_NUMBER.sub("", name) for name in names}
-    are_numbered = len(stems) == 1 and len(set(names)) == len(names) > 1
+    are_distinct = len(set(names)) == len(names)
+    are_numbered = len(stems) == 1 and len(names) > 1 and are_distinct
     return are_numbered and not _VIDEO_WORD.search(names[0])
 
 
@@ -275,7 +298,7 @@ def _refuse_half_a_unit(path: Path, rows: list[AnnotationRow], overrides: Column
         return
 
     # A time such as 1:05 says by itself what it counts.
-    if any(_BARE_NUMBER.fullmatch(str(row.get(bare.name))) for row in rows):
+    if _has_bare_number(rows, bare.name):
         same_unit = {f"{bare.field}_{UNIT_NAMES[stated.unit]}": bare.name}
         seconds = {f"{bare.field}_sec": bare.name}
         raise UserError(
@@ -283,6 +306,14 @@ def _refuse_half_a_unit(path: Path, rows: list[AnnotationRow], overrides: Column
             f"If it has the same, give {overrides.flag_with(same_unit)} "
             f"and if it has seconds, give {overrides.flag_with(seconds)}"
         )
+
+
+def _has_bare_number(rows: list[AnnotationRow], column: str) -> bool:
+    for row in rows:
+        text = str(row.get(column))
+        if _BARE_NUMBER.fullmatch(text):
+            return True
+    return False
 
 
 def _decimal_marks(rows: list[AnnotationRow]) -> str:
@@ -317,12 +348,14 @@ def _check_for_overlooked_labels(
     """Raise if a file has no label's columns, but has others that hold what look like labels."""
     unknown_rows = []
     for row in rows:
-        # A label under any name, such as {"start": 1, "end": 2}, is read as it is.
-        if any(isinstance(value, dict) and _has_start_and_end(value) for value in row.values()):
-            return
-
-        unknown_names = [name for name in row if not (field_of(name) or name in _NO_NAMES)]
-        unknown_rows.append({name: row[name] for name in unknown_names})
+        unknown_cells = {}
+        for name, value in row.items():
+            # A label under any name, such as {"start": 1, "end": 2}, is read as it is.
+            if isinstance(value, dict) and _has_start_and_end(value):
+                return
+            if not (field_of(name) or name in _NO_NAMES):
+                unknown_cells[name] = value
+        unknown_rows.append(unknown_cells)
 
     suggestion = label_columns(unknown_rows)
     if suggestion:
@@ -335,7 +368,7 @@ def _check_for_overlooked_labels(
     if not overrides.rows_path:
         _refuse_nested_rows(path, records, overrides)
 
-    names = dict.fromkeys(chain.from_iterable(unknown_rows))
+    names = header_of(unknown_rows)
     if names:
         log.warning(
             "%s is read as unlabelled, since none of its further fields is start or end: %s. "

@@ -53,7 +53,8 @@ class UserRowReader:
             if not isinstance(raw_row, dict):
                 raise cells.RecordError("expected an object with video and query")
             if self.keeps is None or self.keeps(raw_row):
-                rows.append(with_plain_times(self.standardize(raw_row), self.overrides.clock))
+                row = self.standardize(raw_row)
+                rows.append(with_plain_times(row, self.overrides.clock))
         return rows
 
     def samples(self, value: Any, key: str | None, *, keep_extra_columns: bool) -> Iterator[Sample]:
@@ -86,7 +87,13 @@ class UserRowReader:
             implied_cells[FILE_COLUMN] = self.file_video
         if not implied_cells:
             return rows
-        return [row | implied_cells if isinstance(row, dict) else row for row in rows]
+
+        full_rows = []
+        for row in rows:
+            if isinstance(row, dict):
+                row = row | implied_cells
+            full_rows.append(row)
+        return full_rows
 
     def standardize(self, raw_row: JsonObject) -> AnnotationRow:
         """Return a row under the names that it is read by, with a video if anything names one."""
@@ -117,7 +124,9 @@ def _may_be_frames_without_rate(row: AnnotationRow) -> bool:
     columns = match_columns(tuple(row))
     if "fps" in columns or "video" not in columns:
         return False
-    return not PurePath(str(row[columns["video"].name])).suffix
+
+    video = str(row[columns["video"].name])
+    return not PurePath(video).suffix
 
 
 def _day_fraction_problem(sample: Sample) -> str | None:
@@ -175,7 +184,8 @@ def _rename(row: AnnotationRow, old_name: str, new_name: str) -> AnnotationRow:
 
 def _extra_columns(row: AnnotationRow) -> dict[str, object]:
     """Return the row's plain values that its sample does not hold."""
-    used_names = {column.name for column in match_columns(tuple(row)).values()}
+    columns = match_columns(tuple(row))
+    used_names = {column.name for column in columns.values()}
 
     extra_columns: dict[str, object] = {}
     for name, value in row.items():

@@ -63,16 +63,17 @@ def read_sheets(
         _log_chosen_sheets(path, chosen_names, skipped_sheets)
 
     for table in tables:
+        sheet = table.sheet
         width = len(table.header)
-        rows = ((number, table.sheet.cells_of(number, width)) for number in table.row_numbers)
+        rows = ((number, sheet.cells_of(number, width)) for number in table.row_numbers)
         records = list(records_under_header(path, table.header, rows, overrides))
 
         for record in records:
-            record.value[SHEET_COLUMN] = table.sheet.name
+            record.value[SHEET_COLUMN] = sheet.name
 
             # A sheet's name matters only beside others, where it is its samples' source.
             if len(tables) > 1:
-                record.sheet = table.sheet.name
+                record.sheet = sheet.name
         resolve_stored_clocks(path, records, overrides)
 
         if table is tables[-1]:
@@ -104,7 +105,8 @@ def _load_sheets(path: Path, content: bytes) -> list[Sheet]:
         return binary_sheets(content)
 
     archive = zipfile.ZipFile(io.BytesIO(content))
-    if sum(member.file_size for member in archive.filelist) > MAX_BYTES:
+    unpacked_bytes = sum(member.file_size for member in archive.filelist)
+    if unpacked_bytes > MAX_BYTES:
         raise UserError(f"{path} unpacks to more than 2 GiB, which is the limit. Split it.")
 
     if "content.xml" in archive.namelist():
@@ -132,10 +134,14 @@ def _find_tables(
         start = _start_by_names(top_rows, overrides, table_formats)
         start = start or start_by_positions(top_rows, overrides)
         if start:
-            tables.append(_SheetTable(sheet, start.header, sorted(sheet.rows)[start.first_row :]))
+            row_numbers = sorted(sheet.rows)[start.first_row :]
+            tables.append(_SheetTable(sheet, start.header, row_numbers))
 
     # A code book has an id and a description too, so it is left out if any sheet names videos.
-    video_tables = [table for table in tables if "video" in overrides.fields_in(table.header)]
+    video_tables = []
+    for table in tables:
+        if "video" in overrides.fields_in(table.header):
+            video_tables.append(table)
     return video_tables or tables
 
 
@@ -167,13 +173,21 @@ def _faults_of_unread_sheets(sheets: list[Sheet], overrides: ColumnOverrides) ->
     faults = []
     for sheet in sheets:
         numbers = sorted(sheet.rows)[:MAX_TITLE_ROWS]
-        if any(_looks_like_label(list(sheet.rows[number].values())) for number in numbers):
+        if _has_label_row(sheet, numbers):
             error = (
                 "this sheet is not read, since it has no header with a video and a query; "
                 f"rename its columns, hide it, or give {flag}"
             )
             faults.append(Record(numbers[0], None, error=error, sheet=sheet.name))
     return faults
+
+
+def _has_label_row(sheet: Sheet, row_numbers: list[int]) -> bool:
+    for number in row_numbers:
+        values = list(sheet.rows[number].values())
+        if _looks_like_label(values):
+            return True
+    return False
 
 
 def _looks_like_label(values: list[Any]) -> bool:

@@ -58,8 +58,10 @@ def label_studio(samples: Sequence[Sample], out: Path) -> dict[Path, str]:
         tasks.append(_label_studio_task(video, video_samples))
 
     # The setup has to offer every query as a label, and a way to say that it does not occur.
-    queries = sorted({_xml_safe(sample.query) for sample in samples})
-    texts = queries + [timelines.NONE_PREFIX + query for query in queries]
+    queries = {_xml_safe(sample.query) for sample in samples}
+    texts = sorted(queries)
+    for query in sorted(queries):
+        texts.append(timelines.NONE_PREFIX + query)
     if any(sample.unread for sample in samples):
         texts.append(timelines.UNREAD_TEXT)
 
@@ -110,7 +112,9 @@ def _label_studio_task(video: Path, samples: Sequence[Sample]) -> JsonObject:
 def _label_studio_region(number: int, text: str, span: Span) -> JsonObject:
     # Frames are numbered from 1, and a range includes its last.
     start, end = _on_frames(span)
-    frames = {"start": round(start * _LABEL_STUDIO_FPS) + 1, "end": round(end * _LABEL_STUDIO_FPS)}
+    first_frame = round(start * _LABEL_STUDIO_FPS) + 1
+    last_frame = round(end * _LABEL_STUDIO_FPS)
+    frames = {"start": first_frame, "end": last_frame}
     return {
         "id": f"r{number}",
         "type": "timelinelabels",
@@ -124,7 +128,8 @@ def _on_frames(span: Span) -> Span:
     """Return the span as Label Studio holds it: in whole frames, of which it has at least one."""
     # Halves are rounded up.
     start = math.floor(span.start * _LABEL_STUDIO_FPS + 0.5)
-    end = max(math.floor(span.end * _LABEL_STUDIO_FPS + 0.5), start + 1)
+    end = math.floor(span.end * _LABEL_STUDIO_FPS + 0.5)
+    end = max(end, start + 1)
     return Span(start / _LABEL_STUDIO_FPS, end / _LABEL_STUDIO_FPS)
 
 
@@ -139,13 +144,14 @@ def elan(samples: Sequence[Sample], outs: Mapping[Path, Path]) -> dict[Path, str
     """Return the text of an ELAN file for each video. `outs` has the file's path by the video's."""
     texts = {}
     for video, video_samples in _group_by_file(samples).items():
-        document = _ElanDocument(
-            video, outs[video], _record(video, video_samples, _on_milliseconds)
-        )
+        out = outs[video]
+        record = _record(video, video_samples, _on_milliseconds)
+        document = _ElanDocument(video, out, record)
+
         for event in sorted(_events(video_samples), key=lambda event: event.span):
             document.add(event)
         document.add_unread(unread_footage(video_samples))
-        texts[outs[video]] = document.to_xml()
+        texts[out] = document.to_xml()
     return texts
 
 
@@ -161,8 +167,9 @@ class _ElanDocument:
 
         # The relative path still finds the video after both files have moved together.
         relative_path = Path(os.path.relpath(video, out.absolute().parent))
+        relative_url = f"./{quote(relative_path.as_posix())}"
         mime_type = "video/mp4" if video.suffix.lower() == ".mp4" else "video/*"
-        self._eaf.add_linked_file(video.as_uri(), f"./{quote(relative_path.as_posix())}", mime_type)
+        self._eaf.add_linked_file(video.as_uri(), relative_url, mime_type)
 
     def add(self, event: _Event) -> None:
         """Add an event, with its confidence if a model labelled it. Add them in order of time."""
@@ -209,7 +216,7 @@ class _ElanDocument:
 
 
 def can_show(sample: Sample) -> bool:
-    """Return whether a timeline can hold the sample, which takes a sound row and its video."""
+    """Return whether a timeline can hold the sample, which needs a valid row and its video."""
     return sample.path is not None and not sample.problem
 
 

@@ -42,10 +42,8 @@ def checked_suffix(out: Path, kinds: Sequence[str]) -> str:
     """Return the output's suffix in lower case, or raise if it is none of `kinds`."""
     suffix = out.suffix.lower()
     if suffix not in kinds:
-        raise UserError(
-            f"--out {out} must end in {', '.join(kinds[:-1])} or {kinds[-1]}, "
-            "which tells what to write."
-        )
+        choices = f"{', '.join(kinds[:-1])} or {kinds[-1]}"
+        raise UserError(f"--out {out} must end in {choices}, which tells what to write.")
     return suffix
 
 
@@ -64,7 +62,8 @@ def csv_text(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str])
     writer = csv.DictWriter(text, columns)
     writer.writeheader()
     for row in rows:
-        writer.writerow({name: _cell(value) for name, value in row.items()})
+        cells = {name: _cell(value) for name, value in row.items()}
+        writer.writerow(cells)
 
     # Without the mark, Excel does not take the file for UTF-8.
     return "\N{BYTE ORDER MARK}" + text.getvalue()
@@ -85,7 +84,8 @@ def subtitles(moments: Sequence[tuple[Span, str]]) -> str:
     boundaries: set[int] = set()
     for (start, end), text in moments:
         # A blank line in the text would end its cue.
-        caption = _Caption(round(1000 * start), round(1000 * end), " ".join(text.split()))
+        one_line = " ".join(text.split())
+        caption = _Caption(round(1000 * start), round(1000 * end), one_line)
         captions.append(caption)
         boundaries.update((caption.start, caption.end))
 
@@ -122,14 +122,16 @@ def slug(text: str) -> str:
     """Return the text as a part of a file's name that every system takes."""
     characters = []
     for character in unicodedata.normalize("NFC", text):
-        if unicodedata.category(character).startswith(_SLUG_CATEGORIES) or character in _JOINERS:
+        category = unicodedata.category(character)
+        if category.startswith(_SLUG_CATEGORIES) or character in _JOINERS:
             characters.append(character)
         elif is_text(character):
             characters.append(" ")
         else:
             # A byte of a name that is not UTF-8 is written as in a URL: "caf%E9".
             characters.append(quote(os.fsencode(character)))
-    hyphenated = "-".join("".join(characters).split())
+    words = "".join(characters).split()
+    hyphenated = "-".join(words)
 
     # The cut can fall inside a character, whose first bytes are then dropped.
     return hyphenated.encode()[:_MAX_SLUG_BYTES].decode(errors="ignore")
@@ -140,7 +142,10 @@ def short_names(videos: Sequence[str]) -> dict[str, str]:
 
     The names do not depend on how the videos' folders are spelt.
     """
-    names = {video: slug(Path(video).stem) or "video" for video in videos}
+    names = {}
+    for video in videos:
+        stem = Path(video).stem
+        names[video] = slug(stem) or "video"
 
     # x/a.mp4 and y/a.mp4 become x-a and y-a, and a.mp4 and a.mov become a-mp4 and a-mov.
     for distinguish in (_with_folders, _with_suffix, _with_hash):

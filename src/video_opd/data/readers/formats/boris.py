@@ -38,8 +38,9 @@ def _query_of(event: JsonObject) -> str:
     # These are "Modifier #1", "Modifier #2" and so on, or up to version 7, "Modifiers" with bars.
     for column, value in event.items():
         if column.startswith("modifier"):
-            modifiers = cells.text(value).split("|")
-            words += [modifier for modifier in modifiers if not cells.is_blank(modifier)]
+            for modifier in cells.text(value).split("|"):
+                if not cells.is_blank(modifier):
+                    words.append(modifier)
     return " ".join(words)
 
 
@@ -49,9 +50,9 @@ def _start_of_video(event: JsonObject, video: Any) -> float:
     The clock starts at the observation's offset, and runs through all of the first player's files.
     """
     # The source is like "player #1:b.mp4;a.mp4|player #2:c.mp4", and the durations "30;20|9".
-    first_player = str(event.get("source", "")).split("|")[0]
-    files = first_player.removeprefix("player #1:").split(";")
-    durations = str(event.get("mediadurations")).split("|")[0].split(";")
+    sources = _of_first_player(event.get("source", ""))
+    files = sources.removeprefix("player #1:").split(";")
+    durations = _of_first_player(event.get("mediadurations")).split(";")
 
     earlier_durations = []
     if video in files:
@@ -59,6 +60,10 @@ def _start_of_video(event: JsonObject, video: Any) -> float:
 
     offset = event.get("timeoffsets") or 0
     return sum(map(_seconds, [offset, *earlier_durations]))
+
+
+def _of_first_player(cell: Any) -> str:
+    return str(cell).split("|")[0]
 
 
 def _seconds(value: Any) -> float:

@@ -71,7 +71,10 @@ def _is_chat(record: JsonObject) -> bool:
 
 def _read_chat(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
     turns = _parse_turns(record)
-    user_indices = [index for index, turn in enumerate(turns) if turn.role == "user"]
+    user_indices = []
+    for index, turn in enumerate(turns):
+        if turn.role == "user":
+            user_indices.append(index)
     if not user_indices:
         raise RecordError("there is no user turn")
 
@@ -123,9 +126,12 @@ def _parse_turns(record: JsonObject) -> list[_Turn]:
     turns = []
     for raw_turn in raw_turns:
         if "from" in raw_turn:
-            turns.append(_Turn(_standard_role(raw_turn["from"]), raw_turn["value"]))
+            role = _standard_role(raw_turn["from"])
+            content = raw_turn["value"]
         else:
-            turns.append(_Turn(_standard_role(raw_turn["role"]), raw_turn["content"]))
+            role = _standard_role(raw_turn["role"])
+            content = raw_turn["content"]
+        turns.append(_Turn(role, content))
     return turns
 
 
@@ -243,12 +249,14 @@ def _frame_folder_fields(frames: list[str], fps: Any, context: RecordContext) ->
     """Return the fields of a video that is given as a list of image files."""
     folders = set()
     for frame in frames:
-        folders.add(str(PurePosixPath(frame.removeprefix("file://")).parent))
+        frame_path = PurePosixPath(frame.removeprefix("file://"))
+        folders.add(str(frame_path.parent))
+    has_several_folders = len(folders) > 1
     folder = folders.pop()
 
     # The whole folder will be the video, so the list must be neither more nor less than that.
     folder_path = context.path.parent / folder
-    if folders or (folder_path.is_dir() and len(frames_in(folder_path)) != len(frames)):
+    if has_several_folders or (folder_path.is_dir() and len(frames_in(folder_path)) != len(frames)):
         raise RecordError("the frames that are listed are not all those of one folder")
 
     fps = fps or context.overrides.fps

@@ -35,7 +35,8 @@ def is_elan(opening: str) -> bool:
 
 def read_records(path: Path, lines: Iterable[Record]) -> Iterator[Record]:
     """Yield a row for each annotation. An annotation's number stands for its line."""
-    document = _ElanDocument(path, "".join(line.value for line in lines))
+    text = "".join(line.value for line in lines)
+    document = _ElanDocument(path, text)
 
     regions = []
     for number, (tier, annotation) in enumerate(document.labels, 1):
@@ -48,7 +49,8 @@ def read_records(path: Path, lines: Iterable[Record]) -> Iterator[Record]:
             yield Record(number, row, error=timelines.problem_without_record(row["query"]))
 
     if document.written is not None:
-        for number, row in enumerate(timelines.current_rows(document.written, regions), 1):
+        rows = timelines.current_rows(document.written, regions)
+        for number, row in enumerate(rows, 1):
             yield Record(number, row | {"video": document.video})
 
 
@@ -59,7 +61,8 @@ class _ElanDocument:
         try:
             root = ElementTree.fromstring(text.strip())
             media = _video_descriptor(root)
-            self._milliseconds_by_slot = _time_slots(root, origin=int(media.get("TIME_ORIGIN", 0)))
+            origin = int(media.get("TIME_ORIGIN", 0))
+            self._milliseconds_by_slot = _time_slots(root, origin)
             self.written = _written_rows(root, path)
         except (ElementTree.ParseError, ValueError) as error:
             raise UserError(f"{path} is not a whole ELAN file: {first_line(error)}.") from None

@@ -72,7 +72,8 @@ def _read_own_task(record: JsonObject, context: RecordContext) -> Iterator[Annot
 
     task = _parse_own_task(record, written)
     if task is None:
-        rows = [entry.row for entry in _untouched_rows(record, written)]
+        untouched = _untouched_rows(record, written)
+        rows = [entry.row for entry in untouched]
     else:
         rows = timelines.current_rows(written, _own_regions(task, context))
 
@@ -85,11 +86,11 @@ def _parse_own_task(record: JsonObject, written: list[timelines.WrittenRow]) -> 
     """Return the submitted regions, or else our prediction's. None if the export has neither."""
     if not _is_full_export(record):
         regions = _regions_of_short_export(record)
-        return _Task(record, regions) if regions or record.get("annotation_id") else None
+        if regions or record.get("annotation_id"):
+            return _Task(record, regions)
+        return None
 
-    # A task that was skipped has a cancelled annotation, and nobody has judged its labels.
-    annotations = record.get("annotations") or []
-    submitted = [entry for entry in annotations if not entry.get("was_cancelled")]
+    submitted = _submitted_annotations(record)
     if submitted:
         return _Task(record["data"], _merge_results(submitted))
 
@@ -99,6 +100,12 @@ def _parse_own_task(record: JsonObject, written: list[timelines.WrittenRow]) -> 
         if isinstance(entry, dict) and entry.get("model_version") in models:
             return _Task(record["data"], _merge_results([entry]), entry["model_version"])
     return None
+
+
+def _submitted_annotations(record: JsonObject) -> list[JsonObject]:
+    # A task that was skipped has a cancelled annotation, and nobody has judged its labels.
+    annotations = record.get("annotations") or []
+    return [entry for entry in annotations if not entry.get("was_cancelled")]
 
 
 def _untouched_rows(
@@ -159,7 +166,7 @@ def _parse_task(record: JsonObject) -> _Task:
         return _Task(record, _regions_of_short_export(record))
 
     if record.get("annotations"):
-        annotations = [entry for entry in record["annotations"] if not entry.get("was_cancelled")]
+        annotations = _submitted_annotations(record)
         return _Task(record["data"], _merge_results(annotations))
 
     # An export may list predictions by their ids alone.
@@ -231,7 +238,8 @@ def _spans_of(
 
 
 def _frame_rate(data: JsonObject, context: RecordContext) -> float:
-    fps = context.overrides.fps or cells.time(data.get("fps") or data.get("frameRate") or 0)
+    stated_fps = data.get("fps") or data.get("frameRate") or 0
+    fps = context.overrides.fps or cells.time(stated_fps)
     if not fps:
         raise cells.IncompleteRecordError(
             f"{context.path} counts frames, and Label Studio does not export their rate. "

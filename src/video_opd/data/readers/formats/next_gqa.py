@@ -42,7 +42,8 @@ def _read_video_entry(entry: JsonObject, context: RecordContext) -> Iterator[Ann
 @lru_cache(maxsize=1)
 def _read_questions(path: Path, modified_at: int) -> dict[tuple[str | None, str], str]:
     """Return each question by its video and its id. `modified_at` only keeps the cache fresh."""
-    table = read_csv(path, read_document(path, ColumnOverrides()).records, ColumnOverrides())
+    document = read_document(path, ColumnOverrides())
+    table = read_csv(path, document.records, ColumnOverrides())
 
     questions = {}
     for record in table.records:

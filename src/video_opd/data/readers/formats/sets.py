@@ -49,7 +49,8 @@ def _read_tacos(record: JsonObject, context: RecordContext) -> Iterator[Annotati
 
     labels = []
     for frames in record["timestamps"]:
-        labels.append([cells.time(frame) / fps for frame in frames])
+        times = [cells.time(frame) / fps for frame in frames]
+        labels.append(times)
 
     queries = record["sentences"]
     duration = cells.time(record["num_frames"]) / fps
@@ -202,7 +203,8 @@ def _question_sample(
 ) -> Sample:
     """Return a multiple-choice sample. The answer is an option's text or its letter."""
     sample = sample_from_row(row)
-    option_texts = without_letters([cells.text(option) for option in options])
+    lettered_options = [cells.text(option) for option in options]
+    option_texts = without_letters(lettered_options)
     answer_text = cells.text(answer)
 
     # An exact match comes first, since an option such as "A" would also pass for a letter.

@@ -50,7 +50,9 @@ def kind_of(opening: str) -> str | None:
 def read_records(video: str, kind: str, lines: Iterable[Record]) -> Iterator[Record]:
     """Yield a row for each cue. Of captions that roll, each gives only the lines that it adds."""
     cues = _parse_cues(kind, lines)
-    num_repeated_lines = [0] + [_num_repeated_lines(*pair) for pair in pairwise(cues)]
+    num_repeated_lines = [0]  # the first cue has none before it
+    for previous, cue in pairwise(cues):
+        num_repeated_lines.append(_num_repeated_lines(previous, cue))
     are_rolling = _are_rolling(cues, num_repeated_lines)
 
     for cue, num_repeated in zip(cues, num_repeated_lines, strict=False):
@@ -69,9 +71,8 @@ def _parse_cues(kind: str, lines: Iterable[Record]) -> list[_Cue]:
     for line in lines:
         text = line.value.rstrip("\n")
         if _is_timing(text):
-            # The number above a cue's times was taken for text if no empty line came before it.
-            if is_in_cue and cues[-1].lines and cues[-1].lines[-1].isdigit():
-                cues[-1].lines.pop()
+            if is_in_cue:
+                _drop_cue_number(cues[-1].lines)
             cues.append(_Cue(line.line, _span_of(text)))
             is_in_cue = True
         elif not text and kind == "webvtt":
@@ -79,16 +80,24 @@ def _parse_cues(kind: str, lines: Iterable[Record]) -> list[_Cue]:
             is_in_cue = False
         elif is_in_cue:
             text = _MARKUP[kind].sub("", text)
-            text = html.unescape(text) if kind == "webvtt" else text
+            if kind == "webvtt":
+                text = html.unescape(text)
             if text.strip():
                 cues[-1].lines.append(" ".join(text.split()))
     return cues
 
 
+def _drop_cue_number(lines: list[str]) -> None:
+    """Remove the next cue's number, which was taken for text if no empty line came before it."""
+    if lines and lines[-1].isdigit():
+        lines.pop()
+
+
 def _is_timing(line: str) -> bool:
     """Return whether a line is meant as a cue's times, even if they are mistyped."""
     before_arrow, arrow, _ = line.partition("->")
-    return bool(arrow) and ":" in before_arrow and before_arrow.lstrip()[:1].isdigit()
+    starts_with_digit = before_arrow.lstrip()[:1].isdigit()
+    return bool(arrow) and ":" in before_arrow and starts_with_digit
 
 
 def _span_of(timing: str) -> tuple[float, float] | None:
@@ -105,7 +114,8 @@ def _span_of(timing: str) -> tuple[float, float] | None:
 
 def _num_repeated_lines(previous: _Cue, cue: _Cue) -> int:
     """Return how many of a cue's first lines are the last lines of the cue before it."""
-    for count in range(min(len(previous.lines), len(cue.lines)), 0, -1):
+    max_count = min(len(previous.lines), len(cue.lines))
+    for count in range(max_count, 0, -1):
         if previous.lines[-count:] == cue.lines[:count]:
             return count
     return 0

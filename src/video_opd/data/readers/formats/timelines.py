@@ -36,7 +36,11 @@ class Mark(NamedTuple):
     @classmethod
     def of(cls, text: object, span: Span) -> "Mark":
         """Return the mark of a text and a span in seconds."""
-        return cls(cells.text(text), round(1000 * span.start), round(1000 * span.end))
+        return cls(
+            text=cells.text(text),
+            start=round(1000 * span.start),
+            end=round(1000 * span.end),
+        )
 
     @property
     def span(self) -> Span:
@@ -67,6 +71,11 @@ class WrittenRow:
         """Whether a model made its label."""
         return self.stamp.model.startswith(BY_MODEL)
 
+    @property
+    def query(self) -> str:
+        """Its query, as a mark's text has it."""
+        return cells.text(self.row["query"])
+
     def covers(self, span: Span) -> bool:
         """Return whether the span lies at least partly in the row's window."""
         window = self.stamp.window
@@ -96,7 +105,9 @@ def _written_row(row: AnnotationRow, stored_marks: list[list[Any]]) -> WrittenRo
         raise ValueError(row)
     if stamp.label and len(stamp.label) != len(stored_marks):
         raise ValueError(row)
-    return WrittenRow(row, stamp, [Mark(*mark) for mark in stored_marks])
+
+    marks = [Mark(*mark) for mark in stored_marks]
+    return WrittenRow(row, stamp, marks)
 
 
 def current_rows(written: Sequence[WrittenRow], regions: Sequence[Region]) -> list[AnnotationRow]:
@@ -110,7 +121,7 @@ def current_rows(written: Sequence[WrittenRow], regions: Sequence[Region]) -> li
     written_by_query = defaultdict(list)
     for entry in written:
         claims.append(_claim_regions(entry, unclaimed))
-        written_by_query[cells.text(entry.row["query"])].append(entry)
+        written_by_query[entry.query].append(entry)
 
     drawn = _drawn_regions(written, unclaimed)
     drawn_spans = defaultdict(list)
@@ -120,7 +131,7 @@ def current_rows(written: Sequence[WrittenRow], regions: Sequence[Region]) -> li
     rows = []
     for entry, claimed in zip(written, claims, strict=True):
         # A person's span overrules "none", and answers a query that had no label.
-        spans = drawn_spans[cells.text(entry.row["query"])]
+        spans = drawn_spans[entry.query]
         if entry.stamp.label or not any(entry.covers(span) for span in spans):
             rows += _rows_of_remaining_marks(entry, claimed)
 
@@ -190,10 +201,14 @@ def _rows_of_remaining_marks(entry: WrittenRow, claimed: dict[int, Region]) -> l
     written_spans = entry.stamp.label
     for (labelled_by, confidence), indices in indices_by_author.items():
         # The record has the times exactly, and a tool only to the frame or the millisecond.
-        spans = [written_spans[index] for index in indices] if written_spans else []
+        spans = []
+        if written_spans:
+            spans = [written_spans[index] for index in indices]
         stamp = replace(entry.stamp, label=tuple(spans))
 
-        row = {name: value for name, value in entry.row.items() if name not in ("start", "end")}
+        row = dict(entry.row)
+        row.pop("start", None)
+        row.pop("end", None)
         row["spans"] = [list(span) for span in spans]
         row |= {"labelled_by": labelled_by, "confidence": confidence}
         rows.append(row | {STAMP_COLUMN: stamp.to_text()})
@@ -210,7 +225,9 @@ def _drawn_row(region: Region, same_query: Sequence[WrittenRow]) -> AnnotationRo
     # With the same window, the mark is joined with the query's other occurrences there.
     for entry in same_query:
         if entry.covers(mark.span):
-            row |= {name: entry.row[name] for name in _INHERITED_COLUMNS if name in entry.row}
+            for name in _INHERITED_COLUMNS:
+                if name in entry.row:
+                    row[name] = entry.row[name]
             break
 
     if region.source:
