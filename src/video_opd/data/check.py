@@ -197,7 +197,8 @@ def _row_problems(samples: Sequence[Sample], format_name: str) -> Iterator[_Prob
 
 def _check_videos(samples: Sequence[Sample], ambiguities: Mapping[str, str]) -> list[_Problem]:
     """Open every video and return the problems. An unreadable one makes its samples unusable."""
-    groups = group_by_video(sample for sample in samples if is_local_name(sample.video))
+    local_samples = [sample for sample in samples if is_local_name(sample.video)]
+    groups = group_by_video(local_samples)
 
     problems: list[_Problem] = []
     with (

@@ -55,7 +55,8 @@ def duplicate_rows(samples: Iterable[Sample]) -> list[list[Sample]]:
     for sample in valid_queries(samples):
         # The path comes first, since two names can mean one file.
         video = sample.path or sample.video_name
-        rows_by_question[video, sample.clip, normalize_query(sample.query)].append(sample)
+        query = normalize_query(sample.query)
+        rows_by_question[video, sample.clip, query].append(sample)
     return [rows for rows in rows_by_question.values() if len(rows) > 1]
 
 
@@ -125,7 +126,8 @@ def mark_partial(samples: Sequence[Sample], *, exhaustive: bool) -> list[Sample]
     marked = []
     for sample in samples:
         # A model that labelled a video has searched all of it, unless some could not be read.
-        is_partial = bool(sample.spans) and (bool(sample.unread) or not sample.by_model)
+        was_searched_fully = sample.by_model and not sample.unread
+        is_partial = bool(sample.spans) and not was_searched_fully
         marked.append(replace(sample, partial=is_partial))
     return marked
 

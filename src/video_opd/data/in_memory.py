@@ -205,7 +205,9 @@ def _frame_gaps(times: "np.ndarray") -> "np.ndarray":
     """Return the seconds from each frame to the next. A single frame is taken to last a second."""
     import numpy as np
 
-    return np.diff(times) if len(times) > 1 else np.array([1.0])
+    if len(times) > 1:
+        return np.diff(times)
+    return np.array([1.0])
 
 
 def _frame_boundaries(times: "np.ndarray", duration: float | None) -> list[int]:

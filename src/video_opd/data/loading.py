@@ -49,7 +49,8 @@ def load_ahead(
 
 def measure_durations(samples: Iterable[Sample]) -> dict[str, float]:
     """Return the seconds of each clip that can be read, by its `clip_id`."""
-    groups = group_by_video(sample for sample in samples if sample.path)
+    found_samples = [sample for sample in samples if sample.path]
+    groups = group_by_video(found_samples)
 
     durations = {}
     with progress("Opening videos", len(groups)) as advance:

@@ -133,7 +133,10 @@ class TrainingPlan:
 
 def describe_plan(plan: PlanJson) -> str:
     """Return the plan as text, with a line for each setting."""
-    window = f"windows of {plan['window']:g} s" if plan["window"] else "whole videos"
+    window = "whole videos"
+    if plan["window"]:
+        window = f"windows of {plan['window']:g} s"
+
     answers = "an answer is one span"
     if plan["sets"]:
         answers = "answers list every occurrence, or say none"

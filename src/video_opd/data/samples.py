@@ -179,7 +179,8 @@ class Sample:
             self.choice,
         )
         identity = (content, self.source, self.route, self.id, self.repeat)
-        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
+        digest = hashlib.sha256(ascii(identity).encode())
+        return digest.hexdigest()[:24]
 
     @property
     def clip_ref(self) -> ClipRef:

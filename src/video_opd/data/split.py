@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict
@@ -37,6 +37,7 @@ from video_opd.data.writers.text import json_lines
 from video_opd.storage.overwrite import PathLike, check_overwrite
 from video_opd.storage.schemas import LABELS
 from video_opd.utils.errors import UserError, quote_names
+from video_opd.utils.files import JsonObject
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,12 @@ class _Part:
     path: Path
     samples: list[Sample] = field(default_factory=list)
     videos: set[str] = field(default_factory=set)  # as `video_groups` gives them
+
+    def rows(self, route_column: str) -> Iterator[JsonObject]:
+        """Yield the rows of the part's file."""
+        for sample in self.samples:
+            row = sample.to_row(route_column)
+            yield LABELS.with_version(row)
 
     def report(self) -> PartReport:
         """Return the part's file and its counts."""
@@ -284,7 +291,8 @@ def _assign_groups(
 
     # What has no label cannot be scored, but a teacher can supervise it.
     part_of_group = dict.fromkeys(groups, "train") | dict(kept)
-    return part_of_group | assign_splits(labelled, shares, settings.seed, f"labelled {noun}", kept)
+    part_of_labelled = assign_splits(labelled, shares, settings.seed, f"labelled {noun}", kept)
+    return part_of_group | part_of_labelled
 
 
 def _check_sizes(parts: Mapping[str, _Part], settings: SplitSettings) -> None:
@@ -318,8 +326,7 @@ def _write(
 
     texts = {}
     for part in parts.values():
-        rows = (LABELS.with_version(sample.to_row(route_column)) for sample in part.samples)
-        texts[part.path] = json_lines(rows)
+        texts[part.path] = json_lines(part.rows(route_column))
 
     journal = journal_of(record.folder)
     with journal.locked(texts, annotation_files(data)):

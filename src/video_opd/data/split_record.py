@@ -28,7 +28,9 @@ class SplitSettings:
     def as_flags(self) -> str:
         """Return the settings as they are typed on the command line."""
         flags = f"--val {self.val} --test {self.test} --seed {self.seed}"
-        return f"{flags} --by {self.by!r}" if self.by else f"{flags} and no --by"
+        if self.by:
+            return f"{flags} --by {self.by!r}"
+        return f"{flags} and no --by"
 
 
 class Placement(NamedTuple):

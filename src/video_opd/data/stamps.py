@@ -83,7 +83,8 @@ class Stamp:
             text += f" in {_format_range(self.window)}"
         if self.confidence is not None:
             text += f" at {_format_number(self.confidence)}"
-        return f"{self.model} [{text} #{self.question_hash}{self.name_hash}]".lstrip()
+        hashes = self.question_hash + self.name_hash
+        return f"{self.model} [{text} #{hashes}]".lstrip()
 
 
 @dataclass(slots=True)
@@ -102,7 +103,8 @@ class OwnCells:
 
 def hash_of_question(video: str, query: str) -> str:
     """Return a hash of what is asked, which stays the same when the video moves or is converted."""
-    return _hash(f"{video_stem(video)}\n{_as_saved(query)}")[:8]
+    question = f"{video_stem(video)}\n{_as_saved(query)}"
+    return _hash(question)[:8]
 
 
 def hash_of_name(video: str) -> str:

@@ -58,7 +58,8 @@ class _VideoIndex:
             own_id = video_id(path.name)
             folders = folders_of(str(path))
             for depth in range(len(folders) + 1):
-                self._paths[is_file, own_id, *folders[:depth]].append(path)
+                key = (is_file, own_id, *folders[:depth])
+                self._paths[key].append(path)
 
     def candidates(self, name: str) -> _Candidates | None:
         """Return the videos with the name's id whose folders agree best with the name's."""
@@ -150,8 +151,9 @@ def _warn_of_skipped_files(skipped: Sequence[str], folder: Path) -> None:
     names = []
     for path in ordered[:_MAX_SKIPPED_FILES_NAMED]:
         names.append(os.path.relpath(path, folder))
-    if len(skipped) > len(names):
-        names.append(f"and {len(skipped) - len(names):,} more")
+    unnamed_count = len(skipped) - len(names)
+    if unnamed_count:
+        names.append(f"and {unnamed_count:,} more")
 
     log.warning(
         "Skipped %s in %s, for want of a video's extension: %s. "

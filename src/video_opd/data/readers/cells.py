@@ -267,7 +267,9 @@ def windows(value: Any, unit: float = 1.0, mark: str | None = None) -> tuple[Spa
 
     spans = []
     for start, end in pairs:
-        spans.append(Span(time(start, unit, mark), time(end, unit, mark)))
+        start_seconds = time(start, unit, mark)
+        end_seconds = time(end, unit, mark)
+        spans.append(Span(start_seconds, end_seconds))
     return tuple(spans)
 
 

@@ -54,14 +54,17 @@ class ColumnOverrides:
 
     def __init__(self, columns: ColumnNames = None, held_out: HeldOut | None = None) -> None:
         # The option's validator parses the text form, which its annotation does not admit.
-        self.given = dict(ColumnOptions(columns=cast(Any, columns or {})).columns)
+        options = ColumnOptions(columns=cast(Any, columns or {}))
+        self.given = dict(options.columns)
         self.row_filter = RowFilter(self.given, held_out)
 
         pairs = dict(self.given)
         self.clock = pairs.pop("clock", None)
         self.encoding = pairs.pop("encoding", None)
         self.unlabelled = pairs.pop("unlabelled", "no").lower() in ("yes", "true")
-        self.rows_path = pairs.pop("rows").split(".") if "rows" in pairs else []
+        self.rows_path: list[str] = []
+        if "rows" in pairs:
+            self.rows_path = pairs.pop("rows").split(".")
 
         # fps=25 is a rate, and fps=Bildrate names a column.
         self.fps: float | None = None
@@ -166,7 +169,10 @@ class ColumnOverrides:
         if self.sources:
             renamed_row = {}
             for name, source in self.renaming(row).items():
-                renamed_row[name] = row[source] if isinstance(source, str) else source.value_in(row)
+                if isinstance(source, str):
+                    renamed_row[name] = row[source]
+                else:
+                    renamed_row[name] = source.value_in(row)
             row = renamed_row
 
         if self.fps and "fps" not in match_columns(tuple(row)):

@@ -15,7 +15,7 @@ from video_opd.data.readers.columns import FILE_COLUMN, SHEET_COLUMN, find_colum
 from video_opd.data.video_lookup import VIDEO_SUFFIXES
 from video_opd.utils.files import JsonObject
 
-# Every row has these, whatever its header.
+# These say where a row stands, so no header needs to have them.
 _LOCATION_COLUMNS = frozenset((FILE_COLUMN, SHEET_COLUMN))
 
 _POSITION = re.compile(r"#([1-9]\d{0,3})")

@@ -135,7 +135,8 @@ class _KnownVideos:
         if self._paths_by_name.get(name):
             return self._paths_by_name[name]
 
-        folders = [folder for folder, _ in self._folders.most_common(_MAX_FOLDERS_TRIED)]
+        commonest_folders = self._folders.most_common(_MAX_FOLDERS_TRIED)
+        folders = [folder for folder, _ in commonest_folders]
         files = set(_files_named(name, folders))
         if files:
             return files

@@ -38,7 +38,8 @@ class _Number(NamedTuple):
     def is_rounding(self, column_decimals: int = 0) -> bool:
         """Return whether rounding explains the file's value, in a column with so many decimals."""
         decimals = max(self.decimals, column_decimals)
-        return abs(self.current - self.written) <= 0.5 / 10**decimals + _FLOAT_NOISE
+        max_error = 0.5 / 10**decimals + _FLOAT_NOISE
+        return abs(self.current - self.written) <= max_error
 
 
 class _StampedRow(NamedTuple):

@@ -44,7 +44,9 @@ def is_header(
     if "query" in fields and ("video" in fields or "id" in fields):
         # --columns may supply both, and a lone word such as "Action" may be a title or a query.
         num_known_columns = len(overrides.columns_of(fields, row))
-        return num_known_columns > 1 or (num_known_columns == len(row) and not overrides.positions)
+        if num_known_columns > 1:
+            return True
+        return num_known_columns == len(row) and not overrides.positions
 
     empty_row = dict.fromkeys(row)
     return any(table_format.fits(empty_row) for table_format in table_formats)
@@ -189,4 +191,5 @@ def _is_decoration(row: Sequence[Any], query_indices: Sequence[int]) -> bool:
 
 
 def _has_query(row: Sequence[Any], query_indices: Sequence[int]) -> bool:
+    # A row may end before the query's column.
     return any(index < len(row) and row[index] for index in query_indices)

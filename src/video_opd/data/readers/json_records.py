@@ -8,7 +8,7 @@ from typing import Any
 
 from video_opd.data.readers.base import Record, first_item
 from video_opd.data.readers.cells import Unreadable
-from video_opd.data.readers.columns import fields_of
+from video_opd.data.readers.columns import field_of, fields_of
 from video_opd.data.readers.file_text import split_lines
 from video_opd.utils.errors import UserError, first_line
 from video_opd.utils.files import JsonObject
@@ -229,7 +229,9 @@ class _JsonWalker:
         self._expect(closing)
 
     def _starts_wrapped_records(self, key: str | None) -> bool:
-        return key is not None and key.lower() in _WRAPPER_KEYS and self.peek() in ("[", "{")
+        if key is None or key.lower() not in _WRAPPER_KEYS:
+            return False
+        return self.peek() in ("[", "{")
 
     def _decode_value(self) -> Any:
         self.peek()  # the decoder takes no spaces before a value
@@ -287,7 +289,7 @@ def _records_of_object(line: int, members: list[Record], is_record: RecordTest) 
 
 def _names_a_video(members: list[Record]) -> bool:
     for member in members:
-        if isinstance(member.value, str) and "video" in fields_of([str(member.key)]):
+        if isinstance(member.value, str) and field_of(str(member.key)) == "video":
             return True
     return False
 

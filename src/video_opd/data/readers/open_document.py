@@ -16,6 +16,7 @@ _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _STYLE = "{urn:oasis:names:tc:opendocument:xmlns:style:1.0}"
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
+_SPACE_TAGS = (f"{_TEXT}s", f"{_TEXT}tab", f"{_TEXT}line-break")
 
 # A time is stored as an ISO 8601 duration, such as PT00H01M05.5S.
 _DURATION = re.compile(r"P(?:(\d+)D)?T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
@@ -81,7 +82,8 @@ def _filled_cells(
 
         num_merged_rows = _count(cell, "number-rows-spanned")
         if num_merged_rows > 1:
-            sheet.merges.append((first_row, first_row + num_merged_rows - 1, columns[0]))
+            last_row = first_row + num_merged_rows - 1
+            sheet.merges.append((first_row, last_row, columns[0]))
 
 
 def _count(element: Element, attribute: str) -> int:
@@ -113,7 +115,7 @@ def _value_of(cell: Element) -> Any:
 
 def _text_of(element: Element) -> str:
     """Return a paragraph's text. Further spaces, tabs and line breaks are elements in it."""
-    if element.tag in (f"{_TEXT}s", f"{_TEXT}tab", f"{_TEXT}line-break"):
+    if element.tag in _SPACE_TAGS:
         space_count = int(element.get(f"{_TEXT}c", 1))
         return " " * min(space_count, _MAX_SPACES)
 

@@ -224,11 +224,10 @@ def _plain_cells(row: JsonObject) -> JsonObject:
     """Return a row's single values, with those one object down under names like "meta.split"."""
     plain_cells = {}
     for column, value in row.items():
-        inner_cells = {column: value}
         if isinstance(value, dict):
-            inner_cells = {f"{column}.{key}": cell for key, cell in value.items()}
-
-        for name, cell in inner_cells.items():
-            if not isinstance(cell, list | dict):
-                plain_cells[name] = cell
+            for key, cell in value.items():
+                if not isinstance(cell, list | dict):
+                    plain_cells[f"{column}.{key}"] = cell
+        elif not isinstance(value, list):
+            plain_cells[column] = value
     return plain_cells

@@ -187,8 +187,13 @@ class _RowParser:
                 seconds = cells.time(self._filled[field], self._unit(field), self._mark)
             except RecordError:
                 times[field] = str(self._filled[field])
+                continue
+
+            # A length is the same wherever the clip starts.
+            if field == "event_length":
+                times[field] = seconds
             else:
-                times[field] = seconds if field == "event_length" else round(seconds + offset, 6)
+                times[field] = round(seconds + offset, 6)
         return times
 
     def _says_absent(self) -> bool:

@@ -191,7 +191,11 @@ def _stand_in_for_video(
     if column == FILE_COLUMN:
         return column
 
-    names = [str(row[column]) for row in nameless_rows if column in row]
+    names = []
+    for row in nameless_rows:
+        if column in row:
+            names.append(str(row[column]))
+
     keys_hold_single_rows = column == KEY_COLUMN and _hold_single_rows(records, overrides)
     is_doubtful = keys_hold_single_rows or _may_number_rows(names, column)
     if not is_doubtful or any(map(is_video_file, names)):
@@ -242,7 +246,9 @@ def _may_number_rows(names: Sequence[str], column: str) -> bool:
         count_from_zero = [str(number) for number in range(len(distinct_names))]
         return distinct_names == count_from_zero
 
-    if all(_PLAIN_INTEGER.fullmatch(name.removesuffix(".0")) for name in names):
+    # pandas writes the id 7 as 7.0.
+    are_integers = all(_PLAIN_INTEGER.fullmatch(name.removesuffix(".0")) for name in names)
+    if are_integers:
         return True
 
     stems = {_FINAL_NUMBER.sub("", name) for name in names}
@@ -289,6 +295,7 @@ def _refuse_half_a_unit(path: Path, rows: list[AnnotationRow], overrides: Column
     if start is None or end is None or start.unit == end.unit:
         return
 
+    # The bare column is the one whose name has no unit.
     bare, stated = (end, start) if start.states_unit else (start, end)
     if bare.states_unit or overrides.source_of(bare.field):
         return

@@ -115,8 +115,9 @@ def has_video(row: AnnotationRow) -> bool:
     if column is None:
         return False
 
-    is_url = column.spelling == "videourl" and "://" in str(row[column.name])
-    return not is_url
+    if column.spelling != "videourl":
+        return True
+    return "://" not in str(row[column.name])
 
 
 def _may_be_frames_without_rate(row: AnnotationRow) -> bool:
@@ -196,8 +197,9 @@ def _extra_columns(row: AnnotationRow) -> dict[str, object]:
             continue
 
         # Only what both JSON and CSV can hold is kept.
+        is_finite_float = isinstance(value, float) and math.isfinite(value)
         if isinstance(value, datetime.date | datetime.time):
             extra_columns[name] = str(value)
-        elif isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        elif isinstance(value, str | int) or is_finite_float:
             extra_columns[name] = value
     return extra_columns

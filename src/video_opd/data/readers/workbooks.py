@@ -19,6 +19,7 @@ from video_opd.data.readers.file_text import MAX_BYTES
 from video_opd.data.readers.header_errors import raise_no_header
 from video_opd.data.readers.headers import (
     MAX_TITLE_ROWS,
+    NumberedCells,
     TableStart,
     is_header,
     records_under_header,
@@ -40,6 +41,12 @@ class _SheetTable:
     sheet: Sheet
     header: list[str]
     row_numbers: list[int]  # of the rows of data
+
+    def rows(self) -> Iterator[NumberedCells]:
+        """Yield each row of data, cut or padded to the header's width."""
+        width = len(self.header)
+        for number in self.row_numbers:
+            yield number, self.sheet.cells_of(number, width)
 
 
 def read_sheets(
@@ -64,9 +71,7 @@ def read_sheets(
 
     for table in tables:
         sheet = table.sheet
-        width = len(table.header)
-        rows = ((number, sheet.cells_of(number, width)) for number in table.row_numbers)
-        records = list(records_under_header(path, table.header, rows, overrides))
+        records = list(records_under_header(path, table.header, table.rows(), overrides))
 
         for record in records:
             record.value[SHEET_COLUMN] = sheet.name

@@ -49,7 +49,10 @@ def checked_suffix(out: Path, kinds: Sequence[str]) -> str:
 
 def json_lines(rows: Iterable[Mapping[str, object]]) -> str:
     """Return the rows as JSON Lines."""
-    return "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows)
+    lines = []
+    for row in rows:
+        lines.append(json.dumps(row, allow_nan=False) + "\n")
+    return "".join(lines)
 
 
 def csv_text(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str]) -> str:
@@ -99,7 +102,8 @@ def subtitles(moments: Sequence[tuple[Span, str]]) -> str:
             showing.append(upcoming.pop())
         showing = [caption for caption in showing if caption.end > start]
         if showing:
-            cues.append(_cue(len(cues) + 1, start, end, showing))
+            number = len(cues) + 1
+            cues.append(_cue(number, start, end, showing))
     return "".join(cues)
 
 

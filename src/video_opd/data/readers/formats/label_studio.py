@@ -95,7 +95,11 @@ def _parse_own_task(record: JsonObject, written: list[timelines.WrittenRow]) -> 
         return _Task(record["data"], _merge_results(submitted))
 
     # The project may have added predictions by other models.
-    models = {entry.stamp.model for entry in written if entry.by_model}
+    models = set()
+    for written_row in written:
+        if written_row.by_model:
+            models.add(written_row.stamp.model)
+
     for entry in record.get("predictions") or []:
         if isinstance(entry, dict) and entry.get("model_version") in models:
             return _Task(record["data"], _merge_results([entry]), entry["model_version"])
@@ -215,7 +219,10 @@ def _video_address(data: JsonObject) -> Any:
 
     # A project may call its field anything, so look for a value that ends in a video's suffix.
     for value in data.values():
-        if isinstance(value, str) and video_id(value) != value.rpartition("/")[2]:
+        if not isinstance(value, str):
+            continue
+        file_name = value.rpartition("/")[2]
+        if video_id(value) != file_name:
             return value
     return ""
 

@@ -29,7 +29,10 @@ def _read_video_entry(entry: JsonObject, context: RecordContext) -> Iterator[Ann
 
     for question_id, spans in entry["location"].items():
         # A few of the published spans start before 0.
-        label = [[max(0, start), end] for start, end in spans]
+        label = []
+        for start, end in spans:
+            label.append([max(0, start), end])
+
         yield {
             "video": context.key,
             "query": questions.get((context.key, question_id)),

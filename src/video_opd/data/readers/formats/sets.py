@@ -182,7 +182,8 @@ def _read_tempcompass(record: JsonObject, context: RecordContext) -> Iterator[Sa
 
 def _read_flat_tempcompass(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
     # The hub's Parquet file has a row for each entry, which names its aspect and its video.
-    for _, sample in tempcompass_entries({record["dim"]: [record]}, record["video_id"]):
+    entries_by_aspect = {record["dim"]: [record]}
+    for _, sample in tempcompass_entries(entries_by_aspect, record["video_id"]):
         yield sample
 
 

@@ -132,7 +132,8 @@ def current_rows(written: Sequence[WrittenRow], regions: Sequence[Region]) -> li
     for entry, claimed in zip(written, claims, strict=True):
         # A person's span overrules "none", and answers a query that had no label.
         spans = drawn_spans[entry.query]
-        if entry.stamp.label or not any(entry.covers(span) for span in spans):
+        is_overruled = not entry.stamp.label and any(entry.covers(span) for span in spans)
+        if not is_overruled:
             rows += _rows_of_remaining_marks(entry, claimed)
 
     for region in drawn:
