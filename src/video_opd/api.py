@@ -64,7 +64,7 @@ def train(config: Any = None, *, on_step: OnStep | None = None, **settings: Any)
         rows = request.rows.train
         # A method that drops the unlabelled rows has no need of their videos.
         if request.config.drops_unlabelled:
-            rows = [row for row in rows if row.labelled]
+            rows = _labelled(rows)
         _require_videos(rows)
 
     from video_opd.training.run import run_training
@@ -82,7 +82,8 @@ def dry_run(
 ) -> DryRunReport:
     """Return what `train` would take: steps, memory, disk, and with a `gpu`'s name, hours."""
     # A dry run writes nothing, so it can do without an `out`.
-    request = make_train_request(resolve_config({"out": "."} | settings_from(config), settings))
+    config_settings = {"out": "."} | settings_from(config)
+    request = make_train_request(resolve_config(config_settings, settings))
 
     from video_opd.training.dry_run import estimate_run
 
@@ -91,22 +92,25 @@ def dry_run(
 
 def select(config: Any = None, **settings: Any) -> SelectionReport:
     """Write the samples that the teacher gets right and the student wrong, and return a report."""
-    checked = SelectConfig.from_flat(**_selection_settings(settings_from(config)) | settings)
+    config_settings = _selection_settings(settings_from(config))
+    all_settings = config_settings | settings
+    checked = SelectConfig.from_flat(**all_settings)
     warn_of_unused(checked.unused_settings(), "in this selection")
 
     job = checked.job
-    # An earlier selection may be replaced, but no other file, and never the data itself.
-    check_overwrite([job.out], annotation_files(job.data), is_own_output=is_selection(job.out))
-    require_writable(job.out)
-    Checksums(job.out.parent, job.out.name).refuse_changes([job.out])
-    _located(job.student)
-    # Where there are experts, they may take every sample, and then the teacher is never loaded.
-    if checked.asks_a_model and checked.teachers.teacher and not checked.teachers.experts:
-        _located(checked.teachers.teacher)
-    if is_plugin(checked.selection.sampler):
-        load_plugin(checked.selection.sampler, "--sampler")
+    teachers = checked.teachers
+    sampler = checked.selection.sampler
 
-    reader_options = ReaderOptions(checked.rows.columns, checked.teachers.route_by)
+    _check_selection_output(job.out, job.data)
+    _checked_model_name(job.student)
+
+    # Where there are experts, they may take every sample, and then the teacher is never loaded.
+    if checked.asks_a_model and teachers.teacher and not teachers.experts:
+        _checked_model_name(teachers.teacher)
+    if is_plugin(sampler):
+        load_plugin(sampler, "--sampler")
+
+    reader_options = ReaderOptions(checked.rows.columns, teachers.route_by)
     rows = load_queries(job.data, job.videos, reader_options)
     _require_videos(rows)
 
@@ -147,19 +151,23 @@ def evaluate(
     With `out`, the scores and predictions are written there, and a second call resumes the first.
     A `Grounder` as the model brings its settings, and its weights are not loaded again.
     """
-    # The keywords override a `Grounder`'s own settings.
-    grounder = model if isinstance(model, Grounder) else None
-    options = EvalOptions.from_flat(**(grounder.settings if grounder else {}) | settings)
+    grounder = None
+    if isinstance(model, Grounder):
+        grounder = model
+        settings = grounder.settings | settings  # so the keywords override its own
+    options = EvalOptions.from_flat(**settings)
     warn_of_unused(options.unused_settings(), "in this evaluation")
 
-    name = _located(model)
+    name = _checked_model_name(model)
     data = _reusable(data) or data
     rows = load_samples(data, videos, options.rows.columns)
-    _require_videos([row for row in rows if row.labelled])
+    _require_videos(_labelled(rows))
 
     from video_opd.evaluation.evaluate import EvalJob, run_evaluation
 
-    return run_evaluation(EvalJob(name, data, rows, options, _optional_path(out or None), grounder))
+    out_path = _optional_path(out or None)
+    job = EvalJob(name, data, rows, options, out_path, grounder)
+    return run_evaluation(job)
 
 
 def score(
@@ -209,7 +217,7 @@ def ground(
     if len(files) == 1:
         duration_of(samples[0].clip_ref)  # which raises if it is no video
     _check_ground_outputs(samples, out_path, clips_folder)
-    name = _located(model)
+    name = _checked_model_name(model)
 
     from video_opd.labelling.ground import run_grounding
 
@@ -235,12 +243,15 @@ def label(
         _as_list(queries),
         columns,
     )
-    name = _located(model)
+    name = _checked_model_name(model)
     _require_videos(request.samples)
 
     # The labels hold each video's full path, and only JSON Lines can hold any bytes.
     if request.out.suffix.lower() != ".jsonl":
-        paths = [str(sample.path.absolute()) for sample in request.samples if sample.path]
+        paths = []
+        for sample in request.samples:
+            if sample.path:
+                paths.append(str(sample.path.absolute()))
         require_utf8_names(paths)
 
     from video_opd.labelling.label import run_labelling
@@ -255,17 +266,24 @@ def write_report(folders: Any, videos: PathLike | None = None) -> Path:
     """
     from video_opd.report.page import write_report as write_page
 
+    if not isinstance(folders, list | tuple):
+        folders = [folders]
+
     paths = []
-    for folder in folders if isinstance(folders, list | tuple) else [folders]:
-        # A summary names the run's model/, whose parent is the run's folder.
-        paths.append(Path(model_name(folder)).parent if isinstance(folder, Mapping) else folder)
+    for folder in folders:
+        if isinstance(folder, Mapping):
+            # A summary names the run's model/, whose parent is the run's folder.
+            model_folder = Path(model_name(folder))
+            paths.append(model_folder.parent)
+        else:
+            paths.append(folder)
     return write_page(_paths(paths), _optional_path(videos))
 
 
 def doctor(model: Any = None, **settings: Any) -> Diagnosis:
     """Return what this machine has, which fast paths work here, and what to install."""
     options = ModelOptions.from_flat(**settings)
-    name = _located(model) if model else None
+    name = _checked_model_name(model) if model else None
     if name and is_url(name):
         raise UserError("A served model has no fast paths here. Give a hub name or a folder.")
 
@@ -289,6 +307,14 @@ def _check_ground_outputs(samples: Sequence[Sample], out: Path | None, clips: Pa
         raise UserError(f"--out {out} is a file, and cannot hold clips. Give another --clips.")
 
 
+def _check_selection_output(out: Path, data: DataSource) -> None:
+    """Raise if `select` may not write its file."""
+    # An earlier selection may be replaced, but no other file, and never the data itself.
+    check_overwrite([out], annotation_files(data), is_own_output=is_selection(out))
+    require_writable(out)
+    Checksums(out.parent, out.name).refuse_changes([out])
+
+
 def _selection_settings(stored: JsonObject) -> JsonObject:
     """Return a file's settings for `select`. From a training recipe, its selection is taken."""
     training_only = RunConfig.flat_fields().keys() - SelectConfig.flat_fields().keys()
@@ -307,7 +333,7 @@ def _selection_settings(stored: JsonObject) -> JsonObject:
     return settings
 
 
-def _located(model: Any) -> str:
+def _checked_model_name(model: Any) -> str:
     """Return a model's name, after raising if it looks like a folder and is none."""
     name = model_name(model)
     if not is_url(name):
@@ -315,8 +341,13 @@ def _located(model: Any) -> str:
     return name
 
 
+def _labelled(rows: Sequence[Sample]) -> list[Sample]:
+    return [row for row in rows if row.labelled]
+
+
 def _require_videos(rows: Sequence[Sample]) -> None:
-    require_videos(group_by_video(row for row in rows if not row.problem))
+    valid_rows = [row for row in rows if not row.problem]
+    require_videos(group_by_video(valid_rows))
 
 
 def _reusable(data: DataSource | None) -> DataSource | None:

@@ -34,7 +34,8 @@ def videos_and_queries(
     for position, word in enumerate(rest, start=1):
         # Videos come before the queries. The last word is the query if there is no other one,
         # unless it is plainly a path.
-        must_be_the_query = position == len(rest) and not has_more_queries and os.sep not in word
+        is_last = position == len(rest)
+        must_be_the_query = is_last and not has_more_queries and os.sep not in word
         may_be_path = not queries and not must_be_the_query
 
         if _is_video(word, may_be_path=may_be_path):

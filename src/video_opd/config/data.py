@@ -18,6 +18,7 @@ COLUMNS_HELP = (
 # A header may have commas of its own, so only a comma before the next FIELD= or "where"
 # separates two pairs.
 _BETWEEN_COLUMN_PAIRS = re.compile(r",(?=[\w ]+=|\s*where [^,=]+=)")
+_EXPECTED_FORM = "It needs the form video=NAME,query=NAME,start=NAME,end=NAME"
 
 
 def _parse_columns(columns: Any) -> dict[str, str]:
@@ -31,11 +32,14 @@ def _parse_columns(columns: Any) -> dict[str, str]:
                 raise ValueError(f"It has {field} twice. For several values, write a|b")
             columns[field] = header
 
-    if not isinstance(columns, Mapping) or not all(str(name).strip() for name in columns.values()):
-        raise ValueError("It needs the form video=NAME,query=NAME,start=NAME,end=NAME")
+    if not isinstance(columns, Mapping):
+        raise ValueError(_EXPECTED_FORM)
 
     headers = {}
     for field, header in columns.items():
+        if not str(header).strip():
+            raise ValueError(_EXPECTED_FORM)
+
         # In Python and YAML, a filter's values may be a list.
         if isinstance(header, list | tuple):
             header = "|".join(map(str, header))

@@ -98,7 +98,8 @@ class InputSpec(Settings):
             implied["max_new_tokens"] = _THINKING_TOKENS
 
         # What the user gave wins over what it implies.
-        return self.with_changes(**implied | options.model_dump(exclude_none=True))
+        changes = implied | options.model_dump(exclude_none=True)
+        return self.with_changes(**changes)
 
     def _at_default(self, *names: str) -> set[str]:
         return set(names) - set(self.non_default(*names))

@@ -120,14 +120,33 @@ def _referenced_values(function: Any) -> list[Any]:
         keywords = function.keywords
         return [function.func, *function.args, *keywords.keys(), *keywords.values()]
     if inspect.ismethod(function):
-        return [function.__func__, *getattr(function.__self__, "__dict__", {}).values()]
+        return [function.__func__, *_attribute_values(function.__self__)]
     if isinstance(function, type):
-        return [member for member in vars(function).values() if isinstance(member, FunctionType)]
+        return _methods_of(function)
     if not isinstance(function, FunctionType):  # an object with `__call__`
-        return [type(function), *getattr(function, "__dict__", {}).values()]
+        return [type(function), *_attribute_values(function)]
 
-    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    return defaults + _closure_values(function) + _global_values(function)
+    positional_defaults = function.__defaults__ or ()
+    keyword_defaults = function.__kwdefaults__ or {}
+    return [
+        *positional_defaults,
+        *keyword_defaults.values(),
+        *_closure_values(function),
+        *_global_values(function),
+    ]
+
+
+def _attribute_values(instance: object) -> list[Any]:
+    attributes = getattr(instance, "__dict__", {})
+    return list(attributes.values())
+
+
+def _methods_of(cls: type) -> list[FunctionType]:
+    methods = []
+    for member in vars(cls).values():
+        if isinstance(member, FunctionType):
+            methods.append(member)
+    return methods
 
 
 def _closure_values(function: FunctionType) -> list[Any]:

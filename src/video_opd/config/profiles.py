@@ -50,7 +50,9 @@ class Profile(Settings):
         """Return the model's own inputs for sets or for one span, by default for its usual kind."""
         if sets is None:
             sets = self.inputs.get("sets", False)
-        return InputSpec(**self.inputs | (self.with_sets if sets else self.without_sets))
+        additions = self.with_sets if sets else self.without_sets
+        inputs = self.inputs | additions
+        return InputSpec(**inputs)
 
     def spec(self, options: InputOptions) -> InputSpec:
         """Return the model's inputs with the user's changes.
@@ -63,10 +65,13 @@ class Profile(Settings):
 
         # A user who gives the frames' number or their size has settled the matter.
         if not (options.max_frames or options.frame_size):
-            smallest_known = _FRAMES_PER_GROUP * own_spec.video_tokens // own_spec.max_frames
-            frame_tokens = options.min_frame_tokens or min(smallest_known, spec.max_frame_tokens)
-            groups = max(1, spec.video_tokens // frame_tokens)
-            spec = spec.with_changes(max_frames=min(spec.max_frames, _FRAMES_PER_GROUP * groups))
+            # The model has seen its smallest frames where it was shown the most of them.
+            own_min_tokens = _FRAMES_PER_GROUP * own_spec.video_tokens // own_spec.max_frames
+            frame_tokens = options.min_frame_tokens or min(own_min_tokens, spec.max_frame_tokens)
+
+            group_count = max(1, spec.video_tokens // frame_tokens)
+            max_frames = min(spec.max_frames, _FRAMES_PER_GROUP * group_count)
+            spec = spec.with_changes(max_frames=max_frames)
 
         if options.window is None:
             seconds = max(1, math.floor(spec.max_frames / spec.fps))
@@ -80,12 +85,14 @@ NO_PROFILE = Profile()
 @cache
 def all_profiles() -> list[Profile]:
     """Return a profile for each name in profiles.yaml."""
-    text = resources.files(__package__).joinpath("profiles.yaml").read_text(encoding="utf-8")
+    file = resources.files(__package__) / "profiles.yaml"
+    text = file.read_text(encoding="utf-8")
 
     profiles = []
     for entry in yaml.safe_load(text):
         names = entry.pop("names")
-        profiles += [Profile(name=name, **entry) for name in names]
+        for name in names:
+            profiles.append(Profile(name=name, **entry))
     return profiles
 
 
@@ -124,7 +131,8 @@ def published_teacher_specs(teachers: TeacherOptions, student: InputOptions) -> 
             continue
         profile = find_profile(name)
         if profile:
-            specs.append(profile.spec(teachers.input_options(student)))
+            options = teachers.input_options(student)
+            specs.append(profile.spec(options))
     return specs
 
 
@@ -134,7 +142,8 @@ def _is_named(path: Path, hub_name: str) -> bool:
 
     # Some tools download owner/model into owner--model or owner_model.
     owner, model = map(re.escape, hub_name.split("/"))
-    return bool(re.fullmatch(f"({owner}(--|_+))?{model}", last_part, re.IGNORECASE))
+    pattern = f"({owner}(--|_+))?{model}"
+    return bool(re.fullmatch(pattern, last_part, re.IGNORECASE))
 
 
 def _spec_file(name: str) -> Path | None:

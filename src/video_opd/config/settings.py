@@ -166,7 +166,12 @@ class CommandConfig(Settings):
             for name in group_type.model_fields:
                 if name not in _FIRST_RUN_SETTINGS:
                     panel.append(name)
-        return {title: names for title, names in panels.items() if names}
+
+        filled_panels = {}
+        for title, names in panels.items():
+            if names:
+                filled_panels[title] = names
+        return filled_panels
 
     def to_flat(self, mode: Literal["python", "json"] = "python") -> JsonObject:
         """Return the settings of all groups, as a user would write them."""
@@ -217,7 +222,12 @@ def flat_model(config_type: type[CommandConfig]) -> type[Settings]:
 def _settings_of_group(settings: JsonObject, group_type: type[Settings]) -> JsonObject:
     """Return those of the flat settings that belong to this group."""
     names = group_type.flat_fields()
-    return {name: value for name, value in settings.items() if name in names}
+
+    own_settings = {}
+    for name, value in settings.items():
+        if name in names:
+            own_settings[name] = value
+    return own_settings
 
 
 def _combined(errors: Sequence[UserError]) -> UserError:
@@ -237,7 +247,8 @@ def _user_error(problems: Sequence[ErrorDetails], fields: Mapping[str, FieldInfo
     message = " ".join(_explain(problem, fields) for problem in problems)
 
     # pydantic wraps what a validator raises, and callers know an unused setting by its type.
-    cause = problems[0].get("ctx", {}).get("error")
+    context = problems[0].get("ctx", {})
+    cause = context.get("error")
     if isinstance(cause, UnusedSettingError):
         return UnusedSettingError(message, cause.name)
     return UserError(message)
@@ -254,7 +265,8 @@ def _explain(problem: ErrorDetails, fields: Mapping[str, FieldInfo]) -> str:
     if problem["type"] == "extra_forbidden":
         return _unknown(name, fields)
     if problem["type"] == "missing":
-        return f"The setting {name!r} is missing: give --{name.replace('_', '-')}."
+        flag = "--" + name.replace("_", "-")
+        return f"The setting {name!r} is missing: give {flag}."
     # The value is cut at 80 characters, since it may be a whole table.
     return f"Setting {name!r} cannot be {problem['input']!r:.80}. {reason}."
 

@@ -111,7 +111,8 @@ class TeacherOptions(Settings, title="Teachers"):
     @property
     def names(self) -> list[str]:
         """The names of the teacher and of the experts."""
-        return [name for name in (self.teacher, *self.experts.values()) if name]
+        candidates = [self.teacher, *self.experts.values()]
+        return [name for name in candidates if name]
 
     @property
     def by_route(self) -> dict[str, str]:
@@ -179,7 +180,8 @@ class TeacherOptions(Settings, title="Teachers"):
 
         # These change how weights are loaded, so one local teacher is enough to give them a use.
         local_settings = ("teacher_bits", "shard_teacher")
-        if self.served and all(is_url(name) for name in self.names):
+        all_are_served = self.served and self.urls == self.names
+        if all_are_served:
             self.refuse_non_default(*local_settings, when="to a served teacher")
         if self.teacher_average:
             self.refuse_non_default("experts", *local_settings, when="with --teacher-average")

@@ -53,11 +53,8 @@ def public_url(url: str) -> str:
     host = host_of(parts)
     if "@" in parts.netloc:
         host = f"{HIDDEN}@{host}"
-    segments = [_public_part(segment, _USUAL_SEGMENT) for segment in parts.path.split("/")]
-    parameters = [_public_part(parameter, _USUAL_PARAMETER) for parameter in parts.query.split("&")]
-
-    path = "/".join(segments)
-    query = "&".join(parameters)
+    path = _hide_unusual_parts(parts.path, "/", _USUAL_SEGMENT)
+    query = _hide_unusual_parts(parts.query, "&", _USUAL_PARAMETER)
     return urlunsplit((parts.scheme, host, path, query, parts.fragment))
 
 
@@ -77,9 +74,15 @@ def secrets_in(url: str) -> set[str]:
     return {*words, *map(unquote, words)} - {""}
 
 
-def _public_part(part: str, usual: re.Pattern[str]) -> str:
-    if usual.fullmatch(part) or part.startswith(HIDDEN):
-        return part
+def _hide_unusual_parts(text: str, separator: str, usual: re.Pattern[str]) -> str:
+    """Return a path or a query string with a digest in place of each part that may be secret."""
+    public_parts = []
+    for part in text.split(separator):
+        if usual.fullmatch(part) or part.startswith(HIDDEN):
+            public_parts.append(part)
+            continue
 
-    # A short digest gives no token away, and keeps apart two teachers on one host.
-    return HIDDEN + hashlib.sha256(part.encode()).hexdigest()[:_DIGEST_CHARACTERS]
+        # A short digest gives no token away, and keeps apart two teachers on one host.
+        digest = hashlib.sha256(part.encode()).hexdigest()
+        public_parts.append(HIDDEN + digest[:_DIGEST_CHARACTERS])
+    return separator.join(public_parts)

@@ -70,7 +70,8 @@ class InMemory:
         # Iterating over a Hugging Face dataset would decode its videos, so it is listed instead.
         for method in _LISTING_METHODS:
             if hasattr(data, method):
-                return cls(list(getattr(data, method)()))
+                list_rows = getattr(data, method)
+                return cls(list(list_rows()))
         if hasattr(data, "iloc"):  # a pandas DataFrame
             return cls(data.to_dict("records"))
         # A mapping, such as a dataset with several splits, would give only its keys.

@@ -45,8 +45,14 @@ def balanced_iou(
 
 def has_both_kinds(samples: Sequence[Sample]) -> bool:
     """Return whether some queries occur and enough are absent, as the balanced IoU needs."""
-    absent_count = sum(sample.absent for sample in samples)
-    return absent_count >= _MIN_ABSENT and any(sample.spans for sample in samples)
+    absent_count = 0
+    some_query_occurs = False
+    for sample in samples:
+        if sample.absent:
+            absent_count += 1
+        if sample.spans:
+            some_query_occurs = True
+    return absent_count >= _MIN_ABSENT and some_query_occurs
 
 
 def balanced_score(predictions: Sequence[Prediction]) -> float:
@@ -63,7 +69,10 @@ def balanced_interval(
     With `minus`, another model's predictions for the same samples, it is that of the difference.
     """
     # Both models' terms are resampled together, so that each draw has the same videos for both.
-    terms = np.concatenate([_terms(predictions), _terms(minus or predictions)])
+    own_terms = _terms(predictions)
+    other_terms = _terms(minus or predictions)
+    terms = np.concatenate([own_terms, other_terms])
+
     videos = [prediction.sample.video for prediction in predictions]
     totals = resampled_totals(list(terms), videos)  # [draws, 2 * terms]
     if totals is None:
@@ -93,7 +102,12 @@ def baselines(samples: Sequence[Sample]) -> Baselines:
 
 def best_fixed_span(samples: Sequence[Sample]) -> Span | None:
     """Return the one span with the largest total IoU with the samples' first labelled spans."""
-    labels = np.array([sample.spans[0] for sample in samples if sample.spans])  # [labels, 2]
+    first_spans = []
+    for sample in samples:
+        if sample.spans:
+            first_spans.append(sample.spans[0])
+
+    labels = np.array(first_spans)  # [labels, 2]
     if len(np.unique(labels, axis=0)) < _MIN_DISTINCT_LABELS:
         return None
 
@@ -112,7 +126,8 @@ def best_fixed_span(samples: Sequence[Sample]) -> Span | None:
         totals = ious.sum(axis=1)
         if totals.max() > best_total:
             best_total = totals.max()
-            best_span = Span(float(start), float(ends[totals.argmax(), 0]))
+            best_end = ends[totals.argmax(), 0]
+            best_span = Span(float(start), float(best_end))
     return best_span
 
 
@@ -122,7 +137,10 @@ def without_unlabelled_detections(prediction: Prediction) -> Prediction:
         return prediction
 
     labels = prediction.sample.spans
-    judged = [scored for scored in prediction.scored_spans if overlaps_any(scored.span, labels)]
+    judged = []
+    for scored in prediction.scored_spans:
+        if overlaps_any(scored.span, labels):
+            judged.append(scored)
 
     # A prediction that misses every labelled span stays whole, and counts as the miss that it is.
     if not judged:
@@ -135,7 +153,9 @@ def _candidate_times(times: np.ndarray) -> np.ndarray:
     distinct = np.unique(times)
     if len(distinct) <= _MAX_CANDIDATE_TIMES:
         return distinct
-    return np.quantile(times, np.linspace(0, 1, _MAX_CANDIDATE_TIMES), method="nearest")
+
+    shares = np.linspace(0, 1, _MAX_CANDIDATE_TIMES)
+    return np.quantile(times, shares, method="nearest")
 
 
 def _terms(predictions: Sequence[Prediction]) -> np.ndarray:

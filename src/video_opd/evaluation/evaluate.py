@@ -50,7 +50,8 @@ class EvalJob:
 
 def run_evaluation(job: EvalJob) -> Scores:
     """Return the scores, and write them with the predictions if the job has a folder."""
-    with world.process_group(pick_device(job.options.model.runtime.device)):
+    device = pick_device(job.options.model.runtime.device)
+    with world.process_group(device):
         folder = EvalFolder(job.out) if job.out else None
         stored_protocol = folder.stored_protocol() if folder else None
 
@@ -81,7 +82,9 @@ def run_evaluation(job: EvalJob) -> Scores:
                 cache = folder.cache()
 
             videos = run_over_videos("Evaluating", askable, make_predictor, failures, cache)
-            predictions = list(_in_order(samples, videos, options.confidence_options.threshold))
+            threshold = options.confidence_options.threshold
+            predictions = list(_in_order(samples, videos, threshold))
+
             scores = _score(predictions, protocol)
             if folder:
                 folder.finish(predictions, scores)
@@ -96,20 +99,29 @@ def _load_predictor(
     window: float | None,
 ) -> Predictor:
     """Return the predictor, on the job's `Grounder` if that has the model with these settings."""
-    # A resumed evaluation may have other inputs than the same settings give today.
-    grounder = job.grounder
-    has_same_options = grounder and grounder.options.model == options.model
-    if grounder and has_same_options and grounder.models.student.files.spec == files.spec:
-        models = grounder.models
+    if job.grounder and _has_same_inputs(job.grounder, files, options):
+        models = job.grounder.models
     else:
         models = load_model(files, options.model)
 
-    # A threshold makes the spans depend on the checks, so the data then has no say in those.
+    # With a threshold the checks decide which spans stay, so they must not depend on the labels.
     confidence = options.confidence_options
     has_absent_labels = any(sample.absent for sample in samples)
-    may_be_absent = bool(window or confidence.threshold) or files.spec.sets or has_absent_labels
+    may_answer_none = bool(window or confidence.threshold) or files.spec.sets
+    may_be_absent = may_answer_none or has_absent_labels
+
     checks = choose_checks(models, confidence.confidence, may_be_absent=may_be_absent)
     return Predictor(models, checks, searches=bool(window))
+
+
+def _has_same_inputs(grounder: Grounder, files: ModelFiles, options: EvalOptions) -> bool:
+    """Return whether the grounder's model is loaded as this evaluation would load it."""
+    if grounder.options.model != options.model:
+        return False
+
+    # A resumed evaluation may have other inputs than the same settings give today.
+    loaded_files = grounder.models.student.files
+    return loaded_files.spec == files.spec
 
 
 def _samples_to_score(job: EvalJob, stored_protocol: JsonObject | None) -> list[Sample]:
@@ -122,7 +134,8 @@ def _samples_to_score(job: EvalJob, stored_protocol: JsonObject | None) -> list[
         return samples
 
     # The protocol does not record --join-rows, but its hash of the samples shows it.
-    unjoined = apply_row_options(job.rows, row_options.with_changes(join_rows=False))
+    without_joining = row_options.with_changes(join_rows=False)
+    unjoined = apply_row_options(job.rows, without_joining)
     unjoined = [sample for sample in unjoined if sample.scorable]
     if samples_digest(unjoined) == stored_protocol["data_hash"]:
         return unjoined
@@ -161,10 +174,13 @@ def _search_window(
         return None
 
     # A resumed evaluation keeps its choice, even if its one long video has come or gone since.
-    if stored_protocol and stored_protocol.get("window") in (None, model.own_window):
-        return stored_protocol.get("window")
+    if stored_protocol:
+        stored_window = stored_protocol.get("window")
+        if stored_window in (None, model.own_window):
+            return stored_window
 
-    longest = max(shared_durations(samples).values(), default=0.0)
+    durations = shared_durations(samples)
+    longest = max(durations.values(), default=0.0)
     if longest > WINDOW_SLACK * model.own_window:
         return model.own_window
     return None

@@ -48,7 +48,8 @@ class EvalFolder:
 
     def locked(self) -> AbstractContextManager[None]:
         """Return a context that keeps other jobs out of the folder."""
-        if (self.path / "config.json").is_file() and any(self.path.glob("*.safetensors")):
+        has_config = (self.path / "config.json").is_file()
+        if has_config and any(self.path.glob("*.safetensors")):
             raise UserError(
                 f"{self.path} is a model's folder, which an evaluation's files would change. "
                 "Give another --out."
@@ -95,7 +96,8 @@ class EvalFolder:
         for row in answered_rows:
             sample = samples[row["index"]]
             if sample.video_name not in stale_videos:
-                kept_answers[sample_key(sample)] = Prediction.from_json(sample, row).to_json()
+                prediction = Prediction.from_json(sample, row)
+                kept_answers[sample_key(sample)] = prediction.to_json()
 
         # The cache's own lines can all stay, since a changed video no longer has their keys.
         cache_lines = list(read_log(self._answers))
@@ -190,9 +192,11 @@ class EvalFolder:
     def _answered_rows(self) -> list[JsonObject]:
         """Return the stored rows that have a sample's index and an answer. Failures are retried."""
         rows = []
-        for row in read_log(self._predictions):
-            rows.append(PREDICTIONS.upgrade(row, self.path))
-        return [row for row in rows if row.get("answer") is not None]
+        for stored_row in read_log(self._predictions):
+            row = PREDICTIONS.upgrade(stored_row, self.path)
+            if row.get("answer") is not None:
+                rows.append(row)
+        return rows
 
     def _stale_videos(
         self, rows: Sequence[JsonObject], samples: Sequence[Sample], fingerprints: Fingerprints
@@ -201,7 +205,11 @@ class EvalFolder:
         if not (rows or self._has_partial_answers()):
             return set()
 
-        answered = {samples[row["index"]].video_name for row in rows}
+        answered = set()
+        for row in rows:
+            sample = samples[row["index"]]
+            answered.add(sample.video_name)
+
         # Without the fingerprints, nothing shows that a video is the one that was answered.
         if not self._videos.exists():
             return answered
@@ -228,7 +236,9 @@ def _indexed_rows(predictions: Iterable[Prediction]) -> Iterator[JsonObject]:
 
 def _signature(protocol: JsonObject) -> RunSignature:
     """Return the parts of a protocol that make two evaluations the same one."""
-    settings = {name: value for name, value in protocol.items() if name not in _NOT_SETTINGS}
+    settings = dict(protocol)
+    for name in _NOT_SETTINGS:
+        settings.pop(name, None)
 
     # A new release of ours can resume an evaluation, as long as it gives the same answers.
     settings["versions"] = protocol["versions"] | {"video-opd": protocol["answers_as_in"]}

@@ -53,7 +53,7 @@ def read_predictions(path: Path, columns: ColumnNames = None) -> PredictionFile:
         return _read_table(path, columns)
 
     if format_name == "video-opd":
-        rows = [record.value for record in first_records if isinstance(record.value, dict)]
+        rows = _rows_among(first_records)
         PREDICTIONS.upgrade(rows[0], path)  # which raises if a later release wrote the file
 
         # Without a version it is a user's own file, in which `spans` or `answer` may be the label.
@@ -63,6 +63,15 @@ def read_predictions(path: Path, columns: ColumnNames = None) -> PredictionFile:
             refuse_two_readings(path, rows)
 
     return _read_records(format_name, chain(first_records, records))
+
+
+def _rows_among(records: Sequence[Record]) -> list[JsonObject]:
+    """Return the values of those records that are JSON objects."""
+    rows = []
+    for record in records:
+        if isinstance(record.value, dict):
+            rows.append(record.value)
+    return rows
 
 
 def _recognise_format(records: Sequence[Record]) -> str | None:
@@ -85,12 +94,14 @@ def _format_of(row: JsonObject, key: str | None) -> str | None:
     # {"0": {"vid": "a.mp4", "query": "...", "timestamp": [[start, end]]}, ...}
     if "timestamp" in row and key is not None:
         return "timechat"
-    if "video" in row and "query" in row and ("answer" in row or "spans" in row):
+    has_answer = "answer" in row or "spans" in row
+    if "video" in row and "query" in row and has_answer:
         return "video-opd"
 
     # TempCompass's predictions are its questions, with a field deep inside that ends in this word.
     annotation_format = published_format(row)
-    if annotation_format and annotation_format.name == "tempcompass" and "prediction'" in str(row):
+    is_tempcompass = annotation_format and annotation_format.name == "tempcompass"
+    if is_tempcompass and "prediction'" in str(row):
         return "tempcompass"
     return None
 
@@ -101,12 +112,14 @@ def _read_records(format_name: str, records: Iterable[Record]) -> PredictionFile
     faults = []
 
     # Each outcome is a prediction, or the reason why its record gave none.
-    for position, (record, outcome) in enumerate(parse_records(records, _READERS[format_name])):
+    outcomes = parse_records(records, _READERS[format_name])
+    for position, (record, outcome) in enumerate(outcomes):
         if isinstance(outcome, str):
             faults.append(f"line {record.line}: {outcome}")
             continue
         identity = _record_identity(format_name, record, position)
-        latest[identity, outcome.sample.video, outcome.sample.query] = outcome
+        sample = outcome.sample
+        latest[identity, sample.video, sample.query] = outcome
 
     predictions = list(latest.values())
     has_labels = any(prediction.sample.scorable for prediction in predictions)
@@ -136,16 +149,21 @@ def _read_table(path: Path, columns: ColumnNames) -> PredictionFile:
         # The file may be a table that lacks only an answer, such as what its 1:05 means.
         raise UserError(f"{unknown_format} If it is a table: {error}") from None
 
-    if table is not None:
-        predictions, faults = table_predictions(path, table)
-        if any(_says_something(prediction) for prediction in predictions):
-            has_labels = any(prediction.sample.labelled for prediction in predictions)
-            return PredictionFile("table", predictions, has_labels, faults)
-    raise UserError(unknown_format)
+    if table is None:
+        raise UserError(unknown_format)
+    predictions, faults = table_predictions(path, table)
 
+    has_answers = False
+    has_labels = False
+    for prediction in predictions:
+        if prediction.text or prediction.status != Status.UNPARSED:
+            has_answers = True
+        if prediction.sample.labelled:
+            has_labels = True
 
-def _says_something(prediction: Prediction) -> bool:
-    return bool(prediction.text) or prediction.status != Status.UNPARSED
+    if not has_answers:
+        raise UserError(unknown_format)
+    return PredictionFile("table", predictions, has_labels, faults)
 
 
 def _read_own(row: JsonObject, key: str | None) -> Iterator[Prediction]:
@@ -167,13 +185,14 @@ def _own_sample(row: JsonObject, *, is_written_by_us: bool) -> Sample:
         video=cells.name(row["video"]),
         query=cells.text(row["query"]),
         spans=_spans(row.get("labels")),
-        clip=next(iter(_spans(row.get("clip"))), None),
+        clip=_clip(row),
         duration=_duration(row),
         source=cells.name(row.get("source")),
         id=cells.name(row.get("id")) or None,
-        best_of=max(1, int(cells.time(row.get("best_of", 1)))),
+        best_of=max(1, _whole_number(row, "best_of", default=1)),
         location=SourceLocation(
-            file=cells.name(row.get("file")), line=int(cells.time(row.get("line", 0)))
+            file=cells.name(row.get("file")),
+            line=_whole_number(row, "line", default=0),
         ),
         labelled_by=cells.name(row.get("labels_by")),
     )
@@ -210,7 +229,10 @@ def _stored_prediction(sample: Sample, row: JsonObject) -> Prediction:
         sample.problem = "it has no readable label"
 
     status = Status(row["status"])
-    confidences = [cells.time(confidence) for confidence in row.get("confidences", ())]
+    confidences = []
+    for confidence in row.get("confidences", ()):
+        confidences.append(cells.time(confidence))
+
     prediction = Prediction(
         sample,
         status,
@@ -248,14 +270,20 @@ def _read_timelens(row: JsonObject, key: str | None) -> Iterator[Prediction]:
 
 def _read_moment_detr(row: JsonObject, key: str | None) -> Iterator[Prediction]:
     video = cells.name(row.get("vid"))
-    sample = Sample(video, cells.text(row.get("query")), id=cells.name(row["qid"]))
-    yield Prediction.from_spans(sample, _spans(row["pred_relevant_windows"]))
+    query = cells.text(row.get("query"))
+    sample = Sample(video, query, id=cells.name(row["qid"]))
+
+    spans = _spans(row["pred_relevant_windows"])
+    yield Prediction.from_spans(sample, spans)
 
 
 def _read_timechat(row: JsonObject, key: str | None) -> Iterator[Prediction]:
     video = cells.name(row.get("vid"))
-    sample = Sample(video, cells.text(row.get("query")), id=key)
-    yield Prediction.from_spans(sample, _spans(row["timestamp"]))
+    query = cells.text(row.get("query"))
+    sample = Sample(video, query, id=key)
+
+    spans = _spans(row["timestamp"])
+    yield Prediction.from_spans(sample, spans)
 
 
 def _read_tempcompass(row: JsonObject, key: str | None) -> Iterator[Prediction]:
@@ -281,6 +309,17 @@ def _spans(value: Any) -> Spans:
     if cells.is_blank(value):
         return ()
     return cells.windows(without_confidences(value))
+
+
+def _clip(row: JsonObject) -> Span | None:
+    spans = _spans(row.get("clip"))
+    return spans[0] if spans else None
+
+
+def _whole_number(row: JsonObject, name: str, *, default: int) -> int:
+    # A number in any cell is parsed as a time is.
+    number = cells.time(row.get(name, default))
+    return int(number)
 
 
 def _duration(row: JsonObject) -> float | None:

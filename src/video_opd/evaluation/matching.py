@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from video_opd.data.samples import Sample
 from video_opd.data.video_lookup import folders_of, video_id
@@ -65,6 +66,7 @@ def _match_by_keys(file: PredictionFile, samples: Sequence[Sample]) -> list[Pred
     for key in _KEYS_FROM_STRICTEST:
         if all(matches):
             break
+
         unmatched = [prediction for prediction in file.predictions if prediction not in matched]
         pool = PredictionPool(unmatched, key)
 
@@ -72,13 +74,14 @@ def _match_by_keys(file: PredictionFile, samples: Sequence[Sample]) -> list[Pred
         for index in reversed(range(len(samples))):
             if matches[index] is not None:
                 continue
-            prediction = pool.latest(samples[index])
+            sample = samples[index]
+            prediction = pool.latest(sample)
             if prediction is None:
                 continue
 
             matches[index] = prediction
             matched.add(prediction)
-            if not _serves_equal_samples(file, prediction, samples[index]):
+            if not _serves_equal_samples(file, prediction, sample):
                 pool.remove(prediction)
     return matches
 
@@ -86,6 +89,13 @@ def _match_by_keys(file: PredictionFile, samples: Sequence[Sample]) -> list[Pred
 def _serves_equal_samples(file: PredictionFile, prediction: Prediction, sample: Sample) -> bool:
     # TimeLens's format has one entry for all the samples with the same video, query and label.
     return file.format == "timelens" and prediction.sample.spans == sample.spans[:1]
+
+
+class _Entry(NamedTuple):
+    """A prediction in the pool."""
+
+    position: int  # which is higher for one that comes later in the file
+    prediction: Prediction
 
 
 class PredictionPool:
@@ -101,23 +111,27 @@ class PredictionPool:
 
         # Predictions are filed by their clip and folders too, so that no lookup has to skip any.
         # One about x/y/a.mp4 is in the stacks for (), (y,) and (y, x); the last is its whole path.
-        self._stacks: dict[Hashable, list[tuple[int, Prediction]]] = defaultdict(list)
-        for entry in enumerate(predictions):
-            sample = entry[1].sample
+        self._stacks: dict[Hashable, list[_Entry]] = defaultdict(list)
+        for position, prediction in enumerate(predictions):
+            entry = _Entry(position, prediction)
+            sample = prediction.sample
             sample_key = key(sample)
             folders = tuple(folders_of(sample.video))
+
             for depth in range(len(folders) + 1):
+                inner_folders = folders[:depth]
                 is_whole_path = depth == len(folders)
-                self._stacks[sample_key, sample.clip, folders[:depth], is_whole_path].append(entry)
+                stack = self._stacks[sample_key, sample.clip, inner_folders, is_whole_path]
+                stack.append(entry)
 
     def latest(self, sample: Sample) -> Prediction | None:
         """Return the last prediction in the file that fits the sample, if there is one."""
         latest_position = -1
         latest_prediction = None
         for stack in self._fitting_stacks(sample):
-            while stack and stack[-1][1] in self._removed:
+            while stack and stack[-1].prediction in self._removed:
                 stack.pop()
-            if stack and stack[-1][0] > latest_position:
+            if stack and stack[-1].position > latest_position:
                 latest_position, latest_prediction = stack[-1]
         return latest_prediction
 
@@ -125,18 +139,20 @@ class PredictionPool:
         """Take a prediction out of the pool. It leaves each stack when it comes to the top."""
         self._removed.add(prediction)
 
-    def _fitting_stacks(self, sample: Sample) -> list[list[tuple[int, Prediction]]]:
+    def _fitting_stacks(self, sample: Sample) -> list[list[_Entry]]:
         sample_key = self._key(sample)
         folders = tuple(folders_of(sample.video))
 
         stacks = []
         for clip in {None, sample.clip}:
             # These predictions name all of the sample's folders, and further ones around them.
-            stacks.append(self._stacks.get((sample_key, clip, folders, False), []))
+            longer_path_key = (sample_key, clip, folders, False)
+            stacks.append(self._stacks.get(longer_path_key, []))
 
             # And these name its innermost folders only, or none, or exactly the same.
             for depth in range(len(folders) + 1):
-                stacks.append(self._stacks.get((sample_key, clip, folders[:depth], True), []))
+                whole_path_key = (sample_key, clip, folders[:depth], True)
+                stacks.append(self._stacks.get(whole_path_key, []))
         return stacks
 
 

@@ -61,8 +61,11 @@ def timelens_row(prediction: Prediction) -> JsonObject:
     video = sample.path.name if sample.path else sample.video
 
     # The script splits the key at every separator, so no part may hold one.
-    key_parts = (video, sample.query, json.dumps(label))
-    key = TIMELENS_SEPARATOR.join(part.replace(">>", "> > ") for part in key_parts)
+    key_parts = []
+    for part in (video, sample.query, json.dumps(label)):
+        key_parts.append(part.replace(">>", "> > "))
+    key = TIMELENS_SEPARATOR.join(key_parts)
+
     entry = {
         "timestamps": prediction.spans,
         "answers": prediction.text or "",

@@ -68,7 +68,10 @@ class _Layout:
 def table_predictions(path: Path, table: Rows) -> tuple[list[Prediction], list[str]]:
     """Return the table's predictions, and why each of its other rows cannot be read."""
     first_rows = list(islice(table.rows, _ROWS_TO_RECOGNISE))
-    readable_rows = [row for _, row in first_rows if isinstance(row, dict)]
+    readable_rows = []
+    for _, row in first_rows:
+        if isinstance(row, dict):
+            readable_rows.append(row)
     layout = _recognise_layout(path, readable_rows, table.mark)
 
     predictions = []
@@ -102,7 +105,7 @@ def predicted_columns(rows: Sequence[JsonObject]) -> MarkedColumns:
         if normalize_column_name(name) == "model":
             continue
         # A name such as `output` counts only if there are times under it.
-        if rest or any(_spans_in(row.get(name)) for row in rows):
+        if rest or _column_has_spans(rows, name):
             columns[name] = rest
     return columns
 
@@ -162,7 +165,8 @@ def _marked_columns(names: Iterable[str], words: str) -> MarkedColumns:
             continue
 
         rest = match["after"] or match["before"] or ""
-        if _TIME_FIELDS & match_columns((rest,)).keys():
+        named_fields = match_columns((rest,)).keys()
+        if _TIME_FIELDS & named_fields:
             columns[name] = rest
         elif rest in _ANSWER_WORDS:
             columns[name] = ""
@@ -175,15 +179,19 @@ def _refuse_unknown_spans(
     """Raise if a column that means nothing to us holds spans, which may be the predictions."""
     names = _column_names(rows)
 
+    label_columns = _marked_columns(names, _LABEL_WORDS)
+
     # A prompt often shows a span as an example.
-    known_names = {*answer_columns, *_marked_columns(names, _LABEL_WORDS), "prompt", "instruction"}
+    known_names = {*answer_columns, *label_columns, "prompt", "instruction"}
 
     span_columns = []
     edge_columns = []
     for name in names:
         if name in known_names or match_columns((name,)):
             continue
-        if _mostly([_has_spans_of_its_own(row, name, answer_columns) for row in rows]):
+
+        has_own_spans = [_has_spans_of_its_own(row, name, answer_columns) for row in rows]
+        if _mostly(has_own_spans):
             span_columns.append(name)
         if _EDGE_NAME.search(normalize_column_name(name)):
             edge_columns.append(name)
@@ -208,15 +216,20 @@ def _has_spans_of_its_own(row: JsonObject, column: str, answer_columns: Collecti
 
     # A column such as `reasoning` often repeats the answer, and does no harm.
     for answer_column in answer_columns:
-        if _begin_alike(spans, _spans_in(row.get(answer_column))):
+        answer_spans = _spans_in(row.get(answer_column))
+        if _begin_alike(spans, answer_spans):
             return False
     return True
 
 
 def _read_row(row: JsonObject, layout: _Layout) -> Prediction:
     """Return a row's prediction, whose sample has the row's label if it holds one."""
-    other_cells = {name: value for name, value in row.items() if name not in layout.predicted}
+    other_cells = dict(row)
+    for name in layout.predicted:
+        other_cells.pop(name, None)
     sample = sample_from_row(other_cells, layout.decimal_mark)
+
+    # With no column marked as predicted, the plain start and end are the prediction.
     if not layout.predicted:
         return _prediction_from_label(_without_label(sample), sample)
 
@@ -234,7 +247,8 @@ def _read_row(row: JsonObject, layout: _Layout) -> Prediction:
     predicted_times = _time_cells(row, layout.predicted)
     if not predicted_times:
         # Then every predicted column holds a whole answer, and the first counts.
-        answer = row.get(next(iter(layout.predicted)))
+        answer_column = next(iter(layout.predicted))
+        answer = row.get(answer_column)
         if not isinstance(answer, list | dict):
             return Prediction.from_text(sample, cells.name(answer))
         predicted_times = {"spans": answer}
@@ -273,6 +287,10 @@ def _labels_repeat_answers(predictions: Sequence[Prediction]) -> bool:
     return _mostly(agreements)
 
 
+def _column_has_spans(rows: Sequence[JsonObject], name: str) -> bool:
+    return any(_spans_in(row.get(name)) for row in rows)
+
+
 def _spans_in(cell: object) -> list[Span]:
     """Return the spans that a cell holds, if it is read as a model's answer."""
     if not isinstance(cell, str | list | dict):
@@ -287,8 +305,13 @@ def _begin_alike(spans: Sequence[Span], other_spans: Sequence[Span]) -> bool:
     """Return whether two lists begin with the same span, or nearly."""
     if not (spans and other_spans):
         return False
+    span = spans[0]
+    other_span = other_spans[0]
+
     # A span of no length has no IoU, even with itself.
-    return spans[0] == other_spans[0] or iou(spans[0], other_spans[0]) > _MIN_IOU_OF_SAME_SPAN
+    if span == other_span:
+        return True
+    return iou(span, other_span) > _MIN_IOU_OF_SAME_SPAN
 
 
 def _mostly(facts: Sequence[bool]) -> bool:

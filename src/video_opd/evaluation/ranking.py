@@ -40,7 +40,8 @@ def confidence_scores(predictions: Sequence[Prediction]) -> ConfidenceScores | N
 def _precision_curve(is_right: np.ndarray, confidences: np.ndarray) -> list[CurvePoint]:
     """Return the share of spans that is kept, and their precision, at a range of thresholds."""
     # Each threshold is a confidence that occurs, so it keeps at least one span.
-    quantiles = np.quantile(confidences, np.linspace(0, 1, _CURVE_STEPS + 1), method="lower")
+    shares = np.linspace(0, 1, _CURVE_STEPS + 1)
+    quantiles = np.quantile(confidences, shares, method="lower")
 
     curve = []
     for threshold in np.unique(quantiles):

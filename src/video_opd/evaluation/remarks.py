@@ -87,7 +87,11 @@ def _remark_on_late_spans(answered: Sequence[Prediction]) -> str | None:
 def _remark_on_always_none(predictions: Sequence[Prediction]) -> str | None:
     # Always answering none scores 1 on each absent query, and 0 on the others.
     absent_count = sum(prediction.sample.absent for prediction in predictions)
-    if not absent_count or sum(prediction.score for prediction in predictions) > absent_count:
+    if not absent_count:
+        return None
+
+    total_score = sum(prediction.score for prediction in predictions)
+    if total_score > absent_count:
         return None
 
     always_none_score = 100 * absent_count / len(predictions)
@@ -98,7 +102,11 @@ def _remark_on_always_none(predictions: Sequence[Prediction]) -> str | None:
 
 
 def _remark_on_unread_footage(predictions: Sequence[Prediction]) -> str | None:
-    videos = {prediction.sample.video for prediction in predictions if prediction.unread}
+    videos = set()
+    for prediction in predictions:
+        if prediction.unread:
+            videos.add(prediction.sample.video)
+
     if not videos:
         return None
     return (

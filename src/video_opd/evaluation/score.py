@@ -42,7 +42,10 @@ def score(
         _report_faults(path, file, has_data=bool(data))
 
     samples = _samples_of_data(data, columns) if data else _samples_of_files(paths, files)
-    if join_rows or (join_rows is None and data and _joins_by_default(samples, files)):
+    should_join = join_rows
+    if join_rows is None and data:
+        should_join = _joins_by_default(samples, files)
+    if should_join:
         samples = merge_rows(samples)
         files = _with_joined_rows(files, is_asked_for=bool(join_rows))
 
@@ -63,26 +66,36 @@ def score(
 
     if len(scores) == 1:
         return scores[0]
-    change = difference(predictions_by_file[0], predictions_by_file[1], sets=sets)
+
+    first_predictions = predictions_by_file[0]
+    second_predictions = predictions_by_file[1]
+    change = difference(first_predictions, second_predictions, sets=sets)
     return ScoreComparison(first=scores[0], second=scores[1], difference=change)
 
 
 def scorable_samples(samples: Sequence[Sample], files: DataSource) -> list[Sample]:
     """Return the samples that count in a score. Warn of the others, and raise if there is none."""
     data_name = describe_data(files)
-    kept = [sample for sample in samples if sample.scorable]
+
+    kept = []
+    has_labels = False
+    for sample in samples:
+        if not sample.scorable:
+            continue
+        kept.append(sample)
+        if sample.labelled or sample.choice:
+            has_labels = True
 
     # Samples with a broken label are kept too, but those alone are nothing to score against.
-    if not any(sample.labelled or sample.choice for sample in kept):
+    if not has_labels:
         raise UserError(
             f"{data_name} has no labels to score against. "
             "Add start and end, or see `video-opd check`."
         )
 
-    if len(kept) < len(samples):
-        log.warning(
-            "Leaving out %d samples of %s that have no label.", len(samples) - len(kept), data_name
-        )
+    left_out_count = len(samples) - len(kept)
+    if left_out_count:
+        log.warning("Leaving out %d samples of %s that have no label.", left_out_count, data_name)
     return kept
 
 
@@ -220,7 +233,7 @@ def _score_file(
     scores = summarize(predictions, sets=sets)
 
     # An annotation file looks just like a table of predictions, and would score 100.
-    if not file.labelled and all(_repeats_label(prediction) for prediction in predictions):
+    if not file.labelled and _all_equal_their_labels(predictions):
         scores["remarks"].append("Every prediction is exactly its label. Are these the labels?")
 
     for remark in scores["remarks"]:
@@ -228,6 +241,9 @@ def _score_file(
     return cast(Scores, {"format": file.format, **scores})
 
 
-def _repeats_label(prediction: Prediction) -> bool:
-    label = prediction.sample.spans
-    return bool(label) and tuple(prediction.spans) == label
+def _all_equal_their_labels(predictions: Sequence[Prediction]) -> bool:
+    for prediction in predictions:
+        label = prediction.sample.spans
+        if not label or tuple(prediction.spans) != label:
+            return False
+    return True

@@ -104,7 +104,9 @@ def overall(predictions: Sequence[Prediction], *, sets: bool) -> OverallScores:
             wrong_none_count += 1
 
     scores: dict[str, object] = {"unparsed": unparsed_count, "wrong_none": wrong_none_count}
-    scores.update(_mean_scores(_columns(predictions, sets=sets), _videos(predictions)))
+    columns = _columns(predictions, sets=sets)
+    videos = _videos(predictions)
+    scores.update(_mean_scores(columns, videos))
 
     if sets:
         pairs = [prediction.set_pair for prediction in predictions]
@@ -132,23 +134,38 @@ def difference(
 
 def _columns(predictions: Sequence[Prediction], *, sets: bool) -> Columns:
     """Return each metric's value for each prediction."""
-    scores = [prediction.score for prediction in predictions]
-    if asks_questions([prediction.sample for prediction in predictions]):
+    scores = []
+    samples = []
+    for prediction in predictions:
+        scores.append(prediction.score)
+        samples.append(prediction.sample)
+
+    if asks_questions(samples):
         return {"accuracy": np.array(scores)}
 
     columns = grounding_columns(scores)
     if sets:
-        columns["set_iou"] = np.array([set_iou(*prediction.set_pair) for prediction in predictions])
+        set_ious = []
+        for prediction in predictions:
+            predicted, labelled = prediction.set_pair
+            set_ious.append(set_iou(predicted, labelled))
+        columns["set_iou"] = np.array(set_ious)
     return columns
 
 
 def _videos(predictions: Sequence[Prediction]) -> np.ndarray:
-    # As objects, the names take no more room than they have. As text, each takes the longest's.
-    return np.array([prediction.sample.video for prediction in predictions], dtype=object)
+    names = [prediction.sample.video for prediction in predictions]
+
+    # An array of strings would pad every name to the length of the longest.
+    return np.array(names, dtype=object)
 
 
 def _mean_scores(columns: Columns, videos: np.ndarray) -> MeanScores:
-    return cast(MeanScores, {**means(columns), "intervals": intervals(columns, videos.tolist())})
+    scores = {
+        **means(columns),
+        "intervals": intervals(columns, videos.tolist()),
+    }
+    return cast(MeanScores, scores)
 
 
 def _scores_by_subset(
@@ -169,7 +186,8 @@ def _scores_by_subset(
     for subset, indices in sorted(indices_by_subset.items()):
         subset_columns = {name: values[indices] for name, values in columns.items()}
         mean_scores = _mean_scores(subset_columns, videos[indices])
-        scores[subset.aspect][subset.name] = {"samples": len(indices), **mean_scores}
+        aspect_scores = scores[subset.aspect]
+        aspect_scores[subset.name] = {"samples": len(indices), **mean_scores}
     return scores
 
 
@@ -187,14 +205,18 @@ def _subsets_of(sample: Sample) -> Iterator[_Subset]:
 
     # A query that occurs several times counts once, by the mean length of its spans.
     if sample.spans:
-        mean_length = sum(span.length for span in sample.spans) / len(sample.spans)
+        total_length = sum(span.length for span in sample.spans)
+        mean_length = total_length / len(sample.spans)
         yield _length_bin("moment_length", mean_length, _MOMENT_LENGTH_BINS)
 
 
 def _length_bin(aspect: str, seconds: float, bins: Mapping[str, float]) -> _Subset:
+    names = list(bins)
+    upper_ends = list(bins.values())
+
     # Rounding keeps 16.1 - 6.1, which is a little over 10, in the bin up to 10.
-    rank = bisect_left(list(bins.values()), round(seconds, 6))
-    return _Subset(aspect, rank, list(bins)[rank])
+    rank = bisect_left(upper_ends, round(seconds, 6))
+    return _Subset(aspect, rank, names[rank])
 
 
 def _example_misses(predictions: Sequence[Prediction]) -> list[Miss]:

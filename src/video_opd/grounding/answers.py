@@ -106,8 +106,12 @@ def _read_plain_text(text: str) -> ParsedAnswer:
     if spans[0].start > spans[0].end:
         return ParsedAnswer([], "reversed")
 
-    distinct_spans = dict.fromkeys(spans)
-    return ParsedAnswer([span for span in distinct_spans if span.start <= span.end], "ok")
+    # Repeats are dropped, and so are the later spans that end before they start.
+    valid_spans = []
+    for span in dict.fromkeys(spans):
+        if span.start <= span.end:
+            valid_spans.append(span)
+    return ParsedAnswer(valid_spans, "ok")
 
 
 def _neutralize_quotation(quotation: re.Match[str]) -> str:
@@ -126,9 +130,15 @@ def _labelled_spans(text: str) -> list[Span]:
     if not labels:
         return []
 
-    conclusion = text[labels[-1].end() :].lstrip(" :\n")
+    label_end = labels[-1].end()
+    conclusion = text[label_end:].lstrip(" :\n")
     mentions = find_mentions(conclusion)
-    if not mentions or conclusion[: mentions[0].start_index].strip("[("):
+    if not mentions:
+        return []
+
+    # Only brackets may stand between the label and its first span.
+    before_first_span = conclusion[: mentions[0].start_index]
+    if before_first_span.strip("[("):
         return []
     return _asserted_spans(conclusion, Denials(conclusion))
 
@@ -157,14 +167,16 @@ def _without_timeline(text: str, mentions: list[Mention]) -> list[Mention]:
     listed_spans = set()
     in_sentences = []
     for mention in mentions:
-        opens_line = _LINE_START.search(text_before(text, mention.start_index))
+        before = text_before(text, mention.start_index)
+        opens_line = _LINE_START.search(before)
         if opens_line and _DESCRIPTION.match(text, mention.end_index):
             listed_spans.add(mention.span)
         else:
             in_sentences.append(mention)
 
-    if any(mention.span in listed_spans for mention in in_sentences):
-        return in_sentences
+    for mention in in_sentences:
+        if mention.span in listed_spans:
+            return in_sentences
     return mentions
 
 

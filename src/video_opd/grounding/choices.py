@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from video_opd.grounding.answers import MAX_ANSWER
 from video_opd.grounding.final_answer import boxed_answer, final_answer
@@ -99,11 +99,13 @@ def match_option(answer: str, options: Sequence[str]) -> int | None:
 
     # The answer may be an option's text and nothing else. A single character is read as a letter.
     answer_wording = _wording(full_text)
-    if len(answer_wording.strip()) > 1 and wordings.count(answer_wording) == 1:
+    is_more_than_a_letter = len(answer_wording.strip()) > 1
+    if is_more_than_a_letter and wordings.count(answer_wording) == 1:
         return wordings.index(answer_wording)
 
     text = _without_denied_options(full_text, wordings)
-    letter = _find_chosen_letter(text, len(options), had_denial=text != full_text)
+    had_denial = text != full_text
+    letter = _find_chosen_letter(text, len(options), had_denial=had_denial)
     if letter:
         if _HEDGE.match(text, letter.end()):
             return None
@@ -131,7 +133,12 @@ def _find_chosen_letter(text: str, option_count: int, *, had_denial: bool) -> re
     """Return the place where the answer most plainly names an option's letter."""
     # These are in order of priority. Of several conclusions, the last corrects the others.
     conclusions = list(_CONCLUDED_LETTER.finditer(text))
-    candidates = [*conclusions[-1:], _LEADING_LETTER.match(text), _STATED_LETTER.search(text)]
+    last_conclusion = conclusions[-1] if conclusions else None
+    candidates = [
+        last_conclusion,
+        _LEADING_LETTER.match(text),
+        _STATED_LETTER.search(text),
+    ]
     if had_denial:
         candidates.append(_CLOSING_LETTER.search(text))
 
@@ -168,13 +175,16 @@ def _only_quoted_option(text: str, wordings: Sequence[str]) -> int | None:
     # "clockwise" does not count where it is only a part of "counter clockwise".
     indices = []
     for index, wording in quoted.items():
-        is_part = any(wording != other and wording in other for other in quoted.values())
-        if not is_part:
+        if not _is_part_of_another(wording, quoted.values()):
             indices.append(index)
 
     if len(indices) == 1:
         return indices[0]
     return None
+
+
+def _is_part_of_another(wording: str, wordings: Iterable[str]) -> bool:
+    return any(wording != other and wording in other for other in wordings)
 
 
 def _without_denied_options(text: str, wordings: Sequence[str]) -> str:
@@ -191,7 +201,10 @@ def _without_denied_options(text: str, wordings: Sequence[str]) -> str:
     # One option, or a list such as "A, B, or C". The word after an "or" need not be an option.
     option = _any_option_pattern(wordings)
     option_list = rf"{option}(?:(?:, {option}){{0,8}},? n?or (?:{option}|\w+)){{0,8}}"
-    return re.sub(rf"{_NOT}{_FILLERS} {option_list}|{option}{_IS_WRONG}", "…", text)
+
+    denied_before = rf"{_NOT}{_FILLERS} {option_list}"
+    denied_after = rf"{option}{_IS_WRONG}"
+    return re.sub(f"{denied_before}|{denied_after}", "…", text)
 
 
 def _any_option_pattern(wordings: Sequence[str]) -> str:

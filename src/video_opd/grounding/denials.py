@@ -73,7 +73,8 @@ class Denials:
             # "I cannot identify the person, but..." denies something other than the event.
             comes_first = clause_end <= first_mention.start_index
             is_concession = self._text.endswith("but", 0, clause_end)
-            names_event = _EVENT_AS_SUBJECT.search(text_before(self._text, denial_index))
+            before_denial = text_before(self._text, denial_index)
+            names_event = _EVENT_AS_SUBJECT.search(before_denial)
             is_about_event = (comes_first and not is_concession) or names_event
 
             if is_about_event and not _QUALIFIER.search(self._text, denial_index, clause_end):
@@ -92,5 +93,6 @@ class Denials:
             return bool(_LINK_TO_DENIAL.fullmatch(self._text, mention.end_index, denial_index))
 
         distance = mention.start_index - denial_index
-        since_denial = text_before(self._text, mention.start_index)[-distance:]
+        before_mention = text_before(self._text, mention.start_index)
+        since_denial = before_mention[-distance:]
         return not _DENIAL_LIFTED.search(since_denial)

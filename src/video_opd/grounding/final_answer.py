@@ -52,7 +52,9 @@ def final_answer(text: str) -> str:
 
     parts = _ANSWER_START.split(text)
     if len(parts) > 1:
-        return _ANSWER_END.split(parts[-1])[0].strip()
+        after_last_tag = parts[-1]
+        inside_tags = _ANSWER_END.split(after_last_tag)[0]
+        return inside_tags.strip()
     return text.strip()
 
 
@@ -76,7 +78,8 @@ def without_boxes(text: str) -> str:
 
 def _box_content(box: re.Match[str]) -> str:
     content = box["latex"] or box["tokens"]
-    return f"{content} {box['unit']}" if box["unit"] else content
+    unit = box["unit"]
+    return f"{content} {unit}" if unit else content
 
 
 def _without_reasoning(text: str) -> str:

@@ -153,8 +153,10 @@ def _find_ranges(text: str) -> Iterator[Mention]:
     previous_end = 0
     for match in (*_RANGE.finditer(text), *_PAIR.finditer(text)):
         # A key speaks for all the items of its list.
-        if not _LIST_SEPARATOR.fullmatch(text, previous_end, match.start()) or not key:
-            key = _TIME_KEY_BEFORE.search(text_before(text, match.start()))
+        continues_list = _LIST_SEPARATOR.fullmatch(text, previous_end, match.start())
+        if not (continues_list and key):
+            before = text_before(text, match.start())
+            key = _TIME_KEY_BEFORE.search(before)
         previous_end = match.end()
 
         # Only beside a pair in brackets does a key prove much: "time: 2-3 people" has one too.
@@ -169,7 +171,8 @@ def _find_ranges(text: str) -> Iterator[Mention]:
         # In "1 - 2 minutes" the end lends its unit to the start.
         unit = _unit_of_key(key[0]) if key else 1.0
         start = seconds(start_text, unit_of(end_text, unit))
-        span = Span(start, seconds(end_text, unit))
+        end = seconds(end_text, unit)
+        span = Span(start, end)
         yield Mention(match.start(), match.end(), span, is_explicit)
 
 
@@ -184,7 +187,9 @@ def _is_about_something_else(text: str, match: re.Match[str], *, is_explicit: bo
     # A unit outweighs the weaker signs, as in "at 3 - 8 s people clap".
     if is_explicit:
         return False
-    return bool(_OTHER_QUANTITY_BEFORE.search(before) or _NOUN_AFTER.match(text, match.end()))
+    if _OTHER_QUANTITY_BEFORE.search(before):
+        return True
+    return bool(_NOUN_AFTER.match(text, match.end()))
 
 
 def _find_bound_pairs(text: str) -> Iterator[Mention]:
@@ -214,11 +219,14 @@ def _is_event_time(text: str, bound: re.Match[str]) -> bool:
     """Return whether the number after a keyword such as "start" can be a time of the event."""
     # "He starts 2 fires" counts things, but the next word in "start 3 end 8" is another keyword.
     is_bare = not _CLOCK_OR_UNIT.search(bound["time"])
-    if is_bare and _NOUN_AFTER.match(text, bound.end()) and not _BOUND.match(text, bound.end() + 1):
-        return False
+    if is_bare and _NOUN_AFTER.match(text, bound.end()):
+        next_word_index = bound.end() + 1
+        if not _BOUND.match(text, next_word_index):
+            return False
 
     # Neither "starts at frame 6" nor "start: -1" gives a time.
-    if "frame" in bound["gap"] or bound["gap"].endswith("-"):
+    gap = bound["gap"]
+    if "frame" in gap or gap.endswith("-"):
         return False
 
     up_to_keyword = text_before(text, bound.start("gap"))

@@ -38,7 +38,10 @@ def grounding_columns(ious: Sequence[float]) -> Columns:
 
 def means(columns: Columns) -> dict[str, float]:
     """Return the mean of each column, in percent."""
-    return {name: 100 * float(values.mean()) for name, values in columns.items()}
+    percentages = {}
+    for name, values in columns.items():
+        percentages[name] = 100 * float(values.mean())
+    return percentages
 
 
 def intervals(columns: Columns, videos: Sequence[Hashable]) -> dict[str, list[float] | None]:
@@ -48,7 +51,8 @@ def intervals(columns: Columns, videos: Sequence[Hashable]) -> dict[str, list[fl
     videos that are resampled.
     """
     # The total of a column of ones is the number of samples in a resample.
-    totals = resampled_totals([np.ones(len(videos)), *columns.values()], videos)
+    ones = np.ones(len(videos))
+    totals = resampled_totals([ones, *columns.values()], videos)
     if totals is None:
         return dict.fromkeys(columns)
 
@@ -65,14 +69,19 @@ def resampled_totals(
     index_by_video: dict[Hashable, int] = {}
     video_indices = []
     for video in videos:
-        video_indices.append(index_by_video.setdefault(video, len(index_by_video)))
+        if video not in index_by_video:
+            index_by_video[video] = len(index_by_video)
+        video_indices.append(index_by_video[video])
 
     video_count = len(index_by_video)
     if video_count < 2:
         return None
 
-    # (columns, videos)
-    totals_by_video = np.stack([np.bincount(video_indices, weights) for weights in columns])
+    # With weights, `bincount` adds up a column's values for each video.
+    column_totals = []
+    for column in columns:
+        column_totals.append(np.bincount(video_indices, weights=column))
+    totals_by_video = np.stack(column_totals)  # (columns, videos)
 
     # The seed is fixed, so that the same predictions always get the same interval.
     rng = np.random.default_rng(0)

@@ -169,14 +169,22 @@ def _tables_as_sentences(text: str) -> str:
         elif lines and _TABLE_RULE.fullmatch(line.strip()):
             # A first row that has numbers is data, as in a table of names and values.
             if not re.search(r"(?<![a-z])\d", lines[-1]):
-                titles = [title[:_MAX_TITLE_LENGTH] for title in _cells(lines.pop())]
+                header = lines.pop()
+                titles = _cells(header)
             continue
         elif titles:
-            named_cells = zip(titles, _cells(line), strict=False)
-            line = ", ".join(f"{title}: {cell}" for title, cell in named_cells)
+            line = _row_as_sentence(titles, line)
         lines.append(line)
     return "\n".join(lines)
 
 
+def _row_as_sentence(titles: list[str], row: str) -> str:
+    named_cells = []
+    for title, cell in zip(titles, _cells(row), strict=False):
+        named_cells.append(f"{title[:_MAX_TITLE_LENGTH]}: {cell}")
+    return ", ".join(named_cells)
+
+
 def _cells(row: str) -> list[str]:
-    return [cell.strip() for cell in row.strip().strip("|").split("|")]
+    without_borders = row.strip().strip("|")
+    return [cell.strip() for cell in without_borders.split("|")]

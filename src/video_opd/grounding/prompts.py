@@ -82,11 +82,14 @@ def write_answer(answer_format: str, spans: Sequence[Span]) -> str:
 
 def is_readable(answer_format: str, *, sets: bool = False) -> bool:
     """Return whether a format's answers parse back. If not, a model that learns it scores 0."""
-    if sets and parse_spans(write_answer(answer_format, _TRIAL_SPANS)) != _TRIAL_SPANS:
-        return False
+    if sets:
+        answer = write_answer(answer_format, _TRIAL_SPANS)
+        if parse_spans(answer) != _TRIAL_SPANS:
+            return False
 
     for span in _TRIAL_SPANS:
-        parsed_spans = parse_spans(write_answer(answer_format, [span]))
+        answer = write_answer(answer_format, [span])
+        parsed_spans = parse_spans(answer)
         if parsed_spans[:1] != [span]:
             return False
     return True
@@ -97,7 +100,8 @@ def is_well_formed(answer: str, answer_format: str, *, thinking: bool, sets: boo
 
     With `thinking`, it must also have the <think> and <answer> tags that the prompt asks for.
     """
-    pattern = _list_format(answer_format.rstrip(".")).pattern(sets=sets) + r"\.?"
+    list_format = _list_format(answer_format.rstrip("."))
+    pattern = list_format.pattern(sets=sets) + r"\.?"
     if not thinking:
         return bool(re.fullmatch(pattern, answer))
 
@@ -152,7 +156,8 @@ class _ListFormat(NamedTuple):
             return f"{prefix}{item}{suffix}"
 
         separator = _as_pattern(self.separator)
-        return f"(?:{prefix}{item}(?:{separator}{item})*{suffix}|{NONE})"
+        items = f"{item}(?:{separator}{item})*"
+        return f"(?:{prefix}{items}{suffix}|{NONE})"
 
 
 @cache

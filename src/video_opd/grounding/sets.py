@@ -67,7 +67,8 @@ def merge_spans(spans: Iterable[Span]) -> list[Span]:
 
         if merged and span.start <= merged[-1].end:
             previous = merged.pop()
-            merged.append(Span(previous.start, max(previous.end, span.end)))
+            end = max(previous.end, span.end)
+            merged.append(Span(previous.start, end))
         else:
             merged.append(span)
     return merged
@@ -91,8 +92,7 @@ def set_iou(predicted: Spans | None, labelled: Spans | None) -> float:
 
 def mean_match(predicted: Spans, labelled: Spans, fit: Callable[[Span, Span], float]) -> float:
     """Return the mean, over the spans of both sets, of each one's best `fit` with the other set."""
-    # (predicted, labelled)
-    fits = _score_all_pairs(predicted, labelled, fit)
+    fits = _score_all_pairs(predicted, labelled, fit)  # (predicted, labelled)
     best_by_prediction = [max(row) for row in fits]
     best_by_label = [max(column) for column in zip(*fits, strict=True)]
     return float(np.mean(best_by_prediction + best_by_label))
@@ -126,7 +126,10 @@ def vue_tr(pairs: Sequence[Pair]) -> VueTrScores:
 
         # For precision and recall, its script turns reversed spans round, and takes both lists as
         # they stand: unsorted and unmerged.
-        forward_spans = [Span(*sorted(span)) for span in predicted or ()]
+        forward_spans = []
+        for span in predicted or ():
+            start, end = sorted(span)
+            forward_spans.append(Span(start, end))
         shared_seconds = _shared_length(forward_spans, labelled or ())
         predicted_seconds = _total_length(forward_spans)
         labelled_seconds = _total_length(labelled or ())
@@ -157,7 +160,9 @@ def average_precision(predicted: Spans, labelled: Spans) -> float:
         precisions = _precisions_at_hits(ious, len(labelled), threshold)
 
         # The precision is interpolated: each hit takes the best from there on.
-        interpolated = [max(precisions[hit:]) for hit in range(len(precisions))]
+        interpolated = []
+        for hit in range(len(precisions)):
+            interpolated.append(max(precisions[hit:]))
         total += sum(interpolated) / len(labelled)
     return total / len(_MAP_THRESHOLDS)
 
@@ -249,7 +254,11 @@ def _sort_predictions(pairs: Sequence[Pair]) -> list[Pair]:
 def _widen_to_whole_seconds(spans: Spans | None) -> Spans | None:
     if spans is None:
         return None
-    return [Span(math.floor(start), math.ceil(end)) for start, end in spans]
+
+    widened = []
+    for start, end in spans:
+        widened.append(Span(math.floor(start), math.ceil(end)))
+    return widened
 
 
 def _score_all_pairs(
@@ -291,10 +300,14 @@ def _area_under_pass_rate(values: Sequence[float], *, must_exceed: bool = False)
         return 0.0
 
     # In sorted values, a threshold's position is the number of those that fail it.
-    failing_counts = np.searchsorted(
-        np.sort(values), _VUE_TR_THRESHOLDS, side="right" if must_exceed else "left"
-    )
+    ordered = np.sort(values)
+    if must_exceed:
+        failing_counts = ordered.searchsorted(_VUE_TR_THRESHOLDS, side="right")
+    else:
+        failing_counts = ordered.searchsorted(_VUE_TR_THRESHOLDS, side="left")
     pass_rates = 1 - failing_counts / len(values)
 
     # This is the trapezoid rule, for evenly spaced thresholds from 0 to 1.
-    return 100 * float((pass_rates[1:] + pass_rates[:-1]).mean() / 2)
+    neighbour_sums = pass_rates[1:] + pass_rates[:-1]
+    area = neighbour_sums.mean() / 2
+    return 100 * float(area)

@@ -18,7 +18,9 @@ class Span(NamedTuple):
     def shifted(self, seconds: float) -> "Span":
         """Return the span moved later by `seconds`."""
         # Rounding to microseconds keeps float noise, as in 0.1 + 0.2, out of stored times.
-        return Span(round(self.start + seconds, 6), round(self.end + seconds, 6))
+        start = round(self.start + seconds, 6)
+        end = round(self.end + seconds, 6)
+        return Span(start, end)
 
 
 class ScoredSpan(NamedTuple):
@@ -79,6 +81,7 @@ def best_match(
     if not predicted or not labelled:
         return 0.0
 
-    scores = sorted(fit(predicted[0], label) for label in labelled)
-    best_scores = scores[-best_of:]
+    first_span = predicted[0]
+    scores = [fit(first_span, label) for label in labelled]
+    best_scores = sorted(scores)[-best_of:]
     return sum(best_scores) / len(best_scores)

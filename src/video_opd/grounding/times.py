@@ -26,11 +26,10 @@ _MINUTES = f"{NUMBER} ?{_MINUTE}"
 _MILLISECONDS = f"{NUMBER} ?{_MILLISECOND}"
 _SECONDS = f"{NUMBER} ?{_SECOND}(?: ?{_MILLISECONDS})?"
 _AND = r"(?:,? and |,? )?"
-_COMPOUND = (
-    rf"{_HOURS}{_AND}(?:{_MINUTES}(?:{_AND}{_SECONDS})?|{_SECONDS})"
-    rf"|{_MINUTES}{_AND}{_SECONDS}"
-    rf"|{NUMBER} ?{_SECOND} ?{_MILLISECONDS}"
-)
+_HOURS_FIRST = rf"{_HOURS}{_AND}(?:{_MINUTES}(?:{_AND}{_SECONDS})?|{_SECONDS})"
+_MINUTES_FIRST = rf"{_MINUTES}{_AND}{_SECONDS}"
+_SECONDS_FIRST = rf"{NUMBER} ?{_SECOND} ?{_MILLISECONDS}"
+_COMPOUND = f"{_HOURS_FIRST}|{_MINUTES_FIRST}|{_SECONDS_FIRST}"
 
 # A clock, a compound, or one number: "12.5", "12.5 s" or "3-second".
 TIME = rf"(?:{_CLOCK}|{_COMPOUND}|{NUMBER}(?:[ -]?{UNIT})?)"
@@ -53,7 +52,8 @@ def seconds(time: str, unit: float = 1.0) -> float:
 
     terms = []
     for quantity in _QUANTITY.finditer(time):
-        terms.append(float(quantity["number"]) * _seconds_per_unit(quantity, default=unit))
+        number = float(quantity["number"])
+        terms.append(number * _seconds_per_unit(quantity, default=unit))
 
     # A number that is in seconds already keeps all its digits.
     if len(terms) == 1 and unit_of(time, unit) == 1:

@@ -73,7 +73,8 @@ def vote_on_spans(votes: Sequence[WindowVote], *, coarse: bool = False) -> list[
 
     # Segment i runs from edges[i] to edges[i + 1].
     edges = _segment_edges(votes)
-    spans = _join_segments(edges, _winning_segments(votes, edges))
+    wins = _winning_segments(votes, edges)
+    spans = _join_segments(edges, wins)
     supports_by_span = _collect_supports(votes, spans, coarse=coarse)
 
     scored_spans = []
@@ -125,7 +126,9 @@ def _winning_segments(votes: Sequence[WindowVote], edges: np.ndarray) -> np.ndar
 
     # Where there are refinements, they alone decide, and a vote against counts half.
     is_refined = refinement_yes + refinement_no > 0
-    return np.where(is_refined, refinement_yes > refinement_no / 2, search_yes > search_no)
+    wins_in_refinements = refinement_yes > refinement_no / 2
+    wins_in_search = search_yes > search_no
+    return np.where(is_refined, wins_in_refinements, wins_in_search)
 
 
 def _tally(votes: Sequence[WindowVote], edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -142,7 +145,8 @@ def _tally(votes: Sequence[WindowVote], edges: np.ndarray) -> tuple[np.ndarray, 
         for hit in vote.spans:
             hit_first, hit_last = edges.searchsorted(hit.span) - first
             covered = slice(hit_first, hit_last)
-            weights[covered] = np.maximum(weights[covered], _confidence_of(hit) + _MIN_VOTE)
+            hit_weight = _confidence_of(hit) + _MIN_VOTE
+            weights[covered] = np.maximum(weights[covered], hit_weight)
 
         yes[first:last] += weights
         no[first:last] += weights == 0
@@ -154,9 +158,10 @@ def _join_segments(edges: np.ndarray, wins: np.ndarray) -> list[Span]:
     spans: list[Span] = []
     for index in np.flatnonzero(wins):
         start = float(edges[index])
+        end = float(edges[index + 1])
         if spans and spans[-1].end == start:
             start = spans.pop().start
-        spans.append(Span(start, float(edges[index + 1])))
+        spans.append(Span(start, end))
     return spans
 
 
@@ -164,16 +169,22 @@ def _collect_supports(
     votes: Sequence[WindowVote], spans: Sequence[Span], *, coarse: bool
 ) -> list[list[float]]:
     """Return, for each of the ordered spans, the support of every window that can judge it."""
-    starts = [span.start for span in spans]
-    ends = [span.end for span in spans]
-    supports_by_span: list[list[float]] = [[] for _ in spans]
+    starts = []
+    ends = []
+    supports_by_span: list[list[float]] = []
+    for span in spans:
+        starts.append(span.start)
+        ends.append(span.end)
+        supports_by_span.append([])
 
     for vote in votes:
         # Hours of video have thousands of windows, so each visits only the spans that it overlaps.
         first = bisect_right(ends, vote.window.start)
         last = bisect_left(starts, vote.window.end)
+
+        allows_wider = coarse and not vote.is_refinement
         for index in range(first, last):
-            support = _support(vote, spans[index], allows_wider=coarse and not vote.is_refinement)
+            support = _support(vote, spans[index], allows_wider=allows_wider)
             if support is not None:
                 supports_by_span[index].append(support)
     return supports_by_span

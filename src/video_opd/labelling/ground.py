@@ -40,11 +40,13 @@ def run_grounding(
     failures = FailureTracker(group_by_video(samples))
     files = open_model_files(model, options.model, options.served)
 
-    with world.process_group(pick_device(options.model.runtime.device)):
+    device = pick_device(options.model.runtime.device)
+    with world.process_group(device):
         if out:
             predictions = _predict_and_write(files, samples, options, failures, out)
         else:
-            predictions = PredictionJob(files, options, failures).predict(samples)
+            job = PredictionJob(files, options, failures)
+            predictions = job.predict(samples)
 
         # The clips come last, so that a stop while cutting them loses no result.
         if clips:
@@ -65,9 +67,13 @@ def _predict_and_write(
     videos = {sample.clip_ref.path for sample in samples}
 
     # Taking the lock refuses an output that is a video or the user's own file, before any work.
-    with rank0_context(journal.locked(set(paths.values()), videos)):
-        predictions = PredictionJob(files, options, failures, journal).predict(samples)
-        on_rank0(write_outputs)(predictions, paths, BY_MODEL + files.short_name, journal)
+    outputs = set(paths.values())
+    with rank0_context(journal.locked(outputs, videos)):
+        job = PredictionJob(files, options, failures, journal)
+        predictions = job.predict(samples)
+
+        labelled_by = BY_MODEL + files.short_name
+        on_rank0(write_outputs)(predictions, paths, labelled_by, journal)
     return predictions
 
 
@@ -79,9 +85,11 @@ def write_outputs(
     unreadable_videos = set()
     for prediction in predictions:
         sample = prediction.sample
-        video_of_path[paths[sample.video]] = sample.clip_ref.path
+        video = sample.clip_ref.path
+        output = paths[sample.video]
+        video_of_path[output] = video
         if prediction.status == Status.FAILED:
-            unreadable_videos.add(sample.clip_ref.path)
+            unreadable_videos.add(video)
 
     texts = output_texts(predictions, paths, labelled_by)
 
@@ -92,6 +100,7 @@ def write_outputs(
 
     journal.write(texts, video_of_path)
     if len(texts) > 1:
-        log.info("Wrote %s and %d more.", next(iter(texts)), len(texts) - 1)
+        first_path, *other_paths = texts
+        log.info("Wrote %s and %d more.", first_path, len(other_paths))
     elif texts:
         log.info("Wrote %s.", *texts)

@@ -68,7 +68,9 @@ class _ClipRecord:
 
     def is_as_cut(self, name: str) -> bool:
         """Return whether a clip holds exactly what we wrote."""
-        return name in self._hashes and content_hash(self.folder / name) == self._hashes[name]
+        if name not in self._hashes:
+            return False
+        return content_hash(self.folder / name) == self._hashes[name]
 
 
 def cut_clips(predictions: Sequence[Prediction], folder: Path, out: Path | None) -> None:
@@ -85,8 +87,10 @@ def cut_clips(predictions: Sequence[Prediction], folder: Path, out: Path | None)
                 events[claim] = (prediction, span)
 
     # The removal comes first, since where case is ignored an old name can be a new clip's too.
-    outdated = _outdated(earlier_claims - events.keys(), predictions, folder, out_name)
-    _give_up(outdated, (earlier_claims - outdated) | events.keys(), record)
+    unrenewed_claims = earlier_claims - events.keys()
+    outdated = _outdated(unrenewed_claims, predictions, folder, out_name)
+    remaining_claims = (earlier_claims - outdated) | events.keys()
+    _give_up(outdated, remaining_claims, record)
 
     names = set()
     with progress("Cutting clips", len(events)) as advance:
@@ -115,7 +119,9 @@ def clips_among(files: Iterable[Path], clips_folder: Path | None) -> set[Path]:
 
         folder = file.resolve().parent
         if folder not in names_by_folder:
-            names_by_folder[folder] = {claim.name for claim in _ClipRecord(folder).claims}
+            record = _ClipRecord(folder)
+            names_by_folder[folder] = {claim.name for claim in record.claims}
+
         is_in_clips_folder = clips_folder is not None and folder == clips_folder.resolve()
         if is_in_clips_folder or file.name in names_by_folder[folder]:
             clips.add(file)
@@ -126,14 +132,22 @@ def _claim_for(sample: Sample, span: Span, folder: Path, out_name: str | None) -
     """Return a claim on a name such as beach_a-dog-jumps_12.5s_0f3a9c1e.mp4."""
     path = sample.clip_ref.path
     tag = short_hash(sample.fingerprint, sample.query, span)
-    name = f"{slug(path.stem)}_{slug(sample.query)}_{span.start:.1f}s_{tag}.mp4"
-    return _Claim(name, out_name, name_from(folder, path), sample.fingerprint, sample.query)
+    video_slug = slug(path.stem)
+    query_slug = slug(sample.query)
+    return _Claim(
+        name=f"{video_slug}_{query_slug}_{span.start:.1f}s_{tag}.mp4",
+        out=out_name,
+        video=name_from(folder, path),
+        fingerprint=sample.fingerprint,
+        query=sample.query,
+    )
 
 
 def _cut(prediction: Prediction, span: Span, claim: _Claim, record: _ClipRecord) -> None:
     comment = " ".join(footage_notes(prediction.unread, prediction.remarks))
     with atomic(record.folder / claim.name) as scratch:
-        cut(prediction.sample.clip_ref._replace(clip=span), scratch, comment)
+        clip = prediction.sample.clip_ref._replace(clip=span)
+        cut(clip, scratch, comment)
 
         # The claim is recorded first, so that no kill leaves a clip that passes for the user's.
         record.add(claim, content_hash(scratch))
@@ -147,9 +161,10 @@ def _outdated(
     unreadable_videos = set()
     questions = set()
     for prediction in predictions:
-        video = name_from(folder, prediction.sample.clip_ref.path)
-        fingerprints[video] = prediction.sample.fingerprint
-        questions.add((video, prediction.sample.query))
+        sample = prediction.sample
+        video = name_from(folder, sample.clip_ref.path)
+        fingerprints[video] = sample.fingerprint
+        questions.add((video, sample.query))
         if prediction.status == Status.FAILED:
             unreadable_videos.add(video)
 
@@ -160,12 +175,15 @@ def _outdated(
         if is_input or claim.video in unreadable_videos:
             continue
 
-        # The clips of an --out follow that file. Any others stay until they are contradicted.
+        # A clip that was cut for an --out goes when that file is written again. Any other stays
+        # until its video changes, or its query is asked again.
         if claim.out:
             is_outdated = claim.out == out_name
         else:
-            has_changed = fingerprints.get(claim.video, claim.fingerprint) != claim.fingerprint
-            is_outdated = has_changed or (claim.video, claim.query) in questions
+            current_fingerprint = fingerprints.get(claim.video, claim.fingerprint)
+            has_changed = current_fingerprint != claim.fingerprint
+            is_asked_again = (claim.video, claim.query) in questions
+            is_outdated = has_changed or is_asked_again
         if is_outdated:
             outdated.add(claim)
     return outdated

@@ -67,8 +67,11 @@ def to_entry(prediction: Prediction) -> GroundEntry:
 
 def output_paths(out: Path, samples: Sequence[Sample]) -> dict[str, Path]:
     """Return the file for each video's results. It is `out`, but subtitles belong to one video."""
-    videos = list(dict.fromkeys(sample.video for sample in samples))
-    if checked_suffix(out, _SUFFIXES) != ".srt" or len(videos) <= 1:
+    names = [sample.video for sample in samples]
+    videos = list(dict.fromkeys(names))
+
+    suffix = checked_suffix(out, _SUFFIXES)
+    if suffix != ".srt" or len(videos) <= 1:
         return dict.fromkeys(videos, out)
 
     # found.srt stands for found-a.srt, found-b.srt and so on.
@@ -84,7 +87,8 @@ def output_texts(
     """Return the text of each output file, in the format that its suffix names."""
     predictions_by_path = defaultdict(list)
     for prediction in predictions:
-        predictions_by_path[paths[prediction.sample.video]].append(prediction)
+        path = paths[prediction.sample.video]
+        predictions_by_path[path].append(prediction)
 
     texts = {}
     for path, own_predictions in predictions_by_path.items():
@@ -113,7 +117,8 @@ def footage_notes(unread: Sequence[Span], remarks: Sequence[str]) -> list[str]:
 
     if not stretches:
         return list(remarks)
-    return [f"Only partly searched: the video could not be read {', '.join(stretches)}.", *remarks]
+    note = f"Only partly searched: the video could not be read {', '.join(stretches)}."
+    return [note, *remarks]
 
 
 def _as_subtitles(predictions: Sequence[Prediction]) -> str:

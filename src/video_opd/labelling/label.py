@@ -35,7 +35,8 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
     files = open_model_files(model, options.model, options.served)
     journal = Journal(request.out)
 
-    with world.process_group(pick_device(options.model.runtime.device)):
+    device = pick_device(options.model.runtime.device)
+    with world.process_group(device):
         samples = request.samples
 
         # A model describes only what it sees in one pass, so long videos are cut into windows.
@@ -47,18 +48,22 @@ def run_labelling(model: str, request: LabelRequest) -> LabelReport:
         # Taking the lock refuses an output that is an input or the user's own, before any work.
         with rank0_context(journal.locked(outputs.paths, request.input_files)):
             # The job keeps every span, so that an unsure answer is not taken for "none".
-            job = PredictionJob(files, options.with_changes(min_confidence=0), failures, journal)
+            without_threshold = options.with_changes(min_confidence=0)
+            job = PredictionJob(files, without_threshold, failures, journal)
             if request.describes:
                 predictions = _describe_and_find(job, samples, model)
             else:
                 predictions = job.predict(samples)
 
             labelled_by = BY_MODEL + files.short_name
+            threshold = options.confidence_options.threshold
             labels = []
             for prediction in predictions:
-                answer = _without_noise(prediction, options.confidence_options.threshold)
+                answer = _without_noise(prediction, threshold)
                 labels.append(Label.of(answer, labelled_by, sets=files.spec.sets))
-            on_rank0(journal.write)(outputs.texts(labels, request.faulty))
+
+            texts = outputs.texts(labels, request.faulty)
+            on_rank0(journal.write)(texts)
 
             report = _report(labels, request.faulty, outputs, failures)
             on_rank0(_warn_of_gaps)(report)
@@ -119,6 +124,8 @@ def _report(
 ) -> LabelReport:
     """Return how many labels were written, and which of the existing ones the model doubts."""
     videos = {label.sample.path or label.sample.video_name for label in labels}
+    faulty_left_out = sum(not outputs.holds(sample) for sample in faulty)
+
     report = LabelReport(
         out=outputs.display_name,
         videos=len(videos),
@@ -127,7 +134,7 @@ def _report(
         absent=0,
         unsure=0,
         faulty=len(faulty),
-        left_out=sum(not outputs.holds(sample) for sample in faulty),
+        left_out=faulty_left_out,
         contradicted=[],
         bad_videos=failures.reasons,
     )
@@ -159,8 +166,9 @@ def _report(
 def _unread_by_video(labels: Sequence[Label]) -> dict[str, list[Span]]:
     samples_by_video = defaultdict(list)
     for label in labels:
-        if label.sample.unread:
-            samples_by_video[label.sample.video_name].append(label.sample)
+        sample = label.sample
+        if sample.unread:
+            samples_by_video[sample.video_name].append(sample)
     return {video: unread_footage(samples) for video, samples in samples_by_video.items()}
 
 

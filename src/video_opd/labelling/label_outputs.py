@@ -66,9 +66,10 @@ class Label:
         sample = replace(prediction.sample, in_label_file=True)
 
         # A model's earlier label still lacks what could not be read when it was made.
-        unread = sample.unread if sample.by_model and sample.labelled else ()
-        offset = sample.clip.start if sample.clip else 0.0
-        unread += tuple(span.shifted(offset) for span in prediction.unread)
+        unread: list[Span] = []
+        if sample.by_model and sample.labelled:
+            unread += sample.unread
+        unread += _in_video_time(prediction.unread, sample)
         sample.unread = tuple(dict.fromkeys(unread))
 
         # An unreadable answer gives neither spans nor absence, so its sample stays unlabelled.
@@ -81,7 +82,9 @@ class Label:
             # A label is trained on as a whole, so it is no surer than its weakest span.
             confidences = [prediction.confidence or 0.0, *prediction.confidences]
             sample.confidence = min(confidences) if sample.labelled else 0.0
-        return cls(sample, prediction, _contradicts_label(prediction, sets=sets))
+
+        is_contradicted = _contradicts_label(prediction, sets=sets)
+        return cls(sample, prediction, is_contradicted)
 
     @property
     def is_new(self) -> bool:
@@ -120,8 +123,7 @@ class Label:
 
     @property
     def _model_spans_in_video(self) -> list[Span]:
-        offset = self.sample.clip.start if self.sample.clip else 0.0
-        return [span.shifted(offset) for span in self.prediction.spans]
+        return _in_video_time(self.prediction.spans, self.sample)
 
 
 class LabelFiles:
@@ -144,7 +146,9 @@ class LabelFiles:
         """All the files that will be written."""
         if self._elan_files:
             return list(self._elan_files.values())
-        return [self._out, self.setup] if self.setup else [self._out]
+        if self.setup:
+            return [self._out, self.setup]
+        return [self._out]
 
     @property
     def display_name(self) -> str:
@@ -167,11 +171,24 @@ class LabelFiles:
         if self._suffix == ".json":
             return exports.label_studio(_for_timeline(ordered), self._out)
 
-        rows = [_faulty_row(sample) for sample in faulty]
-        rows += [label.to_row() for label in ordered]
+        rows = []
+        for sample in faulty:
+            rows.append(_faulty_row(sample))
+        for label in ordered:
+            rows.append(label.to_row())
+
         if self._suffix == ".csv":
-            return {self._out: csv_text([_table_row(row) for row in rows], _TABLE_COLUMNS)}
-        return {self._out: json_lines(LABELS.with_version(row) for row in rows)}
+            table_rows = [_table_row(row) for row in rows]
+            text = csv_text(table_rows, _TABLE_COLUMNS)
+        else:
+            text = json_lines(LABELS.with_version(row) for row in rows)
+        return {self._out: text}
+
+
+def _in_video_time(spans: Sequence[Span], sample: Sample) -> list[Span]:
+    """Return spans that count from the start of a sample's clip in the whole video's time."""
+    offset = sample.clip.start if sample.clip else 0.0
+    return [span.shifted(offset) for span in spans]
 
 
 def _for_timeline(labels: Sequence[Label]) -> list[Sample]:
@@ -187,10 +204,12 @@ def _for_timeline(labels: Sequence[Label]) -> list[Sample]:
 
 def _faulty_row(sample: Sample) -> JsonObject:
     """Return a faulty sample's row with its problem. It stays faulty until a person corrects it."""
-    row = replace(sample, in_label_file=True).to_row() | (sample.faulty_cells or {})
+    as_written = replace(sample, in_label_file=True)
+    row = as_written.to_row() | (sample.faulty_cells or {})
     row[PROBLEM_COLUMN] = f"{sample.location}: {sample.problem}"
 
-    # Some faults lay in the row's own file, as where frames were counted with no rate.
+    # A fault of the source file, such as frame numbers with no rate, would not show in this one.
+    # A question mark then keeps the row from being read back as a valid label.
     if not sample_from_row(row, mark=".").problem:
         row["start"] = f"{row.get('start', '')}?"
     return row
@@ -221,7 +240,10 @@ def _elan_files(out: Path, samples: Sequence[Sample]) -> dict[Path, Path]:
     # With several videos, labels.eaf stands for labels-a.eaf, labels-b.eaf and so on.
     files = {}
     for video, name in names.items():
-        files[Path(video)] = out if len(names) == 1 else out.with_stem(f"{out.stem}-{name}")
+        file = out
+        if len(names) > 1:
+            file = out.with_stem(f"{out.stem}-{name}")
+        files[Path(video)] = file
     return files
 
 
@@ -231,13 +253,16 @@ def _contradicts_label(prediction: Prediction, *, sets: bool) -> bool:
     Finding more than the label has is no contradiction, since many sets label one occurrence.
     """
     sample = prediction.sample
-    if not sample.labelled or (prediction.confidence or 0.0) < _MIN_CONFIDENCE_TO_CONTRADICT:
+    confidence = prediction.confidence or 0.0
+    if not sample.labelled or confidence < _MIN_CONFIDENCE_TO_CONTRADICT:
         return False
 
     # The model cannot speak of footage that it has not seen.
-    is_unseen = any(overlaps_any(span, prediction.unread) for span in sample.spans)
-    if is_unseen or prediction.status == Status.INCOMPLETE:
+    if prediction.status == Status.INCOMPLETE:
         return False
+    for labelled_span in sample.spans:
+        if overlaps_any(labelled_span, prediction.unread):
+            return False
 
     # A model that must give a span says nothing against an absence by giving one.
     if sample.absent:

@@ -60,7 +60,8 @@ def make_label_request(
 
     if data:
         # The user's other columns are read too, so that they are written out again.
-        rows = load_queries(data, videos, ReaderOptions(columns, keep_extra_columns=True))
+        reader_options = ReaderOptions(columns, keep_extra_columns=True)
+        rows = load_queries(data, videos, reader_options)
         samples, faulty = valid_and_invalid(rows)
         if not samples:
             raise UserError(
@@ -74,4 +75,5 @@ def make_label_request(
 
     # With no queries, a placeholder gives one sample for each video, to be described.
     distinct_queries = list(dict.fromkeys(queries)) or ["?"]
-    return LabelRequest(samples_for_folder(videos, distinct_queries), describes, out, options)
+    samples = samples_for_folder(videos, distinct_queries)
+    return LabelRequest(samples, describes, out, options)

@@ -52,7 +52,10 @@ class Describer:
 
             # The video's session is still open, so finding the queries costs no further read.
             described = [replace(description.sample, query=query) for query in queries]
-            results.append(self.predictor.run(described, video) if described else [])
+            predictions = []
+            if described:
+                predictions = self.predictor.run(described, video)
+            results.append(predictions)
         return results
 
 
@@ -71,7 +74,8 @@ class DescriptionCache:
         # An empty list is a result too: the model wrote no query for this video.
         predictions = []
         for query, row in stored:
-            predictions.append(Prediction.from_json(replace(sample, query=query), row))
+            described = replace(sample, query=query)
+            predictions.append(Prediction.from_json(described, row))
         return predictions
 
     def save(self, samples: Sequence[Sample], results: Sequence[list[Prediction]]) -> None:
@@ -135,7 +139,8 @@ class PredictionJob:
 
         # A bad video has no queries to fail on, so it shows only among the failures.
         predictions: list[Prediction] = []
-        for video in run_over_videos("Grounding", samples, make_describer, self._failures, cache):
+        videos = run_over_videos("Grounding", samples, make_describer, self._failures, cache)
+        for video in videos:
             for described in video.results:
                 predictions += described
         return self._finish(predictions)
@@ -148,11 +153,13 @@ class PredictionJob:
 
     def _cache_settings(self) -> list[object]:
         """Return what stored answers depend on. The threshold is applied after they are read."""
+        files = self._files
+        options = self._options
         return [
-            self._files.hash,
-            self._files.spec.model_dump(),
-            self._options.confidence_options.confidence,
-            asdict(ResolvedRuntime.of(self._files, self._options.model.runtime)),
+            files.hash,
+            files.spec.model_dump(),
+            options.confidence_options.confidence,
+            asdict(ResolvedRuntime.of(files, options.model.runtime)),
         ]
 
     def _finish(self, predictions: Sequence[Prediction]) -> list[Prediction]:

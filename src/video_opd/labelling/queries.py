@@ -33,12 +33,17 @@ def samples_for(
     check_queries(queries)
 
     # The spaces become those that the same query has when it is read from an annotation file.
-    clean_queries = dict.fromkeys(" ".join(query.split()) for query in queries)
+    clean_queries = []
+    for query in queries:
+        clean_queries.append(" ".join(query.split()))
+    distinct_queries = dict.fromkeys(clean_queries)
 
     samples = []
     for video in videos:
-        name = video.relative_to(relative_to).as_posix() if relative_to else str(video)
-        for query in clean_queries:
+        name = str(video)
+        if relative_to:
+            name = video.relative_to(relative_to).as_posix()
+        for query in distinct_queries:
             samples.append(Sample(name, query, path=video))
     return samples
 

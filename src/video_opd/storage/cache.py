@@ -62,7 +62,8 @@ class ResultCache:
         cls, folder: Path, name: str, settings: list[object], *, many_writers: bool = False
     ) -> "ResultCache":
         """Open the cache in `folder` that belongs to these settings. Others have other files."""
-        path = folder / f"{name}-{settings_key([RESULT_CACHE.version, settings])}.jsonl"
+        key = settings_key([RESULT_CACHE.version, settings])
+        path = folder / f"{name}-{key}.jsonl"
         return cls(path, many_writers=many_writers)
 
     def get(self, key: str) -> Any:
@@ -99,5 +100,7 @@ class ResultCache:
 
     def _files(self) -> list[Path]:
         # Each of many writers ends its file's name in a UUID, of 32 hexadecimal digits.
-        writers_files = self.path.parent.glob(f"{self.path.stem}-{'[0-9a-f]' * 32}.jsonl")
+        any_uuid = "[0-9a-f]" * 32
+        pattern = f"{self.path.stem}-{any_uuid}.jsonl"
+        writers_files = self.path.parent.glob(pattern)
         return [self.path, *sorted(writers_files)]

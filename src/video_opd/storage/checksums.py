@@ -27,7 +27,10 @@ class Checksums:
 
         changed_paths = []
         for path in paths:
-            if path.exists() and content_hash(path) != hashes.get(self._name(path), ""):
+            if not path.exists():
+                continue
+            stored_hash = hashes.get(self._name(path), "")
+            if content_hash(path) != stored_hash:
                 changed_paths.append(path)
         return changed_paths
 

@@ -41,8 +41,14 @@ def file_hash(path: Path, stop: threading.Event | None = None) -> str:
 
 def files_hash(owner: Path, files: Sequence[Path], stop: threading.Event | None = None) -> str:
     """Return one hash of all the bytes of these files, which together make up `owner`."""
-    statuses = [file.stat() for file in files]
-    if sum(status.st_size for status in statuses) <= _SMALL_BYTES:
+    statuses = []
+    total_bytes = 0
+    for file in files:
+        status = file.stat()
+        statuses.append(status)
+        total_bytes += status.st_size
+
+    if total_bytes <= _SMALL_BYTES:
         return _read_and_hash(files, stop)
 
     owner = owner.resolve()
@@ -79,7 +85,8 @@ def hash_all(
 
     with progress(title, len(paths)) as advance, ThreadPoolExecutor(_THREADS) as pool:
         try:
-            tasks = [pool.submit(work, advance) for _ in paths[:_THREADS]]
+            thread_count = min(len(paths), _THREADS)
+            tasks = [pool.submit(work, advance) for _ in range(thread_count)]
             for task in tasks:
                 task.result()
         finally:
@@ -117,7 +124,9 @@ def _is_settled(status: os.stat_result) -> bool:
     """Return whether a write from this moment on would give the file other times."""
     # A time may lie in the future, if a file server's clock is ahead.
     now = time.time()
-    return min(abs(now - status.st_mtime), abs(now - status.st_ctime)) >= _SETTLED_SECONDS
+    since_written = abs(now - status.st_mtime)
+    since_changed = abs(now - status.st_ctime)
+    return min(since_written, since_changed) >= _SETTLED_SECONDS
 
 
 def _log_for(folder: Path) -> Path | None:

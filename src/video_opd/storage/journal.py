@@ -100,13 +100,18 @@ class Journal:
 
         foreign_paths = []
         for path in paths:
-            if (path.exists() or path.is_symlink()) and content_hash(path) not in written_hashes:
+            is_taken = path.exists() or path.is_symlink()
+            if is_taken and content_hash(path) not in written_hashes:
                 foreign_paths.append(path)
         return foreign_paths
 
     def _written_hashes(self) -> set[str]:
         """Return the hash of every content that was ever written through this journal."""
-        return {entry["wrote"] for entry in self._entries() if "wrote" in entry}
+        hashes = set()
+        for entry in self._entries():
+            if "wrote" in entry:
+                hashes.add(entry["wrote"])
+        return hashes
 
     def _latest_entries(self) -> dict[str, JsonObject]:
         """Return the last entry for each file that is still an output, by the file's name."""

@@ -74,7 +74,10 @@ def provenance_of_run(
         return settings["resolved"]["provenance"]
 
     # There were no profiles, so each model has an empty one. Its licence held all the same.
-    teachers: JsonObject = {route: {} for route in ["", *(settings.get("experts") or {})]}
+    teachers: JsonObject = {"": {}}  # the route "" is that of the teacher who is no expert
+    for route in settings.get("experts") or {}:
+        teachers[route] = {}
+
     restrictions = []
     for name in (settings["student"], *settings["resolved"]["teachers"]):
         restrictions += restrictions_of(name)
@@ -180,7 +183,11 @@ def earlier_evaluation(stored: JsonObject, current: JsonObject) -> JsonObject:
     for name in ("window", "confidence", "min_confidence", "sets", "engine"):
         if name not in stored:
             not_chosen.append(name)
-    return stored | {name: current[name] for name in not_chosen}
+
+    protocol = dict(stored)
+    for name in not_chosen:
+        protocol[name] = current[name]
+    return protocol
 
 
 def _without_removed_setting(stored: JsonObject) -> JsonObject:

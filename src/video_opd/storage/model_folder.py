@@ -97,7 +97,8 @@ def _spot_check(files: Sequence[Path]) -> str:
     for path in files:
         size = path.stat().st_size
         with path.open("rb") as file:
-            for offset in range(0, size, max(_BLOCK_BYTES, size // _MAX_BLOCKS)):
+            stride = max(_BLOCK_BYTES, size // _MAX_BLOCKS)
+            for offset in range(0, size, stride):
                 file.seek(offset)
                 digest.update(file.read(_BLOCK_BYTES))
     return digest.hexdigest()[:16]

@@ -39,12 +39,17 @@ def check_overwrite(
 
 def refuse_edited(paths: Sequence[Path]) -> None:
     """Raise if there are any of these files, which someone has changed since we were there."""
-    if paths:
-        others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        raise UserError(
-            f"Someone has changed {paths[0]}{others}, and an edited file is never replaced. "
-            "Move it and run the same command again, or give another --out."
-        )
+    if not paths:
+        return
+
+    first_path, *other_paths = paths
+    names = str(first_path)
+    if other_paths:
+        names += f" and {len(other_paths):,} more"
+    raise UserError(
+        f"Someone has changed {names}, and an edited file is never replaced. "
+        "Move it and run the same command again, or give another --out."
+    )
 
 
 def content_hash(path: Path) -> str | None:
@@ -83,11 +88,13 @@ def _inputs_by_place(inputs: Iterable[PathLike | None]) -> dict[_FileId, Path]:
     """Return an input for each file that is one, and for each folder above one."""
     input_at: dict[_FileId, Path] = {}
     for name in inputs:
-        # `Path.exists` would raise on a name that is too long.
-        if not name or not os.path.exists(Path(name).expanduser()):  # noqa: PTH110
+        if not name:
             continue
-
         path = Path(name).expanduser()
+
+        # `Path.exists` would raise on a name that is too long.
+        if not os.path.exists(path):  # noqa: PTH110
+            continue
         for place in (path, *path.resolve().parents):
             input_at.setdefault(_file_id(place), path)
     return input_at

@@ -24,12 +24,15 @@ class RunSignature:
             if value == stored_value:
                 continue
             # A number helps the user to put it right, where a whole prompt would drown the message.
-            is_short = isinstance(stored_value, int | float)
-            differences.append(f"{name} (there: {stored_value})" if is_short else name)
+            if isinstance(stored_value, int | float):
+                differences.append(f"{name} (there: {stored_value})")
+            else:
+                differences.append(name)
 
         # A hash that only one side has, as of a teacher that was never loaded, is no difference.
         for name, stored_hash in stored.hashes.items():
-            if not is_same_hash(self.hashes.get(name, stored_hash), stored_hash):
+            current_hash = self.hashes.get(name, stored_hash)
+            if not is_same_hash(current_hash, stored_hash):
                 differences.append(name)
 
         if self.samples != stored.samples:

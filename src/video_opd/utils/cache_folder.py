@@ -8,7 +8,8 @@ def cache_folder() -> Path | None:
     """Return the folder, which may not exist yet, or None for a user with no home."""
     folder = os.environ.get("VIDEO_OPD_CACHE")
     if not folder:
-        folder = f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/video-opd"
+        parent = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        folder = f"{parent}/video-opd"
     try:
         return Path(folder).expanduser()
     except RuntimeError:

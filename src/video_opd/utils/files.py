@@ -58,8 +58,10 @@ def explain_full_disk(path: Path) -> Iterator[None]:
     except Exception as error:
         # safetensors, tokenizers and torch raise errors of their own, with the system's words.
         for code in _NO_ROOM:
-            if getattr(error, "errno", None) == code or os.strerror(code) in str(error):
-                raise DiskFull(code, os.strerror(code), str(_final_path(path))) from error
+            reason = os.strerror(code)
+            has_code = getattr(error, "errno", None) == code
+            if has_code or reason in str(error):
+                raise DiskFull(code, reason, str(_final_path(path))) from error
         raise
 
 
@@ -126,8 +128,10 @@ def _remove(path: Path) -> None:
 
 def remove_temp_files(folder: Path) -> None:
     """Clean up after a kill inside `atomic`. No other job may be writing to the folder."""
-    leftovers = [*folder.glob(f"{_SCRATCH_GLOB}.old"), *folder.glob(f"{_SCRATCH_GLOB}.part")]
-    for path in leftovers:
+    moved_aside = folder.glob(f"{_SCRATCH_GLOB}.old")
+    unfinished = folder.glob(f"{_SCRATCH_GLOB}.part")
+    for path in [*moved_aside, *unfinished]:
+        # ".model.3fa85f64.old" gives "model".
         original_name = path.name.removeprefix(".").rsplit(".", 2)[0]
         original = folder / original_name
 

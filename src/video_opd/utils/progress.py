@@ -58,7 +58,8 @@ class _Job:
         """Count one more unit as done."""
         self.done += 1
         self.note = printable(note)
-        self._seconds_per_unit = self._elapsed_seconds() / (self.done - self._done_before)
+        units_timed = self.done - self._done_before
+        self._seconds_per_unit = self._elapsed_seconds() / units_timed
 
     def elapsed_text(self) -> str:
         """Return the time since the job began, as in "0:01:15 elapsed"."""
@@ -99,7 +100,8 @@ class _LogLines:
             return
         self._last_line_times[job] = now
 
-        status = f"{job.title} {job.done}/{job.total}  {job.estimate_text()}".rstrip()
+        count = f"{job.done}/{job.total}"
+        status = f"{job.title} {count}  {job.estimate_text()}".rstrip()
         console.print(f"{status}  ({job.elapsed_text()})")
 
     def redraw(self) -> None:

@@ -16,7 +16,9 @@ def plain_table(rows: Sequence[Sequence[object]]) -> str:
 
     lines = []
     for label, *values in text_rows:
-        cells = [label.ljust(widths[0]), *map(str.rjust, values, widths[1:])]
+        cells = [label.ljust(widths[0])]
+        for value, width in zip(values, widths[1:], strict=True):
+            cells.append(value.rjust(width))
         lines.append("  ".join(cells).rstrip())
     return "\n".join(lines)
 

@@ -46,7 +46,8 @@ def cut(clip: ClipRef, out: Path, comment: str = "") -> None:
         if comment:
             output.metadata["comment"] = printable(comment)
 
-        fps = Fraction(min(1 / reader.frame_time, _MAX_FPS)).limit_denominator(_MAX_FPS_DENOMINATOR)
+        rate = min(1 / reader.frame_time, _MAX_FPS)
+        fps = Fraction(rate).limit_denominator(_MAX_FPS_DENOMINATOR)
         video_stream = _add_video_stream(output, reader.size, fps)
         tracks = [_encode_video(reader, video_stream, fps)]
 
@@ -82,7 +83,8 @@ def _add_video_stream(
 
 def _encode_video(reader: Container, encoder: av.VideoStream, fps: Fraction) -> Iterator[_Encoded]:
     """Encode the clip's frames at a constant rate."""
-    scaler = Scaler(reader, (encoder.codec_context.width, encoder.codec_context.height))
+    codec = encoder.codec_context
+    scaler = Scaler(reader, (codec.width, codec.height))
     count = frame_count(reader.duration, float(fps))
     times = [float(index / fps) for index in range(count)]
 
@@ -118,8 +120,9 @@ def _encode_audio(
             if not samples.size:
                 continue
 
-            trimmed_frame = _audio_frame(samples, position + skipped_count)
-            written_position = position + skipped_count + trimmed_frame.samples
+            trimmed_position = position + skipped_count
+            trimmed_frame = _audio_frame(samples, trimmed_position)
+            written_position = trimmed_position + trimmed_frame.samples
             yield _Encoded(time, encoder.encode(trimmed_frame))
 
     yield _Encoded(span.length, encoder.encode())

@@ -102,7 +102,11 @@ class Container:
     def joins(self) -> dict[int, float]:
         """The seconds that are added to each later part's times, by its first video packet."""
         seconds_per_tick = self._track.seconds_per_tick
-        return {index: ticks * seconds_per_tick for index, ticks in self._timeline.joins.items()}
+
+        shifts = {}
+        for packet_index, ticks in self._timeline.joins.items():
+            shifts[packet_index] = ticks * seconds_per_tick
+        return shifts
 
     def close(self) -> None:
         """Close the file."""
@@ -153,7 +157,8 @@ class Container:
         """Return the seconds that a frame must outlast in order to be a still."""
         # Of the frames after the clip, the scan may have seen only some.
         frame_times = self._timeline.frame_times
-        known_times = frame_times[: frame_times.searchsorted(self._stop) + 1]
+        stop_index = frame_times.searchsorted(self._stop)
+        known_times = frame_times[: stop_index + 1]
 
         if has_constant_rate(known_times):
             return MAX_FRAME_SECONDS + 2 * TIME_TOLERANCE
@@ -165,8 +170,11 @@ class Container:
         if not self._track.can_skip_frames or not frame_times.size:
             return
 
-        next_indices = frame_times.searchsorted(self.start + np.array(times) - TIME_TOLERANCE)
-        self._track.skip_all_but(frame_times.take([next_indices - 1, next_indices], mode="clip"))
+        targets = self.start + np.array(times)
+        next_indices = frame_times.searchsorted(targets - TIME_TOLERANCE)
+        previous_indices = next_indices - 1
+        needed_times = frame_times.take([previous_indices, next_indices], mode="clip")
+        self._track.skip_all_but(needed_times)
 
     def _should_replace(
         self, current: TimedFrame | None, upcoming: TimedFrame, target: float
@@ -179,7 +187,8 @@ class Container:
         look_ahead = _LOOK_AHEAD_SECONDS
         if current and upcoming.time - current.time > self._still_seconds:
             look_ahead = TIME_TOLERANCE
-        return upcoming.time <= min(target + look_ahead, self._end - TIME_TOLERANCE)
+        latest_time = min(target + look_ahead, self._end - TIME_TOLERANCE)
+        return upcoming.time <= latest_time
 
     def _keyframe_before(self, time: float) -> float:
         keyframe_time = self._timeline.keyframe_before(time)
@@ -219,7 +228,9 @@ class Container:
             if frame.is_corrupt:
                 failed_times.append(time)
             if failed_times:
-                self._note_damage(max(start, reference_time), max(time, *failed_times))
+                damage_start = max(start, reference_time)
+                damage_end = max(time, *failed_times)
+                self._note_damage(damage_start, damage_end)
                 failed_times.clear()
 
             if frame.pict_type != PictureType.B:
@@ -255,8 +266,11 @@ class Container:
 
     def _add_unread(self, start: float, end: float) -> None:
         # In a long damaged stretch, every frame reports the same end.
-        if self._unread and self._unread[-1].end == end and self._unread[-1].start <= start:
-            return
+        if self._unread:
+            latest = self._unread[-1]
+            if latest.end == end and latest.start <= start:
+                return
+
         if start < end:
             self._unread.append(Span(start, end))
 
@@ -283,7 +297,8 @@ def _after_their_references(frames: Iterator[TimedFrame]) -> Iterator[TimedFrame
     waiting = []
     for timed in frames:
         waiting.append(timed)
-        if timed.frame.pict_type != PictureType.B or len(waiting) >= _MAX_WAITING_FRAMES:
+        is_b_frame = timed.frame.pict_type == PictureType.B
+        if not is_b_frame or len(waiting) >= _MAX_WAITING_FRAMES:
             yield from waiting
             waiting.clear()
     yield from waiting

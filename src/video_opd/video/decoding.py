@@ -78,10 +78,12 @@ def read_video(
 
         # This comes first, since even the list of times could be too large.
         check_free_memory(count, size, path)
-        return FramePlan(tuple(index / rate for index in range(count)), size)
+        times = tuple(index / rate for index in range(count))
+        return FramePlan(times, size)
 
     span = Span(*clip) if clip else None
-    (video,) = decode(ClipRef(Path(path), span, frame_rate), [plan_frames], repeats_stills=False)
+    footage = ClipRef(Path(path), span, frame_rate)
+    (video,) = decode(footage, [plan_frames], repeats_stills=False)
     return video
 
 
@@ -127,7 +129,8 @@ def decode(
             all_times.update(plan.times)
 
         planned_times = sorted(all_times)
-        for planned_time, shown in zip(planned_times, reader.frames_at(planned_times), strict=True):
+        shown_frames = reader.frames_at(planned_times)
+        for planned_time, shown in zip(planned_times, shown_frames, strict=True):
             for collector in collectors.values():
                 collector.offer(planned_time, shown)
     warn_of_damage(reader)
@@ -156,9 +159,11 @@ def check_free_memory(count: int, size: tuple[int, int], path: object) -> None:
 
     free_bytes = psutil.virtual_memory().available
     if needed_bytes > free_bytes:
+        needed_gb = needed_bytes / 1e9
+        free_gb = free_bytes / 1e9
         raise VideoError(
             f"{count:,} frames of {path} at {width}×{height} would take "
-            f"{needed_bytes / 1e9:,.0f} GB, and {free_bytes / 1e9:.0f} GB are free. "
+            f"{needed_gb:,.0f} GB, and {free_gb:.0f} GB are free. "
             "Take fewer frames a second, or a clip."
         )
 
@@ -167,9 +172,10 @@ class _FrameCollector:
     """Keeps the frames of one plan, out of those that are decoded for all the plans."""
 
     def __init__(self, plan: FramePlan, reader: VideoReader) -> None:
-        check_free_memory(len(plan.times), plan.size, reader.path)
+        count = len(plan.times)
+        check_free_memory(count, plan.size, reader.path)
         width, height = plan.size
-        self._frames = np.empty((len(plan.times), height, width, 3), np.uint8)
+        self._frames = np.empty((count, height, width, 3), np.uint8)
         self._times: list[float] = []
 
         self._planned_times = set(plan.times)
@@ -187,11 +193,18 @@ class _FrameCollector:
         if self._times and time <= self._times[-1]:
             return
 
-        self._frames[len(self._times)] = self._scaler.to_rgb(shown.frame)
+        index = len(self._times)
+        self._frames[index] = self._scaler.to_rgb(shown.frame)
         self._times.append(time)
 
     def to_video(self) -> Video:
         """Return the frames that were kept."""
         frames = self._frames[: len(self._times)]
         reader = self._reader
-        return Video(frames, self._times, reader.duration, reader.unread, reader.remarks)
+        return Video(
+            frames=frames,
+            times=self._times,
+            duration=reader.duration,
+            unread=reader.unread,
+            remarks=reader.remarks,
+        )

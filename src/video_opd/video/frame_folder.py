@@ -37,7 +37,8 @@ def frames_in(folder: Path) -> list[Path]:
     """Return a folder's pictures, other than hidden ones, in no particular order."""
     pictures = []
     for file in folder.iterdir():
-        if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith("."):
+        is_hidden = file.name.startswith(".")
+        if file.suffix.lower() in IMAGE_SUFFIXES and not is_hidden:
             pictures.append(file)
     return pictures
 
@@ -67,8 +68,10 @@ class FrameFolder:
 
         self._unread: list[Span] = []
         for place, next_place in pairwise(self._places):
-            if next_place > place + 1:
-                self._unread.append(Span((place + 1) / rate, next_place / rate))
+            expected_place = place + 1
+            if next_place > expected_place:
+                gap = Span(expected_place / rate, next_place / rate)
+                self._unread.append(gap)
 
         self._start = 0.0
         self._end = (self._places[-1] + 1) / rate
@@ -99,16 +102,18 @@ class FrameFolder:
             place = math.floor((self._start + time) * self._rate + _INDEX_TOLERANCE)
             place = min(place, last_place)
             index = bisect_right(self._places, place) - 1
+            frame_start = place / self._rate
 
             # The previous picture stays on screen in place of one that cannot be read.
             try:
                 picture = _load_picture(self._files[index])
             except VideoError:
-                self._unread.append(Span(place / self._rate, (place + 1) / self._rate))
+                frame_end = (place + 1) / self._rate
+                self._unread.append(Span(frame_start, frame_end))
                 picture = picture or self._first_readable_picture(index)
 
             # A clip's first frame may have appeared before the clip's start.
-            time_in_clip = max(place / self._rate - self._start, 0.0)
+            time_in_clip = max(frame_start - self._start, 0.0)
             if self._has_stills:
                 time_in_clip = float(time)
             yield TimedFrame(round(time_in_clip, 6), av.VideoFrame.from_image(picture))
@@ -131,7 +136,9 @@ def _places_of(files: Sequence[Path]) -> Sequence[int]:
 
     # The numbers count frames if most are one step apart, and the others a whole number of steps.
     step = min(steps)
-    if math.gcd(*steps) != step or 2 * steps.count(step) <= len(steps):
+    are_whole_steps = math.gcd(*steps) == step
+    are_mostly_one_step = 2 * steps.count(step) > len(steps)
+    if not (are_whole_steps and are_mostly_one_step):
         return in_a_row
     if _are_clock_times(numbers, step):
         return in_a_row
@@ -150,15 +157,18 @@ def _numbers_of(files: Sequence[Path]) -> list[int]:
         match = _NUMBERED_NAME.fullmatch(file.stem)
         if not match:
             return []
-        numbers.append(int(match[2]))
-        patterns.add((match[1], match[3]))
+        prefix, digits, suffix = match.groups()
+        numbers.append(int(digits))
+        patterns.add((prefix, suffix))
     return numbers if len(patterns) == 1 else []
 
 
 def _are_clock_times(numbers: Sequence[int], step: int) -> bool:
     """Return whether the numbers leap only as a clock does, from 120059 to 120100."""
     for earlier, later in pairwise(numbers):
-        is_next_minute = later % 100 == earlier % 100 + step - 60
+        earlier_seconds = earlier % 100
+        later_seconds = later % 100
+        is_next_minute = later_seconds == earlier_seconds + step - 60
         if later - earlier != step and not is_next_minute:
             return False
     return True

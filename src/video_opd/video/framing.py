@@ -55,8 +55,12 @@ def begins_abruptly(path: Path, format_name: str, first_packet_position: int) ->
 
         if format_name == "matroska":
             parents = (_MATROSKA_SEGMENT, _MATROSKA_CLUSTER, _MATROSKA_BLOCK_GROUP)
-            elements = _matroska_elements(file, first_packet_position, parents)
-            return all(element.start != first_packet_position for element in elements)
+
+            # In a sound file, walking from element to element leads to the first packet.
+            for element in _matroska_elements(file, first_packet_position, parents):
+                if element.start == first_packet_position:
+                    return False
+            return True
     return False
 
 
@@ -93,15 +97,22 @@ def _program_stream_ends_abruptly(file: BinaryIO, size: int, position: int) -> b
         header = file.read(14).ljust(14, b"\xff")
         if not header.startswith(_MPEG_START_CODE) or header[3] == _MPEG_END:
             return False
-
-        # A packet states its length. A pack's header has 12 bytes in MPEG-1, and more in MPEG-2.
-        if header[3] != _MPEG_PACK:
-            position += 6 + int.from_bytes(header[4:6])
-        elif header[4] >> 6 == 0:
-            position += 12
-        else:
-            position += 14 + (header[13] & 7)
+        position += _program_stream_unit_bytes(header)
     return position > size
+
+
+def _program_stream_unit_bytes(header: bytes) -> int:
+    """Return the length of the packet, or of the pack's header, that begins with these bytes."""
+    is_packet = header[3] != _MPEG_PACK
+    if is_packet:
+        content_bytes = int.from_bytes(header[4:6])
+        return 6 + content_bytes
+
+    is_mpeg1 = header[4] >> 6 == 0
+    if is_mpeg1:
+        return 12
+    stuffing_bytes = header[13] & 0b111
+    return 14 + stuffing_bytes
 
 
 def _mp4_ends_abruptly(file: BinaryIO, size: int) -> bool:
@@ -110,7 +121,8 @@ def _mp4_ends_abruptly(file: BinaryIO, size: int) -> bool:
     position = 0
     while position + _BOX_HEADER.size <= size:
         file.seek(position)
-        box_size, kind = _BOX_HEADER.unpack(file.read(_BOX_HEADER.size))
+        header = file.read(_BOX_HEADER.size)
+        box_size, kind = _BOX_HEADER.unpack(header)
 
         # A size of 1 means that a longer one follows.
         if box_size == 1:
@@ -165,9 +177,11 @@ def _matroska_elements(file: BinaryIO, stop: int, parents: Collection[bytes]) ->
             return
 
         # A size of all ones is unknown, as in a live recording. The walk goes into such an element.
-        unknown_size = (1 << 7 * size_width) - 1
-        content_size = int.from_bytes(header[id_width : id_width + size_width]) & unknown_size
-        if content_size == unknown_size:
+        size_bytes = header[id_width : id_width + size_width]
+        value_bits = 7 * size_width  # the other bits give the width
+        all_ones = (1 << value_bits) - 1
+        content_size = int.from_bytes(size_bytes) & all_ones
+        if content_size == all_ones:
             content_size = 0
 
         start = position + id_width + size_width
@@ -200,14 +214,19 @@ def _asf_ends_abruptly(file: BinaryIO, size: int) -> bool:
         return False
 
     position = properties_position + _ASF_FILE_SIZE_OFFSET
-    return size < int.from_bytes(header[position : position + 8], "little")
+    stated_size = int.from_bytes(header[position : position + 8], "little")
+    return size < stated_size
 
 
 def _ogg_ends_abruptly(file: BinaryIO, size: int) -> bool:
     """Return whether the file's last page is not marked as the end of a stream."""
     file.seek(max(0, size - _SEARCHED_BYTES))
     _, marker, page = file.read().rpartition(b"OggS")
-    return not (marker and int.from_bytes(page[1:2]) & _OGG_LAST_PAGE_FLAG)
+    if not marker:
+        return True
+
+    flags = int.from_bytes(page[1:2])
+    return not flags & _OGG_LAST_PAGE_FLAG
 
 
 def _dahua_ends_abruptly(file: BinaryIO, size: int) -> bool:

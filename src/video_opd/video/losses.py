@@ -80,7 +80,8 @@ class ByteLedger:
             self._last_size = 0
         self._last_size += packet.size
 
-        own_bytes = packet.size * (1 + self._overhead.share_of_content) + self._overhead.per_packet
+        overhead = self._overhead
+        own_bytes = packet.size * (1 + overhead.share_of_content) + overhead.per_packet
         if self._is_stream and not is_video:
             # Of the sound frames that are stored together, only the first has a position.
             self._waiting_bytes[packet.pos or self.last_position] += own_bytes
@@ -117,7 +118,8 @@ def losses_near(
 
     ordered_times = np.sort(frame_times)
     intervals = np.diff(ordered_times)
-    longest_usual = min(_PAUSE_FACTOR * float(np.median(intervals)), _LONG_PAUSE_SECONDS)
+    usual_interval = float(np.median(intervals))
+    longest_usual = min(_PAUSE_FACTOR * usual_interval, _LONG_PAUSE_SECONDS)
 
     # The times of a Dahua recording are set anew each second, which leaves short pauses.
     if track.format_name == "dhav":
@@ -125,13 +127,21 @@ def losses_near(
 
     losses = []
     for index in suspects:
-        nearby_times = frame_times[max(0, index - NEARBY_PACKETS) : index + NEARBY_PACKETS]
-        first, last = ordered_times.searchsorted([min(nearby_times), max(nearby_times)])
-        pause_indices = first + np.flatnonzero(intervals[first:last] > longest_usual)
+        nearby_start = max(0, index - NEARBY_PACKETS)
+        nearby_times = frame_times[nearby_start : index + NEARBY_PACKETS]
+        first = ordered_times.searchsorted(min(nearby_times))
+        last = ordered_times.searchsorted(max(nearby_times))
+
+        # Interval i lies between ordered_times[i] and ordered_times[i + 1].
+        is_pause = intervals[first:last] > longest_usual
+        pause_indices = first + np.flatnonzero(is_pause)
         if not pause_indices.size:
             continue
+        pauses_start = ordered_times[pause_indices[0]]
+        pauses_end = ordered_times[pause_indices[-1] + 1]
 
         # The damage may have begun inside the packet before the suspect.
-        start = min(ordered_times[pause_indices[0]], frame_times[max(0, index - 1)])
-        losses.append(Span(float(start), float(ordered_times[pause_indices[-1] + 1])))
+        previous_packet_time = frame_times[max(0, index - 1)]
+        start = min(pauses_start, previous_packet_time)
+        losses.append(Span(float(start), float(pauses_end)))
     return losses

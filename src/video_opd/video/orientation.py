@@ -27,4 +27,5 @@ def orientation_of(frame: av.VideoFrame) -> Orientation:
     mirrored = a * d < b * c
     cosine = -a if mirrored else a
     angle = math.atan2(-b, cosine)
-    return Orientation(round(angle / (math.pi / 2)) % 4, mirrored)
+    quarter_turns = round(angle / (math.pi / 2)) % 4
+    return Orientation(quarter_turns, mirrored)

@@ -16,7 +16,8 @@ def sound_frames(
     """Yield the sound of a newly opened file, from a little before the reader's clip."""
     start = reader.start - _LEAD_SECONDS
     if not reader.joins:
-        file.seek(round(max(0.0, start) * av.time_base))
+        start_tick = round(max(0.0, start) * av.time_base)
+        file.seek(start_tick)
         yield from file.decode(sound)
         return
 
@@ -52,6 +53,12 @@ def _packets_across_joins(
             continue
 
         # At a join, sound can come a little before or after the pictures of its own part.
-        nearby_shifts = shifts[max(0, part - 1) : part + 2] if picture_count else [0.0]
+        nearby_shifts = [0.0]
+        if picture_count:
+            previous_part = max(0, part - 1)
+            next_part = part + 1
+            nearby_shifts = shifts[previous_part : next_part + 1]
+
         times = [own_time + shift for shift in nearby_shifts]
-        yield packet, min(times, key=lambda time: abs(time - picture_time))
+        nearest_time = min(times, key=lambda time: abs(time - picture_time))
+        yield packet, nearest_time

@@ -59,9 +59,10 @@ class FrameGrid(NamedTuple):
     def span(self, first: int) -> Span:
         """Return the time that a window covers, given the index of its first frame."""
         start = first * self.step
+        end = round(start + self.window_seconds, 6)
         if first == self.last_start:
-            return Span(round(start, 6), self.duration)
-        return Span(round(start, 6), round(start + self.window_seconds, 6))
+            end = self.duration
+        return Span(round(start, 6), end)
 
 
 class _HeldFrame(NamedTuple):
@@ -86,16 +87,19 @@ class WindowStream:
 
         times_by_grid = []
         for grid in grids:
-            check_free_memory(int(held_seconds / grid.step), grid.size, source.path)
+            held_count = int(held_seconds / grid.step)
+            check_free_memory(held_count, grid.size, source.path)
             first_index = max(0, int(since / grid.step) - 1)
 
             self._scalers[grid] = Scaler(source, grid.size)
             self._frames[grid] = {}
             self._next_indices[grid] = first_index
-            times_by_grid.append(np.arange(first_index, grid.total) * grid.step)
+            indices = np.arange(first_index, grid.total)
+            times_by_grid.append(indices * grid.step)
 
         # An array gives Python floats like a list, in a quarter of the memory.
-        planned_times = array("d", np.unique(np.concatenate(times_by_grid)))
+        all_times = np.concatenate(times_by_grid)
+        planned_times = array("d", np.unique(all_times))
         self._decoded = zip(planned_times, source.frames_at(planned_times), strict=True)
 
     def window(self, grid: FrameGrid, first: int) -> Video:
@@ -121,7 +125,13 @@ class WindowStream:
         # What is missing after the video's end belongs to its last window.
         stop = math.inf if first == grid.last_start else span.end
         unread = unread_within(self._source.unread, span.start, stop)
-        return Video(np.stack(frames), times, round(span.length, 6), unread, self._source.remarks)
+        return Video(
+            frames=np.stack(frames),
+            times=times,
+            duration=round(span.length, 6),
+            unread=unread,
+            remarks=self._source.remarks,
+        )
 
     def _decode_next(self) -> None:
         """Decode the frame at the next planned time, and give it to each grid with that time."""
@@ -134,7 +144,8 @@ class WindowStream:
                 continue
 
             time = planned_time if grid.even else shown.time
-            frames[index] = _HeldFrame(time, self._scalers[grid].to_rgb(shown.frame))
+            pixels = self._scalers[grid].to_rgb(shown.frame)
+            frames[index] = _HeldFrame(time, pixels)
             self._next_indices[grid] += 1
 
             held_count = int(self._held_seconds / grid.step) + _SPARE_FRAMES

@@ -47,20 +47,26 @@ class Timeline:
     def keyframe_before(self, time: float) -> float | None:
         """Return the time of the last keyframe at or before `time`, if there is one."""
         earlier_count = bisect_right(self.keyframe_times, time + TIME_TOLERANCE)
-        return self.keyframe_times[earlier_count - 1] if earlier_count else None
+        if not earlier_count:
+            return None
+        return self.keyframe_times[earlier_count - 1]
 
     def recovery_from(self, time: float) -> float:
         """Return when the picture is whole again, if the frames before `time` are damaged."""
         # Every frame up to the next keyframe builds on the damaged ones.
         index = bisect_left(self.keyframe_times, time)
-        return self.keyframe_times[index] if index < len(self.keyframe_times) else self.end
+        if index < len(self.keyframe_times):
+            return self.keyframe_times[index]
+        return self.end
 
 
 def has_constant_rate(frame_times: np.ndarray) -> bool:
     """Return whether the ascending times are evenly spaced, apart from jitter."""
     intervals = np.diff(frame_times)
     intervals = intervals[intervals > TIME_TOLERANCE]
-    return not intervals.size or bool(intervals.max() <= _MAX_JITTER * intervals.min())
+    if not intervals.size:
+        return True
+    return bool(intervals.max() <= _MAX_JITTER * intervals.min())
 
 
 def scan_timeline(track: VideoTrack, start: float, stop: float) -> Timeline:
@@ -138,7 +144,8 @@ class _Scan:
 
     def _add_other_packet(self, packet: av.Packet) -> None:
         if packet.pts is not None:
-            end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+            end_tick = packet.pts + (packet.duration or 0)
+            end = end_tick * float(packet.time_base)
             self._end_of_other_streams = max(self._end_of_other_streams, end)
 
     def _add_video_packet(self, packet: av.Packet, *, follows_skipped_bytes: bool) -> None:
@@ -212,7 +219,14 @@ class _Scan:
         # A transport stream may also hold a still picture. Its packets' counter then runs on.
         if self._track.format_name != "mpegts":
             return True
-        return bool(self._suspects) and self._suspects[-1] > len(self._frame_times) - NEARBY_PACKETS
+        return self._has_recent_suspect()
+
+    def _has_recent_suspect(self) -> bool:
+        """Return whether one of the last few packets showed a sign that something is missing."""
+        if not self._suspects:
+            return False
+        packets_since = len(self._frame_times) - self._suspects[-1]
+        return packets_since < NEARBY_PACKETS
 
     def _is_cut_off(self) -> bool:
         """Return whether footage should follow the file's last packet that can be read."""
@@ -231,7 +245,8 @@ class _Scan:
 
         # A whole recording at a variable rate may end with a still, whose length no packet gives.
         # The last few frames do not count, since a cut leaves gaps among them.
-        is_variable = not has_constant_rate(np.sort(self._frame_times)[:-NEARBY_PACKETS])
+        frame_times = np.sort(self._frame_times)
+        is_variable = not has_constant_rate(frame_times[:-NEARBY_PACKETS])
         if track.format_name == "matroska" and is_variable and not self._suspects:
             return False
 
@@ -262,12 +277,15 @@ class _Scan:
     def _unread_end(self, end: float) -> list[Span]:
         """Return what is missing of a file that is cut off at `end`."""
         track = self._track
-        promised_end = max(end, track.promised_end() or track.promised_file_end())
+        header_end = track.promised_end() or track.promised_file_end()
+        promised_end = max(end, header_end)
 
         # The last packet may be incomplete.
-        unread = [Span(self._frame_times[-1], end), Span(end, promised_end)]
+        last_packet = Span(self._frame_times[-1], end)
+        unread = [last_packet, Span(end, promised_end)]
 
-        # An MP4 in fragments promises only those that it has begun.
+        # An MP4 in fragments promises only those that it has begun. More may be missing, and an
+        # empty span stands for a loss of unknown length.
         if track.format_name == "mov" and not track.lists_every_frame():
             unread.append(Span(promised_end, promised_end))
         return unread
@@ -287,8 +305,17 @@ class _Scan:
         if self._first_hole_time < end:
             unread += [Span(self._first_hole_time, end), Span(end, end)]
 
-        frame_times = np.sort(self._frame_times)
-        timeline = Timeline(end, frame_times, sorted(self._keyframe_times), self._joins, unread)
-        for loss in self._broken_joins + losses_near(self._suspects, self._frame_times, track):
-            unread.append(Span(loss.start, timeline.recovery_from(loss.end)))
+        timeline = Timeline(
+            end=end,
+            frame_times=np.sort(self._frame_times),
+            keyframe_times=sorted(self._keyframe_times),
+            joins=self._joins,
+            unread=unread,
+        )
+
+        # Each loss spoils the frames after it, up to the next keyframe.
+        losses = losses_near(self._suspects, self._frame_times, track)
+        for loss in self._broken_joins + losses:
+            recovery_time = timeline.recovery_from(loss.end)
+            timeline.unread.append(Span(loss.start, recovery_time))
         return timeline

@@ -67,9 +67,14 @@ class VideoTrack:
         check_frame_size(*self.size, path)
 
         first_timestamp = self.timestamp_of(first_frame)
-        self.has_timestamps = first_timestamp is not None and not (self._is_raw and rate)
-        frames_per_second = rate if self._is_raw and rate else own_rate(self._stream)
-        self.frame_time = 1 / frames_per_second
+        if self._is_raw and rate:
+            # The given rate overrules any times that FFmpeg makes up for a raw stream.
+            self.has_timestamps = False
+            self.frame_time = 1 / rate
+        else:
+            self.has_timestamps = first_timestamp is not None
+            self.frame_time = 1 / own_rate(self._stream)
+
         self.remarks = remarks_on(self._stream, self._file, rate)
         self.is_seekable = (
             self.has_timestamps and self.format_name not in _FORMATS_WITH_INEXACT_SEEKS
@@ -78,7 +83,8 @@ class VideoTrack:
 
         self.origin = 0.0
         if self.has_timestamps and first_timestamp is not None:
-            self.origin = self._start_tick(first_frame, first_timestamp) * self.seconds_per_tick
+            start_tick = self._start_tick(first_frame, first_timestamp)
+            self.origin = start_tick * self.seconds_per_tick
 
     def close(self) -> None:
         """Close the file."""
@@ -127,7 +133,9 @@ class VideoTrack:
 
     def lists_every_frame(self) -> bool:
         """Return whether the header lists all the frames, as that of an ordinary MP4 does."""
-        return self.format_name == "mov" and self._stream.frames >= len(self._stream.index_entries)
+        if self.format_name != "mov":
+            return False
+        return self._stream.frames >= len(self._stream.index_entries)
 
     def follow_joins(self, joins: dict[int, int]) -> None:
         """Add so many ticks to the frames' times, from each of these packets on."""
@@ -160,7 +168,8 @@ class VideoTrack:
             margin = max(4 * margin, 1.0)
 
         # Reading the earlier packets is still far cheaper than decoding them.
-        if self.has_timestamps and not self.is_seekable and time > self.origin + TIME_TOLERANCE:
+        is_past_start = time > self.origin + TIME_TOLERANCE
+        if self.has_timestamps and not self.is_seekable and is_past_start:
             self.rewind()
             self._first_decoded_time = time - TIME_TOLERANCE
             yield False
@@ -220,7 +229,8 @@ class VideoTrack:
             return
 
         time = packet.pts * self.seconds_per_tick
-        is_needed = self._needed_times[self._needed_times.searchsorted(time)] == time
+        index = self._needed_times.searchsorted(time)
+        is_needed = self._needed_times[index] == time
 
         # NONREF skips the packet only if no other frame refers to it.
         self._stream.codec_context.skip_frame = "DEFAULT" if is_needed else "NONREF"
@@ -240,7 +250,9 @@ class VideoTrack:
     def _time_of(self, packet: av.Packet) -> float:
         """Return when a packet's frame is shown, or minus infinity if it does not say."""
         timestamp = packet.dts if packet.pts is None else packet.pts
-        return -math.inf if timestamp is None else timestamp * self.seconds_per_tick
+        if timestamp is None:
+            return -math.inf
+        return timestamp * self.seconds_per_tick
 
     def _correct_avi_time(self, packet: av.Packet) -> None:
         """Give a packet of an AVI file the time that the file's index has for it."""
@@ -252,8 +264,12 @@ class VideoTrack:
 
         entries = self._stream.index_entries
         index = bisect_right(entries, packet.pos, key=lambda entry: entry.pos) - 1
-        if index >= 0 and packet.pos - entries[index].pos <= _AVI_CHUNK_HEADER_BYTES:
-            _shift(packet, entries[index].timestamp - packet.dts)
+        if index < 0:
+            return
+
+        entry = entries[index]
+        if packet.pos - entry.pos <= _AVI_CHUNK_HEADER_BYTES:
+            _shift(packet, entry.timestamp - packet.dts)
 
     def _start_tick(self, first_frame: av.VideoFrame, first_timestamp: int) -> int:
         """Return when the video begins, which is before its first frame if its start is damaged."""
@@ -275,13 +291,17 @@ class VideoTrack:
             entries = self._stream.index_entries
             is_indexed = len(entries) > 0 and entries[0].timestamp <= decoding_tick
             begins_with_keyframe = packet.is_keyframe or (is_indexed and entries[0].is_keyframe)
-        return min(packet_timestamp, first_timestamp) if begins_with_keyframe else first_timestamp
+
+        if begins_with_keyframe:
+            return min(packet_timestamp, first_timestamp)
+        return first_timestamp
 
     def _follows_lost_packets(self, position: int) -> bool:
         """Return whether the packet at this position, the first that is found, is not the first."""
         if self.format_name == "avi":
             entries = self._stream.index_entries
-            return len(entries) > 0 and entries[0].pos < position - _AVI_CHUNK_HEADER_BYTES
+            chunk_position = position - _AVI_CHUNK_HEADER_BYTES
+            return len(entries) > 0 and entries[0].pos < chunk_position
         return begins_abruptly(self.path, self.format_name, position)
 
     def _allows_skipping(self, first_frame: av.VideoFrame) -> bool:

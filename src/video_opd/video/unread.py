@@ -23,23 +23,37 @@ def unread_within(spans: Iterable[Span], start: float, stop: float = math.inf) -
         if is_before or span.start >= stop:
             continue
 
-        inside = Span(max(span.start, start), min(span.end, stop)).shifted(-start)
-        overlaps = bool(merged) and inside.start < merged[-1].end
-        adjoins = bool(merged) and inside.start == merged[-1].end and inside.length > 0
-        if overlaps or adjoins:
-            merged[-1] = Span(merged[-1].start, max(merged[-1].end, inside.end))
+        inside_start = max(span.start, start)
+        inside_end = min(span.end, stop)
+        inside = Span(inside_start, inside_end).shifted(-start)
+
+        if merged and _continues(merged[-1], inside):
+            previous = merged.pop()
+            end = max(previous.end, inside.end)
+            merged.append(Span(previous.start, end))
         else:
             merged.append(inside)
     return tuple(merged)
 
 
+def _continues(earlier: Span, later: Span) -> bool:
+    """Return whether the later span overlaps the earlier, or adjoins it and is not empty."""
+    if later.start == earlier.end:
+        return later.length > 0
+    return later.start < earlier.end
+
+
 def tagged_unread(tags: Mapping[str, str]) -> list[Span]:
     """Return the unread stretches that a file's tags list, if they list any."""
+    tag = tags.get(UNREAD_TAG, "[]")
+
+    spans = []
     try:
-        pairs = json.loads(tags.get(UNREAD_TAG, "[]"))
-        return [Span(float(start), float(end)) for start, end in pairs]
+        for start, end in json.loads(tag):
+            spans.append(Span(float(start), float(end)))
     except (ValueError, TypeError, RecursionError):
         return []
+    return spans
 
 
 def describe_unread(spans: Sequence[Span]) -> str | None:
@@ -54,6 +68,7 @@ def describe_unread(spans: Sequence[Span]) -> str | None:
         else:
             places.append(f"after {span.start:.1f} s")
 
-    if len(spans) > _MAX_SPANS_DESCRIBED:
-        places.append(f"in {len(spans) - _MAX_SPANS_DESCRIBED} more places")
+    omitted_count = len(spans) - _MAX_SPANS_DESCRIBED
+    if omitted_count > 0:
+        places.append(f"in {omitted_count} more places")
     return "it cannot be read " + ", or ".join(places)

@@ -28,7 +28,9 @@ def format_check(report: DataReport) -> str:
             facts[name] = count
     facts["problems"] = len(report["problems"])
 
-    lines = [f"{title:<10} {value}" for title, value in facts.items()]
+    lines = []
+    for title, value in facts.items():
+        lines.append(f"{title:<10} {value}")
     for problem in report["problems"]:
         lines.append(_describe_problem(problem))
     if report["plan"]:

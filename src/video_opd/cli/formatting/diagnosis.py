@@ -11,17 +11,30 @@ def format_diagnosis(diagnosis: Diagnosis) -> str:
     if diagnosis["gpus"] > 1:
         device += f", one of {diagnosis['gpus']} GPUs"
 
-    facts = {"device": device, "dtype": diagnosis["dtype"], "system": diagnosis["system"]}
+    facts = {
+        "device": device,
+        "dtype": diagnosis["dtype"],
+        "system": diagnosis["system"],
+    }
     for name, version in diagnosis["versions"].items():
         facts[name] = version or "not installed"
-    readable = [name for name, is_present in diagnosis["codecs"].items() if is_present]
-    facts["codecs"] = ", ".join(readable)
-    lines = [f"{title:<23} {value}" for title, value in facts.items()]
+
+    codecs = []
+    for name, is_present in diagnosis["codecs"].items():
+        if is_present:
+            codecs.append(name)
+    facts["codecs"] = ", ".join(codecs)
+
+    lines = []
+    for title, value in facts.items():
+        lines.append(f"{title:<23} {value}")
 
     lines += ["", f"Fast paths, for {diagnosis['model']}:"]
     for name, result in diagnosis["fast_paths"].items():
-        reason = f": {result['reason']}" if result["reason"] else ""
-        lines.append(f"  {name:<21} {result['status']}{reason}")
+        line = f"  {name:<21} {result['status']}"
+        if result["reason"]:
+            line += f": {result['reason']}"
+        lines.append(line)
 
     if diagnosis["advice"]:
         lines += ["", *diagnosis["advice"]]

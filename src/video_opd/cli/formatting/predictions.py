@@ -34,18 +34,19 @@ def format_groundings(entries: Sequence[GroundEntry]) -> str:
 
         # A single video is the one that the user has just named.
         if len(entries_by_video) > 1:
-            block = f"{printable(group[0]['video'])}\n{block}"
+            video = printable(group[0]["video"])
+            block = f"{video}\n{block}"
         blocks.append(block)
     return "\n\n".join(blocks)
 
 
 def format_labelling(report: LabelReport) -> str:
     """Return what `label` wrote, and the existing labels that the model contradicts."""
-    lines = [
-        f"Wrote {report['samples']} samples of {report['videos']} videos to {report['out']}. "
-        f"The model labelled {report['labelled']} of those, {report['absent']} as absent. "
-        f"Too unsure for train: {report['unsure']}."
-    ]
+    written = f"Wrote {report['samples']} samples of {report['videos']} videos to {report['out']}."
+    labelled = f"The model labelled {report['labelled']} of those, {report['absent']} as absent."
+    unsure = f"Too unsure for train: {report['unsure']}."
+
+    lines = [f"{written} {labelled} {unsure}"]
     if "setup" in report:
         lines.append(f"Label Studio's labelling setup for them is {report['setup']}")
     if report["bad_videos"]:
@@ -68,7 +69,8 @@ def _format_video(entries: Sequence[GroundEntry]) -> str:
 
     lines = []
     for entry in entries:
-        lines.append(printable(f"{entry['query']}: {_describe_answer(entry, duration)}"))
+        answer = _describe_answer(entry, duration)
+        lines.append(printable(f"{entry['query']}: {answer}"))
     lines += _notes(entries)
 
     # 0 s                8.0 s
@@ -86,7 +88,9 @@ def _notes(entries: Sequence[GroundEntry]) -> list[str]:
     """Return each note on a video once. One that is not about all of its queries names them."""
     queries_by_note = defaultdict(list)
     for entry in entries:
-        for note in footage_notes(entry.get("unread", ()), entry.get("remarks", ())):
+        unread = entry.get("unread", ())
+        remarks = entry.get("remarks", ())
+        for note in footage_notes(unread, remarks):
             queries_by_note[note].append(entry["query"])
 
     lines = []
@@ -109,7 +113,8 @@ def _describe_answer(entry: GroundEntry, duration: float) -> str:
         descriptions[index] += f" ({confidence:.2f})"
 
     text = ", ".join(descriptions)
-    if any(start >= duration for start, _ in entry["spans"]):
+    latest_start, _ = max(entry["spans"])
+    if latest_start >= duration:
         text += " (past the video's end)"
     return text
 
@@ -129,7 +134,13 @@ def _explain_no_span(entry: GroundEntry) -> str:
 def _timeline(entry: GroundEntry, duration: float) -> str:
     """Return a line that stands for the whole video, with # for a span and ? for unread footage."""
     cells = ["."] * _TIMELINE_WIDTH
-    for sign, spans in (("?", entry.get("unread", [])), ("#", entry["spans"])):
+
+    # The spans come last, so that they are drawn over the unread footage.
+    spans_by_sign = {
+        "?": entry.get("unread", []),
+        "#": entry["spans"],
+    }
+    for sign, spans in spans_by_sign.items():
         for span in spans:
             for cell in _cells_of(span, duration):
                 cells[cell] = sign
@@ -153,19 +164,23 @@ def _describe_contradiction(contradiction: Contradiction) -> str:
         place = f"{contradiction['file']}, {place}"
 
     query = contradiction["query"][:_MAX_QUERY_LENGTH]
+    label = _format_spans(contradiction["label"])
+    answer = _format_spans(contradiction["spans"])
     return printable(
-        f"  {place}: {contradiction['video']}, {query!r} "
-        f"is labelled {_format_spans(contradiction['label'])}, "
-        f"and the model says {_format_spans(contradiction['spans'])} "
-        f"({contradiction['confidence']:.2f})"
+        f"  {place}: {contradiction['video']}, {query!r} is labelled {label}, "
+        f"and the model says {answer} ({contradiction['confidence']:.2f})"
     )
 
 
 def _format_spans(spans: Sequence[Span]) -> str:
-    return ", ".join(_format_span(span) for span in spans) or "none"
+    if not spans:
+        return "none"
+    return ", ".join(_format_span(span) for span in spans)
 
 
 def _format_span(span: Span) -> str:
     """Return a span to the millisecond, without needless zeros, such as "2 - 4.25 s"."""
     start, end = span
-    return f"{round(start, 3):.10g} - {round(end, 3):.10g} s"
+    start = round(start, 3)
+    end = round(end, 3)
+    return f"{start:.10g} - {end:.10g} s"

@@ -26,8 +26,9 @@ def format_scores(scores: Scores) -> str:
         lines += [_set_score_table(scores), ""]
 
     # There is no ROC area unless some spans are right and some are wrong.
-    if scores.get("confidence") and scores["confidence"]["auc"] is not None:
-        lines.append(_describe_ranking(scores["confidence"]))
+    ranking = scores.get("confidence")
+    if ranking and ranking["auc"] is not None:
+        lines.append(_describe_ranking(ranking))
 
     # One video gives no interval at all, and so needs no caveat.
     lines.append(_describe_miss_counts(scores))
@@ -35,7 +36,8 @@ def format_scores(scores: Scores) -> str:
         lines.append("From so few videos, the intervals are too narrow.")
 
     for miss in scores["misses"]:
-        line = f"  {miss['status']}  {miss['video']}, {miss['query'][:_MAX_QUERY_LENGTH]!r}"
+        query = miss["query"][:_MAX_QUERY_LENGTH]
+        line = f"  {miss['status']}  {miss['video']}, {query!r}"
         if miss["detail"]:
             line += f": {miss['detail']}"
         lines.append(printable(line))
@@ -79,12 +81,17 @@ def _metrics_in(scores: MeanScores) -> list[str]:
 
 def _score_table(scores: Scores) -> str:
     metrics = _metrics_in(scores)
-    rows = [_title_row(metrics), _score_row("all", scores, metrics), _interval_row(scores, metrics)]
+    rows = [
+        _title_row(metrics),
+        _score_row("all", scores, metrics),
+        _interval_row(scores, metrics),
+    ]
 
     # An aspect, such as video_length, has a heading and then a row for each of its parts.
     empty_cells = [""] * (1 + len(metrics))
     for aspect, parts in scores["by"].items():
-        rows.append([f"by {aspect.replace('_', ' ')}", *empty_cells])
+        heading = "by " + aspect.replace("_", " ")
+        rows.append([heading, *empty_cells])
         for label, part_scores in parts.items():
             rows.append(_score_row(f"  {label}", part_scores, metrics))
     return plain_table(rows)
@@ -147,10 +154,11 @@ def _describe_ranking(ranking: ConfidenceScores) -> str:
 
 
 def _describe_miss_counts(scores: Scores) -> str:
-    text = (
-        f"Counted as misses: {scores['unparsed']} unparsed, {scores['failed']} failed, "
-        f"{scores['missing']} missing"
-    )
+    counts = [
+        f"{scores['unparsed']} unparsed",
+        f"{scores['failed']} failed",
+        f"{scores['missing']} missing",
+    ]
     if scores["wrong_none"]:
-        text += f", {scores['wrong_none']} none where the event occurs"
-    return text
+        counts.append(f"{scores['wrong_none']} none where the event occurs")
+    return "Counted as misses: " + ", ".join(counts)

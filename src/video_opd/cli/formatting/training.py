@@ -100,8 +100,10 @@ def _validation_table(summary: TrainSummary) -> str:
     columns = list(summary["best"])
     rows: list[Sequence[object]] = [("validation", *columns)]
     for title, scores in scores_by_title.items():
-        cells = [scores.get(column, "") for column in columns]
-        rows.append((title, *cells))
+        row: list[object] = [title]
+        for column in columns:
+            row.append(scores.get(column, ""))
+        rows.append(row)
     return plain_table(rows)
 
 
@@ -126,12 +128,14 @@ def _work_rows(report: DryRunReport) -> list[Sequence[object]]:
     rows.append(("tokens in the longest prompt", f"{report['longest_video_tokens']:,}"))
     rows.append(("GB of disk, at most", report["disk_gb"]))
     if report["gpu"]:
-        rows.append((f"hours on {report['gpu']}, a rough estimate", report["hours"]))
+        title = f"hours on {report['gpu']}, a rough estimate"
+        rows.append((title, report["hours"]))
     return rows
 
 
 def _memory_rows(report: DryRunReport) -> list[Sequence[object]]:
-    rows: list[Sequence[object]] = [(f"GB on each of {report['devices']} {report['device']}", "")]
+    heading = f"GB on each of {report['devices']} {report['device']}"
+    rows: list[Sequence[object]] = [(heading, "")]
     for part, gb in report["gb"].items():
         rows.append((f"  {part}", gb))
 
