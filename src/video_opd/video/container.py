@@ -222,7 +222,7 @@ class Container:
         for frame in self._track.decode():
             time = self._time_of(frame, previous_time)
 
-            # Packets from before the first keyframe cannot be decoded, even in a sound file.
+            # Packets from before the first keyframe cannot be decoded, even in an undamaged file.
             if previous_time is None and frame.key_frame:
                 failed_times.clear()
             if frame.is_corrupt:

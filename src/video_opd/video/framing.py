@@ -56,7 +56,7 @@ def begins_abruptly(path: Path, format_name: str, first_packet_position: int) ->
         if format_name == "matroska":
             parents = (_MATROSKA_SEGMENT, _MATROSKA_CLUSTER, _MATROSKA_BLOCK_GROUP)
 
-            # In a sound file, walking from element to element leads to the first packet.
+            # In an undamaged file, walking from element to element leads to the first packet.
             for element in _matroska_elements(file, first_packet_position, parents):
                 if element.start == first_packet_position:
                     return False
