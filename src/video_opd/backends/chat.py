@@ -114,11 +114,12 @@ class ChatSession:
         temperatures = [0.0] * len(queries)
         if temperature:
             temperatures = [0.0 if seed is None else temperature for seed in seeds]
+        requests = zip(queries, temperatures, strict=True)
 
         # Repeats of one query go into one request, which sends the frames once.
         pool = self._backend.request_pool
         futures = []
-        for (query, own_temperature), repeats in groupby(zip(queries, temperatures, strict=True)):
+        for (query, own_temperature), repeats in groupby(requests):
             count = len(list(repeats))
             futures.append(pool.submit(self._ask, query, own_temperature, count))
         self.passes += len(futures)
@@ -153,7 +154,12 @@ class ChatSession:
 
         if not temperature:
             texts *= count
-        return [Completion(query, tuple(text.encode(errors="replace"))) for text in texts]
+
+        completions = []
+        for text in texts:
+            text_bytes = text.encode(errors="replace")
+            completions.append(Completion(query, tuple(text_bytes)))
+        return completions
 
 
 def _teacher_spec(options: TeacherOptions, student: InputSpec) -> InputSpec:

@@ -106,7 +106,9 @@ class ChatApi:
         answer_count = min(count, self._max_answers)
         if answer_count > 1:
             body["n"] = answer_count
-        return self._read(self._post_at(temperature, body, retries), count)
+
+        reply = self._post_at(temperature, body, retries)
+        return self._read(reply, count)
 
     def _post_at(self, temperature: float, body: JsonObject, retries: int | None) -> JsonObject:
         """Return the reply at this temperature, or at the model's own if it refuses this one."""
@@ -127,8 +129,7 @@ class ChatApi:
 
     def _read(self, reply: JsonObject, count: int) -> ChatReply:
         """Return the first `count` answers in a reply."""
-        # Some filters leave a completion with no answer in it at all.
-        if not reply.get("choices") and (reply.get("usage") or BLOCKED.search(json.dumps(reply))):
+        if _is_withheld(reply):
             self.server.warn_once(f"withheld an answer. {_COUNTED}")
             return ChatReply([_NO_ANSWER] * count)
 
@@ -151,7 +152,8 @@ class ChatApi:
             self.server.warn_once(f"ended an answer with {finish_reason!r:.60}. {_COUNTED}")
             return _NO_ANSWER
 
-        content = (choice["message"] or {}).get("content") or _NO_ANSWER
+        message = choice["message"] or {}
+        content = message.get("content") or _NO_ANSWER
         if isinstance(content, str):
             return content
 
@@ -159,7 +161,7 @@ class ChatApi:
         for chunk in content:
             if isinstance(chunk, str):
                 text += chunk
-            elif chunk.get("type", "text") in ("text", "output_text") and not chunk.get("thought"):
+            elif _is_answer_text(chunk):
                 text += chunk["text"]
         return text
 
@@ -182,7 +184,21 @@ def text_part(text: str) -> JsonObject:
 
 def picture_part(frame: np.ndarray) -> JsonObject:
     """Return a frame as a part of a message."""
-    return {"type": "image_url", "image_url": {"url": jpeg_data_url(frame, quality=_JPEG_QUALITY)}}
+    url = jpeg_data_url(frame, quality=_JPEG_QUALITY)
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _is_withheld(reply: JsonObject) -> bool:
+    """Return whether a filter has left a completion with no answer in it at all."""
+    if reply.get("choices"):
+        return False
+    return bool(reply.get("usage") or BLOCKED.search(json.dumps(reply)))
+
+
+def _is_answer_text(chunk: JsonObject) -> bool:
+    """Return whether a part of a message is text of the answer, and not of the reasoning."""
+    kind = chunk.get("type", "text")
+    return kind in ("text", "output_text") and not chunk.get("thought")
 
 
 def _prompt_tokens(reply: JsonObject) -> int | None:

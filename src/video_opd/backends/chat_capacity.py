@@ -72,10 +72,8 @@ class PictureMeter:
 
         picture_tokens = more_tokens - few_tokens
         expected_rise = (frame_count - _FEW_PICTURES) * picture_tokens
-        if (
-            picture_tokens < 1
-            or all_tokens - few_tokens < _MIN_SHARE_AT_PROBED_SIZE * expected_rise
-        ):
+        counted_rise = all_tokens - few_tokens
+        if picture_tokens < 1 or counted_rise < _MIN_SHARE_AT_PROBED_SIZE * expected_rise:
             raise self._dropped_error(all_tokens, plan)
         self._tokens_by_size[plan.size] = picture_tokens
 

@@ -148,7 +148,8 @@ def _authorization_of(user: str | None, password: str | None) -> str:
     """Return the Authorization header for a URL's user part, which is empty if it has none."""
     if password:
         credentials = f"{unquote(user or '')}:{unquote(password)}"
-        return f"Basic {base64.b64encode(credentials.encode()).decode()}"
+        encoded = base64.b64encode(credentials.encode()).decode()
+        return f"Basic {encoded}"
     if user:
         return f"Bearer {unquote(user)}"
     return ""

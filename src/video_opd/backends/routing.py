@@ -67,10 +67,13 @@ def route(
 def has_teacher_with_sets(options: TeacherOptions) -> bool:
     """Return whether a teacher's folder holds a model that was trained to answer with sets."""
     for name in options.names:
+        if is_url(name):
+            continue
+
         # A run's folder stands for its model.
         folder = Path(name).expanduser()
         for spec_file in (folder / SPEC_FILE, folder / "model" / SPEC_FILE):
-            if not is_url(name) and spec_file.is_file() and INPUT_SPEC.read(spec_file).get("sets"):
+            if spec_file.is_file() and INPUT_SPEC.read(spec_file).get("sets"):
                 return True
     return False
 
@@ -79,7 +82,8 @@ def _check_experts(options: TeacherOptions, sample_routes: set[str]) -> None:
     """Raise if the experts do not fit the samples' routes, and warn of an expert with no sample."""
     if not options.experts:
         return
-    routes_note = f"The samples' {options.route_by} is {_quoted(sorted(sample_routes)[:8])}."
+    shown_routes = sorted(sample_routes)[:8]
+    routes_note = f"The samples' {options.route_by} is {_quoted(shown_routes)}."
 
     if sample_routes.isdisjoint(options.experts):
         raise UserError(

@@ -84,7 +84,8 @@ class Server:
                 break
 
             wait = _wait_seconds(attempt, outcome.retry_after)
-            log.warning("%s", self.error(f"{self._problem(outcome)}. Trying again in {wait:g} s."))
+            warning = self.error(f"{self._problem(outcome)}. Trying again in {wait:g} s.")
+            log.warning("%s", warning)
             self._sleep(wait)
             attempt += 1
 
@@ -145,22 +146,27 @@ class Server:
 
     def _error_for(self, failure: Failure) -> ServerError:
         """Return the error that gives the server's own message, and what to do about it."""
-        message = f"The server at {self.url} {self._problem(failure)}. {self._remedy(failure)}"
+        problem = self._problem(failure)
+        remedy = self._remedy(failure)
+        message = f"The server at {self.url} {problem}. {remedy}"
+
         details = self.connection.without_secrets(failure.details)
         return failure.kind(message.strip(), self._reason(failure), details)
 
     def _problem(self, failure: Failure) -> str:
+        reason = self._reason(failure)
         if failure.status is None:
-            return f"gave no whole answer ({self._reason(failure)})"
+            return f"gave no whole answer ({reason})"
         if failure.status == HTTPStatus.OK:
-            return f"answered with an error ({self._reason(failure)})"
-        return f"answered {failure.status} ({self._reason(failure)})"
+            return f"answered with an error ({reason})"
+        return f"answered {failure.status} ({reason})"
 
     def _reason(self, failure: Failure) -> str:
         """Return the server's message as one short line, without a full stop."""
         # The message may quote the key or the URL. Cutting it first could leave half of a secret.
         text = self.connection.without_secrets(failure.message)
-        return " ".join(text.split())[:_MAX_REASON_CHARACTERS].rstrip(". ")
+        one_line = " ".join(text.split())
+        return one_line[:_MAX_REASON_CHARACTERS].rstrip(". ")
 
     def _remedy(self, failure: Failure) -> str:
         if failure.is_out_of_credit:
@@ -206,4 +212,5 @@ class Server:
 def _wait_seconds(attempt: int, retry_after: int | None) -> float:
     if retry_after is not None:
         return min(retry_after, _MAX_WAIT_SECONDS)
-    return min(_FIRST_WAIT_SECONDS * 2 ** min(attempt, _MAX_DOUBLINGS), _MAX_WAIT_SECONDS)
+    doublings = min(attempt, _MAX_DOUBLINGS)
+    return min(_FIRST_WAIT_SECONDS * 2**doublings, _MAX_WAIT_SECONDS)

@@ -108,7 +108,9 @@ def read_reply(response: httpx.Response) -> JsonObject | Failure:
             failure = replace(failure, message=_message(reply))
 
         retry_after = response.headers.get("Retry-After", "")
-        return replace(failure, retry_after=int(retry_after) if retry_after.isdecimal() else None)
+        if retry_after.isdecimal():
+            failure = replace(failure, retry_after=int(retry_after))
+        return failure
 
     if reply is None:
         return Failure(None, "its reply is no JSON object")

@@ -65,7 +65,8 @@ class ServedFiles(ModelFiles):
     def hash(self) -> str:
         """A hash of what the server says that it serves, and of the files that were read here."""
         card = self.server.card
-        description = f"{card.id} {card.root} {weights_hash(self.location)}"
+        files_hash = weights_hash(self.location)
+        description = f"{card.id} {card.root} {files_hash}"
         return hashlib.sha256(description.encode()).hexdigest()[:16]
 
     @property

@@ -41,7 +41,8 @@ def probe_server(endpoint: Endpoint, samples: Sequence[Sample], *, for_scoring: 
 
 def _check_prefix(endpoint: Endpoint, video: Video, served_prefix: list[int]) -> None:
     """Raise if the server turns a video into other tokens than our processor does."""
-    local_prefix = endpoint.prompt_builder.prefix(video).inputs["input_ids"][0].tolist()
+    input_ids = endpoint.prompt_builder.prefix(video).inputs["input_ids"]
+    local_prefix = input_ids[0].tolist()
     if served_prefix == local_prefix:
         return
 
@@ -71,7 +72,8 @@ def _check_scores(endpoint: Endpoint, session: VllmSession) -> None:
     for row in reply["prompt_logprobs"]:
         if not row:
             continue
-        log_total = np.logaddexp.reduce([entry["logprob"] for entry in row.values()])
+        log_probs = [entry["logprob"] for entry in row.values()]
+        log_total = np.logaddexp.reduce(log_probs)
         if log_total > _MAX_LOG_TOTAL:
             raise endpoint.server.error("sends logits. Start it with --logprobs-mode raw_logprobs.")
 
@@ -85,7 +87,8 @@ def _check_capacity(endpoint: Endpoint, samples: Sequence[Sample]) -> None:
     prompt_builder = endpoint.prompt_builder
 
     # If the most that the settings allow fits, no video need be opened.
-    problem = _capacity_problem(endpoint, prompt_builder.longest, _extreme_plans(prompt_builder))
+    extreme_plans = _extreme_plans(prompt_builder)
+    problem = _capacity_problem(endpoint, prompt_builder.longest, extreme_plans)
     if not problem:
         return
     if not samples:

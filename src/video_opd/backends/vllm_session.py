@@ -54,7 +54,8 @@ class VllmSession:
 
         # Sampled answers to the same query, one after another, can share a request.
         requests: list[_Request] = []
-        for (query, is_greedy), group in groupby(zip(queries, seeds, strict=True), _request_key):
+        seeded_queries = zip(queries, seeds, strict=True)
+        for (query, is_greedy), group in groupby(seeded_queries, _request_key):
             group_seeds = [str(seed) for _, seed in group]
             own_temperature = 0.0 if is_greedy else temperature
             max_answers = 1 if is_greedy else _MAX_ANSWERS_PER_REQUEST
@@ -98,6 +99,7 @@ class VllmSession:
     ) -> list[Completion]:
         """Return an answer to the query for each seed, from one request."""
         end_tokens = self._vocabulary.ends
+        logit_bias = {str(token): _BANNED_BIAS for token in self._vocabulary.banned}
         sampling = {
             "temperature": temperature,
             "seed": zlib.crc32(seeds[0].encode()),  # a request takes a single integer
@@ -105,7 +107,7 @@ class VllmSession:
             **_NEUTRAL_SAMPLING,
             "max_tokens": self._prompt_builder.spec.max_new_tokens,
             "stop_token_ids": end_tokens,
-            "logit_bias": {str(token): _BANNED_BIAS for token in self._vocabulary.banned},
+            "logit_bias": logit_bias,
         }
         question = self._prompt_builder.question(query)
 
@@ -171,14 +173,15 @@ class VllmSession:
     def _answer_scores(self, reply: JsonObject, answer: tuple[int, ...]) -> np.ndarray:
         """Return the server's log-probabilities of the answer, and raise if they are misaligned."""
         # A row is None, or like {"1734": {"logprob": -0.2}}, with token ids as its keys.
-        rows = reply["prompt_logprobs"][-len(answer) :]
+        length = len(answer)
+        rows = reply["prompt_logprobs"][-length:]
 
         scores = []
         for token, row in zip(answer, rows, strict=True):
             if row and str(token) in row:
                 scores.append(row[str(token)]["logprob"])
 
-        if len(scores) < len(answer) or reply["prompt_token_ids"][-len(answer) :] != list(answer):
+        if len(scores) < length or reply["prompt_token_ids"][-length:] != list(answer):
             raise self._server.error("scored other tokens than the student wrote.")
         return np.array(scores, float)
 
@@ -194,7 +197,8 @@ class VllmSession:
         scores = np.where(np.isin(answer, end_tokens), stop_scores, answer_scores)
 
         # The banned tokens' share goes to the rest: p / (1 - p(banned)).
-        scores -= np.log1p(-np.exp(banned_scores).sum(axis=1))
+        banned_share = np.exp(banned_scores).sum(axis=1)
+        scores -= np.log1p(-banned_share)
         return scores
 
 

@@ -136,13 +136,15 @@ class ServedVideo:
         video_url = {"url": self._url} if with_frames else None
         video_part = {"type": "video_url", "video_url": video_url, "uuid": self._uuid}
         text_part = {"type": "text", "text": text}
-        messages = system_messages(self._endpoint.prompt_builder.spec.system_prompt)
+
+        prompt_builder = self._endpoint.prompt_builder
+        messages = system_messages(prompt_builder.spec.system_prompt)
         messages.append({"role": "user", "content": [video_part, text_part]})
 
         body = {
             "model": self._server.card.id,
             "messages": messages,
-            "chat_template_kwargs": self._endpoint.prompt_builder.chat_switches,
+            "chat_template_kwargs": prompt_builder.chat_switches,
             "return_token_ids": True,
             **self._frame_options,
             **sampling,
@@ -155,7 +157,12 @@ def _prefix_of(prompt: list[int], files: ModelFiles) -> list[int]:
     visual_tokens = files.token_ids("video", "image")
     control_tokens = set(files.tokenizer.get_added_vocab().values())
 
-    end = 1 + max(index for index, token in enumerate(prompt) if token in visual_tokens)
+    visual_indices = []
+    for index, token in enumerate(prompt):
+        if token in visual_tokens:
+            visual_indices.append(index)
+
+    end = max(visual_indices) + 1
     while prompt[end] in control_tokens:
         end += 1
     return prompt[:end]

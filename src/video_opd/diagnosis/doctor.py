@@ -46,7 +46,8 @@ def diagnose(model: str | None, options: ModelOptions) -> Diagnosis:
 
     # The user may have repaired something that a remembered result knows nothing of.
     forget_checks()
-    files = ModelFiles(model or str(resources.files("video_opd.demo") / "models/student"), options)
+    demo_student = resources.files("video_opd.demo") / "models/student"
+    files = ModelFiles(model or str(demo_student), options)
     fast_paths = check_fast_paths(files, runtime)
 
     codecs = {}
@@ -87,7 +88,8 @@ def _machine_advice(device: torch.device, files: ModelFiles, codecs: dict[str, b
     if not versions["bitsandbytes"]:
         advice.append("For --teacher-bits: pip install bitsandbytes")
 
-    layer_types = getattr(files.config.get_text_config(), "layer_types", None) or ()
+    text_config = files.config.get_text_config()
+    layer_types = getattr(text_config, "layer_types", None) or ()
     lacks_kernels = "linear_attention" in layer_types and not versions["flash-linear-attention"]
     if device.type == "cuda" and lacks_kernels:
         advice.append("For this model's linear attention: pip install flash-linear-attention")
@@ -95,7 +97,10 @@ def _machine_advice(device: torch.device, files: ModelFiles, codecs: dict[str, b
 
 
 def _fast_path_advice(report: FastPathReport) -> list[str]:
-    failed = {FastPath(name) for name, result in report.items() if result["status"] == "failed"}
+    failed = set()
+    for name, result in report.items():
+        if result["status"] == "failed":
+            failed.add(FastPath(name))
     if not failed:
         return []
 

@@ -83,7 +83,8 @@ class PrefixPass:
 
     def recur(self, layer: int, rule: DeltaRule, inputs: Tensor) -> Tensor:
         """Read the prefix from a blank state, and record the state after it."""
-        recalled, state = rule.advance(inputs, [inputs.shape[1]], rule.blank_state(inputs))
+        lengths = [inputs.shape[1]]  # one row, with no padding
+        recalled, state = rule.advance(inputs, lengths, rule.blank_state(inputs))
         self._record(state)
         return recalled
 
@@ -145,7 +146,10 @@ class PackedPass:
         branches = self._branches
         copies = stack_states([state] * len(self._runs))
         outputs, _ = rule.advance(branches.gather(inputs), branches.lengths, copies)
-        return branches.scatter(outputs, inputs.new_zeros(inputs.shape[1], rule.width))[None]
+
+        row_tokens = inputs.shape[1]
+        recalled = inputs.new_zeros(row_tokens, rule.width)
+        return branches.scatter(outputs, recalled)[None]
 
 
 class SideBySide:
@@ -165,9 +169,8 @@ class SideBySide:
 
         outputs = []
         for index, attention in enumerate(self._attentions):
-            outputs.append(
-                attention.attend(layer, queries[index], keys[index], values[index], kernel)
-            )
+            output = attention.attend(layer, queries[index], keys[index], values[index], kernel)
+            outputs.append(output)
         return torch.cat(outputs, dim=1)
 
     def recur(self, layer: int, rule: DeltaRule, inputs: Tensor) -> Tensor:

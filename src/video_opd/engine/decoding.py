@@ -74,8 +74,9 @@ class Decoder:
         self._used_slots = max(map(first_free_slot, prefixes))  # in the fullest row
         self._recurrent_cache = RecurrentCache(prefixes, model.device)
 
+        expected_slots = max(row.expected_slots for row in self._rows)
         self._cache = KVCache(like=prefixes[0])
-        self._cache.grow(len(prefixes), max(row.expected_slots for row in self._rows), _SLOT_STEP)
+        self._cache.grow(len(prefixes), expected_slots, _SLOT_STEP)
         for row_index, prefix in enumerate(prefixes):
             self._cache.load(row_index, prefix)
 
@@ -90,7 +91,10 @@ class Decoder:
         return tokens_by_video
 
     def step(self, tokens: Tensor) -> Tensor:
-        """Run one pass: the fields of `Token` × rows × tokens to rows × tokens × hidden size."""
+        """Run one pass, and return its hidden states as rows × tokens × hidden size.
+
+        `tokens` is the fields of `Token` × rows × tokens.
+        """
         attention = self._cache.begin_pass(tokens, self._used_slots, self._recurrent_cache)
         token_ids = tokens[0]
         positions = tokens[1]
@@ -108,8 +112,9 @@ class Decoder:
             answer.accept(chosen[start:end])
             start = end
 
+        end_token = self._vocabulary.ends[0]
         for row in rows:
-            row.drop_finished(self._vocabulary.ends[0], self._max_new_tokens)
+            row.drop_finished(end_token, self._max_new_tokens)
 
     def _plan_pass(self, rows: list[VideoRow]) -> _PassPlan:
         plan = _PassPlan()
@@ -160,7 +165,8 @@ class Decoder:
 
         padded_rows = []
         for row_tokens in tokens_by_row:
-            padded_rows.append(row_tokens + [PADDING] * (width - len(row_tokens)))
+            padding = [PADDING] * (width - len(row_tokens))
+            padded_rows.append(row_tokens + padding)
 
         # One upload takes all that the pass needs: the fields of `Token` × rows × width.
         tokens = to_device(padded_rows, self._device).permute(2, 0, 1)
@@ -170,13 +176,14 @@ class Decoder:
         """Return the token that the model chooses at each of the plan's cells."""
         width = hidden.shape[1]
         flat_indices = [row * width + column for row, column in plan.cells]
-        chunk_size = max(1, session.MAX_LOGITS[self._device.type] // self._vocabulary.size)
+        max_logits = session.MAX_LOGITS[self._device.type]
+        chunk_size = max(1, max_logits // self._vocabulary.size)
 
         chosen = []
         for start in range(0, len(flat_indices), chunk_size):
             chunk = slice(start, start + chunk_size)
-            # cells × hidden size
-            cell_states = hidden.flatten(0, 1)[to_device(flat_indices[chunk], self._device)]
+            cell_indices = to_device(flat_indices[chunk], self._device)
+            cell_states = hidden.flatten(0, 1)[cell_indices]  # cells × hidden size
             logits = self._model.logits(cell_states)
 
             # This is the only place where decoding waits for the device.

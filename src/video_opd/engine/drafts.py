@@ -41,8 +41,10 @@ class Drafter:
             # A second span shows the words that come between two spans.
             example_spans.append(Span(3.5, 4.5))
 
-        example_tokens = prompt_builder.answer(write_answer(spec.answer_format, example_spans))
-        self._draft_after = _drafts_by_context(self._outline([_START, *example_tokens]))
+        example_text = write_answer(spec.answer_format, example_spans)
+        example_tokens = prompt_builder.answer(example_text)
+        example_outline = self._outline([_START, *example_tokens])
+        self._draft_after = _drafts_by_context(example_outline)
 
     def draft(self, written: Sequence[int]) -> list[int]:
         """Return the tokens that probably follow `written`, up to the format's next number."""
@@ -51,15 +53,18 @@ class Drafter:
 
         # The longest ending that the example has too is the best guide.
         for start in range(len(context)):
-            if context[start:] in self._draft_after:
-                return self._draft_after[context[start:]]
+            ending = context[start:]
+            if ending in self._draft_after:
+                return self._draft_after[ending]
         return []
 
     def _outline(self, tokens: Sequence[int]) -> _Outline:
         """Return the tokens, with one _NUMBER for each run of digits."""
-        for token in set(tokens) - self._entry_of_token.keys():
+        unseen_tokens = set(tokens) - self._entry_of_token.keys()
+        for token in unseen_tokens:
             (text,) = self._prompt_builder.pieces([token])
-            self._entry_of_token[token] = _NUMBER if text.strip().isdigit() else token
+            is_number = text.strip().isdigit()
+            self._entry_of_token[token] = _NUMBER if is_number else token
 
         outline = []
         previous_entry = None
@@ -79,7 +84,8 @@ def _drafts_by_context(example: _Outline) -> dict[_Outline, list[int]]:
         if _NUMBER in words:
             words = words[: words.index(_NUMBER)]
 
-        for start in range(max(0, end - _MAX_MATCH_LENGTH), end):
+        earliest_start = max(0, end - _MAX_MATCH_LENGTH)
+        for start in range(earliest_start, end):
             # Of a stretch that occurs twice, the first occurrence counts.
             drafts.setdefault(example[start:end], words)
     return drafts

@@ -49,9 +49,11 @@ class KVCache:
 
         # `pad` takes a pair of sizes for each dimension, from the last dimension to the first.
         self._slot_table = pad(self._slot_table, (0, new_slots, 0, new_rows), value=NOBODY)
+        layer_padding = (0, 0, 0, new_slots, 0, 0, 0, new_rows)
+
         # Replacing the layers one by one keeps just one of them in memory twice.
         for index, layer in self._layers.items():
-            self._layers[index] = pad(layer, (0, 0, 0, new_slots, 0, 0, 0, new_rows))
+            self._layers[index] = pad(layer, layer_padding)
 
     def load(self, row: int, prefix: PrefixState) -> None:
         """Free all of a row's slots, and copy a video's prefix into it."""
@@ -84,12 +86,15 @@ class KVCache:
         # rows × 1 × slots, against rows × tokens × 1, gives rows × tokens × slots.
         slot_owners = slot_owners[:, None]
         slot_positions = slot_positions[:, None]
-        is_related = (slot_owners == EVERYBODY) | (slot_owners == owners[..., None])
-        is_related = is_related | (slot_owners == parents[..., None])
-        visible = is_related & (slot_positions <= positions[..., None])
+        visible = slot_owners == owners[..., None]  # a token's own question or answer
+        visible |= slot_owners == parents[..., None]  # the question that its answer follows
+        visible |= slot_owners == EVERYBODY  # the prefix
+        visible &= slot_positions <= positions[..., None]  # and of those, nothing that comes later
 
-        layers = {index: layer[:, :rows, :, :max_slots] for index, layer in self._layers.items()}
-        return CachedPass(layers, slots, visible, recurrent)
+        used_layers = {}
+        for index, layer in self._layers.items():
+            used_layers[index] = layer[:, :rows, :, :max_slots]
+        return CachedPass(used_layers, slots, visible, recurrent)
 
 
 class CachedPass:

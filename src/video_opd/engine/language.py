@@ -57,10 +57,12 @@ class LanguageModel:
         """
         if self._shards:
             self._shards.begin_forward()
-        run_layer = partial(self._run_layer, self._rotation(hidden, positions), attention)
+        rotation = self._rotation(hidden, positions)
+        run_layer = partial(self._run_layer, rotation, attention)
 
         for index, layer in enumerate(self.layers):
-            if visual_indices is not None and 0 < index <= len(deep_features):
+            follows_deep_layer = 0 < index <= len(deep_features)
+            if visual_indices is not None and follows_deep_layer:
                 hidden = hidden.index_add(1, visual_indices, deep_features[index - 1][None])
 
             # Calling the module runs its hooks, which checkpoint activations and gather shards.
@@ -87,7 +89,9 @@ class LanguageModel:
         # Qwen's positions have three axes: time, height and width. For text all three are equal.
         positions = positions.expand(*self._position_axes, -1, -1)
         cos, sin = self._decoder.rotary_emb(hidden, positions)
-        return _Rotation(cos.flatten(0, 1)[:, None], sin.flatten(0, 1)[:, None])
+        cos = cos.flatten(0, 1)[:, None]
+        sin = sin.flatten(0, 1)[:, None]
+        return _Rotation(cos, sin)
 
     def _run_layer(
         self, rotation: _Rotation, attention: Attention, layer: Any, hidden: Tensor
@@ -109,7 +113,8 @@ class LanguageModel:
         """Return the output of a layer's linear attention."""
         rule = DeltaRule(module)
         inputs, gate = rule.project(normed)
-        return rule.output(attention.recur(module.layer_idx, rule, inputs), gate)
+        recalled = attention.recur(module.layer_idx, rule, inputs)
+        return rule.output(recalled, gate)
 
     def _attend(
         self, rotation: _Rotation, attention: Attention, module: Any, normed: Tensor
@@ -146,18 +151,23 @@ class LanguageModel:
         attended = attention.attend(module.layer_idx, query, key, value, kernel).flatten(2)
 
         if gate is not None:
-            gate = gate.reshape(rows, -1, attended.shape[2])[:, -attended.shape[1] :]
+            # The prefill's last layer has an output for its last token only.
+            _, token_count, output_width = attended.shape
+            gate = gate.reshape(rows, -1, output_width)
+            gate = gate[:, -token_count:]
             attended = attended * gate.sigmoid()
         return module.o_proj(attended)
 
     def _rotate(self, heads: Tensor, rotation: _Rotation) -> Tensor:
         """Apply the rotary position embedding, which in Qwen3.5 turns only a part of each head."""
-        turned_width = rotation.cos.shape[-1]
+        cos, sin = rotation
+        turned_width = cos.shape[-1]
         if turned_width == heads.shape[-1]:
-            return self._kernels.rotate(heads, rotation.cos, rotation.sin)
+            return self._kernels.rotate(heads, cos, sin)
 
-        turned = self._kernels.rotate(heads[..., :turned_width], rotation.cos, rotation.sin)
-        return torch.cat([turned, heads[..., turned_width:]], dim=-1)
+        turned = self._kernels.rotate(heads[..., :turned_width], cos, sin)
+        unturned = heads[..., turned_width:]
+        return torch.cat([turned, unturned], dim=-1)
 
     def _feed_forward(self, layer: Any, hidden: Tensor) -> Tensor:
         """Return the output of a layer's MLP, in the shape of `hidden`."""

@@ -59,20 +59,28 @@ class DeltaRule:
         """
         module = self._module
         head_count = module.num_v_heads
-        heads, strength, fading = inputs.split([module.conv_dim, head_count, head_count], dim=-1)
+        row_count, token_count, _ = inputs.shape
+        device = inputs.device
+
+        part_widths = [module.conv_dim, head_count, head_count]  # as `project` has joined them
+        heads, strength, fading = inputs.split(part_widths, dim=-1)
 
         # rows × (reach + tokens) × channels
         history = torch.cat([state.recent_inputs, heads], dim=1)
         query, key, value = self._convolve(history)
 
-        # Both are rows × tokens × heads. Padding writes nothing, and lets nothing fade.
-        real_lengths = to_device(lengths, inputs.device)[:, None]
-        is_padding = torch.arange(inputs.shape[1], device=inputs.device) >= real_lengths
-        beta = strength.sigmoid().masked_fill(is_padding[..., None], 0)
-        rate = functional.softplus(fading.float() + module.dt_bias)
-        log_decay = (-module.A_log.float().exp() * rate).masked_fill(is_padding[..., None], 0)
+        real_lengths = to_device(lengths, device)[:, None]
+        is_padding = torch.arange(token_count, device=device) >= real_lengths
+        is_padding = is_padding[..., None]  # rows × tokens × 1
 
-        output, memory = self._kernel(inputs.shape[1])(
+        # Both are rows × tokens × heads. Padding writes nothing, and lets nothing fade.
+        beta = strength.sigmoid().masked_fill(is_padding, 0)
+        rate = functional.softplus(fading.float() + module.dt_bias)
+        log_decay = -module.A_log.float().exp() * rate
+        log_decay = log_decay.masked_fill(is_padding, 0)
+
+        kernel = self._kernel(token_count)
+        output, memory = kernel(
             query,
             key,
             value,
@@ -84,15 +92,17 @@ class DeltaRule:
         )
 
         # The next token's convolution reads each row's last real inputs.
-        rows = torch.arange(len(inputs), device=inputs.device)[:, None]
-        columns = real_lengths + torch.arange(self._reach, device=inputs.device)
-        return output.flatten(2), RecurrentState(history[rows, columns], memory)
+        rows = torch.arange(row_count, device=device)[:, None]
+        columns = real_lengths + torch.arange(self._reach, device=device)
+        recent_inputs = history[rows, columns]
+        return output.flatten(2), RecurrentState(recent_inputs, memory)
 
     def output(self, recalled: Tensor, gate: Tensor) -> Tensor:
         """Return the layer's output for what `advance` gave, as rows × tokens × hidden size."""
-        width = self._module.head_v_dim
-        gated = self._module.norm(recalled.reshape(-1, width), gate.reshape(-1, width))
-        return self._module.out_proj(gated.view_as(gate))
+        module = self._module
+        by_head = (-1, module.head_v_dim)  # since the norm takes each head by itself
+        gated = module.norm(recalled.reshape(by_head), gate.reshape(by_head))
+        return module.out_proj(gated.view_as(gate))
 
     def _convolve(self, history: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the queries, keys and values, each as rows × tokens × heads × width."""
@@ -101,13 +111,18 @@ class DeltaRule:
             history.transpose(1, 2), module.conv1d.weight, groups=module.conv_dim
         )
         activated = functional.silu(convolved).transpose(1, 2)
-        query, key, value = activated.split([module.key_dim, module.key_dim, module.value_dim], -1)
+        part_widths = [module.key_dim, module.key_dim, module.value_dim]
+        query, key, value = activated.split(part_widths, dim=-1)
+
+        query = query.unflatten(2, (-1, module.head_k_dim))
+        key = key.unflatten(2, (-1, module.head_k_dim))
+        value = value.unflatten(2, (-1, module.head_v_dim))
 
         # Several value heads may share one key head.
         repeats = module.num_v_heads // module.num_k_heads
-        query = query.unflatten(2, (-1, module.head_k_dim)).repeat_interleave(repeats, dim=2)
-        key = key.unflatten(2, (-1, module.head_k_dim)).repeat_interleave(repeats, dim=2)
-        return query, key, value.unflatten(2, (-1, module.head_v_dim))
+        query = query.repeat_interleave(repeats, dim=2)
+        key = key.repeat_interleave(repeats, dim=2)
+        return query, key, value
 
     def _kernel(self, token_count: int) -> Any:
         modeling: Any = inspect.getmodule(type(self._module))
@@ -130,11 +145,13 @@ class Branches:
         width = max(self.lengths)
 
         padded_runs = []
-        cell_of_token: dict[int, int] = {}  # a cell counts through all rows
+        cell_of_token: dict[int, int] = {}  # a cell is an index into the rows, laid end to end
         for row, run in enumerate(runs):
-            padded_runs.append([*run] + [0] * (width - len(run)))
+            padding = [0] * (width - len(run))
+            padded_runs.append([*run, *padding])
             for column, token in enumerate(run):
-                cell_of_token.setdefault(token, row * width + column)
+                cell = row * width + column
+                cell_of_token.setdefault(token, cell)
 
         self._runs = to_device(padded_runs, device)
         self._tokens = to_device(list(cell_of_token), device)
@@ -146,7 +163,8 @@ class Branches:
 
     def scatter(self, outputs: Tensor, into: Tensor) -> Tensor:
         """Return `into`, which has a line for each of the pass's tokens, with the runs' outputs."""
-        return into.index_copy(0, self._tokens, outputs.flatten(0, 1)[self._cells])
+        token_outputs = outputs.flatten(0, 1)[self._cells]
+        return into.index_copy(0, self._tokens, token_outputs)
 
 
 def stack_states(states: Sequence[RecurrentState]) -> RecurrentState:
@@ -157,5 +175,6 @@ def stack_states(states: Sequence[RecurrentState]) -> RecurrentState:
 
 def unstack_states(state: RecurrentState) -> list[RecurrentState]:
     """Return the state of each of a batch's rows."""
-    rows = zip(state.recent_inputs.split(1), state.memory.split(1), strict=True)
-    return [RecurrentState(*row) for row in rows]
+    recent_inputs = state.recent_inputs.split(1)
+    memories = state.memory.split(1)
+    return [RecurrentState(*row) for row in zip(recent_inputs, memories, strict=True)]

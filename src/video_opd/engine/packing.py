@@ -98,9 +98,13 @@ class RowPacker:
 
         def append(segment_tokens: Sequence[int], context: range) -> range:
             """Add a segment whose positions go on from its context's, and return its indices."""
-            indices = range(len(tokens), len(tokens) + len(segment_tokens))
+            length = len(segment_tokens)
+            first_index = len(tokens)
+            first_position = len(context)
+
+            indices = range(first_index, first_index + length)
             tokens.extend(segment_tokens)
-            positions.extend(range(len(context), len(context) + len(segment_tokens)))
+            positions.extend(range(first_position, first_position + length))
             segments.append(_Segment(indices, context))
             return indices
 
@@ -120,7 +124,11 @@ class RowPacker:
         if len(tokens) <= MAX_ROW_TOKENS:
             visible = _visibility(segments, len(tokens))
         return PackedRow(
-            tokens, torch.tensor(positions), visible, torch.tensor(predictors), branches
+            tokens=tokens,
+            positions=torch.tensor(positions),
+            visible=visible,
+            predictors=torch.tensor(predictors),
+            branches=branches,
         )
 
     def _added_length(self, completion: Completion, row_queries: set[str]) -> int:
@@ -136,8 +144,9 @@ def _visibility(segments: Sequence[_Segment], row_length: int) -> Tensor:
     visible = torch.zeros(row_length, row_length, dtype=torch.bool)
     for indices, context in segments:
         own = slice(indices.start, indices.stop)
+        question = slice(context.start, context.stop)
         visible[own, own] = True
-        visible[own, context.start : context.stop] = True
+        visible[own, question] = True
 
     # No token sees a later one.
     return visible.tril()

@@ -79,9 +79,11 @@ def fill(items: Iterable[Item], size_of: Callable[[Item], int], limit: int) -> I
 
 def run_prefixes(requests: list[PrefixRequest], model: Model, train: bool) -> list[Prefilled]:  # noqa: FBT001 (`batched_call` passes it by position)
     """Prefill videos, in as few passes as they fit. With `train`, the passes keep their graphs."""
+    packs = fill(requests, lambda request: request.prefix.length, MAX_PACK_TOKENS)
+
     prefilled = []
     with torch_modes(gradient=train):
-        for pack in fill(requests, lambda request: request.prefix.length, MAX_PACK_TOKENS):
+        for pack in packs:
             prefilled += _run_prefix_pass(pack, model)
     return prefilled
 
@@ -96,13 +98,15 @@ def _run_prefix_pass(requests: Sequence[PrefixRequest], model: Model) -> list[Pr
     visual_indices = []
     levels_by_video = []
     for prefix, features in requests:
-        token_ids.append(prefix.layout["input_ids"])
-        positions.append(prefix.layout["positions"])
-        visual_indices.append(prefix.layout["visual"] + sum(lengths))
+        layout = prefix.layout
+        start_in_row = sum(lengths)
+        token_ids.append(layout["input_ids"])
+        positions.append(layout["positions"])
+        visual_indices.append(layout["visual"] + start_in_row)
         levels_by_video.append(model.family.levels(features))
         lengths.append(prefix.length)
 
-    # Each is visual tokens × hidden size.
+    # Each level holds all the videos' features, as visual tokens × hidden size.
     levels = [join(level, 0) for level in zip(*levels_by_video, strict=True)]
     visual_embeddings, *deep_features = levels
     visual = join(visual_indices, 0)
@@ -113,7 +117,8 @@ def _run_prefix_pass(requests: Sequence[PrefixRequest], model: Model) -> list[Pr
 
     recorders = [PrefixPass(len(language.layers)) for _ in requests]
     attention = side_by_side(recorders, lengths)
-    output = language.run(hidden, join(positions, -1), attention, visual, deep_features)
+    all_positions = join(positions, -1)
+    output = language.run(hidden, all_positions, attention, visual, deep_features)
     return [Prefilled(recorder.finish(), output) for recorder in recorders]
 
 
@@ -155,4 +160,6 @@ def run_rows(rows: Sequence[ScoringRow], model: Model) -> Tensor:
         hidden = language.run(language.embed(tokens), all_positions, attention)
     else:
         hidden = language.run_few_tokens(tokens, all_positions, attention)
-    return hidden[0, to_device(join(predictors, 0), model.device)]
+
+    all_predictors = to_device(join(predictors, 0), model.device)
+    return hidden[0, all_predictors]

@@ -38,8 +38,11 @@ class PlainSession(LocalSession):
         ((query, answer),) = completions
 
         # An answer's last token predicts nothing, and the question's last predicts its first.
-        inputs = self._inputs_for_pass([*self.prompt_builder.question(query), *answer[:-1]])
-        if "logits_to_keep" in inspect.signature(self.network.forward).parameters:
+        question = self.prompt_builder.question(query)
+        inputs = self._inputs_for_pass([*question, *answer[:-1]])
+
+        forward_parameters = inspect.signature(self.network.forward).parameters
+        if "logits_to_keep" in forward_parameters:
             inputs["logits_to_keep"] = len(answer)
 
         output = self.network(**inputs, use_cache=False)
@@ -67,7 +70,8 @@ class PlainSession(LocalSession):
             """Choose a token as the fast path does, and leave `generate` no other to take."""
             forced_logits = torch.full_like(logits, -torch.inf)
             draw = rng.random() if rng else GREEDY
-            forced_logits[0, self.vocabulary.choose(logits, temperature, [draw])] = 0
+            chosen = self.vocabulary.choose(logits, temperature, [draw])
+            forced_logits[0, chosen] = 0
             return forced_logits
 
         inputs = self._inputs_for_pass(self.prompt_builder.question(query))

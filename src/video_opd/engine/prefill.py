@@ -81,6 +81,7 @@ def _open_feature_cache(
         return None
 
     # On the plain path the model runs its own vision tower, so stored features have no way in.
-    if options.engine == "plain" or not any(files.family for files in sources):
+    has_known_family = any(files.family for files in sources)
+    if options.engine == "plain" or not has_known_family:
         raise UserError("--feature-cache needs a fast path (Qwen or SmolVLM2). Leave it out.")
     return FeatureCache(options.feature_cache, options.feature_cache_gb)

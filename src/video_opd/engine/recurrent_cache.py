@@ -23,6 +23,11 @@ class _Writer(NamedTuple):
     owner: int
     parent: int
 
+    @property
+    def is_question(self) -> bool:
+        """Whether it is a question, which is its own parent."""
+        return self.owner == self.parent
+
 
 class RecurrentCache:
     """Keeps the states of every layer with linear attention, from one decoding pass to the next."""
@@ -39,19 +44,23 @@ class RecurrentCache:
         answers: dict[_Writer, list[int]] = defaultdict(list)
         for row, tokens in enumerate(tokens_by_row):
             for column, token in enumerate(tokens):
-                runs = questions if token.owner == token.parent else answers
-                runs[_Writer(row, token.owner, token.parent)].append(row * width + column)
+                writer = _Writer(row, token.owner, token.parent)
+                runs = questions if writer.is_question else answers
+                runs[writer].append(row * width + column)
 
         # An answer can begin in the pass that ends its question, so the questions go first.
         self._groups = []
         for runs in (questions, answers):
             if runs:
-                self._groups.append((list(runs), Branches(list(runs.values()), self._device)))
+                writers = list(runs)
+                branches = Branches(list(runs.values()), self._device)
+                self._groups.append((writers, branches))
 
         # An answer that is not fed has ended. Its state would keep its whole last batch in memory.
         for states in self._states.values():
-            for writer in states.keys() - answers.keys():
-                if writer.owner != writer.parent:
+            unfed_writers = states.keys() - answers.keys()
+            for writer in unfed_writers:
+                if not writer.is_question:
                     del states[writer]
 
     def recur(self, layer: int, rule: DeltaRule, inputs: Tensor) -> Tensor:
@@ -60,16 +69,23 @@ class RecurrentCache:
         recalled = inputs.new_zeros(rows * width, rule.width)
 
         for writers, branches in self._groups:
-            before = stack_states([self._state_of(layer, writer) for writer in writers])
+            before = self._stacked_states(layer, writers)
             outputs, after = rule.advance(branches.gather(inputs), branches.lengths, before)
-            self._states[layer].update(zip(writers, unstack_states(after), strict=True))
+            for writer, state in zip(writers, unstack_states(after), strict=True):
+                self._states[layer][writer] = state
             recalled = branches.scatter(outputs, recalled)
         return recalled.unflatten(0, (rows, width))
+
+    def _stacked_states(self, layer: int, writers: Sequence[_Writer]) -> RecurrentState:
+        """Return the writers' states as that of a batch, with a row for each."""
+        states = [self._state_of(layer, writer) for writer in writers]
+        return stack_states(states)
 
     def _state_of(self, layer: int, writer: _Writer) -> RecurrentState:
         """Return a writer's own state, or else the one that it starts from."""
         states = self._states[layer]
         question = writer._replace(owner=writer.parent)
-        state = states.get(writer) or states.get(question) or self._prefixes[writer.row][layer]
+        prefix = self._prefixes[writer.row]
+        state = states.get(writer) or states.get(question) or prefix[layer]
         assert isinstance(state, RecurrentState)
         return state

@@ -42,9 +42,11 @@ def check_fast_paths(files: ModelFiles, options: RuntimeOptions) -> FastPathRepo
         return report
 
     # A path that fails on one rank is off on all, since sharded models must take the same passes.
-    for rank_report in world.gather(_checked(files, options, candidates)):
+    own_report = _checked(files, options, candidates)
+    for rank_report in world.gather(own_report):
         for name, result in rank_report.items():
-            if name not in report or report[name]["status"] == "ok":
+            is_ruled_out = name in report and report[name]["status"] != "ok"
+            if not is_ruled_out:
                 report[name] = result
 
     for name, result in report.items():
@@ -61,7 +63,10 @@ def check_fast_paths(files: ModelFiles, options: RuntimeOptions) -> FastPathRepo
 def forget_checks() -> None:
     """Make every model check its fast paths again."""
     folder = _results_folder()
-    for path in folder.glob("*.json") if folder else ():
+    if folder is None:
+        return
+
+    for path in folder.glob("*.json"):
         with suppress(OSError):
             path.unlink()
 
@@ -107,6 +112,7 @@ def _run_trials(
     report: FastPathReport = {}
     trial = None
     for path in paths:
+        # The shared prefix is tried first, and the other paths are parts of it.
         if report and FastPath.SHARED_PREFIX not in passed(report):
             report[path] = FastPathStatus(status="unavailable", reason="it needs shared_prefix")
             continue
@@ -121,7 +127,10 @@ def _run_trials(
         except Exception as error:
             reason = f"{type(error).__name__}: {first_line(error)}"
 
-        report[path] = FastPathStatus(status="failed" if reason else "ok", reason=reason or "")
+        if reason:
+            report[path] = FastPathStatus(status="failed", reason=reason)
+        else:
+            report[path] = FastPathStatus(status="ok", reason="")
     return report
 
 
@@ -139,7 +148,8 @@ def _result_file(files: ModelFiles, options: RuntimeOptions, paths: list[FastPat
     device = pick_device(options.device)
     machine = [device_name(device), library_versions(), c_compiler()]
     dtype = pick_dtype(options.dtype, device)
-    key = cache_key([machine, str(dtype), json.dumps(architecture, default=str), paths])
+    architecture_json = json.dumps(architecture, default=str)
+    key = cache_key([machine, str(dtype), architecture_json, paths])
     return folder / f"{key}.json"
 
 

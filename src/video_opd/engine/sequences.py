@@ -86,7 +86,8 @@ class SequenceState:
         inputs = []
         for step, token_id in enumerate(token_ids, first_step):
             position = self.first_position + step
-            inputs.append(Token(token_id, position, self._slots[step], self.owner, self.parent))
+            slot = self._slots[step]
+            inputs.append(Token(token_id, position, slot, self.owner, self.parent))
         return inputs, self._draws[first_step:end_step]
 
     def accept(self, chosen: Sequence[int]) -> None:

@@ -89,7 +89,7 @@ class LocalSession(ABC):
         """
         rngs: list[Random | None] = [None] * len(queries)
         if temperature:
-            rngs = [None if seed is None else Random(seed) for seed in seeds]
+            rngs = [_rng_for(seed) for seed in seeds]
         if len(rngs) != len(queries):
             raise ValueError(f"Sampling {len(queries)} answers needs as many seeds.")
         self._require_current_weights()
@@ -141,7 +141,8 @@ class LocalSession(ABC):
 
         first = requests[0].session
         with torch_modes(gradient=True):
-            return [first._sum(values) for values in first._backpropagate(requests)]
+            losses_by_request = first._backpropagate(requests)
+            return [first._sum(losses) for losses in losses_by_request]
 
     @abstractmethod
     def _answer(
@@ -209,10 +210,10 @@ class LocalSession(ABC):
     def _slice_losses(self, request: LossRequest) -> Iterator[Tensor]:
         """Yield the loss of each slice, running the model only when that slice is asked for."""
         for part in self._loss_slices(request.completions):
-            own = request.of_part(part)
+            sliced = request.of_part(part)
 
             # A variable for the log-probabilities would keep them in memory during the next slice.
-            yield request.loss(part, self._log_probs(own.completions, own.temperature))
+            yield request.loss(part, self._log_probs(sliced.completions, sliced.temperature))
 
     def _loss_slices(self, completions: Sequence[Completion]) -> Iterator[slice]:
         """Yield the slices of the completions whose losses are computed together."""
@@ -234,6 +235,13 @@ class LocalSession(ABC):
         if not losses:
             return torch.zeros((), device=self._model.device)
         return torch.stack(losses).sum(dtype=torch.float64)
+
+
+def _rng_for(seed: str | None) -> Random | None:
+    """Return the source of an answer's random draws, or None for a greedy answer."""
+    if seed is None:
+        return None
+    return Random(seed)
 
 
 def _chunks(length: int, size: int) -> Iterator[slice]:

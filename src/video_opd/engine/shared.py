@@ -36,7 +36,7 @@ from video_opd.engine.passes import (
 )
 from video_opd.engine.sequences import DecodeRequest
 from video_opd.engine.session import Completion, LocalSession, LossRequest, torch_modes
-from video_opd.engine.states import PrefixState
+from video_opd.engine.states import LayerState, PrefixState
 from video_opd.models.kernels import join
 from video_opd.models.model import Model
 from video_opd.processing.prompt_builder import Prefix
@@ -90,7 +90,7 @@ class SharedSession(LocalSession):
         self._prefix: PrefixState = []
         with self._running(gradient=train):
             for state in self._prefilled.states:
-                self._prefix.append(type(state)(*map(_detached, state)))
+                self._prefix.append(_detached_state(state))
 
     def expect(self, completions: Sequence[Completion]) -> None:
         """Run the completions through the layers now, in passes that other videos can share."""
@@ -114,7 +114,8 @@ class SharedSession(LocalSession):
         return answers
 
     def _logits(self, completions: Sequence[Completion]) -> Tensor:
-        if self._expected.keys() >= set(completions):
+        are_all_expected = self._expected.keys() >= set(completions)
+        if are_all_expected:
             hidden = join([self._expected[completion] for completion in completions], 0)
         else:
             (hidden,) = _hidden_states([self._rows(completions)], self._model)
@@ -143,8 +144,10 @@ class SharedSession(LocalSession):
             session = request.session
             assert isinstance(session, SharedSession)
             sessions.append(session)
-            values_by_request.append([])
-            slices_by_request.append(session._slices_of(request, values_by_request[-1]))
+
+            values: list[Tensor] = []  # filled as the request's slices are backpropagated
+            values_by_request.append(values)
+            slices_by_request.append(session._slices_of(request, values))
 
         for slices in plan_row_passes(slices_by_request, lambda loss_slice: loss_slice.row):
             self._backward_through_rows(slices)
@@ -152,7 +155,8 @@ class SharedSession(LocalSession):
         # A graph can be gone through only once, so the videos of one prefill go together.
         sessions_by_prefill = defaultdict(list)
         for session in sessions:
-            sessions_by_prefill[id(session._prefilled.output)].append(session)
+            prefill_id = id(session._prefilled.output)
+            sessions_by_prefill[prefill_id].append(session)
         for sharing_sessions in sessions_by_prefill.values():
             self._backward_through_prefill(sharing_sessions)
         return values_by_request
@@ -166,12 +170,13 @@ class SharedSession(LocalSession):
 
     def _backward_through_rows(self, slices: Sequence[_LossSlice]) -> None:
         """Do the first two stages for the rows of one pass."""
-        hidden = run_rows([loss_slice.row for loss_slice in slices], self._model)
+        rows = [loss_slice.row for loss_slice in slices]
+        hidden = run_rows(rows, self._model)
 
         gradients = []
         start = 0
         for group in fill(slices, lambda loss_slice: loss_slice.answer_tokens, self._max_tokens):
-            end = start + sum(loss_slice.answer_tokens for loss_slice in group)
+            end = start + sum(_answer_token_counts(group))
             gradients.append(self._backward_through_head(group, hidden[start:end]))
             start = end
 
@@ -183,9 +188,12 @@ class SharedSession(LocalSession):
     def _backward_through_head(self, slices: Sequence[_LossSlice], hidden: Tensor) -> Tensor:
         """Compute the slices' losses from hidden states, and return those states' gradient."""
         view = _detached(hidden)
+
+        # This ends up with one tensor of logits for each slice.
         logits = [self._model.logits(view)]
         if len(slices) > 1:  # `split` would copy the large gradient of a single one
-            logits = list(logits[0].split([loss_slice.answer_tokens for loss_slice in slices]))
+            token_counts = _answer_token_counts(slices)
+            logits = list(logits[0].split(token_counts))
 
         losses = []
         for loss_slice in slices:
@@ -226,8 +234,13 @@ class SharedSession(LocalSession):
             yield from zip(recorded_state, view_state, strict=True)
 
 
+def _answer_token_counts(slices: Sequence[_LossSlice]) -> list[int]:
+    return [loss_slice.answer_tokens for loss_slice in slices]
+
+
 def _hidden_states(rows_by_video: list[list[ScoringRow]], model: Model) -> list[Tensor]:
     """Return the states that predict each video's answers, without a gradient."""
+    # A pass mixes the rows of several videos, so each row carries its video's index.
     numbered_rows = []
     for index, rows in enumerate(rows_by_video):
         numbered_rows.append([(index, row) for row in rows])
@@ -241,6 +254,12 @@ def _hidden_states(rows_by_video: list[list[ScoringRow]], model: Model) -> list[
             for index, part in zip(indices, parts, strict=True):
                 parts_by_video[index].append(part)
         return [join(parts, 0) for parts in parts_by_video]
+
+
+def _detached_state(state: LayerState) -> LayerState:
+    """Return a state of the same kind, with `_detached` views of its two tensors."""
+    first, second = state
+    return type(state)(_detached(first), _detached(second))
 
 
 def _detached(tensor: Tensor) -> Tensor:

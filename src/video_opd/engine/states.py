@@ -35,5 +35,5 @@ def attention_layers(prefix: PrefixState) -> dict[int, KeysAndValues]:
 
 def prefix_length(prefix: PrefixState) -> int:
     """Return the number of tokens that these states stand for."""
-    keys, _ = next(iter(attention_layers(prefix).values()))
-    return keys.shape[2]
+    first_layer, *_ = attention_layers(prefix).values()
+    return first_layer.keys.shape[2]

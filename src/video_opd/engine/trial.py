@@ -60,7 +60,9 @@ class Trial:
         self._completions = []
         for query, answer in zip(_QUERIES, _ANSWERS, strict=True):
             tokens = tuple(files.prompt_builder.answer(answer))
-            self._completions += [Completion(query, tokens), Completion(query, tokens[::-1])]
+            # A second answer to each query makes completions share their question.
+            self._completions.append(Completion(query, tokens))
+            self._completions.append(Completion(query, tokens[::-1]))
 
         plain_model = self._load([])
         self._expected = self._run(plain_model)
@@ -83,7 +85,9 @@ class Trial:
         return None
 
     def _load(self, paths: list[FastPath]) -> Model:
-        options = self._options.model_copy(update={"engine": "auto" if paths else "plain"})
+        """Return a trainable miniature with these fast paths. With none, it takes the plain one."""
+        engine = "auto" if paths else "plain"
+        options = self._options.model_copy(update={"engine": engine})
         report = report_of(paths, FastPathStatus(status="ok", reason=""))
         with torch_modes(gradient=False):
             model = Model(self._files, Placement(), self._vocabulary, options, None, report)
@@ -100,8 +104,9 @@ class Trial:
         log_probs = []
         requests = []
         for session in sessions:
-            # What all tokens have in common would hide what differs.
+            # The banned tokens' scores are so far below the rest that they would swamp the error.
             scores = session.log_probs(self._completions).clamp(min=-100)
+            # What all the answers' tokens have in common would hide what differs.
             log_probs.append(scores - scores.mean(dim=0))
             requests.append(LossRequest(session, self._loss, self._completions))
         LocalSession.backward_together(requests)
@@ -110,7 +115,12 @@ class Trial:
         for layer in layers_of(model.network):
             for weight in layer.parameters():
                 gradients.append(weight.grad.flatten().float())
-        return _Outcome(list(sessions), list(answers), torch.cat(log_probs), torch.cat(gradients))
+        return _Outcome(
+            sessions=list(sessions),
+            answers=list(answers),
+            log_probs=torch.cat(log_probs),
+            gradient=torch.cat(gradients),
+        )
 
     def _read_and_answer(self, model: Model, video: Video) -> tuple[LocalSession, list[Completion]]:
         prefix = model.prepare(video)
@@ -128,7 +138,8 @@ class Trial:
         tokens: list[int] = []
         for completion in self._completions[part]:
             tokens += completion.answer
-        return -log_probs[range(len(tokens)), tokens].sum()
+        rows = range(len(tokens))
+        return -log_probs[rows, tokens].sum()
 
     def _shortfall(self, answers_by_video: Sequence[list[Completion]]) -> float:
         """Return how much less likely the plain path finds the greedy tokens than its own best."""
@@ -147,7 +158,8 @@ def _noise(files: ModelFiles, frame_count: int) -> Video:
 
     width, height = plan.size
     shape = (len(plan.times), height, width, 3)
-    frames = np.random.default_rng(frame_count).integers(256, size=shape, dtype=np.uint8)
+    rng = np.random.default_rng(frame_count)
+    frames = rng.integers(256, size=shape, dtype=np.uint8)
     return Video(frames, list(plan.times), duration)
 
 

@@ -49,7 +49,10 @@ def answer_with_confidence(
     backend = video.models.backend_for(role, samples[0])
     footage = video.videos[backend]
 
-    to_shift = [prediction for prediction in predictions if _needs_shift(prediction, checks)]
+    to_shift = []
+    for prediction in predictions:
+        if _needs_shift(prediction, checks):
+            to_shift.append(prediction)
     shift_retries = ShiftCheck(video, backend, role, sets=sets).retries(to_shift)
 
     results = []
@@ -84,19 +87,21 @@ def with_confidence(
         agreement=agreement.answer_score() if agreement else None,
         shift=shift.answer_score() if shift else None,
     )
+    duration = prediction.duration or 0.0
 
     span_confidences = []
     for index, span in enumerate(prediction.spans):
         # A model can repeat a time beyond the video's end with perfect consistency.
         lowest = 0.0
-        if span.start < (prediction.duration or 0.0):
+        if span.start < duration:
             lowest = min(retry.span_score(index) for retry in retries)
         span_confidences.append(round(lowest, 3))
 
     # One span with no support at all discredits the whole answer.
     confidence = 0.0
     if 0.0 not in span_confidences:
-        confidence = round(min(retry.answer_score() for retry in retries), 3)
+        lowest = min(retry.answer_score() for retry in retries)
+        confidence = round(lowest, 3)
 
     scored_spans = with_confidences(prediction.spans, span_confidences)
     return replace(prediction, scored_spans=scored_spans, confidence=confidence, checks=checks)

@@ -85,8 +85,10 @@ class Grounder:
         if not queries:
             return []
 
+        # Queries that differ only in their spaces are asked once.
+        tidy_queries = [" ".join(query.split()) for query in queries]
         samples = []
-        for query in dict.fromkeys(" ".join(query.split()) for query in queries):
+        for query in dict.fromkeys(tidy_queries):
             samples.append(Sample(os.fspath(video), query, path=Path(video), frame_rate=frame_rate))
         return self._ground_samples(samples)
 
@@ -99,7 +101,8 @@ class Grounder:
 
         groundings = []
         for prediction in predictor.predict(samples):
-            groundings.append(_to_grounding(prediction.above_threshold(options.threshold)))
+            sure_prediction = prediction.above_threshold(options.threshold)
+            groundings.append(_to_grounding(sure_prediction))
         return groundings
 
 

@@ -117,7 +117,8 @@ class LoadedVideo:
             # A zoom was decoded along with the video. Marks are drawn on the frames at hand.
             video = self.zooms.get(hint)
             if video is None:
-                video = marked(self.videos[teacher], *self.models.spans_that_count(sample.target))
+                spans = self.models.spans_that_count(sample.target)
+                video = marked(self.videos[teacher], *spans)
             prepared = teacher.prepare(video, for_scoring=False, shared={})
             self._hinted_sessions[hint] = self._open(teacher, prepared)
         return self._hinted_sessions[hint]
@@ -220,8 +221,9 @@ def decode_video(
     # One pass through the file serves every plan, and gives a video for each, in their order.
     planners: list[FramePlanner] = [backend.prompt_builder.plan for backend in backends]
     decoded = decode(samples[0].clip_ref, [*planners, *zoom_planners.values()])
-    videos = dict(zip(backends, decoded[: len(backends)], strict=True))
-    zooms = dict(zip(zoom_planners, decoded[len(backends) :], strict=True))
+    first_zoom = len(backends)
+    videos = dict(zip(backends, decoded[:first_zoom], strict=True))
+    zooms = dict(zip(zoom_planners, decoded[first_zoom:], strict=True))
     return LoadedVideo(models, videos, samples, trains=train, hinted=hinted, zooms=zooms)
 
 

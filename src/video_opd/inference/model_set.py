@@ -163,14 +163,18 @@ class ModelSet:
             bytes_per_video += _KV_COPIES * bytes_per_token * model.prompt_builder.longest
             bytes_per_video += MAX_RECURRENT_ANSWERS * footprint.recurrent_state
 
-        usable_bytes = _USABLE_MEMORY_SHARE * 1e9 * free_memory_gb(local_models[0].device)
+        free_gb = free_memory_gb(local_models[0].device)
+        usable_bytes = _USABLE_MEMORY_SHARE * 1e9 * free_gb
         fitting_videos = int(usable_bytes / bytes_per_video)
         return min(max(fitting_videos, 1), _MAX_VIDEOS_AT_ONCE)
 
     def _local_models(self) -> list[Model]:
         """Return the models in this process that generate answers, which the reference does not."""
-        backends = dict.fromkeys([self.student, *self.teachers])
-        return [backend.local_model for backend in backends if backend.local_model]
+        models = []
+        for backend in dict.fromkeys([self.student, *self.teachers]):
+            if backend.local_model:
+                models.append(backend.local_model)
+        return models
 
 
 def load_model(files: ModelFiles, options: ModelOptions) -> ModelSet:
@@ -235,7 +239,8 @@ def load_model_set(
             )
 
     is_teacher_sharded = teacher_options.shard_teacher and can_shard()
-    placements = [Placement(is_teacher_sharded, teacher_options.teacher_bits)] * len(teacher_files)
+    teacher_placement = Placement(is_teacher_sharded, teacher_options.teacher_bits)
+    placements = [teacher_placement] * len(teacher_files)
 
     student: StudentBackend
     reference = None

@@ -100,8 +100,9 @@ def named_occurrence(query: str) -> Occurrence | None:
         if not match:
             continue
 
-        before = match.groupdict().get("before", "")
-        event = f"{before.rstrip(',')} {match['after'].lstrip(' ,')}".strip()
+        before = match.groupdict().get("before", "").rstrip(",")
+        after = match["after"].lstrip(" ,")
+        event = f"{before} {after}".strip()
         if _is_beyond_counting(query, event):
             return None
         return Occurrence(event, _index_of(match["ordinal"]))
@@ -155,12 +156,24 @@ def _is_beyond_counting(query: str, event: str) -> bool:
 def _index_of(ordinal: str) -> int:
     """Return the index that "third", "21st", "last" or "second to last" stands for."""
     word, *from_last = re.split(r"[ -]", ordinal.casefold())
-    index = int(word[:-2]) - 1 if word[0].isdigit() else _INDEX_OF_WORD[word]
-    return -1 - index if from_last else index
+    if word[0].isdigit():
+        number = int(word[:-2])  # without its "st", "nd", "rd" or "th"
+        index = number - 1
+    else:
+        index = _INDEX_OF_WORD[word]
+
+    if from_last:
+        return -1 - index
+    return index
 
 
 def _sure(spans: Sequence[ScoredSpan]) -> list[ScoredSpan]:
-    return [span for span in spans if (span.confidence or 0.0) >= MIN_CONFIDENCE]
+    sure_spans = []
+    for span in spans:
+        confidence = span.confidence or 0.0
+        if confidence >= MIN_CONFIDENCE:
+            sure_spans.append(span)
+    return sure_spans
 
 
 def _pick(spans: Sequence[ScoredSpan], index: int, unread: Sequence[Span]) -> list[ScoredSpan]:
@@ -169,8 +182,12 @@ def _pick(spans: Sequence[ScoredSpan], index: int, unread: Sequence[Span]) -> li
     Only sure spans are counted, so that the count does not change with --min-confidence.
     """
     counts_from_end = index < 0
-    count = -index if counts_from_end else index + 1
-    ordered = list(reversed(spans)) if counts_from_end else list(spans)
+    if counts_from_end:
+        count = -index
+        ordered = list(reversed(spans))
+    else:
+        count = index + 1
+        ordered = list(spans)
 
     # With too few sure spans the others count too, and so the result is unsure.
     counted = _sure(ordered)[:count]
@@ -182,12 +199,18 @@ def _pick(spans: Sequence[ScoredSpan], index: int, unread: Sequence[Span]) -> li
 
     # The count is wrong if a counted span is false, or if one that was passed over is true.
     confidences = []
-    for scored_span in ordered[: ordered.index(counted[-1]) + 1]:
+    picked_index = ordered.index(counted[-1])
+    for scored_span in ordered[: picked_index + 1]:
         confidence = scored_span.confidence or 0.0
         confidences.append(confidence if scored_span in counted else 1 - confidence)
 
     # Footage that was not read may hold an occurrence that should have been counted.
     for stretch in unread:
-        if (stretch.end >= picked.end) if counts_from_end else (stretch.start < picked.start):
+        lies_before = stretch.start < picked.start
+        lies_after = stretch.end >= picked.end
+        affects_count = lies_after if counts_from_end else lies_before
+        if affects_count:
             confidences.append(0.0)
-    return [ScoredSpan(picked, round(min(confidences), 3))]
+
+    lowest = round(min(confidences), 3)
+    return [ScoredSpan(picked, lowest)]

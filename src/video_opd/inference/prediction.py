@@ -98,7 +98,8 @@ class Prediction:
 
         # Some tools write an empty list for any answer that they cannot read, so the text decides.
         says_none = spans is not None and (not text or read_answer(text).verdict == "absent")
-        return cls(sample, Status.ABSENT if says_none else Status.UNPARSED, text)
+        status = Status.ABSENT if says_none else Status.UNPARSED
+        return cls(sample, status, text)
 
     @classmethod
     def from_search(
@@ -106,7 +107,9 @@ class Prediction:
     ) -> Self:
         """Return a search's result. None means that no window's answer could be read."""
         if detections is None:
-            return cls(sample, Status.UNPARSED, "", (), 0.0, duration=duration, searched=True)
+            return cls(
+                sample, Status.UNPARSED, text="", confidence=0.0, duration=duration, searched=True
+            )
 
         spans = []
         confidence = 1.0  # which stays if every window says none
@@ -169,7 +172,11 @@ class Prediction:
     @property
     def confidences(self) -> list[float]:
         """The confidence of each span, or nothing if none was measured."""
-        return [confidence for _, confidence in self.scored_spans if confidence is not None]
+        confidences = []
+        for _, confidence in self.scored_spans:
+            if confidence is not None:
+                confidences.append(confidence)
+        return confidences
 
     @property
     def answer_spans(self) -> Spans | None:

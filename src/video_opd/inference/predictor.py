@@ -98,12 +98,13 @@ class Predictor:
             if window_seconds:
                 return LongVideo(window_seconds)
 
+        may_shift = not MIN_COVERAGE_TO_SHIFT.keys().isdisjoint(self.checks)
         return load_video(
             self.models,
             samples,
             for_student=self.role == "student",
             for_teachers=self.role == "teacher",
-            keep_features=not MIN_COVERAGE_TO_SHIFT.keys().isdisjoint(self.checks),
+            keep_features=may_shift,
         )
 
     def run(self, samples: Sequence[Sample], video: LoadedVideo | LongVideo) -> list[Prediction]:
@@ -158,7 +159,9 @@ class Predictor:
 
     def _are_frames_sparse(self, duration: float) -> bool:
         # A gap that the user's own --fps asks for is no surprise.
-        return duration / self._max_frames > max(_MAX_FRAME_GAP_SECONDS, 1 / self._spec.fps)
+        requested_gap = 1 / self._spec.fps
+        gap = duration / self._max_frames
+        return gap > max(_MAX_FRAME_GAP_SECONDS, requested_gap)
 
     def _warn_if_frames_are_sparse(self, duration: float, subject: str) -> None:
         """Warn if the token budget leaves gaps between frames that an event could fall into."""

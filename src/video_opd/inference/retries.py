@@ -29,7 +29,10 @@ class Retry:
 
 def _match(span: Span, others: Spans | None) -> float:
     """Return a span's IoU with the nearest of an answer's spans, or with all that it overlaps."""
-    overlapping = [other for other in others or () if intersection(span, other)]
+    if not others:
+        return 0.0
+
+    overlapping = [other for other in others if intersection(span, other)]
     if not overlapping:
         return 0.0
 

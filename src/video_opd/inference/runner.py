@@ -81,7 +81,11 @@ def run_over_videos(
     pending_groups = []
     runnable_groups = []
     for group, known in zip(groups, stored, strict=True):
-        pending = [sample for index, sample in enumerate(group) if index not in known]
+        pending = []
+        for index, sample in enumerate(group):
+            if index not in known:
+                pending.append(sample)
+
         pending_groups.append(pending)
         if pending and pending[0].path:
             runnable_groups.append(pending)
@@ -94,7 +98,8 @@ def run_over_videos(
             elif pending[0].path:
                 new = next(computed)
             else:
-                new = VideoResult(pending, error=VideoError(failures.reasons[pending[0].video]))
+                reason = failures.reasons[pending[0].video]
+                new = VideoResult(pending, error=VideoError(reason))
             yield _merged(group, known, new)
 
 
@@ -276,7 +281,11 @@ def _exchange(
     for rank_results in world.gather(own_results):
         for result in rank_results:
             by_key[result.samples[0].key] = result
-    return [by_key[group[0].key] for group in chunk]
+
+    ordered = []
+    for first_sample, *_ in chunk:
+        ordered.append(by_key[first_sample.key])
+    return ordered
 
 
 @on_rank0

@@ -28,8 +28,9 @@ def search(
 
     with closing(open_clip(samples[0].clip_ref)) as reader:
         scan = Scan(models, events, reader, window_seconds, checks, finished)
-        with progress("Searching", len(scan.window_starts), len(finished)) as advance:
-            for index, result in enumerate(scan.scan_remaining_windows(), len(finished)):
+        finished_count = len(finished)
+        with progress("Searching", len(scan.window_starts), finished_count) as advance:
+            for index, result in enumerate(scan.scan_remaining_windows(), finished_count):
                 if window_log:
                     window_log.save(samples, index, result)
                 advance(samples[0].video)
@@ -38,13 +39,14 @@ def search(
     unread = unread_footage(scan.results)
     predictions = []
     for query_index, sample in enumerate(samples):
-        prediction = Prediction.from_search(
-            sample, scan.occurrences_of(query_index), reader.duration
-        )
-        prediction = with_order_applied(prediction.on_footage(unread, reader.remarks))
+        occurrences = scan.occurrences_of(query_index)
+        prediction = Prediction.from_search(sample, occurrences, reader.duration)
+        prediction = prediction.on_footage(unread, reader.remarks)
+        prediction = with_order_applied(prediction)
 
         # A window whose answer could not be read has not denied the event.
         if prediction.status == Status.ABSENT and prediction.confidence:
-            prediction = replace(prediction, confidence=round(scan.readable_share(query_index), 3))
+            readable_share = scan.readable_share(query_index)
+            prediction = replace(prediction, confidence=round(readable_share, 3))
         predictions.append(prediction)
     return predictions

@@ -66,10 +66,11 @@ class ShiftCheck:
 
         retries = {}
         for shift, group in predictions_by_shift.items():
-            answers = self._ask(shift, [prediction.sample for prediction in group])
+            samples = [prediction.sample for prediction in group]
+            answers = self._ask(shift, samples)
             for prediction, answer in zip(group, answers, strict=True):
                 # A model that watches the video moves its answer by just as much.
-                expected = tuple(shift.to_local_time(span) or span for span in prediction.spans)
+                expected = _shifted_spans(prediction.spans, shift)
                 retries[prediction] = Retry(expected, [answer])
         return retries
 
@@ -83,12 +84,14 @@ class ShiftCheck:
         answers: dict[Prediction, dict[HalfShift, Spans | None]] = defaultdict(dict)
         for half, group in predictions_by_half.items():
             samples = [_sample_for_half(prediction.sample, half) for prediction in group]
-            for prediction, answer in zip(group, self._ask(half, samples), strict=True):
+            half_answers = self._ask(half, samples)
+            for prediction, answer in zip(group, half_answers, strict=True):
                 answers[prediction][half] = answer
 
         retries = {}
         for prediction, answers_by_half in answers.items():
-            retries[prediction] = self._joined_retry(prediction, joined_answer(answers_by_half))
+            joined = joined_answer(answers_by_half)
+            retries[prediction] = self._joined_retry(prediction, joined)
         return retries
 
     def _joined_retry(self, prediction: Prediction, joined: Spans | None) -> Retry:
@@ -117,6 +120,15 @@ class ShiftCheck:
         generations = generate(shifted_video, samples, self._role)
         shifted_video.close()
         return [parse_answer(answer.finished_text, sets=self._sets) for answer in generations]
+
+
+def _shifted_spans(spans: Sequence[Span], shift: TimeShift) -> Spans:
+    """Return the spans in the shifted video's time. One that it does not hold stays as it is."""
+    shifted = []
+    for span in spans:
+        local_span = shift.to_local_time(span)
+        shifted.append(local_span or span)
+    return tuple(shifted)
 
 
 def _sample_for_half(sample: Sample, half: HalfShift) -> Sample:

@@ -41,16 +41,19 @@ class Shifts:
         def nearest_start(time: float) -> float:
             return min(starts, key=lambda start: abs(start - time), default=0.0)
 
+        first_third = nearest_start(duration / 3)
+        second_third = nearest_start(2 * duration / 3)
         cyclic = []
-        for start in sorted({nearest_start(duration / 3), nearest_start(2 * duration / 3)}):
+        for start in sorted({first_third, second_third}):
             cyclic.append(TimeShift(start, duration, duration))
 
         # A video with very few frames may have no group that starts near its middle.
         middle = nearest_start(duration / 2)
         if abs(middle - duration / 2) > duration / 6:
             middle = duration / 2
-        halves = [HalfShift(Span(0, middle), duration), HalfShift(Span(middle, duration), duration)]
-        return cls(cyclic, halves)
+        first_half = HalfShift(Span(0, middle), duration)
+        second_half = HalfShift(Span(middle, duration), duration)
+        return cls(cyclic, [first_half, second_half])
 
     def cyclic_shift_for(self, spans: Spans) -> TimeShift | None:
         """Return the first cyclic shift that can test these spans, if one can."""
@@ -103,7 +106,10 @@ def _is_on_blank(half: HalfShift, spans: Spans) -> bool:
     # No model has been trained on blank frames, so one that watches may still slip on a few.
     answered_seconds = sum(span.length for span in spans)
     seconds_on_blank = sum(_shared_seconds(span, half.blank) for span in spans)
-    return 2 * seconds_on_blank > min(answered_seconds, half.blank.length) > 0
+
+    # It fails if more than half of what could lie on the blank frames does.
+    possible_seconds = min(answered_seconds, half.blank.length)
+    return possible_seconds > 0 and 2 * seconds_on_blank > possible_seconds
 
 
 def _shared_seconds(span: Span, other: Span) -> float:

@@ -70,10 +70,8 @@ class Scan:
 
         # The last window ends with the video, so it may overlap the one before by more than half.
         stride = self._half_of(self._coarse_grid.frames_per_window)
-        self.window_starts = [
-            *range(0, self._coarse_grid.last_start, stride),
-            self._coarse_grid.last_start,
-        ]
+        last_start = self._coarse_grid.last_start
+        self.window_starts = [*range(0, last_start, stride), last_start]
 
         # The last finished window has yet to be refined, and a refinement can reach back from it.
         last_finished = self._window_span(max(0, len(finished) - 1))
@@ -156,7 +154,8 @@ class Scan:
 
             # No other window overlaps the video's two ends.
             checks = set(self._checks)
-            if checks and index in (0, len(self.window_starts) - 1):
+            is_at_an_end = index in (0, len(self.window_starts) - 1)
+            if checks and is_at_an_end:
                 checks.add("shift")
             yield partial(self._answer, video, all_queries, checks)
 
@@ -233,7 +232,8 @@ class Scan:
         for centre in centres:
             # Starts snap to offset + n × stride, so that nearby detections share a window.
             ideal_start = (centre - grid.window_seconds / 2) / grid.step
-            nearest_start = offset + stride * round((ideal_start - offset) / stride)
+            stride_count = round((ideal_start - offset) / stride)
+            nearest_start = offset + stride * stride_count
             start = min(max(nearest_start, 0), grid.last_start)
             if intersection(span, grid.span(start)):
                 starts.add(start)
@@ -302,12 +302,12 @@ class Scan:
         """Keep only the latest vision features, so that memory does not grow with the video."""
         features = self._features[self._models.student]
         # Enough for the batch of windows in hand and the one before, on both grids.
-        capacity = (1 + self._batch_size) * (
-            self._coarse_grid.frames_per_window + self._fine_grid.frames_per_window
-        )
+        window_frames = self._coarse_grid.frames_per_window + self._fine_grid.frames_per_window
+        capacity = (1 + self._batch_size) * window_frames
 
         # A dictionary keeps the order of insertion, so its first keys are the earliest frames.
-        oldest = list(islice(features, max(0, len(features) - capacity)))
+        excess = max(0, len(features) - capacity)
+        oldest = list(islice(features, excess))
         for frames_hash in oldest:
             del features[frames_hash]
 
@@ -318,7 +318,10 @@ def _checks_for_windows(checks: Collection[Check]) -> set[Check]:
         return set()
 
     # The same long span in every window would overlap the next one's, and so confirm itself.
-    return set(checks) - {"shift"} | {"shift if long"}
+    window_checks = set(checks)
+    window_checks.discard("shift")
+    window_checks.add("shift if long")
+    return window_checks
 
 
 def _spans_in_video_time(prediction: Prediction, window: Span) -> list[ScoredSpan]:

@@ -50,7 +50,8 @@ class WindowResult:
         closer = []
         for refinement in self.refinements:
             vote = refinement.vote
-            closer.append([refinement.query_index, vote.window.start, vote.window.end, vote.spans])
+            start, end = vote.window
+            closer.append([refinement.query_index, start, end, vote.spans])
 
         stored: JsonObject = {"hits": hits, "unread": self.unparsed_queries, "closer": closer}
         if self.unread:
@@ -96,7 +97,8 @@ class WindowLog:
 
     def save(self, samples: Sequence[Sample], index: int, result: WindowResult) -> None:
         """Store one window's result."""
-        self.cache.add({f"{_search_key(samples)} {index}": result.to_json()})
+        key = f"{_search_key(samples)} {index}"
+        self.cache.add({key: result.to_json()})
 
 
 def unread_footage(results: Sequence[WindowResult]) -> list[Span]:
@@ -112,4 +114,5 @@ def unread_footage(results: Sequence[WindowResult]) -> list[Span]:
 
 def _search_key(samples: Sequence[Sample]) -> str:
     # Stored windows name their queries by index, so they fit only the same list of queries.
-    return cache_key([sample_key(sample) for sample in samples])
+    sample_keys = [sample_key(sample) for sample in samples]
+    return cache_key(sample_keys)

@@ -35,4 +35,8 @@ def report_of(paths: list[FastPath], status: FastPathStatus) -> FastPathReport:
 
 def passed(report: FastPathReport) -> list[FastPath]:
     """Return the fast paths that may be used."""
-    return [FastPath(name) for name, result in report.items() if result["status"] == "ok"]
+    paths = []
+    for name, result in report.items():
+        if result["status"] == "ok":
+            paths.append(FastPath(name))
+    return paths

@@ -86,7 +86,10 @@ class FeatureCache:
                 rows[path] = stored_row
 
         # Equal groups have one path, and so are encoded once.
-        missing = {path: index for index, path in enumerate(paths) if path not in rows}
+        missing = {}
+        for index, path in enumerate(paths):
+            if path not in rows:
+                missing[path] = index
         if missing:
             new_rows = encode(list(missing.values()))
             for path, row in zip(missing, new_rows, strict=True):

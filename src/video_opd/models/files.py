@@ -72,7 +72,8 @@ class ModelFiles:
         self.restrictions: list[str] = stored_restrictions
         if not trained_spec:
             # A job that began with no profile keeps its inputs, but is under the licence too.
-            self.restrictions = (profile or self._profile_of_name()).restrictions
+            licensed_profile = profile or self._profile_of_name()
+            self.restrictions = licensed_profile.restrictions
 
         if self.profile:
             base_spec = self.profile.own_spec(sets=options.inputs.sets)
@@ -179,7 +180,8 @@ class ModelFiles:
             return self.spec
 
         # The window is then the longest video that the model has ever been trained on.
-        window = max(self.spec.window or _MIN_WINDOW_SECONDS, round(self.longest_video, 3))
+        earlier_window = self.spec.window or _MIN_WINDOW_SECONDS
+        window = max(earlier_window, round(self.longest_video, 3))
         return self.spec.model_copy(update={"window": window})
 
     @property
@@ -295,13 +297,17 @@ def shared_vocabulary(student: ModelFiles, *teachers: ModelFiles) -> Vocabulary:
             "Correct eos_token_id in generation_config.json."
         )
 
-    banned = [token for token in visual_tokens if token < size and token not in ends]
-    return Vocabulary(size, ends, sorted(banned))
+    banned = []
+    for token in sorted(visual_tokens):
+        if token < size and token not in ends:
+            banned.append(token)
+    return Vocabulary(size, ends, banned)
 
 
 def _writable_token_count(model: ModelFiles) -> int:
     """Return how many tokens have both a text in the tokenizer and a row in the output head."""
-    return min(len(model.tokenizer), model.config.get_text_config().vocab_size)
+    head_rows = model.config.get_text_config().vocab_size
+    return min(len(model.tokenizer), head_rows)
 
 
 def _check_same_tokens(student: ModelFiles, teacher: ModelFiles, shared_size: int) -> None:

@@ -45,7 +45,8 @@ class Footprint:
         layers = nn.ModuleList(layers_of(network))
 
         # In one list, a head that is tied to the embedding counts once.
-        language_weights = _weight_count(nn.ModuleList([decoder, network.get_output_embeddings()]))
+        language_model = nn.ModuleList([decoder, network.get_output_embeddings()])
+        language_weights = _weight_count(language_model)
         tower_weights = _weight_count(network) - language_weights
 
         # A token passes through only a few of a layer's experts.
@@ -58,7 +59,12 @@ class Footprint:
         key_heads = getattr(config, "num_key_value_heads", query_heads)
         head_width = getattr(config, "head_dim", None) or config.hidden_size // query_heads
 
-        recurrent_modules = [layer.linear_attn for layer in layers if hasattr(layer, "linear_attn")]
+        recurrent_layers = 0
+        recurrent_bytes = 0
+        for layer in layers:
+            if hasattr(layer, "linear_attn"):
+                recurrent_layers += 1
+                recurrent_bytes += _state_bytes(layer.linear_attn)
 
         return cls(
             weights=_weight_count(network),
@@ -69,8 +75,8 @@ class Footprint:
             language=language_weights,
             lora=_lora_weights_per_rank(decoder),
             layers=len(layers),
-            attention_layers=len(layers) - len(recurrent_modules),
-            recurrent_state=sum(map(_state_bytes, recurrent_modules)),
+            attention_layers=len(layers) - recurrent_layers,
+            recurrent_state=recurrent_bytes,
             width=config.hidden_size,
             inner=getattr(config, "intermediate_size", 4 * config.hidden_size),
             queries=head_width * query_heads,

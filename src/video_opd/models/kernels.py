@@ -92,15 +92,21 @@ def rms_norm(norm: Any, hidden: Tensor) -> Tensor:
     # Qwen3.5's norm scales by one more than its weight, which torch's kernel cannot do.
     if not hasattr(norm, "variance_epsilon"):
         return norm(hidden)
-    return nn.functional.rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon)
+    normalized_shape = hidden.shape[-1:]
+    return nn.functional.rms_norm(hidden, normalized_shape, norm.weight, norm.variance_epsilon)
 
 
 def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Apply RoPE to tokens × heads × width. `cos` and `sin` are tokens × 1 × width."""
-    first_half, second_half = heads.chunk(2, -1)
     # heads × cos + rotate_half(heads) × sin
-    rotated = torch.addcmul(heads * cos, torch.cat([-second_half, first_half], -1), sin)
+    rotated = torch.addcmul(heads * cos, _rotate_half(heads), sin)
     return rotated.to(heads.dtype)
+
+
+def _rotate_half(heads: Tensor) -> Tensor:
+    """Return each head with its halves swapped, and the one that now comes first negated."""
+    first_half, second_half = heads.chunk(2, -1)
+    return torch.cat([-second_half, first_half], -1)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:

@@ -134,9 +134,8 @@ class ModelLoader:
         try:
             yield
         except (OSError, ValueError, ImportError, SafetensorError) as error:
-            raise UserError(
-                f"Cannot load the model {self._location}: {first_line(error)} {self._remedy(error)}"
-            ) from error
+            problem = f"Cannot load the model {self._location}: {first_line(error)}"
+            raise UserError(f"{problem} {self._remedy(error)}") from error
 
     def _remedy(self, error: Exception) -> str:
         if "trust_remote_code" in str(error):

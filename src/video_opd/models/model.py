@@ -83,7 +83,9 @@ class Model:
         elif options.engine == "auto" and not source.family:
             embed_patches_linearly(self.network)
         self.kernels = kernels_for(usable)
-        self.is_recurrent = any(hasattr(layer, "linear_attn") for layer in layers_of(self.network))
+
+        layers = layers_of(self.network)
+        self.is_recurrent = any(hasattr(layer, "linear_attn") for layer in layers)
 
         self._feature_cache = cache
         if self.family and cache:
@@ -113,7 +115,8 @@ class Model:
         weights = self.files.hash
         if self.tuned_on:
             # What fine-tuning taught also depends on how its labels were cut and written.
-            weights += f" tuned on {self.tuned_on} as {cache_key(self.files.spec.model_dump())}"
+            spec_key = cache_key(self.files.spec.model_dump())
+            weights += f" tuned on {self.tuned_on} as {spec_key}"
 
         precision = str(self.dtype)
         if self.placement.bits:
@@ -162,7 +165,8 @@ class Model:
             )
         if known is not None:
             return _encode_unknown_groups(prefix.frames, encode, known)
-        return encode(list(range(len(prefix.frames))))
+        all_groups = list(range(len(prefix.frames)))
+        return encode(all_groups)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Apply the output head, from tokens × hidden size to tokens × vocabulary."""
@@ -203,19 +207,27 @@ class Model:
 
     def _with_uploaded_pixels(self, inputs: ModelInputs) -> ModelInputs:
         """Return the inputs with their pixels on the device, in the model's dtype."""
-        pixels = {name: inputs[name] for name in inputs if name.startswith("pixel_values")}
+        pixels = {}
+        for name, value in inputs.items():
+            if name.startswith("pixel_values"):
+                pixels[name] = value
         return inputs | upload(pixels, self.device, self.dtype)
 
     def _uploaded_layout(self, family: Family, inputs: ModelInputs) -> Layout:
         """Work out a prefix's layout on the CPU, and return it on the device."""
-        tensors = family.layout(self.network, inputs) | {"input_ids": inputs["input_ids"]}
+        tensors = family.layout(self.network, inputs)
+        tensors["input_ids"] = inputs["input_ids"]
 
         # Cumulative lengths (cu_...) stay on the CPU, where reading them waits for nothing.
-        for_device = {name: tensors[name] for name in tensors if not name.startswith("cu_")}
+        for_device = {}
+        for name, tensor in tensors.items():
+            if not name.startswith("cu_"):
+                for_device[name] = tensor
         layout = cast(Layout, tensors | upload(for_device, self.device))
 
         # A prefix ends in a text token, after which positions count up by one on every axis.
-        layout["next_position"] = int(tensors["positions"][..., -1].max()) + 1
+        last_position = tensors["positions"][..., -1].max()
+        layout["next_position"] = int(last_position) + 1
         return layout
 
 
@@ -226,7 +238,11 @@ def _encode_unknown_groups(
     keys = [hash(group.tobytes()) for group in frames]
 
     # Equal groups have one key, and so are encoded once.
-    missing = {key: index for index, key in enumerate(keys) if key not in known}
+    missing = {}
+    for index, key in enumerate(keys):
+        if key not in known:
+            missing[key] = index
+
     if missing:
         new_rows = encode(list(missing.values()))
         known.update(zip(missing, new_rows, strict=True))

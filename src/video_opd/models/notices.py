@@ -27,9 +27,12 @@ def warn_of_restrictions(files: ModelFiles) -> None:
 
 def _describe_profile(files: ModelFiles) -> str:
     spec = files.spec
-    system_prompt = f" Its system prompt is {spec.system_prompt!r}." if spec.system_prompt else ""
-    return (
-        f"Using the profile of {files.profile.name}, which flags override. It takes {spec.fps:g} "
-        f"frames a second, up to {spec.max_frames:,} frames and {spec.video_tokens:,} tokens."
-        f"{system_prompt} Its prompt is {spec.prompt!r}, and it answers as {spec.answer_format!r}."
-    )
+    limits = f"{spec.max_frames:,} frames and {spec.video_tokens:,} tokens"
+    sentences = [
+        f"Using the profile of {files.profile.name}, which flags override.",
+        f"It takes {spec.fps:g} frames a second, up to {limits}.",
+    ]
+    if spec.system_prompt:
+        sentences.append(f"Its system prompt is {spec.system_prompt!r}.")
+    sentences.append(f"Its prompt is {spec.prompt!r}, and it answers as {spec.answer_format!r}.")
+    return " ".join(sentences)

@@ -55,7 +55,8 @@ def _keep_fractions_of_seconds(model: Any) -> None:
     # `stock_rope_index` calls this for each video, so the ticks are undone before the text follows.
     def vision_positions(start: Any, *arguments: Any, **keywords: Any) -> Tensor:
         positions = stock_vision_positions(start, *arguments, **keywords)  # 3 × tokens; time first
-        positions[0] = start + (positions[0] - start) // _TICKS_PER_SECOND
+        elapsed_ticks = positions[0] - start
+        positions[0] = start + elapsed_ticks // _TICKS_PER_SECOND
         return positions
 
     model.get_rope_index = rope_index
@@ -76,11 +77,14 @@ def _with_text_after_the_video(
     positions, deltas = stock_rope_index(input_ids, mm_token_type_ids=mm_token_type_ids, **keywords)
 
     # Our prompts have one video, and then text.
-    text_start = int(mm_token_type_ids[0].nonzero().max()) + 1
+    last_video_index = int(mm_token_type_ids[0].nonzero().max())
+    text_start = last_video_index + 1
     position_after_video = positions[..., :text_start].max() + 1
-    positions[..., text_start:] += position_after_video - positions[0, 0, text_start]
+    correction = position_after_video - positions[0, 0, text_start]
+    positions[..., text_start:] += correction
 
-    deltas.fill_(positions.max() + 1 - input_ids.shape[1])
+    next_position = positions.max() + 1
+    deltas.fill_(next_position - input_ids.shape[1])
     return positions, deltas
 
 
@@ -103,7 +107,9 @@ def normalises_images_otherwise(processor: Any) -> bool:
 
     for name in ("image_mean", "image_std"):
         # One may hold a list where the other holds a tuple.
-        if list(getattr(image_processor, name, ())) != list(getattr(video_processor, name, ())):
+        for_images = list(getattr(image_processor, name, ()))
+        for_videos = list(getattr(video_processor, name, ()))
+        if for_images != for_videos:
             return True
     return False
 
@@ -115,7 +121,9 @@ def repair_chat(processor: Any, chat: str) -> str:
     the template's markers around the whole video.
     """
     major, minor = transformers.__version__.split(".")[:2]
-    if (int(major), int(minor)) < (5, 25) and type(processor).__name__ == "Qwen3VLProcessor":
+    keeps_outer_markers = (int(major), int(minor)) < (5, 25)
+    is_qwen3_vl = type(processor).__name__ == "Qwen3VLProcessor"
+    if keeps_outer_markers and is_qwen3_vl:
         return chat.replace("<|vision_start|><|video_pad|><|vision_end|>", "<|video_pad|>")
     return chat
 
@@ -141,7 +149,9 @@ def embed_patches_linearly(network: nn.Module) -> None:
     it ten times slower.
     """
     for module in network.modules():
-        if isinstance(module, nn.Conv3d) and module.groups == 1 and module.padding == (0, 0, 0):
+        if not isinstance(module, nn.Conv3d):
+            continue
+        if module.groups == 1 and module.padding == (0, 0, 0):
             module.forward = MethodType(_convolve_as_linear, module)  # type: ignore[method-assign]
 
 
@@ -150,7 +160,8 @@ def _convolve_as_linear(conv: nn.Conv3d, patches: Tensor) -> Tensor:
     if patches.shape[1:] != conv.weight.shape[1:]:
         return nn.Conv3d.forward(conv, patches)
 
-    embeddings = nn.functional.linear(patches.flatten(1), conv.weight.flatten(1), conv.bias)
+    weight = conv.weight.flatten(1)
+    embeddings = nn.functional.linear(patches.flatten(1), weight, conv.bias)
     # patches × features × 1 × 1 × 1, as the convolution would give them
     return embeddings[:, :, None, None, None]
 

@@ -64,7 +64,8 @@ def _set_sizes(
     max_frame_tokens = spec.max_frame_tokens
     if spec.frame_size:
         # The processor bounds a frame's area, not its side, so this is exact only for squares.
-        max_frame_tokens = math.prod(shape_with_side(1.0, spec.frame_size, pixels_per_token_side))
+        square = shape_with_side(1.0, spec.frame_size, pixels_per_token_side)
+        max_frame_tokens = math.prod(square)
 
     # Despite their names, the two "edges" are areas in pixels.
     pixels_per_token = pixels_per_token_side**2

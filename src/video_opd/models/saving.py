@@ -52,7 +52,8 @@ def _write_folder(model: Model, weights: dict[str, Tensor], folder: Path, card: 
 
             # A file name in the card may hold bytes that are not UTF-8.
             card_file = scratch / "README.md"
-            write_text(card_file, [card.encode(errors="replace").decode()])
+            valid_card = card.encode(errors="replace").decode()
+            write_text(card_file, [valid_card])
 
             # safetensors makes files that only their owner can read.
             for weights_file in scratch.rglob("*.safetensors"):

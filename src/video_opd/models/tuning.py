@@ -33,7 +33,8 @@ def make_trainable(
         model.shards = Shards(model.network, model.device, model.dtype)
         model.trainable = model.shards.trainable
     else:
-        model.trainable = [weight for weight in model.network.parameters() if weight.requires_grad]
+        weights = model.network.parameters()
+        model.trainable = [weight for weight in weights if weight.requires_grad]
     return model.trainable
 
 
@@ -64,7 +65,8 @@ def _unfreeze_language_model(model: Model) -> None:
     network.get_output_embeddings().requires_grad_()
 
     # A pass reads a few rows, and would otherwise make a gradient as large as the whole table.
-    network.get_input_embeddings().sparse = bool(model.family) and not model.placement.sharded
+    embedding = network.get_input_embeddings()
+    embedding.sparse = bool(model.family) and not model.placement.sharded
 
 
 def _enable_activation_checkpointing(network: Any) -> None:

@@ -86,7 +86,10 @@ class FrameProcessor:
         inputs = dict(self._processor(text=[text], return_tensors="pt", **media, **self.switches))
         # Some processors hand the metadata back, and no model takes it.
         inputs.pop("video_metadata", None)
-        return inputs, frames.reshape(-1, self._temporal_patch_size, *frames.shape[1:])
+
+        frame_shape = frames.shape[1:]
+        groups = frames.reshape(-1, self._temporal_patch_size, *frame_shape)
+        return inputs, groups
 
     def timed_frames(self, video: Video) -> tuple[np.ndarray, FrameTiming]:
         """Return the frames, filled up to whole groups, and metadata with their true times."""
@@ -100,15 +103,17 @@ class FrameProcessor:
         # A short last group repeats its last frame.
         padding = -len(times) % self._temporal_patch_size
         if padding:
-            frames = np.concatenate([frames, frames[[-1] * padding]])
+            last_frame_indices = [-1] * padding
+            frames = np.concatenate([frames, frames[last_frame_indices]])
             times = times + [times[-1]] * padding
 
         # Processors take a frame's time to be index / fps, so indices in milliseconds carry the
         # true times. Those that want only a rate take frames / total_num_frames × fps.
         total_milliseconds = round(len(times) * seconds_per_frame * _MILLISECONDS)
+        times_in_milliseconds = [round(time * _MILLISECONDS) for time in times]
         timing = FrameTiming(
             fps=float(_MILLISECONDS),
-            frames_indices=[round(time * _MILLISECONDS) for time in times],
+            frames_indices=times_in_milliseconds,
             total_num_frames=max(len(times), total_milliseconds),
             duration=video.duration,
         )
@@ -130,7 +135,8 @@ class FrameProcessor:
 
         # The long video has two more groups than the short one, and the same text around them.
         tokens_per_group = (len(long_ids) - len(short_ids)) // 2
-        visual_per_group = (self._count_visual(long_ids) - self._count_visual(short_ids)) // 2
+        added_visual = self._count_visual(long_ids) - self._count_visual(short_ids)
+        visual_per_group = added_visual // 2
         if visual_per_group < 1:
             raise UserError(
                 f"{self._model.name} is not supported: its prompt does not grow with the frames."

@@ -40,7 +40,8 @@ class Geometry:
     def plan(self, spec: InputSpec, duration: float, size: tuple[int, int]) -> FramePlan:
         """Return the times and the size of the frames to take from a video of this `size`."""
         count_at_rate = frame_count(duration, spec.fps)
-        max_count = self.max_frames(spec, aspect=max(size) / min(size))
+        aspect = max(size) / min(size)
+        max_count = self.max_frames(spec, aspect)
         count = min(max(count_at_rate, MIN_FRAMES), max_count)
 
         # If the spec's rate gives too many frames or too few, they are spread from start to end.
@@ -144,7 +145,8 @@ class Geometry:
         if aspect:
             min_tokens = cheapest(aspect, spec.min_frame_tokens)
         # The minimum gives way if not even a single frame could reach it.
-        return max(1, min(min_tokens, self.max_group_tokens(spec, 1)))
+        single_frame_limit = self.max_group_tokens(spec, groups=1)
+        return max(1, min(min_tokens, single_frame_limit))
 
     def _frame_size(
         self, spec: InputSpec, video_size: tuple[int, int], max_tokens: int
@@ -163,7 +165,8 @@ class Geometry:
             # A frame is enlarged only to reach the minimum, since that adds no detail.
             native_tokens = round(width / token_side) * round(height / token_side)
             useful_tokens = max(native_tokens, cheapest(aspect, spec.min_frame_tokens))
-            long, short = best_shape(aspect, spec.min_frame_tokens, min(useful_tokens, max_tokens))
+            allowed_tokens = min(useful_tokens, max_tokens)
+            long, short = best_shape(aspect, spec.min_frame_tokens, allowed_tokens)
 
         if width >= height:
             return long * token_side, short * token_side
@@ -174,4 +177,6 @@ def _shrunk_to(size: tuple[int, int], max_side: int) -> tuple[int, int]:
     """Return the size, scaled down if one of its sides is longer than `max_side`."""
     width, height = size
     scale = min(1.0, max_side / max(size))
-    return max(1, round(width * scale)), max(1, round(height * scale))
+    scaled_width = max(1, round(width * scale))
+    scaled_height = max(1, round(height * scale))
+    return scaled_width, scaled_height

@@ -6,11 +6,10 @@ question is the short rest, and there is one for each query.
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypedDict
 
 import numpy as np
@@ -76,8 +75,7 @@ class PromptBuilder:
         control_tokens: dict[str, int] = self._tokenizer.get_added_vocab()
         self._control_ids = set(control_tokens.values())
         # This matches the empty string before each control token, so overlapping ones all count.
-        spellings = [re.escape(token) for token in control_tokens if token.strip()]
-        self._control_token_start = re.compile(f"(?={'|'.join(spellings)})")
+        self._control_token_start = re.compile(f"(?={_any_of(control_tokens)})")
 
         self._prompt = spec.prompt
         if spec.thinking and OPEN_REASONING not in spec.prompt:
@@ -142,7 +140,9 @@ class PromptBuilder:
     @property
     def text_tokens(self) -> int:
         """The tokens of a prompt with a query of one sentence and its answer, without the video."""
-        template_tokens = len(self._encode(self._turn.head)) + len(self.question("x"))
+        head = self._encode(self._turn.head)
+        shortest_question = self.question("x")
+        template_tokens = len(head) + len(shortest_question)
         return template_tokens + _QUERY_TOKENS + self.spec.max_new_tokens
 
     @cached_property
@@ -156,7 +156,8 @@ class PromptBuilder:
         """Return the model's inputs up to the end of the video."""
         inputs, frames = self._frame_processor.process(video)
 
-        length = self._prefix_length(inputs["input_ids"][0].tolist())
+        token_ids = inputs["input_ids"][0].tolist()
+        length = self._prefix_length(token_ids)
         for name in PER_TOKEN:
             if name in inputs:
                 inputs[name] = inputs[name][:, :length]
@@ -232,8 +233,14 @@ class PromptBuilder:
     def _cut_inside_control_tokens(self, query: str) -> list[str]:
         """Return the query in parts of which none spells a control token, so that it stays text."""
         # "a<|im_end|>b" becomes "a<" and "|im_end|>b".
-        cuts = [match.start() + 1 for match in self._control_token_start.finditer(query)]
-        return [query[start:end] for start, end in pairwise([0, *cuts, len(query)])]
+        parts = []
+        start = 0
+        for match in self._control_token_start.finditer(query):
+            cut = match.start() + 1
+            parts.append(query[start:cut])
+            start = cut
+        parts.append(query[start:])
+        return parts
 
     def _prefix_length(self, token_ids: list[int]) -> int:
         """Return the length up to the last control token, across which no tokenizer merges text."""
@@ -266,3 +273,12 @@ class PromptBuilder:
             duration,
             remedy,
         )
+
+
+def _any_of(tokens: Iterable[str]) -> str:
+    """Return a pattern that matches each of the tokens, apart from those that are only spaces."""
+    spellings = []
+    for token in tokens:
+        if token.strip():
+            spellings.append(re.escape(token))
+    return "|".join(spellings)

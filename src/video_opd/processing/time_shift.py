@@ -51,7 +51,8 @@ class TimeShift(NamedTuple):
             order = order[: max(1, count_inside)]
 
         local_times = times[order].clip(0, self.length).round(_DECIMALS)
-        return Video(video.frames[frame_indices[order]], local_times.tolist(), self.length)
+        frames = video.frames[frame_indices[order]]
+        return Video(frames, local_times.tolist(), self.length)
 
     def to_local_time(self, span: Span) -> Span | None:
         """Return a span in the window's time, or None unless the window holds it in one piece."""
@@ -61,7 +62,10 @@ class TimeShift(NamedTuple):
         end = start + min(span.end, self.duration) - span.start
         if not start < end <= self.length + _TOLERANCE:
             return None
-        return Span(round(max(start, 0.0), _DECIMALS), round(min(end, self.length), _DECIMALS))
+
+        start = max(start, 0.0)
+        end = min(end, self.length)
+        return Span(round(start, _DECIMALS), round(end, _DECIMALS))
 
     def spans_in_local_time(self, spans: Sequence[Span]) -> tuple[Span, ...]:
         """Return those of the spans that the window holds, in its own time."""
@@ -108,7 +112,8 @@ class HalfShift(NamedTuple):
         # After the swap, the video's first half comes last.
         seam = self.duration - middle - 10**-_DECIMALS
         is_from_first_half = np.array(swapped.times) >= seam
-        swapped.frames[is_from_first_half != self.is_first] = _BLANK_GREY
+        is_hidden = is_from_first_half != self.is_first
+        swapped.frames[is_hidden] = _BLANK_GREY
         return swapped
 
     def spans_in_video_time(self, spans: Sequence[Span]) -> list[Span]:
@@ -148,7 +153,8 @@ def zoomed_plan(
     end = min(span.end + margin, duration)
 
     plan = plan_frames(end - start, size)
-    return replace(plan, times=tuple(start + time for time in plan.times))
+    video_times = tuple(start + time for time in plan.times)
+    return replace(plan, times=video_times)
 
 
 def marked(video: Video, *spans: Span) -> Video:
@@ -158,11 +164,14 @@ def marked(video: Video, *spans: Span) -> Video:
     is_marked = np.zeros(len(times), bool)
     for span in spans:
         # Each frame's distance from the span, which is negative inside it.
-        distances = np.maximum(span.start - _TOLERANCE - times, times - span.end + _TOLERANCE)
+        before_start = span.start - _TOLERANCE - times
+        after_end = times - span.end + _TOLERANCE
+        distances = np.maximum(before_start, after_end)
         is_marked |= distances <= max(0.0, distances.min())
 
     frames = video.frames.copy()  # frames × height × width × 3
-    border = max(1, min(frames.shape[1:3]) // _BORDERS_PER_SIDE)
+    shorter_side = min(frames.shape[1:3])
+    border = max(1, shorter_side // _BORDERS_PER_SIDE)
     frames[is_marked, :border] = _RED
     frames[is_marked, -border:] = _RED
     frames[is_marked, :, :border] = _RED

@@ -37,7 +37,8 @@ class Vocabulary:
         in the batch.
         """
         # A row's highest logit, or its total probability, is finite only if the row is usable.
-        if max(draws, default=GREEDY) < 0:
+        is_all_greedy = max(draws, default=GREEDY) < 0
+        if is_all_greedy:
             row_summaries, chosen = self._allowed_logits(logits, 1).max(-1)
         else:
             row_summaries, chosen = self._sample(logits, temperature, draws)
@@ -48,7 +49,9 @@ class Vocabulary:
             raise UserError(
                 "The model's output is not finite. If training made it so, lower --learning-rate."
             )
-        return [self.ends[0] if token in self.ends else token for token in tokens]
+
+        first_end = self.ends[0]
+        return [first_end if token in self.ends else token for token in tokens]
 
     def _sample(
         self, logits: Tensor, temperature: float, draws: Sequence[float]

@@ -69,14 +69,20 @@ def speed_up(network: Any) -> None:
 def layout(network: Any, inputs: ModelInputs) -> dict[str, Tensor]:
     """Return where the prefix's tokens lie, and where the patches of one group of frames do."""
     input_ids = inputs["input_ids"]
-    position_inputs = {name: inputs[name] for name in _POSITION_INPUTS if name in inputs}
+    position_inputs = {}
+    for name in _POSITION_INPUTS:
+        if name in inputs:
+            position_inputs[name] = inputs[name]
     positions, _ = network.model.get_rope_index(input_ids, **position_inputs)  # 3 × 1 × tokens
     is_visual = input_ids[0] == network.config.video_token_id
 
     # All groups have the same patches, so one stands for all.
     _, rows, columns = inputs["video_grid_thw"][0].tolist()
-    patch_layout = _patch_layout(network.model.visual, torch.tensor([[1, rows, columns]]))
-    return {"positions": positions, "visual": is_visual.nonzero()[:, 0], **patch_layout}
+    group_grid = torch.tensor([[1, rows, columns]])
+    patch_layout = _patch_layout(network.model.visual, group_grid)
+
+    visual_indices = is_visual.nonzero()[:, 0]
+    return {"positions": positions, "visual": visual_indices, **patch_layout}
 
 
 def encode(network: Any, prefix: Prefix, groups: list[int], kernels: Kernels) -> Tensor:
@@ -97,10 +103,11 @@ def encode(network: Any, prefix: Prefix, groups: list[int], kernels: Kernels) ->
             instead=partial(_attend, kernels),
             **_repeat_patch_layout(prefix.layout, len(batch)),
         )
-        # tokens × levels × width
-        return torch.stack([output.pooler_output, *output.get("deepstack_features", [])], 1)
+        deep_features = output.get("deepstack_features", [])
+        return torch.stack([output.pooler_output, *deep_features], 1)  # tokens × levels × width
 
-    groups_per_batch = max(1, _PATCHES_AT_ONCE[patches.device.type] // patches_per_group)
+    max_patches = _PATCHES_AT_ONCE[patches.device.type]
+    groups_per_batch = max(1, max_patches // patches_per_group)
     features = encode_batches(encode_batch, patches.split(groups_per_batch))
     return join(features, dim=0).unflatten(0, (len(groups), -1))
 
@@ -143,7 +150,8 @@ def _repeat_patch_layout(layout: Layout, group_count: int) -> dict[str, Tensor]:
     if "window_index" in layout:
         # Each group's order is that of the first, moved to the group's own tokens.
         order = layout["window_index"]
-        group_starts = torch.arange(group_count, device=order.device)[:, None] * len(order)
+        group_indices = torch.arange(group_count, device=order.device)
+        group_starts = group_indices[:, None] * len(order)
         arguments["window_index"] = (group_starts + order).flatten()
         # The bounds stay those of one group, as `_attend` takes them.
         arguments["cu_window_seqlens"] = layout["cu_window_seqlens"]
@@ -166,7 +174,8 @@ def _attend(
     Stock transformers makes a call for each window of each group.
     """
     # Each is patches × heads × head width.
-    query, key, value = attention.qkv(hidden).unflatten(1, (3, attention.num_heads, -1)).unbind(1)
+    head_shape = (3, attention.num_heads, -1)
+    query, key, value = attention.qkv(hidden).unflatten(1, head_shape).unbind(1)
 
     cos, sin = position_embeddings
     cos = cos[:, None].float()
@@ -202,4 +211,6 @@ def _attend(
 
 def _as_windows(heads: Tensor, window_length: int) -> Tensor:
     """Turn groups × patches × heads × width into windows × heads × a window's patches × width."""
-    return heads.reshape(-1, window_length, *heads.shape[2:]).transpose(1, 2)
+    _, _, head_count, width = heads.shape
+    windows = heads.reshape(-1, window_length, head_count, width)
+    return windows.transpose(1, 2)

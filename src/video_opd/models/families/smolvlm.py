@@ -86,7 +86,8 @@ def encode(network: Any, prefix: Prefix, groups: list[int], kernels: Kernels) ->
         return connector(tower(pixels).last_hidden_state)
 
     frames = prefix.inputs["pixel_values"][0]  # frames × 3 × height × width
-    batches = frames[to_device(groups, frames.device)].split(_FRAMES_AT_ONCE)
+    frame_indices = to_device(groups, frames.device)
+    batches = frames[frame_indices].split(_FRAMES_AT_ONCE)
     return torch.cat(encode_batches(encode_batch, batches))
 
 
