@@ -40,6 +40,7 @@ def doubling_aliases(first, template):
         (f"train {BASICS} --lora-alpha 3", "does nothing without --lora-rank"),
         (f"train {BASICS} --sampler dsus", "does nothing without --select"),
         (f"train {BASICS} --method grpo --rollouts 1", "--rollouts 2 or more"),
+        (f"train {BASICS} --experts a=x,a=y", "'a' twice"),
         (f"train {BASICS} --experts nothing", "charades=MODEL"),
         (f"train {BASICS} --teacher-average 0.1", "the --student as --teacher"),
         (f"train {BASICS} --teacher-hint zoom --random-windows 1", "--teacher-hint marks"),

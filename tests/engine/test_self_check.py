@@ -1,5 +1,7 @@
 """A fast path that raises, or that gives wrong values, steps aside and changes no result."""
 
+import functools
+import inspect
 import logging
 from types import SimpleNamespace
 
@@ -7,6 +9,8 @@ import helpers
 import pytest
 import quick
 import torch
+from real_sizes import save_qwen3_5
+from transformers.models.qwen3_5 import modeling_qwen3_5
 
 from video_opd import evaluate, ground, train
 from video_opd.config.model import ModelOptions
@@ -122,6 +126,32 @@ def test_a_wrong_gradient_is_noticed(path, demo, monkeypatch):
     assert "gradients differ" in check(demo.student, compile=True)[path]["reason"]
 
 
+@pytest.mark.parametrize("engine", ["auto", "plain"])
+def test_broken_kernels_for_linear_attention_are_never_called_by_a_job(
+    engine, random_model, demo, load, watch, monkeypatch
+):
+    folder = random_model("qwen3_5")
+    (sound_model,) = load(folder, engine="plain")
+    expected = watch(sound_model, demo.video).answer(QUERIES)
+
+    # As transformers does where flash-linear-attention is installed.
+    plain_rule = inspect.unwrap(modeling_qwen3_5.torch_chunk_gated_delta_rule)
+    dispatcher = functools.wraps(plain_rule)(raising(plain_rule))
+    monkeypatch.setattr(modeling_qwen3_5, "torch_chunk_gated_delta_rule", dispatcher)
+    monkeypatch.setattr(self_check, "_obstacle_to_fla", lambda *_, **__: None)
+
+    (model,) = load(folder, engine=engine)
+
+    failed = [name for name, status in statuses(model.fast_paths).items() if status == "failed"]
+    assert failed == (["flash_linear_attention"] if engine == "auto" else [])
+    assert watch(model, demo.video).answer(QUERIES) == expected
+    assert modeling_qwen3_5.torch_chunk_gated_delta_rule is dispatcher
+
+
+def test_a_qwen3_5_with_its_published_sizes_passes(tmp_path):
+    assert check(save_qwen3_5(tmp_path / "model", "9B"))["fused_attention"]["status"] == "ok"
+
+
 def test_wrong_decoding_is_noticed(demo, monkeypatch):
     step = decoding.Decoder.step
     monkeypatch.setattr(decoding.Decoder, "step", lambda *arguments: -step(*arguments))
@@ -149,7 +179,7 @@ def test_a_compiler_that_cannot_start_costs_only_the_compiled_paths(demo, monkey
 
     report = check(demo.student, compile=True)
 
-    assert list(statuses(report).values()) == ["ok", "ok", "failed", "failed"]
+    assert list(statuses(report).values()) == ["ok", "ok", "failed", "failed", "unavailable"]
 
 
 def test_a_result_is_remembered(demo, monkeypatch):

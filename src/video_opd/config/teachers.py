@@ -25,6 +25,9 @@ def _parse_experts(experts: Any) -> dict[str, Any]:
         experts = {}
         for pair in pairs:
             route, _, model = pair.partition("=")
+            route = route.strip()
+            if route in experts:
+                raise ValueError(f"It names {route!r} twice, and a route can have one expert")
             experts[route] = model
 
     if not isinstance(experts, dict) or not all(experts.values()):

@@ -111,7 +111,7 @@ class LanguageModel:
 
     def _recur(self, attention: Attention, module: Any, normed: Tensor) -> Tensor:
         """Return the output of a layer's linear attention."""
-        rule = DeltaRule(module)
+        rule = DeltaRule(module, uses_fla=self._kernels.uses_fla)
         inputs, gate = rule.project(normed)
         recalled = attention.recur(module.layer_idx, rule, inputs)
         return rule.output(recalled, gate)

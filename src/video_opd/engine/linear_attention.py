@@ -4,7 +4,8 @@ Three in four of its layers keep no keys. They pass each token through a short c
 then write it into a matrix, the *memory*, which fades a little with every token. So no mask can
 keep completions apart here. Each needs a row of its own, which starts from a copy of the state.
 
-The weights and the rule's kernel are transformers' own. That kernel is fla's, if fla is installed.
+The weights and the rule's kernel are transformers' own. That kernel is from flash-linear-attention
+(fla), if that is installed and passes the self-check.
 """
 
 import inspect
@@ -25,8 +26,9 @@ class DeltaRule:
     Only `advance` carries anything from token to token, so the other two take tokens in any order.
     """
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, *, uses_fla: bool) -> None:
         self._module = module
+        self._uses_fla = uses_fla
         self._reach = module.conv_kernel_size - 1  # how many earlier tokens the convolution reads
         self.width: int = module.value_dim  # of a token's output from `advance`
 
@@ -129,8 +131,12 @@ class DeltaRule:
 
         # The kernel for single tokens is far quicker, but fla's has no backward pass.
         if token_count == 1 and not torch.is_grad_enabled():
-            return modeling.torch_recurrent_gated_delta_rule
-        return modeling.torch_chunk_gated_delta_rule
+            dispatcher = modeling.torch_recurrent_gated_delta_rule
+        else:
+            dispatcher = modeling.torch_chunk_gated_delta_rule
+
+        # transformers wraps its plain function in one that calls fla, if that is installed.
+        return dispatcher if self._uses_fla else inspect.unwrap(dispatcher)
 
 
 class Branches:

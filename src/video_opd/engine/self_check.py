@@ -72,19 +72,38 @@ def forget_checks() -> None:
 
 
 def _unavailable_paths(files: ModelFiles, options: RuntimeOptions) -> FastPathReport:
-    """Return the paths that the model or the settings rule out."""
-    paths = list(FastPath)
-    is_on_gpu = pick_device(options.device).type == "cuda"
-
+    """Return the paths that the model, the machine or the settings rule out."""
     if options.engine == "plain":
-        reason = "--engine is plain"
-    elif not files.family:
+        return _unavailable(list(FastPath), "--engine is plain")
+    if not files.family:
         reason = f"the model type {files.config.model_type} has only the plain path"
-    elif options.compile or (options.compile is None and is_on_gpu):
-        return {}
-    else:
-        paths = list(COMPILED_PATHS)
+        return _unavailable(list(FastPath), reason)
+
+    report: FastPathReport = {}
+    is_on_gpu = pick_device(options.device).type == "cuda"
+    compiles = is_on_gpu if options.compile is None else options.compile
+    if not compiles:
         reason = "--no-compile is given" if is_on_gpu else "on a CPU it needs --compile"
+        report |= _unavailable(list(COMPILED_PATHS), reason)
+
+    obstacle = _obstacle_to_fla(files, is_on_gpu=is_on_gpu)
+    if obstacle:
+        report |= _unavailable([FastPath.FLASH_LINEAR_ATTENTION], obstacle)
+    return report
+
+
+def _obstacle_to_fla(files: ModelFiles, *, is_on_gpu: bool) -> str | None:
+    layer_types = getattr(files.config.get_text_config(), "layer_types", None) or ()
+    if "linear_attention" not in layer_types:
+        return "the model has no linear attention"
+    if not is_on_gpu:
+        return "it needs a GPU"
+    if not library_versions()["flash-linear-attention"]:
+        return "it needs pip install flash-linear-attention"
+    return None
+
+
+def _unavailable(paths: list[FastPath], reason: str) -> FastPathReport:
     return report_of(paths, FastPathStatus(status="unavailable", reason=reason))
 
 
@@ -126,6 +145,8 @@ def _run_trials(
             raise
         except Exception as error:
             reason = f"{type(error).__name__}: {first_line(error)}"
+            if trial is None:
+                reason = f"it cannot be checked, as the plain path fails on a miniature ({reason})"
 
         if reason:
             report[path] = FastPathStatus(status="failed", reason=reason)

@@ -12,6 +12,7 @@ class FastPath(StrEnum):
     FUSED_ATTENTION = "fused_attention"
     COMPILED_ROPE = "compiled_rope"
     COMPILED_SWIGLU = "compiled_swiglu"
+    FLASH_LINEAR_ATTENTION = "flash_linear_attention"
 
 
 COMPILED_PATHS = (FastPath.COMPILED_ROPE, FastPath.COMPILED_SWIGLU)

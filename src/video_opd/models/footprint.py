@@ -10,6 +10,9 @@ from video_opd.distributed.sharding import layers_of
 from video_opd.models.files import ModelFiles
 
 _FP32_BYTES = 4
+# Linear attention in plain torch keeps as much as so many fp32 copies of a token's values. This was
+# counted at Qwen3.5's head width. The kernels of flash-linear-attention keep less.
+_LINEAR_ATTENTION_COPIES = 23
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Footprint:
     layers: int
     attention_layers: int  # of those, the ones that keep keys and values
     recurrent_state: int  # the bytes that the others keep for one answer
+    linear_values: int  # a token's in one of those others, over all heads
     width: int
     inner: int  # of the MLP
     queries: int  # a token's, over all heads
@@ -61,10 +65,12 @@ class Footprint:
 
         recurrent_layers = 0
         recurrent_bytes = 0
+        linear_values = 0
         for layer in layers:
             if hasattr(layer, "linear_attn"):
                 recurrent_layers += 1
                 recurrent_bytes += _state_bytes(layer.linear_attn)
+                linear_values = layer.linear_attn.value_dim
 
         return cls(
             weights=_weight_count(network),
@@ -77,6 +83,7 @@ class Footprint:
             layers=len(layers),
             attention_layers=len(layers) - recurrent_layers,
             recurrent_state=recurrent_bytes,
+            linear_values=linear_values,
             width=config.hidden_size,
             inner=getattr(config, "intermediate_size", 4 * config.hidden_size),
             queries=head_width * query_heads,
@@ -89,22 +96,38 @@ class Footprint:
         return 2 * self.keys * self.attention_layers * size
 
     def layer_activations(self, size: int) -> int:
-        """Return the bytes that one layer keeps of each token for its backward pass."""
-        # A norm works in fp32, so it keeps such a copy beside those in the model's dtype.
-        layer_norms = 2 * (_FP32_BYTES + 2 * size) * self.width
-        head_norms = (_FP32_BYTES + size) * (self.queries + self.keys)
-        # Attention keeps its queries and its output, and its keys and values.
-        attention = size * (2 * self.queries + 2 * self.keys)
-        # The MLP keeps its gate, that gate's activation, its other projection, and their product.
-        mlp = size * 4 * self.inner
-        return layer_norms + head_norms + attention + mlp
+        """Return the most bytes that one layer keeps of each token for its backward pass."""
+        return self._outside_attention(size) + max(self._in_attention(size), self._in_linear)
 
     def activations(self, size: int, *, checkpointing: bool) -> int:
         """Return the bytes that the whole forward pass keeps of each token."""
         if checkpointing:
             layer_inputs = self.layers * self.width * size
             return layer_inputs + self.keys_and_values(size)
-        return self.layers * self.layer_activations(size)
+
+        in_attention = self.attention_layers * self._in_attention(size)
+        in_linear = (self.layers - self.attention_layers) * self._in_linear
+        return self.layers * self._outside_attention(size) + in_attention + in_linear
+
+    def _outside_attention(self, size: int) -> int:
+        """Return the bytes that a layer's norms and MLP keep of each token."""
+        # A norm works in fp32, so it keeps such a copy beside those in the model's dtype.
+        layer_norms = 2 * (_FP32_BYTES + 2 * size) * self.width
+        # The MLP keeps its gate, that gate's activation, its other projection, and their product.
+        mlp = size * 4 * self.inner
+        return layer_norms + mlp
+
+    def _in_attention(self, size: int) -> int:
+        """Return the bytes that a layer's full attention keeps of each token."""
+        head_norms = (_FP32_BYTES + size) * (self.queries + self.keys)
+        # Attention keeps its queries and its output, and its keys and values.
+        attention = size * (2 * self.queries + 2 * self.keys)
+        return head_norms + attention
+
+    @property
+    def _in_linear(self) -> int:
+        """The bytes that a layer's linear attention keeps of each token."""
+        return _LINEAR_ATTENTION_COPIES * _FP32_BYTES * self.linear_values
 
 
 def _state_bytes(linear_attention: Any) -> int:

@@ -127,11 +127,12 @@ class Kernels(NamedTuple):
     attention: Callable[..., Tensor] = stock_attention
     rotate: Callable[[Tensor, Tensor, Tensor], Tensor] = rotate
     swiglu: Callable[[Tensor, Tensor], Tensor] = swiglu
+    uses_fla: bool = False  # whether flash-linear-attention computes the gated delta rule
 
 
 def kernels_for(fast_paths: Collection[FastPath]) -> Kernels:
     """Return the kernels, each in its faster form if that is among the `fast_paths`."""
-    kernels = Kernels()
+    kernels = Kernels(uses_fla=FastPath.FLASH_LINEAR_ATTENTION in fast_paths)
     if FastPath.FUSED_ATTENTION in fast_paths:
         kernels = kernels._replace(attention=fused_attention)
     if FastPath.COMPILED_ROPE in fast_paths:

@@ -19,6 +19,7 @@ from video_opd.models.feature_cache import EncodeGroups, FeatureCache, fingerpri
 from video_opd.models.files import ModelFiles
 from video_opd.models.kernels import kernels_for
 from video_opd.models.repairs import allow_forward_override, embed_patches_linearly
+from video_opd.models.stock_linear_attention import use_torch_kernels
 from video_opd.processing.frame_processor import ModelInputs
 from video_opd.processing.prompt_builder import Layout, Prefix
 from video_opd.processing.vocabulary import Vocabulary
@@ -84,8 +85,11 @@ class Model:
             embed_patches_linearly(self.network)
         self.kernels = kernels_for(usable)
 
-        layers = layers_of(self.network)
-        self.is_recurrent = any(hasattr(layer, "linear_attn") for layer in layers)
+        self.is_recurrent = False
+        for layer in layers_of(self.network):
+            if hasattr(layer, "linear_attn"):
+                self.is_recurrent = True
+                use_torch_kernels(layer.linear_attn)
 
         self._feature_cache = cache
         if self.family and cache:
