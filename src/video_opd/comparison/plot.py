@@ -48,7 +48,8 @@ def _draw_curve(
     points = []
     for point in curve:
         quality = point["miou"]
-        points.append((point[cost]["mean"], quality["mean"], quality["margin"] or 0))
+        mean_cost = point[cost]["mean"]
+        points.append((mean_cost, quality["mean"], quality["margin"] or 0))
     spent, miou, margin = np.array(points).T
 
     colour_cycle, colour_index = divmod(index, _COLOUR_COUNT)

@@ -78,8 +78,8 @@ def make_compare_request(
         runs[name] = [_config_for_seed(config, name, seed) for seed in range(seeds)]
 
     # No variant can change --out, so any of them tells it.
-    out = next(iter(configs.values())).job.out
-    return CompareRequest(runs, out, seeds, test_data)
+    first_config = next(iter(configs.values()))
+    return CompareRequest(runs, first_config.job.out, seeds, test_data)
 
 
 def _variants_for_methods(methods: Sequence[str], shared: JsonObject) -> dict[str, JsonObject]:
@@ -89,7 +89,8 @@ def _variants_for_methods(methods: Sequence[str], shared: JsonObject) -> dict[st
 
     variants: dict[str, JsonObject] = {}
     for method in methods:
-        variants[method.strip()] = {"method": method.strip()}
+        name = method.strip()
+        variants[name] = {"method": name}
 
     # Where only baselines are compared, the settings of selection can only be meant for them.
     baselines = [name for name in variants if name not in DISTILLATION_METHODS]

@@ -9,6 +9,7 @@ from video_opd.comparison.request import CompareRequest
 from video_opd.comparison.summary import comparison_table, summarize
 from video_opd.data.copies import shared_videos
 from video_opd.data.failures import require_videos
+from video_opd.data.filters import valid_and_invalid
 from video_opd.data.readers import DataSource, annotation_files, describe_data, load_test_samples
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.evaluation.score import scorable_samples
@@ -46,7 +47,7 @@ def run_comparison(request: CompareRequest) -> ComparisonReport:
 
         validate_variants(request)
         checksums = Checksums(request.out, "compare")
-        outputs = [request.out / name for name in _OUTPUT_FILES]
+        outputs = _output_paths(request.out)
         with checksums.rewriting(outputs):
             _record_runs(request)
 
@@ -101,14 +102,14 @@ def _refuse_trained_test_videos(
 
     # A run that lists its validation videos has left them out of training, and a new one will.
     began = RunInputs.stored_in(folder)
-    if not folder.has_steps() or (began and began.held_out_videos is not None):
+    lists_held_out = began and began.held_out_videos is not None
+    if not folder.has_steps() or lists_held_out:
         shared -= shared_videos(test_samples, rows.validation)
     if not shared:
         return
 
     # A comparison that has been scored on these videos can still be finished and opened.
-    scored = {row.get("video") for row in read_log(folder.path / "test" / "predictions.jsonl")}
-    if all(sample.video in scored for sample in test_samples if sample.video_name in shared):
+    if _has_scored(folder, test_samples, shared):
         log.warning("The test scores are too good, since %s were trained on.", quote_names(shared))
         return
 
@@ -118,9 +119,24 @@ def _refuse_trained_test_videos(
     )
 
 
+def _has_scored(folder: RunFolder, test_samples: Sequence[Sample], video_names: set[str]) -> bool:
+    """Return whether the run has test predictions for all the videos with these names."""
+    predictions = read_log(folder.path / "test" / "predictions.jsonl")
+    scored_videos = {row.get("video") for row in predictions}
+
+    for sample in test_samples:
+        if sample.video_name in video_names and sample.video not in scored_videos:
+            return False
+    return True
+
+
 def _require_videos(samples: Sequence[Sample]) -> None:
-    valid_samples = [sample for sample in samples if not sample.problem]
+    valid_samples, _ = valid_and_invalid(samples)
     require_videos(group_by_video(valid_samples))
+
+
+def _output_paths(out: Path) -> list[Path]:
+    return [out / name for name in _OUTPUT_FILES]
 
 
 def _check_outputs(request: CompareRequest) -> None:
@@ -134,7 +150,7 @@ def _check_outputs(request: CompareRequest) -> None:
         if source:
             inputs.update(annotation_files(source))
 
-    outputs = [request.out / name for name in _OUTPUT_FILES]
+    outputs = _output_paths(request.out)
     is_comparison = is_stored_json(request.out / "runs.json", "runs")
     check_overwrite(outputs, inputs, is_own_output=is_comparison)
 

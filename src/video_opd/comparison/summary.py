@@ -17,12 +17,13 @@ _UPPER_QUANTILE = 0.975  # a 95% interval leaves 2.5% on either side
 def estimate(values: Sequence[float]) -> Estimate:
     """Return the mean, and half the width of its 95% interval. One value gives no interval."""
     margin = None
-    if len(values) > 1:
+    count = len(values)
+    if count > 1:
         from scipy import stats  # type: ignore[import-untyped]  # slow to import
 
         # Seeds are few, so the interval is Student's: t * s / sqrt(n).
-        critical_t = float(stats.t.ppf(_UPPER_QUANTILE, df=len(values) - 1))
-        margin = critical_t * statistics.stdev(values) / len(values) ** 0.5
+        critical_t = float(stats.t.ppf(_UPPER_QUANTILE, df=count - 1))
+        margin = critical_t * statistics.stdev(values) / count**0.5
 
     return Estimate(mean=statistics.fmean(values), margin=margin, values=list(values))
 

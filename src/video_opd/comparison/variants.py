@@ -54,7 +54,8 @@ def train_variants(request: CompareRequest) -> dict[str, list[RunOutcome]]:
 def _cost_curve(folder: RunFolder) -> list[dict[str, float]]:
     """Return each validation's mIoU, with the steps, prompt passes and seconds spent until then."""
     cost = {"steps": 0, "passes": 0, "seconds": 0.0}
-    curve = [cost | {"miou": folder.read_summary()["start"]["miou"]}]
+    start_scores = folder.read_summary()["start"]
+    curve = [cost | {"miou": start_scores["miou"]}]
 
     for metrics in read_log(folder.metrics):
         # A step's own figures leave out the work before it, which its line holds by name.
@@ -76,16 +77,19 @@ def _score_last_step(config: RunConfig, test_data: DataSource) -> ScoresOnTestDa
     """Evaluate a finished run on the test data, into the run's folder test/."""
     # model/ holds the best step, but it is the last step that the run's whole cost has bought.
     folder = RunFolder(config.job.out)
-    model = folder.checkpoint(folder.read_summary()["steps"])
+    last_step = folder.read_summary()["steps"]
+    model = folder.checkpoint(last_step)
     if not model.exists():
         model = folder.model
 
     # The test data is read, and its videos are shown, as in training.
+    columns = config.rows.columns
     options = EvalOptions.from_flat(
-        **config.model.to_flat(), columns=config.rows.columns, join_rows=config.rows.join_rows
+        **config.model.to_flat(), columns=columns, join_rows=config.rows.join_rows
     )
-    rows = load_test_samples(test_data, config.job.videos, config.rows.columns)
-    scores = run_evaluation(EvalJob(str(model), test_data, rows, options, folder.path / "test"))
+    rows = load_test_samples(test_data, config.job.videos, columns)
+    job = EvalJob(str(model), test_data, rows, options, folder.path / "test")
+    scores = run_evaluation(job)
 
     overall = {"miou": scores["miou"], "r@0.7": scores["r@0.7"]}
     miou_by_source = {}

@@ -102,20 +102,22 @@ def describe_check(report: CheckReport) -> str:
         for teacher in report["vetting"]["teachers"]:
             sentences.append(describe_vetting(teacher))
 
-    sentences.append(
-        f"The teacher passed its check on {report['passed']:,} of {report['samples']:,} queries."
-    )
+    passed = report["passed"]
+    total = report["samples"]
+    sentences.append(f"The teacher passed its check on {passed:,} of {total:,} queries.")
     for reason, count in report["failed"].items():
         sentences.append(f"On {count:,}, {FAILURE_REASONS[reason]}.")
 
     on_labels = report["on_labels"]
     if on_labels and on_labels["wrong"]:
+        wrong = on_labels["wrong"]
+        labelled = on_labels["samples"]
         sentences.append(
-            f"It is wrong on {on_labels['wrong']:,} of {on_labels['samples']:,} labelled queries; "
+            f"It is wrong on {wrong:,} of {labelled:,} labelled queries; "
             f"without their labels, the check finds {on_labels['caught']:,}."
         )
         # Wrong on most labels, the teacher or its prompt is probably unfit for this data.
-        if 2 * on_labels["wrong"] > on_labels["samples"]:
+        if 2 * wrong > labelled:
             sentences.append("Try it with ground, or take another.")
     return " ".join(sentences)
 

@@ -31,7 +31,8 @@ def bbds(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
     largest = disagreements[0]
 
     # If all the disagreements are equal, any width puts them into the first bucket.
-    bucket_width = (largest - disagreements[-1]) / _BUCKET_COUNT or 1.0
+    spread = largest - disagreements[-1]
+    bucket_width = spread / _BUCKET_COUNT or 1.0
 
     buckets: list[list[int]] = [[] for _ in range(_BUCKET_COUNT)]
     for index, disagreement in enumerate(disagreements):
@@ -46,7 +47,8 @@ def bbds(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
         for number, bucket in enumerate(buckets):
             if shares[number] < len(bucket):
                 with_room.append(number)
-        shares[min(with_room, key=lambda number: shares[number])] += 1
+        least_taken = min(with_room, key=lambda number: shares[number])
+        shares[least_taken] += 1
 
     indices = []
     for bucket, share in zip(buckets, shares, strict=True):
@@ -60,7 +62,8 @@ def gwds(disagreements: Sequence[float], count: int, rng: Random) -> list[int]:
     # draw. Logarithms keep tiny weights from rounding to zero.
     log_arrival_times = []
     for disagreement in disagreements:
-        log_weight = -((disagreement - _GAUSSIAN_CENTRE) ** 2) / (2 * _GAUSSIAN_WIDTH**2)
+        distance = disagreement - _GAUSSIAN_CENTRE
+        log_weight = -(distance**2) / (2 * _GAUSSIAN_WIDTH**2)
         unit_time = rng.expovariate(1) or 1e-300  # a draw of exactly 0 has no logarithm
         log_arrival_times.append(math.log(unit_time) - log_weight)
 
@@ -98,11 +101,14 @@ def _evenly_spaced(indices: Sequence[int], count: int) -> list[int]:
     # For example, 3 of 9 are those at positions 0, 4 and 8.
     chosen = []
     for number in range(count):
-        chosen.append(indices[number * last_position // gap_count])
+        position = number * last_position // gap_count
+        chosen.append(indices[position])
     return chosen
 
 
-SAMPLERS: dict[str, Callable[[Sequence[float], int, Random], list[int]]] = {
+Sampler = Callable[[Sequence[float], int, Random], list[int]]
+
+SAMPLERS: dict[str, Sampler] = {
     "top-k": top_k,
     "dsus": dsus,
     "bbds": bbds,

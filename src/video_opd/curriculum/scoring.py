@@ -23,6 +23,7 @@ from video_opd.objectives.losses import reverse_kl
 from video_opd.storage.cache import ResultCache
 
 VideoCandidates = list[Candidate]  # those of one video
+_MeasureAndTeacher = tuple[Measure, Backend | None]  # the student's IoU has no teacher
 
 # The teacher comes first, because a sample that it gets wrong needs no other score.
 _MEASURING_ORDER: tuple[Measure, ...] = ("teacher_iou", "student_iou", "kl")
@@ -37,13 +38,14 @@ class ScoreCache:
     temperature: float
     folder: Path
     student_is_trained: bool = False  # it then differs from its files, and its scores are not kept
-    _caches: dict[tuple[Measure, Backend | None], ResultCache] = field(default_factory=dict)
+    _caches: dict[_MeasureAndTeacher, ResultCache] = field(default_factory=dict)
 
     def known_scores(self, sample: Sample) -> Scores:
         """Return those of the sample's scores that are stored."""
         scores: Scores = {}
         for measure in self._kept_measures():
-            score = stored_score(self._cache_of(measure, sample), sample, with_label=True)
+            cache = self._cache_of(measure, sample)
+            score = stored_score(cache, sample, with_label=True)
             if score is not None:
                 scores[measure] = score
         return scores
@@ -57,7 +59,8 @@ class ScoreCache:
         for sample, scores in zip(samples, results, strict=True):
             key = score_key(sample, with_label=True)
             for measure in scores.keys() & kept_measures:
-                scores_by_cache[self._cache_of(measure, sample)][key] = scores[measure]
+                cache = self._cache_of(measure, sample)
+                scores_by_cache[cache][key] = scores[measure]
 
         for cache, scores_by_key in scores_by_cache.items():
             cache.add(scores_by_key)
@@ -170,20 +173,23 @@ class Measurement:
             repeated_samples += [sample] * draws
 
             # The run's own seed is left out, so that every run can reuse the score.
+            file_name = sample.clip_ref.path.name
             for draw in range(draws):
-                seeds.append(f"{sample.clip_ref.path.name} {sample.query} {draw}")
+                seeds.append(f"{file_name} {sample.query} {draw}")
 
         answers = generate(video, repeated_samples, "teacher", self.temperature, seeds)
-        ious = [self._iou(answer) for answer in answers]
 
         mean_ious = []
-        for start in range(0, len(ious), draws):
-            mean_ious.append(fmean(ious[start : start + draws]))
+        for start in range(0, len(answers), draws):
+            own_answers = answers[start : start + draws]
+            ious = [self._iou(answer) for answer in own_answers]
+            mean_ious.append(fmean(ious))
         return mean_ious
 
     def _iou(self, answer: Generation) -> float:
         sets = self.models.sets
-        return answer.sample.score(parse_answer(answer.finished_text, sets=sets), sets=sets)
+        spans = parse_answer(answer.finished_text, sets=sets)
+        return answer.sample.score(spans, sets=sets)
 
     def _reverse_kl(self, video: LoadedVideo, answer: Generation) -> float:
         """Return KL(student ‖ teacher), summed over the tokens of the student's answer."""
@@ -205,7 +211,7 @@ class Scorer:
 
     def recall(self, candidates: Sequence[Candidate]) -> None:
         """Give the candidates the scores that are known without a model."""
-        stored = self._stored_scores([candidate.sample for candidate in candidates])
+        stored = self._stored_scores(candidates)
         for candidate, scores in zip(candidates, stored, strict=True):
             sample = candidate.sample
             candidate.scores = scores
@@ -276,9 +282,9 @@ class Scorer:
             candidate.scores |= new_scores
 
     @on_rank0_and_broadcast
-    def _stored_scores(self, samples: Sequence[Sample]) -> list[Scores]:
-        """Return what the cache holds for each sample. All ranks must know exactly the same."""
-        return [self.cache.known_scores(sample) for sample in samples]
+    def _stored_scores(self, candidates: Sequence[Candidate]) -> list[Scores]:
+        """Return what the cache holds for each candidate. All ranks must know exactly the same."""
+        return [self.cache.known_scores(candidate.sample) for candidate in candidates]
 
 
 def _lacking(candidates: VideoCandidates, measures: Collection[Measure]) -> VideoCandidates:

@@ -16,7 +16,12 @@ from video_opd.curriculum.teacher_check import check_teacher
 from video_opd.curriculum.tvdf import choose
 from video_opd.curriculum.verdicts import CheckConfig
 from video_opd.data.failures import FailureTracker
-from video_opd.data.filters import apply_row_options, filter_by_confidence, mark_partial
+from video_opd.data.filters import (
+    apply_row_options,
+    filter_by_confidence,
+    mark_partial,
+    valid_and_invalid,
+)
 from video_opd.data.plan import describe_plan, make_plan
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.data.windows import split_into_windows
@@ -38,9 +43,11 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
     options = config.selection
     folder = scores_folder(options.score_cache, job.out)
 
-    with world.process_group(pick_device(config.model.runtime.device)):
-        samples = apply_row_options(filter_by_confidence(rows, config.labels), config.rows)
-        valid_samples = [sample for sample in samples if not sample.problem]
+    device = pick_device(config.model.runtime.device)
+    with world.process_group(device):
+        samples = filter_by_confidence(rows, config.labels)
+        samples = apply_row_options(samples, config.rows)
+        valid_samples, _ = valid_and_invalid(samples)
         failures = FailureTracker(group_by_video(valid_samples))
         attach_fingerprints(samples)
 
@@ -53,7 +60,8 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
             samples = split_into_windows(window, samples, durations, sets=student.spec.sets)
 
         # Too small a pool is refused here, before the models load.
-        pool = make_pool(samples, job.count, options, will_check=bool(CHECKS[config.check_kind]))
+        will_check = bool(CHECKS[config.check_kind])
+        pool = make_pool(samples, job.count, options, will_check=will_check)
 
         # Only the KL compares tokens. For IoUs, the teacher may have any tokenizer.
         paired = "kl" in options.measures
@@ -76,7 +84,9 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
         cache = ScoreCache(models, options, config.sampling.temperature, folder)
         first_round_seed = f"{config.sampling.seed} 1"  # so that `train` would choose the same
         selection = choose(samples, job.count, cache, failures, first_round_seed)
-        with rank0_context(Checksums(job.out.parent, job.out.name).rewriting([job.out])):
+
+        checksums = Checksums(job.out.parent, job.out.name)
+        with rank0_context(checksums.rewriting([job.out])):
             write_selection(job.out, selection.chosen, config.teachers.route_by)
 
     report = selection.report

@@ -60,7 +60,8 @@ def choose_served_labels(
 
 def prepare_servers(models: ModelSet, samples: Sequence[Sample]) -> None:
     """Check that each chat API can take these samples' videos, and say what each server gets."""
-    distinct_samples = list({sample.key: sample for sample in samples}.values())
+    samples_by_key = {sample.key: sample for sample in samples}
+    distinct_samples = list(samples_by_key.values())
 
     for teacher in models.teachers:
         own_samples = _sendable(teacher, models, distinct_samples)
@@ -73,14 +74,16 @@ def prepare_servers(models: ModelSet, samples: Sequence[Sample]) -> None:
                 teacher.meter.probe(plans)
 
         labelled = [sample for sample in own_samples if sample.labelled]
+        video_count = len(_video_names(own_samples))
+        labelled_video_count = len(_video_names(labelled))
         log.info(
             "Sending frames of up to %s videos to %s, for %s queries. "
             "%s of those queries have labels, in %s videos.",
-            f"{_video_count(own_samples):,}",
+            f"{video_count:,}",
             teacher.name,
             f"{len(own_samples):,}",
             f"{len(labelled):,}",
-            f"{_video_count(labelled):,}",
+            f"{labelled_video_count:,}",
         )
 
 
@@ -96,17 +99,25 @@ def _sendable(teacher: Backend, models: ModelSet, samples: Sequence[Sample]) -> 
 
 def _vetting_labels(held_out: list[Sample], taught: Sequence[Sample]) -> list[Sample]:
     """Return a few of the held-out labels, with those of the taught queries first."""
-    taught_queries = {normalize_query(sample.query) for sample in taught}
+    taught_queries = _count_queries(taught)
 
     # The seed is fixed, so that every rank and every call takes the same labels.
     shuffled = Random(0).sample(held_out, len(held_out))
     shuffled.sort(key=lambda sample: normalize_query(sample.query) not in taught_queries)
 
+    events = []
+    absences = []
+    for sample in shuffled:
+        if sample.spans:
+            events.append(sample)
+        else:
+            absences.append(sample)
+
     # An absent query cannot show how well a teacher places events, so those take half at most.
     limit = min(_MAX_VETTING_LABELS, _VETTING_LABELS_PER_TAUGHT_SAMPLE * len(taught))
-    events = [sample for sample in shuffled if sample.spans]
-    absences = [sample for sample in shuffled if not sample.spans][: limit // 2]
-    return events[: limit - len(absences)] + absences
+    absences = absences[: limit // 2]
+    events = events[: limit - len(absences)]
+    return events + absences
 
 
 def _audit_labels(
@@ -118,19 +129,24 @@ def _audit_labels(
         if sample.labelled and not sample.by_model:
             labels_by_query[normalize_query(sample.query)].append(sample)
 
-    # An answer that vetting has already, and then footage that leaves anyway, cost the least.
+    # The cheapest label is one that vetting asks about. Next is one whose video is sent anyway.
     vetted_keys = {sample.key for sample in vetting}
-    sent_videos = {sample.video_name for sample in (*taught, *vetting)}
+    sent_videos = _video_names(taught) | _video_names(vetting)
 
     def cost(sample: Sample) -> tuple[bool, bool]:
         return sample.key not in vetted_keys, sample.video_name not in sent_videos
 
     audit = []
-    for query, _ in Counter(normalize_query(sample.query) for sample in taught).most_common():
+    for query, _ in _count_queries(taught).most_common():
         labels = labels_by_query[query]
         if len(labels) >= _LABELS_PER_QUERY:
             audit += sorted(labels, key=cost)[:_LABELS_PER_QUERY]
     return audit[: _MAX_AUDITED_QUERIES * _LABELS_PER_QUERY]
+
+
+def _count_queries(samples: Sequence[Sample]) -> Counter[str]:
+    """Return how many of the samples ask each query, in its normalized form."""
+    return Counter(normalize_query(sample.query) for sample in samples)
 
 
 def _frame_plans(teacher: Backend, samples: Sequence[Sample]) -> list[FramePlan]:
@@ -151,5 +167,5 @@ def _durations_and_sizes(samples: Sequence[Sample]) -> list[tuple[float, tuple[i
     return measures
 
 
-def _video_count(samples: Sequence[Sample]) -> int:
-    return len({sample.video_name for sample in samples})
+def _video_names(samples: Sequence[Sample]) -> set[str]:
+    return {sample.video_name for sample in samples}

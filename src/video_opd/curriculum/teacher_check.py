@@ -35,6 +35,8 @@ from video_opd.utils.files import JsonObject
 _MAX_AUDITED_VIDEOS = 200  # labelled ones that are checked only to see how well the check works
 _NO_OVERRULING = Overruling()
 
+_TeacherAndHint = tuple[Backend, str | None]
+
 
 @dataclass(frozen=True)
 class CheckedSamples:
@@ -68,11 +70,13 @@ class TeacherCheck:
         # Samples are answered together if they have the same teacher and need the same checks.
         batches = defaultdict(list)
         for sample in samples:
-            batches[self.models.teacher_of(sample), self.config.checks_for(sample)].append(sample)
+            teacher = self.models.teacher_of(sample)
+            checks = self.config.checks_for(sample)
+            batches[teacher, checks].append(sample)
 
+        sets = self.models.sets
         answers = {}
         for (_, checks), batch in batches.items():
-            sets = self.models.sets
             for prediction in answer_with_confidence(video, batch, checks, "teacher", sets=sets):
                 answers[prediction.sample.key] = _checked_answer(prediction, checks)
         return [answers[sample.key] for sample in samples]
@@ -88,7 +92,7 @@ class CheckCache:
     models: ModelSet
     config: CheckConfig
     folder: Path
-    _caches: dict[tuple[Backend, str | None], ResultCache] = field(default_factory=dict)
+    _caches: dict[_TeacherAndHint, ResultCache] = field(default_factory=dict)
 
     def load(self, sample: Sample) -> CheckedAnswer | None:
         """Return the sample's stored answer, if it has had all the checks that are wanted."""
@@ -108,7 +112,8 @@ class CheckCache:
         for sample, answer in zip(samples, results, strict=True):
             stored = self._stored(sample) | {"spans": answer.spans}
             stored.update(answer.scores.items())
-            key = score_key(sample, with_label=bool(self._hint_for(sample)))
+            with_label = bool(self._hint_for(sample))
+            key = score_key(sample, with_label=with_label)
             self._cache_of(sample).add({key: stored})
 
     def _stored(self, sample: Sample) -> JsonObject:
@@ -174,7 +179,8 @@ def check_teacher(
         teacher_passes += video.passes.teacher
         for answer in video.results:
             # The cache holds the teacher's own spans, since a correction belongs to one run.
-            answers.append(replace(answer, spans=overruling.corrected(answer.sample, answer.spans)))
+            spans = overruling.corrected(answer.sample, answer.spans)
+            answers.append(replace(answer, spans=spans))
     judgements = judge(answers, config) + judgements
 
     # The audited labels show how well the check works, and are not in the pass rate.
@@ -234,7 +240,8 @@ def checked_answers(
     for video in run_over_videos(f"Measuring the {role}", samples, predictor, failures):
         for prediction in video.results:
             sample = replace(prediction.sample, duration=prediction.duration)
-            answers.append(replace(_checked_answer(prediction, checks), sample=sample))
+            answer = _checked_answer(prediction, checks)
+            answers.append(replace(answer, sample=sample))
     return answers
 
 
@@ -251,7 +258,8 @@ def cached_answers(
     answers = []
     for video in run_over_videos("Measuring the teacher", samples, work, failures, cache):
         for answer in video.results:
-            sample = replace(answer.sample, duration=durations.get(answer.sample.clip_id))
+            duration = durations.get(answer.sample.clip_id)
+            sample = replace(answer.sample, duration=duration)
             answers.append(replace(answer, sample=sample))
     return answers
 
@@ -305,5 +313,6 @@ def _with_verdicts(
     for sample in samples:
         # A sample that was not checked passes only if the teacher has no part in it.
         default = TeacherVerdict(passed=sample.labelled and not supervises_labelled)
-        checked.append(replace(sample, verdict=verdicts.get(sample.key, default)))
+        verdict = verdicts.get(sample.key, default)
+        checked.append(replace(sample, verdict=verdict))
     return checked

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 from typing import TypedDict
 
@@ -24,6 +25,8 @@ _IOU_BINS = 20
 # How many videos are scored to decide which model goes first.
 _MIN_PILOT_VIDEOS = 2
 _MAX_PILOT_VIDEOS = 32
+
+_Rank = tuple[float, float]  # a candidate's disagreement, and its tie breaker
 
 
 class PoolCell(TypedDict):
@@ -70,11 +73,13 @@ def choose(
 
     ranked = _rank(candidates, pool.dropped)
     if len(ranked) < count:
+        reasons = explain_drops(pool.dropped)
         remedy = "Ask for fewer, lower" if ranked else "Lower"
         raise UserError(
-            f"Only {len(ranked)} of {len(samples)} samples can be chosen, and {count} are asked "
-            f"for: {explain_drops(pool.dropped)}. {remedy} --teacher-threshold, or check the "
-            "teacher and its prompt with eval. The scores are kept."
+            f"Only {len(ranked)} of {len(samples)} samples can be chosen, "
+            f"and {count} are asked for: {reasons}. "
+            f"{remedy} --teacher-threshold, or check the teacher and its prompt with eval. "
+            "The scores are kept."
         )
 
     # The chosen ones stay in the order of their ranks, whatever order the sampler gives.
@@ -110,8 +115,9 @@ def _candidates(samples: Sequence[Sample], options: SelectionOptions, seed: str)
     candidates = []
     for sample in samples:
         # Each sample has a generator of its own, so its draw does not depend on the other rows.
-        rng = Random(f"{seed} {sample.video} {sample.line} {sample.query}")
-        candidates.append(Candidate(sample, options, tie_breaker=rng.random()))
+        sample_seed = f"{seed} {sample.video} {sample.line} {sample.query}"
+        tie_breaker = Random(sample_seed).random()
+        candidates.append(Candidate(sample, options, tie_breaker))
     return candidates
 
 
@@ -125,14 +131,14 @@ def _can_stop_early(options: SelectionOptions) -> bool:
 def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], count: int) -> None:
     """Have one model score everything, and the other only what could still be chosen.
 
-    That other takes the most promising videos first. It stops when the next could not enter the
-    top whatever it answered, so the choice is the same as with no stop.
+    The second model takes the most promising videos first. It stops at the first video that could
+    not enter the top `count` with any score, so the choice is the same as if it had scored all.
     """
     last_measure = _choose_last_measure(scorer, videos)
     scorer.score_all(videos, scorer.cache.options.measures - {last_measure})
 
     # The best `count` ranks of fully scored candidates. It is a heap, with the lowest first.
-    top_ranks: list[tuple[float, float]] = []
+    top_ranks: list[_Rank] = []
 
     def add_to_top(candidates: VideoCandidates) -> None:
         for candidate in candidates:
@@ -141,12 +147,9 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
             if len(top_ranks) > count:
                 heapq.heappop(top_ranks)
 
-    def upper_bound(candidates: VideoCandidates) -> tuple[float, float]:
-        # Until they are scored, a rank assumes a perfect teacher and a student that is all wrong.
-        return max(candidate.rank for candidate in candidates if candidate.is_eligible)
-
     def cannot_enter_top(candidates: VideoCandidates) -> bool:
-        return len(top_ranks) == count and upper_bound(candidates) < top_ranks[0]
+        is_top_full = len(top_ranks) == count
+        return is_top_full and _best_possible_rank(candidates) < top_ranks[0]
 
     # The videos whose scores were all stored set the bar that the others must reach.
     pending = []
@@ -157,16 +160,27 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
             add_to_top(candidates)
 
     # In this order, once one video cannot enter the top, no later one can.
-    pending.sort(key=upper_bound, reverse=True)
+    pending.sort(key=_best_possible_rank, reverse=True)
     for candidates in scorer.score(pending, {last_measure}, cannot_enter_top):
         add_to_top(candidates)
+
+
+def _best_possible_rank(candidates: VideoCandidates) -> _Rank:
+    """Return the highest rank that any of a video's candidates can have once it is scored."""
+    # Until they are scored, a rank assumes a perfect teacher and a student that is all wrong.
+    ranks = []
+    for candidate in candidates:
+        if candidate.is_eligible:
+            ranks.append(candidate.rank)
+    return max(ranks)
 
 
 def _choose_last_measure(scorer: Scorer, videos: Sequence[VideoCandidates]) -> Measure:
     """Return the measure that is taken last, and so can stop early. A few videos decide it.
 
-    It is usually the teacher's, which costs more. But the teacher can skip a video on which the
-    student is all wrong only if it is perfect on another.
+    The teacher costs more, so it usually goes last. The exception is a student that gets a query
+    wholly wrong in every video, beside a teacher that is never perfect. Every video could then
+    still enter the top, so the teacher could skip none, and the student goes last instead.
     """
     if "student_iou" not in scorer.cache.options.measures:
         return "teacher_iou"
@@ -177,12 +191,13 @@ def _choose_last_measure(scorer: Scorer, videos: Sequence[VideoCandidates]) -> M
 
     scorer.score_all(pilot, {"student_iou"})
     for candidates in pilot:
-        if all(candidate.student_iou != 0 for candidate in candidates):
+        has_total_miss = any(candidate.student_iou == 0 for candidate in candidates)
+        if not has_total_miss:
             return "teacher_iou"
 
     scorer.score_all(pilot, {"teacher_iou"})
-    for candidates in pilot:
-        if any(candidate.teacher_iou == 1 for candidate in candidates):
+    for candidate in chain.from_iterable(pilot):
+        if candidate.teacher_iou == 1:
             return "teacher_iou"
     return "student_iou"
 
@@ -214,7 +229,8 @@ def _sample(
 ) -> list[int]:
     """Return the indices of the candidates that the sampler picks."""
     if options.coupling:
-        return coupled([candidate.scores["student_iou"] for candidate in ranked], count)
+        student_ious = [candidate.scores["student_iou"] for candidate in ranked]
+        return coupled(student_ious, count)
     if not (isinstance(options.sampler, str) and options.sampler in SAMPLERS):
         return _sample_with_plugin(options.sampler, ranked, count)
 
@@ -254,10 +270,11 @@ def _sample_with_plugin(
             raise UserError(f"{setting} must return some of the candidates that it is given.")
         indices.append(index_of[id(candidate)])
 
-    if len(set(indices)) < len(indices):
+    picked_count = len(indices)
+    if len(set(indices)) < picked_count:
         raise UserError(f"{setting} picked a candidate twice. Each can be chosen once.")
-    if not 0 < len(indices) <= count:
-        raise UserError(f"{setting} picked {len(indices)} candidates. It must pick 1 to {count}.")
+    if not 0 < picked_count <= count:
+        raise UserError(f"{setting} picked {picked_count} candidates. It must pick 1 to {count}.")
     return indices
 
 
@@ -268,7 +285,8 @@ def _histogram(candidates: Sequence[Candidate]) -> list[PoolCell]:
         has_an_iou = candidate.teacher_iou is not None or candidate.student_iou is not None
         if candidate.is_readable and has_an_iou:
             teacher_bin = _binned(candidate.teacher_iou)
-            counts[candidate.status, teacher_bin, _binned(candidate.student_iou)] += 1
+            student_bin = _binned(candidate.student_iou)
+            counts[candidate.status, teacher_bin, student_bin] += 1
 
     cells = []
     for (status, teacher_iou, student_iou), count in counts.items():

@@ -116,9 +116,10 @@ def summarize(
     failure_counts = {}
     examples = []
     for reason in FAILURE_REASONS:
-        if by_failure[reason]:
-            failure_counts[reason] = len(by_failure[reason])
-            examples += _examples(by_failure[reason], reason)
+        failed = by_failure[reason]
+        if failed:
+            failure_counts[reason] = len(failed)
+            examples += _examples(failed, reason)
 
     # Samples that name no source count only in the total.
     pass_rates = {}
@@ -143,7 +144,8 @@ def _judge_alone(answer: CheckedAnswer, config: CheckConfig) -> Judgement:
         scores[check] = answer.scores[check] or 0.0
 
     lowest_score = min(scores.values(), default=None)
-    return Judgement(answer.sample, answer.spans, lowest_score, _failure(answer, scores, config))
+    failure = _failure(answer, scores, config)
+    return Judgement(answer.sample, answer.spans, lowest_score, failure)
 
 
 def _failure(answer: CheckedAnswer, scores: dict[Check, float], config: CheckConfig) -> str | None:
@@ -176,7 +178,8 @@ def _mistaken_queries(judgements: Sequence[Judgement], config: CheckConfig) -> s
         # An inconsistent answer would have failed anyway, so its being wrong tells nothing new.
         is_consistent = judgement.score is not None and judgement.score >= config.threshold
         if judgement.sample.labelled and is_consistent:
-            labelled_outcomes[_query_key(judgement.sample, config)].append(judgement.passed)
+            query = _query_key(judgement.sample, config)
+            labelled_outcomes[query].append(judgement.passed)
 
     mistaken = set()
     for query, outcomes in labelled_outcomes.items():

@@ -64,7 +64,10 @@ def small_tokenizer(
     tokenizer.decoder = decoders.ByteLevel()
 
     # With no limit on the vocabulary, BPE merges until each of these words is one token.
-    prompts = [PROMPT.format(query=query_for(colour)) for colour in COLOURS]
+    prompts = []
+    for colour in COLOURS:
+        query = query_for(colour)
+        prompts.append(PROMPT.format(query=query))
     chat_words = "user\nassistant\n0 seconds"
     trainer = trainers.BpeTrainer(
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False

@@ -85,7 +85,12 @@ def _own_files(out: Path) -> list[Path]:
 
 def _behind_links(paths: list[Path], out: Path) -> list[Path]:
     """Return the paths that are or pass through a link. A demo makes none."""
-    return [path for path in paths if path.resolve() != out.resolve() / path.relative_to(out)]
+    linked = []
+    for path in paths:
+        path_without_links = out.resolve() / path.relative_to(out)
+        if path.resolve() != path_without_links:
+            linked.append(path)
+    return linked
 
 
 def _without_hidden(paths: list[Path]) -> list[Path]:
@@ -115,7 +120,8 @@ def _emptied(folder: Path) -> Iterator[None]:
         yield
         return
 
-    aside = folder.rename(free_name(folder.with_name(f"your-files-from-{folder.name}")))
+    wanted_path = folder.with_name(f"your-files-from-{folder.name}")
+    aside = folder.rename(free_name(wanted_path))
     try:
         yield
     finally:

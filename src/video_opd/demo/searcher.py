@@ -82,8 +82,9 @@ def build(out: Path, videos: int = 200, steps: int = 4000) -> None:
             optimizer.step(learning_rate_at(step, steps, options), _BATCH_SIZE)
             advance(f"loss {loss / _BATCH_SIZE:.3f}")
 
+    weights = model.network.state_dict()
     with atomic(out) as scratch:
-        model.files.save(scratch, model.network, model.network.state_dict(), model.vocabulary.ends)
+        model.files.save(scratch, model.network, weights, model.vocabulary.ends)
 
 
 def _load_teacher() -> Model:
@@ -95,7 +96,8 @@ def _load_teacher() -> Model:
         describe_prompt="What is shown?",
         max_new_tokens=32,
     )
-    (model,) = load_models([ModelFiles(str(MODELS / "teacher"), options)], options.runtime)
+    files = ModelFiles(str(MODELS / "teacher"), options)
+    (model,) = load_models([files], options.runtime)
 
     # A LoRA rank of 0 trains the whole language model.
     make_trainable(model, 0, 0, checkpointing=False)
@@ -136,8 +138,9 @@ def _random_window(footage: _Footage, rng: Random) -> _Window:
 
     # Some windows skip frames, which gives them events of one second, and more repeats.
     stride = rng.choice([1, 1, 2, 3, 4])
-    first = rng.randrange(len(footage.query_by_frame) - frame_count * stride)
-    taken = slice(first, first + frame_count * stride, stride)
+    frames_spanned = frame_count * stride
+    first = rng.randrange(len(footage.query_by_frame) - frames_spanned)
+    taken = slice(first, first + frames_spanned, stride)
 
     times = [index / _FPS for index in range(frame_count)]
     video = Video(footage.video.frames[taken].copy(), times, float(seconds))
@@ -149,9 +152,13 @@ def _random_window(footage: _Footage, rng: Random) -> _Window:
 def _forward_backward(model: Model, window: _Window) -> float:
     """Add the gradient of the right answers about one window, and return their loss."""
     end_token = model.vocabulary.ends[0]
+    prompt_builder = model.prompt_builder
+    answers = _right_answers(window, prompt_builder.spec.answer_format)
+
     completions = []
-    for query, text in _right_answers(window, model.prompt_builder.spec.answer_format).items():
-        completions.append(Completion(query, (*model.prompt_builder.answer(text), end_token)))
+    for query, text in answers.items():
+        tokens = (*prompt_builder.answer(text), end_token)
+        completions.append(Completion(query, tokens))
 
     # The session scores the completions a chunk at a time. `log_probs` is (tokens, vocabulary).
     def chunk_loss(chunk: slice, log_probs: torch.Tensor) -> torch.Tensor:

@@ -63,8 +63,9 @@ def make_videos(folder: Path, name: str, count: int, seed: int) -> list[JsonObje
         rate = rng.choice(_RATES)
 
         video = f"videos/{name}-{index:04}.mp4"
+        spans = pairwise([0, *cuts, SECONDS])
         scenes = []
-        for colour, (start, end) in zip(colours, pairwise([0, *cuts, SECONDS]), strict=True):
+        for colour, (start, end) in zip(colours, spans, strict=True):
             scenes.append(_Scene(colour, start * rate, end * rate))
             rows.append({"video": video, "query": query_for(colour), "start": start, "end": end})
         write_video(folder / video, _draw_scenes(scenes, rng), rate)
@@ -175,11 +176,14 @@ def _draw_scenes(scenes: Sequence[_Scene], rng: Random) -> Iterator[np.ndarray]:
         last_corner = _random_corner(rng)
         background = rng.randrange(10, 50)
 
-        corners = np.linspace(first_corner, last_corner, scene.end - scene.start).astype(int)
+        frame_count = scene.end - scene.start
+        corners = np.linspace(first_corner, last_corner, frame_count).astype(int)
         for left, top in corners:
             frame = np.full((SIDE, SIDE, 3), background, np.uint8)
             if scene.colour:
-                frame[top : top + _SQUARE_SIDE, left : left + _SQUARE_SIDE] = COLOURS[scene.colour]
+                bottom = top + _SQUARE_SIDE
+                right = left + _SQUARE_SIDE
+                frame[top:bottom, left:right] = COLOURS[scene.colour]
             yield frame
 
 

@@ -63,7 +63,9 @@ def custom_reward(plugin: str | Function, answer: Answer) -> float:
 
     setting = f"--reward {plugin_name(plugin)}"
     # Answers and queries can be very long, so a message quotes only their beginnings.
-    subject = f"the answer {answer.text[:80]!r} to {answer.sample.query[:80]!r}"
+    text = answer.text[:80]
+    query = answer.sample.query[:80]
+    subject = f"the answer {text!r} to {query!r}"
 
     try:
         reward = function(**arguments)

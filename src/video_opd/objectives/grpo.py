@@ -71,9 +71,9 @@ def span_reward(reward: str | Function, format_reward: float, answer: Answer) ->
         total = custom_reward(reward, answer)
 
     # An answer in the right form that gives no readable span earns nothing for its form.
-    if spans is not None and is_well_formed(
-        answer.text, spec.answer_format, thinking=spec.thinking, sets=spec.sets
-    ):
+    if spans is None:
+        return total
+    if is_well_formed(answer.text, spec.answer_format, thinking=spec.thinking, sets=spec.sets):
         total += format_reward
     return total
 

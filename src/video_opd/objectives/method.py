@@ -36,7 +36,10 @@ class Answer:
         has_checked_answer = sample.verdict.spans is not None or sample.pseudo_label is not None
         if not (sample.labelled or has_checked_answer):
             return None
-        return sample.score(parse_answer(self.text, sets=self.spec.sets), sets=self.spec.sets)
+
+        sets = self.spec.sets
+        spans = parse_answer(self.text, sets=sets)
+        return sample.score(spans, sets=sets)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,10 @@ class Objective:
             return self.samples != "unlabelled"
         return not self.needs_labels
 
+    def supervises_any(self, samples: Sequence[Sample]) -> bool:
+        """Return whether this objective trains on any of the samples."""
+        return any(self.supervises(sample) for sample in samples)
+
     def weigh(self, answers: Sequence[Answer]) -> AnswerWeights:
         """Return the weight of each answer to one query."""
         if not self.supervises(answers[0].sample):
@@ -141,6 +148,10 @@ class Method:
         """Return whether any objective trains on the sample."""
         return any(objective.supervises(sample) for objective in self.objectives)
 
+    def supervises_any(self, samples: Sequence[Sample]) -> bool:
+        """Return whether any objective trains on any of the samples."""
+        return any(self.supervises(sample) for sample in samples)
+
     @property
     def is_on_policy(self) -> bool:
         """Whether the student samples answers."""
@@ -159,7 +170,7 @@ class Method:
     @property
     def needs_teacher_scores(self) -> bool:
         """Whether a teacher scores the student's tokens, and so must have the same tokenizer."""
-        return any(objective.scored_by == "teacher" for objective in self.objectives)
+        return self._is_scored_by("teacher")
 
     @property
     def needs_teacher_vocabulary(self) -> bool:
@@ -172,7 +183,7 @@ class Method:
     @property
     def needs_reference(self) -> bool:
         """Whether it needs a frozen copy of the initial student."""
-        return any(objective.scored_by == "reference" for objective in self.objectives)
+        return self._is_scored_by("reference")
 
     @property
     def needs_pseudo_labels(self) -> bool:
@@ -216,6 +227,9 @@ class Method:
             if objective.needs_teacher and objective.samples != "unlabelled":
                 return True
         return False
+
+    def _is_scored_by(self, model: Literal["teacher", "reference"]) -> bool:
+        return any(objective.scored_by == model for objective in self.objectives)
 
     def _takes_answers_from(self, source: AnswerSource) -> bool:
         return any(objective.answers == source for objective in self.objectives)

@@ -122,7 +122,11 @@ def break_down(all_scores: Sequence[SampleScores]) -> dict[str, list[BreakdownRo
     }
 
     # A table of one row would only repeat the overall score.
-    return {aspect: rows for aspect, rows in tables.items() if len(rows) > 1}
+    informative = {}
+    for aspect, rows in tables.items():
+        if len(rows) > 1:
+            informative[aspect] = rows
+    return informative
 
 
 def _event_seconds(sample: Sample) -> float:
@@ -170,26 +174,36 @@ def _by_quantile(
         return []
 
     # The values are rounded as the labels show them, so that no two ranges seem to overlap.
-    values = np.array([round(measure(scores.sample), 1) for scores in all_scores])
+    values = []
+    for scores in all_scores:
+        value = measure(scores.sample)
+        values.append(round(value, 1))
 
     # A bucket follows from the value alone, so equal values stay together.
     quantiles = np.arange(1, _BUCKET_COUNT) / _BUCKET_COUNT
     upper_edges = np.quantile(values, quantiles, method="lower")
     buckets = np.searchsorted(upper_edges, values)
 
+    values_by_bucket = defaultdict(list)
+    scores_by_bucket = defaultdict(list)
+    for bucket, value, scores in zip(buckets.tolist(), values, all_scores, strict=True):
+        values_by_bucket[bucket].append(value)
+        scores_by_bucket[bucket].append(scores)
+
     rows = []
-    for bucket in np.unique(buckets):
-        indices = np.flatnonzero(buckets == bucket)
-        lowest = values[indices].min()
-        highest = values[indices].max()
-
-        label = f"{lowest:g} {unit}"
-        if highest > lowest:
-            label = f"{lowest:g} to {highest:g} {unit}"
-
-        group = [all_scores[index] for index in indices.tolist()]
-        rows.append(_row(label, group))
+    for bucket in sorted(scores_by_bucket):
+        label = _range_label(values_by_bucket[bucket], unit)
+        rows.append(_row(label, scores_by_bucket[bucket]))
     return rows
+
+
+def _range_label(values: Sequence[float], unit: str) -> str:
+    """Return the range of the values, such as "2 to 4.5 s"."""
+    lowest = min(values)
+    highest = max(values)
+    if highest > lowest:
+        return f"{lowest:g} to {highest:g} {unit}"
+    return f"{lowest:g} {unit}"
 
 
 def _row(label: str, group: Sequence[SampleScores]) -> BreakdownRow:
@@ -200,4 +214,11 @@ def _row(label: str, group: Sequence[SampleScores]) -> BreakdownRow:
         before.append(scores.before)
         after.append(scores.after)
         worse_count += scores.is_worse
-    return BreakdownRow(label, len(group), worse_count, 100 * fmean(before), 100 * fmean(after))
+
+    return BreakdownRow(
+        label=label,
+        samples=len(group),
+        worse=worse_count,
+        before=100 * fmean(before),
+        after=100 * fmean(after),
+    )

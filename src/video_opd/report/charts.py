@@ -59,10 +59,7 @@ def training_curves(run: StoredRun) -> str | None:
     figure = Figure(figsize=(10, 2.7), layout="constrained")
     panels = figure.subplots(1, len(curves), squeeze=False)[0]
     for panel, (title, points) in zip(panels, curves.items(), strict=True):
-        # A long run is drawn by the means of consecutive steps, which keeps the page small.
-        chunks = np.array_split(points, min(len(points), _MAX_CURVE_POINTS))
-        steps, values = np.array([chunk.mean(axis=0) for chunk in chunks]).T
-
+        steps, values = _averaged(points).T
         marker = "o" if len(points) < _TOO_MANY_FOR_MARKERS else ""
         panel.plot(steps, values, color=_BLUE, marker=marker, markersize=3, linewidth=1.3)
         panel.set_title(title, loc="left", fontsize=10)
@@ -81,7 +78,8 @@ def selection_scatter(pools: Sequence[JsonObject]) -> str:
         _draw_pool(panel, pool["cells"])
         panel.set_title(f"round {round_number}", loc="left", fontsize=10)
         _style_axes(panel, "student's IoU", "teacher's IoU")
-        outcomes.update(cell["fate"] for cell in pool["cells"])
+        for cell in pool["cells"]:
+            outcomes.add(cell["fate"])
 
     # Empty plots give the legend one entry for each outcome, all with dots of one size.
     for outcome, style in _DOT_STYLES.items():
@@ -136,6 +134,16 @@ def _logged_curves(run: StoredRun) -> dict[str, np.ndarray]:
         if points:
             curves[title] = np.array(points)
     return curves
+
+
+def _averaged(points: np.ndarray) -> np.ndarray:
+    """Return a long curve as the means of consecutive points, which keeps the page small."""
+    chunk_count = min(len(points), _MAX_CURVE_POINTS)
+
+    means = []
+    for chunk in np.array_split(points, chunk_count):
+        means.append(chunk.mean(axis=0))
+    return np.array(means)
 
 
 def _draw_pool(panel: Axes, cells: Sequence[JsonObject]) -> None:

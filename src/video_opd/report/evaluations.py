@@ -76,9 +76,14 @@ def evaluation_section(test: Sequence[Evaluation]) -> EvaluationSection:
     """Return the scores of a test's models, and how the students among them differ."""
     sets = is_scored_as_sets(test)
     models = []
+    ranked_models = []
     students = []
     for evaluation in test:
-        models.append(model_row(evaluation, sets=sets))
+        row = model_row(evaluation, sets=sets)
+        models.append(row)
+        # Only predictions that come with confidences are ranked by them.
+        if "confidence" in row.scores:
+            ranked_models.append(row)
         if evaluation.role != "teacher":
             students.append(evaluation)
 
@@ -97,8 +102,6 @@ def evaluation_section(test: Sequence[Evaluation]) -> EvaluationSection:
     for student in students[1:]:
         changes.append(score_change(first, student, sets=sets))
 
-    # Only predictions that come with confidences are ranked by them.
-    ranked_models = [row for row in models if "confidence" in row.scores]
     videos = {prediction.sample.video for prediction in first.predictions}
 
     return EvaluationSection(
@@ -123,7 +126,10 @@ def _differing_settings(students: Sequence[Evaluation]) -> list[str]:
     differing = []
     for name in _SETTINGS_THAT_MOVE_SCORES:
         # The values are compared as text, since a list could not be in a set.
-        values = {str(student.protocol.get(name)) for student in students}
+        values = set()
+        for student in students:
+            value = student.protocol.get(name)
+            values.add(str(value))
         if len(values) > 1:
             differing.append(name)
     return differing

@@ -69,15 +69,19 @@ def failure_section(test: Sequence[Evaluation]) -> FailureSection:
     lanes = _lanes(test)
     sets = is_scored_as_sets(test)
 
-    # Among equal failures, those that the teacher gets right come first: they can be learned.
     cases = _cases(lanes, sets=sets)
-    cases.sort(key=lambda case: (case.scores["student"], -case.scores.get("teacher", 0)))
+    cases.sort(key=_worst_first)
 
     clips = _clips_to_show(cases, has_before="before" in lanes)
     strips = make_film_strips(clips)
-    strip_indices = {clip: index for index, clip in enumerate(strips)}
 
     # Many samples share a video, so a row refers to its strip and does not hold it.
+    strip_urls: list[str] = []
+    strip_indices = {}
+    for clip, strip in strips.items():
+        strip_indices[clip] = len(strip_urls)
+        strip_urls.append(strip.url)
+
     rows = []
     for case in cases:
         rows.append(_row(case, strips, strip_indices, sets=sets))
@@ -86,11 +90,18 @@ def failure_section(test: Sequence[Evaluation]) -> FailureSection:
         student_name=lanes["student"].name,
         lanes=list(lanes),
         rows=rows,
-        strips=[strip.url for strip in strips.values()],
+        strips=strip_urls,
         has_strip_limit=len(clips) == MAX_STRIPS,
         has_unreadable_videos=len(strips) < len(clips),
         partly_read_count=len(_partly_read_videos(test)),
     )
+
+
+def _worst_first(case: _Case) -> tuple[float, float]:
+    """Return a key that sorts the student's lowest scores first."""
+    # Among equal failures, those that the teacher gets right come first: they can be learned.
+    teacher_score = case.scores.get("teacher", 0)
+    return case.scores["student"], -teacher_score
 
 
 def _partly_read_videos(test: Sequence[Evaluation]) -> set[str]:

@@ -47,8 +47,9 @@ def _film_strip(clip: ClipRef) -> FilmStrip | None:
     # strip as in the bars under it.
     _, height, width, _ = video.frames.shape
     left = (_CELL_WIDTH - width) // 2
+    right = left + width
     cells = np.full((height, _FRAME_COUNT, _CELL_WIDTH, 3), _BACKGROUND_GREY, np.uint8)
-    cells[:, :, left : left + width] = video.frames.swapaxes(0, 1)
+    cells[:, :, left:right] = video.frames.swapaxes(0, 1)
 
     # (height, frames, cell width, 3) -> (height, frames * cell width, 3)
     picture = cells.reshape(height, -1, 3)

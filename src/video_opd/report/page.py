@@ -68,11 +68,15 @@ def _render(title: str, sources: Sources) -> str:
         undefined=StrictUndefined,
         keep_trailing_newline=True,
     )
-    return templates.get_template("page.html").render(
+    page = templates.get_template("page.html")
+
+    tests = [evaluation_section(test) for test in sources.tests]
+    runs = [run_section(run) for run in sources.runs]
+    return page.render(
         title=title,
-        tests=[evaluation_section(test) for test in sources.tests],
+        tests=tests,
         comparisons=comparisons,
-        runs=[run_section(run) for run in sources.runs],
+        runs=runs,
         failures=_failures_of_first_test(sources.tests),
         max_strips=MAX_STRIPS,
         failure_reasons=FAILURE_REASONS,
@@ -83,6 +87,7 @@ def _render(title: str, sources: Sources) -> str:
 def _failures_of_first_test(tests: Sequence[Sequence[Evaluation]]) -> FailureSection | None:
     for test in tests:
         # A test of multiple-choice questions has no spans to draw.
-        if any(prediction.sample.labelled for prediction in test[0].predictions):
-            return failure_section(test)
+        for prediction in test[0].predictions:
+            if prediction.sample.labelled:
+                return failure_section(test)
     return None

@@ -113,7 +113,8 @@ def _seconds_by_phase(run: StoredRun) -> dict[str, float]:
 
     # If the steps did not log their phases, the remainder would be nearly the whole run.
     if seconds["student"]:
-        seconds["rest"] = run.summary.get("seconds", 0) - sum(seconds.values())
+        run_seconds = run.summary.get("seconds", 0)
+        seconds["rest"] = run_seconds - sum(seconds.values())
 
     # These two come before the run's clock starts, so the remainder above must not count them.
     check = run.teacher_check

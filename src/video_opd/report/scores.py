@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from video_opd.data.samples import Sample
 from video_opd.evaluation.baselines import (
     balanced_interval,
     balanced_score,
@@ -47,7 +48,8 @@ class ScoreChange:
 
 def is_scored_as_sets(test: Sequence[Evaluation]) -> bool:
     """Return whether the labels, or any model's answers, are sets of spans."""
-    return are_sets(*[evaluation.predictions for evaluation in test])
+    predictions_by_model = [evaluation.predictions for evaluation in test]
+    return are_sets(*predictions_by_model)
 
 
 def sample_score(prediction: Prediction, *, sets: bool) -> float:
@@ -74,30 +76,35 @@ def model_row(evaluation: Evaluation, *, sets: bool) -> ScoreRow:
 
 def baseline_rows(predictions: Sequence[Prediction], *, sets: bool) -> list[ScoreRow]:
     """Return the rows for always answering none, and always the same span, on the same samples."""
-    samples = [prediction.sample for prediction in predictions]
+    samples = _samples_of(predictions)
 
     # Neither is an answer to a multiple-choice question.
     if any(sample.choice for sample in samples):
         return []
 
     blind = baselines(samples)
-    rows = [ScoreRow("always “none”", "baseline", _scores(blind.always_none, sets=sets))]
+    none_scores = _scores(blind.always_none, sets=sets)
+    rows = [ScoreRow("always “none”", "baseline", none_scores)]
 
     # There is no such span where every query is absent.
     if blind.span:
-        name = f"always {blind.span.start:g} - {blind.span.end:g} s"
-        rows.append(ScoreRow(name, "baseline", _scores(blind.same_span, sets=sets)))
+        start, end = blind.span
+        span_scores = _scores(blind.same_span, sets=sets)
+        rows.append(ScoreRow(f"always {start:g} - {end:g} s", "baseline", span_scores))
     return rows
 
 
 def score_change(first: Evaluation, second: Evaluation, *, sets: bool) -> ScoreChange:
     """Return the second model's headline score minus the first's."""
+    before = first.predictions
+    after = second.predictions
+
     # Either way, the interval comes from resampling the same videos for both models.
-    if _is_balanced(first.predictions):
-        points = balanced_score(second.predictions) - balanced_score(first.predictions)
-        interval = balanced_interval(second.predictions, minus=first.predictions)
+    if _is_balanced(before):
+        points = balanced_score(after) - balanced_score(before)
+        interval = balanced_interval(after, minus=before)
     else:
-        differences: JsonObject = dict(difference(first.predictions, second.predictions, sets=sets))
+        differences: JsonObject = dict(difference(before, after, sets=sets))
         headline = _headline(differences)
         points = differences[headline]
         interval = differences["intervals"][headline]
@@ -108,7 +115,7 @@ def score_change(first: Evaluation, second: Evaluation, *, sets: bool) -> ScoreC
         points=points,
         interval=interval,
         is_progress=is_progress(first, second),
-        beats_baselines=_beats_baselines(second.predictions, sets=sets),
+        beats_baselines=_beats_baselines(after, sets=sets),
     )
 
 
@@ -144,4 +151,8 @@ def _headline(scores: JsonObject) -> str:
 
 def _is_balanced(predictions: Sequence[Prediction]) -> bool:
     """Return whether the balanced IoU applies: some of the queries occur, and some are absent."""
-    return has_both_kinds([prediction.sample for prediction in predictions])
+    return has_both_kinds(_samples_of(predictions))
+
+
+def _samples_of(predictions: Sequence[Prediction]) -> list[Sample]:
+    return [prediction.sample for prediction in predictions]

@@ -66,8 +66,9 @@ def read_sources(folders: Sequence[Path], videos: Path | None) -> Sources:
     runs = []
     comparisons = {}
     for path, name in names.items():
-        if RunFolder(path).is_ours():
-            runs.append(_read_run(name, RunFolder(path)))
+        folder = RunFolder(path)
+        if folder.is_ours():
+            runs.append(_read_run(name, folder))
         if _holds(path, _COMPARISON_FILES):
             comparisons[name] = cast(ComparisonReport, COMPARISON.read(path / "compare.json"))
 
@@ -94,8 +95,9 @@ def _name_folders(folders: Sequence[Path]) -> dict[Path, str]:
     for folder in folders:
         for path in _result_folders(folder):
             # A folder may be given by itself, and be found under another too.
-            if path.resolve() not in paths:
-                paths.append(path.resolve())
+            real_path = path.resolve()
+            if real_path not in paths:
+                paths.append(real_path)
     return {path: _shortest_name(path, paths) for path in paths}
 
 
@@ -138,8 +140,8 @@ def _shortest_name(path: Path, paths: Sequence[Path]) -> str:
     """Return the shortest ending of a path that no other has, such as "opd/seed-0"."""
     for length in range(1, len(path.parts)):
         ending = path.parts[-length:]
-        namesakes = [other for other in paths if other.parts[-length:] == ending]
-        if len(namesakes) == 1:
+        all_endings = [other.parts[-length:] for other in paths]
+        if all_endings.count(ending) == 1:
             return "/".join(ending)
     return "/".join(path.parts)
 
@@ -154,8 +156,9 @@ def _read_run(name: str, folder: RunFolder) -> StoredRun:
 
     pools = []
     for round_number in range(1, settings["rounds"] + 1):
-        if folder.pool(round_number).is_file():
-            pools.append(POOL.read(folder.pool(round_number)))
+        pool_file = folder.pool(round_number)
+        if pool_file.is_file():
+            pools.append(POOL.read(pool_file))
 
     teacher_check = None
     if folder.check.is_file():

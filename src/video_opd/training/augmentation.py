@@ -25,6 +25,11 @@ class SeededSamples(list[Sample]):
         self.seed = seed
 
 
+def with_seed(videos: Iterable[VideoSamples], seed: str) -> list[SeededSamples]:
+    """Return a step's videos, each with the step's seed."""
+    return [SeededSamples(video, seed) for video in videos]
+
+
 def load_for_step(
     models: ModelSet, method: Method, options: BatchOptions, samples: VideoSamples
 ) -> LoadedVideo:
@@ -33,7 +38,8 @@ def load_for_step(
     # The draws belong to the step and the video, so they are the same on any rank or thread.
     rng = Random(f"{samples.seed} {samples[0].key}")
 
-    video = decode_video(models, samples, for_teachers=_needs_teacher(method, samples), train=True)
+    for_teachers = _needs_teacher(method, samples)
+    video = decode_video(models, samples, for_teachers=for_teachers, train=True)
     video.samples = _samples_on_read_footage(video)
     if method.uses_labels:
         video.samples = _without_impossible_labels(video)
@@ -62,10 +68,11 @@ def _samples_on_read_footage(video: LoadedVideo) -> list[Sample]:
 
 
 def _without_impossible_labels(video: LoadedVideo) -> list[Sample]:
-    """Return the samples but for those whose label starts after the video's end, as a typo does."""
+    """Drop the samples whose label starts after the video's end, which is probably a typo."""
     samples = []
     for sample in video.samples:
-        if any(span.start >= video.duration for span in sample.spans):
+        starts_too_late = any(span.start >= video.duration for span in sample.spans)
+        if starts_too_late:
             _warn_of_impossible_label(str(sample.location), video.duration)
         else:
             samples.append(sample)
@@ -80,13 +87,13 @@ def _warn_of_impossible_label(location: str, duration: float) -> None:
 def _needs_teacher(method: Method, samples: Sequence[Sample]) -> bool:
     """Return whether a teacher has to read the video, to score the student's tokens."""
     for objective in method.objectives:
-        if objective.scored_by == "teacher" and any(map(objective.supervises, samples)):
+        if objective.scored_by == "teacher" and objective.supervises_any(samples):
             return True
     return False
 
 
 def _shift_at_random(video: LoadedVideo, rng: Random) -> LoadedVideo:
-    """Return the video from a random time on. A sample whose event that cuts sits the step out."""
+    """Return the video shifted in time at random, without the samples whose events that cuts."""
     student = video.models.student
     # A model merges this many frames into one set of tokens, and a shift keeps such groups whole.
     frames_per_group = student.prompt_builder.geometry.temporal_patch_size
@@ -94,6 +101,7 @@ def _shift_at_random(video: LoadedVideo, rng: Random) -> LoadedVideo:
     # A shift that would cut every sample's event leaves nothing to train on.
     shifts = []
     for shift in cyclic_shifts(video.videos[student], frames_per_group):
-        if any(shift.holds(sample.target) for sample in video.samples):
+        keeps_an_event = any(shift.holds(sample.target) for sample in video.samples)
+        if keeps_an_event:
             shifts.append(shift)
     return video.shifted(rng.choice(shifts)) if shifts else video

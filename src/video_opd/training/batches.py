@@ -37,7 +37,8 @@ class Round:
     @property
     def labelled_videos(self) -> list[VideoSamples]:
         """The videos that have a label."""
-        return [video for video in self.videos if _has_label(video)]
+        labelled, _ = _split_by_label(self.videos)
+        return labelled
 
     @property
     def video_passes(self) -> int:
@@ -87,17 +88,22 @@ class Round:
     def _mixed_batches(self, seed: int) -> Iterator[Batch]:
         """Yield batches for ever, in which labelled videos repeat as often as their share takes."""
         # Each kind of video has its own endless order, and a batch draws from both.
-        unlabelled_videos = [video for video in self.videos if not _has_label(video)]
+        labelled_videos, unlabelled_videos = _split_by_label(self.videos)
         unlabelled = chain.from_iterable(_shuffles(unlabelled_videos, seed))
-        labelled = chain.from_iterable(_shuffles(self.labelled_videos, seed))
+        labelled = chain.from_iterable(_shuffles(labelled_videos, seed))
 
-        share = self.label_share
         batch = []
-        for index in count():
-            # Of the first n videos, ⌈n · share⌉ are labelled. At a share of 1/4, that is videos 0,
-            # 4, 8...
-            is_label_due = math.ceil((index + 1) * share) > math.ceil(index * share)
-            batch.append(next(labelled if is_label_due else unlabelled))
+        labelled_count = 0
+        for video_count in count(1):
+            # Of the first n videos, ⌈n · share⌉ are labelled. At a share of 1/4, those are the 1st,
+            # the 5th, the 9th...
+            labelled_due = math.ceil(video_count * self.label_share)
+            if labelled_due > labelled_count:
+                batch.append(next(labelled))
+                labelled_count = labelled_due
+            else:
+                batch.append(next(unlabelled))
+
             if len(batch) == self.batch_size:
                 yield batch
                 batch = []
@@ -112,14 +118,16 @@ def plan_round(
     # Only a method that mixes labels with a teacher tells the two kinds of video apart.
     labelled_count = 0
     if method.mixes:
-        labelled_count = sum(_has_label(video) for video in videos)
+        labelled_videos, _ = _split_by_label(videos)
+        labelled_count = len(labelled_videos)
 
     label_share = 0.0
     videos_per_epoch: float = len(videos)
     if 0 < labelled_count < options.label_share * len(videos):
         # An epoch is then one pass over the unlabelled videos, with labelled ones mixed in.
         label_share = options.label_share
-        videos_per_epoch = (len(videos) - labelled_count) / (1 - label_share)
+        unlabelled_count = len(videos) - labelled_count
+        videos_per_epoch = unlabelled_count / (1 - label_share)
     steps_per_epoch = math.ceil(videos_per_epoch / options.batch_size)
     if steps is None:
         steps = options.epochs * steps_per_epoch
@@ -152,9 +160,27 @@ def split_by_video(samples: Sequence[Sample], max_queries: int | None) -> list[V
     return videos
 
 
+def found_or_all(samples: Sequence[Sample]) -> list[Sample]:
+    """Return the samples whose videos were found, or all of them if none was."""
+    found = [sample for sample in samples if sample.path]
+    return found or list(samples)
+
+
 def is_self_taught(sample: Sample) -> bool:
     """Return whether the student's own answer may supervise it. A partial label is completed."""
     return sample.rejected and not sample.partial
+
+
+def _split_by_label(videos: list[VideoSamples]) -> tuple[list[VideoSamples], list[VideoSamples]]:
+    """Return the videos that have a label, and those that have none."""
+    labelled = []
+    unlabelled = []
+    for video in videos:
+        if _has_label(video):
+            labelled.append(video)
+        else:
+            unlabelled.append(video)
+    return labelled, unlabelled
 
 
 def _has_label(video: VideoSamples) -> bool:
@@ -169,4 +195,5 @@ def _says_none(sample: Sample) -> bool:
 def _shuffles(videos: list[VideoSamples], seed: int) -> Iterator[list[VideoSamples]]:
     """Yield the videos in a new order for each epoch, for ever."""
     for epoch in count():
-        yield Random(f"{seed} {epoch}").sample(videos, len(videos))
+        rng = Random(f"{seed} {epoch}")
+        yield rng.sample(videos, len(videos))

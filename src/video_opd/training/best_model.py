@@ -69,7 +69,10 @@ class BestModelTracker:
         state.latest, sums = self._measure()
 
         is_repeated_step = state.step <= state.best["step"]  # the best is from before a resume
-        state.validations_since_best = 0 if is_repeated_step else state.validations_since_best + 1
+        if is_repeated_step:
+            state.validations_since_best = 0
+        else:
+            state.validations_since_best += 1
 
         if self.validation.beats(state.latest, state.best):
             self._keep_latest(sums)
@@ -112,7 +115,8 @@ class BestModelTracker:
         state.best_sums = sums
         state.validations_since_best = 0
 
-        save_model(self.models.trainable_student, self.folder.model, self.card_for_step(state.step))
+        card = self.card_for_step(state.step)
+        save_model(self.models.trainable_student, self.folder.model, card)
         self.validation.write_predictions(self.folder, "after")
         # The scores come last, so that they never describe a model that a kill kept from being
         # saved.
@@ -133,7 +137,8 @@ class BestModelTracker:
         started = time.perf_counter()
         state = self.state
         sums = self.validation.measure(self._models_to_measure(), is_first=not state.step)
-        scores = self.validation.scores(sums, self._rescore_without_lost_videos(sums))
+        lost_videos = self._rescore_without_lost_videos(sums)
+        scores = self.validation.scores(sums, lost_videos)
         state.val_seconds += time.perf_counter() - started
 
         listing = []
@@ -143,7 +148,7 @@ class BestModelTracker:
         return {"step": state.step, **scores}, sums
 
     def _models_to_measure(self) -> ModelSet:
-        """Return the models, with the student shown videos as this step's weights know them."""
+        """Return the models to validate. The untrained student keeps its own input settings."""
         if self.state.step:
             return self.models
         # At the plan's new frame rate the start would do badly, and any step would beat it.
@@ -161,7 +166,8 @@ class BestModelTracker:
             return set()
 
         # Scores can be compared only on the videos that the start, the best and this step all read.
-        lost = state.start_sums.keys() - (state.best_sums.keys() & sums.keys())
+        read_by_best_and_latest = state.best_sums.keys() & sums.keys()
+        lost = state.start_sums.keys() - read_by_best_and_latest
         state.start |= self.validation.scores(state.start_sums, lost)
         state.best |= self.validation.scores(state.best_sums, lost)
         if lost:

@@ -19,10 +19,12 @@ def write_file_list(checkpoint: Path) -> None:
     sizes = {}
     hashes = {}
     for path in sorted(checkpoint.rglob("*")):
+        if not path.is_file():
+            continue
+
         name = path.relative_to(checkpoint).as_posix()
-        if path.is_file():
-            sizes[name] = path.stat().st_size
-        if path.is_file() and path.suffix != ".safetensors":
+        sizes[name] = path.stat().st_size
+        if path.suffix != ".safetensors":
             hashes[name] = content_hash(path)
     CHECKPOINT_FILES.write(checkpoint / _FILE_LIST, {"sizes": sizes, "hashes": hashes})
 
@@ -31,16 +33,19 @@ def find_damage(checkpoint: Path) -> str | None:
     """Return what keeps a run from resuming from this checkpoint, or None if it is whole."""
     if not is_stored_json(checkpoint / STATE_FILE, "step"):
         return f"{STATE_FILE} is missing or damaged"
-    if (checkpoint / _FILE_LIST).exists() and not is_stored_json(checkpoint / _FILE_LIST, "sizes"):
+    file_list = checkpoint / _FILE_LIST
+    if file_list.exists() and not is_stored_json(file_list, "sizes"):
         return f"{_FILE_LIST} is damaged"
 
     for name, size in _listed_sizes(checkpoint).items():
         # A run resumes from state/ alone, so the model's own files may have been moved or edited.
         if not Path(name).is_relative_to(STATE_FOLDER):
             continue
-        if not (checkpoint / name).exists():
+
+        path = checkpoint / name
+        if not path.exists():
             return f"{name} is missing"
-        if (checkpoint / name).stat().st_size != size:
+        if path.stat().st_size != size:
             return f"{name} has not the {size:,} bytes that were written"
     return None
 
@@ -51,7 +56,8 @@ def delete_checkpoint(checkpoint: Path) -> None:
     own_names = _own_names(checkpoint)
 
     # The state is renamed first, so that a kill leaves nothing that looks resumable.
-    state = (checkpoint / STATE_FOLDER).rename(free_name(checkpoint / "state-leftovers"))
+    leftovers = free_name(checkpoint / "state-leftovers")
+    state = (checkpoint / STATE_FOLDER).rename(leftovers)
 
     folders = {checkpoint, state}
     for name in own_names:
@@ -69,7 +75,10 @@ def delete_checkpoint(checkpoint: Path) -> None:
 def _own_names(checkpoint: Path) -> list[Path]:
     """Return the files that are as they were written, by their paths inside the checkpoint."""
     sizes = _listed_sizes(checkpoint)
-    hashes = CHECKPOINT_FILES.read(checkpoint / _FILE_LIST).get("hashes", {}) if sizes else {}
+    hashes = {}
+    if sizes:
+        file_list = CHECKPOINT_FILES.read(checkpoint / _FILE_LIST)
+        hashes = file_list.get("hashes", {})
 
     own_names = [STATE_FILE, _FILE_LIST]
     for path in checkpoint.rglob("*"):
@@ -77,10 +86,11 @@ def _own_names(checkpoint: Path) -> list[Path]:
             continue
 
         name = path.relative_to(checkpoint)
-        if name.as_posix() in hashes:
-            is_own = content_hash(path) == hashes[name.as_posix()]
+        listed_name = name.as_posix()
+        if listed_name in hashes:
+            is_own = content_hash(path) == hashes[listed_name]
         elif sizes:
-            is_own = path.stat().st_size == sizes.get(name.as_posix())
+            is_own = path.stat().st_size == sizes.get(listed_name)
         else:
             # With no list, only the kind of file can tell.
             is_own = path.suffix in (".safetensors", ".json", ".jinja") or path.name == "README.md"

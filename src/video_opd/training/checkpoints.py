@@ -36,7 +36,8 @@ def save_checkpoint(
 
     # All ranks write into one scratch folder, which the first rank renames when it is whole.
     with _explain_os_errors(f"Cannot write {path}", remedy), ExitStack() as stack:
-        scratch = on_rank0_and_broadcast(stack.enter_context)(atomic(path))
+        enter_on_rank0 = on_rank0_and_broadcast(stack.enter_context)
+        scratch = enter_on_rank0(atomic(path))
         save_model(student, scratch, card)
         save_tensors(optimizer.state(), scratch / STATE_FOLDER)
         # The state is left out of the list of sizes, since it is written again later.
@@ -45,7 +46,8 @@ def save_checkpoint(
 
     # Old checkpoints go only once the new one is whole.
     if keep:
-        for old_checkpoint in list(folder.checkpoints().values())[:-keep]:
+        oldest_first = list(folder.checkpoints().values())
+        for old_checkpoint in oldest_first[:-keep]:
             delete_checkpoint(old_checkpoint)
 
 
@@ -112,4 +114,5 @@ def _explain_os_errors(problem: str, remedy: str) -> Iterator[None]:
     except DiskFull:
         raise  # it has the path and the remedy already
     except OSError as error:
-        raise UserError(f"{problem}: {first_line(error)}. {remedy}.") from error
+        reason = first_line(error)
+        raise UserError(f"{problem}: {reason}. {remedy}.") from error

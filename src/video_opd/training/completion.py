@@ -39,7 +39,8 @@ class Detections:
 
     def unlabelled_spans(self) -> list[Span]:
         """Return the detections that overlap no label."""
-        return [span for span in self.spans if not overlaps_any(span, self.sample.spans)]
+        labels = self.sample.spans
+        return [span for span in self.spans if not overlaps_any(span, labels)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,14 @@ def complete_labels(
 ) -> LabelCompletion:
     """Ask the student about each partial sample, and return the labels that it completes."""
     started = time.perf_counter()
-    partial_samples = [sample for sample in samples if sample.partial]
+
+    partial_samples = []
+    unknown_count = 0
+    for sample in samples:
+        if sample.partial:
+            partial_samples.append(sample)
+            if not sample.labelled:
+                unknown_count += 1
 
     # A wrong label does harm, so an answer must survive both resampling and a shifted video.
     predictor = Predictor(models, CHECKS["both"])
@@ -84,7 +92,7 @@ def complete_labels(
 
     spans = completed_spans(detections)
     report = LabelCheckReport(
-        unknown=sum(not sample.labelled for sample in partial_samples),
+        unknown=unknown_count,
         empty=list(spans.values()).count(()),
         student_passes=student_passes,
         seconds=round(time.perf_counter() - started, 3),
@@ -95,6 +103,11 @@ def complete_labels(
         if result.spans and not result.sample.labelled:
             occupied.add(result.sample.key)
     return LabelCompletion(spans, occupied, report)
+
+
+def has_partial_labels(samples: Sequence[Sample]) -> bool:
+    """Return whether any sample may have occurrences that nobody labelled."""
+    return any(sample.partial for sample in samples)
 
 
 def with_evidence(samples: Sequence[Sample], everything: Sequence[Sample]) -> list[Sample]:
@@ -124,8 +137,8 @@ def completed_spans(detections: Sequence[Detections]) -> dict[str, Spans]:
     """
     reliable_queries = _reliable_queries(detections)
 
-    # A model that has not learned the word none must name a span, and shows an empty window only by
-    # not repeating it. One that says none in most such windows has to say it in each.
+    # A model that has not learned to say none always names a span, so a window counts as empty if
+    # that span is not repeated. Once a model says none in most such windows, only its none counts.
     says_none = []
     for result in detections:
         if not (result.spans or result.sample.spans):

@@ -216,7 +216,7 @@ class RunConfig(CommandConfig):
         # selects.
         checks_student = bool(CHECKS[self.check_kind]) and not self.curriculum.select
 
-        # A setting is used if the method's preset takes it, and the other settings leave it a part.
+        # A setting is used if the method's preset takes it, and no other makes it pointless.
         is_used = {}
         for name in ObjectiveOptions.model_fields:
             is_used[name] = name in preset_settings
@@ -243,7 +243,8 @@ class RunConfig(CommandConfig):
                 "A served model cannot be trained. Give --student a hub name or a folder"
             )
         # An objective whose own default is several rollouts, as grpo's is, cannot do with one.
-        if method.rollouts < 2 and any(objective.rollouts > 1 for objective in method.objectives):
+        compares_answers = any(objective.rollouts > 1 for objective in method.objectives)
+        if compares_answers and method.rollouts < 2:
             raise ValueError(
                 f"{name} compares a query's answers with each other: give --rollouts 2 or more"
             )

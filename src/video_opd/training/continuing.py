@@ -68,7 +68,7 @@ def as_begun(config: RunConfig) -> RunConfig:
         return config
 
     stored = folder.stored_config().to_flat()
-    names = [*_KEPT_ON_RESUME, *folder.settings()["resolved"].get("planned", {})]
+    names = [*_KEPT_ON_RESUME, *_planned_settings(folder)]
     chosen_by_user = config.non_default(*names)
 
     kept = {}
@@ -86,7 +86,7 @@ def planned_before(config: RunConfig) -> list[str]:
             continue
 
         names = []
-        for name, value in RunFolder(path).settings()["resolved"].get("planned", {}).items():
+        for name, value in _planned_settings(RunFolder(path)).items():
             # A setting that has another value by now is the user's choice.
             if settings[name] == value:
                 names.append(name)
@@ -103,18 +103,21 @@ def has_new_length(folder: RunFolder, config: RunConfig) -> bool:
     stored = folder.stored_config()
     steps = config.batches.steps
     epochs = config.batches.epochs
+    stored_steps = stored.batches.steps
+    stored_epochs = stored.batches.epochs
 
-    if (steps, epochs) == (stored.batches.steps, stored.batches.epochs):
+    if steps == stored_steps and epochs == stored_epochs:
         # No patience at all means that the run never stops early.
         stored_patience = stored.validation.patience or math.inf
-        is_new = (config.validation.patience or math.inf) > stored_patience
+        patience = config.validation.patience or math.inf
+        is_new = patience > stored_patience
     elif not steps:
         # Epochs can be compared only with epochs.
-        is_new = not stored.batches.steps and epochs > stored.batches.epochs
+        is_new = not stored_steps and epochs > stored_epochs
     elif folder.is_finished() or stored.curriculum.rounds > 1:
         # A run that was given epochs has its number of steps only in its log.
         logged_steps = sum(1 for _ in read_log(folder.metrics))
-        is_new = steps > (stored.batches.steps or logged_steps)
+        is_new = steps > (stored_steps or logged_steps)
     else:
         # It may end anywhere from its latest checkpoint on.
         is_new = steps >= folder.last_checkpoint()
@@ -158,6 +161,12 @@ def last_weights_hash(earlier: RunFolder) -> str | None:
     return weights_hash(str(checkpoint), [".safetensors"])
 
 
+def _planned_settings(folder: RunFolder) -> JsonObject:
+    """Return the settings that the plan chose for the folder's run, with their values."""
+    resolved = folder.settings()["resolved"]
+    return resolved.get("planned", {})
+
+
 def _inherited_settings(earlier: RunFolder) -> JsonObject:
     """Return the settings that an earlier run passes on: those that were not at their defaults."""
     stored = _config_of_earlier_run(earlier)
@@ -179,6 +188,7 @@ def _config_of_earlier_run(earlier: RunFolder) -> RunConfig:
 
 
 def _require_last_checkpoint(folder: RunFolder, remedy: str) -> None:
+    """Raise unless the checkpoint of the run's last step is whole."""
     last_step = folder.read_summary()["steps"] if folder.is_finished() else folder.last_checkpoint()
     if find_damage(folder.checkpoint(last_step)):
         raise UserError(

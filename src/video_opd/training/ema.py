@@ -17,7 +17,9 @@ class EmaTeacher:
         self._rate = rate
 
         # The average is in fp32, since bf16 would lose its small moves.
-        self.weights = [weight.detach().float().clone() for weight in student.trainable]
+        self.weights: list[Tensor] = []
+        for weight in student.trainable:
+            self.weights.append(weight.detach().float().clone())
 
         # The teacher was made trainable only to get the student's layout, such as its LoRA.
         for weight in teacher.trainable:

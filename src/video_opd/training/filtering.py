@@ -132,7 +132,8 @@ def _for_one_span(samples: list[Sample]) -> list[Sample]:
 
     # Published sets have a few such rows, which are not worth a warning.
     conflicts = _conflicting_rows(samples)
-    if sum(len(rows) for rows in conflicts) > len(samples) / 10:
+    conflicting_count = sum(len(rows) for rows in conflicts)
+    if conflicting_count > len(samples) / 10:
         log.warning(
             "%d queries have several rows for one video, as in %s, which teach against each other. "
             "To learn all occurrences, give --join-rows --sets.",
@@ -154,7 +155,10 @@ def _conflicting_rows(samples: Sequence[Sample]) -> list[list[Sample]]:
     """Return the groups of rows that give different labels for one video and query."""
     conflicts = []
     for rows in duplicate_rows(samples):
-        labels = {row.spans for row in rows if row.labelled}
+        labels = set()
+        for row in rows:
+            if row.labelled:
+                labels.add(row.spans)
         if len(labels) > 1:
             conflicts.append(rows)
     return conflicts

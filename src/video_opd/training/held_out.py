@@ -71,10 +71,12 @@ def keep_apart(config: RunConfig, rows: RunRows) -> RunRows:
         return _as_begun(config, rows, _stored_inputs(folder))
 
     if config.validation.val_share:
-        return _divide(rows.train, _draw_by_content(rows.train, config), config)
+        held_out = _draw_by_content(rows.train, config)
+        return _divide(rows.train, held_out, config)
 
     _refuse_trained_videos(rows.validation, config)
-    return _without_shared_videos(rows, _shared_videos(rows.train, rows.validation), config)
+    shared = _shared_videos(rows.train, rows.validation)
+    return _without_shared_videos(rows, shared, config)
 
 
 def _as_begun(config: RunConfig, rows: RunRows, began: RunInputs | None) -> RunRows:
@@ -101,8 +103,9 @@ def _without_shared_videos(rows: RunRows, left_out: set[str], config: RunConfig)
     if not left_out:
         return rows
 
-    train = [row for row in rows.train if row.video_name not in left_out]
-    if not any(row.path and not row.problem for row in train):
+    train = _without_videos(rows.train, left_out)
+    has_usable_row = any(row.path and not row.problem for row in train)
+    if not has_usable_row:
         raise UserError(
             f"Every video of {describe_data(config.job.data)} is in the validation data too, so "
             "none is left to train on. Give --val-share in place of --val-data, or use "
@@ -118,15 +121,12 @@ def _without_shared_videos(rows: RunRows, left_out: set[str], config: RunConfig)
 
 def _copies_of_held_out(rows: Sequence[Sample], began: RunInputs) -> set[str]:
     """Return the videos that a run does not train on, and that have a held-out video's content."""
-    training_videos = began.training_videos
-    held_out_contents = began.held_out_contents
-    outsiders = [row for row in rows if row.video_name not in training_videos]
+    outsiders = _without_videos(rows, began.training_videos)
+    return _videos_with_contents(outsiders, began.held_out_contents)
 
-    names = set()
-    for row, content in zip(outsiders, _contents_of(outsiders), strict=True):
-        if content and is_among(content, held_out_contents):
-            names.add(row.video_name)
-    return names
+
+def _without_videos(rows: Sequence[Sample], video_names: Collection[str]) -> list[Sample]:
+    return [row for row in rows if row.video_name not in video_names]
 
 
 def _refuse_trained_videos(validation: Sequence[Sample], config: RunConfig) -> None:
@@ -164,9 +164,8 @@ def _draw_by_content(rows: Sequence[Sample], config: RunConfig) -> set[str]:
 
     candidates = _candidates(found_rows, found_groups)
     shares = {"val": config.validation.val_share}
-    held_out = _names_in_validation(
-        rows, groups, assign_splits(candidates, shares, _SEED, kept=kept)
-    )
+    part_of_group = assign_splits(candidates, shares, _SEED, kept=kept)
+    held_out = _names_in_validation(rows, groups, part_of_group)
     if not held_out:
         raise UserError(
             "The student has been trained on every video that --val-share could hold out. "
@@ -209,17 +208,18 @@ def _candidates(rows: Sequence[Sample], groups: Sequence[str]) -> list[str]:
 
 
 def _divide(rows: Sequence[Sample], held_out: Collection[str], config: RunConfig) -> RunRows:
-    video_count = len({row.video_name for row in rows})
-    log.info("Holding out %d of %d videos for validation.", len(held_out), video_count)
-
+    videos = set()
     train = []
     validation = []
     for row in rows:
+        videos.add(row.video_name)
         # A broken row stays with the training rows, where it is reported and dropped.
         if row.video_name in held_out and not row.problem:
             validation.append(row)
         else:
             train.append(row)
+
+    log.info("Holding out %d of %d videos for validation.", len(held_out), len(videos))
 
     # The training rows are filtered later, with all else that a method drops.
     return RunRows(train, filter_by_confidence(validation, config.labels))
@@ -236,9 +236,13 @@ def _earlier_runs(config: RunConfig) -> list[_EarlierRun]:
     while paths:
         folder = RunFolder(paths.pop())
         inputs = _stored_inputs(folder)
-        if not inputs or folder.path.resolve() in runs:
+        if not inputs:
             continue
-        runs[folder.path.resolve()] = _EarlierRun(folder.path, inputs)
+
+        real_path = folder.path.resolve()
+        if real_path in runs:
+            continue
+        runs[real_path] = _EarlierRun(folder.path, inputs)
 
         settings = folder.settings()
         paths += _starting_points(settings["student"], settings.get("continue_from"))
@@ -262,18 +266,23 @@ def _starting_points(student_name: str, continue_from: PathLike | None) -> list[
 def _trained_videos(rows: Sequence[Sample], inputs: RunInputs) -> set[str]:
     """Return the names of the rows' videos that an earlier run trained on, under any name."""
     trained_contents = set(inputs.training_videos.values())
+    return _videos_with_contents(rows, trained_contents)
 
+
+def _videos_with_contents(rows: Sequence[Sample], fingerprints: set[str]) -> set[str]:
+    """Return the names of the rows' videos whose content has one of these fingerprints."""
     names = set()
     for row, content in zip(rows, _contents_of(rows), strict=True):
-        if content and is_among(content, trained_contents):
+        if content and is_among(content, fingerprints):
             names.add(row.video_name)
     return names
 
 
 def warn_of_leaks(samples: Sequence[Sample], held_out: Sequence[Sample]) -> None:
     """Log a warning if a run has begun with a held-out video among its training videos."""
-    # Videos that are missing or unreadable share these two marks, and nothing else.
-    trained_on = {sample.fingerprint for sample in samples} - {"", UNREADABLE}
+    trained_on = {sample.fingerprint for sample in samples}
+    # All missing videos share one fingerprint, and all unreadable ones another, so those go.
+    trained_on -= {"", UNREADABLE}
 
     shared = set()
     for sample in held_out:

@@ -18,6 +18,8 @@ from video_opd.training.run_folder import RunFolder
 
 _HELD_OUT_SUFFIX = " (validation)"  # tells a held-out video from a training video of the same name
 
+_Durations = dict[str, float]  # in seconds, by the clips' ids
+
 
 @dataclass(frozen=True)
 class RunInputs:
@@ -29,7 +31,7 @@ class RunInputs:
     lost: list[str]  # the videos that the run has resumed without
     # Of the training clips and of the held-out ones, if they are cut into windows. So a lost video
     # keeps its windows, and with them its place in the order.
-    durations: tuple[dict[str, float], dict[str, float]] | None = None
+    durations: tuple[_Durations, _Durations] | None = None
     # The names of the held-out videos, whether or not they were found.
     held_out_videos: list[str] | None = None
     covers_events: bool = False  # whether an event that the tiles lose has a window of its own
@@ -76,10 +78,16 @@ class RunInputs:
             keys.append(sample.key)
             lines.append(sample.line)
 
-        digest = sha256(" ".join(keys).encode()).hexdigest()[:24]
-        held_out_videos = sorted({sample.video_name for sample in held_out})
+        all_keys = " ".join(keys).encode()
+        digest = sha256(all_keys).hexdigest()[:24]
+        held_out_videos = {sample.video_name for sample in held_out}
         return cls(
-            videos, digest, lines, lost=[], held_out_videos=held_out_videos, covers_events=True
+            videos=videos,
+            samples=digest,
+            lines=lines,
+            lost=[],
+            held_out_videos=sorted(held_out_videos),
+            covers_events=True,
         )
 
     @classmethod
@@ -98,11 +106,14 @@ class RunInputs:
         # Without inputs.json, the digest in config.yaml is all that tells which videos the run had.
         stored_digest = folder.settings()["resolved"]["data_hash"]
         current = cls.of(samples, held_out)
+
+        def gives_stored_digest(guess: Fingerprints) -> bool:
+            members = _members(samples, held_out, guess)
+            return samples_digest(members) == stored_digest
+
+        video_names = (sample.video_name for sample in samples)
         videos = migrations.videos_of_first_release_run(
-            folder.path,
-            current.videos,
-            (sample.video_name for sample in samples),
-            lambda guess: samples_digest(_members(samples, held_out, guess)) == stored_digest,
+            folder.path, current.videos, video_names, gives_stored_digest
         )
         if videos is None:
             return replace(current, samples=stored_digest)  # which then differs from today's

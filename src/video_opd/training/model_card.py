@@ -85,11 +85,16 @@ def model_card(
     # A teacher that only helped to select the samples is not named as this model's.
     teacher_names = []
     if config.resolved_method.needs_teacher:
-        teacher_names = [_public_name(name) for name in config.teachers.names]
+        for name in config.teachers.names:
+            teacher_names.append(_public_name(name))
 
     scores_text = _NO_SCORES
     if scores:
         scores_text = _scores_text(_describe_validation(config), start, scores)
+
+    settings_as_json = {}
+    for name, value in spec.to_json().items():
+        settings_as_json[name] = json.dumps(value)
 
     return _TEMPLATES.get_template("model_card.md").render(
         metadata=_hub_metadata(config.job.student, files.restrictions),
@@ -107,7 +112,7 @@ def model_card(
         scores_text=scores_text,
         spec=spec,
         snippet=_snippet(files),
-        settings={name: json.dumps(value) for name, value in spec.to_json().items()},
+        settings=settings_as_json,
     )
 
 
@@ -145,7 +150,9 @@ def _scores_text(data: str, start: ValidationScores, scores: ValidationScores) -
     lines = [f"On {data}:", "", "| | at the start | this model |", "|---|---|---|"]
     for name, title in _SCORE_TITLES.items():
         if name in scores:
-            lines.append(f"| {title} | {start[name]:.2f} | {scores[name]:.2f} |")
+            before = start[name]
+            after = scores[name]
+            lines.append(f"| {title} | {before:.2f} | {after:.2f} |")
     return "\n".join(lines)
 
 

@@ -125,10 +125,11 @@ class Optimizer:
         saved = {}
         with torch.no_grad():
             for name, tensor in self.state().items():
-                tensors[name] = local_part(tensor)
+                part = local_part(tensor)
+                tensors[name] = part
                 # A new run's moments are all zeros, which need no copy.
-                if tensors[name].any():
-                    saved[name] = tensors[name].to("cpu", copy=True)
+                if part.any():
+                    saved[name] = part.to("cpu", copy=True)
 
         yield
 
@@ -143,7 +144,11 @@ class Optimizer:
     @torch.no_grad()
     def copy_weights(self) -> list[Tensor]:
         """Return this rank's part of the weights that train, on the CPU."""
-        return [local_part(master).to("cpu", copy=True) for master in self.masters]
+        weights = []
+        for master in self.masters:
+            part = local_part(master)
+            weights.append(part.to("cpu", copy=True))
+        return weights
 
     @torch.no_grad()
     def set_weights(self, weights: list[Tensor]) -> None:
@@ -210,7 +215,12 @@ class Optimizer:
                 master.grad = master.grad.to_dense()
 
         sum_gradients(self.masters)
-        return [master.grad for master in self.masters if master.grad is not None]
+
+        gradients = []
+        for master in self.masters:
+            if master.grad is not None:
+                gradients.append(master.grad)
+        return gradients
 
 
 def _make_adam(masters: list[Tensor], weight_decay: float) -> torch.optim.AdamW:

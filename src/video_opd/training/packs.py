@@ -26,7 +26,8 @@ def _pack_tokens(video: LoadedVideo) -> int:
         if isinstance(prepared, Prefix):
             tokens.append(prepared.length)
 
-    # A video that takes at least this share of the budget leaves no room for one too many.
+    # If each video counts as more than 1 / (n + 1) of the budget, a pack holds at most n videos.
     if models.max_videos:
-        tokens.append(MAX_PACK_TOKENS // (models.max_videos + 1) + 1)
+        min_tokens = MAX_PACK_TOKENS // (models.max_videos + 1) + 1
+        tokens.append(min_tokens)
     return max(tokens)

@@ -23,6 +23,7 @@ from video_opd.grounding.spans import Span
 from video_opd.inference.checks import CHECKS
 from video_opd.models.files import ModelFiles
 from video_opd.objectives.custom import reward_arguments
+from video_opd.training.completion import has_partial_labels
 from video_opd.training.config import RunConfig
 from video_opd.training.continuing import planned_before
 from video_opd.training.filtering import trainable_samples
@@ -73,12 +74,16 @@ class PreparedRun:
     def open_start(self) -> ModelFiles:
         """Return the model that the run starts from, without the plan's changes to its inputs."""
         # None gives a setting back to the model's own spec.
-        options = self.config.model.with_changes(**dict.fromkeys(self.planned_settings))
-        if not self.config.output.continue_from:
+        unplanned = dict.fromkeys(self.planned_settings, None)
+        options = self.config.model.with_changes(**unplanned)
+
+        earlier_path = self.config.output.continue_from
+        if not earlier_path:
             return ModelFiles(self.config.job.student, options, profile=self.student.profile)
 
-        earlier = RunFolder(self.config.output.continue_from)
-        return ModelFiles(str(earlier.checkpoint(earlier.last_checkpoint())), options)
+        earlier = RunFolder(earlier_path)
+        checkpoint = earlier.checkpoint(earlier.last_checkpoint())
+        return ModelFiles(str(checkpoint), options)
 
     def in_windows(
         self, durations: Mapping[str, float], held_out_durations: Mapping[str, float]
@@ -88,7 +93,8 @@ class PreparedRun:
         sets = self.student.spec.sets
 
         # A run that has begun keeps its windows.
-        began = on_rank0_and_broadcast(RunInputs.stored_in)(RunFolder(self.config.job.out))
+        read_inputs = on_rank0_and_broadcast(RunInputs.stored_in)
+        began = read_inputs(RunFolder(self.config.job.out))
         covers_events = began.covers_events if began else True
         cut = partial(split_into_windows, window, sets=sets, covers_events=covers_events)
 
@@ -117,10 +123,13 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
     rows = keep_apart(config, rows)
     occurrences = as_occurrences(rows.train, join_rows=config.rows.join_rows)
 
+    # The plan suits the teachers' inputs too, unless the run will do without them.
     inputs = config.model.inputs
-    is_taught = not _teacher_is_needless(config, valid_queries(occurrences))
-    teachers = published_teacher_specs(config.teachers, inputs) if is_taught else []
-    has_sets = is_taught and has_teacher_with_sets(config.teachers)
+    teachers: Sequence[InputSpec] = []
+    has_sets = False
+    if not _teacher_is_needless(config, valid_queries(occurrences)):
+        teachers = published_teacher_specs(config.teachers, inputs)
+        has_sets = has_teacher_with_sets(config.teachers)
     plan = make_plan(occurrences, student.limits, inputs, teachers, teacher_has_sets=has_sets)
 
     # A run that has begun keeps its choices. A new one takes the plan's, and opens the student
@@ -137,13 +146,16 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
 
     sets = student.spec.sets
     exhaustive = config.labels.exhaustive_labels
-    samples = mark_partial(trainable_samples(rows.train, config, sets=sets), exhaustive=exhaustive)
+    samples = trainable_samples(rows.train, config, sets=sets)
+    samples = mark_partial(samples, exhaustive=exhaustive)
     config = _fit_to_samples(config, samples, student.spec, plan)
     # Everything from here on only refuses, or sets up validation.
     _check_reward(config)
 
-    # With no video found, a wrong --videos is the likelier fault. Windows will add to the samples.
-    if any(sample.path for sample in samples) and not (student.training_window or are_stand_ins):
+    # With no video found, a wrong --videos is the likelier fault.
+    is_any_video_found = any(sample.path for sample in samples)
+    will_get_more_samples = student.training_window or are_stand_ins
+    if is_any_video_found and not will_get_more_samples:
         _check_enough_to_select(config, samples)
 
     validation = None
@@ -194,13 +206,13 @@ def _fit_to_samples(
     config: RunConfig, samples: Sequence[Sample], spec: InputSpec, plan: TrainingPlan
 ) -> RunConfig:
     """Return the configuration without the parts of its method that these samples do not need."""
-    has_both_kinds = len({sample.labelled for sample in samples}) > 1
+    labelled_count = sum(sample.labelled for sample in samples)
+    has_both_kinds = 0 < labelled_count < len(samples)
     if config.resolved_method.mixes and not has_both_kinds:
         warn_of_unused(config.non_default("label_share"), "unless only some samples have labels")
 
     # In windows, a partial label leaves footage that only a teacher can speak for.
-    has_partial_labels = any(sample.partial for sample in samples)
-    has_unknown_windows = plan.cuts_videos and spec.sets and has_partial_labels
+    has_unknown_windows = plan.cuts_videos and spec.sets and has_partial_labels(samples)
     if not has_unknown_windows and _teacher_is_needless(config, samples):
         log.info("Every sample has a label, so the teacher is not needed.")
         config = config.without(_TEACHER_SETTINGS).without_unused_settings()
@@ -225,7 +237,7 @@ def _fit_to_thinking(config: RunConfig, samples: Sequence[Sample]) -> RunConfig:
             continue
 
         # The teacher has not answered yet, so its spans cannot show in the samples.
-        if objective.answers == "teacher" or any(map(objective.supervises, samples)):
+        if objective.answers == "teacher" or objective.supervises_any(samples):
             raise UserError(
                 f"{config.job.method} learns spans, which hold no reasoning. "
                 "Give --no-thinking, or use opd."
@@ -244,17 +256,22 @@ def _check_answer_format(options: InputOptions, spec: InputSpec) -> None:
     if not is_users_choice or is_readable(spec.answer_format, sets=spec.sets):
         return
 
-    spans = [Span(12, 34), Span(56, 78)] if spec.sets else [Span(12, 34)]
+    spans = [Span(12, 34)]
+    if spec.sets:
+        spans.append(Span(56, 78))
+
     meaning = " and ".join(f"{start} to {end} s" for start, end in spans)
+    written = write_answer(spec.answer_format, spans)
     raise UserError(
-        f"--answer-format writes {meaning} as {write_answer(spec.answer_format, spans)!r}, "
+        f"--answer-format writes {meaning} as {written!r}, "
         "which is not read back as that. Try '{start} - {end} seconds'."
     )
 
 
 def _check_reward(config: RunConfig) -> None:
     reward = config.objective.reward
-    if is_plugin(reward) and "video" in reward_arguments(reward) and config.batches.random_windows:
+    takes_video = is_plugin(reward) and "video" in reward_arguments(reward)
+    if takes_video and config.batches.random_windows:
         raise UserError(
             "A reward that takes the video would not know how far --random-windows moved it. "
             "Drop one."

@@ -62,9 +62,11 @@ def inherited_restrictions(
     for files in models:
         restrictions += files.restrictions
 
-    for labeller in sorted({sample.labelled_by for sample in samples}):
+    labellers = {sample.labelled_by for sample in samples}
+    for labeller in sorted(labellers):
         if labeller.startswith(BY_MODEL):
-            restrictions += find_profile(labeller.removeprefix(BY_MODEL)).restrictions
+            model_name = labeller.removeprefix(BY_MODEL)
+            restrictions += find_profile(model_name).restrictions
     return list(dict.fromkeys(restrictions))
 
 
@@ -75,4 +77,6 @@ def _read(folder: RunFolder, teachers: TeacherOptions) -> Provenance:
     for route, name in teachers.by_route.items():
         if route in record["teachers"]:
             teacher_profiles[name] = Profile(**record["teachers"][route])
-    return Provenance(Profile(**record["student"]), teacher_profiles, record["restrictions"])
+
+    student_profile = Profile(**record["student"])
+    return Provenance(student_profile, teacher_profiles, record["restrictions"])

@@ -38,11 +38,14 @@ def label_videos(config: RunConfig, labels: Path) -> None:
 def stand_in_rows(config: RunConfig) -> list[Sample] | None:
     """Return one made-up row for each window, if the run's labels have yet to be written."""
     labels = config.job.generated_labels
-    if not (labels and config.job.videos and config.teachers.teacher) or labels.exists():
+    videos = config.job.videos
+    teacher_name = config.teachers.teacher
+    if not (labels and videos and teacher_name) or labels.exists():
         return None
 
-    teacher = ModelFiles(config.teachers.teacher, _labelling_options(config).model)
-    windows = windows_to_describe(samples_for_folder(config.job.videos, ["?"]), teacher.spec)
+    teacher = ModelFiles(teacher_name, _labelling_options(config).model)
+    whole_videos = samples_for_folder(videos, ["?"])
+    windows = windows_to_describe(whole_videos, teacher.spec)
 
     # Only the number of rows and their videos matter, so any query and span will do.
     rows = []
@@ -72,10 +75,10 @@ def _rehearse(config: RunConfig) -> None:
     """Prepare the run on stand-in rows, so that its mistakes show before hours of labelling."""
     weights_hash(config.job.student)  # which raises if there is no such model
 
-    # What would be said of the stand-ins is not true of the labels, nor is their number, which
-    # selection would check.
+    # Warnings about the stand-ins would not be true of the real labels, so they are hidden.
     with logging_only(logging.ERROR, "video_opd"):
-        prepare(config, read_rows(config, stand_in_rows(config)), are_stand_ins=True)
+        rows = read_rows(config, stand_in_rows(config))
+        prepare(config, rows, are_stand_ins=True)
 
 
 def _labelling_options(config: RunConfig) -> InferenceOptions:

@@ -276,10 +276,11 @@ def _replaced_videos(
         if began.videos.get(name) != UNKNOWN_FINGERPRINT:
             replaced.add(name)
 
-    # A run can train on without lost videos. A finished one must lack just those it went without.
+    # A run that has steps left can do without lost videos. A finished one must lack exactly the
+    # videos that it lacked when it finished.
     if not will_train:
         replaced |= lost ^ set(began.lost)
-    # If the samples differ, that says it all for the videos that came and went with them.
+    # A change of the samples is reported by itself, so the videos that it adds or removes are not.
     if current.samples != began.samples:
         replaced &= current.videos.keys() & began.videos.keys()
     return replaced

@@ -40,7 +40,7 @@ def collect_rollouts(
     """Return the answers for a video's samples. Objectives with one source share their answers."""
     collected = VideoRollouts()
     for source, objectives in _objectives_by_source(method).items():
-        supervised = [sample for sample in samples if _any_supervises(objectives, sample)]
+        supervised = _supervised_by(objectives, samples)
 
         if source == "student":
             answers_by_query = _sample_answers(video, supervised, method, seed)
@@ -56,8 +56,9 @@ def collect_rollouts(
 
         # Weights are given query by query, since grpo compares a query's answers with each other.
         for generations in answers_by_query:
-            rollouts = [_to_rollout(video, generation, temperature) for generation in generations]
-            collected.rewards.extend(_assign_weights(rollouts, objectives, multiplier))
+            rollouts = _to_rollouts(video, generations, temperature)
+            rewards = _assign_weights(rollouts, objectives, multiplier)
+            collected.rewards.extend(rewards)
             collected.rollouts.extend(rollouts)
     return collected
 
@@ -69,8 +70,14 @@ def _objectives_by_source(method: Method) -> dict[AnswerSource, list[Objective]]
     return by_source
 
 
-def _any_supervises(objectives: Sequence[Objective], sample: Sample) -> bool:
-    return any(objective.supervises(sample) for objective in objectives)
+def _supervised_by(objectives: Sequence[Objective], samples: Sequence[Sample]) -> list[Sample]:
+    """Return the samples that any of these objectives trains on."""
+    supervised = []
+    for sample in samples:
+        is_supervised = any(objective.supervises(sample) for objective in objectives)
+        if is_supervised:
+            supervised.append(sample)
+    return supervised
 
 
 def _sample_answers(
@@ -83,8 +90,9 @@ def _sample_answers(
     for sample in samples:
         repeated_samples += [sample] * count
         # Randomness belongs to the sample and the step, so it is the same on any number of ranks.
+        sample_seed = f"{seed} {sample.video} {sample.line} {sample.query}"
         for draw in range(count):
-            seeds.append(f"{seed} {sample.video} {sample.line} {sample.query} {draw}")
+            seeds.append(f"{sample_seed} {draw}")
 
     # All are generated in one batch, and then cut into `count` for each sample.
     generations = generate(video, repeated_samples, "student", method.temperature, seeds)
@@ -108,17 +116,26 @@ def _write_spans(video: LoadedVideo, sample: Sample, source: AnswerSource) -> Ge
     spec = student.prompt_builder.spec
     is_a_set = spec.sets and sample.best_of == 1  # otherwise they are opinions of one event
     # A set is written in the order of time, and any other label as its first span alone.
-    text = write_answer(spec.answer_format, sorted(spans) if is_a_set else spans[:1])
+    written_spans = sorted(spans) if is_a_set else spans[:1]
+    text = write_answer(spec.answer_format, written_spans)
 
     # The end token is trained on too, or the student would never learn to stop.
-    tokens = (*student.prompt_builder.answer(text), student.vocabulary.ends[0])
+    end_token = student.vocabulary.ends[0]
+    tokens = (*student.prompt_builder.answer(text), end_token)
     return Generation(sample, Completion(sample.query, tokens), text)
 
 
-def _to_rollout(video: LoadedVideo, generation: Generation, temperature: float) -> Rollout:
+def _to_rollouts(
+    video: LoadedVideo, generations: Sequence[Generation], temperature: float
+) -> list[Rollout]:
+    """Return the generations as rollouts that have no weights yet."""
     spec = video.models.student.prompt_builder.spec
-    answer = Answer(generation.text, generation.sample, video.duration, spec)
-    return Rollout(answer, generation.completion, temperature)
+
+    rollouts = []
+    for generation in generations:
+        answer = Answer(generation.text, generation.sample, video.duration, spec)
+        rollouts.append(Rollout(answer, generation.completion, temperature))
+    return rollouts
 
 
 def _assign_weights(

@@ -14,6 +14,7 @@ from video_opd.data.samples import Sample
 from video_opd.inference.model_set import ModelSet
 from video_opd.objectives.method import Method
 from video_opd.training.batches import Round, plan_round, steps_of_round
+from video_opd.training.completion import has_partial_labels
 from video_opd.training.config import RunConfig
 from video_opd.training.run_folder import RunFolder
 from video_opd.training.state import TrainState
@@ -66,14 +67,7 @@ class Curriculum:
                 self._select(number, options.select)
 
             round_ = self._plan(number)
-            samples = round_.samples
-            log.info(
-                "%s%d steps on %d queries of %d videos.",
-                f"Round {number} of {options.rounds}: " if options.rounds > 1 else "",
-                round_.steps,
-                len(samples),
-                len({sample.path for sample in samples}),
-            )
+            _log_round(round_, number, options.rounds)
             yield round_
 
     def _select(self, number: int, count: int) -> None:
@@ -106,16 +100,19 @@ class Curriculum:
             "Chose %d of %d samples: %s.", len(selection.chosen), len(pool.candidates), reasons
         )
 
-        keys = [candidate.sample.key for candidate in taken]
+        keys = []
+        for candidate in taken:
+            keys.append(candidate.sample.key)
         for sample in pool.always_kept:
             if sample.path:
                 keys.append(sample.key)
 
-        self.state.round = number
-        self.state.round_step = 0
-        self.state.selected_keys = keys
-        self.state.selection = selection.report
-        self.state.selection["other_queries"] = len(others)
+        state = self.state
+        state.round = number
+        state.round_step = 0
+        state.selected_keys = keys
+        state.selection = selection.report
+        state.selection["other_queries"] = len(others)
 
     def _plan(self, number: int) -> Round:
         """Return a round over the selected samples, or over all whose videos were found."""
@@ -129,9 +126,8 @@ class Curriculum:
             by_key = {sample.key: sample for sample in samples}
             samples = [by_key[key] for key in self.state.selected_keys]
 
-        has_partial_labels = any(sample.partial for sample in samples)
         # Only a student that can say none has any use for unlabelled footage.
-        completes_labels = self.models.sets and method.uses_labels and has_partial_labels
+        completes_labels = self.models.sets and method.uses_labels and has_partial_labels(samples)
 
         # Unless a check of the student may yet give it a target, an unsupervised sample is dropped.
         round_ = plan_round(samples, options, method, steps)
@@ -153,3 +149,16 @@ class Curriculum:
             steps_of_earlier_rounds = self.state.step - self.state.round_step
             return total_steps - steps_of_earlier_rounds
         return steps_of_round(total_steps, number, round_count)
+
+
+def _log_round(round_: Round, number: int, round_count: int) -> None:
+    """Say how long a round is, and how much it trains on."""
+    heading = ""
+    if round_count > 1:
+        heading = f"Round {number} of {round_count}: "
+
+    samples = round_.samples
+    paths = {sample.path for sample in samples}
+    log.info(
+        "%s%d steps on %d queries of %d videos.", heading, round_.steps, len(samples), len(paths)
+    )

@@ -72,9 +72,10 @@ def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainS
             label_videos(request.given_config, labels)
 
         run = prepare(as_begun(config), request.rows or read_rows(config))
-        if labels and request.given_config.teachers.teacher:
+        labeller = request.given_config.teachers.teacher
+        if labels and labeller:
             # Training may never load the teacher that wrote the labels, whose licence still counts.
-            run.student.restrictions += restrictions_of(request.given_config.teachers.teacher)
+            run.student.restrictions += restrictions_of(labeller)
         # This opens a few videos, so a wrong folder shows before any model loads.
         failures = FailureTracker(group_by_video(run.samples))
 
@@ -140,8 +141,9 @@ def _train(
     data_hash = inputs.restore(run.samples, run.held_out, _videos_folder(run.config))
 
     # Once a run has a checkpoint of its own, the earlier run no longer matters.
-    if run.config.output.continue_from and not folder.checkpoints():
-        check_can_continue(RunFolder(run.config.output.continue_from), run.config)
+    earlier_run = run.config.output.continue_from
+    if earlier_run and not folder.checkpoints():
+        check_can_continue(RunFolder(earlier_run), run.config)
 
     if run.student.training_window:
         # A resumed run has the durations that it began with, and so the same windows.
@@ -250,7 +252,8 @@ def _warn_of_sets(models: ModelSet, run: PreparedRun) -> None:
     """Warn if the student's way of answering does not suit its teacher or its labels."""
     config = run.config
     if not models.sets:
-        if any(teacher.prompt_builder.spec.sets for teacher in models.teachers):
+        teacher_has_sets = any(teacher.prompt_builder.spec.sets for teacher in models.teachers)
+        if teacher_has_sets:
             log.warning(
                 "The teacher answers with sets of spans, and the student is asked for one. "
                 "Give --sets."
@@ -305,11 +308,13 @@ def _make_optimizer(models: ModelSet, config: RunConfig) -> Optimizer:
 
     # Every rank must draw the same initial LoRA.
     torch.manual_seed(config.sampling.seed)
-    make_trainable(student, rank, alpha, checkpointing=bool(config.memory.activation_checkpointing))
+    checkpointing = bool(config.memory.activation_checkpointing)
+    make_trainable(student, rank, alpha, checkpointing=checkpointing)
 
+    weight_count = sum(weight.numel() for weight in student.trainable)
     log.info(
         "Training %s %s with %s (%s, %s, %s path).",
-        f"{sum(weight.numel() for weight in student.trainable):,}",
+        f"{weight_count:,}",
         "LoRA weights" if rank else "weights",
         config.job.method,
         world.describe(student.device),
@@ -323,8 +328,12 @@ def _make_optimizer(models: ModelSet, config: RunConfig) -> Optimizer:
 
     # The teacher needs the student's layout, so that their weights pair up.
     make_trainable(teacher, rank, alpha, checkpointing=False)
-    if config.output.continue_from:  # it gets that run's average, so cached answers do not hold
-        teacher.tuned_on = RunFolder(config.output.continue_from).model_hash()
+
+    # The teacher will get an earlier run's average, so its cached answers no longer hold.
+    earlier_run = config.output.continue_from
+    if earlier_run:
+        teacher.tuned_on = RunFolder(earlier_run).model_hash()
+
     ema = EmaTeacher(teacher, student, config.teachers.teacher_average)
     return Optimizer(student, config.optimizer, ema)
 

@@ -163,7 +163,8 @@ class RunFolder:
     @on_rank0_and_broadcast
     def model_hash(self) -> str | None:
         """Return a hash of model/'s weights, or None if they are gone."""
-        if (self.model / "config.json").is_file() and any(self.model.glob("*.safetensors")):
+        has_config = (self.model / "config.json").is_file()
+        if has_config and any(self.model.glob("*.safetensors")):
             # A user may add or edit other files there, which does not make it another model.
             return weights_hash(str(self.model), [".safetensors"])
         return None
@@ -185,7 +186,8 @@ class RunFolder:
 
         # `resolved` is only a record, so the file can serve as another run's configuration.
         settings = RUN.with_version(config.to_flat("json") | {"resolved": resolved})
-        write_text(self.config, [yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)])
+        text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+        write_text(self.config, [text])
         INPUTS.write(self.inputs, inputs)
         # `rewind` reads this file, even in a new run.
         self.metrics.touch()

@@ -11,7 +11,7 @@ from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, VideoSamples
 from video_opd.inference.model_set import ModelSet
 from video_opd.objectives.method import Method
-from video_opd.training.augmentation import SeededSamples
+from video_opd.training.augmentation import SeededSamples, with_seed
 from video_opd.training.batches import Batch, Round, is_self_taught
 from video_opd.training.completion import complete_labels, with_completion, with_evidence
 from video_opd.training.state import TrainState
@@ -53,7 +53,7 @@ class SelfTraining:
         for video in batch:
             with_targets = self._with_targets(video)
             videos.append(with_targets)
-            if any(map(self.method.supervises, with_targets)):
+            if self.method.supervises_any(with_targets):
                 supervised.append(with_targets)
 
         vacancies = len(videos) - len(supervised)
@@ -61,7 +61,7 @@ class SelfTraining:
             videos = supervised
             for video in self._substitutes(batch, seed)[:vacancies]:
                 videos.append(self._with_targets(video))
-        return [SeededSamples(video, seed) for video in videos]
+        return with_seed(videos, seed)
 
     def _substitutes(self, batch: Batch, seed: str) -> Batch:
         """Return some labelled videos at random, none of which is in the batch."""
@@ -97,8 +97,9 @@ class SelfTraining:
             config = replace(config, kind="none")
         result = check_student(self.models, samples, config, self.failures)
 
-        # The range's `step` is the interval between checks, and the first real one comes after one.
-        has_checked_labels = state.round_step > self.round.student_checks.step
+        # The first real check comes after one interval, so only later ones follow checked labels.
+        check_interval = self.round.student_checks.step
+        has_checked_labels = state.round_step > check_interval
         earlier_labels = state.pseudo_labels if has_checked_labels else {}
         # A query that passed an earlier check keeps that answer until a new one passes.
         state.pseudo_labels = earlier_labels | result.spans
@@ -130,9 +131,10 @@ class SelfTraining:
         state.completed_labels = completion.after(state.completed_labels)
         state.label_check = completion.report
 
-        if completion.report["unknown"]:
+        unknown_count = completion.report["unknown"]
+        if unknown_count:
             log.info(
                 "The student is sure that %d of %d unlabelled windows do not hold their query.",
                 completion.report["empty"],
-                completion.report["unknown"],
+                unknown_count,
             )

@@ -60,7 +60,8 @@ class StepStats:
         student = gather_log_probs(inputs.student_log_probs.detach(), inputs.token_ids)
 
         # The copy does not block, so its values may be read only after the step's last loss.
-        self._token_rewards.append((rollouts, (teacher - student).to("cpu", non_blocking=True)))
+        rewards = (teacher - student).to("cpu", non_blocking=True)
+        self._token_rewards.append((rollouts, rewards))
         self._prompt_builder = prompt_builder
 
     def collect(self) -> RankStats:
@@ -80,9 +81,10 @@ class StepStats:
             return None
 
         rollout, rewards = worst
+        sample = rollout.answer.sample
         return Objection(
-            video=rollout.answer.sample.video,
-            query=rollout.answer.sample.query,
+            video=sample.video,
+            query=sample.query,
             tokens=self._prompt_builder.pieces(rollout.completion.answer),
             rewards=[round(reward, 2) for reward in rewards],
         )

@@ -50,7 +50,9 @@ class Totals:
     def add(self, other: "Totals") -> None:
         """Add the other sums to these."""
         for field in fields(self):
-            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
+            name = field.name
+            total = getattr(self, name) + getattr(other, name)
+            setattr(self, name, total)
 
 
 def train_step(
@@ -122,9 +124,9 @@ class _Accumulator:
 
     def _try_pack(self, pack: Sequence[LoadedVideo]) -> list[Totals] | None:
         """Return each video's totals, or None if memory ran out and fewer are worth a try."""
-        names = quote_names({video.samples[0].video for video in pack})
+        names = {video.samples[0].video for video in pack}
         try:
-            with explain_out_of_memory(names, _memory_remedy(pack)):
+            with explain_out_of_memory(quote_names(names), _memory_remedy(pack)):
                 return forward_backward(pack, self._method, self._seed, self._stats)
         except OutOfMemory:
             # A part of this pack's gradient cannot be told from that of earlier packs. But all are
@@ -163,16 +165,23 @@ def forward_backward(
     stats.lap("student")
 
     # A sample may have nothing to supervise it until a check of the student gives it a target.
-    answered = [pair for pair in zip(videos, collected, strict=True) if pair[1].rollouts]
+    answered = []
+    for video, rollouts in zip(videos, collected, strict=True):
+        if rollouts.rollouts:
+            answered.append((video, rollouts))
 
     # The teachers read the videos, and the answers.
     if method.needs_teacher_scores:
-        announcements = [partial(_announce_to_teachers, *pair) for pair in answered]
-        list(run_batched(announcements, len(videos)))
+        announcements = []
+        for video, rollouts in answered:
+            announcements.append(partial(_announce_to_teachers, video, rollouts))
+        list(run_batched(announcements, len(videos)))  # it runs them only as it is iterated
         stats.lap("teacher")
 
     # The student scores its answers, and learns from their losses.
-    requests = [_loss_request(video, rollouts, method, stats) for video, rollouts in answered]
+    requests = []
+    for video, rollouts in answered:
+        requests.append(_loss_request(video, rollouts, method, stats))
     losses = iter(_total_losses(requests, backpropagate=videos[0].trains))
     stats.lap("learning")
 
@@ -184,7 +193,7 @@ def forward_backward(
 
 
 def _read_and_answer(video: LoadedVideo, method: Method, seed: str) -> VideoRollouts:
-    if not any(method.supervises(sample) for sample in video.samples):
+    if not method.supervises_any(video.samples):
         return VideoRollouts()
 
     # Even a method that samples nothing opens the session here, to share the prefill.
@@ -213,10 +222,12 @@ def _loss_request(
 
     # The session scores a few rollouts at a time, so that their logits fit in memory.
     def loss_of_chunk(chunk: slice, student_log_probs: Tensor) -> Tensor:
+        chunk_rollouts = rollouts[chunk]
         losses = []
         for objective in method.objectives:
-            if any(objective in rollout.weights for rollout in rollouts[chunk]):
-                losses.append(_loss(video, objective, rollouts[chunk], student_log_probs, stats))
+            has_rollouts = any(objective in rollout.weights for rollout in chunk_rollouts)
+            if has_rollouts:
+                losses.append(_loss(video, objective, chunk_rollouts, student_log_probs, stats))
         return torch.stack(losses).sum()
 
     completions = []
@@ -234,7 +245,8 @@ def _total_losses(requests: Sequence[LossRequest], *, backpropagate: bool) -> li
     # Validation wants the same loss, with no gradient.
     losses = []
     for request in requests:
-        losses.append(request.session.total(request.loss, request.completions, request.temperature))
+        loss = request.session.total(request.loss, request.completions, request.temperature)
+        losses.append(loss)
     return losses
 
 
@@ -289,14 +301,15 @@ def _loss(
     first_row = 0
     for rollout in rollouts:
         tokens = rollout.completion.answer
+        length = len(tokens)
         if objective in rollout.weights:
-            rows += range(first_row, first_row + len(tokens))
+            rows += range(first_row, first_row + length)
             token_ids += tokens
-            answer_indices += [len(taken)] * len(tokens)
-            token_weights += [rollout.weights[objective]] * len(tokens)
+            answer_indices += [len(taken)] * length
+            token_weights += [rollout.weights[objective]] * length
             taken.append(rollout)
             answers.append(rollout.answer)
-        first_row += len(tokens)
+        first_row += length
 
     # Indexing copies a large tensor, so it is done only if some rows must go.
     if len(taken) < len(rollouts):
@@ -312,7 +325,9 @@ def _loss(
         stats.note_teacher_scores(taken, inputs, video.models.student.prompt_builder)
 
     # loss = Σ weight(t) · loss(t), over the tokens t
-    return (objective.loss(inputs) * to_device(token_weights, device)).sum()
+    token_losses = objective.loss(inputs)
+    weights = to_device(token_weights, device)
+    return (token_losses * weights).sum()
 
 
 def _target_log_probs(

@@ -54,8 +54,12 @@ class CheckedRun:
         """Whether vetting found no teacher that helps."""
         if not self.report or "vetting" not in self.report:
             return False
+
         teachers = self.report["vetting"]["teachers"]
-        return bool(teachers) and not any(teacher["helps"] for teacher in teachers)
+        for teacher in teachers:
+            if teacher["helps"]:
+                return False
+        return bool(teachers)
 
     @property
     def cost(self) -> CheckCost | None:
@@ -94,6 +98,7 @@ def check_run(
         # With no labels to vet by, nothing overrules the teacher.
         checked = _check(run, models, failures, Overruling(), served)
     else:
+        # A served teacher is measured only on the few labels that were chosen for it.
         local_audit = [sample for sample in labels.audit if not is_served(models, sample)]
         labels = replace(labels, audit=local_audit + served.vetting)
 
@@ -116,7 +121,7 @@ def check_run(
 def _clear_for_servers(
     run: PreparedRun, models: ModelSet, labels: LabelSplit | None
 ) -> ServedLabels:
-    """Return the labels that served teachers are measured on, after saying all that they get."""
+    """Log what each served teacher will be sent, and return the labels that it is measured on."""
     config = run.config
     if config.resolved_method.teacher_supervises_labelled:
         _prepare_servers(run, models, run.samples)
@@ -163,7 +168,8 @@ def _check(
         served_audit=served.audit,
     )
 
-    if not any(sample.path and method.supervises(sample) for sample in checked.samples):
+    found_samples = [sample for sample in checked.samples if sample.path]
+    if not method.supervises_any(found_samples):
         raise UserError(
             f"{describe_check(checked.report)} Nothing is left to learn from. "
             "Try the teacher and its prompt with ground."
@@ -179,7 +185,8 @@ def _store(checked: CheckedRun, folder: RunFolder) -> None:
 
     verdicts = {}
     for sample in checked.samples:
-        verdicts[sample.key] = [sample.verdict.passed, sample.verdict.score, sample.verdict.spans]
+        verdict = sample.verdict
+        verdicts[sample.key] = [verdict.passed, verdict.score, verdict.spans]
     folder.write_check({**checked.report, "verdicts": verdicts})
 
 
@@ -190,7 +197,8 @@ def _restore(
     # A teacher's number is its place among those that have a LoRA.
     for number, signature in stored.get("loras", {}).items():
         path = folder.teacher_loras / number
-        if not on_rank0_and_broadcast(path.is_dir)():
+        is_stored = on_rank0_and_broadcast(path.is_dir)()
+        if not is_stored:
             raise UserError(
                 f"The fine-tuned teacher in {path} is gone. Put it back, or give another --out."
             )

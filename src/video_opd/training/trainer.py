@@ -72,7 +72,7 @@ class Trainer:
         self._saved_at = time.perf_counter()
         self._saved_step = state.step
         self._check_cost: CheckCost | None = None
-        self._needs_completed_nones = False  # whether nothing else can teach the answer none
+        self._needs_completed_nones = False  # whether only completed labels can teach "none"
         # A saved model records the longest video that it was trained on.
         self._student.files.longest_video = state.longest_video
 
@@ -155,7 +155,8 @@ class Trainer:
         """Return each step's videos with their targets, from now until the round's next check."""
         state = self._state
         step_count = round_.next_check(state.round_step) - state.round_step
-        batches = islice(round_.batches(self._config.sampling.seed, state.round_step), step_count)
+        remaining_batches = round_.batches(self._config.sampling.seed, state.round_step)
+        batches = islice(remaining_batches, step_count)
 
         # The steps are numbered now, since the state moves on while the loader reads ahead.
         numbered = enumerate(batches, state.step + 1)
@@ -169,7 +170,8 @@ class Trainer:
             for batch in batches:
                 # Each round has a schedule of its own, with a new warm-up.
                 lr = learning_rate_at(state.round_step + 1, round_.steps, self._config.optimizer)
-                metrics = train_step(batch, self._optimizer, self._method, seed, state.step + 1, lr)
+                step = state.step + 1
+                metrics = train_step(batch, self._optimizer, self._method, seed, step, lr)
                 self._count_step(metrics)
                 self._finish_step(metrics, round_)
 
@@ -198,7 +200,8 @@ class Trainer:
         if state.step == 1 and self._check_cost:
             metrics["teacher_check"] = self._check_cost
         # The first step is enough to show that the limit is wrong, so this is said only once.
-        if state.step == 1 and 2 * metrics["cut"] > metrics["answers"]:
+        are_most_cut = 2 * metrics["cut"] > metrics["answers"]
+        if state.step == 1 and are_most_cut:
             log.warning(
                 "Most answers were cut before their end. "
                 "If they need the room, raise --max-new-tokens."
@@ -218,7 +221,8 @@ class Trainer:
         ends_round = state.round_step == round_.steps
         default_interval = math.ceil(round_.steps / _VALIDATIONS_PER_ROUND)
         interval = self._config.validation.val_every or default_interval
-        if self._best and (ends_round or state.round_step % interval == 0):
+        is_validation_due = ends_round or state.round_step % interval == 0
+        if self._best and is_validation_due:
             metrics.update(self._best.validate())
 
         self._folder.log_step(metrics)
@@ -279,8 +283,10 @@ class Trainer:
         """Write the model and the last checkpoint, and return the summary."""
         state = self._state
         self._optimizer.check_weights()
-        # An empty label is a none. If every completed label has a span, none was never trained on.
-        if self._needs_completed_nones and all(state.completed_labels.values()):
+
+        # A completed label with no spans is the answer none.
+        has_completed_none = not all(state.completed_labels.values())
+        if self._needs_completed_nones and not has_completed_none:
             log.warning(
                 "The student found too few of the labelled events to be trusted with the "
                 "unlabelled footage, so it has not learned to say none. Give more --steps, or "

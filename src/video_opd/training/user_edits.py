@@ -48,7 +48,10 @@ def _text_files(folder: RunFolder) -> list[Path]:
     """Return the files that training writes again and that a person can edit."""
     paths = [folder.config, folder.inputs, folder.metrics, folder.summary, folder.check]
     paths.append(folder.model / "README.md")
-    for subfolder in (folder.model, folder.best.parent, folder.selection(1).parent):
+
+    validations = folder.best.parent
+    selections = folder.selection(1).parent
+    for subfolder in (folder.model, validations, selections):
         for pattern in ("*.json", "*.jsonl", "*.jinja", "adapter/*.json"):
             paths += subfolder.glob(pattern)
     return [path for path in paths if path.is_file()]

@@ -65,7 +65,7 @@ class ValidationWork:
         """Return each sample's predictions."""
         footage = video.videos[self.models.student]
 
-        # Footage that could not be read is not empty, so it can show no none to be right.
+        # The event may be in the part that could not be read, so the label none cannot be scored.
         unread_nones = set()
         scorable = []
         for sample in samples:
@@ -137,7 +137,9 @@ class Validation:
 
     def measure(self, models: ModelSet, *, is_first: bool = False) -> VideoSums:
         """Return each video's sums. The first time, a teacher that reads it anyway answers too."""
-        roles: list[Role] = ["student", "teacher"] if is_first and self.measures_kl else ["student"]
+        roles: list[Role] = ["student"]
+        if is_first and self.measures_kl:
+            roles.append("teacher")
         work = ValidationWork(models, roles, self._sets, self._divergence, self._seed)
         self._predictions = {role: {} for role in roles}
 
@@ -152,7 +154,8 @@ class Validation:
                     self._predictions[role][prediction.sample.key] = prediction
 
         self._leave_out(unread_nones)
-        for remark in remarks(list(self._predictions["student"].values())):
+        student_predictions = list(self._predictions["student"].values())
+        for remark in remarks(student_predictions):
             log.warning("%s", remark)
 
         # Sums are kept by video, so that validations can still be compared if one video is lost.
@@ -173,15 +176,22 @@ class Validation:
                 totals[name] += value
 
         # A sample whose video failed has no sums, and so counts as a miss.
-        samples = [sample for sample in self._scorable if sample.video_name not in lost_videos]
+        present_count = 0
+        absent_count = 0
+        for sample in self._scorable:
+            if sample.video_name in lost_videos:
+                continue
+            if sample.absent:
+                absent_count += 1
+            else:
+                present_count += 1
 
         scores = {}
         if self._scorable:
-            scores["miou"] = 100 * totals["iou"] / max(len(samples), 1)
+            sample_count = present_count + absent_count
+            scores["miou"] = 100 * totals["iou"] / max(sample_count, 1)
 
         if self._is_balanced and all_count_nones:
-            absent_count = sum(sample.absent for sample in samples)
-            present_count = len(samples) - absent_count
             # A right none has an IoU of 1, so what is left comes from the queries that occur.
             present_iou = totals["iou"] - totals["nones"]
             scores["event_miou"] = 100 * present_iou / max(present_count, 1)
@@ -222,7 +232,9 @@ class Validation:
             for sample in self._scorable:
                 prediction = predictions.get(sample.key) or Prediction(sample, Status.FAILED)
                 rows.append(prediction_row(prediction))
-            write_jsonl(folder.validation(student_role if role == "student" else role), rows)
+
+            file_role = student_role if role == "student" else role
+            write_jsonl(folder.validation(file_role), rows)
 
     def _score_by(self, scorable: list[Sample]) -> None:
         """Take these as the samples that the scores and the baselines are measured on."""
@@ -255,7 +267,9 @@ class Validation:
         if "balanced_iou" not in scores or "balanced_iou" not in rival:
             return "miou"
         # Of two models that never say none, the better is the one that places events better.
-        return "balanced_iou" if scores["balanced_iou"] or rival["balanced_iou"] else "event_miou"
+        if not (scores["balanced_iou"] or rival["balanced_iou"]):
+            return "event_miou"
+        return "balanced_iou"
 
     def _baseline_scores(self) -> dict[str, ValidationScores]:
         """Return the scores of the blind guesses, by their names."""

@@ -23,7 +23,7 @@ class _Remedy:
 def memory_advice(job: Job, available_gb: float) -> str:
     """Return a sentence that names the settings which make the job fit, or says that none do."""
     began_with_sharded_teacher = job.config.teachers.shard_teacher
-    applied: list[_Remedy] = []
+    names_by_target: dict[str, str] = {}  # of the remedies that have been applied, in order
 
     # Each remedy goes on top of those before it.
     for remedy in _REMEDIES:
@@ -32,13 +32,13 @@ def memory_advice(job: Job, available_gb: float) -> str:
         if needed_gb >= _MAX_SHARE_LEFT * total_gb(job):
             continue
 
-        # A teacher at 4 bits, for one, is no longer at 8 bits or sharded.
+        # It replaces an earlier remedy for its target: a teacher at 4 bits is no longer at 8.
         job = smaller_job
-        applied = [earlier for earlier in applied if earlier.target != remedy.target]
-        applied.append(remedy)
+        names_by_target.pop(remedy.target, None)
+        names_by_target[remedy.target] = remedy.name
 
         if needed_gb <= available_gb:
-            names = [needed.name for needed in applied]
+            names = list(names_by_target.values())
 
             # The user's own --shard-teacher would be refused beside --teacher-bits.
             if began_with_sharded_teacher and not job.config.teachers.shard_teacher:
@@ -86,7 +86,8 @@ def _serve_teacher(job: Job) -> Job:
 def _halve(job: Job, *settings: str) -> Job:
     """Return the job with half of each of these input limits, for every model."""
     teachers = [teacher.with_halved(settings) for teacher in job.teachers]
-    return replace(job, student=job.student.with_halved(settings), teachers=teachers)
+    student = job.student.with_halved(settings)
+    return replace(job, student=student, teachers=teachers)
 
 
 # The mildest come first. The first three change no result, and the last two show less of a video.

@@ -94,8 +94,11 @@ def _prefill_seconds(model: SizedModel, gpu: GpuSpec, passes: int = 1) -> float:
     # A token meets each weight in a multiplication and an addition, so in two operations. The
     # vision tower is frozen, and so runs only once.
     attention = footprint.layers * footprint.queries * tokens
-    flops_per_token = 2 * footprint.tower + passes * 2 * (footprint.active + attention)
-    return tokens * flops_per_token / (_UTILISATION * gpu.teraflops * 1e12)
+    tower_flops = 2 * footprint.tower
+    language_flops = passes * 2 * (footprint.active + attention)
+
+    flops_per_second = _UTILISATION * gpu.teraflops * 1e12
+    return tokens * (tower_flops + language_flops) / flops_per_second
 
 
 def _decoding_seconds(job: Job, model: SizedModel, gpu: GpuSpec) -> float:
@@ -108,4 +111,5 @@ def _decoding_seconds(job: Job, model: SizedModel, gpu: GpuSpec) -> float:
         passes = spec.max_new_tokens / 2
 
     bytes_read = passes * model.footprint.active * job.dtype_bytes
-    return bytes_read / (_UTILISATION * gpu.terabytes_per_second * 1e12)
+    bytes_per_second = _UTILISATION * gpu.terabytes_per_second * 1e12
+    return bytes_read / bytes_per_second

@@ -39,7 +39,8 @@ def estimate_on(hardware: PlannedHardware, request: TrainRequest) -> DryRunRepor
     else:
         device = pick_device(run.config.model.runtime.device)
     available_gb = hardware.gpu_gb or total_memory_gb(device) or _USUAL_GPU_GB
-    job = _make_job(run, teachers, work, device.type, hardware.gpu_count or processes())
+    device_count = hardware.gpu_count or processes()
+    job = _make_job(run, teachers, work, device.type, device_count)
 
     gb_by_part = memory_gb(job)
     needed_gb = sum(gb_by_part.values())
@@ -51,6 +52,10 @@ def estimate_on(hardware: PlannedHardware, request: TrainRequest) -> DryRunRepor
 
     # In these cases the models' answers will decide which videos are trained on.
     are_upper_bounds = bool(run.config.curriculum.select or work.checked_videos or stand_ins)
+
+    rounded_gb = {}
+    for part, gb in gb_by_part.items():
+        rounded_gb[part] = round(gb, 2)
 
     return DryRunReport(
         plan=run.plan.to_json(),
@@ -67,7 +72,7 @@ def estimate_on(hardware: PlannedHardware, request: TrainRequest) -> DryRunRepor
         hours=hours,
         device=job.device,
         devices=job.devices,
-        gb={part: round(gb, 2) for part, gb in gb_by_part.items()},
+        gb=rounded_gb,
         total_gb=round(needed_gb, 2),
         available_gb=round(available_gb, 2),
         fits=fits,
@@ -90,9 +95,10 @@ def _open_local_teachers(run: PreparedRun) -> list[ModelFiles]:
     profiles = run.provenance.teachers
     routes = route(run.config.teachers, run.samples, run.student, run.model_options, profiles)
     teachers = list(routes.local.values())
-    announce_models(run.student, teachers, paired=run.config.pairs_tokenizers)
+    paired = run.config.pairs_tokenizers
+    announce_models(run.student, teachers, paired=paired)
 
-    scoring_teachers = teachers if run.config.pairs_tokenizers else []
+    scoring_teachers = teachers if paired else []
     shared_vocabulary(run.student, *scoring_teachers)
     return teachers
 

@@ -40,7 +40,8 @@ class SizedModel:
 
         # The prompt shrinks by less than half, since each group of frames has its time in text,
         # however small the frames get.
-        video_tokens = self.prompt_builder.geometry.longest(spec.model_copy(update=halves))
+        halved_spec = spec.model_copy(update=halves)
+        video_tokens = self.prompt_builder.geometry.longest(halved_spec)
         longest_prompt = video_tokens + self.prompt_builder.text_tokens
         return replace(self, longest_prompt=min(self.longest_prompt, longest_prompt))
 
@@ -66,7 +67,8 @@ class Job:
     def trained_weights(self) -> int:
         """The number of weights that are trained: a LoRA's, or else the language model's."""
         footprint = self.student.footprint
-        return self.config.memory.lora_rank * footprint.lora or footprint.language
+        lora_weights = self.config.memory.lora_rank * footprint.lora
+        return lora_weights or footprint.language
 
     @property
     def checkpoints_activations(self) -> bool:

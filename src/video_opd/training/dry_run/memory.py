@@ -163,7 +163,8 @@ def _with_packed_prompts(job: Job) -> Job:
     """Return the job with each model's longest prompt as long as its largest pack of videos."""
     models = [job.student, *job.teachers]
     videos_per_step = math.ceil(job.config.batches.batch_size / job.devices)
-    max_videos = min(videos_per_step, job.config.model.runtime.videos_at_once or videos_per_step)
+    videos_at_once = job.config.model.runtime.videos_at_once or videos_per_step
+    max_videos = min(videos_per_step, videos_at_once)
 
     # The model with the longest prompts fills the budget first. Shorter videos fill what is left.
     longest_prompt = max(model.longest_prompt for model in models)
@@ -171,8 +172,11 @@ def _with_packed_prompts(job: Job) -> Job:
 
     packed = []
     for model in models:
-        packed.append(replace(model, longest_prompt=round(videos_in_pack * model.longest_prompt)))
-    return replace(job, student=packed[0], teachers=packed[1:])
+        pack_tokens = round(videos_in_pack * model.longest_prompt)
+        packed.append(replace(model, longest_prompt=pack_tokens))
+
+    student, *teachers = packed
+    return replace(job, student=student, teachers=teachers)
 
 
 def _kept_bytes(job: Job, frozen_models: list[SizedModel]) -> float:

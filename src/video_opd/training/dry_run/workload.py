@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from video_opd.data.samples import Sample, group_by_video
-from video_opd.training.batches import Round, plan_round, steps_of_round
+from video_opd.training.batches import Round, found_or_all, plan_round, steps_of_round
 from video_opd.training.config import RunConfig
 from video_opd.training.preparation import PreparedRun
 from video_opd.training.rounds import split_pool
@@ -30,7 +30,8 @@ def count_work(run: PreparedRun) -> Workload:
     rounds = _plan_rounds(run.samples, config)
 
     # Every round has the same videos here, so the first tells the most queries about one.
-    max_answers = len(max(rounds[0].videos, key=len))
+    busiest_video = max(rounds[0].videos, key=len)
+    max_answers = len(busiest_video)
     if method.is_on_policy:
         max_answers *= method.rollouts
 
@@ -60,7 +61,7 @@ def count_work(run: PreparedRun) -> Workload:
 
 def _plan_rounds(samples: Sequence[Sample], config: RunConfig) -> list[Round]:
     # If no video is found, they may be on the machine that is planned for, so all samples count.
-    trained = [sample for sample in samples if sample.path] or list(samples)
+    trained = found_or_all(samples)
     method = config.resolved_method
     curriculum = config.curriculum
 

@@ -49,7 +49,9 @@ class Comparison:
 
 def mean_iou(answers: Sequence[Answer]) -> float:
     """Return the mIoU in percent, or 0 if there is no answer."""
-    return 100 * fmean(answer.iou for answer in answers) if answers else 0.0
+    if not answers:
+        return 0.0
+    return 100 * fmean(answer.iou for answer in answers)
 
 
 def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]) -> Comparison:
@@ -60,10 +62,11 @@ def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]
     consistent = []
     gains_by_query = defaultdict(list)
     for answer in teacher_answers:
-        if answer.is_consistent and answer.sample.key in student_by_key:
+        sample = answer.sample
+        if answer.is_consistent and sample.key in student_by_key:
             consistent.append(answer)
-            gain = answer.iou - student_by_key[answer.sample.key].iou
-            gains_by_query[normalize_query(answer.sample.query)].append(gain)
+            gain = answer.iou - student_by_key[sample.key].iou
+            gains_by_query[normalize_query(sample.query)].append(gain)
 
     weak_queries = []
     for query, gains in sorted(gains_by_query.items()):
@@ -77,7 +80,10 @@ def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]
             kept.append(answer)
     kept = kept or consistent
 
-    student_kept = [student_by_key[answer.sample.key] for answer in kept]
+    student_kept = []
+    for answer in kept:
+        student_kept.append(student_by_key[answer.sample.key])
+
     return Comparison(
         sample_count=len(kept),
         teacher_miou=mean_iou(kept),

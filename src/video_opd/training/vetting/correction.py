@@ -30,8 +30,11 @@ class Offsets:
         if end < video_end:
             end += self.end
 
+        start = max(start, 0.0)
+        end = min(end, video_end)
+
         # Rounding removes float noise, as in 0.1 + 0.2, before the span is written as an answer.
-        moved = Span(round(max(start, 0.0), 6), round(min(end, video_end), 6))
+        moved = Span(round(start, 6), round(end, 6))
         return moved if moved.length > 0 else span
 
 
@@ -54,8 +57,18 @@ def fit_offsets(answers: Sequence[tuple[Sample, Sequence[Span]]]) -> Offsets:
 
 
 def _nearest(label: Span, spans: Sequence[Span]) -> Span:
-    return min(spans, key=lambda span: abs(span.start - label.start) + abs(span.end - label.end))
+    """Return the span whose two edges are, together, nearest to the label's."""
+
+    def distance(span: Span) -> float:
+        start_distance = abs(span.start - label.start)
+        end_distance = abs(span.end - label.end)
+        return start_distance + end_distance
+
+    return min(spans, key=distance)
 
 
 def _steady_error(errors: Sequence[float]) -> float:
-    return round(median(errors), 3) if len(errors) >= _MIN_PAIRS else 0.0
+    """Return the median error, or 0 if there are too few to tell."""
+    if len(errors) < _MIN_PAIRS:
+        return 0.0
+    return round(median(errors), 3)

@@ -21,9 +21,9 @@ from video_opd.models.model import Model
 from video_opd.models.tuning import make_trainable
 from video_opd.objectives.imitation import sft
 from video_opd.objectives.method import Method
-from video_opd.training.augmentation import SeededSamples, load_for_step
+from video_opd.training.augmentation import load_for_step, with_seed
 from video_opd.training.batches import Round, split_by_video
-from video_opd.training.completion import complete_labels, with_completion
+from video_opd.training.completion import complete_labels, has_partial_labels, with_completion
 from video_opd.training.config import RunConfig
 from video_opd.training.optimizer import Optimizer, default_learning_rate, learning_rate_at
 from video_opd.training.step import train_step
@@ -47,7 +47,8 @@ class Course:
     @property
     def steps(self) -> int:
         """Enough steps to learn the labels' conventions, and at most a quarter of the run's."""
-        video_count = len(group_by_video(sample for sample in self.samples if sample.labelled))
+        labelled = [sample for sample in self.samples if sample.labelled]
+        video_count = len(group_by_video(labelled))
         video_passes = min(_MAX_EPOCHS * video_count, _MAX_VIDEO_PASSES)
         full_course_steps = video_passes / self.config.batches.batch_size
         return math.ceil(min(full_course_steps, self.run_steps / 4))
@@ -90,7 +91,7 @@ def fine_tune(
     batches = []
     for step, batch in enumerate(round_.batches(seed), 1):
         step_seed = f"{seed} {step} tuning"
-        batches.append([SeededSamples(video, step_seed) for video in batch])
+        batches.append(with_seed(batch, step_seed))
 
     cost = token_costs(videos, models.student.prompt_builder.video_tokens)
     load = partial(load_for_step, models, _SUPERVISED, options)
@@ -175,7 +176,7 @@ def _supervised_samples(
 
     # Trained only on windows that hold an event, a model would forget how to say none.
     completed = {}
-    if any(sample.partial for sample in samples):
+    if has_partial_labels(samples):
         completed = complete_labels(models, samples, failures).spans
 
     supervised = []

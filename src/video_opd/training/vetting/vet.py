@@ -19,7 +19,7 @@ from video_opd.curriculum.score_cache import scores_folder
 from video_opd.curriculum.teacher_check import cached_answers, checked_answers
 from video_opd.curriculum.verdicts import CheckConfig, CheckedAnswer, Overruling
 from video_opd.data.failures import FailureTracker
-from video_opd.data.filters import normalize_query
+from video_opd.data.filters import normalize_query, valid_and_invalid
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.videos import shared_durations
 from video_opd.evaluation.baselines import without_unlabelled_detections
@@ -27,7 +27,7 @@ from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet, Role
 from video_opd.inference.prediction import Prediction
 from video_opd.models.model import Model
-from video_opd.training.batches import plan_round
+from video_opd.training.batches import found_or_all, plan_round
 from video_opd.training.config import RunConfig
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.vetting.comparison import Answer, Comparison, compare, mean_iou
@@ -108,7 +108,7 @@ class Vetting(Overruling):
             return spans
 
         duration = self.durations.get(sample.clip_id)
-        return tuple(verdict.offsets.corrected(span, duration) for span in spans)
+        return _corrected_spans(spans, verdict.offsets, duration)
 
     def to_json(self) -> VettingReport:
         """Return what was found, as a run's summary holds it."""
@@ -129,7 +129,7 @@ def split_labels(
         return None
 
     # A dry run may have found no video at all, and still has to count the course's steps.
-    usable = [sample for sample in samples if sample.path] or list(samples)
+    usable = found_or_all(samples)
 
     # A model's labels are no evidence against another model.
     evidence = []
@@ -205,7 +205,8 @@ def vet_teachers(
         vetting.verdicts[teacher] = _vet(teacher, models, own_labels, student.answers, failures)
 
     # Reading durations opens every video, so it is done only if offsets need them.
-    if any(verdict.remedy == "corrected" for verdict in vetting.verdicts.values()):
+    remedies = {verdict.remedy for verdict in vetting.verdicts.values()}
+    if "corrected" in remedies:
         vetting.durations = shared_durations(samples)
     vetting.seconds = round(student.seconds + time.perf_counter() - started, 3)
     return vetting
@@ -217,10 +218,14 @@ def _has_event(samples: Sequence[Sample]) -> bool:
 
 def _set_aside_audit(evidence: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
     """Return the course's samples, and the labelled ones of a few videos that it leaves out."""
-    videos = sorted({sample.video_name for sample in evidence if sample.spans})
+    videos = set()
+    for sample in evidence:
+        if sample.spans:
+            videos.add(sample.video_name)
+
     audit_count = max(1, round(_AUDIT_SHARE * len(videos)))
     # The seed is fixed, so that every rank and every seed of a comparison takes the same videos.
-    audit_videos = set(Random(0).sample(videos, audit_count))
+    audit_videos = set(Random(0).sample(sorted(videos), audit_count))
 
     course = []
     audit = []
@@ -234,10 +239,12 @@ def _set_aside_audit(evidence: Sequence[Sample]) -> tuple[list[Sample], list[Sam
 
 def _limit_audit(audit: Sequence[Sample]) -> list[Sample]:
     """Return the valid samples of a limited number of videos, since each is answered often."""
-    groups = group_by_video(sample for sample in audit if not sample.problem)
+    valid_samples, _ = valid_and_invalid(audit)
+    groups = group_by_video(valid_samples)
+    video_count = min(len(groups), _MAX_AUDIT_VIDEOS)
 
     samples = []
-    for group in Random(0).sample(groups, min(len(groups), _MAX_AUDIT_VIDEOS)):
+    for group in Random(0).sample(groups, video_count):
         samples += group
     return samples
 
@@ -269,7 +276,7 @@ def _vet(
 
     # The second is offsets, which move a teacher's spans but not its scores of tokens.
     if not remedy and config.resolved_method.needs_teacher_spans:
-        fitted = fit_offsets([(answer.sample, answer.spans or ()) for answer in before])
+        fitted = _fitted_offsets(before)
         corrected = [_corrected(answer, fitted, sets=models.sets) for answer in before]
         # The median error need not raise the IoU, so this too is kept only if it helps.
         if mean_iou(corrected) > mean_iou(before):
@@ -277,10 +284,14 @@ def _vet(
             remedy = "corrected"
             offsets = fitted
 
-    name = model.files.short_name if model else "the served teacher"
-    comparison = compare(after, student_answers)
     return VettingVerdict(
-        name, len(before), mean_iou(before), mean_iou(after), remedy, offsets, comparison
+        name=model.files.short_name if model else "the served teacher",
+        audit_samples=len(before),
+        miou_before=mean_iou(before),
+        miou_after=mean_iou(after),
+        remedy=remedy,
+        offsets=offsets,
+        comparison=compare(after, student_answers),
     )
 
 
@@ -300,22 +311,39 @@ def _measure(
     models: ModelSet, samples: list[Sample], check: CheckConfig, role: Role
 ) -> list[Answer]:
     """Return the model's answers to labelled samples. It gets no hint, as on unlabelled ones."""
-    return _scored(checked_answers(models, samples, check.kind, role), check, sets=models.sets)
+    checked = checked_answers(models, samples, check.kind, role)
+    return _scored(checked, check, sets=models.sets)
 
 
 def _scored(all_checked: list[CheckedAnswer], check: CheckConfig, *, sets: bool) -> list[Answer]:
     answers = []
     for checked in all_checked:
         iou = _iou(checked.sample, checked.spans, sets=sets)
-        answers.append(Answer(checked.sample, checked.spans, iou, check.is_consistent(checked)))
+        is_consistent = check.is_consistent(checked)
+        answers.append(Answer(checked.sample, checked.spans, iou, is_consistent))
     return answers
+
+
+def _fitted_offsets(answers: Sequence[Answer]) -> Offsets:
+    """Return the offsets that move these answers towards their labels."""
+    samples_and_spans = []
+    for answer in answers:
+        samples_and_spans.append((answer.sample, answer.spans or ()))
+    return fit_offsets(samples_and_spans)
 
 
 def _corrected(answer: Answer, offsets: Offsets, *, sets: bool) -> Answer:
     if not answer.spans:
         return answer
-    spans = tuple(offsets.corrected(span, answer.sample.duration) for span in answer.spans)
-    return replace(answer, spans=spans, iou=_iou(answer.sample, spans, sets=sets))
+    spans = _corrected_spans(answer.spans, offsets, answer.sample.duration)
+    iou = _iou(answer.sample, spans, sets=sets)
+    return replace(answer, spans=spans, iou=iou)
+
+
+def _corrected_spans(
+    spans: Sequence[Span], offsets: Offsets, duration: float | None
+) -> tuple[Span, ...]:
+    return tuple(offsets.corrected(span, duration) for span in spans)
 
 
 def _iou(sample: Sample, spans: Sequence[Span] | None, *, sets: bool) -> float:
