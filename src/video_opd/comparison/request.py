@@ -167,7 +167,8 @@ def _variant_configs(shared: JsonObject, variants: dict[str, JsonObject]) -> dic
 
         # The comparison sets these two itself, so a user's values for them do nothing.
         unused = variant.unused_settings | {"seed", "val_metric"}
-        warn_of_unused(sorted(unused & changes.keys()), f"in the variant {name!r}")
+        unused_changes = sorted(unused & changes.keys())
+        warn_of_unused(unused_changes, f"in the variant {name!r}")
 
         # A shared setting does nothing for a variant that replaces it, either.
         used_by_none &= unused | changes.keys()

@@ -64,7 +64,8 @@ def _cost_curve(folder: RunFolder) -> list[dict[str, float]]:
             all_work.append(metrics.get(name, {}))
 
         for work in all_work:
-            cost["passes"] += work.get("student_passes", 0) + work.get("teacher_passes", 0)
+            cost["passes"] += work.get("student_passes", 0)
+            cost["passes"] += work.get("teacher_passes", 0)
             cost["seconds"] += work.get("seconds", 0)
         cost["steps"] = metrics["step"]
 

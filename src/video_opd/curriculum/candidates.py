@@ -70,7 +70,9 @@ class Candidate:
         if self.options.disagreement == "kl":
             return self.scores.get("kl", math.inf)
         # δ = τ − σ, the teacher's IoU less the student's.
-        return self.scores.get("teacher_iou", 1.0) - self.scores.get("student_iou", 0.0)
+        teacher_iou = self.scores.get("teacher_iou", 1.0)
+        student_iou = self.scores.get("student_iou", 0.0)
+        return teacher_iou - student_iou
 
     @property
     def rank(self) -> tuple[float, float]:

@@ -243,7 +243,7 @@ class Scorer:
         samples = []
         known_scores = {}
         for candidates in videos:
-            lacking = _lacking(candidates, measures)
+            lacking = lacking_candidates(candidates, measures)
             if lacking:
                 pending_videos.append(candidates)
             for candidate in lacking:
@@ -277,7 +277,7 @@ class Scorer:
         on_rank0(self.cache.save)(result.samples, result.results)
         self.passes.add(result.passes)
 
-        measured = _lacking(candidates, measures)
+        measured = lacking_candidates(candidates, measures)
         for candidate, new_scores in zip(measured, result.results, strict=True):
             candidate.scores |= new_scores
 
@@ -287,6 +287,8 @@ class Scorer:
         return [self.cache.known_scores(candidate.sample) for candidate in candidates]
 
 
-def _lacking(candidates: VideoCandidates, measures: Collection[Measure]) -> VideoCandidates:
+def lacking_candidates(
+    candidates: VideoCandidates, measures: Collection[Measure]
+) -> VideoCandidates:
     """Return the candidates that still need one of these scores."""
     return [candidate for candidate in candidates if candidate.lacks(measures)]

@@ -159,6 +159,7 @@ def _frame_plans(teacher: Backend, samples: Sequence[Sample]) -> list[FramePlan]
 
 @on_rank0_and_broadcast
 def _durations_and_sizes(samples: Sequence[Sample]) -> list[tuple[float, tuple[int, int]]]:
+    """Return the duration and the frame size of each video that can be opened."""
     measures = []
     for video_samples in group_by_video(samples):
         # A bad video is reported when its turn comes.

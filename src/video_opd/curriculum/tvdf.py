@@ -13,7 +13,7 @@ from video_opd.config.plugins import Function, load_plugin, plugin_name
 from video_opd.config.selection import Measure, SelectionOptions
 from video_opd.curriculum.candidates import Candidate, SelectionReport, explain_drops, make_pool
 from video_opd.curriculum.samplers import SAMPLERS, coupled
-from video_opd.curriculum.scoring import ScoreCache, Scorer, VideoCandidates
+from video_opd.curriculum.scoring import ScoreCache, Scorer, VideoCandidates, lacking_candidates
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
@@ -154,7 +154,7 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
     # The videos whose scores were all stored set the bar that the others must reach.
     pending = []
     for candidates in videos:
-        if any(candidate.lacks([last_measure]) for candidate in candidates):
+        if lacking_candidates(candidates, [last_measure]):
             pending.append(candidates)
         else:
             add_to_top(candidates)

@@ -143,7 +143,8 @@ def _random_window(footage: _Footage, rng: Random) -> _Window:
     taken = slice(first, first + frames_spanned, stride)
 
     times = [index / _FPS for index in range(frame_count)]
-    video = Video(footage.video.frames[taken].copy(), times, float(seconds))
+    frames = footage.video.frames[taken].copy()
+    video = Video(frames, times, float(seconds))
 
     # Frames 1, 3, 5... are at 0.5 s, 1.5 s, 2.5 s...
     return _Window(video, footage.query_by_frame[taken][1::_FPS])

@@ -158,7 +158,10 @@ def _place_events(
 
     # The frames that are left over are empty. Each event comes after a random number of them.
     spare_frames = frame_count - sum(lengths) - sum(pauses)
-    offsets = sorted(rng.randrange(spare_frames + 1) for _ in colours)
+    offsets = []
+    for _ in colours:
+        offsets.append(rng.randrange(spare_frames + 1))
+    offsets.sort()
 
     events = []
     used_frames = 0

@@ -65,7 +65,9 @@ def span_reward(reward: str | Function, format_reward: float, answer: Answer) ->
 
     if isinstance(reward, str) and reward in REWARDS:
         # With no other measure, a set of spans is scored by the IoU of its union.
-        measure = None if reward == "iou" else partial(REWARDS[reward], duration=answer.duration)
+        measure = None
+        if reward != "iou":
+            measure = partial(REWARDS[reward], duration=answer.duration)
         total = answer.sample.score(spans, sets=spec.sets, measure=measure)
     else:
         total = custom_reward(reward, answer)

@@ -70,7 +70,8 @@ def training_curves(run: StoredRun) -> str | None:
 
 def selection_scatter(pools: Sequence[JsonObject]) -> str:
     """Return a chart of the teacher's IoU against the student's, with a panel for each round."""
-    figure = Figure(figsize=(2.2 + 3.6 * len(pools), 3.6), layout="constrained")
+    width = 2.2 + 3.6 * len(pools)  # in inches, for the legend and a square panel for each round
+    figure = Figure(figsize=(width, 3.6), layout="constrained")
     panels = figure.subplots(1, len(pools), squeeze=False)[0]
 
     outcomes: set[str] = set()

@@ -104,6 +104,11 @@ def _worst_first(case: _Case) -> tuple[float, float]:
     return case.scores["student"], -teacher_score
 
 
+def _gain(case: _Case) -> float:
+    """Return how much training raised the student's score."""
+    return case.scores["student"] - case.scores["before"]
+
+
 def _partly_read_videos(test: Sequence[Evaluation]) -> set[str]:
     videos = set()
     for evaluation in test:
@@ -150,7 +155,7 @@ def _clips_to_show(cases: Sequence[_Case], *, has_before: bool) -> list[ClipRef]
     # The filter "only those that got worse" puts the greatest losses on top, so they need strips.
     greatest_losses = []
     if has_before:
-        by_gain = sorted(cases, key=lambda case: case.scores["student"] - case.scores["before"])
+        by_gain = sorted(cases, key=_gain)
         greatest_losses = by_gain[:MAX_LISTED]
 
     clips: list[ClipRef] = []
@@ -182,7 +187,8 @@ def _row(
     notes = []
     for lane, prediction in case.predictions.items():
         spans = _scored_spans(prediction, sets=sets)
-        lane_answers.append(LaneAnswer(spans, round(case.scores[lane], 3)))
+        score = round(case.scores[lane], 3)
+        lane_answers.append(LaneAnswer(spans, score))
         notes += footage_notes(prediction.unread, prediction.remarks)
 
     return SampleRow(

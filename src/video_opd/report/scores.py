@@ -89,8 +89,9 @@ def baseline_rows(predictions: Sequence[Prediction], *, sets: bool) -> list[Scor
     # There is no such span where every query is absent.
     if blind.span:
         start, end = blind.span
+        name = f"always {start:g} - {end:g} s"
         span_scores = _scores(blind.same_span, sets=sets)
-        rows.append(ScoreRow(f"always {start:g} - {end:g} s", "baseline", span_scores))
+        rows.append(ScoreRow(name, "baseline", span_scores))
     return rows
 
 

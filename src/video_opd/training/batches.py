@@ -189,7 +189,9 @@ def _has_label(video: VideoSamples) -> bool:
 
 def _says_none(sample: Sample) -> bool:
     """Return whether the sample's label, or its teacher's checked answer, is none."""
-    return sample.absent or (sample.verdict.passed and sample.verdict.spans == ())
+    verdict = sample.verdict
+    teacher_says_none = verdict.passed and verdict.spans == ()
+    return sample.absent or teacher_says_none
 
 
 def _shuffles(videos: list[VideoSamples], seed: int) -> Iterator[list[VideoSamples]]:

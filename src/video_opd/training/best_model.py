@@ -129,7 +129,9 @@ class BestModelTracker:
             self.folder.checkpoint(self.state.step),
         )
         student = self.models.trainable_student
-        save_untrained(student, self.open_start(), self.folder.model, self.card_for_step(0))
+        start = self.open_start()
+        card = self.card_for_step(0)
+        save_untrained(student, start, self.folder.model, card)
         self.folder.write_best(self.state.best, self.state.best_sums)
 
     def _measure(self) -> tuple[ValidationScores, VideoSums]:

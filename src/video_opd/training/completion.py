@@ -163,7 +163,8 @@ def with_completion(sample: Sample, completed: Mapping[str, Spans]) -> Sample:
     if not sample.partial or sample.key not in completed:
         return sample
     # A teacher's checked answer ranks above the student's own.
-    if not sample.labelled and sample.verdict.passed and sample.verdict.spans is not None:
+    has_checked_answer = sample.verdict.passed and sample.verdict.spans is not None
+    if has_checked_answer and not sample.labelled:
         return sample
 
     spans = completed[sample.key]

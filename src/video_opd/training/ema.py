@@ -17,9 +17,7 @@ class EmaTeacher:
         self._rate = rate
 
         # The average is in fp32, since bf16 would lose its small moves.
-        self.weights: list[Tensor] = []
-        for weight in student.trainable:
-            self.weights.append(weight.detach().float().clone())
+        self.weights = [weight.detach().float().clone() for weight in student.trainable]
 
         # The teacher was made trainable only to get the student's layout, such as its LoRA.
         for weight in teacher.trainable:

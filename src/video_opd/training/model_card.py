@@ -85,8 +85,7 @@ def model_card(
     # A teacher that only helped to select the samples is not named as this model's.
     teacher_names = []
     if config.resolved_method.needs_teacher:
-        for name in config.teachers.names:
-            teacher_names.append(_public_name(name))
+        teacher_names = [_public_name(name) for name in config.teachers.names]
 
     scores_text = _NO_SCORES
     if scores:
@@ -120,7 +119,8 @@ def add_scores(model: Path, data: str, start: ValidationScores, scores: Validati
     """Put scores into the card of a model that was not validated. `data` says what they are on."""
     card = model / "README.md"
     text = card.read_text(encoding="utf-8")
-    write_text(card, [text.replace(_NO_SCORES, _scores_text(data, start, scores))])
+    scores_text = _scores_text(data, start, scores)
+    write_text(card, [text.replace(_NO_SCORES, scores_text)])
 
 
 def _hub_metadata(student: str, restrictions: list[str]) -> dict[str, object]:

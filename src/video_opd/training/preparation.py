@@ -177,7 +177,8 @@ def _teachers_wording(
     written in another would pull it back.
     """
     is_settled = student.has_own_inputs or config.non_default("prompt", "answer_format")
-    has_one_scorer = config.pairs_tokenizers and len(config.teachers.names) == len(teachers) == 1
+    has_one_published_teacher = len(config.teachers.names) == len(teachers) == 1
+    has_one_scorer = config.pairs_tokenizers and has_one_published_teacher
     if is_settled or not has_one_scorer:
         return {}
 
@@ -225,7 +226,9 @@ def _teacher_is_needless(config: RunConfig, samples: Sequence[Sample]) -> bool:
     method = config.resolved_method
     if not method.has_checked_teacher or method.teacher_supervises_labelled:
         return False
-    return not config.curriculum.select and all(sample.labelled for sample in samples)
+    if config.curriculum.select:
+        return False
+    return all(sample.labelled for sample in samples)
 
 
 def _fit_to_thinking(config: RunConfig, samples: Sequence[Sample]) -> RunConfig:

@@ -65,8 +65,11 @@ def _needs_labels(config: RunConfig, labels: Path) -> bool:
 
     # The journal knows the hash of what it wrote, so any other content is the user's.
     has_teacher = bool(config.teachers.teacher)
-    if labels.exists() and not (has_teacher and Journal(labels).wrote(labels)):
-        return False
+    if labels.exists():
+        are_teachers_labels = has_teacher and Journal(labels).wrote(labels)
+        if not are_teachers_labels:
+            return False
+
     require_empty_dir(config)
     return has_teacher
 

@@ -223,7 +223,8 @@ def _stored_signature(folder: RunFolder, inputs: RunInputs) -> RunSignature:
 
 def _first_dtype(folder: RunFolder) -> str:
     """Return the precision that the folder's run has trained in."""
-    return folder.settings()["resolved"]["student"]["dtype"].removeprefix("torch.")
+    student = folder.settings()["resolved"]["student"]
+    return student["dtype"].removeprefix("torch.")
 
 
 def _with_source_names(hashes_by_flag: Mapping[str, str]) -> dict[str, str]:

@@ -100,9 +100,7 @@ class Curriculum:
             "Chose %d of %d samples: %s.", len(selection.chosen), len(pool.candidates), reasons
         )
 
-        keys = []
-        for candidate in taken:
-            keys.append(candidate.sample.key)
+        keys = [candidate.sample.key for candidate in taken]
         for sample in pool.always_kept:
             if sample.path:
                 keys.append(sample.key)

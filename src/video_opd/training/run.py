@@ -71,7 +71,9 @@ def run_training(request: TrainRequest, on_step: OnStep | None = None) -> TrainS
             # Labelling takes settings that training drops, such as the teacher of an sft run.
             label_videos(request.given_config, labels)
 
-        run = prepare(as_begun(config), request.rows or read_rows(config))
+        begun_config = as_begun(config)
+        rows = request.rows or read_rows(config)
+        run = prepare(begun_config, rows)
         labeller = request.given_config.teachers.teacher
         if labels and labeller:
             # Training may never load the teacher that wrote the labels, whose licence still counts.

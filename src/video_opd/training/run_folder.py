@@ -117,7 +117,8 @@ class RunFolder:
     @on_rank0_and_broadcast
     def settings(self) -> JsonObject:
         """Return config.yaml. Under `resolved`, it records what the run's defaults came to."""
-        return RUN.upgrade(yaml.safe_load(self.config.read_bytes()), self.config)
+        stored = yaml.safe_load(self.config.read_bytes())
+        return RUN.upgrade(stored, self.config)
 
     @on_rank0_and_broadcast
     def stored_config(self) -> RunConfig:

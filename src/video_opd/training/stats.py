@@ -76,7 +76,7 @@ class StepStats:
 
     def _worst_objection(self) -> Objection | None:
         """Return the answer with the lowest sum of rewards, if a teacher scored any."""
-        worst = min(self._rewards_by_rollout(), key=lambda pair: sum(pair[1]), default=None)
+        worst = min(self._rewards_by_rollout(), key=_total_reward, default=None)
         if worst is None or self._prompt_builder is None:
             return None
 
@@ -96,6 +96,11 @@ class StepStats:
                 end = start + len(rollout.completion.answer)
                 yield rollout, token_rewards[start:end].tolist()
                 start = end
+
+
+def _total_reward(rollout_and_rewards: tuple[Rollout, list[float]]) -> float:
+    _, rewards = rollout_and_rewards
+    return sum(rewards)
 
 
 def summarize_stats(ranks: Sequence[RankStats]) -> StepMetrics:

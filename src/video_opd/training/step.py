@@ -70,7 +70,8 @@ def train_step(
     # much.
     totals = Totals()
     stats_by_rank = []
-    for rank_totals, rank_stats in world.gather((accumulator.totals, stats.collect())):
+    own_results = (accumulator.totals, stats.collect())
+    for rank_totals, rank_stats in world.gather(own_results):
         totals.add(rank_totals)
         stats_by_rank.append(rank_stats)
 
@@ -78,7 +79,9 @@ def train_step(
     if method.has_reward:
         metrics["reward"] = _mean(totals.reward, totals.rewarded)
     # With nothing to learn from, AdamW's momentum and decay must not move the weights.
-    metrics["grad_norm"] = optimizer.step(lr, totals.answers) if totals.trained else None
+    metrics["grad_norm"] = None
+    if totals.trained:
+        metrics["grad_norm"] = optimizer.step(lr, totals.answers)
     metrics["learning_rate"] = lr
     metrics.update(_counts(totals))
     metrics["seconds"] = round(time.perf_counter() - started, 4)
@@ -351,7 +354,10 @@ def _target_log_probs(
         completions = [rollout.completion for rollout in own_rollouts]
         log_probs = score(completions, rollouts[0].temperature)
         parts.append(to_device(log_probs, video.models.trainable_student.device))
-    return torch.cat(parts) if len(parts) > 1 else parts[0]  # `cat` would copy a large tensor
+
+    if len(parts) == 1:
+        return parts[0]  # `cat` would copy a large tensor
+    return torch.cat(parts)
 
 
 def _mean(total: float, count: int) -> float | None:

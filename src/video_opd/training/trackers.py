@@ -32,7 +32,8 @@ def trackers(
     with ExitStack() as stack:
         receivers: list[OnStep] = []
         if config.output.tensorboard:
-            receivers.append(stack.enter_context(_tensorboard(config.job.out, first_step)))
+            tensorboard = _tensorboard(config.job.out, first_step)
+            receivers.append(stack.enter_context(tensorboard))
         if config.output.wandb:
             receivers.append(stack.enter_context(_wandb(config)))
         if on_step:

@@ -22,8 +22,9 @@ def keeping_edits(folder: RunFolder) -> Iterator[None]:
     # The copies come first, so that a kill cannot lose them.
     copies = {}
     for path in checksums.changed(_text_files(folder)):
-        copies[path] = free_name(path.with_name(f"{path.name}.edited"))
-        with atomic(copies[path]) as scratch:
+        copy = free_name(path.with_name(f"{path.name}.edited"))
+        copies[path] = copy
+        with atomic(copy) as scratch:
             shutil.copyfile(path, scratch)
     checksums.forget()
 

@@ -115,10 +115,15 @@ class Validation:
 
         # A row with a broken label counts as a miss, but cannot make up a validation by itself.
         scorable = []
-        if any(_has_scorable_label(row, sets=sets) for row in rows):
-            for row in rows:
-                if _has_scorable_label(row, sets=sets) or row.problem:
-                    scorable.append(row)
+        has_labels = False
+        for row in rows:
+            if _has_scorable_label(row, sets=sets):
+                scorable.append(row)
+                has_labels = True
+            elif row.problem:
+                scorable.append(row)
+        if not has_labels:
+            scorable = []
 
         if not (scorable or self._divergence):
             data = describe_data(config.validation.val_data or config.job.data)
@@ -282,7 +287,8 @@ class Validation:
         for name, predictions in predictions_by_name.items():
             if predictions:
                 # All its predictions are summed as if they were one video's.
-                scores[name] = self.scores({name: self._iou_sums(predictions)})
+                sums = self._iou_sums(predictions)
+                scores[name] = self.scores({name: sums})
         return scores
 
     def _video_sums(self, results: Sequence[ValidatedSample]) -> dict[str, float]:
@@ -292,7 +298,11 @@ class Validation:
             divergence.add(result.divergence)
             if result.predictions:
                 predictions.append(result.predictions["student"])
-        return self._iou_sums(predictions) | {"kl": divergence.loss, "answers": divergence.answers}
+
+        sums = self._iou_sums(predictions)
+        sums["kl"] = divergence.loss
+        sums["answers"] = divergence.answers
+        return sums
 
     def _iou_sums(self, predictions: Iterable[Prediction]) -> dict[str, float]:
         """Return the sum of all IoUs, and the part of it that comes from right answers of none."""

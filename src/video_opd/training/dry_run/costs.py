@@ -41,7 +41,10 @@ def gpu_hours(job: Job, gpu: GpuSpec, work: Workload) -> float:
         teacher_prefill = max(teacher_prefill, _prefill_seconds(teacher, gpu))
         teacher_decoding = max(teacher_decoding, _decoding_seconds(job, teacher, gpu))
     teacher_answer = teacher_prefill + teacher_decoding
-    student_answer = _prefill_seconds(job.student, gpu) + _decoding_seconds(job, job.student, gpu)
+
+    student_prefill = _prefill_seconds(job.student, gpu)
+    student_decoding = _decoding_seconds(job, job.student, gpu)
+    student_answer = student_prefill + student_decoding
 
     training = _training_seconds(job, gpu, teacher_prefill)
     scoring = student_answer + teacher_answer

@@ -61,7 +61,9 @@ class Job:
     @property
     def dtype_bytes(self) -> int:
         """The bytes of one weight or activation."""
-        return pick_dtype(self.config.model.runtime.dtype, torch.device(self.device)).itemsize
+        device = torch.device(self.device)
+        dtype = pick_dtype(self.config.model.runtime.dtype, device)
+        return dtype.itemsize
 
     @property
     def trained_weights(self) -> int:

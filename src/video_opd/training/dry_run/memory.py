@@ -122,7 +122,8 @@ def _teacher_bytes(job: Job, footprint: Footprint) -> float:
 
     # A device holds its shard of every layer, and two whole layers at a time.
     if options.shard_teacher:
-        layer_bytes *= min(1, 1 / job.devices + 2 / footprint.layers)
+        share_held = 1 / job.devices + 2 / footprint.layers
+        layer_bytes *= min(1, share_held)
 
     return layer_bytes + (footprint.weights - footprint.in_layers) * dtype_bytes
 

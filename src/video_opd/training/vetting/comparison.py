@@ -80,10 +80,7 @@ def compare(teacher_answers: Sequence[Answer], student_answers: Sequence[Answer]
             kept.append(answer)
     kept = kept or consistent
 
-    student_kept = []
-    for answer in kept:
-        student_kept.append(student_by_key[answer.sample.key])
-
+    student_kept = [student_by_key[answer.sample.key] for answer in kept]
     return Comparison(
         sample_count=len(kept),
         teacher_miou=mean_iou(kept),

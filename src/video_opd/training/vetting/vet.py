@@ -20,7 +20,7 @@ from video_opd.curriculum.teacher_check import cached_answers, checked_answers
 from video_opd.curriculum.verdicts import CheckConfig, CheckedAnswer, Overruling
 from video_opd.data.failures import FailureTracker
 from video_opd.data.filters import normalize_query, valid_and_invalid
-from video_opd.data.samples import Sample, group_by_video
+from video_opd.data.samples import Sample, Spans, group_by_video
 from video_opd.distributed.videos import shared_durations
 from video_opd.evaluation.baselines import without_unlabelled_detections
 from video_opd.grounding.spans import Span
@@ -96,7 +96,7 @@ class Vetting(Overruling):
         is_weak = normalize_query(sample.query) in verdict.comparison.weak_queries
         return is_weak or not verdict.comparison.helps
 
-    def corrected(self, sample: Sample, spans: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
+    def corrected(self, sample: Sample, spans: Spans | None) -> Spans | None:
         """Return the teacher's answer as it is to supervise, or None if it is not to."""
         verdict = self._verdict(sample)
         if verdict is None or spans is None:
@@ -180,7 +180,10 @@ def warm_up_student(
         fine_tune(models, optimizer, config.optimizer.learning_rate, labels.course, failures)
         answers = _measure(models, labels.audit, no_check, "student")
         weights = optimizer.copy_weights()
-    return WarmStudent(weights, answers, labels.course.steps, time.perf_counter() - started)
+
+    steps = labels.course.steps
+    seconds = time.perf_counter() - started
+    return WarmStudent(weights, answers, steps, seconds)
 
 
 def vet_teachers(
@@ -340,9 +343,7 @@ def _corrected(answer: Answer, offsets: Offsets, *, sets: bool) -> Answer:
     return replace(answer, spans=spans, iou=iou)
 
 
-def _corrected_spans(
-    spans: Sequence[Span], offsets: Offsets, duration: float | None
-) -> tuple[Span, ...]:
+def _corrected_spans(spans: Spans, offsets: Offsets, duration: float | None) -> Spans:
     return tuple(offsets.corrected(span, duration) for span in spans)
 
 
