@@ -65,15 +65,17 @@ def span_reward(reward: str | Function, format_reward: float, answer: Answer) ->
 
     if isinstance(reward, str) and reward in REWARDS:
         # With no other measure, a set of spans is scored by the IoU of its union.
-        measure = None if reward == "iou" else partial(REWARDS[reward], duration=answer.duration)
+        measure = None
+        if reward != "iou":
+            measure = partial(REWARDS[reward], duration=answer.duration)
         total = answer.sample.score(spans, sets=spec.sets, measure=measure)
     else:
         total = custom_reward(reward, answer)
 
     # An answer in the right form that gives no readable span earns nothing for its form.
-    if spans is not None and is_well_formed(
-        answer.text, spec.answer_format, thinking=spec.thinking, sets=spec.sets
-    ):
+    if spans is None:
+        return total
+    if is_well_formed(answer.text, spec.answer_format, thinking=spec.thinking, sets=spec.sets):
         total += format_reward
     return total
 

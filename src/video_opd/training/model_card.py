@@ -91,6 +91,10 @@ def model_card(
     if scores:
         scores_text = _scores_text(_describe_validation(config), start, scores)
 
+    settings_as_json = {}
+    for name, value in spec.to_json().items():
+        settings_as_json[name] = json.dumps(value)
+
     return _TEMPLATES.get_template("model_card.md").render(
         metadata=_hub_metadata(config.job.student, files.restrictions),
         student=_public_name(config.job.student),
@@ -107,7 +111,7 @@ def model_card(
         scores_text=scores_text,
         spec=spec,
         snippet=_snippet(files),
-        settings={name: json.dumps(value) for name, value in spec.to_json().items()},
+        settings=settings_as_json,
     )
 
 
@@ -115,7 +119,8 @@ def add_scores(model: Path, data: str, start: ValidationScores, scores: Validati
     """Put scores into the card of a model that was not validated. `data` says what they are on."""
     card = model / "README.md"
     text = card.read_text(encoding="utf-8")
-    write_text(card, [text.replace(_NO_SCORES, _scores_text(data, start, scores))])
+    scores_text = _scores_text(data, start, scores)
+    write_text(card, [text.replace(_NO_SCORES, scores_text)])
 
 
 def _hub_metadata(student: str, restrictions: list[str]) -> dict[str, object]:
@@ -145,7 +150,9 @@ def _scores_text(data: str, start: ValidationScores, scores: ValidationScores) -
     lines = [f"On {data}:", "", "| | at the start | this model |", "|---|---|---|"]
     for name, title in _SCORE_TITLES.items():
         if name in scores:
-            lines.append(f"| {title} | {start[name]:.2f} | {scores[name]:.2f} |")
+            before = start[name]
+            after = scores[name]
+            lines.append(f"| {title} | {before:.2f} | {after:.2f} |")
     return "\n".join(lines)
 
 

@@ -60,7 +60,8 @@ class StepStats:
         student = gather_log_probs(inputs.student_log_probs.detach(), inputs.token_ids)
 
         # The copy does not block, so its values may be read only after the step's last loss.
-        self._token_rewards.append((rollouts, (teacher - student).to("cpu", non_blocking=True)))
+        rewards = (teacher - student).to("cpu", non_blocking=True)
+        self._token_rewards.append((rollouts, rewards))
         self._prompt_builder = prompt_builder
 
     def collect(self) -> RankStats:
@@ -75,14 +76,15 @@ class StepStats:
 
     def _worst_objection(self) -> Objection | None:
         """Return the answer with the lowest sum of rewards, if a teacher scored any."""
-        worst = min(self._rewards_by_rollout(), key=lambda pair: sum(pair[1]), default=None)
+        worst = min(self._rewards_by_rollout(), key=_total_reward, default=None)
         if worst is None or self._prompt_builder is None:
             return None
 
         rollout, rewards = worst
+        sample = rollout.answer.sample
         return Objection(
-            video=rollout.answer.sample.video,
-            query=rollout.answer.sample.query,
+            video=sample.video,
+            query=sample.query,
             tokens=self._prompt_builder.pieces(rollout.completion.answer),
             rewards=[round(reward, 2) for reward in rewards],
         )
@@ -94,6 +96,11 @@ class StepStats:
                 end = start + len(rollout.completion.answer)
                 yield rollout, token_rewards[start:end].tolist()
                 start = end
+
+
+def _total_reward(rollout_and_rewards: tuple[Rollout, list[float]]) -> float:
+    _, rewards = rollout_and_rewards
+    return sum(rewards)
 
 
 def summarize_stats(ranks: Sequence[RankStats]) -> StepMetrics:

@@ -22,8 +22,9 @@ def keeping_edits(folder: RunFolder) -> Iterator[None]:
     # The copies come first, so that a kill cannot lose them.
     copies = {}
     for path in checksums.changed(_text_files(folder)):
-        copies[path] = free_name(path.with_name(f"{path.name}.edited"))
-        with atomic(copies[path]) as scratch:
+        copy = free_name(path.with_name(f"{path.name}.edited"))
+        copies[path] = copy
+        with atomic(copy) as scratch:
             shutil.copyfile(path, scratch)
     checksums.forget()
 
@@ -48,7 +49,10 @@ def _text_files(folder: RunFolder) -> list[Path]:
     """Return the files that training writes again and that a person can edit."""
     paths = [folder.config, folder.inputs, folder.metrics, folder.summary, folder.check]
     paths.append(folder.model / "README.md")
-    for subfolder in (folder.model, folder.best.parent, folder.selection(1).parent):
+
+    validations = folder.best.parent
+    selections = folder.selection(1).parent
+    for subfolder in (folder.model, validations, selections):
         for pattern in ("*.json", "*.jsonl", "*.jinja", "adapter/*.json"):
             paths += subfolder.glob(pattern)
     return [path for path in paths if path.is_file()]

@@ -40,7 +40,8 @@ class SizedModel:
 
         # The prompt shrinks by less than half, since each group of frames has its time in text,
         # however small the frames get.
-        video_tokens = self.prompt_builder.geometry.longest(spec.model_copy(update=halves))
+        halved_spec = spec.model_copy(update=halves)
+        video_tokens = self.prompt_builder.geometry.longest(halved_spec)
         longest_prompt = video_tokens + self.prompt_builder.text_tokens
         return replace(self, longest_prompt=min(self.longest_prompt, longest_prompt))
 
@@ -60,13 +61,16 @@ class Job:
     @property
     def dtype_bytes(self) -> int:
         """The bytes of one weight or activation."""
-        return pick_dtype(self.config.model.runtime.dtype, torch.device(self.device)).itemsize
+        device = torch.device(self.device)
+        dtype = pick_dtype(self.config.model.runtime.dtype, device)
+        return dtype.itemsize
 
     @property
     def trained_weights(self) -> int:
         """The number of weights that are trained: a LoRA's, or else the language model's."""
         footprint = self.student.footprint
-        return self.config.memory.lora_rank * footprint.lora or footprint.language
+        lora_weights = self.config.memory.lora_rank * footprint.lora
+        return lora_weights or footprint.language
 
     @property
     def checkpoints_activations(self) -> bool:
