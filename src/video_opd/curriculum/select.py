@@ -27,10 +27,16 @@ from video_opd.data.samples import Sample, group_by_video
 from video_opd.data.windows import split_into_windows
 from video_opd.distributed import world
 from video_opd.distributed.devices import pick_device
+from video_opd.distributed.nodes import (
+    require_same_data,
+    require_same_settings,
+    require_shared_folder,
+)
 from video_opd.distributed.rank0 import rank0_context
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.inference.checks import CHECKS
 from video_opd.inference.model_set import load_model_set
+from video_opd.inference.same_model import require_same_model
 from video_opd.models.files import ModelFiles
 from video_opd.storage.checksums import Checksums
 
@@ -45,6 +51,10 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
 
     device = pick_device(config.model.runtime.device)
     with world.process_group(device):
+        require_same_settings(config)
+        require_same_data(rows)
+        require_shared_folder(job.out.parent)
+
         samples = filter_by_confidence(rows, config.labels)
         samples = apply_row_options(samples, config.rows)
         valid_samples, _ = valid_and_invalid(samples)
@@ -99,6 +109,8 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
 def _planned_student(config: SelectConfig, samples: list[Sample]) -> ModelFiles:
     """Return the student with the choices that `train` would make for these samples."""
     student = open_model_files(config.job.student, config.model, config.served)
+    require_same_model(student, config.model.runtime, "student")
+
     inputs = config.model.inputs
     teachers = published_teacher_specs(config.teachers, inputs)
     has_sets = has_teacher_with_sets(config.teachers)

@@ -19,10 +19,12 @@ from video_opd.config.profiles import Profile
 from video_opd.config.teachers import TeacherOptions
 from video_opd.data.samples import Sample
 from video_opd.distributed.devices import free_memory_gb
+from video_opd.distributed.nodes import require_same
 from video_opd.distributed.sharding import Shards, can_shard
 from video_opd.engine.prefill import load_models
 from video_opd.engine.shared import MAX_RECURRENT_ANSWERS
 from video_opd.grounding.spans import Span
+from video_opd.inference.same_model import require_same_model
 from video_opd.models.fast_paths import FastPathReport
 from video_opd.models.files import ModelFiles, shared_vocabulary
 from video_opd.models.footprint import Footprint
@@ -214,6 +216,11 @@ def load_model_set(
     teacher_files = list(routes.local.values())
     announce_models(student_files, teacher_files, paired=paired)
 
+    teacher_counts = {"local": len(teacher_files), "served": len(routes.urls)}
+    require_same("their numbers of teachers", teacher_counts, "Give every node the same command.")
+    for files in teacher_files:
+        require_same_model(files, options.runtime, "teacher")
+
     # With no local teacher, a served one is taken to be of the student's family.
     _check_hint(teacher_options, teacher_files or [student_files])
 
@@ -237,6 +244,10 @@ def load_model_set(
             teachers[url] = _connect_to_vllm(
                 url, server, files_by_name[url], student_files, routes, samples, paired=paired
             )
+
+        # An address such as localhost means another server on each node.
+        remedy = f"Serve the same model at {teachers[url].name} for every node."
+        require_same("the served teacher", teachers[url].cache_settings(), remedy)
 
     is_teacher_sharded = teacher_options.shard_teacher and can_shard()
     teacher_placement = Placement(is_teacher_sharded, teacher_options.teacher_bits)
