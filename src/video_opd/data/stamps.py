@@ -83,7 +83,8 @@ class Stamp:
             text += f" in {_format_range(self.window)}"
         if self.confidence is not None:
             text += f" at {_format_number(self.confidence)}"
-        return f"{self.model} [{text} #{self.question_hash}{self.name_hash}]".lstrip()
+        hashes = self.question_hash + self.name_hash
+        return f"{self.model} [{text} #{hashes}]".lstrip()
 
 
 @dataclass(slots=True)
@@ -102,19 +103,23 @@ class OwnCells:
 
 def hash_of_question(video: str, query: str) -> str:
     """Return a hash of what is asked, which stays the same when the video moves or is converted."""
-    return _hash(f"{video_stem(video)}\n{_as_saved(query)}")[:8]
+    question = f"{video_stem(video)}\n{_as_saved(query)}"
+    return _hash(question)[:8]
 
 
 def hash_of_name(video: str) -> str:
     """Return a hash of a video's name, with its folders and its extension."""
-    return _hash(_as_saved(video).replace("\\", "/").strip("/"))[:4]
+    name = _as_saved(video).replace("\\", "/").strip("/")
+    return _hash(name)[:4]
 
 
 def video_stem(video: str) -> str:
     """Return a video's name without its folders and its extension."""
     # Stored hashes depend on this, so it must not follow the list of extensions that we can read.
-    file_name = video.replace("\\", "/").rstrip("/").rpartition("/")[2]
-    return _as_saved(_EXTENSION.sub("", file_name)).removeprefix("v_")
+    path = video.replace("\\", "/").rstrip("/")
+    file_name = path.rpartition("/")[2]
+    stem = _EXTENSION.sub("", file_name)
+    return _as_saved(stem).removeprefix("v_")
 
 
 def _as_saved(text: str) -> str:

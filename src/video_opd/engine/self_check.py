@@ -42,9 +42,11 @@ def check_fast_paths(files: ModelFiles, options: RuntimeOptions) -> FastPathRepo
         return report
 
     # A path that fails on one rank is off on all, since sharded models must take the same passes.
-    for rank_report in world.gather(_checked(files, options, candidates)):
+    own_report = _checked(files, options, candidates)
+    for rank_report in world.gather(own_report):
         for name, result in rank_report.items():
-            if name not in report or report[name]["status"] == "ok":
+            is_ruled_out = name in report and report[name]["status"] != "ok"
+            if not is_ruled_out:
                 report[name] = result
 
     for name, result in report.items():
@@ -61,25 +63,47 @@ def check_fast_paths(files: ModelFiles, options: RuntimeOptions) -> FastPathRepo
 def forget_checks() -> None:
     """Make every model check its fast paths again."""
     folder = _results_folder()
-    for path in folder.glob("*.json") if folder else ():
+    if folder is None:
+        return
+
+    for path in folder.glob("*.json"):
         with suppress(OSError):
             path.unlink()
 
 
 def _unavailable_paths(files: ModelFiles, options: RuntimeOptions) -> FastPathReport:
-    """Return the paths that the model or the settings rule out."""
-    paths = list(FastPath)
-    is_on_gpu = pick_device(options.device).type == "cuda"
-
+    """Return the paths that the model, the machine or the settings rule out."""
     if options.engine == "plain":
-        reason = "--engine is plain"
-    elif not files.family:
+        return _unavailable(list(FastPath), "--engine is plain")
+    if not files.family:
         reason = f"the model type {files.config.model_type} has only the plain path"
-    elif options.compile or (options.compile is None and is_on_gpu):
-        return {}
-    else:
-        paths = list(COMPILED_PATHS)
+        return _unavailable(list(FastPath), reason)
+
+    report: FastPathReport = {}
+    is_on_gpu = pick_device(options.device).type == "cuda"
+    compiles = is_on_gpu if options.compile is None else options.compile
+    if not compiles:
         reason = "--no-compile is given" if is_on_gpu else "on a CPU it needs --compile"
+        report |= _unavailable(list(COMPILED_PATHS), reason)
+
+    obstacle = _obstacle_to_fla(files, is_on_gpu=is_on_gpu)
+    if obstacle:
+        report |= _unavailable([FastPath.FLASH_LINEAR_ATTENTION], obstacle)
+    return report
+
+
+def _obstacle_to_fla(files: ModelFiles, *, is_on_gpu: bool) -> str | None:
+    layer_types = getattr(files.config.get_text_config(), "layer_types", None) or ()
+    if "linear_attention" not in layer_types:
+        return "the model has no linear attention"
+    if not is_on_gpu:
+        return "it needs a GPU"
+    if not library_versions()["flash-linear-attention"]:
+        return "it needs pip install flash-linear-attention"
+    return None
+
+
+def _unavailable(paths: list[FastPath], reason: str) -> FastPathReport:
     return report_of(paths, FastPathStatus(status="unavailable", reason=reason))
 
 
@@ -107,6 +131,7 @@ def _run_trials(
     report: FastPathReport = {}
     trial = None
     for path in paths:
+        # The shared prefix is tried first, and the other paths are parts of it.
         if report and FastPath.SHARED_PREFIX not in passed(report):
             report[path] = FastPathStatus(status="unavailable", reason="it needs shared_prefix")
             continue
@@ -120,8 +145,13 @@ def _run_trials(
             raise
         except Exception as error:
             reason = f"{type(error).__name__}: {first_line(error)}"
+            if trial is None:
+                reason = f"it cannot be checked, as the plain path fails on a miniature ({reason})"
 
-        report[path] = FastPathStatus(status="failed" if reason else "ok", reason=reason or "")
+        if reason:
+            report[path] = FastPathStatus(status="failed", reason=reason)
+        else:
+            report[path] = FastPathStatus(status="ok", reason="")
     return report
 
 
@@ -139,7 +169,8 @@ def _result_file(files: ModelFiles, options: RuntimeOptions, paths: list[FastPat
     device = pick_device(options.device)
     machine = [device_name(device), library_versions(), c_compiler()]
     dtype = pick_dtype(options.dtype, device)
-    key = cache_key([machine, str(dtype), json.dumps(architecture, default=str), paths])
+    architecture_json = json.dumps(architecture, default=str)
+    key = cache_key([machine, str(dtype), architecture_json, paths])
     return folder / f"{key}.json"
 
 

@@ -12,6 +12,7 @@ class FastPath(StrEnum):
     FUSED_ATTENTION = "fused_attention"
     COMPILED_ROPE = "compiled_rope"
     COMPILED_SWIGLU = "compiled_swiglu"
+    FLASH_LINEAR_ATTENTION = "flash_linear_attention"
 
 
 COMPILED_PATHS = (FastPath.COMPILED_ROPE, FastPath.COMPILED_SWIGLU)
@@ -35,4 +36,8 @@ def report_of(paths: list[FastPath], status: FastPathStatus) -> FastPathReport:
 
 def passed(report: FastPathReport) -> list[FastPath]:
     """Return the fast paths that may be used."""
-    return [FastPath(name) for name, result in report.items() if result["status"] == "ok"]
+    paths = []
+    for name, result in report.items():
+        if result["status"] == "ok":
+            paths.append(FastPath(name))
+    return paths

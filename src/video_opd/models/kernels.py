@@ -92,15 +92,21 @@ def rms_norm(norm: Any, hidden: Tensor) -> Tensor:
     # Qwen3.5's norm scales by one more than its weight, which torch's kernel cannot do.
     if not hasattr(norm, "variance_epsilon"):
         return norm(hidden)
-    return nn.functional.rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon)
+    normalized_shape = hidden.shape[-1:]
+    return nn.functional.rms_norm(hidden, normalized_shape, norm.weight, norm.variance_epsilon)
 
 
 def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Apply RoPE to tokens × heads × width. `cos` and `sin` are tokens × 1 × width."""
-    first_half, second_half = heads.chunk(2, -1)
     # heads × cos + rotate_half(heads) × sin
-    rotated = torch.addcmul(heads * cos, torch.cat([-second_half, first_half], -1), sin)
+    rotated = torch.addcmul(heads * cos, _rotate_half(heads), sin)
     return rotated.to(heads.dtype)
+
+
+def _rotate_half(heads: Tensor) -> Tensor:
+    """Return each head with its halves swapped, and the one that now comes first negated."""
+    first_half, second_half = heads.chunk(2, -1)
+    return torch.cat([-second_half, first_half], -1)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
@@ -121,11 +127,12 @@ class Kernels(NamedTuple):
     attention: Callable[..., Tensor] = stock_attention
     rotate: Callable[[Tensor, Tensor, Tensor], Tensor] = rotate
     swiglu: Callable[[Tensor, Tensor], Tensor] = swiglu
+    uses_fla: bool = False  # whether flash-linear-attention computes the gated delta rule
 
 
 def kernels_for(fast_paths: Collection[FastPath]) -> Kernels:
     """Return the kernels, each in its faster form if that is among the `fast_paths`."""
-    kernels = Kernels()
+    kernels = Kernels(uses_fla=FastPath.FLASH_LINEAR_ATTENTION in fast_paths)
     if FastPath.FUSED_ATTENTION in fast_paths:
         kernels = kernels._replace(attention=fused_attention)
     if FastPath.COMPILED_ROPE in fast_paths:

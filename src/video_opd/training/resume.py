@@ -223,7 +223,8 @@ def _stored_signature(folder: RunFolder, inputs: RunInputs) -> RunSignature:
 
 def _first_dtype(folder: RunFolder) -> str:
     """Return the precision that the folder's run has trained in."""
-    return folder.settings()["resolved"]["student"]["dtype"].removeprefix("torch.")
+    student = folder.settings()["resolved"]["student"]
+    return student["dtype"].removeprefix("torch.")
 
 
 def _with_source_names(hashes_by_flag: Mapping[str, str]) -> dict[str, str]:
@@ -276,10 +277,11 @@ def _replaced_videos(
         if began.videos.get(name) != UNKNOWN_FINGERPRINT:
             replaced.add(name)
 
-    # A run can train on without lost videos. A finished one must lack just those it went without.
+    # A run that has steps left can do without lost videos. A finished one must lack exactly the
+    # videos that it lacked when it finished.
     if not will_train:
         replaced |= lost ^ set(began.lost)
-    # If the samples differ, that says it all for the videos that came and went with them.
+    # A change of the samples is reported by itself, so the videos that it adds or removes are not.
     if current.samples != began.samples:
         replaced &= current.videos.keys() & began.videos.keys()
     return replaced

@@ -173,7 +173,8 @@ class _RowParser:
         if not sample.clip:
             kept |= self._time_cells(("clip_start", "clip_end"), offset=0.0)
         if not sample.labelled:
-            kept |= self._time_cells(_LABEL_FIELDS, sample.clip.start if sample.clip else 0.0)
+            clip_start = sample.clip.start if sample.clip else 0.0
+            kept |= self._time_cells(_LABEL_FIELDS, offset=clip_start)
         sample.faulty_cells = kept
 
     def _time_cells(self, fields: tuple[str, ...], offset: float) -> dict[str, object]:
@@ -186,8 +187,13 @@ class _RowParser:
                 seconds = cells.time(self._filled[field], self._unit(field), self._mark)
             except RecordError:
                 times[field] = str(self._filled[field])
+                continue
+
+            # A length is the same wherever the clip starts.
+            if field == "event_length":
+                times[field] = seconds
             else:
-                times[field] = seconds if field == "event_length" else round(seconds + offset, 6)
+                times[field] = round(seconds + offset, 6)
         return times
 
     def _says_absent(self) -> bool:

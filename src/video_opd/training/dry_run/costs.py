@@ -41,7 +41,10 @@ def gpu_hours(job: Job, gpu: GpuSpec, work: Workload) -> float:
         teacher_prefill = max(teacher_prefill, _prefill_seconds(teacher, gpu))
         teacher_decoding = max(teacher_decoding, _decoding_seconds(job, teacher, gpu))
     teacher_answer = teacher_prefill + teacher_decoding
-    student_answer = _prefill_seconds(job.student, gpu) + _decoding_seconds(job, job.student, gpu)
+
+    student_prefill = _prefill_seconds(job.student, gpu)
+    student_decoding = _decoding_seconds(job, job.student, gpu)
+    student_answer = student_prefill + student_decoding
 
     training = _training_seconds(job, gpu, teacher_prefill)
     scoring = student_answer + teacher_answer
@@ -94,8 +97,11 @@ def _prefill_seconds(model: SizedModel, gpu: GpuSpec, passes: int = 1) -> float:
     # A token meets each weight in a multiplication and an addition, so in two operations. The
     # vision tower is frozen, and so runs only once.
     attention = footprint.layers * footprint.queries * tokens
-    flops_per_token = 2 * footprint.tower + passes * 2 * (footprint.active + attention)
-    return tokens * flops_per_token / (_UTILISATION * gpu.teraflops * 1e12)
+    tower_flops = 2 * footprint.tower
+    language_flops = passes * 2 * (footprint.active + attention)
+
+    flops_per_second = _UTILISATION * gpu.teraflops * 1e12
+    return tokens * (tower_flops + language_flops) / flops_per_second
 
 
 def _decoding_seconds(job: Job, model: SizedModel, gpu: GpuSpec) -> float:
@@ -108,4 +114,5 @@ def _decoding_seconds(job: Job, model: SizedModel, gpu: GpuSpec) -> float:
         passes = spec.max_new_tokens / 2
 
     bytes_read = passes * model.footprint.active * job.dtype_bytes
-    return bytes_read / (_UTILISATION * gpu.terabytes_per_second * 1e12)
+    bytes_per_second = _UTILISATION * gpu.terabytes_per_second * 1e12
+    return bytes_read / bytes_per_second

@@ -122,7 +122,8 @@ def _teacher_bytes(job: Job, footprint: Footprint) -> float:
 
     # A device holds its shard of every layer, and two whole layers at a time.
     if options.shard_teacher:
-        layer_bytes *= min(1, 1 / job.devices + 2 / footprint.layers)
+        share_held = 1 / job.devices + 2 / footprint.layers
+        layer_bytes *= min(1, share_held)
 
     return layer_bytes + (footprint.weights - footprint.in_layers) * dtype_bytes
 
@@ -163,7 +164,8 @@ def _with_packed_prompts(job: Job) -> Job:
     """Return the job with each model's longest prompt as long as its largest pack of videos."""
     models = [job.student, *job.teachers]
     videos_per_step = math.ceil(job.config.batches.batch_size / job.devices)
-    max_videos = min(videos_per_step, job.config.model.runtime.videos_at_once or videos_per_step)
+    videos_at_once = job.config.model.runtime.videos_at_once or videos_per_step
+    max_videos = min(videos_per_step, videos_at_once)
 
     # The model with the longest prompts fills the budget first. Shorter videos fill what is left.
     longest_prompt = max(model.longest_prompt for model in models)
@@ -171,8 +173,11 @@ def _with_packed_prompts(job: Job) -> Job:
 
     packed = []
     for model in models:
-        packed.append(replace(model, longest_prompt=round(videos_in_pack * model.longest_prompt)))
-    return replace(job, student=packed[0], teachers=packed[1:])
+        pack_tokens = round(videos_in_pack * model.longest_prompt)
+        packed.append(replace(model, longest_prompt=pack_tokens))
+
+    student, *teachers = packed
+    return replace(job, student=student, teachers=teachers)
 
 
 def _kept_bytes(job: Job, frozen_models: list[SizedModel]) -> float:

@@ -29,7 +29,10 @@ def _read_video_entry(entry: JsonObject, context: RecordContext) -> Iterator[Ann
 
     for question_id, spans in entry["location"].items():
         # A few of the published spans start before 0.
-        label = [[max(0, start), end] for start, end in spans]
+        label = []
+        for start, end in spans:
+            label.append([max(0, start), end])
+
         yield {
             "video": context.key,
             "query": questions.get((context.key, question_id)),
@@ -42,7 +45,8 @@ def _read_video_entry(entry: JsonObject, context: RecordContext) -> Iterator[Ann
 @lru_cache(maxsize=1)
 def _read_questions(path: Path, modified_at: int) -> dict[tuple[str | None, str], str]:
     """Return each question by its video and its id. `modified_at` only keeps the cache fresh."""
-    table = read_csv(path, read_document(path, ColumnOverrides()).records, ColumnOverrides())
+    document = read_document(path, ColumnOverrides())
+    table = read_csv(path, document.records, ColumnOverrides())
 
     questions = {}
     for record in table.records:

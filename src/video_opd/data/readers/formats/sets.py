@@ -49,7 +49,8 @@ def _read_tacos(record: JsonObject, context: RecordContext) -> Iterator[Annotati
 
     labels = []
     for frames in record["timestamps"]:
-        labels.append([cells.time(frame) / fps for frame in frames])
+        times = [cells.time(frame) / fps for frame in frames]
+        labels.append(times)
 
     queries = record["sentences"]
     duration = cells.time(record["num_frames"]) / fps
@@ -181,7 +182,8 @@ def _read_tempcompass(record: JsonObject, context: RecordContext) -> Iterator[Sa
 
 def _read_flat_tempcompass(record: JsonObject, context: RecordContext) -> Iterator[Sample]:
     # The hub's Parquet file has a row for each entry, which names its aspect and its video.
-    for _, sample in tempcompass_entries({record["dim"]: [record]}, record["video_id"]):
+    entries_by_aspect = {record["dim"]: [record]}
+    for _, sample in tempcompass_entries(entries_by_aspect, record["video_id"]):
         yield sample
 
 
@@ -202,7 +204,8 @@ def _question_sample(
 ) -> Sample:
     """Return a multiple-choice sample. The answer is an option's text or its letter."""
     sample = sample_from_row(row)
-    option_texts = without_letters([cells.text(option) for option in options])
+    lettered_options = [cells.text(option) for option in options]
+    option_texts = without_letters(lettered_options)
     answer_text = cells.text(answer)
 
     # An exact match comes first, since an option such as "A" would also pass for a letter.
