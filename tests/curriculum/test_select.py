@@ -191,7 +191,7 @@ def sample_contents(*data):
 
 def test_select_writes_a_file_that_train_reads_from_anywhere(cli, demo, pool, tmp_path):
     rows = helpers.read_rows(pool)[:8]
-    spans = [[rows[1].pop("start"), rows[1].pop("end")], [20, 21]]
+    spans = [[rows[1].pop("start"), rows[1].pop("end")], [7.9, 8]]
     rows[1] |= {"spans": spans, "clip_start": 0, "clip_end": 8}
     rows.append(rows[0] | {"end": -1})
     rows.append({"video": rows[0]["video"], "query": "x"})

@@ -21,7 +21,7 @@ def test_one_ranks_error_ends_all_with_one_message(run_settings, tmp_path):
     failed = launch("train", *settings, ranks=2, fault=out_of_memory)
 
     assert failed.codes == [2, 2]
-    assert failed.err.count("Lower --video-tokens") == 1
+    assert failed.err.count("ran out of memory") == 1
     assert "Traceback" not in failed.err
 
 

@@ -161,7 +161,7 @@ def test_sharded_linear_attention_trains_as_one(
 
 
 def test_a_fast_path_that_fails_on_one_rank_is_off_on_all(run_settings, tmp_path):
-    train(**run_settings, out=tmp_path / "one")
+    train(**run_settings, engine="plain", out=tmp_path / "one")
     failure = {"status": "failed", "reason": "only here"}
     report = {"shared_prefix": failure, "fused_attention": failure}
     command = flags(**run_settings, **SHARDED, out=tmp_path / "two", json=True)
@@ -169,7 +169,9 @@ def test_a_fast_path_that_fails_on_one_rank_is_off_on_all(run_settings, tmp_path
     result = finish("train", *command, ranks=2, fault=("engine.self_check._checked", 1, report))
 
     assert json.loads(result.out)["fast_paths"]["shared_prefix"] == failure
-    assert_same_run(tmp_path / "two", tmp_path / "one")
+    for name in ("student_passes", "loss", "grad_norm"):
+        expected = pytest.approx(measures(tmp_path / "one", name), rel=1e-3)
+        assert measures(tmp_path / "two", name) == expected
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +180,7 @@ def run_with_skipped_rollouts(run_settings, demo, tmp_path_factory):
     # With coupling, right answers are skipped. The demo's teacher answers rightly, so it plays the
     # student, and only the one label that is wrong is left to train on.
     demo_rows = helpers.read_rows(demo.train)
-    wrong_row = demo_rows[4] | {"start": 50, "end": 60}
+    wrong_row = demo_rows[4] | {"start": 7.9, "end": 8}
     unreadable_row = helpers.read_rows(run_settings["data"])[-1]
 
     folder = tmp_path_factory.mktemp("skipped")

@@ -10,6 +10,7 @@ import torch
 from video_opd.engine.packing import RowPacker
 from video_opd.engine.sequences import DecodeRequest, SequenceState, VideoRow
 from video_opd.engine.session import Completion
+from video_opd.engine.states import KeysAndValues
 
 
 def tokens_of(text):
@@ -52,7 +53,7 @@ def test_each_answer_token_is_predicted_by_the_token_before_it(row):
 
 
 def test_a_completion_that_is_longer_than_a_row_is_alone_and_has_no_mask(packer, monkeypatch):
-    monkeypatch.setattr("video_opd.engine.packing._MAX_ROW_TOKENS", 6)
+    monkeypatch.setattr("video_opd.engine.packing.MAX_ROW_TOKENS", 6)
     short = Completion("PQ", tokens_of("abc"))
     long = Completion("RS", tokens_of("abcdefg"))
 
@@ -96,7 +97,7 @@ def test_a_step_keeps_its_slot_and_its_draw_after_a_wrong_draft(answer):
 def test_answers_to_one_question_share_its_slots():
     keys = torch.zeros(1, 1, 10, 4)  # a prefix of 10 tokens
     questions = [tokens_of("PQR"), tokens_of("ST"), tokens_of("PQR")]
-    row = VideoRow(DecodeRequest([(keys, keys)], 10, questions, [None] * 3))
+    row = VideoRow(DecodeRequest([KeysAndValues(keys, keys)], 10, questions, [None] * 3))
 
     assert bytes(token.id for token in row.unread_tokens) == b"PQS"
     assert [token.slot for token in row.unread_tokens] == [11, 12, 13]

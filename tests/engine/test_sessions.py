@@ -35,9 +35,9 @@ def test_earlier_videos_leave_no_state(engine, random_model, demo, load, watch, 
 
 def test_long_answers_are_scored_fewer_at_a_time(demo, load, watch, monkeypatch):
     (model,) = load(demo.student)
-    session = watch(model, demo.video)
-    room_for_six_tokens = {"cpu": 6 * session.vocabulary.size}
+    room_for_six_tokens = {"cpu": 6 * model.vocabulary.size}
     monkeypatch.setattr("video_opd.engine.session.MAX_LOGITS", room_for_six_tokens)
+    session = watch(model, demo.video)
 
     lengths = [9, 2, 4, 1, 6]
     lengths_by_slice = []

@@ -56,7 +56,7 @@ def _distil_and_score(out: Path, seed: int, steps: int, test_videos: int) -> dic
     trained_model = out / "run" / "model"
 
     # These models load at once, and several times, so their loading is not worth a log line.
-    with _one_thread(), logging_only(logging.WARNING, "video_opd.models.model"):
+    with _one_thread(), logging_only(logging.WARNING, "video_opd.engine"):
         teacher_miou = _score(out, "teacher", out / "teacher")
         miou_before = _score(out, "before", out / "student")
         train(

@@ -66,7 +66,7 @@ class Footprint:
         recurrent_layers = 0
         recurrent_bytes = 0
         linear_values = 0
-        for layer in layers:
+        for layer in layers_of(network):
             if hasattr(layer, "linear_attn"):
                 recurrent_layers += 1
                 recurrent_bytes += _state_bytes(layer.linear_attn)

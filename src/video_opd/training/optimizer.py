@@ -1,12 +1,14 @@
 """AdamW on fp32 master weights, with gradient clipping and a learning-rate schedule."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from video_opd.config.training import OptimizerOptions
 from video_opd.distributed import world
@@ -225,18 +227,15 @@ class Optimizer:
 
 def _make_adam(masters: list[Tensor], weight_decay: float) -> torch.optim.AdamW:
     """Return an AdamW that decays the matrices, and not the biases or the norms' gains."""
-    matrices = []
-    vectors = []
+    # One fused call cannot take both shards and whole tensors, so each kind has its own group.
+    masters_by_kind = defaultdict(list)
     for master in masters:
-        if master.ndim > 1:
-            matrices.append(master)
-        else:
-            vectors.append(master)
+        is_matrix = master.ndim > 1
+        masters_by_kind[is_matrix, isinstance(master, DTensor)].append(master)
 
-    groups = [
-        {"params": matrices, "weight_decay": weight_decay},
-        {"params": vectors, "weight_decay": 0.0},
-    ]
+    groups = []
+    for (is_matrix, _), group in masters_by_kind.items():
+        groups.append({"params": group, "weight_decay": weight_decay if is_matrix else 0.0})
     return torch.optim.AdamW(groups, fused=True)
 
 
