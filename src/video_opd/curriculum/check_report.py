@@ -106,7 +106,7 @@ def describe_check(report: CheckReport) -> str:
     total = report["samples"]
     sentences.append(f"The teacher passed its check on {passed:,} of {total:,} queries.")
     for reason, count in report["failed"].items():
-        sentences.append(f"On {count:,}, {FAILURE_REASONS[reason]}.")
+        sentences.append(f"On {count:,} of them, {FAILURE_REASONS[reason]}.")
 
     on_labels = report["on_labels"]
     if on_labels and on_labels["wrong"]:

@@ -122,7 +122,7 @@ def _candidates(samples: Sequence[Sample], options: SelectionOptions, seed: str)
 
 
 def _can_stop_early(options: SelectionOptions) -> bool:
-    """Return whether the choice is the top of an order that any further score can only lower."""
+    """Return whether the best are chosen, by a rank that has a known upper bound until scored."""
     # The KL has no upper bound, and the other samplers look at the whole order.
     ranks_by_teacher_iou = "teacher_iou" in options.measures and "kl" not in options.measures
     return ranks_by_teacher_iou and options.sampler == "top-k" and not options.coupling

@@ -147,7 +147,7 @@ def _fill_empty_parts(
         if spare_groups:
             nearest = min(spare_groups, key=lambda group: abs(positions[group] - centre))
             part_of_group[nearest] = part
-            log.info("Of so few %s, none fell to %s, so it is given one.", noun, part)
+            log.info("One of the %s is moved to %s, which would have been empty.", noun, part)
 
 
 def _is_absolute(video: str) -> bool:

@@ -17,6 +17,7 @@ from video_opd.grounding.prompts import NONE
 from video_opd.grounding.spans import Span
 from video_opd.inference.prediction import Prediction, Status
 from video_opd.storage.schemas import PREDICTIONS
+from video_opd.utils.errors import printable
 from video_opd.utils.files import JsonObject
 
 _SUFFIXES = (".csv", ".jsonl", ".srt")
@@ -153,6 +154,8 @@ def _as_table(predictions: Sequence[Prediction], labelled_by: str) -> str:
             shared_cells["unread"] = prediction.unread
         if prediction.remarks:
             shared_cells["remarks"] = " ".join(prediction.remarks)
+        if prediction.error:
+            shared_cells["error"] = printable(prediction.error)
 
         for span, confidence in prediction.scored_spans:
             rows.append(shared_cells | span._asdict() | {"confidence": confidence})

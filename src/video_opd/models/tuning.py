@@ -7,6 +7,7 @@ from torch import nn
 
 from video_opd.distributed.sharding import Shards, layers_of
 from video_opd.models.model import Model
+from video_opd.utils.logs import logging_only
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,9 @@ def _add_lora(model: Model, rank: int, alpha: float) -> None:
             linear_names.append(name)
 
     config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=linear_names)
-    inject_adapter_in_model(config, model.network)
+    # This imports bitsandbytes, which warns that it lacks a kernel that a LoRA has no use for.
+    with logging_only(logging.ERROR, "bitsandbytes"):
+        inject_adapter_in_model(config, model.network)
 
     if model.has_experts:
         log.warning(

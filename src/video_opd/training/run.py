@@ -141,7 +141,8 @@ def _train(
 ) -> None:
     """Load the models and the latest checkpoint, check the teacher, and train to the end."""
     folder = RunFolder(run.config.job.out)
-    log.info("%s", describe_plan(run.plan.to_json()))
+    for line in describe_plan(run.plan.to_json()).splitlines():
+        log.info("%s", line)
     data_hash = inputs.restore(run.samples, run.held_out, _videos_folder(run.config))
 
     # Once a run has a checkpoint of its own, the earlier run no longer matters.

@@ -1,4 +1,4 @@
-"""Leaving out some of our log messages, without touching the logging of the program around us."""
+"""Leaving out some log messages for a while, and leaving all other logging as it is."""
 
 import logging
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def logging_only(level: int, logger_name: str) -> Iterator[None]:
-    """Leave out the messages under `level` of one of our loggers, and of those below it."""
+    """Leave out the messages under `level` of one logger, and of those below it."""
     logger = logging.getLogger(logger_name)
     previous_level = logger.level
     logger.setLevel(max(level, logger.getEffectiveLevel()))

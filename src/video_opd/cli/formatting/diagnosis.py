@@ -27,11 +27,11 @@ def format_diagnosis(diagnosis: Diagnosis) -> str:
 
     lines = []
     for title, value in facts.items():
-        lines.append(f"{title:<23} {value}")
+        lines.append(f"{title:<25} {value}")
 
     lines += ["", f"Fast paths, for {diagnosis['model']}:"]
     for name, result in diagnosis["fast_paths"].items():
-        line = f"  {name:<21} {result['status']}"
+        line = f"  {name:<23} {result['status']}"
         if result["reason"]:
             line += f": {result['reason']}"
         lines.append(line)

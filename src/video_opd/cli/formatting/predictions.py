@@ -44,7 +44,7 @@ def format_labelling(report: LabelReport) -> str:
     """Return what `label` wrote, and the existing labels that the model contradicts."""
     written = f"Wrote {report['samples']} samples of {report['videos']} videos to {report['out']}."
     labelled = f"The model labelled {report['labelled']} of those, {report['absent']} as absent."
-    unsure = f"Too unsure for train: {report['unsure']}."
+    unsure = f"Training leaves out {report['unsure']} of them, whose confidence is too low."
 
     lines = [f"{written} {labelled} {unsure}"]
     if "setup" in report:
@@ -72,6 +72,10 @@ def _format_video(entries: Sequence[GroundEntry]) -> str:
         answer = _describe_answer(entry, duration)
         lines.append(printable(f"{entry['query']}: {answer}"))
     lines += _notes(entries)
+
+    # The timeline reaches to the end of what should have been there, even if reading stopped early.
+    for _, unread_end in entries[0].get("unread", ()):
+        duration = max(duration, unread_end)
 
     # 0 s                8.0 s
     # ......######............  the red square

@@ -141,15 +141,16 @@ def _set_score_table(scores: Scores) -> str:
 
 
 def _describe_ranking(ranking: ConfidenceScores) -> str:
-    """Return how well confidence tells right spans from wrong ones, in two sentences."""
+    """Return how well confidence tells right spans from wrong ones, in a few sentences."""
     # The curve has a point for each threshold, and starts with the one that keeps every span.
     all_kept = ranking["curve"][0]
     half_kept = min(ranking["curve"], key=lambda point: abs(point["kept"] - 50))
 
     return (
         f"Confidence ranks right spans above wrong ones with a ROC area of {ranking['auc']:.2f}. "
-        f"Of all, {all_kept['precision']:.0f}% are right, and of the {half_kept['kept']:.0f}% "
-        f"that reach {half_kept['confidence']:.2f}, {half_kept['precision']:.0f}%."
+        f"{all_kept['precision']:.0f}% of all spans are right. A threshold of "
+        f"{half_kept['confidence']:.2f} keeps {half_kept['kept']:.0f}% of the spans, and "
+        f"{half_kept['precision']:.0f}% of those are right."
     )
 
 

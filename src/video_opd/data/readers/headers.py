@@ -46,6 +46,8 @@ def is_header(
         num_known_columns = len(overrides.columns_of(fields, row))
         if num_known_columns > 1:
             return True
+
+        # One known name makes a header only if it is the whole row, and no position is given.
         return num_known_columns == len(row) and not overrides.positions
 
     empty_row = dict.fromkeys(row)
@@ -146,7 +148,7 @@ def records_under_header(
 
 def _with_positions(header: list[str], overrides: ColumnOverrides) -> list[str]:
     """Return the names, with its position in front of each that `--columns` gives by position."""
-    if _are_for_another_file(header, overrides):
+    if _positions_contradict_header(header, overrides):
         return header
 
     names = list(header)
@@ -156,7 +158,7 @@ def _with_positions(header: list[str], overrides: ColumnOverrides) -> list[str]:
     return names
 
 
-def _are_for_another_file(header: list[str], overrides: ColumnOverrides) -> bool:
+def _positions_contradict_header(header: list[str], overrides: ColumnOverrides) -> bool:
     """Return whether the positions contradict a complete header, and so are for another file.
 
     An example is start=#1, where the first column is called "video".

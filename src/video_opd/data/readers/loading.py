@@ -35,7 +35,7 @@ def load_samples(
 def load_test_samples(
     path: DataSource, videos: FileName | None, columns: ColumnNames
 ) -> list[Sample]:
-    """Return the samples to score on, under the `columns` that chose the rows to train on."""
+    """Return a comparison's test samples. If `columns` picks a subset, they are the test subset."""
     return _load(path, videos, ReaderOptions(columns, held_out="test"))
 
 
@@ -73,7 +73,7 @@ def _refuse_folder_of_subsets(folder: Path) -> None:
 
 
 def _load(data: DataSource, videos: FileName | None, options: ReaderOptions) -> list[Sample]:
-    """Return the data's samples, each with its video's path, its route and a key of its own."""
+    """Return the data's samples, with their videos found, their experts named and unique keys."""
     annotations_by_file = read_each_file(data, options)
 
     # The videos of rows in memory are looked for in the current folder.
