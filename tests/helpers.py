@@ -78,7 +78,13 @@ def write_clip(
     tick = Fraction(1, 1000 if path.suffix in (".mp4", ".mkv") else rate)
 
     with av.open(str(path), "w", **container_options) as file:
-        stream = file.add_stream(codec, rate, options or {})
+        options = dict(options or {})
+        if codec == "libx264":
+            # Its code for AVX-512 gives other bytes in each process, and so would make tests flaky.
+            own_parameters = options.get("x264-params", "")
+            options["x264-params"] = f"cpu-independent=1:{own_parameters}".rstrip(":")
+
+        stream = file.add_stream(codec, rate, options)
         stream.codec_context.width, stream.codec_context.height = size
         stream.codec_context.time_base = tick
         if prepare:

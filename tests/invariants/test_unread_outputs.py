@@ -12,7 +12,7 @@ import pytest
 from scripted import ScriptedModel, model_set
 from training.runs import recorded_answers, train_in
 
-from video_opd import evaluate, ground, label, load_samples
+from video_opd import evaluate, ground, label, load_samples, read_video
 
 SECONDS = 24
 RATE = 10
@@ -106,6 +106,20 @@ def test_train_learns_no_none_and_validates_none(damaged, footage, tmp_path):
     assert [answer.text for answer in answers] == ["1-3"]
     assert validated["status"] != "absent"
     assert validated["unread"]
+
+
+def test_a_transport_stream_that_is_cut_at_any_byte_of_a_packet_is_marked(tmp_path):
+    whole = helpers.steady(tmp_path / "whole.ts", 2, RATE, size=(32, 32), draw=draw)
+    content = whole.read_bytes()
+    packet_start = len(content) // 2 // 188 * 188
+
+    unmarked = []
+    for offset in range(1, 188):
+        cut = tmp_path / f"{offset}.ts"
+        cut.write_bytes(content[: packet_start + offset])
+        if not read_video(cut).unread:
+            unmarked.append(offset)
+    assert unmarked == []
 
 
 def test_a_guessed_frame_rate_is_warned_of_each_time(window, footage, tmp_path, caplog):

@@ -46,13 +46,23 @@ def test_the_terminal_tells_what_was_not_read(predictions):
     lines = format_groundings([to_entry(prediction) for prediction in predictions]).splitlines()
 
     assert lines[1:4] == ["blue: not found in the part that could be read", NOTE, REMARK]
-    assert lines[-1] == "." * 36 + "?" * 12 + "  blue"
+    assert lines[-1] == "." * 18 + "?" * 30 + "  blue"
 
 
 def test_a_whole_video_has_neither_key(predictions):
     entry = to_entry(Prediction(predictions[0].sample, Status.ABSENT, "none", duration=8.0))
 
     assert entry.keys().isdisjoint({"unread", "remarks"})
+
+
+def test_a_table_says_why_a_video_failed(predictions, tmp_path):
+    failed = Prediction(predictions[0].sample, Status.FAILED, error="a.mp4 is empty.")
+    path = tmp_path / "f.csv"
+
+    text = output_texts([failed], {"a.mp4": path}, "model:a")[path]
+
+    (row,) = csv.DictReader(text.splitlines())
+    assert row["error"] == "a.mp4 is empty."
 
 
 def test_json_lines_have_the_unread_footage_and_the_remarks(write):

@@ -12,7 +12,9 @@ from uuid import UUID
 
 _TS_SYNC_BYTE = 0x47
 _TS_PACKET_BYTES = 188
-_TS_CHECKSUM_BYTES = 16  # which some recorders put after each packet
+# The bytes before and after each packet: none, a camcorder's timestamp, or a recorder's checksum.
+_TS_EXTRA_BYTES = ((0, 0), (4, 0), (0, 16))
+_TS_PACKETS_CHECKED = 4  # since a single sync byte can stand in the right place by chance
 
 _MPEG_START_CODE = b"\0\0\1"
 _MPEG_END = 0xB9
@@ -85,9 +87,13 @@ def ends_abruptly(path: Path, format_name: str, last_packet_position: int) -> bo
 
 def _transport_stream_ends_abruptly(file: BinaryIO, size: int) -> bool:
     """Return whether the file's last bytes are anything but a whole packet."""
-    file.seek(max(0, size - _TS_PACKET_BYTES - _TS_CHECKSUM_BYTES))
-    tail = file.read()
-    return _TS_SYNC_BYTE not in (tail[0], tail[_TS_CHECKSUM_BYTES])
+    for bytes_before, bytes_after in _TS_EXTRA_BYTES:
+        stride = bytes_before + _TS_PACKET_BYTES + bytes_after
+        file.seek(max(0, size - _TS_PACKETS_CHECKED * stride))
+        first_bytes = file.read()[bytes_before::stride]
+        if set(first_bytes) == {_TS_SYNC_BYTE}:
+            return False
+    return True
 
 
 def _program_stream_ends_abruptly(file: BinaryIO, size: int, position: int) -> bool:
