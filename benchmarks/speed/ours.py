@@ -24,9 +24,13 @@ from benchmarks.speed.job import (
 )
 from benchmarks.speed.shapes import loading_random_weights, writing_the_format
 from video_opd import evaluate, train
+from video_opd.config.model import ModelOptions
+from video_opd.engine import prefill
 from video_opd.engine.decoding import Decoder
 from video_opd.engine.language import LanguageModel
 from video_opd.engine.plain import PlainSession
+from video_opd.models.fast_paths import FastPathReport
+from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
 from video_opd.objectives import grpo
 from video_opd.objectives.method import Answer
@@ -41,8 +45,9 @@ AnswersByVideo = list[list[list[int]]]  # the tokens of each answer about each v
 def main(job: Job, turns: Turns, scratch: Path) -> None:
     """Do the job's work, turn after turn, until the driver ends the process."""
     data = _write_samples(job, scratch)
-    # This comes first, so that a turn's tokens are counted before any later hook ends the turn.
-    _record_work_done(turns)
+    _check_fast_paths_first(job)
+    # This comes before the other hooks, so that a turn's tokens are counted before it ends.
+    _record_work_done(job, turns)
     _act_like_a_trained_model(job)
 
     if job.work == "eval":
@@ -56,6 +61,21 @@ def main(job: Job, turns: Turns, scratch: Path) -> None:
         # A turn ends at an update, so a step that skipped its backward pass cannot count as one.
         _call_after(Optimizer, "step", lambda *_: turns.end())
         train(**_training_settings(job, data), rollouts=job.rollouts, out=scratch / "run")
+
+
+def _check_fast_paths_first(job: Job) -> None:
+    """Run the self-check now, since it would take this module's patches for faults."""
+    options = ModelOptions.from_flat(**_model_settings(job))
+
+    reports = {}
+    for role in ("student", "teacher"):
+        files = ModelFiles(str(job.path / role), options)
+        reports[files.name] = prefill.check_fast_paths(files, options.runtime)
+
+    def known_report(files: ModelFiles, _options: object) -> FastPathReport:
+        return reports[files.name]
+
+    mock.patch.object(prefill, "check_fast_paths", known_report).start()
 
 
 def _take_evaluation_turns(job: Job, turns: Turns, data: Path) -> None:
@@ -128,7 +148,7 @@ def _write_samples(job: Job, folder: Path) -> Path:
     return folder / "samples.jsonl"
 
 
-def _record_work_done(turns: Turns) -> None:
+def _record_work_done(job: Job, turns: Turns) -> None:
     """Count the tokens that the engine really reads and writes."""
 
     def count_video_tokens(prefix: Prefix, model: Model, *_: object) -> None:
@@ -143,7 +163,9 @@ def _record_work_done(turns: Turns) -> None:
 
     _call_after(Model, "prepare", count_video_tokens)
     _call_after(Decoder, "decode", count_answer_tokens)
-    _call_after(PlainSession, "_answer", lambda answers, *_: count_answer_tokens([answers]))
+    # A fast path that has stepped aside writes no answer that counts, and the driver refuses that.
+    if job.engine == "plain":
+        _call_after(PlainSession, "_answer", lambda answers, *_: count_answer_tokens([answers]))
     # Every pass of the fast path computes its rotary embedding once.
     _call_after(LanguageModel, "_rotation", count_pass)
 
