@@ -79,7 +79,7 @@ class ChatBackend:
         return {"weights": self.api.model_name, "dtype": "chat", **spec_settings}
 
     def is_cut_short(self, completion: Completion) -> bool:
-        """Return False, since the API's unfinished answers have been emptied already."""
+        """Return False, since a reply that the API cut short has been replaced by empty text."""
         return False
 
     def prepare(self, video: Video, *, for_scoring: bool, shared: SharedInputs) -> "ChatSession":

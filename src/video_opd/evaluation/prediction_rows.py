@@ -54,7 +54,7 @@ def timelens_row(prediction: Prediction) -> JsonObject:
     """Return the prediction as TimeLens's scoring script reads it."""
     sample = prediction.sample
 
-    # The script takes one label, so of several this gives the one that counts.
+    # The script takes one label, so it gets the one that the first predicted span fits best.
     first_span = prediction.spans[0] if prediction.spans else Span(0, 0)
     label = max(sample.spans, key=lambda span: iou(first_span, span), default=Span(0.0, 0.0))
 

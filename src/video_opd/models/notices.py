@@ -11,7 +11,7 @@ _ONCE = {"once": True}
 
 
 def announce(files: ModelFiles) -> None:
-    """Log what a model's profile has come to under the user's flags, and warn of its licence."""
+    """Log a profile's settings, as the user's flags have changed them, and warn of its licence."""
     if files.profile:
         log.info("%s", _describe_profile(files), extra=_ONCE)
     if files.profile.caveat:

@@ -51,7 +51,7 @@ def collect_rollouts(
             for sample in supervised:
                 answers_by_query.append([_write_spans(video, sample, source)])
             temperature = 1.0
-            # One written answer stands against several sampled ones, so each query weighs the same.
+            # A written answer weighs as much as all of another query's sampled answers together.
             multiplier = method.rollouts if method.is_on_policy else 1
 
         # Weights are given query by query, since grpo compares a query's answers with each other.
@@ -109,12 +109,12 @@ def _write_spans(video: LoadedVideo, sample: Sample, source: AnswerSource) -> Ge
         "teacher": sample.verdict.spans,
         "pseudo_label": sample.pseudo_label,
     }
-    # No spans are written as the answer none.
+    # An empty label becomes the answer "none".
     spans = spans_by_source[source] or ()
 
     student = video.models.student
     spec = student.prompt_builder.spec
-    is_a_set = spec.sets and sample.best_of == 1  # otherwise they are opinions of one event
+    is_a_set = spec.sets and sample.best_of == 1  # otherwise they are alternative labels
     # A set is written in the order of time, and any other label as its first span alone.
     written_spans = sorted(spans) if is_a_set else spans[:1]
     text = write_answer(spec.answer_format, written_spans)

@@ -32,7 +32,7 @@ class NestedRows:
 
 
 def unnest(record: Any, overrides: ColumnOverrides) -> list[Any]:
-    """Return a record's rows, under the file's own names. A faulty one may be no object."""
+    """Return a record's rows, with the file's own column names. Malformed rows pass through."""
     if overrides.rows_path and has_rows_at(record, overrides.rows_path):
         return list(_rows_at(record, overrides.rows_path, {}, overrides))
 
@@ -123,7 +123,7 @@ def _shared_with_inner_rows(siblings: JsonObject, overrides: ColumnOverrides) ->
 
     shared = {}
     for name, value in siblings.items():
-        # Its id may be all that names the video, and its times are those of the whole.
+        # The outer id may name the video, so it is passed on. The outer times are no row's label.
         field = field_of(name)
         if field == "id":
             shared[PARENT_COLUMN] = value
@@ -201,7 +201,7 @@ def key_step(key: str, depth: int) -> str:
 
 
 def is_keyed(value: JsonObject) -> bool:
-    """Return whether an object's keys are names of things, and not of fields."""
+    """Return whether an object's keys are identifiers, such as "a.mp4", and not column names."""
     if not all(isinstance(entry, dict | list) for entry in value.values()):
         return False
     if any(map(is_video_file, value)) or all(map(str.isdigit, value)):
