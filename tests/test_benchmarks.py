@@ -151,7 +151,9 @@ def test_the_gpu_check_divides_our_time_by_the_floors(capsys, monkeypatch):
 
 
 @pytest.mark.usefixtures("forked_contenders")
-def test_a_pack_of_eight_takes_an_eighth_of_the_passes(toy_job):
+def test_a_pack_of_eight_takes_an_eighth_of_the_passes(toy_job, monkeypatch):
+    monkeypatch.setattr("benchmarks.speed.job.MAX_TURNS", 3)  # and so data for only as many
+
     single, packed = tables.packing(toy_job, turns=1)
 
     assert int(single["passes"]) == 8 * int(packed["passes"]) > 0
