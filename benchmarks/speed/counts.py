@@ -29,7 +29,7 @@ _BATCHED_VIDEOS = 8
 _BATCHED_QUERIES = 4
 _SOURCE_SIZE = (1280, 720)
 _MODEL_PAIRS = (("2B", "8B"), ("8B", "32B"))  # student and teacher
-_COUNTED_COLUMNS = ("decoder passes", "shapes of keys", "launches", "attention", "syncs")
+_COUNTED_COLUMNS = ("decoder passes", "launches", "attention", "syncs")
 
 
 def rows() -> list[dict[str, str]]:
