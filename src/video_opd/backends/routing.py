@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from video_opd.config.model import ModelOptions
-from video_opd.config.profiles import Profile
+from video_opd.config.profiles import Profile, find_spec_file
 from video_opd.config.teachers import TeacherOptions
 from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
-from video_opd.models.files import SPEC_FILE, ModelFiles
+from video_opd.models.files import ModelFiles
 from video_opd.storage.schemas import INPUT_SPEC
 from video_opd.utils.errors import UserError
 
@@ -70,11 +69,9 @@ def has_teacher_with_sets(options: TeacherOptions) -> bool:
         if is_url(name):
             continue
 
-        # A run's folder stands for its model.
-        folder = Path(name).expanduser()
-        for spec_file in (folder / SPEC_FILE, folder / "model" / SPEC_FILE):
-            if spec_file.is_file() and INPUT_SPEC.read(spec_file).get("sets"):
-                return True
+        spec_file = find_spec_file(name)
+        if spec_file and INPUT_SPEC.read(spec_file).get("sets"):
+            return True
     return False
 
 

@@ -103,7 +103,7 @@ def find_profile(*names: str) -> Profile:
     """
     for name in names:
         # A model that we trained has its own inputs, whatever it is called.
-        if _spec_file(name):
+        if find_spec_file(name):
             break
 
         # The published name may be that of a link or of its target.
@@ -116,7 +116,7 @@ def find_profile(*names: str) -> Profile:
 
 def restrictions_of(name: str) -> list[str]:
     """Return the restrictive licences that a model's folder records, or else its profile's."""
-    spec_file = _spec_file(name)
+    spec_file = find_spec_file(name)
     if spec_file:
         return INPUT_SPEC.read(spec_file).get(RESTRICTIONS_KEY, [])
     return find_profile(name).restrictions
@@ -146,7 +146,7 @@ def _is_named(path: Path, hub_name: str) -> bool:
     return bool(re.fullmatch(pattern, last_part, re.IGNORECASE))
 
 
-def _spec_file(name: str) -> Path | None:
+def find_spec_file(name: str) -> Path | None:
     """Return the file of the stored inputs, if this is the folder of one of our models or runs."""
     folder = Path(name).expanduser()
     for path in (folder / SPEC_FILE, folder / "model" / SPEC_FILE):

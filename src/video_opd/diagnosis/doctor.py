@@ -88,9 +88,7 @@ def _machine_advice(device: torch.device, files: ModelFiles, codecs: dict[str, b
     if not versions["bitsandbytes"]:
         advice.append("For --teacher-bits: pip install bitsandbytes")
 
-    text_config = files.config.get_text_config()
-    layer_types = getattr(text_config, "layer_types", None) or ()
-    lacks_kernels = "linear_attention" in layer_types and not versions["flash-linear-attention"]
+    lacks_kernels = files.has_linear_attention and not versions["flash-linear-attention"]
     if device.type == "cuda" and lacks_kernels:
         advice.append("For this model's linear attention: pip install flash-linear-attention")
     return advice

@@ -93,8 +93,7 @@ def _unavailable_paths(files: ModelFiles, options: RuntimeOptions) -> FastPathRe
 
 
 def _obstacle_to_fla(files: ModelFiles, *, is_on_gpu: bool) -> str | None:
-    layer_types = getattr(files.config.get_text_config(), "layer_types", None) or ()
-    if "linear_attention" not in layer_types:
+    if not files.has_linear_attention:
         return "the model has no linear attention"
     if not is_on_gpu:
         return "it needs a GPU"

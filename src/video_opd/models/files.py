@@ -249,6 +249,13 @@ class ModelFiles:
         """Return the content of the file that a model that we trained has, or else {}."""
         return self._loader.optional_json(SPEC_FILE)
 
+    @property
+    def has_linear_attention(self) -> bool:
+        """Whether some of the language model's layers keep a recurrent state in place of keys."""
+        text_config = self.config.get_text_config()
+        layer_types = getattr(text_config, "layer_types", None) or ()
+        return "linear_attention" in layer_types
+
     def _profile_of_name(self) -> Profile:
         return find_profile(self.location)
 
