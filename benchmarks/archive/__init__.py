@@ -1,0 +1,1 @@
+"""Benchmarks of `index`, `search` and `serve`. docs/benchmarks.md has the figures."""
