@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 MODELS = Path(video_opd.__file__).parent / "demo" / "models"
 
 # A test that takes one of these runs a model, and so is marked slow without saying so.
-_MODEL_FIXTURES = {"random_model", "demo", "footage", "load", "pair", "prefix", "watch"}
+_MODEL_FIXTURES = {"random_model", "demo", "encoder", "footage", "load", "pair", "prefix", "watch"}
 
 
 def pytest_configure(config):
@@ -122,6 +122,14 @@ def footage(tmp_path_factory):
         data=helpers.write_rows(folder / "labels.jsonl", rows),
         truth=truth,
     )
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """Return the folder of an image-text encoder that knows the colours of `footage`."""
+    from encoders import colour_encoder
+
+    return colour_encoder(tmp_path_factory.mktemp("encoder"))
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
         dry_run,
         evaluate,
         ground,
+        index,
         label,
         score,
+        search,
         select,
         train,
         write_report,
@@ -30,12 +32,14 @@ if TYPE_CHECKING:
     from video_opd.grounding.answers import parse_spans
     from video_opd.inference.grounder import Grounder
     from video_opd.objectives.method import LossInputs
+    from video_opd.retrieval.index import Index
     from video_opd.training.config import TrainConfig
     from video_opd.video.decoding import read_video
 
 __all__ = [
     "Candidate",
     "Grounder",
+    "Index",
     "LossInputs",
     "TrainConfig",
     "check",
@@ -44,11 +48,13 @@ __all__ = [
     "dry_run",
     "evaluate",
     "ground",
+    "index",
     "label",
     "load_samples",
     "parse_spans",
     "read_video",
     "score",
+    "search",
     "select",
     "split",
     "train",
@@ -59,6 +65,7 @@ __all__ = [
 _MODULES = {
     "Candidate": "curriculum.candidates",
     "Grounder": "inference.grounder",
+    "Index": "retrieval.index",
     "LossInputs": "objectives.method",
     "TrainConfig": "training.config",
     "check": "data.check",

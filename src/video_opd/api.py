@@ -11,6 +11,7 @@ from typing import Any
 
 from video_opd.comparison.records import ComparisonReport
 from video_opd.comparison.request import make_compare_request
+from video_opd.config.indexing import IndexOptions
 from video_opd.config.model import EvalOptions, InferenceOptions, ModelOptions
 from video_opd.config.plugins import is_plugin, load_plugin
 from video_opd.config.settings import warn_of_unused
@@ -29,15 +30,20 @@ from video_opd.data.readers import (
     load_samples,
 )
 from video_opd.data.samples import Sample, group_by_video
+from video_opd.data.writers.text import checked_suffix
 from video_opd.diagnosis.records import Diagnosis
 from video_opd.distributed.early_errors import propagate_early_errors
 from video_opd.distributed.launch import refuse_torchrun
 from video_opd.evaluation.records import ScoreComparison, Scores
 from video_opd.inference.grounder import Grounder
-from video_opd.labelling.ground_outputs import GroundEntry, output_paths
+from video_opd.labelling.ground_outputs import OUTPUT_SUFFIXES, GroundEntry
 from video_opd.labelling.label_outputs import LabelReport
 from video_opd.labelling.label_request import make_label_request
 from video_opd.labelling.queries import require_utf8_names, samples_for, video_files
+from video_opd.retrieval.index import DEFAULT_TOP, Index, checked_queries
+from video_opd.retrieval.records import IndexEstimate, IndexReport, SearchEntry
+from video_opd.retrieval.request import make_index_request
+from video_opd.retrieval.search import run_search
 from video_opd.storage.checksums import Checksums
 from video_opd.storage.model_folder import locate_model
 from video_opd.storage.overwrite import PathLike, check_overwrite
@@ -221,7 +227,7 @@ def ground(
     # Of several files, a bad one is only reported in its entries.
     if len(files) == 1:
         duration_of(samples[0].clip_ref)  # which raises if it is no video
-    _check_ground_outputs(samples, out_path, clips_folder)
+    _check_ground_outputs(files, out_path, clips_folder)
     name = _checked_model_name(model)
 
     from video_opd.labelling.ground import run_grounding
@@ -265,6 +271,65 @@ def label(
     return run_labelling(name, request)
 
 
+@propagate_early_errors()
+def index(
+    videos: PathLike | Sequence[PathLike] = (),
+    *,
+    index: PathLike,
+    dry_run: bool = False,
+    prune: bool = False,
+    **settings: Any,
+) -> IndexReport | IndexEstimate:
+    """Make or update the index in a folder, and return a report, or with `dry_run` an estimate.
+
+    With no `videos`, it looks through the files and folders that the index was given before.
+    `prune` also forgets the videos whose whole folder is missing.
+    """
+    options = IndexOptions.from_flat(**settings)
+    warn_of_unused(options.non_default(*options.settings_without_use()), "in indexing")
+    sources = [] if videos in ((), []) else _paths(videos)
+    request = make_index_request(sources, _path(index), options, prune=prune)
+
+    if dry_run:
+        refuse_torchrun("index --dry-run")
+        from video_opd.retrieval.estimate import estimate_indexing
+
+        return estimate_indexing(request)
+
+    from video_opd.retrieval.indexing import run_indexing
+
+    return run_indexing(request)
+
+
+def search(
+    queries: str | Sequence[str],
+    *,
+    index: PathLike,
+    model: Any = None,
+    top: int = DEFAULT_TOP,
+    out: PathLike | None = None,
+    clips: PathLike | None = None,
+    **settings: Any,
+) -> list[SearchEntry]:
+    """Return up to `top` moments of an indexed archive for each query, best first.
+
+    A `model` checks and reranks them. To ask several times, keep an `Index` open instead.
+    """
+    refuse_torchrun("search")
+    distinct_queries = checked_queries(queries, top)
+    if not distinct_queries:
+        raise UserError("There is no query. Give some in quotes, or in a file with --queries.")
+
+    opened_index = Index(index, model, **settings)
+    out_path = _optional_path(out)
+    clips_folder = _optional_path(clips)
+    _check_ground_outputs(opened_index.videos, out_path, clips_folder)
+
+    name = None if model is None else model_name(model)
+    hits = run_search(opened_index, distinct_queries, top, name, out_path, clips_folder)
+    return [hit.to_entry() for hit in hits]
+
+
 def write_report(folders: Any, videos: PathLike | None = None) -> Path:
     """Write report.html, about one folder or several, into the first, and return its path.
 
@@ -298,14 +363,13 @@ def doctor(model: Any = None, **settings: Any) -> Diagnosis:
     return diagnose(name, options)
 
 
-def _check_ground_outputs(samples: Sequence[Sample], out: Path | None, clips: Path | None) -> None:
-    """Raise if `ground` could not write its files or its clips."""
+def _check_ground_outputs(videos: Sequence[Path], out: Path | None, clips: Path | None) -> None:
+    """Raise if `ground` or `search` could not write its files or its clips."""
     if out:
-        output_paths(out, samples)  # which raises if its suffix names no format
+        checked_suffix(out, OUTPUT_SUFFIXES)
         require_writable(out)
     if out and out.suffix.lower() == ".csv":
-        videos = [sample.video for sample in samples]
-        require_utf8_names(videos, "Rename it, or give an --out that ends in .jsonl")
+        require_utf8_names(map(str, videos), "Rename it, or give an --out that ends in .jsonl")
 
     if clips:
         require_writable(clips / "clip.mp4", "--clips")

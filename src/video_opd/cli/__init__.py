@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from video_opd.cli import commands, file_commands
+from video_opd.cli import archive_commands, commands, file_commands
 from video_opd.cli.options import PanelledCommand, StrictCommand
 from video_opd.distributed.launch import is_first_on_node
 from video_opd.utils.errors import UserError, printable
@@ -26,6 +26,8 @@ app = typer.Typer(
 
 # --help lists the commands in this order.
 app.command(cls=StrictCommand)(commands.demo)
+app.command(cls=PanelledCommand)(archive_commands.index)
+app.command(cls=PanelledCommand)(archive_commands.search)
 app.command(cls=PanelledCommand)(commands.train)
 app.command(cls=PanelledCommand)(commands.select)
 app.command(cls=PanelledCommand)(commands.compare)

@@ -126,7 +126,14 @@ def is_local_name(name: str) -> bool:
 
 def holds_videos(folder: Path) -> bool:
     """Return whether there is a video file in the folder, at any depth."""
-    return any(video.is_file for video in _walk(folder))
+    return any(walk_video_files(folder))
+
+
+def walk_video_files(folder: Path) -> Iterator[Path]:
+    """Yield the video files at any depth, without a word about the other files."""
+    for path, is_file in _walk(folder):
+        if is_file:
+            yield path
 
 
 def videos_in(folder: Path) -> list[Path]:

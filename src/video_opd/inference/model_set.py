@@ -17,7 +17,7 @@ from video_opd.backends.vllm import BorrowedFiles, ServedFiles, VllmBackend, ser
 from video_opd.config.model import ModelOptions
 from video_opd.config.profiles import Profile
 from video_opd.config.teachers import TeacherOptions
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, VideoSamples
 from video_opd.distributed.devices import free_memory_gb
 from video_opd.distributed.nodes import require_same
 from video_opd.distributed.sharding import Shards, can_shard
@@ -127,6 +127,18 @@ class ModelSet:
     def max_videos(self) -> int | None:
         """The most videos in a pass, if the user or a lack of memory has set a limit."""
         return self._memory_limit.videos or self.videos_at_once
+
+    @property
+    def memory_remedy(self) -> str:
+        """What the user can do if memory runs out."""
+        # A batch's error reaches the user only where a model is sharded, and so cannot try again.
+        if self.is_sharded and self.max_videos != 1:
+            return "Give --videos-at-once 1, or lower --video-tokens"
+        return "Lower --video-tokens"
+
+    def video_cost(self, samples: VideoSamples) -> int:
+        """Return how many tokens the student gets of the samples' video."""
+        return self.student.prompt_builder.video_tokens(samples)
 
     def halve_batches(self, failed_size: int) -> bool:
         """Note that so many videos did not fit in memory. Return whether to try with fewer."""

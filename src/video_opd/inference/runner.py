@@ -6,7 +6,7 @@ the bad ones and stores each result. A command supplies only the work for one vi
 
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -20,7 +20,6 @@ from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast
 from video_opd.distributed.videos import gather_results, shard_batches, sync_bad_videos, token_costs
 from video_opd.inference.caching import SampleCache
 from video_opd.inference.loaded_video import PassCounts
-from video_opd.inference.model_set import ModelSet
 from video_opd.utils.batching import run_batched
 from video_opd.utils.errors import OutOfMemory, VideoError
 from video_opd.utils.progress import progress
@@ -35,11 +34,40 @@ Result_co = TypeVar("Result_co", covariant=True)
 _VIDEOS_PER_EXCHANGE = 4
 
 
+class RunnerModels(Protocol):
+    """What the runner must know of a job's models in order to feed them, as a `ModelSet` has it."""
+
+    @property
+    def workers(self) -> int:
+        """The number of threads that load videos ahead."""
+
+    @property
+    def lock(self) -> AbstractContextManager[bool]:
+        """What a thread holds while it uses the models."""
+
+    @property
+    def max_videos(self) -> int | None:
+        """The most videos in a pass, if there is a limit."""
+
+    @property
+    def memory_remedy(self) -> str:
+        """What the user can do if memory runs out."""
+
+    def batch_size(self) -> int:
+        """Return how many videos are worked on together."""
+
+    def halve_batches(self, failed_size: int) -> bool:
+        """Note that so many videos did not fit in memory. Return whether to try with fewer."""
+
+    def video_cost(self, samples: VideoSamples) -> int:
+        """Return about how many tokens the samples' video gives."""
+
+
 class VideoWork(Protocol[Result_co]):
     """What a command does with one video."""
 
     @property
-    def models(self) -> ModelSet:
+    def models(self) -> RunnerModels:
         """The models that it asks."""
 
     def load(self, samples: Sequence[Sample]) -> Any:
@@ -170,7 +198,7 @@ def _compute(
     if callable(work):
         work = work()
     models = work.models
-    cost = token_costs(groups, models.student.prompt_builder.video_tokens)
+    cost = token_costs(groups, models.video_cost)
 
     # The ranks' free memory differs, and they must all cut the videos into the same chunks.
     batch_size = min(world.gather(models.batch_size()))
@@ -257,19 +285,12 @@ def _attempt(
         return VideoResult(samples, error=video)
 
     try:
-        with explain_out_of_memory(samples[0].video, _memory_remedy(work.models)):
+        with explain_out_of_memory(samples[0].video, work.models.memory_remedy):
             results = work.run(samples, video)
     except VideoError as error:  # a long video is still being read while it is searched
         failures.record(samples[0], error)
         return VideoResult(samples, error=error)
     return VideoResult(samples, results, passes=video.close())
-
-
-def _memory_remedy(models: ModelSet) -> str:
-    # The error of a batch reaches the user only where a model is sharded, and so cannot try again.
-    if models.is_sharded and models.max_videos != 1:
-        return "Give --videos-at-once 1, or lower --video-tokens"
-    return "Lower --video-tokens"
 
 
 def _exchange(

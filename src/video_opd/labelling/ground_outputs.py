@@ -20,7 +20,7 @@ from video_opd.storage.schemas import PREDICTIONS
 from video_opd.utils.errors import printable
 from video_opd.utils.files import JsonObject
 
-_SUFFIXES = (".csv", ".jsonl", ".srt")
+OUTPUT_SUFFIXES = (".csv", ".jsonl", ".srt")
 _TABLE_COLUMNS = ("video", "query", "start", "end", "confidence", "status", "labelled_by")
 _TIME_OF_NOTES = Span(0.0, 5.0)  # in subtitles
 
@@ -71,7 +71,7 @@ def output_paths(out: Path, samples: Sequence[Sample]) -> dict[str, Path]:
     names = [sample.video for sample in samples]
     videos = list(dict.fromkeys(names))
 
-    suffix = checked_suffix(out, _SUFFIXES)
+    suffix = checked_suffix(out, OUTPUT_SUFFIXES)
     if suffix != ".srt" or len(videos) <= 1:
         return dict.fromkeys(videos, out)
 
@@ -101,7 +101,7 @@ def output_texts(
         elif suffix == ".csv":
             texts[path] = _as_table(own_predictions, labelled_by)
         else:
-            lines = [_as_line(prediction, labelled_by) for prediction in own_predictions]
+            lines = [as_line(prediction, labelled_by) for prediction in own_predictions]
             texts[path] = json_lines(lines)
     return texts
 
@@ -141,34 +141,44 @@ def _as_subtitles(predictions: Sequence[Prediction]) -> str:
 
 
 def _as_table(predictions: Sequence[Prediction], labelled_by: str) -> str:
-    """Return a table with a row for each span, or one row that tells why a query has none."""
     rows = []
     for prediction in predictions:
-        shared_cells: dict[str, object] = {
-            "video": prediction.sample.video,
-            "query": prediction.sample.query,
-            "status": prediction.status.value,
-            "labelled_by": labelled_by,
-        }
-        if prediction.unread:
-            shared_cells["unread"] = prediction.unread
-        if prediction.remarks:
-            shared_cells["remarks"] = " ".join(prediction.remarks)
-        if prediction.error:
-            shared_cells["error"] = printable(prediction.error)
+        rows += table_rows(prediction, labelled_by)
+    return table_text(rows)
 
-        for span, confidence in prediction.scored_spans:
-            rows.append(shared_cells | span._asdict() | {"confidence": confidence})
 
-        if not prediction.scored_spans:
-            # Read back as a label, "none" means absent, and a blank means unknown.
-            time = NONE if prediction.status == Status.ABSENT else None
-            cells = {"start": time, "end": time, "confidence": prediction.confidence}
-            rows.append(shared_cells | cells)
+def table_text(rows: Sequence[JsonObject]) -> str:
+    """Return the rows as CSV."""
     return csv_text(rows, _TABLE_COLUMNS)
 
 
-def _as_line(prediction: Prediction, labelled_by: str) -> JsonObject:
+def table_rows(prediction: Prediction, labelled_by: str) -> list[JsonObject]:
+    """Return a row for each span, or one row that tells why the query has none."""
+    shared_cells: JsonObject = {
+        "video": prediction.sample.video,
+        "query": prediction.sample.query,
+        "status": prediction.status.value,
+        "labelled_by": labelled_by,
+    }
+    if prediction.unread:
+        shared_cells["unread"] = prediction.unread
+    if prediction.remarks:
+        shared_cells["remarks"] = " ".join(prediction.remarks)
+    if prediction.error:
+        shared_cells["error"] = printable(prediction.error)
+
+    if not prediction.scored_spans:
+        # Read back as a label, "none" means absent, and a blank means unknown.
+        time = NONE if prediction.status == Status.ABSENT else None
+        return [shared_cells | {"start": time, "end": time, "confidence": prediction.confidence}]
+
+    rows = []
+    for span, confidence in prediction.scored_spans:
+        rows.append(shared_cells | span._asdict() | {"confidence": confidence})
+    return rows
+
+
+def as_line(prediction: Prediction, labelled_by: str) -> JsonObject:
     """Return a prediction as a row of JSON Lines, which `score` and `train` can read."""
     line: JsonObject = dict(to_entry(prediction))
     if prediction.status != Status.FAILED:

@@ -26,29 +26,42 @@ from video_opd.utils.files import JsonObject
 class ModelLoader:
     """Reads the parts of one model, from a folder or from the hub."""
 
-    def __init__(self, location: str, *, trust_remote_code: bool) -> None:
+    def __init__(
+        self,
+        location: str,
+        *,
+        trust_remote_code: bool,
+        revision: str | None = None,
+        network_class: Any = AutoModelForImageTextToText,
+    ) -> None:
+        """`revision` is a commit on the hub. By default the latest is taken."""
         self._location = location
         self._trust_remote_code = trust_remote_code
+        self._revision = revision
+        self._network_class = network_class
 
     def config(self) -> Any:
         """Return the model's configuration."""
         with self._explain_failure():
             return AutoConfig.from_pretrained(
-                self._location, trust_remote_code=self._trust_remote_code
+                self._location, revision=self._revision, trust_remote_code=self._trust_remote_code
             )
 
     def processor(self) -> Any:
         """Return the model's processor, with its tokenizer and chat template."""
         with self._explain_failure():
             return AutoProcessor.from_pretrained(
-                self._location, trust_remote_code=self._trust_remote_code
+                self._location, revision=self._revision, trust_remote_code=self._trust_remote_code
             )
 
     def optional_json(self, file_name: str) -> JsonObject:
         """Return the content of one of the model's JSON files, or {} if it has no such file."""
         with self._explain_failure():
             path = cached_file(
-                self._location, file_name, _raise_exceptions_for_missing_entries=False
+                self._location,
+                file_name,
+                revision=self._revision,
+                _raise_exceptions_for_missing_entries=False,
             )
             if not path:
                 return {}
@@ -57,7 +70,7 @@ class ModelLoader:
     def blank_network(self, config: Any) -> Any:
         """Return the network with its shapes and no weights."""
         with self._explain_failure(), torch.device("meta"):
-            return AutoModelForImageTextToText.from_config(
+            return self._network_class.from_config(
                 config, trust_remote_code=self._trust_remote_code
             )
 
@@ -70,8 +83,9 @@ class ModelLoader:
             quantisation["quantization_config"] = self._quantisation(config, bits, dtype)
 
         with self._explain_failure():
-            network, report = AutoModelForImageTextToText.from_pretrained(
+            network, report = self._network_class.from_pretrained(
                 self._location,
+                revision=self._revision,
                 dtype=dtype,
                 device_map=device,
                 use_safetensors=True,  # never a pickle, which can run code

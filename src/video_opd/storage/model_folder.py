@@ -49,7 +49,7 @@ def weights_hash(name: str, suffixes: Collection[str] | None = None) -> str:
     """
     folder = Path(locate_model(name))
     if not folder.is_dir():
-        return _hub_commit(name)[:16]
+        return hub_commit(name)[:16]
 
     main_files = []
     other_files = []
@@ -104,7 +104,8 @@ def _spot_check(files: Sequence[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _hub_commit(name: str) -> str:
+def hub_commit(name: str) -> str:
+    """Return the latest commit of a model on the hub, or with no network the cached one."""
     from transformers.utils import cached_file  # slow to import
 
     try:

@@ -74,6 +74,9 @@ SCORES = Schema()
 COMPARISON = Schema()
 COMPARED_RUNS = Schema()
 
+# An index's folder
+INDEX = Schema()  # manifest.json, and with it the arrays
+
 # Others
 RESULT_CACHE = Schema()  # its version is a part of each file's name
 LABELS = Schema()

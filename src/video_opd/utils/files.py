@@ -143,7 +143,7 @@ def remove_temp_files(folder: Path) -> None:
 
 
 @contextmanager
-def lock_dir(folder: Path) -> Iterator[None]:
+def lock_dir(folder: Path, flag: str = "--out") -> Iterator[None]:
     """Create the folder, and keep a second job out of it while this one writes there."""
     from filelock import FileLock, Timeout  # slow to import
 
@@ -153,14 +153,14 @@ def lock_dir(folder: Path) -> Iterator[None]:
     except DiskFull:
         raise
     except OSError as error:
-        raise UserError(f"--out {folder} cannot be a folder: {error.strerror}.") from None
+        raise UserError(f"{flag} {folder} cannot be a folder: {error.strerror}.") from None
 
     try:
         with explain_full_disk(folder):
             acquired_lock = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
         raise UserError(
-            f"Another job is writing to {folder}. Wait for it, or give another --out."
+            f"Another job is writing to {folder}. Wait for it, or give another {flag}."
         ) from None
 
     # Some libraries write files of their own for the job, and do not say where they failed.

@@ -63,7 +63,7 @@ class _Job:
 
     def elapsed_text(self) -> str:
         """Return the time since the job began, as in "0:01:15 elapsed"."""
-        return f"{_as_clock(self._elapsed_seconds())} elapsed"
+        return f"{as_clock(self._elapsed_seconds())} elapsed"
 
     def estimate_text(self) -> str:
         """Return the time left and the latest note, or nothing until a unit has been timed."""
@@ -77,7 +77,7 @@ class _Job:
 
         seconds_in_all = seconds_per_unit * (self.total - self._done_before)
         seconds_left = max(0.0, seconds_in_all - elapsed)
-        return f"{_as_clock(seconds_left)} left  {self.note}".rstrip()
+        return f"{as_clock(seconds_left)} left  {self.note}".rstrip()
 
     def _elapsed_seconds(self) -> float:
         return time.monotonic() - self._start_time
@@ -255,7 +255,7 @@ class _Display:
             self._view.redraw()
 
 
-def _as_clock(seconds: float) -> str:
+def as_clock(seconds: float) -> str:
     """Return whole seconds as in "1:02:03"."""
     return str(timedelta(seconds=round(seconds)))
 

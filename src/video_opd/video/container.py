@@ -108,6 +108,11 @@ class Container:
             shifts[packet_index] = ticks * seconds_per_tick
         return shifts
 
+    @property
+    def can_seek(self) -> bool:
+        """Whether a late clip can be reached without decoding everything before it."""
+        return self._track.is_seekable and self._track.has_timestamps
+
     def close(self) -> None:
         """Close the file."""
         self._track.close()

@@ -34,10 +34,16 @@ def fingerprint_all(paths: Sequence[Path]) -> list[str]:
 
 def spot_check_all(paths: Sequence[Path]) -> list[str]:
     """Return the first half of each path's `fingerprint`, which reads little of a video."""
-    return hash_all("Checking videos", lambda path, _stop: _spot_check(path), paths)
+    return hash_all("Checking videos", lambda path, _stop: spot_check(path), paths)
 
 
-def _spot_check(path: Path) -> str:
+def spot_check_of(whole_fingerprint: str) -> str:
+    """Return the half of a fingerprint that `spot_check` gives."""
+    return whole_fingerprint[:_HEX_DIGITS]
+
+
+def spot_check(path: Path) -> str:
+    """Return the first half of a path's `fingerprint`, or else `UNREADABLE`."""
     with suppress(OSError):
         if path.is_dir():
             return _spot_check_folder(sorted(frames_in(path)))

@@ -1,0 +1,1 @@
+"""The index of an archive's frames, and ranked search in it."""
