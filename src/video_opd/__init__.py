@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         score,
         search,
         select,
+        serve,
         train,
         write_report,
     )
@@ -56,6 +57,7 @@ __all__ = [
     "score",
     "search",
     "select",
+    "serve",
     "split",
     "train",
     "write_report",

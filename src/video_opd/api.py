@@ -57,6 +57,9 @@ from video_opd.utils.errors import UserError
 from video_opd.utils.files import JsonObject, require_writable
 from video_opd.video.decoding import duration_of
 
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8765
+
 
 @propagate_early_errors()
 def train(config: Any = None, *, on_step: OnStep | None = None, **settings: Any) -> TrainSummary:
@@ -328,6 +331,30 @@ def search(
     name = None if model is None else model_name(model)
     hits = run_search(opened_index, distinct_queries, top, name, out_path, clips_folder)
     return [hit.to_entry() for hit in hits]
+
+
+def serve(
+    *,
+    index: PathLike | None = None,
+    model: Any = None,
+    labels: PathLike | None = None,
+    videos: PathLike | None = None,
+    columns: ColumnNames = None,
+    out: PathLike | None = None,
+    host: str = DEFAULT_HOST,
+    port: int = DEFAULT_PORT,
+    **settings: Any,
+) -> None:
+    """Serve the page that searches an index and reviews labels, until Ctrl-C."""
+    refuse_torchrun("serve")
+
+    # The other commands should not wait for FastAPI.
+    from video_opd.server.run import run_server
+    from video_opd.server.workspace import LabelSource, open_workspace
+
+    source = LabelSource(_optional_path(labels), _optional_path(videos), columns)
+    workspace = open_workspace(_optional_path(index), model, source, _optional_path(out), settings)
+    run_server(workspace, host, port)
 
 
 def write_report(folders: Any, videos: PathLike | None = None) -> Path:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from video_opd.cli import archive_commands, commands, file_commands
+from video_opd.cli import archive_commands, commands, file_commands, serve_command
 from video_opd.cli.options import PanelledCommand, StrictCommand
 from video_opd.distributed.launch import is_first_on_node
 from video_opd.utils.errors import UserError, printable
@@ -28,6 +28,7 @@ app = typer.Typer(
 app.command(cls=StrictCommand)(commands.demo)
 app.command(cls=PanelledCommand)(archive_commands.index)
 app.command(cls=PanelledCommand)(archive_commands.search)
+app.command(cls=PanelledCommand)(serve_command.serve)
 app.command(cls=PanelledCommand)(commands.train)
 app.command(cls=PanelledCommand)(commands.select)
 app.command(cls=PanelledCommand)(commands.compare)

@@ -2,14 +2,31 @@
 
 import shlex
 import threading
-from typing import Annotated
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from video_opd.config.model import InferenceOptions
+from video_opd.config.settings import warn_of_unused
+from video_opd.config.values import is_url, model_name
+from video_opd.data.readers import ColumnNames
 from video_opd.retrieval.index import Index
 from video_opd.review.review import Review
 from video_opd.server.catalog import Catalog
 from video_opd.server.work_queue import WorkQueue
+from video_opd.utils.errors import UserError
+
+
+@dataclass(frozen=True)
+class LabelSource:
+    """The labels to review, if there are any, and how to read them."""
+
+    file: Path | None = None
+    videos: Path | None = None
+    columns: ColumnNames = None
 
 
 class Workspace:
@@ -43,6 +60,48 @@ class Workspace:
         """The command that trains on what has been saved."""
         flags = ["--student", self._student, "--method", "sft", "--data", str(self.review.path)]
         return shlex.join(["video-opd", "train", *flags, "--out", "runs/reviewed"])
+
+
+def open_workspace(
+    index_folder: Path | None,
+    model: Any,
+    labels: LabelSource,
+    out: Path | None,
+    settings: Mapping[str, Any],
+) -> Workspace:
+    """Check the arguments of `serve`, and open its index and its labels. No model is loaded."""
+    if model is not None and not index_folder:
+        raise UserError(
+            "--model checks the results of a search, so it needs --index. "
+            "To review a model's labels, run `video-opd label`, and give its output as --labels."
+        )
+    if not index_folder and not labels.file:
+        raise UserError(
+            "There is nothing to show. Give --index to search the folder that "
+            "`video-opd index` made, or --labels to review a file."
+        )
+    if (labels.videos or labels.columns) and not labels.file:
+        raise UserError(
+            "--videos and --columns say how to read --labels. An index knows its own videos. "
+            "Leave them out, or give --labels."
+        )
+
+    index = None
+    if index_folder:
+        index = Index(index_folder, model, **settings)
+    else:
+        options = InferenceOptions.from_flat(**settings)
+        warn_of_unused(options.non_default(*settings), "without --model")
+
+    review = Review(
+        labels.file, videos=labels.videos, columns=labels.columns, index=index_folder, out=out
+    )
+
+    # A model on a server cannot be trained here.
+    student = None
+    if model is not None and not is_url(model_name(model)):
+        student = model_name(model)
+    return Workspace(review, index, has_labels=labels.file is not None, student=student)
 
 
 async def _workspace_of(request: Request) -> Workspace:

@@ -24,7 +24,7 @@ let hasStarted = false;
 
 // A search can take long, so no command waits for one.
 const pageCommands = {
-  "focus-search": () => byId("query").select(),
+  "focus-search": focusSearch,
   help: () => byId("keys").showModal(),
   copy: copyTrainCommand,
   undo: () => decisions.undo(),
@@ -63,6 +63,11 @@ function commandOf(name) {
     return entryCommands[name];
   }
   return pageCommands[name];
+}
+
+function focusSearch() {
+  byId("query").focus();
+  byId("query").select();
 }
 
 function skip(direction, event) {
