@@ -20,6 +20,7 @@ nav:
   - index.md
   - concepts.md
   - Guides:
+      - guides/reviewing.md
       - guides/data.md
       - guides/training.md
       - guides/predicting.md
@@ -39,5 +40,6 @@ nav:
       - reference/selection.md
       - reference/runs.md
       - reference/search.md
+      - reference/server.md
       - reference/scores.md
       - reference/limits.md

@@ -97,6 +97,7 @@ class FrameFolder:
         frames_before_end = math.ceil(self._end * self._rate - _INDEX_TOLERANCE)
         last_place = max(0, frames_before_end - 1)
         picture = None
+        loaded_index = None
 
         for time in times:
             place = math.floor((self._start + time) * self._rate + _INDEX_TOLERANCE)
@@ -106,7 +107,9 @@ class FrameFolder:
 
             # The previous picture stays on screen in place of one that cannot be read.
             try:
-                picture = _load_picture(self._files[index])
+                if not picture or index != loaded_index:
+                    picture = _load_picture(self._files[index])
+                    loaded_index = index
             except VideoError:
                 frame_end = (place + 1) / self._rate
                 self._unread.append(Span(frame_start, frame_end))

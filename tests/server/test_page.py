@@ -1,0 +1,269 @@
+"""The page, in a real Chromium."""
+
+import shlex
+import shutil
+import time
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import helpers
+import pytest
+from playwright.sync_api import expect
+from server import servers
+from server.servers import RATE, RED, label_row
+
+import video_opd
+
+pytestmark = pytest.mark.slow
+
+PATIENCE_SECONDS = 120  # a busy machine takes long to start torch
+expect.set_options(timeout=1000 * PATIENCE_SECONDS)
+
+# This reads the bars along the top of the picture that the browser is showing.
+FRAME_NUMBER_SCRIPT = """(video) => {
+  if (video.seeking || video.readyState < 2) return null;
+  const canvas = new OffscreenCanvas(96, 96).getContext("2d");
+  canvas.drawImage(video, 0, 0, 96, 96);
+  let number = 0;
+  for (let bit = 0; bit < 12; bit++) {
+    if (canvas.getImageData(8 * bit + 4, 3, 1, 1).data[0] > 127) number += 1 << bit;
+  }
+  return number;
+}"""
+
+
+@pytest.fixture
+def open_tab(chromium):
+    """Return a function that opens a link. Afterwards no script may have failed or been blocked."""
+    contexts = []
+    faults = []
+
+    def note_blocked(message):
+        if "Content Security Policy" in message.text or "Trusted" in message.text:
+            faults.append(message.text)
+
+    def open_tab(link, width=1000, **options):
+        context = chromium.new_context(viewport={"width": width, "height": 700}, **options)
+        contexts.append(context)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", note_blocked)
+        page.goto(link)
+        return page
+
+    yield open_tab
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def page_for(app_for, open_tab):
+    """Return a function that opens the page of a server in this process."""
+    with ExitStack() as running:
+
+        def page_for(labels=None, index=None, token=None, **options):
+            link = running.enter_context(servers.in_thread(app_for(labels, index, token)))
+            return open_tab(f"{link}/?token={token}" if token else link, **options)
+
+        yield page_for
+
+
+def frames_shown(page):
+    """Yield the number of the frame on screen, again and again, until the patience runs out."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        number = page.locator("#video").evaluate(FRAME_NUMBER_SCRIPT)
+        if number is not None:
+            yield number
+        time.sleep(0.03)
+
+
+def expect_frame(page, number):
+    assert number in frames_shown(page)
+
+
+def press(page, keys):
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def search(page, query):
+    page.get_by_role("searchbox").fill(query)
+    page.get_by_role("searchbox").press("Enter")
+
+
+def expect_counts(page, accepted, rejected):
+    expect(page.locator("#counts")).to_contain_text(f"{accepted} accepted · {rejected} rejected")
+
+
+def span_shown(page):
+    return tuple(float(page.locator(edge).input_value()) for edge in ("#start", "#end"))
+
+
+def centre_of(page, selector):
+    page.locator(selector).scroll_into_view_if_needed()
+    box = page.locator(selector).bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def test_search_play_correct_kill_restart_and_train(
+    open_tab, recording, encoder, demo, cli, tmp_path
+):
+    index = tmp_path / "index"
+    video_opd.index(recording, index=index, encoder=str(encoder))
+    blue_row = label_row(recording, 10, 12, 0.7, "the blue square")
+    labels = helpers.write_rows(tmp_path / "labels.jsonl", [blue_row])
+    original_bytes = labels.read_bytes()
+
+    with servers.in_process("--index", index, "--labels", labels, "--port", 0) as server:
+        page = open_tab(server.link)
+        search(page, RED)
+        expect(page.locator("#title")).to_have_text(RED)
+        expect(page.locator(".card img").first).to_have_class("loaded")
+
+        # The best hit is a red square, and it plays.
+        start, end = span_shown(page)
+        assert 4 < (start + end) / 2 < 8 or 14 < (start + end) / 2 < 17
+        assert any(start + 0.3 < number / RATE < end for number in frames_shown(page))
+
+        # By keyboard, its start goes 1.1 s earlier, and the picture is the one of that time.
+        press(page, "Shift+Q q")
+        expect_frame(page, round((start - 1.1) * RATE))
+        press(page, "a")
+        expect_counts(page, 1, 0)
+        corrected = (round(start - 1.1, 3), end)
+
+        # By mouse, the second hit's end is dragged outwards.
+        expect(page.locator(".card").nth(1)).to_have_attribute("aria-selected", "true")
+        _, proposed_end = span_shown(page)
+        x, y = centre_of(page, "#end-handle")
+        page.mouse.move(x, y)
+        page.mouse.down()
+        page.mouse.move(x + 60, y, steps=2)
+        page.mouse.up()
+        dragged = span_shown(page)
+        assert dragged[1] > proposed_end + 0.5
+        page.get_by_role("button", name="Accept").click()
+        expect_counts(page, 2, 0)
+
+        # A second tab decides the label first, so the first tab's decision on it is refused.
+        page.get_by_role("button", name="To review").click()
+        expect(page.locator("#title")).to_have_text("the blue square")
+        other_tab = open_tab(server.link)
+        other_tab.get_by_role("button", name="Accept").click()
+        expect_counts(other_tab, 3, 0)
+        other_tab.close()
+        press(page, "r")
+        expect(page.locator("#message")).to_contain_text("Another tab")
+        expect(page.locator("#state")).to_have_text("Accepted")
+
+    # The server has been killed with SIGKILL.
+    expect(page.locator("#offline")).to_contain_text("video-opd serve")
+    press(page, "r")
+    expect(page.locator("#message")).to_contain_text("Try again when the server is back")
+
+    with servers.in_process("--labels", labels, "--port", urlsplit(server.link).port):
+        expect(page.locator("#offline")).to_be_hidden()
+        expect_counts(page, 3, 0)
+        press(page, "r")
+        expect_counts(page, 2, 1)
+        command = shlex.split(page.locator("#train-command").inner_text())
+        saved_file = page.locator("#saved-file").inner_text()
+        page.close()
+
+    samples = video_opd.load_samples(saved_file)
+    saved_spans = [span for sample in samples for span in sample.label_in_video or ()]
+    assert sorted(saved_spans) == sorted([corrected, dragged])
+    assert labels.read_bytes() == original_bytes
+
+    # Of a flag that stands twice, the last counts.
+    run = tmp_path / "run"
+    done = cli(*command[1:], *helpers.flags(student=demo.student, out=run, steps=1))
+    assert done.code == 0, done.err
+    assert helpers.metrics(run, "grad_norm")[0] > 0
+
+
+def test_a_span_loops_across_segments_and_at_the_videos_end(page_for, recording, tmp_path):
+    rows = [label_row(recording, 5.5, 6.5, 0.1), label_row(recording, 19.2, 20, 0.2, "the end")]
+    page = page_for(helpers.write_rows(tmp_path / "loops.jsonl", rows))
+
+    for first, last in [(55, 64), (192, 199)]:
+        assert any(last - 3 <= number <= last for number in frames_shown(page))
+        assert any(first <= number <= first + 3 for number in frames_shown(page))
+        press(page, "j")
+
+
+def test_a_whole_review_needs_no_mouse(page_for, labels):
+    page = page_for(labels)
+    expect_frame(page, 145)
+
+    # A span is added far from the label, under a query of its own.
+    press(page, "Space Shift+ArrowLeft Shift+ArrowLeft ArrowRight n")
+    expect_frame(page, 10)
+    page.get_by_label("What happens in the new span").focus()
+    page.keyboard.type(" again")
+    press(page, "Enter ArrowRight ArrowRight ArrowRight e a")
+    expect(page.locator("[aria-selected=true]")).to_contain_text("square again")
+    expect(page.locator("#message")).to_have_text("Added 0:01.0 – 0:04.0.")
+
+    press(page, "u")
+    expect(page.locator(".card")).to_have_count(3)
+
+    press(page, "r r u a a")
+    expect(page.locator("#empty")).to_contain_text("Nothing is left to review")
+    expect_counts(page, 2, 1)
+
+
+def test_in_a_narrow_window_an_edge_is_dragged_by_touch(page_for, labels):
+    page = page_for(labels, width=360, has_touch=True, token="a-token-for-this-test")
+    expect_frame(page, 145)
+
+    x, y = centre_of(page, "#start-handle")
+    browser = page.context.new_cdp_session(page)
+    for kind, xs in [("touchStart", [x]), ("touchMove", [x - 60]), ("touchEnd", [])]:
+        points = [{"x": touched_x, "y": y} for touched_x in xs]
+        browser.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    expect(page.locator("#state")).to_contain_text("Not saved")
+    assert 11 < span_shown(page)[0] < 13
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert "token" not in page.url
+
+
+def test_a_long_file_is_paged_and_no_item_is_passed_over(page_for, recording, tmp_path):
+    rows = [label_row(recording, 1, 2, number / 100, f"query {number}") for number in range(53)]
+    page = page_for(helpers.write_rows(tmp_path / "long.jsonl", rows), reduced_motion="reduce")
+    expect(page.locator(".card")).to_have_count(50)
+
+    press(page, "a r")
+    page.get_by_role("button", name="More").click()
+    expect(page.locator(".card .query")).to_have_text(["query 50", "query 51", "query 52"])
+
+
+def test_loading_changes_and_no_results_each_say_what_to_do(page_for, index):
+    index.may_load.clear()
+    index.message = "Run video-opd index."
+    page = page_for(index=index)
+    expect(page.locator("#loading")).to_be_visible()
+    expect(page.locator("#changes")).to_have_text(index.message)
+
+    search(page, "<b>a dog</b>")
+    expect(page.locator("#empty-title")).to_have_text("Searching for “<b>a dog</b>”…")
+    index.may_load.set()
+    expect(page.locator("#empty-advice")).to_contain_text("Try other words")
+
+
+def test_an_unreadable_video_is_named_as_text_and_can_be_tried_again(page_for, recording, tmp_path):
+    markup = "<img src=x onerror=alert(1)>"
+    video = tmp_path / f"{markup}.ts"
+    video.write_text("not yet copied")
+    rows = [label_row(video, 4, 8, 0.5, markup)]
+    page = page_for(helpers.write_rows(tmp_path / "a.jsonl", rows), reduced_motion="reduce")
+
+    expect(page.get_by_role("alert")).to_contain_text(f"{markup}.ts is not a video")
+    expect(page.locator("#title")).to_have_text(markup)
+
+    shutil.copy(recording, video)
+    page.get_by_role("button", name="Try again").click()
+    expect_frame(page, 40)
