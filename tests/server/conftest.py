@@ -1,3 +1,5 @@
+"""A recording with its labels, apps that serve them, and a browser."""
+
 import os
 import shutil
 import threading

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from http import HTTPStatus
 from pathlib import Path
 
@@ -18,7 +18,8 @@ _ID_DIGITS = 24
 class Catalog:
     """Gives each video an id, which stays the same when the server is started again."""
 
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._common_folder = _common_folder(paths)
         self._videos: dict[str, ClipRef] = {}
         for path in paths:
             self.admit(path)
@@ -31,6 +32,10 @@ class Catalog:
         if frame_rate or video_id not in self._videos:
             self._videos[video_id] = ClipRef(path, None, frame_rate)
         return video_id
+
+    def short_name(self, name: str) -> str:
+        """Return a video's name without the folders that all the videos are in."""
+        return name.removeprefix(self._common_folder)
 
     def video(self, video_id: str) -> ClipRef:
         """Return the video that has this id."""
@@ -48,3 +53,9 @@ class Catalog:
         except OSError as error:
             raise VideoError(f"{video.path} cannot be opened ({error.strerror}).") from None
         return Footage(video, status.st_mtime_ns, status.st_size)
+
+
+def _common_folder(paths: Sequence[Path]) -> str:
+    """Return the text that all the paths begin with, up to and with its last separator."""
+    prefix = os.path.commonprefix([str(path) for path in paths])
+    return prefix[: prefix.rfind(os.sep) + 1]

@@ -165,7 +165,7 @@ async def _read_body(request: Request) -> bytes:
         if len(body) > MAX_BODY_BYTES:
             raise HTTPException(
                 HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-                f"The request is larger than {MAX_BODY_BYTES:,} bytes. Send one decision at a time.",
+                f"The request has over {MAX_BODY_BYTES:,} bytes. Send one decision at a time.",
                 {"Connection": "close"},
             )
     return bytes(body)

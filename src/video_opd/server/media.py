@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from video_opd.grounding.spans import Span
@@ -83,7 +84,7 @@ def thumbnail(footage: Footage, time: float) -> bytes:
 
 @lru_cache(_CACHED_SEGMENTS)
 def segment(footage: Footage, index: int) -> bytes:
-    """Return one segment as silent H.264 in a fragmented MP4. Its times count from its own start."""
+    """Return a segment as silent H.264 in a fragmented MP4, with times from its own start."""
     file = io.BytesIO()
     with (
         closing(open_clip(footage.part(index * SEGMENT_SECONDS, SEGMENT_SECONDS))) as reader,
@@ -92,10 +93,12 @@ def segment(footage: Footage, index: int) -> bytes:
         size = _fitted_size(reader.size, _SEGMENT_SIDE)
         stream = _add_stream(output, size)
         scaler = Scaler(reader, size)
+        reformatter = VideoReformatter()
 
         packets = []
         for shown in _distinct_frames(reader):
-            packets += stream.encode(_to_yuv(scaler.to_rgb(shown.frame), shown.time))
+            pixels = scaler.to_rgb(shown.frame)
+            packets += stream.encode(_to_yuv(pixels, shown.time, reformatter))
         packets += stream.encode()
 
         _stretch_to_fill(packets, reader.duration)
@@ -136,9 +139,9 @@ def _distinct_frames(reader: VideoReader) -> Iterator[TimedFrame]:
             yield shown
 
 
-def _to_yuv(pixels: np.ndarray, time: float) -> av.VideoFrame:
+def _to_yuv(pixels: np.ndarray, time: float, reformatter: VideoReformatter) -> av.VideoFrame:
     rgb_frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
-    frame = rgb_frame.reformat(format="yuv420p", dst_colorspace="ITU709", threads=1)
+    frame = reformatter.reformat(rgb_frame, format="yuv420p", dst_colorspace="ITU709", threads=1)
     frame.time_base = Fraction(1, _TICKS_PER_SECOND)
     frame.pts = _ticks(time)
     return frame

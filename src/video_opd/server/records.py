@@ -83,9 +83,9 @@ class ItemRecord(BaseModel):
         video_id = None
         if item.path:
             video_id = catalog.admit(item.path, item.frame_rate)
-        return cls.model_validate(
-            vars(item) | {"video": video_id, "video_name": item.video} | overrides
-        )
+
+        video_fields = {"video": video_id, "video_name": catalog.short_name(item.video)}
+        return cls.model_validate(vars(item) | video_fields | overrides)
 
 
 class HitRecord(ItemRecord):

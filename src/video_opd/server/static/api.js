@@ -1,17 +1,18 @@
 // The server's JSON API.
 
-export const SERVER_GONE =
+const SERVER_GONE =
   "The server does not answer. Every decision so far is saved. " +
   "Run video-opd serve again, and this page will reconnect.";
 
-const CONFLICT = 409;
+const BAD_REQUEST = 400;
 
 /** A request has failed. After a conflict, `item` is what another tab has made of the item. */
 export class ApiError extends Error {
-  constructor(message, { item = null, isServerGone = false } = {}) {
+  constructor(message, status = null, item = null) {
     super(message);
     this.item = item;
-    this.isServerGone = isServerGone;
+    this.isServerGone = status === null;
+    this.isMistake = status === BAD_REQUEST; // so asking again would not help
   }
 }
 
@@ -27,7 +28,7 @@ async function request(path, options) {
   try {
     response = await fetch(`/api/${path}`, options);
   } catch {
-    throw new ApiError(SERVER_GONE, { isServerGone: true });
+    throw new ApiError(SERVER_GONE);
   }
   if (response.ok) {
     return response;
@@ -35,8 +36,7 @@ async function request(path, options) {
 
   const unexplained = { detail: "The server has failed. Its terminal says why." };
   const body = await response.json().catch(() => unexplained);
-  const item = response.status === CONFLICT ? body.item : null;
-  throw new ApiError(body.detail, { item });
+  throw new ApiError(body.detail, response.status, body.item);
 }
 
 /** Return what the server answers. The `signal` can withdraw the request. */

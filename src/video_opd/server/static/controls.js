@@ -91,7 +91,7 @@ function inTurn(run) {
 
 /** Return the command that a key stands for, unless the key is meant for something else. */
 function commandNameOf(event) {
-  const key = event.key.toLowerCase();
+  const key = latinKeyOf(event);
   const isTyping = event.target.matches("input:not([type=range])");
   const pressesButton = key === " " && event.target.matches("button");
   if (isTyping || pressesButton || event.defaultPrevented || byId("keys").open) {
@@ -102,6 +102,12 @@ function commandNameOf(event) {
     return key === "z" && !event.shiftKey ? "undo" : undefined;
   }
   return event.altKey ? undefined : COMMAND_OF_KEY[key];
+}
+
+/** Return the key's name. On a keyboard for another script, a letter goes by its place. */
+function latinKeyOf({ key, code }) {
+  const isOtherScript = /^[^\p{ASCII}]$/u.test(key) && code.startsWith("Key");
+  return (isOtherScript ? code.at(-1) : key).toLowerCase();
 }
 
 /** Hand the keys back to the list once the person is done with a text field. */

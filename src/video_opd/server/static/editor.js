@@ -3,7 +3,7 @@
 import { byId, setText, showText } from "./dom.js";
 import { formatSpan, formatTime } from "./format.js";
 import { Player } from "./player.js";
-import { edgeOf, spanFrom, withEdgeMoved } from "./spans.js";
+import { edgeOf, spanFrom, toHundredths, withEdgeMoved } from "./spans.js";
 import { Timeline } from "./timeline.js";
 
 const FINE_SECONDS = 0.1;
@@ -13,7 +13,7 @@ const COARSE_SECONDS = 1;
 const INWARDS_SECONDS = { start: 0.002, end: -0.002 };
 
 const NOT_FOUND = new Error("This video was not found. Start the server with --videos FOLDER.");
-const HOW_TO_MARK = "mark it with Start here and End here, and accept";
+const HOW_TO_MARK = "mark its start and its end with Here, and accept";
 const QUESTIONS = {
   none: `The label says that this never happens. Accept if that is so. Otherwise ${HOW_TO_MARK}.`,
   unlabelled: `This query has no label yet. Find the moment, ${HOW_TO_MARK}.`,
@@ -75,7 +75,7 @@ export class Editor {
 
   /** Load the video again, after it has failed. */
   retry() {
-    if (this.player.error && this.#entry?.record.video) {
+    if (this.player.hasFailed && this.#entry?.record.video) {
       this.player.open(this.#entry.record.video, this.#entry.startTime + INWARDS_SECONDS.start);
     }
   }
@@ -109,9 +109,15 @@ export class Editor {
     }
   }
 
+  /** Put an edge where the player is. */
+  putEdgeHere(edge) {
+    this.putEdge(edge, toHundredths(this.player.time));
+  }
+
   /** Return a first guess at a span that begins where the player is. */
   spanAtPlayhead() {
-    return spanFrom("start", this.player.time, [0, this.player.duration ?? Infinity]);
+    const { time, duration } = this.player;
+    return spanFrom("start", toHundredths(time), [0, duration ?? Infinity]);
   }
 
   /** Take a span as the entry's draft, and stop on the frame at the edge that has moved. */
@@ -169,6 +175,8 @@ export class Editor {
     byId("preparing").hidden = !isWaiting;
     byId("video-error").hidden = !error;
     setText(byId("video-error-text"), error?.message ?? "");
+    byId("file-advice").hidden = !error?.isMistake;
+    byId("retry").hidden = error === NOT_FOUND;
     setText(byId("play-label"), isPlaying ? "Pause" : "Play");
 
     const length = duration === null ? "…" : formatTime(duration, 0);

@@ -73,7 +73,8 @@ function fillCard(card, entry, rank) {
   const texts = {
     rank: formatCount(rank),
     query,
-    name: name.split(/[\\/]/).at(-1),
+    // Cameras often give their files the same names, and then only the folder tells them apart.
+    name: name.split(/[\\/]/).slice(-2).join("/"),
     times: entry.span ? formatSpan(entry.span) : WITHOUT_SPAN[kind],
     score: entry.scoreLabel,
     badge: entry.stateLabel,

@@ -22,7 +22,7 @@ const { player } = editor;
 
 let hasStarted = false;
 
-// A search can take long, so no command waits for one.
+// Later commands wait for a promise that is returned. A search can take long, so `void` hides it.
 const pageCommands = {
   "focus-search": focusSearch,
   help: () => byId("keys").showModal(),
@@ -46,10 +46,10 @@ const entryCommands = {
   add: addSpan,
   "start-earlier": (event) => editor.nudge("start", -1, event),
   "start-later": (event) => editor.nudge("start", 1, event),
-  "start-here": () => editor.putEdge("start", player.time),
+  "start-here": () => editor.putEdgeHere("start"),
   "end-earlier": (event) => editor.nudge("end", -1, event),
   "end-later": (event) => editor.nudge("end", 1, event),
-  "end-here": () => editor.putEdge("end", player.time),
+  "end-here": () => editor.putEdgeHere("end"),
   play: () => player.setPlaying(!player.isPlaying),
   video: () => player.setPlaying(!player.isPlaying),
   replay: () => player.replay(),

@@ -6,6 +6,9 @@ import { Stream } from "./stream.js";
 // A browser may report a time that is a little before the one that was sought.
 const TOLERANCE_SECONDS = 0.001;
 
+// A hidden tab gets no animation frames, but it does get these.
+const MEDIA_EVENTS = ["loadeddata", "timeupdate", "seeked", "waiting", "playing", "ended"];
+
 export class Player extends EventTarget {
   /** Why the video cannot be played, or null. */
   error = null;
@@ -23,8 +26,7 @@ export class Player extends EventTarget {
     super();
     this.#element = element;
 
-    // A hidden tab gets no animation frames, but it does get these.
-    for (const name of ["timeupdate", "seeked", "waiting", "canplay", "playing", "ended"]) {
+    for (const name of MEDIA_EVENTS) {
       element.addEventListener(name, () => this.#update());
     }
     element.addEventListener("error", () => {
@@ -45,9 +47,15 @@ export class Player extends EventTarget {
     return this.#wantsToPlay;
   }
 
+  /** Whether any of the video has failed to load, even a part that is not reached yet. */
+  get hasFailed() {
+    return Boolean(this.error || this.#stream?.hasFailures);
+  }
+
   get isWaiting() {
-    const hasPicture = this.#element.readyState >= HTMLMediaElement.HAVE_CURRENT_DATA;
-    return !this.error && (!hasPicture || this.#element.seeking);
+    const { readyState, seeking, HAVE_CURRENT_DATA, HAVE_FUTURE_DATA } = this.#element;
+    const neededState = this.#wantsToPlay ? HAVE_FUTURE_DATA : HAVE_CURRENT_DATA;
+    return !this.error && (seeking || readyState < neededState);
   }
 
   get #hasMetadata() {
@@ -65,7 +73,7 @@ export class Player extends EventTarget {
 
   /** Show a video from `time` on. What is loaded of the same video is kept. */
   async open(video, time) {
-    if (this.#stream?.video === video && !this.error) {
+    if (this.#stream?.video === video && !this.hasFailed) {
       this.seek(time);
       return;
     }

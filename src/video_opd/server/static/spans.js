@@ -12,6 +12,11 @@ function rounded(time) {
   return Math.round(time * 1000) / 1000;
 }
 
+/** Return a time that was pointed at, without the digits that nobody has meant. */
+export function toHundredths(time) {
+  return Math.round(time * 100) / 100;
+}
+
 /** Return the span with its "start" or "end" moved. That stops at the other edge and the limits. */
 export function withEdgeMoved([start, end], edge, time, [earliest, latest]) {
   if (edge === "start") {

@@ -8,6 +8,7 @@ import * as api from "./api.js";
 const SEGMENT_TYPE = 'video/mp4; codecs="avc1.42C01F"';
 const SEGMENTS_AHEAD = 3;
 const MAX_LOADED_SEGMENTS = 20;
+const STALL_SECONDS = 0.5; // a browser stops up to this long before the end of what it has
 
 // An iPhone has only the managed kind.
 const Source = window.MediaSource ?? window.ManagedMediaSource;
@@ -25,6 +26,7 @@ export class Stream {
   #source;
   #buffer;
   #loaded = new Set(); // the segments' numbers, oldest first
+  #failures = new Map(); // the errors of the segments that cannot be read, by number
   #isFilling = false;
   #closing = new AbortController();
 
@@ -57,6 +59,10 @@ export class Stream {
     this.#buffer = this.#source.addSourceBuffer(SEGMENT_TYPE);
   }
 
+  get hasFailures() {
+    return this.#failures.size > 0;
+  }
+
   close() {
     this.#closing.abort();
   }
@@ -74,7 +80,8 @@ export class Stream {
     try {
       while (!this.#closing.signal.aborted) {
         const wanted = this.#upcomingSegments(playhead());
-        const missing = wanted.find((number) => !this.#loaded.has(number));
+        const missing = wanted.find((number) => this.#isUntried(number));
+        this.#throwIfUnreadable(playhead().time);
         if (missing === undefined) {
           return true;
         }
@@ -84,6 +91,19 @@ export class Stream {
       return false;
     } finally {
       this.#isFilling = false;
+    }
+  }
+
+  #isUntried(number) {
+    return !this.#loaded.has(number) && !this.#failures.has(number);
+  }
+
+  /** Damage further on must not hide a span that can be played, so it is told on arrival. */
+  #throwIfUnreadable(time) {
+    for (const number of [this.#segmentAt(time), this.#segmentAt(time + STALL_SECONDS)]) {
+      if (this.#failures.has(number)) {
+        throw this.#failures.get(number);
+      }
     }
   }
 
@@ -97,7 +117,7 @@ export class Stream {
       numbers.push(last >= loopsAfter ? this.#segmentAt(start) : last + 1);
     }
 
-    // A browser stops a little before the end of what it has, so the loop needs some more.
+    // Without the footage just after a loop, the browser would stall short of its end.
     numbers.push(this.#segmentAt(time + this.#segmentSeconds));
     return numbers;
   }
@@ -108,7 +128,14 @@ export class Stream {
   }
 
   async #load(number) {
-    const bytes = await api.segment(this.video, number, this.#closing.signal);
+    let bytes;
+    try {
+      bytes = await api.segment(this.video, number, this.#closing.signal);
+    } catch (error) {
+      this.#failures.set(number, error);
+      return;
+    }
+
     this.#buffer.timestampOffset = number * this.#segmentSeconds;
     this.#buffer.appendBuffer(bytes);
     await nextEvent(this.#buffer, "updateend");

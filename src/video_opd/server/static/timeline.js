@@ -2,7 +2,7 @@
 
 import { byId } from "./dom.js";
 import { formatTime } from "./format.js";
-import { clamp, edgeOf } from "./spans.js";
+import { clamp, edgeOf, toHundredths } from "./spans.js";
 
 const MIN_CONTEXT_SECONDS = 4;
 const MIN_TICK_PIXELS = 64;
@@ -153,8 +153,4 @@ export class Timeline {
 /** Return the seconds to show on each side of a stretch of this length. */
 function contextFor(seconds) {
   return Math.max(MIN_CONTEXT_SECONDS, seconds / 2);
-}
-
-function toHundredths(time) {
-  return Math.round(time * 100) / 100;
 }
