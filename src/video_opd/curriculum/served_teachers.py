@@ -10,8 +10,7 @@ from random import Random
 from video_opd.backends.chat import ChatBackend
 from video_opd.backends.protocols import Backend
 from video_opd.config.values import is_url
-from video_opd.data.filters import normalize_query
-from video_opd.data.samples import Sample, group_by_video
+from video_opd.data.samples import Sample, group_by_video, normalize_query
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.inference.model_set import ModelSet
 from video_opd.utils.errors import VideoError

@@ -12,8 +12,7 @@ from video_opd.curriculum.check_report import (
     FailureExample,
     PassRate,
 )
-from video_opd.data.filters import normalize_query
-from video_opd.data.samples import Sample, Spans, TeacherVerdict
+from video_opd.data.samples import Sample, Spans, TeacherVerdict, normalize_query
 from video_opd.grounding.metrics import roc_auc
 from video_opd.inference.checks import CHECKS, Check
 
@@ -155,10 +154,11 @@ def _failure(answer: CheckedAnswer, scores: dict[Check, float], config: CheckCon
     if answer.spans is None:
         return "no span"
 
-    # A label is better evidence than consistency, so it decides alone.
-    if answer.sample.labelled:
+    # A label is better evidence than consistency, so it decides alone. So does a rejection.
+    names_rejected_span = any(map(answer.sample.is_ruled_out, answer.spans))
+    if answer.sample.labelled or names_rejected_span:
         iou = answer.sample.score(answer.spans, sets=config.sets)
-        return "label" if iou < config.label_threshold else None
+        return "label" if names_rejected_span or iou < config.label_threshold else None
     if not scores:
         return "no label"
 

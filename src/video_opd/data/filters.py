@@ -6,23 +6,19 @@ probably absent.
 
 import logging
 import math
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from random import Random
 
 from video_opd.config.data import LabelOptions, RowOptions
+from video_opd.data.decisions import apply_decisions
 from video_opd.data.readers import DataSource, describe_data
-from video_opd.data.samples import BY_GUESS, Sample, VideoSamples, group_by_video
+from video_opd.data.samples import BY_GUESS, Sample, VideoSamples, group_by_video, normalize_query
+from video_opd.grounding.sets import merge_spans
 from video_opd.grounding.spans import Span
 
 log = logging.getLogger(__name__)
-
-
-def normalize_query(query: str) -> str:
-    """Return the query without what differs between two ways of typing it."""
-    return unicodedata.normalize("NFC", query).casefold().rstrip(".")
 
 
 def valid_queries(samples: Iterable[Sample]) -> list[Sample]:
@@ -40,6 +36,7 @@ def apply_row_options(samples: Sequence[Sample], options: RowOptions) -> list[Sa
 
 def as_occurrences(samples: Sequence[Sample], *, join_rows: bool | None) -> list[Sample]:
     """Join the rows of one video and query. By default, a published set's rows stay apart."""
+    samples = apply_decisions(samples)
     if join_rows is None:
         # A published set's official scores count each row by itself.
         own_rows = [sample for sample in samples if not sample.published]
@@ -96,11 +93,16 @@ def _merged(rows: Sequence[Sample]) -> Sample:
         spans += row.spans
         says_none = says_none or row.absent
 
+    # Two hits that a person accepted may show one event.
+    if any(row.decision for row in rows):
+        spans = merge_spans(spans)
+
     least_sure = min(rows, key=_confidence_rank)
     return replace(
         rows[0],
         spans=tuple(dict.fromkeys(spans)),  # each once, in order
         absent=says_none and not spans,
+        partial=any(row.partial for row in rows),
         labelled_by=least_sure.labelled_by,
         confidence=least_sure.confidence,
     )
@@ -126,7 +128,7 @@ def mark_partial(samples: Sequence[Sample], *, exhaustive: bool) -> list[Sample]
     marked = []
     for sample in samples:
         # A model that labelled a video has searched all of it, unless some could not be read.
-        was_searched_fully = sample.by_model and not sample.unread
+        was_searched_fully = sample.by_model and not (sample.unread or sample.partial)
         is_partial = bool(sample.spans) and not was_searched_fully
         marked.append(replace(sample, partial=is_partial))
     return marked
@@ -188,7 +190,9 @@ def filter_by_confidence(samples: Sequence[Sample], options: LabelOptions) -> li
 
 def with_negatives(samples: Sequence[Sample], share: float) -> list[Sample]:
     """Give each video other videos' queries as absent, `share` times as many as it has itself."""
-    groups = group_by_video(valid_queries(samples))
+    # Further queries that are absent from a rejected stretch would make short clips mean none.
+    asked = [sample for sample in valid_queries(samples) if not sample.is_rejected_stretch]
+    groups = group_by_video(asked)
 
     wording_of = {}  # one way of writing each normalized query
     for group in groups:
@@ -237,4 +241,7 @@ def _guessed_absent(neighbour: Sample, query: str) -> Sample:
         repeat=0,
         labelled_by=BY_GUESS,
         confidence=None,
+        partial=False,
+        decision=None,
+        ruled_out=(),
     )

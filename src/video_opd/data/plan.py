@@ -165,7 +165,9 @@ def make_plan(
     some other teacher answers with sets.
     """
     usable = valid_queries(samples)
-    lengths = measure_lengths(usable)
+
+    # A rejected stretch is as long as a wrong guess was, which says nothing of the videos.
+    lengths = measure_lengths([sample for sample in usable if not sample.is_rejected_stretch])
 
     # The rate limits the window's length, and windows bring queries whose answer is none.
     fps = _choose_fps(lengths, model, overrides)

@@ -6,12 +6,13 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from video_opd.data import stamps
 from video_opd.grounding.sets import mean_match, set_iou
-from video_opd.grounding.spans import Span, best_match, iou
+from video_opd.grounding.spans import Span, best_match, intersection, iou
 from video_opd.utils.errors import UserError, is_text
 from video_opd.utils.files import JsonObject
 from video_opd.video.clip_ref import ClipRef
@@ -29,6 +30,7 @@ _DERIVED_COLUMNS = (
     stamps.STAMP_COLUMN,
     stamps.PROBLEM_COLUMN,
     stamps.UNREAD_COLUMN,
+    stamps.DECISION_COLUMN,
     *stamps.WINDOW_COLUMNS,
     "model_spans",
 )
@@ -39,6 +41,23 @@ Spans = tuple[Span, ...]  # an empty one says that the query does not occur
 def shift_spans(spans: Iterable[Span], seconds: float) -> Spans:
     """Return the spans, each moved later by so many seconds."""
     return tuple(span.shifted(seconds) for span in spans)
+
+
+def clashes(span: Span, others: Iterable[Span]) -> bool:
+    """Return whether the span and one of the others share at least half of the shorter one."""
+    for other in others:
+        shared = intersection(span, other)
+        if shared and 2 * shared.length >= min(span.length, other.length):
+            return True
+    return False
+
+
+class ReviewDecision(StrEnum):
+    """What a person decided about a row in a review."""
+
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"  # the query does not occur in the row's clip
+    LEFT_OUT = "left out"  # the row says nothing, and only a review reads it
 
 
 class Choice(NamedTuple):
@@ -98,6 +117,8 @@ class Sample:
     labelled_by: str = ""
     confidence: float | None = None  # of the model that labelled it
     unread: Spans = ()  # what could not be read when it was labelled, from the video's start
+    decision: ReviewDecision | None = None
+    ruled_out: Spans = ()  # what a person rejected for its query, from the video's start
 
     # Where its row came from
     location: SourceLocation = _NO_LOCATION
@@ -144,6 +165,11 @@ class Sample:
         if not self.clip:
             return self.spans
         return shift_spans(self.spans, self.clip.start)
+
+    @property
+    def is_rejected_stretch(self) -> bool:
+        """Whether its clip is a span that a person rejected, and so no video of a usual length."""
+        return self.decision == ReviewDecision.REJECTED and self.absent
 
     @property
     def scorable(self) -> bool:
@@ -201,6 +227,11 @@ class Sample:
         if self.clip:
             return f"{self.video_name} from {self.clip.start} to {self.clip.end} s"
         return self.video_name
+
+    def is_ruled_out(self, span: Span) -> bool:
+        """Return whether a person has rejected this span, which counts from the clip's start."""
+        offset = self.clip.start if self.clip else 0.0
+        return clashes(span.shifted(offset), self.ruled_out)
 
     def iou(self, predicted: Sequence[Span]) -> float:
         """Return the IoU of the first predicted span with the labelled span that suits it best."""
@@ -262,6 +293,7 @@ class Sample:
             "fps": self.frame_rate,
             "best_of": self.best_of if self.best_of > 1 else None,
             stamps.UNREAD_COLUMN: self.unread,
+            stamps.DECISION_COLUMN: self.decision,
             # With the full path, the file can be read from any folder.
             "video_path": str(self.path.absolute()) if self.path else None,
         }
@@ -312,6 +344,11 @@ def group_by_video(samples: Iterable[Sample]) -> list[VideoSamples]:
         video = sample.path or sample.video
         groups[video, sample.clip, sample.frame_rate].append(sample)
     return list(groups.values())
+
+
+def normalize_query(query: str) -> str:
+    """Return the query without what differs between two ways of typing it."""
+    return unicodedata.normalize("NFC", query).casefold().rstrip(".")
 
 
 def normalize_column_name(name: str) -> str:

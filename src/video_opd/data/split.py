@@ -284,7 +284,7 @@ def _assign_groups(
 
     labelled = []
     for group, sample in zip(groups, samples, strict=True):
-        if sample.labelled:
+        if sample.labelled and not sample.is_rejected_stretch:
             labelled.append(group)
     if not labelled:
         return assign_splits(groups, shares, settings.seed, noun, kept)

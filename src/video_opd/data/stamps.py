@@ -16,6 +16,13 @@ PROBLEM_COLUMN = "row_problem"
 ROW_TEXT_COLUMN = "row_text"  # of a row that could not even be divided into its cells
 UNREAD_COLUMN = "unread"
 
+# What a person decided in a review. It stays with its row when `split` or `label` writes that.
+DECISION_COLUMN = "review_decision"
+
+# These two belong to a review's own file, and are never copied into another.
+REVIEW_FORMAT_COLUMN = "review_format"
+REVIEW_HISTORY_COLUMN = "review_history"
+
 # The part of the video that the model sees. Beside clip_start and clip_end, a label counts from
 # the clip's start. Beside these two it counts from the video's, and so it does if they are deleted.
 WINDOW_COLUMNS = ("shown_from", "shown_to")

@@ -105,7 +105,7 @@ def window_samples(
         # Unjoined, one row of a query would call a window empty that holds another row's span.
         valid, invalid = valid_and_invalid(group)
         rows = merge_rows(valid)
-        samples_by_window = [_seen_through(tile, rows) for tile in tiles]
+        samples_by_window = [seen_through(tile, rows) for tile in tiles]
         for window_group in _subsample_empty_windows(samples_by_window):
             windowed += window_group
         if covers_events:
@@ -120,7 +120,7 @@ def _windows_for_lost_events(sample: Sample, tiles: Sequence[Span]) -> list[Samp
 
     A tile is dropped when its edge leaves only a sliver of some event.
     """
-    events = _events(sample)
+    events = events_of(sample)
     if not events:
         return []
     covered = [tile for tile in tiles if _label_inside(tile, sample)]
@@ -133,7 +133,7 @@ def _windows_for_lost_events(sample: Sample, tiles: Sequence[Span]) -> list[Samp
         for window in _windows_around(event, tiles):
             if intersection(event, window) and _label_inside(window, sample):
                 covered.append(window)
-                windowed += _seen_through(window, [sample])
+                windowed += seen_through(window, [sample])
                 break
     return windowed
 
@@ -170,7 +170,7 @@ def _subsample_empty_windows(windows: list[VideoSamples]) -> list[VideoSamples]:
     return kept
 
 
-def _seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
+def seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
     """Return the samples as queries about one window, with their labels in the window's time."""
     windowed = []
     for sample in samples:
@@ -195,7 +195,7 @@ def _seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
 def _label_inside(window: Span, sample: Sample) -> list[Span] | None:
     """Return the label's pieces in the window's time, or None if an edge leaves only a sliver."""
     pieces = []
-    for event in _events(sample):
+    for event in events_of(sample):
         piece = intersection(event, window)
         if piece is None:
             continue
@@ -205,7 +205,7 @@ def _label_inside(window: Span, sample: Sample) -> list[Span] | None:
     return pieces
 
 
-def _events(sample: Sample) -> Sequence[Span]:
+def events_of(sample: Sample) -> Sequence[Span]:
     """Return the sample's labelled events, in order and with no overlap."""
     # With best_of, the spans are several opinions of one event, so the first stands for them.
     if sample.best_of > 1:

@@ -74,6 +74,17 @@ def merge_spans(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
+def subtract_spans(span: Span, others: Iterable[Span]) -> list[Span]:
+    """Return the pieces of a span that none of the others covers, in time order."""
+    pieces = []
+    start = span.start
+    for other in merge_spans(others):
+        pieces.append(Span(start, min(other.start, span.end)))
+        start = max(start, other.end)
+    pieces.append(Span(start, span.end))
+    return [piece for piece in pieces if piece.length > 0]
+
+
 def set_iou(predicted: Spans | None, labelled: Spans | None) -> float:
     """Return the time that both sets cover, over the time that either does."""
     if predicted is None or labelled is None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import BY_MODEL, Sample, Spans
-from video_opd.data.stamps import PROBLEM_COLUMN, STAMP_COLUMN
+from video_opd.data.stamps import STAMP_COLUMN
 from video_opd.data.writers import exports
+from video_opd.data.writers.faulty_rows import faulty_row
 from video_opd.data.writers.text import csv_text, json_lines, short_names
 from video_opd.grounding.prompts import NONE
 from video_opd.grounding.spans import Span, iou, overlaps_any
@@ -173,7 +173,7 @@ class LabelFiles:
 
         rows = []
         for sample in faulty:
-            rows.append(_faulty_row(sample))
+            rows.append(faulty_row(sample))
         for label in ordered:
             rows.append(label.to_row())
 
@@ -200,19 +200,6 @@ def _for_timeline(labels: Sequence[Label]) -> list[Sample]:
             sample = replace(sample, duration=sample.duration or label.prediction.duration)
         samples.append(sample)
     return samples
-
-
-def _faulty_row(sample: Sample) -> JsonObject:
-    """Return a faulty sample's row with its problem. It stays faulty until a person corrects it."""
-    as_written = replace(sample, in_label_file=True)
-    row = as_written.to_row() | (sample.faulty_cells or {})
-    row[PROBLEM_COLUMN] = f"{sample.location}: {sample.problem}"
-
-    # A fault of the source file, such as frame numbers with no rate, would not show in this one.
-    # A question mark then keeps the row from being read back as a valid label.
-    if not sample_from_row(row, mark=".").problem:
-        row["start"] = f"{row.get('start', '')}?"
-    return row
 
 
 def _table_row(row: JsonObject) -> JsonObject:

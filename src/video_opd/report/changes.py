@@ -7,8 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from video_opd.data.filters import normalize_query
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, normalize_query
 from video_opd.inference.prediction import Prediction
 from video_opd.report.scores import sample_score
 

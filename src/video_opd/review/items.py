@@ -39,7 +39,7 @@ class Item:
     """One thing to decide. Its times count from the video's start, as a player shows them."""
 
     id: str
-    version: int  # grows with every decision and undo; 0 if there has been none
+    version: int  # changes with every decision and undo; 0 if there has been none
     kind: Kind
     status: Status
     query: str

@@ -77,4 +77,5 @@ COMPARED_RUNS = Schema()
 # Others
 RESULT_CACHE = Schema()  # its version is a part of each file's name
 LABELS = Schema()
+REVIEW = Schema()  # what a review adds to the rows of LABELS, and its record of the original
 JOURNAL = Schema()  # what `ground`, `label` and `split` keep beside their output

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from video_opd.data.failures import FailureTracker
-from video_opd.data.filters import normalize_query
-from video_opd.data.samples import MIN_CONFIDENCE, Sample, Spans
+from video_opd.data.samples import MIN_CONFIDENCE, Sample, Spans, normalize_query
 from video_opd.grounding.spans import Span, overlaps_any
 from video_opd.inference.checks import CHECKS
 from video_opd.inference.model_set import ModelSet
@@ -38,9 +37,12 @@ class Detections:
         return [overlaps_any(label, self.spans) for label in self.sample.spans]
 
     def unlabelled_spans(self) -> list[Span]:
-        """Return the detections that overlap no label."""
-        labels = self.sample.spans
-        return [span for span in self.spans if not overlaps_any(span, labels)]
+        """Return the detections that overlap no label, and that no person has rejected."""
+        spans = []
+        for span in self.spans:
+            if not (overlaps_any(span, self.sample.spans) or self.sample.is_ruled_out(span)):
+                spans.append(span)
+        return spans
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from video_opd.data.counterparts import with_counterparts
 from video_opd.data.filters import (
     apply_row_options,
     drop_invalid,
@@ -40,6 +41,8 @@ def trainable_samples(rows: Sequence[Sample], config: RunConfig, *, sets: bool) 
     elif not (config.curriculum.select or config.checks_teacher):
         _warn_of_unused_labels(samples, config.job.method)
 
+    if sets:
+        samples = with_counterparts(samples)
     if config.drops_unlabelled:
         samples = _only_labelled(samples, config)
     if not samples:

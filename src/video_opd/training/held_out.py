@@ -200,6 +200,10 @@ def _candidates(rows: Sequence[Sample], groups: Sequence[str]) -> list[str]:
         if row.problem:
             continue
         valid.append(group)
+
+        # A review may reject spans in many videos, which alone would leave no event to validate on.
+        if row.is_rejected_stretch:
+            continue
         if row.labelled:
             labelled.append(group)
         if row.labelled and not row.by_model:

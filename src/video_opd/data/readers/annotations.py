@@ -29,7 +29,7 @@ from video_opd.data.readers.sources import (
     files_with_suffixes,
 )
 from video_opd.data.readers.user_rows import UserRowReader
-from video_opd.data.samples import Sample, SourceLocation
+from video_opd.data.samples import ReviewDecision, Sample, SourceLocation
 from video_opd.data.stamps import ROW_TEXT_COLUMN
 from video_opd.data.video_lookup import video_id
 from video_opd.utils.errors import UserError
@@ -279,6 +279,7 @@ def _read_samples(
             samples.append(sample)
 
     apply_edits(samples)
+    samples = [sample for sample in samples if sample.decision != ReviewDecision.LEFT_OUT]
     return Annotations(_join_distinct(format_names), samples)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from video_opd.data.readers.edited_videos import read_video_cells
 from video_opd.data.readers.own_rows import show_window, widen_to_label
-from video_opd.data.samples import MIN_CONFIDENCE, Sample, shift_spans
+from video_opd.data.samples import MIN_CONFIDENCE, ReviewDecision, Sample, shift_spans
 from video_opd.data.stamps import WINDOW_COLUMNS, OwnCells, Stamp, hash_of_question
 from video_opd.grounding.spans import Span
 
@@ -74,6 +74,7 @@ def apply_edits(samples: Sequence[Sample]) -> None:
 
     for sample in samples:
         _check_confidence(sample)
+        _check_decision(sample)
         sample.own_cells = None
 
 
@@ -191,6 +192,19 @@ def _restore_confidence(row: _StampedRow) -> None:
     has_reached_threshold = was_unsure and sample.confidence == MIN_CONFIDENCE
     if has_reached_threshold and _Number(sample.confidence, stamp.confidence).is_rounding():
         sample.confidence = stamp.confidence
+
+
+def _check_decision(sample: Sample) -> None:
+    """Take a span that was typed into a reviewed row as accepted, and refuse a bare rejection."""
+    if sample.decision and sample.spans and not (sample.problem or sample.by_model):
+        sample.decision = ReviewDecision.ACCEPTED
+
+    # Without its stretch, a rejection would say none of the whole video.
+    if sample.is_rejected_stretch and not (sample.clip or sample.problem):
+        sample.problem = (
+            "a rejection needs the stretch that it is about; fill shown_from and shown_to, "
+            "or empty review_decision to say none of the whole video"
+        )
 
 
 def _check_confidence(sample: Sample) -> None:

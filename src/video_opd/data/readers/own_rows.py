@@ -8,12 +8,19 @@ from functools import lru_cache
 from video_opd.data.readers import cells
 from video_opd.data.readers.base import AnnotationRow
 from video_opd.data.readers.cells import RecordError
-from video_opd.data.samples import Sample, Spans, normalize_column_name, shift_spans
-from video_opd.data.stamps import STAMP_COLUMN, UNREAD_COLUMN, WINDOW_COLUMNS, OwnCells, Stamp
+from video_opd.data.samples import ReviewDecision, Sample, Spans, normalize_column_name, shift_spans
+from video_opd.data.stamps import (
+    DECISION_COLUMN,
+    STAMP_COLUMN,
+    UNREAD_COLUMN,
+    WINDOW_COLUMNS,
+    OwnCells,
+    Stamp,
+)
 from video_opd.grounding.spans import Span, hull, overlaps_any
 
 # A file with none of these columns is not ours.
-_TELLING_COLUMNS = ("labelled_by", "format_version", STAMP_COLUMN, *WINDOW_COLUMNS)
+_TELLING_COLUMNS = ("labelled_by", "format_version", STAMP_COLUMN, DECISION_COLUMN, *WINDOW_COLUMNS)
 _OTHER_COLUMNS = ("video", "video_path", "start", "end", "spans", "confidence", UNREAD_COLUMN)
 _OWN_NAMES = (*_TELLING_COLUMNS, *_OTHER_COLUMNS)
 _NAME_OF_SPELLING = {normalize_column_name(name): name for name in _OWN_NAMES}
@@ -52,6 +59,14 @@ class OwnRow:
         """Whether `label` wrote the row, or a person added it to a table that `label` wrote."""
         has_label_columns = STAMP_COLUMN in self._columns or WINDOW_COLUMNS[0] in self._columns
         return has_label_columns or self.cells.stamp is not None
+
+    @property
+    def decision(self) -> ReviewDecision | None:
+        """What a person decided about the row in a review, if anything."""
+        try:
+            return ReviewDecision(self._name(DECISION_COLUMN).lower())
+        except ValueError:
+            return None
 
     def with_one_label(self) -> AnnotationRow:
         """Return the row without the label that we wrote, if a person typed another beside it."""

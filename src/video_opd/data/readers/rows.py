@@ -58,6 +58,7 @@ class _RowParser:
             self._own = OwnRow(row, mark)
             self.sample.own_cells = self._own.cells
             self.sample.in_label_file = self._own.is_in_label_file
+            self.sample.decision = self._own.decision
             row = self._own.with_one_label()
 
         self._row = row

@@ -25,10 +25,18 @@ from video_opd.data.readers.nesting import unnest
 from video_opd.data.readers.row_filter import RowTest
 from video_opd.data.readers.rows import sample_from_row
 from video_opd.data.samples import Sample
+from video_opd.data.stamps import REVIEW_FORMAT_COLUMN, REVIEW_HISTORY_COLUMN
 from video_opd.utils.files import JsonObject
 
-# These are never among a sample's extra columns. The last two belong to the files that we write.
-_DROPPED_COLUMNS = {"", *IMPLIED_COLUMNS, "format_version", "model_confidence"}
+# These are never among a sample's extra columns. The last four belong to the files that we write.
+_DROPPED_COLUMNS = {
+    "",
+    *IMPLIED_COLUMNS,
+    "format_version",
+    "model_confidence",
+    REVIEW_FORMAT_COLUMN,
+    REVIEW_HISTORY_COLUMN,
+}
 
 # A spreadsheet stores a time as a part of a day, so 1:05 is 0.00075 once its format is lost.
 _DAY_FRACTION_LENGTH = 0.016  # which is 23 minutes of a day, and less than a frame at 60 a second

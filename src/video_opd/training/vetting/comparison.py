@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from video_opd.data.filters import normalize_query
-from video_opd.data.samples import Sample
+from video_opd.data.samples import Sample, normalize_query
 from video_opd.grounding.spans import Span
 from video_opd.training.completion import MIN_RECALL
 

@@ -19,8 +19,8 @@ from video_opd.curriculum.score_cache import scores_folder
 from video_opd.curriculum.teacher_check import cached_answers, checked_answers
 from video_opd.curriculum.verdicts import CheckConfig, CheckedAnswer, Overruling
 from video_opd.data.failures import FailureTracker
-from video_opd.data.filters import normalize_query, valid_and_invalid
-from video_opd.data.samples import Sample, Spans, group_by_video
+from video_opd.data.filters import valid_and_invalid
+from video_opd.data.samples import Sample, Spans, group_by_video, normalize_query
 from video_opd.distributed.videos import shared_durations
 from video_opd.evaluation.baselines import without_unlabelled_detections
 from video_opd.grounding.spans import Span
