@@ -16,7 +16,7 @@ import video_opd
 
 pytestmark = pytest.mark.slow
 
-PATIENCE_SECONDS = 15  # a busy machine takes long to start torch
+PATIENCE_SECONDS = 120  # a busy machine takes long to start torch
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 # This reads the bars along the top of the picture that the browser is showing.

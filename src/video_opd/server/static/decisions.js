@@ -77,9 +77,8 @@ export class Decisions {
 
     this.#deck.reveal(record);
 
-    // Nobody proposed an added span, so nothing is left of it.
-    const wasAdded = record.kind === "span" && !record.proposed;
-    if (wasAdded && record.status === "pending") {
+    // Version 0 says that the review no longer holds it. Only a search has a reason to list it.
+    if (record.version === 0 && !this.#deck.current.hit) {
       this.#deck.remove(this.#deck.current);
     }
     tell("Undone.");
