@@ -35,6 +35,7 @@ class Encoder:
             network_class=AutoModel,
         )
 
+        logging.getLogger("transformers.configuration_utils").addFilter(_is_no_false_alarm)
         config = loader.config()
         vision_config = getattr(config, "vision_config", None)
         side = getattr(vision_config, "image_size", None)
@@ -105,6 +106,11 @@ def _checked_revision(embedding: Embedding) -> str | None:
             "Put it back, or make a new index in another folder."
         )
     return None
+
+
+def _is_no_false_alarm(record: logging.LogRecord) -> bool:
+    # transformers warns of the token ids in its own default configuration for SigLIP.
+    return "(between 0 and 31999), got 4940" not in record.getMessage()
 
 
 def _not_an_encoder(name: str) -> UserError:
