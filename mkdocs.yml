@@ -20,6 +20,7 @@ nav:
   - index.md
   - concepts.md
   - Guides:
+      - guides/archive.md
       - guides/data.md
       - guides/training.md
       - guides/predicting.md
@@ -38,6 +39,7 @@ nav:
       - reference/teachers.md
       - reference/selection.md
       - reference/runs.md
+      - reference/archive.md
       - reference/search.md
       - reference/scores.md
       - reference/limits.md

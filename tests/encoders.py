@@ -5,6 +5,11 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.nn.functional import mse_loss, normalize
 from transformers import (
+    AutoTokenizer,
+    CLIPConfig,
+    CLIPImageProcessor,
+    CLIPModel,
+    CLIPProcessor,
     PreTrainedTokenizerFast,
     SiglipConfig,
     SiglipImageProcessor,
@@ -25,7 +30,7 @@ _TOWER = {
 }
 
 
-def colour_encoder(folder, steps=_STEPS):
+def colour_encoder(folder):
     """Save an encoder that finds "the red square", or just "red", and the other colours."""
     words = ["<pad>", "<unk>", "the", "square", *COLOURS]
     backend = Tokenizer(
@@ -42,7 +47,7 @@ def colour_encoder(folder, steps=_STEPS):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         network = SiglipModel(SiglipConfig(text_config=text_config, vision_config=vision_config))
-    _train(network, tokenizer, steps)
+    _train(network, tokenizer)
 
     network.save_pretrained(folder)
     image_processor = SiglipImageProcessor(size={"height": _SIDE, "width": _SIDE})
@@ -50,7 +55,22 @@ def colour_encoder(folder, steps=_STEPS):
     return folder
 
 
-def _train(network, tokenizer, steps):
+def random_clip(folder, tokenizer_folder):
+    """Save an untrained model of CLIP's real classes, whose processor crops to the centre."""
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
+    text_config = _TOWER | {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 0}
+    vision_config = _TOWER | {"image_size": _SIDE, "patch_size": 8}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = CLIPModel(CLIPConfig(text_config=text_config, vision_config=vision_config))
+
+    network.save_pretrained(folder)
+    image_processor = CLIPImageProcessor(size={"shortest_edge": _SIDE}, crop_size=_SIDE)
+    CLIPProcessor(image_processor, tokenizer).save_pretrained(folder)
+    return folder
+
+
+def _train(network, tokenizer):
     """Make the cosine of a picture and a text 1 if they have the same colour, and otherwise 0."""
     texts = [*map(query_for, COLOURS), *COLOURS]
     tokens = tokenizer(texts, padding="max_length", max_length=_MAX_TOKENS, return_tensors="pt")
@@ -60,7 +80,7 @@ def _train(network, tokenizer, steps):
     rng = np.random.default_rng(0)
     optimizer = torch.optim.Adam(network.parameters(), 3e-3, fused=True)
 
-    for _ in range(steps):
+    for _ in range(_STEPS):
         pictures = [_picture(colour, rng) for colour in 2 * [*COLOURS, None]]
         pixels = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 127.5 - 1
         images = normalize(network.get_image_features(pixel_values=pixels).pooler_output)

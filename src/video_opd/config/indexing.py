@@ -4,6 +4,7 @@ from pydantic import Field
 
 from video_opd.config.model import RuntimeOptions
 from video_opd.config.settings import CommandConfig, Settings
+from video_opd.config.values import ModelName
 
 DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 DEFAULT_FPS = 1.0
@@ -15,9 +16,8 @@ ENCODER_RUNTIME_SETTINGS = ("device", "dtype", "workers", "trust_remote_code")
 class EmbeddingOptions(Settings, title="The index"):
     """How frames become vectors. An index keeps the choices that it was first built with."""
 
-    encoder: str | None = Field(
+    encoder: ModelName | None = Field(
         default=None,
-        min_length=1,
         description="The image-text encoder, as a hub name or a folder. "
         f"Default: the index's own, or for a new one {DEFAULT_ENCODER}.",
     )

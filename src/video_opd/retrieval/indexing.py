@@ -52,12 +52,12 @@ def run_indexing(request: IndexRequest) -> IndexReport:
         require_same("the videos' paths", paths, "Give every node the videos at the same place.")
 
         job = _plan_job(request)
+        failures = _track_failures(job)
         try:
-            _embed_segments(request, job)
+            _embed_segments(request, job, failures)
         except (KeyboardInterrupt, Stopped):
             # The videos that are done can then be searched at once.
-            if job.clips:
-                on_rank0(_commit)(request, job, is_finished=False)
+            on_rank0(_commit)(request, job, is_finished=False)
             raise
         return on_rank0_and_broadcast(_commit)(request, job, is_finished=True)
 
@@ -90,9 +90,8 @@ def _missing_segments(video: VideoFile, clips: Sequence[Span], store: SegmentSto
     return segments
 
 
-def _embed_segments(request: IndexRequest, job: _Job) -> None:
+def _embed_segments(request: IndexRequest, job: _Job, failures: FailureTracker) -> None:
     """Embed and store each segment, and note the videos that fail."""
-    failures = _track_failures(job)
     if not job.segments:
         return
 

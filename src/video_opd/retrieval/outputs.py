@@ -48,13 +48,17 @@ class HitWriter:
             texts = {out: self._as_lines(hits)}
         else:
             predictions = self.predictions(hits)
-            paths = output_paths(out, [prediction.sample for prediction in predictions])
+            paths = self._subtitle_paths(out)
             texts = output_texts(predictions, paths, self._labelled_by)
 
         journal.remove_others(texts.keys(), kept_videos=[])
         journal.write(texts)
         for path in texts:
             log.info("Wrote %s.", path)
+
+    def _subtitle_paths(self, out: Path) -> dict[str, Path]:
+        # Every video counts, so that a file's name tells its video even if no other has a hit.
+        return output_paths(out, [Sample(video, "") for video in self._footage_of])
 
     def _as_table(self, hits: Sequence[Hit]) -> str:
         rows = []

@@ -34,7 +34,7 @@ def make_index_request(
 ) -> IndexRequest:
     """Return the request. With no sources, it is about those that the index has been given."""
     require_writable(folder / MANIFEST_FILE, "--index")
-    if options.embedding.encoder:
+    if options.embedding.encoder is not None:
         locate_model(options.embedding.encoder)
 
     if (folder / MANIFEST_FILE).exists():
