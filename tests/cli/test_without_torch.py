@@ -78,6 +78,13 @@ MISTAKES = {
     f"{LABEL} --videos absent": "absent",
     f"{LABEL} --videos videos --model ./absent": "no model folder",
     f"{LABEL} --videos videos --fps 0": "greater than 0",
+    "index absent --index out": "no video file",
+    "index videos --index videos": "is no index",
+    "index videos --index out --encoder ./absent": "no model folder",
+    "index videos --index out --fps 0": "greater than or equal to 0.01",
+    "index --index out": "Give the videos",
+    "search query --index absent": "no index at absent",
+    "search query --index absent --top 0": "from 1 to",
 }
 
 
