@@ -20,6 +20,7 @@ nav:
   - index.md
   - concepts.md
   - Guides:
+      - guides/archive.md
       - guides/reviewing.md
       - guides/data.md
       - guides/training.md
@@ -39,6 +40,7 @@ nav:
       - reference/teachers.md
       - reference/selection.md
       - reference/runs.md
+      - reference/archive.md
       - reference/search.md
       - reference/server.md
       - reference/scores.md
