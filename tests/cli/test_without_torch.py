@@ -73,6 +73,8 @@ MISTAKES = {
     f"{GROUND} videos/0.mp4 --queries absent.txt": "absent.txt",
     f"{GROUND} videos/0.mp4 query --model ./absent": "no model folder",
     f"{GROUND} videos/0.mp4 query --fps 0": "greater than 0",
+    "serve --index absent --model ./model": "absent",
+    "serve --labels absent.jsonl": "absent.jsonl",
     f"{LABEL} --data absent.jsonl": "Cannot read absent.jsonl",
     f"{LABEL} --data lost.jsonl": "videos were not found",
     f"{LABEL} --videos absent": "absent",

@@ -1,15 +1,19 @@
 """`serve` refuses a mistake with a remedy, and ends cleanly."""
 
+import asyncio
 import signal
 import socket
+import threading
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from fastapi import HTTPException
 from server import servers
 
 from video_opd.server import workspace
+from video_opd.server.work_queue import WorkQueue
 from video_opd.utils.errors import UserError
 
 
@@ -59,6 +63,20 @@ def test_a_model_that_fails_to_load_stops_the_server(cli, index, tmp_path, monke
 
     assert done.code == 2
     assert "too large" in done.err
+
+
+def test_a_request_that_a_stop_cuts_short_is_answered_without_a_traceback():
+    release = threading.Event()
+
+    async def stop_during_work():
+        request = asyncio.create_task(WorkQueue(workers=1).run(release.wait))
+        await asyncio.sleep(0)
+        request.cancel()
+        await request
+
+    with pytest.raises(HTTPException, match="has stopped"):
+        asyncio.run(stop_during_work())
+    release.set()
 
 
 @pytest.mark.slow

@@ -40,5 +40,10 @@ class WorkQueue:
 
                 # Ctrl-C must not have to wait for a long search.
                 return await to_thread.run_sync(work, abandon_on_cancel=True)
+        except asyncio.CancelledError:
+            # Only a stopping server cancels a request, and it would print a traceback for each.
+            raise HTTPException(
+                HTTPStatus.SERVICE_UNAVAILABLE, "The server has stopped. Its terminal says why."
+            ) from None
         finally:
             self._admitted -= 1

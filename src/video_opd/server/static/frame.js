@@ -42,7 +42,10 @@ function adviceFor({ view, query, isLoading, error }) {
   }
 
   if (view === "pending") {
-    return ["Nothing is left to review", "Train on your decisions with the command below."];
+    return [
+      "Nothing is left to review",
+      "Train on your decisions with the command below. To change one, look under All.",
+    ];
   }
   if (view === "all") {
     return ["Nothing is decided yet", "What you accept, reject or add will be listed here."];
