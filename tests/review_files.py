@@ -32,7 +32,7 @@ def model_row(video, query, spans, confidence, **cells):
 def prepared(data, student, **settings):
     """Return the run that `train` would make of the data, cut into windows. It loads no weights."""
     config = RunConfig.from_flat(
-        student=str(student), data=data, out=data.parent / "run", **settings
+        student=str(student), method="sft", data=data, out=data.parent / "run", **settings
     )
     run = prepare(config, read_rows(config))
     if not run.student.training_window:

@@ -120,7 +120,7 @@ def test_the_saved_file_is_trained_on_and_scored_with_no_flags(footage, tmp_path
     review.reject(Moment(footage.b, "the blue square", Span(3, 5)), 0)
 
     run = tmp_path / "run"
-    video_opd.train(student=footage.model, data=review.path, out=run, steps=2)
+    video_opd.train(student=footage.model, method="sft", data=review.path, out=run, steps=2)
     scores = video_opd.evaluate(run, review.path, confidence="none")
 
     assert len(helpers.metrics(run, "loss")) == 2

@@ -1,0 +1,234 @@
+"""`python -m benchmarks.archive.loop DATA OUT` plays the loop: search, correct, train, search.
+
+The true labels stand in for the person. Every setting was fixed before the first run, and nothing
+is chosen by a score, so the held-out videos are used for nothing but the last search. Each stage
+stores its result in OUT, and the same command resumes after a stop.
+"""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from itertools import chain, zip_longest
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+import torch
+import typer
+
+from benchmarks.archive.loop_scores import HeldOut, compare
+from benchmarks.real.datasets import prepare_dataset
+from video_opd import Index, index, load_samples, train
+from video_opd.config.yaml_files import read_config
+from video_opd.data.samples import Sample
+from video_opd.demo import videos as demo_videos
+from video_opd.grounding.spans import Span, iou
+from video_opd.retrieval.hits import Hit
+from video_opd.review.items import Moment, Status
+from video_opd.review.review import Review
+from video_opd.utils.files import JsonObject, read_log, write_json, write_jsonl
+
+CORRECTIONS = 50
+_INDEX_ALONE = "index alone"
+_BLIND = "index with blind edges"
+_STARTING_MODEL = "starting model"
+_TRAINED_MODEL = "trained model"
+_UNCHECKED_MODEL = "trained model, --confidence none"
+
+# The settings that say how a model is shown a video, which the starting model gets too.
+_INPUT_SETTINGS = ("fps", "frame_size", "prompt", "answer_format", "max_new_tokens")
+
+
+class Footage(StrEnum):
+    """What the loop is played on."""
+
+    URFALL = "urfall"
+    GENERATED = "generated"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The videos, the queries and the model of one loop."""
+
+    reviewed: list[Sample]  # the true labels of the videos whose hits are corrected
+    held_out: list[Sample]
+    group_of_video: dict[str, str]  # for the held-out ones, by their absolute paths
+    queries: Sequence[str]
+    training: JsonObject
+    runtime: JsonObject
+    indexing: JsonObject
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="Holds real/urfall/.")],
+    out: Path,
+    footage: Footage = Footage.URFALL,
+) -> None:
+    """Play the loop, and print how well each kind of search does on the held-out videos."""
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("video_opd").setLevel(logging.INFO)
+    torch.set_num_threads(1)
+
+    out = out.absolute()
+    setup = urfall(data.absolute(), out) if footage == Footage.URFALL else generated(out)
+    results = play(setup, out / footage)
+    write_json(out / footage / "loop.json", results)
+    print(json.dumps(results, indent=2))
+
+
+def urfall(data: Path, out: Path) -> Setup:
+    """Return real footage, with the split and the recipe of `benchmarks.real`, at less cost."""
+    dataset = prepare_dataset(data / "real", Footage.URFALL, out)
+
+    # No step is chosen on validation, so those videos are held out as well.
+    group_of_video = {}
+    for part in ("val", "test"):
+        for row in read_log(dataset.file(part)):
+            group_of_video[row["video_path"]] = row["group"]
+
+    changes = {"fps": 2, "batch_size": 1, "steps": 360, "learning_rate": 4e-4}
+    return Setup(
+        reviewed=dataset.labelled("train"),
+        held_out=dataset.labelled("val") + dataset.labelled("test"),
+        group_of_video=group_of_video,
+        queries=("a person falls", "a person is lying"),
+        training=read_config(Path("short-clips")) | changes,
+        runtime={"dtype": "bfloat16", "feature_cache": out / "features"},
+        indexing={"dtype": "bfloat16"},
+    )
+
+
+def generated(out: Path) -> Setup:
+    """Return the demo's squares, at times that are no whole seconds, and its sloppy student."""
+    folder = out / Footage.GENERATED
+    colours = list(demo_videos.COLOURS)
+
+    samples = {}
+    for part, video_count in (("reviewed", 40), ("held-out", 30)):
+        rows = []
+        for number in range(video_count):
+            shown = [colours[number % 6], colours[(number + 1 + number // 6 % 5) % 6]]
+            name = f"videos/{part}-{number}.mp4"
+            counts = dict.fromkeys(shown, 1)
+            rows += demo_videos.make_footage(folder, name, demo_videos.SECONDS, counts, 0, 2.9)
+        write_jsonl(folder / f"{part}.jsonl", rows)
+        samples[part] = [row for row in load_samples(folder / f"{part}.jsonl") if row.spans]
+
+    student = Path(demo_videos.__file__).parent / "models" / "student"
+    return Setup(
+        reviewed=samples["reviewed"],
+        held_out=samples["held-out"],
+        group_of_video={str(sample.path): sample.video for sample in samples["held-out"]},
+        queries=[demo_videos.query_for(colour) for colour in colours],
+        training={"student": student, "method": "sft", "steps": 150, "random_windows": 0.75},
+        runtime={},
+        indexing={"dtype": "bfloat16"},
+    )
+
+
+def play(setup: Setup, out: Path) -> JsonObject:
+    """Correct, train and search, and return the scores with what each stage cost."""
+    cpu_seconds = {}
+
+    def stage(name: str, work: Callable[[], object]) -> JsonObject:
+        path = out / "stages" / f"{name}.json"
+        if not path.exists():
+            started = time.process_time()
+            result = work()
+            write_json(path, {"result": result, "cpu_seconds": time.process_time() - started})
+        stored = json.loads(path.read_text())
+        cpu_seconds[name] = round(stored["cpu_seconds"])
+        return stored["result"]
+
+    def search(name: str, model: object = None, **settings: object) -> list[Hit]:
+        def work() -> JsonObject:
+            # There may be one hit for each video, as there may be one event.
+            archive = Index(out / "held-out", model, **settings)
+            hits = archive.search(setup.queries, top=len(setup.group_of_video))
+            return {"hits": [asdict(hit) for hit in hits]}
+
+        return [Hit(**hit) for hit in stage(name, work)["hits"]]
+
+    for name, samples in (("reviewed", setup.reviewed), ("held-out", setup.held_out)):
+        videos = sorted({sample.path for sample in samples})
+        stage(f"index {name}", lambda: index(videos, index=out / name, **setup.indexing))  # noqa: B023
+
+    review = Review(index=out / "reviewed")
+    stage("correct", lambda: correct(review, Index(out / "reviewed"), setup))
+    hits = {_INDEX_ALONE: search(_INDEX_ALONE)}
+    hits[_BLIND] = with_blind_edges(hits[_INDEX_ALONE], review)
+
+    run = out / "run"
+    stage("train", lambda: train(setup.training | setup.runtime, data=review.path, out=run))
+    hits[_TRAINED_MODEL] = search(_TRAINED_MODEL, run, **setup.runtime)
+    hits[_UNCHECKED_MODEL] = search(_UNCHECKED_MODEL, run, confidence="none", **setup.runtime)
+
+    inputs = {name: value for name, value in setup.training.items() if name in _INPUT_SETTINGS}
+    student = setup.training["student"]
+    hits[_STARTING_MODEL] = search(_STARTING_MODEL, student, **inputs, **setup.runtime)
+
+    events = [sample for sample in setup.held_out if sample.query in setup.queries]
+    held_out = HeldOut(events, setup.group_of_video)
+    return {
+        "corrections": asdict(review.counts()),
+        "held_out": {"videos": len(setup.group_of_video), "events": len(events)},
+        "scores": compare(hits, held_out, rivals=(_INDEX_ALONE, _STARTING_MODEL, _BLIND)),
+        "cpu_seconds": cpu_seconds,
+    }
+
+
+def correct(review: Review, archive: Index, setup: Setup) -> None:
+    """Decide the queries' best hits in turn: accept with the true edges, or else reject."""
+    top = math.ceil(CORRECTIONS / len(setup.queries))
+    rankings = [archive.search(query, top) for query in setup.queries]
+    hits = [hit for hit in chain.from_iterable(zip_longest(*rankings)) if hit]
+
+    for hit in hits[:CORRECTIONS]:
+        events = []
+        for sample in setup.reviewed:
+            if (str(sample.path), sample.query) == (hit.video, hit.query):
+                events += [span for span in sample.spans if iou(span, hit.span) > 0]
+
+        moment = Moment(Path(hit.video), hit.query, hit.span)
+        version = review.item(moment).version
+        if events:
+            review.accept(moment, version, max(events, key=lambda span: iou(span, hit.span)))
+        else:
+            review.reject(moment, version)
+
+
+def with_blind_edges(hits: Sequence[Hit], review: Review) -> list[Hit]:
+    """Return each video's best hit for a query, at the share of it that was accepted on average.
+
+    This learns from the same corrections as the model, and never looks at a video.
+    """
+    duration_of = {row["video_path"]: row.get("duration") for row in _accepted_rows(review)}
+    accepted = [item for item in review.items(limit=CORRECTIONS) if item.status == Status.ACCEPTED]
+
+    blind_hits = {}
+    for hit in hits:
+        shares = []
+        for item in accepted:
+            if item.query == hit.query:
+                duration = duration_of[str(item.path)]
+                shares.append(Span(item.span.start / duration, item.span.end / duration))
+
+        blind_hit = hit
+        if shares:
+            start = hit.duration * fmean(share.start for share in shares)
+            end = hit.duration * fmean(share.end for share in shares)
+            blind_hit = replace(hit, start=start, end=end)
+        blind_hits.setdefault((hit.video, hit.query), blind_hit)
+    return list(blind_hits.values())
+
+
+def _accepted_rows(review: Review) -> list[JsonObject]:
+    return [row for row in read_log(review.path) if row["review_decision"] == "accepted"]
+
+
+if __name__ == "__main__":
+    typer.run(main)
