@@ -91,6 +91,9 @@ def urfall(data: Path, out: Path) -> Setup:
             group_of_video[row["video_path"]] = row["group"]
 
     changes = {"fps": 2, "batch_size": 1, "steps": 360, "learning_rate": 4e-4}
+
+    # A query happens once in a video at most, so the student need not look for more occurrences.
+    changes["exhaustive_labels"] = True
     return Setup(
         reviewed=dataset.labelled("train"),
         held_out=dataset.labelled("val") + dataset.labelled("test"),
