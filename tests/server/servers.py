@@ -1,16 +1,20 @@
 """Footage, labels and servers for the tests. Every server listens on the loopback interface."""
 
+import multiprocessing
 import re
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import helpers
+import httpx
 import numpy as np
 import uvicorn
 
+from video_opd.cli import main
 from video_opd.demo.videos import COLOURS
 from video_opd.retrieval.hits import Hit
 from video_opd.server.address import listen
@@ -88,6 +92,43 @@ def in_thread(app):
         finally:
             server.should_exit = server.force_exit = True
             thread.join()
+
+
+@contextmanager
+def in_fork(port, *flags):
+    """Run `video-opd serve` until its models are loaded, and yield its link. It ends with SIGKILL.
+
+    A fork need not import torch again, which takes longer than all the rest.
+    """
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    command = ["serve", "--port", str(port), *map(str, flags)]
+    process = context.Process(target=_run_on_one_thread, args=(command,))
+    process.start()
+
+    link = f"http://127.0.0.1:{port}"
+    try:
+        with httpx.Client(base_url=link, trust_env=False) as client:
+            while not _is_ready(client):
+                assert process.is_alive()
+                time.sleep(0.2)
+        yield link
+    finally:
+        process.kill()
+        process.join()
+
+
+def _run_on_one_thread(command):
+    import torch
+
+    # The parent's pool of threads does not exist in a fork.
+    torch.set_num_threads(1)
+    main(command)
+
+
+def _is_ready(client):
+    with suppress(httpx.TransportError):
+        return client.get("/api/status").json()["search"] == "ready"
+    return False
 
 
 @contextmanager

@@ -4,11 +4,11 @@ import shlex
 import shutil
 import time
 from contextlib import ExitStack
-from urllib.parse import urlsplit
 
 import helpers
 import pytest
 from playwright.sync_api import expect
+from processes import free_port
 from server import servers
 from server.servers import RATE, RED, label_row
 
@@ -16,7 +16,7 @@ import video_opd
 
 pytestmark = pytest.mark.slow
 
-PATIENCE_SECONDS = 120  # a busy machine takes long to start torch
+PATIENCE_SECONDS = 60  # for a busy machine
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 # This reads the bars along the top of the picture that the browser is showing.
@@ -32,41 +32,48 @@ FRAME_NUMBER_SCRIPT = """(video) => {
 }"""
 
 
+@pytest.fixture(scope="module")
+def shared_tab(chromium):
+    """Return one tab for all the tests, since opening one takes longer than most of them.
+
+    It asks for no motion, so that a video plays, and costs time, only where a test starts it.
+    """
+    return chromium.new_context(reduced_motion="reduce", has_touch=True).new_page()
+
+
 @pytest.fixture
-def open_tab(chromium):
-    """Return a function that opens a link. Afterwards no script may have failed or been blocked."""
-    contexts = []
+def page(shared_tab):
+    """Return the tab. Afterwards, no script may have failed or been blocked in it."""
     faults = []
+
+    def note_error(error):
+        faults.append(error)
 
     def note_blocked(message):
         if "Content Security Policy" in message.text or "Trusted" in message.text:
             faults.append(message.text)
 
-    def open_tab(link, width=1000, **options):
-        context = chromium.new_context(viewport={"width": width, "height": 700}, **options)
-        contexts.append(context)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", note_blocked)
-        page.goto(link)
-        return page
+    shared_tab.set_viewport_size({"width": 960, "height": 600})
+    shared_tab.emulate_media(reduced_motion="reduce")
+    shared_tab.on("pageerror", note_error)
+    shared_tab.on("console", note_blocked)
+    yield shared_tab
 
-    yield open_tab
-    for context in contexts:
-        context.close()
+    shared_tab.remove_listener("pageerror", note_error)
+    shared_tab.remove_listener("console", note_blocked)
     assert faults == []
 
 
 @pytest.fixture
-def page_for(app_for, open_tab):
-    """Return a function that opens the page of a server in this process."""
+def visit(app_for, page):
+    """Return a function that starts a server in this process, and opens its page."""
     with ExitStack() as running:
 
-        def page_for(labels=None, index=None, token=None, **options):
+        def visit(labels=None, index=None, token=None):
             link = running.enter_context(servers.in_thread(app_for(labels, index, token)))
-            return open_tab(f"{link}/?token={token}" if token else link, **options)
+            page.goto(f"{link}/?token={token}" if token else link)
 
-        yield page_for
+        yield visit
 
 
 def frames_shown(page):
@@ -76,7 +83,7 @@ def frames_shown(page):
         number = page.locator("#video").evaluate(FRAME_NUMBER_SCRIPT)
         if number is not None:
             yield number
-        time.sleep(0.03)
+        time.sleep(0.05)
 
 
 def expect_frame(page, number):
@@ -115,23 +122,23 @@ def drag(page, selector, pixels):
     page.mouse.up()
 
 
-def accept_and_close(page):
-    page.get_by_role("button", name="Accept").click()
-    expect(page.locator("#message")).to_contain_text("Accepted")
-    page.close()
+def accept_in_another_tab(page, link):
+    with page.context.new_page() as other_tab:
+        other_tab.goto(link)
+        other_tab.get_by_role("button", name="Accept").click()
+        expect(other_tab.locator("#message")).to_contain_text("Accepted")
 
 
-def test_search_play_correct_kill_restart_and_train(
-    open_tab, recording, encoder, demo, cli, tmp_path
-):
+def test_search_play_correct_kill_restart_and_train(page, recording, encoder, demo, cli, tmp_path):
     index = tmp_path / "index"
     video_opd.index(recording, index=index, encoder=str(encoder))
     blue_row = label_row(recording, 10, 12, 0.7, "the blue square")
     labels = helpers.write_rows(tmp_path / "labels.jsonl", [blue_row])
     original_bytes = labels.read_bytes()
 
-    with servers.in_process("--index", index, "--labels", labels, "--port", 0) as server:
-        page = open_tab(server.link)
+    port = free_port()
+    with servers.in_fork(port, "--index", index, "--labels", labels) as link:
+        page.goto(link)
         search(page, RED)
         expect(page.locator("#title")).to_have_text(RED)
         expect(page.locator(".card img").first).to_have_class("loaded")
@@ -139,6 +146,7 @@ def test_search_play_correct_kill_restart_and_train(
         # The best hit is a red square, and it plays.
         start, end = span_shown(page)
         assert 4 < (start + end) / 2 < 8 or 14 < (start + end) / 2 < 17
+        press(page, "Space")
         assert any(start + 0.3 < number / RATE < end for number in frames_shown(page))
 
         # By keyboard, its start goes 1.1 s earlier, and the picture is the one of that time.
@@ -160,7 +168,7 @@ def test_search_play_correct_kill_restart_and_train(
         # A second tab decides the label first, so the first tab's decision on it is refused.
         page.get_by_role("button", name="To review").click()
         expect(page.locator("#title")).to_have_text("the blue square")
-        accept_and_close(open_tab(server.link))
+        accept_in_another_tab(page, link)
         press(page, "r")
         expect(page.locator("#message")).to_contain_text("Another tab")
         expect(page.locator("#state")).to_have_text("Accepted")
@@ -170,14 +178,13 @@ def test_search_play_correct_kill_restart_and_train(
     press(page, "r")
     expect(page.locator("#message")).to_contain_text("Try again when the server is back")
 
-    with servers.in_process("--labels", labels, "--port", urlsplit(server.link).port):
+    with servers.in_process("--labels", labels, "--port", port):
         expect(page.locator("#offline")).to_be_hidden()
         expect_counts(page, 3, 0)
         press(page, "r")
         expect_counts(page, 2, 1)
         command = shlex.split(page.locator("#train-command").inner_text())
         saved_file = page.locator("#saved-file").inner_text()
-        page.close()
 
     samples = video_opd.load_samples(saved_file)
     saved_spans = [span for sample in samples for span in sample.label_in_video or ()]
@@ -191,22 +198,24 @@ def test_search_play_correct_kill_restart_and_train(
     assert helpers.metrics(run, "grad_norm")[0] > 0
 
 
-def test_a_span_loops_across_segments_and_at_the_videos_end(page_for, recording, tmp_path):
+def test_a_span_loops_across_segments_and_at_the_videos_end(page, visit, recording, tmp_path):
     rows = [label_row(recording, 5.5, 6.5, 0.1), label_row(recording, 19.2, 20, 0.2, "the end")]
-    page = page_for(helpers.write_rows(tmp_path / "loops.jsonl", rows))
+    page.emulate_media(reduced_motion="no-preference")
+    visit(helpers.write_rows(tmp_path / "loops.jsonl", rows))
 
     for first, last in [(55, 64), (192, 199)]:
         assert any(last - 3 <= number <= last for number in frames_shown(page))
         assert any(first <= number <= first + 3 for number in frames_shown(page))
         press(page, "j")
+    press(page, "Space")
 
 
-def test_a_whole_review_needs_no_mouse(page_for, labels):
-    page = page_for(labels)
-    expect_frame(page, 145)
+def test_a_whole_review_needs_no_mouse(page, visit, labels):
+    visit(labels)
+    expect_frame(page, 140)
 
     # A span is added far from the label, under a query of its own.
-    press(page, "Space Shift+ArrowLeft Shift+ArrowLeft ArrowRight n")
+    press(page, "Shift+ArrowLeft Shift+ArrowLeft ArrowRight n")
     expect_frame(page, 10)
     page.get_by_label("What happens in the new span").focus()
     page.keyboard.type(" again")
@@ -222,9 +231,10 @@ def test_a_whole_review_needs_no_mouse(page_for, labels):
     expect_counts(page, 2, 1)
 
 
-def test_in_a_narrow_window_an_edge_is_dragged_by_touch(page_for, labels):
-    page = page_for(labels, width=360, has_touch=True, token="a-token-for-this-test")
-    expect_frame(page, 145)
+def test_in_a_narrow_window_an_edge_is_dragged_by_touch(page, visit, labels):
+    page.set_viewport_size({"width": 360, "height": 700})
+    visit(labels, token="a-token-for-this-test")
+    expect_frame(page, 140)
 
     x, y = centre_of(page, "#start-handle")
     browser = page.context.new_cdp_session(page)
@@ -238,9 +248,9 @@ def test_in_a_narrow_window_an_edge_is_dragged_by_touch(page_for, labels):
     assert "token" not in page.url
 
 
-def test_a_long_file_is_paged_and_no_item_is_passed_over(page_for, recording, tmp_path):
+def test_a_long_file_is_paged_and_no_item_is_passed_over(page, visit, recording, tmp_path):
     rows = [label_row(recording, 1, 2, number / 100, f"query {number}") for number in range(53)]
-    page = page_for(helpers.write_rows(tmp_path / "long.jsonl", rows), reduced_motion="reduce")
+    visit(helpers.write_rows(tmp_path / "long.jsonl", rows))
     expect(page.locator(".card")).to_have_count(50)
 
     press(page, "a r")
@@ -248,10 +258,10 @@ def test_a_long_file_is_paged_and_no_item_is_passed_over(page_for, recording, tm
     expect(page.locator(".card .query")).to_have_text(["query 50", "query 51", "query 52"])
 
 
-def test_loading_changes_and_no_results_each_say_what_to_do(page_for, index):
+def test_loading_changes_and_no_results_each_say_what_to_do(page, visit, index):
     index.may_load.clear()
     index.message = "Run video-opd index."
-    page = page_for(index=index)
+    visit(index=index)
     expect(page.locator("#loading")).to_be_visible()
     expect(page.locator("#changes")).to_have_text(index.message)
 
@@ -261,12 +271,14 @@ def test_loading_changes_and_no_results_each_say_what_to_do(page_for, index):
     expect(page.locator("#empty-advice")).to_contain_text("Try other words")
 
 
-def test_an_unreadable_video_is_named_as_text_and_can_be_tried_again(page_for, recording, tmp_path):
+def test_an_unreadable_video_is_named_as_text_and_can_be_tried_again(
+    page, visit, recording, tmp_path
+):
     markup = "<img src=x onerror=alert(1)>"
     video = tmp_path / f"{markup}.ts"
     video.write_text("not yet copied")
     rows = [label_row(video, 4, 8, 0.5, markup)]
-    page = page_for(helpers.write_rows(tmp_path / "a.jsonl", rows), reduced_motion="reduce")
+    visit(helpers.write_rows(tmp_path / "a.jsonl", rows))
 
     expect(page.get_by_role("alert")).to_contain_text(f"{markup}.ts is not a video")
     expect(page.locator("#title")).to_have_text(markup)

@@ -13,6 +13,9 @@ from video_opd.data.failures import FailureTracker
 from video_opd.data.loading import load_ahead
 from video_opd.data.samples import group_by_video
 from video_opd.utils.errors import VideoError
+from video_opd.video import timeline
+from video_opd.video.clip_ref import ClipRef
+from video_opd.video.decoding import duration_of
 from video_opd.video.track import VideoTrack
 
 
@@ -65,6 +68,14 @@ def test_memory_follows_the_frames_that_are_kept(two_hours):
     tracemalloc.stop()
 
     assert peak_bytes < 3 * video.frames.nbytes
+
+
+def test_a_large_files_length_is_measured_only_once(two_hours, monkeypatch):
+    monkeypatch.setattr(timeline, "_MIN_BYTES_TO_CACHE", 0)
+    first_length = duration_of(ClipRef(two_hours))
+
+    monkeypatch.delattr(timeline, "_Scan")
+    assert duration_of(ClipRef(two_hours)) == first_length
 
 
 def test_a_clip_after_the_end_is_refused(two_hours):

@@ -71,7 +71,8 @@ def has_constant_rate(frame_times: np.ndarray) -> bool:
 
 def scan_timeline(track: VideoTrack, start: float, stop: float) -> Timeline:
     """Return a timeline that reaches from a keyframe at or before `start`, to `stop` or the end."""
-    if track.is_seekable and not track.is_stream:
+    is_whole_file = start <= track.origin and stop == math.inf
+    if track.is_seekable and not track.is_stream and not is_whole_file:
         for is_at_file_start in track.seek_attempts(start):
             timeline = _Scan(track).run(stop)
             if is_at_file_start:
@@ -82,7 +83,7 @@ def scan_timeline(track: VideoTrack, start: float, stop: float) -> Timeline:
                 return timeline
 
     # A time means nothing until the joins before it are known, so the whole file must be scanned.
-    # The cache keeps that from happening again for each clip of a long recording.
+    # The cache keeps that from happening again each time that a long recording is opened.
     status = track.path.stat()
     if status.st_size >= _MIN_BYTES_TO_CACHE:
         version = (status.st_ino, status.st_size, status.st_ctime_ns)

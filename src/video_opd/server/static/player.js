@@ -6,7 +6,7 @@ import { Stream } from "./stream.js";
 // A browser may report a time that is a little before the one that was sought.
 const TOLERANCE_SECONDS = 0.001;
 
-// A hidden tab gets no animation frames, but it does get these.
+const UPDATE_MS = 40;
 const MEDIA_EVENTS = ["loadeddata", "timeupdate", "seeked", "waiting", "playing", "ended"];
 
 export class Player extends EventTarget {
@@ -20,7 +20,7 @@ export class Player extends EventTarget {
   #isPreparing = false;
   #wantsToPlay = false;
   #previousTime = 0;
-  #frameRequest;
+  #timer;
 
   constructor(element) {
     super();
@@ -141,9 +141,9 @@ export class Player extends EventTarget {
     this.dispatchEvent(new Event("change"));
 
     // "timeupdate" comes only four times a second, which would overshoot the span's end.
-    cancelAnimationFrame(this.#frameRequest);
+    clearTimeout(this.#timer);
     if (!this.#element.paused && !this.isWaiting) {
-      this.#frameRequest = requestAnimationFrame(() => this.#update());
+      this.#timer = setTimeout(() => this.#update(), UPDATE_MS);
     }
   }
 

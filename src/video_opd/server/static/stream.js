@@ -163,7 +163,12 @@ export class Stream {
   async prepare(video, time) {
     const number = Math.floor(time / this.#segmentSeconds);
 
-    // If it cannot be read, the person hears of that on getting there.
-    await api.segment(video, number, this.#closing.signal).catch(() => {});
+    try {
+      // The first time, a long video's length is slow to measure too.
+      await api.get(`videos/${video}`, {}, this.#closing.signal);
+      await api.segment(video, number, this.#closing.signal);
+    } catch {
+      // If it cannot be read, the person hears of that on getting there.
+    }
   }
 }
