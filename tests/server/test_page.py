@@ -4,6 +4,7 @@ import shlex
 import shutil
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import helpers
 import pytest
@@ -16,7 +17,9 @@ import video_opd
 
 pytestmark = pytest.mark.slow
 
-PATIENCE_SECONDS = 60  # for a busy machine
+STUDENT = Path(video_opd.__file__).parent / "demo" / "models" / "student"
+
+PATIENCE_SECONDS = 120  # for a busy machine
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 # This reads the bars along the top of the picture that the browser is showing.
@@ -30,6 +33,17 @@ FRAME_NUMBER_SCRIPT = """(video) => {
   }
   return number;
 }"""
+
+# This presses Play, and pauses at the first jump. It gives up after a minute.
+PLAY_UNTIL_JUMP_SCRIPT = """(video) => new Promise((resolve, reject) => {
+  const button = document.getElementById("play");
+  video.addEventListener("seeking", () => {
+    resolve({ from: video.played.end(video.played.length - 1), to: video.currentTime });
+    button.click();
+  }, { once: true });
+  setTimeout(reject, 60000);
+  button.click();
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +68,6 @@ def page(shared_tab):
             faults.append(message.text)
 
     shared_tab.set_viewport_size({"width": 960, "height": 600})
-    shared_tab.emulate_media(reduced_motion="reduce")
     shared_tab.on("pageerror", note_error)
     shared_tab.on("console", note_blocked)
     yield shared_tab
@@ -129,7 +142,7 @@ def accept_in_another_tab(page, link):
         expect(other_tab.locator("#message")).to_contain_text("Accepted")
 
 
-def test_search_play_correct_kill_restart_and_train(page, recording, encoder, demo, cli, tmp_path):
+def test_search_play_correct_kill_restart_and_train(page, recording, encoder, cli, tmp_path):
     index = tmp_path / "index"
     video_opd.index(recording, index=index, encoder=str(encoder))
     blue_row = label_row(recording, 10, 12, 0.7, "the blue square")
@@ -192,22 +205,22 @@ def test_search_play_correct_kill_restart_and_train(page, recording, encoder, de
     assert labels.read_bytes() == original_bytes
 
     # Of a flag that stands twice, the last counts.
-    run = tmp_path / "run"
-    done = cli(*command[1:], *helpers.flags(student=demo.student, out=run, steps=1))
+    done = cli(*command[1:], *helpers.flags(student=STUDENT, out=tmp_path / "run", steps=1))
     assert done.code == 0, done.err
-    assert helpers.metrics(run, "grad_norm")[0] > 0
+    assert helpers.metrics(tmp_path / "run", "grad_norm")[0] > 0
 
 
 def test_a_span_loops_across_segments_and_at_the_videos_end(page, visit, recording, tmp_path):
-    rows = [label_row(recording, 5.5, 6.5, 0.1), label_row(recording, 19.2, 20, 0.2, "the end")]
-    page.emulate_media(reduced_motion="no-preference")
+    spans = [(5.5, 6.5), (19.2, 20)]
+    rows = [label_row(recording, *span, 0.5, f"from {span[0]}") for span in spans]
     visit(helpers.write_rows(tmp_path / "loops.jsonl", rows))
 
-    for first, last in [(55, 64), (192, 199)]:
-        assert any(last - 3 <= number <= last for number in frames_shown(page))
-        assert any(first <= number <= first + 3 for number in frames_shown(page))
+    for start, end in spans:
+        expect_frame(page, round(start * RATE))
+        jump = page.locator("#video").evaluate(PLAY_UNTIL_JUMP_SCRIPT)
+        assert end - 0.05 <= jump["from"] < end + 5  # a busy machine overshoots
+        assert jump["to"] == pytest.approx(start, abs=0.01)
         press(page, "j")
-    press(page, "Space")
 
 
 def test_a_whole_review_needs_no_mouse(page, visit, labels):

@@ -56,6 +56,9 @@ class Catalog:
 
 
 def _common_folder(paths: Sequence[Path]) -> str:
-    """Return the text that all the paths begin with, up to and with its last separator."""
-    prefix = os.path.commonprefix([str(path) for path in paths])
-    return prefix[: prefix.rfind(os.sep) + 1]
+    """Return the deepest folder that holds all the paths, with a separator at its end."""
+    try:
+        folder = os.path.commonpath([path.parent for path in paths])
+    except ValueError:  # there are no paths, or they are on different drives
+        return ""
+    return folder + os.sep
