@@ -25,6 +25,9 @@ from video_opd.grounding.spans import Span
 from video_opd.retrieval.hits import Hit
 from video_opd.retrieval.index import MAX_TOP
 from video_opd.utils.files import JsonObject, read_log, write_json
+from video_opd.video.clip_ref import ClipRef
+from video_opd.video.clips import cut
+from video_opd.video.decoding import duration_of
 
 DTYPE = "bfloat16"
 TRAINING: JsonObject = {
@@ -170,22 +173,24 @@ def search_with_model(out: Path) -> JsonObject:
 
 
 def time_one_grounding(out: Path) -> JsonObject:
-    """Return what one query costs `ground`, once the model is loaded."""
+    """Return what one query costs `ground` with its model loaded, from a tenth of the hour."""
     query = load_samples(out / "subjects.jsonl")[0].query
+    tenth = Span(0.0, duration_of(ClipRef(out / HOUR)) / 10)
+    cut(ClipRef(out / HOUR, tenth), out / "tenth.mp4")
 
-    # The cache is only written here. It makes the next stage cheaper.
-    grounder = Grounder(out / "run", dtype=DTYPE, feature_cache=out / "hour-features")
+    grounder = Grounder(out / "run", dtype=DTYPE)
     started = time.process_time()
-    grounder.ground(out / HOUR, query)
-    return {"cpu_seconds": time.process_time() - started}
+    grounder.ground(out / "tenth.mp4", query)
+    return {"cpu_seconds_for_a_tenth": time.process_time() - started}
 
 
 def ground_the_hour(out: Path) -> JsonObject:
     """Return the scores of the surest span that `ground` finds for each query."""
     samples = load_samples(out / "subjects.jsonl")
     queries = [sample.query for sample in samples]
-    settings = {"dtype": DTYPE, "feature_cache": out / "hour-features"}
-    entries = ground(out / "run", out / HOUR, queries, out=out / "ground.jsonl", **settings)
+    started = time.process_time()
+    entries = ground(out / "run", out / HOUR, queries, out=out / "ground.jsonl", dtype=DTYPE)
+    seconds = time.process_time() - started
 
     ious = []
     for sample, entry in zip(samples, entries, strict=True):
@@ -196,7 +201,7 @@ def ground_the_hour(out: Path) -> JsonObject:
         ious.append(max((sample.iou([span]) for span in surest), default=0.0))
 
     span_count = sum(len(entry["spans"]) for entry in entries)
-    return {"miou": 100 * fmean(ious), "ious": ious, "spans": span_count}
+    return {"miou": 100 * fmean(ious), "ious": ious, "spans": span_count, "cpu_seconds": seconds}
 
 
 def _scores(samples: Sequence[Sample], best_hits: Sequence[Hit]) -> JsonObject:
