@@ -40,6 +40,7 @@ nav:
       - reference/selection.md
       - reference/runs.md
       - reference/archive.md
+      - reference/review.md
       - reference/search.md
       - reference/scores.md
       - reference/limits.md

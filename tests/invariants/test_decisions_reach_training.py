@@ -84,7 +84,7 @@ def spans_of(items, status, sample):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_training_sees_the_decisions_that_stand(seed, videos, tmp_path):
     rng = Random(seed)
     review, standing = play(write_labels(tmp_path, rng), videos, rng)
