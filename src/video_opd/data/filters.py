@@ -93,16 +93,18 @@ def _merged(rows: Sequence[Sample]) -> Sample:
         spans += row.spans
         says_none = says_none or row.absent
 
-    # Two hits that a person accepted may show one event.
-    if any(row.decision for row in rows):
+    # In a review, two accepted hits may show one event, and any row may have lost a span.
+    is_partial = rows[0].partial
+    if any(row.decision or row.ruled_out for row in rows):
         spans = merge_spans(spans)
+        is_partial = any(row.partial for row in rows)
 
     least_sure = min(rows, key=_confidence_rank)
     return replace(
         rows[0],
         spans=tuple(dict.fromkeys(spans)),  # each once, in order
         absent=says_none and not spans,
-        partial=any(row.partial for row in rows),
+        partial=is_partial,
         labelled_by=least_sure.labelled_by,
         confidence=least_sure.confidence,
     )

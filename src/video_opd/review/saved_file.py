@@ -122,7 +122,7 @@ def _are_ours(lines: Sequence[str], path: Path) -> bool:
         if REVIEW_FORMAT_COLUMN not in line:
             continue
         try:
-            version = json.loads(line)[REVIEW_FORMAT_COLUMN]
+            version = int(json.loads(line)[REVIEW_FORMAT_COLUMN])
         except (ValueError, TypeError, KeyError):
             continue
         REVIEW.upgrade({"format_version": version}, path)
