@@ -41,6 +41,7 @@ nav:
       - reference/selection.md
       - reference/runs.md
       - reference/archive.md
+      - reference/review.md
       - reference/search.md
       - reference/server.md
       - reference/scores.md
