@@ -141,7 +141,7 @@ def _distinct_frames(reader: VideoReader) -> Iterator[TimedFrame]:
 
 def _to_yuv(pixels: np.ndarray, time: float, reformatter: VideoReformatter) -> av.VideoFrame:
     rgb_frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
-    frame = reformatter.reformat(rgb_frame, format="yuv420p", dst_colorspace="ITU709", threads=1)
+    frame = reformatter.reformat(rgb_frame, format="yuv420p", dst_colorspace=BT709, threads=1)
     frame.time_base = Fraction(1, _TICKS_PER_SECOND)
     frame.pts = _ticks(time)
     return frame
