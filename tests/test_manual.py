@@ -72,7 +72,7 @@ def workplace(demo, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def shrink(demo):
+def shrink(demo, encoder):
     """Return a function that gives a command's arguments, with small models and few steps."""
     from stand_in import StandIn
 
@@ -88,6 +88,8 @@ def shrink(demo):
         given = dict(pairwise(arguments))
         if command == "doctor":
             return arguments
+        if command == "index":
+            return [*arguments, "--encoder", encoder]
 
         recipe = ROOT / "recipes" / f"{arguments[1]}.yaml"
         recipe_text = recipe.read_text() if recipe.exists() else ""

@@ -154,7 +154,7 @@ def _answers(client: httpx.Client) -> bool:
 
 
 def _search(client: httpx.Client, query: str) -> None:
-    response = client.post("/api/search", json={"query": query, "top": 10})
+    response = client.get("/api/search", params={"query": query, "top": 10})
     response.raise_for_status()
 
 

@@ -77,9 +77,9 @@ def search(
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
-    """Find the best few moments of an indexed archive, with no training and no GPU.
+    """Find the best few moments of an indexed archive.
 
-    To find every occurrence, use ground.
+    It needs no training and no GPU. To find every occurrence, use ground.
     """
     all_queries = list(queries or [])
     if query_file:

@@ -73,7 +73,7 @@ def is_unchanged(video: VideoFile) -> bool:
 def _new_videos(manifest: Manifest) -> list[Path]:
     listed_paths = {video.path for video in manifest.videos}
 
-    unlisted_paths = set()
+    unlisted_paths: set[Path] = set()
     for source in manifest.sources:
         paths = [source] if source.is_file() else walk_video_files(source)
         unlisted_paths.update(path for path in paths if path not in listed_paths)

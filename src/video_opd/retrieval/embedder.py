@@ -99,7 +99,7 @@ class Embedder:
         return [segment]
 
     def _embed(self, frames: Iterator[np.ndarray]) -> np.ndarray:
-        vectors = []
+        vectors: list[np.ndarray] = []
         while True:
             batch = list(islice(frames, self.encoder.frames_per_pass))
             if not batch:

@@ -89,4 +89,5 @@ def _cell_colours(pixels: np.ndarray) -> np.ndarray:
 
 def _has_changed(reference: np.ndarray, cells: np.ndarray) -> bool:
     change = np.abs(cells - reference).max(axis=-1)
-    return np.count_nonzero(change >= _MIN_CELL_CHANGE) >= _MIN_CHANGED_CELLS
+    changed_count = int(np.count_nonzero(change >= _MIN_CELL_CHANGE))
+    return changed_count >= _MIN_CHANGED_CELLS
