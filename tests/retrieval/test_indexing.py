@@ -1,7 +1,9 @@
 """`index` embeds each video once, and keeps the index equal to what is on disk."""
 
+import errno
 import json
 import logging
+import os
 import shutil
 import signal
 from random import Random
@@ -15,6 +17,7 @@ import video_opd
 from video_opd.retrieval import shards
 from video_opd.retrieval.encoder import Encoder
 from video_opd.retrieval.snapshot import Snapshot
+from video_opd.storage import file_hashes
 from video_opd.utils.errors import UserError
 from video_opd.utils.files import lock_dir
 
@@ -126,6 +129,12 @@ def test_a_second_run_loads_no_encoder(archive, monkeypatch):
     assert archive.index()["embedded"] == 0
 
 
+def test_a_second_run_reads_no_video_whole(archive, monkeypatch):
+    archive.index()
+    monkeypatch.setattr(file_hashes, "_read_and_hash", lambda *_: pytest.fail("read a file"))
+    assert archive.index()["videos"] == 2
+
+
 def test_a_changed_video_is_embedded_again(archive):
     archive.index()
     scripted.write_video(archive.a, "r...")
@@ -203,13 +212,64 @@ def test_the_videos_of_a_drive_that_is_away_stay_until_they_are_pruned(archive, 
     assert bytes_on_disk(archive.folder) == 0
 
 
-def test_the_videos_behind_a_broken_link_stay(archive, tmp_path):
+@pytest.mark.parametrize("linked", ["", "b.mp4"], ids=["folder", "file"])
+@pytest.mark.parametrize("leaves_mount_point", [False, True])
+def test_the_videos_behind_a_link_to_a_drive_that_is_away_stay(
+    linked, leaves_mount_point, archive, tmp_path
+):
     drive = archive.b.parent.rename(tmp_path / "drive")
-    (archive.videos / "camera").symlink_to(drive)
+    (archive.videos / (linked or "camera")).symlink_to(drive / linked)
     archive.index()
     drive.rename(tmp_path / "unplugged")
+    if leaves_mount_point:
+        drive.mkdir()
 
     assert archive.index()["videos"] == 2
+
+
+@pytest.mark.parametrize("is_source", [False, True])
+def test_a_folder_whose_server_does_not_answer_costs_no_vectors(is_source, archive, monkeypatch):
+    archive.index()
+    if is_source:
+        archive.index(archive.b.parent)
+
+    def failing(function):
+        def call(path, *arguments, **keywords):
+            if str(path).startswith(str(archive.b.parent)):
+                raise OSError(errno.ESTALE, "Stale file handle", str(path))
+            return function(path, *arguments, **keywords)
+
+        return call
+
+    for name in ("stat", "scandir"):
+        monkeypatch.setattr(os, name, failing(getattr(os, name)))
+
+    assert video_opd.index(index=archive.folder)["videos"] == 2
+    assert archive.search("red") == [(str(archive.a), 2, 5)]
+
+
+def test_a_new_broken_link_is_named_and_is_not_taken_for_new_footage(archive, caplog):
+    (archive.videos / "link.mp4").symlink_to("nowhere.mp4")
+    archive.index()
+
+    assert "link.mp4" in caplog.text
+    assert video_opd.Index(archive.folder).changes().message is None
+
+
+def test_videos_that_cannot_be_hashed_are_bad_and_share_no_vectors(archive, monkeypatch):
+    archive.index()
+    paths = [scripted.write_video(archive.videos / f"{name}.mp4", name) for name in ("rr", "ggg")]
+    read_and_hash = file_hashes._read_and_hash
+
+    def hit_a_bad_sector(files, stop):
+        if files[0] in paths:
+            raise OSError(errno.EIO, "Input/output error")
+        return read_and_hash(files, stop)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(file_hashes, "_read_and_hash", hit_a_bad_sector)
+        assert archive.index()["bad_videos"].keys() == set(map(str, paths))
+    assert archive.index()["embedded"] == 2
 
 
 def test_a_new_bad_video_is_reported_and_stops_nothing(archive, caplog):
@@ -244,6 +304,27 @@ def test_a_video_that_is_being_recorded_is_left_for_the_next_run(archive, monkey
         patch.setattr(Encoder, "embed_frames", record_on)
         assert "changed while it was read" in archive.index()["bad_videos"][str(archive.b)]
     assert archive.index()["videos"] == 2
+
+
+def test_a_long_video_that_is_being_recorded_counts_once_and_is_given_up(
+    archive, short_segments, monkeypatch, caplog
+):
+    recording = scripted.write_video(archive.videos / "0.mp4", 60 * "g")
+    embed_frames = Encoder.embed_frames
+    green_batches = []
+
+    def record_on(self, frames):
+        with recording.open("ab") as file:
+            file.write(b"\0" * 8)
+        if len(frames) == 1 and frames[0][..., 1].mean() > 200:
+            green_batches.append(frames)
+        return embed_frames(self, frames)
+
+    monkeypatch.setattr(Encoder, "embed_frames", record_on)
+
+    assert archive.index(workers=1)["videos"] == 2
+    assert caplog.text.count("changed while it was read") == 1
+    assert len(green_batches) < 5  # of 15 segments, only those that were loaded ahead
 
 
 def test_unread_footage_has_no_rows_and_is_named_in_the_results(archive, tmp_path):
@@ -289,6 +370,16 @@ def test_after_ctrl_c_the_finished_videos_can_be_searched(archive, monkeypatch, 
 
     assert archive.search("red") == [(str(archive.a), 2, 5)]
     assert "1 new ('b.mp4')" in caplog.text
+
+
+def test_the_folder_of_a_run_that_crashed_is_remembered(archive, monkeypatch):
+    archive.index(archive.a)
+    fail_at_segment(monkeypatch, 1, RuntimeError)
+    with pytest.raises(RuntimeError):
+        archive.index(archive.b.parent)
+
+    assert video_opd.Index(archive.folder).changes().new == [archive.b]
+    assert video_opd.index(index=archive.folder)["videos"] == 2
 
 
 def test_a_kill_before_the_new_manifest_leaves_the_old_index_whole(archive):
@@ -423,6 +514,25 @@ def test_the_dry_run_foretells_the_frames_and_writes_nothing(archive):
     assert (estimate["videos"], estimate["frames"]) == (2, report["frames"])
     assert estimate["hours"] == report["hours"]
     assert estimate["bytes"] == report["bytes"] - 2 * 128  # each array has a header
+
+
+def test_the_dry_run_foretells_one_frame_for_a_still_segment(archive):
+    still = scripted.write_video(archive.videos / "still.mp4", 30 * ".")
+    assert archive.index(still, fps=20, dry_run=True)["frames"] == 1
+
+
+def test_the_dry_run_times_only_the_beginning_of_a_raw_stream(archive, monkeypatch):
+    stream = scripted.write_video(archive.videos / "raw.h264", 12 * ".")
+    clip_starts = []
+
+    def note_start(clip_ref, *_):
+        clip_starts.append(clip_ref.clip.start)
+        return 0
+
+    monkeypatch.setattr("video_opd.retrieval.estimate._count_changes", note_start)
+    archive.index(stream, fps=20, dry_run=True)
+
+    assert clip_starts == [0, 0, 0, 0]
 
 
 def test_the_dry_run_counts_only_what_is_left_to_do(archive):

@@ -12,6 +12,7 @@ import scripted
 
 import video_opd
 from video_opd import Index
+from video_opd.retrieval import snapshot
 from video_opd.utils.errors import UserError
 from video_opd.video.clip_ref import ClipRef
 from video_opd.video.decoding import duration_of
@@ -116,6 +117,32 @@ def test_an_open_index_sees_a_later_update(indexed):
     indexed.index()
 
     assert index.search("green")[0].video == str(new_video)
+
+
+def test_an_update_between_the_manifest_and_the_arrays_is_no_damage(indexed, monkeypatch):
+    read_shard = snapshot.read_shard
+
+    def update_first(*arguments):
+        monkeypatch.setattr(snapshot, "read_shard", read_shard)
+        indexed.b.unlink()
+        indexed.index()
+        return read_shard(*arguments)
+
+    monkeypatch.setattr(snapshot, "read_shard", update_first)
+    assert Index(indexed.folder).videos == [indexed.a]
+
+
+def test_an_open_index_survives_a_change_of_the_working_directory(indexed, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    index = Index("index")
+    monkeypatch.chdir(indexed.videos)
+
+    assert len(index.videos) == 2
+
+
+def test_a_query_that_is_no_text_is_named():
+    with pytest.raises(UserError, match="not a NoneType"):
+        video_opd.search(None, index="index")
 
 
 def test_threads_can_share_an_index(indexed):

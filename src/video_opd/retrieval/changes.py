@@ -75,8 +75,12 @@ def _new_videos(manifest: Manifest) -> list[Path]:
 
     unlisted_paths: set[Path] = set()
     for source in manifest.sources:
-        paths = [source] if source.is_file() else walk_video_files(source)
+        # `Path.is_file` would raise if the source's file server does not answer.
+        paths = [source] if os.path.isfile(source) else walk_video_files(source)  # noqa: PTH113
         unlisted_paths.update(path for path in paths if path not in listed_paths)
+
+    # No update would take in a link that leads nowhere, or a clip that a search has cut.
+    unlisted_paths = {path for path in unlisted_paths if FileStamp.of(path)}
     unlisted_paths -= clips_among(unlisted_paths, None)
     if not unlisted_paths:
         return []

@@ -65,7 +65,10 @@ class Embedder:
 
     def load(self, samples: Sequence[Sample]) -> OpenSegment:
         """Decode the segment, and keep its changed frames."""
-        source = ChangedFrames(samples[0].clip_ref, self.embedding, self.encoder.frame_size)
+        clip_ref = samples[0].clip_ref
+        self._require_unchanged(clip_ref.path)
+
+        source = ChangedFrames(clip_ref, self.embedding, self.encoder.frame_size)
         remaining_frames = iter(source)
         first_frames = list(islice(remaining_frames, FRAMES_PER_SEGMENT))
         return OpenSegment(source, chain(first_frames, remaining_frames))
@@ -74,11 +77,7 @@ class Embedder:
         """Return the segment's rows."""
         (sample,) = samples
         frame_vectors = self._embed(video.frames)
-
-        # A camera may still be writing its latest file. That costs this video, and not the job.
-        path = sample.clip_ref.path
-        if FileStamp.of(path) != self.stamps[path]:
-            raise VideoError(f"{path} changed while it was read. The next run will index it.")
+        self._require_unchanged(sample.clip_ref.path)
 
         assert sample.clip
         offset = sample.clip.start
@@ -97,6 +96,11 @@ class Embedder:
             remarks=list(reader.remarks),
         )
         return [segment]
+
+    def _require_unchanged(self, path: Path) -> None:
+        # A camera may still be writing its latest file. That costs this video, and not the job.
+        if FileStamp.of(path) != self.stamps[path]:
+            raise VideoError(f"{path} changed while it was read. The next run will index it.")
 
     def _embed(self, frames: Iterator[np.ndarray]) -> np.ndarray:
         vectors: list[np.ndarray] = []

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,10 +14,11 @@ from video_opd.retrieval.frames import ChangedFrames
 from video_opd.retrieval.manifest import Embedding, FileStamp, Manifest, VideoFile
 from video_opd.retrieval.records import IndexEstimate
 from video_opd.retrieval.request import IndexRequest, starting_manifest
+from video_opd.retrieval.segments import count_segments
 from video_opd.retrieval.update import Update, compare_with_index
 from video_opd.utils.errors import UserError, VideoError
 from video_opd.video.clip_ref import ClipRef
-from video_opd.video.decoding import duration_of
+from video_opd.video.container import Container
 from video_opd.video.fingerprints import spot_check_all, spot_check_of
 
 Item = TypeVar("Item")
@@ -29,13 +30,23 @@ _BYTES_OF_TIMES = 16  # in each row
 _SECONDS_PER_HOUR = 3600
 
 
+@dataclass(frozen=True)
+class _OpenedVideo:
+    """What opening a video has shown."""
+
+    file: VideoFile
+    duration: float
+    can_seek: bool
+    segment_count: int
+
+
 @dataclass
 class _Trial:
     """What decoding a few clips has shown."""
 
     video_seconds: float = 0.0
     decoding_seconds: float = 0.0
-    changed_frames: int = 0
+    change_count: int = 0
 
 
 def estimate_indexing(request: IndexRequest) -> IndexEstimate:
@@ -52,25 +63,28 @@ def estimate_indexing(request: IndexRequest) -> IndexEstimate:
         removed=update.removed_count,
     )
 
-    durations = _durations(_spread(update.to_embed, _MAX_VIDEOS_OPENED))
-    if not durations:
+    opened_videos = _open(_spread(update.to_embed, _MAX_VIDEOS_OPENED), manifest.embedding.fps)
+    if not opened_videos:
         if update.to_embed and not manifest.shards:
             raise UserError(f"The videos cannot be read, such as {update.to_embed[0].path}.")
         return estimate
 
-    # The videos that were not opened are taken to have as many seconds in a byte.
-    opened_bytes = sum(video.stamp.size for video in durations)
-    total_bytes = sum(video.stamp.size for video in update.to_embed)
-    video_seconds = sum(durations.values())
+    # The videos that were not opened are taken to have as many seconds and segments in a byte.
+    archive_scale = 1.0
     if len(update.to_embed) > _MAX_VIDEOS_OPENED:
-        video_seconds *= total_bytes / opened_bytes
+        opened_bytes = sum(video.file.stamp.size for video in opened_videos)
+        total_bytes = sum(video.stamp.size for video in update.to_embed)
+        archive_scale = total_bytes / opened_bytes
+    video_seconds = archive_scale * sum(video.duration for video in opened_videos)
+    segment_count = archive_scale * sum(video.segment_count for video in opened_videos)
 
     encoder = Encoder(manifest.embedding, request.options.runtime)
-    trial = _decode_some_clips(durations, manifest.embedding, encoder.frame_size)
+    trial = _decode_some_clips(opened_videos, manifest.embedding, encoder.frame_size)
     seconds_per_frame, bytes_per_vector = _time_encoder(encoder)
 
+    # The first frame of a segment is embedded, and then one for each change.
     scale = video_seconds / trial.video_seconds
-    frame_count = round(scale * trial.changed_frames)
+    frame_count = round(segment_count + scale * trial.change_count)
     estimate["hours"] = round(video_seconds / _SECONDS_PER_HOUR, 4)
     estimate["frames"] = frame_count
     estimate["seconds"] = round(scale * trial.decoding_seconds + frame_count * seconds_per_frame, 1)
@@ -98,43 +112,48 @@ def _spread(items: Sequence[Item], max_count: int) -> list[Item]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def _durations(videos: Sequence[VideoFile]) -> dict[VideoFile, float]:
-    durations = {}
+def _open(videos: Sequence[VideoFile], fps: float) -> list[_OpenedVideo]:
+    """Return what is known of each video that can be opened."""
+    opened_videos = []
     for video in videos:
-        try:
-            durations[video] = duration_of(ClipRef(video.path))
-        except VideoError:
-            continue
-    return durations
+        with suppress(VideoError), closing(Container(video.path, None)) as reader:
+            segment_count = count_segments(reader, fps)
+            opened_videos.append(
+                _OpenedVideo(video, reader.duration, reader.can_seek, segment_count)
+            )
+    return opened_videos
 
 
 def _decode_some_clips(
-    durations: dict[VideoFile, float], embedding: Embedding, size: tuple[int, int]
+    videos: Sequence[_OpenedVideo], embedding: Embedding, size: tuple[int, int]
 ) -> _Trial:
-    """Decode clips that lie evenly through all the footage, and count their changed frames."""
+    """Decode clips that lie evenly through all the footage, and count their changes."""
     clip_seconds = _FRAMES_PER_TRIAL_CLIP / embedding.fps
     clips = []
-    for video, duration in durations.items():
-        clip_count = max(1, round(duration / clip_seconds))
+    for video in videos:
+        clip_count = max(1, round(video.duration / clip_seconds))
+        length = video.duration / clip_count
         for index in range(clip_count):
-            start = index * duration / clip_count
-            clips.append(ClipRef(video.path, Span(start, start + duration / clip_count)))
+            # A later clip of a raw stream would be timed with all the footage before it.
+            start = index * length if video.can_seek else 0.0
+            clips.append(ClipRef(video.file.path, Span(start, start + length)))
 
     trial = _Trial()
     for clip in _spread(clips, _TRIAL_CLIPS):
         assert clip.clip
         trial.video_seconds += clip.clip.length
         started = time.perf_counter()
-        trial.changed_frames += _count_changed_frames(clip, embedding, size)
+        trial.change_count += _count_changes(clip, embedding, size)
         trial.decoding_seconds += time.perf_counter() - started
     return trial
 
 
-def _count_changed_frames(clip: ClipRef, embedding: Embedding, size: tuple[int, int]) -> int:
+def _count_changes(clip: ClipRef, embedding: Embedding, size: tuple[int, int]) -> int:
+    """Return how many frames after the clip's first would be embedded."""
     try:
         frames = ChangedFrames(clip, embedding, size)
         with closing(frames.reader):
-            return sum(1 for _ in frames)
+            return sum(1 for _ in frames) - 1
     except VideoError:
         return 0
 

@@ -1,7 +1,7 @@
 """`Index`, which Python programs and the server ask for the best moments of an archive."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
@@ -49,7 +49,8 @@ class Index:
         """
         if not isinstance(folder, str | os.PathLike):
             raise UserError(f"An index is a folder, and not a {type(folder).__name__}.")
-        self.folder = Path(folder).expanduser()
+        given_folder = Path(folder).expanduser()
+        self.folder = given_folder.absolute()  # the program may change its working directory
 
         if isinstance(model, Grounder):
             settings = model.settings | settings
@@ -59,14 +60,14 @@ class Index:
         self._check_model_and_settings()
 
         self._lock = RLock()
-        self._snapshot = Snapshot(self.folder)
+        self._snapshot = Snapshot.latest(given_folder)
         self._encoders: dict[Embedding, Encoder] = {}
 
     @property
     def snapshot(self) -> Snapshot:
         """The index as it is now."""
         if self._snapshot.is_outdated:
-            self._snapshot = Snapshot(self.folder)
+            self._snapshot = Snapshot.latest(self.folder)
         return self._snapshot
 
     @property
@@ -176,7 +177,9 @@ def checked_queries(queries: str | Sequence[str], top: int) -> list[str]:
         raise UserError(f"--top must be a whole number from 1 to {MAX_TOP:,}, not {top!r}.")
 
     # A string is a sequence too, and would be taken for one query for each letter.
-    queries = [queries] if isinstance(queries, str) else list(queries)
+    if isinstance(queries, str) or not isinstance(queries, Iterable):
+        queries = [queries]
+    queries = list(queries)
     check_queries(queries)
     tidy_queries = [" ".join(query.split()) for query in queries]
     return list(dict.fromkeys(tidy_queries))

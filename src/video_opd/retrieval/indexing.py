@@ -1,6 +1,7 @@
 """`index`: bringing an index up to date with the videos on disk."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,14 @@ from video_opd.grounding.spans import Span
 from video_opd.inference.runner import run_over_videos
 from video_opd.retrieval.embedder import Embedder, EncoderFeed
 from video_opd.retrieval.encoder import Encoder
-from video_opd.retrieval.manifest import FileStamp, Manifest, VideoFile, write_manifest
+from video_opd.retrieval.manifest import (
+    MANIFEST_FILE,
+    FileStamp,
+    Manifest,
+    VideoFile,
+    read_manifest,
+    write_manifest,
+)
 from video_opd.retrieval.records import IndexReport
 from video_opd.retrieval.request import IndexRequest, starting_manifest
 from video_opd.retrieval.segments import SegmentStore, plan_segments
@@ -25,6 +33,7 @@ from video_opd.retrieval.update import Update, plan_update
 from video_opd.utils.errors import Stopped, VideoError
 from video_opd.utils.files import lock_dir, remove_temp_files
 from video_opd.utils.progress import progress
+from video_opd.video.fingerprints import UNREADABLE
 from video_opd.video.unread import describe_unread
 
 log = logging.getLogger(__name__)
@@ -41,6 +50,15 @@ class _Job:
     clips: dict[str, list[Span]] = field(default_factory=dict)  # by a new video's fingerprint
     segments: list[Sample] = field(default_factory=list)  # those that are not stored yet
     errors: dict[Path, str] = field(default_factory=dict)
+
+
+class _FailuresByVideo(FailureTracker):
+    """Counts whole videos, or the many segments of one long, bad recording would stop the job."""
+
+    def record(self, sample: Sample, error: VideoError | None) -> None:
+        """Note a segment's outcome as its video's. One failure makes the video a bad one."""
+        if sample.video not in self.reasons:
+            super().record(replace(sample, clip=None), error)
 
 
 def run_indexing(request: IndexRequest) -> IndexReport:
@@ -73,13 +91,23 @@ def _plan_job(request: IndexRequest) -> _Job:
     with progress("Opening videos", len(job.update.to_embed)) as advance:
         for video in job.update.to_embed:
             try:
-                job.clips[video.fingerprint] = plan_segments(video.path, manifest.embedding.fps)
+                job.clips[video.fingerprint] = _clips_of(video, manifest.embedding.fps)
             except VideoError as error:
                 job.errors[video.path] = str(error)
             else:
                 job.segments += _missing_segments(video, job.clips[video.fingerprint], store)
             advance("")
     return job
+
+
+def _clips_of(video: VideoFile, fps: float) -> list[Span]:
+    """Return the clips that a video is embedded in, or raise with the reason why it cannot be."""
+    clips = plan_segments(video.path, fps)
+
+    # Vectors are stored by fingerprint, so all files without one would get each other's.
+    if video.fingerprint == UNREADABLE:
+        raise VideoError(f"{video.path} could not be read to its end. Check its drive.")
+    return clips
 
 
 def _missing_segments(video: VideoFile, clips: Sequence[Span], store: SegmentStore) -> list[Sample]:
@@ -108,8 +136,7 @@ def _embed_segments(request: IndexRequest, job: _Job, failures: FailureTracker) 
     )
 
     # A new index is started only now, so that a wrong encoder leaves none behind.
-    if not job.manifest.sources:
-        on_rank0(write_manifest)(request.folder, replace(job.manifest, sources=request.sources))
+    _store_sources(request, job)
 
     store = SegmentStore(request.folder, embedding)
     with closing(run_over_videos("Indexing", job.segments, embedder, failures)) as results:
@@ -122,10 +149,23 @@ def _embed_segments(request: IndexRequest, job: _Job, failures: FailureTracker) 
                 on_rank0(store.save)(videos[path].fingerprint, clip, result.results[0])
 
 
+@on_rank0
+def _store_sources(request: IndexRequest, job: _Job) -> None:
+    """Add the request's sources to the manifest, so that after a kill their videos show as new."""
+    # The job's own manifest lacks any damaged shard, and so no longer fits its videos.
+    stored = job.manifest
+    if (request.folder / MANIFEST_FILE).exists():
+        stored = read_manifest(request.folder)
+
+    sources = sorted({*stored.sources, *request.sources})
+    if sources != stored.sources:
+        write_manifest(request.folder, replace(stored, sources=sources))
+
+
 def _track_failures(job: _Job) -> FailureTracker:
     """Return a tracker that knows every video, and raise at once if most cannot be opened."""
     # Those that are indexed already count too, or one new bad file would be "most".
-    failures = FailureTracker([])
+    failures = _FailuresByVideo([])
     for video in job.update.videos:
         sample = Sample(str(video.path), "", path=video.path)
         reason = job.errors.get(video.path)
@@ -203,7 +243,8 @@ def _sources(request: IndexRequest, previous: Manifest, videos: Sequence[VideoFi
 
     sources = set(request.sources)
     for source in previous.sources:
-        if source in listed_places or source.exists():
+        # `Path.exists` would raise if the source's file server does not answer.
+        if source in listed_places or os.path.exists(source):  # noqa: PTH110
             sources.add(source)
     return sorted(sources)
 

@@ -106,6 +106,7 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = _from_json(stored)
         written_in = Path(stored["folder"])
     except (KeyError, TypeError, ValueError) as error:
+        # An index from a later release is not damaged, and its error has its own remedy.
         if "format version" in str(error):
             raise
         raise UserError(

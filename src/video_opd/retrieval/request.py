@@ -70,7 +70,8 @@ def starting_manifest(request: IndexRequest) -> Manifest:
 
 
 def _is_available(source: Path) -> bool:
-    return source.is_file() or holds_videos(source)
+    # `Path.is_file` would raise if the source's file server does not answer.
+    return os.path.isfile(source) or holds_videos(source)  # noqa: PTH113
 
 
 def _refuse_foreign_folder(folder: Path) -> None:

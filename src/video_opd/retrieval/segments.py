@@ -41,10 +41,7 @@ class EmbeddedSegment:
 def plan_segments(path: Path, fps: float) -> list[Span]:
     """Return the clips that a video is embedded in."""
     with closing(Container(path, None)) as reader:
-        segment_count = math.ceil(frame_count(reader.duration, fps) / FRAMES_PER_SEGMENT)
-        # Each segment of such a file would decode all the earlier ones again.
-        if not reader.can_seek:
-            segment_count = 1
+        segment_count = count_segments(reader, fps)
 
     starts = []
     for index in range(segment_count):
@@ -53,6 +50,14 @@ def plan_segments(path: Path, fps: float) -> list[Span]:
     # The last has no end, so that it also tells of footage that is missing after the file's end.
     ends = [*starts[1:], math.inf]
     return [Span(start, end) for start, end in zip(starts, ends, strict=True)]
+
+
+def count_segments(reader: Container, fps: float) -> int:
+    """Return the number of segments that a whole video is embedded in."""
+    # Each segment of such a file would decode all the earlier ones again.
+    if not reader.can_seek:
+        return 1
+    return math.ceil(frame_count(reader.duration, fps) / FRAMES_PER_SEGMENT)
 
 
 class SegmentStore:

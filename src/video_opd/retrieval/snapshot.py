@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class Snapshot:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._manifest_path = folder / MANIFEST_FILE
+        self._manifest_path = folder.absolute() / MANIFEST_FILE
         self._stamp = FileStamp.of(self._manifest_path)
 
         self.manifest = read_manifest(folder)
@@ -36,6 +37,18 @@ class Snapshot:
         self._files_by_content: dict[str, list[VideoFile]] = defaultdict(list)
         for video in self.manifest.videos:
             self._files_by_content[video.fingerprint].append(video)
+
+    @classmethod
+    def latest(cls, folder: Path) -> Self:
+        """Open the index as it is now, even if `index` is just replacing it."""
+        while True:
+            stamp = FileStamp.of(folder / MANIFEST_FILE)
+            try:
+                return cls(folder)
+            except UserError:
+                # An update deletes the arrays of the old manifest, which may have been read first.
+                if FileStamp.of(folder / MANIFEST_FILE) == stamp:
+                    raise
 
     @property
     def is_outdated(self) -> bool:

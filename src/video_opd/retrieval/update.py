@@ -8,7 +8,7 @@ from pathlib import Path
 
 from video_opd.retrieval.manifest import FileStamp, Manifest, VideoFile
 from video_opd.retrieval.request import IndexRequest
-from video_opd.video.fingerprints import UNREADABLE, fingerprint_all
+from video_opd.video.fingerprints import UNREADABLE, fingerprint_all, spot_check_all, spot_check_of
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +26,52 @@ class Update:
 def plan_update(request: IndexRequest, manifest: Manifest) -> Update:
     """Fingerprint the request's videos, and compare them with the manifest."""
     # The stamps come first, so that a file that changes from here on is noticed.
-    stamps = [FileStamp.of(path) for path in request.videos]
-    fingerprints = fingerprint_all(request.videos)
+    stamps = _stamps_of(request.videos)
+
+    fingerprints = _stored_fingerprints(manifest, stamps)
+    unknown_paths = [path for path in stamps if path not in fingerprints]
+    fingerprints.update(zip(unknown_paths, fingerprint_all(unknown_paths), strict=True))
 
     found = {}
-    for path, stamp, fingerprint in zip(request.videos, stamps, fingerprints, strict=True):
-        if stamp:
-            found[path] = VideoFile(path, fingerprint, stamp)
+    for path, stamp in stamps.items():
+        found[path] = VideoFile(path, fingerprints[path], stamp)
     return compare_with_index(request, manifest, found)
+
+
+def _stamps_of(paths: Collection[Path]) -> dict[Path, FileStamp]:
+    """Return the stamp of each path that leads to a file, and warn of the others."""
+    stamps = {}
+    unreachable_paths = []
+    for path in paths:
+        stamp = FileStamp.of(path)
+        if stamp:
+            stamps[path] = stamp
+        else:
+            unreachable_paths.append(path)
+
+    if unreachable_paths:
+        log.warning(
+            "Names that lead to no file, as a broken link does: %d, such as %s.",
+            len(unreachable_paths),
+            unreachable_paths[0],
+        )
+    return stamps
+
+
+def _stored_fingerprints(manifest: Manifest, stamps: Mapping[Path, FileStamp]) -> dict[Path, str]:
+    """Return the fingerprints of the indexed videos that have not been touched since."""
+    # A job in a fresh container has no cache of hashes, and would read the whole archive again.
+    untouched = []
+    for video in manifest.videos:
+        if not video.error and stamps.get(video.path) == video.stamp:
+            untouched.append(video)
+    spot_checks = spot_check_all([video.path for video in untouched])
+
+    fingerprints = {}
+    for video, spot_check in zip(untouched, spot_checks, strict=True):
+        if spot_check == spot_check_of(video.fingerprint):
+            fingerprints[video.path] = video.fingerprint
+    return fingerprints
 
 
 def compare_with_index(
@@ -72,7 +110,7 @@ def _sort_others(
 
     offline_videos = []
     for video in videos:
-        if os.path.exists(video.path):  # noqa: PTH110 (`Path.exists` raises if it may not look)
+        if FileStamp.of(video.path):
             update.videos.append(video)
         elif video.fingerprint in at_new_paths:
             update.moved_count += 1
@@ -84,8 +122,9 @@ def _sort_others(
     update.videos += offline_videos
     if offline_videos:
         log.warning(
-            "Videos whose whole folder is missing or empty: %d, such as %s. They stay in the "
-            "index, in case their drive is not connected. To forget them, give --prune.",
+            "Videos that cannot be reached, or whose whole folder is missing or empty: %d, such "
+            "as %s. They stay in the index, in case their drive is not connected. "
+            "To forget them, give --prune.",
             len(offline_videos),
             offline_videos[0].path,
         )
@@ -93,8 +132,31 @@ def _sort_others(
 
 def _was_deleted(path: Path, sources: set[Path]) -> bool:
     """Return whether a missing video's place can be seen, unlike that on a drive that is away."""
+    if not _is_surely_absent(path):
+        return False
     if sources.isdisjoint(path.parents):
-        return any(path.parent.glob("*"))
+        return _has_entries(path.parent)
 
-    # A link that leads nowhere is how such a drive looks from inside a folder.
-    return not any(parent.is_symlink() and not parent.exists() for parent in path.parents)
+    # From inside a folder, such a drive is a link that leads nowhere, or to a bare mount point.
+    links = [parent for parent in path.parents if parent.is_symlink()]
+    return all(_has_entries(link) for link in links)
+
+
+def _is_surely_absent(path: Path) -> bool:
+    """Return whether the file system says that nothing has this name, not even a broken link."""
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError:  # such as a file server that does not answer, or a folder that is locked
+        return False
+    return False
+
+
+def _has_entries(folder: Path) -> bool:
+    # `Path.glob` would list all of a large folder, once for each video that is missing from it.
+    try:
+        with os.scandir(folder) as entries:
+            return any(entries)
+    except OSError:
+        return False
