@@ -21,13 +21,15 @@ from video_opd.config.model import ModelOptions
 from video_opd.config.teachers import TeacherOptions
 from video_opd.data.samples import Sample
 
+pytest_plugins = ["browser"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 MODELS = Path(video_opd.__file__).parent / "demo" / "models"
 
-# A test that takes one of these runs a model, and so is marked slow without saying so.
-_MODEL_FIXTURES = {"random_model", "demo", "footage", "load", "pair", "prefix", "watch"}
+# A test that takes one of these runs a model or a browser, and so is marked slow without saying so.
+_SLOW_FIXTURES = {"random_model", "demo", "footage", "load", "pair", "prefix", "watch", "browser"}
 
 
 def pytest_configure(config):
@@ -40,7 +42,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if _MODEL_FIXTURES.intersection(item.fixturenames):
+        if _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -1,64 +1,28 @@
-"""The browser that the report is opened in, and a real run to report on."""
-
-import os
-import shutil
+"""A way to open a report in the browser, and a real run to report on."""
 
 import pytest
-from selenium import webdriver
 
 from video_opd import train
 
-_SWITCHES = (
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-dev-shm-usage",
-)
-
 # Half of a surrogate pair could not be sent back from the browser.
-_TEXTS_SCRIPT = """
-const elements = [...document.querySelectorAll(arguments[0])];
-return elements.map((element) => element.textContent.trim().toWellFormed());
-"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """Return a headless Chromium."""
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    driver = shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("needs Chromium and chromedriver")
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    for switch in _SWITCHES:
-        options.add_argument(switch)
-
-    # Chromium does not start as root with its sandbox.
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
+_TEXTS_SCRIPT = "(elements) => elements.map((element) => element.textContent.trim().toWellFormed())"
 
 
 @pytest.fixture
-def open_page(browser):
+def open_page(page):
     """Return a function that opens a report. That returns one for the texts of a CSS selector."""
+    # The console has a message for anything that the page tried to load.
+    problems = []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error.message))
 
     def open_page(path):
-        browser.get(path.as_uri())
-        return lambda selector: browser.execute_script(_TEXTS_SCRIPT, selector)
+        page.goto(path.as_uri())
+        return lambda selector: page.eval_on_selector_all(selector, _TEXTS_SCRIPT)
 
     yield open_page
 
-    # A script's error would be logged, and so would anything that the page tried to load.
-    assert not browser.get_log("browser")
+    assert problems == []
 
 
 @pytest.fixture(scope="session")

@@ -108,10 +108,10 @@ def test_the_breakdown_has_the_sources_and_equal_parts_by_length(mixed_progress,
     assert texts(".breakdown td:nth-child(2)")[4:] == ["10"] * 8  # by length, and by position
 
 
-def test_the_list_can_show_only_the_samples_that_got_worse(mixed_progress, open_page, browser):
+def test_the_list_can_show_only_the_samples_that_got_worse(mixed_progress, open_page, page):
     texts = open_page(mixed_progress)
 
-    browser.find_element("id", "worse").click()
+    page.click("#worse")
 
     assert texts("#count") == ["3 of 3"]
     assert texts(".sample .name")[:3] == ["label", "before", "student"]
@@ -178,21 +178,21 @@ def test_the_command_finds_videos_that_have_moved(evaluation, demo, cli, open_pa
     assert len(open_page(tmp_path / "report.html")(".sample img")) == 10
 
 
-def test_20000_samples_enter_the_page_ten_at_a_time(large_report, open_page, browser):
+def test_20000_samples_enter_the_page_ten_at_a_time(large_report, open_page, page):
     texts = open_page(large_report)
     assert texts("#count") == ["10 of 20,000"]
     assert len(texts(".sample img")) == 10
     assert len(texts("#samples *")) < 500
 
-    browser.find_element("id", "more").click()
+    page.click("#more")
 
     assert len(texts(".sample")) == 20
 
 
-def test_the_filter_finds_one_of_20000_samples(large_report, open_page, browser):
+def test_the_filter_finds_one_of_20000_samples(large_report, open_page, page):
     texts = open_page(large_report)
 
-    browser.find_element("id", "filter").send_keys("EVENT 19999!")
+    page.fill("#filter", "EVENT 19999!")
 
     assert texts("#count") == ["1 of 1"]
-    assert not browser.find_element("id", "more").is_displayed()
+    assert page.is_hidden("#more")

@@ -102,29 +102,30 @@ def test_the_first_steps_objection_is_shown_token_by_token(texts, run):
     assert texts(".tokens")[0] == "".join(objection["tokens"])
 
 
-def test_every_picture_loads(texts, browser):
-    widths = browser.execute_script("return [...document.images].map((img) => img.naturalWidth)")
+def test_every_picture_loads(texts, page):
+    widths = page.evaluate("[...document.images].map((img) => img.naturalWidth)")
 
     assert min(widths) > 100
 
 
-def test_a_film_strip_shows_the_event_above_its_label(texts, browser):
-    samples = browser.find_elements("css selector", ".sample")[:4]
+def test_a_film_strip_shows_the_event_above_its_label(texts, page):
+    samples = page.locator(".sample").all()[:4]
     assert len(samples) == 4
 
     for sample in samples:
-        image = sample.find_element("css selector", "img")
+        image = sample.locator("img")
         jpeg = base64.b64decode(image.get_attribute("src").split(",")[1])
         strip = np.array(Image.open(io.BytesIO(jpeg)))
         height, width, _ = strip.shape
 
         # Take the middle pixel of the frame that is above the middle of the label's bar.
-        bar = sample.find_element("css selector", ".label").rect
-        position = (bar["x"] + bar["width"] / 2 - image.rect["x"]) / image.rect["width"]
+        bar = sample.locator(".label").bounding_box()
+        picture = image.bounding_box()
+        position = (bar["x"] + bar["width"] / 2 - picture["x"]) / picture["width"]
         frame_index = int(position * FRAMES_PER_STRIP)
         pixel = strip[height // 2, int((frame_index + 0.5) * width / FRAMES_PER_STRIP)]
 
-        colour = COLOURS[sample.text.split()[1]]
+        colour = COLOURS[sample.inner_text().split()[1]]
         assert abs(pixel.astype(int) - colour).max() < 40
 
 
@@ -160,7 +161,7 @@ def test_a_run_that_was_killed_and_logged_little_is_reported(run, open_page, tmp
     assert len(texts("#course img")) == 1
 
 
-def test_the_users_text_stays_text(demo, cli, open_page, browser, tmp_path):
+def test_the_users_text_stays_text(demo, cli, open_page, page, tmp_path):
     row = {"video": str(demo.video), "query": MARKUP, "start": 1, "end": 2}
     data = helpers.write_rows(tmp_path / "<b>.jsonl", [row])
     val_data = helpers.write_rows(tmp_path / "val.jsonl", [row | {"video": str(demo.other_video)}])
@@ -172,7 +173,7 @@ def test_the_users_text_stays_text(demo, cli, open_page, browser, tmp_path):
 
     assert texts(".sample > div")[0].startswith(MARKUP)
     assert texts(".objection > div")[0].startswith(MARKUP)
-    assert browser.title == "<i>run · video-opd"
+    assert page.title() == "<i>run · video-opd"
     assert texts("img[src=x], i, h1 b") == []
 
 
