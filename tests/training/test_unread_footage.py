@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import scripted
+from helpers import flags, write_rows
 from scripted import failures_of, model_set, sample_of
 
 from video_opd.data.samples import TeacherVerdict
@@ -107,3 +108,14 @@ def test_saying_none_of_a_partly_read_video_earns_nothing_in_validation(validati
 
 def test_nor_does_it_count_against_a_perfect_model(validation):
     assert validation.scores(validation.measure(model_set()))["miou"] == 100
+
+
+def test_each_run_warns_once_of_a_label_after_its_videos_end(demo, cli, tmp_path):
+    late = {"video": str(demo.video), "query": "x", "start": 100, "end": 103}
+    sound = late | {"query": "y", "start": 1, "end": 3}
+    data = write_rows(tmp_path / "data.jsonl", [late, sound])
+    job = flags(student=demo.student, method="sft", data=data, window=0, steps=2, max_frames=2)
+
+    for name in ("first", "second"):
+        done = cli("train", *job, "--out", tmp_path / name)
+        assert done.err.count("starts after its video's end") == 1

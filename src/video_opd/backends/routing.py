@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from video_opd.config.model import ModelOptions
-from video_opd.config.profiles import Profile, find_spec_file
+from video_opd.config.profiles import Profile
 from video_opd.config.teachers import TeacherOptions
 from video_opd.config.values import is_url
 from video_opd.data.samples import Sample
 from video_opd.models.files import ModelFiles
-from video_opd.storage.schemas import INPUT_SPEC
 from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -61,18 +60,6 @@ def route(
                 teacher_name, options.applied_to(model), student.spec, profiles.get(teacher_name)
             )
     return Routes(teacher, experts, local, urls)
-
-
-def has_teacher_with_sets(options: TeacherOptions) -> bool:
-    """Return whether a teacher's folder holds a model that was trained to answer with sets."""
-    for name in options.names:
-        if is_url(name):
-            continue
-
-        spec_file = find_spec_file(name)
-        if spec_file and INPUT_SPEC.read(spec_file).get("sets"):
-            return True
-    return False
 
 
 def _check_experts(options: TeacherOptions, sample_routes: set[str]) -> None:

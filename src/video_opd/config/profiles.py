@@ -122,17 +122,23 @@ def restrictions_of(name: str) -> list[str]:
     return find_profile(name).restrictions
 
 
-def published_teacher_specs(teachers: TeacherOptions, student: InputOptions) -> list[InputSpec]:
-    """Return the inputs of the teachers whose names have a profile. This opens no model."""
+def teacher_specs(teachers: TeacherOptions, student: InputOptions) -> list[InputSpec]:
+    """Return each teacher's inputs, as far as a plan needs them. This opens no model."""
     specs = []
     for name in teachers.names:
         # What a server holds is not known until it is asked.
         if name in teachers.urls:
             continue
+
         profile = find_profile(name)
+        spec_file = find_spec_file(name)
         if profile:
             options = teachers.input_options(student)
             specs.append(profile.spec(options))
+        elif spec_file:
+            # The window that we stored is left out, since it is no limit, as a profile's is.
+            stored_spec = INPUT_SPEC.read(spec_file)
+            specs.append(InputSpec(sets=stored_spec.get("sets", False)))
     return specs
 
 

@@ -2,9 +2,8 @@
 
 import logging
 
-from video_opd.backends.routing import has_teacher_with_sets
 from video_opd.backends.vllm import open_model_files
-from video_opd.config.profiles import published_teacher_specs
+from video_opd.config.profiles import teacher_specs
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import SelectionReport, make_pool
 from video_opd.curriculum.config import SelectConfig
@@ -112,9 +111,8 @@ def _planned_student(config: SelectConfig, samples: list[Sample]) -> ModelFiles:
     require_same_model(student, config.model.runtime, "student")
 
     inputs = config.model.inputs
-    teachers = published_teacher_specs(config.teachers, inputs)
-    has_sets = has_teacher_with_sets(config.teachers)
-    plan = make_plan(samples, student.limits, inputs, teachers, teacher_has_sets=has_sets)
+    teachers = teacher_specs(config.teachers, inputs)
+    plan = make_plan(samples, student.limits, inputs, teachers)
     if not plan.settings():
         return student
 

@@ -156,13 +156,10 @@ def make_plan(
     model: ModelLimits,
     overrides: InputOptions,
     teachers: Sequence[InputSpec] = (),
-    *,
-    teacher_has_sets: bool = False,
 ) -> TrainingPlan:
     """Choose each setting that the user did not give. The samples' rows must have been joined.
 
-    `teachers` are the inputs of those teachers that have a profile. `teacher_has_sets` says that
-    some other teacher answers with sets.
+    `teachers` are the teachers' inputs. A window there is the longest that the teacher can take.
     """
     usable = valid_queries(samples)
     lengths = measure_lengths(usable)
@@ -170,10 +167,7 @@ def make_plan(
     # The rate limits the window's length, and windows bring queries whose answer is none.
     fps = _choose_fps(lengths, model, overrides)
     window = _choose_window(lengths, model, overrides, fps.value, teachers)
-    teacher_has_sets = teacher_has_sets or any(teacher.sets for teacher in teachers)
-    sets = _choose_sets(
-        usable, lengths, model, overrides, window.value, teacher_has_sets=teacher_has_sets
-    )
+    sets = _choose_sets(usable, lengths, model, overrides, window.value, teachers)
 
     # A model that answers with sets searches in the window that it stores, so it trains in it too.
     if sets.value and model.spec.window and not window.value:
@@ -291,8 +285,7 @@ def _choose_sets(
     model: ModelLimits,
     overrides: InputOptions,
     window: float,
-    *,
-    teacher_has_sets: bool,
+    teachers: Sequence[InputSpec],
 ) -> Decision[bool]:
     if overrides.sets is not None:
         return Decision(value=overrides.sets, reason=_AS_GIVEN)
@@ -314,7 +307,7 @@ def _choose_sets(
         reason = f"{absent_count:,} of the queries are labelled none"
     elif _is_cut(lengths.longest_video, window):
         reason = "a window may hold no event"
-    elif teacher_has_sets:
+    elif any(teacher.sets for teacher in teachers):
         # A student of one span would lose such a teacher's later spans, and its every "none".
         reason = "the teacher answers so"
     else:

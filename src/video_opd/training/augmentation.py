@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache
 from random import Random
 
 from video_opd.config.training import BatchOptions
@@ -73,15 +72,15 @@ def _without_impossible_labels(video: LoadedVideo) -> list[Sample]:
     for sample in video.samples:
         starts_too_late = any(span.start >= video.duration for span in sample.spans)
         if starts_too_late:
-            _warn_of_impossible_label(str(sample.location), video.duration)
+            log.warning(
+                "Leaving out %s, which starts after its video's end at %.1f s.",
+                sample.location,
+                video.duration,
+                extra={"once": True},  # or every epoch would repeat it
+            )
         else:
             samples.append(sample)
     return samples
-
-
-@cache  # so that later epochs do not repeat it
-def _warn_of_impossible_label(location: str, duration: float) -> None:
-    log.warning("Leaving out %s, which starts after its video's end at %.1f s.", location, duration)
 
 
 def _needs_teacher(method: Method, samples: Sequence[Sample]) -> bool:

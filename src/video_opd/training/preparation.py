@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from video_opd.backends.routing import has_teacher_with_sets
 from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.config.model import ModelOptions
 from video_opd.config.plugins import is_plugin
-from video_opd.config.profiles import published_teacher_specs
+from video_opd.config.profiles import find_profile, teacher_specs
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.teachers import TeacherOptions
 from video_opd.curriculum.candidates import make_pool
@@ -132,11 +131,9 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
     # The plan suits the teachers' inputs too, unless the run will do without them.
     inputs = config.model.inputs
     teachers: Sequence[InputSpec] = []
-    has_sets = False
     if not _teacher_is_needless(config, valid_queries(occurrences)):
-        teachers = published_teacher_specs(config.teachers, inputs)
-        has_sets = has_teacher_with_sets(config.teachers)
-    plan = make_plan(occurrences, student.limits, inputs, teachers, teacher_has_sets=has_sets)
+        teachers = teacher_specs(config.teachers, inputs)
+    plan = make_plan(occurrences, student.limits, inputs, teachers)
 
     # A run that has begun keeps its choices. A new one takes the plan's, and opens the student
     # anew.
@@ -183,7 +180,8 @@ def _teachers_wording(
     written in another would pull it back.
     """
     is_settled = student.has_own_inputs or config.non_default("prompt", "answer_format")
-    has_one_published_teacher = len(config.teachers.names) == len(teachers) == 1
+    names = config.teachers.names
+    has_one_published_teacher = len(names) == len(teachers) == 1 and bool(find_profile(names[0]))
     has_one_scorer = config.pairs_tokenizers and has_one_published_teacher
     if is_settled or not has_one_scorer:
         return {}
