@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 # These install something, start another program or take long, and have tests of their own.
-NOT_RUN = ("make ", "vllm ", "python -m benchmarks")
+NOT_RUN = ("make ", "vllm ", "hf ", "python -m benchmarks")
 DATA_FILES = (
     "train.jsonl",
     "test.jsonl",

@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
@@ -168,3 +169,24 @@ def test_the_saved_processor_has_the_trainings_rate_and_sizes(family, random_mod
 
         (pixels,) = [name for name in stock_inputs if name.startswith("pixel_values")]
         assert stock_inputs[pixels].shape == prefix_inputs(grounder, video)[pixels].shape
+
+
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_a_model_to_publish_holds_no_path_query_or_videos_name(lora_rank, demo, tmp_path):
+    folder = tmp_path / "secret-folder"
+    student = shutil.copytree(demo.student, folder / "student")
+    teacher = shutil.copytree(demo.teacher, folder / "teacher")
+    data_files = {}
+    for name, video in {"data": demo.video, "val_data": demo.other_video}.items():
+        video_copy = shutil.copy(video, folder / f"secret-{name}.mp4")
+        row = {"video": str(video_copy), "query": "a secret query", "start": 1, "end": 2}
+        data_files[name] = helpers.write_rows(folder / f"{name}.jsonl", [row])
+    run = folder / "run"
+
+    train(student=student, teacher=teacher, **data_files, lora_rank=lora_rank, steps=1, out=run)
+
+    # A step that did not beat the start is only a checkpoint, which has the files of a model.
+    (checkpoint,) = (run / "checkpoints").iterdir()
+    files = [*(run / "model").rglob("*.*"), *checkpoint.glob("*.*"), *checkpoint.glob("adapter/*")]
+    assert any(file.name == "adapter_config.json" for file in files) == bool(lora_rank)
+    assert [file for file in files if b"secret" in file.read_bytes()] == []

@@ -163,6 +163,16 @@ def test_each_listed_sample_has_a_film_strip(evaluation, open_page):
     assert len(texts(".sample img")) == 10
 
 
+def test_without_a_before_the_examples_are_of_answers(evaluation, open_page):
+    titles = open_page(write_report(evaluation))(".example strong")
+
+    assert titles == ["The best answer:", "The median answer:", "The worst answer:"]
+
+
+def test_no_example_is_shown_without_its_footage(mixed_progress, open_page):
+    assert open_page(mixed_progress)("h2")[0] == "Did it get better?"
+
+
 def test_videos_that_have_moved_are_mentioned(evaluation, open_page, tmp_path):
     texts = open_page(write_report(with_moved_videos(evaluation, tmp_path, 16)))
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 
 import helpers
@@ -36,8 +37,9 @@ def summary(run):
     return json.loads((run / "summary.json").read_text())
 
 
-def test_a_run_answers_six_questions(texts):
+def test_a_run_answers_seven_questions(texts):
     assert texts("h2") == [
+        "What does it answer?",
         "Did it get better?",
         "What got worse?",
         "How did it go?",
@@ -89,7 +91,7 @@ def test_the_selections_chart_is_of_every_sample(run):
 
 def test_a_page_of_samples_is_listed_worst_first(texts):
     # Each text is like "2–4 s · IoU 0.50".
-    ious = [float(text.split()[-1]) for text in texts(".track:has(.student) + small")]
+    ious = [float(text.split()[-1]) for text in texts(".sample .track:has(.student) + small")]
 
     assert len(ious) == 10
     assert ious == sorted(ious)
@@ -108,9 +110,32 @@ def test_every_picture_loads(texts, page):
     assert min(widths) > 100
 
 
-def test_a_film_strip_shows_the_event_above_its_label(texts, page):
-    samples = page.locator(".sample").all()[:4]
-    assert len(samples) == 4
+def test_the_first_screen_shows_footage_with_its_label_and_the_answers(texts, page):
+    first_example = page.locator(".example").first.bounding_box()
+
+    assert first_example["y"] + first_example["height"] < page.viewport_size["height"] / 2
+    assert len(texts(".example img")) == 3
+    assert texts(".example .name")[:4] == ["label", "before", "student", "teacher"]
+
+
+def test_the_examples_are_the_best_the_median_and_the_worst_change(texts, page):
+    def gains(selector):
+        # Each sample's lanes are before, student and teacher, and each ends with its IoU.
+        lanes = texts(f"{selector} .track + small")
+        ious = [float(lane.split()[-1]) for lane in lanes if "IoU" in lane]
+        return np.subtract(ious[1::3], ious[::3])
+
+    page.click("#more")
+    worst_first = np.sort(gains(".sample"))
+
+    assert len(worst_first) == 16
+    assert gains(".example") == pytest.approx(worst_first[[15, 7, 0]], abs=0.02)
+
+
+@pytest.mark.parametrize("selector", [".example", ".sample"])
+def test_a_film_strip_shows_the_event_above_its_label(selector, texts, page):
+    samples = page.locator(selector).all()[:3]
+    assert len(samples) == 3
 
     for sample in samples:
         image = sample.locator("img")
@@ -125,7 +150,8 @@ def test_a_film_strip_shows_the_event_above_its_label(texts, page):
         frame_index = int(position * FRAMES_PER_STRIP)
         pixel = strip[height // 2, int((frame_index + 0.5) * width / FRAMES_PER_STRIP)]
 
-        colour = COLOURS[sample.inner_text().split()[1]]
+        colour_name = re.search(r"the (\w+) square", sample.inner_text())[1]
+        colour = COLOURS[colour_name]
         assert abs(pixel.astype(int) - colour).max() < 40
 
 
@@ -172,6 +198,7 @@ def test_the_users_text_stays_text(demo, cli, open_page, page, tmp_path):
     texts = open_page(out / "report.html")
 
     assert texts(".sample > div")[0].startswith(MARKUP)
+    assert MARKUP in texts(".example > div")[0]
     assert texts(".objection > div")[0].startswith(MARKUP)
     assert page.title() == "<i>run · video-opd"
     assert texts("img[src=x], i, h1 b") == []

@@ -1,6 +1,6 @@
-"""The report's list of every sample with its spans, worst first."""
+"""The report's list of every sample with its spans, worst first, and the examples at its top."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,12 +37,20 @@ class SampleRow(NamedTuple):
     notes: list[str]  # on footage that could not be read, and other remarks
 
 
+class Example(NamedTuple):
+    """A sample that is shown at the top of the page, as page.js reads it."""
+
+    title: str
+    row: SampleRow
+
+
 @dataclass(frozen=True)
 class FailureSection:
-    """What the section "Where does it still fail?" shows."""
+    """What the sections "What does it answer?" and "Where does it still fail?" show."""
 
     student_name: str
     lanes: list[str]  # "before", "student" and "teacher", or those of them that were evaluated
+    examples: list[Example]
     rows: list[SampleRow]
     strips: list[str]  # as data URLs
     has_strip_limit: bool  # whether only the worst videos have a strip
@@ -72,7 +80,9 @@ def failure_section(test: Sequence[Evaluation]) -> FailureSection:
     cases = _cases(lanes, sets=sets)
     cases.sort(key=_worst_first)
 
-    clips = _clips_to_show(cases, has_before="before" in lanes)
+    has_before = "before" in lanes
+    example_cases = _example_cases(cases, has_before=has_before)
+    clips = _clips_to_show(cases, example_cases.values(), has_before=has_before)
     strips = make_film_strips(clips)
 
     # Many samples share a video, so a row refers to its strip and does not hold it.
@@ -86,9 +96,15 @@ def failure_section(test: Sequence[Evaluation]) -> FailureSection:
     for case in cases:
         rows.append(_row(case, strips, strip_indices, sets=sets))
 
+    examples = []
+    for title, case in example_cases.items():
+        if case.clip in strips:
+            examples.append(Example(title, _row(case, strips, strip_indices, sets=sets)))
+
     return FailureSection(
         student_name=lanes["student"].name,
         lanes=list(lanes),
+        examples=examples,
         rows=rows,
         strips=strip_urls,
         has_strip_limit=len(clips) == MAX_STRIPS,
@@ -150,7 +166,23 @@ def _cases(lanes: dict[str, Evaluation], *, sets: bool) -> list[_Case]:
     return cases
 
 
-def _clips_to_show(cases: Sequence[_Case], *, has_before: bool) -> list[ClipRef]:
+def _example_cases(cases: Sequence[_Case], *, has_before: bool) -> dict[str, _Case]:
+    """Return the best, the median and the worst case by their titles. `cases` are worst first."""
+    ranked = sorted(cases, key=_gain) if has_before else cases
+    noun = "change" if has_before else "answer"
+
+    # With fewer than three cases, two titles fall on one case, and the later one stands.
+    title_by_rank = {
+        len(ranked) - 1: f"The best {noun}",
+        (len(ranked) - 1) // 2: f"The median {noun}",
+        0: f"The worst {noun}",
+    }
+    return {title: ranked[rank] for rank, title in title_by_rank.items()}
+
+
+def _clips_to_show(
+    cases: Sequence[_Case], examples: Iterable[_Case], *, has_before: bool
+) -> list[ClipRef]:
     """Return the clips that get a film strip, from cases that are sorted worst first."""
     # The filter "only those that got worse" puts the greatest losses on top, so they need strips.
     greatest_losses = []
@@ -159,7 +191,7 @@ def _clips_to_show(cases: Sequence[_Case], *, has_before: bool) -> list[ClipRef]
         greatest_losses = by_gain[:MAX_LISTED]
 
     clips: list[ClipRef] = []
-    for case in (*greatest_losses, *cases):
+    for case in (*examples, *greatest_losses, *cases):
         clip = case.clip
         if clip and clip not in clips:
             clips.append(clip)

@@ -1,4 +1,4 @@
-// The list of samples under "Where does it still fail?", from the data that failures.py writes.
+// The examples at the top, and the list of all samples, from the data that failures.py writes.
 //
 // There may be tens of thousands of samples, so they enter the document a page at a time.
 // The user's text goes in as text, and never as markup.
@@ -11,6 +11,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const filterInput = document.getElementById("filter");
 const worseCheckbox = document.getElementById("worse"); // null unless there is a "before" lane
 const countLabel = document.getElementById("count");
+const exampleList = document.getElementById("example-list"); // null if there is no example
 const sampleList = document.getElementById("samples");
 const moreButton = document.getElementById("more");
 
@@ -92,9 +93,8 @@ function addLane(grid, lane, seconds) {
   addElement(grid, "small", "", description);
 }
 
-function addSample(sample) {
-  const grid = addElement(sampleList, "div", "sample");
-
+// Add a sample's query, its film strip and its lanes to an empty grid.
+function drawSample(grid, sample) {
   let videoNote = sample.video;
   if (sample.duration) {
     videoNote += ` · ${roundTime(sample.duration)} s`;
@@ -115,7 +115,20 @@ function addSample(sample) {
   for (const lane of sample.lanes) {
     addLane(grid, lane, seconds);
   }
+}
+
+function addSample(sample) {
+  const grid = addElement(sampleList, "div", "sample");
+  drawSample(grid, sample);
   addElement(grid, "small", "answer", `“${sample.answer}”`);
+}
+
+function addExample([title, row]) {
+  const grid = addElement(exampleList, "div", "example");
+  drawSample(grid, parseRow(row));
+
+  const heading = grid.firstChild;
+  heading.prepend(addElement(heading, "strong", "", `${title}: `));
 }
 
 const allSamples = data.rows.map(parseRow);
@@ -149,4 +162,5 @@ function applyFilters() {
 filterInput.addEventListener("input", applyFilters);
 worseCheckbox?.addEventListener("change", applyFilters);
 moreButton.addEventListener("click", showNextPage);
+data.examples.forEach(addExample);
 showNextPage();
