@@ -13,6 +13,7 @@ from unittest import mock
 
 import helpers
 import pytest
+import quick_videos
 from hypothesis import settings
 
 import video_opd
@@ -37,6 +38,16 @@ def pytest_configure(config):
     cache_folder = tempfile.mkdtemp(prefix="video-opd-cache-")
     os.environ["VIDEO_OPD_CACHE"] = cache_folder
     config.add_cleanup(functools.partial(shutil.rmtree, cache_folder, ignore_errors=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # Importing makes millions of objects and little garbage, so collecting it would only take time.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -89,6 +100,7 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     train_rows = make_videos(folder, "train", 6, seed=7)
     test_rows = make_videos(folder, "test", 4, seed=7)
+    quick_videos.share(folder)
     return SimpleNamespace(
         folder=folder,
         student=MODELS / "student",
@@ -110,6 +122,7 @@ def footage(tmp_path_factory):
     folder = tmp_path_factory.mktemp("footage")
     rows = make_footage(folder, "videos/a.mp4", 40, {"red": 3, "blue": 1}, seed=0, longest=6)
     rows += make_footage(folder, "videos/day 2/b.mp4", 40, {"green": 2, "red": 1}, 0, longest=10)
+    quick_videos.share(folder)
 
     truth = {}  # the spans by video and colour, as in ("a", "red")
     for row in rows:

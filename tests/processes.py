@@ -18,6 +18,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import sklearn.metrics  # noqa: F401  (or each fork that scores would take a second to import it)
 import torch
 
 from video_opd.cli import main

@@ -1,41 +1,39 @@
 """What the tests spare themselves, since they open the same small models thousands of times."""
 
 import logging
+import ssl
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from zlib import crc32
 
+import quick_videos
 import torch
 import transformers
+import typer
+import yaml
 
 from video_opd.engine import self_check
 from video_opd.models import loading
 from video_opd.models.fast_paths import FastPathStatus, report_of
+from video_opd.processing.frame_processor import FrameProcessor
 
 SMALL = 20_000_000  # bytes; a larger folder is not remembered
+_SMALL_FRAMES = 250_000  # bytes; nor is a larger video
 
 
-@dataclass
-class _Memory:
-    """What is known of one way to load one folder's content."""
-
-    was_loaded: bool = False
-    original: object = None
-
-
-def remembering(loader):
+def remembering(loader, copy=deepcopy):
     """Return a stand-in for one of transformers' Auto classes, which remembers what it has loaded.
 
-    A small folder that comes again with the same bytes is copied from memory, in a third of the
+    A small folder that comes again with the same bytes is copied from memory, in a tenth of the
     time.
     """
 
-    @lru_cache(16)
+    @lru_cache(64)
     def memory_for(*key):
-        return _Memory()
+        return SimpleNamespace(original=None)
 
     def from_pretrained(name, **how):
         files = sorted(path for path in Path(name).glob("*") if path.is_file())
@@ -45,17 +43,69 @@ def remembering(loader):
 
         checksums = [(path.name, crc32(path.read_bytes())) for path in files]
         memory = memory_for(name, repr(how), *checksums)
+        if memory.original is not None:
+            return copy(memory.original)
 
-        # Most folders come only once, so the first load is not worth a copy.
-        if not memory.was_loaded:
-            memory.was_loaded = True
-            return loader.from_pretrained(name, **how)
-        if memory.original is None:
-            memory.original = loader.from_pretrained(name, **how)
-        return deepcopy(memory.original)
+        loaded = loader.from_pretrained(name, **how)
+        memory.original = copy(loaded)
+        return loaded
 
     from_config = getattr(loader, "from_config", None)
     return SimpleNamespace(from_pretrained=from_pretrained, from_config=from_config)
+
+
+def copy_network(loaded):
+    """Return a deep copy of a network and its loading report, in half the time of `deepcopy`."""
+    network, report = loaded
+    modules = list(network.modules())
+    copies = {id(module): object.__new__(type(module)) for module in modules}
+
+    for module in modules:
+        attributes = vars(copies[id(module)])
+        for name, value in vars(module).items():
+            # Each module has a dozen empty tables of hooks, on which `deepcopy` spends its time.
+            if isinstance(value, dict | set) and not value:
+                attributes[name] = value.copy()
+            else:
+                attributes[name] = deepcopy(value, copies)
+    return copies[id(network)], deepcopy(report)
+
+
+def remembering_inputs(process):
+    """Return a `FrameProcessor.process` that runs once for the same small frames and set-up."""
+
+    @lru_cache(256)
+    def memory_for(*key):
+        return SimpleNamespace(original=None)
+
+    def remembered_process(frame_processor, video):
+        # Timed images go through another processor, whose settings are not in the key.
+        if video.frames.nbytes > _SMALL_FRAMES or frame_processor._model.timed_images:
+            return process(frame_processor, video)
+
+        frames = (video.frames.shape, crc32(video.frames.tobytes()))
+        memory = memory_for(_set_up_of(frame_processor), frames, video.duration, *video.times)
+        if memory.original is None:
+            memory.original = process(frame_processor, video)
+        return deepcopy(memory.original)
+
+    return remembered_process
+
+
+@lru_cache(8)
+def _set_up_of(frame_processor):
+    """Return all that decides what a `FrameProcessor` makes of a video."""
+    processor = frame_processor._processor
+    return (
+        type(processor),
+        repr([value for value in vars(processor).values() if isinstance(value, int | str)]),
+        crc32(processor.tokenizer.backend_tokenizer.to_str().encode()),
+        frame_processor.pixel_settings(),
+        frame_processor._chat_head,
+        frame_processor._fps,
+        # These two differ between copies of one model, and the processor sees neither.
+        repr(replace(frame_processor._model, name="", repair_chat=None)),
+    )
 
 
 def assume_that_fast_paths_pass(_files, _options, paths):
@@ -66,10 +116,28 @@ def assume_that_fast_paths_pass(_files, _options, paths):
 REAL_SELF_CHECK = self_check._checked
 
 
+def _remember_repeated_work():
+    """Keep the results of what takes a few milliseconds, and comes in nearly every run."""
+    loading.AutoConfig = remembering(loading.AutoConfig)
+    loading.AutoProcessor = remembering(loading.AutoProcessor)
+    loading.AutoModelForImageTextToText = remembering(
+        loading.AutoModelForImageTextToText, copy_network
+    )
+    FrameProcessor.process = remembering_inputs(FrameProcessor.process)
+    quick_videos.speed_up()
+
+    # Typer builds every command's flags at each call, and each HTTP client reads all certificates.
+    typer.main.get_command = cache(typer.main.get_command)
+    ssl.create_default_context = cache(ssl.create_default_context)
+
+    # A run that resumes reads its config.yaml a dozen times.
+    parse_yaml = lru_cache(16)(yaml.safe_load)
+    yaml.safe_load = lambda text: deepcopy(parse_yaml(text))
+
+
 def speed_up():
     """Set up torch and transformers for many runs of very small models."""
-    for name in ("AutoConfig", "AutoProcessor", "AutoModelForImageTextToText"):
-        setattr(loading, name, remembering(getattr(loading, name)))
+    _remember_repeated_work()
     transformers.logging.disable_progress_bar()
     self_check._checked = assume_that_fast_paths_pass
 

@@ -47,6 +47,7 @@ def parse_table(text):
 @pytest.fixture
 def forked_contenders(monkeypatch):
     """Start contenders as forks where that is safe, since importing torch takes seconds."""
+    monkeypatch.setattr("benchmarks.speed.job.MAX_TURNS", 3)  # and so data for only as many
     if sys.platform == "linux" and not torch.cuda.is_available():
         monkeypatch.setattr(driver, "subprocess", SimpleNamespace(Popen=Forked, PIPE=None))
 
@@ -151,9 +152,7 @@ def test_the_gpu_check_divides_our_time_by_the_floors(capsys, monkeypatch):
 
 
 @pytest.mark.usefixtures("forked_contenders")
-def test_a_pack_of_eight_takes_an_eighth_of_the_passes(toy_job, monkeypatch):
-    monkeypatch.setattr("benchmarks.speed.job.MAX_TURNS", 3)  # and so data for only as many
-
+def test_a_pack_of_eight_takes_an_eighth_of_the_passes(toy_job):
     single, packed = tables.packing(toy_job, turns=1)
 
     assert int(single["passes"]) == 8 * int(packed["passes"]) > 0

@@ -12,6 +12,8 @@ from video_opd.models.tuning import make_trainable
 
 NAME = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 QUESTION = "What color fills the frame? Answer in one word."
+# At the model's own 512 pixels, the vision tower would take most of the time.
+SETTINGS = {"max_frames": 1, "frame_size": 128, "prompt": "{query}", "max_new_tokens": 12}
 
 
 def blue_frame(index, size):
@@ -35,7 +37,7 @@ def outcomes(smolvlm2, load, watch, tmp_path_factory):
     video = helpers.steady(tmp_path_factory.mktemp("real") / "blue.mp4", 1, 5, draw=blue_frame)
 
     def answer_and_backpropagate(engine):
-        (model,) = load(smolvlm2, engine=engine, max_frames=1, prompt="{query}", max_new_tokens=12)
+        (model,) = load(smolvlm2, engine=engine, **SETTINGS)
         torch.manual_seed(0)
         parameters = make_trainable(model, 2, 4, checkpointing=False)
         session = watch(model, video, train=True)

@@ -68,9 +68,10 @@ def mapped_addresses(file_name):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_weights_that_wait_to_be_sharded_are_only_mapped(demo):
+def test_weights_that_wait_to_be_sharded_are_only_mapped(demo, copy):
     options = ModelOptions.from_flat(device="cpu", dtype="bfloat16")
-    files = ModelFiles(str(demo.teacher), options)
+    # A folder that has been loaded before would come from the tests' memory.
+    files = ModelFiles(str(copy(demo.teacher)), options)
 
     (model,) = load_models([files], options.runtime, [Placement(sharded=True)])
 
