@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -18,6 +19,8 @@ from video_opd.storage.schemas import INPUT_SPEC
 from video_opd.utils.files import JsonObject
 
 RESTRICTIONS_KEY = "restrictions"  # beside the inputs in a trained model's file
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 # Every model with a profile is a Qwen, whose tokens each cover a pair of frames.
 _FRAMES_PER_GROUP = 2
@@ -123,7 +126,7 @@ def restrictions_of(name: str) -> list[str]:
 
 
 def teacher_specs(teachers: TeacherOptions, student: InputOptions) -> list[InputSpec]:
-    """Return each teacher's inputs, as far as a plan needs them. This opens no model."""
+    """Return each teacher's inputs, as far as a plan needs them. This loads no model."""
     specs = []
     for name in teachers.names:
         # What a server holds is not known until it is asked.
@@ -131,7 +134,7 @@ def teacher_specs(teachers: TeacherOptions, student: InputOptions) -> list[Input
             continue
 
         profile = find_profile(name)
-        spec_file = find_spec_file(name)
+        spec_file = None if profile else _fetch_spec_file(name)
         if profile:
             options = teachers.input_options(student)
             specs.append(profile.spec(options))
@@ -153,10 +156,34 @@ def _is_named(path: Path, hub_name: str) -> bool:
 
 
 def find_spec_file(name: str) -> Path | None:
-    """Return the file of the stored inputs, if this is the folder of one of our models or runs."""
+    """Return the file of the stored inputs, if this is one of our models or runs.
+
+    A model on the hub counts once it has been downloaded.
+    """
     folder = Path(name).expanduser()
     for path in (folder / SPEC_FILE, folder / "model" / SPEC_FILE):
         # Unlike `Path.is_file`, this does not raise for a server's folder that is closed to us.
         if os.path.isfile(path):  # noqa: PTH113
             return path
+
+    if not _HUB_NAME.fullmatch(name) or os.path.exists(folder):  # noqa: PTH110
+        return None
+    from huggingface_hub import try_to_load_from_cache  # slow to import
+
+    # A name that the hub would not allow is in no cache.
+    with suppress(ValueError):
+        cached_path = try_to_load_from_cache(name, SPEC_FILE)
+        if isinstance(cached_path, str):
+            return Path(cached_path)
     return None
+
+
+def _fetch_spec_file(name: str) -> Path | None:
+    """Return what `find_spec_file` does, after downloading the file for a model on the hub."""
+    if _HUB_NAME.fullmatch(name) and not os.path.exists(name):  # noqa: PTH110
+        from transformers.utils import cached_file  # slow to import
+
+        # Most models have no such file, and a wrong name is explained when the model is loaded.
+        with suppress(OSError, ValueError):
+            cached_file(name, SPEC_FILE)
+    return find_spec_file(name)
