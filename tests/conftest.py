@@ -13,6 +13,7 @@ from unittest import mock
 
 import helpers
 import pytest
+import quick_videos
 from hypothesis import settings
 
 import video_opd
@@ -21,13 +22,25 @@ from video_opd.config.model import ModelOptions
 from video_opd.config.teachers import TeacherOptions
 from video_opd.data.samples import Sample
 
+pytest_plugins = ["browser"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 MODELS = Path(video_opd.__file__).parent / "demo" / "models"
 
-# A test that takes one of these runs a model, and so is marked slow without saying so.
-_MODEL_FIXTURES = {"random_model", "demo", "encoder", "footage", "load", "pair", "prefix", "watch"}
+# A test that takes one of these runs a model or a browser, and so is marked slow without saying so.
+_SLOW_FIXTURES = {
+    "random_model",
+    "demo",
+    "encoder",
+    "footage",
+    "load",
+    "pair",
+    "prefix",
+    "watch",
+    "browser",
+}
 
 
 def pytest_configure(config):
@@ -37,10 +50,20 @@ def pytest_configure(config):
     config.add_cleanup(functools.partial(shutil.rmtree, cache_folder, ignore_errors=True))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # Importing makes millions of objects and little garbage, so collecting it would only take time.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if _MODEL_FIXTURES.intersection(item.fixturenames):
+        if _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -87,6 +110,7 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     train_rows = make_videos(folder, "train", 6, seed=7)
     test_rows = make_videos(folder, "test", 4, seed=7)
+    quick_videos.share(folder)
     return SimpleNamespace(
         folder=folder,
         student=MODELS / "student",
@@ -108,6 +132,7 @@ def footage(tmp_path_factory):
     folder = tmp_path_factory.mktemp("footage")
     rows = make_footage(folder, "videos/a.mp4", 40, {"red": 3, "blue": 1}, seed=0, longest=6)
     rows += make_footage(folder, "videos/day 2/b.mp4", 40, {"green": 2, "red": 1}, 0, longest=10)
+    quick_videos.share(folder)
 
     truth = {}  # the spans by video and colour, as in ("a", "red")
     for row in rows:

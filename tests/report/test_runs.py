@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 
 import helpers
@@ -36,8 +37,9 @@ def summary(run):
     return json.loads((run / "summary.json").read_text())
 
 
-def test_a_run_answers_six_questions(texts):
+def test_a_run_answers_seven_questions(texts):
     assert texts("h2") == [
+        "What does it answer?",
         "Did it get better?",
         "What got worse?",
         "How did it go?",
@@ -89,7 +91,7 @@ def test_the_selections_chart_is_of_every_sample(run):
 
 def test_a_page_of_samples_is_listed_worst_first(texts):
     # Each text is like "2–4 s · IoU 0.50".
-    ious = [float(text.split()[-1]) for text in texts(".track:has(.student) + small")]
+    ious = [float(text.split()[-1]) for text in texts(".sample .track:has(.student) + small")]
 
     assert len(ious) == 10
     assert ious == sorted(ious)
@@ -102,29 +104,54 @@ def test_the_first_steps_objection_is_shown_token_by_token(texts, run):
     assert texts(".tokens")[0] == "".join(objection["tokens"])
 
 
-def test_every_picture_loads(texts, browser):
-    widths = browser.execute_script("return [...document.images].map((img) => img.naturalWidth)")
+def test_every_picture_loads(texts, page):
+    widths = page.evaluate("[...document.images].map((img) => img.naturalWidth)")
 
     assert min(widths) > 100
 
 
-def test_a_film_strip_shows_the_event_above_its_label(texts, browser):
-    samples = browser.find_elements("css selector", ".sample")[:4]
-    assert len(samples) == 4
+def test_the_first_screen_shows_footage_with_its_label_and_the_answers(texts, page):
+    first_example = page.locator(".example").first.bounding_box()
+
+    assert first_example["y"] + first_example["height"] < page.viewport_size["height"] / 2
+    assert len(texts(".example img")) == 3
+    assert texts(".example .name")[:4] == ["label", "before", "student", "teacher"]
+
+
+def test_the_examples_are_the_best_the_median_and_the_worst_change(texts, page):
+    def gains(selector):
+        # Each sample's lanes are before, student and teacher, and each ends with its IoU.
+        lanes = texts(f"{selector} .track + small")
+        ious = [float(lane.split()[-1]) for lane in lanes if "IoU" in lane]
+        return np.subtract(ious[1::3], ious[::3])
+
+    page.click("#more")
+    worst_first = np.sort(gains(".sample"))
+
+    assert len(worst_first) == 16
+    assert gains(".example") == pytest.approx(worst_first[[15, 7, 0]], abs=0.02)
+
+
+@pytest.mark.parametrize("selector", [".example", ".sample"])
+def test_a_film_strip_shows_the_event_above_its_label(selector, texts, page):
+    samples = page.locator(selector).all()[:3]
+    assert len(samples) == 3
 
     for sample in samples:
-        image = sample.find_element("css selector", "img")
+        image = sample.locator("img")
         jpeg = base64.b64decode(image.get_attribute("src").split(",")[1])
         strip = np.array(Image.open(io.BytesIO(jpeg)))
         height, width, _ = strip.shape
 
         # Take the middle pixel of the frame that is above the middle of the label's bar.
-        bar = sample.find_element("css selector", ".label").rect
-        position = (bar["x"] + bar["width"] / 2 - image.rect["x"]) / image.rect["width"]
+        bar = sample.locator(".label").bounding_box()
+        picture = image.bounding_box()
+        position = (bar["x"] + bar["width"] / 2 - picture["x"]) / picture["width"]
         frame_index = int(position * FRAMES_PER_STRIP)
         pixel = strip[height // 2, int((frame_index + 0.5) * width / FRAMES_PER_STRIP)]
 
-        colour = COLOURS[sample.text.split()[1]]
+        colour_name = re.search(r"the (\w+) square", sample.inner_text())[1]
+        colour = COLOURS[colour_name]
         assert abs(pixel.astype(int) - colour).max() < 40
 
 
@@ -160,7 +187,7 @@ def test_a_run_that_was_killed_and_logged_little_is_reported(run, open_page, tmp
     assert len(texts("#course img")) == 1
 
 
-def test_the_users_text_stays_text(demo, cli, open_page, browser, tmp_path):
+def test_the_users_text_stays_text(demo, cli, open_page, page, tmp_path):
     row = {"video": str(demo.video), "query": MARKUP, "start": 1, "end": 2}
     data = helpers.write_rows(tmp_path / "<b>.jsonl", [row])
     val_data = helpers.write_rows(tmp_path / "val.jsonl", [row | {"video": str(demo.other_video)}])
@@ -171,8 +198,9 @@ def test_the_users_text_stays_text(demo, cli, open_page, browser, tmp_path):
     texts = open_page(out / "report.html")
 
     assert texts(".sample > div")[0].startswith(MARKUP)
+    assert MARKUP in texts(".example > div")[0]
     assert texts(".objection > div")[0].startswith(MARKUP)
-    assert browser.title == "<i>run · video-opd"
+    assert page.title() == "<i>run · video-opd"
     assert texts("img[src=x], i, h1 b") == []
 
 

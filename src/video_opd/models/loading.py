@@ -32,13 +32,13 @@ class ModelLoader:
         *,
         trust_remote_code: bool,
         revision: str | None = None,
-        network_class: Any = AutoModelForImageTextToText,
+        network_class: Any = None,
     ) -> None:
-        """`revision` is a commit on the hub. By default the latest is taken."""
+        """By default it reads a video language model, and on the hub its latest commit."""
         self._location = location
         self._trust_remote_code = trust_remote_code
         self._revision = revision
-        self._network_class = network_class
+        self._network_class = network_class or AutoModelForImageTextToText
 
     def config(self) -> Any:
         """Return the model's configuration."""
