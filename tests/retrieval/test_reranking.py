@@ -7,6 +7,7 @@ import scripted
 from scripted import ScriptedModel, model_set
 
 from video_opd import Index
+from video_opd.utils.errors import VideoError
 
 WINDOW = 8
 
@@ -79,6 +80,15 @@ def test_a_minimum_confidence_drops_what_the_model_denies(search):
 def test_a_model_that_cannot_ground_leaves_the_hit_as_it_was(answer, search):
     best_hit = search("." * 20 + "rr" + "." * 20, lambda _: answer).hits[0]
     assert best_hit.span == (20, 22)
+
+
+def test_a_video_that_fails_in_every_window_keeps_its_hits(search, monkeypatch):
+    def fail(*_, **__):
+        raise VideoError("It cannot be decoded.")
+
+    monkeypatch.setattr("video_opd.inference.predictor.load_video", fail)
+    hits = search(("." * 12 + "r") * 3).hits
+    assert [hit.confidence for hit in hits] == [0, 0, 0]
 
 
 def test_two_windows_that_show_the_same_events_give_each_once(search):

@@ -97,6 +97,12 @@ def test_changed_missing_and_new_videos_are_named_and_give_no_hit(indexed, caplo
     assert "1 new ('c.mp4'), 1 changed ('a.mp4'), 1 missing ('b.mp4')" in caplog.text
 
 
+def test_a_query_with_no_hit_is_named(indexed, caplog):
+    shutil.rmtree(indexed.videos)
+    indexed.search("red")
+    assert "No moment is left for 'red'" in caplog.text
+
+
 def test_a_video_with_new_times_but_the_same_content_has_not_changed(indexed):
     os.utime(indexed.a, (0, 0))
     assert Index(indexed.folder).changes().message is None

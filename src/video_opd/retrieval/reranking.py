@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from video_opd.data.failures import FailureTracker
-from video_opd.data.samples import Sample, group_by_video
+from video_opd.data.samples import Sample
 from video_opd.data.windows import WINDOW_SLACK
 from video_opd.grounding.spans import ScoredSpan, Span, intersection
 from video_opd.inference.model_set import ModelSet
@@ -30,6 +30,13 @@ class Candidate:
     moment: Moment
     path: Path
     duration: float
+
+
+class _FailuresThatStopNothing(FailureTracker):
+    """Only warns of a bad video, since its moments and all others can still be listed."""
+
+    def stop_if_most_are_bad(self) -> None:
+        """Do nothing."""
 
 
 class Reranker:
@@ -105,11 +112,7 @@ class Reranker:
         for candidate, stretch in zip(candidates, stretches, strict=True):
             samples.append(Sample(str(candidate.path), query, clip=stretch, path=candidate.path))
 
-        # All these videos could be read when they were indexed, so no few failures end the search.
-        failures = FailureTracker([])
-        for group in group_by_video(samples):
-            failures.record(Sample("", "", path=group[0].path), None)
-
+        failures = _FailuresThatStopNothing([])
         spans_by_key = {}
         with closing(run_over_videos("Checking", samples, self._predictor, failures)) as results:
             for result in results:

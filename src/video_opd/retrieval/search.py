@@ -12,6 +12,7 @@ from video_opd.retrieval.index import Index
 from video_opd.retrieval.outputs import HitWriter
 from video_opd.storage.journal import Journal
 from video_opd.storage.model_folder import short_name
+from video_opd.utils.errors import quote_names
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ def run_search(
 
         snapshot = index.snapshot
         hits = index.search_in(snapshot, queries, top)
+        _warn_of_queries_without_hits(queries, hits)
 
         manifest = snapshot.manifest
         writer = HitWriter(manifest, BY_MODEL + short_name(model or manifest.embedding.encoder))
@@ -46,3 +48,9 @@ def run_search(
     if clips:
         cut_clips(writer.predictions(hits), clips, out)
     return hits
+
+
+def _warn_of_queries_without_hits(queries: Sequence[str], hits: Sequence[Hit]) -> None:
+    empty_queries = set(queries) - {hit.query for hit in hits}
+    if empty_queries:
+        log.warning("No moment is left for %s.", quote_names(empty_queries))
