@@ -12,6 +12,8 @@ import scripted
 
 import video_opd
 from video_opd import Index
+from video_opd.data.filters import is_unsure, mark_partial
+from video_opd.data.samples import MIN_CONFIDENCE
 from video_opd.retrieval import snapshot
 from video_opd.utils.errors import UserError
 from video_opd.video.clip_ref import ClipRef
@@ -61,6 +63,15 @@ def test_the_written_hits_are_a_models_labels_and_can_be_scored(name, indexed, t
 
     assert (sample.path, sample.spans, sample.by_model) == (indexed.a, ((8, 10),), True)
     assert video_opd.score(tmp_path / name, data=[label])["miou"] == 100
+
+
+@pytest.mark.parametrize("name", ["hits.csv", "hits.jsonl"])
+def test_training_takes_unchecked_hits_as_unsure_and_incomplete(name, indexed, tmp_path):
+    video_opd.search("blue", index=indexed.folder, top=1, out=tmp_path / name)
+    (sample,) = mark_partial(video_opd.load_samples(tmp_path / name), exhaustive=False)
+
+    assert is_unsure(sample, MIN_CONFIDENCE)
+    assert sample.partial
 
 
 def test_subtitles_are_written_only_for_the_videos_of_the_latest_search(indexed, tmp_path):
@@ -192,7 +203,7 @@ def test_with_a_real_model_the_hits_are_the_events(footage, encoder, tmp_path):
     video_opd.search("the red square", index=tmp_path / "index", model=footage.model, out=out)
 
     (line,) = helpers.read_rows(out)
-    assert line["labelled_by"] == "model:searcher"
+    assert line["labelled_by"] == "model:searcher (search)"
     assert min(line["confidences"][:3]) > 0.5
     for found, true in zip(sorted(line["spans"][:3]), footage.truth["a", "red"], strict=True):
         assert found == pytest.approx(true, abs=0.75)

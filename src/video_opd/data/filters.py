@@ -129,8 +129,9 @@ def mark_partial(samples: Sequence[Sample], *, exhaustive: bool) -> list[Sample]
 
     marked = []
     for sample in samples:
-        # A model that labelled a video has searched all of it, unless some could not be read.
-        was_searched_fully = sample.by_model and not (sample.unread or sample.partial)
+        # A model that labelled a video has searched all of it, with these exceptions.
+        has_gaps = sample.unread or sample.partial or sample.is_search_hit
+        was_searched_fully = sample.by_model and not has_gaps
         is_partial = bool(sample.spans) and not was_searched_fully
         marked.append(replace(sample, partial=is_partial))
     return marked
@@ -170,7 +171,8 @@ def is_unsure(sample: Sample, min_confidence: float) -> bool:
     if not sample.labelled:
         confidence = 0.0
     elif sample.confidence is None:
-        confidence = 1.0
+        # An index gives its nearest moments even for a query that never occurs.
+        confidence = 0.0 if sample.is_search_hit else 1.0
     else:
         confidence = sample.confidence
     return confidence < min_confidence

@@ -24,6 +24,8 @@ MIN_CONFIDENCE = 0.5  # from which a model's span is taken seriously
 # What `labelled_by` begins with, for labels that no person made.
 BY_MODEL = "model:"
 BY_GUESS = "guess"
+# What it ends with, for the hits of `search`.
+FROM_SEARCH = " (search)"
 
 # These describe a row of a label file as it was written, so they are never copied into another.
 _DERIVED_COLUMNS = (
@@ -156,6 +158,11 @@ class Sample:
     def by_model(self) -> bool:
         """Whether a model wrote its label."""
         return self.labelled_by.startswith(BY_MODEL)
+
+    @property
+    def is_search_hit(self) -> bool:
+        """Whether its spans are a search's best few, which say nothing of the rest of the video."""
+        return self.by_model and self.labelled_by.endswith(FROM_SEARCH)
 
     @property
     def label_in_video(self) -> Spans | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from video_opd.data.samples import BY_MODEL
+from video_opd.data.samples import BY_MODEL, FROM_SEARCH
 from video_opd.labelling.ground_clips import cut_clips
 from video_opd.retrieval.hits import Hit
 from video_opd.retrieval.index import Index
@@ -41,7 +41,8 @@ def run_search(
         _warn_of_queries_without_hits(queries, hits)
 
         manifest = snapshot.manifest
-        writer = HitWriter(manifest, BY_MODEL + short_name(model or manifest.embedding.encoder))
+        labeller = short_name(model or manifest.embedding.encoder)
+        writer = HitWriter(manifest, BY_MODEL + labeller + FROM_SEARCH)
         if out:
             writer.write(hits, out, journal)
 

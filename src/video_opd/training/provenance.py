@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from video_opd.config.profiles import Profile, find_profile, restrictions_of
 from video_opd.config.teachers import TeacherOptions
-from video_opd.data.samples import BY_MODEL, Sample
+from video_opd.data.samples import BY_MODEL, FROM_SEARCH, Sample
 from video_opd.models.files import ModelFiles
 from video_opd.storage import migrations
 from video_opd.training.config import RunConfig
@@ -65,7 +65,7 @@ def inherited_restrictions(
     labellers = {sample.labelled_by for sample in samples}
     for labeller in sorted(labellers):
         if labeller.startswith(BY_MODEL):
-            model_name = labeller.removeprefix(BY_MODEL)
+            model_name = labeller.removeprefix(BY_MODEL).removesuffix(FROM_SEARCH)
             restrictions += find_profile(model_name).restrictions
     return list(dict.fromkeys(restrictions))
 
