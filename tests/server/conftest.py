@@ -58,8 +58,8 @@ def index(recording):
 def app_for(tmp_path):
     """Return a function that makes the app for some labels, an index or both."""
 
-    def app_for(labels=None, index=None, token=None):
-        review = Review(labels, out=tmp_path / "reviewed.jsonl")
+    def app_for(labels=None, index=None, token=None, out="reviewed.jsonl"):
+        review = Review(labels, out=tmp_path / out)
         workspace = Workspace(review, index, has_labels=labels is not None)
         threading.Thread(target=workspace.load_models, daemon=True).start()
         return make_app(workspace, Access(token=token))

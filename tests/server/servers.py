@@ -80,9 +80,9 @@ class ScriptedIndex:
 
 
 @contextmanager
-def in_thread(app):
+def in_thread(app, port=0):
     """Serve an app from this process, and yield its address."""
-    with listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", port) as listener:
         server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"

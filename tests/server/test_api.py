@@ -163,6 +163,31 @@ def test_slow_searches_queue_up_to_a_limit_and_hold_up_no_decision(
     assert sorted(answer.result().status_code for answer in answers) == [200, 200, 200, 503]
 
 
+def test_the_saved_file_is_named_from_the_working_folder(client_for, labels, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status = client_for(labels).get("/api/status").json()
+
+    assert status["saved_file"] == "reviewed.jsonl"
+    assert "--data reviewed.jsonl " in status["train_command"]
+
+
+def test_a_saved_file_elsewhere_keeps_its_full_path(client_for, labels, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    status = client_for(labels).get("/api/status").json()
+
+    assert status["saved_file"] == str(tmp_path / "reviewed.jsonl")
+
+
+def test_each_round_of_training_is_offered_a_new_folder(client_for, labels, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    client = client_for(labels)
+
+    for folder in ("runs/reviewed", "runs/reviewed-2", "runs/reviewed-3"):
+        assert client.get("/api/status").json()["train_command"].endswith(f"--out {folder}")
+        (tmp_path / folder).mkdir(parents=True)
+
+
 def test_a_video_keeps_its_id_when_the_server_starts_again(client_for, labels):
     video = first_item(client_for(labels))["video"]
     assert client_for(labels).get(f"/api/videos/{video}").json()["duration"] == 20

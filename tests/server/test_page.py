@@ -238,6 +238,12 @@ def test_a_whole_review_needs_no_mouse(page, visit, labels):
 
     press(page, "u")
     expect(page.locator(".card")).to_have_count(3)
+    expect(page.locator("#message")).to_contain_text("square again” in gate.ts")
+
+    # A rejection would be of the saved span, which reaches further than the one on screen.
+    press(page, "Shift+W r")
+    expect(page.locator("#message")).to_contain_text("Nothing was rejected")
+    press(page, "Escape")
 
     press(page, "r r u a a")
     expect(page.locator("#empty")).to_contain_text("Nothing is left to review")
@@ -270,6 +276,14 @@ def test_a_long_file_is_paged_and_no_item_is_passed_over(page, visit, recording,
     page.get_by_role("button", name="More").click()
     expect(page.locator(".card .query")).to_have_text(["query 50", "query 51", "query 52"])
 
+    # Someone else decides an item, which leaves nothing for the second page.
+    page.get_by_role("button", name="Back", exact=True).click()
+    expect(page.locator(".card")).to_have_count(50)
+    last_item = page.request.get(f"{page.url}api/items?offset=52").json()["items"][0]
+    page.request.post(f"{page.url}api/reject", data={"item": last_item["id"], "version": 0})
+    page.get_by_role("button", name="More").click()
+    expect(page.locator("#page-label")).to_have_text("1 to 50 of 50")
+
 
 def test_loading_changes_and_no_results_each_say_what_to_do(page, visit, index):
     index.may_load.clear()
@@ -283,6 +297,25 @@ def test_loading_changes_and_no_results_each_say_what_to_do(page, visit, index):
     index.may_load.set()
     expect(page.locator("#empty-advice")).to_contain_text("Try other words")
 
+    # There is nothing to train on until a span is accepted.
+    search(page, RED)
+    expect(page.locator("#title")).to_have_text(RED)
+    press(page, "r")
+    expect_counts(page, 0, 1)
+    expect(page.locator("#next-step")).to_be_hidden()
+    press(page, "a")
+    expect(page.locator("#next-step")).to_be_visible()
+
+
+def test_the_page_follows_when_another_review_takes_over_its_port(page, app_for, labels, index):
+    port = free_port()
+    with servers.in_thread(app_for(index=index), port) as link:
+        page.goto(link)
+        expect(page.locator("#empty-title")).to_have_text("Search your videos")
+
+    with servers.in_thread(app_for(labels, out="other.jsonl"), port):
+        expect(page.locator(".card")).to_have_count(3)
+
 
 def test_an_unreadable_video_is_named_as_text_and_can_be_tried_again(
     page, visit, recording, tmp_path
@@ -290,7 +323,7 @@ def test_an_unreadable_video_is_named_as_text_and_can_be_tried_again(
     markup = "<img src=x onerror=alert(1)>"
     video = tmp_path / f"{markup}.ts"
     video.write_text("not yet copied")
-    rows = [label_row(video, 4, 8, 0.5, markup)]
+    rows = [label_row(video, 4, 8, 0.5, markup), label_row("absent.ts", 1, 2, 0.9)]
     visit(helpers.write_rows(tmp_path / "a.jsonl", rows))
 
     expect(page.get_by_role("alert")).to_contain_text(f"{markup}.ts is not a video")
@@ -299,3 +332,8 @@ def test_an_unreadable_video_is_named_as_text_and_can_be_tried_again(
     shutil.copy(recording, video)
     page.get_by_role("button", name="Try again").click()
     expect_frame(page, 40)
+
+    # A video that was not found does not inherit the time of the one before it.
+    press(page, "j")
+    expect(page.get_by_role("alert")).to_contain_text("--videos")
+    expect(page.locator("#clock")).to_contain_text("0:00.0")

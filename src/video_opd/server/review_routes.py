@@ -37,7 +37,7 @@ async def status(workspace: CurrentWorkspace) -> StatusRecord:
         search=search,
         has_labels=workspace.has_labels,
         counts=await workspace.decisions.run(workspace.review.counts),
-        saved_file=str(workspace.review.path),
+        saved_file=str(workspace.saved_file),
         train_command=workspace.train_command,
     )
 

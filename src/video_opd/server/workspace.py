@@ -19,6 +19,8 @@ from video_opd.server.catalog import Catalog
 from video_opd.server.work_queue import WorkQueue
 from video_opd.utils.errors import UserError
 
+_RUN_FOLDER = "runs/reviewed"
+
 
 @dataclass(frozen=True)
 class LabelSource:
@@ -40,6 +42,7 @@ class Workspace:
         self.index = index
         self.has_labels = has_labels
         self._student = student or "STUDENT"
+        self._working_folder = Path.cwd()
 
         self.catalog = Catalog([*review.videos, *(index.videos if index else [])])
         self.models_loaded = threading.Event()
@@ -56,10 +59,27 @@ class Workspace:
         self.models_loaded.set()
 
     @property
+    def saved_file(self) -> Path:
+        """The file of the decisions, relative to the working folder if it lies under that."""
+        path = self.review.path
+        if path.is_relative_to(self._working_folder):
+            return path.relative_to(self._working_folder)
+        return path
+
+    @property
     def train_command(self) -> str:
-        """The command that trains on what has been saved."""
-        flags = ["--student", self._student, "--method", "sft", "--data", str(self.review.path)]
-        return shlex.join(["video-opd", "train", *flags, "--out", "runs/reviewed"])
+        """The command that trains on what has been saved, if it is run in the working folder."""
+        flags = ["--student", self._student, "--method", "sft", "--data", str(self.saved_file)]
+        return shlex.join(["video-opd", "train", *flags, "--out", self._unused_run_folder()])
+
+    def _unused_run_folder(self) -> str:
+        """Return a folder for a new run. An earlier round's would refuse the changed data."""
+        folder = _RUN_FOLDER
+        round_number = 1
+        while (self._working_folder / folder).exists():
+            round_number += 1
+            folder = f"{_RUN_FOLDER}-{round_number}"
+        return folder
 
 
 def open_workspace(

@@ -5,6 +5,8 @@ import { tell } from "./dom.js";
 import { formatSpan } from "./format.js";
 
 const NOT_SAVED = "This decision was not saved.";
+const EDGES_MOVED =
+  "Nothing was rejected, since you have moved the edges. Accept them, or discard them first.";
 
 export class Decisions {
   #deck;
@@ -34,6 +36,12 @@ export class Decisions {
     const entry = this.#deck.current;
     if (entry.isNew) {
       this.discard();
+      return;
+    }
+
+    // The server would reject the span that it knows, which is not the one on screen.
+    if (entry.draft) {
+      tell(EDGES_MOVED, { isProblem: true });
       return;
     }
 
@@ -81,7 +89,9 @@ export class Decisions {
     if (record.version === 0 && !this.#deck.current.hit) {
       this.#deck.remove(this.#deck.current);
     }
-    tell("Undone.");
+
+    // The item may belong to an earlier search, and then nothing else shows what was taken back.
+    tell(`Undone: “${record.query}” in ${record.video_name}.`);
   }
 
   async #goOnFrom(entry, verdict) {

@@ -49,6 +49,11 @@ export class Deck extends EventTarget {
       const page = await api.get("items", parameters, signal);
       return { ...page, hasMore: offset + page.items.length < page.total };
     });
+
+    // Another tab has decided so many that the page lies beyond the list's end.
+    if (this.offset > 0 && !this.current && !this.isLoading && !this.error) {
+      await this.browse(view);
+    }
   }
 
   async reload() {

@@ -12,7 +12,10 @@ const COARSE_SECONDS = 1;
 // The start shows the span's first frame and the end its last, so each looks a little inwards.
 const INWARDS_SECONDS = { start: 0.002, end: -0.002 };
 
-const NOT_FOUND = new Error("This video was not found. Start the server with --videos FOLDER.");
+const NOT_FOUND = new Error(
+  "This video was not found. Start the server with --videos and the folder that holds it, " +
+    "or go on to the next moment.",
+);
 const HOW_TO_MARK = "mark its start and its end with Here, and accept";
 const QUESTIONS = {
   none: `The label says that this never happens. Accept if that is so. Otherwise ${HOW_TO_MARK}.`,

@@ -95,6 +95,7 @@ export class Player extends EventTarget {
   close(error = null) {
     this.#stream?.close();
     this.#stream = null;
+    this.#previousTime = 0;
     this.error = error;
 
     // The last video's picture must not stand for the next one's.

@@ -32,6 +32,12 @@ export class ServerStatus {
       return;
     }
 
+    // Another review has taken over the port, and what is listed does not belong to it.
+    if (this.latest && this.latest.saved_file !== status.saved_file) {
+      location.reload();
+      return;
+    }
+
     this.latest = status;
     this.#draw();
     if (!wasConnected) {
@@ -81,6 +87,9 @@ export class ServerStatus {
     byId("progress").hidden = !this.latest.has_labels;
     byId("progress").max = decided + pending;
     byId("progress").value = decided;
-    byId("next-step").hidden = decided === 0;
+
+    // A search's rejections alone are nothing to train on.
+    const canTrain = this.latest.has_labels ? decided > 0 : accepted > 0;
+    byId("next-step").hidden = !canTrain;
   }
 }
