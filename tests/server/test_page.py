@@ -213,6 +213,7 @@ def test_search_play_correct_kill_restart_and_train(page, recording, encoder, cl
 def test_a_span_loops_across_segments_and_at_the_videos_end(page, visit, recording, tmp_path):
     spans = [(5.5, 6.5), (19.2, 20)]
     rows = [label_row(recording, *span, 0.5, f"from {span[0]}") for span in spans]
+    rows.append(label_row(recording, 25, 30, 0.6, "after the end"))
     visit(helpers.write_rows(tmp_path / "loops.jsonl", rows))
 
     for start, end in spans:
@@ -221,6 +222,10 @@ def test_a_span_loops_across_segments_and_at_the_videos_end(page, visit, recordi
         assert end - 0.05 <= jump["from"] < end + 5  # a busy machine overshoots
         assert jump["to"] == pytest.approx(start, abs=0.01)
         press(page, "j")
+
+    # A span after the video's end comes inside as soon as an edge is moved.
+    press(page, "p")
+    expect(page.locator("#source")).to_contain_text("0:18.0 – 0:20.0")
 
 
 def test_a_whole_review_needs_no_mouse(page, visit, labels):

@@ -93,7 +93,15 @@ export class Editor {
 
   /** Move an edge towards a time, but not past the other edge. */
   moveEdge(edge, time) {
-    this.#edit(withEdgeMoved(this.#entry.span, edge, time, this.#limits), edge);
+    const { span } = this.#entry;
+    const [, latest] = this.#limits;
+
+    // A label that lies after the video's end has no edge to keep, so all of it comes inside.
+    if (span[0] >= latest) {
+      this.#edit(spanFrom(edge, time, this.#limits), edge);
+    } else {
+      this.#edit(withEdgeMoved(span, edge, time, this.#limits), edge);
+    }
   }
 
   /** Put an edge at a time. If that is past the other edge, the whole span goes there. */
