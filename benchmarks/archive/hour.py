@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -18,10 +19,11 @@ from typing import Annotated
 import torch
 import typer
 
-from benchmarks.archive.splicing import HOUR, Sources, make_hour, make_lessons
+from benchmarks.archive.splicing import HOUR, WINDOW_SECONDS, Sources, make_hour, make_lessons
 from video_opd import Grounder, Index, ground, index, load_samples, train
-from video_opd.data.samples import Sample
+from video_opd.data.samples import MIN_CONFIDENCE, Sample
 from video_opd.grounding.spans import Span
+from video_opd.inference.predictor import Predictor, choose_checks
 from video_opd.retrieval.hits import Hit
 from video_opd.retrieval.index import MAX_TOP
 from video_opd.utils.files import JsonObject, read_log, write_json
@@ -69,6 +71,7 @@ def main(
         "train": partial(train_grounder, sources, out),
         "with-model": partial(search_with_model, out),
         "ground-one": partial(time_one_grounding, out),
+        "ground-near": partial(ground_near_the_events, out),
         "ground-all": partial(ground_the_hour, out),
     }
     for name in only or stages:
@@ -182,6 +185,27 @@ def time_one_grounding(out: Path) -> JsonObject:
     started = time.process_time()
     grounder.ground(out / "tenth.mp4", query)
     return {"cpu_seconds_for_a_tenth": time.process_time() - started}
+
+
+def ground_near_the_events(out: Path) -> JsonObject:
+    """Return the scores of `ground`'s windows around each event, with the best span counting.
+
+    The rest of the hour could add only wrong spans, so `ground` can score no higher than this.
+    """
+    grounder = Grounder(out / "run", dtype=DTYPE)
+    predictor = Predictor(grounder.models, choose_checks(grounder.models, "auto"), searches=True)
+
+    ious = []
+    for sample in load_samples(out / "subjects.jsonl"):
+        # The clip's windows are those of the whole hour, if its edges lie on their grid.
+        (event,) = sample.spans
+        start = WINDOW_SECONDS * (event.start // WINDOW_SECONDS - 1)
+        end = WINDOW_SECONDS * (event.end // WINDOW_SECONDS + 2)
+        (prediction,) = predictor.predict([replace(sample, spans=(), clip=Span(start, end))])
+
+        spans = prediction.above_threshold(MIN_CONFIDENCE).spans
+        ious.append(max((sample.iou([span.shifted(start)]) for span in spans), default=0.0))
+    return {"miou": 100 * fmean(ious), "ious": ious}
 
 
 def ground_the_hour(out: Path) -> JsonObject:

@@ -54,6 +54,17 @@ def test_there_is_an_item_for_each_span_and_the_least_confident_comes_first(labe
     ]
 
 
+def test_a_table_from_another_tool_is_sorted_by_its_confidence_and_keeps_it(videos, tmp_path):
+    table = tmp_path / "detections.csv"
+    table.write_text("video,query,start,end,Confidence\na.mp4,sure,1,2,0.9\na.mp4,unsure,1,2,20%\n")
+    review = Review(table, videos=videos)
+    unsure, sure = review.items()
+    review.accept(unsure.id, unsure.version)
+
+    assert (unsure.confidence, sure.confidence) == (0.2, 0.9)
+    assert [row.get("confidence") for row in helpers.read_rows(review.path)] == [0.9, None]
+
+
 def test_opening_writes_nothing(labels):
     Review(labels).items()
 

@@ -118,6 +118,7 @@ class Sample:
     best_of: int = 1  # how many of the spans count towards a score
     labelled_by: str = ""
     confidence: float | None = None  # of the model that labelled it
+    stated_confidence: float | None = None  # beside a label that names no model; it sorts a review
     unread: Spans = ()  # what could not be read when it was labelled, from the video's start
     decision: ReviewDecision | None = None
     ruled_out: Spans = ()  # what a person rejected for its query, from the video's start
@@ -282,6 +283,8 @@ class Sample:
 
         if self.by_model and self.confidence is not None:
             row["confidence"] = self.confidence
+        elif self.in_label_file and self.stated_confidence is not None:
+            row["confidence"] = self.stated_confidence
 
         duration = self.duration
         if self.clip and self.in_label_file:

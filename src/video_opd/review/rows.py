@@ -73,11 +73,12 @@ class Row:
         if sample.is_rejected_stretch:
             return [Proposal(Kind.SPAN, sample.clip)]
 
+        confidence = sample.confidence if sample.by_model else sample.stated_confidence
         if not self.spans:
             kind = Kind.NONE if sample.absent else Kind.UNLABELLED
-            return [Proposal(kind, None, sample.clip, sample.confidence, sample.labelled_by)]
+            return [Proposal(kind, None, sample.clip, confidence, sample.labelled_by)]
         return [
-            Proposal(Kind.SPAN, span, sample.clip, sample.confidence, sample.labelled_by)
+            Proposal(Kind.SPAN, span, sample.clip, confidence, sample.labelled_by)
             for span in self.spans
         ]
 

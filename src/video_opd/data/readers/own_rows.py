@@ -102,6 +102,8 @@ class OwnRow:
         stamp = self.cells.stamp
         if sample.labelled and (sample.by_model or (stamp and stamp.model)):
             sample.confidence = self._confidence()
+        elif sample.labelled and "confidence" in self._columns:
+            sample.stated_confidence = self._confidence()
 
         if sample.in_label_file or sample.by_model:
             sample.unread = self._spans(UNREAD_COLUMN) or ()
