@@ -118,7 +118,7 @@ class Sample:
     best_of: int = 1  # how many of the spans count towards a score
     labelled_by: str = ""
     confidence: float | None = None  # of the model that labelled it
-    stated_confidence: float | None = None  # beside a label that names no model; it sorts a review
+    stated_confidence: float | None = None  # beside a label that names no model
     unread: Spans = ()  # what could not be read when it was labelled, from the video's start
     decision: ReviewDecision | None = None
     ruled_out: Spans = ()  # what a person rejected for its query, from the video's start
@@ -159,6 +159,11 @@ class Sample:
     def by_model(self) -> bool:
         """Whether a model wrote its label."""
         return self.labelled_by.startswith(BY_MODEL)
+
+    @property
+    def shown_confidence(self) -> float | None:
+        """The confidence that stands in its row, which training heeds only if it is a model's."""
+        return self.confidence if self.by_model else self.stated_confidence
 
     @property
     def is_search_hit(self) -> bool:
@@ -281,10 +286,8 @@ class Sample:
         elif self.labelled:
             row["spans"] = spans
 
-        if self.by_model and self.confidence is not None:
-            row["confidence"] = self.confidence
-        elif self.in_label_file and self.stated_confidence is not None:
-            row["confidence"] = self.stated_confidence
+        if self.shown_confidence is not None:
+            row["confidence"] = self.shown_confidence
 
         duration = self.duration
         if self.clip and self.in_label_file:

@@ -73,7 +73,7 @@ class Row:
         if sample.is_rejected_stretch:
             return [Proposal(Kind.SPAN, sample.clip)]
 
-        confidence = sample.confidence if sample.by_model else sample.stated_confidence
+        confidence = sample.shown_confidence
         if not self.spans:
             kind = Kind.NONE if sample.absent else Kind.UNLABELLED
             return [Proposal(kind, None, sample.clip, confidence, sample.labelled_by)]

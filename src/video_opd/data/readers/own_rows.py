@@ -1,6 +1,5 @@
 """These functions read the cells that only the files written by `label` and `split` have."""
 
-import math
 import re
 import unicodedata
 from functools import lru_cache
@@ -102,8 +101,6 @@ class OwnRow:
         stamp = self.cells.stamp
         if sample.labelled and (sample.by_model or (stamp and stamp.model)):
             sample.confidence = self._confidence()
-        elif sample.labelled and "confidence" in self._columns:
-            sample.stated_confidence = self._confidence()
 
         if sample.in_label_file or sample.by_model:
             sample.unread = self._spans(UNREAD_COLUMN) or ()
@@ -127,24 +124,11 @@ class OwnRow:
         return filled
 
     def _confidence(self) -> float | None:
-        # NFKC turns wide digits and non-breaking spaces into plain ones.
-        written = unicodedata.normalize("NFKC", str(self._cell("confidence"))).strip()
-        if written.lower() in _NO_NUMBER:
-            return None
-
-        # A confidence has no thousands, so a comma is a decimal mark.
-        number = written.removeprefix("'").removesuffix("%").replace(",", ".")
-        try:
-            confidence = float(number)
-        except ValueError:
-            confidence = math.nan
-        if written.endswith("%"):
-            confidence = round(confidence / 100, 9)
-
-        if 0 <= confidence <= 1:
-            return confidence
-        self.cells.unreadable_confidence = written
-        return None
+        written = _plain_text(self._cell("confidence"))
+        confidence = parse_confidence(written)
+        if confidence is None and written.lower() not in _NO_NUMBER:
+            self.cells.unreadable_confidence = written
+        return confidence
 
     def _holds_label(self, name: str) -> bool:
         return self._says_none(name) or not cells.is_blank(self._cell(name))
@@ -217,6 +201,27 @@ def own_columns(header: tuple[str, ...]) -> dict[str, str]:
     if columns.keys().isdisjoint(_TELLING_COLUMNS):
         return {}
     return columns
+
+
+def parse_confidence(cell: object) -> float | None:
+    """Return a number from 0 to 1, which may be written as a percentage, or else None."""
+    written = _plain_text(cell)
+
+    # A confidence has no thousands, so a comma is a decimal mark.
+    number = written.removeprefix("'").removesuffix("%").replace(",", ".")
+    try:
+        confidence = float(number)
+    except ValueError:
+        return None
+
+    if written.endswith("%"):
+        confidence = round(confidence / 100, 9)
+    return confidence if 0 <= confidence <= 1 else None
+
+
+def _plain_text(cell: object) -> str:
+    # NFKC turns wide digits and non-breaking spaces into plain ones.
+    return unicodedata.normalize("NFKC", str(cell)).strip()
 
 
 def without_formula_guard(text: str) -> str:

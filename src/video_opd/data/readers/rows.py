@@ -9,6 +9,7 @@ from video_opd.data.readers.columns import match_columns
 from video_opd.data.readers.own_rows import (
     OwnRow,
     own_columns,
+    parse_confidence,
     show_window,
     widen_to_label,
     without_formula_guard,
@@ -141,8 +142,13 @@ class _RowParser:
 
     def read_labeller(self) -> None:
         """Read who made the label. The files that say so are those that we wrote."""
+        sample = self.sample
         if self._own:
-            self._own.read_labeller(self.sample)
+            self._own.read_labeller(sample)
+
+        # Another tool's table may give a confidence too, and name no model.
+        if sample.labelled and sample.confidence is None and "confidence" in self._filled:
+            sample.stated_confidence = parse_confidence(self._filled["confidence"])
 
     def read_window(self) -> None:
         """Read the part of the video that the model sees, in a row that has the player's times."""
