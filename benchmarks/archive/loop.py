@@ -90,7 +90,7 @@ def urfall(data: Path, out: Path) -> Setup:
         for row in read_log(dataset.file(part)):
             group_of_video[row["video_path"]] = row["group"]
 
-    changes = {"fps": 2, "batch_size": 1, "steps": 360, "learning_rate": 4e-4}
+    changes = {"fps": 2, "batch_size": 1, "steps": 900, "learning_rate": 4e-4}
 
     # A query happens once in a video at most, so the student need not look for more occurrences.
     changes["exhaustive_labels"] = True

@@ -1,7 +1,5 @@
 """A recording with its labels, apps that serve them, and a browser."""
 
-import os
-import shutil
 import threading
 from contextlib import ExitStack
 
@@ -82,20 +80,3 @@ def client_for(app_for):
 @pytest.fixture
 def client(client_for, labels, index):
     return client_for(labels, index)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    if not path:
-        pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    # Chromium does not start as root with its sandbox.
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=path, args=_SWITCHES, chromium_sandbox=not is_root
-        )
-        yield browser
-        browser.close()

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -74,8 +75,9 @@ def test_a_request_that_a_stop_cuts_short_is_answered_without_a_traceback():
         request.cancel()
         await request
 
-    with pytest.raises(HTTPException, match="has stopped"):
-        asyncio.run(stop_during_work())
+    # Playwright may have left its event loop running in this thread.
+    with ThreadPoolExecutor(1) as pool, pytest.raises(HTTPException, match="has stopped"):
+        pool.submit(asyncio.run, stop_during_work()).result()
     release.set()
 
 

@@ -47,12 +47,13 @@ PLAY_UNTIL_JUMP_SCRIPT = """(video) => new Promise((resolve, reject) => {
 
 
 @pytest.fixture(scope="module")
-def shared_tab(chromium):
+def shared_tab(browser):
     """Return one tab for all the tests, since opening one takes longer than most of them.
 
     It asks for no motion, so that a video plays, and costs time, only where a test starts it.
     """
-    return chromium.new_context(reduced_motion="reduce", has_touch=True).new_page()
+    with browser.new_context(reduced_motion="reduce", has_touch=True) as context:
+        yield context.new_page()
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 """Running the server until it is stopped, while its models load."""
 
 import logging
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from socket import socket
 
 import uvicorn
 
@@ -38,23 +39,20 @@ def run_server(workspace: Workspace, host: str, port: int) -> None:
         console.print(f"Open {link_to(access, bound_port)} in a browser. Ctrl-C stops the server.")
         console.print(printable(f"Decisions are saved in {workspace.review.path}"))
 
-        loading_errors: list[Exception] = []
-        threading.Thread(
-            target=_load_models, args=(workspace, server, loading_errors), daemon=True
-        ).start()
-
         with suppress(KeyboardInterrupt):
-            server.run([listener])
+            _serve_in_a_thread(server, listener, workspace)
 
-    if loading_errors:
-        raise loading_errors[0]
     if workspace.review.path.exists():
         log.info("To train on the decisions, run: %s", workspace.train_command)
 
 
-def _load_models(workspace: Workspace, server: uvicorn.Server, errors: list[Exception]) -> None:
-    try:
-        workspace.load_models()
-    except Exception as error:
-        errors.append(error)
-        server.should_exit = True
+def _serve_in_a_thread(server: uvicorn.Server, listener: socket, workspace: Workspace) -> None:
+    """Load the models while the server runs, and stop it when this thread is interrupted."""
+    # In a notebook, this thread runs an event loop already, and so cannot run the server's.
+    with ThreadPoolExecutor(1, thread_name_prefix="server") as pool:
+        serving = pool.submit(server.run, [listener])
+        try:
+            workspace.load_models()
+            serving.result()
+        finally:
+            server.should_exit = True
