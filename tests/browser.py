@@ -4,6 +4,16 @@ import shutil
 
 import pytest
 
+# With these, Chromium asks no other host for anything.
+_SWITCHES = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
 
 @pytest.fixture(scope="session")
 def browser():
@@ -15,7 +25,7 @@ def browser():
         pytest.skip("needs Chromium")
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=chromium, args=_SWITCHES)
         yield browser
         browser.close()
 

@@ -20,7 +20,7 @@ import torch
 import typer
 
 from benchmarks.archive.splicing import HOUR, WINDOW_SECONDS, Sources, make_hour, make_lessons
-from video_opd import Grounder, Index, ground, index, load_samples, train
+from video_opd import Grounder, Index, index, load_samples, train
 from video_opd.data.samples import MIN_CONFIDENCE, Sample
 from video_opd.grounding.spans import Span
 from video_opd.inference.predictor import Predictor, choose_checks
@@ -72,7 +72,6 @@ def main(
         "with-model": partial(search_with_model, out),
         "ground-one": partial(time_one_grounding, out),
         "ground-near": partial(ground_near_the_events, out),
-        "ground-all": partial(ground_the_hour, out),
     }
     for name in only or stages:
         path = out / "results" / f"{name}.json"
@@ -206,26 +205,6 @@ def ground_near_the_events(out: Path) -> JsonObject:
         spans = prediction.above_threshold(MIN_CONFIDENCE).spans
         ious.append(max((sample.iou([span.shifted(start)]) for span in spans), default=0.0))
     return {"miou": 100 * fmean(ious), "ious": ious}
-
-
-def ground_the_hour(out: Path) -> JsonObject:
-    """Return the scores of the surest span that `ground` finds for each query."""
-    samples = load_samples(out / "subjects.jsonl")
-    queries = [sample.query for sample in samples]
-    started = time.process_time()
-    entries = ground(out / "run", out / HOUR, queries, out=out / "ground.jsonl", dtype=DTYPE)
-    seconds = time.process_time() - started
-
-    ious = []
-    for sample, entry in zip(samples, entries, strict=True):
-        # Of equally sure spans the best counts, so that no tie works against `ground`.
-        scored_spans = list(zip(entry["spans"], entry["confidences"], strict=True))
-        highest = max(entry["confidences"], default=0.0)
-        surest = [span for span, confidence in scored_spans if confidence == highest]
-        ious.append(max((sample.iou([span]) for span in surest), default=0.0))
-
-    span_count = sum(len(entry["spans"]) for entry in entries)
-    return {"miou": 100 * fmean(ious), "ious": ious, "spans": span_count, "cpu_seconds": seconds}
 
 
 def _scores(samples: Sequence[Sample], best_hits: Sequence[Hit]) -> JsonObject:

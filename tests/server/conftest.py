@@ -13,15 +13,6 @@ from video_opd.server.app import make_app
 from video_opd.server.guards import Access
 from video_opd.server.workspace import Workspace
 
-_SWITCHES = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
 
 @pytest.fixture(autouse=True)
 def _no_token_of_the_users(monkeypatch):
