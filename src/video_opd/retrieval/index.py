@@ -18,6 +18,7 @@ from video_opd.retrieval.changes import IndexChanges, find_changes
 from video_opd.retrieval.hits import Hit
 from video_opd.retrieval.manifest import Embedding
 from video_opd.retrieval.moments import Moment, Ranking
+from video_opd.retrieval.scan import similarities_with
 from video_opd.retrieval.snapshot import Snapshot
 from video_opd.storage.model_folder import locate_model
 from video_opd.utils.errors import UserError
@@ -98,9 +99,8 @@ class Index:
         return _best_first(hits)
 
     def _search_one(self, snapshot: Snapshot, query: str, top: int) -> list[Hit]:
-        # These load torch, which a mistake in the arguments should not wait for.
+        # This loads torch, which a mistake in the arguments should not wait for.
         from video_opd.retrieval.reranking import Candidate
-        from video_opd.retrieval.scan import similarities_with
 
         query_vector = self._encoder_for(snapshot).embed_query(query)
         similarities = similarities_with(query_vector, snapshot.vectors)

@@ -51,8 +51,7 @@ def read_shard(folder: Path, shard: Shard) -> Rows:
     """Return a shard's rows. Its vectors are a map of their file, and so take no memory."""
     try:
         times = np.load(_path_of(folder, shard.name, "times"))
-        # Nothing writes to the map, but torch wants an array that it could write to.
-        vectors = np.load(_path_of(folder, shard.name, "vectors"), mmap_mode="c")
+        vectors = np.load(_path_of(folder, shard.name, "vectors"), mmap_mode="r")
         is_whole = len(times) == len(vectors) == shard.row_count
     except (FileNotFoundError, ValueError, EOFError):
         is_whole = False
