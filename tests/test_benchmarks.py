@@ -14,13 +14,12 @@ import pytest
 import torch
 from processes import Forked
 
-from benchmarks import paper
 from benchmarks.speed import counts, driver, gpu_check, tables
 from benchmarks.speed.driver import BASELINE, FLOOR, OURS, Contender, Timing
 from benchmarks.speed.job import ANSWER_TOKENS, TOKENS_PER_FRAME_PAIR, Job
 from benchmarks.speed.meta_device import META, WorkCounter
 from benchmarks.speed.shapes import SHAPES, random_network, save_model
-from benchmarks.study import runs, task, videos
+from benchmarks.study import paper, runs, task, videos
 from benchmarks.study import tables as study_tables
 from benchmarks.study.runs import Run, RunResult
 
@@ -333,3 +332,9 @@ def test_an_ablation_is_compared_on_the_seeds_that_it_has(monkeypatch):
 def test_gradient_variance_is_relative_to_the_true_squared_mean():
     # The variance is 2, and the squared mean is 9 - 2 / 2.
     assert paper.relative_variance(torch.tensor([[2.0], [4.0]])) == pytest.approx(2 / 8)
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(5, 50), (10, 50), (15, 55), (30, 80), (99, 80)])
+def test_a_run_stays_at_its_start_while_it_selects(seconds, expected):
+    result = RunResult([60, 80], seconds=30, check=None, test_miou={}, selection_seconds=10)
+    assert paper.miou_at(seconds, result, start=50) == pytest.approx(expected)

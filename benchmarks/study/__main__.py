@@ -18,16 +18,13 @@ from benchmarks.study.runs import (
     Settings,
     TuningScores,
     best_rate,
-    miou_by_source,
     run_variants,
     teacher_check_seconds,
     tune,
     use_one_core,
     worker_pool,
 )
-from benchmarks.study.task import ONE_CORE, make_task
-from video_opd import evaluate
-from video_opd.comparison.summary import markdown_table
+from benchmarks.study.task import make_task
 from video_opd.demo.run import MODELS
 from video_opd.demo.videos import make_videos
 from video_opd.utils.files import write_jsonl
@@ -104,7 +101,7 @@ def main(out: Path, seeds: int = 5, processes: int = 2, length: float = 1.0) -> 
         confused_results = run_variants(out, confused, seeds, pool)
 
     sections = {
-        "Teachers": _starting_models_table(out),
+        "Teachers": tables.models_table(out, ["student", "doubting", "confused"]),
         "Rates": tables.rates_table(tuning_scores),
         "Methods": tables.scores_table(results),
         "Differences": tables.differences_table(results, DIFFERENCES),
@@ -146,20 +143,6 @@ def _make_demo_task(out: Path) -> None:
     write_jsonl(out / "none.jsonl", unlabelled)
     # This file is written last, so it shows that the folder is whole.
     write_jsonl(out / "test.jsonl", make_videos(out, "test", 60, seed=0))
-
-
-def _starting_models_table(out: Path) -> str:
-    """Return the test mIoU by source of the untrained student and of the two teachers."""
-    rows = []
-    for name in ("student", "doubting", "confused"):
-        scores = evaluate(out / name, out / "test.jsonl", out=out / "eval" / name, **ONE_CORE)
-        miou = miou_by_source(scores)
-
-        row = {"": name}
-        for source in tables.SOURCES:
-            row[source] = f"{miou[source]:.1f}"
-        rows.append(row)
-    return markdown_table(rows)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ _VARIANTS = {
 
 def main(out: Path, seeds: int = 3, processes: int = 2) -> None:
     """Write OUT/no-labels.md. What has finished is not run again."""
-    make_task(out)
+    make_task(out, ["student", "doubting"])
     use_one_core()
 
     # The check is made before the workers start, so that no two of them make it.

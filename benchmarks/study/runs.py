@@ -57,9 +57,10 @@ class RunResult:
     """What one run achieved and cost."""
 
     curve: list[float]  # validation mIoU after each quarter of the steps
-    seconds: float  # of the steps and the checks
+    seconds: float  # of the steps, the checks and the selections
     check: CheckReport | None
     test_miou: dict[str, float]  # of the last step, for "all" samples and for each source
+    selection_seconds: float = 0.0
 
     @classmethod
     def from_json(cls, stored: JsonObject) -> "RunResult":
@@ -68,11 +69,13 @@ class RunResult:
         curve = test_miou.pop("curve")
         seconds = test_miou.pop("seconds")
         check = test_miou.pop("check")
-        return cls(curve, seconds, check, test_miou)
+        selection_seconds = test_miou.pop("selection_seconds", 0.0)
+        return cls(curve, seconds, check, test_miou, selection_seconds)
 
     def to_json(self) -> JsonObject:
         """Return the result as result.json holds it, with the test's scores at the top level."""
-        return {"curve": self.curve, "seconds": self.seconds, "check": self.check, **self.test_miou}
+        costs = {"seconds": self.seconds, "selection_seconds": self.selection_seconds}
+        return {"curve": self.curve, "check": self.check, **costs, **self.test_miou}
 
 
 ResultsByVariant = dict[str, list[RunResult]]  # in the order of the seeds
@@ -127,12 +130,15 @@ def result_of(run: Run) -> RunResult:
     summary = train(**_train_settings(run))
     check = summary.get("teacher_check")
     steps = list(read_log(run.out / "metrics.jsonl"))
+    selections = [metrics["selection"] for metrics in steps if "selection" in metrics]
+    selection_seconds = sum(selection["seconds"] for selection in selections)
 
     result = RunResult(
         curve=[metrics["val_miou"] for metrics in steps if "val_miou" in metrics],
-        seconds=_seconds(run, steps, check),
+        seconds=_seconds(run, steps, check) + selection_seconds,
         check=check,
         test_miou=_test(run, summary["steps"]) if run.is_tested else {},
+        selection_seconds=selection_seconds,
     )
     write_json(path, result.to_json())
 
@@ -140,13 +146,13 @@ def result_of(run: Run) -> RunResult:
     return result
 
 
-def tune(task_folder: Path, settings: Settings) -> TuningScores:
+def tune(task_folder: Path, settings: Settings, steps: int = _TUNING_STEPS) -> TuningScores:
     """Try learning rates in short runs, until the best has a worse one on either side."""
     scores: TuningScores = {}
     untried = list(_FIRST_RATES)
     while untried:
         for rate in untried:
-            short = settings | {"learning_rate": rate, "steps": _TUNING_STEPS}
+            short = settings | {"learning_rate": rate, "steps": steps}
             run = Run(task_folder, short, _TUNING_SEED, is_tested=False)
             scores[rate] = result_of(run).curve[-1]
 

@@ -10,7 +10,10 @@ from benchmarks.study.runs import (
     ResultsByVariant,
     RunResult,
     TuningScores,
+    miou_by_source,
 )
+from benchmarks.study.task import ONE_CORE
+from video_opd import evaluate
 from video_opd.comparison.summary import estimate, markdown_table, with_margin
 from video_opd.utils.files import write_text
 
@@ -36,6 +39,20 @@ def paired_gains(results: Sequence[RunResult], baseline: Sequence[RunResult]) ->
     for result, baseline_result in zip(results, baseline, strict=False):
         gains.append(result.test_miou["all"] - baseline_result.test_miou["all"])
     return gains
+
+
+def models_table(task_folder: Path, names: Sequence[str]) -> str:
+    """Return the test mIoU of some of the task's own models, by source."""
+    test_data = task_folder / "test.jsonl"
+
+    rows = []
+    for name in names:
+        scores = evaluate(task_folder / name, test_data, confidence="none", **ONE_CORE)
+        row = {"": name}
+        for source, miou in miou_by_source(scores).items():
+            row[source] = f"{miou:.1f}"
+        rows.append(row)
+    return markdown_table(rows)
 
 
 def rates_table(scores_by_variant: Mapping[str, TuningScores]) -> str:

@@ -3,6 +3,7 @@
 A model gets its faults from its labels: the teacher in `late/` is trained on `late.jsonl`.
 """
 
+from collections.abc import Collection
 from itertools import chain
 from pathlib import Path
 from random import Random
@@ -26,8 +27,11 @@ _FIXED_SPAN = {"start": 3, "end": 5}
 _TAKEN_FOR_YELLOW = "green"
 
 
-def make_task(out: Path) -> None:
-    """Write the videos and their labels, and train each model on the labels that bear its name."""
+def make_task(out: Path, needed: Collection[str] | None = None) -> None:
+    """Write the videos and their labels, and train each model on the labels that bear its name.
+
+    `needed` names the models to train. By default they all are.
+    """
     # This file is written last, so it shows that the data is whole.
     if not (out / "tenth.jsonl").exists():
         make_data(out)
@@ -45,7 +49,8 @@ def make_task(out: Path) -> None:
     ]
     # A run writes its summary when it has finished.
     for name, start, steps in models:
-        if not (out / name / "summary.json").exists():
+        is_needed = needed is None or name in needed
+        if is_needed and not (out / name / "summary.json").exists():
             train_on_labels(start, out / f"{name}.jsonl", out / name, steps)
 
 

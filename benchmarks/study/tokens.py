@@ -37,7 +37,7 @@ _VARIANTS: dict[str, Settings] = {
 
 def main(out: Path, seeds: int = 3) -> None:
     """Write OUT/tokens.md. What has finished is not run again."""
-    make_task(out)
+    make_task(out, ["good"])
     use_one_core()
 
     rows = []
