@@ -1,8 +1,8 @@
 """`python -m benchmarks.archive.loop DATA OUT` plays the loop: search, correct, train, search.
 
-The true labels stand in for the person. Every setting was fixed before the first run, and nothing
-is chosen by a score, so the held-out videos are used for nothing but the last search. Each stage
-stores its result in OUT, and the same command resumes after a stop.
+The true labels stand in for the person. The held-out videos join the index only after the
+corrections, and only their hits are scored. Each stage stores its result in OUT, and the same
+command resumes after a stop.
 """
 
 import json
@@ -37,7 +37,8 @@ _INDEX_ALONE = "index alone"
 _BLIND = "index with blind edges"
 _STARTING_MODEL = "starting model"
 _TRAINED_MODEL = "trained model"
-_UNCHECKED_MODEL = "trained model, --confidence none"
+_LEARNED = "--labels"
+_LEARNED_AND_TRAINED = "--labels and trained model"
 
 # The settings that say how a model is shown a video, which the starting model gets too.
 _INPUT_SETTINGS = ("fps", "frame_size", "prompt", "answer_format", "max_new_tokens")
@@ -60,7 +61,6 @@ class Setup:
     queries: Sequence[str]
     training: JsonObject
     runtime: JsonObject
-    indexing: JsonObject
 
 
 def main(
@@ -100,8 +100,7 @@ def urfall(data: Path, out: Path) -> Setup:
         group_of_video=group_of_video,
         queries=("a person falls", "a person is lying"),
         training=read_config(Path("short-clips")) | changes,
-        runtime={"dtype": "bfloat16", "feature_cache": out / "features"},
-        indexing={"dtype": "bfloat16"},
+        runtime={"feature_cache": out / "features"},
     )
 
 
@@ -129,7 +128,6 @@ def generated(out: Path) -> Setup:
         queries=[demo_videos.query_for(colour) for colour in colours],
         training={"student": student, "method": "sft", "steps": 150, "random_windows": 0.75},
         runtime={},
-        indexing={"dtype": "bfloat16"},
     )
 
 
@@ -147,28 +145,36 @@ def play(setup: Setup, out: Path) -> JsonObject:
         cpu_seconds[name] = round(stored["cpu_seconds"])
         return stored["result"]
 
-    def search(name: str, model: object = None, **settings: object) -> list[Hit]:
+    folder = out / "index"
+    review = Review(index=folder)
+
+    def add_to_index(samples: Sequence[Sample]) -> object:
+        return index(sorted({sample.path for sample in samples}), index=folder)
+
+    def search(
+        name: str, model: object = None, labels: Sequence[Sample] = (), **settings: object
+    ) -> list[Hit]:
         def work() -> JsonObject:
             # There may be one hit for each video, as there may be one event.
-            archive = Index(out / "held-out", model, **settings)
-            hits = archive.search(setup.queries, top=len(setup.group_of_video))
-            return {"hits": [asdict(hit) for hit in hits]}
+            archive = Index(folder, model, **settings)
+            hits = archive.search(setup.queries, top=len(archive.videos), labels=labels)
+            return {"hits": [asdict(hit) for hit in hits if hit.video in setup.group_of_video]}
 
         return [Hit(**hit) for hit in stage(name, work)["hits"]]
 
-    for name, samples in (("reviewed", setup.reviewed), ("held-out", setup.held_out)):
-        videos = sorted({sample.path for sample in samples})
-        stage(f"index {name}", lambda: index(videos, index=out / name, **setup.indexing))  # noqa: B023
+    stage("index reviewed", lambda: add_to_index(setup.reviewed))
+    stage("correct", lambda: correct(review, Index(folder), setup))
+    stage("index held-out", lambda: add_to_index(setup.held_out))
 
-    review = Review(index=out / "reviewed")
-    stage("correct", lambda: correct(review, Index(out / "reviewed"), setup))
+    corrections = load_samples(review.path)
     hits = {_INDEX_ALONE: search(_INDEX_ALONE)}
     hits[_BLIND] = with_blind_edges(hits[_INDEX_ALONE], review)
+    hits[_LEARNED] = search(_LEARNED, labels=corrections)
 
     run = out / "run"
     stage("train", lambda: train(setup.training | setup.runtime, data=review.path, out=run))
     hits[_TRAINED_MODEL] = search(_TRAINED_MODEL, run, **setup.runtime)
-    hits[_UNCHECKED_MODEL] = search(_UNCHECKED_MODEL, run, confidence="none", **setup.runtime)
+    hits[_LEARNED_AND_TRAINED] = search(_LEARNED_AND_TRAINED, run, corrections, **setup.runtime)
 
     inputs = {name: value for name, value in setup.training.items() if name in _INPUT_SETTINGS}
     student = setup.training["student"]
@@ -179,7 +185,7 @@ def play(setup: Setup, out: Path) -> JsonObject:
     return {
         "corrections": asdict(review.counts()),
         "held_out": {"videos": len(setup.group_of_video), "events": len(events)},
-        "scores": compare(hits, held_out, rivals=(_INDEX_ALONE, _STARTING_MODEL, _BLIND)),
+        "scores": compare(hits, held_out, rivals=(_INDEX_ALONE, _BLIND, _LEARNED)),
         "cpu_seconds": cpu_seconds,
     }
 

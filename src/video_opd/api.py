@@ -310,18 +310,31 @@ def search(
     index: PathLike,
     model: Any = None,
     top: int = DEFAULT_TOP,
+    labels: DataSource | None = None,
+    videos: PathLike | None = None,
+    columns: ColumnNames = None,
     out: PathLike | None = None,
     clips: PathLike | None = None,
     **settings: Any,
 ) -> list[SearchEntry]:
     """Return up to `top` moments of an indexed archive for each query, best first.
 
-    A `model` checks and reranks them. To ask several times, keep an `Index` open instead.
+    A query learns from its `labels`, and a `model` checks and reranks its moments. To ask several
+    times, keep an `Index` open instead.
     """
     refuse_torchrun("search")
     distinct_queries = checked_queries(queries, top)
     if not distinct_queries:
         raise UserError("There is no query. Give some in quotes, or in a file with --queries.")
+
+    samples = []
+    if labels is not None:
+        samples = load_samples(labels, videos, columns)
+    elif videos or columns:
+        raise UserError(
+            "--videos and --columns say how to read --labels. An index knows its own videos. "
+            "Leave them out, or give --labels."
+        )
 
     opened_index = Index(index, model, **settings)
     out_path = _optional_path(out)
@@ -329,7 +342,7 @@ def search(
     _check_ground_outputs(opened_index.videos, out_path, clips_folder)
 
     name = None if model is None else model_name(model)
-    hits = run_search(opened_index, distinct_queries, top, name, out_path, clips_folder)
+    hits = run_search(opened_index, distinct_queries, top, samples, name, out_path, clips_folder)
     return [hit.to_entry() for hit in hits]
 
 

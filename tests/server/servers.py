@@ -67,7 +67,7 @@ class ScriptedIndex:
     def changes(self):
         return SimpleNamespace(message=self.message)
 
-    def search(self, query, top):
+    def search(self, query, top, labels):
         self.queries.append(query)
         self.may_answer.wait()
         if "red" not in query:

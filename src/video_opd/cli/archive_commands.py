@@ -8,7 +8,7 @@ import typer
 from video_opd import api
 from video_opd.cli.commands import QueryFile
 from video_opd.cli.formatting.archive import format_hits, format_index, format_index_estimate
-from video_opd.cli.options import AsJson, given_settings, with_flags
+from video_opd.cli.options import AsJson, ColumnNames, VideosFolder, given_settings, with_flags
 from video_opd.cli.output import print_result
 from video_opd.config.indexing import IndexOptions
 from video_opd.config.model import InferenceOptions
@@ -68,6 +68,14 @@ def search(
     ] = None,
     top: Annotated[int, typer.Option(help="Show this many moments for a query.")] = DEFAULT_TOP,
     query_file: QueryFile = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(
+            help="Learn each query from its labels in this file, such as the one that serve saves."
+        ),
+    ] = None,
+    videos: VideosFolder = None,
+    columns: ColumnNames = None,
     out: Annotated[
         Path | None, typer.Option(help="Write the moments to this .csv, .jsonl or .srt file.")
     ] = None,
@@ -87,6 +95,15 @@ def search(
 
     settings = given_settings(flags)
     entries = api.search(
-        all_queries, index=folder, model=model, top=top, out=out, clips=clips, **settings
+        all_queries,
+        index=folder,
+        model=model,
+        top=top,
+        labels=labels,
+        videos=videos,
+        columns=columns,
+        out=out,
+        clips=clips,
+        **settings,
     )
     print_result(entries, format_hits, as_json=as_json)

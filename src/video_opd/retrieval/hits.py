@@ -18,6 +18,7 @@ class Hit:
     best_time: float  # of the frame that matches best
     duration: float  # of the whole video
     confidence: float | None = None  # the grounding model's, from 0 to 1, if one has checked it
+    is_learned: bool = False  # whether labels have ranked it, and not only the text
 
     @property
     def span(self) -> Span:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from video_opd.config.model import InferenceOptions
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.values import is_url, model_name
-from video_opd.data.samples import check_queries
+from video_opd.data.samples import Sample, check_queries
 from video_opd.grounding.spans import overlaps_any
 from video_opd.inference.grounder import Grounder
 from video_opd.retrieval.changes import IndexChanges, find_changes
 from video_opd.retrieval.hits import Hit
+from video_opd.retrieval.learning import rank
 from video_opd.retrieval.manifest import Embedding
-from video_opd.retrieval.moments import Moment, Ranking
-from video_opd.retrieval.scan import similarities_with
+from video_opd.retrieval.moments import Moment
 from video_opd.retrieval.snapshot import Snapshot
 from video_opd.storage.model_folder import locate_model
 from video_opd.utils.errors import UserError
@@ -86,36 +86,51 @@ class Index:
             self._encoder_for(self.snapshot)
             _ = self._reranker
 
-    def search(self, queries: str | Sequence[str], top: int = DEFAULT_TOP) -> list[Hit]:
-        """Return up to `top` hits for each distinct query, all together and best first."""
-        return self.search_in(self.snapshot, checked_queries(queries, top), top)
+    def search(
+        self, queries: str | Sequence[str], top: int = DEFAULT_TOP, *, labels: Sequence[Sample] = ()
+    ) -> list[Hit]:
+        """Return up to `top` hits for each distinct query, all together and best first.
 
-    def search_in(self, snapshot: Snapshot, queries: Sequence[str], top: int) -> list[Hit]:
+        A query learns from those `labels` that people have given it, as `load_samples` reads them.
+        """
+        if not (isinstance(labels, Sequence) and all(isinstance(row, Sample) for row in labels)):
+            raise UserError("The labels of a search are samples. Read them with load_samples.")
+        return self.search_in(self.snapshot, checked_queries(queries, top), top, labels)
+
+    def search_in(
+        self, snapshot: Snapshot, queries: Sequence[str], top: int, labels: Sequence[Sample]
+    ) -> list[Hit]:
         """Return the hits of checked queries, in one state of the index."""
         hits = []
         with self._lock:
             for query in queries:
-                hits += self._search_one(snapshot, query, top)
+                hits += self._search_one(snapshot, query, top, labels)
         return _best_first(hits)
 
-    def _search_one(self, snapshot: Snapshot, query: str, top: int) -> list[Hit]:
+    def _search_one(
+        self, snapshot: Snapshot, query: str, top: int, labels: Sequence[Sample]
+    ) -> list[Hit]:
         # This loads torch, which a mistake in the arguments should not wait for.
         from video_opd.retrieval.reranking import Candidate
 
         query_vector = self._encoder_for(snapshot).embed_query(query)
-        similarities = similarities_with(query_vector, snapshot.vectors)
-        ranking = Ranking(snapshot.times, similarities, snapshot.row_counts)
+        ranking = rank(snapshot, query, query_vector, labels)
 
         # A file is looked at only once it has a hit, since an archive can have very many.
         path_of = cache(snapshot.path_of)
         moments = ranking.moments(lambda video_index: path_of(video_index) is not None)
 
         def to_hit(moment: Moment, score: float, confidence: float | None = None) -> Hit:
-            video = str(path_of(moment.video_index))
-            duration = snapshot.footage[moment.video_index].duration
-            rounded_score = round(score, 5)
             return Hit(
-                query, video, *moment.span, rounded_score, moment.best_time, duration, confidence
+                query=query,
+                video=str(path_of(moment.video_index)),
+                start=moment.span.start,
+                end=moment.span.end,
+                score=round(score, 5),
+                best_time=moment.best_time,
+                duration=snapshot.footage[moment.video_index].duration,
+                confidence=confidence,
+                is_learned=ranking.is_learned,
             )
 
         if not self._reranker:

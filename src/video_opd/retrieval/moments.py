@@ -29,7 +29,10 @@ class Moment(NamedTuple):
 class Curve:
     """The similarity of each row of one video, and the moments that have not been taken from it."""
 
-    def __init__(self, times: np.ndarray, similarities: np.ndarray, archive_mean: float) -> None:
+    def __init__(
+        self, times: np.ndarray, similarities: np.ndarray, archive_mean: float, step: float | None
+    ) -> None:
+        self._step = step
         self._starts, self._ends = times.T
         self._similarities = similarities
         self._is_taken = np.zeros(len(similarities), dtype=bool)
@@ -50,13 +53,20 @@ class Curve:
         """Return the span and the row of the next peak, or None if it only flanks a higher one."""
         remaining = np.where(self._is_taken, -np.inf, self._similarities)
         peak_row = int(remaining.argmax())
-        rows = self._rows_around(peak_row)
+        peak = self._similarities[peak_row]
+        threshold = min(peak, self._background + _PEAK_SHARE * (peak - self._background))
+        rows = self._rows_around(peak_row, threshold)
 
         is_flank = self._is_taken[rows].any()
         self._is_taken[rows] = True
         if is_flank:
             return None
-        return Span(float(self._starts[rows.start]), float(self._ends[rows.stop - 1])), peak_row
+
+        first_row = rows.start
+        last_row = rows.stop - 1
+        start = self._starts[first_row] - self._overhang(first_row, first_row - 1, threshold)
+        end = self._ends[last_row] + self._overhang(last_row, last_row + 1, threshold)
+        return Span(round(float(start), 6), round(float(end), 6)), peak_row
 
     def best_row_in(self, span: Span) -> int:
         """Return the most similar row of those that a span touches, or else the nearest row."""
@@ -71,9 +81,27 @@ class Curve:
         best_time = min(max(float(middle), span.start), span.end)
         return Moment(video_index, span, round(best_time, 3), float(self._similarities[row]))
 
-    def _rows_around(self, peak_row: int) -> slice:
-        peak = self._similarities[peak_row]
-        threshold = min(peak, self._background + _PEAK_SHARE * (peak - self._background))
+    def _overhang(self, inner_row: int, outer_row: int, threshold: float) -> float:
+        """Return how far a moment reaches beyond its outermost row. It can be negative."""
+        if self._step is None or not 0 <= outer_row < len(self._starts):
+            return 0.0
+
+        # Nothing is known of the unread footage between two rows.
+        earlier_row, later_row = sorted((inner_row, outer_row))
+        if self._ends[earlier_row] < self._starts[later_row]:
+            return 0.0
+
+        # The edge is where a line between the two rows' nearest frames crosses the threshold.
+        rows = [inner_row, outer_row]
+        inner_reach, outer_reach = np.minimum(self._ends[rows] - self._starts[rows], self._step) / 2
+        inner, outer = self._similarities[rows]
+        share = (inner - threshold) / (inner - outer)
+        overhang = share * (inner_reach + outer_reach) - inner_reach
+
+        # A moment of one row keeps some length, even if its peak is no higher than the background.
+        return round(float(max(overhang, -inner_reach / 2)), 3)
+
+    def _rows_around(self, peak_row: int, threshold: float) -> slice:
         high_rows = np.flatnonzero(self._similarities >= threshold)
 
         # High rows belong to one run, unless a long dip or unread footage lies between them.
@@ -87,8 +115,20 @@ class Curve:
 class Ranking:
     """One query's similarities with all the rows of an archive."""
 
-    def __init__(self, times: np.ndarray, similarities: np.ndarray, row_counts: Sequence[int]):
-        """Take the rows of all videos, one video after another. Each has at least one."""
+    def __init__(
+        self,
+        times: np.ndarray,
+        similarities: np.ndarray,
+        row_counts: Sequence[int],
+        step: float | None = None,
+    ) -> None:
+        """Take the rows of all videos, one video after another. Each has at least one.
+
+        Learned similarities also tell how much of a row shows the event. For those, give the
+        seconds between two frames as `step`, and edges can fall inside a row.
+        """
+        self.is_learned = step is not None
+        self._step = step
         self._times = times
         self._similarities = similarities
         self._first_rows = np.append(0, np.cumsum(row_counts))
@@ -122,7 +162,7 @@ class Ranking:
     def _curve_of(self, video_index: int) -> Curve:
         if video_index not in self._curves:
             rows = slice(self._first_rows[video_index], self._first_rows[video_index + 1])
-            curve = Curve(self._times[rows], self._similarities[rows], self._mean)
+            curve = Curve(self._times[rows], self._similarities[rows], self._mean, self._step)
             self._curves[video_index] = curve
         return self._curves[video_index]
 

@@ -7,13 +7,13 @@ import numpy as np
 import simsimd
 
 
-def similarities_with(query_vector: np.ndarray, shards: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the cosine of the query with each row of each shard, as float32."""
+def products_with(vectors: np.ndarray, shards: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the product of each row of each shard with each vector, as (rows, vectors)."""
+    half_vectors = vectors.astype(np.float16)
 
     # NumPy has no fast product for float16, and torch's takes nearly twice as long as this.
-    def scan(vectors: np.ndarray) -> np.ndarray:
-        products = simsimd.cdist(vectors, query_vector[None], "dot", out_dtype="float32")
-        return np.asarray(products).ravel()
+    def scan(shard: np.ndarray) -> np.ndarray:
+        return np.asarray(simsimd.cdist(shard, half_vectors, "dot", out_dtype="float32"))
 
     with ThreadPoolExecutor(thread_name_prefix="scan") as pool:
         return np.concatenate(list(pool.map(scan, shards)))

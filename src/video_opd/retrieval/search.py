@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from video_opd.data.samples import BY_MODEL, FROM_SEARCH
+from video_opd.data.samples import BY_MODEL, FROM_SEARCH, Sample
 from video_opd.labelling.ground_clips import cut_clips
 from video_opd.retrieval.hits import Hit
 from video_opd.retrieval.index import Index
@@ -21,6 +21,7 @@ def run_search(
     index: Index,
     queries: Sequence[str],
     top: int,
+    labels: Sequence[Sample],
     model: str | None,
     out: Path | None,
     clips: Path | None,
@@ -37,7 +38,7 @@ def run_search(
             stack.enter_context(journal.locked([out], index.videos))
 
         snapshot = index.snapshot
-        hits = index.search_in(snapshot, queries, top)
+        hits = index.search_in(snapshot, queries, top, labels)
         _warn_of_queries_without_hits(queries, hits)
 
         manifest = snapshot.manifest

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from video_opd.review import rewriting
 from video_opd.review.history import History, Step
 from video_opd.review.items import Conflict, Counts, Item, Kind, Moment, Status
 from video_opd.review.original import read_original
+from video_opd.review.recognition import recognise
 from video_opd.review.rows import Row
 from video_opd.review.saved_file import SavedFile, default_place, is_saved_review
 from video_opd.review.store import Store
@@ -73,6 +75,20 @@ class Review:
         with self._store.reading() as table:
             paths = {row.sample.path for row in table.rows}
         return sorted(path for path in paths if path)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """The rows as they stand now, with every decision in them."""
+        with self._store.reading() as table:
+            return [row.sample for row in table.rows]
+
+    def recognise(self, hits: Sequence[Moment]) -> list[Moment]:
+        """Return each hit, or in its place the decided moment that it shows again.
+
+        A search moves its edges as it learns, and nobody should have to decide a moment twice.
+        """
+        with self._store.reading() as table:
+            return recognise(hits, table)
 
     def items(self, offset: int = 0, limit: int = 50, *, pending_only: bool = False) -> list[Item]:
         """Return a page of the items, least confident first. A decision moves no item.

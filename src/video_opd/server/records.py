@@ -94,6 +94,7 @@ class HitRecord(ItemRecord):
     hit: MomentBody  # what names it in a decision
     score: float
     best_time: float
+    is_learned: bool  # whether the decisions have ranked it
 
 
 class ItemPage(BaseModel):

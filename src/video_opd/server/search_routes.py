@@ -6,7 +6,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request
 
-from video_opd.grounding.spans import Span
 from video_opd.retrieval.hits import Hit
 from video_opd.retrieval.index import Index
 from video_opd.review.items import Moment
@@ -26,12 +25,20 @@ async def search(
     query: Annotated[str, Query(min_length=1, max_length=MAX_SEARCH_CHARACTERS)],
     top: Annotated[int, Query(ge=1, le=MAX_TOP)] = 10,
 ) -> list[HitRecord]:
-    """Return the archive's best moments for a query, best first."""
+    """Return the archive's best moments for a query, best first. It learns from the review."""
     index = _index_of(workspace)
 
     def find_hits() -> list[HitRecord]:
         workspace.models_loaded.wait()
-        return [_record_of(hit, workspace) for hit in index.search(query, top=top)]
+        hits = index.search(query, top=top, labels=workspace.review.samples)
+        moments = [Moment(Path(hit.video), hit.query, hit.span) for hit in hits]
+
+        # Two hits can show one decided moment, which is listed at the better one's place.
+        records = {}
+        for hit, moment in zip(hits, workspace.review.recognise(moments), strict=True):
+            if moment not in records:
+                records[moment] = _record_of(hit, moment, workspace)
+        return list(records.values())
 
     return await workspace.searches.run(find_hits, wanted_by=request)
 
@@ -52,8 +59,7 @@ def _index_of(workspace: Workspace) -> Index:
     return workspace.index
 
 
-def _record_of(hit: Hit, workspace: Workspace) -> HitRecord:
-    moment = Moment(Path(hit.video), hit.query, Span(hit.start, hit.end))
+def _record_of(hit: Hit, moment: Moment, workspace: Workspace) -> HitRecord:
     video_id = workspace.catalog.admit(moment.video)
 
     return HitRecord.of(
@@ -63,4 +69,5 @@ def _record_of(hit: Hit, workspace: Workspace) -> HitRecord:
         score=hit.score,
         best_time=hit.best_time,
         confidence=hit.confidence,
+        is_learned=hit.is_learned,
     )
