@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,11 +11,11 @@ from video_opd.grounding.spans import Span, intersection
 from video_opd.retrieval.moments import Ranking
 
 
-def ranking_of(*videos):
+def ranking_of(*videos, step=None):
     """Return the ranking of videos that have a similarity for each second."""
     times = [(second, second + 1) for video in videos for second in range(len(video))]
     similarities = np.concatenate(videos).astype(np.float32)
-    return Ranking(np.array(times, float), similarities, [len(video) for video in videos])
+    return Ranking(np.array(times, float), similarities, [len(video) for video in videos], step)
 
 
 def spans_of(ranking, is_available=lambda _: True):
@@ -76,3 +77,25 @@ def test_moments_come_best_first_and_never_overlap(videos):
     for better, worse in combinations(moments, 2):
         assert better.similarity >= worse.similarity
         assert better.video_index != worse.video_index or not intersection(better.span, worse.span)
+
+
+def test_a_learned_moment_ends_where_the_line_between_two_frames_crosses_half_its_peak():
+    ranking = ranking_of([-0.5, -0.55, -0.5, 0.75, 1, -0.2, 0, 0], step=1)
+    assert spans_of(ranking)[0] == pytest.approx((0, 2.5 + 1 / 1.25, 4.5 + 0.5 / 1.2), abs=1e-3)
+
+
+def test_a_learned_edge_moves_by_half_a_step_at_most_beside_a_long_row():
+    times = np.array([(0, 100), (100, 101), (101, 200)], float)
+    ranking = Ranking(times, np.array([0.4, 1, -1], np.float32), [3], step=1)
+    _, start, end = spans_of(ranking)[0]
+
+    assert 99.5 <= start <= 100.5
+    assert 100.5 <= end <= 101.5
+
+
+@given(st.lists(st.integers(-4, 8), min_size=1, max_size=30))
+def test_learned_moments_have_a_length_and_stay_apart_in_their_video(levels):
+    spans = [span for _, *span in spans_of(ranking_of(np.array(levels) / 8, step=1))]
+
+    assert all(0 <= start < end <= len(levels) for start, end in spans)
+    assert not any(intersection(Span(*one), Span(*other)) for one, other in combinations(spans, 2))

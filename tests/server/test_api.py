@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import helpers
 import pytest
+import scripted
 from PIL import Image
 from server.servers import RED, label_row
 
+import video_opd
 from video_opd import load_samples
 from video_opd.server import work_queue
 
@@ -69,6 +71,49 @@ def test_a_search_shows_what_was_decided_about_its_hits(client_for, index):
     hits = search(client).json()
     assert [hit["status"] for hit in hits] == ["accepted", "rejected"]
     assert hits[0]["span"] == [4.5, 8]
+
+
+@pytest.mark.parametrize(
+    ("proposed", "corrected", "status"),
+    [
+        ((4.2, 8.3), None, "accepted"),
+        ((0, 5), (4, 7.5), "accepted"),
+        ((7, 12), None, "pending"),
+    ],
+)
+def test_a_hit_is_shown_as_the_decided_moment_that_it_nearly_is(
+    proposed, corrected, status, client_for, index
+):
+    client = client_for(index=index)
+    hit = search(client).json()[0]
+    earlier_hit = hit | {"hit": hit["hit"] | {"span": proposed}}
+    decide(client, "accept", earlier_hit, span=corrected)
+
+    assert search(client).json()[0]["status"] == status
+
+
+def test_a_recognised_hit_changes_the_decision_that_it_shows(client_for, index):
+    client = client_for(index=index)
+    hit = search(client).json()[0]
+    decide(client, "accept", hit | {"hit": hit["hit"] | {"span": [4.2, 8.3]}})
+
+    outcome = decide(client, "reject", search(client).json()[0]).json()
+    assert outcome["counts"] == {"pending": 0, "accepted": 0, "rejected": 1}
+
+
+def test_a_search_learns_from_each_decision_at_once(client_for, encoder, tmp_path):
+    video = scripted.write_video(tmp_path / "a.mp4", "..bb..rr..bbb..gg...bb..rrr..bb..gg.")
+    video_opd.index(video, index=tmp_path / "index", encoder=encoder)
+    client = client_for(index=video_opd.Index(tmp_path / "index"))
+
+    video_id = search(client, "sky").json()[0]["video"]
+    for span in ([2, 4], [10, 13], [20, 22]):
+        client.post("/api/add", json={"video": video_id, "query": "sky", "span": span})
+
+    hits = search(client, "sky", top=4).json()
+    (new_hit,) = [hit for hit in hits if hit["status"] == "pending"]
+    assert new_hit["is_learned"]
+    assert new_hit["span"] == pytest.approx([29, 31], abs=0.3)
 
 
 def test_an_added_span_is_saved(client):

@@ -1,8 +1,10 @@
 """From people's labels of one query, to the rows of an index that they say something about."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +21,7 @@ _FLANK_ROWS = 3
 _MAX_STRETCHES = 100  # of those with the event, and again of those without it
 _MAX_ROWS_IN_A_STRETCH = 6
 
+_WHOLE_VIDEO = Span(0.0, math.inf)
 _Element = TypeVar("_Element")
 
 
@@ -36,7 +39,8 @@ class _Stretch:
     """A part of a video in which a person has said that the query happens, or does not."""
 
     sample: Sample
-    span: Span | None  # None is the whole video
+    video_index: int
+    span: Span
 
 
 def peoples_labels(labels: Iterable[Sample], query: str) -> list[Sample]:
@@ -54,40 +58,53 @@ def peoples_labels(labels: Iterable[Sample], query: str) -> list[Sample]:
 
 def examples_of(samples: Sequence[Sample], snapshot: Snapshot) -> Examples:
     """Return what one query's labels say of the index. Those of other videos say nothing."""
-    events = []
-    empty_stretches = []
+    stretches = _stretches_of(samples, snapshot)
+    events = [stretch for stretch in stretches if not stretch.sample.absent]
+    empty_stretches = [stretch for stretch in stretches if stretch.sample.absent]
+
     events_of_video = defaultdict(list)
-    for sample in samples:
-        video_index = snapshot.video_index_of(sample.path) if sample.path else None
-        if video_index is None:
-            continue
-        if sample.absent:
-            empty_stretches.append((video_index, _Stretch(sample, sample.clip)))
+    for event in events:
+        events_of_video[event.video_index].append(event.span)
 
-        # Of several opinions of one event, the first counts.
-        spans = sample.label_in_video or ()
-        for span in spans[:1] if sample.best_of > 1 else spans:
-            if span not in events_of_video[video_index]:
-                events.append((video_index, _Stretch(sample, span)))
-                events_of_video[video_index].append(span)
-
+    targets_of_video = {}
     target_of_row = {}
     event_count = 0
-    for video_index, stretch in _spread(events) + _spread(empty_stretches):
-        video_rows = snapshot.rows_of(video_index)
+    for stretch in _spread(events, _MAX_STRETCHES) + _spread(empty_stretches, _MAX_STRETCHES):
+        video_rows = snapshot.rows_of(stretch.video_index)
         times = snapshot.times[video_rows]
         rows = _rows_of(stretch, times)
         if len(rows) and not stretch.sample.absent:
             event_count += 1
 
         # A flank may show the next event, so all of a video's events decide a row's target.
-        targets = _targets(times, events_of_video[video_index])
+        if stretch.video_index not in targets_of_video:
+            video_events = events_of_video[stretch.video_index]
+            targets_of_video[stretch.video_index] = _targets(times, video_events)
         for row in rows:
-            target_of_row[video_rows.start + row] = targets[row]
+            target_of_row[video_rows.start + row] = targets_of_video[stretch.video_index][row]
 
     ordered_rows = sorted(target_of_row)
     ordered_targets = [target_of_row[row] for row in ordered_rows]
     return Examples(np.array(ordered_rows, dtype=int), np.array(ordered_targets), event_count)
+
+
+def _stretches_of(samples: Sequence[Sample], snapshot: Snapshot) -> list[_Stretch]:
+    """Return each distinct stretch that the labels name in an indexed video."""
+    # Each file is looked at once, however many labels it has.
+    video_index_of = cache(snapshot.video_index_of)
+
+    stretches = {}
+    for sample in samples:
+        video_index = video_index_of(sample.path) if sample.path else None
+        if video_index is None:
+            continue
+
+        spans = sample.label_in_video or (sample.clip or _WHOLE_VIDEO,)
+        if sample.best_of > 1:
+            spans = spans[:1]  # they are opinions of one event
+        for span in spans:
+            stretches[video_index, span, sample.absent] = _Stretch(sample, video_index, span)
+    return list(stretches.values())
 
 
 def _rows_of(stretch: _Stretch, times: np.ndarray) -> np.ndarray:
@@ -102,15 +119,16 @@ def _rows_of(stretch: _Stretch, times: np.ndarray) -> np.ndarray:
     flanks = np.concatenate([before, after])
 
     # Whoever labelled a clip has not seen what lies outside it.
-    was_seen = _shares(times[flanks], stretch.sample.clip) > 0
+    was_seen = _shares(times[flanks], stretch.sample.clip or _WHOLE_VIDEO) > 0
     return np.concatenate([rows, flanks[was_seen]])
 
 
 def _targets(times: np.ndarray, events: Sequence[Span]) -> np.ndarray:
     """Return how much of each of a video's rows lies in an event."""
     targets = np.zeros(len(times))
+    starts, ends = np.ascontiguousarray(times.T)
     for event in events:
-        rows = slice(times[:, 1].searchsorted(event.start), times[:, 0].searchsorted(event.end))
+        rows = slice(ends.searchsorted(event.start), starts.searchsorted(event.end))
         shares = _shares(times[rows], event)
 
         # An event that is shorter than a row must still have one that counts in full.
@@ -119,17 +137,14 @@ def _targets(times: np.ndarray, events: Sequence[Span]) -> np.ndarray:
     return targets
 
 
-def _shares(times: np.ndarray, span: Span | None) -> np.ndarray:
-    """Return the share of each row that lies in a span. None is the whole video."""
-    if span is None:
-        return np.ones(len(times))
-
+def _shares(times: np.ndarray, span: Span) -> np.ndarray:
+    """Return the share of each row that lies in a span."""
     starts, ends = times.T
     overlaps = np.minimum(ends, span.end) - np.maximum(starts, span.start)
     return overlaps.clip(min=0) / (ends - starts)
 
 
-def _spread(elements: list[_Element], max_count: int = _MAX_STRETCHES) -> list[_Element]:
+def _spread(elements: list[_Element], max_count: int) -> list[_Element]:
     """Return up to so many elements, evenly spaced from the first to the last."""
     indices = np.linspace(0, len(elements) - 1, min(len(elements), max_count))
     return [elements[round(index)] for index in indices]

@@ -12,6 +12,7 @@ import numpy as np
 from video_opd.grounding.spans import Span
 
 _PEAK_SHARE = 0.5
+_MAX_INWARD_SHARE = 0.9
 _MAX_DIP_SECONDS = 1.001  # one blurred frame does not cut an event in two
 # A shorter video may show one thing throughout, so it has no background of its own.
 _MIN_SECONDS_FOR_A_BACKGROUND = 60.0
@@ -99,7 +100,7 @@ class Curve:
         overhang = share * (inner_reach + outer_reach) - inner_reach
 
         # A moment of one row keeps some length, even if its peak is no higher than the background.
-        return round(float(max(overhang, -inner_reach / 2)), 3)
+        return round(float(max(overhang, -_MAX_INWARD_SHARE * inner_reach)), 3)
 
     def _rows_around(self, peak_row: int, threshold: float) -> slice:
         high_rows = np.flatnonzero(self._similarities >= threshold)

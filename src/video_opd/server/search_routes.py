@@ -31,14 +31,10 @@ async def search(
     def find_hits() -> list[HitRecord]:
         workspace.models_loaded.wait()
         hits = index.search(query, top=top, labels=workspace.review.samples)
-        moments = [Moment(Path(hit.video), hit.query, hit.span) for hit in hits]
-
-        # Two hits can show one decided moment, which is listed at the better one's place.
-        records = {}
-        for hit, moment in zip(hits, workspace.review.recognise(moments), strict=True):
-            if moment not in records:
-                records[moment] = _record_of(hit, moment, workspace)
-        return list(records.values())
+        found_moments = [Moment(Path(hit.video), hit.query, hit.span) for hit in hits]
+        moments = workspace.review.recognise(found_moments)
+        pairs = zip(hits, moments, strict=True)
+        return [_record_of(hit, moment, workspace) for hit, moment in pairs]
 
     return await workspace.searches.run(find_hits, wanted_by=request)
 

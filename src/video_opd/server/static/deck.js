@@ -66,9 +66,10 @@ export class Deck extends EventTarget {
 
   async nextPage() {
     if (this.view === "search") {
-      const seenCount = this.#fetched.length;
+      // The search may have learned from the decisions, and then new hits can stand anywhere.
+      const seenIds = new Set(this.#fetched.map((entry) => entry.record.id));
       await this.search(this.query, this.#top + HITS_PER_STEP);
-      this.select(this.entries[seenCount] ?? this.current);
+      this.select(this.entries.find((entry) => !seenIds.has(entry.record.id)) ?? this.current);
       return;
     }
 

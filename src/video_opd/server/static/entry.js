@@ -12,6 +12,7 @@ export class Entry {
     // Only a search gives these, and a decision's answer does not repeat them.
     this.hit = record.hit;
     this.score = record.score;
+    this.isLearned = record.is_learned;
     this.confidence = record.confidence;
     this.thumbnailTime = record.best_time ?? middleOf(record.span ?? record.stretch ?? [0, 0]);
   }
@@ -62,7 +63,7 @@ export class Entry {
       return `Confidence ${this.confidence.toFixed(2)}`;
     }
     if (Number.isFinite(this.score)) {
-      return `Score ${this.score.toFixed(3)}`;
+      return `${this.isLearned ? "Learned score" : "Score"} ${this.score.toFixed(3)}`;
     }
     return "";
   }

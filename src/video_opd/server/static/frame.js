@@ -59,6 +59,6 @@ function adviceFor({ view, query, isLoading, error }) {
   return [
     "Search your videos",
     "Describe what the picture shows, and press Enter. " +
-      "Then accept, reject or correct the results, and they become labels to train on.",
+      "Then accept, reject or correct the results, and the next search learns from that.",
   ];
 }
