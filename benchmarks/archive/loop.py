@@ -11,7 +11,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from enum import StrEnum
 from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import fmean
@@ -25,30 +24,19 @@ from benchmarks.real.datasets import prepare_dataset
 from video_opd import Index, index, load_samples, train
 from video_opd.config.yaml_files import read_config
 from video_opd.data.samples import Sample
-from video_opd.demo import videos as demo_videos
 from video_opd.grounding.spans import Span, iou
 from video_opd.retrieval.hits import Hit
 from video_opd.review.items import Moment, Status
 from video_opd.review.review import Review
-from video_opd.utils.files import JsonObject, read_log, write_json, write_jsonl
+from video_opd.utils.files import JsonObject, read_log, write_json
 
 CORRECTIONS = 50
+_DATASET = "urfall"
 _INDEX_ALONE = "index alone"
 _BLIND = "index with blind edges"
-_STARTING_MODEL = "starting model"
 _TRAINED_MODEL = "trained model"
 _LEARNED = "--labels"
 _LEARNED_AND_TRAINED = "--labels and trained model"
-
-# The settings that say how a model is shown a video, which the starting model gets too.
-_INPUT_SETTINGS = ("fps", "frame_size", "prompt", "answer_format", "max_new_tokens")
-
-
-class Footage(StrEnum):
-    """What the loop is played on."""
-
-    URFALL = "urfall"
-    GENERATED = "generated"
 
 
 @dataclass(frozen=True)
@@ -66,7 +54,6 @@ class Setup:
 def main(
     data: Annotated[Path, typer.Argument(help="Holds real/urfall/.")],
     out: Path,
-    footage: Footage = Footage.URFALL,
 ) -> None:
     """Play the loop, and print how well each kind of search does on the held-out videos."""
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -74,15 +61,15 @@ def main(
     torch.set_num_threads(1)
 
     out = out.absolute()
-    setup = urfall(data.absolute(), out) if footage == Footage.URFALL else generated(out)
-    results = play(setup, out / footage)
-    write_json(out / footage / "loop.json", results)
+    setup = urfall(data.absolute(), out)
+    results = play(setup, out / _DATASET)
+    write_json(out / _DATASET / "loop.json", results)
     print(json.dumps(results, indent=2))
 
 
 def urfall(data: Path, out: Path) -> Setup:
     """Return real footage, with the split and the recipe of `benchmarks.real`, at less cost."""
-    dataset = prepare_dataset(data / "real", Footage.URFALL, out)
+    dataset = prepare_dataset(data / "real", _DATASET, out)
 
     # No step is chosen on validation, so those videos are held out as well.
     group_of_video = {}
@@ -101,33 +88,6 @@ def urfall(data: Path, out: Path) -> Setup:
         queries=("a person falls", "a person is lying"),
         training=read_config(Path("short-clips")) | changes,
         runtime={"feature_cache": out / "features"},
-    )
-
-
-def generated(out: Path) -> Setup:
-    """Return the demo's squares, at times that are no whole seconds, and its sloppy student."""
-    folder = out / Footage.GENERATED
-    colours = list(demo_videos.COLOURS)
-
-    samples = {}
-    for part, video_count in (("reviewed", 40), ("held-out", 30)):
-        rows = []
-        for number in range(video_count):
-            shown = [colours[number % 6], colours[(number + 1 + number // 6 % 5) % 6]]
-            name = f"videos/{part}-{number}.mp4"
-            counts = dict.fromkeys(shown, 1)
-            rows += demo_videos.make_footage(folder, name, demo_videos.SECONDS, counts, 0, 2.9)
-        write_jsonl(folder / f"{part}.jsonl", rows)
-        samples[part] = [row for row in load_samples(folder / f"{part}.jsonl") if row.spans]
-
-    student = Path(demo_videos.__file__).parent / "models" / "student"
-    return Setup(
-        reviewed=samples["reviewed"],
-        held_out=samples["held-out"],
-        group_of_video={str(sample.path): sample.video for sample in samples["held-out"]},
-        queries=[demo_videos.query_for(colour) for colour in colours],
-        training={"student": student, "method": "sft", "steps": 150, "random_windows": 0.75},
-        runtime={},
     )
 
 
@@ -175,10 +135,6 @@ def play(setup: Setup, out: Path) -> JsonObject:
     stage("train", lambda: train(setup.training | setup.runtime, data=review.path, out=run))
     hits[_TRAINED_MODEL] = search(_TRAINED_MODEL, run, **setup.runtime)
     hits[_LEARNED_AND_TRAINED] = search(_LEARNED_AND_TRAINED, run, corrections, **setup.runtime)
-
-    inputs = {name: value for name, value in setup.training.items() if name in _INPUT_SETTINGS}
-    student = setup.training["student"]
-    hits[_STARTING_MODEL] = search(_STARTING_MODEL, student, **inputs, **setup.runtime)
 
     events = [sample for sample in setup.held_out if sample.query in setup.queries]
     held_out = HeldOut(events, setup.group_of_video)

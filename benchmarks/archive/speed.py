@@ -39,6 +39,8 @@ _WIDTH = 768  # of SigLIP 2's vectors
 _SECONDS_PER_FILE = 600
 _SUBJECTS = ("a dog", "a red car", "two people", "a delivery van", "a cyclist")
 _ACTIONS = ("arrives", "crosses the road", "waits at the gate", "leaves at night")
+_LABELS = 25
+_LEARNED_SEARCHES = 5
 
 _CAMERA_SIZE = (640, 360)
 _CAMERA_RATE = 10
@@ -63,11 +65,13 @@ def queries(folder: Path, hours: int = 1000) -> None:
                 _search(client, f"{subject} {action}")
                 seconds.append(time.perf_counter() - started)
 
+        learned_seconds = _time_learned_query(client)
         memory = server.memory_info()
         arrays = [part for part in server.memory_maps() if part.path.endswith(".npy")]
 
     mapped_gb = sum(part.rss for part in arrays) / 1e9
     print(f"{len(seconds)} queries: median {median(seconds):.2f} s, slowest {max(seconds):.2f} s")
+    print(f"A query that learns from {_LABELS} spans: median {median(learned_seconds):.2f} s")
     print(f"The index's mapped arrays: {mapped_gb:.2f} GB")
     print(f"All other memory: {memory.rss / 1e9 - mapped_gb:.2f} GB")
     print(f"Of that, not mapped from a file: {(memory.rss - memory.shared) / 1e9:.2f} GB")
@@ -94,6 +98,22 @@ def still(folder: Path, minutes: int = 10, dtype: str = "auto") -> None:
         seconds[skips] = time.process_time() - started
         print(f"{report['frames']} frames embedded in {seconds[skips]:.1f} CPU seconds")
     print(f"Skipping is {seconds[False] / seconds[True]:.1f} times as fast.")
+
+
+def _time_learned_query(client: httpx.Client) -> list[float]:
+    """Label some spans for one query, and return the seconds of several searches for it."""
+    query = "a door opens"
+    for hit in client.get("/api/search", params={"query": query, "top": _LABELS}).json():
+        label = {"video": hit["video"], "query": query, "span": [10, 14]}
+        client.post("/api/add", json=label).raise_for_status()
+
+    seconds = []
+    for _ in range(_LEARNED_SEARCHES):
+        started = time.perf_counter()
+        hits = client.get("/api/search", params={"query": query}).json()
+        seconds.append(time.perf_counter() - started)
+        assert hits[0]["is_learned"]
+    return seconds
 
 
 def _generate_index(videos_folder: Path, index_folder: Path, hours: int) -> None:

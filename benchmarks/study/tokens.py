@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.study.runs import SHARED, Run, Settings, result_of, use_one_core
+from benchmarks.study.runs import SHARED, Run, Settings, best_rate, result_of, tune, use_one_core
 from benchmarks.study.tables import mean_test_miou
 from benchmarks.study.task import ONE_CORE, make_task
 from video_opd import evaluate
@@ -22,16 +22,13 @@ _UNTRAINED = {
     "the same weights, on small frames": _SMALL_SIDE,
 }
 
-_STUDENT = {"student": "good", "frame_size": _SMALL_SIDE, "steps": 320, "learning_rate": 7e-4}
-_VARIANTS: dict[str, Settings] = {
-    "`opd`, no labels": {
-        "method": "opd",
-        "teacher": "good",
-        "teacher_frame_size": SIDE,
-        "data": "none",
-    },
-    "`sft`, a tenth of the labels": {"method": "sft", "data": "tenth"},
-    "`sft`, all labels": {"method": "sft", "data": "all"},
+_STEPS = 640
+_STUDENT: Settings = SHARED | {"student": "good", "frame_size": _SMALL_SIDE}
+_DISTILLED: Settings = _STUDENT | {"teacher": "good", "teacher_frame_size": SIDE, "data": "none"}
+_VARIANTS = {
+    "`opd`, no labels": _DISTILLED | {"method": "opd"},
+    "`mixed`, no labels": _DISTILLED | {"method": "mixed"},
+    "`sft`, all labels": _STUDENT | {"method": "sft", "data": "all"},
 }
 
 
@@ -46,12 +43,13 @@ def main(out: Path, seeds: int = 3) -> None:
         scores = evaluate(
             out / "good", out / "test.jsonl", frame_size=frame_size, confidence="none", **ONE_CORE
         )
-        rows.append({"": name, "test mIoU": f"{scores['miou']:.1f}"})
+        rows.append({"": name, "test mIoU": f"{scores['miou']:.1f}", "rate": ""})
 
-    for name, changes in _VARIANTS.items():
-        settings = SHARED | _STUDENT | changes
+    for name, variant in _VARIANTS.items():
+        rate = best_rate(tune(out, variant))
+        settings = variant | {"learning_rate": rate, "steps": _STEPS}
         results = [result_of(Run(out, settings, seed)) for seed in range(seeds)]
-        rows.append({"": name, "test mIoU": mean_test_miou(results)})
+        rows.append({"": name, "test mIoU": mean_test_miou(results), "rate": f"{rate:g}"})
 
     write_text(out / "tokens.md", [markdown_table(rows), "\n"])
     print((out / "tokens.md").read_text())

@@ -13,7 +13,7 @@ import video_opd
 from video_opd import Index, load_samples
 from video_opd.grounding.spans import Span, iou
 from video_opd.retrieval import examples, probe, shards
-from video_opd.retrieval.examples import examples_of, peoples_labels
+from video_opd.retrieval.examples import examples_of
 from video_opd.review.items import Moment
 from video_opd.review.review import Review
 from video_opd.utils.errors import UserError
@@ -95,21 +95,38 @@ def test_one_wrong_label_does_not_spoil_a_good_query(index, folder):
     assert best.span == pytest.approx((12, 15), abs=0.3)
 
 
-def test_too_few_labels_change_nothing_and_the_log_says_so(index, folder, caplog):
-    caplog.set_level(logging.INFO, "video_opd")
+def test_too_few_labels_change_nothing(index, folder):
     labels = load_samples(rows_for(folder / "labelled.mp4", BLUE_SPANS[:2]))
-
     assert index.search(QUERY, labels=labels) == index.search(QUERY)
-    assert "needs 3 spans" in caplog.text
-    assert "it has 2" in caplog.text
 
 
 @pytest.mark.parametrize(
-    "cells", [{"labelled_by": "model:some"}, {"query": "sea"}, {"video": "not-indexed.mp4"}]
+    ("cells", "reason"),
+    [
+        ({"labelled_by": "model:some"}, "4 of its 4 are a model's"),
+        ({"query": "sea"}, "have 0 with just these words"),
+        ({"video": "not-found.mp4"}, "--videos"),
+        ({"start": 100, "end": 102}, "too few of its 4"),
+    ],
 )
-def test_labels_of_a_model_or_of_something_else_teach_nothing(cells, index, folder):
+def test_labels_that_teach_nothing_are_explained(cells, reason, index, folder, caplog):
+    caplog.set_level(logging.INFO, "video_opd")
     rows = [row | cells for row in rows_for(folder / "labelled.mp4")]
+
     assert not is_learned(index, rows)
+    assert reason in caplog.text
+
+
+def test_trimmed_clips_teach_a_query_too(encoder, tmp_path):
+    clips = [scripted.write_video(tmp_path / f"{size}.mp4", "b" * size) for size in (2, 3, 4)]
+    other = scripted.write_video(tmp_path / "other.mp4", OTHER)
+    video_opd.index([*clips, other], index=tmp_path / "index", encoder=encoder)
+
+    rows = []
+    for clip in clips:
+        rows += rows_for(clip, [(0, int(clip.stem))])
+    best = best_in_other_video(Index(tmp_path / "index"), load_samples(rows))
+    assert best.span == pytest.approx((12, 15), abs=0.3)
 
 
 def test_a_query_is_known_however_it_is_typed(index, folder):
@@ -148,12 +165,12 @@ def test_an_event_in_anothers_flank_is_still_an_event(index, folder):
 def test_a_rejection_speaks_of_its_stretch_only(index, folder, tmp_path):
     review = Review(out=tmp_path / "reviewed.jsonl")
     review.reject(Moment(folder / "labelled.mp4", QUERY, Span(6, 8)), 0)
-    samples = peoples_labels(load_samples(review.path), QUERY)
+    samples = load_samples(review.path)
     assert targets_by_second(index, samples) == {6: 0, 7: 0}
 
 
 def test_very_many_labels_are_thinned_out(index, folder, monkeypatch):
-    monkeypatch.setattr(examples, "_MAX_STRETCHES", 2)
+    monkeypatch.setattr(examples, "_MAX_LABELS", 2)
     samples = load_samples(rows_for(folder / "labelled.mp4"))
     targets = targets_by_second(index, samples)
     assert [second for second, target in targets.items() if target] == [2, 3, 29, 30]
@@ -200,7 +217,7 @@ def test_the_command_reads_a_table_of_labels(folder, cli, tmp_path):
 
     flags = ["--labels", tmp_path / "labels.csv", "--videos", folder, "--columns", "video=film"]
     done = cli("search", QUERY, "--index", folder / "index", *flags)
-    assert "learned 'sky' from 4 labelled spans" in done.err
+    assert "learned 'sky', which has 4 labelled spans" in done.err
 
 
 def test_videos_without_labels_is_refused(folder):

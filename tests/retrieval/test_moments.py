@@ -86,7 +86,7 @@ def test_a_learned_moment_ends_where_the_line_between_two_frames_crosses_half_it
 
 def test_a_learned_edge_moves_by_half_a_step_at_most_beside_a_long_row():
     times = np.array([(0, 100), (100, 101), (101, 200)], float)
-    ranking = Ranking(times, np.array([0.4, 1, -1], np.float32), [3], step=1)
+    ranking = Ranking(times, np.array([0.4, 1, -1], np.float32), [3], learned_step=1)
     _, start, end = spans_of(ranking)[0]
 
     assert 99.5 <= start <= 100.5
@@ -97,5 +97,5 @@ def test_a_learned_edge_moves_by_half_a_step_at_most_beside_a_long_row():
 def test_learned_moments_have_a_length_and_stay_apart_in_their_video(levels):
     spans = [span for _, *span in spans_of(ranking_of(np.array(levels) / 8, step=1))]
 
-    assert all(0 <= start < end <= len(levels) for start, end in spans)
+    assert all(0 <= start <= end - 0.249 and end <= len(levels) for start, end in spans)
     assert not any(intersection(Span(*one), Span(*other)) for one, other in combinations(spans, 2))

@@ -101,6 +101,36 @@ def test_a_recognised_hit_changes_the_decision_that_it_shows(client_for, index):
     assert outcome["counts"] == {"pending": 0, "accepted": 0, "rejected": 1}
 
 
+def test_a_hit_is_shown_as_the_persons_label_that_it_nearly_is(
+    client_for, index, recording, tmp_path
+):
+    row = {"video": str(recording), "query": RED, "start": 4.2, "end": 8.3}
+    client = client_for(helpers.write_rows(tmp_path / "own.jsonl", [row]), index)
+
+    decide(client, "accept", search(client).json()[0])
+    assert saved_spans(client, RED) == [(4.2, 8.3)]
+
+
+def test_a_hit_can_change_a_span_that_was_marked_for_an_unlabelled_query(
+    client_for, index, recording, tmp_path
+):
+    row = {"video": str(recording), "query": RED}
+    client = client_for(helpers.write_rows(tmp_path / "own.jsonl", [row]), index)
+    decide(client, "accept", first_item(client), span=[4, 8])
+
+    decide(client, "accept", search(client).json()[0], span=[4, 7])
+    assert saved_spans(client, RED) == [(4, 7)]
+
+
+def test_a_decision_that_was_moved_onto_another_hit_is_listed_once(client_for, index):
+    client = client_for(index=index)
+    decide(client, "accept", search(client).json()[0], span=[14, 17])
+
+    moved, other = search(client).json()
+    assert moved["id"] != other["id"]
+    assert 14 <= moved["best_time"] <= 17
+
+
 def test_a_search_learns_from_each_decision_at_once(client_for, encoder, tmp_path):
     video = scripted.write_video(tmp_path / "a.mp4", "..bb..rr..bbb..gg...bb..rrr..bb..gg.")
     video_opd.index(video, index=tmp_path / "index", encoder=encoder)

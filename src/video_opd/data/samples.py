@@ -161,6 +161,11 @@ class Sample:
         return self.labelled_by.startswith(BY_MODEL)
 
     @property
+    def by_person(self) -> bool:
+        """Whether it has a label that is neither a model's nor a guess."""
+        return self.labelled and not self.labelled_by.startswith((BY_MODEL, BY_GUESS))
+
+    @property
     def shown_confidence(self) -> float | None:
         """The confidence that stands in its row, which training heeds only if it is a model's."""
         return self.confidence if self.by_model else self.stated_confidence

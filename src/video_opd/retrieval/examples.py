@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from video_opd.data.decisions import apply_decisions
-from video_opd.data.samples import BY_GUESS, Sample, normalize_query
+from video_opd.data.samples import Sample, normalize_query
 from video_opd.grounding.spans import Span
 from video_opd.retrieval.snapshot import Snapshot
 
@@ -18,8 +18,8 @@ from video_opd.retrieval.snapshot import Snapshot
 _FLANK_ROWS = 3
 
 # These bound the work of a fit, which is done for every search.
-_MAX_STRETCHES = 100  # of those with the event, and again of those without it
-_MAX_ROWS_IN_A_STRETCH = 6
+_MAX_LABELS = 100  # of those with the event, and again of those without it
+_MAX_ROWS_IN_A_LABEL = 6
 
 _WHOLE_VIDEO = Span(0.0, math.inf)
 _Element = TypeVar("_Element")
@@ -31,11 +31,11 @@ class Examples:
 
     rows: np.ndarray
     targets: np.ndarray  # from 0 to 1
-    event_count: int  # of the labelled spans that they come from
+    event_count: int  # of the labelled spans in indexed videos, also those that are not among them
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Label:
     """A part of a video in which a person has said that the query happens, or does not."""
 
     sample: Sample
@@ -43,24 +43,27 @@ class _Stretch:
     span: Span
 
 
-def peoples_labels(labels: Iterable[Sample], query: str) -> list[Sample]:
-    """Return the sound labels that a person has given this query."""
+def labels_of(query: str, labels: Iterable[Sample]) -> list[Sample]:
+    """Return the sound labels of one query, however it was typed."""
     wanted_query = _tidy(query)
 
     samples = []
     for sample in labels:
-        is_persons = not sample.by_model and sample.labelled_by != BY_GUESS
-        is_sound = sample.labelled and not sample.problem
-        if is_persons and is_sound and _tidy(sample.query) == wanted_query:
+        if sample.labelled and not sample.problem and _tidy(sample.query) == wanted_query:
             samples.append(sample)
-    return apply_decisions(samples)
+    return samples
+
+
+def by_people(samples: Iterable[Sample]) -> list[Sample]:
+    """Return the labels that people have made, without those that a review has overruled."""
+    return apply_decisions([sample for sample in samples if sample.by_person])
 
 
 def examples_of(samples: Sequence[Sample], snapshot: Snapshot) -> Examples:
     """Return what one query's labels say of the index. Those of other videos say nothing."""
-    stretches = _stretches_of(samples, snapshot)
-    events = [stretch for stretch in stretches if not stretch.sample.absent]
-    empty_stretches = [stretch for stretch in stretches if stretch.sample.absent]
+    labels = _distinct_labels(samples, snapshot)
+    events = [label for label in labels if not label.sample.absent]
+    absences = [label for label in labels if label.sample.absent]
 
     events_of_video = defaultdict(list)
     for event in events:
@@ -68,32 +71,28 @@ def examples_of(samples: Sequence[Sample], snapshot: Snapshot) -> Examples:
 
     targets_of_video = {}
     target_of_row = {}
-    event_count = 0
-    for stretch in _spread(events, _MAX_STRETCHES) + _spread(empty_stretches, _MAX_STRETCHES):
-        video_rows = snapshot.rows_of(stretch.video_index)
+    for label in _spread(events, _MAX_LABELS) + _spread(absences, _MAX_LABELS):
+        video_rows = snapshot.rows_of(label.video_index)
         times = snapshot.times[video_rows]
-        rows = _rows_of(stretch, times)
-        if len(rows) and not stretch.sample.absent:
-            event_count += 1
 
         # A flank may show the next event, so all of a video's events decide a row's target.
-        if stretch.video_index not in targets_of_video:
-            video_events = events_of_video[stretch.video_index]
-            targets_of_video[stretch.video_index] = _targets(times, video_events)
-        for row in rows:
-            target_of_row[video_rows.start + row] = targets_of_video[stretch.video_index][row]
+        if label.video_index not in targets_of_video:
+            video_events = events_of_video[label.video_index]
+            targets_of_video[label.video_index] = _targets(times, video_events)
+        for row in _rows_of(label, times):
+            target_of_row[video_rows.start + row] = targets_of_video[label.video_index][row]
 
     ordered_rows = sorted(target_of_row)
     ordered_targets = [target_of_row[row] for row in ordered_rows]
-    return Examples(np.array(ordered_rows, dtype=int), np.array(ordered_targets), event_count)
+    return Examples(np.array(ordered_rows, dtype=int), np.array(ordered_targets), len(events))
 
 
-def _stretches_of(samples: Sequence[Sample], snapshot: Snapshot) -> list[_Stretch]:
-    """Return each distinct stretch that the labels name in an indexed video."""
+def _distinct_labels(samples: Sequence[Sample], snapshot: Snapshot) -> list[_Label]:
+    """Return each distinct label that lies in an indexed video."""
     # Each file is looked at once, however many labels it has.
     video_index_of = cache(snapshot.video_index_of)
 
-    stretches = {}
+    labels = {}
     for sample in samples:
         video_index = video_index_of(sample.path) if sample.path else None
         if video_index is None:
@@ -103,15 +102,16 @@ def _stretches_of(samples: Sequence[Sample], snapshot: Snapshot) -> list[_Stretc
         if sample.best_of > 1:
             spans = spans[:1]  # they are opinions of one event
         for span in spans:
-            stretches[video_index, span, sample.absent] = _Stretch(sample, video_index, span)
-    return list(stretches.values())
+            if span.start < snapshot.footage[video_index].duration:
+                labels[video_index, span, sample.absent] = _Label(sample, video_index, span)
+    return list(labels.values())
 
 
-def _rows_of(stretch: _Stretch, times: np.ndarray) -> np.ndarray:
-    """Return some of a video's rows in the stretch, and for an event also those beside it."""
-    inside = np.flatnonzero(_shares(times, stretch.span))
-    rows = np.array(_spread(inside.tolist(), _MAX_ROWS_IN_A_STRETCH), dtype=int)
-    if stretch.sample.absent or not len(inside):
+def _rows_of(label: _Label, times: np.ndarray) -> np.ndarray:
+    """Return some of a video's rows in the label, and for an event also those beside it."""
+    inside = np.flatnonzero(_shares(times, label.span))
+    rows = np.array(_spread(inside.tolist(), _MAX_ROWS_IN_A_LABEL), dtype=int)
+    if label.sample.absent or not len(inside):
         return rows
 
     before = np.arange(max(inside[0] - _FLANK_ROWS, 0), inside[0])
@@ -119,7 +119,7 @@ def _rows_of(stretch: _Stretch, times: np.ndarray) -> np.ndarray:
     flanks = np.concatenate([before, after])
 
     # Whoever labelled a clip has not seen what lies outside it.
-    was_seen = _shares(times[flanks], stretch.sample.clip or _WHOLE_VIDEO) > 0
+    was_seen = _shares(times[flanks], label.sample.clip or _WHOLE_VIDEO) > 0
     return np.concatenate([rows, flanks[was_seen]])
 
 

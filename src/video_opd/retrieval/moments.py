@@ -12,7 +12,7 @@ import numpy as np
 from video_opd.grounding.spans import Span
 
 _PEAK_SHARE = 0.5
-_MAX_INWARD_SHARE = 0.9
+_MIN_INTERPOLATED_SECONDS = 0.25
 _MAX_DIP_SECONDS = 1.001  # one blurred frame does not cut an event in two
 # A shorter video may show one thing throughout, so it has no background of its own.
 _MIN_SECONDS_FOR_A_BACKGROUND = 60.0
@@ -31,9 +31,13 @@ class Curve:
     """The similarity of each row of one video, and the moments that have not been taken from it."""
 
     def __init__(
-        self, times: np.ndarray, similarities: np.ndarray, archive_mean: float, step: float | None
+        self,
+        times: np.ndarray,
+        similarities: np.ndarray,
+        archive_mean: float,
+        learned_step: float | None,
     ) -> None:
-        self._step = step
+        self._learned_step = learned_step
         self._starts, self._ends = times.T
         self._similarities = similarities
         self._is_taken = np.zeros(len(similarities), dtype=bool)
@@ -62,12 +66,7 @@ class Curve:
         self._is_taken[rows] = True
         if is_flank:
             return None
-
-        first_row = rows.start
-        last_row = rows.stop - 1
-        start = self._starts[first_row] - self._overhang(first_row, first_row - 1, threshold)
-        end = self._ends[last_row] + self._overhang(last_row, last_row + 1, threshold)
-        return Span(round(float(start), 6), round(float(end), 6)), peak_row
+        return self._span_of(rows, threshold), peak_row
 
     def best_row_in(self, span: Span) -> int:
         """Return the most similar row of those that a span touches, or else the nearest row."""
@@ -82,9 +81,24 @@ class Curve:
         best_time = min(max(float(middle), span.start), span.end)
         return Moment(video_index, span, round(best_time, 3), float(self._similarities[row]))
 
+    def _span_of(self, rows: slice, threshold: float) -> Span:
+        first_row = rows.start
+        last_row = rows.stop - 1
+        whole_rows = Span(float(self._starts[first_row]), float(self._ends[last_row]))
+        if self._learned_step is None:
+            return whole_rows
+
+        start = whole_rows.start - self._overhang(first_row, first_row - 1, threshold)
+        end = whole_rows.end + self._overhang(last_row, last_row + 1, threshold)
+
+        # A faint peak would shrink to a sliver, which nobody can watch or accept.
+        if end - start < _MIN_INTERPOLATED_SECONDS:
+            return whole_rows
+        return Span(round(start, 6), round(end, 6))
+
     def _overhang(self, inner_row: int, outer_row: int, threshold: float) -> float:
         """Return how far a moment reaches beyond its outermost row. It can be negative."""
-        if self._step is None or not 0 <= outer_row < len(self._starts):
+        if not 0 <= outer_row < len(self._starts):
             return 0.0
 
         # Nothing is known of the unread footage between two rows.
@@ -94,13 +108,11 @@ class Curve:
 
         # The edge is where a line between the two rows' nearest frames crosses the threshold.
         rows = [inner_row, outer_row]
-        inner_reach, outer_reach = np.minimum(self._ends[rows] - self._starts[rows], self._step) / 2
+        lengths = self._ends[rows] - self._starts[rows]
+        inner_reach, outer_reach = lengths.clip(max=self._learned_step) / 2
         inner, outer = self._similarities[rows]
         share = (inner - threshold) / (inner - outer)
-        overhang = share * (inner_reach + outer_reach) - inner_reach
-
-        # A moment of one row keeps some length, even if its peak is no higher than the background.
-        return round(float(max(overhang, -_MAX_INWARD_SHARE * inner_reach)), 3)
+        return round(float(share * (inner_reach + outer_reach) - inner_reach), 3)
 
     def _rows_around(self, peak_row: int, threshold: float) -> slice:
         high_rows = np.flatnonzero(self._similarities >= threshold)
@@ -121,15 +133,15 @@ class Ranking:
         times: np.ndarray,
         similarities: np.ndarray,
         row_counts: Sequence[int],
-        step: float | None = None,
+        learned_step: float | None = None,
     ) -> None:
         """Take the rows of all videos, one video after another. Each has at least one.
 
         Learned similarities also tell how much of a row shows the event. For those, give the
-        seconds between two frames as `step`, and edges can fall inside a row.
+        seconds between two frames as `learned_step`, and edges can fall inside a row.
         """
-        self.is_learned = step is not None
-        self._step = step
+        self.is_learned = learned_step is not None
+        self._learned_step = learned_step
         self._times = times
         self._similarities = similarities
         self._first_rows = np.append(0, np.cumsum(row_counts))
@@ -163,7 +175,9 @@ class Ranking:
     def _curve_of(self, video_index: int) -> Curve:
         if video_index not in self._curves:
             rows = slice(self._first_rows[video_index], self._first_rows[video_index + 1])
-            curve = Curve(self._times[rows], self._similarities[rows], self._mean, self._step)
+            curve = Curve(
+                self._times[rows], self._similarities[rows], self._mean, self._learned_step
+            )
             self._curves[video_index] = curve
         return self._curves[video_index]
 

@@ -15,7 +15,10 @@ from video_opd.retrieval.snapshot import Snapshot
 
 # These were chosen by cross-validation on the training videos of UR Fall and GolfDB.
 _RIDGE = 0.1
-_TEXT_WEIGHT = 3.0  # on footage that is unlike all the labels, the query's words still rank
+# The text's scores are scaled to this standard deviation. So on footage that is unlike all the
+# labels, the query's words still rank.
+_TEXT_SPREAD = 0.1
+_MIN_COSINE_SPREAD = 0.01
 
 # Most of an archive does not show a query, but any one row may. So a sample of it counts against
 # the query, with only this share of the labelled rows' weight.
@@ -24,6 +27,9 @@ _BACKGROUND_SHARE = 0.1
 
 _FOLDS = 5
 _MIN_TARGET_OF_AN_EVENT = 0.5
+
+# Under this, a probe nearly always wins, and so few labels would often say otherwise by chance.
+_MIN_AUC_OF_A_GOOD_TEXT = 0.9
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Probe:
 
 
 def fit_probe(examples: Examples, query_vector: np.ndarray, snapshot: Snapshot) -> Probe | None:
-    """Return the probe, or None unless it beats the text on examples that it was not fitted to."""
+    """Return the probe, or None if the text ranks well and the probe does not do better."""
     sample = np.linspace(0, len(snapshot.times) - 1, _BACKGROUND_ROWS).astype(int)
     background = np.setdiff1d(sample, examples.rows)
     labelled_count = len(examples.rows)
@@ -54,39 +60,58 @@ def fit_probe(examples: Examples, query_vector: np.ndarray, snapshot: Snapshot) 
     background_weight = _BACKGROUND_SHARE * labelled_count / max(len(background), 1)
     row_weights = np.append(np.ones(labelled_count), np.full(len(background), background_weight))
 
-    text_weights = np.zeros(features.shape[1], dtype=np.float32)
-    text_weights[: len(query_vector)] = _TEXT_WEIGHT * query_vector
+    text_weights = _text_weights(query_vector, features)
     text_scores = features @ text_weights
     regression = _Regression(features, targets - text_scores)
 
-    # A fold is a run of rows, so that an event's nearly equal frames are seldom on both sides.
-    held_out_scores = np.zeros(labelled_count)
-    for fold in np.array_split(np.arange(labelled_count), min(_FOLDS, examples.event_count)):
-        weights_without_fold = row_weights.copy()
-        weights_without_fold[fold] = 0
-        correction, bias = regression.fit(weights_without_fold)
-        held_out_scores[fold] = text_scores[fold] + features[fold] @ correction + bias
+    # Labels of trimmed clips show nothing but the event, so then the background is judged too.
+    shows_event = targets >= _MIN_TARGET_OF_AN_EVENT
+    judged = slice(None) if shows_event[:labelled_count].all() else slice(labelled_count)
 
-    shows_event = examples.targets >= _MIN_TARGET_OF_AN_EVENT
-    probe_auc = roc_auc(shows_event, held_out_scores)
-    text_auc = roc_auc(shows_event, text_scores[:labelled_count])
-    if probe_auc is None or text_auc is None or probe_auc <= text_auc:
+    text_auc = roc_auc(shows_event[judged], text_scores[judged])
+    if text_auc is None:
         return None
+    if text_auc >= _MIN_AUC_OF_A_GOOD_TEXT:
+        folds = _folds(examples, len(background))
+        held_out_scores = text_scores + regression.predict_held_out(row_weights, folds)
+        probe_auc = roc_auc(shows_event[judged], held_out_scores[judged]) or 0.0
+        if probe_auc <= text_auc:
+            return None
 
     correction, bias = regression.fit(row_weights)
     return Probe((text_weights + correction).reshape(3, -1), bias)
+
+
+def _text_weights(query_vector: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Return the weights of a probe that knows only the query's text."""
+    weights = np.zeros(features.shape[1], dtype=np.float32)
+    weights[: len(query_vector)] = query_vector
+
+    cosine_spread = max(float((features @ weights).std()), _MIN_COSINE_SPREAD)
+    return weights * (_TEXT_SPREAD / cosine_spread)
+
+
+def _folds(examples: Examples, background_count: int) -> np.ndarray:
+    """Return the fold of each labelled row, and then of each row of the background."""
+    fold_count = min(_FOLDS, examples.event_count)
+    labelled_count = len(examples.rows)
+
+    # Labelled rows go in runs, so that an event's nearly equal frames are seldom on both sides.
+    labelled_folds = np.arange(labelled_count) * fold_count // labelled_count
+    return np.append(labelled_folds, np.arange(background_count) % fold_count)
 
 
 class _Regression:
     """Ridge regression in its dual form, since there are fewer rows than features."""
 
     def __init__(self, features: np.ndarray, targets: np.ndarray) -> None:
-        self._mean = features.mean(axis=0)
-        self._features = features - self._mean
+        self._features = features
         self._targets = targets
+        self._mean = features.mean(axis=0)
+        self._centred = features - self._mean
 
         # Adding 1 gives every row a constant feature, whose weight is the bias.
-        self._kernel = self._features @ self._features.T + 1
+        self._kernel = self._centred @ self._centred.T + 1
 
     def fit(self, row_weights: np.ndarray) -> tuple[np.ndarray, float]:
         """Return the features' weights and the bias. A row of weight 0 is left out."""
@@ -94,8 +119,17 @@ class _Regression:
         system = self._kernel[np.ix_(rows, rows)] + np.diag(_RIDGE / row_weights[rows])
         coefficients = np.linalg.solve(system, self._targets[rows]).astype(np.float32)
 
-        weights = coefficients @ self._features[rows]
+        weights = coefficients @ self._centred[rows]
         return weights, float(coefficients.sum() - weights @ self._mean)
+
+    def predict_held_out(self, row_weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Return each row's prediction by a fit that leaves out the row's fold."""
+        predictions = np.zeros(len(folds))
+        for fold in np.unique(folds):
+            is_held_out = folds == fold
+            weights, bias = self.fit(np.where(is_held_out, 0, row_weights))
+            predictions[is_held_out] = self._features[is_held_out] @ weights + bias
+        return predictions
 
 
 def _features(rows: np.ndarray, snapshot: Snapshot) -> np.ndarray:

@@ -82,13 +82,13 @@ class Review:
         with self._store.reading() as table:
             return [row.sample for row in table.rows]
 
-    def recognise(self, hits: Sequence[Moment]) -> list[Moment]:
-        """Return each hit, or in its place the decided moment that it shows again.
+    def items_of(self, hits: Sequence[Moment]) -> list[Item]:
+        """Return the item that each hit shows, which may have been decided with other edges.
 
         A search moves its edges as it learns, and nobody should have to decide a moment twice.
         """
         with self._store.reading() as table:
-            return recognise(hits, table)
+            return recognise([_find(table, hit).item for hit in hits], table)
 
     def items(self, offset: int = 0, limit: int = 50, *, pending_only: bool = False) -> list[Item]:
         """Return a page of the items, least confident first. A decision moves no item.

@@ -91,7 +91,7 @@ class ItemRecord(BaseModel):
 class HitRecord(ItemRecord):
     """A search result, with what has been decided about it."""
 
-    hit: MomentBody  # what names it in a decision
+    hit: MomentBody | str  # what names it in a decision
     score: float
     best_time: float
     is_learned: bool  # whether the decisions have ranked it

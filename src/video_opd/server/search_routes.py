@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Request
 
 from video_opd.retrieval.hits import Hit
 from video_opd.retrieval.index import Index
-from video_opd.review.items import Moment
+from video_opd.review.items import Item, Moment
 from video_opd.server.records import ChangesRecord, HitRecord, MomentBody
 from video_opd.server.workspace import CurrentWorkspace, Workspace
 
@@ -31,10 +31,9 @@ async def search(
     def find_hits() -> list[HitRecord]:
         workspace.models_loaded.wait()
         hits = index.search(query, top=top, labels=workspace.review.samples)
-        found_moments = [Moment(Path(hit.video), hit.query, hit.span) for hit in hits]
-        moments = workspace.review.recognise(found_moments)
-        pairs = zip(hits, moments, strict=True)
-        return [_record_of(hit, moment, workspace) for hit, moment in pairs]
+        moments = [Moment(Path(hit.video), hit.query, hit.span) for hit in hits]
+        items = workspace.review.items_of(moments)
+        return [_record_of(hit, item, workspace) for hit, item in zip(hits, items, strict=True)]
 
     return await workspace.searches.run(find_hits, wanted_by=request)
 
@@ -55,15 +54,23 @@ def _index_of(workspace: Workspace) -> Index:
     return workspace.index
 
 
-def _record_of(hit: Hit, moment: Moment, workspace: Workspace) -> HitRecord:
-    video_id = workspace.catalog.admit(moment.video)
+def _record_of(hit: Hit, item: Item, workspace: Workspace) -> HitRecord:
+    # A hit is in the review only while it is decided, so its id would not always name it.
+    name: MomentBody | str = item.id
+    if item.proposed:
+        video_id = workspace.catalog.admit(Path(hit.video))
+        name = MomentBody(video=video_id, query=hit.query, span=item.proposed)
+
+    # The thumbnail must show the span as the person has left it.
+    start, end = item.span or hit.span
+    best_time = hit.best_time if start <= hit.best_time <= end else (start + end) / 2
 
     return HitRecord.of(
-        workspace.review.item(moment),
+        item,
         workspace.catalog,
-        hit=MomentBody(video=video_id, query=hit.query, span=moment.span),
+        hit=name,
         score=hit.score,
-        best_time=hit.best_time,
+        best_time=best_time,
         confidence=hit.confidence,
         is_learned=hit.is_learned,
     )

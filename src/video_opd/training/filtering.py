@@ -11,7 +11,7 @@ from video_opd.data.filters import (
     filter_by_confidence,
 )
 from video_opd.data.readers import describe_data
-from video_opd.data.samples import BY_GUESS, BY_MODEL, Sample
+from video_opd.data.samples import Sample
 from video_opd.training.config import RunConfig
 from video_opd.utils.errors import UserError
 
@@ -96,7 +96,7 @@ def _warn_of_unused_labels(samples: Sequence[Sample], method_name: str) -> None:
     # Only the labels that people made are a loss.
     human_label_count = 0
     for sample in samples:
-        if sample.labelled and not sample.labelled_by.startswith((BY_MODEL, BY_GUESS)):
+        if sample.by_person:
             human_label_count += 1
 
     if human_label_count:
