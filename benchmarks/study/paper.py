@@ -46,6 +46,10 @@ _METHODS = {
     "op-rkd": _DISTILLED | {"method": "op-rkd"},
     "op-fkd": _DISTILLED | {"method": "op-fkd"},
     "sft": _RUN | {"method": "sft"},
+    # These two are not the paper's. They show what holds its loss back.
+    "opd, sampled, 8 rollouts": _DISTILLED
+    | {"method": "opd", "estimator": "sampled", "rollouts": 8},
+    "opd, forward KL": _DISTILLED | {"method": "opd", "teacher_loss": "forward-kl"},
 }
 
 # The paper trains on the selected samples, and not on their videos' other queries.
@@ -53,6 +57,7 @@ _TVDF: Settings = {"select": 200, "other_queries": False}
 _SELECTIONS = {
     "TVDF": _TVDF,
     "a random selection": _TVDF | {"trpv": False, "dbtp": False},
+    "TVDF in 4 rounds": _TVDF | {"rounds": 4},
     "TVDF with other queries": _TVDF | {"other_queries": True},
 }
 
@@ -63,7 +68,11 @@ _DIFFERENCES = [
     ("opd, exact", "op-rkd"),
     ("opd, exact", "op-fkd"),
     ("opd, exact", "sft"),
+    ("opd, sampled, 8 rollouts", "opd, sampled"),
+    ("opd, forward KL", "opd, exact"),
+    ("opd, forward KL", "op-fkd"),
     ("TVDF", "a random selection"),
+    ("TVDF in 4 rounds", "TVDF"),
     ("TVDF with other queries", "TVDF"),
     ("opd, exact", "TVDF with other queries"),
 ]
@@ -105,7 +114,7 @@ def main(out: Path, seeds: int = 3, processes: int = 2) -> None:
 
 def miou_at(seconds: float, result: RunResult, start: float) -> float:
     """Return a run's validation mIoU after so many seconds, on a line between its validations."""
-    # The model stays at its start while the samples are selected.
+    # All selecting counts as done first, while the model stays at its start.
     times = np.linspace(result.selection_seconds, result.seconds, len(result.curve) + 1)
     return float(np.interp(seconds, times, [start, *result.curve]))
 

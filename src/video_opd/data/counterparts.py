@@ -49,7 +49,7 @@ def with_counterparts(samples: Sequence[Sample]) -> list[Sample]:
     number_repeats(counterparts)
 
     log.info(
-        "Adding %d clips that hold an event and are as long as the %d rejected stretches.",
+        "Each rejected stretch gets an equally long clip that holds an event: %d of %d have one.",
         len(counterparts),
         len(stretches),
     )

@@ -178,7 +178,7 @@ class Review:
             self._store.save(entry.row, {entry.item.id: row})
             raise Conflict(entry.item)
 
-    def undo_item(self, target: str | Moment, version: int, *, tab: str = "") -> Item:
+    def undo_item(self, target: str | Moment, version: int) -> Item:
         """Take back the last decision on one item, whichever tab or earlier session made it."""
         with self._store.writing() as table:
             return self._undo(table, _find_unchanged(table, target, version))

@@ -101,9 +101,7 @@ async def undo(workspace: CurrentWorkspace, body: TabBody) -> Outcome:
 async def undo_item(workspace: CurrentWorkspace, body: DecisionBody) -> Outcome:
     """Take back the last decision on one item, whoever made it."""
     target = _target_of(body, workspace)
-    return await _save(
-        lambda: workspace.review.undo_item(target, body.version, tab=body.tab), workspace
-    )
+    return await _save(lambda: workspace.review.undo_item(target, body.version), workspace)
 
 
 async def _save(decide: Callable[[], Item | None], workspace: Workspace) -> Outcome:
