@@ -204,6 +204,10 @@ def _train_settings(run: Run) -> Settings:
     default_check = "both" if settings["method"] == "mixed" else "none"
     if "teacher" in settings and settings.get("teacher_check", default_check) != "none":
         settings["score_cache"] = run.task_folder / "scores"
+
+    # By default the seeds would share their scores, and only the first would pay for selecting.
+    if "select" in settings:
+        settings["score_cache"] = run.out.with_name(f"scores-{run.seed}")
     return settings
 
 
