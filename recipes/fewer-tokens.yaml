@@ -3,7 +3,7 @@
 #   video-opd train fewer-tokens --student MODEL --teacher MODEL --data queries.csv --val-data val.csv --videos VIDEOS
 student: runs/short-clips
 teacher: runs/short-clips
-method: opd
+method: mixed # it recovers more than opd from the poor start that small frames give
 out: runs/fewer-tokens
 
 # Set teacher_frame_size to the size at which the model is good, and frame_size to half of that.

@@ -26,7 +26,7 @@ class Dataset:
     folder: Path
 
     def file(self, part: str) -> Path:
-        """Return the file of a part: train, val, test, or quarter, which is train less labelled."""
+        """Return a part's file. Beside train, val and test, there are quarter and unlabelled."""
         return self.folder / "data" / f"{part}.jsonl"
 
     def labelled(self, part: str) -> list[Sample]:
@@ -44,7 +44,7 @@ class Dataset:
 def prepare_dataset(data: Path, name: str, out: Path) -> Dataset:
     """Split a data set, unless that has been done."""
     dataset = Dataset(name, data / name / "videos", out / name)
-    if not dataset.file("quarter").exists():
+    if not dataset.file("unlabelled").exists():
         labels = data / name / "labels.jsonl"
         split(
             labels,
@@ -55,7 +55,8 @@ def prepare_dataset(data: Path, name: str, out: Path) -> Dataset:
             seed=0,
             videos=dataset.videos,
         )
-        _write_quarter(dataset)
+        _write_with_fewer_labels(dataset, "quarter", share=0.25)
+        _write_with_fewer_labels(dataset, "unlabelled", share=0.0)
     return dataset
 
 
@@ -69,13 +70,13 @@ def read_frames(path: Path, fps: int, size: tuple[int, int]) -> np.ndarray:
     return decode(ClipRef(path), [plan])[0].frames
 
 
-def _write_quarter(dataset: Dataset) -> None:
-    """Write the training set again, with the labels of only a quarter of its videos."""
+def _write_with_fewer_labels(dataset: Dataset, part: str, share: float) -> None:
+    """Write the training set again, with the labels of only a share of its videos."""
     rows = list(read_log(dataset.file("train")))
     videos = sorted({row["video"] for row in rows})
-    labelled_videos = set(Random(0).sample(videos, round(len(videos) / 4)))
+    labelled_videos = set(Random(0).sample(videos, round(share * len(videos))))
 
     for row in rows:
         if row["video"] not in labelled_videos:
             del row["start"], row["end"]
-    write_jsonl(dataset.file("quarter"), rows)
+    write_jsonl(dataset.file(part), rows)

@@ -76,7 +76,8 @@ TABLES = {
     "A quarter of the tokens": [
         _trained("`sft` on small frames", Run("sft-small", "train", 1200, _SMALL)),
         _trained(
-            "distilled from `sft` on large frames", Run("distilled-small", "train", 600, _DISTILLED)
+            "distilled from `sft` on large frames",
+            Run("distilled-small", "unlabelled", 600, _DISTILLED),
         ),
     ],
     "The paper's comparison": [

@@ -28,7 +28,7 @@ class Run:
     """
 
     name: str
-    data: str  # train or quarter
+    data: str  # train, quarter or unlabelled
     video_passes: int
     changes: Settings = field(default_factory=dict)
     learning_rates: tuple[float, ...] = ()  # to choose among; by default only the recipe's
