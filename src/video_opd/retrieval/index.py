@@ -12,7 +12,7 @@ from video_opd.config.model import InferenceOptions
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.values import is_url, model_name
 from video_opd.data.samples import Sample, check_queries
-from video_opd.grounding.spans import overlaps_any
+from video_opd.grounding.spans import ScoredSpan, Span, iou, overlaps_any
 from video_opd.inference.grounder import Grounder
 from video_opd.retrieval.changes import IndexChanges, find_changes
 from video_opd.retrieval.hits import Hit
@@ -35,6 +35,7 @@ _MIN_CANDIDATES = 3
 # The moments that the model denies keep this share of their score, and so their order.
 _MIN_WEIGHT = 0.1
 _MIN_SIMILARITY = 1e-3  # a weight must never raise a score, as it would a negative one
+_MIN_IOU_TO_ADJUST = 0.5
 
 
 class Index:
@@ -144,6 +145,13 @@ class Index:
         hits = []
         answers = self._reranker.check(query, candidates)
         for candidate, scored_spans in zip(candidates, answers, strict=True):
+            if ranking.is_learned:
+                # People's labels outrank a model, which may only adjust what they have found.
+                span, confidence = _adjusted(candidate.moment.span, scored_spans)
+                moment = ranking.moment_at(candidate.moment.video_index, span)
+                hits.append(to_hit(moment, candidate.moment.similarity, confidence))
+                continue
+
             for span, confidence in scored_spans:
                 moment = ranking.moment_at(candidate.moment.video_index, span)
                 hits.append(to_hit(moment, _weighted_score(moment, confidence), confidence))
@@ -204,6 +212,14 @@ def _weighted_score(moment: Moment, confidence: float | None) -> float:
     """Return the moment's similarity, weighted by the grounding model's confidence."""
     weight = 1.0 if confidence is None else max(confidence, _MIN_WEIGHT)
     return weight * max(moment.similarity, _MIN_SIMILARITY)
+
+
+def _adjusted(learned_span: Span, answer: Sequence[ScoredSpan]) -> ScoredSpan:
+    """Return the model's nearest span if it agrees with the learned one, and else that one."""
+    nearest = max(answer, key=lambda scored_span: iou(scored_span.span, learned_span))
+    if iou(nearest.span, learned_span) >= _MIN_IOU_TO_ADJUST:
+        return nearest
+    return ScoredSpan(learned_span, nearest.confidence)
 
 
 def _best_first(hits: Sequence[Hit]) -> list[Hit]:
