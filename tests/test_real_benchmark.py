@@ -47,6 +47,11 @@ def test_no_group_is_in_two_parts(dataset):
     assert sum(map(len, parts)) == len(set.union(*parts)) == 10
 
 
+def test_distilling_into_fewer_tokens_sees_no_label(dataset):
+    assert len(helpers.read_rows(dataset.file("unlabelled"))) == len(dataset.labelled("train"))
+    assert dataset.labelled("unlabelled") == []
+
+
 def test_the_quarter_keeps_every_video_and_a_quarter_of_the_labels(dataset):
     train_count = len(dataset.labelled("train"))
     assert len(helpers.read_rows(dataset.file("quarter"))) == train_count

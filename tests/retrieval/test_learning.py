@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from dataclasses import replace
 
 import helpers
 import numpy as np
@@ -208,6 +209,37 @@ def test_the_regression_is_scikit_learns_ridge(seed):
     with_constant = np.column_stack([features - features.mean(axis=0), np.ones(12)])
     ridge = Ridge(probe._RIDGE, fit_intercept=False).fit(with_constant, targets, row_weights)
     assert features @ weights + bias == pytest.approx(ridge.predict(with_constant), abs=1e-3)
+
+
+@pytest.fixture
+def checked_hit(folder, monkeypatch):
+    """Return a function that gives the other video's best learned hit, after a model's check."""
+
+    def checked_hit(script):
+        model = scripted.ScriptedModel(script, window=len(LABELLED))
+
+        class ScriptedGrounder:
+            def __init__(self, *_, **__):
+                self.models = scripted.model_set(model)
+
+        monkeypatch.setattr("video_opd.retrieval.index.Grounder", ScriptedGrounder)
+        index = Index(folder / "index", "owner/scripted", confidence="agreement")
+        return best_in_other_video(index, load_samples(rows_for(folder / "labelled.mp4")))
+
+    return checked_hit
+
+
+def test_a_model_that_agrees_with_a_learned_hit_moves_its_edges(checked_hit):
+    assert checked_hit(lambda _: "12.5-15").span == (12.5, 15)
+
+
+@pytest.mark.parametrize("answer", ["2-4", "0-20", "none"])
+def test_a_model_that_disagrees_with_a_learned_hit_changes_only_its_confidence(
+    answer, checked_hit, index, folder
+):
+    unchecked = best_in_other_video(index, load_samples(rows_for(folder / "labelled.mp4")))
+    hit = checked_hit(lambda _: answer)
+    assert replace(hit, confidence=None) == unchecked
 
 
 def test_the_command_reads_a_table_of_labels(folder, cli, tmp_path):
