@@ -2,11 +2,13 @@
 
 import multiprocessing
 import re
+import signal
 import subprocess
 import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import helpers
@@ -135,7 +137,12 @@ def _is_ready(client):
 def in_process(*flags):
     """Run `video-opd serve`, and yield the process with its `link`. It ends with SIGKILL."""
     command = [sys.executable, "-m", "video_opd", "serve", *map(str, flags)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+
+    # Tests that run in a shell's background ignore Ctrl-C, and the server would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    ) as process:
         try:
             output = ""
             while "Ctrl-C" not in output:
