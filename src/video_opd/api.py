@@ -40,7 +40,7 @@ from video_opd.labelling.ground_outputs import OUTPUT_SUFFIXES, GroundEntry
 from video_opd.labelling.label_outputs import LabelReport
 from video_opd.labelling.label_request import make_label_request
 from video_opd.labelling.queries import require_utf8_names, samples_for, video_files
-from video_opd.retrieval.index import DEFAULT_TOP, Index, checked_queries
+from video_opd.retrieval.index import DEFAULT_TOP, Index, check_label_flags, checked_queries
 from video_opd.retrieval.records import IndexEstimate, IndexReport, SearchEntry
 from video_opd.retrieval.request import make_index_request
 from video_opd.retrieval.search import run_search
@@ -327,14 +327,8 @@ def search(
     if not distinct_queries:
         raise UserError("There is no query. Give some in quotes, or in a file with --queries.")
 
-    samples = []
-    if labels is not None:
-        samples = load_samples(labels, videos, columns)
-    elif videos or columns:
-        raise UserError(
-            "--videos and --columns say how to read --labels. An index knows its own videos. "
-            "Leave them out, or give --labels."
-        )
+    check_label_flags(labels, videos, columns)
+    samples = [] if labels is None else load_samples(labels, videos, columns)
 
     opened_index = Index(index, model, **settings)
     out_path = _optional_path(out)

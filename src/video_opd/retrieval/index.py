@@ -208,6 +208,15 @@ def checked_queries(queries: str | Sequence[str], top: int) -> list[str]:
     return list(dict.fromkeys(tidy_queries))
 
 
+def check_label_flags(labels: object, videos: object, columns: object) -> None:
+    """Raise if `search` or `serve` is told how to read labels, and is given none."""
+    if labels is None and (videos or columns):
+        raise UserError(
+            "--videos and --columns say how to read --labels. An index knows its own videos. "
+            "Leave them out, or give --labels."
+        )
+
+
 def _weighted_score(moment: Moment, confidence: float | None) -> float:
     """Return the moment's similarity, weighted by the grounding model's confidence."""
     weight = 1.0 if confidence is None else max(confidence, _MIN_WEIGHT)

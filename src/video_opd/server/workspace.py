@@ -13,7 +13,7 @@ from video_opd.config.model import InferenceOptions
 from video_opd.config.settings import warn_of_unused
 from video_opd.config.values import is_url, model_name
 from video_opd.data.readers import ColumnNames
-from video_opd.retrieval.index import Index
+from video_opd.retrieval.index import Index, check_label_flags
 from video_opd.review.review import Review
 from video_opd.server.catalog import Catalog
 from video_opd.server.work_queue import WorkQueue
@@ -100,11 +100,7 @@ def open_workspace(
             "There is nothing to show. Give --index to search the folder that "
             "`video-opd index` made, or --labels to review a file."
         )
-    if (labels.videos or labels.columns) and not labels.file:
-        raise UserError(
-            "--videos and --columns say how to read --labels. An index knows its own videos. "
-            "Leave them out, or give --labels."
-        )
+    check_label_flags(labels.file, labels.videos, labels.columns)
 
     index = None
     if index_folder:
