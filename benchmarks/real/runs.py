@@ -17,7 +17,7 @@ Settings = dict[str, Any]
 
 RECIPE = "short-clips"
 LARGER_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
-_VALIDATIONS = 8
+_VALIDATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,19 @@ def run_entry(dataset: Dataset, run: Run, shared: Settings) -> Result:
     if "teacher_check" in summary:
         notes["vetting"] = summary["teacher_check"].get("vetting")
 
-    test_ious = _test(dataset, summary["model"], folder / "test", _runtime(dataset, shared))
+    # A run validates on single windows, and the tables are of whole videos.
+    runtime = _runtime(dataset, shared)
+    val_scores = evaluate(summary["model"], dataset.file("val"), out=folder / "val", **runtime)
+    test_ious = _test(dataset, summary["model"], folder / "test", runtime)
     settings = {"learning_rate": float(rate), "steps": summary["steps"]}
-    return Result(test_ious, summary["best"]["miou"], curve[-1]["seconds"], settings, curve, notes)
+    return Result(test_ious, val_scores["miou"], curve[-1]["seconds"], settings, curve, notes)
 
 
 def untrained(dataset: Dataset, shared: Settings) -> Result:
     """Test the published weights, with the better prompt on validation: ours or the recipe's."""
     recipe = read_config(Path(RECIPE)) | shared
     frames = _runtime(dataset, shared) | {name: recipe[name] for name in ("fps", "frame_size")}
+    frames |= {"window": 0, "confidence": "none"}
     prompts = {
         "default": {"max_new_tokens": 24},
         "recipe": {"prompt": recipe["prompt"], "max_new_tokens": 24},
@@ -62,9 +66,7 @@ def untrained(dataset: Dataset, shared: Settings) -> Result:
     val_mious = {}
     for name, prompt in prompts.items():
         out = dataset.folder / "runs" / "untrained" / name
-        scores = evaluate(
-            recipe["student"], dataset.file("val"), out=out, confidence="none", **frames, **prompt
-        )
+        scores = evaluate(recipe["student"], dataset.file("val"), out=out, **frames, **prompt)
         val_mious[name] = scores["miou"]
 
     best = max(val_mious, key=val_mious.__getitem__)
@@ -109,7 +111,7 @@ def _runtime(dataset: Dataset, shared: Settings) -> Settings:
 
 
 def _test(dataset: Dataset, model: str, out: Path, settings: Settings) -> list[float]:
-    evaluate(model, dataset.file("test"), out=out, confidence="none", window=0, **settings)
+    evaluate(model, dataset.file("test"), out=out, **settings)
     return [round(row["iou"], 4) for row in read_log(out / "predictions.jsonl")]
 
 

@@ -31,6 +31,8 @@ OMITTED_AT_DEFAULT = (
     "min_frame_tokens",
     "frame_size",
     "subsecond_times",
+    "window_stride",
+    "single_span",
 )
 # These do not change a model's answer to a given prompt on given frames.
 _NOT_IN_CACHE_KEY = ("sets", "window", "describe_prompt")
@@ -66,12 +68,19 @@ class InputSpec(Settings):
     thinking: bool = False
     sets: bool = False  # whether an answer lists every occurrence, or says none
     window: WindowSeconds | None = None  # the seconds of video that it was shown at a time
+    window_stride: float | None = Field(default=None, gt=0)  # seconds from a window to the next
+    single_span: bool = False  # whether a search gives only its best span
     describe_prompt: str = DESCRIBE_PROMPT
 
     def to_json(self) -> JsonObject:
         """Return the spec as a model's video_opd.json holds it."""
         omitted = self._at_default(*OMITTED_AT_DEFAULT, *_NOT_IN_CACHE_KEY)
         return self.model_dump(exclude=omitted)
+
+    def all_settings(self) -> CacheSettings:
+        """Return every setting, for the key of a result that may come from a search."""
+        # Stored keys were made without these two, and stay valid while those have their defaults.
+        return self.model_dump(exclude=self._at_default("window_stride", "single_span"))
 
     def cache_settings(self) -> CacheSettings:
         """Return the settings that a model's answers in a single pass depend on."""
@@ -174,6 +183,17 @@ class InputOptions(Settings, title="Video and prompt"):
     window: WindowSeconds | None = Field(
         default=None,
         description="The seconds of a long video that the model sees at a time; 0 for all of it.",
+    )
+    window_stride: float | None = Field(
+        default=None,
+        gt=0,
+        description="The seconds from one window to the next, up to half a window. "
+        "Default: the model's own, else half a window in a search, and a whole one in training.",
+    )
+    single_span: bool | None = Field(
+        default=None,
+        description="In a search, give each query only its best span, for events that happen "
+        "once. Default: the model's own, else off.",
     )
     describe_prompt: str | None = Field(
         default=None,

@@ -117,7 +117,7 @@ class BatchOptions(Settings, title="Steps and batches"):
 
 
 class OptimizerOptions(Settings, title="Optimizer"):
-    """The settings of AdamW and of its schedule."""
+    """The settings of AdamW and of its schedule, and what is fitted before them."""
 
     learning_rate: float | None = Field(
         default=None,
@@ -138,6 +138,11 @@ class OptimizerOptions(Settings, title="Optimizer"):
     )
     max_grad_norm: float = Field(
         default=1.0, ge=0, description="Clip the gradient to this norm; 0 for no clipping."
+    )
+    align_features: bool = Field(
+        default=False,
+        description="Before the first step, fit the vision projector to the labels of the most "
+        "frequent queries. A small model then learns in far fewer steps.",
     )
 
 

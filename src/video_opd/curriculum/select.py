@@ -66,7 +66,13 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
             samples = mark_partial(samples, exhaustive=config.labels.exhaustive_labels)
             durations = shared_durations(samples)
             window = student.training_window
-            samples = split_into_windows(window, samples, durations, sets=student.spec.sets)
+            samples = split_into_windows(
+                window,
+                samples,
+                durations,
+                sets=student.spec.sets,
+                stride=student.spec.window_stride,
+            )
 
         # Too small a pool is refused here, before the models load.
         will_check = bool(CHECKS[config.check_kind])

@@ -39,6 +39,14 @@ def tile_windows(duration: float, window: float) -> list[Span]:
     return windows
 
 
+def overlapping_windows(duration: float, window: float, stride: float) -> list[Span]:
+    """Return the windows that start at each multiple of the stride, and fit into the video."""
+    # None is moved to end with the video, so that all windows share their frames.
+    stride = min(stride, window / 2)
+    window_count = math.floor((duration - window) / stride + 1e-6) + 1
+    return [_window_at(index * stride, window) for index in range(window_count)]
+
+
 def _window_at(start: float, length: float) -> Span:
     """Return a window whose edges are rounded to microseconds."""
     end = start + length
@@ -52,6 +60,7 @@ def split_into_windows(
     *,
     sets: bool,
     covers_events: bool = True,
+    stride: float | None = None,
 ) -> list[Sample]:
     """Cut long videos into windows for training, and log what that gives."""
     long_count = 0
@@ -61,7 +70,9 @@ def split_into_windows(
     if not long_count:
         return list(samples)
 
-    windowed = window_samples(samples, window, durations, covers_events=covers_events)
+    windowed = window_samples(
+        samples, window, durations, covers_events=covers_events, stride=stride
+    )
 
     # Only a model that answers with sets can say that a window holds nothing.
     if not sets:
@@ -88,11 +99,13 @@ def window_samples(
     durations: Mapping[str, float],
     *,
     covers_events: bool = True,
+    stride: float | None = None,
 ) -> list[Sample]:
     """Return a long video's samples once for each window. `durations` is keyed by `clip_id`.
 
     In a window that holds none of its spans, a partial label becomes unlabelled, and any other
     becomes absent. With `covers_events`, an event that no window is left with gets one of its own.
+    Windows lie side by side, unless they have a `stride`.
     """
     windowed: list[Sample] = []
     for group in group_by_video(samples):
@@ -101,6 +114,8 @@ def window_samples(
         if len(tiles) == 1:
             windowed += group
             continue
+        if stride:
+            tiles = overlapping_windows(duration, window, stride)
 
         # Unjoined, one row of a query would call a window empty that holds another row's span.
         valid, invalid = valid_and_invalid(group)

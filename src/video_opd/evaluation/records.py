@@ -85,6 +85,8 @@ class EvalProtocol(TypedDict):
     min_frame_tokens: NotRequired[int]
     frame_size: NotRequired[int]
     subsecond_times: NotRequired[bool]
+    window_stride: NotRequired[float]
+    single_span: NotRequired[bool]
     max_new_tokens: int
     thinking: bool
     sets: bool

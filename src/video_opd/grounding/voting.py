@@ -72,7 +72,7 @@ def vote_on_spans(votes: Sequence[WindowVote], *, coarse: bool = False) -> list[
         return []
 
     # Segment i runs from edges[i] to edges[i + 1].
-    edges = _segment_edges(votes)
+    edges = segment_edges(votes)
     wins = _winning_segments(votes, edges)
     spans = _join_segments(edges, wins)
     supports_by_span = _collect_supports(votes, spans, coarse=coarse)
@@ -101,7 +101,7 @@ def _has_matching_hit(vote: WindowVote, span: Span, shared_window: Span) -> bool
     return False
 
 
-def _segment_edges(votes: Sequence[WindowVote]) -> np.ndarray:
+def segment_edges(votes: Sequence[WindowVote]) -> np.ndarray:
     """Return every time at which a window or a hit starts or ends, in order."""
     times: list[float] = []
     for vote in votes:

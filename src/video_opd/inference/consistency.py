@@ -11,6 +11,8 @@ from dataclasses import replace
 
 from video_opd.data.samples import Sample
 from video_opd.grounding.answers import parse_answer
+from video_opd.grounding.sets import merge_spans
+from video_opd.grounding.spans import ScoredSpan
 from video_opd.inference.checks import MIN_COVERAGE_TO_SHIFT, Check
 from video_opd.inference.generation import Generation, generate
 from video_opd.inference.loaded_video import LoadedVideo
@@ -70,6 +72,29 @@ def answer_with_confidence(
             scored = _as_unfinished_set(scored)
         results.append(scored)
     return results
+
+
+def pooled_answers(
+    video: LoadedVideo, samples: Sequence[Sample], checks: Collection[Check]
+) -> list[Prediction]:
+    """Return the spans of each sample's greedy and sampled answers, each with its answer's share.
+
+    Where one answer says only yes or no, the shares say how likely each moment is.
+    """
+    num_resamples = NUM_RESAMPLES if "agreement" in checks else 0
+
+    predictions = []
+    for generations in _generate(video, samples, "student", num_resamples):
+        scored_spans = []
+        for generation in generations:
+            spans = parse_answer(generation.finished_text, sets=True) or ()
+            for span in merge_spans(spans):
+                scored_spans.append(ScoredSpan(span, 1 / len(generations)))
+
+        greedy = generations[0]
+        prediction = Prediction.from_text(greedy.sample, greedy.finished_text, video.duration)
+        predictions.append(replace(prediction, scored_spans=scored_spans))
+    return predictions
 
 
 def with_confidence(

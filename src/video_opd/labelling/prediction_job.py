@@ -157,7 +157,7 @@ class PredictionJob:
         options = self._options
         return [
             files.hash,
-            files.spec.model_dump(),
+            files.spec.all_settings(),
             options.confidence_options.confidence,
             asdict(ResolvedRuntime.of(files, options.model.runtime)),
         ]

@@ -15,6 +15,7 @@ from video_opd.distributed.devices import explain_out_of_memory, pick_device, pi
 from video_opd.distributed.sharding import Shards, layers_of
 from video_opd.models.families import Family
 from video_opd.models.fast_paths import FastPath, FastPathReport, passed
+from video_opd.models.feature_adapter import FeatureAdapter
 from video_opd.models.feature_cache import EncodeGroups, FeatureCache, fingerprint
 from video_opd.models.files import ModelFiles
 from video_opd.models.kernels import kernels_for
@@ -61,6 +62,7 @@ class Model:
 
         # Training and sharding change these later.
         self.trainable: list[nn.Parameter] = []
+        self.feature_adapter: FeatureAdapter | None = None
         self.shards: Shards | None = None
         self.tuned_on: str | None = None  # a hash of what has changed a teacher since it loaded
         self.revision = 0  # of the weights; what was computed with an earlier one is stale
@@ -119,7 +121,7 @@ class Model:
         weights = self.files.hash
         if self.tuned_on:
             # What fine-tuning taught also depends on how its labels were cut and written.
-            spec_key = cache_key(self.files.spec.model_dump())
+            spec_key = cache_key(self.files.spec.all_settings())
             weights += f" tuned on {self.tuned_on} as {spec_key}"
 
         precision = str(self.dtype)
@@ -160,6 +162,16 @@ class Model:
 
         `known` keeps the rows by their pixels, for other windows of the same video.
         """
+        assert self.family
+        features = self._unadapted_features(prefix, known)
+        if self.feature_adapter:
+            features = features.contiguous()
+            embeddings = self.family.levels(features)[0]
+            embeddings.copy_(self.feature_adapter(embeddings))
+        return features
+
+    def _unadapted_features(self, prefix: Prefix, known: dict[int, Tensor] | None) -> Tensor:
+        """Return the features in a new tensor, and encode only the frames that are not kept."""
         assert self.family
         encode = partial(self.family.encode, self.network, prefix, kernels=self.kernels)
 

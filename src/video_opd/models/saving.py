@@ -12,6 +12,7 @@ from torch import Tensor
 
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.distributed.tensors import whole_weights
+from video_opd.models.feature_adapter import RANK
 from video_opd.models.files import ModelFiles
 from video_opd.models.model import Model
 from video_opd.utils.errors import first_line
@@ -37,6 +38,7 @@ def save_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> 
     """Write the model as it began, from the files of `start`."""
     untrained = copy(model)
     untrained.files = start
+    untrained.feature_adapter = None
     untrained.network = start.load_weights(torch.device("cpu"), "auto")
     _write_folder(untrained, untrained.network.state_dict(), folder, card)
 
@@ -45,6 +47,7 @@ def save_untrained(model: Model, start: ModelFiles, folder: Path, card: str) -> 
 def _write_folder(model: Model, weights: dict[str, Tensor], folder: Path, card: str) -> None:
     try:
         with atomic(folder) as scratch:
+            weights = weights | _feature_adapter_as_lora(model, weights)
             merged_weights = _merge_lora(model.network, weights)
             model.files.save(scratch, model.network, merged_weights, model.vocabulary.ends)
             # Beside the merged weights, transformers would add the adapter to them again.
@@ -62,17 +65,39 @@ def _write_folder(model: Model, weights: dict[str, Tensor], folder: Path, card: 
         raise OSError(f"Cannot write {folder}: {first_line(error)}") from error
 
 
+def _feature_adapter_as_lora(model: Model, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the model's feature adapter, if it has one, as a LoRA on the projector."""
+    if not model.feature_adapter:
+        return {}
+    name = _projector_name(model)
+    lora_a, lora_b = model.feature_adapter.as_lora(weights[f"{name}.weight"])
+    return {f"{name}.lora_A.default.weight": lora_a, f"{name}.lora_B.default.weight": lora_b}
+
+
+def _projector_name(model: Model) -> str:
+    assert model.family
+    names = {module: name for name, module in model.network.named_modules()}
+    return names[model.family.projector(model.network)]
+
+
 def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> None:
     """Write the LoRA alone in peft's format, if the model has one."""
+    if not hasattr(model.network, "peft_config"):
+        return
+
     lora_weights = {}
     for name, weight in weights.items():
         if _LORA_MARK in name:
             stored_name = "base_model.model." + name.replace(".default.", ".")
             lora_weights[stored_name] = weight
-    if not lora_weights:
-        return
 
     config = copy(model.network.peft_config["default"])
+    if model.feature_adapter:
+        # An alpha that equals the rank gives the projector's LoRA a scale of 1.
+        projector = _projector_name(model)
+        config.target_modules = {*config.target_modules, projector}
+        config.rank_pattern = {projector: RANK}
+        config.alpha_pattern = {projector: RANK}
     config.inference_mode = True
     # A local path would mean nothing to those that the adapter is shared with.
     is_local = Path(model.name).exists()
@@ -97,7 +122,8 @@ def _merge_lora(network: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         up = weights[f"{name}.lora_B.default.weight"].float()  # outputs × rank
         base = merged[f"{name}.weight"]
 
-        # base + scaling × up @ down
-        summed = base.float().addmm(up, down, alpha=module.scaling["default"])
+        # base + scaling × up @ down. The projector's LoRA is not peft's, and has no scale.
+        scaling = module.scaling["default"] if hasattr(module, "scaling") else 1.0
+        summed = base.float().addmm(up, down, alpha=scaling)
         merged[f"{name}.weight"] = summed.to(base.dtype)
     return merged

@@ -1,4 +1,4 @@
-"""Choosing the weights that train. The vision tower and its merger always stay frozen."""
+"""Choosing the weights that train. No gradient reaches the vision tower or its merger."""
 
 import logging
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from video_opd.distributed.sharding import Shards, layers_of
+from video_opd.models.feature_adapter import FeatureAdapter
 from video_opd.models.model import Model
 from video_opd.utils.logs import logging_only
 
@@ -37,6 +38,15 @@ def make_trainable(
         weights = model.network.parameters()
         model.trainable = [weight for weight in weights if weight.requires_grad]
     return model.trainable
+
+
+def add_feature_adapter(model: Model) -> None:
+    """Give a trainable model on the fast path a feature adapter, which as yet changes nothing."""
+    assert model.family
+    projector = model.family.projector(model.network)
+    model.feature_adapter = FeatureAdapter(projector, model.device)
+    # As one of these, it is in every checkpoint, and is undone whenever the training is.
+    model.trainable += model.feature_adapter.parameters()
 
 
 def _add_lora(model: Model, rank: int, alpha: float) -> None:

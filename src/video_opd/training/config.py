@@ -251,6 +251,10 @@ class RunConfig(CommandConfig):
         if self.validation.val_metric == "kl" and not method.needs_teacher_scores:
             raise ValueError(f"{name} cannot validate by kl. Use --val-metric miou")
 
+        needs_other_path = self.memory.shard_student or self.model.runtime.engine == "plain"
+        if self.optimizer.align_features and needs_other_path:
+            raise ValueError("--align-features cannot go with --shard-student or --engine plain")
+
         earlier_run = self.output.continue_from
         if earlier_run and earlier_run.resolve() == self.job.out.resolve():
             raise ValueError(

@@ -140,6 +140,8 @@ def check_can_continue(earlier: RunFolder, config: RunConfig) -> None:
         differences.append("lora_rank")
     if stored.memory.lora_alpha != config.memory.lora_alpha:
         differences.append("lora_alpha")
+    if stored.optimizer.align_features != config.optimizer.align_features:
+        differences.append("align_features")
     stored_weights = earlier.settings()["resolved"]["student"]["weights"]
     if not is_same_hash(weights_hash(config.job.student), stored_weights):
         differences.append("student")

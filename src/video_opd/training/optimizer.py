@@ -84,6 +84,12 @@ class Optimizer:
             hook = parameter.register_post_accumulate_grad_hook(partial(_move_gradient, master))
             self._hooks.append(hook)
 
+        # A weight that is fitted in closed form is saved and restored, but takes no steps.
+        self._stepping = []
+        for parameter, master in zip(model.trainable, self.masters, strict=True):
+            if parameter.requires_grad:
+                self._stepping.append(master)
+
         self._adam = _make_adam(self.masters, config.weight_decay)
 
     def end_video(self) -> None:
@@ -216,7 +222,7 @@ class Optimizer:
             if master.grad is not None and master.grad.is_sparse:
                 master.grad = master.grad.to_dense()
 
-        sum_gradients(self.masters)
+        sum_gradients(self._stepping)
 
         gradients = []
         for master in self.masters:

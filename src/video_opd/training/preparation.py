@@ -99,7 +99,8 @@ class PreparedRun:
         covers_events = began.covers_events if began else True
         cut = partial(split_into_windows, window, sets=sets, covers_events=covers_events)
 
-        samples = cut(self.samples, durations)
+        stride = self.student.spec.window_stride
+        samples = cut(self.samples, durations, stride=stride)
         if not samples:
             raise UserError(
                 f"No window of {window:g} s holds a label. Check the labels against their videos."
@@ -107,7 +108,9 @@ class PreparedRun:
         if not self.validation:
             return replace(self, samples=samples)
 
-        held_out = cut(self.validation.rows, held_out_durations)
+        # Validation is repeated, so its windows overlap no more than those of a default search.
+        held_out_stride = window / 2 if stride else None
+        held_out = cut(self.validation.rows, held_out_durations, stride=held_out_stride)
         validation = Validation(held_out, self.config, sets=sets)
         return replace(self, samples=samples, validation=validation)
 

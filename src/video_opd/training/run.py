@@ -21,7 +21,7 @@ from video_opd.distributed.rank0 import rank0_context
 from video_opd.distributed.videos import attach_fingerprints, shared_durations
 from video_opd.inference.model_set import ModelSet, load_model_set
 from video_opd.models.model import Model
-from video_opd.models.tuning import make_trainable
+from video_opd.models.tuning import add_feature_adapter, make_trainable
 from video_opd.objectives.presets import settings_of
 from video_opd.storage.model_folder import weights_hash
 from video_opd.training.checkpoints import resume_from_latest, start_from_run
@@ -51,6 +51,7 @@ from video_opd.training.user_edits import keeping_edits
 from video_opd.training.vetting.tuning import add_lora
 from video_opd.training.vetting.vet import split_labels
 from video_opd.utils import signals
+from video_opd.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -327,12 +328,22 @@ def _make_optimizer(models: ModelSet, config: RunConfig) -> Optimizer:
         "fast" if student.family else "plain",
     )
 
+    if config.optimizer.align_features:
+        if not student.family:
+            raise UserError(
+                f"--align-features needs the fast path, which {student.name} does not take here. "
+                "Leave it out, or see `video-opd doctor --model`."
+            )
+        add_feature_adapter(student)
+
     teacher = models.teacher.local_model if models.teacher else None
     if not (teacher and config.teachers.teacher_average):
         return Optimizer(student, config.optimizer)
 
     # The teacher needs the student's layout, so that their weights pair up.
     make_trainable(teacher, rank, alpha, checkpointing=False)
+    if student.feature_adapter:
+        add_feature_adapter(teacher)
 
     # The teacher will get an earlier run's average, so its cached answers no longer hold.
     earlier_run = config.output.continue_from

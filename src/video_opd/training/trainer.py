@@ -15,6 +15,7 @@ from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.distributed.videos import shard_batches, sync_bad_videos, token_costs
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.saving import save_model
+from video_opd.training.alignment import align_features
 from video_opd.training.augmentation import SeededSamples, load_for_step
 from video_opd.training.batches import Round
 from video_opd.training.best_model import BestModelTracker
@@ -97,6 +98,9 @@ class Trainer:
                 if checked.warm_weights:
                     self._optimizer.set_weights(checked.warm_weights)
                     checked.warm_weights.clear()  # they are as large as the model
+                elif not self._state.step:
+                    seed = self._config.sampling.seed
+                    align_features(self._models, checked.samples, self._failures, seed)
 
                 for round_ in curriculum.rounds():
                     self._train_round(round_)

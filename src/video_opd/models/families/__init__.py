@@ -31,6 +31,9 @@ class Family(Protocol):
     def vision(self, network: Any) -> list[nn.Module]:
         """Return all the modules that lie between pixels and features."""
 
+    def projector(self, network: Any) -> nn.Linear:
+        """Return the last linear layer before the visual tokens' embeddings."""
+
     def speed_up(self, network: Any) -> None:
         """Make the vision tower ready for `encode`."""
 
@@ -46,7 +49,7 @@ class Family(Protocol):
     def levels(self, features: Tensor) -> tuple[Tensor, ...]:
         """Return the visual tokens' embeddings, then what is added after each of the first layers.
 
-        Each is visual tokens × width.
+        Each is visual tokens × width, and a view of contiguous `features`.
         """
 
 

@@ -60,6 +60,13 @@ def vision(network: Any) -> list[nn.Module]:
     return [network.model.visual]
 
 
+def projector(network: Any) -> nn.Linear:
+    """Return the merger's last layer, whose name depends on the release of Qwen."""
+    modules = network.model.visual.merger.modules()
+    linear_layers = [module for module in modules if isinstance(module, nn.Linear)]
+    return linear_layers[-1]
+
+
 def speed_up(network: Any) -> None:
     """Let `encode` replace the vision tower's attention with a batched one."""
     for block in network.model.visual.blocks:

@@ -64,6 +64,11 @@ def vision(network: Any) -> list[nn.Module]:
     return [network.model.vision_model, network.model.connector]
 
 
+def projector(network: Any) -> nn.Linear:
+    """Return the connector's one layer."""
+    return network.model.connector.modality_projection.proj
+
+
 def speed_up(network: Any) -> None:
     """Leave the vision tower as it is, since it takes frames as a batch already."""
 

@@ -18,9 +18,10 @@ from video_opd.distributed.tensors import load_tensors, save_tensors
 from video_opd.distributed.videos import shard_batches, sync_bad_videos, token_costs
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.model import Model
-from video_opd.models.tuning import make_trainable
+from video_opd.models.tuning import add_feature_adapter, make_trainable
 from video_opd.objectives.imitation import sft
 from video_opd.objectives.method import Method
+from video_opd.training.alignment import align_features
 from video_opd.training.augmentation import load_for_step, with_seed
 from video_opd.training.batches import Round, split_by_video
 from video_opd.training.completion import complete_labels, has_partial_labels, with_completion
@@ -68,7 +69,10 @@ class Course:
 
         # It names the fine-tuned teacher in cache keys, so its parts and their order are fixed.
         parts = (samples, schedule, config.batches.random_windows, config.sampling.seed)
-        return sha256(ascii(parts).encode()).hexdigest()[:16]
+        description = ascii(parts)
+        if config.optimizer.align_features:
+            description += " aligned"
+        return sha256(description.encode()).hexdigest()[:16]
 
 
 def fine_tune(
@@ -85,6 +89,7 @@ def fine_tune(
     videos = split_by_video(samples, options.queries_per_video)
     if not videos:
         return
+    align_features(models, samples, failures, seed)
 
     # The word in the seed gives the course other random windows than the run's own steps get.
     round_ = Round(videos, course.steps, options.batch_size)
@@ -137,12 +142,14 @@ def add_lora(teacher: Model, config: RunConfig) -> None:
     checkpointing = config.memory.checkpoints_activations(teacher.device.type)
     # Alpha is twice the rank, as the student's is by default.
     make_trainable(teacher, TEACHER_LORA_RANK, 2.0 * TEACHER_LORA_RANK, checkpointing=checkpointing)
+    if config.optimizer.align_features and teacher.family and not teacher.shards:
+        add_feature_adapter(teacher)
 
 
 @torch.no_grad()
 def undo_tuning(teacher: Model) -> None:
     """Make the teacher answer as it did before it was fine-tuned."""
-    # Only its LoRA is trainable, and a LoRA of zeros adds nothing.
+    # Only its LoRA and its feature adapter are trainable, and as zeros they add nothing.
     for weight in teacher.trainable:
         weight.zero_()
     teacher.weights_changed()

@@ -1,0 +1,54 @@
+"""Choosing the one span that overlapping windows support best, for an event that happens once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from video_opd.grounding.spans import ScoredSpan, Span
+from video_opd.grounding.voting import WindowVote, segment_edges
+
+
+def best_single_span(votes: Sequence[WindowVote]) -> ScoredSpan | None:
+    """Return the best span with its mean support, or None if no window has any.
+
+    A span's confidence is its share of its window's vote. A moment's support is the mean, over the
+    windows that see it, of the shares that cover it.
+    """
+    if not any(vote.spans for vote in votes):
+        return None
+
+    # Segment i runs from edges[i] to edges[i + 1].
+    edges = segment_edges(votes)
+    support = _support(votes, edges)
+    lengths = np.diff(edges)
+
+    # The event is known to happen, so the bar is half of the best support, however low that is.
+    gains = lengths * (support - support.max() / 2)
+    first, last = _best_run(gains)
+
+    confidence = np.average(support[first:last], weights=lengths[first:last])
+    span = Span(float(edges[first]), float(edges[last]))
+    return ScoredSpan(span, round(float(confidence), 3))
+
+
+def _support(votes: Sequence[WindowVote], edges: np.ndarray) -> np.ndarray:
+    """Return each segment's support, from 0 to 1."""
+    shares = np.zeros(len(edges) - 1)
+    window_counts = np.zeros(len(edges) - 1)
+    for vote in votes:
+        first, last = edges.searchsorted(vote.window)
+        window_counts[first:last] += 1
+        for span, share in vote.spans:
+            first, last = edges.searchsorted(span)
+            shares[first:last] += share or 0.0
+    return shares / window_counts.clip(min=1)
+
+
+def _best_run(gains: np.ndarray) -> tuple[int, int]:
+    """Return the first index and the end of the consecutive gains with the largest sum."""
+    # The best run to end at an index starts where the running total was lowest before it.
+    totals = np.concatenate([[0.0], gains.cumsum()])
+    lowest_before = np.minimum.accumulate(totals[:-1])
+    last = int((totals[1:] - lowest_before).argmax()) + 1
+    first = int(totals[:last].argmin())
+    return first, last

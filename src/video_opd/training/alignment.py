@@ -1,0 +1,236 @@
+"""Aligning the vision features with the labels, in closed form, before the first step.
+
+What tells one phase of an action from the next is a tiny part of a frame's features, beside what
+tells one scene from another. Gradient descent takes thousands of steps to find it, and a ridge
+regression finds it at once. The regression predicts three cues for each frequent query: that its
+event starts at a frame, goes on, or ends there. Each cue is then added to the visual tokens, along
+a direction of its own, where the language model soon learns to read it.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+import torch
+from torch import Tensor
+
+from video_opd.data.failures import FailureTracker
+from video_opd.data.samples import Sample, group_by_video, normalize_query
+from video_opd.data.windows import events_of
+from video_opd.distributed.rank0 import on_rank0_and_broadcast
+from video_opd.grounding.spans import Span
+from video_opd.inference.loaded_video import LoadedVideo, load_video
+from video_opd.inference.model_set import ModelSet
+from video_opd.inference.runner import run_over_videos
+from video_opd.models.feature_adapter import RANK
+
+log = logging.getLogger(__name__)
+
+_CUES_PER_QUERY = 3
+_MAX_QUERIES = RANK // _CUES_PER_QUERY
+_MIN_VIDEOS_PER_QUERY = 3  # with fewer, a regression would learn only to recognise the videos
+_MAX_CLIPS = 1000
+
+# These were chosen on GolfDB's validation videos.
+_RIDGE = 3e-4  # as a share of the frames' total variance
+_TOKEN_PENALTY = 0.05  # on how much a cue differs between the tokens of one frame
+_CUE_STRENGTH = 0.55  # the length of all cues together, as a share of a token's
+
+_SAMPLED_TOKENS = 8  # of each frame, to estimate that difference
+
+
+@dataclass(frozen=True)
+class ClipFeatures:
+    """What the regression needs of one clip. A frame is a group, in a model that merges frames."""
+
+    means: Tensor  # frames × width, of each frame's tokens
+    deviations: Tensor  # tokens × width, of some tokens from their frame's mean
+    times: Tensor  # frames
+    duration: float
+
+
+@dataclass(frozen=True)
+class FeatureWork:
+    """The `VideoWork` that encodes a clip. The language model does not run."""
+
+    models: ModelSet
+
+    def load(self, samples: Sequence[Sample]) -> LoadedVideo:
+        """Decode the samples' clip."""
+        return load_video(self.models, samples, for_teachers=False)
+
+    def run(self, samples: Sequence[Sample], video: LoadedVideo) -> list[ClipFeatures]:
+        """Return the clip's features, once for each sample."""
+        model = self.models.trainable_student
+        assert model.family
+        assert model.feature_adapter
+
+        features = model.features(video.prepared[self.models.student])
+        frame_count = len(features)
+        embeddings = model.family.levels(features)[0]
+        tokens = model.feature_adapter.inputs(embeddings).cpu().unflatten(0, (frame_count, -1))
+
+        means = tokens.mean(dim=1)
+        generator = torch.Generator().manual_seed(samples[0].line)
+        sampled = torch.randperm(tokens.shape[1], generator=generator)[:_SAMPLED_TOKENS]
+        deviations = tokens[:, sampled] - means[:, None]
+
+        frame_times = torch.tensor(video.videos[self.models.student].times)
+        group_size = model.prompt_builder.geometry.temporal_patch_size
+        times = torch.stack([group.mean() for group in frame_times.split(group_size)])
+        return [ClipFeatures(means, deviations.flatten(0, 1), times, video.duration)] * len(samples)
+
+
+class CueRegression:
+    """The sums of a ridge regression from a frame's mean token to each query's cues.
+
+    It has no intercept, since a projector may have no bias to keep one in.
+    """
+
+    def __init__(self, queries: Sequence[str], width: int) -> None:
+        self._query_indices = {query: index for index, query in enumerate(queries)}
+
+        # Over all frames.
+        self._frame_count = 0
+        self._feature_sum = torch.zeros(width, dtype=torch.float64)
+        self._gram = torch.zeros(width, width, dtype=torch.float64)
+        self._token_gram = torch.zeros(width, width, dtype=torch.float64)
+
+        # For each query, over the frames of the clips that are labelled for it.
+        shape = (len(queries), _CUES_PER_QUERY)
+        self._labelled_counts = torch.zeros(len(queries), dtype=torch.float64)
+        self._labelled_sums = torch.zeros(len(queries), width, dtype=torch.float64)
+        self._cue_sums = torch.zeros(shape, dtype=torch.float64)
+        self._products = torch.zeros(*shape, width, dtype=torch.float64)
+
+    def add(self, clip: ClipFeatures, samples: Sequence[Sample]) -> None:
+        """Add one clip's frames, with the cues that its samples' labels give."""
+        means = clip.means.double()
+        deviations = clip.deviations.double()
+        self._frame_count += len(means)
+        self._feature_sum += means.sum(dim=0)
+        self._gram += means.T @ means
+        self._token_gram += deviations.T @ deviations * (len(means) / len(deviations))
+
+        for sample in samples:
+            index = self._query_indices[normalize_query(sample.query)]
+            cues = frame_cues(events_of(sample), clip.times, clip.duration).double()
+            self._labelled_counts[index] += len(means)
+            self._labelled_sums[index] += means.sum(dim=0)
+            self._cue_sums[index] += cues.sum(dim=1)
+            self._products[index] += cues @ means
+
+    @property
+    def token_length(self) -> float:
+        """The root mean square of the tokens' lengths."""
+        squares = self._gram.trace() + self._token_gram.trace()
+        return float(squares / self._frame_count) ** 0.5
+
+    def solve(self) -> Tensor:
+        """Return the weights of each cue that the features predict, for a mean square of 1."""
+        # Σ (cue − its mean) · features, as cues × width
+        mean_cues = self._cue_sums / self._labelled_counts.clamp(min=1)[:, None]
+        centred = self._products - mean_cues[:, :, None] * self._labelled_sums[:, None, :]
+        covariances = centred.flatten(0, 1)
+        # A cue that never varies, such as the start of an event that fills its clip, says nothing.
+        is_varying = (mean_cues > 0) & (mean_cues < 1)
+        covariances = covariances[is_varying.flatten()]
+
+        # The language model reads single tokens, so a cue should not show only in their mean.
+        variance = self._gram.trace() - self._feature_sum.square().sum() / self._frame_count
+        identity = torch.eye(len(self._gram), dtype=torch.float64)
+        penalised = self._gram + _TOKEN_PENALTY * self._token_gram + _RIDGE * variance * identity
+        weights = covariances @ torch.linalg.pinv(penalised, hermitian=True)
+
+        mean_squares = ((weights @ self._gram) * weights).sum(dim=1) / self._frame_count
+        is_predicted = mean_squares > 0
+        return (weights[is_predicted] / mean_squares[is_predicted, None].sqrt()).float()
+
+
+def frame_cues(events: Sequence[Span], times: Tensor, duration: float) -> Tensor:
+    """Return how far each frame is at a start, inside an event and at an end, as 3 × frames."""
+    step = duration / len(times)
+    at_start = torch.zeros_like(times)
+    inside = torch.zeros_like(times)
+    at_end = torch.zeros_like(times)
+
+    for event in events:
+        # A frame stands for half a step on either side of its time.
+        overlap_start = (times - step / 2).clamp(min=0)
+        overlap_end = (times + step / 2).clamp(max=duration)
+        overlap = overlap_end.clamp(max=event.end) - overlap_start.clamp(min=event.start)
+        inside += overlap.clamp(min=0) / (overlap_end - overlap_start)
+
+        # A boundary is shared by its two nearest frames. At a clip's edge it may be only a cut.
+        if event.start > 0:
+            at_start += (1 - (times - event.start).abs() / step).clamp(min=0)
+        if event.end < duration - step / 2:
+            at_end += (1 - (times - event.end).abs() / step).clamp(min=0)
+    return torch.stack([at_start, inside, at_end]).clamp(max=1)
+
+
+def frequent_queries(samples: Sequence[Sample]) -> list[str]:
+    """Return the queries whose events are labelled in enough videos, the most frequent first."""
+    videos_by_query = defaultdict(set)
+    for sample in samples:
+        if sample.spans:
+            videos_by_query[normalize_query(sample.query)].add(sample.video_name)
+
+    counts = {query: len(videos) for query, videos in videos_by_query.items()}
+    frequent = [query for query, count in counts.items() if count >= _MIN_VIDEOS_PER_QUERY]
+    return sorted(frequent, key=counts.__getitem__, reverse=True)[:_MAX_QUERIES]
+
+
+def align_features(
+    models: ModelSet, samples: Sequence[Sample], failures: FailureTracker, seed: int
+) -> None:
+    """Fit the student's feature adapter to these labels, if it has one that is still unfitted."""
+    model = models.trainable_student
+    adapter = model.feature_adapter
+    if adapter is None or adapter.is_fitted:
+        return
+
+    queries = frequent_queries(samples)
+    labelled = []
+    for sample in samples:
+        if sample.labelled and normalize_query(sample.query) in queries:
+            labelled.append(sample)
+
+    clips = group_by_video(labelled)
+    if len(clips) > _MAX_CLIPS:
+        clips = Random(seed).sample(clips, _MAX_CLIPS)
+    chosen = [sample for clip in clips for sample in clip]
+
+    regression = CueRegression(queries, model.files.width)
+    has_frames = False
+    for clip in run_over_videos("Aligning features", chosen, FeatureWork(models), failures):
+        if clip.results:
+            regression.add(clip.results[0], clip.samples)
+            has_frames = True
+    if not has_frames:
+        log.warning(
+            "--align-features does nothing, since no query is labelled in %d videos.",
+            _MIN_VIDEOS_PER_QUERY,
+        )
+        return
+
+    down, up = _adapter_weights(regression, seed)
+    adapter.down[: len(down)] = down
+    adapter.up[:, : len(down)] = up
+    model.weights_changed()
+    log.info("Aligned the features with %d queries, on %d clips.", len(queries), len(clips))
+
+
+@on_rank0_and_broadcast  # since ranks on different machines may round differently
+def _adapter_weights(regression: CueRegression, seed: int) -> tuple[Tensor, Tensor]:
+    """Return the weights that read the cues, and the directions that those are written along."""
+    down = regression.solve()  # cues × width
+    cue_count, width = down.shape
+
+    generator = torch.Generator().manual_seed(seed)
+    directions = torch.randn(width, cue_count, generator=generator)
+    directions /= directions.norm(dim=0)
+    length = _CUE_STRENGTH * regression.token_length / max(cue_count, 1) ** 0.5
+    return down, directions * length
