@@ -7,8 +7,8 @@ method: mixed # it recovers more than opd from the poor start that small frames 
 out: runs/fewer-tokens
 
 # Set teacher_frame_size to the size at which the model is good, and frame_size to half of that.
-teacher_frame_size: 256
-frame_size: 128
+teacher_frame_size: 512
+frame_size: 256
 
 lora_rank: 16
 learning_rate: 5e-4

@@ -22,7 +22,6 @@ import typer
 from benchmarks.archive.loop_scores import HeldOut, compare
 from benchmarks.real.datasets import prepare_dataset
 from video_opd import Index, index, load_samples, train
-from video_opd.config.yaml_files import read_config
 from video_opd.data.samples import Sample
 from video_opd.grounding.spans import Span, iou
 from video_opd.retrieval.hits import Hit
@@ -68,7 +67,7 @@ def main(
 
 
 def urfall(data: Path, out: Path) -> Setup:
-    """Return real footage, with the split and the recipe of `benchmarks.real`, at less cost."""
+    """Return real footage, with the split of `benchmarks.real` and small frames."""
     dataset = prepare_dataset(data / "real", _DATASET, out)
 
     # No step is chosen on validation, so those videos are held out as well.
@@ -77,16 +76,28 @@ def urfall(data: Path, out: Path) -> Setup:
         for row in read_log(dataset.file(part)):
             group_of_video[row["video_path"]] = row["group"]
 
-    changes = {"fps": 2, "batch_size": 1, "steps": 900, "learning_rate": 4e-4}
-
-    # A query happens once in a video at most, so the student need not look for more occurrences.
-    changes["exhaustive_labels"] = True
+    training = {
+        "student": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
+        "method": "sft",
+        "fps": 2,
+        "frame_size": 256,
+        "prompt": "When is this: {query}?",
+        "answer_format": "{start}-{end}",
+        "max_new_tokens": 10,
+        "lora_rank": 16,
+        "learning_rate": 4e-4,
+        "batch_size": 1,
+        "steps": 900,
+        "random_windows": 0.75,
+        # A query happens once in a video at most, so there are no more occurrences to look for.
+        "exhaustive_labels": True,
+    }
     return Setup(
         reviewed=dataset.labelled("train"),
         held_out=dataset.labelled("val") + dataset.labelled("test"),
         group_of_video=group_of_video,
         queries=("a person falls", "a person is lying"),
-        training=read_config(Path("short-clips")) | changes,
+        training=training,
         runtime={"feature_cache": out / "features"},
     )
 

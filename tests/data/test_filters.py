@@ -144,3 +144,16 @@ def test_an_event_that_the_tiles_lose_gets_a_window_of_its_own(spans):
     for window in windows:
         events += [span.shifted(window.clip.start) for span in window.spans]
     assert pytest.approx(spans[-1]) in events
+
+
+def test_windows_with_a_stride_start_at_each_of_its_multiples():
+    windows = window_samples([Sample("a", "x", (Span(1, 5),))], 4, {"a": 6.5}, stride=1)
+
+    assert [window.clip for window in windows] == [(0, 4), (1, 5), (2, 6)]
+    assert [window.spans for window in windows] == [((1, 4),), ((0, 4),), ((0, 3),)]
+
+
+def test_an_event_after_the_last_overlapping_window_gets_one_of_its_own():
+    windows = window_samples([Sample("a", "x", (Span(17, 19),))], 8, {"a": 19.5}, stride=4)
+
+    assert [window.clip for window in windows if window.spans] == [(11.5, 19.5)]

@@ -68,6 +68,16 @@ def one_process_run(request, run_settings, tmp_path_factory):
     return settings, out
 
 
+def test_two_ranks_align_the_features_as_one(demo, tmp_path):
+    settings = {"student": demo.student, "method": "sft", "data": demo.test, "device": "cpu"}
+    settings |= {"align_features": True, "steps": 1, "batch_size": 2, "weight_decay": 10}
+    train(**settings, out=tmp_path / "one")
+
+    train_on_two_ranks(**settings, out=tmp_path / "two")
+
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_two_ranks_train_as_one(placement, one_process_run, tmp_path):
     settings, reference_run = one_process_run

@@ -183,3 +183,49 @@ def test_stored_windows_serve_only_the_same_queries(find, tmp_path):
     assert not model.videos_read
     assert red.spans == RED
     assert blue.spans == BLUE
+
+
+@pytest.mark.parametrize(("stride", "window_count"), [(1, 33), (0.01, 65), (100, WINDOW_COUNT)])
+def test_a_stride_lies_between_one_frame_and_half_a_window(stride, window_count, find):
+    model = ScriptedModel(window_stride=stride)
+
+    find(model, "green")
+
+    assert len(model.videos_read) == window_count
+
+
+def test_every_occurrence_is_found_with_a_small_stride(find):
+    red, blue = find(ScriptedModel(window_stride=1), "red", "blue")
+
+    assert red.spans == RED
+    assert blue.spans == BLUE
+
+
+def test_a_single_span_is_the_best_supported_one_and_needs_no_refinement(find):
+    model = ScriptedModel(single_span=True)
+
+    red, green = find(model, "red", "green")
+
+    assert red.spans == [(6, 10)]
+    assert green.status == Status.ABSENT
+    assert len(model.videos_read) == WINDOW_COUNT
+
+
+def only_when_sampled(question):
+    """Say none greedily, and find the colour in each sampled answer."""
+    return find_colour(question) if question.seed else "none"
+
+
+def test_sampled_answers_share_the_vote_for_a_single_span(find):
+    model = ScriptedModel(only_when_sampled, single_span=True)
+
+    (blue,) = find(model, "blue", checks=["agreement"])
+
+    assert blue.spans == BLUE
+    assert blue.confidence == round(8 / 9, 3)
+
+
+def test_without_the_agreement_check_only_greedy_answers_vote(find):
+    (blue,) = find(ScriptedModel(only_when_sampled, single_span=True), "blue")
+
+    assert blue.status == Status.ABSENT

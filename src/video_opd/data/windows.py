@@ -125,15 +125,18 @@ def window_samples(
             windowed += window_group
         if covers_events:
             for row in rows:
-                windowed += _windows_for_lost_events(row, tiles)
+                windowed += _windows_for_lost_events(row, tiles, duration)
         windowed += invalid
     return windowed
 
 
-def _windows_for_lost_events(sample: Sample, tiles: Sequence[Span]) -> list[Sample]:
+def _windows_for_lost_events(
+    sample: Sample, tiles: Sequence[Span], duration: float
+) -> list[Sample]:
     """Return the sample in further windows, for the events that no tile shows.
 
-    A tile is dropped when its edge leaves only a sliver of some event.
+    A tile is dropped when its edge leaves only a sliver of some event, and overlapping windows may
+    stop short of the video's end.
     """
     events = events_of(sample)
     if not events:
@@ -145,7 +148,7 @@ def _windows_for_lost_events(sample: Sample, tiles: Sequence[Span]) -> list[Samp
         if overlaps_any(event, covered):
             continue
         # A window can leave a sliver of another event at its own edge, so several are tried.
-        for window in _windows_around(event, tiles):
+        for window in _windows_around(event, tiles[0].length, duration):
             if intersection(event, window) and _label_inside(window, sample):
                 covered.append(window)
                 windowed += seen_through(window, [sample])
@@ -153,10 +156,9 @@ def _windows_for_lost_events(sample: Sample, tiles: Sequence[Span]) -> list[Samp
     return windowed
 
 
-def _windows_around(event: Span, tiles: Sequence[Span]) -> list[Span]:
-    """Return windows of the tiles' length that hold the event at different places."""
-    length = tiles[0].length
-    latest_start = tiles[-1].start
+def _windows_around(event: Span, length: float, duration: float) -> list[Span]:
+    """Return windows of this length that hold the event at different places."""
+    latest_start = duration - length
 
     windows = []
     for share in _SHARES_BEFORE_AN_EVENT:

@@ -94,6 +94,9 @@ def run_evaluation(job: EvalJob) -> Scores:
 
             videos = run_over_videos("Evaluating", askable, make_predictor, failures, cache)
             threshold = options.confidence_options.threshold
+            # A search's one best span is a guess like that of a single pass, and is always scored.
+            if threshold is None and files.spec.single_span:
+                threshold = 0.0
             predictions = list(_in_order(samples, videos, threshold))
 
             scores = _score(predictions, protocol)
