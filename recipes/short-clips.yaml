@@ -21,6 +21,7 @@ single_span: true
 exhaustive_labels: true
 
 align_features: true
+time_smoothing: 0.15
 lora_rank: 16
 learning_rate: 4e-4
 batch_size: 1

@@ -1,6 +1,7 @@
 """One step's gradient is that of its method's formula, however the work is divided."""
 
 from dataclasses import replace
+from random import Random
 from typing import NamedTuple
 
 import pytest
@@ -10,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from video_opd import load_samples
 from video_opd.backends.local import LocalBackend
-from video_opd.data.samples import group_by_video
+from video_opd.data.samples import SourceLocation, group_by_video
 from video_opd.engine.session import Completion, LocalSession
 from video_opd.engine.shared import SharedSession
 from video_opd.grounding.spans import Span
@@ -121,6 +122,22 @@ def test_many_sampled_rollouts_approach_the_exact_gradient(load_pair, videos, mo
     error_of_few = (gradient("sampled", 5) - exact).norm() / exact.norm()
     error_of_many = (gradient("sampled", 2000) - exact).norm() / exact.norm()
     assert error_of_many < 0.15 < error_of_few
+
+
+def test_a_smoothed_label_gives_the_mean_gradient_of_noisy_labels(load_pair, videos):
+    def gradient(spans, **settings):
+        # Each row of a file has draws of its own.
+        batch = []
+        for line, span in enumerate(spans):
+            batch.append(replace(videos[0][0], spans=(span,), location=SourceLocation(line=line)))
+        return take_step(load_pair(), [batch], method="sft", **settings).gradient
+
+    rng = Random(0)
+    noisy = gradient([Span(rng.gauss(2, 0.5), rng.gauss(6, 0.5)) for _ in range(600)])
+    smoothed = gradient([Span(2, 6)] * 60, time_smoothing=0.5)
+    exact = gradient([Span(2, 6)])
+
+    assert (smoothed - noisy).norm() < 0.3 * (exact - noisy).norm()
 
 
 def test_the_gradient_is_clipped_to_its_limit(load_pair, videos):

@@ -68,6 +68,13 @@ class ObjectiveOptions(Settings, title="Objectives"):
     reference_kl: float = Field(
         default=0.0, ge=0, description="The weight of grpo's KL to the starting model."
     )
+    time_smoothing: float = Field(
+        default=0.0,
+        ge=0,
+        le=10**4,
+        description="In sft and mixed, learn each boundary as a Gaussian with this standard "
+        "deviation in seconds, so that a near miss costs less than a far one.",
+    )
     self_teaching: bool = Field(
         default=True,
         description="In mixed, train on the student's own checked answers where the teacher "

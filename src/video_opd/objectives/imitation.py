@@ -40,13 +40,14 @@ def _jensen_shannon(inputs: LossInputs) -> Tensor:
 
 
 def _cross_entropy(inputs: LossInputs) -> Tensor:
+    if inputs.smoothed_targets is not None:
+        return losses.soft_cross_entropy(inputs.student_log_probs, inputs.smoothed_targets)
     return losses.cross_entropy(inputs.student_log_probs, inputs.token_ids)
 
 
 EXACT_REVERSE_KL = Objective(_reverse_kl, scored_by="teacher")
 _SAMPLED_REVERSE_KL = Objective(_sampled_reverse_kl, scored_by="teacher", whole_vocabulary=False)
 _FORWARD_KL = Objective(_forward_kl, scored_by="teacher")
-_LABELS = Objective(_cross_entropy, answers="label")
 
 # The reverse KL is not among these, since --estimator chooses between its two forms.
 _OTHER_TEACHER_TERMS = {
@@ -73,27 +74,32 @@ def mixed(
     estimator: str,
     teacher_weight: float | None,
     self_teaching: bool,
+    time_smoothing: float,
 ) -> list[Objective]:
     """The loss is the cross-entropy of the label, or by default of the teacher's checked span."""
     weight = 1.0 if teacher_weight is None else teacher_weight
+    (labels,) = sft(time_smoothing=time_smoothing)
 
     # With no teacher, or a weight of 0, this is plain fine-tuning on the labels.
     if not (has_teacher and weight):
-        return [_LABELS]
+        return [labels]
+
+    distillation = teacher_term(teacher_loss or "spans", estimator)
+    if distillation.answers == "teacher":
+        distillation = replace(distillation, time_smoothing=time_smoothing)
 
     # A label outranks the teacher, which so supervises only the samples that have none.
-    distillation = teacher_term(teacher_loss or "spans", estimator)
-    objectives = [_LABELS, replace(distillation, samples="unlabelled", weight=weight, checked=True)]
+    objectives = [labels, replace(distillation, samples="unlabelled", weight=weight, checked=True)]
 
     # A query that nothing supervises would drift while the others are learned.
     if self_teaching:
-        objectives.append(Objective(_cross_entropy, answers="pseudo_label", weight=weight))
+        objectives.append(replace(labels, answers="pseudo_label", weight=weight))
     return objectives
 
 
-def sft() -> list[Objective]:
+def sft(*, time_smoothing: float) -> list[Objective]:
     """The loss is the cross-entropy, summed over the label's tokens."""
-    return [_LABELS]
+    return [Objective(_cross_entropy, answers="label", time_smoothing=time_smoothing)]
 
 
 def opd(*, teacher_loss: TeacherLoss, estimator: str, coupling: bool) -> list[Objective]:

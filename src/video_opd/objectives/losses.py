@@ -54,6 +54,11 @@ def cross_entropy(student: Tensor, tokens: Tensor) -> Tensor:
     return -gather_log_probs(student, tokens)
 
 
+def soft_cross_entropy(student: Tensor, targets: Tensor) -> Tensor:
+    """Return −Σ_v p(v) × log π(v), where `targets` has a row of probabilities p for each token."""
+    return -(targets * student).sum(-1)
+
+
 def gather_log_probs(log_probs: Tensor, tokens: Tensor) -> Tensor:
     """Return each token's own entry in its row: from tokens × vocabulary to tokens."""
     return log_probs.gather(-1, tokens[:, None])[:, 0]

@@ -56,6 +56,7 @@ class LossInputs:
     teacher_log_probs: Tensor
     answer_indices: Tensor  # tokens; for each, the index of its answer in `answers`
     answers: Sequence[Answer]
+    smoothed_targets: Tensor | None = None  # tokens × vocabulary, if the spans are smoothed
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Objective:
     whole_vocabulary: bool = True  # a served teacher can send only each token's own score
     samples: Literal["all", "labelled", "unlabelled"] = "all"
     weight: float = 1.0
+    time_smoothing: float = 0.0  # the standard deviation of written boundaries, in seconds
     checked: bool = False  # whether its teacher is vetted, and checked by default
     skips: Callable[[Answer], bool] | None = None  # skipped answers still count in the mean
     reward: Callable[[Answer], float] | None = None

@@ -35,7 +35,7 @@ _MAX_CLIPS = 1000
 
 # These were chosen on GolfDB's validation videos.
 _RIDGE = 3e-4  # as a share of the frames' total variance
-_TOKEN_PENALTY = 0.05  # on how much a cue differs between the tokens of one frame
+_TOKEN_PENALTY = 0.2  # on how much a cue differs between the tokens of one frame
 _CUE_STRENGTH = 0.55  # the length of all cues together, as a share of a token's
 
 _SAMPLED_TOKENS = 8  # of each frame, to estimate that difference

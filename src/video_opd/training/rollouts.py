@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from random import Random
 
 from video_opd.data.samples import Sample
 from video_opd.engine.session import Completion
 from video_opd.grounding.prompts import write_answer
-from video_opd.inference.generation import Generation, generate
+from video_opd.grounding.spans import Span
+from video_opd.inference.generation import generate
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.objectives.method import Answer, AnswerSource, Method, Objective
+from video_opd.objectives.smoothing import DRAWS, TokenTarget, jittered, token_targets
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Rollout:
     completion: Completion
     temperature: float  # at which it is scored
     weights: dict[Objective, float] = field(default_factory=dict)  # without those of weight 0
+    targets: Sequence[TokenTarget] = ()  # one for each token, if the answer's spans are smoothed
 
 
 @dataclass(frozen=True)
@@ -43,20 +47,18 @@ def collect_rollouts(
         supervised = _supervised_by(objectives, samples)
 
         if source == "student":
-            answers_by_query = _sample_answers(video, supervised, method, seed)
-            temperature = method.temperature
+            rollouts_by_query = _sample_answers(video, supervised, method, seed)
             multiplier = 1
         else:
-            answers_by_query = []
+            sigma = max(objective.time_smoothing for objective in objectives)
+            rollouts_by_query = []
             for sample in supervised:
-                answers_by_query.append([_write_spans(video, sample, source)])
-            temperature = 1.0
+                rollouts_by_query.append([_write_spans(video, sample, source, sigma, seed)])
             # A written answer weighs as much as all of another query's sampled answers together.
             multiplier = method.rollouts if method.is_on_policy else 1
 
         # Weights are given query by query, since grpo compares a query's answers with each other.
-        for generations in answers_by_query:
-            rollouts = _to_rollouts(video, generations, temperature)
+        for rollouts in rollouts_by_query:
             rewards = _assign_weights(rollouts, objectives, multiplier)
             collected.rewards.extend(rewards)
             collected.rollouts.extend(rollouts)
@@ -82,60 +84,75 @@ def _supervised_by(objectives: Sequence[Objective], samples: Sequence[Sample]) -
 
 def _sample_answers(
     video: LoadedVideo, samples: Sequence[Sample], method: Method, seed: str
-) -> list[list[Generation]]:
+) -> list[list[Rollout]]:
     """Return the student's sampled answers to each sample."""
     count = method.rollouts
     repeated_samples = []
     seeds = []
     for sample in samples:
         repeated_samples += [sample] * count
-        # Randomness belongs to the sample and the step, so it is the same on any number of ranks.
-        sample_seed = f"{seed} {sample.video} {sample.line} {sample.query}"
         for draw in range(count):
-            seeds.append(f"{sample_seed} {draw}")
+            seeds.append(f"{_sample_seed(seed, sample)} {draw}")
+
+    rollouts = []
+    for generation in generate(video, repeated_samples, "student", method.temperature, seeds):
+        answer = _answer(video, generation.sample, generation.text)
+        rollouts.append(Rollout(answer, generation.completion, method.temperature))
 
     # All are generated in one batch, and then cut into `count` for each sample.
-    generations = generate(video, repeated_samples, "student", method.temperature, seeds)
-    answers_by_query = []
-    for start in range(0, len(generations), count):
-        answers_by_query.append(generations[start : start + count])
-    return answers_by_query
+    return [rollouts[start : start + count] for start in range(0, len(rollouts), count)]
 
 
-def _write_spans(video: LoadedVideo, sample: Sample, source: AnswerSource) -> Generation:
-    """Return a label or an earlier answer as the student would write it."""
+def _write_spans(
+    video: LoadedVideo, sample: Sample, source: AnswerSource, sigma: float, seed: str
+) -> Rollout:
+    """Return a label or an earlier answer as the student would write it, smoothed by `sigma`."""
+    student = video.models.student
+    spec = student.prompt_builder.spec
+    spans = _spans_to_write(sample, source, sets=spec.sets)
+
+    draws = [spans]
+    if sigma:
+        rng = Random(f"{_sample_seed(seed, sample)} smoothing")
+        draws = [jittered(spans, sigma, video.duration, rng) for _ in range(DRAWS)]
+    texts = [write_answer(spec.answer_format, draw) for draw in draws]
+
+    # The end token is trained on too, or the student would never learn to stop.
+    end_token = student.vocabulary.ends[0]
+    tokens_by_text = {}
+    for text in set(texts):
+        tokens_by_text[text] = (*student.prompt_builder.answer(text), end_token)
+    answers = [tokens_by_text[text] for text in texts]
+
+    return Rollout(
+        _answer(video, sample, texts[0]),
+        Completion(sample.query, answers[0]),
+        temperature=1.0,
+        targets=token_targets(answers) if sigma else (),
+    )
+
+
+def _spans_to_write(sample: Sample, source: AnswerSource, *, sets: bool) -> Sequence[Span]:
+    """Return the spans that a source has for the sample. No spans become the answer "none"."""
     spans_by_source = {
         "label": sample.spans,
         "teacher": sample.verdict.spans,
         "pseudo_label": sample.pseudo_label,
     }
-    # An empty label becomes the answer "none".
     spans = spans_by_source[source] or ()
 
-    student = video.models.student
-    spec = student.prompt_builder.spec
-    is_a_set = spec.sets and sample.best_of == 1  # otherwise they are alternative labels
+    is_a_set = sets and sample.best_of == 1  # otherwise they are alternative labels
     # A set is written in the order of time, and any other label as its first span alone.
-    written_spans = sorted(spans) if is_a_set else spans[:1]
-    text = write_answer(spec.answer_format, written_spans)
-
-    # The end token is trained on too, or the student would never learn to stop.
-    end_token = student.vocabulary.ends[0]
-    tokens = (*student.prompt_builder.answer(text), end_token)
-    return Generation(sample, Completion(sample.query, tokens), text)
+    return sorted(spans) if is_a_set else spans[:1]
 
 
-def _to_rollouts(
-    video: LoadedVideo, generations: Sequence[Generation], temperature: float
-) -> list[Rollout]:
-    """Return the generations as rollouts that have no weights yet."""
-    spec = video.models.student.prompt_builder.spec
+def _sample_seed(seed: str, sample: Sample) -> str:
+    # Randomness belongs to the sample and the step, so it is the same on any number of ranks.
+    return f"{seed} {sample.video} {sample.line} {sample.query}"
 
-    rollouts = []
-    for generation in generations:
-        answer = Answer(generation.text, generation.sample, video.duration, spec)
-        rollouts.append(Rollout(answer, generation.completion, temperature))
-    return rollouts
+
+def _answer(video: LoadedVideo, sample: Sample, text: str) -> Answer:
+    return Answer(text, sample, video.duration, video.models.student.prompt_builder.spec)
 
 
 def _assign_weights(

@@ -323,6 +323,7 @@ def _loss(
         teacher_log_probs=_target_log_probs(video, objective, taken),
         answer_indices=to_device(answer_indices, device),
         answers=answers,
+        smoothed_targets=_smoothed_targets(taken, student_log_probs),
     )
     if objective.scored_by == "teacher":
         stats.note_teacher_scores(taken, inputs, video.models.student.prompt_builder)
@@ -331,6 +332,26 @@ def _loss(
     token_losses = objective.loss(inputs)
     weights = to_device(token_weights, device)
     return (token_losses * weights).sum()
+
+
+def _smoothed_targets(rollouts: Sequence[Rollout], like: Tensor) -> Tensor | None:
+    """Return the rollouts' targets as tokens × vocabulary, or None if they are not smoothed."""
+    targets = [target for rollout in rollouts for target in rollout.targets]
+    if not targets:
+        return None
+
+    rows = []
+    token_ids = []
+    probabilities = []
+    for row, target in enumerate(targets):
+        rows += [row] * len(target)
+        token_ids += target.keys()
+        probabilities += target.values()
+
+    device = like.device
+    dense = torch.zeros_like(like)
+    dense[to_device(rows, device), to_device(token_ids, device)] = to_device(probabilities, device)
+    return dense
 
 
 def _target_log_probs(

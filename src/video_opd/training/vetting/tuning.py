@@ -34,7 +34,6 @@ TEACHER_LORA_RANK = 16
 # A course ends at the first of these limits: one for a few labels, and one for many.
 _MAX_EPOCHS = 24
 _MAX_VIDEO_PASSES = 1000
-_SUPERVISED = Method(sft(), rollouts=1, temperature=1.0)
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,8 @@ class Course:
         description = ascii(parts)
         if config.optimizer.align_features:
             description += " aligned"
+        if config.objective.time_smoothing:
+            description += f" smoothed by {config.objective.time_smoothing}"
         return sha256(description.encode()).hexdigest()[:16]
 
 
@@ -98,8 +99,10 @@ def fine_tune(
         step_seed = f"{seed} {step} tuning"
         batches.append(with_seed(batch, step_seed))
 
+    objectives = sft(time_smoothing=course.config.objective.time_smoothing)
+    method = Method(objectives, rollouts=1, temperature=1.0)
     cost = token_costs(videos, models.student.prompt_builder.video_tokens)
-    load = partial(load_for_step, models, _SUPERVISED, options)
+    load = partial(load_for_step, models, method, options)
     loaded_batches = shard_batches(batches, cost, load, models.workers, failures)
 
     # The course has the default warm-up and cosine decay, whatever the run's schedule is.
@@ -108,7 +111,7 @@ def fine_tune(
     with closing(loaded_batches), progress(title, course.steps) as advance:
         for step, loaded_batch in enumerate(loaded_batches, 1):
             lr = learning_rate_at(step, course.steps, schedule)
-            train_step(loaded_batch, optimizer, _SUPERVISED, seed, step, lr)
+            train_step(loaded_batch, optimizer, method, seed, step, lr)
             sync_bad_videos(failures)
             advance("")
 
