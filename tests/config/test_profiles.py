@@ -3,7 +3,7 @@
 import pytest
 from named_models import TIMELENS2_PROMPT, TIMELENS_7B_PROMPT, TIMELENS_PROMPT, VIDEO_ORA_PROMPT
 
-from video_opd.config.inputs import InputOptions
+from video_opd.config.inputs import InputOptions, InputSpec
 from video_opd.config.profiles import all_profiles, find_profile
 from video_opd.grounding.prompts import SETS_PROMPT, is_readable, write_answer
 from video_opd.grounding.spans import Span
@@ -115,6 +115,20 @@ def test_a_flag_overrides_the_profile(flags):
 
 def test_another_prompt_does_not_inherit_the_stripping_of_full_stops():
     assert spec_of("Video-ORA-4B", prompt="{query}").strip_full_stop is None
+
+
+def test_another_window_does_not_inherit_the_stride():
+    stored = InputSpec(window=2, window_stride=0.5)
+
+    assert stored.overridden_by(InputOptions(window=2)).window_stride == 0.5
+    assert stored.overridden_by(InputOptions(window=16)).window_stride == 0
+
+
+def test_a_search_setting_is_no_part_of_the_cache_key_for_one_pass():
+    spec = InputSpec(window_stride=0.5, single_span=True)
+
+    assert spec.cache_settings() == InputSpec().cache_settings()
+    assert spec.all_settings() != InputSpec().all_settings()
 
 
 def test_a_system_prompt_has_no_place_for_the_query():

@@ -37,7 +37,9 @@ def find(video):
 
     def find(model, *queries, window=8, checks=(), log=None, videos_at_once=1):
         samples = [sample_of(video, query) for query in queries]
-        return search(model_set(model, videos_at_once=videos_at_once), samples, window, checks, log)
+        models = model_set(model, videos_at_once=videos_at_once)
+        single_span = model.prompt_builder.spec.single_span
+        return search(models, samples, window, checks, log, single_span=single_span)
 
     return find
 
@@ -187,18 +189,38 @@ def test_stored_windows_serve_only_the_same_queries(find, tmp_path):
 
 @pytest.mark.parametrize(("stride", "window_count"), [(1, 33), (0.01, 65), (100, WINDOW_COUNT)])
 def test_a_stride_lies_between_one_frame_and_half_a_window(stride, window_count, find):
-    model = ScriptedModel(window_stride=stride)
+    model = ScriptedModel(window_stride=stride, single_span=True)
 
     find(model, "green")
 
     assert len(model.videos_read) == window_count
 
 
-def test_every_occurrence_is_found_with_a_small_stride(find):
-    red, blue = find(ScriptedModel(window_stride=1), "red", "blue")
+def test_a_search_for_every_occurrence_takes_no_stride(find):
+    model = ScriptedModel(window_stride=1)
 
-    assert red.spans == RED
-    assert blue.spans == BLUE
+    find(model, "green")
+
+    assert len(model.videos_read) == WINDOW_COUNT
+
+
+def test_a_query_about_order_counts_occurrences_even_with_a_single_span(find):
+    queries = ["the first time red", "red", "the last time red"]
+
+    first, best, last = find(ScriptedModel(single_span=True), *queries)
+
+    assert first.spans == [(1, 3)]
+    assert best.spans == [(6, 10)]
+    assert last.spans == [(37, 40)]
+
+
+@pytest.mark.parametrize("answer", ["0 - 8", "0 - 1", "7 - 8"])
+def test_a_single_span_from_a_model_that_ignores_the_video_has_no_confidence(answer, find):
+    model = ScriptedModel(lambda _: f"{answer} seconds", single_span=True)
+
+    (green,) = find(model, "green", checks=["agreement", "shift"])
+
+    assert [confidence for _, confidence in green.scored_spans] == [0]
 
 
 def test_a_single_span_is_the_best_supported_one_and_needs_no_refinement(find):
@@ -211,13 +233,14 @@ def test_a_single_span_is_the_best_supported_one_and_needs_no_refinement(find):
     assert len(model.videos_read) == WINDOW_COUNT
 
 
-def only_when_sampled(question):
-    """Say none greedily, and find the colour in each sampled answer."""
-    return find_colour(question) if question.seed else "none"
+def only_when_sampled(greedy_answer):
+    """Return a script that finds the colour only in its sampled answers."""
+    return lambda question: find_colour(question) if question.seed else greedy_answer
 
 
-def test_sampled_answers_share_the_vote_for_a_single_span(find):
-    model = ScriptedModel(only_when_sampled, single_span=True)
+@pytest.mark.parametrize("greedy_answer", ["none", "it is hard to say"])
+def test_sampled_answers_share_the_vote_for_a_single_span(greedy_answer, find):
+    model = ScriptedModel(only_when_sampled(greedy_answer), single_span=True)
 
     (blue,) = find(model, "blue", checks=["agreement"])
 
@@ -226,6 +249,6 @@ def test_sampled_answers_share_the_vote_for_a_single_span(find):
 
 
 def test_without_the_agreement_check_only_greedy_answers_vote(find):
-    (blue,) = find(ScriptedModel(only_when_sampled, single_span=True), "blue")
+    (blue,) = find(ScriptedModel(only_when_sampled("none"), single_span=True), "blue")
 
     assert blue.status == Status.ABSENT

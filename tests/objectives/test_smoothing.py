@@ -1,22 +1,30 @@
 """Label smoothing over time, with `--time-smoothing`."""
 
 from collections import Counter
-from itertools import pairwise
 from random import Random
 from statistics import fmean, stdev
 
 import pytest
 
+from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.sets import merge_spans
 from video_opd.grounding.spans import Span
-from video_opd.objectives.smoothing import jittered, token_targets
+from video_opd.objectives.smoothing import draw_answers, token_targets
 from video_opd.training.config import RunConfig
 
 END = 0
 
 
+def drawn_spans(spans, sigma, duration, answer_format="{start}-{end}", seed=0):
+    """Return the spans of each drawn answer."""
+    answers = draw_answers(answer_format, spans, sigma, duration, Random(seed))
+    return [parse_spans(answer) for answer in answers]
+
+
 def test_a_boundary_is_drawn_around_its_label_with_the_given_deviation():
-    rng = Random(0)
-    spans = [jittered([Span(10, 20)], 0.5, 30, rng)[0] for _ in range(2000)]
+    spans = []
+    for seed in range(10):
+        spans += [span for (span,) in drawn_spans([Span(10, 20)], 0.5, 30, seed=seed)]
 
     for times, label in zip(zip(*spans, strict=True), (10, 20), strict=True):
         assert fmean(times) == pytest.approx(label, abs=0.05)
@@ -24,22 +32,27 @@ def test_a_boundary_is_drawn_around_its_label_with_the_given_deviation():
 
 
 def test_a_boundary_at_the_clips_edge_stays_exact():
-    assert jittered([Span(0, 2)], 1, 2, Random(0)) == [Span(0, 2)]
+    assert set(draw_answers("{start}-{end}", [Span(0, 2)], 1, 2, Random(0))) == {"0.0-2.0"}
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_drawn_spans_stay_in_the_clip_in_order_and_have_a_length(seed):
+def test_none_stays_none():
+    assert set(draw_answers("{start}-{end}", [], 1, 2, Random(0))) == {"none"}
+
+
+def test_a_label_that_no_draw_keeps_is_written_as_it_is():
+    assert draw_answers("{start:.0f}-{end:.0f}", [Span(3, 3.1)], 0.01, 8, Random(0)) == ["3-3"]
+
+
+@pytest.mark.parametrize("answer_format", ["{start}-{end}", "from {start:.0f} to {end:.0f} s"])
+@pytest.mark.parametrize("seed", range(6))
+def test_drawn_spans_stay_in_the_clip_and_apart_and_have_a_length(answer_format, seed):
     rng = Random(seed)
-    times = sorted(rng.uniform(0, 10) for _ in range(8))
+    times = sorted(rng.sample(range(11), 6))
     spans = [Span(start, end) for start, end in zip(times[::2], times[1::2], strict=True)]
 
-    for _ in range(50):
-        drawn = jittered(spans, rng.choice([0.1, 1, 20]), 10, rng)
-        boundaries = [0, *(time for span in drawn for time in span), 10]
-
-        assert len(drawn) == len(spans)
-        assert all(span.length > 0 for span in drawn)
-        assert all(earlier <= later for earlier, later in pairwise(boundaries))
+    for drawn in drawn_spans(spans, rng.choice([0.2, 1, 20]), 10, answer_format, seed):
+        assert len(merge_spans(drawn)) == len(spans)
+        assert all(0 <= span.start < span.end <= 10 for span in drawn)
 
 
 def test_a_token_target_counts_only_the_answers_that_agree_so_far():

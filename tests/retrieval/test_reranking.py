@@ -16,9 +16,11 @@ WINDOW = 8
 def search(archive, monkeypatch):
     """Return a function that indexes one video, and searches it for red with a scripted model."""
 
-    def search(seconds, script=scripted.find_colour, *, fps=1, top=10, **settings):
+    def search(
+        seconds, script=scripted.find_colour, *, fps=1, top=10, single_span=False, **settings
+    ):
         archive.index(scripted.write_video(archive.videos / "long.mp4", seconds), fps=fps)
-        model = ScriptedModel(script, window=WINDOW)
+        model = ScriptedModel(script, window=WINDOW, single_span=single_span)
 
         class ScriptedGrounder:
             def __init__(self, *_, **__):
@@ -94,3 +96,8 @@ def test_a_video_that_fails_in_every_window_keeps_its_hits(search, monkeypatch):
 def test_two_windows_that_show_the_same_events_give_each_once(search):
     hits = search("." * 20 + "r..r" + "." * 20).hits
     assert sorted(hit.span for hit in hits) == [(20, 21), (23, 24)]
+
+
+def test_a_model_for_single_spans_still_confirms_an_event_beside_a_longer_one(search):
+    hits = search("." * 10 + "rr..." + "r" * 5 + "." * 20, single_span=True).hits
+    assert {hit.span: hit.confidence for hit in hits} == {(10, 12): 1, (15, 20): 1}

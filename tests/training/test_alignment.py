@@ -6,6 +6,7 @@ import helpers
 import peft
 import pytest
 import torch
+from safetensors.torch import load_file
 from tiny import edit_network, weights
 from training.runs import assert_same_weights, changed_weights, train_in
 
@@ -203,7 +204,7 @@ def test_vetting_aligns_the_student_and_the_teacher_once_each(job, demo, tmp_pat
 def test_with_no_frequent_query_nothing_is_aligned_and_the_run_says_so(job, demo, tmp_path):
     run = train_in(tmp_path, job, data=demo.one, steps=1)
 
-    assert "no query is labelled in 3 videos" in run.log
+    assert "no query is labelled in 3 of the" in run.log
     projector = "model.visual.merger.linear_fc2.weight"
     assert torch.equal(weights(run.model)[projector], weights(demo.student)[projector])
 
@@ -214,6 +215,33 @@ def test_another_path_is_refused_before_any_model_loads(setting, job, tmp_path):
         train(**job, **setting, out=tmp_path)
 
 
+def test_an_aligned_students_scores_are_not_cached_as_its_starts(job, demo, tmp_path):
+    selecting = {"method": "opd", "teacher": demo.teacher, "select": 2, "steps": 1}
+
+    train_in(tmp_path / "run", job, **selecting, data=demo.test, queries_per_video=1)
+
+    assert list(tmp_path.glob("video-opd-scores/**/teacher_iou*"))
+    assert not list(tmp_path.glob("video-opd-scores/**/student_iou*"))
+
+
+def test_a_teacher_that_averages_the_student_starts_aligned_too(job, demo, tmp_path):
+    averaging = {"method": "opd", "teacher": demo.student, "teacher_average": 0.1, "steps": 1}
+
+    run = train_in(tmp_path, job, **averaging)
+
+    assert run.metric("loss") == [pytest.approx(0, abs=1e-5)]
+
+
+def test_a_model_that_is_aligned_again_gets_other_directions(run, job, tmp_path):
+    again = train_in(tmp_path, job, student=run.model, steps=1)
+
+    def directions(run):
+        adapter = load_file(run.model / "adapter" / "adapter_model.safetensors")
+        return adapter["base_model.model.model.visual.merger.linear_fc2.lora_B.weight"]
+
+    assert torch.cosine_similarity(directions(run), directions(again), dim=0).max() < 0.9
+
+
 def test_a_family_with_no_fast_path_is_refused(job, random_model, tmp_path):
-    with pytest.raises(UserError, match="--align-features needs the fast path"):
+    with pytest.raises(UserError, match="--align-features needs a fast path"):
         train(**job | {"student": random_model("llava_onevision")}, out=tmp_path)

@@ -24,18 +24,17 @@ _THINKING_TOKENS = 1024
 _MAX_SET_TOKENS = 256
 
 # These settings are left out of stored files and cache keys while they have their defaults. So a
-# new setting belongs here, or adding it would change the key of every stored result.
+# new setting belongs in one of the two, or adding it would change the key of every stored result.
 OMITTED_AT_DEFAULT = (
     "system_prompt",
     "strip_full_stop",
     "min_frame_tokens",
     "frame_size",
     "subsecond_times",
-    "window_stride",
-    "single_span",
 )
+SEARCH_SETTINGS = ("window_stride", "single_span")
 # These do not change a model's answer to a given prompt on given frames.
-_NOT_IN_CACHE_KEY = ("sets", "window", "describe_prompt")
+_NOT_IN_CACHE_KEY = ("sets", "window", "describe_prompt", *SEARCH_SETTINGS)
 
 
 def _check_window(seconds: float) -> float:
@@ -68,7 +67,7 @@ class InputSpec(Settings):
     thinking: bool = False
     sets: bool = False  # whether an answer lists every occurrence, or says none
     window: WindowSeconds | None = None  # the seconds of video that it was shown at a time
-    window_stride: float | None = Field(default=None, gt=0)  # seconds from a window to the next
+    window_stride: float = Field(default=0.0, ge=0)  # seconds from a window to the next, if not 0
     single_span: bool = False  # whether a search gives only its best span
     describe_prompt: str = DESCRIBE_PROMPT
 
@@ -79,8 +78,7 @@ class InputSpec(Settings):
 
     def all_settings(self) -> CacheSettings:
         """Return every setting, for the key of a result that may come from a search."""
-        # Stored keys were made without these two, and stay valid while those have their defaults.
-        return self.model_dump(exclude=self._at_default("window_stride", "single_span"))
+        return self.model_dump(exclude=self._at_default(*SEARCH_SETTINGS))
 
     def cache_settings(self) -> CacheSettings:
         """Return the settings that a model's answers in a single pass depend on."""
@@ -103,6 +101,9 @@ class InputSpec(Settings):
         # A stored frame size would override the limits that the user has just given.
         if options.min_frame_tokens or options.max_frame_tokens:
             implied["frame_size"] = None
+        # A stride suits only the window that it was chosen for.
+        if options.window is not None and options.window != self.window:
+            implied["window_stride"] = 0.0
         if options.thinking and not self.thinking:
             implied["max_new_tokens"] = _THINKING_TOKENS
 
@@ -186,9 +187,9 @@ class InputOptions(Settings, title="Video and prompt"):
     )
     window_stride: float | None = Field(
         default=None,
-        gt=0,
-        description="The seconds from one window to the next, up to half a window. "
-        "Default: the model's own, else half a window in a search, and a whole one in training.",
+        ge=0,
+        description="The seconds from one window to the next, in training and with --single-span. "
+        "Default: the model's own, else 0, which sets no stride.",
     )
     single_span: bool | None = Field(
         default=None,

@@ -41,7 +41,7 @@ def tile_windows(duration: float, window: float) -> list[Span]:
 
 def overlapping_windows(duration: float, window: float, stride: float) -> list[Span]:
     """Return the windows that start at each multiple of the stride, and fit into the video."""
-    # None is moved to end with the video, so that all windows share their frames.
+    # The last one is not moved to end with the video, so that all windows share their frames.
     stride = min(stride, window / 2)
     window_count = math.floor((duration - window) / stride + 1e-6) + 1
     return [_window_at(index * stride, window) for index in range(window_count)]
@@ -60,7 +60,7 @@ def split_into_windows(
     *,
     sets: bool,
     covers_events: bool = True,
-    stride: float | None = None,
+    stride: float = 0.0,
 ) -> list[Sample]:
     """Cut long videos into windows for training, and log what that gives."""
     long_count = 0
@@ -99,7 +99,7 @@ def window_samples(
     durations: Mapping[str, float],
     *,
     covers_events: bool = True,
-    stride: float | None = None,
+    stride: float = 0.0,
 ) -> list[Sample]:
     """Return a long video's samples once for each window. `durations` is keyed by `clip_id`.
 

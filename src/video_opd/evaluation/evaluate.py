@@ -94,8 +94,9 @@ def run_evaluation(job: EvalJob) -> Scores:
 
             videos = run_over_videos("Evaluating", askable, make_predictor, failures, cache)
             threshold = options.confidence_options.threshold
-            # A search's one best span is a guess like that of a single pass, and is always scored.
-            if threshold is None and files.spec.single_span:
+            # A search's one best span is a guess like that of a single pass, and is scored as one.
+            all_occur = not any(sample.absent for sample in samples)
+            if threshold is None and files.spec.single_span and all_occur:
                 threshold = 0.0
             predictions = list(_in_order(samples, videos, threshold))
 

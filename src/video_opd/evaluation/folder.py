@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from video_opd.config.inputs import OMITTED_AT_DEFAULT
+from video_opd.config.inputs import OMITTED_AT_DEFAULT, SEARCH_SETTINGS
 from video_opd.config.profiles import NO_PROFILE, Profile, find_profile
 from video_opd.data.samples import Sample
 from video_opd.distributed.rank0 import on_rank0, on_rank0_and_broadcast, rank0_context
@@ -244,7 +244,7 @@ def _signature(protocol: JsonObject) -> RunSignature:
     settings["versions"] = protocol["versions"] | {"video-opd": protocol["answers_as_in"]}
 
     # These are recorded only when they are set, so their absence has to be compared too.
-    for name in OMITTED_AT_DEFAULT:
+    for name in (*OMITTED_AT_DEFAULT, *SEARCH_SETTINGS):
         settings.setdefault(name, None)
 
     hashes = {"the model's weights": protocol["model_hash"]}

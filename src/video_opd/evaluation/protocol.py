@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
+from video_opd.config.inputs import SEARCH_SETTINGS
 from video_opd.config.model import EvalOptions
 from video_opd.data.readers import DataSource, describe_data
 from video_opd.data.samples import Sample, samples_digest
@@ -36,6 +37,8 @@ def make_protocol(
         "answers_as_in": ANSWERS_AS_IN,
         "versions": {"video-opd": VERSION, **library_versions()},
     }
+    for name in model.spec.non_default(*SEARCH_SETTINGS):
+        protocol[name] = getattr(model.spec, name)
     if model.profile:
         protocol["profile"] = model.profile.name
     return cast(EvalProtocol, protocol)

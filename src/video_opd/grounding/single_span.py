@@ -1,5 +1,6 @@
 """Choosing the one span that overlapping windows support best, for an event that happens once."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,9 +27,24 @@ def best_single_span(votes: Sequence[WindowVote]) -> ScoredSpan | None:
     gains = lengths * (support - support.max() / 2)
     first, last = _best_run(gains)
 
-    confidence = np.average(support[first:last], weights=lengths[first:last])
     span = Span(float(edges[first]), float(edges[last]))
+    if _ignores_video(votes):
+        return ScoredSpan(span, 0.0)
+
+    confidence = np.average(support[first:last], weights=lengths[first:last])
     return ScoredSpan(span, round(float(confidence), 3))
+
+
+def _ignores_video(votes: Sequence[WindowVote]) -> bool:
+    """Return whether every window's likeliest span has the same times, counted in that window."""
+    likeliest_spans = set()
+    for vote in votes:
+        shares: dict[Span, float] = defaultdict(float)
+        for span, share in vote.spans:
+            start, end = span.shifted(-vote.window.start)
+            shares[Span(round(start, 3), round(end, 3))] += share or 0.0
+        likeliest_spans.add(max(shares, key=shares.__getitem__, default=None))
+    return len(votes) > 1 and len(likeliest_spans) == 1
 
 
 def _support(votes: Sequence[WindowVote], edges: np.ndarray) -> np.ndarray:

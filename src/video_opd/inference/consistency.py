@@ -75,13 +75,13 @@ def answer_with_confidence(
 
 
 def pooled_answers(
-    video: LoadedVideo, samples: Sequence[Sample], checks: Collection[Check]
+    video: LoadedVideo, samples: Sequence[Sample], *, is_sampled: bool
 ) -> list[Prediction]:
     """Return the spans of each sample's greedy and sampled answers, each with its answer's share.
 
     Where one answer says only yes or no, the shares say how likely each moment is.
     """
-    num_resamples = NUM_RESAMPLES if "agreement" in checks else 0
+    num_resamples = NUM_RESAMPLES if is_sampled else 0
 
     predictions = []
     for generations in _generate(video, samples, "student", num_resamples):
@@ -93,7 +93,9 @@ def pooled_answers(
 
         greedy = generations[0]
         prediction = Prediction.from_text(greedy.sample, greedy.finished_text, video.duration)
-        predictions.append(replace(prediction, scored_spans=scored_spans))
+        if scored_spans:
+            prediction = replace(prediction, status=Status.OK, scored_spans=scored_spans)
+        predictions.append(prediction)
     return predictions
 
 

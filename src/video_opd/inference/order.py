@@ -109,6 +109,11 @@ def named_occurrence(query: str) -> Occurrence | None:
     return None
 
 
+def is_about_order(query: str) -> bool:
+    """Return whether a query picks among its event's occurrences, so that all must be found."""
+    return bool(named_occurrence(query) or _CHOOSES_AN_OCCURRENCE.search(query))
+
+
 def event_to_search(query: str) -> str:
     """Return what each window of a search is asked for this query."""
     occurrence = named_occurrence(query)

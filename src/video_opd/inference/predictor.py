@@ -80,6 +80,7 @@ class Predictor:
     sets: bool = True  # if not, only an answer's first span counts
     searches: bool = False  # whether long videos are searched, or read in a single pass
     window_log: WindowLog | None = None
+    finds_all: bool = False  # even for a model whose searches give a single span
     _has_warned: bool = False
 
     def predict(self, samples: Sequence[Sample]) -> list[Prediction]:
@@ -140,7 +141,14 @@ class Predictor:
                 f"{video.window_seconds:g} s at a time. See --window."
             )
         self._warn_if_frames_are_sparse(video.window_seconds, "A window")
-        return search(self.models, samples, video.window_seconds, self.checks, self.window_log)
+        return search(
+            self.models,
+            samples,
+            video.window_seconds,
+            self.checks,
+            self.window_log,
+            single_span=self._spec.single_span and not self.finds_all,
+        )
 
     @property
     def _spec(self) -> InputSpec:

@@ -2,9 +2,6 @@
 
 The windows give detections. A detection that the neighbouring windows do not confirm is then
 refined: the model is asked again on a window centred on it. Finally all the windows vote.
-
-For an event that happens once, nothing is refined. Each window's sampled answers share its vote,
-and the span with the most support wins.
 """
 
 from collections import defaultdict
@@ -15,11 +12,10 @@ from itertools import islice
 
 from video_opd.backends.protocols import Backend, KnownFeatures
 from video_opd.data.samples import Sample
-from video_opd.grounding.single_span import best_single_span
 from video_opd.grounding.spans import ScoredSpan, Span, intersection
 from video_opd.grounding.voting import WindowVote, is_confirmed, vote_on_spans
 from video_opd.inference.checks import Check
-from video_opd.inference.consistency import answer_with_confidence, pooled_answers
+from video_opd.inference.consistency import answer_with_confidence
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.prediction import UNREADABLE_STATUSES, Prediction
@@ -58,7 +54,6 @@ class Scan:
     ) -> None:
         self._models = models
         self._samples = samples
-        self._spec = models.student.prompt_builder.spec
         self._checks = _checks_for_windows(checks)
         self.results = list(finished)
         self._reader = reader
@@ -115,17 +110,7 @@ class Scan:
         votes = []
         for index in range(len(self.results)):
             votes.append(self._vote_of(index, query_index))
-
-        if self._spec.single_span:
-            best = best_single_span(votes)
-            return [best] if best else []
-
-        # Where a refinement has a vote, that overrules the windows'.
-        for result in self.results:
-            for refinement in result.refinements:
-                if refinement.query_index == query_index:
-                    votes.append(refinement.vote)
-        return vote_on_spans(votes, coarse=self._is_coarse)
+        return self._count_votes(votes, query_index)
 
     def readable_share(self, query_index: int) -> float:
         """Return the share of the windows whose answer to a query could be read."""
@@ -142,11 +127,16 @@ class Scan:
 
     def _stride(self) -> int:
         """Return the frames from one of the search's windows to the next."""
-        half_window = self._half_of(self._coarse_grid.frames_per_window)
-        if not self._spec.window_stride:
-            return half_window
-        frame_count = round(self._spec.window_stride / self._coarse_grid.step)
-        return min(max(frame_count, 1), half_window)
+        return self._half_of(self._coarse_grid.frames_per_window)
+
+    def _count_votes(self, window_votes: list[WindowVote], query_index: int) -> list[ScoredSpan]:
+        """Return the spans that win. Where a refinement has a vote, that overrules the windows'."""
+        votes = list(window_votes)
+        for result in self.results:
+            for refinement in result.refinements:
+                if refinement.query_index == query_index:
+                    votes.append(refinement.vote)
+        return vote_on_spans(votes, coarse=self._is_coarse)
 
     def _refinement_seconds(self, window_seconds: float) -> float:
         """Return a length that the model knows, and that it can see at its full frame rate."""
@@ -218,8 +208,6 @@ class Scan:
 
     def _needs_refinement(self, index: int, detection: Detection) -> bool:
         """Return whether a detection of this window is plausible, and yet not settled."""
-        if self._spec.single_span:
-            return False
         if (detection.scored_span.confidence or 0.0) < _MIN_CONFIDENCE_TO_REFINE:
             return False
 
@@ -312,13 +300,15 @@ class Scan:
     ) -> WindowAnswers:
         """Answer some of the queries on one window, and free its memory."""
         samples = [self._samples[index] for index in query_indices]
-        if self._spec.single_span:
-            predictions = pooled_answers(video, samples, checks)
-        else:
-            predictions = answer_with_confidence(video, samples, checks)
+        predictions = self._predict(video, samples, checks)
         video.close()
         self._forget_old_features()
         return dict(zip(query_indices, predictions, strict=True))
+
+    def _predict(
+        self, video: LoadedVideo, samples: Sequence[Sample], checks: Collection[Check]
+    ) -> list[Prediction]:
+        return answer_with_confidence(video, samples, checks)
 
     def _forget_old_features(self) -> None:
         """Keep only the latest vision features, so that memory does not grow with the video."""

@@ -10,33 +10,48 @@ from collections import Counter
 from collections.abc import Sequence
 from random import Random
 
+from video_opd.grounding.answers import parse_spans
+from video_opd.grounding.prompts import write_answer
+from video_opd.grounding.sets import merge_spans
 from video_opd.grounding.spans import Span
 
-DRAWS = 128
-_TOUCHING = 0.01  # seconds
+_DRAWS = 128
+_AT_EDGE = 0.01  # seconds
 
 # From the id of each token that may come at one place in an answer to its probability.
 TokenTarget = dict[int, float]
 
 
-def jittered(spans: Sequence[Span], sigma: float, duration: float, rng: Random) -> list[Span]:
-    """Return sorted spans with Gaussian noise on their boundaries. Separate ones stay separate."""
-    drawn: list[Span] = []
-    for index, span in enumerate(spans):
-        earliest = drawn[-1].end if drawn else 0.0
-        latest = spans[index + 1].start if index + 1 < len(spans) else duration
+def draw_answers(
+    answer_format: str, spans: Sequence[Span], sigma: float, duration: float, rng: Random
+) -> list[str]:
+    """Return answers with Gaussian noise on their times, or the exact one if no draw is usable."""
+    answers = []
+    for _ in range(_DRAWS):
+        drawn = [_jittered(span, sigma, duration, rng) for span in spans]
+        answers.append(write_answer(answer_format, drawn))
 
-        # A boundary at the clip's edge may be only a cut, whose time is exact. One that touches
-        # another span has no room to move.
-        start = span.start
-        if start > earliest + _TOUCHING:
-            start = max(rng.gauss(start, sigma), earliest)
-        end = span.end
-        if end < latest - _TOUCHING:
-            end = min(rng.gauss(end, sigma), latest)
+    # This is judged on the text, since rounding too can empty a span or join it to the next.
+    event_count = len(merge_spans(spans))
+    usable = set()
+    for answer in set(answers):
+        written = [span for span in parse_spans(answer) if span.length > 0]
+        if len(written) == len(spans) and len(merge_spans(written)) == event_count:
+            usable.add(answer)
 
-        drawn.append(Span(start, end) if start < end else span)
-    return drawn
+    if not usable:
+        return [write_answer(answer_format, spans)]
+    return [answer for answer in answers if answer in usable]
+
+
+def _jittered(span: Span, sigma: float, duration: float, rng: Random) -> Span:
+    # A boundary at the clip's edge may be only a cut, whose time is exact.
+    start, end = span
+    if start > _AT_EDGE:
+        start = max(rng.gauss(start, sigma), 0.0)
+    if end < duration - _AT_EDGE:
+        end = min(rng.gauss(end, sigma), duration)
+    return Span(start, max(start, end))
 
 
 def token_targets(answers: Sequence[Sequence[int]]) -> list[TokenTarget]:

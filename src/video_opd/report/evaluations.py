@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from video_opd.config.inputs import OMITTED_AT_DEFAULT, InputSpec
+from video_opd.config.inputs import OMITTED_AT_DEFAULT, SEARCH_SETTINGS, InputSpec
 from video_opd.grounding.metrics import FEW_VIDEOS
 from video_opd.report.changes import (
     BreakdownRow,
@@ -29,6 +29,7 @@ from video_opd.report.sources import Evaluation, latest_student
 _SETTINGS_THAT_MOVE_SCORES = (
     *InputSpec().cache_settings(),
     *OMITTED_AT_DEFAULT,
+    *SEARCH_SETTINGS,
     "dtype",
     "window",
     "min_confidence",

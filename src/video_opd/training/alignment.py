@@ -138,7 +138,9 @@ class CueRegression:
         is_varying = (mean_cues > 0) & (mean_cues < 1)
         covariances = covariances[is_varying.flatten()]
 
-        # The language model reads single tokens, so a cue should not show only in their mean.
+        # weights = covariances · (XᵀX + token penalty · DᵀD + ridge · I)⁻¹, where X holds the
+        # frames' means and D the tokens' deviations from them. The language model reads single
+        # tokens, so a cue should not show only in their mean.
         variance = self._gram.trace() - self._feature_sum.square().sum() / self._frame_count
         identity = torch.eye(len(self._gram), dtype=torch.float64)
         penalised = self._gram + _TOKEN_PENALTY * self._token_gram + _RIDGE * variance * identity
@@ -156,12 +158,13 @@ def frame_cues(events: Sequence[Span], times: Tensor, duration: float) -> Tensor
     inside = torch.zeros_like(times)
     at_end = torch.zeros_like(times)
 
+    # A frame stands for half a step on either side of its time.
+    frame_starts = (times - step / 2).clamp(min=0)
+    frame_ends = (times + step / 2).clamp(max=duration)
+
     for event in events:
-        # A frame stands for half a step on either side of its time.
-        overlap_start = (times - step / 2).clamp(min=0)
-        overlap_end = (times + step / 2).clamp(max=duration)
-        overlap = overlap_end.clamp(max=event.end) - overlap_start.clamp(min=event.start)
-        inside += overlap.clamp(min=0) / (overlap_end - overlap_start)
+        overlap = frame_ends.clamp(max=event.end) - frame_starts.clamp(min=event.start)
+        inside += overlap.clamp(min=0) / (frame_ends - frame_starts)
 
         # A boundary is shared by its two nearest frames. At a clip's edge it may be only a cut.
         if event.start > 0:
@@ -211,12 +214,15 @@ def align_features(
             has_frames = True
     if not has_frames:
         log.warning(
-            "--align-features does nothing, since no query is labelled in %d videos.",
+            "--align-features does nothing, since no query is labelled in %d of the readable "
+            "videos that are trained on.",
             _MIN_VIDEOS_PER_QUERY,
         )
         return
 
-    down, up = _adapter_weights(regression, seed)
+    # A model that was aligned before must get other directions than those that it already reads.
+    direction_seed = Random(f"{seed} {model.files.hash}").getrandbits(63)
+    down, up = _adapter_weights(regression, direction_seed)
     adapter.down[: len(down)] = down
     adapter.up[:, : len(down)] = up
     model.weights_changed()

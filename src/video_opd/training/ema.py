@@ -25,11 +25,11 @@ class EmaTeacher:
         self.update_model()
 
     @torch.no_grad()
-    def follow(self, student: Sequence[Tensor]) -> None:
-        """Move the average a step towards the student's weights."""
+    def follow(self, student: Sequence[Tensor], rate: float | None = None) -> None:
+        """Move the average towards the student's weights, by default at its own rate."""
         for average, weight in zip(self.weights, student, strict=True):
             # average ← average + rate · (weight − average)
-            average.lerp_(weight, self._rate)
+            average.lerp_(weight, rate or self._rate)
 
     @torch.no_grad()
     def update_model(self) -> None:

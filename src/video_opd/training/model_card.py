@@ -106,6 +106,7 @@ def model_card(
         teacher_names=teacher_names,
         has_lora=bool(config.memory.lora_rank),
         restrictions=files.restrictions,
+        is_aligned=config.optimizer.align_features,
         version=VERSION,
         transformers_version=transformers.__version__,
         scores_text=scores_text,

@@ -165,6 +165,12 @@ class Optimizer:
             local_part(master).copy_(weight)
         self.update_model()
 
+    def restart_average(self) -> None:
+        """Move a teacher that averages the student to the student's present weights."""
+        if self._average:
+            self._average.follow(self.masters, rate=1.0)
+            self._average.update_model()
+
     def close(self) -> None:
         """Let go of the fp32 copies, for a model that stays in use when its training is over."""
         for hook in self._hooks:

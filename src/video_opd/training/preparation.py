@@ -99,7 +99,10 @@ class PreparedRun:
         covers_events = began.covers_events if began else True
         cut = partial(split_into_windows, window, sets=sets, covers_events=covers_events)
 
-        stride = self.student.spec.window_stride
+        spec = self.student.spec
+        stride = 0.0
+        if spec.window_stride:
+            stride = max(spec.window_stride, 1 / spec.fps)
         samples = cut(self.samples, durations, stride=stride)
         if not samples:
             raise UserError(
@@ -109,7 +112,7 @@ class PreparedRun:
             return replace(self, samples=samples)
 
         # Validation is repeated, so its windows overlap no more than those of a default search.
-        held_out_stride = window / 2 if stride else None
+        held_out_stride = window / 2 if stride else 0.0
         held_out = cut(self.validation.rows, held_out_durations, stride=held_out_stride)
         validation = Validation(held_out, self.config, sets=sets)
         return replace(self, samples=samples, validation=validation)
@@ -149,6 +152,8 @@ def prepare(config: RunConfig, rows: RunRows, *, are_stand_ins: bool = False) ->
             config = config.with_changes(**changes)
             student = open_student(config.model)
     _check_answer_format(config.model.inputs, student.spec)
+    if config.optimizer.align_features and not student.family:
+        raise UserError(f"--align-features needs a fast path, and {student.name} has none.")
 
     sets = student.spec.sets
     exhaustive = config.labels.exhaustive_labels

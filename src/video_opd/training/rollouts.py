@@ -11,7 +11,7 @@ from video_opd.grounding.spans import Span
 from video_opd.inference.generation import generate
 from video_opd.inference.loaded_video import LoadedVideo
 from video_opd.objectives.method import Answer, AnswerSource, Method, Objective
-from video_opd.objectives.smoothing import DRAWS, TokenTarget, jittered, token_targets
+from video_opd.objectives.smoothing import TokenTarget, draw_answers, token_targets
 
 
 @dataclass(frozen=True)
@@ -111,11 +111,10 @@ def _write_spans(
     spec = student.prompt_builder.spec
     spans = _spans_to_write(sample, source, sets=spec.sets)
 
-    draws = [spans]
+    texts = [write_answer(spec.answer_format, spans)]
     if sigma:
         rng = Random(f"{_sample_seed(seed, sample)} smoothing")
-        draws = [jittered(spans, sigma, video.duration, rng) for _ in range(DRAWS)]
-    texts = [write_answer(spec.answer_format, draw) for draw in draws]
+        texts = draw_answers(spec.answer_format, spans, sigma, video.duration, rng)
 
     # The end token is trained on too, or the student would never learn to stop.
     end_token = student.vocabulary.ends[0]

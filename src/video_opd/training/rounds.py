@@ -76,7 +76,8 @@ class Curriculum:
         pool = split_pool(self.samples, config.resolved_method)
 
         # Scores are cached under the student's files, which a trained student no longer matches.
-        is_trained = number > 1 or self.starts_warm or bool(config.output.continue_from)
+        starts_changed = self.starts_warm or config.optimizer.align_features
+        is_trained = number > 1 or starts_changed or bool(config.output.continue_from)
         cache = ScoreCache(
             self.models,
             config.selection,
