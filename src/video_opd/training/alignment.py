@@ -1,10 +1,10 @@
 """Aligning the vision features with the labels, in closed form, before the first step.
 
 What tells one phase of an action from the next is a tiny part of a frame's features, beside what
-tells one scene from another. Gradient descent takes thousands of steps to find it, and a ridge
-regression finds it at once. The regression predicts three cues for each frequent query: that its
-event starts at a frame, goes on, or ends there. Each cue is then added to the visual tokens, along
-a direction of its own, where the language model soon learns to read it.
+tells one scene from another. Gradient descent is slow to find it, and a ridge regression finds it
+at once. The regression predicts three cues for each frequent query: that its event starts at a
+frame, goes on, or ends there. Each cue is then added to the visual tokens, along a direction of its
+own, where the language model soon learns to read it.
 """
 
 import logging

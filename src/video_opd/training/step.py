@@ -341,8 +341,8 @@ def _smoothed_targets(rollouts: Sequence[Rollout], like: Tensor) -> Tensor | Non
         return None
 
     rows = []
-    token_ids = []
-    probabilities = []
+    token_ids: list[int] = []
+    probabilities: list[float] = []
     for row, target in enumerate(targets):
         rows += [row] * len(target)
         token_ids += target.keys()
