@@ -24,7 +24,7 @@ _THINKING_TOKENS = 1024
 _MAX_SET_TOKENS = 256
 
 # These settings are left out of stored files and cache keys while they have their defaults. So a
-# new setting belongs in one of the two, or adding it would change the key of every stored result.
+# new setting belongs here or below, or adding it would change the key of every stored result.
 OMITTED_AT_DEFAULT = (
     "system_prompt",
     "strip_full_stop",
@@ -32,6 +32,7 @@ OMITTED_AT_DEFAULT = (
     "frame_size",
     "subsecond_times",
 )
+# These are left out in the same way, and change only how windows are cut and combined.
 SEARCH_SETTINGS = ("window_stride", "single_span")
 # These do not change a model's answer to a given prompt on given frames.
 _NOT_IN_CACHE_KEY = ("sets", "window", "describe_prompt", *SEARCH_SETTINGS)

@@ -43,8 +43,8 @@ class Reranker:
     """Checks each candidate in one window, and looks further only if the event runs out of it."""
 
     def __init__(self, models: ModelSet, confidence: str) -> None:
-        # In an archive, another occurrence may lie beside the one that is being checked.
         checks = choose_checks(models, confidence)
+        # In an archive, another occurrence may lie beside the one that is being checked.
         self._predictor = Predictor(models, checks, searches=True, finds_all=True)
         self._window = models.student.prompt_builder.spec.window or _DEFAULT_WINDOW_SECONDS
 

@@ -188,12 +188,12 @@ def frequent_queries(samples: Sequence[Sample]) -> list[str]:
 
 def align_features(
     models: ModelSet, samples: Sequence[Sample], failures: FailureTracker, seed: int
-) -> None:
-    """Fit the student's feature adapter to these labels, if it has one that is still unfitted."""
+) -> bool:
+    """Fit the student's feature adapter, if it has an unfitted one, and return whether it did."""
     model = models.trainable_student
     adapter = model.feature_adapter
     if adapter is None or adapter.is_fitted:
-        return
+        return False
 
     queries = frequent_queries(samples)
     labelled = []
@@ -218,7 +218,7 @@ def align_features(
             "videos that are trained on.",
             _MIN_VIDEOS_PER_QUERY,
         )
-        return
+        return False
 
     # A model that was aligned before must get other directions than those that it already reads.
     direction_seed = Random(f"{seed} {model.files.hash}").getrandbits(63)
@@ -227,6 +227,7 @@ def align_features(
     adapter.up[:, : len(down)] = up
     model.weights_changed()
     log.info("Aligned the features with %d queries, on %d clips.", len(queries), len(clips))
+    return True
 
 
 @on_rank0_and_broadcast  # since ranks on different machines may round differently

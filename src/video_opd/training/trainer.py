@@ -3,13 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
 
 from video_opd.data.failures import FailureTracker
-from video_opd.data.samples import Sample
 from video_opd.distributed import world
 from video_opd.distributed.devices import peak_memory_gb
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
@@ -100,7 +99,9 @@ class Trainer:
                     self._optimizer.set_weights(checked.warm_weights)
                     checked.warm_weights.clear()  # they are as large as the model
                 elif not self._state.step:
-                    self._align(checked.samples)
+                    seed = self._config.sampling.seed
+                    if align_features(self._models, checked.samples, self._failures, seed):
+                        self._optimizer.restart_average()
 
                 for round_ in curriculum.rounds():
                     self._train_round(round_)
@@ -119,13 +120,6 @@ class Trainer:
     def _should_stop_early(self) -> bool:
         patience = self._config.validation.patience or math.inf
         return self._state.validations_since_best >= patience
-
-    def _align(self, samples: Sequence[Sample]) -> None:
-        """Align the student's features with the labels, unless it has them from an earlier run."""
-        adapter = self._models.trainable_student.feature_adapter
-        if adapter and not adapter.is_fitted:
-            align_features(self._models, samples, self._failures, self._config.sampling.seed)
-            self._optimizer.restart_average()
 
     def _train_round(self, round_: Round) -> None:
         """Take the round's remaining steps, with its checks of the student between them."""
