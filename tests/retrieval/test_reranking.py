@@ -99,5 +99,5 @@ def test_two_windows_that_show_the_same_events_give_each_once(search):
 
 
 def test_a_model_for_single_spans_still_confirms_an_event_beside_a_longer_one(search):
-    hits = search("." * 10 + "rr..." + "r" * 5 + "." * 20, single_span=True).hits
-    assert {hit.span: hit.confidence for hit in hits} == {(10, 12): 1, (15, 20): 1}
+    hits = search("." * 10 + "rr.." + "r" * 5 + "." * 20, single_span=True).hits
+    assert {hit.span: hit.confidence for hit in hits} == {(10, 12): 1, (14, 19): 1}
