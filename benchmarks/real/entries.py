@@ -63,14 +63,15 @@ TABLES = {
     "A quarter of the labels": [
         _baseline("pixels-quarter", "pixel regression", pixel_regression, "quarter"),
         _baseline("siglip-quarter", "SigLIP 2 with a head", siglip_head, "quarter"),
-        _trained("`sft`", _SFT_QUARTER),
+        _trained("`sft`, for 600 steps", _SFT_QUARTER),
+        _trained("`sft`, for 1,200 steps", Run("sft-quarter-long", "quarter", 1200)),
         _trained(
             "`mixed`, from SmolVLM2-500M",
-            Run("mixed", "quarter", 600, {"method": "mixed", "teacher": LARGER_MODEL}),
+            Run("mixed", "quarter", 1200, {"method": "mixed", "teacher": LARGER_MODEL}),
         ),
         _trained(
             "`mixed`, from itself",
-            Run("self-training", "quarter", 600, {"method": "mixed", "teacher": _STUDENT}),
+            Run("self-training", "quarter", 1200, {"method": "mixed", "teacher": _STUDENT}),
         ),
     ],
     "A quarter of the tokens": [
@@ -99,7 +100,9 @@ DIFFERENCES = [
     ("sft", "pixels"),
     ("sft", "siglip"),
     ("mixed", "sft-quarter"),
+    ("mixed", "sft-quarter-long"),
     ("self-training", "sft-quarter"),
+    ("self-training", "sft-quarter-long"),
     ("distilled-small", "sft"),
     ("distilled-small", "sft-small"),
     ("opd-exact", "grpo"),
