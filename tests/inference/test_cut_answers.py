@@ -5,6 +5,7 @@ from scripted import ScriptedModel, model_set, sample_of, write_video
 
 from video_opd import Grounder, parse_spans
 from video_opd.curriculum.teacher_check import checked_answers
+from video_opd.curriculum.verdicts import CheckConfig
 from video_opd.grounding.answers import without_unfinished_time
 from video_opd.inference.prediction import Status
 from video_opd.inference.predictor import Predictor
@@ -64,7 +65,7 @@ def test_a_set_that_is_cut_keeps_its_whole_spans_and_says_so(red):
 def test_a_set_that_is_cut_fails_the_teacher_check(red):
     models = model_set(teacher=ScriptedModel(max_new_tokens=9))
 
-    (answer,) = checked_answers(models, [red], "agreement", "teacher")
+    (answer,) = checked_answers(models, [red], CheckConfig("agreement", 0.6, 0.5), "teacher")
 
     assert answer.scores == {"agreement": 0}
 

@@ -1,5 +1,7 @@
 """Aligning the vision features with the labels, with `--align-features`."""
 
+import re
+from dataclasses import replace
 from unittest import mock
 
 import helpers
@@ -13,7 +15,7 @@ from training.runs import assert_same_weights, changed_weights, train_in
 from video_opd import load_samples, train
 from video_opd.backends.local import LocalBackend
 from video_opd.data.failures import FailureTracker
-from video_opd.data.samples import Sample, group_by_video
+from video_opd.data.samples import Sample, TeacherVerdict, group_by_video
 from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.saving import save_model
@@ -190,23 +192,92 @@ def test_a_run_that_gains_nothing_keeps_the_start_unaligned(job, demo, tmp_path)
     assert_same_weights(run.model, demo.teacher)
 
 
-def test_vetting_aligns_the_student_and_the_teacher_once_each(job, demo, tmp_path):
+def projector(folder):
+    return weights(folder)["model.visual.merger.linear_fc2.weight"]
+
+
+@pytest.fixture(scope="module")
+def unlabelled(demo):
+    """Return the rows of the demo's test videos, without their labels."""
     rows = helpers.read_rows(demo.test)
-    rows.append({"video": "videos/train-0001.mp4", "query": rows[0]["query"]})
+    return [{"video": row["video"], "query": row["query"]} for row in rows]
+
+
+def test_vetting_aligns_both_models_and_then_the_student_with_the_teachers_answers(
+    job, demo, tmp_path
+):
+    frequent_query, *_ = frequent_queries(load_samples(demo.test))
+    rows = helpers.read_rows(demo.test)
+    rows.append({"video": "videos/train-0001.mp4", "query": frequent_query})
     data = helpers.write_rows(tmp_path / "data.jsonl", rows)
     mixed = {"method": "mixed", "teacher": demo.teacher, "val_data": demo.another, "steps": 1}
+    mixed["videos"] = demo.folder
+
+    run = train_in(tmp_path / "run", job, **mixed, data=data, teacher_check="none")
+
+    student, teacher, again = map(int, re.findall(r"Aligned .* on (\d+) clips", run.log))
+    assert (teacher, again) == (student, student + 1)
+
+
+def test_with_no_labels_the_teachers_checked_answers_align_the_student(
+    job, demo, unlabelled, tmp_path
+):
+    data = helpers.write_rows(tmp_path / "data.jsonl", unlabelled)
+    mixed = {"method": "mixed", "teacher": demo.teacher, "teacher_check": "none", "steps": 1}
 
     run = train_in(tmp_path / "run", job, **mixed, data=data, videos=demo.folder)
 
-    assert run.log.count("Aligned") == 2
+    assert not torch.equal(projector(run.model), projector(demo.student))
+
+
+def adapter_after(model, *sample_lists):
+    """Return the model's cue weights, once it has been aligned with each list in turn."""
+    make_trainable(model, lora_rank=2, lora_alpha=4, checkpointing=False)
+    add_feature_adapter(model)
+    for samples in sample_lists:
+        failures = FailureTracker(group_by_video(samples))
+        align_features(ModelSet(LocalBackend(model)), samples, failures, 0)
+    return model.feature_adapter.down
+
+
+def answered(samples, *, passed=True):
+    """Return the samples without their labels, and with a teacher's wrong answer."""
+    verdict = TeacherVerdict(passed, (Span(1, 2),))
+    return [replace(sample, spans=(), verdict=verdict) for sample in samples]
+
+
+def test_a_second_alignment_owes_nothing_to_the_first(load, demo):
+    labelled = load_samples(demo.test)
+
+    twice = adapter_after(*load(demo.student), answered(labelled), labelled)
+
+    assert torch.equal(twice, adapter_after(*load(demo.student), labelled))
+
+
+def test_answers_that_failed_the_check_do_not_align(load, demo):
+    labelled = load_samples(demo.test)
+
+    with_failed = adapter_after(*load(demo.student), labelled + answered(labelled, passed=False))
+
+    assert torch.equal(with_failed, adapter_after(*load(demo.student), labelled))
+
+
+def test_the_teachers_answers_together_count_no_more_than_the_labels(load, demo):
+    labelled = load_samples(demo.test)
+    once = answered(labelled)
+    again = [replace(sample, clip=Span(0, 8)) for sample in once]
+
+    with_more = adapter_after(*load(demo.student), labelled + once + again)
+
+    expected = adapter_after(*load(demo.student), labelled + once)
+    torch.testing.assert_close(with_more, expected, atol=0.1 * expected.std(), rtol=0)
 
 
 def test_with_no_frequent_query_nothing_is_aligned_and_the_run_says_so(job, demo, tmp_path):
     run = train_in(tmp_path, job, data=demo.one, steps=1)
 
     assert "no query is labelled in 3 of the" in run.log
-    projector = "model.visual.merger.linear_fc2.weight"
-    assert torch.equal(weights(run.model)[projector], weights(demo.student)[projector])
+    assert torch.equal(projector(run.model), projector(demo.student))
 
 
 @pytest.mark.parametrize("setting", [{"engine": "plain"}, {"shard_student": True}])

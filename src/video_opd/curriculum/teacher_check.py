@@ -18,6 +18,7 @@ from video_opd.curriculum.verdicts import (
     judge,
     summarize,
 )
+from video_opd.curriculum.window_votes import split_off_voters, voted_answers
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, Spans, TeacherVerdict, group_by_video
 from video_opd.distributed.videos import shared_durations
@@ -171,16 +172,9 @@ def check_teacher(
     if not supervises_labelled:
         askable = _unlabelled_and_audit(models, askable, config, served_audit)
 
-    answers = []
-    teacher_passes = 0
-    work = TeacherCheck(models, config)
-    cache = CheckCache(models, config, cache_folder)
-    for video in run_over_videos("Checking the teacher", askable, work, failures, cache):
-        teacher_passes += video.passes.teacher
-        for answer in video.results:
-            # The cache holds the teacher's own spans, since a correction belongs to one run.
-            spans = overruling.corrected(answer.sample, answer.spans)
-            answers.append(replace(answer, spans=spans))
+    answers, teacher_passes = _ask_teacher(
+        models, askable, config, cache_folder, failures, overruling
+    )
     judgements = judge(answers, config) + judgements
 
     # The audited labels show how well the check works, and are not in the pass rate.
@@ -205,9 +199,12 @@ def check_student(
     checks = CHECKS[config.kind]
     predictor = Predictor(models, checks, sets=models.sets)
 
-    answers = []
-    student_passes = 0
-    for video in run_over_videos("Checking the student", samples, predictor, failures):
+    voters, others = split_off_voters(models, samples, config)
+    voted = voted_answers(models, voters, config, "student", failures)
+    answers = voted.answers
+    student_passes = voted.passes
+
+    for video in run_over_videos("Checking the student", others, predictor, failures):
         student_passes += video.passes.student
         for prediction in video.results:
             # A span beyond the video's end must never become a label, however consistent.
@@ -229,15 +226,17 @@ def check_student(
 
 
 def checked_answers(
-    models: ModelSet, samples: Sequence[Sample], kind: str, role: Role
+    models: ModelSet, samples: Sequence[Sample], config: CheckConfig, role: Role
 ) -> list[CheckedAnswer]:
     """Return one model's answers with no hint and no cache. Their samples get their durations."""
-    checks = CHECKS[kind]
+    checks = CHECKS[config.kind]
     predictor = Predictor(models, checks, role, sets=models.sets)
     failures = FailureTracker(group_by_video(samples))
 
-    answers = []
-    for video in run_over_videos(f"Measuring the {role}", samples, predictor, failures):
+    voters, others = split_off_voters(models, samples, config)
+    answers = voted_answers(models, voters, config, role, failures).answers
+
+    for video in run_over_videos(f"Measuring the {role}", others, predictor, failures):
         for prediction in video.results:
             sample = replace(prediction.sample, duration=prediction.duration)
             answer = _checked_answer(prediction, checks)
@@ -255,13 +254,47 @@ def cached_answers(
     failures = FailureTracker(group_by_video(samples))
     durations = shared_durations(samples)
 
-    answers = []
-    for video in run_over_videos("Measuring the teacher", samples, work, failures, cache):
+    voters, others = split_off_voters(models, samples, config)
+    answers = voted_answers(models, voters, config, "teacher", failures, cache_folder).answers
+
+    for video in run_over_videos("Measuring the teacher", others, work, failures, cache):
         for answer in video.results:
             duration = durations.get(answer.sample.clip_id)
             sample = replace(answer.sample, duration=duration)
             answers.append(replace(answer, sample=sample))
     return answers
+
+
+def _ask_teacher(
+    models: ModelSet,
+    samples: Sequence[Sample],
+    config: CheckConfig,
+    cache_folder: Path,
+    failures: FailureTracker,
+    overruling: Overruling,
+) -> tuple[list[CheckedAnswer], int]:
+    """Return the teacher's corrected answers, and its number of passes over videos."""
+    voters, others = split_off_voters(models, samples, config)
+    voted = voted_answers(models, voters, config, "teacher", failures, cache_folder)
+    passes = voted.passes
+
+    answers = []
+    for answer in voted.answers:
+        # A vote's none means that the event is elsewhere, so it is never doubted.
+        spans = answer.spans
+        if spans:
+            spans = overruling.corrected(answer.sample, spans)
+        answers.append(replace(answer, spans=spans))
+
+    work = TeacherCheck(models, config)
+    cache = CheckCache(models, config, cache_folder)
+    for video in run_over_videos("Checking the teacher", others, work, failures, cache):
+        passes += video.passes.teacher
+        for answer in video.results:
+            # The cache holds the teacher's own spans, since a correction belongs to one run.
+            spans = overruling.corrected(answer.sample, answer.spans)
+            answers.append(replace(answer, spans=spans))
+    return answers, passes
 
 
 def _checked_answer(prediction: Prediction, checks: Sequence[Check]) -> CheckedAnswer:

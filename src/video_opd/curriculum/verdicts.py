@@ -39,6 +39,7 @@ class CheckConfig:
     experts: Collection[str] = ()  # the routes that have a teacher of their own
     hinted: bool = False  # whether the teacher is shown a labelled sample's spans
     sets: bool = False  # whether all of an answer's spans count, or only the first
+    teaches_spans: bool = False  # whether the teacher's answers become labels
 
     def checks_for(self, sample: Sample) -> tuple[Check, ...]:
         """Return the consistency checks to make on a sample's answer."""

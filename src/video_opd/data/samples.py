@@ -142,6 +142,7 @@ class Sample:
     clip_file: str = ""  # the clip's own name, where a set also ships it as a file
 
     # What training has added
+    window_of: str = ""  # if its clip is a window, the `clip_id` of what that was cut from
     verdict: TeacherVerdict = _UNCHECKED
     pseudo_label: Spans | None = None  # the student's answer, where the teacher failed its check
 

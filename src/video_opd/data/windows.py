@@ -204,6 +204,7 @@ def seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
             spans=tuple(spans),
             absent=sample.labelled and not (spans or sample.partial),
             best_of=1,
+            window_of=sample.clip_id,
         )
         windowed.append(windowed_sample)
     return windowed

@@ -10,14 +10,15 @@ own, where the language model soon learns to read it.
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from random import Random
 
 import torch
 from torch import Tensor
 
 from video_opd.data.failures import FailureTracker
-from video_opd.data.samples import Sample, group_by_video, normalize_query
+from video_opd.data.samples import Sample, VideoSamples, group_by_video, normalize_query
 from video_opd.data.windows import events_of
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.grounding.spans import Span
@@ -25,6 +26,7 @@ from video_opd.inference.loaded_video import LoadedVideo, load_video
 from video_opd.inference.model_set import ModelSet
 from video_opd.inference.runner import run_over_videos
 from video_opd.models.feature_adapter import RANK
+from video_opd.models.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +95,7 @@ class CueRegression:
         self._query_indices = {query: index for index, query in enumerate(queries)}
 
         # Over all frames.
-        self._frame_count = 0
+        self._frame_count = 0.0
         self._feature_sum = torch.zeros(width, dtype=torch.float64)
         self._gram = torch.zeros(width, width, dtype=torch.float64)
         self._token_gram = torch.zeros(width, width, dtype=torch.float64)
@@ -105,22 +107,25 @@ class CueRegression:
         self._cue_sums = torch.zeros(shape, dtype=torch.float64)
         self._products = torch.zeros(*shape, width, dtype=torch.float64)
 
-    def add(self, clip: ClipFeatures, samples: Sequence[Sample]) -> None:
+    def add(self, clip: ClipFeatures, samples: Sequence[Sample], weight: float = 1.0) -> None:
         """Add one clip's frames, with the cues that its samples' labels give."""
         means = clip.means.double()
         deviations = clip.deviations.double()
-        self._frame_count += len(means)
-        self._feature_sum += means.sum(dim=0)
-        self._gram += means.T @ means
-        self._token_gram += deviations.T @ deviations * (len(means) / len(deviations))
+        frame_count = weight * len(means)
+        weighted_means = weight * means
+
+        self._frame_count += frame_count
+        self._feature_sum += weighted_means.sum(dim=0)
+        self._gram += weighted_means.T @ means
+        self._token_gram += deviations.T @ deviations * (frame_count / len(deviations))
 
         for sample in samples:
             index = self._query_indices[normalize_query(sample.query)]
             cues = frame_cues(events_of(sample), clip.times, clip.duration).double()
-            self._labelled_counts[index] += len(means)
-            self._labelled_sums[index] += means.sum(dim=0)
-            self._cue_sums[index] += cues.sum(dim=1)
-            self._products[index] += cues @ means
+            self._labelled_counts[index] += frame_count
+            self._labelled_sums[index] += weighted_means.sum(dim=0)
+            self._cue_sums[index] += weight * cues.sum(dim=1)
+            self._products[index] += cues @ weighted_means
 
     @property
     def token_length(self) -> float:
@@ -186,39 +191,50 @@ def frequent_queries(samples: Sequence[Sample]) -> list[str]:
     return sorted(frequent, key=counts.__getitem__, reverse=True)[:_MAX_QUERIES]
 
 
+def awaits_alignment(model: Model) -> bool:
+    """Return whether the model has a feature adapter that has not been fitted."""
+    return model.feature_adapter is not None and not model.feature_adapter.is_fitted
+
+
 def align_features(
     models: ModelSet, samples: Sequence[Sample], failures: FailureTracker, seed: int
-) -> bool:
-    """Fit the student's feature adapter, if it has an unfitted one, and return whether it did."""
+) -> None:
+    """Fit the student's feature adapter anew, to the labels and the teacher's checked answers."""
     model = models.trainable_student
     adapter = model.feature_adapter
-    if adapter is None or adapter.is_fitted:
-        return False
+    assert adapter
+    # The regression must see the features as the projector gives them.
+    adapter.down.zero_()
+    adapter.up.zero_()
+    model.weights_changed()
 
-    queries = frequent_queries(samples)
-    labelled = []
-    for sample in samples:
-        if sample.labelled and normalize_query(sample.query) in queries:
-            labelled.append(sample)
+    # The labels choose the queries if they can, so that a student which has learned to read their
+    # cues in its warm-up finds each in the same direction.
+    answered = _labelled_by_teacher(samples)
+    queries = frequent_queries(samples) or frequent_queries(answered)
+    labelled_clips = _clips_for(queries, samples, seed)
+    answered_clips = _clips_for(queries, answered, seed)
 
-    clips = group_by_video(labelled)
-    if len(clips) > _MAX_CLIPS:
-        clips = Random(seed).sample(clips, _MAX_CLIPS)
-    chosen = [sample for clip in clips for sample in clip]
+    # However many the teacher's answers are, together they count no more than the labels.
+    answer_weight = 1.0
+    if 0 < len(labelled_clips) < len(answered_clips):
+        answer_weight = len(labelled_clips) / len(answered_clips)
 
     regression = CueRegression(queries, model.files.width)
-    has_frames = False
-    for clip in run_over_videos("Aligning features", chosen, FeatureWork(models), failures):
-        if clip.results:
-            regression.add(clip.results[0], clip.samples)
-            has_frames = True
-    if not has_frames:
+    clip_count = 0
+    for clips, weight in ((labelled_clips, 1.0), (answered_clips, answer_weight)):
+        chosen = chain.from_iterable(clips)
+        for clip in run_over_videos("Aligning features", chosen, FeatureWork(models), failures):
+            if clip.results:
+                regression.add(clip.results[0], clip.samples, weight)
+                clip_count += 1
+    if not clip_count:
         log.warning(
             "--align-features does nothing, since no query is labelled in %d of the readable "
             "videos that are trained on.",
             _MIN_VIDEOS_PER_QUERY,
         )
-        return False
+        return
 
     # A model that was aligned before must get other directions than those that it already reads.
     direction_seed = Random(f"{seed} {model.files.hash}").getrandbits(63)
@@ -226,8 +242,30 @@ def align_features(
     adapter.down[: len(down)] = down
     adapter.up[:, : len(down)] = up
     model.weights_changed()
-    log.info("Aligned the features with %d queries, on %d clips.", len(queries), len(clips))
-    return True
+    log.info("Aligned the features with %d queries, on %d clips.", len(queries), clip_count)
+
+
+def _labelled_by_teacher(samples: Sequence[Sample]) -> list[Sample]:
+    """Return the unlabelled samples that the teacher passed on, with its answers as labels."""
+    answered = []
+    for sample in samples:
+        spans = sample.verdict.spans
+        if not sample.labelled and sample.verdict.passed and spans is not None:
+            answered.append(replace(sample, spans=spans, absent=not spans))
+    return answered
+
+
+def _clips_for(queries: Sequence[str], samples: Sequence[Sample], seed: int) -> list[VideoSamples]:
+    """Return a limited number of the clips that are labelled for any of the queries."""
+    labelled = []
+    for sample in samples:
+        if sample.labelled and normalize_query(sample.query) in queries:
+            labelled.append(sample)
+
+    clips = group_by_video(labelled)
+    if len(clips) > _MAX_CLIPS:
+        return Random(seed).sample(clips, _MAX_CLIPS)
+    return clips
 
 
 @on_rank0_and_broadcast  # since ranks on different machines may round differently

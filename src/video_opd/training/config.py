@@ -126,6 +126,7 @@ class RunConfig(CommandConfig):
             threshold=self.check.check_threshold,
             label_threshold=self.selection.teacher_threshold,
             experts=self.teachers.experts,
+            teaches_spans=self.resolved_method.needs_teacher_spans,
         )
 
     @property

@@ -15,7 +15,7 @@ from video_opd.distributed.rank0 import on_rank0_and_broadcast
 from video_opd.distributed.videos import shard_batches, sync_bad_videos, token_costs
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.saving import save_model
-from video_opd.training.alignment import align_features
+from video_opd.training.alignment import align_features, awaits_alignment
 from video_opd.training.augmentation import SeededSamples, load_for_step
 from video_opd.training.batches import Round
 from video_opd.training.best_model import BestModelTracker
@@ -94,14 +94,8 @@ class Trainer:
             with world.propagate_errors():
                 if self._best:
                     self._best.begin()
-                # The start has been validated, so the weights that vetting trained can replace it.
-                if checked.warm_weights:
-                    self._optimizer.set_weights(checked.warm_weights)
-                    checked.warm_weights.clear()  # they are as large as the model
-                elif not self._state.step:
-                    seed = self._config.sampling.seed
-                    if align_features(self._models, checked.samples, self._failures, seed):
-                        self._optimizer.restart_average()
+                if not self._state.step:
+                    self._set_starting_weights(checked)
 
                 for round_ in curriculum.rounds():
                     self._train_round(round_)
@@ -120,6 +114,21 @@ class Trainer:
     def _should_stop_early(self) -> bool:
         patience = self._config.validation.patience or math.inf
         return self._state.validations_since_best >= patience
+
+    def _set_starting_weights(self, checked: CheckedRun) -> None:
+        """Replace the start, which has been validated, with the warm and aligned student."""
+        # A run that continues from another keeps that one's alignment.
+        is_to_align = awaits_alignment(self._student)
+
+        if checked.warm_weights:
+            self._optimizer.set_weights(checked.warm_weights)
+            checked.warm_weights.clear()  # they are as large as the model
+
+        # The warm-up aligned it with the labels alone, and now there are the teacher's answers too.
+        if is_to_align:
+            seed = self._config.sampling.seed
+            align_features(self._models, checked.samples, self._failures, seed)
+            self._optimizer.restart_average()
 
     def _train_round(self, round_: Round) -> None:
         """Take the round's remaining steps, with its checks of the student between them."""

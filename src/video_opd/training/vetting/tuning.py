@@ -21,7 +21,7 @@ from video_opd.models.model import Model
 from video_opd.models.tuning import add_feature_adapter, make_trainable
 from video_opd.objectives.imitation import sft
 from video_opd.objectives.method import Method
-from video_opd.training.alignment import align_features
+from video_opd.training.alignment import align_features, awaits_alignment
 from video_opd.training.augmentation import load_for_step, with_seed
 from video_opd.training.batches import Round, split_by_video
 from video_opd.training.completion import complete_labels, has_partial_labels, with_completion
@@ -90,7 +90,8 @@ def fine_tune(
     videos = split_by_video(samples, options.queries_per_video)
     if not videos:
         return
-    align_features(models, samples, failures, seed)
+    if awaits_alignment(models.trainable_student):
+        align_features(models, samples, failures, seed)
 
     # The word in the seed gives the course other random windows than the run's own steps get.
     round_ = Round(videos, course.steps, options.batch_size)

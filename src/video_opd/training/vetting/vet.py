@@ -314,7 +314,7 @@ def _measure(
     models: ModelSet, samples: list[Sample], check: CheckConfig, role: Role
 ) -> list[Answer]:
     """Return the model's answers to labelled samples. It gets no hint, as on unlabelled ones."""
-    checked = checked_answers(models, samples, check.kind, role)
+    checked = checked_answers(models, samples, check, role)
     return _scored(checked, check, sets=models.sets)
 
 
