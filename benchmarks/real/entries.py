@@ -78,7 +78,7 @@ TABLES = {
         _trained("`sft` on small frames", Run("sft-small", "train", 1200, _SMALL)),
         _trained(
             "distilled from `sft` on large frames",
-            Run("distilled-small", "unlabelled", 600, _DISTILLED),
+            Run("distilled-small", "unlabelled", 1200, _DISTILLED),
         ),
     ],
     "The paper's comparison": [

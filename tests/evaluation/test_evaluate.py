@@ -16,6 +16,8 @@ from video_opd.demo.videos import write_video
 from video_opd.engine.session import LocalSession
 from video_opd.evaluation.records import EvalProtocol, Scores
 from video_opd.evaluation.score import score
+from video_opd.grounding.spans import ScoredSpan, Span
+from video_opd.inference import single_span_scan
 from video_opd.models.files import ModelFiles
 from video_opd.utils.errors import UserError
 
@@ -71,6 +73,29 @@ def test_the_scores_file_records_the_protocol(with_two_spans, demo):
     assert protocol["fps"] == 2
     assert protocol["video_tokens"] == 99
     assert {"video-opd", "transformers"} <= protocol["versions"].keys()
+
+
+def test_the_protocol_records_how_windows_were_cut_and_combined(demo):
+    scores = evaluate(demo.student, demo.one, single_span=True, window_stride=1)
+
+    assert scores["protocol"]["single_span"] is True
+    assert scores["protocol"]["window_stride"] == 1
+
+
+@pytest.mark.parametrize(("has_none_label", "iou"), [(False, 1), (True, 0)])
+def test_an_unsure_single_span_is_scored_unless_a_label_says_none(
+    has_none_label, iou, footage, monkeypatch, tmp_path
+):
+    unsure = ScoredSpan(Span(1, 2), 0.1)
+    monkeypatch.setattr(single_span_scan, "best_single_span", lambda votes: unsure)
+    clip = {"video": str(footage.a), "clip_start": 0, "clip_end": 12}
+    rows = [clip | {"query": "the red square", "start": 1, "end": 2}]
+    if has_none_label:
+        rows.append(clip | {"query": "the white square", "spans": []})
+
+    evaluate(footage.model, rows, out=tmp_path, single_span=True)
+
+    assert helpers.read_rows(tmp_path / "predictions.jsonl")[0]["iou"] == iou
 
 
 def test_the_scores_have_the_keys_that_their_types_declare(with_two_spans):

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tiny import edit_network, weights
-from training.runs import assert_same_weights, changed_weights, train_in
+from training.runs import assert_same_weights, changed_weights, train_in, without_labels
 
 from video_opd import load_samples, train
 from video_opd.backends.local import LocalBackend
@@ -158,6 +158,10 @@ def test_of_the_vision_tower_only_the_projector_changes(run, demo):
     assert vision_weights == {"model.visual.merger.linear_fc2.weight"}
 
 
+def test_the_model_card_says_that_the_projector_was_fitted(run):
+    assert "--align-features" in (run.model / "README.md").read_text()
+
+
 def test_peft_merges_the_saved_adapter_into_the_saved_weights(run, demo, load):
     start, saved = load(demo.student, run.model)
 
@@ -196,13 +200,6 @@ def projector(folder):
     return weights(folder)["model.visual.merger.linear_fc2.weight"]
 
 
-@pytest.fixture(scope="module")
-def unlabelled(demo):
-    """Return the rows of the demo's test videos, without their labels."""
-    rows = helpers.read_rows(demo.test)
-    return [{"video": row["video"], "query": row["query"]} for row in rows]
-
-
 def test_vetting_aligns_both_models_and_then_the_student_with_the_teachers_answers(
     job, demo, tmp_path
 ):
@@ -219,9 +216,8 @@ def test_vetting_aligns_both_models_and_then_the_student_with_the_teachers_answe
     assert (teacher, again) == (student, student + 1)
 
 
-def test_with_no_labels_the_teachers_checked_answers_align_the_student(
-    job, demo, unlabelled, tmp_path
-):
+def test_with_no_labels_the_teachers_checked_answers_align_the_student(job, demo, tmp_path):
+    unlabelled = without_labels(helpers.read_rows(demo.test))
     data = helpers.write_rows(tmp_path / "data.jsonl", unlabelled)
     mixed = {"method": "mixed", "teacher": demo.teacher, "teacher_check": "none", "steps": 1}
 

@@ -66,6 +66,32 @@ def test_a_teacher_that_answers_with_sets_teaches_its_none_by_default(demo, foot
     assert [answer.text for answer in answers] == ["none"]
 
 
+def test_with_a_single_span_windows_learn_their_parts_of_the_teachers_vote(demo, footage, tmp_path):
+    row = {"video": str(footage.a), "query": "the red square", "clip_start": 0, "clip_end": 16}
+    job = {"student": demo.student, "teacher": footage.model, "method": "mixed", "data": [row]}
+    windows = {"window": 8, "window_stride": 2, "single_span": True}
+
+    with recorded_answers() as answers:
+        run = train_in(tmp_path / "run", job, **windows, steps=1, batch_size=5)
+
+    in_order = sorted(answers, key=lambda answer: answer.sample.clip)
+    # The square is shown from 0.3 to 3.7 s, and this teacher answers in whole seconds.
+    assert [answer.text for answer in in_order] == ["0-4", "0-2", "none", "none", "none"]
+    assert run.teacher_check["teacher_passes"] == 5
+
+
+@pytest.mark.parametrize(("stride", "starts"), [(0.01, [0, 0.5, 1, 1.5, 2]), (100, [0, 2])])
+def test_a_training_stride_lies_between_one_frame_and_half_a_window(stride, starts, demo, tmp_path):
+    row = {"video": str(demo.video), "query": "x", "start": 2, "end": 4}
+    row |= {"clip_start": 0, "clip_end": 6}
+    job = {"student": demo.student, "method": "sft", "data": [row], "steps": 1, "batch_size": 9}
+
+    with recorded_answers() as answers:
+        train_in(tmp_path / "run", job, window=4, window_stride=stride, fps=2)
+
+    assert sorted(answer.sample.clip.start for answer in answers) == starts
+
+
 def test_rows_are_kept_apart_on_request(train_sft, rows_of_occurrences):
     run, answers = train_sft(rows_of_occurrences, sets=True, join_rows=False)
     assert answers == ["1-2", "3-4", "5-6"]

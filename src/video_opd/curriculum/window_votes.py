@@ -134,8 +134,8 @@ def voted_answers(
         # The event is known to happen, so a model that finds it nowhere has missed it.
         support = best.confidence if best else 0.0
         for sample, vote in windows:
-            spans = _part_inside(vote.window, best.span) if best else None
-            answers.append(CheckedAnswer(sample, spans, dict.fromkeys(checks, support)))
+            part = _part_inside(vote.window, best.span) if best else None
+            answers.append(CheckedAnswer(sample, part, dict.fromkeys(checks, support)))
     return VotedAnswers(answers, passes)
 
 

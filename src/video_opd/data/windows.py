@@ -42,7 +42,6 @@ def tile_windows(duration: float, window: float) -> list[Span]:
 def overlapping_windows(duration: float, window: float, stride: float) -> list[Span]:
     """Return the windows that start at each multiple of the stride, and fit into the video."""
     # The last one is not moved to end with the video, so that all windows share their frames.
-    stride = min(stride, window / 2)
     window_count = math.floor((duration - window) / stride + 1e-6) + 1
     return [_window_at(index * stride, window) for index in range(window_count)]
 

@@ -32,7 +32,7 @@ def disk_gb(job: Job, steps: int) -> float:
 def gpu_hours(job: Job, gpu: GpuSpec, work: Workload) -> float:
     """Return the hours that the run's arithmetic takes, shared among the job's GPUs.
 
-    This leaves out loading, validation, exchanges between the GPUs, and waiting for frames.
+    This leaves out loading, validation, alignment, exchanges between GPUs, and waiting for frames.
     """
     # All times are in seconds for one video. With several teachers, the slowest counts.
     teacher_prefill = 0.0
