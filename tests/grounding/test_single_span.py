@@ -39,6 +39,25 @@ def test_a_weak_span_is_given_with_its_low_confidence():
     assert best_single_span(votes) == ScoredSpan(Span(2, 3), 0.2)
 
 
+def test_a_second_place_with_as_much_support_halves_the_confidence():
+    votes = [vote((0, 4), (0, 2, 1)), vote((2, 6), (5, 6, 1)), vote((4, 8), (5, 6, 1))]
+
+    assert best_single_span(votes) == ScoredSpan(Span(0, 2), 0.5)
+
+
+def test_answers_that_stay_put_in_their_windows_halve_the_confidence():
+    ends = [3, 3.5, 3, 3.5, 3]
+    votes = [vote((start, start + 4), (start, start + end, 1)) for start, end in enumerate(ends)]
+
+    assert best_single_span(votes).confidence < 0.5
+
+
+def test_an_event_that_fills_most_of_a_short_video_keeps_its_confidence():
+    votes = [vote((0, 2), (1, 2, 1)), vote((1, 3), (1, 3, 1)), vote((2, 4), (2, 3.5, 1))]
+
+    assert best_single_span(votes) == ScoredSpan(Span(1, 3.5), 1.0)
+
+
 def test_an_edge_lies_where_half_of_the_answers_end():
     answers = [(1, end, 0.2) for end in (2, 3, 4, 5, 9)]
 

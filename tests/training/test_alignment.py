@@ -250,6 +250,22 @@ def test_a_second_alignment_owes_nothing_to_the_first(load, demo):
     assert torch.equal(twice, adapter_after(*load(demo.student), labelled))
 
 
+def test_a_second_alignment_keeps_each_querys_directions(load, demo):
+    labelled = load_samples(demo.test)
+    first_query, *_ = frequent_queries(labelled)
+    without_first = [sample for sample in labelled if sample.query != first_query]
+    (once,) = load(demo.student)
+    (twice,) = load(demo.student)
+
+    cues = adapter_after(once, labelled)
+    refitted_cues = adapter_after(twice, labelled, without_first)
+
+    directions = (once.feature_adapter.up[:, 3:6], twice.feature_adapter.up[:, 3:6])
+    assert torch.cosine_similarity(*directions, dim=0).min() > 0.99
+    assert torch.cosine_similarity(cues[3:6], refitted_cues[3:6]).min() > 0.5
+    assert not refitted_cues[:3].any()
+
+
 def test_answers_that_failed_the_check_do_not_align(load, demo):
     labelled = load_samples(demo.test)
 

@@ -66,7 +66,7 @@ def test_a_teacher_that_answers_with_sets_teaches_its_none_by_default(demo, foot
     assert [answer.text for answer in answers] == ["none"]
 
 
-def test_with_a_single_span_windows_learn_their_parts_of_the_teachers_vote(demo, footage, tmp_path):
+def test_with_a_single_span_windows_learn_their_parts_of_a_teachers_search(demo, footage, tmp_path):
     row = {"video": str(footage.a), "query": "the red square", "clip_start": 0, "clip_end": 16}
     job = {"student": demo.student, "teacher": footage.model, "method": "mixed", "data": [row]}
     windows = {"window": 8, "window_stride": 2, "single_span": True}
@@ -77,7 +77,7 @@ def test_with_a_single_span_windows_learn_their_parts_of_the_teachers_vote(demo,
     in_order = sorted(answers, key=lambda answer: answer.sample.clip)
     # The square is shown from 0.3 to 3.7 s, and this teacher answers in whole seconds.
     assert [answer.text for answer in in_order] == ["0-4", "0-2", "none", "none", "none"]
-    assert run.teacher_check["teacher_passes"] == 5
+    assert run.teacher_check["samples"] == 1
 
 
 @pytest.mark.parametrize(("stride", "starts"), [(0.01, [0, 0.5, 1, 1.5, 2]), (100, [0, 2])])

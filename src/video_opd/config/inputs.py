@@ -72,6 +72,13 @@ class InputSpec(Settings):
     single_span: bool = False  # whether a search gives only its best span
     describe_prompt: str = DESCRIBE_PROMPT
 
+    def training_stride(self, window: float) -> float:
+        """Return the stride, kept between one frame and half a window, or 0 if there is none."""
+        if not self.window_stride:
+            return 0.0
+        at_least_a_frame = max(self.window_stride, 1 / self.fps)
+        return min(at_least_a_frame, window / 2)
+
     def to_json(self) -> JsonObject:
         """Return the spec as a model's video_opd.json holds it."""
         omitted = self._at_default(*OMITTED_AT_DEFAULT, *_NOT_IN_CACHE_KEY)
@@ -194,8 +201,8 @@ class InputOptions(Settings, title="Video and prompt"):
     )
     single_span: bool | None = Field(
         default=None,
-        description="In a search, give each query only its best span, for events that happen "
-        "once. Default: the model's own, else off.",
+        description="For events that happen once: a search gives only its best span, and mixed "
+        "labels whole videos by such a search. Default: the model's own, else off.",
     )
     describe_prompt: str | None = Field(
         default=None,

@@ -71,7 +71,7 @@ def run_selection(config: SelectConfig, rows: list[Sample]) -> SelectionReport:
                 samples,
                 durations,
                 sets=student.spec.sets,
-                stride=student.spec.window_stride,
+                stride=student.spec.training_stride(window),
             )
 
         # Too small a pool is refused here, before the models load.

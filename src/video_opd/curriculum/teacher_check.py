@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from video_opd.backends.protocols import Backend
 from video_opd.curriculum.check_report import CheckReport, StudentCheckReport
@@ -18,9 +19,10 @@ from video_opd.curriculum.verdicts import (
     judge,
     summarize,
 )
-from video_opd.curriculum.window_votes import split_off_voters, voted_answers
+from video_opd.curriculum.whole_videos import WholeVideoSearch, checks_whole_videos, whole_videos
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, Spans, TeacherVerdict, group_by_video
+from video_opd.data.windows import part_in_window
 from video_opd.distributed.videos import shared_durations
 from video_opd.grounding.spans import spans_from_json
 from video_opd.inference.checks import CHECKS, Check
@@ -29,7 +31,7 @@ from video_opd.inference.loaded_video import LoadedVideo, load_video
 from video_opd.inference.model_set import ModelSet, Role
 from video_opd.inference.prediction import Prediction
 from video_opd.inference.predictor import Predictor
-from video_opd.inference.runner import run_over_videos
+from video_opd.inference.runner import VideoWork, run_over_videos
 from video_opd.storage.cache import ResultCache
 from video_opd.utils.files import JsonObject
 
@@ -83,6 +85,27 @@ class TeacherCheck:
         return [answers[sample.key] for sample in samples]
 
 
+@dataclass(frozen=True)
+class TeacherSearch:
+    """The `VideoWork` that takes the place of `TeacherCheck` for whole videos."""
+
+    models: ModelSet
+    config: CheckConfig
+
+    def load(self, samples: Sequence[Sample]) -> Any:
+        """Return what a search needs of the samples' video."""
+        return self._search.load(samples)
+
+    def run(self, samples: Sequence[Sample], video: Any) -> list[CheckedAnswer]:
+        """Return each sample's checked answer."""
+        predictions = self._search.run(samples, video)
+        return [_checked_answer(prediction, self._search.checks) for prediction in predictions]
+
+    @property
+    def _search(self) -> WholeVideoSearch:
+        return WholeVideoSearch(self.models, CHECKS[self.config.kind], "teacher")
+
+
 @dataclass
 class CheckCache:
     """The `SampleCache` of the teacher check.
@@ -134,6 +157,9 @@ class CheckCache:
             sets = self.models.sets
             # The thresholds are left out. They apply to the stored scores, so they can change.
             settings = [teacher.cache_settings(), NUM_RESAMPLES, teacher.api_url, hint, sets]
+            if checks_whole_videos(self.models, self.config):
+                # A search's spans depend on its windows, and on whether sampled answers vote.
+                settings += [teacher.prompt_builder.spec.all_settings(), self.config.kind]
             cache = ResultCache.for_settings(self.folder, "teacher_check", settings)
             self._caches[teacher, hint] = cache
         return self._caches[teacher, hint]
@@ -157,10 +183,12 @@ def check_teacher(
     """
     started = time.perf_counter()
     config = replace(config, hinted=bool(models.hint), sets=models.sets)
+    searches = checks_whole_videos(models, config)
+    judged_samples = whole_videos(samples) if searches else samples
 
     askable = []
     judgements = []
-    for sample in samples:
+    for sample in judged_samples:
         if not sample.path or sample.problem or not models.has_teacher(sample):
             continue
 
@@ -172,22 +200,30 @@ def check_teacher(
     if not supervises_labelled:
         askable = _unlabelled_and_audit(models, askable, config, served_audit)
 
-    answers, teacher_passes = _ask_teacher(
-        models, askable, config, cache_folder, failures, overruling
-    )
+    answers = []
+    teacher_passes = 0
+    work = TeacherSearch(models, config) if searches else TeacherCheck(models, config)
+    cache = CheckCache(models, config, cache_folder)
+    for video in run_over_videos("Checking the teacher", askable, work, failures, cache):
+        teacher_passes += video.passes.teacher
+        for answer in video.results:
+            # The cache holds the teacher's own spans, since a correction belongs to one run.
+            spans = overruling.corrected(answer.sample, answer.spans)
+            answers.append(replace(answer, spans=spans))
     judgements = judge(answers, config) + judgements
 
     # The audited labels show how well the check works, and are not in the pass rate.
-    deciding = []
-    for judgement in judgements:
-        if supervises_labelled or not judgement.sample.labelled:
-            deciding.append(judgement)
+    deciding = judgements
+    if not supervises_labelled:
+        deciding = [judgement for judgement in judgements if not judgement.sample.labelled]
 
     report = summarize(deciding, judgements, config)
     report["teacher_passes"] = teacher_passes
     report["seconds"] = round(time.perf_counter() - started, 3)
 
-    checked = _with_verdicts(samples, judgements, supervises_labelled=supervises_labelled)
+    checked = _with_verdicts(judged_samples, judgements, supervises_labelled=supervises_labelled)
+    if searches:
+        checked = _with_verdicts_of_videos(samples, checked)
     return CheckedSamples(checked, report)
 
 
@@ -197,14 +233,11 @@ def check_student(
     """Return the student's own answers that pass the teacher's check."""
     started = time.perf_counter()
     checks = CHECKS[config.kind]
-    predictor = Predictor(models, checks, sets=models.sets)
+    work, asked = _work_and_samples(models, samples, config, "student")
 
-    voters, others = split_off_voters(models, samples, config)
-    voted = voted_answers(models, voters, config, "student", failures)
-    answers = voted.answers
-    student_passes = voted.passes
-
-    for video in run_over_videos("Checking the student", others, predictor, failures):
+    answers = []
+    student_passes = 0
+    for video in run_over_videos("Checking the student", asked, work, failures):
         student_passes += video.passes.student
         for prediction in video.results:
             # A span beyond the video's end must never become a label, however consistent.
@@ -215,6 +248,8 @@ def check_student(
     for judgement in judge(answers, replace(config, sets=models.sets)):
         if judgement.passed:
             spans[judgement.sample.key] = judgement.spans or ()
+    if checks_whole_videos(models, config):
+        spans = _spans_by_window(samples, spans)
 
     report = StudentCheckReport(
         samples=len(samples),
@@ -230,13 +265,11 @@ def checked_answers(
 ) -> list[CheckedAnswer]:
     """Return one model's answers with no hint and no cache. Their samples get their durations."""
     checks = CHECKS[config.kind]
-    predictor = Predictor(models, checks, role, sets=models.sets)
-    failures = FailureTracker(group_by_video(samples))
+    work, asked = _work_and_samples(models, samples, config, role)
+    failures = FailureTracker(group_by_video(asked))
 
-    voters, others = split_off_voters(models, samples, config)
-    answers = voted_answers(models, voters, config, role, failures).answers
-
-    for video in run_over_videos(f"Measuring the {role}", others, predictor, failures):
+    answers = []
+    for video in run_over_videos(f"Measuring the {role}", asked, work, failures):
         for prediction in video.results:
             sample = replace(prediction.sample, duration=prediction.duration)
             answer = _checked_answer(prediction, checks)
@@ -254,10 +287,8 @@ def cached_answers(
     failures = FailureTracker(group_by_video(samples))
     durations = shared_durations(samples)
 
-    voters, others = split_off_voters(models, samples, config)
-    answers = voted_answers(models, voters, config, "teacher", failures, cache_folder).answers
-
-    for video in run_over_videos("Measuring the teacher", others, work, failures, cache):
+    answers = []
+    for video in run_over_videos("Measuring the teacher", samples, work, failures, cache):
         for answer in video.results:
             duration = durations.get(answer.sample.clip_id)
             sample = replace(answer.sample, duration=duration)
@@ -265,40 +296,25 @@ def cached_answers(
     return answers
 
 
-def _ask_teacher(
-    models: ModelSet,
-    samples: Sequence[Sample],
-    config: CheckConfig,
-    cache_folder: Path,
-    failures: FailureTracker,
-    overruling: Overruling,
-) -> tuple[list[CheckedAnswer], int]:
-    """Return the teacher's corrected answers, and its number of passes over videos."""
-    voters, others = split_off_voters(models, samples, config)
-    voted = voted_answers(models, voters, config, "teacher", failures, cache_folder)
-    passes = voted.passes
-
-    answers = []
-    for answer in voted.answers:
-        # A vote's none means that the event is elsewhere, so it is never doubted.
-        spans = answer.spans
-        if spans:
-            spans = overruling.corrected(answer.sample, spans)
-        answers.append(replace(answer, spans=spans))
-
-    work = TeacherCheck(models, config)
-    cache = CheckCache(models, config, cache_folder)
-    for video in run_over_videos("Checking the teacher", others, work, failures, cache):
-        passes += video.passes.teacher
-        for answer in video.results:
-            # The cache holds the teacher's own spans, since a correction belongs to one run.
-            spans = overruling.corrected(answer.sample, answer.spans)
-            answers.append(replace(answer, spans=spans))
-    return answers, passes
+def _work_and_samples(
+    models: ModelSet, samples: Sequence[Sample], config: CheckConfig, role: Role
+) -> tuple[VideoWork[Prediction], Sequence[Sample]]:
+    """Return how a model is asked with no hint, and whether about the windows or their videos."""
+    checks = CHECKS[config.kind]
+    if checks_whole_videos(models, config):
+        return WholeVideoSearch(models, checks, role), whole_videos(samples)
+    return Predictor(models, checks, role, sets=models.sets), samples
 
 
 def _checked_answer(prediction: Prediction, checks: Sequence[Check]) -> CheckedAnswer:
     """Return a prediction's spans, with its score in each of these checks."""
+    if prediction.searched:
+        # Its windows have checked each other, but the event may lie in footage that none showed.
+        score = 0.0 if prediction.unread else prediction.confidence
+        return CheckedAnswer(
+            prediction.sample, prediction.answer_spans, dict.fromkeys(checks, score)
+        )
+
     scores: dict[Check, float | None] = {}
     if "agreement" in checks:
         scores["agreement"] = prediction.checks.agreement
@@ -349,3 +365,25 @@ def _with_verdicts(
         verdict = verdicts.get(sample.key, default)
         checked.append(replace(sample, verdict=verdict))
     return checked
+
+
+def _with_verdicts_of_videos(windows: Sequence[Sample], videos: Sequence[Sample]) -> list[Sample]:
+    """Return each window with its whole video's verdict, and its own part of the answer."""
+    verdicts = {video.key: video.verdict for video in videos}
+
+    checked = []
+    for window in windows:
+        verdict = verdicts[window.whole.key]
+        part = part_in_window(window, verdict.spans)
+        checked.append(replace(window, verdict=replace(verdict, spans=part)))
+    return checked
+
+
+def _spans_by_window(windows: Sequence[Sample], by_video: dict[str, Spans]) -> dict[str, Spans]:
+    """Return each window's part of its whole video's spans. Both are keyed by their samples."""
+    by_window = {}
+    for window in windows:
+        part = part_in_window(window, by_video.get(window.whole.key))
+        if part is not None:
+            by_window[window.key] = part
+    return by_window

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -142,7 +142,7 @@ class Sample:
     clip_file: str = ""  # the clip's own name, where a set also ships it as a file
 
     # What training has added
-    window_of: str = ""  # if its clip is a window, the `clip_id` of what that was cut from
+    cut_from: "Sample | None" = field(default=None, compare=False, repr=False)  # if it is a window
     verdict: TeacherVerdict = _UNCHECKED
     pseudo_label: Spans | None = None  # the student's answer, where the teacher failed its check
 
@@ -150,6 +150,11 @@ class Sample:
     def line(self) -> int:
         """The line of its row in the annotation file."""
         return self.location.line
+
+    @property
+    def whole(self) -> "Sample":
+        """The sample that it was cut from if it is a window, and otherwise itself."""
+        return self.cut_from or self
 
     @property
     def labelled(self) -> bool:

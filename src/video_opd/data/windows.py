@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from video_opd.data.filters import merge_rows, valid_and_invalid
-from video_opd.data.samples import Sample, VideoSamples, group_by_video
+from video_opd.data.samples import Sample, Spans, VideoSamples, group_by_video
 from video_opd.grounding.sets import merge_spans
 from video_opd.grounding.spans import Span, intersection, overlaps_any
 
@@ -118,7 +118,7 @@ def window_samples(
 
         # Unjoined, one row of a query would call a window empty that holds another row's span.
         valid, invalid = valid_and_invalid(group)
-        rows = merge_rows(valid)
+        rows = [replace(row, cut_from=row) for row in merge_rows(valid)]
         samples_by_window = [seen_through(tile, rows) for tile in tiles]
         for window_group in _subsample_empty_windows(samples_by_window):
             windowed += window_group
@@ -203,10 +203,24 @@ def seen_through(window: Span, samples: Sequence[Sample]) -> VideoSamples:
             spans=tuple(spans),
             absent=sample.labelled and not (spans or sample.partial),
             best_of=1,
-            window_of=sample.clip_id,
         )
         windowed.append(windowed_sample)
     return windowed
+
+
+def part_in_window(sample: Sample, spans: Spans | None) -> Spans | None:
+    """Return what a window shows of an answer about its whole video, in the window's time.
+
+    Like a label, the answer gives None where the window's edge leaves only a sliver of it.
+    """
+    whole = sample.cut_from
+    if whole is None or spans is None:
+        return spans
+
+    assert sample.clip
+    clip_start = whole.clip.start if whole.clip else 0.0
+    pieces = _label_inside(sample.clip.shifted(-clip_start), replace(whole, spans=spans, best_of=1))
+    return None if pieces is None else tuple(pieces)
 
 
 def _label_inside(window: Span, sample: Sample) -> list[Span] | None:

@@ -13,11 +13,22 @@ def best_single_span(votes: Sequence[WindowVote]) -> ScoredSpan | None:
     """Return the best span with its mean support, or None if no window has any.
 
     A span's confidence is its share of its window's vote. A moment's support is the mean, over the
-    windows that see it, of the shares that cover it.
+    windows that see it, of the shares that cover it. A span with a rival keeps half of its support.
     """
     if not any(vote.spans for vote in votes):
         return None
 
+    span, support = _best_supported(votes)
+    assert support is not None
+    if _ignores_video(votes):
+        return ScoredSpan(span, 0.0)
+    if _has_rival(votes, span, support):
+        return ScoredSpan(span, round(support / 2, 3))
+    return ScoredSpan(span, support)
+
+
+def _best_supported(votes: Sequence[WindowVote]) -> ScoredSpan:
+    """Return the stretch that most exceeds half of the highest support, with its mean support."""
     # Segment i runs from edges[i] to edges[i + 1].
     edges = segment_edges(votes)
     support = _support(votes, edges)
@@ -28,11 +39,32 @@ def best_single_span(votes: Sequence[WindowVote]) -> ScoredSpan | None:
     first, last = _best_run(gains)
 
     span = Span(float(edges[first]), float(edges[last]))
-    if _ignores_video(votes):
-        return ScoredSpan(span, 0.0)
+    mean_support = np.average(support[first:last], weights=lengths[first:last])
+    return ScoredSpan(span, round(float(mean_support), 3))
 
-    confidence = np.average(support[first:last], weights=lengths[first:last])
-    return ScoredSpan(span, round(float(confidence), 3))
+
+def _has_rival(votes: Sequence[WindowVote], span: Span, span_support: float) -> bool:
+    """Return whether another moment, or a fixed place in every window, has the span's support."""
+    edges = segment_edges(votes)
+    is_outside = (edges[:-1] < span.start) | (edges[1:] > span.end)
+    support_outside = _support(votes, edges)[is_outside].round(3)
+    if (support_outside >= span_support).any():
+        return True
+
+    # The answers of a model that hardly looks agree best when the windows are laid on each other.
+    _, fixed_support = _best_supported([_in_own_time(vote) for vote in votes])
+    return len(votes) > 1 and (fixed_support or 0.0) >= span_support
+
+
+def _in_own_time(vote: WindowVote) -> WindowVote:
+    """Return the vote with its times counted from its window's start."""
+
+    def from_start(span: Span) -> Span:
+        start, end = span.shifted(-vote.window.start)
+        return Span(round(start, 3), round(end, 3))
+
+    spans = [ScoredSpan(from_start(span), share) for span, share in vote.spans]
+    return WindowVote(from_start(vote.window), spans)
 
 
 def _ignores_video(votes: Sequence[WindowVote]) -> bool:
@@ -40,9 +72,8 @@ def _ignores_video(votes: Sequence[WindowVote]) -> bool:
     likeliest_spans = set()
     for vote in votes:
         shares: dict[Span, float] = defaultdict(float)
-        for span, share in vote.spans:
-            start, end = span.shifted(-vote.window.start)
-            shares[Span(round(start, 3), round(end, 3))] += share or 0.0
+        for span, share in _in_own_time(vote).spans:
+            shares[span] += share or 0.0
         likeliest_spans.add(max(shares, key=shares.__getitem__, default=None))
     return len(votes) > 1 and len(likeliest_spans) == 1
 

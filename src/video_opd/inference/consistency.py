@@ -75,7 +75,7 @@ def answer_with_confidence(
 
 
 def pooled_answers(
-    video: LoadedVideo, samples: Sequence[Sample], role: Role = "student", *, is_sampled: bool
+    video: LoadedVideo, samples: Sequence[Sample], *, is_sampled: bool
 ) -> list[Prediction]:
     """Return the spans of each sample's greedy and sampled answers, each with its answer's share.
 
@@ -84,7 +84,7 @@ def pooled_answers(
     num_resamples = NUM_RESAMPLES if is_sampled else 0
 
     predictions = []
-    for generations in _generate(video, samples, role, num_resamples):
+    for generations in _generate(video, samples, "student", num_resamples):
         scored_spans = []
         for generation in generations:
             spans = parse_answer(generation.finished_text, sets=True) or ()

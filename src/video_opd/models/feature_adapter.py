@@ -22,6 +22,8 @@ class FeatureAdapter(nn.Module):
         self.down = nn.Parameter(torch.zeros(RANK, width, device=device), requires_grad=False)
         self.up = nn.Parameter(torch.zeros(width, RANK, device=device), requires_grad=False)
 
+        self.queries: list[str] = []  # that its rows were fitted for, if that was in this process
+
         self._bias = torch.zeros(width, device=device)
         if projector.bias is not None:
             self._bias += projector.bias

@@ -134,14 +134,14 @@ class CueRegression:
         return float(squares / self._frame_count) ** 0.5
 
     def solve(self) -> Tensor:
-        """Return the weights of each cue that the features predict, for a mean square of 1."""
+        """Return each cue's weights, for a mean square of 1. A cue that says nothing gets zeros."""
         # Σ (cue − its mean) · features, as cues × width
         mean_cues = self._cue_sums / self._labelled_counts.clamp(min=1)[:, None]
         centred = self._products - mean_cues[:, :, None] * self._labelled_sums[:, None, :]
         covariances = centred.flatten(0, 1)
         # A cue that never varies, such as the start of an event that fills its clip, says nothing.
         is_varying = (mean_cues > 0) & (mean_cues < 1)
-        covariances = covariances[is_varying.flatten()]
+        covariances[~is_varying.flatten()] = 0
 
         # weights = covariances · (XᵀX + token penalty · DᵀD + ridge · I)⁻¹, where X holds the
         # frames' means and D the tokens' deviations from them. The language model reads single
@@ -153,7 +153,8 @@ class CueRegression:
 
         mean_squares = ((weights @ self._gram) * weights).sum(dim=1) / self._frame_count
         is_predicted = mean_squares > 0
-        return (weights[is_predicted] / mean_squares[is_predicted, None].sqrt()).float()
+        weights[is_predicted] /= mean_squares[is_predicted, None].sqrt()
+        return weights.float()
 
 
 def frame_cues(events: Sequence[Span], times: Tensor, duration: float) -> Tensor:
@@ -208,10 +209,9 @@ def align_features(
     adapter.up.zero_()
     model.weights_changed()
 
-    # The labels choose the queries if they can, so that a student which has learned to read their
-    # cues in its warm-up finds each in the same direction.
+    # A second fit keeps the queries, since the warm student has learned where each one's cues lie.
     answered = _labelled_by_teacher(samples)
-    queries = frequent_queries(samples) or frequent_queries(answered)
+    queries = adapter.queries or frequent_queries(samples) or frequent_queries(answered)
     labelled_clips = _clips_for(queries, samples, seed)
     answered_clips = _clips_for(queries, answered, seed)
 
@@ -241,6 +241,7 @@ def align_features(
     down, up = _adapter_weights(regression, direction_seed)
     adapter.down[: len(down)] = down
     adapter.up[:, : len(down)] = up
+    adapter.queries = queries
     model.weights_changed()
     log.info("Aligned the features with %d queries, on %d clips.", len(queries), clip_count)
 
@@ -277,5 +278,6 @@ def _adapter_weights(regression: CueRegression, seed: int) -> tuple[Tensor, Tens
     generator = torch.Generator().manual_seed(seed)
     directions = torch.randn(width, cue_count, generator=generator)
     directions /= directions.norm(dim=0)
-    length = _CUE_STRENGTH * regression.token_length / max(cue_count, 1) ** 0.5
+    used_count = int(down.any(dim=1).sum())
+    length = _CUE_STRENGTH * regression.token_length / max(used_count, 1) ** 0.5
     return down, directions * length

@@ -99,12 +99,7 @@ class PreparedRun:
         covers_events = began.covers_events if began else True
         cut = partial(split_into_windows, window, sets=sets, covers_events=covers_events)
 
-        # As in a search, a stride lies between one frame and half a window.
-        spec = self.student.spec
-        stride = 0.0
-        if spec.window_stride:
-            at_least_a_frame = max(spec.window_stride, 1 / spec.fps)
-            stride = min(at_least_a_frame, window / 2)
+        stride = self.student.spec.training_stride(window)
         samples = cut(self.samples, durations, stride=stride)
         if not samples:
             raise UserError(

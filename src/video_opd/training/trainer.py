@@ -128,7 +128,8 @@ class Trainer:
         if is_to_align:
             seed = self._config.sampling.seed
             align_features(self._models, checked.samples, self._failures, seed)
-            self._optimizer.restart_average()
+            if not awaits_alignment(self._student):  # it finds nothing if no query is frequent
+                self._optimizer.restart_average()
 
     def _train_round(self, round_: Round) -> None:
         """Take the round's remaining steps, with its checks of the student between them."""

@@ -18,6 +18,7 @@ from video_opd.curriculum.check_report import VettedTeacher, VettingReport
 from video_opd.curriculum.score_cache import scores_folder
 from video_opd.curriculum.teacher_check import cached_answers, checked_answers
 from video_opd.curriculum.verdicts import CheckConfig, CheckedAnswer, Overruling
+from video_opd.curriculum.whole_videos import checks_whole_videos, whole_videos
 from video_opd.data.failures import FailureTracker
 from video_opd.data.filters import valid_and_invalid
 from video_opd.data.samples import Sample, Spans, group_by_video, normalize_query
@@ -172,13 +173,16 @@ def warm_up_student(
     config = labels.course.config
     assert config.optimizer.learning_rate
 
-    # The student is measured on all its answers, so they need no consistency check.
-    no_check = replace(config.check_config, kind="none")
+    # The student is measured on all its answers, so they need no consistency check. But in a
+    # search the check's sampled answers vote, and the student must have them as the teacher does.
+    check = config.check_config
+    if not checks_whole_videos(models, check):
+        check = replace(check, kind="none")
 
     # Its weights are put back, since the first validation is of the model that the user gave.
     with optimizer.trial():
         fine_tune(models, optimizer, config.optimizer.learning_rate, labels.course, failures)
-        answers = _measure(models, labels.audit, no_check, "student")
+        answers = _measure(models, labels.audit, check, "student")
         weights = optimizer.copy_weights()
 
     steps = labels.course.steps
@@ -210,7 +214,8 @@ def vet_teachers(
     # Reading durations opens every video, so it is done only if offsets need them.
     remedies = {verdict.remedy for verdict in vetting.verdicts.values()}
     if "corrected" in remedies:
-        vetting.durations = shared_durations(samples)
+        searches = checks_whole_videos(models, labels.course.config.check_config)
+        vetting.durations = shared_durations(whole_videos(samples) if searches else samples)
     vetting.seconds = round(student.seconds + time.perf_counter() - started, 3)
     return vetting
 
