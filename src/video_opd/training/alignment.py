@@ -199,8 +199,11 @@ def awaits_alignment(model: Model) -> bool:
 
 def align_features(
     models: ModelSet, samples: Sequence[Sample], failures: FailureTracker, seed: int
-) -> None:
-    """Fit the student's feature adapter anew, to the labels and the teacher's checked answers."""
+) -> bool:
+    """Fit the student's feature adapter anew, and return whether there was anything to fit it to.
+
+    It learns from the labels and from the teacher's checked answers.
+    """
     model = models.trainable_student
     adapter = model.feature_adapter
     assert adapter
@@ -234,7 +237,7 @@ def align_features(
             "videos that are trained on.",
             _MIN_VIDEOS_PER_QUERY,
         )
-        return
+        return False
 
     # A model that was aligned before must get other directions than those that it already reads.
     direction_seed = Random(f"{seed} {model.files.hash}").getrandbits(63)
@@ -244,6 +247,7 @@ def align_features(
     adapter.queries = queries
     model.weights_changed()
     log.info("Aligned the features with %d queries, on %d clips.", len(queries), clip_count)
+    return True
 
 
 def _labelled_by_teacher(samples: Sequence[Sample]) -> list[Sample]:

@@ -127,8 +127,7 @@ class Trainer:
         # The warm-up aligned it with the labels alone, and now there are the teacher's answers too.
         if is_to_align:
             seed = self._config.sampling.seed
-            align_features(self._models, checked.samples, self._failures, seed)
-            if not awaits_alignment(self._student):  # it finds nothing if no query is frequent
+            if align_features(self._models, checked.samples, self._failures, seed):
                 self._optimizer.restart_average()
 
     def _train_round(self, round_: Round) -> None:
