@@ -64,12 +64,24 @@ class VettedTeacher(TypedDict):
     helps: bool
 
 
+class VettedProbe(TypedDict):
+    """What the labels showed of one query's linear probe. Scores are mIoU in percent."""
+
+    query: str
+    audit_samples: int
+    miou: float
+    rival_miou: float  # of the best of the teachers and the student, on the same samples
+    helps: bool
+
+
 class VettingReport(TypedDict):
     """What the labels showed of a run's teachers."""
 
     teachers: list[VettedTeacher]
     warm_up_steps: int
     seconds: float
+    probes: NotRequired[list[VettedProbe]]
+    probe_labels: NotRequired[int]  # the unlabelled queries that those answer in a teacher's place
 
 
 class CheckReport(PassRate):
@@ -101,10 +113,12 @@ def describe_check(report: CheckReport) -> str:
     if "vetting" in report:
         for teacher in report["vetting"]["teachers"]:
             sentences.append(describe_vetting(teacher))
+        sentences += describe_probes(report["vetting"])
 
     passed = report["passed"]
     total = report["samples"]
-    sentences.append(f"The teacher passed its check on {passed:,} of {total:,} queries.")
+    if total or not probe_label_count(report):
+        sentences.append(f"The teacher passed its check on {passed:,} of {total:,} queries.")
     for reason, count in report["failed"].items():
         sentences.append(f"On {count:,} of them, {FAILURE_REASONS[reason]}.")
 
@@ -120,6 +134,28 @@ def describe_check(report: CheckReport) -> str:
         if 2 * wrong > labelled:
             sentences.append("Try it with ground, or take another.")
     return " ".join(sentences)
+
+
+def probe_label_count(report: CheckReport) -> int:
+    """Return how many unlabelled queries a linear probe answers in a teacher's place."""
+    if "vetting" not in report:
+        return 0
+    return report["vetting"].get("probe_labels", 0)
+
+
+def describe_probes(vetting: VettingReport) -> list[str]:
+    """Return a sentence for each linear probe that beat the models, and one for their labels."""
+    sentences = []
+    for probe in vetting.get("probes", []):
+        if probe["helps"]:
+            sentences.append(
+                f"For {quote_names([probe['query']])}, a linear probe scores {probe['miou']:.1f} "
+                f"mIoU where the best model scores {probe['rival_miou']:.1f}."
+            )
+    if sentences:
+        count = vetting["probe_labels"]
+        sentences.append(f"So a probe takes the teacher's place on {count:,} unlabelled queries.")
+    return sentences
 
 
 def describe_vetting(teacher: VettedTeacher) -> str:

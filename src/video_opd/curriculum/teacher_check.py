@@ -19,7 +19,12 @@ from video_opd.curriculum.verdicts import (
     judge,
     summarize,
 )
-from video_opd.curriculum.whole_videos import WholeVideoSearch, checks_whole_videos, whole_videos
+from video_opd.curriculum.whole_videos import (
+    WholeVideoSearch,
+    checks_whole_videos,
+    whole_videos,
+    with_verdicts_of_videos,
+)
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, Spans, TeacherVerdict, group_by_video
 from video_opd.data.windows import part_in_window
@@ -223,7 +228,7 @@ def check_teacher(
 
     checked = _with_verdicts(judged_samples, judgements, supervises_labelled=supervises_labelled)
     if searches:
-        checked = _with_verdicts_of_videos(samples, checked)
+        checked = with_verdicts_of_videos(samples, checked)
     return CheckedSamples(checked, report)
 
 
@@ -338,8 +343,8 @@ def _unlabelled_and_audit(
         elif not is_served(models, sample):
             labelled_samples.append(sample)
 
-    # With no consistency check, there is nothing to audit.
-    if not CHECKS[config.kind]:
+    # With no consistency check, or no answer that it would decide on, there is nothing to audit.
+    if not CHECKS[config.kind] or not chosen:
         return chosen
 
     # The audited videos are spread evenly, since a file's first rows are often of one kind.
@@ -364,18 +369,6 @@ def _with_verdicts(
         default = TeacherVerdict(passed=sample.labelled and not supervises_labelled)
         verdict = verdicts.get(sample.key, default)
         checked.append(replace(sample, verdict=verdict))
-    return checked
-
-
-def _with_verdicts_of_videos(windows: Sequence[Sample], videos: Sequence[Sample]) -> list[Sample]:
-    """Return each window with its whole video's verdict, and its own part of the answer."""
-    verdicts = {video.key: video.verdict for video in videos}
-
-    checked = []
-    for window in windows:
-        verdict = verdicts[window.whole.key]
-        part = part_in_window(window, verdict.spans)
-        checked.append(replace(window, verdict=replace(verdict, spans=part)))
     return checked
 
 

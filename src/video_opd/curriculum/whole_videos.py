@@ -14,6 +14,7 @@ from video_opd.backends.protocols import Backend, StudentBackend
 from video_opd.config.values import is_url
 from video_opd.curriculum.verdicts import CheckConfig
 from video_opd.data.samples import Sample
+from video_opd.data.windows import part_in_window
 from video_opd.inference.checks import Check
 from video_opd.inference.loaded_video import PassCounts
 from video_opd.inference.model_set import ModelSet, Role
@@ -36,6 +37,18 @@ def whole_videos(samples: Sequence[Sample]) -> list[Sample]:
     for sample in samples:
         by_key[sample.whole.key] = sample.whole
     return list(by_key.values())
+
+
+def with_verdicts_of_videos(windows: Sequence[Sample], videos: Sequence[Sample]) -> list[Sample]:
+    """Return each window with its whole video's verdict, and its own part of the answer."""
+    verdicts = {video.key: video.verdict for video in videos}
+
+    checked = []
+    for window in windows:
+        verdict = verdicts[window.whole.key]
+        part = part_in_window(window, verdict.spans)
+        checked.append(replace(window, verdict=replace(verdict, spans=part)))
+    return checked
 
 
 class _UnopenedVideo:

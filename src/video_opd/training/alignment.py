@@ -51,6 +51,7 @@ class ClipFeatures:
     deviations: Tensor  # tokens × width, of some tokens from their frame's mean
     times: Tensor  # frames
     duration: float
+    is_whole: bool = True  # whether all its footage could be read
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,14 @@ class FeatureWork:
         sampled = torch.randperm(tokens.shape[1], generator=generator)[:_SAMPLED_TOKENS]
         deviations = tokens[:, sampled] - means[:, None]
 
-        frame_times = torch.tensor(video.videos[self.models.student].times)
+        footage = video.videos[self.models.student]
+        frame_times = torch.tensor(footage.times)
         group_size = model.prompt_builder.geometry.temporal_patch_size
         times = torch.stack([group.mean() for group in frame_times.split(group_size)])
-        return [ClipFeatures(means, deviations.flatten(0, 1), times, video.duration)] * len(samples)
+
+        is_whole = not footage.unread
+        clip = ClipFeatures(means, deviations.flatten(0, 1), times, video.duration, is_whole)
+        return [clip] * len(samples)
 
 
 class CueRegression:

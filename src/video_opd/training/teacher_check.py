@@ -7,7 +7,7 @@ from typing import cast
 
 from torch import Tensor
 
-from video_opd.curriculum.check_report import CheckReport, describe_check
+from video_opd.curriculum.check_report import CheckReport, describe_check, probe_label_count
 from video_opd.curriculum.score_cache import scores_folder
 from video_opd.curriculum.served_teachers import (
     ServedLabels,
@@ -104,7 +104,8 @@ def check_run(
 
         student = warm_up_student(models, optimizer, labels, failures)
         vetting = vet_teachers(models, run.samples, labels, student, failures)
-        checked = _check(run, models, failures, vetting, served)
+        probed = vetting.probe_labels.labelled_windows(run.samples)
+        checked = _check(run, models, failures, vetting, served, probed)
         # A student that has taken steps must not be set back to the end of its warm-up.
         checked = replace(checked, warm_weights=None if step else student.weights)
 
@@ -153,13 +154,18 @@ def _check(
     failures: FailureTracker,
     overruling: Overruling,
     served: ServedLabels,
+    probed: Sequence[Sample] = (),
 ) -> CheckedRun:
-    """Return the samples with the teacher's verdicts, and raise if none can be trained on."""
+    """Return the samples with their verdicts, and raise if none can be trained on.
+
+    The teacher is not asked about those that are `probed`, which have their verdicts already.
+    """
     config = run.config
     method = config.resolved_method
+    judged = {sample.key: sample for sample in probed}
     checked = check_teacher(
         models,
-        run.samples,
+        [sample for sample in run.samples if sample.key not in judged],
         config.check_config,
         scores_folder(config.selection.score_cache, config.job.out),
         failures,
@@ -168,19 +174,24 @@ def _check(
         served_audit=served.audit,
     )
 
-    found_samples = [sample for sample in checked.samples if sample.path]
+    for sample in checked.samples:
+        judged[sample.key] = sample
+    samples = [judged[sample.key] for sample in run.samples]
+
+    found_samples = [sample for sample in samples if sample.path]
     if not method.supervises_any(found_samples):
         raise UserError(
             f"{describe_check(checked.report)} Nothing is left to learn from. "
             "Try the teacher and its prompt with ground."
         )
-    return CheckedRun(checked.samples, checked.report)
+    return CheckedRun(samples, checked.report)
 
 
 def _store(checked: CheckedRun, folder: RunFolder) -> None:
     """Log the report, and store it with every sample's verdict."""
     assert checked.report
-    level = logging.INFO if checked.report["passed"] else logging.WARNING
+    has_answers = checked.report["passed"] or probe_label_count(checked.report)
+    level = logging.INFO if has_answers else logging.WARNING
     log.log(level, "%s", describe_check(checked.report))
 
     verdicts = {}

@@ -9,7 +9,7 @@ from video_opd.data.samples import Sample, normalize_query
 from video_opd.grounding.spans import Span
 from video_opd.training.completion import MIN_RECALL
 
-_MIN_SAMPLES_PER_QUERY = 4
+MIN_SAMPLES_PER_QUERY = 4
 # In IoU. One query's few samples are noisy, so a teacher must be clearly worse to lose that query.
 _QUERY_MARGIN = 0.1
 
@@ -105,7 +105,7 @@ def _missed_queries(answers: Sequence[Answer]) -> list[str]:
 
 
 def _is_clear_loss(gains: Sequence[float]) -> bool:
-    return len(gains) >= _MIN_SAMPLES_PER_QUERY and fmean(gains) < -_QUERY_MARGIN
+    return len(gains) >= MIN_SAMPLES_PER_QUERY and fmean(gains) < -_QUERY_MARGIN
 
 
 def _finds_events(answers: Sequence[Answer]) -> bool:

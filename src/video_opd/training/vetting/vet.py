@@ -33,6 +33,7 @@ from video_opd.training.config import RunConfig
 from video_opd.training.optimizer import Optimizer
 from video_opd.training.vetting.comparison import Answer, Comparison, compare, mean_iou
 from video_opd.training.vetting.correction import Offsets, fit_offsets
+from video_opd.training.vetting.probe_labels import ProbeLabels, Prober
 from video_opd.training.vetting.tuning import Course, fine_tune, tune_teacher, undo_tuning
 
 # The audit is the labelled samples that the models are measured on, and never fine-tuned on.
@@ -69,11 +70,13 @@ class VettingVerdict:
     remedy: str | None  # "fine-tuned" or "corrected", if that did no harm
     offsets: Offsets
     comparison: Comparison
+    answers: list[Answer]  # to the audit, after the remedy
 
     def to_json(self) -> VettedTeacher:
         """Return the verdict as a run's summary holds it."""
         # The comparison's fields stand beside the verdict's own, in one flat object.
-        fields = asdict(self)
+        fields = asdict(replace(self, answers=[]))
+        del fields["answers"]
         comparison = fields.pop("comparison")
         return cast(VettedTeacher, fields | comparison | {"helps": self.comparison.helps})
 
@@ -87,6 +90,7 @@ class Vetting(Overruling):
     verdicts: dict[Backend, VettingVerdict] = field(default_factory=dict)
     # Of the clips, by their ids. Only a teacher with offsets needs them, to keep its spans inside.
     durations: dict[str, float] = field(default_factory=dict)
+    probe_labels: ProbeLabels = field(default_factory=ProbeLabels)
     seconds: float = 0.0
 
     def rules_out(self, sample: Sample) -> bool:
@@ -114,7 +118,13 @@ class Vetting(Overruling):
     def to_json(self) -> VettingReport:
         """Return what was found, as a run's summary holds it."""
         teachers = [verdict.to_json() for verdict in self.verdicts.values()]
-        return {"teachers": teachers, "warm_up_steps": self.warm_up_steps, "seconds": self.seconds}
+        report = VettingReport(
+            teachers=teachers, warm_up_steps=self.warm_up_steps, seconds=self.seconds
+        )
+        if self.probe_labels.probes:
+            report["probes"] = self.probe_labels.probes
+            report["probe_labels"] = len(self.probe_labels.spans)
+        return report
 
     def _verdict(self, sample: Sample) -> VettingVerdict | None:
         if not self.models.has_teacher(sample):
@@ -211,10 +221,16 @@ def vet_teachers(
         own_labels = LabelSplit(replace(labels.course, samples=course_samples), audit)
         vetting.verdicts[teacher] = _vet(teacher, models, own_labels, student.answers, failures)
 
+    searches = checks_whole_videos(models, labels.course.config.check_config)
+    if searches and models.trainable_student.feature_adapter:
+        rivals = [student.answers]
+        for verdict in vetting.verdicts.values():
+            rivals.append(verdict.answers)
+        vetting.probe_labels = Prober(models).label(samples, labels.course.samples, rivals)
+
     # Reading durations opens every video, so it is done only if offsets need them.
     remedies = {verdict.remedy for verdict in vetting.verdicts.values()}
     if "corrected" in remedies:
-        searches = checks_whole_videos(models, labels.course.config.check_config)
         vetting.durations = shared_durations(whole_videos(samples) if searches else samples)
     vetting.seconds = round(student.seconds + time.perf_counter() - started, 3)
     return vetting
@@ -300,6 +316,7 @@ def _vet(
         remedy=remedy,
         offsets=offsets,
         comparison=compare(after, student_answers),
+        answers=after,
     )
 
 
