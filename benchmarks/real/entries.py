@@ -32,11 +32,15 @@ def _trained(title: str, run: Run) -> Entry:
 
 
 _STUDENT = read_config(Path(RECIPE))["student"]
-_SMALL_FRAMES = read_config(Path("fewer-tokens"))
 _SFT_ALL = Run("sft", "train", 1200)
 _SFT_QUARTER = Run("sft-quarter", "quarter", 600)
-_SMALL = {"frame_size": int(_SMALL_FRAMES["frame_size"])}
-_DISTILLED = _SMALL | {"method": _SMALL_FRAMES["method"], "student": _SFT_ALL, "teacher": _SFT_ALL}
+
+_FROM_SFT: Settings = {"method": "mixed", "student": _SFT_ALL, "teacher": _SFT_ALL}
+_SMALL: Settings = {"frame_size": int(read_config(Path("fewer-tokens"))["frame_size"])}
+_POOLING_RECIPE = read_config(Path("pooled-tokens"))
+_POOLED: Settings = {"pooled_tokens": int(_POOLING_RECIPE["pooled_tokens"])}
+# Pooling keeps the cues that its start was aligned with, so that recipe does not align again.
+_AS_POOLING_RECIPE = {"learning_rate": _POOLING_RECIPE["learning_rate"], "align_features": False}
 
 
 def _in_the_papers_setting(name: str, title: str, **changes: object) -> Entry:
@@ -78,7 +82,12 @@ TABLES = {
         _trained("`sft` on small frames", Run("sft-small", "train", 1200, _SMALL)),
         _trained(
             "distilled from `sft` on large frames",
-            Run("distilled-small", "unlabelled", 1200, _DISTILLED),
+            Run("distilled-small", "unlabelled", 1200, _FROM_SFT | _SMALL),
+        ),
+        _trained("`sft` on pooled tokens", Run("sft-pooled", "train", 1200, _POOLED)),
+        _trained(
+            "distilled from `sft` on all tokens",
+            Run("distilled-pooled", "unlabelled", 1200, _FROM_SFT | _POOLED | _AS_POOLING_RECIPE),
         ),
     ],
     "The paper's comparison": [
@@ -105,6 +114,8 @@ DIFFERENCES = [
     ("self-training", "sft-quarter-long"),
     ("distilled-small", "sft"),
     ("distilled-small", "sft-small"),
+    ("distilled-pooled", "sft"),
+    ("distilled-pooled", "sft-pooled"),
     ("opd-exact", "grpo"),
     ("opd-sampled", "grpo"),
     ("opd-exact", "op-rkd"),

@@ -58,6 +58,11 @@ class ServedFiles(ModelFiles):
                 "name, or a folder with all its files but the weights, with --model-files."
             ) from error
 
+        if self.pooling > 1:
+            raise UserError(
+                "--pooled-tokens cannot change a served model. Serve one that was trained with it."
+            )
+
         self.name = public_url(url)
         self._warn_of_differences(served_location)
 

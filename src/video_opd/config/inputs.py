@@ -30,6 +30,7 @@ OMITTED_AT_DEFAULT = (
     "strip_full_stop",
     "min_frame_tokens",
     "frame_size",
+    "pooled_tokens",
     "subsecond_times",
 )
 # These are left out in the same way, and change only how windows are cut and combined.
@@ -63,6 +64,7 @@ class InputSpec(Settings):
     max_frame_tokens: int = Field(default=768, gt=0)
     min_frame_tokens: int = Field(default=MIN_FRAME_TOKENS, gt=0, le=2**14)
     frame_size: int | None = Field(default=None, gt=0, le=MAX_FRAME_SIZE)  # of the longer side
+    pooled_tokens: int | None = Field(default=None, gt=0)  # the most that a frame is pooled to
     subsecond_times: bool = False  # for a model whose own prompt gives frames whole seconds
     max_new_tokens: int = Field(default=64, gt=0)
     thinking: bool = False
@@ -172,6 +174,12 @@ class InputOptions(Settings, title="Video and prompt"):
         le=MAX_FRAME_SIZE,
         description="Pixels along a frame's longer side. "
         "Default: the model's own, else what the token budget allows.",
+    )
+    pooled_tokens: int | None = Field(
+        default=None,
+        gt=0,
+        description="Average SmolVLM2's neighbouring tokens until a frame has at most this many. "
+        "A teacher's are not pooled. Default: no pooling.",
     )
     subsecond_times: bool | None = Field(
         default=None,

@@ -165,9 +165,10 @@ class TeacherOptions(Settings, title="Teachers"):
         if self.teacher_system_prompt is not None:
             changes["system_prompt"] = self.teacher_system_prompt
 
-        # A teacher that was trained at one size is poor at another, so the student's size and
-        # style of timestamps must not override those that it stores.
+        # A teacher that was trained at one size is poor at another, so the student's size, pooling
+        # and style of timestamps must not override those that it stores.
         changes["frame_size"] = self.teacher_frame_size
+        changes["pooled_tokens"] = None
         changes["subsecond_times"] = None
         if self.teacher_frame_size:
             # A frame size cannot be given together with limits on a frame's tokens.

@@ -84,6 +84,7 @@ class EvalProtocol(TypedDict):
     max_frame_tokens: int
     min_frame_tokens: NotRequired[int]
     frame_size: NotRequired[int]
+    pooled_tokens: NotRequired[int]
     subsecond_times: NotRequired[bool]
     window_stride: NotRequired[float]
     single_span: NotRequired[bool]

@@ -13,8 +13,9 @@ from video_opd.config.inputs import InputSpec
 from video_opd.config.model import ModelOptions
 from video_opd.config.profiles import NO_PROFILE, RESTRICTIONS_KEY, Profile, find_profile
 from video_opd.data.plan import ModelLimits
-from video_opd.models.families import family_of
+from video_opd.models.families import family_of, smolvlm
 from video_opd.models.loading import ModelLoader
+from video_opd.models.pooling import as_stock_model, pooling_factor
 from video_opd.models.repairs import repair_chat, repair_network
 from video_opd.models.saved_processor import processor_as_trained
 from video_opd.processing.model_info import ModelInfo
@@ -79,7 +80,7 @@ class ModelFiles:
             base_spec = self.profile.own_spec(sets=options.inputs.sets)
             self.spec = self.profile.spec(options.inputs)
         else:
-            base_spec = trained_spec or fallback or InputSpec()
+            base_spec = trained_spec or _unpooled(fallback or InputSpec())
             self.spec = base_spec.overridden_by(options.inputs)
 
         # A profile's window only says what fits the budget, so it does not count as its own.
@@ -94,6 +95,7 @@ class ModelFiles:
         self.family = family_of(self.config)
         if self.family and self.spec.frame_size:
             self.family.set_frame_size(self.processor, self.config, self.spec.frame_size)
+        self.pooling = self._set_pooling()  # the side of a square of tokens that become one
         # Any other model ignores the setting, so it must not reach cache keys or a saved spec.
         if self.spec.subsecond_times and not self.rounds_times:
             self.spec = self.spec.model_copy(update={"subsecond_times": False})
@@ -175,14 +177,15 @@ class ModelFiles:
     @property
     def saved_spec(self) -> InputSpec:
         """The spec to store with the trained model."""
-        is_window_chosen = bool(self.training_window) or self.spec.window == 0
+        spec = _unpooled(self.spec)  # since the saved weights pool by themselves
+        is_window_chosen = bool(self.training_window) or spec.window == 0
         if is_window_chosen or not self.longest_video:
-            return self.spec
+            return spec
 
         # The window is then the longest video that the model has ever been trained on.
-        earlier_window = self.spec.window or _MIN_WINDOW_SECONDS
+        earlier_window = spec.window or _MIN_WINDOW_SECONDS
         window = max(earlier_window, round(self.longest_video, 3))
-        return self.spec.model_copy(update={"window": window})
+        return spec.model_copy(update={"window": window})
 
     @property
     def unused_settings(self) -> list[str]:
@@ -194,6 +197,8 @@ class ModelFiles:
         # Only a known family's processor can be set to another fixed size.
         if not takes_any_size and not self.family:
             names.append("frame_size")
+        if self.family is not smolvlm:
+            names.append("pooled_tokens")
         if not self.rounds_times:
             names.append("subsecond_times")
         return self._overrides.non_default(*names)
@@ -232,7 +237,8 @@ class ModelFiles:
         # refuses to save. So it saves a bare configuration, and the real one is written over that.
         network.generation_config = GenerationConfig(eos_token_id=ends)
         try:
-            network.save_pretrained(folder, state_dict=weights)
+            with as_stock_model(network.config, weights, self.pooling) as stock_weights:
+                network.save_pretrained(folder, state_dict=stock_weights)
         finally:
             network.generation_config = generation_config
         generation_config.to_json_file(folder / _GENERATION_FILE)
@@ -244,6 +250,17 @@ class ModelFiles:
         if self.restrictions:
             stored_spec[RESTRICTIONS_KEY] = self.restrictions
         INPUT_SPEC.write(folder / SPEC_FILE, stored_spec)
+
+    def _set_pooling(self) -> int:
+        """Make the processor leave room for the pooled tokens only, and return the factor."""
+        factor = 1
+        if self.family is smolvlm and self.spec.pooled_tokens:
+            factor = pooling_factor(self.processor.image_seq_len, self.spec.pooled_tokens)
+            self.processor.image_seq_len //= factor**2
+        # A setting that changes nothing must not reach cache keys.
+        if factor == 1:
+            self.spec = _unpooled(self.spec)
+        return factor
 
     def _stored_spec(self) -> JsonObject:
         """Return the content of the file that a model that we trained has, or else {}."""
@@ -271,6 +288,10 @@ class ModelFiles:
             if token is not None and token not in end_tokens:
                 end_tokens.append(token)
         return end_tokens
+
+
+def _unpooled(spec: InputSpec) -> InputSpec:
+    return spec.model_copy(update={"pooled_tokens": None})
 
 
 def _parse_spec(stored_spec: JsonObject, name: str) -> InputSpec | None:

@@ -160,4 +160,4 @@ def _patches_per_token(files: ModelFiles) -> int:
     side = getattr(files.config, "scale_factor", None)
     if not side:
         side = getattr(files.processor.video_processor, "merge_size", 1)
-    return side**2
+    return (side * files.pooling) ** 2

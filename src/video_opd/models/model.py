@@ -19,6 +19,7 @@ from video_opd.models.feature_adapter import FeatureAdapter
 from video_opd.models.feature_cache import EncodeGroups, FeatureCache, fingerprint
 from video_opd.models.files import ModelFiles
 from video_opd.models.kernels import kernels_for
+from video_opd.models.pooling import pool, pool_in_forward
 from video_opd.models.repairs import allow_forward_override, embed_patches_linearly
 from video_opd.models.stock_linear_attention import use_torch_kernels
 from video_opd.processing.frame_processor import ModelInputs
@@ -70,6 +71,9 @@ class Model:
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.dtype, self.device)
         self.network = self._load_network()
+        self._pooling = source.pooling
+        if self._pooling > 1:
+            pool_in_forward(self.network, self._pooling)
         if placement.bits and self.has_experts:
             log.warning(
                 "--teacher-bits leaves the experts of %s as they are, and so saves little. "
@@ -164,6 +168,8 @@ class Model:
         """
         assert self.family
         features = self._unadapted_features(prefix, known)
+        if self._pooling > 1:
+            features = pool(features, self._pooling)
         if self.feature_adapter:
             features = features.contiguous()
             embeddings = self.family.levels(features)[0]

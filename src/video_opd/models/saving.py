@@ -82,7 +82,8 @@ def _projector_name(model: Model) -> str:
 
 def _save_adapter(model: Model, weights: dict[str, Tensor], folder: Path) -> None:
     """Write the LoRA alone in peft's format, if the model has one."""
-    if not hasattr(model.network, "peft_config"):
+    # A LoRA cannot give its base the pooling that it was trained with.
+    if not hasattr(model.network, "peft_config") or model.files.pooling > 1:
         return
 
     lora_weights = {}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from video_opd.curriculum.candidates import SelectionReport
-from video_opd.curriculum.check_report import CheckReport, describe_vetting
+from video_opd.curriculum.check_report import CheckReport, describe_probes, describe_vetting
 from video_opd.objectives.presets import describe_loss
 from video_opd.report.charts import selection_scatter, training_curves
 from video_opd.report.sources import StoredRun
@@ -61,7 +61,7 @@ class RunSection:
 
     # "Where was the teacher trusted?"
     check: CheckReport | None
-    vetting_findings: list[str]  # one for each teacher
+    vetting_findings: list[str]  # on each teacher, and on the probes that beat them
 
     # "What did TVDF keep and drop?"
     selections: list[SelectionReport]  # one for each round
@@ -78,6 +78,7 @@ def run_section(run: StoredRun) -> RunSection:
     if check and "vetting" in check:
         for teacher in check["vetting"]["teachers"]:
             vetting_findings.append(describe_vetting(teacher))
+        vetting_findings += describe_probes(check["vetting"])
     elif check and check["check"] == "none":
         # The teacher only answered in advance, so there is no verdict to show.
         check = None

@@ -88,7 +88,8 @@ def encode(network: Any, prefix: Prefix, groups: list[int], kernels: Kernels) ->
     tower, connector = vision(network)
 
     def encode_batch(pixels: Tensor) -> Tensor:
-        return connector(tower(pixels).last_hidden_state)
+        # Calling `forward` skips the plain path's pooling, which here comes after the cache.
+        return connector.forward(tower(pixels).last_hidden_state)
 
     frames = prefix.inputs["pixel_values"][0]  # frames × 3 × height × width
     frame_indices = to_device(groups, frames.device)
