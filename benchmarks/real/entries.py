@@ -33,7 +33,7 @@ def _trained(title: str, run: Run) -> Entry:
 
 _STUDENT = read_config(Path(RECIPE))["student"]
 _SFT_ALL = Run("sft", "train", 1200)
-_SFT_QUARTER = Run("sft-quarter", "quarter", 600)
+_SFT_BRIEF = Run("sft-brief", "train", 200)
 
 _FROM_SFT: Settings = {"method": "mixed", "student": _SFT_ALL, "teacher": _SFT_ALL}
 _SMALL: Settings = {"frame_size": int(read_config(Path("fewer-tokens"))["frame_size"])}
@@ -46,9 +46,10 @@ _AS_POOLING_RECIPE = {"learning_rate": _POOLING_RECIPE["learning_rate"], "align_
 def _in_the_papers_setting(name: str, title: str, **changes: object) -> Entry:
     """Return an entry in the paper's setting.
 
-    Its student already answers in the format, and its teacher has had four times the labels.
+    Its student already answers in the format, and its teacher has had six times the steps. Both
+    have the same aligned features, so they differ only in what these methods train.
     """
-    models: Settings = {"student": _SFT_QUARTER}
+    models: Settings = {"student": _SFT_BRIEF, "align_features": False}
     if changes.get("method") != "grpo":
         models["teacher"] = _SFT_ALL
     return _trained(title, Run(name, "train", 192, models | changes, learning_rates=(5e-5, 2e-4)))
@@ -67,7 +68,7 @@ TABLES = {
     "A quarter of the labels": [
         _baseline("pixels-quarter", "pixel regression", pixel_regression, "quarter"),
         _baseline("siglip-quarter", "SigLIP 2 with a head", siglip_head, "quarter"),
-        _trained("`sft`, for 600 steps", _SFT_QUARTER),
+        _trained("`sft`, for 600 steps", Run("sft-quarter", "quarter", 600)),
         _trained("`sft`, for 1,200 steps", Run("sft-quarter-long", "quarter", 1200)),
         _trained(
             "`mixed`, from SmolVLM2-500M",
@@ -91,6 +92,7 @@ TABLES = {
         ),
     ],
     "The paper's comparison": [
+        _trained("the student: `sft` for 200 steps", _SFT_BRIEF),
         _in_the_papers_setting("opd-exact", "`opd`, exact", method="opd"),
         _in_the_papers_setting("opd-sampled", "`opd`, sampled", method="opd", estimator="sampled"),
         _in_the_papers_setting("grpo", "`grpo`", method="grpo"),
@@ -116,6 +118,7 @@ DIFFERENCES = [
     ("distilled-small", "sft-small"),
     ("distilled-pooled", "sft"),
     ("distilled-pooled", "sft-pooled"),
+    ("opd-exact", "sft-brief"),
     ("opd-exact", "grpo"),
     ("opd-sampled", "grpo"),
     ("opd-exact", "op-rkd"),

@@ -166,6 +166,12 @@ def test_model_files_take_the_place_of_the_servers_folder(server, ground, demo, 
     assert "--no-mm-device-do-normalize" in caplog.text
 
 
+def test_a_served_model_cannot_be_pooled(server, ground, random_model):
+    served = ground(server.url, "--model-files", random_model("smolvlm"), "--pooled-tokens", 1)
+
+    assert "cannot change a served model" in served.err
+
+
 def test_model_files_log_a_warning_for_a_local_model(ground, demo):
     assert "not served: model_files" in ground(demo.teacher, "--model-files", demo.teacher).err
 

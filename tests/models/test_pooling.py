@@ -46,6 +46,11 @@ def test_the_squares_are_the_smallest_that_tile_the_frame(tokens, limit, factor)
     assert pooling_factor(tokens, limit) == factor
 
 
+def test_a_frame_that_can_only_pool_to_far_fewer_tokens_is_refused():
+    with pytest.raises(UserError, match="or --pooled-tokens 1"):
+        pooling_factor(49, 16)
+
+
 def test_a_token_is_averaged_with_its_neighbours_beside_and_below():
     four_by_four = torch.arange(16.0).reshape(1, 16, 1)
 
@@ -109,6 +114,10 @@ def test_pooling_changes_the_key_of_stored_answers_only_if_it_changes_the_tokens
     assert key(pooled_tokens=16) == key()
 
 
+def test_the_keys_of_stored_searches_do_not_name_a_pooling_that_is_off(smolvlm):
+    assert "pooled_tokens" not in files_of(smolvlm).spec.all_settings()
+
+
 def test_a_dry_run_counts_the_towers_work_on_every_patch(smolvlm):
     whole = Footprint.of(files_of(smolvlm, **FRAMES))
     pooled = Footprint.of(files_of(smolvlm, **POOLED))
@@ -126,7 +135,7 @@ def test_another_family_says_that_it_does_not_pool(demo, load, caplog):
 @pytest.fixture(scope="module")
 def job(smolvlm, demo):
     training = {"method": "sft", "lora_rank": 2, "schedule": "constant", "steps": 2}
-    return {"student": smolvlm, "data": demo.one, **training, **POOLED}
+    return {"student": smolvlm, "data": demo.one, "max_new_tokens": 2, **training, **POOLED}
 
 
 @pytest.fixture(scope="module")

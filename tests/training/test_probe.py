@@ -2,20 +2,24 @@
 
 from dataclasses import replace
 from itertools import combinations
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scripted import sample_of, write_video
 from training.runs import recorded_answers, train_in
 
 from video_opd import write_report
 from video_opd.backends.local import LocalBackend
+from video_opd.data.samples import ReviewDecision
 from video_opd.grounding.spans import Span
 from video_opd.inference.model_set import ModelSet
 from video_opd.models.tuning import add_feature_adapter
 from video_opd.training.alignment import ClipFeatures
-from video_opd.training.vetting.comparison import Answer
+from video_opd.training.vetting import probe_labels
+from video_opd.training.vetting.comparison import Answer, Comparison
 from video_opd.training.vetting.probe import LabelledClip, Probe, best_span
 from video_opd.training.vetting.probe_labels import Prober
 
@@ -100,15 +104,16 @@ def label(red, load, demo):
     """Return a function that probes the unlabelled video, against models with these IoUs."""
     (model,) = load(demo.student, max_frames=20)
     add_feature_adapter(model)
-    prober = Prober(ModelSet(LocalBackend(model)))
+    backend = LocalBackend(model)
+    prober = Prober(ModelSet(backend, experts={"expert": backend}))
 
-    def label(ious=(0.5,), *, audit=AUDIT, more_labels=(), **changes):
-        rivals = []
+    def label(ious=(0.5,), *, audit=AUDIT, more_labels=(), held_out=(), more_rivals=(), **changes):
+        rivals = list(more_rivals)
         for iou in ious:
             rivals.append([Answer(red[colours], None, iou) for colours in audit])
         course = [red[colours] for colours in COURSE] + list(more_labels)
         unlabelled = replace(red[UNLABELLED], spans=(), **changes)
-        return prober.label([*course, unlabelled], course, rivals)
+        return prober.label([*course, unlabelled], held_out, course, rivals)
 
     return label
 
@@ -137,10 +142,49 @@ def test_a_query_that_may_be_absent_or_repeat_gets_no_probe(other, label, red):
     unusual = replace(red[AUDIT[0]], **{"spans": ()} | other)
 
     assert not label(more_labels=[unusual]).probes
+    assert not label(held_out=[unusual]).probes
 
 
-def test_a_probe_does_not_repeat_a_span_that_a_person_rejected(label):
+def test_a_rejected_span_costs_a_probe_only_that_span(label, red):
+    rejection = {"spans": (), "absent": True, "decision": ReviewDecision.REJECTED}
+    stretch = replace(red[UNLABELLED], clip=Span(0, 2), **rejection)
+
+    assert label(more_labels=[stretch], ruled_out=(Span(0, 2),)).spans
     assert not label(ruled_out=(Span(4, 7),)).spans
+
+
+def test_a_probe_must_beat_an_expert_on_that_experts_own_samples(label, red):
+    # The probe misses these labels, and would still lead on all eight samples together.
+    missed = [replace(red[colours], spans=(Span(7, 8),), route="expert") for colours in AUDIT]
+    expert = [Answer(sample, None, 0.1) for sample in missed]
+
+    assert not label(ious=(0.1,), more_rivals=[expert]).spans
+
+
+def test_a_probe_does_not_replace_an_expert_that_was_not_measured(label):
+    assert not label(route="expert").spans
+
+
+def test_a_probe_learns_from_a_limited_number_of_frames(label, monkeypatch):
+    monkeypatch.setattr(probe_labels, "_MAX_FRAMES", 40)
+
+    with mock.patch.object(Probe, "fit", wraps=Probe.fit) as fit:
+        label()
+
+    (clips,) = fit.call_args.args
+    assert len(clips) == 2  # of 16 frames each
+
+
+def test_a_video_that_cannot_all_be_read_is_left_to_the_teacher(label, tmp_path):
+    for index in range(16):
+        Image.new("RGB", (64, 64), (255 * (index > 8), 0, 0)).save(tmp_path / f"{index:02}.png")
+    frames = {"video": "frames", "path": tmp_path, "frame_rate": 2}
+    assert label(**frames).spans
+
+    for index in range(2, 7):
+        (tmp_path / f"{index:02}.png").write_bytes(b"damaged")
+
+    assert not label(**frames).spans
 
 
 def test_a_video_that_is_too_long_for_one_pass_is_left_to_the_teacher(label, tmp_path):
@@ -208,14 +252,13 @@ def test_each_window_learns_its_part_of_the_probes_span(run_and_answers):
     assert second == pytest.approx((2, 5), abs=0.5)
 
 
-def test_the_log_and_the_report_credit_the_probe_and_not_the_teacher(run_and_answers, tmp_path):
+def test_the_log_and_the_report_credit_the_probe_and_not_the_teacher(run_and_answers):
     run, _ = run_and_answers
-    write_report(run.out, out=tmp_path / "report.html")
 
     assert run.teacher_check["samples"] == 0
     assert "place on 1 unlabelled queries" in run.log
     assert "passed its check" not in run.log
-    assert "place on 1 unlabelled queries" in (tmp_path / "report.html").read_text()
+    assert "place on 1 unlabelled queries" in write_report(run.out).read_text()
 
 
 def test_a_resumed_run_keeps_the_probes_spans_without_probing_again(run_and_answers, job, tmp_path):
@@ -227,3 +270,11 @@ def test_a_resumed_run_keeps_the_probes_spans_without_probing_again(run_and_answ
         train_in(copied.out, job, steps=2)
 
     assert targets_of_unlabelled_windows(later_answers) == targets_of_unlabelled_windows(answers)
+
+
+def test_a_probes_labels_can_be_selected(job, tmp_path):
+    # With no teacher that helps, a run would not select at all.
+    with mock.patch.object(Comparison, "helps", new=True):
+        run = train_in(tmp_path / "run", job, select=1)
+
+    assert "Chose 1 of 2 samples" in run.log

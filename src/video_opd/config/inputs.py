@@ -24,7 +24,8 @@ _THINKING_TOKENS = 1024
 _MAX_SET_TOKENS = 256
 
 # These settings are left out of stored files and cache keys while they have their defaults. So a
-# new setting belongs here or below, or adding it would change the key of every stored result.
+# new setting belongs here or below, and among those that `all_settings` leaves out. Otherwise,
+# adding it would change the key of every stored result.
 OMITTED_AT_DEFAULT = (
     "system_prompt",
     "strip_full_stop",
@@ -88,7 +89,7 @@ class InputSpec(Settings):
 
     def all_settings(self) -> CacheSettings:
         """Return every setting, for the key of a result that may come from a search."""
-        return self.model_dump(exclude=self._at_default(*SEARCH_SETTINGS))
+        return self.model_dump(exclude=self._at_default("pooled_tokens", *SEARCH_SETTINGS))
 
     def cache_settings(self) -> CacheSettings:
         """Return the settings that a model's answers in a single pass depend on."""

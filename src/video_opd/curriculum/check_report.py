@@ -70,7 +70,7 @@ class VettedProbe(TypedDict):
     query: str
     audit_samples: int
     miou: float
-    rival_miou: float  # of the best of the teachers and the student, on the same samples
+    rival_miou: float  # on the same samples, of the teacher or the student that it leads by least
     helps: bool
 
 

@@ -343,8 +343,8 @@ def _unlabelled_and_audit(
         elif not is_served(models, sample):
             labelled_samples.append(sample)
 
-    # With no consistency check, or no answer that it would decide on, there is nothing to audit.
-    if not CHECKS[config.kind] or not chosen:
+    # With no consistency check, there is nothing to audit.
+    if not CHECKS[config.kind]:
         return chosen
 
     # The audited videos are spread evenly, since a file's first rows are often of one kind.

@@ -12,16 +12,26 @@ from typing import Any
 
 from torch import Tensor
 
+from video_opd.utils.errors import UserError
+
 _PROJECTOR = "model.connector.modality_projection.proj.weight"
 
 
 def pooling_factor(frame_tokens: int, max_tokens: int) -> int:
     """Return the side of the smallest squares that tile a frame in at most so many tokens."""
     side = math.isqrt(frame_tokens)
-    for factor in range(1, side):
-        if side % factor == 0 and (side // factor) ** 2 <= max_tokens:
-            return factor
-    return side
+    factor = 1
+    while side % factor or (side // factor) ** 2 > max_tokens:
+        factor += 1
+
+    # A side of 7 tokens, for one, can only become a single token.
+    pooled_tokens = (side // factor) ** 2
+    if factor > 1 and 4 * pooled_tokens <= max_tokens:
+        raise UserError(
+            f"A frame of {side} × {side} tokens pools to {pooled_tokens}, and to nothing near "
+            f"{max_tokens}. Give another --frame-size, or --pooled-tokens {pooled_tokens}."
+        )
+    return factor
 
 
 def pool(features: Tensor, factor: int) -> Tensor:

@@ -143,12 +143,12 @@ def check_can_continue(earlier: RunFolder, config: RunConfig) -> None:
     if stored.optimizer.align_features != config.optimizer.align_features:
         differences.append("align_features")
     # A checkpoint has its pooling in its weights, and that depends on the frames' size too.
-    if stored.model.inputs.pooled_tokens:
+    stored_student = earlier.settings()["resolved"]["student"]
+    if "pooled_tokens" in stored_student:
         for name in ("pooled_tokens", "frame_size"):
             if getattr(stored.model.inputs, name) != getattr(config.model.inputs, name):
                 differences.append(name)
-    stored_weights = earlier.settings()["resolved"]["student"]["weights"]
-    if not is_same_hash(weights_hash(config.job.student), stored_weights):
+    if not is_same_hash(weights_hash(config.job.student), stored_student["weights"]):
         differences.append("student")
 
     if differences:

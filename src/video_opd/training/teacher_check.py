@@ -162,10 +162,15 @@ def _check(
     """
     config = run.config
     method = config.resolved_method
-    judged = {sample.key: sample for sample in probed}
+    probed_keys = {sample.key for sample in probed}
+    asked = [sample for sample in run.samples if sample.key not in probed_keys]
+    # If probes have left the teacher nothing to teach, its check needs no audit either.
+    if probed and all(sample.labelled for sample in asked):
+        asked = []
+
     checked = check_teacher(
         models,
-        [sample for sample in run.samples if sample.key not in judged],
+        asked,
         config.check_config,
         scores_folder(config.selection.score_cache, config.job.out),
         failures,
@@ -174,9 +179,8 @@ def _check(
         served_audit=served.audit,
     )
 
-    for sample in checked.samples:
-        judged[sample.key] = sample
-    samples = [judged[sample.key] for sample in run.samples]
+    judged = {sample.key: sample for sample in (*probed, *checked.samples)}
+    samples = [judged.get(sample.key, sample) for sample in run.samples]
 
     found_samples = [sample for sample in samples if sample.path]
     if not method.supervises_any(found_samples):

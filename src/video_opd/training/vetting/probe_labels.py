@@ -4,11 +4,15 @@ This is for a run with aligned features and single spans. Like the models, a pro
 course and is measured on the audit.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from random import Random
+from statistics import fmean
+
+import torch
 
 from video_opd.curriculum.check_report import VettedProbe
 from video_opd.curriculum.whole_videos import whole_videos, with_verdicts_of_videos
@@ -23,6 +27,9 @@ from video_opd.inference.runner import run_over_videos
 from video_opd.training.alignment import ClipFeatures, FeatureWork, frequent_queries
 from video_opd.training.vetting.comparison import MIN_SAMPLES_PER_QUERY, Answer, mean_iou
 from video_opd.training.vetting.probe import LabelledClip, Probe
+from video_opd.utils.errors import quote_names
+
+log = logging.getLogger(__name__)
 
 # Of the course. A fit's time grows with the cube of this, and a model can learn from so many.
 _MAX_FRAMES = 2000
@@ -39,9 +46,13 @@ class ProbeLabels:
         """Return the windows whose videos have a span, each with its part of it as its verdict."""
         covered = [window for window in windows if window.whole.key in self.spans]
 
+        # Selection needs to know how far to trust an answer, and the audit has measured that.
+        scores = {probe["query"]: round(probe["miou"] / 100, 3) for probe in self.probes}
+
         videos = []
         for video in whole_videos(covered):
-            verdict = TeacherVerdict(passed=True, spans=(self.spans[video.key],))
+            score = scores[normalize_query(video.query)]
+            verdict = TeacherVerdict(passed=True, spans=(self.spans[video.key],), score=score)
             videos.append(replace(video, verdict=verdict))
         return with_verdicts_of_videos(covered, videos)
 
@@ -53,16 +64,20 @@ class Prober:
     models: ModelSet
 
     def label(
-        self, samples: Sequence[Sample], course: Sequence[Sample], rivals: Sequence[list[Answer]]
+        self,
+        samples: Sequence[Sample],
+        held_out: Sequence[Sample],
+        course: Sequence[Sample],
+        rivals: Sequence[list[Answer]],
     ) -> ProbeLabels:
-        """Return the probes' labels. `rivals` holds each model's answers to the audit."""
-        audit = whole_videos([answer.sample for answer in chain.from_iterable(rivals)])
-        labelled = whole_videos(course)
-        unlabelled = [video for video in whole_videos(samples) if not video.labelled]
+        """Return the probes' labels for a run's samples. `rivals` holds each model's audit."""
+        labelled = _videos_of(course)
+        unlabelled = [video for video in _videos_of(samples) if not video.labelled]
+        queries = _queries_to_probe(labelled, unlabelled, _videos_of([*samples, *held_out]))
+        probes = self._fit(labelled, queries)
 
-        probes = self._fit(labelled, _queries_to_probe(labelled, audit, unlabelled))
+        audit = _videos_of([answer.sample for answer in chain.from_iterable(rivals)])
         audit_spans = self._locate(probes, audit)
-
         results = []
         winners = {}
         for query, probe in probes.items():
@@ -70,7 +85,15 @@ class Prober:
             results.append(result)
             if result["helps"]:
                 winners[query] = probe
-        return ProbeLabels(self._locate(winners, unlabelled), results)
+
+        # A probe has not beaten an expert that was never measured on its query.
+        measured = {self._query_and_expert(video) for video in audit if video.key in audit_spans}
+        contested = [video for video in unlabelled if self._query_and_expert(video) in measured]
+        return ProbeLabels(self._locate(winners, contested), results)
+
+    def _query_and_expert(self, sample: Sample) -> tuple[str, str]:
+        expert = sample.route if sample.route in self.models.experts else ""
+        return normalize_query(sample.query), expert
 
     def _fit(self, labelled: Sequence[Sample], queries: Sequence[str]) -> dict[str, Probe]:
         """Return a probe for each of the queries that has a clip to learn from."""
@@ -88,7 +111,8 @@ class Prober:
 
         clips_by_query = defaultdict(list)
         for sample, features in self._features("Fitting probes", chosen):
-            clip = LabelledClip(features, events_of(sample))
+            # A probe reads only the frames' means, and the tokens' deviations are far larger.
+            clip = LabelledClip(replace(features, deviations=torch.empty(0)), events_of(sample))
             clips_by_query[normalize_query(sample.query)].append(clip)
         return {query: Probe.fit(clips) for query, clips in sorted(clips_by_query.items())}
 
@@ -135,42 +159,57 @@ class Prober:
         return self.models.student.prompt_builder.spec.fps
 
 
+def _videos_of(windows: Sequence[Sample]) -> list[Sample]:
+    """Return the whole videos' samples. A rejected stretch says nothing of its whole video."""
+    return [video for video in whole_videos(windows) if not video.is_rejected_stretch]
+
+
 def _queries_to_probe(
-    labelled: Sequence[Sample], audit: Sequence[Sample], unlabelled: Sequence[Sample]
+    labelled: Sequence[Sample], unlabelled: Sequence[Sample], all_videos: Sequence[Sample]
 ) -> list[str]:
     """Return the frequent queries that have a video to label, and one event wherever labelled."""
     wanted = {normalize_query(sample.query) for sample in unlabelled}
+    queries = [query for query in frequent_queries(labelled) if query in wanted]
 
     # A probe always names one span, so it must not teach a query that may be absent or repeat.
-    for sample in (*labelled, *audit):
-        if len(events_of(sample)) != 1:
-            wanted.discard(normalize_query(sample.query))
-    return [query for query in frequent_queries(labelled) if query in wanted]
+    irregular = set()
+    for sample in all_videos:
+        if sample.labelled and len(events_of(sample)) != 1:
+            irregular.add(normalize_query(sample.query))
+
+    refused = [query for query in queries if query in irregular]
+    if refused:
+        log.info("No probe is tried for %s, which may be absent or repeat.", quote_names(refused))
+    return [query for query in queries if query not in irregular]
 
 
 def _compare(query: str, spans: Mapping[str, Span], rivals: Sequence[list[Answer]]) -> VettedProbe:
-    """Return how one query's probe compares with the best model, on the samples that it placed."""
-    rival_mious = [0.0]
-    probe_answers = {}
+    """Return how one query's probe compares with the model that it leads by least."""
+    comparisons = []
     for answers in rivals:
         shared = []
+        probe_ious = []
         for answer in answers:
             sample = answer.sample
             if sample.key in spans and normalize_query(sample.query) == query:
                 shared.append(answer)
-                placed = (spans[sample.key],)
-                probe_answers[sample.key] = Answer(sample, placed, sample.score(placed, sets=True))
-        rival_mious.append(mean_iou(shared))
+                probe_ious.append(sample.score((spans[sample.key],), sets=True))
+        if not shared:
+            continue
 
-    miou = mean_iou(list(probe_answers.values()))
-    is_measured = len(probe_answers) >= MIN_SAMPLES_PER_QUERY
-    return VettedProbe(
-        query=query,
-        audit_samples=len(probe_answers),
-        miou=miou,
-        rival_miou=max(rival_mious),
-        helps=is_measured and miou > max(rival_mious),
-    )
+        miou = 100 * fmean(probe_ious)
+        rival_miou = mean_iou(shared)
+        helps = len(shared) >= MIN_SAMPLES_PER_QUERY and miou > rival_miou
+        comparison = VettedProbe(
+            query=query, audit_samples=len(shared), miou=miou, rival_miou=rival_miou, helps=helps
+        )
+        comparisons.append(comparison)
+
+    def lead(comparison: VettedProbe) -> tuple[bool, float]:
+        return comparison["helps"], comparison["miou"] - comparison["rival_miou"]
+
+    unmeasured = VettedProbe(query=query, audit_samples=0, miou=0.0, rival_miou=0.0, helps=False)
+    return min(comparisons, key=lead, default=unmeasured)
 
 
 @on_rank0_and_broadcast  # since ranks on different machines may round differently

@@ -47,6 +47,7 @@ class LabelSplit:
 
     course: Course
     audit: list[Sample]
+    held_out: Sequence[Sample] = ()  # all the validation samples, of which the audit may be a few
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ def split_labels(
     if not run_steps:
         first_round = plan_round(usable, config.batches, config.resolved_method)
         run_steps = config.curriculum.rounds * first_round.steps
-    return LabelSplit(Course(evidence, config, run_steps), _limit_audit(audit))
+    return LabelSplit(Course(evidence, config, run_steps), _limit_audit(audit), held_out)
 
 
 def tunable_teachers(models: ModelSet) -> list[Model]:
@@ -226,7 +227,8 @@ def vet_teachers(
         rivals = [student.answers]
         for verdict in vetting.verdicts.values():
             rivals.append(verdict.answers)
-        vetting.probe_labels = Prober(models).label(samples, labels.course.samples, rivals)
+        prober = Prober(models)
+        vetting.probe_labels = prober.label(samples, labels.held_out, labels.course.samples, rivals)
 
     # Reading durations opens every video, so it is done only if offsets need them.
     remedies = {verdict.remedy for verdict in vetting.verdicts.values()}
