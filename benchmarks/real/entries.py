@@ -7,7 +7,15 @@ from pathlib import Path
 from benchmarks.real.baselines import blind_guess, pixel_regression
 from benchmarks.real.datasets import Dataset
 from benchmarks.real.results import Result
-from benchmarks.real.runs import LARGER_MODEL, RECIPE, Run, Settings, run_entry, untrained
+from benchmarks.real.runs import (
+    LARGER_MODEL,
+    RECIPE,
+    Run,
+    Settings,
+    run_entry,
+    untrained,
+    with_other_inputs,
+)
 from benchmarks.real.siglip import siglip_head
 from video_opd.config.yaml_files import read_config
 
@@ -85,6 +93,11 @@ TABLES = {
             "distilled from `sft` on large frames",
             Run("distilled-small", "unlabelled", 1200, _FROM_SFT | _SMALL),
         ),
+        Entry(
+            "only-pooled",
+            "`sft` on all tokens, then pooled",
+            lambda dataset, shared: with_other_inputs(dataset, _SFT_ALL, _POOLED, shared),
+        ),
         _trained("`sft` on pooled tokens", Run("sft-pooled", "train", 1200, _POOLED)),
         _trained(
             "distilled from `sft` on all tokens",
@@ -117,6 +130,7 @@ DIFFERENCES = [
     ("distilled-small", "sft"),
     ("distilled-small", "sft-small"),
     ("distilled-pooled", "sft"),
+    ("distilled-pooled", "only-pooled"),
     ("distilled-pooled", "sft-pooled"),
     ("opd-exact", "sft-brief"),
     ("opd-exact", "grpo"),

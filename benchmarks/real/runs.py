@@ -53,6 +53,16 @@ def run_entry(dataset: Dataset, run: Run, shared: Settings) -> Result:
     return Result(test_ious, val_scores["miou"], curve[-1]["seconds"], settings, curve, notes)
 
 
+def with_other_inputs(dataset: Dataset, run: Run, inputs: Settings, shared: Settings) -> Result:
+    """Test another entry's model on inputs that it was not trained with."""
+    model = _best_trial(dataset, run, shared)["model"]
+    settings = _runtime(dataset, shared) | inputs
+    out = Path(model).parent / "-".join(inputs)
+
+    val_scores = evaluate(model, dataset.file("val"), out=out / "val", **settings)
+    return Result(_test(dataset, model, out / "test", settings), val_scores["miou"], 0.0, inputs)
+
+
 def untrained(dataset: Dataset, shared: Settings) -> Result:
     """Test the published weights, with the better prompt on validation: ours or the recipe's."""
     recipe = read_config(Path(RECIPE)) | shared
