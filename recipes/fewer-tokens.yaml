@@ -1,6 +1,7 @@
 # A model teaches itself to work from frames of half the size, and so from a quarter of the video tokens.
 # Give a model that already grounds well as both the student and the teacher. No labels are needed.
 # It suits events that can still be seen in the small frames. Compare the two models with eval.
+# For SmolVLM2, the recipe pooled-tokens loses less.
 #   video-opd train fewer-tokens --student MODEL --teacher MODEL --data queries.csv --val-data val.csv --videos VIDEOS
 student: runs/short-clips
 teacher: runs/short-clips

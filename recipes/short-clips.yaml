@@ -1,6 +1,7 @@
 # SmolVLM2-256M learns to place events of about a second, on a CPU. It suits a few fixed queries
 # that each happen once in a clip, and are labelled there.
 #   video-opd train short-clips --data train.csv --val-data val.csv --videos VIDEOS
+# If only some clips are labelled, add --method mixed, and give the student as the --teacher too.
 student: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
 method: sft
 out: runs/short-clips
