@@ -95,7 +95,7 @@ def judge(answers: Sequence[CheckedAnswer], config: CheckConfig) -> list[Judgeme
     # Consistency alone is no proof for a query that the labels show to be mistaken.
     for index, judgement in enumerate(judgements):
         is_unproven = judgement.passed and not judgement.sample.labelled
-        if is_unproven and _query_key(judgement.sample, config) in mistaken_queries:
+        if is_unproven and query_key(judgement.sample, config.experts) in mistaken_queries:
             judgements[index] = replace(judgement, failure="same query")
     return judgements
 
@@ -179,7 +179,7 @@ def _mistaken_queries(judgements: Sequence[Judgement], config: CheckConfig) -> s
         # An inconsistent answer would have failed anyway, so its being wrong tells nothing new.
         is_consistent = judgement.score is not None and judgement.score >= config.threshold
         if judgement.sample.labelled and is_consistent:
-            query = _query_key(judgement.sample, config)
+            query = query_key(judgement.sample, config.experts)
             labelled_outcomes[query].append(judgement.passed)
 
     mistaken = set()
@@ -190,9 +190,9 @@ def _mistaken_queries(judgements: Sequence[Judgement], config: CheckConfig) -> s
     return mistaken
 
 
-def _query_key(sample: Sample, config: CheckConfig) -> tuple[str, str]:
+def query_key(sample: Sample, experts: Collection[str]) -> tuple[str, str]:
     """Return the query with its expert, since one expert's mistakes say nothing of another's."""
-    expert = sample.route if sample.route in config.experts else ""
+    expert = sample.route if sample.route in experts else ""
     return normalize_query(sample.query), expert
 
 

@@ -105,7 +105,7 @@ def model_card(
         continues_a_run=bool(config.output.continue_from),
         teacher_names=teacher_names,
         has_lora=bool(config.memory.lora_rank),
-        pooled_tokens=config.model.inputs.pooled_tokens if files.pooling > 1 else None,
+        pooled_tokens=files.spec.pooled_tokens,
         restrictions=files.restrictions,
         is_aligned=config.optimizer.align_features,
         version=VERSION,

@@ -15,6 +15,7 @@ from statistics import fmean
 import torch
 
 from video_opd.curriculum.check_report import VettedProbe
+from video_opd.curriculum.verdicts import query_key
 from video_opd.curriculum.whole_videos import whole_videos, with_verdicts_of_videos
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, TeacherVerdict, group_by_video, normalize_query
@@ -87,13 +88,10 @@ class Prober:
                 winners[query] = probe
 
         # A probe has not beaten an expert that was never measured on its query.
-        measured = {self._query_and_expert(video) for video in audit if video.key in audit_spans}
-        contested = [video for video in unlabelled if self._query_and_expert(video) in measured]
+        experts = self.models.experts
+        measured = {query_key(video, experts) for video in audit if video.key in audit_spans}
+        contested = [video for video in unlabelled if query_key(video, experts) in measured]
         return ProbeLabels(self._locate(winners, contested), results)
-
-    def _query_and_expert(self, sample: Sample) -> tuple[str, str]:
-        expert = sample.route if sample.route in self.models.experts else ""
-        return normalize_query(sample.query), expert
 
     def _fit(self, labelled: Sequence[Sample], queries: Sequence[str]) -> dict[str, Probe]:
         """Return a probe for each of the queries that has a clip to learn from."""
