@@ -28,6 +28,14 @@ class TowerShape(NamedTuple):
     heads: int
 
 
+class LinearShape(NamedTuple):
+    """The sizes of Qwen3.5's linear attention."""
+
+    key_heads: int
+    value_heads: int
+    head_width: int
+
+
 class Shape(NamedTuple):
     """The sizes of a language model, and of its vision tower."""
 
@@ -40,21 +48,30 @@ class Shape(NamedTuple):
     tower: TowerShape = TowerShape(1152, 4304, 27, 16)
     tied: bool = False  # whether the embedding is also the output head
     vocabulary: int = 151_936
-    linear_heads: int = 0  # the value heads of Qwen3.5's linear attention; 0 makes a Qwen3-VL
+    linear: LinearShape | None = None  # with these it is a Qwen3.5, and otherwise a Qwen3-VL
 
 
+_SMALL_TOWER = TowerShape(1024, 4096, 24, 16)
 _SCALED_TOWER = TowerShape(72, 269, 4, 1)
+_QWEN3_5: dict[str, Any] = {"head_width": 256, "vocabulary": 248_320}
+_SMALL_QWEN3_5: dict[str, Any] = _QWEN3_5 | {"tower": _SMALL_TOWER, "tied": True}
+_SCALED: dict[str, Any] = {"head_width": 64, "tower": _SCALED_TOWER, "tied": True}
+
 SHAPES = {
-    "2B": Shape(2048, 6144, 28, 16, 8, tower=TowerShape(1024, 4096, 24, 16), tied=True),
+    "2B": Shape(2048, 6144, 28, 16, 8, tower=_SMALL_TOWER, tied=True),
     "8B": Shape(4096, 12288, 36, 32, 8),
     "32B": Shape(5120, 25600, 64, 64, 8),
+    # Qwen3.5's sizes are second-hand: they are those of torchtitan's model definitions.
+    "Qwen3.5-2B": Shape(2048, 6144, 24, 8, 2, linear=LinearShape(16, 16, 128), **_SMALL_QWEN3_5),
+    "Qwen3.5-4B": Shape(2560, 9216, 32, 16, 4, linear=LinearShape(16, 32, 128), **_SMALL_QWEN3_5),
+    "Qwen3.5-9B": Shape(4096, 12288, 32, 16, 4, linear=LinearShape(16, 32, 128), **_QWEN3_5),
     # These two have a sixteenth of the width and a sixth of the depth. ms-swift needs the whole
     # vocabulary, so the embedding is tied, to keep its share down.
-    "8B-scaled": Shape(256, 768, 6, 4, 1, 64, _SCALED_TOWER, tied=True),
-    "32B-scaled": Shape(320, 1600, 11, 8, 1, 64, _SCALED_TOWER, tied=True),
+    "8B-scaled": Shape(256, 768, 6, 4, 1, **_SCALED),
+    "32B-scaled": Shape(320, 1600, 11, 8, 1, **_SCALED),
     # The same widths with Qwen3.5's layers, which come in fours.
-    "8B-linear": Shape(256, 768, 8, 4, 1, 64, _SCALED_TOWER, tied=True, linear_heads=4),
-    "32B-linear": Shape(320, 1600, 12, 8, 1, 64, _SCALED_TOWER, tied=True, linear_heads=8),
+    "8B-linear": Shape(256, 768, 8, 4, 1, linear=LinearShape(2, 4, 64), **_SCALED),
+    "32B-linear": Shape(320, 1600, 12, 8, 1, linear=LinearShape(4, 8, 64), **_SCALED),
     "toy": Shape(32, 64, 2, 2, 1, 32, TowerShape(16, 32, 3, 1), vocabulary=2000),
 }
 
@@ -85,9 +102,9 @@ def save_model(folder: Path, shape: Shape, seed: int, *, weights: bool = True) -
     text_config = _text_config(shape, tokenizer.eos_token_id)
     vision_config = _vision_config(shape)
     config_class: Any = transformers.Qwen3VLConfig
-    if shape.linear_heads:
+    if shape.linear:
         config_class = transformers.Qwen3_5Config
-        text_config |= _linear_attention_config(shape)
+        text_config |= _linear_attention_config(shape, shape.linear)
         del vision_config["deepstack_visual_indexes"]
 
     config = config_class(
@@ -172,10 +189,10 @@ def writing_the_format(folder: Path) -> Any:
 def save_video(job: Job) -> None:
     """Write the job's video, unless it is there already."""
     if not job.video.exists():
-        write_video(job.video, _panning_frames(FILE_FPS * job.video_seconds), FILE_FPS)
+        write_video(job.video, panning_frames(FILE_FPS * job.video_seconds), FILE_FPS)
 
 
-def _panning_frames(count: int) -> Iterator[np.ndarray]:
+def panning_frames(count: int) -> Iterator[np.ndarray]:
     """Yield frames of 640×360 that move by one pixel each, over a texture of 2560×360."""
     # Each random value becomes a block of 4×4 pixels.
     noise = np.random.default_rng(0).integers(0, 256, (90, 640, 3), np.uint8)
@@ -195,6 +212,7 @@ def _text_config(shape: Shape, eos_token_id: int) -> dict[str, Any]:
 
     return {
         "vocab_size": shape.vocabulary,
+        "max_position_embeddings": 262_144,
         "hidden_size": shape.width,
         "intermediate_size": shape.mlp_width,
         "num_hidden_layers": shape.layers,
@@ -211,7 +229,7 @@ def _text_config(shape: Shape, eos_token_id: int) -> dict[str, Any]:
     }
 
 
-def _linear_attention_config(shape: Shape) -> dict[str, Any]:
+def _linear_attention_config(shape: Shape, linear: LinearShape) -> dict[str, Any]:
     # Qwen3.5 turns a quarter of each head.
     frequencies = shape.head_width // 8
     sections = [frequencies - 2 * (frequencies // 3), frequencies // 3, frequencies // 3]
@@ -219,10 +237,10 @@ def _linear_attention_config(shape: Shape) -> dict[str, Any]:
 
     return {
         "layer_types": four_layers * (shape.layers // 4),
-        "linear_num_key_heads": shape.linear_heads // 2,
-        "linear_num_value_heads": shape.linear_heads,
-        "linear_key_head_dim": shape.head_width,
-        "linear_value_head_dim": shape.head_width,
+        "linear_num_key_heads": linear.key_heads,
+        "linear_num_value_heads": linear.value_heads,
+        "linear_key_head_dim": linear.head_width,
+        "linear_value_head_dim": linear.head_width,
         "rope_parameters": {
             "rope_type": "default",
             "rope_theta": 1e7,

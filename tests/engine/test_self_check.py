@@ -9,7 +9,7 @@ import helpers
 import pytest
 import quick
 import torch
-from real_sizes import save_qwen3_5
+from real_sizes import save_real_size
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
 from video_opd import evaluate, ground, train
@@ -149,7 +149,9 @@ def test_broken_kernels_for_linear_attention_are_never_called_by_a_job(
 
 
 def test_a_qwen3_5_with_its_published_sizes_passes(tmp_path):
-    assert check(save_qwen3_5(tmp_path / "model", "9B"))["fused_attention"]["status"] == "ok"
+    model = save_real_size(tmp_path / "model", "Qwen3.5-9B")
+
+    assert check(model)["fused_attention"]["status"] == "ok"
 
 
 def test_wrong_decoding_is_noticed(demo, monkeypatch):

@@ -12,11 +12,10 @@ import helpers
 import pytest
 import torch
 from helpers import flags
-from real_sizes import save_qwen3_5
+from real_sizes import save_real_size
 
 from benchmarks.speed.shapes import SHAPES, save_model
 from video_opd import dry_run, train
-from video_opd.demo.blank import small_tokenizer
 from video_opd.engine.prefill import prefill
 from video_opd.models.files import ModelFiles
 from video_opd.models.footprint import Footprint
@@ -63,12 +62,7 @@ def deep_model(tmp_path_factory):
 def paper(tmp_path_factory):
     """Return the paper's models without their weights, and data whose videos are absent."""
     folder = tmp_path_factory.mktemp("paper")
-    models = {size: folder / size for size in ("8B", "32B")}
-
-    # A tokenizer takes no GPU memory, and a full-size one is slow to make.
-    with mock.patch("benchmarks.speed.shapes._tokenizer", lambda _: small_tokenizer()):
-        for size, path in models.items():
-            save_model(path, SHAPES[size], 0, weights=False)
+    models = {size: save_real_size(folder / size, size) for size in ("8B", "32B")}
 
     labelled = {"video": "absent.mp4", "query": "x", "start": 1, "end": 2}
     unlabelled = {"video": "absent.mp4", "query": "y"}
@@ -243,7 +237,8 @@ def test_the_readmes_run_takes_the_memory_that_it_states(gpu_gb, paper, cli, tmp
     settings = readme_flags(row[1] or "") | {"--data": paper.more_labels, "--out": tmp_path / "run"}
     del settings["--val-data"]
     for flag in ("--student", "--teacher"):
-        settings[flag] = save_qwen3_5(tmp_path / settings[flag], size_name=settings[flag][-2:])
+        size = settings[flag][-2:]
+        settings[flag] = save_real_size(tmp_path / settings[flag], f"Qwen3.5-{size}")
 
     hardware = flags(gpus=1, gpu_gb=gpu_gb)
     done = cli("train", *chain(*settings.items()), *hardware, "--dry-run", "--json")
