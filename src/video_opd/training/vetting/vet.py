@@ -71,13 +71,11 @@ class VettingVerdict:
     remedy: str | None  # "fine-tuned" or "corrected", if that did no harm
     offsets: Offsets
     comparison: Comparison
-    answers: list[Answer]  # to the audit, after the remedy
 
     def to_json(self) -> VettedTeacher:
         """Return the verdict as a run's summary holds it."""
         # The comparison's fields stand beside the verdict's own, in one flat object.
-        fields = asdict(replace(self, answers=[]))
-        del fields["answers"]
+        fields = asdict(self)
         comparison = fields.pop("comparison")
         return cast(VettedTeacher, fields | comparison | {"helps": self.comparison.helps})
 
@@ -211,6 +209,7 @@ def vet_teachers(
     """Measure each teacher against the labels and against the student."""
     started = time.perf_counter()
     vetting = Vetting(models, student.steps)
+    rivals = [student.answers]  # each model's answers to the audit, which a probe must beat
 
     for teacher in models.teachers:
         # An expert is tuned and measured on its own samples. With no audit, it gets no verdict.
@@ -220,13 +219,12 @@ def vet_teachers(
 
         course_samples = _samples_of(teacher, models, labels.course.samples)
         own_labels = LabelSplit(replace(labels.course, samples=course_samples), audit)
-        vetting.verdicts[teacher] = _vet(teacher, models, own_labels, student.answers, failures)
+        verdict, answers = _vet(teacher, models, own_labels, student.answers, failures)
+        vetting.verdicts[teacher] = verdict
+        rivals.append(answers)
 
     searches = checks_whole_videos(models, labels.course.config.check_config)
     if searches and models.trainable_student.feature_adapter:
-        rivals = [student.answers]
-        for verdict in vetting.verdicts.values():
-            rivals.append(verdict.answers)
         prober = Prober(models)
         vetting.probe_labels = prober.label(samples, labels.held_out, labels.course.samples, rivals)
 
@@ -281,8 +279,8 @@ def _vet(
     labels: LabelSplit,
     student_answers: list[Answer],
     failures: FailureTracker,
-) -> VettingVerdict:
-    """Improve one teacher if that can be done, and compare it with the student."""
+) -> tuple[VettingVerdict, list[Answer]]:
+    """Improve one teacher if that can be done, and return its verdict and its final answers."""
     config = labels.course.config
     before = _measure_untuned(teacher, models, labels)
     after = before
@@ -310,7 +308,7 @@ def _vet(
             remedy = "corrected"
             offsets = fitted
 
-    return VettingVerdict(
+    verdict = VettingVerdict(
         name=model.files.short_name if model else "the served teacher",
         audit_samples=len(before),
         miou_before=mean_iou(before),
@@ -318,8 +316,8 @@ def _vet(
         remedy=remedy,
         offsets=offsets,
         comparison=compare(after, student_answers),
-        answers=after,
     )
+    return verdict, after
 
 
 def _measure_untuned(teacher: Backend, models: ModelSet, labels: LabelSplit) -> list[Answer]:
