@@ -11,7 +11,7 @@ from benchmarks.real import __main__ as benchmark
 from benchmarks.real.baselines import blind_guess, pixel_regression
 from benchmarks.real.datasets import prepare_dataset
 from benchmarks.real.entries import Entry
-from benchmarks.real.runs import Run, run_entry
+from benchmarks.real.runs import Run, _curve, run_entry
 from benchmarks.real.siglip import _fit_head
 from video_opd.demo.videos import make_footage
 
@@ -98,3 +98,15 @@ def test_an_entry_trains_its_teacher_first_and_is_measured_once(dataset, demo):
     rows = (dataset.folder / "real.md").read_text().splitlines()
     assert "not run" not in next(row for row in rows if "`opd`, exact" in row)
     assert "not run" in next(row for row in rows if "`grpo`" in row)
+
+
+def test_a_trial_is_charged_for_a_selection_that_it_found_cached(tmp_path):
+    for trial, selection_seconds in {"first": 400.0, "second": 0.1}.items():
+        step = {"step": 1, "seconds": 2.0, "val_miou": 60.0}
+        (tmp_path / trial).mkdir()
+        rows = [step | {"selection": {"seconds": selection_seconds}}]
+        helpers.write_rows(tmp_path / trial / "metrics.jsonl", rows)
+
+    curve = _curve(tmp_path / "second", {"start": {"miou": 50.0}})
+
+    assert curve[-1]["seconds"] == 402.0

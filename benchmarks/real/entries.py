@@ -115,6 +115,11 @@ TABLES = {
         _in_the_papers_setting(
             "random-choice", "`opd` on a random choice", **_SELECTED, trpv=False, dbtp=False
         ),
+        _in_the_papers_setting(
+            "tvdf-other-queries",
+            "`opd` on TVDF's choice and its clips' other queries",
+            **_SELECTED | {"other_queries": True},
+        ),
     ],
 }
 
@@ -138,4 +143,5 @@ DIFFERENCES = [
     ("opd-exact", "op-rkd"),
     ("opd-exact", "op-fkd"),
     ("tvdf", "random-choice"),
+    ("tvdf-other-queries", "random-choice"),
 ]

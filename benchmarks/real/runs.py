@@ -130,11 +130,12 @@ def _curve(folder: Path, summary: Settings) -> list[dict[str, float]]:
     # A method is charged for its checks and selections as well as for its steps.
     check = summary.get("teacher_check", {})
     seconds = check.get("seconds", 0.0) + check.get("vetting", {}).get("seconds", 0.0)
+    seconds += _selection_seconds(folder.parent)
 
     curve = [{"step": 0, "seconds": 0.0, "val_miou": summary["start"]["miou"]}]
     for row in read_log(folder / "metrics.jsonl"):
         seconds += row["seconds"]
-        for stage in ("selection", "student_check", "label_check"):
+        for stage in ("student_check", "label_check"):
             if stage in row:
                 seconds += row[stage]["seconds"]
         if "val_miou" in row:
@@ -142,3 +143,13 @@ def _curve(folder: Path, summary: Settings) -> list[dict[str, float]]:
                 {"step": row["step"], "seconds": round(seconds, 1), "val_miou": row["val_miou"]}
             )
     return curve
+
+
+def _selection_seconds(entry_folder: Path) -> float:
+    """Return what selection cost the entry's first trial. The others found its scores cached."""
+    seconds = [0.0]
+    for metrics in entry_folder.glob("*/metrics.jsonl"):
+        for row in read_log(metrics):
+            if "selection" in row:
+                seconds.append(row["selection"]["seconds"])
+    return max(seconds)
