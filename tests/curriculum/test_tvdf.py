@@ -9,6 +9,8 @@ from scripted import ScriptedModel, failures_of, model_set, sample_of, write_vid
 from video_opd.config.selection import SelectionOptions
 from video_opd.curriculum.scoring import ScoreCache
 from video_opd.curriculum.tvdf import choose
+from video_opd.data.samples import TeacherVerdict
+from video_opd.data.windows import window_samples
 from video_opd.distributed.videos import attach_fingerprints
 
 VIDEO_COUNT = 12
@@ -19,12 +21,25 @@ def sample_with(video, teacher_iou, student_iou):
     return sample_of(video, f"{teacher_iou} {student_iou}", (0, 1))
 
 
+def absent_sample(video, teacher_answer, student_answer):
+    """Return a sample that does not occur. Each model answers "none", or with a span's end."""
+    return sample_of(video, f"{teacher_answer} {student_answer}", absent=True)
+
+
+def answer_for(word):
+    return word if word == "none" else f"0-{word}"
+
+
 def teacher_script(question):
-    return f"0-{question.query.split()[0]}"
+    return answer_for(question.query.split()[0])
 
 
 def student_script(question):
-    return f"0-{question.query.split()[1]}"
+    return answer_for(question.query.split()[1])
+
+
+def count_absent(candidates):
+    return sum(not candidate.sample.target for candidate in candidates)
 
 
 def queries(candidates):
@@ -143,6 +158,73 @@ def test_a_perfect_teacher_stops_early_even_for_a_student_that_is_always_wrong(v
     selection = run([sample_with(video, 1, 0) for video in videos], 1)
 
     assert selection.report["teacher_passes"] == 2  # the trial videos
+
+
+@pytest.mark.parametrize("student_answer", ["none", "1"])
+@pytest.mark.parametrize("settings", [{}, {"sampler": "gwds"}, {"coupling": True}], ids=str)
+def test_absent_queries_keep_their_share_whether_the_student_gets_them_right_or_wrong(
+    settings, student_answer, pool, videos, run
+):
+    absent = [absent_sample(video, "none", student_answer) for video in videos]
+
+    selection = run(pool + absent, 8, **settings)
+
+    assert len(selection.chosen) == 8
+    assert count_absent(selection.chosen) == 2  # they are 12 of 48
+
+
+def test_without_a_label_the_teachers_none_makes_a_query_absent(pool, videos, run):
+    verdict = TeacherVerdict(spans=(), score=1.0)
+    unlabelled = [sample_of(video, "none 1", verdict=verdict) for video in videos]
+
+    assert count_absent(run(pool + unlabelled, 8).chosen) == 2
+
+
+@pytest.mark.parametrize(("reliable_absent", "reliable_present"), [(1, 12), (12, 1)])
+def test_one_kind_of_query_makes_up_for_the_other_running_short(
+    reliable_absent, reliable_present, videos, run
+):
+    samples = []
+    for index, video in enumerate(videos[:6]):
+        samples.append(absent_sample(video, "none" if index < reliable_absent else "1", "1"))
+    for index, video in enumerate(videos[6:]):
+        samples.append(sample_with(video, 1 if index < reliable_present else 0.1, 0.5))
+
+    selection = run(samples, 6)
+
+    assert len(selection.chosen) == 6
+    assert count_absent(selection.chosen) == min(reliable_absent, 5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_stopping_early_among_both_kinds_gives_the_same_choice_and_reads_no_video_twice(
+    seed, pool, videos, run, monkeypatch
+):
+    rng = Random(seed)
+    samples = rng.sample(pool, 18)
+    for video in rng.sample(videos, rng.randint(3, VIDEO_COUNT)):
+        samples.append(absent_sample(video, rng.choice(["none", "1"]), rng.choice(["none", "1"])))
+    count = rng.randint(2, 9)
+
+    stopped = run(samples, count)
+    monkeypatch.setattr("video_opd.curriculum.tvdf._can_stop_early", lambda options: False)
+    complete = run(samples, count, folder="other")
+
+    def keys(candidates):
+        return [candidate.sample.key for candidate in candidates]
+
+    assert keys(stopped.chosen) == keys(complete.chosen)
+    assert keys(stopped.others) == keys(complete.others)
+    assert stopped.report["teacher_passes"] <= complete.report["teacher_passes"]
+
+
+def test_a_random_choice_draws_each_window_by_itself(videos, run):
+    rows = [sample_of(video, "1 1") for video in videos]
+    windows = window_samples(rows, 0.25, {row.clip_id: 2 for row in rows})
+
+    selection = run(windows, 24, trpv=False, dbtp=False)
+
+    assert len({candidate.sample.video for candidate in selection.chosen}) > VIDEO_COUNT / 2
 
 
 def test_the_next_round_does_not_depend_on_how_far_a_batch_ran_past_the_stop(pool, run):

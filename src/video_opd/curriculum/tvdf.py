@@ -14,6 +14,7 @@ from video_opd.config.selection import Measure, SelectionOptions
 from video_opd.curriculum.candidates import Candidate, SelectionReport, explain_drops, make_pool
 from video_opd.curriculum.samplers import SAMPLERS, coupled
 from video_opd.curriculum.scoring import ScoreCache, Scorer, VideoCandidates, lacking_candidates
+from video_opd.curriculum.strata import Stratum, quotas
 from video_opd.data.failures import FailureTracker
 from video_opd.data.samples import Sample, group_by_video
 from video_opd.distributed.rank0 import on_rank0_and_broadcast
@@ -85,7 +86,7 @@ def choose(
     # The chosen ones stay in the order of their ranks, whatever order the sampler gives.
     chosen = []
     chosen_clips = set()
-    for index in sorted(_sample(ranked, count, options, Random(seed))):
+    for index in sorted(_sample(ranked, quotas(candidates, count), options, Random(seed))):
         candidate = ranked[index]
         candidate.status = "chosen"
         chosen.append(candidate)
@@ -116,6 +117,9 @@ def _candidates(samples: Sequence[Sample], options: SelectionOptions, seed: str)
     for sample in samples:
         # Each sample has a generator of its own, so its draw does not depend on the other rows.
         sample_seed = f"{seed} {sample.video} {sample.line} {sample.query}"
+        # The windows of one row would otherwise be chosen or passed over together.
+        if sample.cut_from:
+            sample_seed += f" {sample.clip}"
         tie_breaker = Random(sample_seed).random()
         candidates.append(Candidate(sample, options, tie_breaker))
     return candidates
@@ -137,42 +141,55 @@ def _score_until_settled(scorer: Scorer, videos: Sequence[VideoCandidates], coun
     last_measure = _choose_last_measure(scorer, videos)
     scorer.score_all(videos, scorer.cache.options.measures - {last_measure})
 
+    # Scoring can show that one stratum runs short, and the other then has more places to fill.
+    candidates = list(chain.from_iterable(videos))
+    settled: dict[Stratum, int] = {}
+    while (places := quotas(candidates, count)) != settled:
+        for stratum, quota in places.items():
+            _settle_stratum(scorer, videos, last_measure, stratum, quota)
+        settled = places
+
+
+def _settle_stratum(
+    scorer: Scorer,
+    videos: Sequence[VideoCandidates],
+    measure: Measure,
+    stratum: Stratum,
+    count: int,
+) -> None:
+    """Take the last measure until the stratum's top `count` is known.
+
+    A video is scored with all its queries, so the other stratum does not read it again.
+    """
     # The best `count` ranks of fully scored candidates. It is a heap, with the lowest first.
     top_ranks: list[_Rank] = []
 
     def add_to_top(candidates: VideoCandidates) -> None:
-        for candidate in candidates:
-            if candidate.is_eligible:
-                heapq.heappush(top_ranks, candidate.rank)
+        for candidate in stratum.members(candidates):
+            heapq.heappush(top_ranks, candidate.rank)
             if len(top_ranks) > count:
                 heapq.heappop(top_ranks)
 
+    def best_possible_rank(candidates: VideoCandidates) -> _Rank:
+        # Until they are scored, a rank assumes a perfect teacher and a student that is all wrong.
+        return max(candidate.rank for candidate in stratum.members(candidates))
+
     def cannot_enter_top(candidates: VideoCandidates) -> bool:
         is_top_full = len(top_ranks) == count
-        return is_top_full and _best_possible_rank(candidates) < top_ranks[0]
+        return is_top_full and best_possible_rank(candidates) < top_ranks[0]
 
     # The videos whose scores were all stored set the bar that the others must reach.
     pending = []
     for candidates in videos:
-        if lacking_candidates(candidates, [last_measure]):
-            pending.append(candidates)
-        else:
+        if not lacking_candidates(candidates, [measure]):
             add_to_top(candidates)
+        elif stratum.members(candidates):
+            pending.append(candidates)
 
     # In this order, once one video cannot enter the top, no later one can.
-    pending.sort(key=_best_possible_rank, reverse=True)
-    for candidates in scorer.score(pending, {last_measure}, cannot_enter_top):
+    pending.sort(key=best_possible_rank, reverse=True)
+    for candidates in scorer.score(pending, {measure}, cannot_enter_top):
         add_to_top(candidates)
-
-
-def _best_possible_rank(candidates: VideoCandidates) -> _Rank:
-    """Return the highest rank that any of a video's candidates can have once it is scored."""
-    # Until they are scored, a rank assumes a perfect teacher and a student that is all wrong.
-    ranks = []
-    for candidate in candidates:
-        if candidate.is_eligible:
-            ranks.append(candidate.rank)
-    return max(ranks)
 
 
 def _choose_last_measure(scorer: Scorer, videos: Sequence[VideoCandidates]) -> Measure:
@@ -225,14 +242,30 @@ def _rank(candidates: Sequence[Candidate], dropped: Counter[str]) -> list[Candid
 
 
 def _sample(
-    ranked: Sequence[Candidate], count: int, options: SelectionOptions, rng: Random
+    ranked: Sequence[Candidate], places: dict[Stratum, int], options: SelectionOptions, rng: Random
 ) -> list[int]:
     """Return the indices of the candidates that the sampler picks."""
+    is_built_in = isinstance(options.sampler, str) and options.sampler in SAMPLERS
+    # A user's sampler sees all the candidates, and divides the places as it likes.
+    if not is_built_in and not options.coupling:
+        return _sample_with_plugin(options.sampler, ranked, sum(places.values()))
+
+    index_of = {candidate: index for index, candidate in enumerate(ranked)}
+    indices = []
+    for stratum, quota in places.items():
+        members = stratum.members(ranked)
+        for position in _sample_stratum(members, quota, options, rng):
+            indices.append(index_of[members[position]])
+    return indices
+
+
+def _sample_stratum(
+    ranked: Sequence[Candidate], count: int, options: SelectionOptions, rng: Random
+) -> list[int]:
+    """Return the indices of the candidates that a built-in sampler picks."""
     if options.coupling:
         student_ious = [candidate.scores["student_iou"] for candidate in ranked]
         return coupled(student_ious, count)
-    if not (isinstance(options.sampler, str) and options.sampler in SAMPLERS):
-        return _sample_with_plugin(options.sampler, ranked, count)
 
     # GWDS's centre of 0.9 is meant for a scale that ends at 1, which the KL's does not.
     scale = 1.0
@@ -240,7 +273,7 @@ def _sample(
         scale = ranked[0].disagreement or 1.0
 
     disagreements = [candidate.disagreement / scale for candidate in ranked]
-    return SAMPLERS[options.sampler](disagreements, count, rng)
+    return SAMPLERS[str(options.sampler)](disagreements, count, rng)
 
 
 # A user's sampler may be random, and all ranks must train on the same choice.
