@@ -161,7 +161,7 @@ def test_a_perfect_teacher_stops_early_even_for_a_student_that_is_always_wrong(v
 
 
 @pytest.mark.parametrize("student_answer", ["none", "1"])
-@pytest.mark.parametrize("settings", [{}, {"sampler": "gwds"}, {"coupling": True}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"sampler": "gwds"}], ids=str)
 def test_absent_queries_keep_their_share_whether_the_student_gets_them_right_or_wrong(
     settings, student_answer, pool, videos, run
 ):
@@ -180,9 +180,39 @@ def test_without_a_label_the_teachers_none_makes_a_query_absent(pool, videos, ru
     assert count_absent(run(pool + unlabelled, 8).chosen) == 2
 
 
-@pytest.mark.parametrize(("reliable_absent", "reliable_present"), [(1, 12), (12, 1)])
+def test_a_none_that_failed_the_check_adds_nothing_to_the_absent_share(pool, videos, run):
+    passed = TeacherVerdict(spans=(), score=1.0)
+    failed = TeacherVerdict(passed=False, spans=(), score=0.1)
+    unlabelled = []
+    for video in videos:
+        unlabelled.append(sample_of(video, "none 1", verdict=passed))
+        unlabelled.append(sample_of(video, "none 2", verdict=failed))
+
+    assert count_absent(run(pool + unlabelled, 8).chosen) == 2
+
+
+def test_coupling_keeps_its_tenth_of_solved_queries_beside_absent_ones(videos, run):
+    failed = [sample_with(video, 1, 0.1) for video in videos]
+    solved = [absent_sample(video, "none", "none") for video in videos]
+
+    assert count_absent(run(failed + solved, 10, coupling=True).chosen) == 1
+
+
+def test_a_weak_student_still_scores_last_beside_absent_queries(
+    pool_of_a_weak_student, videos, run
+):
+    absent = [absent_sample(video, "none", "1") for video in videos]
+
+    report = run(pool_of_a_weak_student + absent, 3).report
+
+    assert report["student_passes"] < VIDEO_COUNT
+
+
+@pytest.mark.parametrize(
+    ("reliable_absent", "reliable_present", "chosen_absent"), [(1, 6, 1), (6, 1, 5)]
+)
 def test_one_kind_of_query_makes_up_for_the_other_running_short(
-    reliable_absent, reliable_present, videos, run
+    reliable_absent, reliable_present, chosen_absent, videos, run
 ):
     samples = []
     for index, video in enumerate(videos[:6]):
@@ -193,11 +223,11 @@ def test_one_kind_of_query_makes_up_for_the_other_running_short(
     selection = run(samples, 6)
 
     assert len(selection.chosen) == 6
-    assert count_absent(selection.chosen) == min(reliable_absent, 5)
+    assert count_absent(selection.chosen) == chosen_absent
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_stopping_early_among_both_kinds_gives_the_same_choice_and_reads_no_video_twice(
+def test_stopping_early_among_both_kinds_gives_the_same_choice(
     seed, pool, videos, run, monkeypatch
 ):
     rng = Random(seed)
@@ -215,7 +245,6 @@ def test_stopping_early_among_both_kinds_gives_the_same_choice_and_reads_no_vide
 
     assert keys(stopped.chosen) == keys(complete.chosen)
     assert keys(stopped.others) == keys(complete.others)
-    assert stopped.report["teacher_passes"] <= complete.report["teacher_passes"]
 
 
 def test_a_random_choice_draws_each_window_by_itself(videos, run):

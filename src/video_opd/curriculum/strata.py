@@ -1,8 +1,8 @@
 """How a selection is divided between queries that occur and queries that do not. No torch.
 
-The answer "none" is wholly right or wholly wrong, so its disagreement is 1 or 0. Ranked together
-with spans, such queries would take every place or no place, and the student would learn to say
-"none" always or never. So each kind is ranked by itself, and keeps its share of the pool.
+The answer "none" is wholly right or wholly wrong, whereas a span is seldom either. Ranked together
+with spans, the absent queries that the student gets wrong would take every place, and it would
+learn to say "none" too often. So each kind is ranked by itself, and keeps its share of the pool.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,25 +17,27 @@ class Stratum(Enum):
     PRESENT = auto()  # also a query of which nothing is known
     ABSENT = auto()
 
-    def members(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+    def among(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Return the candidates of this kind, in their order."""
+        return [candidate for candidate in candidates if _stratum_of(candidate) == self]
+
+    def eligible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Return the candidates of this kind that can still be chosen, in their order."""
-        members = []
-        for candidate in candidates:
-            if candidate.is_eligible and _stratum_of(candidate) == self:
-                members.append(candidate)
-        return members
+        return [candidate for candidate in self.among(candidates) if candidate.is_eligible]
 
 
 def quotas(candidates: Sequence[Candidate], count: int) -> dict[Stratum, int]:
     """Return how many of `count` places each stratum gets. One with no place is left out."""
-    strata = [_stratum_of(candidate) for candidate in candidates]
-    absent = round(count * strata.count(Stratum.ABSENT) / len(strata))
+    # An answer that failed the teacher check says nothing of what the pool holds.
+    strata = [_stratum_of(candidate) for candidate in candidates if not candidate.sample.rejected]
+    absent_share = strata.count(Stratum.ABSENT) / max(1, len(strata))
+    absent_places = round(count * absent_share)
 
     # If either runs short, the other makes up for it.
-    absent = max(absent, count - len(Stratum.PRESENT.members(candidates)))
-    absent = min(absent, len(Stratum.ABSENT.members(candidates)))
+    absent_places = max(absent_places, count - len(Stratum.PRESENT.eligible(candidates)))
+    absent_places = min(absent_places, len(Stratum.ABSENT.eligible(candidates)))
 
-    places = {Stratum.PRESENT: count - absent, Stratum.ABSENT: absent}
+    places = {Stratum.PRESENT: count - absent_places, Stratum.ABSENT: absent_places}
     return {stratum: quota for stratum, quota in places.items() if quota}
 
 

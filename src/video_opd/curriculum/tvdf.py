@@ -86,7 +86,7 @@ def choose(
     # The chosen ones stay in the order of their ranks, whatever order the sampler gives.
     chosen = []
     chosen_clips = set()
-    for index in sorted(_sample(ranked, quotas(candidates, count), options, Random(seed))):
+    for index in sorted(_sample(ranked, candidates, count, options, Random(seed))):
         candidate = ranked[index]
         candidate.status = "chosen"
         chosen.append(candidate)
@@ -159,20 +159,20 @@ def _settle_stratum(
 ) -> None:
     """Take the last measure until the stratum's top `count` is known.
 
-    A video is scored with all its queries, so the other stratum does not read it again.
+    A video is scored with all its queries, so its scores serve the other stratum too.
     """
     # The best `count` ranks of fully scored candidates. It is a heap, with the lowest first.
     top_ranks: list[_Rank] = []
 
     def add_to_top(candidates: VideoCandidates) -> None:
-        for candidate in stratum.members(candidates):
+        for candidate in stratum.eligible(candidates):
             heapq.heappush(top_ranks, candidate.rank)
             if len(top_ranks) > count:
                 heapq.heappop(top_ranks)
 
     def best_possible_rank(candidates: VideoCandidates) -> _Rank:
         # Until they are scored, a rank assumes a perfect teacher and a student that is all wrong.
-        return max(candidate.rank for candidate in stratum.members(candidates))
+        return max(candidate.rank for candidate in stratum.eligible(candidates))
 
     def cannot_enter_top(candidates: VideoCandidates) -> bool:
         is_top_full = len(top_ranks) == count
@@ -183,7 +183,7 @@ def _settle_stratum(
     for candidates in videos:
         if not lacking_candidates(candidates, [measure]):
             add_to_top(candidates)
-        elif stratum.members(candidates):
+        elif stratum.eligible(candidates):
             pending.append(candidates)
 
     # In this order, once one video cannot enter the top, no later one can.
@@ -204,16 +204,20 @@ def _choose_last_measure(scorer: Scorer, videos: Sequence[VideoCandidates]) -> M
 
     # The tie breakers are random, so this is a fair sample.
     pilot_size = min(max(_MIN_PILOT_VIDEOS, len(videos) // 8), _MAX_PILOT_VIDEOS)
-    pilot = heapq.nlargest(pilot_size, videos, key=_highest_tie_breaker)
+    with_events = [candidates for candidates in videos if Stratum.PRESENT.among(candidates)]
+    pilot = heapq.nlargest(pilot_size, with_events or videos, key=_highest_tie_breaker)
+
+    # Only spans decide, since a teacher is often perfect on a query that does not occur.
+    deciding = [Stratum.PRESENT.among(candidates) or candidates for candidates in pilot]
 
     scorer.score_all(pilot, {"student_iou"})
-    for candidates in pilot:
+    for candidates in deciding:
         has_total_miss = any(candidate.student_iou == 0 for candidate in candidates)
         if not has_total_miss:
             return "teacher_iou"
 
     scorer.score_all(pilot, {"teacher_iou"})
-    for candidate in chain.from_iterable(pilot):
+    for candidate in chain.from_iterable(deciding):
         if candidate.teacher_iou == 1:
             return "teacher_iou"
     return "student_iou"
@@ -242,38 +246,38 @@ def _rank(candidates: Sequence[Candidate], dropped: Counter[str]) -> list[Candid
 
 
 def _sample(
-    ranked: Sequence[Candidate], places: dict[Stratum, int], options: SelectionOptions, rng: Random
+    ranked: Sequence[Candidate],
+    pool: Sequence[Candidate],
+    count: int,
+    options: SelectionOptions,
+    rng: Random,
 ) -> list[int]:
-    """Return the indices of the candidates that the sampler picks."""
-    is_built_in = isinstance(options.sampler, str) and options.sampler in SAMPLERS
-    # A user's sampler sees all the candidates, and divides the places as it likes.
-    if not is_built_in and not options.coupling:
-        return _sample_with_plugin(options.sampler, ranked, sum(places.values()))
+    """Return the indices of the ranked candidates that the sampler picks."""
+    # Coupling does not rank by disagreement, and a user's sampler divides the places as it likes.
+    if options.coupling:
+        student_ious = [candidate.scores["student_iou"] for candidate in ranked]
+        return coupled(student_ious, count)
+    if not (isinstance(options.sampler, str) and options.sampler in SAMPLERS):
+        return _sample_with_plugin(options.sampler, ranked, count)
 
+    sampler = SAMPLERS[options.sampler]
     index_of = {candidate: index for index, candidate in enumerate(ranked)}
     indices = []
-    for stratum, quota in places.items():
-        members = stratum.members(ranked)
-        for position in _sample_stratum(members, quota, options, rng):
+    for stratum, quota in quotas(pool, count).items():
+        members = stratum.among(ranked)
+        for position in sampler(_disagreements(members, options), quota, rng):
             indices.append(index_of[members[position]])
     return indices
 
 
-def _sample_stratum(
-    ranked: Sequence[Candidate], count: int, options: SelectionOptions, rng: Random
-) -> list[int]:
-    """Return the indices of the candidates that a built-in sampler picks."""
-    if options.coupling:
-        student_ious = [candidate.scores["student_iou"] for candidate in ranked]
-        return coupled(student_ious, count)
-
+def _disagreements(ranked: Sequence[Candidate], options: SelectionOptions) -> list[float]:
+    """Return the candidates' disagreements, on the scale that the samplers expect."""
     # GWDS's centre of 0.9 is meant for a scale that ends at 1, which the KL's does not.
     scale = 1.0
     if options.disagreement == "kl":
         scale = ranked[0].disagreement or 1.0
 
-    disagreements = [candidate.disagreement / scale for candidate in ranked]
-    return SAMPLERS[str(options.sampler)](disagreements, count, rng)
+    return [candidate.disagreement / scale for candidate in ranked]
 
 
 # A user's sampler may be random, and all ranks must train on the same choice.
