@@ -189,10 +189,10 @@ def writing_the_format(folder: Path) -> Any:
 def save_video(job: Job) -> None:
     """Write the job's video, unless it is there already."""
     if not job.video.exists():
-        write_video(job.video, panning_frames(FILE_FPS * job.video_seconds), FILE_FPS)
+        write_video(job.video, _panning_frames(FILE_FPS * job.video_seconds), FILE_FPS)
 
 
-def panning_frames(count: int) -> Iterator[np.ndarray]:
+def _panning_frames(count: int) -> Iterator[np.ndarray]:
     """Yield frames of 640×360 that move by one pixel each, over a texture of 2560×360."""
     # Each random value becomes a block of 4×4 pixels.
     noise = np.random.default_rng(0).integers(0, 256, (90, 640, 3), np.uint8)
